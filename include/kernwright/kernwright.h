@@ -1,0 +1,11 @@
+// Everything a program needs to write, compile and run kernels.
+#pragma once
+
+#include "kernwright/dtype.h"
+#include "kernwright/error.h"
+#include "kernwright/kernel.h"
+#include "kernwright/language.h"
+#include "kernwright/ops.h"
+#include "kernwright/program.h"
+#include "kernwright/safetensors.h"
+#include "kernwright/tensor.h"

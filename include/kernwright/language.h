@@ -1,0 +1,261 @@
+// The tile language. Calling these functions records a kernel; nothing is computed. See docs/language.md.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kernwright/dtype.h"
+#include "kernwright/kernel.h"
+
+namespace kw {
+
+namespace lang {
+class Trace;
+struct Variable;
+}  // namespace lang
+
+/// A place in the author's source. As a default argument it is the caller's line.
+struct Here {
+  explicit Here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
+  const char* file;
+  int line;
+};
+
+class Value;
+
+/// What an operation accepts: a Value as it is now, or a C++ number.
+class Operand {
+ public:
+  Operand(const Value& value, Here here = Here());
+  Operand(std::same_as<bool> auto truth, Here here = Here()) : literal_(truth), here_(here) {}
+  template <std::integral Integer>
+    requires(!std::same_as<Integer, bool>)
+  Operand(Integer number, Here here = Here()) : literal_(static_cast<int64_t>(number)), here_(here) {}
+  Operand(std::floating_point auto number, Here here = Here()) : literal_(static_cast<double>(number)), here_(here) {}
+
+ private:
+  friend class lang::Trace;
+  std::shared_ptr<lang::Variable> snapshot_;
+  std::variant<bool, int64_t, double> literal_;
+  Here here_;
+};
+
+/// One axis of a tile: a static capacity, and the run-time extent that holds data.
+class Dim {
+ public:
+  /// A full axis.
+  Dim(std::integral auto capacity) : capacity_(static_cast<int64_t>(capacity)), extent_(capacity_) {}
+
+ private:
+  friend class lang::Trace;
+  friend Dim upto(int64_t capacity, Operand extent);
+  Dim(int64_t capacity, Operand extent) : capacity_(capacity), extent_(std::move(extent)) {}
+
+  int64_t capacity_;
+  Operand extent_;
+};
+
+/// An axis whose extent is `extent`, held between 0 and `capacity`.
+Dim upto(int64_t capacity, Operand extent);
+
+using Indices = std::vector<Operand>;
+using Dims = std::vector<Dim>;
+
+/// What happens when a load or a slice reaches past the end. A negative offset is always an error.
+enum class Bounds : uint8_t {
+  automatic,  ///< Exact if an offset depends on loaded data, otherwise clipped.
+  clipped,    ///< The extent stops at the end.
+  exact,      ///< It is an error.
+};
+
+/// A tile, or a scalar (a tile without axes). Each Value object is a variable: assigning to it inside a loop or a
+/// branch takes effect at run time. A C++ `if` cannot test one: use Builder::when or kw::where.
+/// Negative axes count from the last.
+class Value {
+ public:
+  Value(const Value& other, Here here = Here());
+  Value& operator=(const Value& other);
+  Value& operator=(const Operand& other);
+  Value& operator+=(const Operand& other);
+  Value& operator-=(const Operand& other);
+  Value& operator*=(const Operand& other);
+  Value& operator/=(const Operand& other);
+  ~Value() = default;
+
+  DType dtype() const;
+  /// The capacities.
+  Shape shape() const;
+  Value extent(int axis, Here here = Here()) const;
+  /// Capacity and extent, to make another tile like this one.
+  Dim dim(int axis, Here here = Here()) const;
+
+  Value to(DType dtype, Here here = Here()) const;
+  /// The scalar in a tile of one element.
+  Value item(Here here = Here()) const;
+  Value reshape(Shape shape, Here here = Here()) const;
+  /// Swaps the last two axes.
+  Value transpose(Here here = Here()) const;
+  /// Axis i of the result is axis `order[i]` of this tile.
+  Value permute(std::vector<int> order, Here here = Here()) const;
+  Value broadcast(const Dims& dims, Here here = Here()) const;
+  Value slice(const Indices& offsets, const Dims& dims, Bounds bounds = Bounds::automatic, Here here = Here()) const;
+  /// Keeps at most the first `extent` elements of an axis.
+  Value narrow(int axis, const Operand& extent, Here here = Here()) const;
+
+ private:
+  friend class lang::Trace;
+  friend class Operand;
+  explicit Value(std::shared_ptr<lang::Variable> variable) : variable_(std::move(variable)) {}
+
+  std::shared_ptr<lang::Variable> variable_;
+};
+
+Value operator+(const Operand& a, const Operand& b);
+Value operator-(const Operand& a, const Operand& b);
+Value operator*(const Operand& a, const Operand& b);
+/// Between integers, rounds down as Python's // does: -7 / 2 is -4.
+Value operator/(const Operand& a, const Operand& b);
+/// Takes the sign of the divisor, as in Python: -5 % 3 is 1.
+Value operator%(const Operand& a, const Operand& b);
+Value operator&(const Operand& a, const Operand& b);
+Value operator|(const Operand& a, const Operand& b);
+Value operator^(const Operand& a, const Operand& b);
+Value operator<<(const Operand& a, const Operand& b);
+Value operator>>(const Operand& a, const Operand& b);
+Value operator==(const Operand& a, const Operand& b);
+Value operator!=(const Operand& a, const Operand& b);
+Value operator<(const Operand& a, const Operand& b);
+Value operator<=(const Operand& a, const Operand& b);
+Value operator>(const Operand& a, const Operand& b);
+Value operator>=(const Operand& a, const Operand& b);
+/// Both sides are always computed.
+Value operator&&(const Operand& a, const Operand& b);
+Value operator||(const Operand& a, const Operand& b);
+Value operator-(const Operand& a);
+Value operator!(const Operand& a);
+Value operator~(const Operand& a);
+
+Value minimum(const Operand& a, const Operand& b);
+Value maximum(const Operand& a, const Operand& b);
+Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
+Value abs(const Operand& a);
+Value floor(const Operand& a);
+Value ceil(const Operand& a);
+/// To the nearest integral value, ties to even.
+Value rint(const Operand& a);
+Value sqrt(const Operand& a);
+Value rsqrt(const Operand& a);
+Value exp(const Operand& a);
+Value log(const Operand& a);
+Value tanh(const Operand& a);
+
+/// Reductions keep the axis, with size 1. Narrow floats sum in float32; bool and int8 in int32.
+Value sum(const Operand& tile, int axis);
+Value mean(const Operand& tile, int axis);
+Value amax(const Operand& tile, int axis);
+Value amin(const Operand& tile, int axis);
+
+/// [..., M, K] times [..., K, N]. Floats give float32, and int8 gives int32.
+Value matmul(const Operand& a, const Operand& b);
+/// Joins tiles by their extents, leaving no gaps.
+Value concatenate(const std::vector<Operand>& tiles, int axis, Here here = Here());
+
+/// A tensor as a kernel sees it. A tile with fewer axes than the tensor covers its last axes.
+class TensorRef {
+ public:
+  DType dtype() const;
+  Value size(int axis, Here here = Here()) const;
+
+  Value load(const Indices& offsets, const Dims& dims, Bounds bounds = Bounds::automatic, Here here = Here()) const;
+  /// The whole of a tensor whose sizes are constants.
+  Value load(Here here = Here()) const;
+  /// One element, as an int64, float32 or bool scalar.
+  Value at(const Indices& indices, Here here = Here()) const;
+  /// Writes the tile's extent, all of which must lie inside the tensor.
+  void store(const Indices& offsets, const Operand& tile, Here here = Here()) const;
+
+ private:
+  friend class lang::Trace;
+  TensorRef(std::shared_ptr<lang::Trace> trace, int index) : trace_(std::move(trace)), index_(index) {}
+
+  std::shared_ptr<lang::Trace> trace_;
+  int index_;
+};
+
+/// A run-time loop, for use in a range-based `for`. C++ runs the body once, to record it.
+class Loop {
+ public:
+  struct End {};
+  struct Iterator {
+    Value operator*() const;
+    void operator++();
+    bool operator!=(End /*end*/) const { return loop->open_; }
+    Loop* loop;
+  };
+
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+  ~Loop();
+  Iterator begin();
+  End end() const { return {}; }
+
+ private:
+  friend class Builder;
+  Loop(std::shared_ptr<lang::Trace> trace, bool parallel, Indices range, Here here);
+
+  std::shared_ptr<lang::Trace> trace_;
+  bool parallel_;
+  Indices range_;
+  Here here_;
+  bool open_ = false;
+};
+
+/// Records one kernel.
+class Builder {
+ public:
+  explicit Builder(const std::string& name, Here here = Here());
+
+  /// A size that each launch takes from its tensors. One compiled kernel serves all its values.
+  Value size(const std::string& name, Here here = Here());
+  /// A number that each launch passes: int64, float32 or bool.
+  Value scalar(const std::string& name, DType dtype, Here here = Here());
+  /// Each entry of `shape` is a constant or comes from `size`.
+  TensorRef input(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
+  /// A tensor that the kernel writes completely.
+  TensorRef output(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
+  /// A tensor that the kernel updates in place.
+  TensorRef inout(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
+  /// Uninitialised memory that lasts to the end of the enclosing loop body, branch or kernel.
+  TensorRef local(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
+
+  /// A scalar: int64, float32 or bool, by the C++ type of `number`.
+  Value constant(const Operand& number);
+  Value full(DType dtype, const Dims& dims, const Operand& fill, Here here = Here());
+  Value zeros(DType dtype, const Dims& dims, Here here = Here());
+  /// 0, 1, 2, ... along one axis.
+  Value iota(const Dim& dim, DType dtype = i64, Here here = Here());
+
+  /// Iterations run in order, and variables carry over.
+  Loop range(const Operand& end, Here here = Here());
+  Loop range(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
+  /// Iterations run in any order, on any thread. None may touch what another writes.
+  Loop parallel(const Operand& end, Here here = Here());
+  Loop parallel(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
+  void when(const Operand& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {},
+            Here here = Here());
+  /// Ends the launch with an error unless `condition` holds. Each {} in `message` shows one of the integer `values`.
+  void require(const Operand& condition, const std::string& message, const Indices& values = {}, Here here = Here());
+
+  Kernel finish(Here here = Here());
+
+ private:
+  std::shared_ptr<lang::Trace> trace_;
+};
+
+}  // namespace kw

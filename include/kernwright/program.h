@@ -1,0 +1,68 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "kernwright/kernel.h"
+#include "kernwright/tensor.h"
+
+namespace kw {
+
+enum class Backend : uint8_t {
+  cpu,     ///< Native code for this machine.
+  interp,  ///< Slow, and reports every misuse that it can see.
+};
+
+struct Options {
+  Backend backend = Backend::cpu;
+  /// 0 means every core that the process may use. Results do not depend on it.
+  int threads = 0;
+  /// "avx2", "avx512", "avx512_bf16", "neon" or "generic"; empty picks the best for this CPU.
+  /// One that the CPU lacks is emulated, which is for testing.
+  std::string isa{};
+  /// Whether compiled code is kept on disk.
+  bool cache = true;
+  /// Interpreter only: the first operation that makes a NaN is an error.
+  bool stop_at_nan = false;
+};
+
+/// One argument of a launch: a tensor or a number.
+class Argument {
+ public:
+  Argument(const Tensor& tensor) : value_(&tensor) {}
+  Argument(std::integral auto number) : value_(static_cast<int64_t>(number)) {}
+  Argument(std::floating_point auto number) : value_(static_cast<double>(number)) {}
+
+  const std::variant<const Tensor*, int64_t, double>& value() const { return value_; }
+
+ private:
+  std::variant<const Tensor*, int64_t, double> value_;
+};
+
+/// A kernel that can be launched, from any number of threads at once.
+class Program {
+ public:
+  /// Runs the kernel. Tensors and scalars come in the order of their declarations; sizes follow from the tensors.
+  template <typename... Arguments>
+  void operator()(const Arguments&... arguments) const {
+    const std::initializer_list<Argument> list{Argument(arguments)...};
+    launch({list.begin(), list.size()});
+  }
+  void launch(std::span<const Argument> arguments) const;
+
+ private:
+  friend struct ProgramAccess;
+  class State;
+  explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+Program compile(const Kernel& kernel, const Options& options = {});
+
+}  // namespace kw

@@ -1,0 +1,101 @@
+#include "ir/evaluate.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kw::ir {
+namespace {
+
+template <typename T>
+bool compare(Opcode code, T a, T b) {
+  switch (code) {
+    case Opcode::eq: return a == b;
+    case Opcode::ne: return a != b;
+    case Opcode::lt: return a < b;
+    default: return a <= b;
+  }
+}
+
+double floored_remainder(double a, double b) {
+  const double rest = std::fmod(a, b);
+  if (rest == 0) return std::copysign(0.0, b);
+  return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double on_floats(Opcode code, double a, double b) {
+  switch (code) {
+    case Opcode::add: return a + b;
+    case Opcode::sub: return a - b;
+    case Opcode::mul: return a * b;
+    case Opcode::div: return a / b;
+    case Opcode::mod: return floored_remainder(a, b);
+    case Opcode::min: return a < b || std::isnan(a) ? a : b;
+    case Opcode::max: return a > b || std::isnan(a) ? a : b;
+    case Opcode::neg: return -a;
+    case Opcode::abs: return std::abs(a);
+    case Opcode::floor: return std::floor(a);
+    case Opcode::ceil: return std::ceil(a);
+    case Opcode::rint: return std::nearbyint(a);
+    case Opcode::sqrt: return std::sqrt(a);
+    case Opcode::exp: return std::exp(a);
+    case Opcode::log: return std::log(a);
+    case Opcode::tanh: return std::tanh(a);
+    default: internal_error("not a float map");
+  }
+}
+
+/// Wide enough that nothing below overflows; the caller wraps the result.
+__extension__ using Wide = __int128;
+
+Wide floored_quotient(Wide a, Wide b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
+
+Wide on_integers(Opcode code, DType dtype, Wide a, Wide b) {
+  const int64_t bits = 8 * size_of(dtype);
+  const bool shifts_everything_out = b < 0 || b >= bits;
+  switch (code) {
+    case Opcode::add: return a + b;
+    case Opcode::sub: return a - b;
+    case Opcode::mul: return a * b;
+    case Opcode::div: return b == 0 ? 0 : floored_quotient(a, b);
+    case Opcode::mod: return b == 0 ? 0 : a - floored_quotient(a, b) * b;
+    case Opcode::min: return std::min(a, b);
+    case Opcode::max: return std::max(a, b);
+    case Opcode::bit_and: return a & b;
+    case Opcode::bit_or: return a | b;
+    case Opcode::bit_xor: return a ^ b;
+    case Opcode::shl: return shifts_everything_out ? 0 : a << b;
+    case Opcode::shr: return a >> (shifts_everything_out ? bits - 1 : b);
+    case Opcode::neg: return -a;
+    case Opcode::abs: return a < 0 ? -a : a;
+    case Opcode::bit_not: return dtype == boolean ? 1 - a : ~a;
+    default: internal_error("not an integer map");
+  }
+}
+
+}  // namespace
+
+Number evaluate(Opcode code, DType dtype, Number a, Number b) {
+  if (is_comparison(code)) {
+    const bool holds = is_float(dtype) ? compare(code, a.real(), b.real()) : compare(code, a.integer(), b.integer());
+    return Number::of_integer(holds ? 1 : 0);
+  }
+  if (!is_float(dtype))
+    return number_from_integer(static_cast<int64_t>(on_integers(code, dtype, a.integer(), b.integer())), dtype);
+  // Narrow floats compute in float32 and then round. A double holds enough bits to round to float32 correctly.
+  return cast(number_from_real(on_floats(code, a.real(), b.real()), f32), f32, dtype);
+}
+
+Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands) {
+  const DType dtype = kernel.type(op.operands[0]).dtype;
+  if (op.code == Opcode::select) return operands[operands[0].integer() != 0 ? 1 : 2];
+  if (op.code == Opcode::cast) return cast(operands[0], dtype, kernel.type(op.result()).dtype);
+  return evaluate(op.code, dtype, operands.front(), operands.back());
+}
+
+Number identity(Opcode combiner, DType dtype) {
+  if (combiner == Opcode::add) return number_from_integer(0, dtype);
+  if (is_float(dtype)) return Number::of_real(combiner == Opcode::max ? -HUGE_VAL : HUGE_VAL);
+  return Number::of_integer(combiner == Opcode::max ? least_integer(dtype) : greatest_integer(dtype));
+}
+
+}  // namespace kw::ir

@@ -1,0 +1,18 @@
+// What each map means on single numbers. The interpreter and the constant folder both use this, so they cannot differ.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace kw::ir {
+
+/// A map other than cast and select, on operands of `dtype`. A unary map ignores `b`.
+/// Integer division by zero gives 0 here; the caller reports it.
+Number evaluate(Opcode code, DType dtype, Number a, Number b);
+
+/// Any map, on one element of each operand.
+Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands);
+
+/// The result of reducing nothing.
+Number identity(Opcode combiner, DType dtype);
+
+}  // namespace kw::ir

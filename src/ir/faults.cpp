@@ -1,0 +1,66 @@
+#include "ir/faults.h"
+
+namespace kw::ir::faults {
+namespace {
+
+std::string subject(const Kernel& kernel, const Op& op) {
+  if (op.code == Opcode::slice) return "slice";
+  return fmt::format("{} `{}`", op.code == Opcode::load ? "load from" : "store to", kernel.tensors[op.tensor].name);
+}
+
+}  // namespace
+
+std::string out_of_range(const Kernel& kernel, const Op& op, int axis) {
+  return fmt::format("{} is out of range: axis {} is accessed from offset {{}} with extent {{}}, but its size is {{}}",
+                     subject(kernel, op), axis);
+}
+
+std::string bad_index(const Kernel& kernel, const Op& op, int axis) {
+  return fmt::format("{} is out of range: the index on axis {} is {{}}, but its size is {{}}", subject(kernel, op),
+                     axis);
+}
+
+std::string negative_offset(const Kernel& kernel, const Op& op, int axis) {
+  return fmt::format("{} is out of range: the offset on axis {} is {{}}", subject(kernel, op), axis);
+}
+
+std::string extents_differ(const Op& op, int axis) {
+  return fmt::format(
+      "{}: extents differ on axis {}: {{}} and {{}}; give both tiles the same extent, with upto(), dim() or narrow()",
+      name_of(op.code), axis);
+}
+
+std::string inner_extents_differ() {
+  return "matmul: inner extents differ: {} and {}; give both tiles the same extent, with upto(), dim() or narrow()";
+}
+
+std::string partial_axis(int axis, int64_t capacity) {
+  return fmt::format("reshape: axis {} has extent {{}} of {}, but must be full to be merged or dropped", axis,
+                     capacity);
+}
+
+std::string partial_row(int64_t row) {
+  return fmt::format("reshape: {{}} elements do not fill whole rows of {}; narrow the tile to a multiple", row);
+}
+
+std::string bad_step() { return "the loop's step is {}; it must be positive"; }
+
+std::string negative_size(const TensorInfo& tensor) {
+  return fmt::format("local tensor `{}` has the negative size {{}}", tensor.name);
+}
+
+std::string too_large(const TensorInfo& tensor) {
+  return fmt::format("there is not enough memory for local tensor `{}`", tensor.name);
+}
+
+std::string division_by_zero() { return "integer division by zero"; }
+
+void raise(const Location& location, std::string_view message, std::span<const int64_t> values) {
+  // Not fmt's own substitution: the author's text may hold any braces.
+  std::string text(message);
+  for (const int64_t value : values)
+    if (const size_t slot = text.find("{}"); slot != std::string::npos) text.replace(slot, 2, std::to_string(value));
+  fail_at(location, "{}", text);
+}
+
+}  // namespace kw::ir::faults

@@ -1,0 +1,79 @@
+#include "ir/ir.h"
+
+#include <array>
+
+namespace kw::ir {
+
+Value Kernel::add_value(Type type) {
+  values.push_back({std::move(type)});
+  return static_cast<Value>(values.size() - 1);
+}
+
+Value Kernel::constant(DType dtype, Number number) {
+  const auto [entry, is_new] = constants_.try_emplace({dtype, number});
+  if (is_new) {
+    entry->second = add_value({dtype});
+    values.back().constant = number;
+  }
+  return entry->second;
+}
+
+std::optional<int64_t> Kernel::known(Value value) const {
+  const ValueInfo& info = (*this)[value];
+  if (!info.constant || is_float(info.type.dtype)) return std::nullopt;
+  return info.constant->integer();
+}
+
+std::string Kernel::signature(const TensorInfo& tensor) const {
+  std::vector<std::string> shown;
+  shown.reserve(tensor.shape.size());
+  for (const Value size : tensor.shape) {
+    const std::optional<int64_t> constant = known(size);
+    shown.push_back(constant ? std::to_string(*constant) : (*this)[size].name);
+  }
+  return fmt::format("{}[{}]", name_of(tensor.dtype), fmt::join(shown, ", "));
+}
+
+std::span<const Value> Kernel::offsets(const Op& op) const {
+  const int count = op.code == Opcode::slice ? type(op.operands[0]).rank() : tensors[op.tensor].rank;
+  return std::span(op.operands).subspan(op.code == Opcode::load ? 0 : 1, count);
+}
+
+std::span<const Value> Kernel::extents(const Op& op) const {
+  return std::span(op.operands).last(type(op.result()).rank());
+}
+
+bool contains(const Block& block, Opcode code) {
+  bool found = false;
+  walk(block, [&](const Op& op) { found = found || op.code == code; });
+  return found;
+}
+
+Value resolve(const ValueMap<Value>& replacements, Value value) {
+  for (auto next = replacements.find(value); next != replacements.end(); next = replacements.find(value))
+    value = next->second;
+  return value;
+}
+
+void replace_uses(Kernel& kernel, const ValueMap<Value>& replacements) {
+  const auto replace = [&](Values& values) {
+    for (Value& value : values) value = resolve(replacements, value);
+  };
+  walk(kernel.body, [&](Op& op) {
+    replace(op.operands);
+    for (Block& block : op.blocks) replace(block.yields);
+  });
+  for (ValueInfo& info : kernel.values) replace(info.extents);
+}
+
+std::string to_string(const Type& type) {
+  if (type.is_scalar()) return std::string(name_of(type.dtype));
+  return fmt::format("{}<{}>", name_of(type.dtype), fmt::join(type.shape, "x"));
+}
+
+std::string_view name_of(Role role) {
+  static constexpr auto kNames = std::to_array<std::string_view>({"input", "output", "inout", "local"});
+  return kNames[static_cast<size_t>(role)];
+}
+
+}  // namespace kw::ir

@@ -1,0 +1,179 @@
+// The tile IR: typed SSA values and structured control flow, as plain data. docs/ir.md describes it.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/opcode.h"
+#include "kernwright/kernel.h"
+#include "numeric/fail.h"
+#include "numeric/number.h"
+
+namespace kw::ir {
+
+inline constexpr int64_t kMaxTileElements = int64_t{1} << 28;
+inline constexpr size_t kMaxNesting = 64;
+inline constexpr size_t kMaxValues = 1'000'000;
+inline constexpr size_t kMaxCheckValues = 4;
+
+/// An index into Kernel::values.
+enum class Value : int32_t {};
+using Values = std::vector<Value>;
+
+struct Type {
+  DType dtype = i64;
+  Shape shape{};  ///< Capacities. A scalar has none.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool is_scalar() const { return shape.empty(); }
+  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  bool operator==(const Type&) const = default;
+};
+
+struct Location {
+  std::string file;
+  int line = 0;
+};
+
+enum class Bounds : uint8_t {
+  automatic,  ///< Only while tracing.
+  clipped,
+  exact,
+  unchecked,  ///< Only after lowering, which turns the rules into scalar code.
+};
+
+struct Op;
+
+struct Block {
+  Values arguments;
+  std::vector<Op> ops;
+  Values yields;
+};
+
+/// Operands, by opcode:
+///   load: an offset for each tensor axis, then an extent for each tile axis.   store: the tile, then offsets.
+///   slice: the tile, offsets, extents.   broadcast: the tile, extents.   iota: the extent.   alloc: the sizes.
+///   loop: begin, end, step, then the initial values; the block's arguments are the index, then the carried values.
+///   parallel: begin, end and step for each index.   branch: the condition.   check: the condition, shown values.
+struct Op {
+  Opcode code{};
+  Values operands{};
+  Location location{};
+  Values results{};
+  std::vector<Block> blocks{};
+
+  int tensor = -1;                ///< alloc, load, store
+  int axis = 0;                   ///< reduce, concat, extent
+  Bounds bounds = Bounds::exact;  ///< load, store, slice
+  Opcode combiner = Opcode::add;  ///< reduce: add, min or max
+  std::vector<int> order{};       ///< transpose
+  std::string message{};          ///< check
+
+  Value result() const { return results.front(); }
+};
+
+/// Operands of a loop before its initial values; also the operands for each index of a parallel loop.
+inline constexpr size_t kRangeOperands = 3;
+
+struct ValueInfo {
+  Type type;
+  std::optional<Number> constant{};  ///< Constants are scalars that no operation defines.
+  std::string name{};                ///< Of a size or a scalar parameter.
+  Values extents{};                  ///< A scalar for each axis, once the kernel is lowered.
+};
+
+enum class Role : uint8_t { input, output, inout, local };
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = f32;
+  Role role = Role::input;
+  int rank = 0;
+  Values shape{};  ///< Constants and sizes. A local tensor's shape is the operands of its `alloc` instead.
+  Location location{};
+
+  // What the launches that share one piece of machine code have in common.
+  int unit_axis = -1;  ///< The axis whose stride is 1, if any.
+  int memory = -1;     ///< Tensors that may overlap have the same number.
+};
+
+/// What a launch passes: a tensor or a scalar.
+struct Parameter {
+  int tensor = -1;
+  Value scalar{};
+
+  bool is_tensor() const { return tensor >= 0; }
+};
+
+struct Kernel {
+  std::string name;
+  Location location;
+  Values sizes;
+  std::vector<Parameter> parameters;
+  std::vector<TensorInfo> tensors;
+  std::vector<ValueInfo> values;
+  Block body;
+  bool lowered = false;
+
+  Value add_value(Type type);
+  Value constant(DType dtype, Number number);
+  Value constant(int64_t integer) { return constant(i64, Number::of_integer(integer)); }
+
+  ValueInfo& operator[](Value value) { return values[static_cast<size_t>(value)]; }
+  const ValueInfo& operator[](Value value) const { return values[static_cast<size_t>(value)]; }
+  const Type& type(Value value) const { return (*this)[value].type; }
+  bool is_tile(Value value) const { return !type(value).is_scalar(); }
+  /// The value of an integer or bool constant.
+  std::optional<int64_t> known(Value value) const;
+
+  /// "float32[rows, 64]".
+  std::string signature(const TensorInfo& tensor) const;
+
+  /// The parts of the operands of a load, store or slice (and, for `extents`, a broadcast or iota).
+  std::span<const Value> offsets(const Op& op) const;
+  std::span<const Value> extents(const Op& op) const;
+
+ private:
+  std::map<std::pair<DType, Number>, Value> constants_;
+};
+
+template <typename Entry>
+using ValueMap = std::unordered_map<Value, Entry>;
+
+/// Visits every operation under `block`, an outer one before those it holds.
+template <typename AnyBlock, typename Visit>
+void walk(AnyBlock& block, const Visit& visit) {
+  for (auto& op : block.ops) {
+    visit(op);
+    for (auto& inner : op.blocks) walk(inner, visit);
+  }
+}
+
+bool contains(const Block& block, Opcode code);
+/// Follows `replacements` from `value` to the end of the chain.
+Value resolve(const ValueMap<Value>& replacements, Value value);
+void replace_uses(Kernel& kernel, const ValueMap<Value>& replacements);
+
+/// "float32<8x64>", or "float32" for a scalar.
+std::string to_string(const Type& type);
+std::string_view name_of(Role role);
+
+template <typename... Args>
+[[noreturn]] void fail_at(const Location& location, fmt::format_string<Args...> format, Args&&... args) {
+  fail("{}:{}: {}", location.file, location.line, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace kw::ir
+
+namespace kw {
+
+/// The way between the public Kernel and its IR.
+struct KernelAccess {
+  static Kernel wrap(ir::Kernel kernel) { return Kernel(std::make_shared<const ir::Kernel>(std::move(kernel))); }
+  static const ir::Kernel& ir(const Kernel& kernel) { return *kernel.ir_; }
+};
+
+}  // namespace kw

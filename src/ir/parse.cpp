@@ -1,0 +1,293 @@
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "ir/scanner.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+
+namespace kw::ir {
+namespace {
+
+class Parser {
+ public:
+  Parser(std::string_view text, std::string_view file) : in_(text, file), file_(file) {}
+
+  Kernel run() {
+    const Location start = in_.location();
+    in_.expect("kernel");
+    in_.expect("@");
+    kernel_.name = in_.word("the kernel's name");
+    kernel_.location = location(start);
+    in_.expect("{");
+    while (declaration()) {
+    }
+    operations(kernel_.body, 0);
+    if (!kernel_.body.yields.empty()) fail_at(in_.location(), "a kernel yields nothing; store to an output instead");
+    if (!in_.at_end()) in_.expected("the end of the text");
+    return std::move(kernel_);
+  }
+
+ private:
+  /// An `at` clause, or else the place in the text itself.
+  Location location(const Location& in_text) {
+    if (!in_.accept("at")) return in_text;
+    if (in_.peek() == '"') {
+      file_ = in_.string();
+      in_.expect(":");
+    }
+    return {file_, small_integer()};
+  }
+
+  int small_integer() {
+    const int64_t value = in_.integer();
+    if (!std::in_range<int>(value)) fail_at(in_.location(), "{} is too large", value);
+    return static_cast<int>(value);
+  }
+
+  template <typename Read>
+  auto list(const Read& read) {
+    std::vector items{read()};
+    while (in_.accept(",")) items.push_back(read());
+    return items;
+  }
+
+  template <typename Read>
+  auto bracketed(const Read& read) {
+    in_.expect("[");
+    auto items = in_.peek() == ']' ? std::vector<decltype(read())>() : list(read);
+    in_.expect("]");
+    return items;
+  }
+
+  DType dtype() {
+    const std::optional<DType> dtype = dtype_named(in_.peek_word());
+    if (!dtype) in_.expected("a type such as float32");
+    in_.word("a type");
+    return *dtype;
+  }
+
+  Type type() {
+    Type type{dtype()};
+    if (!in_.accept("<")) return type;
+    const std::string_view sizes = in_.peek_word();
+    for (const char* next = sizes.begin();; ++next) {
+      const auto [end, error] = std::from_chars(next, sizes.end(), type.shape.emplace_back());
+      if (error != std::errc() || (end != sizes.end() && *end != 'x')) in_.expected("capacities such as 8x64");
+      if (end == sizes.end()) break;
+      next = end;
+    }
+    in_.word("capacities");
+    in_.expect(">");
+    return type;
+  }
+
+  std::string value_name() {
+    in_.expect("%");
+    return std::string(in_.word("a value's name"));
+  }
+
+  Value define(const std::string& name, const Type& type) {
+    if (kernel_.values.size() > kMaxValues) fail_at(in_.location(), "a kernel has at most {} values", kMaxValues);
+    const Value value = kernel_.add_value(type);
+    if (!values_.try_emplace(name, value).second) fail_at(in_.location(), "%{} is defined twice", name);
+    return value;
+  }
+
+  Value value() {
+    if (in_.peek() == '%') {
+      const Location place = in_.location();
+      const std::string name = value_name();
+      if (!values_.contains(name)) fail_at(place, "%{} is not defined", name);
+      return values_[name];
+    }
+    if (in_.accept("true")) return kernel_.constant(boolean, Number::of_integer(1));
+    if (in_.accept("false")) return kernel_.constant(boolean, Number::of_integer(0));
+    if (!dtype_named(in_.peek_word())) return kernel_.constant(in_.integer());
+    const DType type = dtype();
+    in_.expect("(");
+    const Number number = is_float(type) ? number_from_real(in_.real(), type) : integer_of(type);
+    in_.expect(")");
+    return kernel_.constant(type, number);
+  }
+
+  Number integer_of(DType dtype) {
+    const int64_t integer = in_.integer();
+    if (integer < least_integer(dtype) || integer > greatest_integer(dtype))
+      fail_at(in_.location(), "{} does not fit {}", integer, name_of(dtype));
+    return Number::of_integer(integer);
+  }
+
+  Values values() {
+    return list([&] { return value(); });
+  }
+  Values bracketed_values() {
+    return bracketed([&] { return value(); });
+  }
+
+  /// Reads `@name : dtype[sizes]`, and gives the sizes.
+  Values declare_tensor(Role role) {
+    TensorInfo tensor{.name = "", .role = role, .location = in_.location()};
+    in_.expect("@");
+    tensor.name = in_.word("a tensor's name");
+    in_.expect(":");
+    tensor.dtype = dtype();
+    Values shape = bracketed_values();
+    tensor.rank = static_cast<int>(shape.size());
+    tensors_[tensor.name] = static_cast<int>(kernel_.tensors.size());
+    kernel_.tensors.push_back(std::move(tensor));
+    return shape;
+  }
+
+  int tensor() {
+    in_.expect("@");
+    const std::string name(in_.word("a tensor's name"));
+    if (!tensors_.contains(name)) fail_at(in_.location(), "@{} is not declared", name);
+    return tensors_[name];
+  }
+
+  bool declaration() {
+    for (const Role role : {Role::input, Role::output, Role::inout}) {
+      if (!in_.accept(name_of(role))) continue;
+      kernel_.parameters.push_back({.tensor = static_cast<int>(kernel_.tensors.size())});
+      Values shape = declare_tensor(role);
+      TensorInfo& tensor = kernel_.tensors.back();
+      tensor.shape = std::move(shape);
+      tensor.location = location(tensor.location);
+      return true;
+    }
+    const bool is_size = in_.accept("size");
+    if (!is_size && !in_.accept("scalar")) return false;
+    const std::string name = value_name();
+    if (!is_size) in_.expect(":");
+    const Value value = define(name, {is_size ? i64 : dtype()});
+    kernel_[value].name = name;
+    if (is_size)
+      kernel_.sizes.push_back(value);
+    else
+      kernel_.parameters.push_back({.scalar = value});
+    return true;
+  }
+
+  /// Reads up to and including the closing brace.
+  void operations(Block& block, size_t depth) {
+    if (depth > kMaxNesting) fail_at(in_.location(), "loops and branches nest more than {} deep", kMaxNesting);
+    while (in_.peek() != '}' && in_.peek_word() != "yield") block.ops.push_back(operation(depth));
+    if (in_.accept("yield")) block.yields = values();
+    in_.expect("}");
+  }
+
+  Op operation(size_t depth) {
+    const Location start = in_.location();
+    std::vector<std::string> names;
+    if (in_.peek() == '%') {
+      names = list([&] { return value_name(); });
+      in_.expect("=");
+    }
+    Op op{opcode()};
+    operands(op);
+    std::vector<Type> types;
+    if (!names.empty()) {
+      in_.expect(":");
+      types = list([&] { return type(); });
+    }
+    if (types.size() != names.size()) fail_at(start, "{} results need {} types", names.size(), names.size());
+    if (names.size() > 1 && !is_control(op.code)) fail_at(start, "{} cannot have several results", name_of(op.code));
+    op.location = location(start);
+    if (op.code == Opcode::alloc) kernel_.tensors[op.tensor].location = op.location;
+    for (Block& block : op.blocks) {
+      if (&block != op.blocks.data() && !in_.accept("else")) break;
+      in_.expect("{");
+      operations(block, depth + 1);
+    }
+    for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i]));
+    return op;
+  }
+
+  Opcode opcode() {
+    const std::optional<Opcode> code = opcode_named(in_.peek_word());
+    if (!code) in_.expected("an operation");
+    in_.word("an operation");
+    return *code;
+  }
+
+  void window(Op& op) {
+    const Values offsets = bracketed_values();
+    op.operands.insert(op.operands.end(), offsets.begin(), offsets.end());
+    const int rank = op.tensor >= 0 ? kernel_.tensors[op.tensor].rank : kernel_.type(op.operands[0]).rank();
+    if (std::ssize(offsets) != rank) fail_at(in_.location(), "{} needs {} offsets here", name_of(op.code), rank);
+    if (op.code == Opcode::store) return;
+    for (const Value extent : bracketed_values()) op.operands.push_back(extent);
+    if (in_.accept("clipped"))
+      op.bounds = Bounds::clipped;
+    else if (!in_.accept("exact"))
+      in_.expected("`clipped` or `exact`");
+  }
+
+  void ranges(Op& op) {
+    std::vector<std::pair<std::string, Type>> arguments;
+    do {
+      arguments.emplace_back(value_name(), Type{i64});
+      for (const char* keyword : {"in", "to", "step"}) {
+        in_.expect(keyword);
+        op.operands.push_back(value());
+      }
+    } while (op.code == Opcode::parallel && in_.accept(","));
+    for (bool more = op.code == Opcode::loop && in_.accept("carry"); more; more = in_.accept(",")) {
+      std::string name = value_name();
+      in_.expect("=");
+      op.operands.push_back(value());
+      arguments.emplace_back(std::move(name), kernel_.type(op.operands.back()));
+    }
+    Block& body = op.blocks.emplace_back();
+    for (const auto& [name, type] : arguments) body.arguments.push_back(define(name, type));
+  }
+
+  void operands(Op& op) {
+    switch (op.code) {
+      case Opcode::alloc:
+        op.tensor = static_cast<int>(kernel_.tensors.size());
+        op.operands = declare_tensor(Role::local);
+        return;
+      case Opcode::load: op.tensor = tensor(); return window(op);
+      case Opcode::slice: op.operands = {value()}; return window(op);
+      case Opcode::store:
+        op.operands = {value()};
+        in_.expect("to");
+        op.tensor = tensor();
+        return window(op);
+      case Opcode::loop:
+      case Opcode::parallel: return ranges(op);
+      case Opcode::branch: op.blocks.resize(2); break;
+      case Opcode::reduce: op.combiner = opcode(); break;
+      case Opcode::check: op.message = in_.string(); break;
+      default: break;
+    }
+    op.operands = values();
+    if (op.code == Opcode::reduce || op.code == Opcode::concat || op.code == Opcode::extent) {
+      in_.expect("axis");
+      op.axis = small_integer();
+    }
+    if (op.code == Opcode::transpose) op.order = bracketed([&] { return small_integer(); });
+  }
+
+  Scanner in_;
+  std::string file_;  // of the last `at` clause
+  Kernel kernel_;
+  std::unordered_map<std::string, Value> values_;
+  std::unordered_map<std::string, int> tensors_;
+};
+
+}  // namespace
+
+Kernel parse(std::string_view text, std::string_view file) {
+  Kernel kernel = Parser(text, file).run();
+  verify(kernel);
+  return kernel;
+}
+
+}  // namespace kw::ir
+
+kw::Kernel kw::Kernel::parse(std::string_view text, std::string_view file) {
+  return KernelAccess::wrap(ir::parse(text, file));
+}

@@ -1,0 +1,142 @@
+#include <iomanip>
+#include <sstream>
+
+#include "ir/text.h"
+
+namespace kw::ir {
+namespace {
+
+class Printer {
+ public:
+  explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
+
+  std::string run() {
+    out_ << "kernel @" << kernel_.name << at(kernel_.location) << " {\n";
+    for (const Value size : kernel_.sizes) out_ << "  size " << name(size) << '\n';
+    for (const Parameter& parameter : kernel_.parameters) {
+      if (parameter.is_tensor()) {
+        const TensorInfo& tensor = kernel_.tensors[parameter.tensor];
+        out_ << "  " << name_of(tensor.role) << declaration(tensor, tensor.shape) << at(tensor.location) << '\n';
+      } else {
+        out_ << "  scalar " << name(parameter.scalar) << " : " << type(parameter.scalar) << '\n';
+      }
+    }
+    block(kernel_.body, 0);
+    out_ << '\n';
+    return out_.str();
+  }
+
+ private:
+  static std::string quote(const std::string& text) { return (std::ostringstream() << std::quoted(text)).str(); }
+
+  /// The file is written only where it changes.
+  std::string at(const Location& location) {
+    const bool same_file = file_ == location.file;
+    file_ = location.file;
+    return fmt::format("  at {}{}", same_file ? "" : quote(location.file) + ":", location.line);
+  }
+
+  std::string name(Value value) {
+    const ValueInfo& info = kernel_[value];
+    if (!info.name.empty()) return "%" + info.name;
+    if (!info.constant) return fmt::format("%{}", numbers_.try_emplace(value, numbers_.size()).first->second);
+    const DType dtype = info.type.dtype;
+    if (dtype == boolean) return info.constant->integer() != 0 ? "true" : "false";
+    if (dtype == i64) return std::to_string(info.constant->integer());
+    if (is_integer(dtype)) return fmt::format("{}({})", name_of(dtype), info.constant->integer());
+    return fmt::format("{}({:.9g})", name_of(dtype), info.constant->real());
+  }
+
+  std::string names(std::span<const Value> values) {
+    std::vector<std::string> items;
+    for (const Value value : values) items.push_back(name(value));
+    return fmt::to_string(fmt::join(items, ", "));
+  }
+
+  std::string type(Value value) {
+    const Values& extents = kernel_[value].extents;
+    return to_string(kernel_.type(value)) + (extents.empty() ? "" : "[" + names(extents) + "]");
+  }
+
+  std::string declaration(const TensorInfo& tensor, const Values& shape) {
+    return fmt::format(" @{} : {}[{}]", tensor.name, name_of(tensor.dtype), names(shape));
+  }
+
+  void block(const Block& block, int depth) {
+    const std::string indent(2 * static_cast<size_t>(depth), ' ');
+    for (const Op& op : block.ops) {
+      out_ << indent << "  ";
+      operation(op, depth + 1);
+      out_ << '\n';
+    }
+    if (!block.yields.empty()) out_ << indent << "  yield " << names(block.yields) << '\n';
+    out_ << indent << '}';
+  }
+
+  void operation(const Op& op, int depth) {
+    if (!op.results.empty()) out_ << names(op.results) << " = ";
+    out_ << name_of(op.code);
+    operands(op);
+    for (size_t i = 0; i < op.results.size(); ++i) out_ << (i == 0 ? " : " : ", ") << type(op.results[i]);
+    out_ << at(op.location);
+    for (const Block& inner : op.blocks) {
+      out_ << (&inner == op.blocks.data() ? " {\n" : " else {\n");
+      block(inner, depth);
+    }
+  }
+
+  void window(const Op& op) {
+    out_ << '[' << names(kernel_.offsets(op)) << ']';
+    if (op.code == Opcode::store) return;
+    out_ << " [" << names(kernel_.extents(op)) << "] ";
+    if (op.bounds == Bounds::unchecked)
+      out_ << "unchecked";
+    else
+      out_ << (op.bounds == Bounds::clipped ? "clipped" : "exact");
+  }
+
+  void ranges(const Op& op) {
+    const Values& arguments = op.blocks[0].arguments;
+    const size_t indices = op.code == Opcode::loop ? 1 : arguments.size();
+    for (size_t i = 0; i < indices; ++i) {
+      const Value* range = &op.operands[i * kRangeOperands];
+      out_ << (i == 0 ? " " : ", ") << name(arguments[i]) << " in " << name(range[0]) << " to " << name(range[1])
+           << " step " << name(range[2]);
+    }
+    for (size_t i = 0; i < op.results.size(); ++i)
+      out_ << (i == 0 ? " carry " : ", ") << name(arguments[1 + i]) << " = " << name(op.operands[kRangeOperands + i]);
+  }
+
+  void operands(const Op& op) {
+    switch (op.code) {
+      case Opcode::alloc: out_ << declaration(kernel_.tensors[op.tensor], op.operands); return;
+      case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
+      case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
+      case Opcode::store:
+        out_ << ' ' << name(op.operands[0]) << " to @" << kernel_.tensors[op.tensor].name;
+        return window(op);
+      case Opcode::loop:
+      case Opcode::parallel: return ranges(op);
+      case Opcode::reduce: out_ << ' ' << name_of(op.combiner); break;
+      case Opcode::check: out_ << ' ' << quote(op.message); break;
+      default: break;
+    }
+    out_ << ' ' << names(op.operands);
+    if (op.code == Opcode::reduce || op.code == Opcode::concat || op.code == Opcode::extent)
+      out_ << " axis " << op.axis;
+    if (op.code == Opcode::transpose) out_ << fmt::format(" [{}]", fmt::join(op.order, ", "));
+  }
+
+  const Kernel& kernel_;
+  std::ostringstream out_;
+  ValueMap<size_t> numbers_;
+  std::optional<std::string> file_;
+};
+
+}  // namespace
+
+std::string print(const Kernel& kernel) { return Printer(kernel).run(); }
+
+}  // namespace kw::ir
+
+std::string kw::Kernel::text() const { return ir::print(*ir_); }

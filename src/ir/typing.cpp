@@ -1,0 +1,319 @@
+#include "ir/typing.h"
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+#include <utility>
+
+namespace kw::ir {
+namespace {
+
+class Rules {
+ public:
+  Rules(const Kernel& kernel, const Op& op) : kernel_(kernel), op_(op) {}
+
+  Type result(const Type& requested) const {
+    Type type = is_map(op_.code) ? map(requested) : tile_operation(requested);
+    check_limits(type.shape);
+    return type;
+  }
+
+  void statement() const {
+    switch (op_.code) {
+      case Opcode::alloc: return indices(0, tensor().rank, "size");
+      case Opcode::store: return store();
+      case Opcode::check: return check();
+      case Opcode::branch: arity(1); return condition();
+      case Opcode::loop: return range(0);
+      case Opcode::parallel:
+        if (op_.operands.empty()) error("it needs an index");
+        for (size_t first = 0; first < op_.operands.size(); first += kRangeOperands) range(first);
+        return;
+      default: error("it must have one result");
+    }
+  }
+
+ private:
+  template <typename... Args>
+  [[noreturn]] void error(fmt::format_string<Args...> format, Args&&... args) const {
+    const std::string subject = op_.tensor >= 0 ? fmt::format(" `{}`", tensor().name) : "";
+    fail_at(op_.location, "{}{}: {}", name_of(op_.code), subject, fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  const TensorInfo& tensor() const { return kernel_.tensors[op_.tensor]; }
+  const Type& operand(size_t position) const {
+    if (position >= op_.operands.size()) error("it has too few operands");
+    return kernel_.type(op_.operands[position]);
+  }
+  std::string shown(size_t position) const { return to_string(operand(position)); }
+  void arity(size_t count) const {
+    if (op_.operands.size() != count) error("it takes {} operands, but has {}", count, op_.operands.size());
+  }
+
+  void check_limits(const Shape& shape) const {
+    if (shape.size() > kMaxRank) error("a tile has at most {} axes, but {} has more", kMaxRank, kw::to_string(shape));
+    if (std::ranges::any_of(shape, [](int64_t size) { return size < 1; }))
+      error("capacities must be positive, but are {}; for an empty axis use upto(capacity, 0)", kw::to_string(shape));
+    if (checked_byte_count(i8, shape).value_or(INT64_MAX) > kMaxTileElements)
+      error("a tile holds at most 2^28 elements, but {} has more; loop over smaller tiles", kw::to_string(shape));
+  }
+
+  void indices(size_t first, size_t count, std::string_view what) const {
+    for (size_t position = first; position < first + count; ++position)
+      if (operand(position) != Type{i64})
+        error("each {} must be an integer scalar, but one is {}; item() takes the scalar from a tile of one element",
+              what, shown(position));
+  }
+
+  void axis_of(const Type& type) const {
+    if (op_.axis < 0 || op_.axis >= type.rank()) error("{} has no axis {}", to_string(type), op_.axis);
+  }
+
+  Shape broadcast_shapes(Shape a, Shape b, const Type& left, const Type& right) const {
+    if (a.size() < b.size()) std::swap(a, b);
+    b.insert(b.begin(), a.size() - b.size(), 1);
+    for (size_t axis = 0; axis < a.size(); ++axis) {
+      if (a[axis] != b[axis] && a[axis] != 1 && b[axis] != 1)
+        error("{} and {} do not broadcast: sizes {} and {} meet on axis {}; make them equal, or reshape one to 1 there",
+              to_string(left), to_string(right), a[axis], b[axis], axis);
+      a[axis] = std::max(a[axis], b[axis]);
+    }
+    return a;
+  }
+
+  void check_map_dtype(DType dtype) const {
+    const Opcode code = op_.code;
+    const bool bitwise = (code >= Opcode::bit_and && code <= Opcode::bit_xor) || code == Opcode::bit_not;
+    const bool ordering = is_comparison(code) || code == Opcode::min || code == Opcode::max;
+    std::string_view wanted;
+    if (bitwise) {
+      if (is_float(dtype)) wanted = "integers or bools";
+    } else if (code == Opcode::shl || code == Opcode::shr) {
+      if (!is_integer(dtype)) wanted = "integers";
+    } else if (code >= Opcode::floor && code <= Opcode::tanh) {
+      if (!is_float(dtype)) wanted = "floats";
+    } else if (dtype == boolean && !ordering && code != Opcode::select && code != Opcode::cast) {
+      wanted = "numbers";
+    }
+    if (!wanted.empty()) error("it works on {}, not {}; convert with .to()", wanted, name_of(dtype));
+  }
+
+  Type map(const Type& requested) const {
+    const size_t first = op_.code == Opcode::select ? 1 : 0;
+    arity(is_unary_map(op_.code) ? 1 : first + 2);
+    if (first == 1 && operand(0).dtype != boolean) error("the condition is {}, not bool; compare it", shown(0));
+    const DType dtype = operand(first).dtype;
+    if (operand(op_.operands.size() - 1).dtype != dtype)
+      error("the types differ: {} and {}; cast one", shown(first), shown(first + 1));
+    check_map_dtype(dtype);
+    Type type = operand(0);
+    for (size_t i = 1; i < op_.operands.size(); ++i)
+      type.shape = broadcast_shapes(type.shape, operand(i).shape, type, operand(i));
+    type.dtype = op_.code == Opcode::cast ? requested.dtype : dtype;
+    if (is_comparison(op_.code)) type.dtype = boolean;
+    return type;
+  }
+
+  Type tile_operation(const Type& requested) const {
+    switch (op_.code) {
+      case Opcode::iota: return iota(requested);
+      case Opcode::broadcast: return broadcast(requested.shape);
+      case Opcode::reshape: return reshape(requested.shape);
+      case Opcode::transpose: return transpose();
+      case Opcode::slice: return slice(requested.shape);
+      case Opcode::concat: return concat();
+      case Opcode::reduce: return reduce();
+      case Opcode::matmul: return matmul();
+      case Opcode::load: return load(requested.shape);
+      case Opcode::extent:
+        arity(1);
+        axis_of(operand(0));
+        return {i64};
+      case Opcode::copy:
+      case Opcode::pack: return operand(0);
+      case Opcode::workers: return {i64};
+      default: error("it has no result");
+    }
+  }
+
+  Type iota(const Type& requested) const {
+    arity(1);
+    indices(0, 1, "extent");
+    if (requested.rank() != 1 || !is_integer(requested.dtype))
+      error("it gives one axis of integers, not {}; reshape or cast the result", to_string(requested));
+    return requested;
+  }
+
+  Type broadcast(const Shape& shape) const {
+    Type type{operand(0).dtype, shape};
+    arity(1 + shape.size());
+    indices(1, shape.size(), "extent");
+    check_limits(shape);
+    if (broadcast_shapes(shape, operand(0).shape, type, operand(0)) != shape)
+      error("{} is larger than {}; use slice() to shrink a tile", shown(0), kw::to_string(shape));
+    return type;
+  }
+
+  Type reshape(const Shape& shape) const {
+    arity(1);
+    check_limits(shape);
+    if (element_count(shape) != element_count(operand(0).shape))
+      error("{} has {} elements, but {} has {}; make the products equal", shown(0), element_count(operand(0).shape),
+            kw::to_string(shape), element_count(shape));
+    return {operand(0).dtype, shape};
+  }
+
+  Type transpose() const {
+    arity(1);
+    std::vector<int> axes(operand(0).rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    if (!std::ranges::is_permutation(op_.order, axes))
+      error("[{}] must name each axis of {} once", fmt::join(op_.order, ", "), shown(0));
+    Type type{operand(0).dtype};
+    for (const int axis : op_.order) type.shape.push_back(operand(0).shape[axis]);
+    return type;
+  }
+
+  Type slice(const Shape& shape) const {
+    const size_t rank = operand(0).shape.size();
+    if (shape.size() != rank || op_.operands.size() != 1 + 2 * rank)
+      error("{} needs an offset and a size for each of its {} axes", shown(0), rank);
+    indices(1, 2 * rank, "offset and extent");
+    return {operand(0).dtype, shape};
+  }
+
+  Type concat() const {
+    Type type = operand(0);
+    axis_of(type);
+    for (size_t i = 1; i < op_.operands.size(); ++i) {
+      Type piece = operand(i);
+      const int64_t length =
+          piece.rank() == type.rank() ? std::exchange(piece.shape[op_.axis], type.shape[op_.axis]) : 0;
+      if (piece != type)
+        error("{} and {} must have the same type, and the same sizes except on axis {}", shown(0), shown(i), op_.axis);
+      type.shape[op_.axis] += length;
+    }
+    return type;
+  }
+
+  Type reduce() const {
+    arity(1);
+    Type type = operand(0);
+    axis_of(type);
+    if (op_.combiner != Opcode::add && op_.combiner != Opcode::min && op_.combiner != Opcode::max)
+      error("it combines with add, min or max, not {}", name_of(op_.combiner));
+    if (op_.combiner == Opcode::add && type.dtype != accumulator_type(type.dtype))
+      error("{} is too narrow to sum in; cast it to {}", shown(0), name_of(accumulator_type(type.dtype)));
+    type.shape[op_.axis] = 1;
+    return type;
+  }
+
+  Type matmul() const {
+    arity(2);
+    const Type& a = operand(0);
+    const Type& b = operand(1);
+    if (a.rank() < 2 || b.rank() < 2)
+      error("{} and {} each need two axes or more; reshape a vector to one row or one column", shown(0), shown(1));
+    if (a.dtype != b.dtype || a.dtype == boolean)
+      error("{} and {} must be numbers of one type; convert with .to()", shown(0), shown(1));
+    const int64_t depth = a.shape.back();
+    if (depth != b.shape[b.rank() - 2])
+      error("inner sizes differ: {} times {}; {}", shown(0), shown(1),
+            depth == b.shape.back() ? "did you mean to transpose() the second?"
+                                    : "the first must have as many columns as the second has rows");
+    Shape shape = broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2}, a, b);
+    shape.insert(shape.end(), {a.shape[a.rank() - 2], b.shape.back()});
+    return {accumulator_type(a.dtype), shape};
+  }
+
+  void access(size_t first_offset, size_t offset_count, const Shape& shape) const {
+    if (std::cmp_not_equal(offset_count, tensor().rank))
+      error("it has {} axes, but {} offsets are given; give one for each axis", tensor().rank, offset_count);
+    if (std::cmp_greater(shape.size(), tensor().rank))
+      error("it has {} axes, fewer than the tile {}; reshape the tile", tensor().rank, kw::to_string(shape));
+    indices(first_offset, op_.operands.size() - first_offset, "offset and extent");
+  }
+
+  Type load(const Shape& shape) const {
+    access(0, op_.operands.size() - std::min(shape.size(), op_.operands.size()), shape);
+    return {tensor().dtype, shape};
+  }
+
+  void store() const {
+    const Type& tile = operand(0);
+    access(1, op_.operands.size() - 1, tile.shape);
+    if (tensor().role == Role::input) error("it is an input; declare it with output() or inout() to write it");
+    if (tile.dtype != tensor().dtype)
+      error("it holds {}, but the tile is {}; convert the tile with .to()", name_of(tensor().dtype), shown(0));
+  }
+
+  void condition() const {
+    if (operand(0) != Type{boolean})
+      error("the condition is {}, not a bool scalar; compare a number, and use where() on a tile", shown(0));
+  }
+
+  void check() const {
+    condition();
+    const size_t count = op_.operands.size() - 1;
+    if (count > kMaxCheckValues) error("a message shows at most {} values, not {}", kMaxCheckValues, count);
+    indices(1, count, "value");
+  }
+
+  void range(size_t first) const {
+    indices(first, kRangeOperands, "bound");
+    const int64_t step = kernel_.known(op_.operands[first + 2]).value_or(1);
+    if (step < 1 && !kernel_.lowered) error("the step is {}; it must be positive", step);
+  }
+
+  const Kernel& kernel_;
+  const Op& op_;
+};
+
+}  // namespace
+
+Type result_type(const Kernel& kernel, const Op& op, const Type& requested) {
+  return Rules(kernel, op).result(requested);
+}
+
+void check_statement(const Kernel& kernel, const Op& op) { Rules(kernel, op).statement(); }
+
+void check_name(const std::string& name, const Location& location) {
+  const auto allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_' || letter == '.'; };
+  if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0 || !std::ranges::all_of(name, allowed))
+    fail_at(location, "`{}` is not a name; use letters, digits, _ and ., and no digit first", name);
+}
+
+DType accumulator_type(DType input) {
+  if (is_float(input)) return f32;
+  return input == i64 ? i64 : i32;
+}
+
+std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
+  std::vector<AxisGroup> groups;
+  int i = 0;
+  int j = 0;
+  while (i < std::ssize(from) || j < std::ssize(to)) {
+    AxisGroup group{i, i, j, j};
+    const bool from_unit = i < std::ssize(from) && from[i] == 1;
+    const bool to_unit = j < std::ssize(to) && to[j] == 1;
+    if (from_unit || to_unit) {
+      i += from_unit ? 1 : 0;
+      j += to_unit ? 1 : 0;
+    } else {
+      int64_t from_count = from[i++];
+      int64_t to_count = to[j++];
+      while (from_count != to_count) {
+        if (from_count < to_count)
+          from_count *= from[i++];
+        else
+          to_count *= to[j++];
+      }
+    }
+    group.from_end = i;
+    group.to_end = j;
+    groups.push_back(group);
+  }
+  return groups;
+}
+
+}  // namespace kw::ir

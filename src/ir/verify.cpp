@@ -1,0 +1,132 @@
+#include "ir/verify.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/typing.h"
+
+namespace kw::ir {
+namespace {
+
+class Verifier {
+ public:
+  explicit Verifier(const Kernel& kernel)
+      : kernel_(kernel), visible_(kernel.values.size()), allocated_(kernel.tensors.size()) {}
+
+  void run() {
+    signature();
+    block(kernel_.body, 0, kernel_.location);
+  }
+
+ private:
+  void signature() {
+    check_name(kernel_.name, kernel_.location);
+    std::set<std::string> names;
+    const auto declare = [&](const std::string& name, const Location& location) {
+      check_name(name, location);
+      if (!names.insert(name).second) fail_at(location, "the name `{}` is taken; choose another", name);
+    };
+    std::set<Value> bound;
+    for (const TensorInfo& tensor : kernel_.tensors) {
+      declare(tensor.name, tensor.location);
+      if (static_cast<size_t>(tensor.rank) > kMaxRank)
+        fail_at(tensor.location, "`{}` has {} axes; the most is {}", tensor.name, tensor.rank, kMaxRank);
+      for (const Value size : tensor.shape) {
+        const bool constant = kernel_.type(size) == Type{i64} && kernel_.known(size).value_or(-1) >= 0;
+        if (!constant && std::ranges::count(kernel_.sizes, size) == 0)
+          fail_at(tensor.location,
+                  "each size of `{}` must be a constant from 0 up, or come straight from size(); "
+                  "state a relation between sizes with require()",
+                  tensor.name);
+        bound.insert(size);
+      }
+    }
+    for (const Value size : kernel_.sizes) {
+      declare(kernel_[size].name, kernel_.location);
+      if (!bound.contains(size))
+        fail_at(kernel_.location, "no tensor has the size `{}`; pass it as a scalar() instead", kernel_[size].name);
+      show({size}, true);
+    }
+    for (const Parameter& parameter : kernel_.parameters) {
+      if (parameter.is_tensor()) continue;
+      const ValueInfo& info = kernel_[parameter.scalar];
+      declare(info.name, kernel_.location);
+      if (info.type != Type{i64} && info.type != Type{f32} && info.type != Type{boolean})
+        fail_at(kernel_.location, "the scalar `{}` is {}; use int64, float32 or bool", info.name, to_string(info.type));
+      show({parameter.scalar}, true);
+    }
+  }
+
+  void show(const Values& values, bool visible) {
+    for (const Value value : values) visible_[static_cast<size_t>(value)] = visible;
+  }
+
+  void use(const Values& values, const Location& location) const {
+    for (const Value value : values)
+      if (!visible_[static_cast<size_t>(value)] && !kernel_[value].constant)
+        fail_at(location, "a value is used outside the loop or branch that made it; yield it from there");
+  }
+
+  void block(const Block& block, size_t depth, const Location& location) {
+    if (depth > kMaxNesting) fail_at(location, "loops and branches nest more than {} deep", kMaxNesting);
+    show(block.arguments, true);
+    for (const Op& op : block.ops) operation(op, depth);
+    use(block.yields, location);
+    show(block.arguments, false);
+    for (const Op& op : block.ops) {
+      show(op.results, false);
+      if (op.code == Opcode::alloc) allocated_[op.tensor] = false;
+    }
+  }
+
+  void operation(const Op& op, size_t depth) {
+    use(op.operands, op.location);
+    if (is_lowered(op.code) && !kernel_.lowered)
+      fail_at(op.location, "`{}` is internal to the compiler", name_of(op.code));
+    if (op.code == Opcode::alloc) allocated_[op.tensor] = true;
+    if (op.tensor >= 0 && kernel_.tensors[op.tensor].role == Role::local && !allocated_[op.tensor])
+      fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
+              kernel_.tensors[op.tensor].name);
+    if (is_control(op.code)) {
+      check_statement(kernel_, op);
+      for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);
+      carried_types(op);
+    } else if (op.results.size() != 1) {
+      check_statement(kernel_, op);
+    } else {
+      const Type& declared = kernel_.type(op.result());
+      const Type actual = result_type(kernel_, op, declared);
+      if (actual != declared)
+        fail_at(op.location, "{} gives {}, not {}", name_of(op.code), to_string(actual), to_string(declared));
+    }
+    show(op.results, true);
+  }
+
+  void carried_types(const Op& op) const {
+    const auto match = [&](std::span<const Value> values, std::string_view what) {
+      if (values.size() != op.results.size())
+        fail_at(op.location, "{} has {} results, but {} {}", name_of(op.code), op.results.size(), values.size(), what);
+      for (size_t i = 0; i < values.size(); ++i)
+        if (kernel_.type(values[i]) != kernel_.type(op.results[i]))
+          fail_at(op.location, "{} gives {}, but one of its {} is {}", name_of(op.code),
+                  to_string(kernel_.type(op.results[i])), what, to_string(kernel_.type(values[i])));
+    };
+    if (op.code == Opcode::parallel && !op.results.empty())
+      fail_at(op.location, "a parallel loop carries nothing; store to a tensor instead");
+    if (op.code == Opcode::loop) {
+      match(std::span(op.operands).subspan(kRangeOperands), "initial values");
+      match(std::span(op.blocks[0].arguments).subspan(1), "carried values");
+    }
+    for (const Block& inner : op.blocks) match(inner.yields, "yielded values");
+  }
+
+  const Kernel& kernel_;
+  std::vector<bool> visible_;
+  std::vector<bool> allocated_;
+};
+
+}  // namespace
+
+void verify(const Kernel& kernel) { Verifier(kernel).run(); }
+
+}  // namespace kw::ir

@@ -1,0 +1,19 @@
+// Small conversions from what the author writes to what the IR holds.
+#pragma once
+
+#include "lang/trace.h"
+
+namespace kw::lang {
+
+/// Resolves an axis that may count from the end.
+inline int resolve_axis(int axis, int rank, Here here) {
+  if (axis < -rank || axis >= rank) ir::fail_at(Trace::locate(here), "there is no axis {} among {} axes", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+inline ir::Bounds ir_bounds(Bounds bounds) {
+  if (bounds == Bounds::automatic) return ir::Bounds::automatic;
+  return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;
+}
+
+}  // namespace kw::lang

@@ -1,0 +1,47 @@
+#include "lang/arguments.h"
+
+namespace kw {
+
+using ir::Opcode;
+using lang::Trace;
+
+DType TensorRef::dtype() const { return trace_->kernel().tensors[index_].dtype; }
+
+Value TensorRef::size(int axis, Here here) const {
+  const ir::TensorInfo& tensor = trace_->kernel().tensors[index_];
+  return trace_->wrap(tensor.shape[lang::resolve_axis(axis, tensor.rank, here)], here);
+}
+
+Value TensorRef::load(const Indices& offsets, const Dims& dims, Bounds bounds, Here here) const {
+  ir::Op op{.code = Opcode::load, .tensor = index_, .bounds = lang::ir_bounds(bounds)};
+  trace_->append_indices(op.operands, offsets);
+  const Shape capacities = trace_->append_dims(op.operands, dims);
+  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+}
+
+Value TensorRef::load(Here here) const {
+  const ir::TensorInfo tensor = trace_->kernel().tensors[index_];
+  Dims dims;
+  for (const ir::Value size : tensor.shape) {
+    const std::optional<int64_t> known = trace_->kernel().known(size);
+    if (!known)
+      ir::fail_at(Trace::locate(here), "load `{}`: its sizes are not all constants; give offsets and a tile shape",
+                  tensor.name);
+    dims.push_back(upto(std::max<int64_t>(*known, 1), *known));
+  }
+  return load(Indices(dims.size(), 0), dims, Bounds::exact, here);
+}
+
+Value TensorRef::at(const Indices& indices, Here here) const {
+  const Value element = load(indices, {}, Bounds::exact, here);
+  if (dtype() == boolean) return element;
+  return element.to(is_float(dtype()) ? f32 : i64, here);
+}
+
+void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) const {
+  ir::Op op{.code = Opcode::store, .operands = {trace_->read(tile, dtype())}, .tensor = index_};
+  trace_->append_indices(op.operands, offsets);
+  trace_->writer(here).statement(std::move(op));
+}
+
+}  // namespace kw

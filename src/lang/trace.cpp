@@ -1,0 +1,218 @@
+#include "lang/trace.h"
+
+#include <utility>
+
+#include "ir/typing.h"
+#include "ir/verify.h"
+#include "lang/choose_bounds.h"
+
+namespace kw::lang {
+
+using ir::fail_at;
+using ir::Opcode;
+
+Trace::Trace(const std::string& name, Here here) {
+  kernel_.name = name;
+  kernel_.location = locate(here);
+  ir::check_name(name, kernel_.location);
+  scopes_.push_back({next_serial_++});
+}
+
+Trace& Trace::of(std::span<const Operand> operands, Here here) {
+  for (const Operand& operand : operands)
+    if (!is_literal(operand)) return *operand.snapshot_->trace;
+  fail_at(locate(here), "no operand is a value of the kernel; make one with constant(), or compute this in C++");
+}
+
+void Trace::require_usable(Here here) const {
+  if (abandoned_)
+    fail_at(locate(*abandoned_),
+            "this loop or branch was left by break, return or an exception, which cannot happen at run time; "
+            "guard the rest of the body with when()");
+  if (scopes_.empty()) fail_at(locate(here), "this kernel is already finished; start another Builder");
+  if (kernel_.values.size() > ir::kMaxValues)
+    fail_at(locate(here), "a kernel has at most {} values; use range() in place of a C++ loop", ir::kMaxValues);
+}
+
+ir::Writer Trace::writer(Here here) {
+  require_usable(here);
+  return {kernel_, scopes_.back().block.ops, locate(here)};
+}
+
+void Trace::require_top_level(Here here) {
+  require_usable(here);
+  if (scopes_.size() > 1) fail_at(locate(here), "this must stand outside every loop and branch");
+}
+
+ir::Kernel Trace::finish(Here here) {
+  require_top_level(here);
+  ir::Kernel kernel = kernel_;
+  kernel.body = std::move(scopes_[0].block);
+  scopes_.clear();
+  for (ir::TensorInfo& tensor : kernel.tensors)
+    if (tensor.role == ir::Role::local) tensor.shape.clear();  // kept only for TensorRef::size
+  ir::replace_uses(kernel, unchanged_);
+  choose_bounds(kernel);
+  ir::verify(kernel);
+  return kernel;
+}
+
+DType Trace::dtype(const Operand& operand) {
+  if (!is_literal(operand)) return operand.snapshot_->trace->kernel_.type(operand.snapshot_->value).dtype;
+  if (std::holds_alternative<double>(operand.literal_)) return f32;
+  return std::holds_alternative<bool>(operand.literal_) ? boolean : i64;
+}
+
+ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type) {
+  if (!is_literal(operand)) {
+    require_in_scope(*operand.snapshot_, operand.here_);
+    return operand.snapshot_->value;
+  }
+  const DType type = literal_type.value_or(dtype(operand));
+  if (const auto* real = std::get_if<double>(&operand.literal_)) {
+    if (!is_float(type))
+      fail_at(locate(operand.here_), "the float {} stands where {} is needed; write an integer", *real, name_of(type));
+    return kernel_.constant(type, number_from_real(*real, type));
+  }
+  const int64_t integer = std::visit([](auto number) { return static_cast<int64_t>(number); }, operand.literal_);
+  if (!is_float(type) && (integer < least_integer(type) || integer > greatest_integer(type)))
+    fail_at(locate(operand.here_), "{} does not fit {}; widen the other operand with .to()", integer, name_of(type));
+  return kernel_.constant(type, number_from_integer(integer, type));
+}
+
+ir::Value Trace::index(const Operand& operand) {
+  const ir::Value value = read(operand);
+  return is_integer(kernel_.type(value).dtype) ? writer(operand.here_).cast(value, i64) : value;
+}
+
+void Trace::append_indices(ir::Values& operands, const Indices& indices) {
+  for (const Operand& operand : indices) operands.push_back(index(operand));
+}
+
+Shape Trace::append_dims(ir::Values& operands, const Dims& dims) {
+  Shape capacities;
+  for (const Dim& dim : dims) {
+    operands.push_back(index(dim.extent_));
+    capacities.push_back(dim.capacity_);
+  }
+  return capacities;
+}
+
+std::shared_ptr<Variable> Trace::declare(ir::Value value, Here here) {
+  require_usable(here);
+  const size_t depth = scopes_.size() - 1;
+  return std::make_shared<Variable>(Variable{shared_from_this(), value, depth, scopes_.back().serial, depth, here});
+}
+
+bool Trace::in_scope(const Variable& variable) const {
+  return variable.depth < scopes_.size() && scopes_[variable.depth].serial == variable.scope;
+}
+
+void Trace::require_in_scope(const Variable& variable, Here here) const {
+  require_usable(here);
+  if (variable.trace.get() != this)
+    fail_at(locate(here), "a value of kernel `{}` is used in kernel `{}`", variable.trace->kernel_.name, kernel_.name);
+  if (!in_scope(variable))
+    fail_at(locate(here),
+            "the value from line {} belongs to a loop or branch that has ended; "
+            "declare a variable before that, and assign to it inside",
+            variable.origin.line);
+}
+
+void Trace::track(const std::shared_ptr<Variable>& variable) {
+  while (variable->tracked + 1 < scopes_.size()) {
+    Scope& scope = scopes_[++variable->tracked];
+    const ir::Value before = variable->value;
+    // Whether the loop assigns to it is not known yet, so earlier reads must be able to become carried ones.
+    if (scope.op.code == Opcode::loop) variable->value = kernel_.add_value(kernel_.type(before));
+    scope.crossings.push_back({variable, before, variable->value});
+  }
+}
+
+std::shared_ptr<Variable> Trace::snapshot(const std::shared_ptr<Variable>& variable, Here here) {
+  require_in_scope(*variable, here);
+  track(variable);
+  return declare(variable->value, variable->origin);
+}
+
+void Trace::assign(const std::shared_ptr<Variable>& variable, const Operand& operand) {
+  const ir::Type old_type = variable->trace->kernel_.type(variable->value);
+  if (is_literal(operand) && !old_type.is_scalar())
+    fail_at(locate(operand.here_), "a number cannot replace {}; use full()", to_string(old_type));
+  const ir::Value value = read(operand, old_type.dtype);
+  if (variable->trace.get() != this || !in_scope(*variable)) {
+    *variable = *declare(value, operand.here_);
+    return;
+  }
+  for (size_t depth = variable->depth + 1; depth < scopes_.size(); ++depth) {
+    if (scopes_[depth].op.code == Opcode::parallel)
+      fail_at(locate(operand.here_),
+              "a variable from outside the parallel loop at line {} is assigned inside it; "
+              "use range() to carry a value, or store to a tensor",
+              scopes_[depth].op.location.line);
+    if (kernel_.type(value) != old_type)
+      fail_at(locate(operand.here_),
+              "a variable that holds {} is assigned {} inside a loop or branch; "
+              "give it the same type and capacities before",
+              to_string(old_type), to_string(kernel_.type(value)));
+  }
+  track(variable);
+  variable->value = value;
+  variable->origin = operand.here_;
+}
+
+void Trace::open(ir::Op op, Here here) {
+  require_usable(here);
+  op.location = locate(here);
+  ir::check_statement(kernel_, op);
+  if (scopes_.size() > ir::kMaxNesting)
+    fail_at(op.location, "loops and branches nest more than {} deep", ir::kMaxNesting);
+  Scope scope{next_serial_++, std::move(op)};
+  if (scope.op.code != Opcode::branch) scope.block.arguments = {kernel_.add_value({i64})};
+  scopes_.push_back(std::move(scope));
+}
+
+void Trace::begin_else() {
+  Scope& scope = scopes_.back();
+  require_usable(Here());
+  scope.op.blocks.push_back(std::exchange(scope.block, {}));
+  scope.serial = next_serial_++;
+  for (Crossing& crossing : scope.crossings)
+    crossing.after_then = std::exchange(crossing.variable->value, crossing.before);
+}
+
+void Trace::abandon(Here here) noexcept {
+  if (!abandoned_) abandoned_ = here;
+  // Variables own their trace, so open scopes would keep both alive.
+  for (Scope& scope : scopes_) scope.crossings.clear();
+}
+
+void Trace::merge(Scope& scope, const Crossing& crossing) {
+  Variable& variable = *crossing.variable;
+  --variable.tracked;
+  const ir::Value after_then = crossing.after_then.value_or(crossing.inside);
+  const ir::Value last = std::exchange(variable.value, crossing.before);
+  if (last == crossing.inside && after_then == crossing.inside) {
+    if (crossing.inside != crossing.before) unchanged_[crossing.inside] = crossing.before;
+    return;
+  }
+  if (scope.op.code == Opcode::loop) {
+    scope.op.operands.push_back(crossing.before);
+    scope.block.arguments.push_back(crossing.inside);
+  } else {
+    scope.op.blocks[0].yields.push_back(after_then);
+  }
+  scope.block.yields.push_back(last);
+  variable.value = scope.op.results.emplace_back(kernel_.add_value(kernel_.type(last)));
+}
+
+void Trace::close() {
+  require_usable(Here());
+  Scope scope = std::move(scopes_.back());
+  scopes_.pop_back();
+  for (const Crossing& crossing : scope.crossings) merge(scope, crossing);
+  scope.op.blocks.push_back(std::move(scope.block));
+  scopes_.back().block.ops.push_back(std::move(scope.op));
+}
+
+}  // namespace kw::lang

@@ -1,0 +1,36 @@
+// Facts about element types, and arithmetic on shapes.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "kernwright/dtype.h"
+
+namespace kw {
+
+inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32};
+inline constexpr size_t kMaxRank = 8;
+
+constexpr bool is_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32; }
+constexpr bool is_integer(DType dtype) { return dtype == i8 || dtype == i32 || dtype == i64; }
+
+std::optional<DType> dtype_named(std::string_view name);
+/// The range of an integer type or of bool.
+int64_t least_integer(DType dtype);
+int64_t greatest_integer(DType dtype);
+/// Whether every value of `from` is also a value of `to`.
+bool casts_exactly(DType from, DType to);
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+/// The product of the sizes, for a shape that is known not to overflow.
+int64_t element_count(const Shape& shape);
+/// The bytes of a dense tensor; nothing if a size is negative or the total does not fit.
+std::optional<int64_t> checked_byte_count(DType dtype, const Shape& shape);
+Shape row_major_strides(const Shape& shape);
+/// "[2, 3]".
+std::string to_string(const Shape& shape);
+
+}  // namespace kw

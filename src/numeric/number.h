@@ -1,0 +1,43 @@
+// Single values of any element type: what the interpreter and the constant folder compute with.
+#pragma once
+
+#include <bit>
+#include <compare>
+#include <cstdint>
+
+#include "numeric/dtype.h"
+
+namespace kw {
+
+/// A float held as a double, or an integer or bool held as an int64. The holder knows which.
+class Number {
+ public:
+  Number() = default;
+  static Number of_real(double value) { return Number(std::bit_cast<int64_t>(value)); }
+  static Number of_integer(int64_t value) { return Number(value); }
+
+  double real() const { return std::bit_cast<double>(bits_); }
+  int64_t integer() const { return bits_; }
+  /// Compares bits: NaN equals itself, and the two zeros differ.
+  auto operator<=>(const Number&) const = default;
+
+ private:
+  explicit Number(int64_t bits) : bits_(bits) {}
+  int64_t bits_ = 0;
+};
+
+/// The language's cast. To a float: nearest, ties to even, overflowing to infinity. Float to integer: toward zero,
+/// saturating, NaN gives 0. Integer to integer: wraps. To bool: whether it differs from zero.
+Number cast(Number value, DType from, DType to);
+inline Number number_from_real(double value, DType dtype) { return cast(Number::of_real(value), f32, dtype); }
+inline Number number_from_integer(int64_t value, DType dtype) { return cast(Number::of_integer(value), i64, dtype); }
+inline double to_double(Number value, DType dtype) {
+  return is_float(dtype) ? value.real() : static_cast<double>(value.integer());
+}
+
+/// The bits that stand for `value` in memory, zero-extended.
+uint64_t to_bits(Number value, DType dtype);
+Number read_number(const void* address, DType dtype);
+void write_number(void* address, DType dtype, Number value);
+
+}  // namespace kw
