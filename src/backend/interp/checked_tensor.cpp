@@ -1,0 +1,66 @@
+#include "backend/interp/checked_tensor.h"
+
+#include <algorithm>
+
+#include "numeric/index_range.h"
+
+namespace kw::interp {
+
+using ir::Role;
+
+bool Clock::concurrent(int64_t time) const {
+  return std::ranges::any_of(loops_,
+                             [&](const Loop& loop) { return loop.start <= time && time < loop.iteration_start; });
+}
+
+CheckedTensor::CheckedTensor(const ir::TensorInfo& info, Tensor tensor)
+    : info_(&info), tensor_(std::move(tensor)), histories_(info.role == Role::input ? 0 : tensor_.count()) {}
+
+int64_t CheckedTensor::byte_offset(const Shape& index) const {
+  return size_of(info_->dtype) * offset_of(index, tensor_.strides());
+}
+
+CheckedTensor::History& CheckedTensor::history(const Shape& index) {
+  int64_t position = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis) position = position * shape()[axis] + index[axis];
+  return histories_.at(position);
+}
+
+Number CheckedTensor::read(const Shape& index, const Clock& clock, const ir::Location& location) {
+  if (info_->role != Role::input) {
+    History& past = history(index);
+    if (past.written == 0 && info_->role != Role::inout)
+      ir::fail_at(location, "`{}`{} is read before it is written; store it first, or declare the tensor with inout()",
+                  info_->name, to_string(index));
+    if (clock.concurrent(past.written))
+      ir::fail_at(location, "`{}`{} is read here and written by another parallel iteration; use range(), or two stages",
+                  info_->name, to_string(index));
+    // A read by another iteration is the one to remember, in case this iteration goes on to write.
+    if (!clock.concurrent(past.read)) past.read = clock.now();
+  }
+  return read_number(static_cast<const std::byte*>(tensor_.data()) + byte_offset(index), info_->dtype);
+}
+
+void CheckedTensor::write(const Shape& index, Number value, const Clock& clock, const ir::Location& location) {
+  History& past = history(index);
+  if (clock.concurrent(past.written))
+    ir::fail_at(location, "`{}`{} is written by two parallel iterations; give each its own place, or use range()",
+                info_->name, to_string(index));
+  if (clock.concurrent(past.read))
+    ir::fail_at(location, "`{}`{} is written here and read by another parallel iteration; use range(), or two stages",
+                info_->name, to_string(index));
+  past.written = clock.now();
+  write_number(static_cast<std::byte*>(tensor_.mutable_data()) + byte_offset(index), info_->dtype, value);
+}
+
+void CheckedTensor::check_complete() const {
+  if (info_->role != Role::output) return;
+  size_t position = 0;
+  for_each_index(shape(), [&](const Shape& index) {
+    if (histories_[position++].written == 0)
+      ir::fail_at(info_->location, "output `{}`{} is never written; if that is meant, declare the tensor with inout()",
+                  info_->name, to_string(index));
+  });
+}
+
+}  // namespace kw::interp

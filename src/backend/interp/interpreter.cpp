@@ -1,0 +1,170 @@
+#include "backend/interp/interpreter.h"
+
+#include <cmath>
+
+#include "backend/interp/checked_tensor.h"
+#include "backend/interp/tile_ops.h"
+#include "ir/faults.h"
+
+namespace kw::interp {
+namespace {
+
+using ir::Opcode;
+namespace faults = ir::faults;
+
+struct Range {
+  int64_t begin, end, step;
+
+  // Unsigned, because the distance between two int64 may not fit one.
+  uint64_t trips() const { return begin < end ? (static_cast<uint64_t>(end) - begin - 1) / step + 1 : 0; }
+  Tile index(uint64_t trip) const { return Tile(Number::of_integer(static_cast<int64_t>(begin + trip * step))); }
+};
+
+class Interpreter {
+ public:
+  Interpreter(const ir::Kernel& kernel, const Binding& binding, bool stop_at_nan)
+      : kernel_(kernel), values_(kernel.values.size()), stop_at_nan_(stop_at_nan) {
+    for (size_t i = 0; i < values_.size(); ++i)
+      if (const std::optional<Number>& constant = kernel.values[i].constant) values_[i] = Tile(*constant);
+    for (size_t i = 0; i < kernel.sizes.size(); ++i)
+      value(kernel.sizes[i]) = Tile(Number::of_integer(binding.sizes[i]));
+    for (size_t i = 0; i < kernel.parameters.size(); ++i) {
+      const ir::Parameter& parameter = kernel.parameters[i];
+      if (parameter.is_tensor())
+        attach(parameter.tensor, *binding.tensors[parameter.tensor]);
+      else
+        value(parameter.scalar) = Tile(binding.scalars[i]);
+    }
+  }
+
+  void run() {
+    block(kernel_.body);
+    for (const auto& [index, tensor] : tensors_) tensor.check_complete();
+  }
+
+ private:
+  Tile& value(ir::Value id) { return values_[static_cast<size_t>(id)]; }
+  void attach(int index, Tensor tensor) {
+    tensors_.insert_or_assign(index, CheckedTensor(kernel_.tensors[index], std::move(tensor)));
+  }
+
+  std::vector<Tile> copies(std::span<const ir::Value> ids) {
+    std::vector<Tile> tiles;
+    for (const ir::Value id : ids) tiles.push_back(value(id));
+    return tiles;
+  }
+
+  void assign(std::span<const ir::Value> ids, std::vector<Tile> tiles) {
+    for (size_t i = 0; i < ids.size(); ++i) value(ids[i]) = std::move(tiles[i]);
+  }
+
+  /// Gives the yielded values.
+  std::vector<Tile> block(const ir::Block& block) {
+    for (const ir::Op& op : block.ops) execute(op);
+    return copies(block.yields);
+  }
+
+  void execute(const ir::Op& op) {
+    Operands operands;
+    for (const ir::Value id : op.operands) operands.push_back(&value(id));
+    switch (op.code) {
+      case Opcode::loop: return loop(op);
+      case Opcode::parallel: return parallel(op, 0);
+      case Opcode::branch: return assign(op.results, block(op.blocks[operands[0]->integer() != 0 ? 0 : 1]));
+      case Opcode::alloc: return alloc(op, integers(operands));
+      case Opcode::store: return store(op, operands);
+      case Opcode::check:
+        if (operands[0]->integer() == 0)
+          faults::raise(op.location, op.message, integers(std::span(operands).subspan(1)));
+        return;
+      case Opcode::load: value(op.result()) = load(op, operands); break;
+      default: value(op.result()) = compute(kernel_, op, operands);
+    }
+    if (stop_at_nan_ && has_nan(op.result()))
+      ir::fail_at(op.location, "{}{} gives the first NaN", name_of(op.code),
+                  op.tensor >= 0 ? fmt::format(" from `{}`", kernel_.tensors[op.tensor].name) : "");
+  }
+
+  bool has_nan(ir::Value id) {
+    return is_float(kernel_.type(id).dtype) &&
+           std::ranges::any_of(value(id).elements(), [](Number number) { return std::isnan(number.real()); });
+  }
+
+  Range range(const ir::Op& op, size_t index) {
+    const auto operand = [&](size_t i) { return value(op.operands[index * ir::kRangeOperands + i]).integer(); };
+    if (operand(2) < 1) faults::raise(op.location, faults::bad_step(), Shape{operand(2)});
+    return {operand(0), operand(1), operand(2)};
+  }
+
+  void loop(const ir::Op& op) {
+    const ir::Block& body = op.blocks[0];
+    const Range indices = range(op, 0);
+    std::vector<Tile> carried = copies(std::span(op.operands).subspan(ir::kRangeOperands));
+    for (uint64_t trip = 0; trip < indices.trips(); ++trip) {
+      value(body.arguments[0]) = indices.index(trip);
+      assign(std::span(body.arguments).subspan(1), std::move(carried));
+      carried = block(body);
+    }
+    assign(op.results, std::move(carried));
+  }
+
+  void parallel(const ir::Op& op, size_t index) {
+    const ir::Block& body = op.blocks[0];
+    if (index == body.arguments.size()) {
+      block(body);
+      return;
+    }
+    for (size_t inner = index; inner < body.arguments.size(); ++inner) range(op, inner);  // checks every step
+    const Range indices = range(op, index);
+    clock_.enter_parallel();
+    for (uint64_t trip = 0; trip < indices.trips(); ++trip) {
+      clock_.next_iteration();
+      value(body.arguments[index]) = indices.index(trip);
+      parallel(op, index + 1);
+    }
+    clock_.leave_parallel();
+  }
+
+  void alloc(const ir::Op& op, const Shape& shape) {
+    const ir::TensorInfo& info = kernel_.tensors[op.tensor];
+    for (const int64_t size : shape)
+      if (size < 0) faults::raise(op.location, faults::negative_size(info), Shape{size});
+    try {
+      attach(op.tensor, Tensor::zeros(info.dtype, shape));
+    } catch (const Error&) {
+      faults::raise(op.location, faults::too_large(info), {});
+    }
+  }
+
+  Tile load(const ir::Op& op, const Operands& operands) {
+    CheckedTensor& tensor = tensors_.at(op.tensor);
+    const Shape offsets = integers(std::span(operands).first(tensor.shape().size()));
+    const Shape extents =
+        checked_window(kernel_, op, tensor.shape(), offsets, requested_extents(kernel_, op, operands));
+    return Tile::generate(
+        extents, [&](const Shape& index) { return tensor.read(shifted(offsets, index), clock_, op.location); });
+  }
+
+  void store(const ir::Op& op, const Operands& operands) {
+    CheckedTensor& tensor = tensors_.at(op.tensor);
+    const Tile& tile = *operands[0];
+    const Shape offsets = integers(std::span(operands).subspan(1));
+    for_each_index(checked_window(kernel_, op, tensor.shape(), offsets, tile.extents()), [&](const Shape& index) {
+      tensor.write(shifted(offsets, index), tile.at(index), clock_, op.location);
+    });
+  }
+
+  const ir::Kernel& kernel_;
+  std::vector<Tile> values_;
+  std::map<int, CheckedTensor> tensors_;
+  Clock clock_;
+  bool stop_at_nan_;
+};
+
+}  // namespace
+
+void run(const ir::Kernel& kernel, const Binding& binding, bool stop_at_nan) {
+  Interpreter(kernel, binding, stop_at_nan).run();
+}
+
+}  // namespace kw::interp

@@ -1,0 +1,26 @@
+// What each operation on tiles means.
+#pragma once
+
+#include "backend/interp/tile.h"
+#include "ir/ir.h"
+
+namespace kw::interp {
+
+using Operands = std::vector<const Tile*>;
+
+/// The result of an operation that touches no tensor and holds no block.
+Tile compute(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands);
+
+/// The extents that a load, slice, broadcast or iota asks for, held within its capacities.
+Shape requested_extents(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands);
+
+/// Applies the rules of bounds to a load, store or slice at `offsets` in something of shape `sizes`.
+/// Gives the extents of what is accessed.
+Shape checked_window(const ir::Kernel& kernel, const ir::Op& op, const Shape& sizes, const Shape& offsets,
+                     Shape extents);
+
+/// `offsets` plus `index`, which covers the last axes.
+Shape shifted(Shape offsets, const Shape& index);
+Shape integers(std::span<const Tile* const> scalars);
+
+}  // namespace kw::interp

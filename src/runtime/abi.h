@@ -1,0 +1,48 @@
+// The contract between generated code and the runtime. Generated code calls the runtime only through Frame.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "ir/ir.h"
+
+namespace kw::abi {
+
+/// A place where generated code can fail.
+struct Site {
+  const char* file;
+  const char* message;
+  int64_t line;
+  int64_t value_count;
+};
+
+struct Frame;
+
+/// Runs iterations [begin, end) of a parallel loop. It and Entry return 0, or 1 after recording a fault.
+using Task = int32_t (*)(const void* closure, Frame* frame, int64_t begin, int64_t end);
+/// `words` holds each size; then, for each parameter, a scalar's bits or a tensor's address and strides.
+using Entry = int32_t (*)(const int64_t* words, Frame* frame);
+
+/// What one thread's generated code sees.
+struct Frame {
+  std::byte* scratch;
+  int64_t workers;
+  /// `work` estimates one iteration, in the units of ir::estimate_work.
+  int32_t (*run_parallel)(Frame* frame, Task task, const void* closure, int64_t count, int64_t work);
+  /// Memory for a local tensor, valid until the same one is asked for again. Null if there is not enough.
+  void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
+  const Site* fault;
+  std::array<int64_t, ir::kMaxCheckValues> fault_values;
+};
+
+struct ScratchSizes {
+  int64_t shared;  ///< For the code outside parallel loops.
+  int64_t per_thread;
+};
+
+inline constexpr const char* kEntrySymbol = "kw_entry";
+inline constexpr const char* kScratchSymbol = "kw_scratch_sizes";
+inline constexpr int64_t kScratchAlignment = 64;
+
+}  // namespace kw::abi

@@ -1,0 +1,140 @@
+#include "runtime/binding.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace kw {
+namespace {
+
+constexpr int64_t kUnbound = -1;
+
+/// Whether two indices may name the same memory.
+bool may_overlap_itself(const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  const auto stride = [&](size_t axis) { return std::abs(tensor.strides()[axis]); };
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    int64_t reach = 0;  // of the axes with smaller steps
+    for (size_t other = 0; other < shape.size(); ++other)
+      if (other != axis && stride(other) <= stride(axis)) reach += stride(other) * (shape[other] - 1);
+    if (shape[axis] > 1 && stride(axis) <= reach) return tensor.count() > 0;
+  }
+  return false;
+}
+
+void bind_tensor(const ir::Kernel& kernel, const ir::TensorInfo& info, const Tensor& tensor, Binding& binding) {
+  const auto mismatch = [&](std::string_view detail) {
+    ir::fail_at(info.location, "{}: `{}` must be {}, but is {}{}{}", kernel.name, info.name, kernel.signature(info),
+                name_of(tensor.dtype()), to_string(tensor.shape()), detail);
+  };
+  if (tensor.dtype() != info.dtype || std::ssize(tensor.shape()) != info.rank) mismatch("");
+  for (int axis = 0; axis < info.rank; ++axis) {
+    const int64_t actual = tensor.shape()[axis];
+    if (const std::optional<int64_t> known = kernel.known(info.shape[axis])) {
+      if (*known != actual) mismatch("");
+      continue;
+    }
+    int64_t& size = binding.sizes[std::ranges::find(kernel.sizes, info.shape[axis]) - kernel.sizes.begin()];
+    if (size != kUnbound && size != actual)
+      mismatch(fmt::format("; `{}` is already {}", kernel[info.shape[axis]].name, size));
+    size = actual;
+  }
+  if (info.role == ir::Role::input) return;
+  if (tensor.read_only()) ir::fail_at(info.location, "{}: `{}` is written, but is read-only", kernel.name, info.name);
+  if (may_overlap_itself(tensor))
+    ir::fail_at(info.location, "{}: `{}` is written, but its strides {} make elements overlap", kernel.name, info.name,
+                to_string(tensor.strides()));
+}
+
+Number bind_scalar(const ir::Kernel& kernel, const ir::ValueInfo& info, const Argument& argument) {
+  if (const auto* integer = std::get_if<int64_t>(&argument.value()))
+    return number_from_integer(*integer, info.type.dtype);
+  const auto* real = std::get_if<double>(&argument.value());
+  if (real == nullptr || !is_float(info.type.dtype))
+    ir::fail_at(kernel.location, "{}: `{}` must be a scalar of type {}, but is a {}", kernel.name, info.name,
+                name_of(info.type.dtype), real == nullptr ? "tensor" : "float");
+  return number_from_real(*real, info.type.dtype);
+}
+
+int usual_unit_axis(const ir::Kernel& kernel, const ir::TensorInfo& tensor) {
+  int axis = tensor.rank - 1;
+  while (tensor.role != ir::Role::local && axis > 0 && kernel.known(tensor.shape[axis]) == 1) --axis;
+  return axis;
+}
+
+int unit_axis(const Tensor& tensor, int usual) {
+  // A stride that is never used must not cause a compilation.
+  if (usual < 0 || tensor.count() == 0 || tensor.shape()[usual] == 1 || tensor.strides()[usual] == 1) return usual;
+  for (int axis = static_cast<int>(tensor.shape().size()); axis-- > 0;)
+    if (tensor.strides()[axis] == 1 && tensor.shape()[axis] > 1) return axis;
+  return -1;
+}
+
+/// From the lowest address to one past the highest.
+std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor) {
+  auto low = reinterpret_cast<intptr_t>(tensor.data());
+  if (tensor.count() == 0) return {0, 0};
+  intptr_t high = low + size_of(tensor.dtype());
+  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size_of(tensor.dtype());
+    (reach < 0 ? low : high) += reach;
+  }
+  return {low, high};
+}
+
+void merge_memories(Layouts& layouts, int a, int b) {
+  for (TensorLayout& layout : layouts)
+    if (layout.memory == std::max(a, b)) layout.memory = std::min(a, b);
+}
+
+void fill_usual_layouts(const ir::Kernel& kernel, Layouts& layouts) {
+  layouts.clear();
+  for (const ir::TensorInfo& tensor : kernel.tensors)
+    layouts.push_back({usual_unit_axis(kernel, tensor), static_cast<int>(layouts.size())});
+}
+
+}  // namespace
+
+void bind(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding) {
+  if (arguments.size() != kernel.parameters.size())
+    ir::fail_at(kernel.location, "{} takes {} arguments, but is given {}", kernel.name, kernel.parameters.size(),
+                arguments.size());
+  binding.sizes.assign(kernel.sizes.size(), kUnbound);
+  binding.scalars.resize(arguments.size());
+  binding.tensors.assign(kernel.tensors.size(), nullptr);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const ir::Parameter& parameter = kernel.parameters[i];
+    if (!parameter.is_tensor()) {
+      binding.scalars[i] = bind_scalar(kernel, kernel[parameter.scalar], arguments[i]);
+      continue;
+    }
+    const ir::TensorInfo& info = kernel.tensors[parameter.tensor];
+    const auto* tensor = std::get_if<const Tensor*>(&arguments[i].value());
+    if (tensor == nullptr)
+      ir::fail_at(info.location, "{}: `{}` must be a tensor, not a number", kernel.name, info.name);
+    bind_tensor(kernel, info, **tensor, binding);
+    binding.tensors[parameter.tensor] = *tensor;
+  }
+}
+
+Layouts usual_layouts(const ir::Kernel& kernel) {
+  Layouts layouts;
+  fill_usual_layouts(kernel, layouts);
+  return layouts;
+}
+
+void find_layouts(const ir::Kernel& kernel, const Binding& binding, Layouts& layouts) {
+  fill_usual_layouts(kernel, layouts);
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    if (binding.tensors[i] == nullptr) continue;
+    layouts[i].unit_axis = unit_axis(*binding.tensors[i], layouts[i].unit_axis);
+    if (kernel.tensors[i].role == ir::Role::input) continue;
+    const auto [low, high] = address_range(*binding.tensors[i]);
+    for (size_t other = 0; other < layouts.size(); ++other) {
+      if (other == i || binding.tensors[other] == nullptr) continue;
+      const auto [other_low, other_high] = address_range(*binding.tensors[other]);
+      if (low < other_high && other_low < high) merge_memories(layouts, layouts[i].memory, layouts[other].memory);
+    }
+  }
+}
+
+}  // namespace kw

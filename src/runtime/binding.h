@@ -1,0 +1,31 @@
+// Checks a launch's arguments against a kernel's signature.
+#pragma once
+
+#include "ir/ir.h"
+#include "kernwright/program.h"
+
+namespace kw {
+
+struct Binding {
+  std::vector<int64_t> sizes;          ///< One for each of Kernel::sizes.
+  std::vector<Number> scalars;         ///< One for each parameter; unused where that is a tensor.
+  std::vector<const Tensor*> tensors;  ///< One for each of Kernel::tensors; null for local ones.
+};
+
+/// Fills `binding`, whose memory a caller can reuse from launch to launch.
+void bind(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding);
+
+/// The facts about one tensor argument that machine code is specialised for. See ir::TensorInfo.
+struct TensorLayout {
+  int unit_axis;
+  int memory;
+
+  bool operator==(const TensorLayout&) const = default;
+};
+using Layouts = std::vector<TensorLayout>;
+
+/// The layouts of row-major tensors that do not overlap.
+Layouts usual_layouts(const ir::Kernel& kernel);
+void find_layouts(const ir::Kernel& kernel, const Binding& binding, Layouts& layouts);
+
+}  // namespace kw

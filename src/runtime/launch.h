@@ -1,0 +1,21 @@
+// Runs generated code: threads, scratch memory and errors.
+#pragma once
+
+#include "runtime/abi.h"
+#include "runtime/binding.h"
+
+namespace kw {
+
+struct Executable {
+  abi::Entry entry;
+  abi::ScratchSizes scratch;
+};
+
+inline constexpr int kMaxThreads = 1024;
+
+/// `requested`, or for 0 the number of cores that this process may use.
+int thread_count(int requested);
+
+void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads);
+
+}  // namespace kw

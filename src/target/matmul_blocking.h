@@ -1,0 +1,49 @@
+// How a product is cut into registers and caches.
+//
+// The microkernel multiplies single words of one operand, broadcast, by vectors of the other. The first operand
+// supplies the microkernel's rows and the second its columns; either side of the product can play either part.
+#pragma once
+
+#include "numeric/dtype.h"
+#include "target/cpu_target.h"
+
+namespace kw {
+
+enum class MultiplyAdd : uint8_t { float32, bf16_pairs, int16_pairs, int32, int64 };
+
+MultiplyAdd choose_instruction(const InstructionSet& isa, DType input);
+
+constexpr int elements_per_word(MultiplyAdd instruction) {
+  return instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int16_pairs ? 2 : 1;
+}
+
+/// Packed operands hold words: one element, or two that are neighbours in depth.
+struct PackedLayout {
+  /// Panels hold [depth][width] words for `width` rows or columns. With a width of 1, a panel is a plain row.
+  int64_t width;
+  int64_t panel_stride;  ///< In words.
+
+  int64_t words(int64_t lines) const { return ceil_div(lines, width) * panel_stride; }
+};
+
+struct MatmulBlocking {
+  MultiplyAdd instruction;
+  int lanes;
+  int rows;               ///< Of the microkernel.
+  int vectors;            ///< In each of those rows.
+  int64_t block_depth;    ///< Words of depth that one pass covers.
+  int64_t block_columns;  ///< Columns that are packed at once, to stay in L2.
+
+  int elements_per_word() const { return kw::elements_per_word(instruction); }
+  int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
+  int64_t columns() const { return int64_t{lanes} * vectors; }
+
+  PackedLayout column_layout(int64_t depth_words) const;
+  /// Broadcasts can read any layout, so rows are packed in whichever needs no transposition.
+  PackedLayout row_layout(int64_t depth_words, bool depth_is_contiguous) const;
+};
+
+/// Only `block_depth` affects the result's bits, and it depends on the depth and the instruction set alone.
+MatmulBlocking block_matmul(const CpuTarget& target, DType input, int64_t rows, int64_t columns, int64_t depth);
+
+}  // namespace kw
