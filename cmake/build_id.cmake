@@ -1,0 +1,12 @@
+# Writes a digest of the compiler's sources, so that a changed compiler never reuses a cached kernel.
+file(GLOB_RECURSE sources ${SOURCE_DIR}/include/*.h)
+foreach(folder numeric target ir passes runtime backend compiler)
+  file(GLOB_RECURSE found ${SOURCE_DIR}/src/${folder}/*)
+  list(APPEND sources ${found})
+endforeach()
+foreach(source ${sources})
+  file(SHA256 ${source} digest)
+  string(APPEND digests ${digest})
+endforeach()
+string(SHA256 id "${digests}")
+file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "#pragma once\ninline constexpr const char* kBuildId = \"${id}\";\n")

@@ -1,0 +1,252 @@
+#include "backend/cpu/code.h"
+
+#include <array>
+#include <unordered_map>
+
+#include "numeric/fail.h"
+
+namespace kw::cpu {
+namespace {
+
+std::vector<LLVMValueRef> unwrap(const Regs& regs) {
+  std::vector<LLVMValueRef> values;
+  values.reserve(regs.size());
+  for (const Reg& reg : regs) values.push_back(reg.get());
+  return values;
+}
+
+void add_incoming(const Regs& phis, const Regs& values, LLVMBasicBlockRef from) {
+  for (size_t i = 0; i < phis.size(); ++i) {
+    LLVMValueRef value = values[i].get();
+    LLVMAddIncoming(phis[i].get(), &value, &from, 1);
+  }
+}
+
+/// The function that computes `value`, or null for a constant.
+LLVMValueRef owner_of(LLVMValueRef value) {
+  if (LLVMIsAArgument(value) != nullptr) return LLVMGetParamParent(value);
+  return LLVMIsAInstruction(value) != nullptr ? LLVMGetBasicBlockParent(LLVMGetInstructionParent(value)) : nullptr;
+}
+
+template <typename Visit>
+void for_each_operand(LLVMValueRef function, const Visit& visit) {
+  for (auto* block = LLVMGetFirstBasicBlock(function); block != nullptr; block = LLVMGetNextBasicBlock(block))
+    for (auto* user = LLVMGetFirstInstruction(block); user != nullptr; user = LLVMGetNextInstruction(user))
+      for (int i = 0; i < LLVMGetNumOperands(user); ++i) visit(user, i);
+}
+
+}  // namespace
+
+Code::Code(const std::string& name)
+    : context_(LLVMContextCreate(), LLVMContextDispose),
+      module_(LLVMModuleCreateWithNameInContext(name.c_str(), context()), LLVMDisposeModule),
+      builder_(LLVMCreateBuilderInContext(context()), LLVMDisposeBuilder) {}
+
+Reg Code::lane_numbers(int lanes) const {
+  std::vector<LLVMValueRef> numbers(lanes);
+  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = LLVMConstInt(int_type(32), lane, 0);
+  return reg(LLVMConstVector(numbers.data(), lanes));
+}
+
+Reg Code::global(const Regs& fields, const char* name) {
+  LLVMValueRef contents = LLVMConstStructInContext(context(), unwrap(fields).data(), fields.size(), 0);
+  LLVMValueRef global = LLVMAddGlobal(module(), LLVMTypeOf(contents), name);
+  LLVMSetInitializer(global, contents);
+  LLVMSetGlobalConstant(global, 1);
+  if (*name == '\0') LLVMSetLinkage(global, LLVMPrivateLinkage);
+  return reg(global);
+}
+
+Reg Code::string(const std::string& text) { return reg(LLVMBuildGlobalString(builder(), text.c_str(), "")); }
+
+Reg Code::advance(const Reg& pointer, LLVMTypeRef element, const Reg& count) {
+  if (count.known() == 0) return pointer;
+  LLVMValueRef offset = count.get();
+  return reg(LLVMBuildGEP2(builder(), element, pointer.get(), &offset, 1, ""));
+}
+
+Reg Code::load(LLVMTypeRef type, const Reg& pointer) {
+  LLVMValueRef value = LLVMBuildLoad2(builder(), type, pointer.get(), "");
+  LLVMSetAlignment(value, 1);
+  return reg(value);
+}
+
+void Code::store(const Reg& value, const Reg& pointer) {
+  LLVMSetAlignment(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
+}
+
+Reg Code::stack(int64_t bytes) {
+  LLVMBasicBlockRef resume = here();
+  LLVMPositionBuilderBefore(builder(),
+                            LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(resume))));
+  LLVMValueRef slot = LLVMBuildAlloca(builder(), LLVMArrayType2(int_type(8), bytes), "");
+  LLVMSetAlignment(slot, 64);
+  jump_to(resume);
+  return reg(slot);
+}
+
+void Code::prefetch(const Reg& pointer) {
+  const auto flag = [&](int value) { return index(value).resize(32); };
+  intrinsic("llvm.prefetch", {pointer_type()}, {pointer, /*write=*/flag(0), /*locality=*/flag(3), /*data=*/flag(1)});
+}
+
+Reg Code::call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments) {
+  return reg(LLVMBuildCall2(builder(), type, function, unwrap(arguments).data(), arguments.size(), ""));
+}
+
+Reg Code::call(const Reg& function, LLVMTypeRef result, const Regs& arguments) {
+  std::vector<LLVMTypeRef> types;
+  types.reserve(arguments.size());
+  for (const Reg& argument : arguments) types.push_back(argument.type());
+  return call_typed(LLVMFunctionType(result, types.data(), types.size(), 0), function.get(), arguments);
+}
+
+Reg Code::intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads, const Regs& arguments) {
+  const unsigned id = LLVMLookupIntrinsicID(name.data(), name.size());
+  if (id == 0) internal_error(fmt::format("LLVM has no {}", name));
+  LLVMValueRef function = LLVMGetIntrinsicDeclaration(module(), id, overloads.data(), overloads.size());
+  return call_typed(LLVMGlobalGetValueType(function), function, arguments);
+}
+
+Reg Code::multiply_add(const Reg& a, const Reg& b, const Reg& c) {
+  return intrinsic("llvm.fmuladd", {a.type()}, {a, b, c});
+}
+
+std::pair<Reg, Reg> Code::checked_multiply(const Reg& a, const Reg& b) {
+  LLVMValueRef both = intrinsic("llvm.smul.with.overflow", {a.type()}, {a, b}).get();
+  return {reg(LLVMBuildExtractValue(builder(), both, 0, "")), reg(LLVMBuildExtractValue(builder(), both, 1, ""))};
+}
+
+LLVMBasicBlockRef Code::new_block() {
+  return LLVMAppendBasicBlockInContext(context(), LLVMGetBasicBlockParent(here()), "");
+}
+
+Reg Code::function(const char* name, std::vector<LLVMTypeRef> parameters,
+                   const std::function<void(const Regs&)>& body) {
+  LLVMValueRef function =
+      LLVMAddFunction(module(), name, LLVMFunctionType(int_type(32), parameters.data(), parameters.size(), 0));
+  const std::string_view attribute = "nounwind";
+  const unsigned kind = LLVMGetEnumAttributeKindForName(attribute.data(), attribute.size());
+  LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context(), kind, 0));
+
+  // The entry block is left for stack slots and captured values.
+  jump_to(LLVMAppendBasicBlockInContext(context(), function, ""));
+  LLVMBasicBlockRef start = new_block();
+  LLVMBuildBr(builder(), start);
+  jump_to(start);
+  Regs arguments;
+  for (unsigned i = 0; i < parameters.size(); ++i) arguments.push_back(reg(LLVMGetParam(function, i)));
+  body(arguments);
+  LLVMBuildRet(builder(), LLVMConstInt(int_type(32), 0, 0));
+  return reg(function);
+}
+
+std::pair<Reg, Reg> Code::closure(const char* name, std::vector<LLVMTypeRef> parameters,
+                                  const std::function<void(const Regs&)>& body) {
+  constexpr int64_t kSlotBytes = 8;  // only scalars and pointers cross
+  LLVMBasicBlockRef resume = here();
+  LLVMValueRef inner = function(name, std::move(parameters), body).get();
+  LLVMSetLinkage(inner, LLVMInternalLinkage);
+
+  LLVMPositionBuilderBefore(builder(), LLVMGetBasicBlockTerminator(LLVMGetEntryBasicBlock(inner)));
+  Regs captured;
+  std::unordered_map<LLVMValueRef, LLVMValueRef> loaded;
+  for_each_operand(inner, [&](LLVMValueRef user, int position) {
+    LLVMValueRef value = LLVMGetOperand(user, position);
+    if (owner_of(value) != LLVMGetBasicBlockParent(resume)) return;
+    if (!loaded.contains(value)) {
+      const Reg slot = advance_bytes(reg(LLVMGetParam(inner, 0)), kSlotBytes * std::ssize(captured));
+      loaded[value] = load(LLVMTypeOf(value), slot).get();
+      captured.push_back(reg(value));
+    }
+    LLVMSetOperand(user, position, loaded[value]);
+  });
+
+  jump_to(resume);
+  const Reg slots = stack(kSlotBytes * std::ssize(captured));
+  for (int64_t i = 0; i < std::ssize(captured); ++i) store(captured[i], advance_bytes(slots, kSlotBytes * i));
+  return {reg(inner), slots};
+}
+
+void Code::fail_unless(const Reg& condition, const std::function<void()>& failure) {
+  LLVMBasicBlockRef failed = new_block();
+  LLVMBasicBlockRef passed = new_block();
+  LLVMValueRef branch = LLVMBuildCondBr(builder(), condition.get(), passed, failed);
+  const std::string_view kind = "branch_weights";
+  std::array weights{LLVMMDStringInContext2(context(), kind.data(), kind.size()),
+                     LLVMValueAsMetadata(index(1 << 20).resize(32).get()),
+                     LLVMValueAsMetadata(index(1).resize(32).get())};
+  LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(context(), "prof", 4),
+                  LLVMMetadataAsValue(context(), LLVMMDNodeInContext2(context(), weights.data(), weights.size())));
+  jump_to(failed);
+  failure();
+  LLVMBuildRet(builder(), LLVMConstInt(int_type(32), 1, 0));
+  jump_to(passed);
+}
+
+Regs Code::new_phis(const Regs& values, LLVMBasicBlockRef from) {
+  Regs phis;
+  for (const Reg& value : values) phis.push_back(reg(LLVMBuildPhi(builder(), value.type(), "")));
+  add_incoming(phis, values, from);
+  return phis;
+}
+
+Regs Code::loop(const Reg& begin, const Reg& end, int64_t step, Regs carried,
+                const std::function<Regs(const Reg&, const Regs&)>& body) {
+  const auto trips = [&] {
+    if ((end <= begin + step).known() == 1) return body(begin, carried);
+    LLVMBasicBlockRef before = here();
+    LLVMBasicBlockRef top = new_block();
+    LLVMBuildBr(builder(), top);
+    jump_to(top);
+    const Regs counter = new_phis({begin}, before);
+    const Regs current = new_phis(carried, before);
+    Regs next = body(counter[0], current);
+    const Reg following = counter[0] + step;
+    add_incoming(counter, {following}, here());
+    add_incoming(current, next, here());
+    LLVMBasicBlockRef after = new_block();
+    LLVMBuildCondBr(builder(), (following < end).get(), top, after);
+    jump_to(after);
+    return next;
+  };
+  return choose(begin < end, trips, [&] { return carried; });
+}
+
+void Code::loop(const Reg& begin, const Reg& end, int64_t step, const std::function<void(const Reg&)>& body) {
+  loop(begin, end, step, {}, [&](const Reg& counter, const Regs& none) {
+    body(counter);
+    return none;
+  });
+}
+
+Regs Code::choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise) {
+  if (condition.known()) return condition.known() == 1 ? then() : otherwise();
+  const std::array arms{new_block(), new_block()};
+  LLVMBasicBlockRef after = new_block();
+  LLVMBuildCondBr(builder(), condition.get(), arms[0], arms[1]);
+  const auto run_arm = [&](LLVMBasicBlockRef arm, const std::function<Regs()>& body) {
+    jump_to(arm);
+    Regs values = body();
+    LLVMBuildBr(builder(), after);
+    return std::pair(std::move(values), here());
+  };
+  const auto [first, first_end] = run_arm(arms[0], then);
+  const auto [second, second_end] = run_arm(arms[1], otherwise);
+  jump_to(after);
+  Regs merged = new_phis(first, first_end);
+  add_incoming(merged, second, second_end);
+  return merged;
+}
+
+void Code::when(const Reg& condition, const std::function<void()>& then, const std::function<void()>& otherwise) {
+  const auto without_values = [](const std::function<void()>& arm) {
+    return [&arm] {
+      if (arm) arm();
+      return Regs();
+    };
+  };
+  choose(condition, without_values(then), without_values(otherwise));
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,85 @@
+// An LLVM module under construction: types, memory, calls and structured control flow.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "backend/cpu/reg.h"
+
+namespace kw::cpu {
+
+/// An LLVM object with its disposal function.
+template <typename Ref>
+using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, void (*)(Ref)>;
+
+class Code {
+ public:
+  explicit Code(const std::string& name);
+
+  LLVMModuleRef module() const { return module_.get(); }
+  LLVMContextRef context() const { return context_.get(); }
+  LLVMTypeRef int_type(int bits) const { return LLVMIntTypeInContext(context(), bits); }
+  LLVMTypeRef float_type() const { return LLVMFloatTypeInContext(context()); }
+  LLVMTypeRef pointer_type() const { return LLVMPointerTypeInContext(context(), 0); }
+
+  Reg reg(LLVMValueRef value) const { return {builder_.get(), value}; }
+  Reg index(int64_t value) const { return reg(LLVMConstInt(int_type(64), value, 1)); }
+  Reg truth(bool value) const { return reg(LLVMConstInt(int_type(1), value ? 1 : 0, 0)); }
+  Reg zero(LLVMTypeRef type) const { return reg(LLVMConstNull(type)); }
+  /// 0, 1, 2, ... as int32.
+  Reg lane_numbers(int lanes) const;
+  /// Whether each lane is among the first `count`.
+  Reg lane_mask(int lanes, const Reg& count) const { return lane_numbers(lanes) < count.resize(32); }
+  /// The address of a constant struct. It is exported if it has a name.
+  Reg global(const Regs& fields, const char* name = "");
+  Reg string(const std::string& text);
+
+  Reg advance(const Reg& pointer, LLVMTypeRef element, const Reg& count);
+  Reg advance_bytes(const Reg& pointer, int64_t bytes) { return advance(pointer, int_type(8), index(bytes)); }
+  /// Neither assumes any alignment.
+  Reg load(LLVMTypeRef type, const Reg& pointer);
+  void store(const Reg& value, const Reg& pointer);
+  /// Memory in the current function's frame.
+  Reg stack(int64_t bytes);
+  void prefetch(const Reg& pointer);
+
+  Reg call(const Reg& function, LLVMTypeRef result, const Regs& arguments);
+  /// `overloads` are the types that LLVM spells in the intrinsic's full name.
+  Reg intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads, const Regs& arguments);
+  /// a * b + c, fused where the CPU can.
+  Reg multiply_add(const Reg& a, const Reg& b, const Reg& c);
+  /// The product, and whether it overflowed.
+  std::pair<Reg, Reg> checked_multiply(const Reg& a, const Reg& b);
+
+  /// Defines a function that returns an int32 status: 0 unless `body` leaves early.
+  Reg function(const char* name, std::vector<LLVMTypeRef> parameters, const std::function<void(const Regs&)>& body);
+  /// Like `function`, within another. Its first parameter is a closure, with the values that `body` takes from the
+  /// enclosing function. Gives the function and the closure.
+  std::pair<Reg, Reg> closure(const char* name, std::vector<LLVMTypeRef> parameters,
+                              const std::function<void(const Regs&)>& body);
+  /// Unless `condition` holds, runs `failure` and returns 1.
+  void fail_unless(const Reg& condition, const std::function<void()>& failure);
+
+  /// Runs `body` for begin, begin + step, ... while below `end`, and threads `carried` through it.
+  Regs loop(const Reg& begin, const Reg& end, int64_t step, Regs carried,
+            const std::function<Regs(const Reg&, const Regs&)>& body);
+  void loop(const Reg& begin, const Reg& end, int64_t step, const std::function<void(const Reg&)>& body);
+  void repeat(const Reg& count, const std::function<void(const Reg&)>& body) { loop(index(0), count, 1, body); }
+  Regs choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise);
+  void when(const Reg& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
+
+ private:
+  LLVMBuilderRef builder() const { return builder_.get(); }
+  LLVMBasicBlockRef here() const { return LLVMGetInsertBlock(builder()); }
+  LLVMBasicBlockRef new_block();
+  void jump_to(LLVMBasicBlockRef block) { LLVMPositionBuilderAtEnd(builder(), block); }
+  Regs new_phis(const Regs& values, LLVMBasicBlockRef from);
+  Reg call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments);
+
+  Owned<LLVMContextRef> context_;
+  Owned<LLVMModuleRef> module_;
+  Owned<LLVMBuilderRef> builder_;
+};
+
+}  // namespace kw::cpu

@@ -1,0 +1,169 @@
+#include "backend/cpu/elements.h"
+
+#include <algorithm>
+
+#include "backend/cpu/casts.h"
+#include "backend/cpu/maps.h"
+#include "ir/typing.h"
+
+namespace kw::cpu {
+namespace {
+
+using ir::Opcode;
+
+/// Works at one position. What is the same in every lane stays a scalar for as long as it can.
+class Evaluator {
+ public:
+  Evaluator(Context& context, const Position& position, Known known = {})
+      : context_(context), code_(context.code), position_(position), known_(std::move(known)) {}
+
+  Reg read(ir::Value value) {
+    if (!context_.kernel.is_tile(value)) return context_.scalar(value);
+    if (const auto found = known_.find(value); found != known_.end()) return found->second;
+    const ir::Op* op = context_.schedule.fused(value);
+    const Reg result = op != nullptr ? compute(*op) : context_.load(context_.buffer(value), position_);
+    return known_[value] = result;
+  }
+
+  Reg compute(const ir::Op& op) {
+    switch (op.code) {
+      case Opcode::load: return context_.load(context_.window(op), position_);
+      case Opcode::iota: return iota(op);
+      case Opcode::copy:
+      case Opcode::broadcast: return broadcast(op, op.operands[0]);
+      case Opcode::reshape: return reshape(op);
+      case Opcode::transpose: return transpose(op);
+      case Opcode::slice: return slice(op);
+      case Opcode::concat: return concat(op);
+      case Opcode::matmul: return known_.at(op.result());
+      default: return map(op);
+    }
+  }
+
+ private:
+  Reg read_at(ir::Value value, const Position& position) { return Evaluator(context_, position).read(value); }
+
+  Reg broadcast(const ir::Op& op, ir::Value operand) {
+    const Shape& shape = context_.shape(operand);
+    if (shape.empty() || shape == context_.shape(op.result())) return read(operand);
+    Position from = position_;
+    const auto skipped = static_cast<int>(from.index.size() - shape.size());
+    from.index.erase(from.index.begin(), from.index.begin() + skipped);
+    from.axis -= skipped;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (shape[axis] == 1) from.index[axis] = code_.index(0);
+    if (from.axis < 0 || shape[from.axis] == 1) from.drop_lanes();
+    return read_at(operand, from);
+  }
+
+  Reg map(const ir::Op& op) {
+    Regs operands;
+    int lanes = 0;
+    for (const ir::Value operand : op.operands)
+      lanes = std::max(lanes, operands.emplace_back(broadcast(op, operand)).lanes());
+    const DType dtype = context_.dtype(op.operands[0]);
+    if (op.code == Opcode::select) return operands[0].choose(operands[1], operands[2]);
+    if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, context_.dtype(op.result()));
+    return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands.back().splat(lanes));
+  }
+
+  Reg iota(const ir::Op& op) {
+    const DType dtype = context_.dtype(op.result());
+    const Reg first = cast(code_, position_.index[0], i64, dtype);
+    return position_.axis < 0 ? first : cast(code_, code_.lane_numbers(position_.lanes), i32, dtype) + first;
+  }
+
+  /// Only one that adds and drops axes of size 1.
+  Reg reshape(const ir::Op& op) {
+    const Shape& shape = context_.shape(op.operands[0]);
+    Position from{Regs(shape.size(), code_.index(0)), -1, position_.lanes, position_.count};
+    for (const ir::AxisGroup& group : ir::reshape_groups(shape, context_.shape(op.result()))) {
+      if (group.from_begin == group.from_end || group.to_begin == group.to_end) continue;
+      from.index[group.from_begin] = position_.index[group.to_begin];
+      if (position_.axis == group.to_begin) from.axis = group.from_begin;
+    }
+    if (from.axis < 0) from.drop_lanes();
+    return read_at(op.operands[0], from);
+  }
+
+  Reg transpose(const ir::Op& op) {
+    Position from = position_;
+    for (size_t axis = 0; axis < op.order.size(); ++axis) from.index[op.order[axis]] = position_.index[axis];
+    if (from.axis >= 0) from.axis = op.order[from.axis];
+    return read_at(op.operands[0], from);
+  }
+
+  Reg slice(const ir::Op& op) {
+    Position from = position_;
+    const Regs offsets = context_.scalars(context_.kernel.offsets(op));
+    for (size_t axis = 0; axis < offsets.size(); ++axis) from.index[axis] = from.index[axis] + offsets[axis];
+    return read_at(op.operands[0], from);
+  }
+
+  struct Piece {
+    ir::Value tile;
+    Reg begin;
+    Reg end;
+  };
+
+  Reg concat(const ir::Op& op) {
+    std::vector<Piece> pieces;
+    for (const ir::Value tile : op.operands) {
+      const Reg begin = pieces.empty() ? code_.index(0) : pieces.back().end;
+      pieces.push_back({tile, begin, begin + context_.extents(tile)[op.axis]});
+    }
+    const Reg first = position_.index[op.axis];
+    const Reg length = position_.axis != op.axis ? code_.index(1)
+                       : position_.count         ? position_.count
+                                                 : code_.index(position_.lanes);
+    return find_piece(op, pieces, 0, first, first + length);
+  }
+
+  Reg find_piece(const ir::Op& op, const std::vector<Piece>& pieces, size_t next, const Reg& begin, const Reg& end) {
+    if (next == pieces.size()) return straddle(op, pieces, begin, end);
+    const Piece& piece = pieces[next];
+    const auto within = [&] {
+      Position from = position_;
+      from.index[op.axis] = begin - piece.begin;
+      return Regs{read_at(piece.tile, from).splat(position_.lanes)};
+    };
+    const bool is_last = next + 1 == pieces.size();
+    if (is_last && position_.axis != op.axis) return within()[0];
+    const Reg starts_inside = next == 0 ? code_.truth(true) : begin >= piece.begin;
+    const Reg ends_inside = is_last ? code_.truth(true) : end <= piece.end;
+    return code_.choose(starts_inside & ends_inside, within,
+                        [&] { return Regs{find_piece(op, pieces, next + 1, begin, end)}; })[0];
+  }
+
+  /// A vector that spans pieces is put together in memory.
+  Reg straddle(const ir::Op& op, const std::vector<Piece>& pieces, const Reg& begin, const Reg& end) {
+    const int lanes = position_.lanes;
+    const View parts{code_.stack(int64_t{2} * 8 * lanes), {code_.index(1)}, context_.dtype(op.result())};
+    for (const Piece& piece : pieces) {
+      const Reg start = begin.max(piece.begin);
+      Position from = position_;
+      from.index[op.axis] = start - piece.begin;
+      from.count = end.min(piece.end) - start;
+      code_.when(from.count > 0,
+                 [&] { context_.store(parts, {{start - begin}, 0, lanes}, read_at(piece.tile, from)); });
+    }
+    return context_.load(parts, {{code_.index(0)}, 0, lanes});
+  }
+
+  Context& context_;
+  Code& code_;
+  const Position& position_;
+  Known known_;
+};
+
+}  // namespace
+
+Reg read(Context& context, ir::Value value, const Position& position, Known known) {
+  return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);
+}
+
+Reg compute(Context& context, const ir::Op& op, const Position& position, Known known) {
+  return Evaluator(context, position, std::move(known)).compute(op).splat(position.lanes);
+}
+
+}  // namespace kw::cpu

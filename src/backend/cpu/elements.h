@@ -1,0 +1,16 @@
+// Evaluates a tile at one position, by generating the code of every fused operation that leads to it.
+#pragma once
+
+#include "backend/cpu/context.h"
+
+namespace kw::cpu {
+
+/// Tiles already evaluated at the position in hand.
+using Known = ir::ValueMap<Reg>;
+
+/// A tile or scalar, from its buffer if it has one. The result has `position.lanes` lanes.
+Reg read(Context& context, ir::Value value, const Position& position, Known known = {});
+/// The result of `op` from its operands, for the nest that fills its buffer.
+Reg compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
+
+}  // namespace kw::cpu

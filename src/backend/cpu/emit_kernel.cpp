@@ -1,0 +1,220 @@
+// The kernel's skeleton: parameters, control flow, checks and calls into the runtime.
+#include "backend/cpu/emit_kernel.h"
+
+#include <cstddef>
+#include <utility>
+
+#include "backend/cpu/casts.h"
+#include "backend/cpu/nests.h"
+#include "ir/cost.h"
+#include "ir/faults.h"
+#include "runtime/abi.h"
+
+namespace kw::cpu {
+namespace {
+
+using ir::Opcode;
+
+/// A partial vector at the very end of scratch is still read whole.
+constexpr int64_t kScratchSlack = 512;
+constexpr int64_t kMaxScratchBytes = int64_t{8} << 30;
+
+class KernelEmitter {
+ public:
+  explicit KernelEmitter(Context& context) : context_(context), code_(context.code), kernel_(context.kernel) {}
+
+  void emit() {
+    code_.function(abi::kEntrySymbol, {code_.pointer_type(), code_.pointer_type()}, [&](const Regs& arguments) {
+      frame_ = arguments[1];
+      context_.shared.base = field(code_.pointer_type(), offsetof(abi::Frame, scratch));
+      parameters(arguments[0]);
+      block(kernel_.body);
+    });
+    const int64_t needed = std::max(context_.shared.peak, context_.per_thread.peak);
+    if (needed > kMaxScratchBytes)
+      ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
+                  needed >> 20, kMaxScratchBytes >> 20);
+    code_.global(
+        {code_.index(context_.shared.peak + kScratchSlack), code_.index(context_.per_thread.peak + kScratchSlack)},
+        abi::kScratchSymbol);
+  }
+
+ private:
+  Reg field_address(size_t offset) { return code_.advance_bytes(frame_, static_cast<int64_t>(offset)); }
+  Reg field(LLVMTypeRef type, size_t offset) { return code_.load(type, field_address(offset)); }
+
+  void parameters(const Reg& words) {
+    int64_t next = 0;
+    const auto word = [&](LLVMTypeRef type) { return code_.load(type, code_.advance_bytes(words, 8 * next++)); };
+    for (const ir::Value size : kernel_.sizes) context_.define(size, word(code_.int_type(64)));
+    for (const ir::Parameter& parameter : kernel_.parameters) {
+      if (!parameter.is_tensor()) {
+        context_.define(parameter.scalar, word(register_type(code_, context_.dtype(parameter.scalar))));
+        continue;
+      }
+      const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
+      View view{word(code_.pointer_type()), {}, tensor.dtype};
+      for (int axis = 0; axis < tensor.rank; ++axis) view.strides.push_back(word(code_.int_type(64)));
+      if (tensor.unit_axis >= 0) view.strides[tensor.unit_axis] = code_.index(1);
+      context_.tensors[parameter.tensor] = view;
+    }
+  }
+
+  void block(const ir::Block& block) {
+    for (const ir::Op& op : block.ops) operation(op);
+  }
+
+  void operation(const ir::Op& op) {
+    switch (op.code) {
+      case Opcode::loop: return loop(op);
+      case Opcode::parallel: return parallel(op);
+      case Opcode::branch: return branch(op);
+      case Opcode::alloc: return alloc(op);
+      case Opcode::store: return emit_nest(context_, op);
+      case Opcode::check:
+        return check(op, context_.scalar(op.operands[0]), op.message,
+                     context_.scalars(std::span(op.operands).subspan(1)));
+      case Opcode::workers:
+        return context_.define(op.result(), field(code_.int_type(64), offsetof(abi::Frame, workers)));
+      default:
+        if (!kernel_.is_tile(op.result())) return context_.define(op.result(), compute(context_, op, {}));
+        if (context_.schedule.tiles.at(op.result()).stored) emit_nest(context_, op);
+    }
+  }
+
+  void check(const ir::Op& op, const Reg& condition, const std::string& message, const Regs& values) {
+    code_.fail_unless(condition, [&] {
+      Reg& file = files_[op.location.file];
+      if (!file) file = code_.string(op.location.file);
+      code_.store(
+          code_.global({file, code_.string(message), code_.index(op.location.line), code_.index(std::ssize(values))}),
+          field_address(offsetof(abi::Frame, fault)));
+      for (size_t i = 0; i < values.size(); ++i)
+        code_.store(values[i], field_address(offsetof(abi::Frame, fault_values) + i * sizeof(int64_t)));
+    });
+  }
+
+  void alloc(const ir::Op& op) {
+    const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+    Regs strides(tensor.rank);
+    Reg count = code_.index(1);
+    Reg too_large = code_.truth(false);
+    Reg empty = code_.truth(false);
+    const auto multiply = [&](const Reg& factor) {
+      const auto [product, overflow] = code_.checked_multiply(count, factor.max(1));
+      too_large = too_large | overflow;
+      empty = empty | factor.equals(0);
+      return std::exchange(count, product);
+    };
+    for (int axis = tensor.rank; axis-- > 0;) strides[axis] = multiply(context_.scalar(op.operands[axis]));
+    multiply(code_.index(size_of(tensor.dtype)));
+    check(op, ~too_large, ir::faults::too_large(tensor), {});
+    const Reg base = code_.call(field(code_.pointer_type(), offsetof(abi::Frame, allocate)), code_.pointer_type(),
+                                {frame_, code_.index(op.tensor), empty.choose(code_.index(0), count)});
+    check(op, base.differs(code_.zero(code_.pointer_type())), ir::faults::too_large(tensor), {});
+    context_.tensors[op.tensor] = {base, strides, tensor.dtype};
+  }
+
+  /// Passes values across a block's edge: tiles move to the buffers of `to`, and scalars are returned.
+  Regs hand_over(std::span<const ir::Value> from, const ir::Values& to) {
+    Regs scalars;
+    for (size_t i = 0; i < from.size(); ++i) {
+      if (kernel_.is_tile(from[i]))
+        emit_move(context_, from[i], to[i]);
+      else
+        scalars.push_back(context_.scalar(from[i]));
+    }
+    return scalars;
+  }
+
+  void receive(std::span<const ir::Value> values, const Regs& scalars) {
+    auto next = scalars.begin();
+    for (const ir::Value value : values)
+      if (!kernel_.is_tile(value)) context_.define(value, *next++);
+  }
+
+  void branch(const ir::Op& op) {
+    const auto arm = [&](size_t which) {
+      block(op.blocks[which]);
+      return hand_over(op.blocks[which].yields, op.results);
+    };
+    receive(op.results, code_.choose(context_.scalar(op.operands[0]), [&] { return arm(0); }, [&] { return arm(1); }));
+  }
+
+  /// Loops count trips rather than indices, which could overflow at the last step.
+  struct Range {
+    Reg begin, step, trips;
+
+    Reg index(const Reg& trip) const { return begin + trip * step; }
+  };
+
+  Range range(const ir::Op& op, size_t index) {
+    const Regs bounds =
+        context_.scalars(std::span(op.operands).subspan(index * ir::kRangeOperands, ir::kRangeOperands));
+    // A check reports a bad step, but in a merged loop it runs later than this division.
+    const Reg step = bounds[2].max(1);
+    const Reg trips = (bounds[1] - bounds[0] - 1).quotient(step) + 1;
+    return {bounds[0], step,
+            (bounds[0] < bounds[1]).choose((trips < 0).choose(trips.like(INT64_MAX), trips), trips.like(0))};
+  }
+
+  void loop(const ir::Op& op) {
+    const ir::Block& body = op.blocks[0];
+    const Range indices = range(op, 0);
+    const Regs initial = hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
+    receive(op.results,
+            code_.loop(code_.index(0), indices.trips, 1, initial, [&](const Reg& trip, const Regs& carried) {
+              context_.define(body.arguments[0], indices.index(trip));
+              receive(std::span(body.arguments).subspan(1), carried);
+              block(body);
+              return hand_over(body.yields, op.results);
+            }));
+  }
+
+  void parallel(const ir::Op& op) {
+    const ir::Block& body = op.blocks[0];
+    std::vector<Range> ranges;
+    Reg count = code_.index(1);
+    for (size_t i = 0; i < body.arguments.size(); ++i) {
+      const auto [product, overflow] = code_.checked_multiply(count, ranges.emplace_back(range(op, i)).trips);
+      count = overflow.choose(count.like(INT64_MAX), product);
+    }
+    const auto iteration = [&](Reg flat) {
+      for (size_t i = ranges.size(); i-- > 0;) {
+        context_.define(body.arguments[i], ranges[i].index(i == 0 ? flat : flat.remainder(ranges[i].trips.max(1))));
+        flat = flat.quotient(ranges[i].trips.max(1));
+      }
+      block(body);
+    };
+    if (context_.per_thread.base) return code_.repeat(count, iteration);  // the threads are taken
+
+    LLVMTypeRef pointer = code_.pointer_type();
+    const auto [task, closure] = code_.closure(
+        "kw_task", {pointer, pointer, code_.int_type(64), code_.int_type(64)}, [&](const Regs& arguments) {
+          const Reg outer_frame = std::exchange(frame_, arguments[1]);
+          context_.per_thread.base = field(pointer, offsetof(abi::Frame, scratch));
+          code_.loop(arguments[2], arguments[3], 1, iteration);
+          context_.per_thread.base = {};
+          frame_ = outer_frame;
+        });
+    const Reg work = code_.index(static_cast<int64_t>(std::min(ir::estimate_work(kernel_, body), 1e15)));
+    const Reg status = code_.call(field(pointer, offsetof(abi::Frame, run_parallel)), code_.int_type(32),
+                                  {frame_, task, closure, count, work});
+    code_.fail_unless(status.equals(0), [] {});
+  }
+
+  Context& context_;
+  Code& code_;
+  const ir::Kernel& kernel_;
+  Reg frame_;
+  std::map<std::string, Reg> files_;
+};
+
+}  // namespace
+
+void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target) {
+  Context context(code, kernel, schedule, target);
+  KernelEmitter(context).emit();
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/cpu/code.h"
+#include "passes/schedule.h"
+
+namespace kw::cpu {
+
+/// Fills `code` with the symbols of runtime/abi.h.
+void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target);
+
+}  // namespace kw::cpu

@@ -1,0 +1,75 @@
+#include "backend/cpu/generate.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+#include "backend/cpu/emit_kernel.h"
+#include "backend/cpu/llvm_support.h"
+#include "backend/cpu/microkernel.h"
+
+namespace kw::cpu {
+namespace {
+
+/// The emitter has already vectorised and unrolled, so LLVM only has to tidy up.
+constexpr const char* kPasses =
+    "function(simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,simplifycfg)";
+
+Owned<LLVMTargetMachineRef> target_machine(const InstructionSet& isa) {
+  const char* triple =
+      isa.architecture == Architecture::x86_64 ? "x86_64-unknown-linux-gnu" : "aarch64-unknown-linux-gnu";
+  LLVMTargetRef target = nullptr;
+  expect_success_of([&](char** message) { return LLVMGetTargetFromTriple(triple, &target, message); });
+  return {
+      LLVMCreateTargetMachine(target, triple, std::string(isa.llvm_cpu).c_str(), std::string(isa.llvm_features).c_str(),
+                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
+      LLVMDisposeTargetMachine};
+}
+
+std::string compile_module(const Code& code, const CpuTarget& target, Format format) {
+  initialise_llvm();
+  const Owned<LLVMTargetMachineRef> machine = target_machine(target.machine);
+  LLVMSetTarget(code.module(), Owned<char*>(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
+  LLVMSetModuleDataLayout(
+      code.module(), Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
+  expect_success_of([&](char** message) { return LLVMVerifyModule(code.module(), LLVMReturnStatusAction, message); });
+
+  const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+  expect_success(LLVMRunPasses(code.module(), kPasses, machine.get(), options.get()));
+  if (format == Format::llvm) return Owned<char*>(LLVMPrintModuleToString(code.module()), LLVMDisposeMessage).get();
+
+  LLVMMemoryBufferRef buffer = nullptr;
+  expect_success_of([&](char** message) {
+    return LLVMTargetMachineEmitToMemoryBuffer(
+        machine.get(), code.module(), format == Format::object ? LLVMObjectFile : LLVMAssemblyFile, message, &buffer);
+  });
+  const Owned<LLVMMemoryBufferRef> owner(buffer, LLVMDisposeMemoryBuffer);
+  return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+}  // namespace
+
+std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target,
+                     Format format) {
+  Code code(kernel.name);
+  emit_kernel(code, kernel, schedule, target);
+  return compile_module(code, target, format);
+}
+
+std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction) {
+  Code code("peak");
+  code.function(abi::kEntrySymbol, {code.pointer_type(), code.pointer_type()},
+                [&](const Regs& arguments) { emit_peak_loop(code, target, instruction, arguments[0]); });
+  code.global({code.index(0), code.index(0)}, abi::kScratchSymbol);
+  return compile_module(code, target, Format::object);
+}
+
+std::string llvm_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  return fmt::format("{}.{}.{}", major, minor, patch);
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,26 @@
+// The CPU back end's front door. Nothing here needs LLVM's headers.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "passes/schedule.h"
+#include "runtime/launch.h"
+
+namespace kw::cpu {
+
+enum class Format : uint8_t { llvm, assembly, object };
+
+std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target,
+                     Format format);
+
+/// An object whose entry runs `words[0]` rounds of independent multiply-adds in registers, one for each accumulator
+/// of the instruction set's microkernel. It needs no frame, and overwrites the 2 KiB that follow `words[0]`.
+std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction);
+
+/// Links an object from `generate` into this process. The code lives as long as the pointer.
+std::shared_ptr<const Executable> load_object(const std::string& object);
+
+std::string llvm_version();
+
+}  // namespace kw::cpu

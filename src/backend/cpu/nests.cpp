@@ -1,0 +1,139 @@
+#include "backend/cpu/nests.h"
+
+#include "backend/cpu/casts.h"
+#include "backend/cpu/packing.h"
+#include "backend/cpu/transpose.h"
+
+namespace kw::cpu {
+namespace {
+
+using ir::Opcode;
+using passes::kAnyAxis;
+
+struct Source {
+  ir::Value tile;
+  int axis;
+  int cost;
+  std::function<Reg(const Position&, Known)> at;
+};
+
+struct Destination {
+  View view;
+  int axis;
+};
+
+Source operand_source(Context& context, ir::Value tile) {
+  const auto at = [&context, tile](const Position& position, Known known) {
+    return read(context, tile, position, std::move(known));
+  };
+  if (!context.kernel.is_tile(tile)) return {tile, kAnyAxis, 1, at};
+  const passes::TilePlan& plan = context.schedule.tiles.at(tile);
+  return {tile, plan.lane_axis, plan.stored ? 1 : plan.cost, at};
+}
+
+Source result_source(Context& context, const ir::Op& op) {
+  const passes::TilePlan& plan = context.schedule.tiles.at(op.result());
+  return {op.result(), plan.compute_axis, plan.cost, [&context, &op](const Position& position, Known known) {
+            return compute(context, op, position, std::move(known));
+          }};
+}
+
+Destination buffer_destination(Context& context, ir::Value tile) {
+  return {context.buffer(tile), context.schedule.tiles.at(tile).lane_axis};
+}
+
+void emit_transposing_copy(Context& context, const Source& source, const Destination& to) {
+  const Regs extents = context.extents(source.tile);
+  const int lanes = context.lanes();
+  for_each_outer(context.code, extents, {source.axis, to.axis}, [&](const Regs& outer) {
+    const auto position = [&](int fixed_axis, const Reg& fixed, int axis, const Span& span) {
+      Regs index = outer;
+      index[fixed_axis] = fixed;
+      return along(std::move(index), axis, lanes, span);
+    };
+    emit_transposition(
+        context.code,
+        {.rows = extents[to.axis],
+         .columns = extents[source.axis],
+         .lanes = lanes,
+         .word = register_type(context.code, to.view.dtype),
+         .columns_per_word = 1,
+         .unroll = unroll_for(source.cost) > 2,
+         .read = [&](const Reg& row,
+                     const Span& span) { return source.at(position(to.axis, row, source.axis, span), {}); },
+         .write =
+             [&](const Reg& column, const Span& span, const Reg& vector) {
+               context.store(to.view, position(source.axis, column, to.axis, span), vector);
+             }});
+  });
+}
+
+void emit_copy(Context& context, Source source, Destination to) {
+  const Shape& shape = context.shape(source.tile);
+  if (shape.empty()) return context.store(to.view, {}, source.at({}, {}));
+  if (source.axis != kAnyAxis && shape[source.axis] == 1) source.axis = kAnyAxis;
+  if (to.axis == kAnyAxis || shape[to.axis] == 1)
+    to.axis = source.axis == kAnyAxis ? passes::innermost_axis(shape) : source.axis;
+  if (source.axis != kAnyAxis && source.axis != to.axis) return emit_transposing_copy(context, source, to);
+
+  const Regs extents = context.extents(source.tile);
+  const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost)};
+  for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
+    for_each_vector(context.code, stepping, [&](const Span& span) {
+      const Position position = along(index, to.axis, context.lanes(), span);
+      context.store(to.view, position, source.at(position, {}));
+    });
+  });
+}
+
+void emit_concat(Context& context, const ir::Op& op) {
+  const Destination whole = buffer_destination(context, op.result());
+  const int rank = context.kernel.type(op.result()).rank();
+  Regs offsets(rank, context.code.index(0));
+  for (const ir::Value piece : op.operands) {
+    emit_copy(context, operand_source(context, piece), {whole.view.window(context.code, offsets, rank), whole.axis});
+    offsets[op.axis] = offsets[op.axis] + context.extents(piece)[op.axis];
+  }
+}
+
+/// The result's buffer is dense, so writing the operand densely into it regroups the axes.
+void emit_regrouping(Context& context, const ir::Op& op) {
+  const Shape& shape = context.shape(op.operands[0]);
+  View view = context.buffer(op.result());
+  view.strides.clear();
+  for (const int64_t stride : row_major_strides(shape)) view.strides.push_back(context.code.index(stride));
+  emit_copy(context, operand_source(context, op.operands[0]), {view, passes::innermost_axis(shape)});
+}
+
+bool share_buffer(const passes::Schedule& schedule, ir::Value a, ir::Value b) {
+  return schedule.buffer_of.contains(a) && schedule.buffer_of.at(a) == schedule.buffer_of.at(b);
+}
+
+}  // namespace
+
+void emit_nest(Context& context, const ir::Op& root) {
+  if (root.code == Opcode::reduce) return emit_reduction(context, root);
+  if (root.code == Opcode::pack) return emit_pack(context, root);
+  if (root.code == Opcode::concat) return emit_concat(context, root);
+  if (passes::regroups(context.kernel, root)) return emit_regrouping(context, root);
+  if (root.code == Opcode::copy && share_buffer(context.schedule, root.operands[0], root.result())) return;
+
+  const bool is_store = root.code == Opcode::store;
+  const Source source = is_store ? operand_source(context, root.operands[0]) : result_source(context, root);
+  const Destination to = is_store ? Destination{context.window(root), passes::contiguous_axis(context.kernel, root)}
+                                  : buffer_destination(context, root.result());
+  const auto fused = context.schedule.fused_matmuls.find(&root);
+  if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to);
+  const ir::Op& matmul = *fused->second;
+  const auto write = [&](const Position& position, const Reg& sums) {
+    context.store(to.view, position, source.at(position, {{matmul.result(), sums}}));
+  };
+  emit_matmul(context, matmul, {write, source.cost});
+}
+
+void emit_move(Context& context, ir::Value from, ir::Value to) {
+  if (!share_buffer(context.schedule, from, to))
+    emit_copy(context, operand_source(context, from), buffer_destination(context, to));
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,23 @@
+// The loop nests that compute tiles and write them to memory.
+#pragma once
+
+#include "backend/cpu/elements.h"
+
+namespace kw::cpu {
+
+/// Emits a store, or the nest that fills the buffer of a stored tile.
+void emit_nest(Context& context, const ir::Op& root);
+/// Copies one stored tile to the buffer of another, unless they share it.
+void emit_move(Context& context, ir::Value from, ir::Value to);
+
+void emit_reduction(Context& context, const ir::Op& op);
+
+/// What follows a matmul in its nest.
+struct Epilogue {
+  /// Takes the finished accumulators at a position of the product.
+  std::function<void(const Position&, const Reg&)> write;
+  int cost;
+};
+void emit_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
+
+}  // namespace kw::cpu

@@ -1,0 +1,77 @@
+#include "backend/cpu/transcendental.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace kw::cpu {
+namespace {
+
+/// ln 2 in two parts. The first is short, so that its product with any exponent is exact.
+constexpr double kLn2High = 0x1.62e4p-1;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
+
+/// Highest power first.
+Reg polynomial(Code& code, const Reg& x, std::initializer_list<double> coefficients) {
+  Reg sum;
+  for (const double coefficient : coefficients)
+    sum = sum ? code.multiply_add(sum, x, x.like(coefficient)) : x.like(coefficient);
+  return sum;
+}
+
+Reg bits_of(Code& code, const Reg& x) { return x.convert(LLVMBitCast, code.int_type(32)); }
+Reg float_of(Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
+Reg power_of_two(Code& code, const Reg& exponent) {
+  return float_of(code, (exponent + kExponentBias) << kMantissaBits);
+}
+
+}  // namespace
+
+// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2.
+Reg emit_exp(Code& code, const Reg& x) {
+  // Masked scores are -inf. Computing with 0 in their place avoids underflow, which some CPUs handle in microcode.
+  const Reg vanishes = x < -104.0;
+  const Reg held = vanishes.choose(x.like(0), x.like(89).min(x));
+  // Adding this rounds to an integer, which can then be read from the low bits.
+  const Reg shifter = x.like(0x1.8p23);
+  const Reg shifted = code.multiply_add(held, x.like(std::numbers::log2e), shifter);
+  const Reg n = shifted - shifter;
+  const Reg r = code.multiply_add(n, x.like(-kLn2Low), code.multiply_add(n, x.like(-kLn2High), held));
+  // A minimax fit of (exp(r) - 1 - r) / r^2, then 1 and 1.
+  const Reg mantissa = polynomial(code, r, {0.00138144311, 0.00836879667, 0.0416683964, 0.166665196, 0.49999994, 1, 1});
+  // Two factors, because 2^n itself may be out of range when the result is not.
+  const Reg exponent = bits_of(code, shifted) - bits_of(code, shifter);
+  const Reg half = exponent >> 1;
+  return vanishes.choose(x.like(0), mantissa * power_of_two(code, half) * power_of_two(code, exponent - half));
+}
+
+// log(x) = n ln(2) + log(1 + f), with 1 + f within a factor of sqrt(2) of 1, and log(1 + f) = 2 atanh(f / (2 + f)).
+Reg emit_log(Code& code, const Reg& x) {
+  const Reg subnormal = x < 0x1p-126;
+  const Reg bits = bits_of(code, subnormal.choose(x * 0x1p23, x));
+  const Reg exponent = (bits - bits_of(code, x.like(std::numbers::sqrt2 / 2))) >> kMantissaBits;
+  const Reg f = float_of(code, bits - (exponent << kMantissaBits)) - 1;
+  const Reg n = exponent.convert(LLVMSIToFP, code.float_type()) - subnormal.choose(x.like(23), x.like(0));
+
+  const Reg s = f / (f + 2);
+  const Reg series = s * s * polynomial(code, s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3});
+  // 2s = f - s f. Written so, the largest term, f, is exact.
+  const Reg correction = code.multiply_add(s, series - f, n * kLn2Low);
+  const Reg finite = code.multiply_add(n, x.like(kLn2High), f + correction);
+
+  const Reg not_positive = x.equals(0).choose(x.like(-HUGE_VAL), x.like(std::nan("")));
+  return (x > 0).choose((x < HUGE_VAL).choose(finite, x), not_positive);
+}
+
+Reg emit_tanh(Code& code, const Reg& x) {
+  const Reg magnitude = code.intrinsic("llvm.fabs", {x.type()}, {x});
+  const Reg square = x * x;
+  // A minimax fit of (tanh(x) - x) / x^3 in x^2. Near zero the other form would cancel.
+  const Reg fit = polynomial(code, square, {-0.00571704749, 0.0206505898, -0.0537435003, 0.133314908, -0.333332837});
+  const Reg near_zero = code.multiply_add(fit * square, magnitude, magnitude);
+  const Reg beyond = x.like(1) - x.like(2) / (emit_exp(code, x.like(20).min(magnitude * 2)) + 1);
+  return code.intrinsic("llvm.copysign", {x.type()}, {(magnitude < 0.625).choose(near_zero, beyond), x});
+}
+
+}  // namespace kw::cpu

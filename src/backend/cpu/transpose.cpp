@@ -1,0 +1,104 @@
+#include "backend/cpu/transpose.h"
+
+namespace kw::cpu {
+namespace {
+
+/// Within each group of four lanes, alternates runs of `run` lanes from the low or high halves of `a` and `b`.
+Reg interleave(const Reg& a, const Reg& b, int run, bool high) {
+  std::vector<int> picks(a.lanes());
+  for (int lane = 0; lane < a.lanes(); ++lane) {
+    const int within = lane % 4;
+    const int source = within / run % 2;
+    picks[lane] = source * a.lanes() + lane - within + (high ? 2 : 0) + (run == 1 ? within / 2 : within % 2);
+  }
+  return a.shuffle(b, picks);
+}
+
+/// Transposes 4 x 4 blocks, then swaps ever larger ones. Each step is one instruction on x86 and on Arm.
+void transpose_square(Regs& rows) {
+  const int lanes = rows[0].lanes();
+  for (int first = 0; first < lanes; first += 4) {
+    const Regs four(rows.begin() + first, rows.begin() + first + 4);
+    for (int i = 0; i < 4; ++i)
+      rows[first + i] =
+          interleave(interleave(four[0], four[1], 1, i >= 2), interleave(four[2], four[3], 1, i >= 2), 2, i % 2 == 1);
+  }
+  for (int size = 4; size < lanes; size *= 2) {
+    std::vector<int> low(lanes);
+    std::vector<int> high(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      low[lane] = (lane & size) != 0 ? lanes + lane - size : lane;
+      high[lane] = low[lane] + size;
+    }
+    for (int row = 0; row < lanes; ++row) {
+      if ((row & size) != 0) continue;
+      const Reg upper = rows[row];
+      rows[row] = upper.shuffle(rows[row + size], low);
+      rows[row + size] = upper.shuffle(rows[row + size], high);
+    }
+  }
+}
+
+class Blocks {
+ public:
+  Blocks(Code& code, const Transposition& matrix)
+      : code_(code), matrix_(matrix), type_(vector_of(matrix.word, matrix.lanes)) {}
+
+  void whole(const Reg& row, const Reg& column) {
+    Regs vectors;
+    for (int i = 0; i < matrix_.lanes && matrix_.unroll; ++i) vectors.push_back(matrix_.read(row + i, {column}));
+    if (!matrix_.unroll) vectors = read_in_a_loop(row, code_.index(matrix_.lanes), {column});
+    transpose_square(vectors);
+    for (int i = 0; i < matrix_.lanes; ++i)
+      matrix_.write(column.quotient(matrix_.columns_per_word) + i, {row}, vectors[i]);
+  }
+
+  void edge(const Span& rows, const Span& columns) {
+    Regs vectors = read_in_a_loop(rows.start, rows.count, columns);
+    transpose_square(vectors);
+    const Reg square = stack_square();
+    for (int i = 0; i < matrix_.lanes; ++i) code_.store(vectors[i], slot(square, code_.index(i)));
+    const int per_word = matrix_.columns_per_word;
+    code_.repeat((columns.count + (per_word - 1)).quotient(per_word), [&](const Reg& i) {
+      matrix_.write(columns.start.quotient(per_word) + i, rows, code_.load(type_, slot(square, i)));
+    });
+  }
+
+ private:
+  Reg stack_square() { return code_.stack(int64_t{8} * matrix_.lanes * matrix_.lanes); }
+  Reg slot(const Reg& square, const Reg& row) { return code_.advance(square, type_, row); }
+
+  Regs read_in_a_loop(const Reg& first_row, const Reg& count, const Span& columns) {
+    const Reg square = stack_square();
+    for (int i = 0; i < matrix_.lanes && count.known() != matrix_.lanes; ++i)
+      code_.store(code_.zero(type_), slot(square, code_.index(i)));
+    code_.repeat(count, [&](const Reg& i) { code_.store(matrix_.read(first_row + i, columns), slot(square, i)); });
+    Regs vectors;
+    for (int i = 0; i < matrix_.lanes; ++i) vectors.push_back(code_.load(type_, slot(square, code_.index(i))));
+    return vectors;
+  }
+
+  Code& code_;
+  const Transposition& matrix_;
+  LLVMTypeRef type_;
+};
+
+}  // namespace
+
+void emit_transposition(Code& code, const Transposition& matrix) {
+  Blocks blocks(code, matrix);
+  const int width = matrix.lanes * matrix.columns_per_word;
+  const auto bound = [](const Reg& extent) { return extent.known().value_or(INT64_MAX); };
+  for_each_block(code, matrix.rows, bound(matrix.rows), matrix.lanes, [&](const Reg& row, const Reg& rows) {
+    for_each_block(code, matrix.columns, bound(matrix.columns), width, [&](const Reg& column, const Reg& columns) {
+      const Reg all_rows = rows.equals(matrix.lanes);
+      const Reg all_columns = columns.equals(width);
+      const bool never_whole = all_rows.known() == 0 || all_columns.known() == 0;
+      code.when(
+          never_whole ? code.truth(false) : all_rows & all_columns, [&] { blocks.whole(row, column); },
+          [&] { blocks.edge({row, rows}, {column, columns}); });
+    });
+  });
+}
+
+}  // namespace kw::cpu

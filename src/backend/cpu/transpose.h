@@ -1,0 +1,26 @@
+#pragma once
+
+#include "backend/cpu/loops.h"
+
+namespace kw::cpu {
+
+/// A matrix that is cheap to read along its rows and must be written along its columns.
+struct Transposition {
+  Reg rows;
+  Reg columns;
+  int lanes;
+  LLVMTypeRef word;
+  /// Neighbouring columns that travel together as one word.
+  int columns_per_word;
+  /// Whether `read` is small enough to write out once for each row of a block.
+  bool unroll;
+  /// Gives a vector of words from one row. The span counts columns.
+  std::function<Reg(const Reg& row, const Span& columns)> read;
+  /// Takes one column of words, for a span of rows. Lanes beyond the span are zero.
+  std::function<void(const Reg& word_column, const Span& rows, const Reg& words)> write;
+};
+
+/// Moves the matrix through registers, in square blocks.
+void emit_transposition(Code& code, const Transposition& matrix);
+
+}  // namespace kw::cpu

@@ -1,0 +1,35 @@
+// Strided memory, read and written a vector at a time.
+#pragma once
+
+#include "backend/cpu/code.h"
+#include "kernwright/dtype.h"
+#include "target/cpu_target.h"
+
+namespace kw::cpu {
+
+/// One element of a tile, or a vector of neighbours that starts there.
+struct Position {
+  Regs index;
+  int axis = -1;  ///< Along which the lanes run, or -1 for one element.
+  int lanes = 0;
+  Reg count{};  ///< How many lanes lie within the extent, at least 1. Null means all. The others hold anything.
+
+  void drop_lanes() { *this = {std::move(index)}; }
+};
+
+struct View {
+  Reg base;
+  Regs strides;  ///< In elements.
+  DType dtype;
+  /// Scratch can be read, and padded scratch also written, up to a whole vector past the end of a row.
+  bool may_read_past_end = false;
+  bool may_write_past_end = false;
+
+  /// The part that starts at `offsets`, with only its last `rank` axes.
+  View window(Code& code, const Regs& offsets, int rank) const;
+  Reg address(Code& code, const Regs& index) const;
+  Reg load(Code& code, const InstructionSet& machine, const Position& position) const;
+  void store(Code& code, const InstructionSet& machine, const Position& position, const Reg& value) const;
+};
+
+}  // namespace kw::cpu

@@ -1,0 +1,13 @@
+// The two roofs of this machine's roofline, measured now. Each takes a fraction of a second.
+#pragma once
+
+#include "kernwright/dtype.h"
+
+namespace kw {
+
+/// Operations a second of the best vector multiply-add for operands of `dtype`. A multiply-add counts as two.
+double measure_peak_flops(DType dtype, int threads);
+/// Bytes a second that can be read from main memory.
+double measure_read_bandwidth(int threads);
+
+}  // namespace kw

@@ -1,0 +1,94 @@
+#include "compiler/program.h"
+
+#include <mutex>
+
+#include "backend/interp/interpreter.h"
+#include "build_id.h"
+#include "compiler/disk_cache.h"
+#include "compiler/pipeline.h"
+#include "ir/text.h"
+
+namespace kw {
+
+class Program::State {
+ public:
+  State(Kernel kernel, const Options& options)
+      : handle_(std::move(kernel)),
+        kernel_(KernelAccess::ir(handle_)),
+        options_(options),
+        target_(host_target(options.isa)) {
+    const int threads = thread_count(options.threads);
+    if (options.backend == Backend::interp) {
+      report_ = {"interp"};
+      return;
+    }
+    if (options.stop_at_nan) fail("stop_at_nan needs the interpreter; set the backend to interp");
+    report_ = {std::string(target_.isa.name), target_.emulated(), threads};
+    executable(usual_layouts(kernel_));
+  }
+
+  void launch(std::span<const Argument> arguments) {
+    thread_local Binding binding;
+    thread_local Layouts layouts;
+    bind(kernel_, arguments, binding);
+    if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
+    find_layouts(kernel_, binding, layouts);
+    kw::launch(executable(layouts), kernel_, binding, report_.threads);
+  }
+
+  ProgramReport report() {
+    const std::lock_guard lock(mutex_);
+    return report_;
+  }
+
+ private:
+  const Executable& executable(const Layouts& layouts) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [served, code] : variants_)
+      if (served == layouts) return *code;
+    const Executable& code = *variants_.emplace_back(layouts, cpu::load_object(object(layouts))).second;
+    report_.scratch_bytes = std::max(report_.scratch_bytes, code.scratch.shared + code.scratch.per_thread);
+    return code;
+  }
+
+  /// Everything that the object depends on. Constants that the author captured are in the kernel's text.
+  std::string cache_key(const Layouts& layouts) const {
+    std::string key = fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} layouts", kBuildId,
+                                  cpu::llvm_version(), target_.isa.name, target_.machine.name, target_.machine.llvm_cpu,
+                                  target_.l1_bytes, target_.l2_bytes);
+    for (const TensorLayout& layout : layouts) key += fmt::format(" {}/{}", layout.unit_axis, layout.memory);
+    return key + "\n" + ir::print(kernel_);
+  }
+
+  std::string object(const Layouts& layouts) {
+    const std::string key = options_.cache ? cache_key(layouts) : "";
+    if (std::optional<std::string> found = options_.cache ? disk_cache::find(key) : std::nullopt) {
+      ++report_.loaded;
+      return std::move(*found);
+    }
+    std::string object = generate_code(kernel_, layouts, target_, cpu::Format::object);
+    ++report_.compiled;
+    if (options_.cache) disk_cache::save(key, object);
+    return object;
+  }
+
+  Kernel handle_;
+  const ir::Kernel& kernel_;
+  Options options_;
+  CpuTarget target_;
+  std::mutex mutex_;
+  std::vector<std::pair<Layouts, std::shared_ptr<const Executable>>> variants_;
+  ProgramReport report_;
+};
+
+Program ProgramAccess::create(const Kernel& kernel, const Options& options) {
+  return Program(std::make_shared<Program::State>(kernel, options));
+}
+
+ProgramReport ProgramAccess::report(const Program& program) { return program.state_->report(); }
+
+Program compile(const Kernel& kernel, const Options& options) { return ProgramAccess::create(kernel, options); }
+
+void Program::launch(std::span<const Argument> arguments) const { state_->launch(arguments); }
+
+}  // namespace kw

@@ -1,0 +1,23 @@
+// What the command line and the tests may know of a Program beyond its public interface.
+#pragma once
+
+#include "kernwright/program.h"
+#include "runtime/launch.h"
+
+namespace kw {
+
+struct ProgramReport {
+  std::string isa;  ///< "interp" for the interpreter.
+  bool emulated = false;
+  int threads = 1;
+  int compiled = 0;           ///< Pieces of machine code, one for each combination of layouts, that were generated ...
+  int loaded = 0;             ///< ... or found on disk.
+  int64_t scratch_bytes = 0;  ///< The most that one thread needs.
+};
+
+struct ProgramAccess {
+  static Program create(const Kernel& kernel, const Options& options);
+  static ProgramReport report(const Program& program);
+};
+
+}  // namespace kw

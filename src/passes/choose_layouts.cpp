@@ -1,0 +1,200 @@
+// Chooses the axis along which each tile is computed and stored. Any choice is correct: a tile that is read across its
+// layout is gathered element by element. The aim is to transpose seldom, and then in whole blocks.
+#include <algorithm>
+
+#include "ir/typing.h"
+#include "passes/queries.h"
+#include "passes/schedule.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+/// A larger expression is stored, which bounds the size of the code and the depth of recursion.
+constexpr int kMaxCost = 160;
+constexpr int kTranscendentalCost = 16;
+/// In passes over the elements.
+constexpr double kTransposeCost = 3;
+
+class Layouts {
+ public:
+  Layouts(const Kernel& kernel, const CpuTarget& target, Schedule& schedule)
+      : kernel_(kernel), target_(target), schedule_(schedule) {}
+
+  void run() {
+    walk(kernel_.body, [&](const Op& op) {
+      if (!is_control(op.code)) return;
+      note_carried(op.operands);
+      note_carried(op.results);
+      for (const Block& block : op.blocks) {
+        note_carried(block.arguments);
+        note_carried(block.yields);
+      }
+    });
+    walk(kernel_.body, [&](const Op& op) {
+      if (!is_control(op.code) && !op.results.empty() && kernel_.is_tile(op.result())) choose(op);
+    });
+    walk(kernel_.body, [&](const Op& op) { fuse_matmul(op); });
+    walk(kernel_.body, [&](const Op& op) {
+      if (op.code == Opcode::matmul) plan_matmul(op);
+    });
+  }
+
+ private:
+  TilePlan& plan(Value tile) { return schedule_.tiles.at(tile); }
+  const Shape& shape(Value value) const { return kernel_.type(value).shape; }
+  int rank(Value value) const { return kernel_.type(value).rank(); }
+  bool defined_by(Value value, Opcode code) const {
+    const Op* op = schedule_.order.definition(value);
+    return op != nullptr && op->code == code;
+  }
+
+  /// Tiles that cross a block's edge share a buffer, so they all take the ordinary layout.
+  void note_carried(const Values& values) {
+    for (const Value value : values) {
+      if (!kernel_.is_tile(value)) continue;
+      carried_.insert(value);
+      plan(value).lane_axis = innermost_axis(shape(value));
+    }
+  }
+
+  void choose(const Op& op) {
+    const Value result = op.result();
+    int axis = preferred_axis(op);
+    TilePlan& tile = plan(result);
+    tile.compute_axis = axis;
+    tile.cost = cost(op);
+    tile.stored = tile.stored || tile.cost > kMaxCost;
+    // A microkernel cannot transpose as it stores.
+    const bool ordinary = (carried_.contains(result) && op.code != Opcode::matmul) || regroups(kernel_, op);
+    if (ordinary || (axis != kAnyAxis && shape(result)[axis] == 1 && op.code != Opcode::matmul)) axis = kAnyAxis;
+    tile.lane_axis = tile.stored && axis == kAnyAxis ? innermost_axis(shape(result)) : axis;
+  }
+
+  int cost(const Op& op) {
+    int total = op.code >= Opcode::exp && op.code <= Opcode::tanh ? kTranscendentalCost : 1;
+    if (op.code == Opcode::matmul) return total;
+    for (const Value operand : op.operands)
+      if (kernel_.is_tile(operand))
+        total += (plan(operand).stored ? 1 : plan(operand).cost) * (op.code == Opcode::concat ? 2 : 1);
+    return total;
+  }
+
+  int preferred_axis(const Op& op) {
+    if (op.code == Opcode::load) return contiguous_axis(kernel_, op);
+    if (op.code == Opcode::matmul) return orient(op);
+    if (is_map(op.code) || op.code == Opcode::broadcast || op.code == Opcode::concat) return agree(op);
+    const Value source = op.operands[0];
+    const int axis = kernel_.is_tile(source) ? plan(source).lane_axis : kAnyAxis;
+    if (op.code == Opcode::reduce) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
+    if (axis == kAnyAxis || regroups(kernel_, op)) return kAnyAxis;
+    if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
+    if (op.code != Opcode::reshape) return axis;
+    for (const AxisGroup& group : reshape_groups(shape(source), shape(op.result())))
+      if (group.from_begin == axis && group.from_end > axis && group.to_begin < group.to_end) return group.to_begin;
+    return kAnyAxis;
+  }
+
+  /// Picks one axis for operands that are read together, and transposes those that would have to be gathered.
+  int agree(const Op& op) {
+    const Value result = op.result();
+    const auto aligned = [&](Value operand) { return plan(operand).lane_axis + rank(result) - rank(operand); };
+    Values voters;
+    for (const Value operand : op.operands) {
+      if (!kernel_.is_tile(operand) || plan(operand).lane_axis == kAnyAxis) continue;
+      if (op.code == Opcode::concat || element_count(shape(operand)) == element_count(shape(result)))
+        voters.push_back(operand);
+    }
+    if (voters.empty()) return kAnyAxis;
+    // A stored tile's layout is settled, so it wins.
+    const int axis = aligned(*std::ranges::max_element(
+        voters, {}, [&](Value voter) { return std::pair(plan(voter).stored, aligned(voter)); }));
+    for (const Value voter : voters) {
+      TilePlan& tile = plan(voter);
+      const int own = axis - rank(result) + rank(voter);
+      if (aligned(voter) == axis || tile.stored || own < 0 || shape(voter)[own] == 1) continue;
+      if (!defined_by(voter, Opcode::matmul)) {
+        tile.stored = true;
+        tile.lane_axis = own;
+      } else if (own >= rank(voter) - 2) {
+        tile.lane_axis = tile.compute_axis = own;
+      }
+    }
+    return axis;
+  }
+
+  /// The result's axis that the microkernel's vectors run along: whichever costs less in packing and idle lanes.
+  int orient(const Op& op) {
+    const int last = rank(op.result()) - 1;
+    const auto rows = static_cast<double>(shape(op.result())[last - 1]);
+    const auto columns = static_cast<double>(shape(op.result())[last]);
+    const auto depth = static_cast<double>(shape(op.operands[0]).back());
+    const auto work = [&](int vector_operand) {
+      const Value operand = op.operands[vector_operand];
+      const bool along_depth = plan(operand).lane_axis == rank(operand) - 1 - vector_operand;
+      const int64_t width = shape(op.result())[last - 1 + vector_operand];
+      const double height = vector_operand == 1 ? rows : columns;
+      const double transposing = along_depth && !defined_by(operand, Opcode::pack) ? kTransposeCost - 1 : 0;
+      return depth * (static_cast<double>(round_up(width, target_.isa.lanes)) * height / 2 +
+                      static_cast<double>(width) * transposing);
+    };
+    // A swapped product comes out transposed, which something later may have to undo.
+    return work(0) + kTransposeCost * rows * columns < work(1) ? last - 1 : last;
+  }
+
+  const Op* find_matmul(const Op& op, ValueSet& seen) {
+    for (const Value operand : op.operands) {
+      if (!kernel_.is_tile(operand) || !reads_in_place(kernel_, op, operand) || !seen.insert(operand).second) continue;
+      const Op* producer = schedule_.fused(operand);
+      if (producer != nullptr && producer->code != Opcode::matmul) producer = find_matmul(*producer, seen);
+      if (producer != nullptr) return producer;
+    }
+    return nullptr;
+  }
+
+  void fuse_matmul(const Op& root) {
+    const bool is_store = root.code == Opcode::store;
+    if (!is_store && (is_control(root.code) || root.results.empty() || !kernel_.is_tile(root.result()) ||
+                      !plan(root.result()).stored))
+      return;
+    ValueSet seen;
+    const Op* matmul = root.code == Opcode::matmul ? &root : find_matmul(root, seen);
+    if (matmul == nullptr) return;
+    const int written_along = is_store ? contiguous_axis(kernel_, root) : plan(root.result()).lane_axis;
+    if (written_along == kAnyAxis || written_along == plan(matmul->result()).compute_axis) {
+      schedule_.fused_matmuls[&root] = matmul;
+    } else {
+      plan(matmul->result()).stored = true;
+      schedule_.fused_matmuls[matmul] = matmul;
+    }
+  }
+
+  void plan_matmul(const Op& op) {
+    const Shape& product = shape(op.result());
+    const int axis = plan(op.result()).compute_axis;
+    const int vector_operand = axis == rank(op.result()) - 1 ? 1 : 0;
+    const MatmulBlocking blocking =
+        block_matmul(target_, kernel_.type(op.operands[0]).dtype, product.end()[-1 - vector_operand], product[axis],
+                     shape(op.operands[0]).back());
+    for (const Value operand : op.operands)
+      if (defined_by(operand, Opcode::pack)) schedule_.packed_for[operand] = &op;
+    const Value rows = op.operands[1 - vector_operand];
+    const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
+    schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand, !along_rows});
+  }
+
+  const Kernel& kernel_;
+  const CpuTarget& target_;
+  Schedule& schedule_;
+  ValueSet carried_;
+};
+
+}  // namespace
+
+void choose_layouts(const Kernel& kernel, const CpuTarget& target, Schedule& schedule) {
+  Layouts(kernel, target, schedule).run();
+}
+
+}  // namespace kw::passes

@@ -1,0 +1,94 @@
+#include "passes/cut_axis.h"
+
+#include <utility>
+
+#include "ir/writer.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+class Cutter {
+ public:
+  Cutter(Kernel& kernel, const SeparableAxis& axis, int64_t capacity, Value step, Value start)
+      : kernel_(kernel), axis_(axis), capacity_(capacity), step_(step), start_(start) {}
+
+  void block(Block& block, const Location& location) {
+    std::vector<Op> ops = std::exchange(block.ops, {});
+    shrink(block.arguments, {kernel_, block.ops, location});
+    for (Op& op : ops) {
+      Writer out(kernel_, block.ops, op.location);
+      for (Block& inner : op.blocks) this->block(inner, op.location);
+      if (is_control(op.code)) {
+        // The extents of these results are results too, so their pieces can only be found afterwards.
+        const Values results = block.ops.emplace_back(std::move(op)).results;
+        shrink(results, out);
+        continue;
+      }
+      shrink(op.results, out);
+      const bool offset_iota = op.code == Opcode::iota && axis_.position.contains(op.result());
+      move_window(op, out);
+      block.ops.push_back(std::move(op));
+      if (offset_iota) add_start(block.ops, out);
+    }
+  }
+
+ private:
+  void shrink(const Values& values, Writer out) {
+    for (const Value value : values) {
+      const auto found = axis_.position.find(value);
+      if (found == axis_.position.end()) continue;
+      const Value whole = kernel_[value].extents[found->second];
+      const bool always_full = kernel_.known(whole) == axis_.capacity && kernel_.known(step_) == capacity_ &&
+                               axis_.capacity % capacity_ == 0;
+      const Value piece = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
+      kernel_[value].extents[found->second] = piece;
+      kernel_[value].type.shape[found->second] = capacity_;
+    }
+  }
+
+  void move_window(Op& op, Writer& out) {
+    const bool is_store = op.code == Opcode::store;
+    if (!is_store && op.results.empty()) return;
+    const Value tile = is_store ? op.operands[0] : op.result();
+    const auto found = axis_.position.find(tile);
+    if (found == axis_.position.end()) return;
+    const int from_end = kernel_.type(tile).rank() - found->second;
+    if (op.tensor >= 0) {
+      Value& offset = op.operands[(is_store ? 1 : 0) + kernel_.tensors[op.tensor].rank - from_end];
+      offset = out.map(Opcode::add, {offset, start_});
+    }
+    if (op.code == Opcode::load || op.code == Opcode::slice || op.code == Opcode::broadcast || op.code == Opcode::iota)
+      op.operands.end()[-from_end] = kernel_[tile].extents[found->second];
+  }
+
+  /// Makes the iota at the end of `ops` count from the piece's start, under the same name.
+  void add_start(std::vector<Op>& ops, Writer& out) {
+    const Value result = ops.back().result();
+    const ValueInfo info = kernel_[result];
+    const Value from_zero = kernel_.add_value(info.type);
+    kernel_[from_zero].extents = info.extents;
+    ops.back().results = {from_zero};
+    out.map(Opcode::add, {from_zero, out.cast(start_, info.type.dtype)});
+    ops.back().results = {result};
+  }
+
+  Kernel& kernel_;
+  const SeparableAxis& axis_;
+  int64_t capacity_;
+  Value step_;
+  Value start_;
+};
+
+}  // namespace
+
+void cut_axis(Kernel& kernel, Op& parallel, const SeparableAxis& axis, int64_t capacity, Value step) {
+  const Value start = kernel.add_value({i64});
+  Cutter(kernel, axis, capacity, step, start).block(parallel.blocks[0], parallel.location);
+  parallel.blocks[0].arguments.push_back(start);
+  parallel.operands.insert(parallel.operands.end(), {kernel.constant(0), kernel.constant(axis.capacity), step});
+}
+
+}  // namespace kw::passes

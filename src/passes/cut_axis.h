@@ -1,0 +1,11 @@
+#pragma once
+
+#include "passes/separable_axes.h"
+
+namespace kw::passes {
+
+/// Gives a parallel loop one more index, which runs over pieces of `axis`. Each piece is `step` long, which may be
+/// decided at run time but never exceeds `capacity`.
+void cut_axis(ir::Kernel& kernel, ir::Op& parallel, const SeparableAxis& axis, int64_t capacity, ir::Value step);
+
+}  // namespace kw::passes

@@ -1,0 +1,96 @@
+#include "passes/fold.h"
+
+#include <algorithm>
+
+#include "ir/evaluate.h"
+
+namespace kw::passes {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+void Folder::remember(const Op& op) {
+  if (op.code == Opcode::cast || op.code == Opcode::transpose) definitions_.emplace(op.result(), op);
+}
+
+std::optional<Value> Folder::fold(Op& op) {
+  if (op.operands.empty()) return std::nullopt;
+  look_through_operand(op);
+  if (changes_nothing(op)) return op.operands[0];
+  if (is_map(op.code) && !kernel_.is_tile(op.result())) return fold_scalar(op);
+  return std::nullopt;
+}
+
+void Folder::look_through_operand(Op& op) const {
+  const auto found = definitions_.find(op.operands[0]);
+  if (found == definitions_.end() || found->second.code != op.code) return;
+  const Op& inner = found->second;
+  if (op.code == Opcode::cast &&
+      !casts_exactly(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype))
+    return;
+  for (int& axis : op.order) axis = inner.order[axis];
+  op.operands = inner.operands;
+}
+
+bool Folder::changes_nothing(const Op& op) const {
+  const ValueInfo& source = kernel_[op.operands[0]];
+  const ValueInfo& result = kernel_[op.result()];
+  if (source.type != result.type) return false;
+  switch (op.code) {
+    case Opcode::cast:
+    case Opcode::concat:
+    case Opcode::reshape: return true;
+    case Opcode::transpose: return std::ranges::is_sorted(op.order);
+    case Opcode::broadcast: return source.extents == result.extents;
+    case Opcode::slice:
+      return source.extents == result.extents &&
+             std::ranges::all_of(kernel_.offsets(op), [&](Value offset) { return kernel_.known(offset) == 0; });
+    default: return false;
+  }
+}
+
+std::optional<Value> Folder::fold_scalar(const Op& op) {
+  const DType dtype = kernel_.type(op.result()).dtype;
+  std::vector<Number> numbers;
+  for (const Value operand : op.operands)
+    if (const std::optional<Number>& constant = kernel_[operand].constant) numbers.push_back(*constant);
+  if (numbers.size() == op.operands.size()) return kernel_.constant(dtype, evaluate(kernel_, op, numbers));
+  if (op.code == Opcode::select && kernel_[op.operands[0]].constant)
+    return op.operands[kernel_.known(op.operands[0]) == 1 ? 1 : 2];
+  if (is_float(dtype)) return std::nullopt;
+  const Interval range = intervals_.of_result(op);
+  if (range.low == range.high) return kernel_.constant(dtype, Number::of_integer(range.low));
+  return op.operands.size() == 2 ? integer_identity(op) : std::nullopt;
+}
+
+std::optional<Value> Folder::integer_identity(const Op& op) {
+  const bool is_bool = kernel_.type(op.result()).dtype == boolean;
+  for (const bool swapped : {false, true}) {
+    const Value a = op.operands[swapped ? 1 : 0];
+    const Value b = op.operands[swapped ? 0 : 1];
+    const std::optional<int64_t> known = kernel_.known(b);
+    bool gives_a = false;
+    bool gives_b = false;
+    switch (op.code) {
+      case Opcode::add: gives_a = known == 0; break;
+      case Opcode::sub: gives_a = known == 0 && !swapped; break;
+      case Opcode::mul: gives_a = known == 1; break;
+      case Opcode::div: gives_a = known == 1 && !swapped; break;
+      case Opcode::min: gives_a = a == b || intervals_.of(a).high <= intervals_.of(b).low; break;
+      case Opcode::max: gives_a = a == b || intervals_.of(a).low >= intervals_.of(b).high; break;
+      case Opcode::bit_and:
+        gives_a = is_bool && known == 1;
+        gives_b = known == 0;
+        break;
+      case Opcode::bit_or:
+        gives_a = known == 0;
+        gives_b = is_bool && known == 1;
+        break;
+      default: break;
+    }
+    if (gives_a || gives_b) return gives_a ? a : b;
+  }
+  return std::nullopt;
+}
+
+}  // namespace kw::passes

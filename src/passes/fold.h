@@ -1,0 +1,28 @@
+#pragma once
+
+#include "passes/intervals.h"
+
+namespace kw::passes {
+
+/// Rewrites of single pure operations of a lowered kernel. None changes a bit of any result.
+class Folder {
+ public:
+  Folder(ir::Kernel& kernel, const Intervals& intervals) : kernel_(kernel), intervals_(intervals) {}
+
+  /// An existing value or a constant that equals the result of `op`. Failing that, `op` may be made simpler in place.
+  std::optional<ir::Value> fold(ir::Op& op);
+  /// Notes an operation that stays, so that its users can look through it.
+  void remember(const ir::Op& op);
+
+ private:
+  void look_through_operand(ir::Op& op) const;
+  bool changes_nothing(const ir::Op& op) const;
+  std::optional<ir::Value> fold_scalar(const ir::Op& op);
+  std::optional<ir::Value> integer_identity(const ir::Op& op);
+
+  ir::Kernel& kernel_;
+  const Intervals& intervals_;
+  ir::ValueMap<ir::Op> definitions_;
+};
+
+}  // namespace kw::passes

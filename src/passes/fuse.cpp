@@ -1,0 +1,125 @@
+// Decides which tiles are stored. It works backwards, since a tile's fate depends on how it is read.
+#include <algorithm>
+#include <unordered_set>
+
+#include "passes/schedule.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+/// Even a nearly free operation is stored rather than written out more often than this.
+constexpr size_t kMaxCopies = 8;
+/// A fused concatenation tests for its piece at every vector.
+constexpr size_t kMaxFusedPieces = 4;
+
+/// One evaluation of a tile within the nest of `root`.
+struct Use {
+  const Op* root;
+  /// Uses with the same path read the same element at the same time, and share it. Path 0 reads at the root's own
+  /// index.
+  int path;
+  /// Whether each element is read more than once.
+  bool repeated;
+
+  bool operator==(const Use&) const = default;
+};
+
+class Fusion {
+ public:
+  Fusion(const Kernel& kernel, Schedule& schedule) : kernel_(kernel), schedule_(schedule), order_(schedule.order) {
+    walk(kernel.body, [&](const Op& op) {
+      if (op.code == Opcode::store) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
+    });
+  }
+
+  void block(const Block& block) {
+    store_all(block.arguments);
+    store_all(block.yields);
+    for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
+      if (!is_control(op->code)) {
+        operation(*op);
+        continue;
+      }
+      store_all(op->results);
+      store_all(op->operands);
+      for (const Block& inner : op->blocks) this->block(inner);
+    }
+  }
+
+ private:
+  void store_all(const Values& values) {
+    for (const Value value : values)
+      if (kernel_.is_tile(value)) schedule_.tiles[value].stored = true;
+  }
+
+  void operation(const Op& op) {
+    std::vector<Use> uses{{&op, 0, false}};
+    if (!op.results.empty() && kernel_.is_tile(op.result())) {
+      bool& stored = schedule_.tiles[op.result()].stored;
+      stored = stored || !can_fuse(op, uses_[op.result()]);
+      if (!stored) uses = uses_[op.result()];
+    }
+    for (const Value operand : op.operands) {
+      if (!kernel_.is_tile(operand)) continue;
+      const bool broadcast =
+          (is_map(op.code) || op.code == Opcode::broadcast) &&
+          element_count(kernel_.type(operand).shape) < element_count(kernel_.type(op.result()).shape);
+      for (Use use : uses) {
+        if (!reads_in_place(kernel_, op, operand)) use.path = ++paths_;
+        use.repeated = use.repeated || broadcast;
+        std::vector<Use>& known = uses_[operand];
+        if (known.size() <= kMaxCopies && std::ranges::count(known, use) == 0) known.push_back(use);
+      }
+    }
+  }
+
+  bool is_nearly_free(const Op& op) const {
+    if (op.code == Opcode::cast)
+      return casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
+    return op.code == Opcode::load || (op.code >= Opcode::iota && op.code <= Opcode::slice);
+  }
+
+  bool can_fuse(const Op& op, const std::vector<Use>& uses) {
+    if (op.code == Opcode::reduce || op.code == Opcode::pack || regroups(kernel_, op)) return false;
+    if (op.code == Opcode::load && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
+      return false;
+    if (is_nearly_free(op)) return uses.size() <= kMaxCopies;
+    if (uses.size() != 1 || uses[0].repeated) return false;
+    const Op& root = *uses[0].root;
+    if (order_.loop_entered_after(order_.place(op).begin, root) != nullptr) return false;
+    // The microkernel drives its nest, so a nest has room for one.
+    if (op.code == Opcode::matmul) return uses[0].path == 0 && driven_.insert(&root).second;
+    return op.code != Opcode::concat || op.operands.size() <= kMaxFusedPieces;
+  }
+
+  /// Whether the tensor may change between a load and the nest that would perform it.
+  bool overwritten(const Op& load, const Use& use) {
+    const int begin = order_.place(load).begin;
+    const Op* loop = order_.loop_entered_after(begin, *use.root);
+    const int end = order_.place(loop != nullptr ? *loop : *use.root).end;
+    return std::ranges::any_of(stores_[kernel_.tensors[load.tensor].memory], [&](const Op* store) {
+      const bool updates_in_place = store == use.root && loop == nullptr && use.path == 0 &&
+                                    store->tensor == load.tensor &&
+                                    std::ranges::equal(kernel_.offsets(*store), kernel_.offsets(load));
+      const int position = order_.place(*store).begin;
+      return position > begin && position <= end && !updates_in_place;
+    });
+  }
+
+  const Kernel& kernel_;
+  Schedule& schedule_;
+  const ProgramOrder& order_;
+  std::map<int, std::vector<const Op*>> stores_;  // by memory
+  ValueMap<std::vector<Use>> uses_;
+  std::unordered_set<const Op*> driven_;
+  int paths_ = 0;
+};
+
+}  // namespace
+
+void fuse(const Kernel& kernel, Schedule& schedule) { Fusion(kernel, schedule).block(kernel.body); }
+
+}  // namespace kw::passes

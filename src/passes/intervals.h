@@ -1,0 +1,30 @@
+// What is known of integer scalars. Nothing here is learnt from a branch or a check, so it holds wherever the value
+// does.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace kw::passes {
+
+struct Interval {
+  int64_t low = INT64_MIN;
+  int64_t high = INT64_MAX;
+};
+
+class Intervals {
+ public:
+  explicit Intervals(const ir::Kernel& kernel);
+
+  Interval of(ir::Value value) const;
+  void set(ir::Value value, Interval interval) { known_[value] = interval; }
+  /// The range of the result of a scalar operation.
+  Interval of_result(const ir::Op& op) const;
+
+ private:
+  Interval of_arithmetic(const ir::Op& op) const;
+
+  const ir::Kernel& kernel_;
+  ir::ValueMap<Interval> known_;
+};
+
+}  // namespace kw::passes

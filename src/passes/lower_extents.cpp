@@ -1,0 +1,280 @@
+#include <unordered_set>
+#include <utility>
+
+#include "ir/faults.h"
+#include "ir/typing.h"
+#include "ir/writer.h"
+#include "passes/passes.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+struct Outline {
+  Shape capacities;
+  Values extents;
+};
+
+class Lowering {
+ public:
+  explicit Lowering(Kernel& kernel) : kernel_(kernel), zero_(kernel.constant(0)) {
+    for (const TensorInfo& tensor : kernel.tensors) tensor_sizes_.push_back(tensor.shape);
+  }
+
+  void run() {
+    kernel_.lowered = true;
+    block(kernel_.body);
+    replace_uses(kernel_, replacements_);
+  }
+
+ private:
+  Values extents(Value value) const { return kernel_[value].extents; }
+  Outline outline(Value value) const { return {kernel_.type(value).shape, extents(value)}; }
+
+  void block(Block& block) {
+    for (Op& op : std::exchange(block.ops, {})) {
+      Writer out(kernel_, block.ops, op.location);
+      if (op.code == Opcode::extent) {
+        replacements_[op.result()] = extents(op.operands[0])[op.axis];
+        continue;
+      }
+      if (is_control(op.code)) {
+        control(out, op);
+      } else if (Values result = lower(out, op); !op.results.empty()) {
+        kernel_[op.result()].extents = std::move(result);
+      }
+      block.ops.push_back(std::move(op));
+    }
+  }
+
+  void control(Writer& out, Op& op) {
+    const size_t ranges = op.code == Opcode::parallel ? op.operands.size() : kRangeOperands;
+    for (size_t i = 2; op.code != Opcode::branch && i < ranges; i += kRangeOperands)
+      out.check(out.map(Opcode::lt, {zero_, op.operands[i]}), faults::bad_step(), {op.operands[i]});
+    if (op.code == Opcode::loop) {
+      append_extents(op.operands);
+      for (const Value extent : add_extents(op.blocks[0].arguments)) carried_.insert(extent);
+    }
+    for (Block& inner : op.blocks) {
+      block(inner);
+      append_extents(inner.yields);
+    }
+    add_extents(op.results);
+  }
+
+  /// A tile crosses a block's edge together with its extents.
+  void append_extents(Values& values) const {
+    for (const Value value : Values(values))
+      for (const Value extent : extents(value)) values.push_back(extent);
+  }
+
+  Values add_extents(Values& values) {
+    Values added;
+    for (const Value value : values) {
+      for (int axis = 0; axis < kernel_.type(value).rank(); ++axis) {
+        added.push_back(kernel_.add_value({i64}));
+        kernel_[value].extents.push_back(added.back());
+      }
+    }
+    append_extents(values);
+    return added;
+  }
+
+  /// Writes the checks that `op` needs, and gives the extents of its result.
+  Values lower(Writer& out, Op& op) {
+    switch (op.code) {
+      case Opcode::check: return {};
+      case Opcode::alloc: return alloc(out, op);
+      case Opcode::store: return window(out, op, tensor_sizes_[op.tensor], extents(op.operands[0]));
+      case Opcode::load: return set_extents(op, window(out, op, tensor_sizes_[op.tensor], requested(out, op)));
+      case Opcode::slice: return set_extents(op, window(out, op, extents(op.operands[0]), requested(out, op)));
+      case Opcode::iota: return set_extents(op, requested(out, op));
+      case Opcode::broadcast: {
+        const Outline wanted{Shape(kernel_.type(op.result()).shape), requested(out, op)};
+        return set_extents(op, meet(out, op, {wanted, outline(op.operands[0])}, wanted.extents.size()));
+      }
+      case Opcode::reshape: return reshape(out, op);
+      case Opcode::transpose: return transpose(op);
+      case Opcode::concat: return concat(out, op);
+      case Opcode::reduce: return reduced(op.operands[0], op.axis);
+      case Opcode::matmul: return matmul(out, op);
+      default: return map(out, op);
+    }
+  }
+
+  static Values set_extents(Op& op, Values extents) {
+    std::ranges::copy(extents, op.operands.end() - std::ssize(extents));
+    return extents;
+  }
+
+  Values requested(Writer& out, const Op& op) {
+    Values extents;
+    for (const Value extent : kernel_.extents(op))
+      extents.push_back(out.clamp(extent, kernel_.constant(kernel_.type(op.result()).shape[extents.size()])));
+    return extents;
+  }
+
+  Values alloc(Writer& out, const Op& op) {
+    for (const Value size : op.operands)
+      out.check(out.map(Opcode::le, {zero_, size}), faults::negative_size(kernel_.tensors[op.tensor]), {size});
+    tensor_sizes_[op.tensor] = op.operands;
+    return {};
+  }
+
+  Values window(Writer& out, Op& op, const Values& sizes, Values extents) {
+    const std::span<const Value> offsets = kernel_.offsets(op);
+    const int rank = static_cast<int>(sizes.size());
+    const int indexed = rank - static_cast<int>(extents.size());
+    for (int axis = 0; axis < rank; ++axis) {
+      const Value not_negative = out.map(Opcode::le, {zero_, offsets[axis]});
+      if (axis < indexed)
+        out.check(out.map(Opcode::bit_and, {not_negative, out.map(Opcode::lt, {offsets[axis], sizes[axis]})}),
+                  faults::bad_index(kernel_, op, axis), {offsets[axis], sizes[axis]});
+      else
+        out.check(not_negative, faults::negative_offset(kernel_, op, axis), {offsets[axis]});
+    }
+    Value empty = kernel_.constant(boolean, Number::of_integer(0));
+    for (const Value extent : extents) empty = out.map(Opcode::bit_or, {empty, out.map(Opcode::le, {extent, zero_})});
+    for (int axis = indexed; axis < rank; ++axis) {
+      Value& extent = extents[axis - indexed];
+      const Value room = out.map(Opcode::sub, {sizes[axis], offsets[axis]});
+      if (op.bounds == Bounds::clipped)
+        extent = out.clamp(room, extent);
+      else
+        out.check(out.map(Opcode::bit_or, {empty, out.map(Opcode::le, {extent, room})}),
+                  faults::out_of_range(kernel_, op, axis), {offsets[axis], extent, sizes[axis]});
+    }
+    op.bounds = Bounds::unchecked;
+    return extents;
+  }
+
+  static void check_equal(Writer& out, Value a, Value b, const std::string& message) {
+    if (a != b) out.check(out.map(Opcode::eq, {a, b}), message, {a, b});
+  }
+
+  /// The extent of one axis on which several tiles meet. `repeated` are the extents of axes of capacity 1.
+  Value meet_on_axis(Writer& out, const Values& fixed, const Values& repeated, const std::string& message) {
+    Value extent = fixed.empty() ? repeated[0] : fixed[0];
+    for (const Value other : fixed) check_equal(out, extent, other, message);
+    for (const Value other : repeated) {
+      if (fixed.empty())
+        extent = out.map(Opcode::min, {extent, other});
+      else
+        out.check(out.map(Opcode::bit_or, {out.map(Opcode::lt, {zero_, other}), out.map(Opcode::le, {extent, zero_})}),
+                  message, {extent, other});
+    }
+    // Of equal extents, a carried one lets `simplify` see that the loop never changes it.
+    for (const Value other : fixed)
+      if (carried_.contains(other)) return other;
+    return extent;
+  }
+
+  Values meet(Writer& out, const Op& op, const std::vector<Outline>& outlines, size_t rank) {
+    Values result;
+    for (size_t axis = 0; axis < rank; ++axis) {
+      Values fixed;
+      Values repeated;
+      for (const Outline& outline : outlines) {
+        if (axis + outline.extents.size() < rank) continue;
+        const size_t own = axis + outline.extents.size() - rank;
+        (outline.capacities[own] == 1 ? repeated : fixed).push_back(outline.extents[own]);
+      }
+      result.push_back(meet_on_axis(out, fixed, repeated, faults::extents_differ(op, static_cast<int>(axis))));
+    }
+    return result;
+  }
+
+  Values map(Writer& out, const Op& op) {
+    std::vector<Outline> outlines;
+    outlines.reserve(op.operands.size());
+    for (const Value operand : op.operands) outlines.push_back(outline(operand));
+    const Type type = kernel_.type(op.result());
+    Values result = meet(out, op, outlines, type.shape.size());
+    if ((op.code == Opcode::div || op.code == Opcode::mod) && is_integer(type.dtype))
+      check_divisor(out, op.operands[1]);
+    return result;
+  }
+
+  void check_divisor(Writer& out, Value divisor) {
+    const Type type = kernel_.type(divisor);
+    Value all = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
+    kernel_[all].extents = extents(divisor);
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      const Values left = reduced(all, axis);
+      all = out.value({.code = Opcode::reduce, .operands = {all}, .axis = axis, .combiner = Opcode::min});
+      kernel_[all].extents = left;
+    }
+    out.check(out.value({Opcode::reshape, {all}}), faults::division_by_zero(), {});
+  }
+
+  Values reduced(Value source, int axis) {
+    Values result = extents(source);
+    result[axis] = kernel_.constant(1);
+    return result;
+  }
+
+  Values transpose(const Op& op) const {
+    Values result;
+    for (const int axis : op.order) result.push_back(kernel_[op.operands[0]].extents[axis]);
+    return result;
+  }
+
+  Values reshape(Writer& out, const Op& op) {
+    const auto [capacities, from] = outline(op.operands[0]);
+    const Shape shape = kernel_.type(op.result()).shape;
+    Values to;
+    for (const int64_t capacity : shape) to.push_back(kernel_.constant(capacity));
+    for (const AxisGroup& group : reshape_groups(capacities, shape)) {
+      const bool dropped = group.to_begin == group.to_end;
+      int64_t inner = 1;
+      for (int axis = group.from_begin + (dropped ? 0 : 1); axis < group.from_end; ++axis) {
+        out.check(out.map(Opcode::eq, {from[axis], kernel_.constant(capacities[axis])}),
+                  faults::partial_axis(axis, capacities[axis]), {from[axis]});
+        inner *= capacities[axis];
+      }
+      if (dropped || group.from_begin == group.from_end) continue;
+      const int64_t row = element_count({shape.begin() + group.to_begin + 1, shape.begin() + group.to_end});
+      const Value count = out.map(Opcode::mul, {from[group.from_begin], kernel_.constant(inner)});
+      out.check(out.map(Opcode::eq, {out.map(Opcode::mod, {count, kernel_.constant(row)}), zero_}),
+                faults::partial_row(row), {count});
+      to[group.to_begin] = out.map(Opcode::div, {count, kernel_.constant(row)});
+    }
+    return to;
+  }
+
+  Values concat(Writer& out, const Op& op) {
+    Values result = extents(op.operands[0]);
+    for (const Value piece : std::span(op.operands).subspan(1)) {
+      const Values other = extents(piece);
+      for (int axis = 0; axis < std::ssize(result); ++axis)
+        if (axis != op.axis) check_equal(out, result[axis], other[axis], faults::extents_differ(op, axis));
+      result[op.axis] = out.map(Opcode::add, {result[op.axis], other[op.axis]});
+    }
+    return result;
+  }
+
+  Values matmul(Writer& out, const Op& op) {
+    const Values a = extents(op.operands[0]);
+    const Values b = extents(op.operands[1]);
+    check_equal(out, a.back(), b.end()[-2], faults::inner_extents_differ());
+    std::vector<Outline> batches{outline(op.operands[0]), outline(op.operands[1])};
+    for (Outline& batch : batches) batch.extents.resize(batch.extents.size() - 2);
+    Values result = meet(out, op, batches, std::max(a.size(), b.size()) - 2);
+    result.insert(result.end(), {a.end()[-2], b.back()});
+    return result;
+  }
+
+  Kernel& kernel_;
+  Value zero_;
+  std::vector<Values> tensor_sizes_;
+  std::unordered_set<Value> carried_;
+  ValueMap<Value> replacements_;
+};
+
+}  // namespace
+
+void lower_extents(Kernel& kernel) { Lowering(kernel).run(); }
+
+}  // namespace kw::passes

@@ -1,0 +1,30 @@
+// The IR-to-IR passes, in the order in which src/compiler/pipeline.cpp runs them.
+#pragma once
+
+#include "ir/ir.h"
+#include "target/cpu_target.h"
+
+namespace kw::passes {
+
+/// Gives every tile explicit extents, and turns each run-time rule into a `check`. After this an operation cannot
+/// fail, so later passes may move, merge and drop it.
+void lower_extents(ir::Kernel& kernel);
+
+/// Folds constants and checks that must hold, merges equal operations, moves scalars out of loops, and drops what is
+/// unused.
+void simplify(ir::Kernel& kernel);
+void remove_dead_code(ir::Kernel& kernel);
+
+/// Merges nested parallel loops, so that threads share all their iterations.
+void parallelise(ir::Kernel& kernel);
+
+/// Cuts the body of a parallel loop along an axis whose positions never meet, to fit the caches and to occupy threads.
+void split(ir::Kernel& kernel, const CpuTarget& target);
+
+/// Moves tile operations, and the packing of matmul operands, out of loops that do not change them.
+void hoist(ir::Kernel& kernel, const CpuTarget& target);
+
+/// Inserts copies until each tile that a block yields, or a loop starts from, is made just there for that one purpose.
+void isolate_carries(ir::Kernel& kernel);
+
+}  // namespace kw::passes

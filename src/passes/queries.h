@@ -1,0 +1,32 @@
+// Small questions about a block that several passes ask.
+#pragma once
+
+#include <set>
+#include <unordered_set>
+
+#include "ir/ir.h"
+
+namespace kw::passes {
+
+using ValueSet = std::unordered_set<ir::Value>;
+
+/// The block's arguments, and every value defined at any depth under it.
+inline ValueSet defined_in(const ir::Block& block) {
+  ValueSet values(block.arguments.begin(), block.arguments.end());
+  ir::walk(block, [&](const ir::Op& op) {
+    values.insert(op.results.begin(), op.results.end());
+    for (const ir::Block& inner : op.blocks) values.insert(inner.arguments.begin(), inner.arguments.end());
+  });
+  return values;
+}
+
+/// The TensorInfo::memory of each tensor that is stored to under the block.
+inline std::set<int> memories_written(const ir::Kernel& kernel, const ir::Block& block) {
+  std::set<int> memories;
+  ir::walk(block, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::store) memories.insert(kernel.tensors[op.tensor].memory);
+  });
+  return memories;
+}
+
+}  // namespace kw::passes

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <utility>
+
+#include "passes/passes.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+class Liveness {
+ public:
+  explicit Liveness(const Kernel& kernel) : kernel_(kernel), live_(kernel.values.size()) {
+    // What a loop carries is found one trip round it at a time.
+    while (std::exchange(changed_, false)) mark_block(kernel.body);
+  }
+
+  void sweep(Block& block) const {
+    for (Op& op : block.ops) {
+      for (Block& inner : op.blocks) sweep(inner);
+      for (size_t i = op.results.size(); is_control(op.code) && i-- > 0;)
+        if (!is_slot_live(op, i)) erase_slot(op, static_cast<ptrdiff_t>(i));
+    }
+    std::erase_if(block.ops, [&](const Op& op) {
+      if (!is_control(op.code)) return !op.results.empty() && !is_live(op.result());
+      return op.results.empty() && std::ranges::all_of(op.blocks, [](const Block& inner) { return inner.ops.empty(); });
+    });
+  }
+
+ private:
+  bool is_live(Value value) const { return live_[static_cast<size_t>(value)]; }
+  bool is_slot_live(const Op& op, size_t i) const {
+    return is_live(op.results[i]) || (op.code == Opcode::loop && is_live(op.blocks[0].arguments[1 + i]));
+  }
+
+  static void erase_slot(Op& op, ptrdiff_t i) {
+    const auto erase = [](Values& values, ptrdiff_t position) { values.erase(values.begin() + position); };
+    erase(op.results, i);
+    for (Block& inner : op.blocks) erase(inner.yields, i);
+    if (op.code != Opcode::loop) return;
+    erase(op.operands, i + static_cast<ptrdiff_t>(kRangeOperands));
+    erase(op.blocks[0].arguments, i + 1);
+  }
+
+  void mark(Value value) {
+    if (is_live(value)) return;
+    live_[static_cast<size_t>(value)] = changed_ = true;
+    for (const Value extent : kernel_[value].extents) mark(extent);
+  }
+
+  /// Gives whether anything in the block is needed.
+  bool mark_block(const Block& block) {
+    bool any = false;
+    for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
+      const bool needed = is_control(op->code) ? mark_control(*op) : op->results.empty() || is_live(op->result());
+      if (!needed) continue;
+      any = true;
+      const size_t count = op->code == Opcode::loop ? kRangeOperands : op->operands.size();
+      for (const Value operand : std::span(op->operands).first(count)) mark(operand);
+    }
+    return any;
+  }
+
+  bool mark_control(const Op& op) {
+    bool needed = false;
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      if (!is_slot_live(op, i)) continue;
+      needed = true;
+      for (const Block& inner : op.blocks) mark(inner.yields[i]);
+      if (op.code == Opcode::loop) mark(op.operands[kRangeOperands + i]);
+    }
+    for (const Block& inner : op.blocks) needed = mark_block(inner) || needed;
+    return needed;
+  }
+
+  const Kernel& kernel_;
+  std::vector<bool> live_;
+  bool changed_ = true;
+};
+
+}  // namespace
+
+void remove_dead_code(Kernel& kernel) { Liveness(kernel).sweep(kernel.body); }
+
+}  // namespace kw::passes

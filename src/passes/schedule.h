@@ -1,0 +1,79 @@
+// How a lowered kernel becomes loops over vectors: which tiles are kept in memory, in what layout, and where.
+//
+// A tile is either stored, in a scratch buffer, or fused: computed piece by piece inside whatever reads it. Each store
+// operation, stored tile and scalar is the root of one loop nest, which evaluates the fused tiles that lead to it.
+#pragma once
+
+#include "passes/program_order.h"
+#include "target/matmul_blocking.h"
+
+namespace kw::passes {
+
+inline constexpr int kAnyAxis = -1;
+
+struct TilePlan {
+  bool stored = false;
+  /// The axis along which the tile's operation is best computed in vectors. For a reduction it is an operand's axis.
+  int compute_axis = kAnyAxis;
+  /// The axis along which it is best read: the same, unless it is stored in another layout.
+  int lane_axis = kAnyAxis;
+  /// Roughly the instructions in its expression, fused operands included.
+  int cost = 1;
+};
+
+/// What a buffer holds: a tile with these strides, or a packed operand.
+struct Buffer {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  bool per_thread = false;
+  Shape strides{};
+  /// Whether rows are padded, so that a last, partial vector may be written whole.
+  bool padded = false;
+};
+
+/// A matmul in the microkernel's terms.
+struct MatmulPlan {
+  MatmulBlocking blocking;
+  /// The operand, 0 or 1, that is read in vectors. The other is broadcast.
+  int vector_operand;
+  /// Whether the broadcast operand is packed along its depth.
+  bool rows_along_depth;
+};
+
+struct Schedule {
+  explicit Schedule(const ir::Kernel& kernel) : order(kernel) {}
+
+  ProgramOrder order;
+  ir::ValueMap<TilePlan> tiles;
+  /// The matmul, if any, whose accumulators a root consumes as they are finished.
+  std::unordered_map<const ir::Op*, const ir::Op*> fused_matmuls;
+  std::unordered_map<const ir::Op*, MatmulPlan> matmuls;
+  /// The matmul that each `pack` serves.
+  ir::ValueMap<const ir::Op*> packed_for;
+
+  std::vector<Buffer> buffers;
+  ir::ValueMap<size_t> buffer_of;
+  int64_t shared_bytes = 0;
+  int64_t per_thread_bytes = 0;
+
+  /// The operation to evaluate in place of reading `tile`, or null if that is stored.
+  const ir::Op* fused(ir::Value tile) const { return tiles.at(tile).stored ? nullptr : order.definition(tile); }
+};
+
+/// The last axis that is longer than 1.
+int innermost_axis(const Shape& shape);
+/// Whether a reshape does more than add and drop axes of size 1.
+bool regroups(const ir::Kernel& kernel, const ir::Op& op);
+/// Whether each element of the result reads the operand at the same index alone.
+bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
+/// The tile axis along which a load or store is contiguous in its tensor.
+int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
+/// The layout of operand 0 or 1 of a matmul when `depth_words` of it are packed.
+PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_words);
+
+// The steps, in order.
+void fuse(const ir::Kernel& kernel, Schedule& schedule);
+void choose_layouts(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
+void plan_buffers(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
+
+}  // namespace kw::passes

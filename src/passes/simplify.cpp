@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "passes/fold.h"
+#include "passes/passes.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+/// A round finds what the one before exposed. Stopping early costs speed, never correctness.
+constexpr int kMaxRounds = 8;
+
+class Simplifier {
+ public:
+  explicit Simplifier(Kernel& kernel) : kernel_(kernel), intervals_(kernel), folder_(kernel, intervals_) {}
+
+  /// Gives whether anything was replaced.
+  bool run() {
+    block(kernel_.body);
+    replace_uses(kernel_, replacements_);
+    return !replacements_.empty();
+  }
+
+ private:
+  using Key = std::tuple<Opcode, Values, DType, Shape, int, Opcode, std::vector<int>>;
+  struct Scope {
+    std::vector<Op> ops;
+    std::map<Key, Value> computed;
+    std::set<Value> checked;
+  };
+
+  void substitute(Values& values) const {
+    for (Value& value : values) value = resolve(replacements_, value);
+  }
+
+  void define(const Values& values, size_t depth) {
+    for (const Value value : values) depths_[value] = depth;
+  }
+
+  /// Extents that cross a block's edge have no operation to take a range from.
+  void bound_extents(const Values& values) {
+    for (const Value value : values) {
+      ValueInfo& info = kernel_[value];
+      for (size_t axis = 0; axis < info.extents.size(); ++axis)
+        if (std::ranges::count(values, info.extents[axis]) > 0)
+          intervals_.set(info.extents[axis], {0, info.type.shape[axis]});
+      substitute(info.extents);
+    }
+  }
+
+  void block(Block& block) {
+    scopes_.emplace_back();
+    define(block.arguments, scopes_.size() - 1);
+    bound_extents(block.arguments);
+    for (Op& op : block.ops) operation(op);
+    substitute(block.yields);
+    block.ops = std::move(scopes_.back().ops);
+    scopes_.pop_back();
+  }
+
+  void keep(Op& op, size_t depth) {
+    define(op.results, depth);
+    scopes_[depth].ops.push_back(std::move(op));
+  }
+
+  void operation(Op& op) {
+    substitute(op.operands);
+    for (const Value result : op.results) substitute(kernel_[result].extents);
+    if (is_pure(op.code)) return pure(op);
+    if (op.code == Opcode::check && already_holds(op.operands[0])) return;
+    if (op.code == Opcode::branch && kernel_[op.operands[0]].constant) return inline_arm(op);
+    if (is_control(op.code)) control(op);
+    keep(op, scopes_.size() - 1);
+  }
+
+  bool already_holds(Value condition) {
+    if (kernel_.known(condition) == 1) return true;
+    if (std::ranges::any_of(scopes_, [&](const Scope& scope) { return scope.checked.contains(condition); }))
+      return true;
+    scopes_.back().checked.insert(condition);
+    return false;
+  }
+
+  void pure(Op& op) {
+    if (const std::optional<Value> folded = folder_.fold(op)) {
+      replacements_[op.result()] = *folded;
+      return;
+    }
+    const Type& type = kernel_.type(op.result());
+    Key key{op.code, op.operands, type.dtype, type.shape, op.axis, op.combiner, op.order};
+    for (const Scope& scope : scopes_) {
+      if (const auto found = scope.computed.find(key); found != scope.computed.end()) {
+        replacements_[op.result()] = found->second;
+        return;
+      }
+    }
+    size_t depth = scopes_.size() - 1;
+    // A scalar map is cheap and cannot fail, so it runs as early as its operands allow.
+    if (type.is_scalar() && op.code != Opcode::reshape) {
+      intervals_.set(op.result(), intervals_.of_result(op));
+      depth = 0;
+      for (const Value operand : op.operands) depth = std::max(depth, depths_[operand]);
+    }
+    scopes_[depth].computed.emplace(std::move(key), op.result());
+    folder_.remember(op);
+    keep(op, depth);
+  }
+
+  void inline_arm(Op& branch) {
+    Block& arm = branch.blocks[kernel_.known(branch.operands[0]) == 1 ? 0 : 1];
+    for (Op& op : arm.ops) operation(op);
+    for (size_t i = 0; i < branch.results.size(); ++i) replacements_[branch.results[i]] = arm.yields[i];
+  }
+
+  void control(Op& op) {
+    if (op.code != Opcode::branch) bound_indices(op);
+    if (op.code == Opcode::loop) forward_unchanged(op);
+    for (Block& inner : op.blocks) block(inner);
+    bound_extents(op.results);
+    for (size_t i = 0; op.code == Opcode::branch && i < op.results.size(); ++i)
+      if (op.blocks[0].yields[i] == op.blocks[1].yields[i]) replacements_[op.results[i]] = op.blocks[0].yields[i];
+  }
+
+  void bound_indices(const Op& op) {
+    const size_t indices = op.code == Opcode::loop ? 1 : op.blocks[0].arguments.size();
+    for (size_t i = 0; i < indices; ++i) {
+      const int64_t low = intervals_.of(op.operands[i * kRangeOperands]).low;
+      const int64_t end = intervals_.of(op.operands[i * kRangeOperands + 1]).high;
+      intervals_.set(op.blocks[0].arguments[i], {low, low < end ? end - 1 : low});
+    }
+  }
+
+  void forward_unchanged(const Op& loop) {
+    const Block& body = loop.blocks[0];
+    for (size_t i = 0; i < loop.results.size(); ++i) {
+      const Value initial = loop.operands[kRangeOperands + i];
+      const Value next = resolve(replacements_, body.yields[i]);
+      if (next != body.arguments[1 + i] && next != initial) continue;
+      replacements_[body.arguments[1 + i]] = initial;
+      replacements_[loop.results[i]] = initial;
+    }
+  }
+
+  Kernel& kernel_;
+  Intervals intervals_;
+  Folder folder_;
+  std::vector<Scope> scopes_;
+  ValueMap<size_t> depths_;  // constants and parameters are absent, which reads as 0
+  ValueMap<Value> replacements_;
+};
+
+}  // namespace
+
+void simplify(Kernel& kernel) {
+  bool changed = true;
+  for (int round = 0; round < kMaxRounds && changed; ++round) {
+    changed = Simplifier(kernel).run();
+    remove_dead_code(kernel);
+  }
+}
+
+}  // namespace kw::passes

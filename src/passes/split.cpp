@@ -1,0 +1,162 @@
+// Decides where to cut. Cutting never reorders a sum, so the choice made at run time cannot change a result.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "ir/cost.h"
+#include "ir/writer.h"
+#include "passes/cut_axis.h"
+#include "passes/passes.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+/// With this many iterations for each thread, an uneven last round costs little.
+constexpr int64_t kEnoughRounds = 4;
+/// A chain of maps and reductions keeps about this many tiles in use: its input, a temporary and its output.
+constexpr int64_t kTilesInChain = 3;
+/// Shorter runs of contiguous elements waste cache lines and defeat the prefetcher.
+constexpr int64_t kShortestRun = 64;
+
+class Splitter {
+ public:
+  Splitter(Kernel& kernel, const CpuTarget& target, Op& parallel)
+      : kernel_(kernel), target_(target), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
+
+  void run(std::vector<Op>& before) {
+    for (size_t round = 0; round < kMaxRank && cut_for_cache(); ++round) {
+    }
+    if (estimate_work(kernel_, body()) >= target_.work_worth_sharing)
+      cut_for_threads({kernel_, before, parallel_.location});
+  }
+
+ private:
+  Block& body() { return parallel_.blocks[0]; }
+  int64_t bytes(Value tile) const {
+    return element_count(kernel_.type(tile).shape) * std::max<int64_t>(4, size_of(kernel_.type(tile).dtype));
+  }
+
+  /// The largest tile that is likely to be kept in memory. A matmul blocks its own operands.
+  std::optional<Value> largest_resident() {
+    std::optional<Value> largest;
+    const auto consider = [&](Value value) {
+      if (!largest || bytes(value) > bytes(*largest)) largest = value;
+    };
+    walk(body(), [&](const Op& op) {
+      if (op.code == Opcode::reduce) consider(op.operands[0]);
+      if (op.code == Opcode::matmul || is_control(op.code) || !has_matmul_) std::ranges::for_each(op.results, consider);
+    });
+    return largest;
+  }
+
+  /// Pieces are multiples of this.
+  int64_t granule(const SeparableAxis& axis) const {
+    if (has_matmul_ && std::ranges::any_of(axis.position, [&](const auto& entry) {
+          return entry.second >= kernel_.type(entry.first).rank() - 2;
+        }))
+      return int64_t{target_.isa.lanes} * target_.isa.matmul_vectors;
+    const bool innermost = std::ranges::any_of(axis.position, [&](const auto& entry) {
+      const Type& type = kernel_.type(entry.first);
+      return entry.second == type.rank() - 1 && type.rank() > 1;
+    });
+    return innermost ? kShortestRun : 1;
+  }
+
+  /// Each piece repeats the work that lacks the axis. This is the shortest piece for which that is a small share.
+  int64_t shortest_worthwhile(const SeparableAxis& axis) {
+    double repeated = 0;
+    double divided = 1;
+    walk(body(), [&](const Op& op) {
+      if (is_control(op.code) || op.results.empty()) return;
+      const bool free =
+          op.code == Opcode::load || op.code == Opcode::cast || (op.code >= Opcode::iota && op.code <= Opcode::concat);
+      if (axis.position.contains(op.result()))
+        divided += estimate_work(kernel_, op);
+      else if (!free)
+        repeated += estimate_work(kernel_, op);
+    });
+    const double length = std::min(1.0, 8 * repeated / divided) * static_cast<double>(axis.capacity);
+    return round_up(std::max<int64_t>(1, static_cast<int64_t>(length)), granule(axis));
+  }
+
+  bool cut_for_cache() {
+    const std::optional<Value> largest = largest_resident();
+    const bool is_chain = !has_matmul_ && contains(body(), Opcode::reduce);
+    const int64_t budget = is_chain ? target_.l1_bytes / kTilesInChain : target_.l2_bytes / 2;
+    if (!largest || bytes(*largest) <= budget) return false;
+
+    std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
+    std::erase_if(axes, [&](const SeparableAxis& axis) { return !axis.position.contains(*largest); });
+    for (const SeparableAxis& axis : axes) {
+      int64_t length = budget / (bytes(*largest) / axis.capacity);
+      // A square product packs the least for its area.
+      if (has_matmul_ && axes.size() > 1 && granule(axis) > 1)
+        length = std::max(length, static_cast<int64_t>(std::sqrt(budget / 4)));
+      length = std::max(length / granule(axis) * granule(axis), shortest_worthwhile(axis));
+      length = round_up(ceil_div(axis.capacity, ceil_div(axis.capacity, length)), granule(axis));
+      if (length >= axis.capacity) continue;
+      cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length));
+      return true;
+    }
+    return false;
+  }
+
+  Value divide_up(Writer& out, Value a, Value b) {
+    return out.map(Opcode::add,
+                   {out.map(Opcode::div, {out.map(Opcode::sub, {a, kernel_.constant(1)}), b}), kernel_.constant(1)});
+  }
+
+  /// One piece where the loop's own iterations keep the threads evenly busy; otherwise enough for all.
+  Value count_pieces(Writer& out) {
+    const Value one = kernel_.constant(1);
+    Value tasks = one;
+    for (size_t i = 0; i < parallel_.operands.size(); i += kRangeOperands) {
+      const Value distance = out.map(Opcode::sub, {parallel_.operands[i + 1], parallel_.operands[i]});
+      tasks = out.map(Opcode::mul, {tasks, divide_up(out, distance, parallel_.operands[i + 2])});
+    }
+    tasks = out.map(Opcode::max, {tasks, one});
+    const Value workers = out.value({Opcode::workers});
+    const Value even = out.map(Opcode::eq, {out.map(Opcode::mod, {tasks, workers}), kernel_.constant(0)});
+    const Value many = out.map(Opcode::le, {out.map(Opcode::mul, {workers, kernel_.constant(kEnoughRounds)}), tasks});
+    const Value enough = out.map(Opcode::max, {divide_up(out, workers, tasks), kernel_.constant(2)});
+    return out.map(Opcode::select, {out.map(Opcode::bit_or, {even, many}), one, enough});
+  }
+
+  void cut_for_threads(Writer out) {
+    const std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
+    const auto most_pieces = [&](const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); };
+    const auto axis = std::ranges::max_element(axes, {}, most_pieces);
+    if (axis == axes.end() || most_pieces(*axis) < 2) return;
+    const Value capacity = kernel_.constant(axis->capacity);
+    const Value multiple = kernel_.constant(granule(*axis));
+    const Value share = divide_up(out, capacity, count_pieces(out));
+    const Value rounded = out.map(Opcode::mul, {divide_up(out, share, multiple), multiple});
+    const Value step = out.map(Opcode::max, {rounded, kernel_.constant(shortest_worthwhile(*axis))});
+    cut_axis(kernel_, parallel_, *axis, axis->capacity, out.map(Opcode::min, {step, capacity}));
+  }
+
+  Kernel& kernel_;
+  const CpuTarget& target_;
+  Op& parallel_;
+  bool has_matmul_;
+};
+
+void split_outermost(Kernel& kernel, const CpuTarget& target, Block& block) {
+  for (Op& op : std::exchange(block.ops, {})) {
+    if (op.code == Opcode::parallel) {
+      Splitter(kernel, target, op).run(block.ops);
+    } else {
+      for (Block& inner : op.blocks) split_outermost(kernel, target, inner);
+    }
+    block.ops.push_back(std::move(op));
+  }
+}
+
+}  // namespace
+
+void split(Kernel& kernel, const CpuTarget& target) { split_outermost(kernel, target, kernel.body); }
+
+}  // namespace kw::passes
