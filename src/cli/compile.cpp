@@ -1,0 +1,44 @@
+#include "cli/commands.h"
+#include "cli/request.h"
+#include "compiler/pipeline.h"
+#include "ir/text.h"
+#include "runtime/files.h"
+
+namespace kw::cli {
+namespace {
+
+struct Flags : Request {
+  std::string emit;
+  std::string out;
+};
+
+std::string emitted(const Flags& flags) {
+  const ops::Operator op = resolve_operator(flags.op);
+  const ops::Settings settings = op.settings(flags.assignments);
+  const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
+  const Kernel handle = op.kernel ? *op.kernel : op.prepare(inputs, settings).kernel;
+  const ir::Kernel& kernel = KernelAccess::ir(handle);
+  const CpuTarget target = cross_target(flags.isa);
+  if (flags.emit == "ir") return ir::print(kernel);
+  if (flags.emit == "lowered") return ir::print(lower(kernel, usual_layouts(kernel), target));
+  return generate_code(kernel, usual_layouts(kernel), target,
+                       flags.emit == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
+}
+
+}  // namespace
+
+void add_compile(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator");
+  flags->add_options(command);
+  command.add_option("--emit", flags->emit, "The IR as written, the IR after the passes, LLVM IR, or assembly")
+      ->required()
+      ->check(CLI::IsMember({"ir", "lowered", "llvm", "asm"}));
+  command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
+  command.callback([flags] {
+    const std::string text = emitted(*flags);
+    flags->out.empty() ? fmt::print("{}", text) : write_file(flags->out, text);
+  });
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,24 @@
+// What the subcommands share: naming an operator, and its settings and inputs.
+#pragma once
+
+#include <CLI/App.hpp>
+
+#include "ops/operator.h"
+
+namespace kw::cli {
+
+/// A registry name, an Ascend kernel type, or a file of IR text.
+ops::Operator resolve_operator(const std::string& name);
+
+struct Request {
+  std::string op;
+  std::string inputs_path;
+  std::vector<std::string> assignments;
+  std::string isa;
+
+  void add_options(CLI::App& command);
+  /// Reads `inputs_path`, and checks that it holds the operator's inputs.
+  NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings) const;
+};
+
+}  // namespace kw::cli

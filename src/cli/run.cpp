@@ -1,0 +1,169 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/request.h"
+#include "compiler/peaks.h"
+#include "compiler/program.h"
+#include "numeric/index_range.h"
+#include "ops/check.h"
+#include "runtime/copy.h"
+#include "runtime/stopwatch.h"
+
+namespace kw::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Flags : Request {
+  std::string outputs_path;
+  std::string backend = "cpu";
+  int threads = 0;
+  int repeat = 1;
+  uint64_t seed = 0;
+  bool check = false;
+  bool peak = false;
+  bool json = false;
+};
+
+/// Says on a terminal what is under way, in a line that the next one replaces.
+void progress(const std::string& text) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\033[K{}\r", text);
+}
+
+class Run {
+ public:
+  explicit Run(const Flags& flags)
+      : flags_(flags), op_(resolve_operator(flags.op)), settings_(op_.settings(flags.assignments)) {}
+
+  Json execute() {
+    progress("making inputs");
+    const NamedTensors inputs =
+        flags_.inputs_path.empty() ? op_.random_inputs(settings_, flags_.seed) : flags_.read_inputs(op_, settings_);
+
+    const Stopwatch compiling;
+    const ops::Call call = op_.prepare(inputs, settings_);
+    const Backend backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
+    const Program program = compile(call.kernel, {.backend = backend, .threads = flags_.threads, .isa = flags_.isa});
+    const double compile_ms = compiling.milliseconds();
+
+    std::vector<double> times = launch_repeatedly(program, call, inputs);
+    std::ranges::sort(times);
+    const ProgramReport report = ProgramAccess::report(program);
+    result_ = {{"op", op_.name},
+               {"backend", flags_.backend},
+               {"isa", report.isa},
+               {"emulated", report.emulated},
+               {"threads", report.threads},
+               {"compile_ms", compile_ms},
+               {"cached", report.loaded > 0},
+               {"scratch_bytes", report.scratch_bytes},
+               {"repeat", flags_.repeat},
+               {"best_ms", times.front()},
+               {"median_ms", (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2}};
+    if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report.threads);
+    if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, call.outputs);
+    if (flags_.check) add_check(inputs, call.outputs);
+    return result_;
+  }
+
+ private:
+  std::vector<double> launch_repeatedly(const Program& program, const ops::Call& call,
+                                        const NamedTensors& inputs) const {
+    std::vector<double> times;
+    for (int i = 0; i < flags_.repeat; ++i) {
+      if ((i & (i + 1)) == 0) progress(fmt::format("launch {} of {}", i + 1, flags_.repeat));
+      // A tensor that is updated in place starts each launch afresh.
+      for (const auto& [name, output] : call.outputs)
+        if (inputs.contains(name)) copy_elements(inputs.at(name), output);
+      const Stopwatch launching;
+      ops::launch(program, call.arguments);
+      times.push_back(launching.milliseconds());
+    }
+    return times;
+  }
+
+  void add_rates(const ops::Cost& cost, double milliseconds, int threads) {
+    const double gflops = cost.flops / milliseconds / 1e6;
+    result_.update({{"flops", cost.flops}, {"bytes", cost.bytes}, {"gflops", gflops}});
+    if (!flags_.peak) return;
+    progress("measuring the peak");
+    const double peak = measure_peak_flops(cost.dtype, threads) / 1e9;
+    result_.update({{"peak_gflops", peak}, {"share_of_peak", gflops / peak}});
+  }
+
+  void add_check(const NamedTensors& inputs, const NamedTensors& outputs) {
+    progress("computing the reference");
+    Json checks = Json::object();
+    bool passed = true;
+    for (const auto& [name, expected] : op_.reference(inputs, settings_)) {
+      const Tensor& got = outputs.at(name);
+      const ops::Agreement agreement = ops::compare(got, expected);
+      checks[name] = {{"elements", got.count()},
+                      {"mismatches", agreement.mismatches},
+                      {"max_error", agreement.max_error},
+                      {"share_of_tolerance", agreement.worst_share}};
+      if (agreement.mismatches == 0) continue;
+      passed = false;
+      progress("");
+      fmt::print(stderr, "kernwright: `{}`{} is {}, but should be {} within {:.3g}\n", name,
+                 to_string(index_at(got.shape(), agreement.worst)), got.get(agreement.worst),
+                 expected.values[agreement.worst], expected.tolerances[agreement.worst]);
+    }
+    result_["check"] = {{"passed", passed}, {"outputs", checks}};
+  }
+
+  const Flags& flags_;
+  ops::Operator op_;
+  ops::Settings settings_;
+  Json result_;
+};
+
+void print_table(const Json& result) {
+  const auto number = [&](const char* key) { return result[key].get<double>(); };
+  fmt::print("operator  {}\n", result["op"].get<std::string>());
+  fmt::print("runs on   {}{}, {} thread{}\n", result["isa"].get<std::string>(),
+             result["emulated"] == true ? " (emulated)" : "", number("threads"), result["threads"] == 1 ? "" : "s");
+  fmt::print("compile   {:.1f} ms{}\n", number("compile_ms"), result["cached"] == true ? " (from the cache)" : "");
+  fmt::print("time      {:.3f} ms best, {:.3f} ms median of {}\n", number("best_ms"), number("median_ms"),
+             number("repeat"));
+  if (result.contains("gflops")) fmt::print("rate      {:.1f} GFLOP/s\n", number("gflops"));
+  if (result.contains("peak_gflops"))
+    fmt::print("peak      {:.0f}% of this CPU's {:.1f} GFLOP/s\n", 100 * number("share_of_peak"),
+               number("peak_gflops"));
+  if (!result.contains("check")) return;
+  for (const auto& [name, check] : result["check"]["outputs"].items())
+    fmt::print(
+        "check     {}: {}; {} of {} elements out of tolerance; largest error {:.3g}, at most {:.0f}% of the "
+        "tolerance\n",
+        name, check["mismatches"] == 0 ? "passed" : "FAILED", check["mismatches"].get<int64_t>(),
+        check["elements"].get<int64_t>(), check["max_error"].get<double>(),
+        100 * check["share_of_tolerance"].get<double>());
+}
+
+}  // namespace
+
+void add_run(CLI::App& app, int& status) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand("run", "Run an operator, and time it");
+  flags->add_options(command);
+  command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");
+  command.add_option("--backend", flags->backend, "Compiled code, or the checking interpreter")
+      ->check(CLI::IsMember({"cpu", "interp"}));
+  command.add_option("--threads", flags->threads, "Every core unless given")->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--repeat", flags->repeat, "Launches to time")->check(CLI::Range(1, 10'000'000));
+  command.add_option("--seed", flags->seed, "For generated inputs");
+  command.add_flag("--check", flags->check, "Compare with the operator's reference");
+  command.add_flag("--peak", flags->peak, "Measure this CPU's peak, and give the share of it");
+  command.add_flag("--json", flags->json, "Print JSON");
+  command.callback([flags, &status] {
+    const Json result = Run(*flags).execute();
+    progress("");
+    flags->json ? fmt::print("{}\n", result.dump(2)) : print_table(result);
+    if (flags->check && result["check"]["passed"] == false) status = kDifference;
+  });
+}
+
+}  // namespace kw::cli

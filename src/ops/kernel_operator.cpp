@@ -1,0 +1,128 @@
+// Lets the command line treat a file of IR text like a library operator.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/ir.h"
+#include "numeric/float_format.h"
+#include "ops/operator.h"
+#include "runtime/copy.h"
+
+namespace kw::ops {
+namespace {
+
+using ir::Role;
+
+/// The inputs' own sizes, with settings for the rest.
+Shape shape_of(const ir::Kernel& kernel, const ir::TensorInfo& tensor, const NamedTensors& inputs,
+               const Settings& settings) {
+  ir::ValueMap<int64_t> sizes;
+  for (const ir::TensorInfo& other : kernel.tensors) {
+    const auto found = inputs.find(other.name);
+    if (found == inputs.end() || other.role == Role::output) continue;
+    for (size_t axis = 0; axis < std::min(other.shape.size(), found->second.shape().size()); ++axis)
+      sizes.emplace(other.shape[axis], found->second.shape()[axis]);
+  }
+  Shape shape;
+  for (const ir::Value size : tensor.shape) {
+    if (const std::optional<int64_t> known = kernel.known(size))
+      shape.push_back(*known);
+    else
+      shape.push_back(sizes.contains(size) ? sizes[size] : settings.integer(kernel[size].name, 0));
+  }
+  return shape;
+}
+
+bool is_read(const ir::TensorInfo& tensor) { return tensor.role == Role::input || tensor.role == Role::inout; }
+
+NamedTensors blank_inputs(const ir::Kernel& kernel, const Settings& settings) {
+  NamedTensors inputs;
+  for (const ir::TensorInfo& tensor : kernel.tensors)
+    if (is_read(tensor))
+      inputs.emplace(tensor.name, Tensor::zeros(tensor.dtype, shape_of(kernel, tensor, {}, settings)));
+  return inputs;
+}
+
+Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& settings) {
+  const ir::Kernel& kernel = KernelAccess::ir(handle);
+  Call call{handle, {}, {}};
+  for (const ir::Parameter& parameter : kernel.parameters) {
+    if (!parameter.is_tensor()) {
+      const ir::ValueInfo& scalar = kernel[parameter.scalar];
+      if (scalar.type.dtype == f32)
+        call.arguments.emplace_back(settings.real(scalar.name));
+      else
+        call.arguments.emplace_back(scalar.type.dtype == i64 ? settings.integer(scalar.name)
+                                                             : int64_t{settings.flag(scalar.name)});
+      continue;
+    }
+    const ir::TensorInfo& info = kernel.tensors[parameter.tensor];
+    Tensor tensor =
+        is_read(info) ? inputs.at(info.name) : Tensor::zeros(info.dtype, shape_of(kernel, info, inputs, settings));
+    if (info.role == Role::inout) tensor = dense_copy(tensor);
+    if (info.role != Role::input) call.outputs.emplace(info.name, tensor);
+    call.arguments.emplace_back(std::move(tensor));
+  }
+  return call;
+}
+
+/// Nothing is known of how the kernel sums, so this allows two steps of the type and a little of the largest result.
+Expected with_tolerance(const Tensor& tensor) {
+  Expected expected;
+  double largest = 0;
+  for (int64_t i = 0; i < tensor.count(); ++i)
+    if (std::isfinite(expected.values.emplace_back(tensor.get(i))))
+      largest = std::max(largest, std::abs(tensor.get(i)));
+  for (const double value : expected.values)
+    expected.tolerances.push_back(is_float(tensor.dtype())
+                                      ? std::ldexp(std::abs(value), 1 - format_of(tensor.dtype()).mantissa_bits) +
+                                            1e-5 * largest
+                                      : 0);
+  return expected;
+}
+
+}  // namespace
+
+Operator operator_from_kernel(const Kernel& kernel) {
+  const ir::Kernel& ir = KernelAccess::ir(kernel);
+  Operator op;
+  op.name = ir.name;
+  op.kernel = kernel;
+  op.summary = "A kernel read from IR text.";
+  std::vector<ir::Value> input_sizes;
+  for (const ir::Parameter& parameter : ir.parameters) {
+    if (!parameter.is_tensor()) {
+      op.attributes.push_back({ir[parameter.scalar].name, "", to_string(ir.type(parameter.scalar)) + " scalar"});
+      continue;
+    }
+    const ir::TensorInfo& tensor = ir.tensors[parameter.tensor];
+    if (is_read(tensor)) {
+      op.inputs.push_back({tensor.name, ir.signature(tensor)});
+      input_sizes.insert(input_sizes.end(), tensor.shape.begin(), tensor.shape.end());
+    }
+    if (tensor.role != Role::input) op.outputs.push_back({tensor.name, ir.signature(tensor)});
+  }
+  for (const ir::Value size : ir.sizes)
+    (std::ranges::count(input_sizes, size) > 0 ? op.sizes : op.attributes).push_back({ir[size].name, "100", "size"});
+
+  op.blank_inputs = [kernel](const Settings& settings) { return blank_inputs(KernelAccess::ir(kernel), settings); };
+  op.randomise = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+    for (const auto& [name, tensor] : inputs) {
+      if (is_float(tensor.dtype())) fill_uniform(tensor, random, -1, 1);
+      for (int64_t i = 0; i < tensor.count() && !is_float(tensor.dtype()); ++i)
+        tensor.set(i, static_cast<double>(random.integer(0, 3)));
+    }
+  };
+  op.prepare = [kernel](const NamedTensors& inputs, const Settings& settings) {
+    return prepare(kernel, inputs, settings);
+  };
+  op.reference = [kernel](const NamedTensors& inputs, const Settings& settings) {
+    const Call call = prepare(kernel, inputs, settings);
+    launch(compile(kernel, {.backend = Backend::interp}), call.arguments);
+    NamedExpected expected;
+    for (const auto& [name, tensor] : call.outputs) expected[name] = with_tolerance(tensor);
+    return expected;
+  };
+  return op;
+}
+
+}  // namespace kw::ops

@@ -1,0 +1,63 @@
+#include "ops/operator.h"
+
+#include <algorithm>
+#include <mutex>
+#include <tuple>
+
+#include "numeric/number.h"
+#include "ops/selected_attention.h"
+
+namespace kw::ops {
+
+const std::vector<Operator>& registry() {
+  static const std::vector<Operator> operators{selected_attention_operator()};
+  return operators;
+}
+
+const Operator* find_operator(std::string_view name) {
+  for (const Operator& op : registry())
+    if (op.name == name || std::ranges::count(op.kernel_types, name) > 0) return &op;
+  return nullptr;
+}
+
+Settings Operator::settings(const std::vector<std::string>& assignments) const {
+  std::vector<Setting> known = attributes;
+  known.insert(known.end(), sizes.begin(), sizes.end());
+  return {known, assignments};
+}
+
+NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) const {
+  NamedTensors tensors = blank_inputs(settings);
+  Random random(seed);
+  randomise(tensors, settings, random);
+  return tensors;
+}
+
+void launch(const Program& program, const HeldArguments& arguments) {
+  std::vector<Argument> list;
+  list.reserve(arguments.size());
+  for (const auto& held : arguments)
+    list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
+  program.launch(list);
+}
+
+Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build) {
+  static std::mutex mutex;
+  static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool>, Program> programs;
+  const std::tuple key{variant, options.backend, options.threads, options.isa, options.cache, options.stop_at_nan};
+  const std::lock_guard lock(mutex);
+  auto found = programs.find(key);
+  if (found == programs.end()) found = programs.emplace(key, compile(build(), options)).first;
+  return found->second;
+}
+
+void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    // Rounding to a narrow type can reach `high` itself.
+    double value = high;
+    while (value >= high) value = to_double(number_from_real(random.real(low, high), tensor.dtype()), tensor.dtype());
+    tensor.set(i, value);
+  }
+}
+
+}  // namespace kw::ops

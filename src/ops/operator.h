@@ -1,0 +1,82 @@
+// One entry of the operator registry: all that the rest of the product knows about an operator.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "kernwright/program.h"
+#include "kernwright/safetensors.h"
+#include "numeric/random.h"
+#include "ops/settings.h"
+
+namespace kw::ops {
+
+struct Slot {
+  std::string name;
+  std::string description;
+  bool optional = false;
+};
+
+/// Arguments that keep their tensors alive.
+using HeldArguments = std::vector<std::variant<Tensor, int64_t, double>>;
+void launch(const Program& program, const HeldArguments& arguments);
+
+/// A kernel with its arguments, ready to compile and launch.
+struct Call {
+  Kernel kernel;
+  HeldArguments arguments;
+  NamedTensors outputs;
+};
+
+/// An output as it should be, and how far from that each element may lie.
+struct Expected {
+  std::vector<double> values;
+  std::vector<double> tolerances;
+};
+using NamedExpected = std::map<std::string, Expected>;
+
+struct Cost {
+  double flops;
+  double bytes;  ///< That must be read or written at least once.
+  DType dtype;   ///< Of the operands of the multiply-adds.
+};
+
+struct Operator {
+  std::string name;
+  std::vector<std::string> kernel_types;  ///< Ascend's names for it.
+  std::string summary;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Setting> attributes;
+  /// Sizes and types of generated inputs.
+  std::vector<Setting> sizes;
+
+  /// Zeros of the right shapes, which is enough to choose a kernel.
+  std::function<NamedTensors(const Settings&)> blank_inputs;
+  /// Fills blank inputs with valid values.
+  std::function<void(const NamedTensors&, const Settings&, Random&)> randomise;
+  /// Checks the inputs and attributes, and makes the outputs.
+  std::function<Call(const NamedTensors&, const Settings&)> prepare;
+  /// Plain loops in double precision, which share no code with the kernel.
+  std::function<NamedExpected(const NamedTensors&, const Settings&)> reference;
+  std::function<Cost(const NamedTensors&, const Settings&)> cost;
+  /// Set if the kernel is the same whatever the inputs and settings.
+  std::optional<Kernel> kernel{};
+
+  Settings settings(const std::vector<std::string>& assignments) const;
+  NamedTensors random_inputs(const Settings& settings, uint64_t seed) const;
+};
+
+const std::vector<Operator>& registry();
+/// By name or by Ascend kernel type; null if there is none.
+const Operator* find_operator(std::string_view name);
+
+/// Any kernel as an operator. Its reference is the interpreter, and it has no cost.
+Operator operator_from_kernel(const Kernel& kernel);
+
+/// The program for one variant of an operator, compiled on first use. `variant` names all that `build` depends on.
+Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build);
+
+void fill_uniform(const Tensor& tensor, Random& random, double low, double high);
+
+}  // namespace kw::ops

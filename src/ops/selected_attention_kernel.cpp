@@ -1,0 +1,81 @@
+#include <cmath>
+#include <numeric>
+
+#include "kernwright/language.h"
+#include "ops/selected_attention.h"
+
+namespace kw::ops {
+
+Kernel selected_attention_kernel(const AttentionShape& shape) {
+  const auto [dtype, heads, kv_heads, d, r, block_size, page_size] = shape;
+  const int64_t group = heads / kv_heads;
+  // Keys are taken in runs that never leave a block or a page.
+  int64_t run = std::min<int64_t>(block_size, 128);
+  while (std::gcd(block_size, page_size) % run != 0) --run;
+  const Dim rotary = upto(std::max<int64_t>(r, 1), r);
+
+  Builder k("selected_attention");
+  auto batch = k.size("batch"), queries = k.size("queries"), rows = k.size("rows"), n = k.size("n");
+  auto q = k.input("q", dtype, {batch, queries, heads, d});
+  auto q_rope = k.input("q_rope", dtype, {batch, queries, heads, r});
+  auto kv_cache = k.input("kv_cache", dtype, {rows, kv_heads * d});
+  auto rope_cache = k.input("rope_cache", dtype, {rows, kv_heads * r});
+  auto indices = k.input("indices", i32, {batch, queries, kv_heads, n});
+  auto seq_lens = k.input("seq_lens", i32, {batch});
+  auto block_table = k.input("block_table", i32, {batch, k.size("pages")});
+  auto out = k.output("out", f32, {batch, queries, heads, d});
+  auto scale = k.scalar("scale", f32), front = k.scalar("front", i64), near = k.scalar("near", i64);
+
+  for (auto b : k.parallel(batch)) {
+    for (auto s : k.parallel(queries)) {
+      for (auto g : k.parallel(kv_heads)) {
+        auto length = seq_lens.at({b});
+        k.require(length >= 0, "`seq_lens`[{}] is {}; a length cannot be negative", {b, length});
+        auto visible = length - queries + 1 + s;
+        auto blocks = (visible + block_size - 1) / block_size;
+        auto query = concatenate(
+            {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
+
+        // Online softmax: the sums so far are relative to the largest score so far.
+        auto largest = k.full(f32, {group, 1}, -INFINITY);
+        auto total = k.zeros(f32, {group, 1});
+        auto weighted = k.zeros(f32, {group, d});
+        for (auto slot : k.range(minimum(blocks, front + near + n))) {
+          auto choosing = blocks > front + near + n && slot >= front;  // otherwise the slot is the block
+          auto block = where(choosing, blocks - near + slot - front, slot);
+          auto wanted = k.constant(true);
+          k.when(choosing && slot >= front + near, [&] {
+            block = indices.at({b, s, g, slot - front - near});
+            wanted = block >= front && block < blocks - near;
+            for (auto earlier : k.range(slot - front - near))
+              wanted = wanted && indices.at({b, s, g, earlier}) != block;
+          });
+
+          auto end = where(wanted, minimum((block + 1) * block_size, visible), block * block_size);
+          for (auto token : k.range(block * block_size, end, run)) {
+            auto page = block_table.at({b, token / page_size});
+            k.require(page >= 0 && page <= (rows - 1) / page_size,
+                      "`block_table`[{}, {}] is page {}, which is out of range: `kv_cache` has {} pages",
+                      {b, token / page_size, page, (rows - 1) / page_size + 1});
+            auto row = page * page_size + token % page_size;
+            auto count = upto(run, end - token);
+            auto values = kv_cache.load({row, g * d}, {count, d});
+            auto keys = concatenate({values, rope_cache.load({row, g * r}, {count, rotary})}, 1);
+
+            auto scores = matmul(query, keys.transpose()) * scale;
+            auto new_largest = maximum(largest, amax(scores, 1));
+            auto weights = exp(scores - new_largest);
+            auto decay = exp(largest - new_largest);
+            total = total * decay + sum(weights, 1);
+            weighted = weighted * decay + matmul(weights.to(dtype), values);
+            largest = new_largest;
+          }
+        }
+        out.store({b, s, g * group, 0}, weighted / where(total == 0, 1, total));  // no keys give zeros
+      }
+    }
+  }
+  return k.finish();
+}
+
+}  // namespace kw::ops

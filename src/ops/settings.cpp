@@ -1,0 +1,63 @@
+#include "ops/settings.h"
+
+#include <charconv>
+
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+
+namespace kw::ops {
+namespace {
+
+template <typename T>
+T parse_number(const std::string& name, std::string_view text, std::string_view kind) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) fail("`{}` must be {}, not `{}`", name, kind, text);
+  return value;
+}
+
+}  // namespace
+
+Settings::Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments) {
+  std::vector<std::string_view> names;
+  for (const Setting& setting : known) {
+    entries_[setting.name].text = setting.default_value;
+    names.push_back(setting.name);
+  }
+  for (const std::string& assignment : assignments) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) fail("`{}` is not a setting; write NAME=VALUE", assignment);
+    const auto entry = entries_.find(assignment.substr(0, equals));
+    if (entry == entries_.end())
+      fail("there is no setting `{}`; there are: {}", assignment.substr(0, equals), fmt::join(names, ", "));
+    entry->second = {assignment.substr(equals + 1), true};
+  }
+}
+
+const std::string& Settings::text(const std::string& name) const {
+  const std::string& text = entries_.at(name).text;
+  if (text.empty()) fail("`{}` needs a value; give it with --set {}=VALUE", name, name);
+  return text;
+}
+
+int64_t Settings::integer(const std::string& name, int64_t least) const {
+  const auto value = parse_number<int64_t>(name, text(name), "a 64-bit integer");
+  if (value < least) fail("`{}` must be at least {}, not {}", name, least, value);
+  return value;
+}
+
+double Settings::real(const std::string& name) const { return parse_number<double>(name, text(name), "a number"); }
+
+bool Settings::flag(const std::string& name) const {
+  const std::string& value = text(name);
+  if (value == "true" || value == "True" || value == "1") return true;
+  if (value == "false" || value == "False" || value == "0") return false;
+  fail("`{}` must be true or false, not `{}`", name, value);
+}
+
+DType Settings::dtype(const std::string& name) const {
+  if (const std::optional<DType> dtype = dtype_named(text(name))) return *dtype;
+  fail("`{}` must be a type such as bfloat16, float16 or float32, not `{}`", name, text(name));
+}
+
+}  // namespace kw::ops

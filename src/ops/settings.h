@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "kernwright/dtype.h"
+
+namespace kw::ops {
+
+struct Setting {
+  std::string name;
+  std::string default_value;  ///< Empty if there is none.
+  std::string meaning;
+};
+
+/// Values by name, as text until they are asked for.
+class Settings {
+ public:
+  /// The defaults of `known`, changed by each NAME=VALUE in `assignments`.
+  Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments);
+
+  /// Whether an assignment named it.
+  bool given(const std::string& name) const { return entries_.at(name).given; }
+  int64_t integer(const std::string& name, int64_t least = INT64_MIN) const;
+  double real(const std::string& name) const;
+  bool flag(const std::string& name) const;
+  DType dtype(const std::string& name) const;
+
+ private:
+  struct Entry {
+    std::string text;
+    bool given = false;
+  };
+  const std::string& text(const std::string& name) const;
+
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace kw::ops

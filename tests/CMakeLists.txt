@@ -1,0 +1,6 @@
+add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/differential.cpp)
+target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
+
+add_executable(kernwright_fuzz fuzz/main.cpp)
+target_link_libraries(kernwright_fuzz PRIVATE kernwright_random_kernels)

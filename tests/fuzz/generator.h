@@ -1,0 +1,108 @@
+// The state of random_kernel. Expressions are grown from the root: each is asked for with the axes and type it must
+// have.
+#pragma once
+
+#include <deque>
+
+#include "fuzz/random_kernel.h"
+#include "kernwright/language.h"
+#include "numeric/dtype.h"
+#include "numeric/random.h"
+
+namespace kw::fuzz {
+
+struct Axis {
+  int64_t capacity;
+  Value extent;
+  bool full;
+
+  Dim dim() const { return full ? Dim(capacity) : upto(capacity, extent); }
+};
+using AxisRef = std::shared_ptr<const Axis>;
+using Frame = std::vector<AxisRef>;
+
+struct Want {
+  Frame frame;
+  DType dtype;
+  int depth;
+  bool tame = false;  ///< Integers so small that every type holds them, and their sums are exact.
+
+  Want below() const { return {frame, dtype, depth - 1, tame}; }
+  Want below(Frame other) const { return {std::move(other), dtype, depth - 1, tame}; }
+  Want below(DType other) const { return {frame, other, depth - 1, tame}; }
+};
+
+class Generator {
+ public:
+  explicit Generator(uint64_t seed);
+  RandomKernel finish();
+
+ private:
+  struct Known {
+    Want want;
+    std::shared_ptr<Value> variable;
+  };
+  struct Result {
+    TensorRef tensor;
+    TensorRef alias;
+    size_t spec;
+    int stage = -1;  ///< That writes it.
+  };
+
+  // Statements: random_kernel.cpp.
+  void declare();
+  void stage(int loops, const Value& slab, int64_t slabs);
+  void statement(int depth);
+  void store(int depth);
+  /// Runs `body`, and then forgets what it made.
+  void scoped(const std::function<void()>& body);
+  void control_flow(int depth, const std::function<void()>& body);
+  Value carried(const Want& want);
+  std::optional<Value> read_back(const Want& want);
+
+  // Axes and scalars: random_kernel.cpp.
+  AxisRef full_axis(int64_t capacity);
+  AxisRef new_axis(int64_t capacity);
+  /// One that keeps a frame with `others` small enough to interpret.
+  AxisRef some_axis(const Frame& others);
+  Frame some_frame();
+  /// From 0 to `limit`, known only at run time.
+  Value small_integer(int64_t limit);
+  DType some_dtype() { return random_.chance(0.3) ? f32 : random_.pick(kAllDTypes); }
+
+  // Expressions: random_tiles.cpp.
+  Value tile(const Want& want);
+  Value fresh_tile(const Want& want);
+  Value leaf(const Want& want);
+  Value load(const Want& want);
+  Value broadcast_operand(const Want& want);
+  Value arithmetic(const Want& want);
+  Value predicate(const Want& want);
+  Value transposed(const Want& want);
+  Value sliced(const Want& want);
+  Value joined(const Want& want);
+  Value reshaped(const Want& want);
+  Value reduced(const Want& want);
+  Value product(const Want& want);
+  Value through_local(const Want& want);
+
+  Random random_;
+  Builder k_{"random"};
+  std::vector<TensorSpec> specs_;
+  std::vector<int64_t> integers_;
+  std::vector<TensorRef> sources_;  ///< Tame and wild, for each type.
+  std::vector<Result> results_;
+  int stage_ = 0;
+  std::optional<Value> slab_;  ///< The part of each result that the current parallel iteration owns.
+  int64_t slabs_ = 1;
+  int budget_ = 0;  ///< Operations left before everything becomes a leaf.
+  // In scope. A deque never moves its elements, and moving a Value would redeclare it.
+  std::deque<Value> scalars_;
+  std::vector<AxisRef> axes_;
+  std::vector<Known> known_;
+};
+
+Dims dims_of(const Frame& frame);
+Shape capacities_of(const Frame& frame);
+
+}  // namespace kw::fuzz

@@ -1,0 +1,35 @@
+// Seeded random kernels whose results do not depend on the order of any sum, so that every back end must give the
+// same bits.
+#pragma once
+
+#include "kernwright/dtype.h"
+#include "kernwright/kernel.h"
+
+namespace kw::fuzz {
+
+/// Every source tensor has this size on each of its three axes.
+inline constexpr int64_t kSourceSize = 1600;
+
+struct TensorSpec {
+  enum class Kind : uint8_t {
+    tame,    ///< An input of small integers, which sum exactly.
+    wild,    ///< An input with NaN, infinities, ties and extremes.
+    result,  ///< Read and written.
+    alias,   ///< An input that is the same memory as the result before it.
+    unused,  ///< Such an input, that the kernel never reads.
+  };
+  Kind kind;
+  DType dtype;
+  Shape shape;
+};
+
+/// The kernel takes the tensors, and then the integers.
+struct RandomKernel {
+  Kernel kernel;
+  std::vector<TensorSpec> tensors;
+  std::vector<int64_t> integers;
+};
+
+RandomKernel random_kernel(uint64_t seed);
+
+}  // namespace kw::fuzz

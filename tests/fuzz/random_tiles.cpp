@@ -1,0 +1,264 @@
+// No expression here passes two random choices as arguments of one call: their order would depend on the C++ compiler.
+#include <algorithm>
+#include <numeric>
+
+#include "fuzz/generator.h"
+
+namespace kw::fuzz {
+namespace {
+
+/// How often a kernel is given a mistake, to see that every back end reports it alike.
+constexpr double kMistakeRate = 0.004;
+
+Frame with_axis(Frame frame, size_t position, AxisRef axis) {
+  frame[position] = std::move(axis);
+  return frame;
+}
+
+Value tamed(const Value& value, DType dtype) { return (value.to(i8) % 7 - 3).to(dtype); }
+
+}  // namespace
+
+Value Generator::tile(const Want& want) {
+  std::vector<const Known*> matches;
+  for (const Known& known : known_)
+    if (known.want.frame == want.frame && (known.want.tame || !want.tame)) matches.push_back(&known);
+  if (!matches.empty() && random_.chance(want.depth <= 0 ? 0.6 : 0.2)) {
+    const Value reused = *random_.pick(matches)->variable;
+    return (want.tame && reused.dtype() != boolean ? minimum(maximum(reused, -3), 3) : reused).to(want.dtype);
+  }
+  const Value value = want.depth <= 0 || --budget_ < 0 ? leaf(want) : fresh_tile(want);
+  known_.push_back({want, std::make_shared<Value>(value)});
+  return value;
+}
+
+Value Generator::fresh_tile(const Want& want) {
+  const size_t rank = want.frame.size();
+  const int64_t choice = random_.integer(0, 19);
+  if (choice < 5) return want.dtype == boolean ? predicate(want) : arithmetic(want);
+  if (choice < 7) return tile(want.below(some_dtype())).to(want.dtype);
+  if (choice == 7) return reshaped(want);
+  if (choice == 8) return broadcast_operand(want.below()).broadcast(dims_of(want.frame));
+  if (choice == 9) return through_local(want);
+  if (choice == 10 && rank > 0) return sliced(want);
+  if (choice == 11 && rank > 0) return joined(want);
+  if (choice == 12 && rank > 1) return transposed(want);
+  if (want.tame) return tamed(tile({want.frame, some_dtype(), want.depth - 1}), want.dtype);
+  if (choice < 15) return carried(want);
+  return choice < 17 || rank < 2 ? reduced(want) : product(want);
+}
+
+Value Generator::leaf(const Want& want) {
+  const int64_t choice = random_.integer(0, 11);
+  if (choice == 0) return k_.full(want.dtype, dims_of(want.frame), random_.integer(0, 1));
+  if (choice == 1 && !want.frame.empty()) {
+    const auto axis = random_.integer(0, std::ssize(want.frame) - 1);
+    Shape shape(want.frame.size(), 1);
+    shape[axis] = want.frame[axis]->capacity;
+    const Value counted = k_.iota(want.frame[axis]->capacity, random_.pick(std::array{i8, i32, i64})).reshape(shape);
+    const Value spread =
+        counted.narrow(static_cast<int>(axis), want.frame[axis]->extent).broadcast(dims_of(want.frame));
+    return (want.tame ? spread % 4 : spread).to(want.dtype);
+  }
+  if (choice < 6 && !want.tame)
+    if (const std::optional<Value> earlier = read_back(want)) return *earlier;
+  return load(want);
+}
+
+Value Generator::load(const Want& want) {
+  const bool wild = !want.tame && random_.chance(0.6);
+  const TensorRef& source = sources_[2 * static_cast<size_t>(want.dtype) + (wild ? 1 : 0)];
+  const bool clipped = random_.chance(0.3);
+  Indices offsets;
+  Dims dims;
+  while (offsets.size() + want.frame.size() < 3) offsets.emplace_back(small_integer(9));
+  for (const AxisRef& axis : want.frame) {
+    // Near the end, the tensor itself gives the tile its extent.
+    const bool at_end = clipped && random_.chance(0.7);
+    offsets.emplace_back(at_end ? kSourceSize - axis->extent : small_integer(9));
+    dims.push_back(at_end ? Dim(axis->capacity) : axis->dim());
+  }
+  if (random_.chance(kMistakeRate)) {
+    const int64_t axis = random_.integer(0, 2);
+    offsets[axis] = small_integer(4) + random_.pick(std::array<int64_t, 2>{-4, kSourceSize - 2});
+  }
+  return source.load(offsets, dims, clipped ? Bounds::clipped : Bounds::exact);
+}
+
+Value Generator::broadcast_operand(const Want& want) {
+  Want smaller = want;
+  if (random_.chance(0.5)) return tile(smaller);
+  for (AxisRef& axis : smaller.frame)
+    if (random_.chance(0.4)) axis = full_axis(1);
+  while (!smaller.frame.empty() && random_.chance(0.25)) smaller.frame.erase(smaller.frame.begin());
+  return tile(smaller);
+}
+
+Value Generator::arithmetic(const Want& want) {
+  Value a = tile(want.below());
+  const int64_t choice = random_.integer(0, want.tame ? 6 : 13);
+  if (choice == 0) return random_.chance(0.5) ? -a : abs(a);
+  if (choice == 7 && !is_float(want.dtype)) return ~a;
+  if (choice == 7) return random_.pick(std::array<Value (*)(const Operand&), 4>{floor, ceil, rint, sqrt})(a);
+  Value b = broadcast_operand(want.below());
+  if (random_.chance(0.5)) std::swap(a, b);
+  switch (choice) {
+    case 1: return minimum(a, b);
+    case 2: return maximum(a, b);
+    case 3: return where(broadcast_operand(want.below(boolean)), a, b);
+    case 4: return a - b;
+    case 5:
+    case 6: return a + b;
+    case 8:
+    case 9: {
+      const Value divisor = is_float(want.dtype) || random_.chance(10 * kMistakeRate) ? b : where(b == 0, -1, b);
+      return choice == 8 ? a / divisor : a % divisor;
+    }
+    default: break;
+  }
+  if (is_float(want.dtype)) return a * b;
+  return random_.pick(std::array{a * b, a & b, a | b, a ^ b, a << b, a >> b});
+}
+
+Value Generator::predicate(const Want& want) {
+  if (random_.chance(0.15)) {
+    // These are not exact, but at integers they are far from these thresholds.
+    const Value x = tile({want.frame, random_.pick(std::array{f16, bf16, f32}), want.depth - 1, true});
+    return random_.pick(std::array{exp(x) > 2, tanh(x) > 0.5, log(x) > 1.5});
+  }
+  const Want operand{want.frame, some_dtype(), want.depth - 1};
+  const Value a = tile(operand);
+  const Value b = broadcast_operand(operand);
+  if (operand.dtype == boolean && random_.chance(0.6))
+    return random_.pick(std::array{a && b, a || b, a ^ b, !a, minimum(a, b)});
+  return random_.pick(std::array{a == b, a != b, (a < b), a <= b, (a > b), a >= b});
+}
+
+Value Generator::transposed(const Want& want) {
+  std::vector<int> order(want.frame.size());
+  std::iota(order.begin(), order.end(), 0);
+  random_.shuffle(order);
+  Frame source(order.size());
+  for (size_t axis = 0; axis < order.size(); ++axis) source[order[axis]] = want.frame[axis];
+  return tile(want.below(source)).permute(order);
+}
+
+Value Generator::sliced(const Want& want) {
+  const auto position = random_.integer(0, std::ssize(want.frame) - 1);
+  const AxisRef axis = want.frame[position];
+  if (random_.chance(0.3))
+    return tile(want.below(with_axis(want.frame, position, full_axis(axis->capacity))))
+        .narrow(static_cast<int>(position), axis->extent);
+  const int64_t margin = random_.integer(1, 9);
+  const Value source = tile(want.below(with_axis(want.frame, position, full_axis(axis->capacity + margin))));
+  Indices offsets(want.frame.size(), 0);
+  offsets[position] = small_integer(margin) + (random_.chance(10 * kMistakeRate) ? margin : 0);
+  return source.slice(offsets, dims_of(want.frame), random_.chance(0.5) ? Bounds::exact : Bounds::clipped);
+}
+
+Value Generator::joined(const Want& want) {
+  const auto position = random_.integer(0, std::ssize(want.frame) - 1);
+  const AxisRef whole = want.frame[position];
+  std::vector<Operand> pieces;
+  Value left = whole->extent;
+  int64_t room = whole->capacity;
+  while (room > 0) {
+    const int64_t capacity = pieces.size() == 5 ? room : random_.integer(1, room);
+    room -= capacity;
+    // What the later pieces cannot hold must go here.
+    const Value extent = minimum(left, maximum(left - room, small_integer(capacity)));
+    left -= extent;
+    const AxisRef axis = whole->full ? full_axis(capacity) : std::make_shared<Axis>(Axis{capacity, extent, false});
+    pieces.emplace_back(tile(want.below(with_axis(want.frame, position, axis))));
+  }
+  return concatenate(pieces, static_cast<int>(position));
+}
+
+Value Generator::reshaped(const Want& want) {
+  Frame source = want.frame;
+  const auto position = random_.integer(0, std::ssize(source));
+  const auto at = source.begin() + position;
+  if (position + 1 < std::ssize(source) && at[1]->full && at[0]->capacity > 1 &&
+      at[0]->capacity * at[1]->capacity < 1000) {
+    const int64_t inner = at[1]->capacity;
+    at[1] = std::make_shared<Axis>(Axis{at[0]->capacity * inner, at[0]->extent * inner, at[0]->full});
+    source.erase(at);
+  } else if (source.size() < 3 && at != source.end() && at[0]->full && at[0]->capacity % 2 == 0) {
+    const AxisRef half = full_axis(at[0]->capacity / 2);
+    at[0] = full_axis(2);
+    source.insert(at + random_.integer(0, 1), half);
+  } else if (source.size() < 3 &&
+             std::ranges::none_of(source, [](const AxisRef& axis) { return axis->capacity == 1; })) {
+    source.insert(at, full_axis(1));
+  }
+  return tile(want.below(source)).reshape(capacities_of(want.frame));
+}
+
+Value Generator::reduced(const Want& want) {
+  Frame source = want.frame;
+  if (source.empty() || (source.size() < 3 && random_.chance(0.3))) source.insert(source.begin(), nullptr);
+  const auto position = static_cast<int>(source[0] ? random_.integer(0, std::ssize(source) - 1) : 0);
+  const bool is_extra = !source[0];
+  if (is_extra || random_.chance(0.4)) {
+    Frame others = source;
+    others.erase(others.begin() + position);
+    source[position] = some_axis(others);
+  }
+  const int64_t choice = random_.integer(0, 2);
+  const DType dtype = some_dtype();
+  Value operand = tile({source, dtype, want.depth - 1, choice == 0 && is_float(dtype)});
+  if (random_.chance(0.15))
+    control_flow(1, [&] { operand = operand.narrow(position, operand.extent(position) - small_integer(2)); });
+  Value result = std::array{sum, amax, amin}[choice](operand, position).to(want.dtype);
+  if (is_extra) result = result.slice(Indices(source.size(), 0), dims_of(with_axis(source, 0, full_axis(1))));
+  const Shape shape = result.shape();
+  if (is_extra && std::ranges::count(shape, 1) == 1) return result.reshape({shape.begin() + 1, shape.end()});
+  if (is_extra) return leaf(want);
+  if (random_.chance(0.3)) return result.broadcast(dims_of(want.frame));
+  return want.dtype == boolean ? tile(want.below()) ^ result : tile(want.below()) - result;
+}
+
+Value Generator::product(const Want& want) {
+  const size_t last = want.frame.size() - 1;
+  const int64_t area = element_count(capacities_of(want.frame));
+  const Frame widest = with_axis(
+      want.frame, want.frame[last]->capacity < want.frame[last - 1]->capacity ? last : last - 1, full_axis(1));
+  const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
+  const AxisRef depth = deep ? new_axis(random_.integer(641, 1400)) : some_axis(widest);
+  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i32, i64});
+  const auto operand = [&](size_t position) {
+    Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
+              is_float(dtype)};
+    if (last == 2 && position == 1 && random_.chance(0.3))
+      side.frame.erase(side.frame.begin());
+    else if (last == 2 && position == 1 && random_.chance(0.3))
+      side.frame[0] = full_axis(1);
+    return random_.chance(0.4) ? transposed(side) : tile(side);
+  };
+  const Value a = operand(last);
+  if (random_.chance(0.7)) return matmul(a, operand(last - 1)).to(want.dtype);
+  // One operand stays the same from trip to trip.
+  Value total = tile(want.below());
+  control_flow(1, [&] {
+    const Value next = matmul(a, operand(last - 1)).to(want.dtype);
+    total = want.dtype == boolean ? total ^ next : total + next;
+  });
+  return total;
+}
+
+Value Generator::through_local(const Want& want) {
+  Indices shape;
+  Indices offsets;
+  for (const AxisRef& axis : want.frame) {
+    const int64_t margin = random_.integer(0, 2);
+    shape.emplace_back(axis->extent + margin);
+    offsets.emplace_back(margin);
+  }
+  const TensorRef local = k_.local("local", want.dtype, shape);
+  local.store(offsets, tile(want.below()));
+  const Value loaded = local.load(offsets, dims_of(want.frame));
+  if (random_.chance(0.4)) local.store(offsets, leaf(want));  // must not reach the tile that was loaded before
+  return loaded;
+}
+
+}  // namespace kw::fuzz
