@@ -1,0 +1,3 @@
+add_library(kernwright_bench MODULE bridge.cpp)
+target_include_directories(kernwright_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(kernwright_bench PRIVATE kernwright_internals)

@@ -1,0 +1,2 @@
+add_executable(kernwright_examples main.cpp)
+target_link_libraries(kernwright_examples PRIVATE kernwright::kernwright)

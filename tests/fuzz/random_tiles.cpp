@@ -255,8 +255,11 @@ Value Generator::through_local(const Want& want) {
     offsets.emplace_back(margin);
   }
   const TensorRef local = k_.local("local", want.dtype, shape);
-  local.store(offsets, tile(want.below()));
-  const Value loaded = local.load(offsets, dims_of(want.frame));
+  const Value stored = tile(want.below());
+  local.store(offsets, stored);
+  Dims dims;  // its own, which a planted mistake may have shortened
+  for (int axis = 0; axis < std::ssize(want.frame); ++axis) dims.push_back(stored.dim(axis));
+  const Value loaded = local.load(offsets, dims);
   if (random_.chance(0.4)) local.store(offsets, leaf(want));  // must not reach the tile that was loaded before
   return loaded;
 }

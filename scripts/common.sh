@@ -1,0 +1,51 @@
+# Shared by the scripts. Everything here prints to standard error, so that a command's own output stays clean.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
+
+# need PACKAGE...: installs those that are missing on Debian or Ubuntu. Elsewhere it names them.
+need() {
+  if ! command -v apt-get >/dev/null; then
+    elsewhere+=("$@")
+    return
+  fi
+  local missing=() package as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2 || true # one broken source need not stop the install
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 || {
+    echo "Could not install ${missing[*]}. Debian 12 and Ubuntu 24.04, or later, have them all." >&2
+    exit 2
+  }
+}
+
+# build_targets ON|OFF [TARGET...]: configures, with or without the tests, and builds. ON stays on once given.
+build_targets() {
+  local options=()
+  [[ $1 == ON || ! -f $build/CMakeCache.txt ]] && options+=("-DKERNWRIGHT_TESTS=$1")
+  [[ -n ${CI:-} ]] && options+=(-DKERNWRIGHT_WERROR=ON)
+  [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
+  shift
+  need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  if ((${#options[@]} > 0)) || [[ ! -f $build/build.ninja ]]; then
+    cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
+      [[ -z ${elsewhere[*]:-} ]] || echo "Install your system's versions of these Debian packages: ${elsewhere[*]}" >&2
+      exit 2
+    }
+  fi
+  cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" >&2
+}
+
+# Makes $build/venv, with the Python tools for tests and linters.
+python_tools() {
+  need python3 python3-venv
+  cmp -s "$root/requirements-dev.txt" "$build/venv/installed" && return
+  python3 -m venv "$build/venv"
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check -r "$root/requirements-dev.txt" >&2
+  cp "$root/requirements-dev.txt" "$build/venv/installed"
+}

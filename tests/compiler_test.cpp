@@ -1,0 +1,98 @@
+// What the passes and the back end achieve, seen in scratch sizes and instructions rather than in time.
+#include "compiler/pipeline.h"
+#include "compiler/program.h"
+#include "ir/text.h"
+#include "ops/selected_attention.h"
+#include "rms_norm.h"
+#include "support.h"
+
+namespace kw::test {
+namespace {
+
+int64_t scratch_of(const Kernel& kernel) { return ProgramAccess::report(compile(kernel, kCompiled)).scratch_bytes; }
+
+std::string lowered_text(const Kernel& kernel) {
+  const ir::Kernel& ir = KernelAccess::ir(kernel);
+  CpuTarget target = cross_target("avx2");
+  target.l1_bytes = 32 << 10;
+  target.l2_bytes = 512 << 10;
+  return ir::print(lower(ir, usual_layouts(ir), target));
+}
+
+Kernel attention() { return ops::selected_attention_kernel({bf16, 128, 1, 512, 64, 64, 128}); }
+
+std::string assembly(const Kernel& kernel, std::string_view isa) {
+  const ir::Kernel& ir = KernelAccess::ir(kernel);
+  return generate_code(ir, usual_layouts(ir), cross_target(isa), cpu::Format::assembly);
+}
+
+TEST(Compiler, FusesMapsAndViewsIntoTheStore) {
+  Builder k("fused");
+  const Value x = k.input("x", bf16, {200, 200}).load();
+  const Value wide = exp(x.to(f32) * 2);
+  k.output("y", f32, {200, 400}).store({0, 0}, concatenate({wide * wide + 1, x.to(f32)}, 1));
+  EXPECT_LT(scratch_of(k.finish()), 2048);
+}
+
+TEST(Compiler, RunsAChainOfReductionsARowAtATime) {
+  EXPECT_THAT(lowered_text(rms_norm(bf16, 7168, 1e-6F)),
+              AllOf(HasSubstr("float32<1x7168>"), testing::Not(HasSubstr("<8x7168>"))));
+}
+
+TEST(Compiler, SplitsATileThatIsFarLargerThanTheCaches) {
+  Builder k("whole");
+  const Value left = k.input("a", f32, {4096, 4096}).load();
+  const Value right = k.input("b", f32, {4096, 4096}).load();
+  k.output("c", f32, {4096, 4096}).store({0, 0}, maximum(matmul(left, right), 0));
+  EXPECT_LT(scratch_of(k.finish()), 4 * host_target().l2_bytes);
+}
+
+TEST(Compiler, UpdatesCarriedTilesInPlaceAndReusesBuffers) {
+  Builder k("carried");
+  const TensorRef x = k.inout("x", f32, {4000});
+  for (int stage = 0; stage < 10; ++stage) {
+    Value total = k.zeros(f32, {4000});
+    for (const Value i : k.range(5)) k.when(i != stage, [&] { total = total * 2 + x.load(); });
+    x.store({0}, total - sum(total, 0));
+  }
+  EXPECT_LT(scratch_of(k.finish()), 20'000);
+}
+
+TEST(Compiler, DropsExactRoundTripsAndChecksThatMustHold) {
+  Builder k("copy");
+  const Value n = k.size("n");
+  const TensorRef x = k.input("x", bf16, {n});
+  for (const Value i : k.parallel(0, n, 64))
+    k.require(sum(x.load({i}, {64}).to(f32).to(bf16) > 0, 0).item() > 0, "mine");
+  const std::string text = lowered_text(k.finish());
+  EXPECT_THAT(text,
+              AllOf(HasSubstr("mine"), testing::Not(HasSubstr("float32")), testing::Not(HasSubstr("out of range"))));
+}
+
+TEST(Compiler, PacksAnUnchangingOperandOnceAndSharesOneTaskAmongThreads) {
+  const std::string text = lowered_text(attention());
+  EXPECT_LT(text.find("= pack"), text.find("= for"));
+  EXPECT_THAT(text, HasSubstr("= workers"));
+  EXPECT_LT(scratch_of(attention()), 8 << 20);
+}
+
+TEST(Compiler, UsesEachInstructionSet) {
+  EXPECT_THAT(assembly(attention(), "avx2"), testing::ContainsRegex("vfmadd231ps[^\n]*ymm"));
+  EXPECT_THAT(assembly(attention(), "avx512"), testing::ContainsRegex("vfmadd231ps[^\n]*zmm"));
+  EXPECT_THAT(assembly(attention(), "avx512_bf16"), testing::ContainsRegex("vdpbf16ps[^\n]*zmm"));
+  EXPECT_THAT(assembly(attention(), "neon"), testing::ContainsRegex("fmla[^\n]*\\.4s"));
+}
+
+TEST(Compiler, AVeryLongChainCompiles) {
+  Builder k("long");
+  const TensorRef x = k.inout("x", f32, {20});
+  Value value = x.load();
+  for (int i = 0; i < 3000; ++i) value = value + 1;
+  x.store({0}, value);
+  const Tensor data = Tensor::zeros(f32, {20});
+  compile(k.finish(), kCompiled)(data);
+  EXPECT_THAT(values(data), Each(3000));
+}
+
+}  // namespace
+}  // namespace kw::test

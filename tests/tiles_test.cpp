@@ -1,0 +1,125 @@
+// What operations on tiles give, against values worked out by hand.
+#include <cmath>
+
+#include "support.h"
+
+namespace kw::test {
+namespace {
+
+KW_ON_EVERY_ENGINE(Tiles);
+
+TEST_P(Tiles, BroadcastLikeNumPy) {
+  EXPECT_THAT(evaluate({counting(f32, {2, 1}, 1), vector_of(f32, {10, 20, 30})},
+                       [](auto&, auto& x) { return x[0] * x[1] + 0.5; }),
+              ElementsAre(10.5, 20.5, 30.5, 20.5, 40.5, 60.5));
+}
+
+TEST_P(Tiles, MixedTypesWidenAndLiteralsAdapt) {
+  const Tensor bytes = vector_of(i8, {100, -100});
+  EXPECT_THAT(evaluate({bytes}, [](auto&, auto& x) { return x[0] + 100; }), ElementsAre(-56, 0));
+  EXPECT_THAT(evaluate({bytes}, [](auto& k, auto& x) { return x[0] + k.constant(100); }), ElementsAre(200, 0));
+  EXPECT_THAT(evaluate({bytes}, [](auto&, auto& x) { return x[0] * 0.125; }), ElementsAre(12.5, -12.5));
+  EXPECT_THAT(evaluate({vector_of(bf16, {256}), vector_of(f16, {0.25})}, [](auto&, auto& x) { return x[0] + x[1]; }),
+              ElementsAre(256.25));
+}
+
+TEST_P(Tiles, OperationsSeeOnlyTheExtent) {
+  const Tensor x = Tensor::from(f32, {2, 4}, {1, 2, 3, NAN, 4, 5, 9, NAN});
+  EXPECT_THAT(evaluate({x}, [](auto&, auto& t) { return mean(t[0].narrow(1, 3), 1); }), ElementsAre(2, 6));
+  EXPECT_THAT(evaluate({x}, [](auto&, auto& t) { return amax(t[0].narrow(1, 3), 0); }), ElementsAre(4, 5, 9));
+  EXPECT_THAT(evaluate({x}, [](auto&, auto& t) { return matmul(t[0].narrow(1, 3), t[0].narrow(1, 3).transpose()); }),
+              ElementsAre(14, 41, 41, 122));
+}
+
+TEST_P(Tiles, ReducingNothingGivesTheIdentity) {
+  const auto all = [](auto&, auto& x) {
+    const Value none = x[0].narrow(0, 0);
+    return concatenate({sum(none, 0), amax(none, 0), amin(none, 0)}, 0);
+  };
+  EXPECT_THAT(evaluate({counting(f32, {5})}, all), ElementsAre(0, -HUGE_VAL, HUGE_VAL));
+  EXPECT_THAT(evaluate({counting(i8, {5})}, all), ElementsAre(0, -128, 127));
+  EXPECT_THAT(
+      evaluate({counting(f32, {2, 2})}, [](auto&, auto& x) { return matmul(x[0].narrow(1, 0), x[0].narrow(0, 0)); }),
+      ElementsAre(0, 0, 0, 0));
+}
+
+TEST_P(Tiles, MaximumKeepsNaN) {
+  const Tensor x = counting(f32, {37});
+  x.set(20, NAN);
+  EXPECT_THAT(evaluate({x},
+                       [](auto&, auto& t) {
+                         return concatenate({amax(t[0], 0), amin(t[0], 0), maximum(0, t[0].slice({20}, {1})),
+                                             minimum(t[0].slice({20}, {1}), 0)},
+                                            0);
+                       }),
+              AllOf(testing::SizeIs(4), Each(testing::IsNan())));
+}
+
+TEST_P(Tiles, ConcatenationPlacesTilesByTheirExtents) {
+  EXPECT_THAT(evaluate({counting(i32, {2, 3})},
+                       [](auto&, auto& x) { return concatenate({x[0].narrow(1, 1), -x[0].narrow(1, 2)}, 1); }),
+              ElementsAre(0, 0, -1, 3, -3, -4));
+}
+
+TEST_P(Tiles, ReshapeKeepsAPartialOuterAxis) {
+  EXPECT_THAT(
+      evaluate({counting(i32, {4, 3})}, [](auto&, auto& x) { return sum(x[0].narrow(0, 2).reshape({6, 2}), 1); }),
+      ElementsAre(1, 5, 9));
+}
+
+TEST_P(Tiles, ReshapeRefusesToInterleaveAPartialAxis) {
+  EXPECT_THAT(error_of([] {
+                evaluate({counting(i32, {4, 3})}, [](auto&, auto& x) { return x[0].narrow(1, 2).reshape({12}); });
+              }),
+              AllOf(At(__LINE__ - 1), HasSubstr("axis 1 has extent 2 of 3")));
+}
+
+TEST_P(Tiles, DifferentExtentsAreAnError) {
+  const auto add = [](auto&, auto& x) { return x[0].narrow(0, 3) + x[0]; };
+  const int line = __LINE__ - 1;
+  EXPECT_THAT(error_of([&] { evaluate({counting(f32, {4})}, add); }),
+              AllOf(At(line), HasSubstr("extents differ on axis 0: 3 and 4")));
+}
+
+TEST_P(Tiles, PermuteSliceAndIota) {
+  EXPECT_THAT(evaluate({counting(i32, {2, 2, 3})},
+                       [](auto&, auto& x) { return x[0].permute({2, 0, 1}).slice({2, 0, 1}, {5, 2, 1}); }),
+              ElementsAre(5, 11));
+  EXPECT_THAT(evaluate({}, [](auto& k, auto&) { return where(k.iota(upto(9, 4)) % 2 == 0, 1.5, -k.iota(upto(9, 4))); }),
+              ElementsAre(1.5, -1, 1.5, -3));
+}
+
+TEST_P(Tiles, MatmulBroadcastsBatches) {
+  EXPECT_THAT(
+      evaluate({counting(f16, {2, 1, 2}), counting(f16, {2, 2}, 1)}, [](auto&, auto& x) { return matmul(x[0], x[1]); }),
+      ElementsAre(3, 4, 11, 16));
+}
+
+TEST_P(Tiles, Int8ProductsDoNotOverflowSixteenBits) {
+  const auto gram = [](auto&, auto& x) { return matmul(x[0], x[0].transpose()); };
+  EXPECT_THAT(evaluate({Tensor::from(i8, {1, 64}, std::vector<double>(64, 127))}, gram), ElementsAre(1032256));
+  EXPECT_THAT(evaluate({Tensor::from(i8, {1, 64}, std::vector<double>(64, -128))}, gram), ElementsAre(1048576));
+}
+
+TEST_P(Tiles, ShiftsPastTheWidthAreDefined) {
+  const std::vector inputs{vector_of(i8, {-5, -5, 5, 3}), vector_of(i8, {1, 8, -1, 6})};
+  EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return x[0] << x[1]; }), ElementsAre(-10, 0, 0, -64));
+  EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return x[0] >> x[1]; }), ElementsAre(-3, -1, 0, 0));
+}
+
+TEST_P(Tiles, IntegerDivisionByZeroIsAnError) {
+  const auto divide = [](auto&, auto& x) { return 7 / x[0]; };
+  const int line = __LINE__ - 1;
+  EXPECT_THAT(error_of([&] { evaluate({vector_of(i32, {1, 0})}, divide); }),
+              AllOf(At(line), HasSubstr("division by zero")));
+  EXPECT_THAT(evaluate({vector_of(i32, {INT32_MIN, 0})}, [](auto&, auto& x) { return x[0] / -1; }),
+              ElementsAre(INT32_MIN, 0));
+}
+
+TEST_P(Tiles, ANarrowingCastStays) {
+  EXPECT_THAT(evaluate({vector_of(f32, {257, 259})}, [](auto&, auto& x) { return x[0].to(bf16).to(f32); }),
+              ElementsAre(256, 260));
+}
+
+}  // namespace
+}  // namespace kw::test
