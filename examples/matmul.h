@@ -18,7 +18,7 @@ inline kw::Kernel matmul(kw::DType dtype) {
       // At the edges the loads are shorter than a tile, so the sum must be too.
       auto total = k.zeros(kw::f32, {kw::upto(kTile, m - i), kw::upto(kTile, n - j)});
       for (auto p : k.range(0, depth, kTile))
-        total += matmul(a.load({i, p}, {kTile, kTile}), b.load({p, j}, {kTile, kTile}));
+        total = matmul(a.load({i, p}, {kTile, kTile}), b.load({p, j}, {kTile, kTile}), total);
       c.store({i, j}, total.to(dtype));
     }
   }

@@ -163,6 +163,8 @@ Value amin(const Operand& tile, int axis);
 
 /// [..., M, K] times [..., K, N]. Floats give float32, and int8 gives int32.
 Value matmul(const Operand& a, const Operand& b);
+/// The same, summed onto `addend`, which has the product's type and shape. This is quicker than adding afterwards.
+Value matmul(const Operand& a, const Operand& b, const Operand& addend);
 /// Joins tiles by their extents, leaving no gaps.
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here = Here());
 

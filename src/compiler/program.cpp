@@ -30,7 +30,7 @@ class Program::State {
   void launch(std::span<const Argument> arguments) {
     thread_local Binding binding;
     thread_local Layouts layouts;
-    bind(kernel_, arguments, binding);
+    bind_arguments(kernel_, arguments, binding);
     if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
     find_layouts(kernel_, binding, layouts);
     kw::launch(executable(layouts), kernel_, binding, report_.threads);

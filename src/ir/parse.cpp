@@ -87,10 +87,10 @@ class Parser {
     return std::string(in_.word("a value's name"));
   }
 
-  Value define(const std::string& name, const Type& type) {
-    if (kernel_.values.size() > kMaxValues) fail_at(in_.location(), "a kernel has at most {} values", kMaxValues);
+  Value define(const std::string& name, const Type& type, const Location& place) {
+    if (kernel_.values.size() > kMaxValues) fail_at(place, "a kernel has at most {} values", kMaxValues);
     const Value value = kernel_.add_value(type);
-    if (!values_.try_emplace(name, value).second) fail_at(in_.location(), "%{} is defined twice", name);
+    if (!values_.try_emplace(name, value).second) fail_at(place, "%{} is defined twice", name);
     return value;
   }
 
@@ -158,9 +158,10 @@ class Parser {
     }
     const bool is_size = in_.accept("size");
     if (!is_size && !in_.accept("scalar")) return false;
+    const Location place = in_.location();
     const std::string name = value_name();
     if (!is_size) in_.expect(":");
-    const Value value = define(name, {is_size ? i64 : dtype()});
+    const Value value = define(name, {is_size ? i64 : dtype()}, place);
     kernel_[value].name = name;
     if (is_size)
       kernel_.sizes.push_back(value);
@@ -200,7 +201,7 @@ class Parser {
       in_.expect("{");
       operations(block, depth + 1);
     }
-    for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i]));
+    for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i], start));
     return op;
   }
 
@@ -240,7 +241,7 @@ class Parser {
       arguments.emplace_back(std::move(name), kernel_.type(op.operands.back()));
     }
     Block& body = op.blocks.emplace_back();
-    for (const auto& [name, type] : arguments) body.arguments.push_back(define(name, type));
+    for (const auto& [name, type] : arguments) body.arguments.push_back(define(name, type, in_.location()));
   }
 
   void operands(Op& op) {

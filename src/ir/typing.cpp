@@ -209,7 +209,7 @@ class Rules {
   }
 
   Type matmul() const {
-    arity(2);
+    if (op_.operands.size() != 3) arity(2);
     const Type& a = operand(0);
     const Type& b = operand(1);
     if (a.rank() < 2 || b.rank() < 2)
@@ -223,7 +223,10 @@ class Rules {
                                     : "the first must have as many columns as the second has rows");
     Shape shape = broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2}, a, b);
     shape.insert(shape.end(), {a.shape[a.rank() - 2], b.shape.back()});
-    return {accumulator_type(a.dtype), shape};
+    Type product{accumulator_type(a.dtype), shape};
+    if (op_.operands.size() == 3 && operand(2) != product)
+      error("the product is {}, but the addend is {}; convert or broadcast it", to_string(product), shown(2));
+    return product;
   }
 
   void access(size_t first_offset, size_t offset_count, const Shape& shape) const {

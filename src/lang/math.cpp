@@ -30,13 +30,14 @@ DType common_type(std::span<const Operand> operands) {
   return *of_values;
 }
 
-/// Records `op` on `operands`, all but the first `fixed` of which are brought to one type.
-Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t fixed = 0) {
+/// Records `op` on `operands`. Those from `first` up to `end` are brought to one type.
+Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t first = 0, size_t end = SIZE_MAX) {
   Trace& trace = Trace::of(operands, here);
-  const DType dtype = common_type(std::span(operands).subspan(fixed));
+  const DType dtype = common_type(std::span(operands).first(std::min(end, operands.size())).subspan(first));
   ir::Writer writer = trace.writer(here);
   for (size_t i = 0; i < operands.size(); ++i)
-    op.operands.push_back(i < fixed ? trace.read(operands[i]) : writer.cast(trace.read(operands[i], dtype), dtype));
+    op.operands.push_back(i < first || i >= end ? trace.read(operands[i])
+                                                : writer.cast(trace.read(operands[i], dtype), dtype));
   return trace.wrap(writer.value(std::move(op)), here);
 }
 
@@ -119,6 +120,10 @@ Value mean(const Operand& tile, int axis) {
 Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }
 Value amin(const Operand& tile, int axis) { return reduce(Opcode::min, tile, axis); }
 Value matmul(const Operand& a, const Operand& b) { return map(Opcode::matmul, a, b); }
+
+Value matmul(const Operand& a, const Operand& b, const Operand& addend) {
+  return apply({Opcode::matmul}, {a, b, addend}, Trace::here(a), 0, 2);
+}
 
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here) {
   if (tiles.empty()) ir::fail_at(Trace::locate(here), "concatenate needs at least one tile");

@@ -33,12 +33,12 @@ NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) co
   return tensors;
 }
 
-void launch(const Program& program, const HeldArguments& arguments) {
+std::vector<Argument> borrow(const HeldArguments& arguments) {
   std::vector<Argument> list;
   list.reserve(arguments.size());
   for (const auto& held : arguments)
     list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
-  program.launch(list);
+  return list;
 }
 
 Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build) {

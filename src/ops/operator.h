@@ -19,7 +19,8 @@ struct Slot {
 
 /// Arguments that keep their tensors alive.
 using HeldArguments = std::vector<std::variant<Tensor, int64_t, double>>;
-void launch(const Program& program, const HeldArguments& arguments);
+std::vector<Argument> borrow(const HeldArguments& arguments);
+inline void launch(const Program& program, const HeldArguments& arguments) { program.launch(borrow(arguments)); }
 
 /// A kernel with its arguments, ready to compile and launch.
 struct Call {

@@ -10,7 +10,7 @@ Kernel selected_attention_kernel(const AttentionShape& shape) {
   const auto [dtype, heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
   // Keys are taken in runs that never leave a block or a page.
-  int64_t run = std::min<int64_t>(block_size, 128);
+  int64_t run = std::min<int64_t>(block_size, 256);
   while (std::gcd(block_size, page_size) % run != 0) --run;
   const Dim rotary = upto(std::max<int64_t>(r, 1), r);
 
@@ -67,11 +67,11 @@ Kernel selected_attention_kernel(const AttentionShape& shape) {
             auto weights = exp(scores - new_largest);
             auto decay = exp(largest - new_largest);
             total = total * decay + sum(weights, 1);
-            weighted = weighted * decay + matmul(weights.to(dtype), values);
+            weighted = matmul(weights.to(dtype), values, weighted * decay);
             largest = new_largest;
           }
         }
-        out.store({b, s, g * group, 0}, weighted / where(total == 0, 1, total));  // no keys give zeros
+        out.store({b, s, g * group, 0}, weighted * where(total == 0, 0, 1 / total));  // no keys give zeros
       }
     }
   }

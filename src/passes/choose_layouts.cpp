@@ -77,8 +77,7 @@ class Layouts {
     int total = op.code >= Opcode::exp && op.code <= Opcode::tanh ? kTranscendentalCost : 1;
     if (op.code == Opcode::matmul) return total;
     for (const Value operand : op.operands)
-      if (kernel_.is_tile(operand))
-        total += (plan(operand).stored ? 1 : plan(operand).cost) * (op.code == Opcode::concat ? 2 : 1);
+      if (kernel_.is_tile(operand)) total += plan(operand).reading_cost() * (op.code == Opcode::concat ? 2 : 1);
     return total;
   }
 
@@ -128,6 +127,10 @@ class Layouts {
   /// The result's axis that the microkernel's vectors run along: whichever costs less in packing and idle lanes.
   int orient(const Op& op) {
     const int last = rank(op.result()) - 1;
+    if (op.operands.size() > 2) {
+      const int axis = plan(op.operands[2]).lane_axis;
+      if (axis >= last - 1 && shape(op.result())[axis] >= target_.isa.lanes) return axis;
+    }
     const auto rows = static_cast<double>(shape(op.result())[last - 1]);
     const auto columns = static_cast<double>(shape(op.result())[last]);
     const auto depth = static_cast<double>(shape(op.operands[0]).back());

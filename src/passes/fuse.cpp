@@ -61,6 +61,7 @@ class Fusion {
       bool& stored = schedule_.tiles[op.result()].stored;
       stored = stored || !can_fuse(op, uses_[op.result()]);
       if (!stored) uses = uses_[op.result()];
+      if (op.code == Opcode::matmul) driven_.insert(&op);
     }
     for (const Value operand : op.operands) {
       if (!kernel_.is_tile(operand)) continue;
@@ -86,6 +87,7 @@ class Fusion {
     if (op.code == Opcode::reduce || op.code == Opcode::pack || regroups(kernel_, op)) return false;
     if (op.code == Opcode::load && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
+    if (op.code == Opcode::broadcast && !kernel_.is_tile(op.operands[0])) return true;
     if (is_nearly_free(op)) return uses.size() <= kMaxCopies;
     if (uses.size() != 1 || uses[0].repeated) return false;
     const Op& root = *uses[0].root;

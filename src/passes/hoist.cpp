@@ -65,7 +65,7 @@ class Hoister {
   }
 
   void pack_invariant_operands(Op& matmul) {
-    for (Value& operand : matmul.operands) {
+    for (Value& operand : std::span(matmul.operands).first(2)) {
       const ValueInfo info = kernel_[operand];
       const size_t depth = destination(std::max(depths_[operand], deepest(info.extents)));
       // Far beyond L2, reading the packed copy costs more than packing again from narrower elements.

@@ -263,7 +263,11 @@ class Lowering {
     for (Outline& batch : batches) batch.extents.resize(batch.extents.size() - 2);
     Values result = meet(out, op, batches, std::max(a.size(), b.size()) - 2);
     result.insert(result.end(), {a.end()[-2], b.back()});
-    return result;
+    if (op.operands.size() == 2) return result;
+    Values addend = extents(op.operands[2]);
+    for (int axis = 0; axis < std::ssize(result); ++axis)
+      check_equal(out, result[axis], addend[axis], faults::extents_differ(op, axis));
+    return addend;
   }
 
   Kernel& kernel_;

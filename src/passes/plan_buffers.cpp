@@ -12,7 +12,6 @@ namespace {
 using namespace ir;
 using ir::Kernel;  // not the public one
 
-constexpr int64_t kCacheLine = 64;
 /// Rows that are a multiple of this apart fall into a few cache sets.
 constexpr int64_t kConflictStride = 512;
 

@@ -23,6 +23,7 @@ bool regroups(const Kernel& kernel, const Op& op) {
 
 bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {
   if (op.code == Opcode::store) return true;
+  if (op.code == Opcode::matmul) return operand != op.operands[0] && operand != op.operands[1];
   return (is_map(op.code) || op.code == Opcode::copy) && kernel.type(operand).shape == kernel.type(op.result()).shape;
 }
 
@@ -31,6 +32,30 @@ int contiguous_axis(const Kernel& kernel, const Op& op) {
   const Type& type = kernel.type(op.code == Opcode::load ? op.result() : op.operands[0]);
   const int axis = tensor.unit_axis - (tensor.rank - type.rank());
   return axis >= 0 && type.shape[axis] > 1 ? axis : kAnyAxis;
+}
+
+bool reads_tensor(const Schedule& schedule, Value tile) {
+  const Op* op = schedule.tiles.contains(tile) ? schedule.fused(tile) : nullptr;
+  return op != nullptr && (op->code == Opcode::load || std::ranges::any_of(op->operands, [&](Value operand) {
+                             return reads_tensor(schedule, operand);
+                           }));
+}
+
+Shape seams(const Kernel& kernel, const Schedule& schedule, Value tile, int axis) {
+  const Op* op = schedule.fused(tile);
+  if (op == nullptr || op->code == Opcode::matmul) return {};
+  if (op->code == Opcode::transpose) return seams(kernel, schedule, op->operands[0], op->order[axis]);
+  Shape found;
+  for (const Value operand : op->operands) {
+    if (op->code == Opcode::concat && op->axis == axis) {
+      const std::optional<int64_t> extent = kernel.known(kernel[operand].extents[axis]);
+      if (!extent) break;
+      found.push_back((found.empty() ? 0 : found.back()) + *extent);
+    } else if (found.empty() && reads_in_place(kernel, *op, operand)) {
+      found = seams(kernel, schedule, operand, axis);
+    }
+  }
+  return found;
 }
 
 PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_words) {

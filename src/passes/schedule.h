@@ -19,6 +19,8 @@ struct TilePlan {
   int lane_axis = kAnyAxis;
   /// Roughly the instructions in its expression, fused operands included.
   int cost = 1;
+
+  int reading_cost() const { return stored ? 1 : cost; }
 };
 
 /// What a buffer holds: a tile with these strides, or a packed operand.
@@ -68,6 +70,11 @@ bool regroups(const ir::Kernel& kernel, const ir::Op& op);
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
 /// The tile axis along which a load or store is contiguous in its tensor.
 int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
+/// Whether evaluating a tile loads from a tensor, and not only from scratch.
+bool reads_tensor(const Schedule& schedule, ir::Value tile);
+/// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between two
+/// seams need not test for its piece.
+Shape seams(const ir::Kernel& kernel, const Schedule& schedule, ir::Value tile, int axis);
 /// The layout of operand 0 or 1 of a matmul when `depth_words` of it are packed.
 PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_words);
 

@@ -113,7 +113,9 @@ class AxisGroups {
     switch (op.code) {
       case Opcode::reshape: return relate_reshape(op.operands[0], op.result());
       case Opcode::slice: return relate_slice(op);
-      case Opcode::matmul: return relate_matmul(op.operands[0], op.operands[1], op.result());
+      case Opcode::matmul:
+        if (op.operands.size() > 2) tie_aligned(op.operands[2], op.result());
+        return relate_matmul(op.operands[0], op.operands[1], op.result());
       case Opcode::transpose:
         for (int axis = 0; axis < rank(op.result()); ++axis) tie({op.operands[0], op.order[axis]}, {op.result(), axis});
         return;

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ir/ir.h"
-
 namespace kw::abi {
+
+inline constexpr size_t kMaxFaultValues = 4;
 
 /// A place where generated code can fail.
 struct Site {
@@ -33,7 +33,7 @@ struct Frame {
   /// Memory for a local tensor, valid until the same one is asked for again. Null if there is not enough.
   void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
   const Site* fault;
-  std::array<int64_t, ir::kMaxCheckValues> fault_values;
+  std::array<int64_t, kMaxFaultValues> fault_values;
 };
 
 struct ScratchSizes {

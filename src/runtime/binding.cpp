@@ -94,7 +94,7 @@ void fill_usual_layouts(const ir::Kernel& kernel, Layouts& layouts) {
 
 }  // namespace
 
-void bind(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding) {
+void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding) {
   if (arguments.size() != kernel.parameters.size())
     ir::fail_at(kernel.location, "{} takes {} arguments, but is given {}", kernel.name, kernel.parameters.size(),
                 arguments.size());

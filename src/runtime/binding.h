@@ -13,7 +13,7 @@ struct Binding {
 };
 
 /// Fills `binding`, whose memory a caller can reuse from launch to launch.
-void bind(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding);
+void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding);
 
 /// The facts about one tensor argument that machine code is specialised for. See ir::TensorInfo.
 struct TensorLayout {

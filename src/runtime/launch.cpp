@@ -13,6 +13,8 @@
 namespace kw {
 namespace {
 
+static_assert(abi::kMaxFaultValues >= ir::kMaxCheckValues);
+
 /// Work that takes a few microseconds: less than this is not worth waking a thread for.
 constexpr double kWorkPerThread = 100'000;
 constexpr int64_t kChunksPerThread = 8;
@@ -129,6 +131,8 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
   return frame->fault != nullptr ? 1 : 0;
 }
 
+}  // namespace
+
 void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words) {
   words = binding.sizes;
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
@@ -142,8 +146,6 @@ void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<in
     }
   }
 }
-
-}  // namespace
 
 int thread_count(int requested) {
   if (requested < 0 || requested > kMaxThreads)

@@ -7,6 +7,8 @@
 
 namespace kw {
 
+inline constexpr int64_t kCacheLine = 64;
+
 enum class Architecture : uint8_t { x86_64, aarch64 };
 
 struct InstructionSet {

@@ -6,7 +6,7 @@
 namespace kw {
 namespace {
 
-constexpr int64_t kWordsPerCacheLine = 16;
+constexpr int64_t kWordsPerCacheLine = kCacheLine / 4;
 /// Up to this depth the microkernel's rows stay in L1, and one pass saves storing partial sums.
 constexpr int64_t kMaxSinglePassDepth = 640;
 constexpr int64_t kBlockDepth = 384;

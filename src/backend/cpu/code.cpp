@@ -201,7 +201,10 @@ Regs Code::loop(const Reg& begin, const Reg& end, int64_t step, Regs carried,
     jump_to(top);
     const Regs counter = new_phis({begin}, before);
     const Regs current = new_phis(carried, before);
-    Regs next = body(counter[0], current);
+    const std::optional<int64_t> first = begin.known();
+    const std::optional<int64_t> limit = end.known();
+    Regs next = body(
+        first && limit ? counter[0].within(*first, *first + (*limit - *first - 1) / step * step) : counter[0], current);
     const Reg following = counter[0] + step;
     add_incoming(counter, {following}, here());
     add_incoming(current, next, here());

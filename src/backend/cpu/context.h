@@ -40,9 +40,9 @@ class Context {
   /// Memory for the rest of the current nest. `used` counts what that nest has taken so far.
   Reg temporary(int64_t bytes, int64_t& used);
 
-  Reg load(const View& view, const Position& position) const { return view.load(code, target.machine, position); }
+  Reg load(const View& view, const Position& position) const { return view.load(code, target.isa, position); }
   void store(const View& view, const Position& position, const Reg& value) const {
-    view.store(code, target.machine, position, value);
+    view.store(code, target.isa, position, value);
   }
 
   Code& code;

@@ -14,20 +14,24 @@ using ir::Opcode;
 /// Works at one position. What is the same in every lane stays a scalar for as long as it can.
 class Evaluator {
  public:
-  Evaluator(Context& context, const Position& position, Known known = {})
-      : context_(context), code_(context.code), position_(position), known_(std::move(known)) {}
+  Evaluator(Context& context, const Position& position, Known known, bool prefetching = false)
+      : context_(context),
+        code_(context.code),
+        position_(position),
+        known_(std::move(known)),
+        prefetching_(prefetching) {}
 
   Reg read(ir::Value value) {
     if (!context_.kernel.is_tile(value)) return context_.scalar(value);
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
     const ir::Op* op = context_.schedule.fused(value);
-    const Reg result = op != nullptr ? compute(*op) : context_.load(context_.buffer(value), position_);
+    const Reg result = op != nullptr ? compute(*op) : load(context_.buffer(value));
     return known_[value] = result;
   }
 
   Reg compute(const ir::Op& op) {
     switch (op.code) {
-      case Opcode::load: return context_.load(context_.window(op), position_);
+      case Opcode::load: return load(context_.window(op));
       case Opcode::iota: return iota(op);
       case Opcode::copy:
       case Opcode::broadcast: return broadcast(op, op.operands[0]);
@@ -41,7 +45,15 @@ class Evaluator {
   }
 
  private:
-  Reg read_at(ir::Value value, const Position& position) { return Evaluator(context_, position).read(value); }
+  Reg read_at(ir::Value value, const Position& position) {
+    return Evaluator(context_, position, {}, prefetching_).read(value);
+  }
+
+  Reg load(const View& view) {
+    if (!prefetching_) return context_.load(view, position_);
+    code_.prefetch(view.address(code_, position_.index));
+    return code_.zero(register_type(code_, view.dtype));  // what is computed from this is never used
+  }
 
   Reg broadcast(const ir::Op& op, ir::Value operand) {
     const Shape& shape = context_.shape(operand);
@@ -154,6 +166,7 @@ class Evaluator {
   Code& code_;
   const Position& position_;
   Known known_;
+  bool prefetching_;
 };
 
 }  // namespace
@@ -161,6 +174,8 @@ class Evaluator {
 Reg read(Context& context, ir::Value value, const Position& position, Known known) {
   return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);
 }
+
+void prefetch(Context& context, ir::Value tile, const Regs& index) { Evaluator(context, {index}, {}, true).read(tile); }
 
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known) {
   return Evaluator(context, position, std::move(known)).compute(op).splat(position.lanes);

@@ -13,4 +13,7 @@ Reg read(Context& context, ir::Value value, const Position& position, Known know
 /// The result of `op` from its operands, for the nest that fills its buffer.
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
 
+/// Asks for the cache lines that reading one element would touch. It cannot fault.
+void prefetch(Context& context, ir::Value tile, const Regs& index);
+
 }  // namespace kw::cpu

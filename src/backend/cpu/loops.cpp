@@ -21,10 +21,10 @@ void for_each_outer(Code& code, const Regs& extents, const std::vector<int>& ski
 Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
                     const std::function<Regs(const std::vector<Span>&, const Regs&)>& body) {
   Reg done = code.index(0);
-  const auto cover_with = [&](int vectors) {
+  const auto cover_with = [&](int vectors, const Reg& limit) {
     const int64_t step = int64_t{vectors} * stepping.lanes;
     if (step > stepping.capacity) return;
-    const Reg end = stepping.extent - stepping.extent.remainder(step);
+    const Reg end = limit - (limit - done).remainder(step);
     carried = code.loop(done, end, step, carried, [&](const Reg& start, const Regs& current) {
       std::vector<Span> spans(vectors);
       for (int i = 0; i < vectors; ++i) spans[i].start = start + i * stepping.lanes;
@@ -32,8 +32,13 @@ Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
     });
     done = end;
   };
-  if (stepping.unroll > 1) cover_with(stepping.unroll);
-  cover_with(1);
+  const auto cover_up_to = [&](const Reg& limit) {
+    if (stepping.unroll > 1) cover_with(stepping.unroll, limit);
+    cover_with(1, limit);
+  };
+  for (const int64_t seam : stepping.seams)
+    if (seam % stepping.lanes == 0 && seam < stepping.extent.known().value_or(0)) cover_up_to(code.index(seam));
+  cover_up_to(stepping.extent);
   const Reg rest = stepping.extent - done;
   return code.choose(rest > 0, [&] { return body({{done, rest}}, carried); }, [&] { return carried; });
 }
@@ -41,6 +46,13 @@ Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
 void for_each_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&)>& body) {
   for_each_group(code, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
     std::ranges::for_each(spans, body);
+    return none;
+  });
+}
+
+void for_each_wide_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&, int)>& body) {
+  for_each_group(code, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+    body(spans[0], static_cast<int>(spans.size()) * stepping.lanes);
     return none;
   });
 }
@@ -54,8 +66,8 @@ void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t ste
 }
 
 int unroll_for(int cost) {
-  if (cost <= 8) return 4;
-  return cost <= 24 ? 2 : 1;
+  if (cost <= 32) return 4;
+  return cost <= 64 ? 2 : 1;
 }
 
 }  // namespace kw::cpu

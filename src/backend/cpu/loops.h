@@ -26,12 +26,18 @@ struct Stepping {
   int64_t capacity;
   int lanes;
   int unroll;
+  /// Constant places, in order, where a loop should end and another begin. See passes::seams.
+  Shape seams{};
 };
 
 /// Covers an axis with groups of `unroll` whole vectors, then single ones, then a partial one.
 Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
                     const std::function<Regs(const std::vector<Span>&, const Regs&)>& body);
 void for_each_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&)>& body);
+
+/// Like for_each_vector, but a group is one wide vector. Its parts are then computed in step, which hides latency.
+void for_each_wide_vector(Code& code, const Stepping& stepping,
+                          const std::function<void(const Span&, int lanes)>& body);
 
 /// Covers an axis with blocks, and gives `body` the start and the length of each.
 void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t step,

@@ -17,6 +17,11 @@ Reg compare(Opcode opcode, const Reg& a, const Reg& b) {
   }
 }
 
+/// All ones is a NaN, and setting bits is quicker than blending.
+Reg nan_where(Code& code, const Reg& condition, const Reg& value) {
+  return (value.convert(LLVMBitCast, code.int_type(32)) | condition.resize(32)).convert(LLVMBitCast, code.float_type());
+}
+
 Reg on_floats(Code& code, Opcode opcode, const Reg& a, const Reg& b) {
   const auto call = [&](std::string_view name) { return code.intrinsic(name, {a.type()}, {a}); };
   switch (opcode) {
@@ -26,8 +31,8 @@ Reg on_floats(Code& code, Opcode opcode, const Reg& a, const Reg& b) {
       const Reg signed_zero = code.intrinsic("llvm.copysign", {a.type()}, {a.like(0), b});
       return rest.equals(0).choose(signed_zero, ((rest < 0) ^ (b < 0)).choose(rest + b, rest));
     }
-    case Opcode::min: return a.is_nan().choose(a, a.min(b));
-    case Opcode::max: return a.is_nan().choose(a, a.max(b));
+    case Opcode::min: return nan_where(code, a.is_nan(), a.min(b));
+    case Opcode::max: return nan_where(code, a.is_nan(), a.max(b));
     case Opcode::abs: return call("llvm.fabs");
     case Opcode::floor: return call("llvm.floor");
     case Opcode::ceil: return call("llvm.ceil");

@@ -10,8 +10,8 @@
 namespace kw::cpu {
 namespace {
 
-/// An epilogue up to this cost is written out for each accumulator; a larger one runs in a loop.
-constexpr int kMaxUnrolledEpilogue = 12;
+/// An addend or an epilogue up to this cost is written out for each accumulator; a larger one runs in a loop.
+constexpr int kMaxUnrolledCost = 12;
 
 class Matmul {
  public:
@@ -37,6 +37,7 @@ class Matmul {
     code_.when(extents_[row_axis_] > 0, [&] {
       for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
         index_ = index;
+
         for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                        [&](const Reg& start, const Reg& count) {
                          columns_ = {start, count};
@@ -67,10 +68,28 @@ class Matmul {
     }
     const PackedLayout layout = packed_layout(plan_, operand, blocking_.block_depth);
     const Reg base = context_.temporary(layout.words(max_lines) * blocking_.word_bytes(), used_);
-    const Regs batch(index_.begin(), index_.end() - 2);
-    pack_block(context_, op_, operand,
-               {batch, lines.start, lines.count, max_lines, depth_.start, depth_.count, blocking_.block_depth}, base);
+    pack_block(context_, op_, operand, operand_block(lines, max_lines), base);
     return {base, layout};
+  }
+
+  OperandBlock operand_block(const Span& lines, int64_t max_lines) const {
+    return {{index_.begin(), index_.end() - 2},
+            lines.start,
+            lines.count,
+            max_lines,
+            depth_.start,
+            depth_.count,
+            blocking_.block_depth};
+  }
+
+  /// Spreads the misses of packing the next strip over the microkernels of this one, which hide them.
+  void prefetch_next_strip(const Span& rows, const Reg& column) {
+    const int operand = 1 - plan_.vector_operand;
+    if (!passes::reads_tensor(context_.schedule, op_.operands[operand])) return;
+    const Reg start = rows.start + rows.count;
+    const Reg panels = (columns_.count + (blocking_.columns() - 1)).quotient(blocking_.columns());
+    prefetch_block(context_, op_, operand, operand_block({start, (extents_[row_axis_] - start).min(rows.count)}, 1),
+                   column.quotient(blocking_.columns()), panels);
   }
 
   Reg advance(const Reg& pointer, const Reg& words) {
@@ -87,84 +106,142 @@ class Matmul {
     });
   }
 
-  /// Heights that add up to any number of rows that can be left over.
-  std::vector<int> edge_heights() const {
-    std::vector<int> heights;
-    if (const std::optional<int64_t> rows = extents_[row_axis_].known()) {
-      if (*rows % blocking_.rows > 0) heights.push_back(static_cast<int>(*rows % blocking_.rows));
-      return heights;
-    }
-    for (unsigned height = std::bit_floor(blocking_.rows - 1U); height > 0; height /= 2)
-      heights.push_back(static_cast<int>(height));
-    return heights;
-  }
-
   void sweep_strip(const PackedOperand& strip, const Span& rows) {
     const int64_t row_stride = strip.layout.width == 1 ? strip.layout.panel_stride : 1;
     const auto sweep = [&](const Reg& row, int height) {
       const PackedOperand packed_rows{advance(strip.base, row * row_stride), strip.layout};
       const int64_t capacity = std::min(blocking_.block_columns, shape_[column_axis_]);
       for_each_block(code_, columns_.count, capacity, blocking_.columns(), [&](const Reg& start, const Reg& count) {
-        multiply(packed_rows, rows.start + row, height, {start, count});
+        if (height == blocking_.rows) code_.when(row.equals(0), [&] { prefetch_next_strip(rows, start); });
+        multiply(packed_rows, {rows.start + row, height, {start, count}});
       });
     };
-    Reg done = rows.count - rows.count.remainder(blocking_.rows);
-    code_.loop(code_.index(0), done, blocking_.rows, [&](const Reg& row) { sweep(row, blocking_.rows); });
-    for (const int height : edge_heights()) {
-      const Reg fits = done + height <= rows.count;
-      code_.when(fits, [&] { sweep(done, height); });
-      done = fits.choose(done + height, done);
+    // Lower microkernels take what is left. Two tall ones beat a full one and a low one, whose latency shows.
+    const int full = blocking_.rows;
+    const auto lower = static_cast<int>(std::bit_floor(full - 1U));
+    const Reg left = rows.count.remainder(full);
+    const Reg rebalance =
+        is_tall(blocking_, lower) ? (left + full).equals(2 * lower) & (rows.count > full) : code_.truth(false);
+    Reg done = rows.count - rebalance.choose(left + full, left);
+    code_.loop(code_.index(0), done, full, [&](const Reg& row) { sweep(row, full); });
+    const std::optional<int64_t> all_rows = extents_[row_axis_].known();
+    for (int height = lower; height > 0; height /= 2) {
+      if (all_rows && (*all_rows % full & height) == 0 && (height != lower || *all_rows % full + full != 2 * lower))
+        continue;
+      const Reg end = rows.count - (rows.count - done).remainder(height);
+      code_.loop(done, end, height, [&](const Reg& row) { sweep(row, height); });
+      done = end;
     }
   }
 
-  /// `columns` counts from the start of the block.
-  void multiply(const PackedOperand& rows, const Reg& first_row, int height, const Span& columns) {
+  /// The part of the product that one microkernel covers. Its columns count from the start of the block.
+  struct Patch {
+    Reg first_row;
+    int height;
+    Span columns;
+  };
+
+  void multiply(const PackedOperand& rows, const Patch& patch) {
     const PackedLayout& layout = packed_columns_.layout;
-    const PackedOperand panel{advance(packed_columns_.base, columns.start.quotient(layout.width) * layout.panel_stride),
-                              layout};
-    Regs sums = emit_microkernel(code_, context_.target, blocking_, rows, panel, height, depth_.count);
-    if (!partial_sums_) return finish(sums, first_row, columns);
-
-    // Each microkernel's sums lie together, in the order in which they are visited.
-    const Reg saved = advance(partial_sums_, first_row * blocking_.block_columns + columns.start * height);
-    const auto add_earlier = [&] {
-      Regs totals = sums;
-      for (int64_t i = 0; i < std::ssize(sums); ++i)
-        totals[i] = totals[i] + code_.load(sums_type_, slot(saved, code_.index(i)));
-      return totals;
+    const PackedOperand panel{
+        advance(packed_columns_.base, patch.columns.start.quotient(layout.width) * layout.panel_stride), layout};
+    const auto run = [&](const Regs& initial) {
+      return emit_microkernel(code_, context_.target, blocking_, rows, panel, initial, depth_.count);
     };
-    sums = code_.choose(depth_.start > 0, add_earlier, [&] { return sums; });
-    code_.when(is_last_pass_, [&] { finish(sums, first_row, columns); }, [&] { save(sums, saved); });
+    if (!partial_sums_) return finish(patch, run(start(patch)));
+
+    // Each patch's sums lie together, in the order in which they are visited.
+    const Reg saved =
+        advance(partial_sums_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
+    const Regs sums =
+        run(code_.choose(depth_.start > 0, [&] { return restore(patch, saved); }, [&] { return start(patch); }));
+    code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved); });
   }
 
-  Reg slot(const Reg& base, const Reg& index) { return code_.advance(base, sums_type_, index); }
+  int64_t vectors_in(const Patch& patch) const { return int64_t{patch.height} * blocking_.vectors; }
+  Reg slot(const Reg& base, int64_t index) { return code_.advance(base, sums_type_, code_.index(index)); }
+
   void save(const Regs& sums, const Reg& base) {
-    for (int64_t i = 0; i < std::ssize(sums); ++i) code_.store(sums[i], slot(base, code_.index(i)));
+    for (int64_t i = 0; i < std::ssize(sums); ++i) code_.store(sums[i], slot(base, i));
   }
 
-  void finish(const Regs& sums, const Reg& first_row, const Span& columns) {
-    const int64_t height = std::ssize(sums) / blocking_.vectors;
-    const auto write = [&](const Reg& row, const Span& span, const Reg& vector) {
-      Regs index = index_;
-      index[row_axis_] = first_row + row;
-      const Reg column = columns_.start + columns.start + span.start;
-      epilogue_.write(along(std::move(index), column_axis_, blocking_.lanes, {column, span.count}), vector);
-    };
-    const auto from_registers = [&] {
-      for (int64_t i = 0; i < std::ssize(sums); ++i)
-        write(code_.index(i / blocking_.vectors), {code_.index(i % blocking_.vectors * blocking_.lanes)}, sums[i]);
+  Regs restore(const Patch& patch, const Reg& base) {
+    Regs sums;
+    for (int64_t i = 0; i < vectors_in(patch); ++i) sums.push_back(code_.load(sums_type_, slot(base, i)));
+    return sums;
+  }
+
+  Position position(const Patch& patch, const Reg& row, const Span& span) const {
+    Regs index = index_;
+    index[row_axis_] = patch.first_row + row;
+    return along(std::move(index), column_axis_, blocking_.lanes,
+                 {columns_.start + patch.columns.start + span.start, span.count});
+  }
+
+  Position position_of_sum(const Patch& patch, int64_t sum) const {
+    return position(patch, code_.index(sum / blocking_.vectors),
+                    {code_.index(sum % blocking_.vectors * blocking_.lanes)});
+  }
+
+  /// Whether an expression is worth writing out for each accumulator, and no vector of the patch is partial.
+  Reg stays_in_registers(const Patch& patch, int cost) const {
+    const bool worthwhile = cost <= kMaxUnrolledCost && is_tall(blocking_, patch.height);
+    return worthwhile ? patch.columns.count.equals(blocking_.columns()) : code_.truth(false);
+  }
+
+  Reg spill_area(const Patch& patch) {
+    return code_.stack(vectors_in(patch) * blocking_.lanes * blocking_.word_bytes());
+  }
+
+  /// Visits each vector that lies within the extent, with its address in a spill area.
+  void for_each_spilled(const Patch& patch, const Reg& area,
+                        const std::function<void(const Position&, const Reg&)>& body) {
+    code_.repeat(code_.index(patch.height), [&](const Reg& row) {
+      for_each_vector(code_, {patch.columns.count, blocking_.columns(), blocking_.lanes, 1}, [&](const Span& span) {
+        body(position(patch, row, span), advance(area, row * blocking_.columns() + span.start));
+      });
+    });
+  }
+
+  /// Zeros, or the addend.
+  Regs start(const Patch& patch) {
+    Regs zeros(vectors_in(patch), code_.zero(sums_type_));
+    if (op_.operands.size() == 2) return zeros;
+    const ir::Value addend = op_.operands[2];
+    const auto directly = [&] {
+      Regs sums;
+      for (int64_t i = 0; i < vectors_in(patch); ++i) sums.push_back(read(context_, addend, position_of_sum(patch, i)));
+      return sums;
     };
     const auto through_memory = [&] {
-      const Reg spilled = code_.stack(std::ssize(sums) * blocking_.lanes * blocking_.word_bytes());
-      save(sums, spilled);
-      code_.repeat(code_.index(height), [&](const Reg& row) {
-        for_each_vector(code_, {columns.count, blocking_.columns(), blocking_.lanes, 1}, [&](const Span& span) {
-          write(row, span, code_.load(sums_type_, advance(spilled, row * blocking_.columns() + span.start)));
-        });
+      const Reg area = spill_area(patch);
+      save(zeros, area);
+      for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
+        code_.store(read(context_, addend, place), address);
+      });
+      return restore(patch, area);
+    };
+    return code_.choose(stays_in_registers(patch, context_.schedule.tiles.at(addend).reading_cost()), directly,
+                        through_memory);
+  }
+
+  void finish(const Patch& patch, const Regs& sums) {
+    const auto directly = [&] {
+      // Every load comes before any store, or LLVM would have to repeat those that a row or a column shares.
+      Regs results;
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        results.push_back(epilogue_.result(position_of_sum(patch, i), sums[i]));
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        context_.store(epilogue_.destination, position_of_sum(patch, i), results[i]);
+    };
+    const auto through_memory = [&] {
+      const Reg area = spill_area(patch);
+      save(sums, area);
+      for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
+        context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(sums_type_, address)));
       });
     };
-    const bool unroll = epilogue_.cost <= kMaxUnrolledEpilogue && height == blocking_.rows;
-    code_.when(unroll ? columns.count.equals(blocking_.columns()) : code_.truth(false), from_registers, through_memory);
+    code_.when(stays_in_registers(patch, epilogue_.cost), directly, through_memory);
   }
 
   Context& context_;
@@ -184,6 +261,7 @@ class Matmul {
 
   // Where the loops stand, outermost first.
   Regs index_;
+
   Span columns_;
   Span depth_;
   Reg is_last_pass_;

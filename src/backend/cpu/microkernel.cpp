@@ -44,7 +44,8 @@ LLVMTypeRef sum_type(const Code& code, MultiplyAdd instruction) {
 }
 
 Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const PackedOperand& rows,
-                      const PackedOperand& panel, int height, const Reg& words) {
+                      const PackedOperand& panel, Regs sums, const Reg& words) {
+  const int height = static_cast<int>(sums.size()) / blocking.vectors;
   LLVMTypeRef word = word_type(code, blocking.instruction);
   const int64_t row_stride = rows.layout.width == 1 ? rows.layout.panel_stride : 1;
   const auto step = [&](const Reg& row_words, const Reg& column_words, int64_t depth, Regs& sums) {
@@ -71,10 +72,7 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
       return sums;
     });
   };
-  Regs sums(static_cast<size_t>(height) * blocking.vectors,
-            code.zero(vector_of(sum_type(code, blocking.instruction), blocking.lanes)));
-  // Lower microkernels run only at an edge, where small code matters more.
-  const Reg unrolled = height == blocking.rows ? words - words.remainder(kUnroll) : code.index(0);
+  const Reg unrolled = is_tall(blocking, height) ? words - words.remainder(kUnroll) : code.index(0);
   sums = cover(code.index(0), unrolled, kUnroll, sums);
   return cover(unrolled, words, 1, sums);
 }

@@ -11,10 +11,13 @@ struct PackedOperand {
   PackedLayout layout;
 };
 
-/// Multiplies `height` packed rows by one panel of columns, over `words` of depth, in order of depth.
-/// Gives the sums row by row, `blocking.vectors` to a row.
+/// Lower microkernels run only at an edge, where small code matters more than speed.
+inline bool is_tall(const MatmulBlocking& blocking, int height) { return 2 * height > blocking.rows; }
+
+/// Adds to `sums` the product of packed rows and one panel of columns, over `words` of depth, in order of depth.
+/// The sums go row by row, `blocking.vectors` to a row.
 Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const PackedOperand& rows,
-                      const PackedOperand& panel, int height, const Reg& words);
+                      const PackedOperand& panel, Regs sums, const Reg& words);
 
 /// The body of generate_peak_probe.
 void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words);

@@ -28,7 +28,7 @@ Source operand_source(Context& context, ir::Value tile) {
   };
   if (!context.kernel.is_tile(tile)) return {tile, kAnyAxis, 1, at};
   const passes::TilePlan& plan = context.schedule.tiles.at(tile);
-  return {tile, plan.lane_axis, plan.stored ? 1 : plan.cost, at};
+  return {tile, plan.lane_axis, plan.reading_cost(), at};
 }
 
 Source result_source(Context& context, const ir::Op& op) {
@@ -58,7 +58,7 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
          .lanes = lanes,
          .word = register_type(context.code, to.view.dtype),
          .columns_per_word = 1,
-         .unroll = unroll_for(source.cost) > 2,
+         .cost = source.cost,
          .read = [&](const Reg& row,
                      const Span& span) { return source.at(position(to.axis, row, source.axis, span), {}); },
          .write =
@@ -77,10 +77,11 @@ void emit_copy(Context& context, Source source, Destination to) {
   if (source.axis != kAnyAxis && source.axis != to.axis) return emit_transposing_copy(context, source, to);
 
   const Regs extents = context.extents(source.tile);
-  const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost)};
+  const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
+                          passes::seams(context.kernel, context.schedule, source.tile, to.axis)};
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
-    for_each_vector(context.code, stepping, [&](const Span& span) {
-      const Position position = along(index, to.axis, context.lanes(), span);
+    for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
+      const Position position = along(index, to.axis, lanes, span);
       context.store(to.view, position, source.at(position, {}));
     });
   });
@@ -125,10 +126,10 @@ void emit_nest(Context& context, const ir::Op& root) {
   const auto fused = context.schedule.fused_matmuls.find(&root);
   if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to);
   const ir::Op& matmul = *fused->second;
-  const auto write = [&](const Position& position, const Reg& sums) {
-    context.store(to.view, position, source.at(position, {{matmul.result(), sums}}));
+  const auto result = [&](const Position& position, const Reg& sums) {
+    return source.at(position, {{matmul.result(), sums}});
   };
-  emit_matmul(context, matmul, {write, source.cost});
+  emit_matmul(context, matmul, {result, source.cost, to.view});
 }
 
 void emit_move(Context& context, ir::Value from, ir::Value to) {

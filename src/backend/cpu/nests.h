@@ -14,9 +14,11 @@ void emit_reduction(Context& context, const ir::Op& op);
 
 /// What follows a matmul in its nest.
 struct Epilogue {
-  /// Takes the finished accumulators at a position of the product.
-  std::function<void(const Position&, const Reg&)> write;
+  /// What to store, from the finished accumulators at a position of the product.
+  std::function<Reg(const Position&, const Reg&)> result;
   int cost;
+
+  View destination;
 };
 void emit_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 

@@ -26,7 +26,7 @@ class Packer {
         depth_(per_word_ == 1 ? block.words
                               : (context.extents(tile)[depth_axis_] - block.first_word * 2).min(block.words * 2)) {
     const passes::TilePlan& how = context.schedule.tiles.at(tile);
-    cost_ = how.stored ? 1 : how.cost;
+    cost_ = how.reading_cost();
     read_along_depth_ = how.lane_axis == depth_axis_;
   }
 
@@ -36,15 +36,33 @@ class Packer {
     read_along_depth_ ? transposed_panels() : panels();
   }
 
+  /// Takes every `parts`th run of contiguous elements, from `part` on.
+  void prefetch(const Reg& part, const Reg& parts) {
+    const Reg runs = read_along_depth_ ? block_.lines : depth_;
+    const auto per_cache_line = static_cast<int>(kCacheLine / size_of(context_.dtype(tile_)));
+    const Stepping lines{read_along_depth_ ? depth_ : block_.lines, INT64_MAX, per_cache_line, 8,
+                         seams(read_along_depth_ ? depth_axis_ : line_axis_)};
+    code_.repeat((runs - part + parts - 1).quotient(parts), [&](const Reg& trip) {
+      const Reg run = part + trip * parts;
+      for_each_vector(code_, lines, [&](const Span& span) {
+        cpu::prefetch(context_, tile_, read_along_depth_ ? index_of(run, span.start) : index_of(span.start, run));
+      });
+    });
+  }
+
  private:
+  Shape seams(int axis) const {
+    const bool from_start = (axis == depth_axis_ ? block_.first_word : block_.first_line).known() == 0;
+    return from_start ? passes::seams(context_.kernel, context_.schedule, tile_, axis) : Shape();
+  }
+
   Reg address(const Reg& line, const Reg& word) {
     const Reg panel = code_.advance(destination_, word_, line.quotient(layout_.width) * layout_.panel_stride);
     return code_.advance(panel, word_,
                          word * layout_.width + (layout_.width == 1 ? code_.index(0) : line.remainder(layout_.width)));
   }
 
-  /// Elements in the type that the microkernel multiplies. Lanes beyond `count` are zero.
-  Reg elements(const Reg& line, const Reg& depth, int axis, int lanes, const Reg& count) {
+  Regs index_of(const Reg& line, const Reg& depth) {
     const Shape& shape = context_.shape(tile_);
     Regs index(block_.batch.end() - (std::ssize(shape) - 2), block_.batch.end());
     for (size_t batch = 0; batch < index.size(); ++batch)
@@ -52,7 +70,12 @@ class Packer {
     index.resize(shape.size());
     index[line_axis_] = block_.first_line + line;
     index[depth_axis_] = block_.first_word * per_word_ + depth;
-    Reg value = read(context_, tile_, {index, axis, lanes, count});
+    return index;
+  }
+
+  /// Elements in the type that the microkernel multiplies. Lanes beyond `count` are zero.
+  Reg elements(const Reg& line, const Reg& depth, int axis, int lanes, const Reg& count) {
+    Reg value = read(context_, tile_, {index_of(line, depth), axis, lanes, count});
     if (plan_.blocking.instruction == MultiplyAdd::float32) value = cast(code_, value, context_.dtype(tile_), f32);
     if (plan_.blocking.instruction == MultiplyAdd::int16_pairs) value = value.resize(16);
     return count ? code_.lane_mask(lanes, count).choose(value, value.like(0)) : value;
@@ -73,7 +96,8 @@ class Packer {
   }
 
   void plain_rows() {
-    const Stepping stepping{depth_, block_.max_words * per_word_, lanes_ * per_word_, unroll_for(cost_)};
+    const Stepping stepping{depth_, block_.max_words * per_word_, lanes_ * per_word_, unroll_for(cost_),
+                            seams(depth_axis_)};
     code_.repeat(block_.lines, [&](const Reg& line) {
       for_each_vector(code_, stepping, [&](const Span& span) {
         code_.store(words_along_depth(line, span), address(line, span.start.quotient(per_word_)));
@@ -99,6 +123,7 @@ class Packer {
       for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
         // A group never crosses from one panel to the next.
         const Reg first = address(spans[0].start, word);
+
         for (int64_t i = 0; i < std::ssize(spans); ++i)
           code_.store(words_along_lines(spans[i], word), code_.advance(first, word_, code_.index(i * lanes_)));
         return none;
@@ -113,7 +138,7 @@ class Packer {
                         .lanes = lanes_,
                         .word = word_,
                         .columns_per_word = per_word_,
-                        .unroll = unroll_for(cost_) > 2,
+                        .cost = cost_,
                         .read = [&](const Reg& line, const Span& depth) { return words_along_depth(line, depth); },
                         .write = [&](const Reg& word, const Span& lines,
                                      const Reg& words) { code_.store(words, address(lines.start, word)); }});
@@ -146,6 +171,12 @@ LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
 void pack_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block,
                 const Reg& destination) {
   Packer(context, context.schedule.matmuls.at(&matmul), operand, matmul.operands[operand], block, destination).emit();
+}
+
+void prefetch_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block, const Reg& part,
+                    const Reg& parts) {
+  Packer(context, context.schedule.matmuls.at(&matmul), operand, matmul.operands[operand], block, {})
+      .prefetch(part, parts);
 }
 
 void emit_pack(Context& context, const ir::Op& pack) {

@@ -21,6 +21,10 @@ struct OperandBlock {
 /// Packs a block of operand 0 or 1 of `matmul` at `destination`, in packed_layout(plan, operand, block.max_words).
 void pack_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block, const Reg& destination);
 
+/// Prefetches one of `parts` shares of what pack_block will read.
+void prefetch_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block, const Reg& part,
+                    const Reg& parts);
+
 /// Packs a whole operand ahead of the loop that uses it.
 void emit_pack(Context& context, const ir::Op& pack);
 

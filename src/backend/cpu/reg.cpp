@@ -10,6 +10,12 @@ std::optional<int64_t> Reg::known() const {
   return LLVMConstIntGetSExtValue(value_);
 }
 
+Reg Reg::within(int64_t low, int64_t high) const {
+  Reg bounded = *this;
+  bounded.range_ = {low, high};
+  return bounded;
+}
+
 Reg Reg::like_integer(int64_t number) const {
   if (is_float()) return like(static_cast<double>(number));
   return with(LLVMConstInt(element_type(), number, 1)).splat(lanes());
@@ -52,11 +58,18 @@ Reg Reg::binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) 
   if ((on_integers == LLVMAdd || on_integers == LLVMSub) && other.known() == 0) return *this;
   if ((on_integers == LLVMMul || on_integers == LLVMUDiv) && other.known() == 1) return *this;
   if (on_integers == LLVMAdd && known() == 0) return other;
-  return with(
+  const Reg result = with(
       LLVMBuildBinOp(builder_, is_float() ? on_floats : on_integers, splat(other.lanes()).value_, other.value_, ""));
+  const std::optional<int64_t> addend = other.known();
+  return range_ && addend && on_integers == LLVMAdd ? result.within(range_->first + *addend, range_->second + *addend)
+                                                    : result;
 }
 
 Reg Reg::compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, const Reg& other) const {
+  if (range_ && other.known() && on_integers >= LLVMIntSGT) {
+    const Reg at_low = like(range_->first).compare(on_integers, on_floats, other);
+    if (at_low.known() == like(range_->second).compare(on_integers, on_floats, other).known()) return at_low;
+  }
   LLVMValueRef left = splat(other.lanes()).value_;
   return with(is_float() ? LLVMBuildFCmp(builder_, on_floats, left, other.value_, "")
                          : LLVMBuildICmp(builder_, on_integers, left, other.value_, ""));

@@ -5,7 +5,7 @@
 
 #include <concepts>
 #include <optional>
-#include <span>
+#include <utility>
 #include <vector>
 
 namespace kw::cpu {
@@ -28,6 +28,9 @@ class Reg {
   bool is_float() const { return LLVMGetTypeKind(element_type()) == LLVMFloatTypeKind; }
   /// The value of a constant integer scalar.
   std::optional<int64_t> known() const;
+
+  /// The same value, known to lie between `low` and `high`. Adding a constant keeps that, and comparisons use it.
+  Reg within(int64_t low, int64_t high) const;
 
   /// A constant of this type.
   Reg like(std::integral auto number) const { return like_integer(static_cast<int64_t>(number)); }
@@ -87,6 +90,7 @@ class Reg {
 
   LLVMBuilderRef builder_ = nullptr;
   LLVMValueRef value_ = nullptr;
+  std::optional<std::pair<int64_t, int64_t>> range_;
 };
 
 using Regs = std::vector<Reg>;

@@ -22,9 +22,6 @@ Reg polynomial(Code& code, const Reg& x, std::initializer_list<double> coefficie
 
 Reg bits_of(Code& code, const Reg& x) { return x.convert(LLVMBitCast, code.int_type(32)); }
 Reg float_of(Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
-Reg power_of_two(Code& code, const Reg& exponent) {
-  return float_of(code, (exponent + kExponentBias) << kMantissaBits);
-}
 
 }  // namespace
 
@@ -33,17 +30,21 @@ Reg emit_exp(Code& code, const Reg& x) {
   // Masked scores are -inf. Computing with 0 in their place avoids underflow, which some CPUs handle in microcode.
   const Reg vanishes = x < -104.0;
   const Reg held = vanishes.choose(x.like(0), x.like(89).min(x));
-  // Adding this rounds to an integer, which can then be read from the low bits.
-  const Reg shifter = x.like(0x1.8p23);
+  // Adding this rounds to an integer, and leaves n plus two exponent biases in the low bits.
+  const Reg shifter = x.like(0x1.8p23 + 2 * kExponentBias);
   const Reg shifted = code.multiply_add(held, x.like(std::numbers::log2e), shifter);
   const Reg n = shifted - shifter;
   const Reg r = code.multiply_add(n, x.like(-kLn2Low), code.multiply_add(n, x.like(-kLn2High), held));
-  // A minimax fit of (exp(r) - 1 - r) / r^2, then 1 and 1.
-  const Reg mantissa = polynomial(code, r, {0.00138144311, 0.00836879667, 0.0416683964, 0.166665196, 0.49999994, 1, 1});
-  // Two factors, because 2^n itself may be out of range when the result is not.
-  const Reg exponent = bits_of(code, shifted) - bits_of(code, shifter);
-  const Reg half = exponent >> 1;
-  return vanishes.choose(x.like(0), mantissa * power_of_two(code, half) * power_of_two(code, exponent - half));
+  // A minimax fit of (exp(r) - 1 - r) / r^2, in pairs of terms to shorten the chain.
+  const Reg square = r * r;
+  const Reg high = code.multiply_add(square, x.like(0.00138144311), polynomial(code, r, {0.00836879667, 0.0416683964}));
+  const Reg fit = code.multiply_add(high, square, polynomial(code, r, {0.166665196, 0.49999994}));
+  const Reg above_one = code.multiply_add(fit, square, r);
+  // 2^n in two factors, because it may be out of range itself when the result is not.
+  const Reg first = bits_of(code, shifted).logical_shift(1) << kMantissaBits;
+  const Reg second = (bits_of(code, shifted) << kMantissaBits) - first;
+  const Reg scaled = code.multiply_add(above_one, float_of(code, first), float_of(code, first));
+  return vanishes.choose(x.like(0), scaled * float_of(code, second));
 }
 
 // log(x) = n ln(2) + log(1 + f), with 1 + f within a factor of sqrt(2) of 1, and log(1 + f) = 2 atanh(f / (2 + f)).

@@ -3,6 +3,9 @@
 namespace kw::cpu {
 namespace {
 
+/// A read up to this cost is written out for each row of a block; a larger one runs in a loop.
+constexpr int kMaxUnrolledRead = 4;
+
 /// Within each group of four lanes, alternates runs of `run` lanes from the low or high halves of `a` and `b`.
 Reg interleave(const Reg& a, const Reg& b, int run, bool high) {
   std::vector<int> picks(a.lanes());
@@ -46,8 +49,9 @@ class Blocks {
 
   void whole(const Reg& row, const Reg& column) {
     Regs vectors;
-    for (int i = 0; i < matrix_.lanes && matrix_.unroll; ++i) vectors.push_back(matrix_.read(row + i, {column}));
-    if (!matrix_.unroll) vectors = read_in_a_loop(row, code_.index(matrix_.lanes), {column});
+    const bool unroll = matrix_.cost <= kMaxUnrolledRead;
+    for (int i = 0; i < matrix_.lanes && unroll; ++i) vectors.push_back(matrix_.read(row + i, {column}));
+    if (!unroll) vectors = read_in_a_loop(row, code_.index(matrix_.lanes), {column});
     transpose_square(vectors);
     for (int i = 0; i < matrix_.lanes; ++i)
       matrix_.write(column.quotient(matrix_.columns_per_word) + i, {row}, vectors[i]);

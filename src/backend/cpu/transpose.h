@@ -12,8 +12,7 @@ struct Transposition {
   LLVMTypeRef word;
   /// Neighbouring columns that travel together as one word.
   int columns_per_word;
-  /// Whether `read` is small enough to write out once for each row of a block.
-  bool unroll;
+  int cost;  ///< Of `read`.
   /// Gives a vector of words from one row. The span counts columns.
   std::function<Reg(const Reg& row, const Span& columns)> read;
   /// Takes one column of words, for a span of rows. Lanes beyond the span are zero.

@@ -9,8 +9,8 @@ namespace {
 
 DType memory_dtype(DType dtype) { return dtype == boolean ? i8 : dtype; }
 
-bool has_masks(const InstructionSet& machine, DType dtype) {
-  return machine.masked_bytes > 0 && size_of(dtype) >= machine.masked_bytes;
+bool has_masks(const InstructionSet& isa, DType dtype) {
+  return isa.masked_bytes > 0 && size_of(dtype) >= isa.masked_bytes;
 }
 
 /// The first `lanes` lanes of `value`; any beyond its own repeat the first.
@@ -90,17 +90,17 @@ View View::window(Code& code, const Regs& offsets, int rank) const {
   return {address(code, offsets), {strides.end() - rank, strides.end()}, dtype, may_read_past_end};
 }
 
-Reg View::load(Code& code, const InstructionSet& machine, const Position& position) const {
+Reg View::load(Code& code, const InstructionSet& isa, const Position& position) const {
   const Reg stored = position.axis < 0
                          ? code.load(register_type(code, memory_dtype(dtype)), address(code, position.index))
-                         : access(code, *this, position, may_read_past_end).load(has_masks(machine, dtype));
+                         : access(code, *this, position, may_read_past_end).load(has_masks(isa, dtype));
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
-void View::store(Code& code, const InstructionSet& machine, const Position& position, const Reg& value) const {
+void View::store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const {
   const Reg stored = cast(code, value.splat(position.lanes), dtype, memory_dtype(dtype));
   if (position.axis < 0) return code.store(stored, address(code, position.index));
-  access(code, *this, position, may_write_past_end).store(has_masks(machine, dtype), stored);
+  access(code, *this, position, may_write_past_end).store(has_masks(isa, dtype), stored);
 }
 
 }  // namespace kw::cpu

@@ -28,8 +28,8 @@ struct View {
   /// The part that starts at `offsets`, with only its last `rank` axes.
   View window(Code& code, const Regs& offsets, int rank) const;
   Reg address(Code& code, const Regs& index) const;
-  Reg load(Code& code, const InstructionSet& machine, const Position& position) const;
-  void store(Code& code, const InstructionSet& machine, const Position& position, const Reg& value) const;
+  Reg load(Code& code, const InstructionSet& isa, const Position& position) const;
+  void store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const;
 };
 
 }  // namespace kw::cpu

@@ -178,13 +178,19 @@ class Computation {
     Shape extents = broadcast_extents(op_, batches, type_.rank() - 2);
     extents.insert(extents.end(), {a.extents().end()[-2], columns});
 
+    const Tile* addend = operands_.size() > 2 ? operands_[2] : nullptr;
+    for (int axis = 0; addend != nullptr && axis < type_.rank(); ++axis)
+      if (addend->extents()[axis] != extents[axis])
+        fault(op_, faults::extents_differ(op_, axis), {extents[axis], addend->extents()[axis]});
+
     return Tile::generate(extents, [&](Shape index) {
+      const Number initial = addend != nullptr ? addend->at(index) : ir::identity(Opcode::add, type_.dtype);
       const int64_t column = std::exchange(index.back(), 0);
       const int64_t a_first = a.position(index);
       index.end()[-2] = 0;
       const int64_t b_first = b.position(index) + column;
-      double real = 0;
-      uint64_t integer = 0;
+      double real = initial.real();  // only one of the two is used
+      uint64_t integer = initial.integer();
       for (int64_t k = 0; k < depth; ++k) {
         const Number x = a.elements()[a_first + k];
         const Number y = b.elements()[b_first + k * columns];
