@@ -35,11 +35,13 @@ class Timing:
         return self.median / self.best - 1
 
 
-def seconds_per_launch(launches: Sequence[Launch]) -> float:
-    start = time.perf_counter()
+def time_each(launches: Sequence[Launch]) -> list[float]:
+    seconds = []
     for launch in launches:
+        start = time.perf_counter()
         launch()
-    return (time.perf_counter() - start) / len(launches)
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def check_agreement(case: Case) -> None:
@@ -54,14 +56,14 @@ def check_agreement(case: Case) -> None:
 def measure(case: Case, rounds: int) -> tuple[Timing, dict[str, Timing]]:
     """Gives our timing and each peer formulation's."""
     check_agreement(case)
-    peers = {name: [seconds_per_launch(launches)] for name, launches in case.peers.items()}
-    fastest = min(times[0] for times in peers.values())
-    contenders = [name for name, times in peers.items() if times[0] < HOPELESS * fastest]
+    peers = {name: time_each(launches) for name, launches in case.peers.items()}
+    fastest = min(min(times) for times in peers.values())
+    contenders = [name for name, times in peers.items() if min(times) < HOPELESS * fastest]
     ours = []
     for _ in range(rounds):
-        ours.append(seconds_per_launch(case.ours))
+        ours += time_each(case.ours)
         for name in contenders:
-            peers[name].append(seconds_per_launch(case.peers[name]))
+            peers[name] += time_each(case.peers[name])
 
     def summary(times: Sequence[float]) -> Timing:
         return Timing(min(times), statistics.median(times))

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import attention
-import examples
 import torch
 from bridge import Kernwright
 from method import Case, measure
+
+import examples
 
 CASES: dict[str, Callable[[Kernwright], Case]] = {
     "attention-8-bf16": lambda kw: attention.selected_attention(kw, 8, torch.bfloat16),

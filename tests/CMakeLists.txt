@@ -15,6 +15,20 @@ add_executable(kernwright_tests ${test_sources})
 target_include_directories(kernwright_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(kernwright_tests PRIVATE kernwright_random_kernels GTest::gmock GTest::gtest_main)
 target_compile_options(kernwright_tests PRIVATE -O1)  # GoogleTest's macros are slow to optimise
+
+find_program(ARM_COMPILER aarch64-linux-gnu-g++)
+find_program(QEMU qemu-aarch64)
+if(ARM_COMPILER AND QEMU)
+  set(arm_driver ${CMAKE_CURRENT_BINARY_DIR}/arm_driver.o)
+  add_custom_command(OUTPUT ${arm_driver}
+    COMMAND ${ARM_COMPILER} -std=c++20 -O1 -I${PROJECT_SOURCE_DIR}/src -c ${CMAKE_CURRENT_SOURCE_DIR}/arm/driver.cpp -o ${arm_driver}
+    DEPENDS arm/driver.cpp ${PROJECT_SOURCE_DIR}/src/runtime/abi.h)
+  add_custom_target(kernwright_arm_driver DEPENDS ${arm_driver})
+  add_dependencies(kernwright_tests kernwright_arm_driver)
+endif()
+set_source_files_properties(arm_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "KERNWRIGHT_ARM_COMPILER=\"${ARM_COMPILER}\";KERNWRIGHT_QEMU=\"${QEMU}\";KERNWRIGHT_ARM_DRIVER=\"${arm_driver}\"")
+
 gtest_discover_tests(kernwright_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
 
 add_test(NAME Examples.Program COMMAND kernwright_examples)

@@ -109,8 +109,8 @@ TEST_P(ControlFlow, AnOffsetFromDataMakesALoadExact) {
 
   look_up(4);
   EXPECT_THAT(values(result), ElementsAre(4, 5, 6, 7));
-  EXPECT_THAT(error_of([&] { look_up(100); }), AllOf(At(line), HasSubstr("`x`"), HasSubstr("offset 100")));
-  EXPECT_THAT(error_of([&] { look_up(-1); }), AllOf(At(line), HasSubstr("`x`"), HasSubstr("is -1")));
+  EXPECT_THAT(error_of([&] { look_up(100); }), AllOf(at_line(line), HasSubstr("`x`"), HasSubstr("offset 100")));
+  EXPECT_THAT(error_of([&] { look_up(-1); }), AllOf(at_line(line), HasSubstr("`x`"), HasSubstr("is -1")));
 }
 
 TEST_P(ControlFlow, ALoopThatEndsAtDataStillClips) {
@@ -129,7 +129,7 @@ TEST_P(ControlFlow, AStorePastTheEndWritesNothing) {
   const int line = __LINE__ - 1;
   std::vector<float> memory(8);
   EXPECT_THAT(error_of([&] { compile(k.finish(), options())(Tensor::view(memory.data(), f32, {5})); }),
-              AllOf(At(line), HasSubstr("store to `y`"), HasSubstr("extent 8, but its size is 5")));
+              AllOf(at_line(line), HasSubstr("store to `y`"), HasSubstr("extent 8, but its size is 5")));
   EXPECT_THAT(memory, Each(0));
 }
 

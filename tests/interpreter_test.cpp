@@ -18,30 +18,30 @@ TEST_F(Interpreter, ReportsAReadOfUnwrittenData) {
   const TensorRef t = k.local("t", f32, {8});
   t.store({0}, k.zeros(f32, {5}));
   y.store({0}, t.load());
-  EXPECT_THAT(error(), AllOf(At(__LINE__ - 1), HasSubstr("`t`[5] is read before it is written")));
+  EXPECT_THAT(error(), AllOf(at_line(__LINE__ - 1), HasSubstr("`t`[5] is read before it is written")));
 }
 
 TEST_F(Interpreter, ReportsAnOutputLeftUnwritten) {
   k.output("y", f32, {8}).store({0}, k.zeros(f32, {7}));
-  EXPECT_THAT(error(), AllOf(At(__LINE__ - 1), HasSubstr("`y`[7] is never written")));
+  EXPECT_THAT(error(), AllOf(at_line(__LINE__ - 1), HasSubstr("`y`[7] is never written")));
 }
 
 TEST_F(Interpreter, ReportsTwoIterationsThatWriteOnePlace) {
   const TensorRef y = k.inout("y", f32, {8});
   for (const Value i : k.parallel(0, 6, 2)) y.store({i}, k.zeros(f32, {3}));
-  EXPECT_THAT(error(), AllOf(At(__LINE__ - 1), HasSubstr("`y`[2] is written by two parallel iterations")));
+  EXPECT_THAT(error(), AllOf(at_line(__LINE__ - 1), HasSubstr("`y`[2] is written by two parallel iterations")));
 }
 
 TEST_F(Interpreter, ReportsAWriteToWhatAnotherIterationRead) {
   const TensorRef y = k.inout("y", f32, {8});
   for (const Value i : k.parallel(7)) y.store({i}, y.at({i}) + y.at({i + 1}));
-  EXPECT_THAT(error(), AllOf(At(__LINE__ - 1), HasSubstr("`y`[1] is written here and read by another")));
+  EXPECT_THAT(error(), AllOf(at_line(__LINE__ - 1), HasSubstr("`y`[1] is written here and read by another")));
 }
 
 TEST_F(Interpreter, ReportsAReadOfWhatAnotherIterationWrote) {
   const TensorRef y = k.inout("y", f32, {8});
   for (const Value i : k.parallel(1, 8)) y.store({i}, y.at({i - 1}));
-  EXPECT_THAT(error(), AllOf(At(__LINE__ - 1), HasSubstr("`y`[1] is read here and written by another")));
+  EXPECT_THAT(error(), AllOf(at_line(__LINE__ - 1), HasSubstr("`y`[1] is read here and written by another")));
 }
 
 TEST_F(Interpreter, AllowsLaterStagesToReadAnything) {
@@ -54,9 +54,10 @@ TEST_F(Interpreter, AllowsLaterStagesToReadAnything) {
 TEST_F(Interpreter, NamesTheFirstNaNOnRequest) {
   const TensorRef y = k.inout("y", f32, {8});
   const Value root = sqrt(y.load() - 1);
+  const int line = __LINE__ - 1;
   y.store({0}, root + 1);
   EXPECT_THAT(error({.backend = Backend::interp, .stop_at_nan = true}),
-              AllOf(At(__LINE__ - 2), HasSubstr("sqrt gives the first NaN")));
+              AllOf(at_line(line), HasSubstr("sqrt gives the first NaN")));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ class Mistakes : public testing::Test {
   template <typename Action>
   static void expect(const Action& action, const std::vector<std::string>& parts, Here here = Here()) {
     const std::string message = error_of(action);
-    EXPECT_THAT(message, At(here.line, here.file));
+    EXPECT_THAT(message, at_line(here.line, here.file));
     for (const std::string& part : parts) EXPECT_THAT(message, HasSubstr(part));
   }
 };
@@ -67,12 +67,12 @@ TEST_F(Mistakes, UsingALocalTensorAfterItsLoop) {
   std::optional<TensorRef> local;
   for (const Value i : k.range(n)) local = k.local("t", f32, {i});
   local->store({0}, 1);  // NOLINT(bugprone-unchecked-optional-access)
-  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(At(__LINE__ - 1), HasSubstr("`t`")));
+  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(at_line(__LINE__ - 1), HasSubstr("`t`")));
 }
 
 TEST_F(Mistakes, BreakingOutOfALoop) {
   for ([[maybe_unused]] const Value i : k.range(n)) break;
-  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(At(__LINE__ - 1), HasSubstr("break")));
+  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(at_line(__LINE__ - 1), HasSubstr("break")));
 }
 
 TEST_F(Mistakes, MixingKernels) {
@@ -84,12 +84,12 @@ TEST_F(Mistakes, MixingKernels) {
 
 TEST_F(Mistakes, AComputedSizeInADeclaration) {
   k.input("z", f32, {n * 2});
-  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(At(__LINE__ - 1), HasSubstr("require()")));
+  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(at_line(__LINE__ - 1), HasSubstr("require()")));
 }
 
 TEST_F(Mistakes, ARepeatedName) {
   k.input("x", f32, {n});
-  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(At(__LINE__ - 1), HasSubstr("`x` is taken")));
+  EXPECT_THAT(error_of([&] { k.finish(); }), AllOf(at_line(__LINE__ - 1), HasSubstr("`x` is taken")));
 }
 
 TEST_F(Mistakes, PastTheLimits) {

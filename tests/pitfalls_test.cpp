@@ -113,7 +113,7 @@ TEST_P(Pitfalls, AnExactLoadNeverReadsPastAView) {
   const Tensor memory = counting(f32, {8});
   const Program program = compile(k.finish(), options());
   EXPECT_THAT(error_of([&] { program(Tensor::view(memory.data(), f32, {3}, {2}), Tensor::zeros(f32, {4})); }),
-              AllOf(At(line), HasSubstr("`x`"), HasSubstr("offset 0 with extent 4, but its size is 3")));
+              AllOf(at_line(line), HasSubstr("`x`"), HasSubstr("offset 0 with extent 4, but its size is 3")));
 }
 
 TEST_P(Pitfalls, TailsNeverTouchTheNextPage) {

@@ -54,7 +54,7 @@ std::string error_of(const Action& action) {
 }
 
 /// Matches an error at a line of the calling file.
-inline auto At(int line, const char* file = __builtin_FILE()) {
+inline auto at_line(int line, const char* file = __builtin_FILE()) {
   return testing::StartsWith(fmt::format("{}:{}: ", file, line));
 }
 

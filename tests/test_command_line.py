@@ -106,18 +106,24 @@ def test_emitted_ir_runs_like_the_operator():
     assert kernwright("compile", "op.kw", "--emit", "ir") == Path("op.kw").read_text()
 
 
-@pytest.mark.parametrize(("emit", "mark"), [("lowered", "unchecked"), ("llvm", "define i32 @kw_entry"), ("asm", "kw_entry:")])
+@pytest.mark.parametrize(
+    ("emit", "mark"), [("lowered", "unchecked"), ("llvm", "define i32 @kw_entry"), ("asm", "kw_entry:")]
+)
 def test_compile_emits_code(emit, mark):
     assert mark in kernwright("compile", "selected_attention", "--emit", emit)
 
 
 def write_kernel(body, declarations="input @x : float32[%n]  output @y : float32[%n]"):
-    Path("k.kw").write_text(f"kernel @k {{ size %n  {declarations}\n%0 = load @x[0] [70000] clipped : float32<70000>\n{body} }}")
+    Path("k.kw").write_text(
+        f"kernel @k {{ size %n  {declarations}\n%0 = load @x[0] [70000] clipped : float32<70000>\n{body} }}"
+    )
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
 def test_casts_agree_with_numpy(name, dtype):
-    patterns = np.arange(65536, dtype=np.uint32) << 16 | np.random.default_rng(0).choice([0, 0x1000, 0x8000, 0x8001], 65536)
+    patterns = np.arange(65536, dtype=np.uint32) << 16 | np.random.default_rng(0).choice(
+        [0, 0x1000, 0x8000, 0x8001], 65536
+    )
     x = patterns.astype(np.uint32).view(np.float32)
     save_file({"x": x}, "x")
     write_kernel(f"%1 = cast %0 : {name}<70000> %2 = cast %1 : float32<70000> store %2 to @y[0]")
@@ -137,7 +143,9 @@ def test_an_update_in_place_starts_afresh_at_each_repeat():
 def test_a_failed_check_exits_with_1():
     # In float32 the ones are lost beside 2^30, but not in the interpreter's double-precision sum.
     save_file({"x": np.float32([2**30] * 64 + [1] * 64 + [-(2**30)] * 64)}, "x")
-    write_kernel("%1 = reduce add %0 axis 0 : float32<1> store %1 to @y[0]", "input @x : float32[%n] output @y : float32[1]")
+    write_kernel(
+        "%1 = reduce add %0 axis 0 : float32<1> store %1 to @y[0]", "input @x : float32[%n] output @y : float32[1]"
+    )
     assert "should be 64" in kernwright("run", "k.kw", "--inputs", "x", "--check", status=1)
 
 

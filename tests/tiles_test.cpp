@@ -68,17 +68,17 @@ TEST_P(Tiles, ReshapeKeepsAPartialOuterAxis) {
 }
 
 TEST_P(Tiles, ReshapeRefusesToInterleaveAPartialAxis) {
-  EXPECT_THAT(error_of([] {
-                evaluate({counting(i32, {4, 3})}, [](auto&, auto& x) { return x[0].narrow(1, 2).reshape({12}); });
-              }),
-              AllOf(At(__LINE__ - 1), HasSubstr("axis 1 has extent 2 of 3")));
+  const auto flatten = [](auto&, auto& x) { return x[0].narrow(1, 2).reshape({12}); };
+  const int line = __LINE__ - 1;
+  EXPECT_THAT(error_of([&] { evaluate({counting(i32, {4, 3})}, flatten); }),
+              AllOf(at_line(line), HasSubstr("axis 1 has extent 2 of 3")));
 }
 
 TEST_P(Tiles, DifferentExtentsAreAnError) {
   const auto add = [](auto&, auto& x) { return x[0].narrow(0, 3) + x[0]; };
   const int line = __LINE__ - 1;
   EXPECT_THAT(error_of([&] { evaluate({counting(f32, {4})}, add); }),
-              AllOf(At(line), HasSubstr("extents differ on axis 0: 3 and 4")));
+              AllOf(at_line(line), HasSubstr("extents differ on axis 0: 3 and 4")));
 }
 
 TEST_P(Tiles, PermuteSliceAndIota) {
@@ -93,6 +93,16 @@ TEST_P(Tiles, MatmulBroadcastsBatches) {
   EXPECT_THAT(
       evaluate({counting(f16, {2, 1, 2}), counting(f16, {2, 2}, 1)}, [](auto&, auto& x) { return matmul(x[0], x[1]); }),
       ElementsAre(3, 4, 11, 16));
+}
+
+TEST_P(Tiles, MatmulSumsOntoAnAddend) {
+  const std::vector inputs{counting(bf16, {2, 2}), counting(f32, {2, 2}, 0.5)};
+  EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return matmul(x[0], x[0], x[1].transpose()); }),
+              ElementsAre(2.5, 5.5, 7.5, 14.5));
+  EXPECT_THAT(error_of([&] { evaluate(inputs, [](auto&, auto& x) { return matmul(x[0], x[0], x[1].narrow(1, 1)); }); }),
+              HasSubstr("extents differ on axis 1: 2 and 1"));
+  EXPECT_THAT(error_of([&] { evaluate(inputs, [](auto&, auto& x) { return matmul(x[0], x[0], x[0]); }); }),
+              HasSubstr("the product is float32<2x2>, but the addend is bfloat16<2x2>"));
 }
 
 TEST_P(Tiles, Int8ProductsDoNotOverflowSixteenBits) {
@@ -111,7 +121,7 @@ TEST_P(Tiles, IntegerDivisionByZeroIsAnError) {
   const auto divide = [](auto&, auto& x) { return 7 / x[0]; };
   const int line = __LINE__ - 1;
   EXPECT_THAT(error_of([&] { evaluate({vector_of(i32, {1, 0})}, divide); }),
-              AllOf(At(line), HasSubstr("division by zero")));
+              AllOf(at_line(line), HasSubstr("division by zero")));
   EXPECT_THAT(evaluate({vector_of(i32, {INT32_MIN, 0})}, [](auto&, auto& x) { return x[0] / -1; }),
               ElementsAre(INT32_MIN, 0));
 }

@@ -93,7 +93,7 @@ std::string attempt(const RandomKernel& generated, const Memory& memory, const R
   std::vector<Argument> arguments(memory.views.begin(), memory.views.end());
   arguments.insert(arguments.end(), generated.integers.begin(), generated.integers.end());
   Binding binding;
-  bind(KernelAccess::ir(generated.kernel), arguments, binding);
+  bind_arguments(KernelAccess::ir(generated.kernel), arguments, binding);
   try {
     run(binding);
     return "";
@@ -118,7 +118,14 @@ void for_each_difference(const Memory& a, const Memory& b, const Visit& visit) {
 
 }  // namespace
 
-Outcome compare_back_ends(uint64_t seed, bool verbose) {
+void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
+                    CpuTarget target, int threads) {
+  Layouts layouts;
+  find_layouts(kernel, binding, layouts);
+  launch(*cpu::load_object(generate_code(kernel, layouts, target, cpu::Format::object)), kernel, binding, threads);
+}
+
+Outcome compare_back_ends(uint64_t seed, const Runner& run) {
   const RandomKernel generated = random_kernel(seed);
   const ir::Kernel& kernel = KernelAccess::ir(generated.kernel);
   // The compiled side goes by way of the text form, which is thereby tested too.
@@ -133,14 +140,8 @@ Outcome compare_back_ends(uint64_t seed, bool verbose) {
   const Memory got = make_memory(generated, seed);
   const std::string wanted_error =
       attempt(generated, wanted, [&](const Binding& binding) { interp::run(kernel, binding, false); });
-  const std::string got_error = attempt(generated, got, [&](const Binding& binding) {
-    Layouts layouts;
-    find_layouts(parsed, binding, layouts);
-    if (verbose)
-      fmt::print("{}\n// {}, {} threads\n{}\n", text, target.isa.name, threads,
-                 ir::print(lower(parsed, layouts, target)));
-    launch(*cpu::load_object(generate_code(parsed, layouts, target, cpu::Format::object)), parsed, binding, threads);
-  });
+  const std::string got_error =
+      attempt(generated, got, [&](const Binding& binding) { run(parsed, binding, got.blocks, target, threads); });
 
   Outcome outcome{"", !wanted_error.empty()};
   if (wanted_error != got_error)

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include <functional>
+
+#include "runtime/binding.h"
+#include "target/cpu_target.h"
 
 namespace kw::fuzz {
 
@@ -11,8 +13,13 @@ struct Outcome {
   int64_t changed = 0;     ///< Elements that the kernel changed.
 };
 
+/// Compiles and launches a kernel whose tensors all lie in `blocks`.
+using Runner =
+    std::function<void(const ir::Kernel&, const Binding&, const std::vector<Tensor>& blocks, CpuTarget, int threads)>;
+void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
+                    CpuTarget target, int threads);
+
 /// Runs the kernel of `seed` in the interpreter, and compiled for a random target with random layouts and threads.
-/// `verbose` prints the kernel before and after the passes.
-Outcome compare_back_ends(uint64_t seed, bool verbose = false);
+Outcome compare_back_ends(uint64_t seed, const Runner& run = run_in_process);
 
 }  // namespace kw::fuzz

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "fuzz/differential.h"
+#include "fuzz/random_kernel.h"
 
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::invalid_argument("usage: kernwright_fuzz FIRST_SEED COUNT");
@@ -14,7 +15,8 @@ int main(int argc, char** argv) try {
     fmt::print(stderr, "seed {}\r", seed);  // left on the terminal by a crash
     kw::fuzz::Outcome outcome;
     try {
-      outcome = kw::fuzz::compare_back_ends(seed, count == 1);
+      if (count == 1) fmt::print("{}", kw::fuzz::random_kernel(seed).kernel.text());
+      outcome = kw::fuzz::compare_back_ends(seed);
     } catch (const std::exception& error) {
       outcome.difference = error.what();
     }
@@ -25,7 +27,9 @@ int main(int argc, char** argv) try {
   }
   fmt::print("{} kernels: {} changed their results, {} ended in an error, {} differed\n", count, effective, raised,
              differences);
-  return differences == 0 ? 0 : 1;
+  // A generator whose kernels mostly did nothing would agree with anything.
+  const bool vacuous = count >= 50 && effective < static_cast<int>(count / 2);
+  return differences == 0 && !vacuous ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 2;

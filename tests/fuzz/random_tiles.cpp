@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "fuzz/generator.h"
+#include "ir/typing.h"
 
 namespace kw::fuzz {
 namespace {
@@ -236,7 +237,17 @@ Value Generator::product(const Want& want) {
     return random_.chance(0.4) ? transposed(side) : tile(side);
   };
   const Value a = operand(last);
-  if (random_.chance(0.7)) return matmul(a, operand(last - 1)).to(want.dtype);
+  if (random_.chance(0.4)) return matmul(a, operand(last - 1)).to(want.dtype);
+  if (random_.chance(0.6)) {
+    // Adding 0 turns -0 into +0: the sign of a sum of zeros is not defined.
+    Value sums = tile({want.frame, ir::accumulator_type(dtype), want.depth - 1, is_float(dtype)}) + 0;
+    const auto add_product = [&] {
+      const Value b = operand(last - 1);
+      sums = matmul(a, b, random_.chance(0.5) ? sums : sums + 1);
+    };
+    random_.chance(0.5) ? add_product() : control_flow(1, add_product);
+    return sums.to(want.dtype);
+  }
   // One operand stays the same from trip to trip.
   Value total = tile(want.below());
   control_flow(1, [&] {
