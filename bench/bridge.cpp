@@ -21,8 +21,9 @@ struct Prepared {
 std::vector<Prepared> prepared;
 
 DType dtype_of(const Json& name) {
-  return dtype_named(name.get<std::string>()).value();
-}  // NOLINT(bugprone-unchecked-optional-access)
+  if (const std::optional<DType> dtype = dtype_named(name.get<std::string>())) return *dtype;
+  fail("there is no type {}", name.dump());
+}
 
 Tensor tensor_of(const Json& fields) {
   auto* data = reinterpret_cast<void*>(fields["address"].get<uintptr_t>());  // NOLINT(performance-no-int-to-ptr)

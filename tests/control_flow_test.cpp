@@ -67,6 +67,17 @@ TEST_P(ControlFlow, LoopsMayBeEmptyOrEndNearTheLargestInteger) {
   EXPECT_THAT(evaluate({vector_of(i64, {5})}, trips), ElementsAre(2));
 }
 
+TEST_P(ControlFlow, ArithmeticOnAnIndexWraps) {
+  // The comparison holds at both ends of the range, but not in the middle.
+  EXPECT_THAT(evaluate({},
+                       [](Builder& k, auto&) {
+                         Value count = k.constant(0);
+                         for (const Value i : k.range(10)) count += (i + (INT64_MAX - 4) < INT64_MAX).to(i64);
+                         return count;
+                       }),
+              ElementsAre(9));
+}
+
 TEST_P(ControlFlow, StagesAreJoinedByLocalTensors) {
   Builder k("centre");
   const Value n = k.size("n");

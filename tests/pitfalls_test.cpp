@@ -54,8 +54,8 @@ TEST_P(Pitfalls, NarrowTypesComputeOnValuesNotOnBits) {
     EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return matmul(x[0], x[1].transpose()); }), ElementsAre(-5));
     EXPECT_THAT(evaluate(inputs,
                          [](auto&, auto& x) {
-                           const Value a = x[0];
-                           const Value b = x[1];
+                           const Value& a = x[0];
+                           const Value& b = x[1];
                            return concatenate(
                                {a + b, a - b, a * b, b / a, a % b, -a, abs(a), minimum(a, b), maximum(a, -a), a < -a,
                                 where(a > 0, a, b), sum(a, 1), amax(a, 1), amin(a, 1)},
@@ -65,7 +65,7 @@ TEST_P(Pitfalls, NarrowTypesComputeOnValuesNotOnBits) {
     if (!is_float(dtype)) continue;
     EXPECT_THAT(evaluate({vector_of(dtype, {-2.5})},
                          [](auto&, auto& x) {
-                           const Value a = x[0];
+                           const Value& a = x[0];
                            return concatenate(
                                {floor(a), ceil(a), rint(a), sqrt(a * a), exp(a - a), log(a / a), tanh(a * 100)}, 0);
                          }),

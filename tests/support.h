@@ -70,6 +70,7 @@ class Engines : public testing::TestWithParam<std::string_view> {
                                       const std::function<Value(Builder&, const std::vector<Value>&)>& body) {
     Builder k("evaluate");
     std::vector<Value> tiles;
+    tiles.reserve(inputs.size());
     for (const Tensor& input : inputs)
       tiles.push_back(
           k.input(fmt::format("x{}", tiles.size()), input.dtype(), {input.shape().begin(), input.shape().end()})
@@ -98,10 +99,12 @@ inline std::vector<std::string_view> engine_names() {
   return names;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type's name
 #define KW_ON_EVERY_ENGINE(Suite)                                            \
   using Suite = Engines;                                                     \
   INSTANTIATE_TEST_SUITE_P(Engine, Suite, testing::ValuesIn(engine_names()), \
                            [](const auto& info) { return std::string(info.param); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 class TemporaryFolder {
  public:

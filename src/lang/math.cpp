@@ -44,7 +44,7 @@ Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t f
 Value map(Opcode code, const Operand& a) { return apply({code}, {a}, Trace::here(a)); }
 Value map(Opcode code, const Operand& a, const Operand& b) { return apply({code}, {a, b}, Trace::here(a)); }
 
-const Operand& truth(const Operand& operand) {
+Operand truth(const Operand& operand) {
   if (Trace::dtype(operand) != boolean)
     ir::fail_at(Trace::locate(Trace::here(operand)), "!, && and || work on bools, not {}; compare it with 0",
                 name_of(Trace::dtype(operand)));

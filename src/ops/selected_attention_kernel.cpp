@@ -10,7 +10,7 @@ Kernel selected_attention_kernel(const AttentionShape& shape) {
   const auto [dtype, heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
   // Keys are taken in runs that never leave a block or a page.
-  int64_t run = std::min<int64_t>(block_size, 256);
+  int64_t run = std::min<int64_t>(block_size, 128);
   while (std::gcd(block_size, page_size) % run != 0) --run;
   const Dim rotary = upto(std::max<int64_t>(r, 1), r);
 

@@ -7,7 +7,6 @@
 namespace kw::passes {
 
 using namespace ir;
-using ir::Kernel;  // not the public one
 
 void Folder::remember(const Op& op) {
   if (op.code == Opcode::cast || op.code == Opcode::transpose) definitions_.emplace(op.result(), op);

@@ -15,7 +15,7 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 
 std::error_code write_parts(const std::filesystem::path& path, std::span<const std::string_view> parts) {
   std::ofstream out(path, std::ios::binary);
-  for (const std::string_view part : parts) out.write(part.data(), std::ssize(part));
+  for (const std::string_view part : parts) out << part;
   out.close();
   return out ? std::error_code() : last_error();
 }

@@ -116,7 +116,7 @@ void Generator::control_flow(int depth, const std::function<void()>& body) {
 
 void Generator::store(int depth) {
   Result& result = results_[random_.integer(0, kResults - 1)];
-  if (result.stage >= 0 && result.stage != stage_) return;  // this stage may be reading all of it
+  if (!slab_ || (result.stage >= 0 && result.stage != stage_)) return;  // this stage may be reading all of it
   const Frame frame = some_frame();
   Shape shape = specs_[result.spec].shape;
   Shape needed = capacities_of(frame);
@@ -167,9 +167,7 @@ Value Generator::carried(const Want& want) {
         case 0: std::swap(*first, *second); break;
         case 1: *second = tile(want.below()); break;
         case 2: *count += small_integer(5); break;
-        case 3:
-          if (slab_) store(2);
-          break;
+        case 3: store(2); break;
         case 4: *first = tile(want.below()); break;
         default:
           *first = want.dtype == boolean ? *first ^ tile(want.below()) : *first + broadcast_operand(want.below());

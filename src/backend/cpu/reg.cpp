@@ -61,8 +61,12 @@ Reg Reg::binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) 
   const Reg result = with(
       LLVMBuildBinOp(builder_, is_float() ? on_floats : on_integers, splat(other.lanes()).value_, other.value_, ""));
   const std::optional<int64_t> addend = other.known();
-  return range_ && addend && on_integers == LLVMAdd ? result.within(range_->first + *addend, range_->second + *addend)
-                                                    : result;
+  int64_t low = 0;
+  int64_t high = 0;
+  const bool keeps_range = range_ && addend && on_integers == LLVMAdd &&
+                           !__builtin_add_overflow(range_->first, *addend, &low) &&
+                           !__builtin_add_overflow(range_->second, *addend, &high);
+  return keeps_range ? result.within(low, high) : result;
 }
 
 Reg Reg::compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, const Reg& other) const {
