@@ -7,6 +7,8 @@
 namespace kw::cpu {
 namespace {
 
+constexpr int kWordsAhead = 4;
+
 class Packer {
  public:
   Packer(Context& context, const passes::MatmulPlan& plan, int operand, ir::Value tile, const OperandBlock& block,
@@ -54,6 +56,11 @@ class Packer {
   Shape seams(int axis) const {
     const bool from_start = (axis == depth_axis_ ? block_.first_word : block_.first_line).known() == 0;
     return from_start ? passes::seams(context_.kernel, context_.schedule, tile_, axis) : Shape();
+  }
+
+  /// Panels are read in runs too short for the CPU's own prefetcher.
+  void prefetch_ahead(const Reg& line, const Reg& depth) {
+    if (passes::reads_tensor(context_.schedule, tile_)) cpu::prefetch(context_, tile_, index_of(line, depth));
   }
 
   Reg address(const Reg& line, const Reg& word) {
@@ -121,6 +128,7 @@ class Packer {
     const Stepping stepping{block_.lines, block_.max_lines, lanes_, unroll_for(cost_) > 1 ? vectors : 1};
     code_.repeat(block_.words, [&](const Reg& word) {
       for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+        prefetch_ahead(spans[0].start, (word + kWordsAhead) * per_word_);
         // A group never crosses from one panel to the next.
         const Reg first = address(spans[0].start, word);
 
@@ -132,16 +140,19 @@ class Packer {
   }
 
   void transposed_panels() {
-    emit_transposition(code_,
-                       {.rows = block_.lines,
-                        .columns = depth_,
-                        .lanes = lanes_,
-                        .word = word_,
-                        .columns_per_word = per_word_,
-                        .cost = cost_,
-                        .read = [&](const Reg& line, const Span& depth) { return words_along_depth(line, depth); },
-                        .write = [&](const Reg& word, const Span& lines,
-                                     const Reg& words) { code_.store(words, address(lines.start, word)); }});
+    emit_transposition(code_, {.rows = block_.lines,
+                               .columns = depth_,
+                               .lanes = lanes_,
+                               .word = word_,
+                               .columns_per_word = per_word_,
+                               .cost = cost_,
+                               .read =
+                                   [&](const Reg& line, const Span& depth) {
+                                     if (!depth.count) prefetch_ahead(line + lanes_, depth.start);
+                                     return words_along_depth(line, depth);
+                                   },
+                               .write = [&](const Reg& word, const Span& lines,
+                                            const Reg& words) { code_.store(words, address(lines.start, word)); }});
   }
 
   Context& context_;

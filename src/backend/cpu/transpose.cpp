@@ -4,7 +4,7 @@ namespace kw::cpu {
 namespace {
 
 /// A read up to this cost is written out for each row of a block; a larger one runs in a loop.
-constexpr int kMaxUnrolledRead = 4;
+constexpr int kMaxUnrolledRead = 8;
 
 /// Within each group of four lanes, alternates runs of `run` lanes from the low or high halves of `a` and `b`.
 Reg interleave(const Reg& a, const Reg& b, int run, bool high) {
