@@ -33,3 +33,13 @@ gtest_discover_tests(kernwright_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
 
 add_test(NAME Examples.Program COMMAND kernwright_examples)
 set_tests_properties(Examples.Program PROPERTIES PASS_REGULAR_EXPRESSION "matmul: 14 32 32 77")
+
+# The first example of the language guide is a whole program.
+set(guide ${PROJECT_SOURCE_DIR}/docs/language.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
+file(READ ${guide} guide_text)
+string(REGEX MATCH "```cpp\n([^`]*)```" block "${guide_text}")
+file(CONFIGURE OUTPUT guide_example.cpp CONTENT "${CMAKE_MATCH_1}")
+add_executable(kernwright_guide_example ${CMAKE_CURRENT_BINARY_DIR}/guide_example.cpp)
+target_link_libraries(kernwright_guide_example PRIVATE kernwright::kernwright)
+add_test(NAME Examples.LanguageGuide COMMAND kernwright_guide_example)
