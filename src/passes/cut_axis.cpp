@@ -12,8 +12,8 @@ using ir::Kernel;  // not the public one
 
 class Cutter {
  public:
-  Cutter(Kernel& kernel, const SeparableAxis& axis, int64_t capacity, Value step, Value start)
-      : kernel_(kernel), axis_(axis), capacity_(capacity), step_(step), start_(start) {}
+  Cutter(Kernel& kernel, const SeparableAxis& axis, int64_t capacity, Value step, int64_t granule, Value start)
+      : kernel_(kernel), axis_(axis), capacity_(capacity), step_(step), granule_(granule), start_(start) {}
 
   void block(Block& block, const Location& location) {
     std::vector<Op> ops = std::exchange(block.ops, {});
@@ -43,7 +43,10 @@ class Cutter {
       const Value whole = kernel_[value].extents[found->second];
       const bool always_full = kernel_.known(whole) == axis_.capacity && kernel_.known(step_) == capacity_ &&
                                axis_.capacity % capacity_ == 0;
-      const Value piece = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
+      Value piece = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
+      // This changes nothing, but shows the back end that it needs no partial vectors.
+      if (granule_ > 1 && axis_.capacity % granule_ == 0 && kernel_.known(whole).value_or(1) % granule_ == 0)
+        piece = out.map(Opcode::bit_and, {piece, kernel_.constant(-granule_)});
       kernel_[value].extents[found->second] = piece;
       kernel_[value].type.shape[found->second] = capacity_;
     }
@@ -79,14 +82,15 @@ class Cutter {
   const SeparableAxis& axis_;
   int64_t capacity_;
   Value step_;
+  int64_t granule_;
   Value start_;
 };
 
 }  // namespace
 
-void cut_axis(Kernel& kernel, Op& parallel, const SeparableAxis& axis, int64_t capacity, Value step) {
+void cut_axis(Kernel& kernel, Op& parallel, const SeparableAxis& axis, int64_t capacity, Value step, int64_t granule) {
   const Value start = kernel.add_value({i64});
-  Cutter(kernel, axis, capacity, step, start).block(parallel.blocks[0], parallel.location);
+  Cutter(kernel, axis, capacity, step, granule, start).block(parallel.blocks[0], parallel.location);
   parallel.blocks[0].arguments.push_back(start);
   parallel.operands.insert(parallel.operands.end(), {kernel.constant(0), kernel.constant(axis.capacity), step});
 }

@@ -98,7 +98,7 @@ class Splitter {
       length = std::max(length / granule(axis) * granule(axis), shortest_worthwhile(axis));
       length = round_up(ceil_div(axis.capacity, ceil_div(axis.capacity, length)), granule(axis));
       if (length >= axis.capacity) continue;
-      cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length));
+      cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length), granule(axis));
       return true;
     }
     return false;
@@ -135,7 +135,7 @@ class Splitter {
     const Value share = divide_up(out, capacity, count_pieces(out));
     const Value rounded = out.map(Opcode::mul, {divide_up(out, share, multiple), multiple});
     const Value step = out.map(Opcode::max, {rounded, kernel_.constant(shortest_worthwhile(*axis))});
-    cut_axis(kernel_, parallel_, *axis, axis->capacity, out.map(Opcode::min, {step, capacity}));
+    cut_axis(kernel_, parallel_, *axis, axis->capacity, out.map(Opcode::min, {step, capacity}), granule(*axis));
   }
 
   Kernel& kernel_;

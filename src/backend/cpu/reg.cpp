@@ -58,14 +58,18 @@ Reg Reg::binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) 
   if ((on_integers == LLVMAdd || on_integers == LLVMSub) && other.known() == 0) return *this;
   if ((on_integers == LLVMMul || on_integers == LLVMUDiv) && other.known() == 1) return *this;
   if (on_integers == LLVMAdd && known() == 0) return other;
-  const Reg result = with(
+  const std::optional<int64_t> constant = other.known();
+  if (on_integers == LLVMURem && constant && *constant > 0 && multiple_of_ % *constant == 0) return like(0);
+  if (on_integers == LLVMSub && !is_float() && value_ == other.value_) return like(0);
+  Reg result = with(
       LLVMBuildBinOp(builder_, is_float() ? on_floats : on_integers, splat(other.lanes()).value_, other.value_, ""));
-  const std::optional<int64_t> addend = other.known();
+  if (on_integers == LLVMAnd && constant && *constant < 0 && *constant > INT32_MIN)
+    result.multiple_of_ = *constant & -*constant;
   int64_t low = 0;
   int64_t high = 0;
-  const bool keeps_range = range_ && addend && on_integers == LLVMAdd &&
-                           !__builtin_add_overflow(range_->first, *addend, &low) &&
-                           !__builtin_add_overflow(range_->second, *addend, &high);
+  const bool keeps_range = range_ && constant && on_integers == LLVMAdd &&
+                           !__builtin_add_overflow(range_->first, *constant, &low) &&
+                           !__builtin_add_overflow(range_->second, *constant, &high);
   return keeps_range ? result.within(low, high) : result;
 }
 

@@ -91,6 +91,7 @@ class Reg {
   LLVMBuilderRef builder_ = nullptr;
   LLVMValueRef value_ = nullptr;
   std::optional<std::pair<int64_t, int64_t>> range_;
+  int64_t multiple_of_ = 1;  // known from a constant mask
 };
 
 using Regs = std::vector<Reg>;
