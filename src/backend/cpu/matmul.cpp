@@ -37,7 +37,6 @@ class Matmul {
     code_.when(extents_[row_axis_] > 0, [&] {
       for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
         index_ = index;
-
         for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                        [&](const Reg& start, const Reg& count) {
                          columns_ = {start, count};
@@ -126,6 +125,7 @@ class Matmul {
     code_.loop(code_.index(0), done, full, [&](const Reg& row) { sweep(row, full); });
     const std::optional<int64_t> all_rows = extents_[row_axis_].known();
     for (int height = lower; height > 0; height /= 2) {
+      // With a constant extent, only the heights that can occur are worth their code.
       if (all_rows && (*all_rows % full & height) == 0 && (height != lower || *all_rows % full + full != 2 * lower))
         continue;
       const Reg end = rows.count - (rows.count - done).remainder(height);

@@ -17,7 +17,6 @@ struct Epilogue {
   /// What to store, from the finished accumulators at a position of the product.
   std::function<Reg(const Position&, const Reg&)> result;
   int cost;
-
   View destination;
 };
 void emit_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
