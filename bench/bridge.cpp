@@ -51,11 +51,15 @@ ops::Call operator_call(const Json& request) {
 
 Json answer(const Json& request) {
   const int threads = request["threads"];
+  if (request.contains("release")) {
+    prepared.clear();
+    return Json::object();
+  }
   if (request.contains("peak")) return {{"rate", measure_peak_flops(dtype_of(request["peak"]), threads)}};
   if (request.contains("bandwidth")) return {{"rate", measure_read_bandwidth(threads)}};
   const ops::Call call =
       request.contains("example") ? example_call(request["example"], request["tensors"]) : operator_call(request);
-  prepared.push_back({compile(call.kernel, {.threads = threads}), call});
+  prepared.push_back({call.compile({.threads = threads, .isa = request["isa"]}), call});
   Json outputs = Json::object();
   for (const auto& [name, tensor] : call.outputs)
     outputs[name] = {{"address", reinterpret_cast<uintptr_t>(tensor.data())},

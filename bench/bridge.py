@@ -32,15 +32,15 @@ def wrap(fields: Mapping[str, Any]) -> torch.Tensor:
 
 
 class Kernwright:
-    def __init__(self, library: Path, threads: int) -> None:
+    def __init__(self, library: Path, threads: int, isa: str = "") -> None:
         self.threads = threads
-        self.isa = ""
+        self.isa = isa
         self._library = ctypes.CDLL(str(library))
         self._library.kernwright_request.restype = ctypes.c_char_p
         self._library.kernwright_launch.argtypes = [ctypes.c_size_t]
 
     def _request(self, **request: object) -> dict[str, Any]:
-        encoded = json.dumps({"threads": self.threads, **request}).encode()
+        encoded = json.dumps({"threads": self.threads, "isa": self.isa, **request}).encode()
         reply: dict[str, Any] = json.loads(self._library.kernwright_request(encoded))
         if "error" in reply:
             raise RuntimeError(reply["error"])
@@ -53,6 +53,10 @@ class Kernwright:
             return result
 
         return launch
+
+    def release(self) -> None:
+        """Frees every launch made so far, with its outputs."""
+        self._request(release=True)
 
     def peak_flops(self, dtype: torch.dtype) -> float:
         return float(self._request(peak=type_name(dtype))["rate"])

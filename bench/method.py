@@ -3,13 +3,14 @@
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from bridge import Launch
 
-# A formulation this much slower than the best peer in the first round is not timed again.
+# A formulation this much slower than the best peer on the first inputs is not timed again.
 HOPELESS = 2.0
+FEWEST_ROUNDS = 3
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Case:
     traffic: float
     dtype: torch.dtype
     tolerance: float
+    # Each formulation's best time, once the case is measured.
+    peer_times: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -44,26 +47,32 @@ def time_each(launches: Sequence[Launch]) -> list[float]:
     return seconds
 
 
-def check_agreement(case: Case) -> None:
-    for index, launch in enumerate(case.ours):
-        ours = launch().double()
-        for name, launches in case.peers.items():
-            error = (launches[index]().double().reshape(ours.shape) - ours).abs().max() / ours.abs().max()
-            if not error <= case.tolerance:
-                raise AssertionError(f"{case.name}: {name} differs from Kernwright by {error:.3g} of the largest value")
+def check_agreement(case: Case, names: Sequence[str], index: int) -> None:
+    ours = case.ours[index]().double()
+    for name in names:
+        error = (case.peers[name][index]().double().reshape(ours.shape) - ours).abs().max() / ours.abs().max()
+        if not error <= case.tolerance:
+            raise AssertionError(f"{case.name}: {name} differs from Kernwright by {error:.3g} of the largest value")
 
 
-def measure(case: Case, rounds: int) -> tuple[Timing, dict[str, Timing]]:
-    """Gives our timing and each peer formulation's."""
-    check_agreement(case)
-    peers = {name: time_each(launches) for name, launches in case.peers.items()}
-    fastest = min(min(times) for times in peers.values())
-    contenders = [name for name, times in peers.items() if min(times) < HOPELESS * fastest]
-    ours = []
-    for _ in range(rounds):
+def measure(case: Case, rounds: int, seconds: float) -> tuple[Timing, dict[str, Timing]]:
+    """Gives our timing and that of each peer formulation in contention. Rounds stop early after `seconds`."""
+    check_agreement(case, list(case.peers), 0)
+    case.peer_times = {name: min(time_each(launches[::-1][:3])) for name, launches in case.peers.items()}
+    contenders = [name for name, best in case.peer_times.items() if best < HOPELESS * min(case.peer_times.values())]
+    for index in range(1, len(case.ours)):
+        check_agreement(case, contenders, index)
+
+    ours: list[float] = []
+    peers: dict[str, list[float]] = {name: [] for name in contenders}
+    deadline = time.perf_counter() + seconds
+    for done in range(rounds):
+        if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
         ours += time_each(case.ours)
         for name in contenders:
             peers[name] += time_each(case.peers[name])
+    case.peer_times |= {name: min(times) for name, times in peers.items()}
 
     def summary(times: Sequence[float]) -> Timing:
         return Timing(min(times), statistics.median(times))

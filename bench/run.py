@@ -1,45 +1,63 @@
-"""Times Kernwright beside PyTorch, and prints a Markdown table. Start it through scripts/bench."""
+"""Times Kernwright beside PyTorch and oneDNN, and prints Markdown tables. Start it through scripts/bench."""
 
 import argparse
 import os
+import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import attention
+import onednn
+import products
 import torch
 from bridge import Kernwright
 from method import Case, measure
 
 import examples
 
-CASES: dict[str, Callable[[Kernwright], Case]] = {
-    "attention-8-bf16": lambda kw: attention.selected_attention(kw, 8, torch.bfloat16),
-    "attention-8-fp16": lambda kw: attention.selected_attention(kw, 8, torch.float16),
-    "attention-1-bf16": lambda kw: attention.selected_attention(kw, 1, torch.bfloat16),
-    "softmax-fp32": lambda kw: examples.row_wise(kw, "softmax", 4096, 4096, torch.float32),
-    "rms-norm-bf16": lambda kw: examples.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16),
-    "matmul-fp32": lambda kw: examples.matmul(kw, 1024, torch.float32),
-    "matmul-bf16": lambda kw: examples.matmul(kw, 1024, torch.bfloat16),
+Suite = Callable[[Kernwright], Iterable[Case]]
+
+SUITES: dict[str, Suite] = {
+    "attention-8-bf16": lambda kw: [attention.selected_attention(kw, 8, torch.bfloat16)],
+    "attention-8-fp16": lambda kw: [attention.selected_attention(kw, 8, torch.float16)],
+    "attention-1-bf16": lambda kw: [attention.selected_attention(kw, 1, torch.bfloat16)],
+    "softmax-fp32": lambda kw: [examples.row_wise(kw, "softmax", 4096, 4096, torch.float32)],
+    "rms-norm-bf16": lambda kw: [examples.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16)],
+    "matmul-fp32": lambda kw: [examples.matmul(kw, 1024, torch.float32)],
+    "matmul-bf16": lambda kw: [examples.matmul(kw, 1024, torch.bfloat16)],
+    **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
 }
 
 
-def report(kernwright: Kernwright, case: Case, bandwidth: float, rounds: int) -> None:
-    # The clock rate drifts, so the peak is taken on both sides of the measurement.
-    peak = kernwright.peak_flops(case.dtype)
-    ours, peers = measure(case, rounds)
-    peak = max(peak, kernwright.peak_flops(case.dtype))
-    ranking = sorted(peers.items(), key=lambda item: item[1].best)
-    name, peer = ranking[0]
-    roofline = max(case.flops / peak, case.traffic / bandwidth)
+def report(kernwright: Kernwright, case: Case, arguments: argparse.Namespace) -> float:
+    """Prints the case's row, and gives its ratio."""
+    # Clock rate and bandwidth drift, so the roofs are taken on both sides of the measurement.
+    before = kernwright.peak_flops(case.dtype), kernwright.bandwidth()
+    ours, peers = measure(case, arguments.rounds, arguments.seconds)
+    peak, bandwidth = max(before[0], kernwright.peak_flops(case.dtype)), max(before[1], kernwright.bandwidth())
+    name, peer = min(peers.items(), key=lambda item: item[1].best)
     print(
-        f"| {case.name} | {kernwright.threads} | {ours.best * 1e3:.2f} (+{ours.spread:.0%}) "
-        f"| {peer.best * 1e3:.2f} (+{peer.spread:.0%}) | {name} | {peer.best / ours.best:.2f} "
-        f"| {roofline / ours.best:.0%} |",
+        f"| {case.name} | {kernwright.threads} | {ours.best * 1e3:.4g} (+{ours.spread:.0%}) "
+        f"| {peer.best * 1e3:.4g} (+{peer.spread:.0%}) | {name} | {peer.best / ours.best:.2f} "
+        f"| {case.flops / peak / ours.best:.0%} | {case.traffic / bandwidth / ours.best:.0%} |",
         flush=True,
     )
-    others = "; ".join(f"{name} {timing.best * 1e3:.1f}" for name, timing in ranking)
+    others = "; ".join(f"{name} {time * 1e3:.3g}" for name, time in sorted(case.peer_times.items(), key=lambda x: x[1]))
     print(f"  {kernwright.isa}, {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s. {others}", file=sys.stderr)
+    return peer.best / ours.best
+
+
+def run_suite(name: str, kernwright: Kernwright, arguments: argparse.Namespace) -> None:
+    torch.compiler.reset()  # compiled code is specialised for a thread count
+    ratios = []
+    for case in SUITES[name](kernwright):
+        ratios.append(report(kernwright, case, arguments))
+        kernwright.release()
+    if len(ratios) > 1:
+        summary = f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
+        print(f"| **{name}** | {kernwright.threads} | | | | {summary} | | |", flush=True)
 
 
 def main() -> None:
@@ -47,22 +65,23 @@ def main() -> None:
     parser.add_argument("--library", type=Path, required=True)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--only", default="", help="run the cases whose names contain this: " + ", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=5, help="start no more rounds of a case after this long")
+    parser.add_argument("--isa", default="", help="for Kernwright; the peers have environment variables for it")
+    parser.add_argument("--only", default="", help="run the suites whose names contain this: " + ", ".join(SUITES))
     arguments = parser.parse_args()
 
-    print(f"PyTorch {torch.__version__}. Times are the best in ms, with how much longer the median is.\n")
-    print("| case | threads | Kernwright | PyTorch | its fastest form | ratio | share of roofline |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"PyTorch {torch.__version__}, oneDNN {onednn.version()}.")
+    print("Times are the best in ms, with how much longer the median is.\n")
+    print("| case | threads | Kernwright | peer | its fastest form | ratio | share of peak | share of bandwidth |")
+    print("|---|---|---|---|---|---|---|---|")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     for threads in arguments.threads:
         torch.set_num_threads(threads)
-        kernwright = Kernwright(arguments.library, threads)
-        bandwidth = kernwright.bandwidth()
-        for name, make in CASES.items():
+        kernwright = Kernwright(arguments.library, threads, arguments.isa)
+        for name in SUITES:
             if arguments.only in name:
-                torch.compiler.reset()  # compiled code is specialised for a thread count
-                report(kernwright, make(kernwright), bandwidth, arguments.rounds)
+                run_suite(name, kernwright, arguments)
 
 
 if __name__ == "__main__":

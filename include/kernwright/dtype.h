@@ -7,7 +7,18 @@
 namespace kw {
 
 /// The type of one element. A boolean takes one byte in memory.
-enum class DType : uint8_t { boolean, int8, int32, int64, float16, bfloat16, float32 };
+enum class DType : uint8_t {
+  boolean,
+  int8,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float8_e4m3fn,
+  float8_e5m2,
+  hifloat8
+};
 
 inline constexpr DType boolean = DType::boolean;
 inline constexpr DType i8 = DType::int8;
@@ -16,6 +27,14 @@ inline constexpr DType i64 = DType::int64;
 inline constexpr DType f16 = DType::float16;
 inline constexpr DType bf16 = DType::bfloat16;
 inline constexpr DType f32 = DType::float32;
+inline constexpr DType f8e4m3 = DType::float8_e4m3fn;
+inline constexpr DType f8e5m2 = DType::float8_e5m2;
+inline constexpr DType hif8 = DType::hifloat8;
+
+/// How a cast rounds. The numbers are CANN's, and docs/formats.md defines each.
+enum class Round : uint8_t { none, rint, floor, ceil, round, trunc, odd, hybrid };
+/// Whether a cast holds what is out of range at the nearest finite value, and turns NaN into 0.
+enum class Saturation : uint8_t { off, on };
 
 /// "bool", "int8", "bfloat16" and so on.
 std::string_view name_of(DType dtype);

@@ -95,7 +95,12 @@ class Value {
   /// Capacity and extent, to make another tile like this one.
   Dim dim(int axis, Here here = Here()) const;
 
+  /// To a float: nearest, ties to even. Float to integer: toward zero, saturating. Integer to integer: wraps.
   Value to(DType dtype, Here here = Here()) const;
+  /// From float32 to float32, a mode other than `none` rounds to an integral value.
+  Value to(DType dtype, Round mode, Saturation saturation, Here here = Here()) const;
+  /// The same bits as another type of the same size.
+  Value bitcast(DType dtype, Here here = Here()) const;
   /// The scalar in a tile of one element.
   Value item(Here here = Here()) const;
   Value reshape(Shape shape, Here here = Here()) const;

@@ -7,7 +7,7 @@
 
 namespace kw {
 
-/// An array in memory, with any strides. Copies of a Tensor share its elements.
+/// An array in memory: ND with any strides, or FRACTAL_NZ. Copies of a Tensor share its elements.
 class Tensor {
  public:
   /// A new row-major tensor of zeros.
@@ -19,8 +19,22 @@ class Tensor {
   /// The same for memory that may only be read.
   static Tensor view(const void* data, DType dtype, Shape shape, Shape strides = {});
 
+  /// The same in FRACTAL_NZ. `shape` is the logical one, and the memory is that of `storage()`.
+  /// `c0` is a power of two up to 4096; 0 means the usual one for the type.
+  static Tensor zeros_nz(DType dtype, Shape shape, int64_t c0 = 0);
+  static Tensor view_nz(void* data, DType dtype, Shape shape, int64_t c0 = 0);
+  static Tensor view_nz(const void* data, DType dtype, Shape shape, int64_t c0 = 0);
+
+  /// The same elements with the last two axes swapped.
+  Tensor transposed() const;
+  /// The memory as an ND tensor: the tensor itself, or for NZ [..., N1, M1, 16, C0] with the padding.
+  Tensor storage() const;
+  /// The width of an NZ block, or 0 for ND.
+  int64_t c0() const { return c0_; }
+
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  /// On the blocked axis of an NZ tensor, from one block to the next.
   const Shape& strides() const { return strides_; }
   /// The number of elements.
   int64_t count() const { return count_; }
@@ -34,6 +48,7 @@ class Tensor {
   void set(int64_t position, double value) const;
 
  private:
+  friend struct TensorAccess;
   Tensor(const void* data, DType dtype, Shape shape, Shape strides, bool read_only);
 
   const void* data_;
@@ -42,6 +57,8 @@ class Tensor {
   Shape strides_;
   int64_t count_;
   bool read_only_;
+  int64_t c0_ = 0;
+  bool blocks_rows_ = false;  // an NZ tensor that has been transposed
   std::shared_ptr<void> owner_;
 };
 

@@ -12,5 +12,7 @@ inline constexpr int kInternalError = 3;
 void add_ops(CLI::App& app);
 void add_run(CLI::App& app, int& status);
 void add_compile(CLI::App& app);
+void add_golden(CLI::App& app);
+void add_compare(CLI::App& app, int& status);
 
 }  // namespace kw::cli

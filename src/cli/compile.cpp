@@ -14,15 +14,15 @@ struct Flags : Request {
 
 std::string emitted(const Flags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
-  const ops::Settings settings = op.settings(flags.assignments);
+  const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
-  const Kernel handle = op.kernel ? *op.kernel : op.prepare(inputs, settings).kernel;
-  const ir::Kernel& kernel = KernelAccess::ir(handle);
+  const ops::Call call = op.kernel ? ops::Call{*op.kernel, {}, {}} : op.prepare(inputs, settings);
+  const ir::Kernel& kernel = KernelAccess::ir(call.kernel);
+  const Layouts layouts = op.kernel ? usual_layouts(kernel) : call.layouts();
   const CpuTarget target = cross_target(flags.isa);
   if (flags.emit == "ir") return ir::print(kernel);
-  if (flags.emit == "lowered") return ir::print(lower(kernel, usual_layouts(kernel), target));
-  return generate_code(kernel, usual_layouts(kernel), target,
-                       flags.emit == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
+  if (flags.emit == "lowered") return ir::print(lower(kernel, layouts, target));
+  return generate_code(kernel, layouts, target, flags.emit == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
 }
 
 }  // namespace

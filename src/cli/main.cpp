@@ -20,6 +20,8 @@ int run(int argc, char** argv) {
   add_ops(app);
   add_run(app, status);
   add_compile(app);
+  add_golden(app);
+  add_compare(app, status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

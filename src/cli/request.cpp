@@ -1,10 +1,23 @@
 #include "cli/request.h"
 
+#include "golden/tensor_files.h"
 #include "numeric/fail.h"
 #include "runtime/files.h"
 #include "target/cpu_target.h"
 
 namespace kw::cli {
+
+namespace {
+
+std::optional<golden::Manifest> manifest_in(const std::filesystem::path& path, const ops::Operator& op) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) return std::nullopt;
+  golden::Manifest manifest = golden::read_manifest(path / golden::kManifestName);
+  if (manifest.op != op.name) fail("{} holds golden data for {}, not for {}", path.string(), manifest.op, op.name);
+  return manifest;
+}
+
+}  // namespace
 
 ops::Operator resolve_operator(const std::string& name) {
   if (const ops::Operator* op = ops::find_operator(name)) return *op;
@@ -16,19 +29,32 @@ ops::Operator resolve_operator(const std::string& name) {
 
 void Request::add_options(CLI::App& command) {
   command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();
-  command.add_option("--inputs", inputs_path, "A safetensors file; without it, inputs are generated")
-      ->type_name("FILE");
+  command
+      .add_option("--inputs", inputs_path,
+                  "A safetensors file or a folder of golden data; without it, inputs are generated")
+      ->type_name("PATH");
   command.add_option("--set", assignments, "An attribute or a size; `kernwright ops OP` lists them")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--isa", isa, fmt::format("Instruction set: {}", fmt::join(instruction_set_names(), ", ")));
 }
 
+ops::Settings Request::settings(const ops::Operator& op) const {
+  std::vector<std::string> all;
+  if (const std::optional<golden::Manifest> manifest = manifest_in(inputs_path, op))
+    for (const ops::Setting& attribute : op.attributes)
+      if (manifest->settings.contains(attribute.name))
+        all.push_back(attribute.name + "=" + manifest->settings.at(attribute.name));
+  all.insert(all.end(), assignments.begin(), assignments.end());
+  return op.settings(all);
+}
+
 NamedTensors Request::read_inputs(const ops::Operator& op, const ops::Settings& settings) const {
   for (const ops::Setting& size : op.sizes)
-    if (settings.given(size.name))
+    if (settings.given(size.name) && !size.describes_files_too)
       fail("`{}` describes generated inputs, but these come from {}", size.name, inputs_path);
-  NamedTensors unused = read_safetensors(inputs_path);
+  const std::optional<golden::Manifest> manifest = manifest_in(inputs_path, op);
+  NamedTensors unused = manifest ? golden::read_inputs(inputs_path, *manifest) : read_safetensors(inputs_path);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : unused) names.push_back(name);
   NamedTensors inputs;

@@ -17,6 +17,8 @@ struct Request {
   std::string isa;
 
   void add_options(CLI::App& command);
+  /// The assignments, after the attributes of the golden data that `inputs_path` may name.
+  ops::Settings settings(const ops::Operator& op) const;
   /// Reads `inputs_path`, and checks that it holds the operator's inputs.
   NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings) const;
 };

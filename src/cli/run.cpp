@@ -1,9 +1,8 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cli/request.h"
 #include "compiler/peaks.h"
 #include "compiler/program.h"
@@ -28,15 +27,9 @@ struct Flags : Request {
   bool json = false;
 };
 
-/// Says on a terminal what is under way, in a line that the next one replaces.
-void progress(const std::string& text) {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\033[K{}\r", text);
-}
-
 class Run {
  public:
-  explicit Run(const Flags& flags)
-      : flags_(flags), op_(resolve_operator(flags.op)), settings_(op_.settings(flags.assignments)) {}
+  explicit Run(const Flags& flags) : flags_(flags), op_(resolve_operator(flags.op)), settings_(flags.settings(op_)) {}
 
   Json execute() {
     progress("making inputs");
@@ -46,7 +39,7 @@ class Run {
     const Stopwatch compiling;
     const ops::Call call = op_.prepare(inputs, settings_);
     const Backend backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
-    const Program program = compile(call.kernel, {.backend = backend, .threads = flags_.threads, .isa = flags_.isa});
+    const Program program = call.compile({.backend = backend, .threads = flags_.threads, .isa = flags_.isa});
     const double compile_ms = compiling.milliseconds();
 
     std::vector<double> times = launch_repeatedly(program, call, inputs);
@@ -110,7 +103,7 @@ class Run {
       progress("");
       fmt::print(stderr, "kernwright: `{}`{} is {}, but should be {} within {:.3g}\n", name,
                  to_string(index_at(got.shape(), agreement.worst)), got.get(agreement.worst),
-                 expected.values[agreement.worst], expected.tolerances[agreement.worst]);
+                 expected.values[agreement.worst], expected.tolerance(agreement.worst));
     }
     result_["check"] = {{"passed", passed}, {"outputs", checks}};
   }

@@ -64,10 +64,14 @@ double measure_read_bandwidth(int threads) {
     y.store({group, 0, 0}, total);
   }
   const Program program = compile(k.finish(), {.threads = threads});
-  const Tensor data = Tensor::zeros(f32, {kGroups, kStreams, kLength});
+  // Kept, since filling it takes longer than measuring. Untouched pages would all be one page of zeros.
+  static const Tensor data = [] {
+    Tensor filled = Tensor::zeros(f32, {kGroups, kStreams, kLength});
+    std::memset(filled.mutable_data(), 0x3C, filled.count() * size_of(f32));
+    return filled;
+  }();
   const Tensor sums = Tensor::zeros(f32, {kGroups, kStreams, kWidth});
   const int64_t bytes = data.count() * size_of(f32);
-  std::memset(data.mutable_data(), 0x3C, bytes);  // untouched pages would all be one page of zeros
   return static_cast<double>(bytes) / best_seconds(5, [&] { program(data, sums); });
 }
 

@@ -9,6 +9,7 @@ ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& tar
   for (size_t i = 0; i < layouts.size(); ++i) {
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
     kernel.tensors[i].memory = layouts[i].memory;
+    kernel.tensors[i].block = layouts[i].block;
   }
   // First: an operation may be dropped or moved only once its checks stand by themselves.
   passes::lower_extents(kernel);

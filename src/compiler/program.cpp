@@ -24,13 +24,17 @@ class Program::State {
     }
     if (options.stop_at_nan) fail("stop_at_nan needs the interpreter; set the backend to interp");
     report_ = {std::string(target_.isa.name), target_.emulated(), threads};
-    executable(usual_layouts(kernel_));
+  }
+
+  void compile(const Layouts& layouts) {
+    if (options_.backend == Backend::cpu) executable(layouts);
   }
 
   void launch(std::span<const Argument> arguments) {
     thread_local Binding binding;
     thread_local Layouts layouts;
     bind_arguments(kernel_, arguments, binding);
+    clear_output_padding(kernel_, binding);
     if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
     find_layouts(kernel_, binding, layouts);
     kw::launch(executable(layouts), kernel_, binding, report_.threads);
@@ -56,7 +60,8 @@ class Program::State {
     std::string key = fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} layouts", kBuildId,
                                   cpu::llvm_version(), target_.isa.name, target_.machine.name, target_.machine.llvm_cpu,
                                   target_.l1_bytes, target_.l2_bytes);
-    for (const TensorLayout& layout : layouts) key += fmt::format(" {}/{}", layout.unit_axis, layout.memory);
+    for (const TensorLayout& layout : layouts)
+      key += fmt::format(" {}/{}/{}", layout.unit_axis, layout.memory, layout.block);
     return key + "\n" + ir::print(kernel_);
   }
 
@@ -87,7 +92,15 @@ Program ProgramAccess::create(const Kernel& kernel, const Options& options) {
 
 ProgramReport ProgramAccess::report(const Program& program) { return program.state_->report(); }
 
-Program compile(const Kernel& kernel, const Options& options) { return ProgramAccess::create(kernel, options); }
+Program ProgramAccess::compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts) {
+  Program program = create(kernel, options);
+  program.state_->compile(layouts);
+  return program;
+}
+
+Program compile(const Kernel& kernel, const Options& options) {
+  return ProgramAccess::compile_for(kernel, options, usual_layouts(KernelAccess::ir(kernel)));
+}
 
 void Program::launch(std::span<const Argument> arguments) const { state_->launch(arguments); }
 

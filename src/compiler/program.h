@@ -16,7 +16,9 @@ struct ProgramReport {
 };
 
 struct ProgramAccess {
+  /// Compiles nothing until it is launched.
   static Program create(const Kernel& kernel, const Options& options);
+  static Program compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts);
   static ProgramReport report(const Program& program);
 };
 

@@ -23,7 +23,18 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr int kMaxDepth = 3;
 constexpr const char* kMetadata = "__metadata__";
 constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, DType>>(
-    {{"BOOL", boolean}, {"I8", i8}, {"I32", i32}, {"I64", i64}, {"F16", f16}, {"BF16", bf16}, {"F32", f32}});
+    {{"BOOL", boolean},
+     {"I8", i8},
+     {"I32", i32},
+     {"I64", i64},
+     {"F16", f16},
+     {"BF16", bf16},
+     {"F32", f32},
+     {"F8_E4M3", f8e4m3},
+     {"F8_E5M2", f8e5m2},
+     // The format has no HiFloat8, and Kernwright no unsigned types. U64 is for scale words, and is never written.
+     {"U8", hif8},
+     {"U64", i64}});
 
 struct Entry {
   std::string name;
@@ -31,6 +42,7 @@ struct Entry {
   Shape shape;
   int64_t begin;
   int64_t end;
+  bool is_unsigned;
 };
 
 class Reader {
@@ -48,6 +60,8 @@ class Reader {
     for (const Entry& entry : entries) {
       const Tensor& tensor = tensors.emplace(entry.name, Tensor::zeros(entry.dtype, entry.shape)).first->second;
       read_bytes(tensor.mutable_data(), entry.end - entry.begin);
+      for (int64_t i = 0; entry.is_unsigned && i < tensor.count(); ++i)
+        if (tensor.get(i) < 0) error("element {} of tensor `{}` is too large for int64", i, entry.name);
     }
     return tensors;
   }
@@ -113,7 +127,7 @@ class Reader {
     if (*bytes != offsets[1] - offsets[0])
       error("tensor `{}` is {} {}, which takes {} bytes, but its `data_offsets` span {}", name, type_name,
             to_string(shape), *bytes, offsets[1] - offsets[0]);
-    return {name, type->second, shape, offsets[0], offsets[1]};
+    return {name, type->second, shape, offsets[0], offsets[1], type_name == "U64"};
   }
 
   void check_coverage(const std::vector<Entry>& entries, int64_t available) const {
@@ -142,7 +156,7 @@ NamedTensors read_safetensors(const std::string& path) { return Reader(path).rea
 void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   if (tensors.contains(kMetadata)) fail("cannot write {}: a tensor cannot be named {}", path, kMetadata);
   std::vector<std::pair<std::string, Tensor>> ordered;
-  for (const auto& [name, tensor] : tensors) ordered.emplace_back(name, is_dense(tensor) ? tensor : dense_copy(tensor));
+  for (const auto& [name, tensor] : tensors) ordered.emplace_back(name, dense_storage(tensor));
   // Widest first, so that a reader that maps the file finds every tensor aligned.
   std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return size_of(entry.second.dtype()); });
 
@@ -153,7 +167,7 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
     const int64_t bytes = tensor.count() * size_of(tensor.dtype());
     const auto* type = std::ranges::find(kTypeNames, tensor.dtype(), [](const auto& pair) { return pair.second; });
     header[name] = {{"dtype", type->first}, {"shape", tensor.shape()}, {"data_offsets", {offset, offset + bytes}}};
-    parts.emplace_back(static_cast<const char*>(tensor.data()), bytes);
+    parts.push_back(bytes_of(tensor));
     offset += bytes;
   }
   std::string text;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "numeric/float_format.h"
+
 namespace kw::ir {
 namespace {
 
@@ -88,13 +90,17 @@ Number evaluate(Opcode code, DType dtype, Number a, Number b) {
 Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands) {
   const DType dtype = kernel.type(op.operands[0]).dtype;
   if (op.code == Opcode::select) return operands[operands[0].integer() != 0 ? 1 : 2];
-  if (op.code == Opcode::cast) return cast(operands[0], dtype, kernel.type(op.result()).dtype);
+  if (op.code == Opcode::cast) return cast(operands[0], dtype, kernel.type(op.result()).dtype, kernel.rounding(op));
+  if (op.code == Opcode::bitcast) return from_bits(to_bits(operands[0], dtype), kernel.type(op.result()).dtype);
   return evaluate(op.code, dtype, operands.front(), operands.back());
 }
 
 Number identity(Opcode combiner, DType dtype) {
   if (combiner == Opcode::add) return number_from_integer(0, dtype);
-  if (is_float(dtype)) return Number::of_real(combiner == Opcode::max ? -HUGE_VAL : HUGE_VAL);
+  if (is_float(dtype)) {
+    const double greatest = dtype == f8e4m3 ? largest_finite(dtype) : HUGE_VAL;
+    return Number::of_real(combiner == Opcode::max ? -greatest : greatest);
+  }
   return Number::of_integer(combiner == Opcode::max ? least_integer(dtype) : greatest_integer(dtype));
 }
 

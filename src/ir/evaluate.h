@@ -5,7 +5,7 @@
 
 namespace kw::ir {
 
-/// A map other than cast and select, on operands of `dtype`. A unary map ignores `b`.
+/// A map other than select and the casts, on operands of `dtype`. A unary map ignores `b`.
 /// Integer division by zero gives 0 here; the caller reports it.
 Number evaluate(Opcode code, DType dtype, Number a, Number b);
 

@@ -65,12 +65,13 @@ struct Op {
   Values results{};
   std::vector<Block> blocks{};
 
-  int tensor = -1;                ///< alloc, load, store
-  int axis = 0;                   ///< reduce, concat, extent
-  Bounds bounds = Bounds::exact;  ///< load, store, slice
-  Opcode combiner = Opcode::add;  ///< reduce: add, min or max
-  std::vector<int> order{};       ///< transpose
-  std::string message{};          ///< check
+  int tensor = -1;                     ///< alloc, load, store
+  int axis = 0;                        ///< reduce, concat, extent
+  Bounds bounds = Bounds::exact;       ///< load, store, slice
+  Opcode combiner = Opcode::add;       ///< reduce: add, min or max
+  std::vector<int> order{};            ///< transpose
+  std::string message{};               ///< check
+  std::optional<Rounding> rounding{};  ///< cast, where the author states it
 
   Value result() const { return results.front(); }
 };
@@ -98,6 +99,7 @@ struct TensorInfo {
   // What the launches that share one piece of machine code have in common.
   int unit_axis = -1;  ///< The axis whose stride is 1, if any.
   int memory = -1;     ///< Tensors that may overlap have the same number.
+  int64_t block = 0;   ///< For NZ, C0: the unit axis is contiguous only within blocks this long.
 };
 
 /// What a launch passes: a tensor or a scalar.
@@ -131,6 +133,11 @@ struct Kernel {
 
   /// "float32[rows, 64]".
   std::string signature(const TensorInfo& tensor) const;
+
+  /// How a cast rounds, whether or not that is stated.
+  Rounding rounding(const Op& op) const {
+    return op.rounding.value_or(default_rounding(type(op.operands[0]).dtype, type(op.result()).dtype));
+  }
 
   /// The parts of the operands of a load, store or slice (and, for `extents`, a broadcast or iota).
   std::span<const Value> offsets(const Op& op) const;

@@ -11,7 +11,7 @@ namespace kw::ir {
 enum class Opcode : uint8_t {
   // Maps work element by element, and broadcast.
   add, sub, mul, div, mod, min, max, bit_and, bit_or, bit_xor, shl, shr, eq, ne, lt, le,
-  neg, abs, bit_not, floor, ceil, rint, sqrt, exp, log, tanh, select, cast,
+  neg, abs, bit_not, floor, ceil, rint, sqrt, exp, log, tanh, select, bitcast, cast,
   // Tiles.
   iota, broadcast, reshape, transpose, slice, concat, reduce, matmul, extent,
   // Memory.

@@ -212,6 +212,15 @@ class Parser {
     return *code;
   }
 
+  Rounding rounding() {
+    const std::optional<Round> mode = round_named(in_.peek_word());
+    if (!mode) in_.expected("a rounding mode such as rint");
+    in_.word("a rounding mode");
+    const bool saturate = in_.accept("saturate");
+    if (!saturate && !in_.accept("overflow")) in_.expected("`saturate` or `overflow`");
+    return {*mode, saturate};
+  }
+
   void window(Op& op) {
     const Values offsets = bracketed_values();
     op.operands.insert(op.operands.end(), offsets.begin(), offsets.end());
@@ -269,6 +278,7 @@ class Parser {
       in_.expect("axis");
       op.axis = small_integer();
     }
+    if (op.code == Opcode::cast && !in_.peek_word().empty()) op.rounding = rounding();
     if (op.code == Opcode::transpose) op.order = bracketed([&] { return small_integer(); });
   }
 

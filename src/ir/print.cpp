@@ -124,6 +124,7 @@ class Printer {
     out_ << ' ' << names(op.operands);
     if (op.code == Opcode::reduce || op.code == Opcode::concat || op.code == Opcode::extent)
       out_ << " axis " << op.axis;
+    if (op.rounding) out_ << ' ' << name_of(op.rounding->mode) << (op.rounding->saturate ? " saturate" : " overflow");
     if (op.code == Opcode::transpose) out_ << fmt::format(" [{}]", fmt::join(op.order, ", "));
   }
 

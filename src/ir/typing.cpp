@@ -98,6 +98,15 @@ class Rules {
     if (!wanted.empty()) error("it works on {}, not {}; convert with .to()", wanted, name_of(dtype));
   }
 
+  DType converted(DType from, DType to) const {
+    if (op_.code == Opcode::bitcast && (size_of(from) != size_of(to) || to == boolean))
+      error("{} and {} must be numbers of the same size", name_of(from), name_of(to));
+    if (op_.rounding)
+      if (const std::optional<std::string> objection = objection_to(op_.rounding->mode, from, to))
+        error("{}", *objection);
+    return to;
+  }
+
   Type map(const Type& requested) const {
     const size_t first = op_.code == Opcode::select ? 1 : 0;
     arity(is_unary_map(op_.code) ? 1 : first + 2);
@@ -109,7 +118,7 @@ class Rules {
     Type type = operand(0);
     for (size_t i = 1; i < op_.operands.size(); ++i)
       type.shape = broadcast_shapes(type.shape, operand(i).shape, type, operand(i));
-    type.dtype = op_.code == Opcode::cast ? requested.dtype : dtype;
+    type.dtype = op_.code == Opcode::cast || op_.code == Opcode::bitcast ? converted(dtype, requested.dtype) : dtype;
     if (is_comparison(op_.code)) type.dtype = boolean;
     return type;
   }

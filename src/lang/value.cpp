@@ -64,6 +64,13 @@ Value Value::to(DType dtype, Here here) const {
   return dtype == this->dtype() ? Value(*this, here) : apply({*this, here}, {Opcode::cast}, {dtype});
 }
 
+Value Value::to(DType dtype, Round mode, Saturation saturation, Here here) const {
+  return apply({*this, here}, {.code = Opcode::cast, .rounding = Rounding{mode, saturation == Saturation::on}},
+               {dtype});
+}
+
+Value Value::bitcast(DType dtype, Here here) const { return apply({*this, here}, {Opcode::bitcast}, {dtype}); }
+
 Value Value::item(Here here) const { return reshape({}, here); }
 
 Value Value::reshape(Shape shape, Here here) const {

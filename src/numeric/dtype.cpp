@@ -23,7 +23,10 @@ const Facts& facts(DType dtype) {
                                                                 {"int64", 8, 63, 0},
                                                                 {"float16", 2, 11, 5},
                                                                 {"bfloat16", 2, 8, 8},
-                                                                {"float32", 4, 24, 8}}};
+                                                                {"float32", 4, 24, 8},
+                                                                {"float8_e4m3fn", 1, 4, 4},
+                                                                {"float8_e5m2", 1, 3, 5},
+                                                                {"hifloat8", 1, 4, 5}}};
   return kFacts[static_cast<size_t>(dtype)];
 }
 
@@ -42,6 +45,7 @@ int64_t greatest_integer(DType dtype) { return static_cast<int64_t>((uint64_t{1}
 int64_t least_integer(DType dtype) { return dtype == boolean ? 0 : -greatest_integer(dtype) - 1; }
 
 bool casts_exactly(DType from, DType to) {
+  if (to == hif8) return from == hif8 || from == boolean;  // its precision tapers
   return facts(from).precision <= facts(to).precision && facts(from).exponent_bits <= facts(to).exponent_bits;
 }
 

@@ -9,10 +9,11 @@
 
 namespace kw {
 
-inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32};
+inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32, f8e4m3, f8e5m2, hif8};
 inline constexpr size_t kMaxRank = 8;
 
-constexpr bool is_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32; }
+constexpr bool is_float8(DType dtype) { return dtype == f8e4m3 || dtype == f8e5m2 || dtype == hif8; }
+constexpr bool is_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32 || is_float8(dtype); }
 constexpr bool is_integer(DType dtype) { return dtype == i8 || dtype == i32 || dtype == i64; }
 
 std::optional<DType> dtype_named(std::string_view name);

@@ -5,64 +5,73 @@
 #include <cmath>
 #include <limits>
 
+#include "numeric/fail.h"
+#include "numeric/hifloat8.h"
+
 namespace kw {
-namespace {
 
-uint32_t sign_bit(FloatFormat format) { return 1U << (format.exponent_bits + format.mantissa_bits); }
-uint32_t infinity_code(FloatFormat format) { return ((1U << format.exponent_bits) - 1) << format.mantissa_bits; }
-int least_normal_exponent(FloatFormat format) { return 2 - (1 << (format.exponent_bits - 1)); }
-
-uint64_t shift_right_to_nearest_even(uint64_t value, int shift) {
-  if (shift <= 0) return value << -shift;
-  if (shift >= 64) return 0;
-  const uint64_t kept = value >> shift;
-  const uint64_t rest = value - (kept << shift);
-  const uint64_t half = uint64_t{1} << (shift - 1);
-  return kept + (rest > half || (rest == half && kept % 2 == 1) ? 1 : 0);
-}
-
-/// The code nearest to significand * 2^exponent.
-uint32_t encode_magnitude(FloatFormat format, uint64_t significand, int exponent) {
-  if (significand == 0) return 0;
-  const int least = least_normal_exponent(format);
-  const int binade = std::max(63 - std::countl_zero(significand) + exponent, least);
-  const uint64_t steps = shift_right_to_nearest_even(significand, binade - format.mantissa_bits - exponent);
-  // The implicit one in `steps` carries into the exponent field, as does rounding up out of the binade.
-  const uint64_t code = (static_cast<uint64_t>(binade - least) << format.mantissa_bits) + steps;
-  return static_cast<uint32_t>(std::min<uint64_t>(code, infinity_code(format)));
-}
-
-}  // namespace
-
-uint32_t FloatFormat::encode(double value) const {
-  const uint32_t sign = std::signbit(value) ? sign_bit(*this) : 0;
-  if (std::isnan(value)) return sign | infinity_code(*this) | (1U << (mantissa_bits - 1));
+Exact Exact::of(double value) {
   const auto bits = std::bit_cast<uint64_t>(std::abs(value));
   const auto field = static_cast<int>(bits >> 52);
   const uint64_t one = uint64_t{1} << 52;
-  return sign | encode_magnitude(*this, bits % one + (field > 0 ? one : 0), std::max(field, 1) - 1075);
+  Kind kind = std::isinf(value) ? Kind::infinite : Kind::finite;
+  if (std::isnan(value)) kind = Kind::nan;
+  return {kind, std::signbit(value), bits % one + (field > 0 ? one : 0), std::max(field, 1) - 1075};
 }
 
-uint32_t FloatFormat::encode(int64_t value) const {
+Exact Exact::of(int64_t value) {
   const auto bits = static_cast<uint64_t>(value);
-  return value < 0 ? sign_bit(*this) | encode_magnitude(*this, -bits, 0) : encode_magnitude(*this, bits, 0);
+  return {Kind::finite, value < 0, value < 0 ? -bits : bits, 0};
+}
+
+int Exact::binade() const { return 63 - std::countl_zero(significand) + exponent; }
+
+uint32_t FloatFormat::encode(const Exact& value, Rounding rounding) const {
+  const uint32_t sign = value.negative ? sign_bit() : 0;
+  if (value.kind == Exact::Kind::nan) return rounding.saturate ? 0 : sign | nan_code();
+  if (value.kind == Exact::Kind::infinite) return sign | (overflow_code() - (rounding.saturate ? 1 : 0));
+  if (value.significand == 0) return sign;
+  const int least = least_normal_exponent();
+  const int binade = std::max(value.binade(), least);
+  const Between steps = Between::of(value.significand, binade - mantissa_bits - value.exponent);
+  // The implicit one in the steps carries into the exponent field, as does rounding up out of the binade.
+  const uint64_t code = (static_cast<uint64_t>(binade - least) << mantissa_bits) + steps.low +
+                        (steps.rounds_up(rounding.mode, value.negative) ? 1 : 0);
+  if (code < overflow_code()) return sign | static_cast<uint32_t>(code);
+  return sign | (overflow_code() - (rounding.saturate || overflow_stays_finite(rounding.mode, value.negative) ? 1 : 0));
 }
 
 double FloatFormat::decode(uint32_t code) const {
-  const double sign = (code & sign_bit(*this)) != 0 ? -1 : 1;
-  const uint32_t magnitude = code & (sign_bit(*this) - 1);
-  if (magnitude > infinity_code(*this)) return std::numeric_limits<double>::quiet_NaN();
-  if (magnitude == infinity_code(*this)) return sign * std::numeric_limits<double>::infinity();
+  const double sign = (code & sign_bit()) != 0 ? -1 : 1;
+  const uint32_t magnitude = code & (sign_bit() - 1);
+  if (magnitude == overflow_code() && has_infinity) return sign * std::numeric_limits<double>::infinity();
+  if (magnitude >= overflow_code()) return std::numeric_limits<double>::quiet_NaN();
   const auto field = static_cast<int>(magnitude >> mantissa_bits);
   const uint32_t one = 1U << mantissa_bits;
-  const int exponent = std::max(field, 1) - 1 + least_normal_exponent(*this) - mantissa_bits;
-  const auto step = std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
-  return sign * (magnitude % one + (field > 0 ? one : 0)) * step;
+  return sign * ((magnitude & (one - 1)) + (field > 0 ? one : 0)) *
+         power_of_two(std::max(field, 1) - 1 + least_normal_exponent() - mantissa_bits);
 }
 
 FloatFormat format_of(DType dtype) {
-  if (dtype == f16) return {5, 10};
-  return {8, dtype == bf16 ? 7 : 23};
+  switch (dtype) {
+    case f32: return {8, 23};
+    case bf16: return {8, 7};
+    case f16: return {5, 10};
+    case f8e5m2: return {5, 2};
+    case f8e4m3: return {4, 3, false};
+    default: internal_error("not a float with fixed fields");
+  }
 }
+
+double largest_finite(DType dtype) {
+  if (dtype == hif8) return hifloat8::decode(hifloat8::kInfinity - 1);
+  return format_of(dtype).decode(format_of(dtype).overflow_code() - 1);
+}
+
+double least_positive(DType dtype) { return dtype == hif8 ? hifloat8::decode(1) : format_of(dtype).decode(1); }
+
+double relative_step(DType dtype) { return power_of_two(dtype == hif8 ? -1 : -format_of(dtype).mantissa_bits); }
+
+double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
 
 }  // namespace kw

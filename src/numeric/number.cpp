@@ -1,47 +1,80 @@
 #include "numeric/number.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
-#include "numeric/float_format.h"
+#include "numeric/hifloat8.h"
 
 namespace kw {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "elements are read as the low bytes of a word");
 
-int64_t wrap(int64_t value, DType dtype) {
+int64_t wrap(uint64_t value, DType dtype) {
   const auto unused = static_cast<int>(64 - 8 * size_of(dtype));
-  return static_cast<int64_t>(static_cast<uint64_t>(value) << unused) >> unused;
+  return static_cast<int64_t>(value << unused) >> unused;
 }
 
-int64_t saturate(double value, DType dtype) {
+/// The low 64 bits of the rounded magnitude.
+uint64_t integral_magnitude(const Exact& value, Round mode) {
+  const Between units = Between::of(value.significand, -value.exponent);
+  return units.low + (units.rounds_up(mode, value.negative) ? 1 : 0);
+}
+
+double to_integral(double value, Round mode) {
+  const Exact exact = Exact::of(value);
+  if (exact.exponent >= 0) return value;
+  return std::copysign(static_cast<double>(integral_magnitude(exact, mode)), value);
+}
+
+int64_t float_to_integer(double value, DType to, Rounding rounding) {
   if (std::isnan(value)) return 0;
-  if (value <= static_cast<double>(least_integer(dtype))) return least_integer(dtype);
-  if (value >= static_cast<double>(greatest_integer(dtype))) return greatest_integer(dtype);
-  return static_cast<int64_t>(value);
+  const double integral = to_integral(value, rounding.mode);
+  if (rounding.saturate || std::isinf(value)) {
+    if (integral <= static_cast<double>(least_integer(to))) return least_integer(to);
+    if (integral >= static_cast<double>(greatest_integer(to))) return greatest_integer(to);
+  }
+  const uint64_t magnitude = integral_magnitude(Exact::of(integral), Round::trunc);
+  return wrap(integral < 0 ? -magnitude : magnitude, to);
+}
+
+uint32_t encode(const Exact& value, DType dtype, Rounding rounding) {
+  return dtype == hif8 ? hifloat8::encode(value, rounding) : format_of(dtype).encode(value, rounding);
 }
 
 }  // namespace
 
-Number cast(Number value, DType from, DType to) {
+Number cast(Number value, DType from, DType to, Rounding rounding) {
   if (to == boolean) return Number::of_integer(to_double(value, from) != 0 ? 1 : 0);
+  if (is_integer(to) && is_float(from)) return Number::of_integer(float_to_integer(value.real(), to, rounding));
   if (is_integer(to))
-    return Number::of_integer(is_float(from) ? saturate(value.real(), to) : wrap(value.integer(), to));
-  const FloatFormat format = format_of(to);
-  return Number::of_real(format.decode(is_float(from) ? format.encode(value.real()) : format.encode(value.integer())));
+    return Number::of_integer(rounding.saturate ? std::clamp(value.integer(), least_integer(to), greatest_integer(to))
+                                                : wrap(value.integer(), to));
+  if (from == f32 && to == f32 && rounding.mode != Round::none)
+    return Number::of_real(to_integral(value.real(), rounding.mode));
+  if (to == f32) rounding.saturate = false;
+  const Exact exact = is_float(from) ? Exact::of(value.real()) : Exact::of(value.integer());
+  if (rounding.mode != Round::hybrid) return from_bits(encode(exact, to, rounding), to);
+  return from_bits(hifloat8::encode(exact, rounding, hifloat8::Threshold::of(from, to_bits(value, from))), to);
 }
 
 uint64_t to_bits(Number value, DType dtype) {
-  if (is_float(dtype)) return format_of(dtype).encode(value.real());
+  if (is_float(dtype)) return encode(Exact::of(value.real()), dtype, {});
   return static_cast<uint64_t>(value.integer()) & (~uint64_t{0} >> (64 - 8 * size_of(dtype)));
+}
+
+Number from_bits(uint64_t bits, DType dtype) {
+  if (dtype == boolean) return Number::of_integer(bits != 0 ? 1 : 0);
+  if (is_integer(dtype)) return Number::of_integer(wrap(bits, dtype));
+  const auto code = static_cast<uint32_t>(bits);
+  return Number::of_real(dtype == hif8 ? hifloat8::decode(code) : format_of(dtype).decode(code));
 }
 
 Number read_number(const void* address, DType dtype) {
   uint64_t bits = 0;
   std::memcpy(&bits, address, size_of(dtype));
-  if (is_float(dtype)) return Number::of_real(format_of(dtype).decode(static_cast<uint32_t>(bits)));
-  return number_from_integer(static_cast<int64_t>(bits), dtype);
+  return from_bits(bits, dtype);
 }
 
 void write_number(void* address, DType dtype, Number value) {

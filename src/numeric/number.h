@@ -5,7 +5,7 @@
 #include <compare>
 #include <cstdint>
 
-#include "numeric/dtype.h"
+#include "numeric/rounding.h"
 
 namespace kw {
 
@@ -26,9 +26,9 @@ class Number {
   int64_t bits_ = 0;
 };
 
-/// The language's cast. To a float: nearest, ties to even, overflowing to infinity. Float to integer: toward zero,
-/// saturating, NaN gives 0. Integer to integer: wraps. To bool: whether it differs from zero.
-Number cast(Number value, DType from, DType to);
+/// The language's cast, which docs/formats.md defines. The mode must have a meaning for the types.
+Number cast(Number value, DType from, DType to, Rounding rounding);
+inline Number cast(Number value, DType from, DType to) { return cast(value, from, to, default_rounding(from, to)); }
 inline Number number_from_real(double value, DType dtype) { return cast(Number::of_real(value), f32, dtype); }
 inline Number number_from_integer(int64_t value, DType dtype) { return cast(Number::of_integer(value), i64, dtype); }
 inline double to_double(Number value, DType dtype) {
@@ -37,6 +37,7 @@ inline double to_double(Number value, DType dtype) {
 
 /// The bits that stand for `value` in memory, zero-extended.
 uint64_t to_bits(Number value, DType dtype);
+Number from_bits(uint64_t bits, DType dtype);
 Number read_number(const void* address, DType dtype);
 void write_number(void* address, DType dtype, Number value);
 

@@ -1,9 +1,8 @@
 // Lets the command line treat a file of IR text like a library operator.
 #include <algorithm>
-#include <cmath>
 
 #include "ir/ir.h"
-#include "numeric/float_format.h"
+#include "ops/check.h"
 #include "ops/operator.h"
 #include "runtime/copy.h"
 
@@ -65,18 +64,10 @@ Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& s
   return call;
 }
 
-/// Nothing is known of how the kernel sums, so this allows two steps of the type and a little of the largest result.
 Expected with_tolerance(const Tensor& tensor) {
-  Expected expected;
-  double largest = 0;
-  for (int64_t i = 0; i < tensor.count(); ++i)
-    if (std::isfinite(expected.values.emplace_back(tensor.get(i))))
-      largest = std::max(largest, std::abs(tensor.get(i)));
-  for (const double value : expected.values)
-    expected.tolerances.push_back(is_float(tensor.dtype())
-                                      ? std::ldexp(std::abs(value), 1 - format_of(tensor.dtype()).mantissa_bits) +
-                                            1e-5 * largest
-                                      : 0);
+  const auto [absolute, relative] = tolerance_by_type(tensor);
+  Expected expected{{}, std::vector(tensor.count(), absolute), relative};
+  for (int64_t i = 0; i < tensor.count(); ++i) expected.values.push_back(tensor.get(i));
   return expected;
 }
 

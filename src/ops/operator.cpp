@@ -4,13 +4,15 @@
 #include <mutex>
 #include <tuple>
 
+#include "compiler/program.h"
 #include "numeric/number.h"
+#include "ops/matmul.h"
 #include "ops/selected_attention.h"
 
 namespace kw::ops {
 
 const std::vector<Operator>& registry() {
-  static const std::vector<Operator> operators{selected_attention_operator()};
+  static const std::vector<Operator> operators{matmul_operator(), selected_attention_operator()};
   return operators;
 }
 
@@ -41,13 +43,23 @@ std::vector<Argument> borrow(const HeldArguments& arguments) {
   return list;
 }
 
+Layouts Call::layouts() const {
+  Binding binding;
+  Layouts found;
+  bind_arguments(KernelAccess::ir(kernel), borrow(arguments), binding);
+  find_layouts(KernelAccess::ir(kernel), binding, found);
+  return found;
+}
+
+Program Call::compile(const Options& options) const { return ProgramAccess::compile_for(kernel, options, layouts()); }
+
 Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build) {
   static std::mutex mutex;
   static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool>, Program> programs;
   const std::tuple key{variant, options.backend, options.threads, options.isa, options.cache, options.stop_at_nan};
   const std::lock_guard lock(mutex);
   auto found = programs.find(key);
-  if (found == programs.end()) found = programs.emplace(key, compile(build(), options)).first;
+  if (found == programs.end()) found = programs.emplace(key, ProgramAccess::create(build(), options)).first;
   return found->second;
 }
 

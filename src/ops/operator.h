@@ -1,6 +1,7 @@
 // One entry of the operator registry: all that the rest of the product knows about an operator.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 
@@ -8,6 +9,7 @@
 #include "kernwright/safetensors.h"
 #include "numeric/random.h"
 #include "ops/settings.h"
+#include "runtime/binding.h"
 
 namespace kw::ops {
 
@@ -15,6 +17,7 @@ struct Slot {
   std::string name;
   std::string description;
   bool optional = false;
+  std::string file_stem{};  ///< Of its golden file, if that is not its name.
 };
 
 /// Arguments that keep their tensors alive.
@@ -27,12 +30,21 @@ struct Call {
   Kernel kernel;
   HeldArguments arguments;
   NamedTensors outputs;
+
+  /// Those that the arguments need machine code for.
+  Layouts layouts() const;
+  Program compile(const Options& options) const;
 };
 
-/// An output as it should be, and how far from that each element may lie.
+/// An output as it should be. Each element may lie its own tolerance from that, plus `relative` times its magnitude.
 struct Expected {
   std::vector<double> values;
   std::vector<double> tolerances;
+  double relative = 0;
+
+  double tolerance(int64_t position) const {
+    return tolerances.at(position) + relative * std::abs(values.at(position));
+  }
 };
 using NamedExpected = std::map<std::string, Expected>;
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "numeric/index_range.h"
+#include "numeric/portable_math.h"
 #include "ops/selected_attention.h"
 
 namespace kw::ops {
@@ -59,7 +60,7 @@ class Definition {
     for (const Row& key : keys)
       weights.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
     const double largest = keys.empty() ? 0 : std::ranges::max(weights);
-    for (double& weight : weights) weight = std::exp(weight - largest);
+    for (double& weight : weights) weight = portable_exp(weight - largest);
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
 
     Row sum(d);

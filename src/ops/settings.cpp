@@ -1,5 +1,7 @@
 #include "ops/settings.h"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "numeric/dtype.h"
@@ -34,6 +36,13 @@ Settings::Settings(const std::vector<Setting>& known, const std::vector<std::str
   }
 }
 
+std::map<std::string, std::string> Settings::values() const {
+  std::map<std::string, std::string> all;
+  for (const auto& [name, entry] : entries_)
+    if (!entry.text.empty()) all[name] = entry.text;
+  return all;
+}
+
 const std::string& Settings::text(const std::string& name) const {
   const std::string& text = entries_.at(name).text;
   if (text.empty()) fail("`{}` needs a value; give it with --set {}=VALUE", name, name);
@@ -53,6 +62,24 @@ bool Settings::flag(const std::string& name) const {
   if (value == "true" || value == "True" || value == "1") return true;
   if (value == "false" || value == "False" || value == "0") return false;
   fail("`{}` must be true or false, not `{}`", name, value);
+}
+
+Shape Settings::shape(const std::string& name) const {
+  const std::string_view all = text(name);
+  Shape shape;
+  for (size_t begin = 0; begin <= all.size();) {
+    const size_t end = std::min(all.find_first_of("x,", begin), all.size());
+    shape.push_back(parse_number<int64_t>(name, all.substr(begin, end - begin), "sizes such as 2x3"));
+    begin = end + 1;
+  }
+  return shape;
+}
+
+std::string_view Settings::choice(const std::string& name, const std::vector<std::string_view>& choices) const {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const std::string_view choice : choices)
+    if (std::ranges::equal(choice, text(name), {}, lower, lower)) return choice;
+  fail("`{}` must be one of {}, not `{}`", name, fmt::join(choices, ", "), text(name));
 }
 
 DType Settings::dtype(const std::string& name) const {

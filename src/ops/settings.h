@@ -12,6 +12,7 @@ struct Setting {
   std::string name;
   std::string default_value;  ///< Empty if there is none.
   std::string meaning;
+  bool describes_files_too = false;  ///< For a size: whether it may be given beside inputs that are not generated.
 };
 
 /// Values by name, as text until they are asked for.
@@ -22,10 +23,16 @@ class Settings {
 
   /// Whether an assignment named it.
   bool given(const std::string& name) const { return entries_.at(name).given; }
+  /// Every one that has a value, by default or not.
+  std::map<std::string, std::string> values() const;
   int64_t integer(const std::string& name, int64_t least = INT64_MIN) const;
   double real(const std::string& name) const;
   bool flag(const std::string& name) const;
   DType dtype(const std::string& name) const;
+  /// "2x3".
+  Shape shape(const std::string& name) const;
+  /// The one of `choices` that it is, in any letter case.
+  std::string_view choice(const std::string& name, const std::vector<std::string_view>& choices) const;
 
  private:
   struct Entry {

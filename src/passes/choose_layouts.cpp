@@ -15,6 +15,7 @@ using ir::Kernel;  // not the public one
 /// A larger expression is stored, which bounds the size of the code and the depth of recursion.
 constexpr int kMaxCost = 160;
 constexpr int kTranscendentalCost = 16;
+constexpr int kRoundingCost = 10;
 /// In passes over the elements.
 constexpr double kTransposeCost = 3;
 
@@ -76,6 +77,7 @@ class Layouts {
   int cost(const Op& op) {
     int total = op.code >= Opcode::exp && op.code <= Opcode::tanh ? kTranscendentalCost : 1;
     if (op.code == Opcode::matmul) return total;
+    if (op.rounding || (op.code == Opcode::cast && is_float8(kernel_.type(op.result()).dtype))) total = kRoundingCost;
     for (const Value operand : op.operands)
       if (kernel_.is_tile(operand)) total += plan(operand).reading_cost() * (op.code == Opcode::concat ? 2 : 1);
     return total;
@@ -124,9 +126,32 @@ class Layouts {
     return axis;
   }
 
+  ProductShape product_shape(const Op& op, int vector_operand) const {
+    const Shape& product = shape(op.result());
+    return {kernel_.type(op.operands[0]).dtype, product.end()[-1 - vector_operand], product.end()[vector_operand - 2],
+            shape(op.operands[0]).back()};
+  }
+
+  bool lies_along_depth(const Op& op, int operand) {
+    return plan(op.operands[operand]).lane_axis == rank(op.operands[operand]) - 1 - operand;
+  }
+
+  MatmulForm form(const Op& op, int vector_operand) {
+    const ProductShape product = product_shape(op, vector_operand);
+    if (product.rows > kFewRows || product.columns < product.rows ||
+        defined_by(op.operands[vector_operand], Opcode::pack))
+      return MatmulForm::packed;
+    if (!lies_along_depth(op, vector_operand))
+      return product.columns >= target_.isa.lanes ? MatmulForm::sweeps : MatmulForm::packed;
+    // Adding up the lanes of a short dot product would take longer than the product.
+    return product.depth >= int64_t{4} * target_.isa.lanes ? MatmulForm::dots : MatmulForm::packed;
+  }
+
   /// The result's axis that the microkernel's vectors run along: whichever costs less in packing and idle lanes.
   int orient(const Op& op) {
     const int last = rank(op.result()) - 1;
+    for (const int vector_operand : {1, 0})
+      if (form(op, vector_operand) != MatmulForm::packed) return last - 1 + vector_operand;
     if (op.operands.size() > 2) {
       const int axis = plan(op.operands[2]).lane_axis;
       if (axis >= last - 1 && shape(op.result())[axis] >= target_.isa.lanes) return axis;
@@ -136,7 +161,7 @@ class Layouts {
     const auto depth = static_cast<double>(shape(op.operands[0]).back());
     const auto work = [&](int vector_operand) {
       const Value operand = op.operands[vector_operand];
-      const bool along_depth = plan(operand).lane_axis == rank(operand) - 1 - vector_operand;
+      const bool along_depth = lies_along_depth(op, vector_operand);
       const int64_t width = shape(op.result())[last - 1 + vector_operand];
       const double height = vector_operand == 1 ? rows : columns;
       const double transposing = along_depth && !defined_by(operand, Opcode::pack) ? kTransposeCost - 1 : 0;
@@ -175,17 +200,14 @@ class Layouts {
   }
 
   void plan_matmul(const Op& op) {
-    const Shape& product = shape(op.result());
-    const int axis = plan(op.result()).compute_axis;
-    const int vector_operand = axis == rank(op.result()) - 1 ? 1 : 0;
-    const MatmulBlocking blocking =
-        block_matmul(target_, kernel_.type(op.operands[0]).dtype, product.end()[-1 - vector_operand], product[axis],
-                     shape(op.operands[0]).back());
+    const int vector_operand = plan(op.result()).compute_axis == rank(op.result()) - 1 ? 1 : 0;
+    const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product_shape(op, vector_operand));
     for (const Value operand : op.operands)
       if (defined_by(operand, Opcode::pack)) schedule_.packed_for[operand] = &op;
     const Value rows = op.operands[1 - vector_operand];
     const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
-    schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand, !along_rows});
+    schedule_.matmuls.emplace(&op,
+                              MatmulPlan{blocking, vector_operand, !along_rows || blocking.form != MatmulForm::packed});
   }
 
   const Kernel& kernel_;

@@ -9,13 +9,16 @@ namespace kw::passes {
 using namespace ir;
 
 void Folder::remember(const Op& op) {
-  if (op.code == Opcode::cast || op.code == Opcode::transpose) definitions_.emplace(op.result(), op);
+  if ((op.code == Opcode::cast && !op.rounding) || op.code == Opcode::transpose) definitions_.emplace(op.result(), op);
 }
 
 std::optional<Value> Folder::fold(Op& op) {
   if (op.operands.empty()) return std::nullopt;
-  look_through_operand(op);
-  if (changes_nothing(op)) return op.operands[0];
+  // A stated rounding can change a value even within one type, and hybrid rounding depends on the operand's type.
+  if (!op.rounding) {
+    look_through_operand(op);
+    if (changes_nothing(op)) return op.operands[0];
+  }
   if (is_map(op.code) && !kernel_.is_tile(op.result())) return fold_scalar(op);
   return std::nullopt;
 }

@@ -79,7 +79,7 @@ class Fusion {
 
   bool is_nearly_free(const Op& op) const {
     if (op.code == Opcode::cast)
-      return casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
+      return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
     return op.code == Opcode::load || (op.code >= Opcode::iota && op.code <= Opcode::slice);
   }
 

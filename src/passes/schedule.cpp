@@ -34,11 +34,12 @@ int contiguous_axis(const Kernel& kernel, const Op& op) {
   return axis >= 0 && type.shape[axis] > 1 ? axis : kAnyAxis;
 }
 
-bool reads_tensor(const Schedule& schedule, Value tile) {
+const Op* fused_load(const Schedule& schedule, Value tile) {
   const Op* op = schedule.tiles.contains(tile) ? schedule.fused(tile) : nullptr;
-  return op != nullptr && (op->code == Opcode::load || std::ranges::any_of(op->operands, [&](Value operand) {
-                             return reads_tensor(schedule, operand);
-                           }));
+  if (op == nullptr || op->code == Opcode::load) return op;
+  for (const Value operand : op->operands)
+    if (const Op* load = fused_load(schedule, operand)) return load;
+  return nullptr;
 }
 
 Shape seams(const Kernel& kernel, const Schedule& schedule, Value tile, int axis) {

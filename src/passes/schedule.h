@@ -70,8 +70,8 @@ bool regroups(const ir::Kernel& kernel, const ir::Op& op);
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
 /// The tile axis along which a load or store is contiguous in its tensor.
 int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
-/// Whether evaluating a tile loads from a tensor, and not only from scratch.
-bool reads_tensor(const Schedule& schedule, ir::Value tile);
+/// The first load that evaluating a tile performs; null if it reads only scratch.
+const ir::Op* fused_load(const Schedule& schedule, ir::Value tile);
 /// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between two
 /// seams need not test for its piece.
 Shape seams(const ir::Kernel& kernel, const Schedule& schedule, ir::Value tile, int axis);

@@ -27,7 +27,7 @@ class Simplifier {
   }
 
  private:
-  using Key = std::tuple<Opcode, Values, DType, Shape, int, Opcode, std::vector<int>>;
+  using Key = std::tuple<Opcode, Values, DType, Shape, int, Opcode, std::vector<int>, std::optional<Rounding>>;
   struct Scope {
     std::vector<Op> ops;
     std::map<Key, Value> computed;
@@ -92,7 +92,7 @@ class Simplifier {
       return;
     }
     const Type& type = kernel_.type(op.result());
-    Key key{op.code, op.operands, type.dtype, type.shape, op.axis, op.combiner, op.order};
+    Key key{op.code, op.operands, type.dtype, type.shape, op.axis, op.combiner, op.order, op.rounding};
     for (const Scope& scope : scopes_) {
       if (const auto found = scope.computed.find(key); found != scope.computed.end()) {
         replacements_[op.result()] = found->second;

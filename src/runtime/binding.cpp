@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "runtime/tensor_access.h"
+
 namespace kw {
 namespace {
 
@@ -10,6 +12,7 @@ constexpr int64_t kUnbound = -1;
 
 /// Whether two indices may name the same memory.
 bool may_overlap_itself(const Tensor& tensor) {
+  if (tensor.c0() > 0) return may_overlap_itself(tensor.storage());
   const Shape& shape = tensor.shape();
   const auto stride = [&](size_t axis) { return std::abs(tensor.strides()[axis]); };
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -62,6 +65,7 @@ int usual_unit_axis(const ir::Kernel& kernel, const ir::TensorInfo& tensor) {
 }
 
 int unit_axis(const Tensor& tensor, int usual) {
+  if (tensor.c0() > 0) return TensorAccess::blocked_axis(tensor);
   // A stride that is never used must not cause a compilation.
   if (usual < 0 || tensor.count() == 0 || tensor.shape()[usual] == 1 || tensor.strides()[usual] == 1) return usual;
   for (int axis = static_cast<int>(tensor.shape().size()); axis-- > 0;)
@@ -71,6 +75,7 @@ int unit_axis(const Tensor& tensor, int usual) {
 
 /// From the lowest address to one past the highest.
 std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor) {
+  if (tensor.c0() > 0) return address_range(tensor.storage());
   auto low = reinterpret_cast<intptr_t>(tensor.data());
   if (tensor.count() == 0) return {0, 0};
   intptr_t high = low + size_of(tensor.dtype());
@@ -116,6 +121,17 @@ void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> argument
   }
 }
 
+bool may_share_memory(const Tensor& a, const Tensor& b) {
+  const auto [low, high] = address_range(a);
+  const auto [other_low, other_high] = address_range(b);
+  return low < other_high && other_low < high;
+}
+
+void clear_output_padding(const ir::Kernel& kernel, const Binding& binding) {
+  for (size_t i = 0; i < kernel.tensors.size(); ++i)
+    if (kernel.tensors[i].role == ir::Role::output) clear_padding(*binding.tensors[i]);
+}
+
 Layouts usual_layouts(const ir::Kernel& kernel) {
   Layouts layouts;
   fill_usual_layouts(kernel, layouts);
@@ -127,13 +143,12 @@ void find_layouts(const ir::Kernel& kernel, const Binding& binding, Layouts& lay
   for (size_t i = 0; i < layouts.size(); ++i) {
     if (binding.tensors[i] == nullptr) continue;
     layouts[i].unit_axis = unit_axis(*binding.tensors[i], layouts[i].unit_axis);
+    layouts[i].block = binding.tensors[i]->c0();
     if (kernel.tensors[i].role == ir::Role::input) continue;
-    const auto [low, high] = address_range(*binding.tensors[i]);
-    for (size_t other = 0; other < layouts.size(); ++other) {
-      if (other == i || binding.tensors[other] == nullptr) continue;
-      const auto [other_low, other_high] = address_range(*binding.tensors[other]);
-      if (low < other_high && other_low < high) merge_memories(layouts, layouts[i].memory, layouts[other].memory);
-    }
+    for (size_t other = 0; other < layouts.size(); ++other)
+      if (other != i && binding.tensors[other] != nullptr &&
+          may_share_memory(*binding.tensors[i], *binding.tensors[other]))
+        merge_memories(layouts, layouts[i].memory, layouts[other].memory);
   }
 }
 

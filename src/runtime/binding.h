@@ -15,10 +15,17 @@ struct Binding {
 /// Fills `binding`, whose memory a caller can reuse from launch to launch.
 void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding);
 
+/// Whether the ranges of addresses that the two reach have any in common.
+bool may_share_memory(const Tensor& a, const Tensor& b);
+
+/// A kernel sees only the logical shape of an NZ tensor, so this completes its outputs.
+void clear_output_padding(const ir::Kernel& kernel, const Binding& binding);
+
 /// The facts about one tensor argument that machine code is specialised for. See ir::TensorInfo.
 struct TensorLayout {
   int unit_axis;
   int memory;
+  int64_t block = 0;
 
   bool operator==(const TensorLayout&) const = default;
 };

@@ -4,10 +4,13 @@
 #include "kernwright/tensor.h"
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
+#include "runtime/tensor_access.h"
 
 namespace kw {
 
-inline bool is_dense(const Tensor& tensor) { return tensor.strides() == row_major_strides(tensor.shape()); }
+inline bool is_dense(const Tensor& tensor) {
+  return tensor.c0() == 0 && tensor.strides() == row_major_strides(tensor.shape());
+}
 
 /// The two have the same type and shape.
 inline void copy_elements(const Tensor& from, const Tensor& to) {
@@ -19,8 +22,8 @@ inline void copy_elements(const Tensor& from, const Tensor& to) {
     return;
   }
   for_each_index(from.shape(), [&](const Shape& index) {
-    std::copy_n(source + offset_of(index, from.strides()) * bytes, bytes,
-                destination + offset_of(index, to.strides()) * bytes);
+    std::copy_n(source + TensorAccess::offset(from, index) * bytes, bytes,
+                destination + TensorAccess::offset(to, index) * bytes);
   });
 }
 
@@ -28,6 +31,17 @@ inline Tensor dense_copy(const Tensor& tensor) {
   Tensor copy = Tensor::zeros(tensor.dtype(), tensor.shape());
   copy_elements(tensor, copy);
   return copy;
+}
+
+/// What a file holds of a tensor: its storage, row-major.
+inline Tensor dense_storage(const Tensor& tensor) {
+  const Tensor storage = tensor.storage();
+  return is_dense(storage) ? storage : dense_copy(storage);
+}
+
+/// The bytes of a dense tensor.
+inline std::string_view bytes_of(const Tensor& dense) {
+  return {static_cast<const char*>(dense.data()), static_cast<size_t>(dense.count() * size_of(dense.dtype()))};
 }
 
 }  // namespace kw

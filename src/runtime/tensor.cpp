@@ -1,9 +1,15 @@
 #include "kernwright/tensor.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
+#include <cstring>
 
 #include "numeric/fail.h"
+#include "numeric/fractal_nz.h"
+#include "numeric/index_range.h"
 #include "numeric/number.h"
+#include "runtime/tensor_access.h"
 
 namespace kw {
 namespace {
@@ -16,15 +22,32 @@ int64_t byte_count(DType dtype, const Shape& shape) {
   return *bytes;
 }
 
+/// Streaming through large pages misses the TLB less. It is only advice, so a refusal does not matter.
+void prefer_huge_pages(void* data, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+int64_t axis_offset(const Tensor& tensor, int axis, int64_t index) {
+  const int64_t stride = tensor.strides()[axis];
+  return axis == TensorAccess::blocked_axis(tensor) ? index / tensor.c0() * stride + index % tensor.c0()
+                                                    : index * stride;
+}
+
 int64_t byte_offset(const Tensor& tensor, int64_t position) {
   if (position < 0 || position >= tensor.count())
     fail("position {} is outside a tensor of shape {}", position, to_string(tensor.shape()));
   int64_t offset = 0;
-  for (size_t axis = tensor.shape().size(); axis-- > 0;) {
-    offset += position % tensor.shape()[axis] * tensor.strides()[axis];
+  for (auto axis = static_cast<int>(tensor.shape().size()); axis-- > 0;) {
+    offset += axis_offset(tensor, axis, position % tensor.shape()[axis]);
     position /= tensor.shape()[axis];
   }
   return offset * size_of(tensor.dtype());
+}
+
+Shape storage_shape(DType dtype, const Shape& shape, int64_t c0) {
+  return nz::storage_shape(shape, c0 == 0 ? nz::usual_c0(dtype) : c0);
 }
 
 }  // namespace
@@ -49,6 +72,7 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
   std::shared_ptr<void> owner(std::calloc(space, 1), std::free);
   void* data = owner.get();
   if (data == nullptr) fail("there is not enough memory for a {} tensor of shape {}", name_of(dtype), to_string(shape));
+  prefer_huge_pages(data, bytes);
   Tensor tensor = view(std::align(kAlignment, bytes, data, space), dtype, std::move(shape));
   tensor.owner_ = std::move(owner);
   return tensor;
@@ -70,6 +94,40 @@ Tensor Tensor::view(const void* data, DType dtype, Shape shape, Shape strides) {
   return {data, dtype, std::move(shape), std::move(strides), true};
 }
 
+Tensor Tensor::zeros_nz(DType dtype, Shape shape, int64_t c0) {
+  const Tensor storage = zeros(dtype, storage_shape(dtype, shape, c0));
+  return TensorAccess::from_storage(storage, std::move(shape));
+}
+
+Tensor Tensor::view_nz(void* data, DType dtype, Shape shape, int64_t c0) {
+  const Tensor storage = view(data, dtype, storage_shape(dtype, shape, c0));
+  return TensorAccess::from_storage(storage, std::move(shape));
+}
+
+Tensor Tensor::view_nz(const void* data, DType dtype, Shape shape, int64_t c0) {
+  const Tensor storage = view(data, dtype, storage_shape(dtype, shape, c0));
+  return TensorAccess::from_storage(storage, std::move(shape));
+}
+
+Tensor Tensor::transposed() const {
+  if (shape_.size() < 2) fail("a tensor of shape {} has no two axes to swap", to_string(shape_));
+  Tensor other = *this;
+  std::swap(other.shape_.end()[-1], other.shape_.end()[-2]);
+  std::swap(other.strides_.end()[-1], other.strides_.end()[-2]);
+  other.blocks_rows_ = c0_ > 0 && !blocks_rows_;
+  return other;
+}
+
+Tensor Tensor::storage() const {
+  if (c0_ == 0) return *this;
+  if (blocks_rows_) return transposed().storage();
+  Shape strides(strides_.begin(), strides_.end() - 2);
+  strides.insert(strides.end(), {strides_.back(), nz::kRows * c0_, c0_, 1});
+  Tensor stored = TensorAccess::restrided(*this, nz::storage_shape(shape_, c0_), std::move(strides));
+  stored.c0_ = 0;
+  return stored;
+}
+
 void* Tensor::mutable_data() const {
   if (read_only_) fail("the tensor is read-only");
   return const_cast<void*>(data_);
@@ -82,6 +140,49 @@ double Tensor::get(int64_t position) const {
 void Tensor::set(int64_t position, double value) const {
   write_number(static_cast<std::byte*>(mutable_data()) + byte_offset(*this, position), dtype_,
                number_from_real(value, dtype_));
+}
+
+int TensorAccess::blocked_axis(const Tensor& tensor) {
+  return tensor.c0_ == 0 ? -1 : static_cast<int>(tensor.shape_.size()) - (tensor.blocks_rows_ ? 2 : 1);
+}
+
+int64_t TensorAccess::offset(const Tensor& tensor, const Shape& index) {
+  int64_t offset = 0;
+  for (int axis = 0; axis < std::ssize(index); ++axis) offset += axis_offset(tensor, axis, index[axis]);
+  return offset;
+}
+
+Tensor TensorAccess::restrided(const Tensor& tensor, Shape shape, Shape strides) {
+  Tensor other = tensor;
+  other.count_ = byte_count(tensor.dtype_, shape) / size_of(tensor.dtype_);
+  other.shape_ = std::move(shape);
+  other.strides_ = std::move(strides);
+  return other;
+}
+
+Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
+  const int64_t c0 = storage.shape_.back();
+  Shape strides(storage.strides_.begin(), storage.strides_.end() - 4);
+  strides.insert(strides.end(), {c0, storage.strides_.end()[-4]});
+  Tensor tensor = restrided(storage, std::move(logical), std::move(strides));
+  tensor.c0_ = c0;
+  return tensor;
+}
+
+void clear_padding(const Tensor& tensor) {
+  if (tensor.c0() == 0) return;
+  if (TensorAccess::blocked_axis(tensor) + 1 != std::ssize(tensor.shape())) return clear_padding(tensor.transposed());
+  const Tensor storage = tensor.storage();
+  const int64_t rows = tensor.shape().end()[-2];
+  const int64_t element = size_of(tensor.dtype());
+  const int64_t row_bytes = tensor.c0() * element;
+  for_each_index({storage.shape().begin(), storage.shape().end() - 3}, [&](const Shape& block) {
+    auto* start = static_cast<std::byte*>(tensor.mutable_data()) + offset_of(block, storage.strides()) * element;
+    const int64_t used = (tensor.shape().back() - block.back() * tensor.c0()) * element;
+    for (int64_t row = 0; row < rows && used < row_bytes; ++row)
+      std::memset(start + row * row_bytes + used, 0, row_bytes - used);
+    std::memset(start + rows * row_bytes, 0, (round_up(rows, nz::kRows) - rows) * row_bytes);
+  });
 }
 
 }  // namespace kw

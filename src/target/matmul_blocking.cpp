@@ -10,11 +10,47 @@ constexpr int64_t kWordsPerCacheLine = kCacheLine / 4;
 /// Up to this depth the microkernel's rows stay in L1, and one pass saves storing partial sums.
 constexpr int64_t kMaxSinglePassDepth = 640;
 constexpr int64_t kBlockDepth = 384;
+/// More streams than this, a power of two apart, push each other out of L1.
+constexpr int64_t kSweepDepth = 4;
+/// Packing writes whole vectors, and up to two at once.
+constexpr int64_t kLongestRead = 32;
 
 PackedLayout layout(int64_t width, int64_t depth_words) {
   // An odd number of cache lines, so that panels do not compete for the same cache sets.
-  const int64_t lines = ceil_div(width * round_up(depth_words, kWordsPerCacheLine), kWordsPerCacheLine) | 1;
+  const int64_t lines = ceil_div(width * round_up(depth_words, kLongestRead), kWordsPerCacheLine) | 1;
   return {width, lines * kWordsPerCacheLine};
+}
+
+/// Cuts `total` into equal parts of at most about `most`, each a multiple of `granule`.
+int64_t even_part(int64_t total, int64_t most, int64_t granule) {
+  return round_up(ceil_div(total, ceil_div(total, std::max(most / granule, int64_t{1}) * granule)), granule);
+}
+
+void block_packed(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
+  // A narrow side leaves registers to the other, and enough accumulators hide the latency of the multiply-add.
+  const int64_t needed_vectors = ceil_div(product.columns, blocking.lanes);
+  if (needed_vectors * 2 <= blocking.vectors) blocking.rows = 12;
+  if (product.rows * 3 <= target.isa.matmul_rows) blocking.vectors = 4;
+  blocking.vectors = static_cast<int>(std::min<int64_t>(blocking.vectors, needed_vectors));
+  blocking.rows = static_cast<int>(std::min<int64_t>(blocking.rows, product.rows));
+
+  const int64_t words = ceil_div(product.depth, blocking.elements_per_word());
+  blocking.block_depth = words <= kMaxSinglePassDepth ? words : even_part(words, kBlockDepth, kWordsPerCacheLine);
+  const int64_t column_bytes = blocking.block_depth * blocking.word_bytes();
+  blocking.block_columns = even_part(product.columns, target.l2_bytes * 5 / 8 / column_bytes, blocking.columns());
+}
+
+/// Long runs of memory matter more here than which cache holds the rows and the sums.
+void block_few_rows(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
+  // An integer product needs registers of its own.
+  const int accumulators = target.isa.matmul_rows * target.isa.matmul_vectors - (is_float(product.input) ? 0 : 4);
+  blocking.rows = static_cast<int>(product.rows);
+  blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
+  const bool dots = blocking.form == MatmulForm::dots;
+  blocking.block_depth = dots ? ceil_div(product.depth, blocking.elements_per_word()) : kSweepDepth;
+  const int64_t column_bytes = product.rows * blocking.word_bytes();
+  blocking.block_columns =
+      even_part(product.columns, (dots ? target.l1_bytes : target.l2_bytes) / 4 / column_bytes, blocking.columns());
 }
 
 }  // namespace
@@ -32,26 +68,11 @@ PackedLayout MatmulBlocking::row_layout(int64_t depth_words, bool depth_is_conti
   return layout(depth_is_contiguous ? 1 : std::lcm(rows, lanes), depth_words);
 }
 
-MatmulBlocking block_matmul(const CpuTarget& target, DType input, int64_t rows, int64_t columns, int64_t depth) {
+MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product) {
   const InstructionSet& isa = target.isa;
-  MatmulBlocking blocking{choose_instruction(isa, input), isa.lanes, isa.matmul_rows, isa.matmul_vectors, 0, 0};
-
-  // A narrow side leaves registers to the other, and enough accumulators hide the latency of the multiply-add.
-  const int64_t needed_vectors = ceil_div(columns, isa.lanes);
-  if (needed_vectors * 2 <= isa.matmul_vectors) blocking.rows = 12;
-  if (rows * 3 <= isa.matmul_rows) blocking.vectors = 4;
-  blocking.vectors = static_cast<int>(std::min<int64_t>(blocking.vectors, needed_vectors));
-  blocking.rows = static_cast<int>(std::min<int64_t>(blocking.rows, rows));
-
-  const int64_t words = ceil_div(depth, blocking.elements_per_word());
-  blocking.block_depth = words <= kMaxSinglePassDepth
-                             ? words
-                             : round_up(ceil_div(words, ceil_div(words, kBlockDepth)), kWordsPerCacheLine);
-
-  const int64_t panel_bytes = blocking.columns() * blocking.block_depth * blocking.word_bytes();
-  const int64_t most_panels = std::max<int64_t>(1, target.l2_bytes * 5 / 8 / panel_bytes);
-  const int64_t panels = ceil_div(columns, blocking.columns());
-  blocking.block_columns = ceil_div(panels, ceil_div(panels, most_panels)) * blocking.columns();
+  MatmulBlocking blocking{
+      form, choose_instruction(isa, product.input), isa.lanes, isa.matmul_rows, isa.matmul_vectors, 0, 0};
+  (form == MatmulForm::packed ? block_packed : block_few_rows)(target, product, blocking);
   return blocking;
 }
 

@@ -23,16 +23,27 @@ struct PackedLayout {
   int64_t width;
   int64_t panel_stride;  ///< In words.
 
+  /// In words, from one line to the next within a panel.
+  int64_t line_stride() const { return width == 1 ? panel_stride : 1; }
   int64_t words(int64_t lines) const { return ceil_div(lines, width) * panel_stride; }
 };
 
+enum class MatmulForm : uint8_t {
+  packed,  ///< Both operands are packed for the microkernel.
+  // With few rows the columns are read once, from where they are, in the order in which they lie.
+  dots,    ///< Along the depth: the lanes share one sum.
+  sweeps,  ///< Across it: each lane has a sum of its own.
+};
+inline constexpr int64_t kFewRows = 4;
+
 struct MatmulBlocking {
+  MatmulForm form;
   MultiplyAdd instruction;
   int lanes;
   int rows;               ///< Of the microkernel.
-  int vectors;            ///< In each of those rows.
+  int vectors;            ///< In each of those rows. For dots, each is a column.
   int64_t block_depth;    ///< Words of depth that one pass covers.
-  int64_t block_columns;  ///< Columns that are packed at once, to stay in L2.
+  int64_t block_columns;  ///< Columns that are finished before the next are begun.
 
   int elements_per_word() const { return kw::elements_per_word(instruction); }
   int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
@@ -43,7 +54,14 @@ struct MatmulBlocking {
   PackedLayout row_layout(int64_t depth_words, bool depth_is_contiguous) const;
 };
 
-/// Only `block_depth` affects the result's bits, and it depends on the depth and the instruction set alone.
-MatmulBlocking block_matmul(const CpuTarget& target, DType input, int64_t rows, int64_t columns, int64_t depth);
+/// The capacities of a product, in the microkernel's terms.
+struct ProductShape {
+  DType input;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product);
 
 }  // namespace kw

@@ -7,7 +7,9 @@
 #include "compiler/pipeline.h"
 #include "fuzz/random_kernel.h"
 #include "ir/text.h"
+#include "numeric/fractal_nz.h"
 #include "numeric/random.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::fuzz {
 namespace {
@@ -41,6 +43,14 @@ Shape random_strides(const TensorSpec& spec, Random& random) {
   return strides;
 }
 
+/// The same for the storage of an NZ tensor, whose blocks keep their shape.
+Shape nz_strides(const TensorSpec& spec, const Shape& stored, Random& random) {
+  Shape strides = row_major_strides(stored);
+  for (size_t axis = 0; axis + 3 < strides.size() && spec.kind != Kind::result; ++axis)
+    strides[axis] = random.integer(2, 7);
+  return strides;
+}
+
 struct Memory {
   std::vector<Tensor> blocks;
   std::vector<Tensor> views;
@@ -57,11 +67,13 @@ Memory make_memory(const RandomKernel& generated, uint64_t seed) {
       memory.views.push_back(spec.kind == Kind::alias ? result : Tensor::zeros(spec.dtype, result.shape()));
       continue;
     }
-    const Shape strides = random_strides(spec, random);
+    const int64_t c0 = random.chance(0.15) ? int64_t{2} << random.integer(0, 5) : 0;
+    const Shape shape = c0 > 0 ? nz::storage_shape(spec.shape, c0) : spec.shape;
+    const Shape strides = c0 > 0 ? nz_strides(spec, shape, random) : random_strides(spec, random);
     int64_t before = kMargin;
     int64_t after = kMargin;
     for (size_t axis = 0; axis < strides.size(); ++axis)
-      (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * spec.shape[axis];
+      (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * shape[axis];
     const Tensor& block = memory.blocks.emplace_back(Tensor::zeros(spec.dtype, {before + after}));
     auto* bytes = static_cast<std::byte*>(block.mutable_data());
     const int64_t size = size_of(spec.dtype);
@@ -71,7 +83,10 @@ Memory make_memory(const RandomKernel& generated, uint64_t seed) {
                    spec.kind == Kind::tame ? number_from_integer(random.integer(-3, 3), spec.dtype)
                                            : wild_number(random, spec.dtype));
     for (int64_t i = period * size; i < block.count() * size; ++i) bytes[i] = bytes[i - period * size];
-    memory.views.push_back(Tensor::view(bytes + before * size, spec.dtype, spec.shape, strides));
+    const Tensor view = Tensor::view(bytes + before * size, spec.dtype, shape, strides);
+    memory.views.push_back(c0 > 0 ? TensorAccess::from_storage(view, spec.shape) : view);
+    if (c0 > 0 && spec.kind != Kind::result && random.chance(0.4))
+      memory.views.back() = memory.views.back().transposed();
   }
   return memory;
 }

@@ -73,6 +73,7 @@ class Generator {
   // Expressions: random_tiles.cpp.
   Value tile(const Want& want);
   Value fresh_tile(const Want& want);
+  Value converted(const Want& want);
   Value leaf(const Want& want);
   Value load(const Want& want);
   Value broadcast_operand(const Want& want);

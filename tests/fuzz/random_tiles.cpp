@@ -37,7 +37,7 @@ Value Generator::fresh_tile(const Want& want) {
   const size_t rank = want.frame.size();
   const int64_t choice = random_.integer(0, 19);
   if (choice < 5) return want.dtype == boolean ? predicate(want) : arithmetic(want);
-  if (choice < 7) return tile(want.below(some_dtype())).to(want.dtype);
+  if (choice < 7) return converted(want);
   if (choice == 7) return reshaped(want);
   if (choice == 8) return broadcast_operand(want.below()).broadcast(dims_of(want.frame));
   if (choice == 9) return through_local(want);
@@ -47,6 +47,18 @@ Value Generator::fresh_tile(const Want& want) {
   if (want.tame) return tamed(tile({want.frame, some_dtype(), want.depth - 1}), want.dtype);
   if (choice < 15) return carried(want);
   return choice < 17 || rank < 2 ? reduced(want) : product(want);
+}
+
+Value Generator::converted(const Want& want) {
+  const Value source = tile(want.below(some_dtype()));
+  const Round mode = random_.pick(kAllRounds);
+  // The bits of a NaN are not defined, so only integers are reinterpreted.
+  if (!want.tame && is_integer(source.dtype()) && want.dtype != boolean &&
+      size_of(source.dtype()) == size_of(want.dtype))
+    return source.bitcast(want.dtype);
+  if (objection_to(mode, source.dtype(), want.dtype) || (want.tame && mode == Round::hybrid) || random_.chance(0.3))
+    return source.to(want.dtype);
+  return source.to(want.dtype, mode, random_.chance(0.5) ? Saturation::on : Saturation::off);
 }
 
 Value Generator::leaf(const Want& want) {
@@ -226,7 +238,7 @@ Value Generator::product(const Want& want) {
       want.frame, want.frame[last]->capacity < want.frame[last - 1]->capacity ? last : last - 1, full_axis(1));
   const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
   const AxisRef depth = deep ? new_axis(random_.integer(641, 1400)) : some_axis(widest);
-  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i32, i64});
+  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i32, i64, f8e4m3});
   const auto operand = [&](size_t position) {
     Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
               is_float(dtype)};

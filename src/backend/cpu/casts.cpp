@@ -1,25 +1,26 @@
 #include "backend/cpu/casts.h"
 
+#include "backend/cpu/narrow_floats.h"
+#include "numeric/float_format.h"
+
 namespace kw::cpu {
 namespace {
 
 int bits_of(DType dtype) { return dtype == boolean ? 1 : static_cast<int>(8 * size_of(dtype)); }
 
-Reg widen(Code& code, const Reg& value, DType from) {
-  if (from == bf16) return (value.resize(32, false) << 16).convert(LLVMBitCast, code.float_type());
-  if (from == f16)
-    return value.convert(LLVMBitCast, LLVMHalfTypeInContext(code.context())).convert(LLVMFPExt, code.float_type());
-  return value;
-}
-
-Reg narrow(Code& code, const Reg& value, DType to) {
-  if (to == f32) return value;
-  if (to == f16)
-    return value.convert(LLVMFPTrunc, LLVMHalfTypeInContext(code.context())).convert(LLVMBitCast, code.int_type(16));
-  // Not vcvtneps2bf16, which flushes subnormals.
-  const Reg bits = value.convert(LLVMBitCast, code.int_type(32));
-  const Reg rounded = bits + 0x7FFF + (bits.logical_shift(16) & 1);
-  return value.is_nan().choose(bits.like(0x7FC00000), rounded).logical_shift(16).resize(16);
+Reg to_integral(Code& code, const Reg& value, Round mode) {
+  const auto call = [&](std::string_view name, const Reg& operand) {
+    return code.intrinsic(name, {value.type()}, {operand});
+  };
+  if (mode == Round::floor) return call("llvm.floor", value);
+  if (mode == Round::ceil) return call("llvm.ceil", value);
+  if (mode == Round::trunc) return call("llvm.trunc", value);
+  if (mode != Round::round && mode != Round::odd) return call("llvm.rint", value);
+  const Reg magnitude = call("llvm.fabs", value);
+  const Reg low = call("llvm.floor", magnitude);
+  const Reg rounded = mode == Round::round ? (magnitude - low >= 0.5).choose(low + 1, low)
+                                           : (low < magnitude).choose(call("llvm.floor", low * 0.5) * 2 + 1, low);
+  return code.intrinsic("llvm.copysign", {value.type()}, {rounded, value});
 }
 
 Reg saturate(Code& code, const Reg& value, DType to) {
@@ -30,13 +31,27 @@ Reg saturate(Code& code, const Reg& value, DType to) {
   return (held >= -low).choose(converted.like(greatest_integer(to)), converted);
 }
 
-/// To float32 with the dropped bits folded into the last kept one, so that rounding again gives the nearest value.
-Reg to_float_rounding_to_odd(Code& code, const Reg& value, int bits) {
+/// An integral value with the same low bits that lies within the range of `to`. Every step is exact.
+Reg wrap(Code& code, const Reg& integral, DType to) {
+  const double period = power_of_two(bits_of(to));
+  const Reg rest = integral - to_integral(code, integral * (1 / period), Round::rint) * period;
+  return rest.is_nan().choose(integral, rest.equals(period / 2).choose(-rest, rest));
+}
+
+Reg float_to_integer(Code& code, const Reg& value, DType to, Rounding rounding) {
+  // The conversion instruction truncates by itself.
+  if (rounding == Rounding{Round::trunc, true}) return saturate(code, value, to);
+  const Reg integral = to_integral(code, value, rounding.mode);
+  return saturate(code, rounding.saturate ? integral : wrap(code, integral, to), to);
+}
+
+Reg integer_to_float32(Code& code, const Reg& value, DType from, Round mode) {
+  if (casts_exactly(from, f32) || Rounding{mode}.is_nearest_even())
+    return value.convert(from == boolean ? LLVMUIToFP : LLVMSIToFP, code.float_type());
   const Reg magnitude = (value < 0).choose(-value, value);
   const Reg leading_zeros = code.intrinsic("llvm.ctlz", {value.type()}, {magnitude, code.truth(false)});
-  const Reg last_kept = value.like(1) << (value.like(bits - 24) - leading_zeros).max(0);
-  const Reg dropped = magnitude & (last_kept - 1);
-  const Reg exact = (magnitude - dropped) | dropped.differs(0).choose(last_kept, value.like(0));
+  const Reg dropped = (value.like(bits_of(from) - 24) - leading_zeros).max(0);
+  const Reg exact = shift_right_rounding(magnitude, dropped, mode, value < 0) << dropped;
   const Reg converted = exact.convert(LLVMUIToFP, code.float_type());
   return (value < 0).choose(-converted, converted);
 }
@@ -52,16 +67,25 @@ Reg constant(const Code& code, DType dtype, Number number) {
   return bits.convert(LLVMBitCast, register_type(code, dtype));
 }
 
-Reg cast(Code& code, const Reg& value, DType from, DType to) {
-  if (from == to) return value;
-  if (to == boolean) return widen(code, value, from).differs(0);
-  if (is_float(from))
-    return is_float(to) ? narrow(code, widen(code, value, from), to) : saturate(code, widen(code, value, from), to);
-  if (is_integer(to)) return value.resize(bits_of(to), from != boolean);
-  // Integers too long for float32 overflow float16 anyway, so only bfloat16 could be rounded twice.
-  if (to == bf16 && !casts_exactly(from, f32))
-    return narrow(code, to_float_rounding_to_odd(code, value, bits_of(from)), to);
-  return narrow(code, value.convert(from == boolean ? LLVMUIToFP : LLVMSIToFP, code.float_type()), to);
+Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding) {
+  if (from == to && rounding == Rounding{}) return value;
+  if (to == boolean) return (is_float(from) ? widen(code, value, from) : value).differs(0);
+  if (is_float(from)) {
+    const Reg wide = widen(code, value, from);
+    if (is_integer(to)) return float_to_integer(code, wide, to, rounding);
+    if (to == f32) return rounding.mode == Round::none ? wide : to_integral(code, wide, rounding.mode);
+    return rounding.mode == Round::hybrid ? narrow_hybrid(code, value, from, rounding.saturate)
+                                          : narrow(code, wide, to, rounding);
+  }
+  if (is_integer(to)) {
+    const bool clamps = rounding.saturate && !casts_exactly(from, to);
+    return (clamps ? value.max(least_integer(to)).min(greatest_integer(to)) : value)
+        .resize(bits_of(to), from != boolean);
+  }
+  if (to == f32) return integer_to_float32(code, value, from, rounding.mode);
+  // Integers too long for float32 overflow the other floats anyway. For bfloat16, rounding to odd keeps all that a
+  // second rounding needs.
+  return narrow(code, integer_to_float32(code, value, from, to == bf16 ? Round::odd : Round::rint), to, rounding);
 }
 
 }  // namespace kw::cpu

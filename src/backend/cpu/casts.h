@@ -1,5 +1,5 @@
 // Element types in registers, and conversions between them. Each mirrors numeric/number.h bit for bit.
-// A bool is an i1; float16 and bfloat16 stay 16-bit integers until they are cast.
+// A bool is an i1; floats narrower than float32 stay integers until they are cast.
 #pragma once
 
 #include "backend/cpu/code.h"
@@ -9,7 +9,10 @@ namespace kw::cpu {
 
 LLVMTypeRef register_type(const Code& code, DType dtype);
 Reg constant(const Code& code, DType dtype, Number number);
-Reg cast(Code& code, const Reg& value, DType from, DType to);
+Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding);
+inline Reg cast(Code& code, const Reg& value, DType from, DType to) {
+  return cast(code, value, from, to, default_rounding(from, to));
+}
 
 /// The type in which arithmetic on `dtype` is done.
 constexpr DType compute_type(DType dtype) { return is_float(dtype) ? f32 : dtype; }

@@ -108,6 +108,15 @@ Reg Code::intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads, c
   return call_typed(LLVMGlobalGetValueType(function), function, arguments);
 }
 
+Reg Code::pin(const Reg& value, char register_class) {
+  LLVMTypeRef type = value.type();
+  LLVMTypeRef signature = LLVMFunctionType(type, &type, 1, 0);
+  const std::string constraints = fmt::format("={},0", register_class);
+  LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(),
+                                          /*HasSideEffects=*/1, 0, LLVMInlineAsmDialectATT, 0);
+  return call_typed(signature, nothing, {value}).aligned_to(value.alignment());
+}
+
 Reg Code::multiply_add(const Reg& a, const Reg& b, const Reg& c) {
   return intrinsic("llvm.fmuladd", {a.type()}, {a, b, c});
 }
@@ -203,8 +212,9 @@ Regs Code::loop(const Reg& begin, const Reg& end, int64_t step, Regs carried,
     const Regs current = new_phis(carried, before);
     const std::optional<int64_t> first = begin.known();
     const std::optional<int64_t> limit = end.known();
-    Regs next = body(
-        first && limit ? counter[0].within(*first, *first + (*limit - *first - 1) / step * step) : counter[0], current);
+    const Reg aligned = counter[0].aligned_to(std::min(begin.alignment(), index(step).alignment()));
+    Regs next =
+        body(first && limit ? aligned.within(*first, *first + (*limit - *first - 1) / step * step) : aligned, current);
     const Reg following = counter[0] + step;
     add_incoming(counter, {following}, here());
     add_incoming(current, next, here());

@@ -47,6 +47,9 @@ class Code {
   Reg call(const Reg& function, LLVMTypeRef result, const Regs& arguments);
   /// `overloads` are the types that LLVM spells in the intrinsic's full name.
   Reg intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads, const Regs& arguments);
+  /// The same value, held in a register of an inline-assembly class, where LLVM cannot see how it was made. Pinned
+  /// values are computed in the order in which they are pinned.
+  Reg pin(const Reg& value, char register_class = 'r');
   /// a * b + c, fused where the CPU can.
   Reg multiply_add(const Reg& a, const Reg& b, const Reg& c);
   /// The product, and whether it overflowed.

@@ -75,7 +75,9 @@ class Evaluator {
       lanes = std::max(lanes, operands.emplace_back(broadcast(op, operand)).lanes());
     const DType dtype = context_.dtype(op.operands[0]);
     if (op.code == Opcode::select) return operands[0].choose(operands[1], operands[2]);
-    if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, context_.dtype(op.result()));
+    const DType to = context_.dtype(op.result());
+    if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, to, context_.kernel.rounding(op));
+    if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code_, to));
     return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands.back().splat(lanes));
   }
 

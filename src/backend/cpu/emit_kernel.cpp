@@ -55,7 +55,12 @@ class KernelEmitter {
       const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
       View view{word(code_.pointer_type()), {}, tensor.dtype};
       for (int axis = 0; axis < tensor.rank; ++axis) view.strides.push_back(word(code_.int_type(64)));
-      if (tensor.unit_axis >= 0) view.strides[tensor.unit_axis] = code_.index(1);
+      if (tensor.block > 0) {
+        view.blocks = {tensor.unit_axis, tensor.block, code_.index(0)};
+        view.strides[2 * tensor.rank - 3 - tensor.unit_axis] = code_.index(tensor.block);  // the matrix's other axis
+      } else if (tensor.unit_axis >= 0) {
+        view.strides[tensor.unit_axis] = code_.index(1);
+      }
       context_.tensors[parameter.tensor] = view;
     }
   }
@@ -152,7 +157,7 @@ class KernelEmitter {
     const Regs bounds =
         context_.scalars(std::span(op.operands).subspan(index * ir::kRangeOperands, ir::kRangeOperands));
     // A check reports a bad step, but in a merged loop it runs later than this division.
-    const Reg step = bounds[2].max(1);
+    const Reg step = bounds[2].max(bounds[2].alignment());
     const Reg trips = (bounds[1] - bounds[0] - 1).quotient(step) + 1;
     return {bounds[0], step,
             (bounds[0] < bounds[1]).choose((trips < 0).choose(trips.like(INT64_MAX), trips), trips.like(0))};

@@ -24,7 +24,7 @@ Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
   const auto cover_with = [&](int vectors, const Reg& limit) {
     const int64_t step = int64_t{vectors} * stepping.lanes;
     if (step > stepping.capacity) return;
-    const Reg end = limit - (limit - done).remainder(step);
+    const Reg end = done + (limit - done).round_down(step);
     carried = code.loop(done, end, step, carried, [&](const Reg& start, const Regs& current) {
       std::vector<Span> spans(vectors);
       for (int i = 0; i < vectors; ++i) spans[i].start = start + i * stepping.lanes;

@@ -129,7 +129,8 @@ void emit_nest(Context& context, const ir::Op& root) {
   const auto result = [&](const Position& position, const Reg& sums) {
     return source.at(position, {{matmul.result(), sums}});
   };
-  emit_matmul(context, matmul, {result, source.cost, to.view});
+  const bool packs = context.schedule.matmuls.at(&matmul).blocking.form == MatmulForm::packed;
+  (packs ? emit_packed_matmul : emit_few_rows_matmul)(context, matmul, {result, source.cost, to.view});
 }
 
 void emit_move(Context& context, ir::Value from, ir::Value to) {

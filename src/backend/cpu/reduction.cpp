@@ -21,7 +21,7 @@ class Reduction {
         extents_(context.extents(source_)),
         stepping_{extents_[lane_axis_], context.shape(source_)[lane_axis_], context.lanes(),
                   unroll_for(context.schedule.tiles.at(op.result()).cost)},
-        identity_(constant(code_, dtype_, ir::identity(op.combiner, dtype_)).splat(context.lanes())) {}
+        identity_(constant(code_, dtype_, ir::identity(op.combiner, context.dtype(source_))).splat(context.lanes())) {}
 
   void emit() {
     for_each_outer(code_, extents_, {op_.axis, lane_axis_},

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace kw::cpu {
+namespace {
+
+constexpr int64_t kMaxAlignment = 1 << 20;
+
+}  // namespace
 
 std::optional<int64_t> Reg::known() const {
   if (LLVMIsAConstantInt(value_) == nullptr) return std::nullopt;
@@ -15,6 +20,21 @@ Reg Reg::within(int64_t low, int64_t high) const {
   bounded.range_ = {low, high};
   return bounded;
 }
+
+int64_t Reg::alignment() const {
+  const std::optional<int64_t> constant = known();
+  return constant ? (*constant | kMaxAlignment) & -(*constant | kMaxAlignment) : alignment_;
+}
+
+Reg Reg::aligned_to(int64_t alignment) const {
+  Reg aligned = *this;
+  // Only indices are followed: a narrower integer could wrap to less than its alignment.
+  if (type() == LLVMInt64TypeInContext(LLVMGetTypeContext(type())))
+    aligned.alignment_ = std::min(alignment, kMaxAlignment);
+  return aligned;
+}
+
+Reg Reg::round_down(int64_t step) const { return (*this - remainder(step)).aligned_to(step & -step); }
 
 Reg Reg::like_integer(int64_t number) const {
   if (is_float()) return like(static_cast<double>(number));
@@ -52,25 +72,39 @@ Reg Reg::shuffle(const Reg& other, const std::vector<int>& picks) const {
   return with(LLVMBuildShuffleVector(builder_, value_, other.value_, LLVMConstVector(mask.data(), mask.size()), ""));
 }
 
-Reg Reg::binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) const {
-  // Index arithmetic is full of these, and constants that survive decide which loops and tails exist at all.
-  if (on_integers == LLVMMul && known() == 0) return like(0).splat(other.lanes());
-  if ((on_integers == LLVMAdd || on_integers == LLVMSub) && other.known() == 0) return *this;
-  if ((on_integers == LLVMMul || on_integers == LLVMUDiv) && other.known() == 1) return *this;
-  if (on_integers == LLVMAdd && known() == 0) return other;
+// Index arithmetic is full of these, and constants that survive decide which loops and tails exist at all.
+std::optional<Reg> Reg::folded(LLVMOpcode opcode, const Reg& other) const {
   const std::optional<int64_t> constant = other.known();
-  if (on_integers == LLVMURem && constant && *constant > 0 && multiple_of_ % *constant == 0) return like(0);
-  if (on_integers == LLVMSub && !is_float() && value_ == other.value_) return like(0);
-  Reg result = with(
-      LLVMBuildBinOp(builder_, is_float() ? on_floats : on_integers, splat(other.lanes()).value_, other.value_, ""));
-  if (on_integers == LLVMAnd && constant && *constant < 0 && *constant > INT32_MIN)
-    result.multiple_of_ = *constant & -*constant;
+  if (opcode == LLVMMul && known() == 0) return like(0).splat(other.lanes());
+  if ((opcode == LLVMAdd || opcode == LLVMSub) && constant == 0) return *this;
+  if ((opcode == LLVMMul || opcode == LLVMUDiv) && constant == 1) return *this;
+  if (opcode == LLVMAdd && known() == 0) return other;
+  if (opcode == LLVMURem && constant && *constant > 0 && alignment() % *constant == 0) return like(0);
+  if (opcode == LLVMSub && value_ == other.value_) return like(0);
+  return std::nullopt;
+}
+
+Reg Reg::with_facts_of(LLVMOpcode opcode, const Reg& left, const Reg& right) const {
+  if (opcode == LLVMMul) return aligned_to(left.alignment() * right.alignment());
+  if (opcode == LLVMAnd) return aligned_to(std::max(left.alignment(), right.alignment()));
+  if (opcode != LLVMAdd && opcode != LLVMSub && opcode != LLVMURem) return *this;
+  const Reg result = aligned_to(std::min(left.alignment(), right.alignment()));
+  const std::optional<int64_t> constant = right.known();
   int64_t low = 0;
   int64_t high = 0;
-  const bool keeps_range = range_ && constant && on_integers == LLVMAdd &&
-                           !__builtin_add_overflow(range_->first, *constant, &low) &&
-                           !__builtin_add_overflow(range_->second, *constant, &high);
+  const bool keeps_range = left.range_ && constant && opcode == LLVMAdd &&
+                           !__builtin_add_overflow(left.range_->first, *constant, &low) &&
+                           !__builtin_add_overflow(left.range_->second, *constant, &high);
   return keeps_range ? result.within(low, high) : result;
+}
+
+Reg Reg::binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) const {
+  const auto build = [&](LLVMOpcode opcode) {
+    return with(LLVMBuildBinOp(builder_, opcode, splat(other.lanes()).value_, other.value_, ""));
+  };
+  if (is_float()) return build(on_floats);
+  if (const std::optional<Reg> simpler = folded(on_integers, other)) return *simpler;
+  return build(on_integers).with_facts_of(on_integers, *this, other);
 }
 
 Reg Reg::compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, const Reg& other) const {
@@ -86,7 +120,8 @@ Reg Reg::compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, cons
 Reg Reg::choose(const Reg& if_true, const Reg& if_false) const {
   const int count = std::max({lanes(), if_true.lanes(), if_false.lanes()});
   if (known()) return (known() == 1 ? if_true : if_false).splat(count);
-  return with(LLVMBuildSelect(builder_, value_, if_true.splat(count).value_, if_false.splat(count).value_, ""));
+  return with(LLVMBuildSelect(builder_, value_, if_true.splat(count).value_, if_false.splat(count).value_, ""))
+      .aligned_to(std::min(if_true.alignment(), if_false.alignment()));
 }
 
 }  // namespace kw::cpu

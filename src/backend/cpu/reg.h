@@ -32,6 +32,12 @@ class Reg {
   /// The same value, known to lie between `low` and `high`. Adding a constant keeps that, and comparisons use it.
   Reg within(int64_t low, int64_t high) const;
 
+  /// A power of two that an integer scalar is known to be a multiple of.
+  int64_t alignment() const;
+  Reg aligned_to(int64_t alignment) const;
+  /// The greatest multiple of `step` that is no greater. The value must not be negative.
+  Reg round_down(int64_t step) const;
+
   /// A constant of this type.
   Reg like(std::integral auto number) const { return like_integer(static_cast<int64_t>(number)); }
   Reg like(double number) const { return with(LLVMConstReal(element_type(), number)).splat(lanes()); }
@@ -86,12 +92,14 @@ class Reg {
  private:
   Reg with(LLVMValueRef value) const { return {builder_, value}; }
   Reg like_integer(int64_t number) const;
+  std::optional<Reg> folded(LLVMOpcode opcode, const Reg& other) const;
+  Reg with_facts_of(LLVMOpcode opcode, const Reg& left, const Reg& right) const;
   LLVMTypeRef int32_type() const { return LLVMInt32TypeInContext(LLVMGetTypeContext(type())); }
 
   LLVMBuilderRef builder_ = nullptr;
   LLVMValueRef value_ = nullptr;
   std::optional<std::pair<int64_t, int64_t>> range_;
-  int64_t multiple_of_ = 1;  // known from a constant mask
+  int64_t alignment_ = 1;
 };
 
 using Regs = std::vector<Reg>;

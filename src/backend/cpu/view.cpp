@@ -1,6 +1,7 @@
 #include "backend/cpu/view.h"
 
 #include <numeric>
+#include <span>
 
 #include "backend/cpu/casts.h"
 
@@ -9,98 +10,161 @@ namespace {
 
 DType memory_dtype(DType dtype) { return dtype == boolean ? i8 : dtype; }
 
-bool has_masks(const InstructionSet& isa, DType dtype) {
-  return isa.masked_bytes > 0 && size_of(dtype) >= isa.masked_bytes;
-}
-
-/// The first `lanes` lanes of `value`; any beyond its own repeat the first.
-Reg with_lanes(const Reg& value, int lanes) {
+/// `lanes` lanes of `value` from `first`; any beyond its own repeat the first.
+Reg some_lanes(const Reg& value, int first, int lanes) {
   std::vector<int> picks(lanes, 0);
-  std::iota(picks.begin(), picks.begin() + std::min(lanes, value.lanes()), 0);
+  std::iota(picks.begin(), picks.begin() + std::min(lanes, value.lanes() - first), first);
   return value.shuffle(value, picks);
 }
 
+/// The number of pieces is a power of two.
+Reg joined(std::span<const Reg> pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  std::vector<int> picks(pieces.size() * pieces[0].lanes());
+  std::iota(picks.begin(), picks.end(), 0);
+  const Reg low = joined(pieces.first(pieces.size() / 2));
+  return low.shuffle(joined(pieces.last(pieces.size() / 2)), picks);
+}
+
 /// The lanes of one load or store.
-struct Access {
-  Code& code;
-  LLVMTypeRef element;
-  Reg address;
-  Reg stride;
-  int lanes;
-  Reg count;
+class Access {
+ public:
+  Access(Code& code, const InstructionSet& isa, const View& view, const Position& position, bool may_pass_end)
+      : code_(code),
+        view_(view),
+        position_(position),
+        element_(register_type(code, memory_dtype(view.dtype))),
+        lanes_(position.lanes),
+        masks_(isa.masked_bytes > 0 && size_of(view.dtype) >= isa.masked_bytes),
+        blocked_(position.axis == view.blocks.axis),
+        run_(blocked_ ? static_cast<int>(std::min<int64_t>(lanes_, view.blocks.length)) : lanes_),
+        address_(view.address(code, position.index)),
+        stride_(view.strides[position.axis]),
+        count_(!position.count || (may_pass_end && stride_.known() == 1) ? code.index(lanes_) : position.count) {}
 
-  LLVMTypeRef type() const { return vector_of(element, lanes); }
-  Reg alignment() const { return code.index(1).resize(32); }
-  Reg lane_address(const Reg& lane) const { return code.advance(address, element, lane * stride); }
+  Reg load() const {
+    return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
+  }
+  void store(const Reg& value) const {
+    code_.when(in_runs(), [&] { store_runs(value); }, [&] { store_lanes(value); });
+  }
 
-  Reg load(bool masks) const {
-    if (stride.known() == 1 && count.known())
-      return with_lanes(code.load(vector_of(element, static_cast<int>(count.known().value_or(0))), address), lanes);
-    if (stride.known() == 1 && masks)
-      return code.intrinsic("llvm.masked.load", {type(), code.pointer_type()},
-                            {address, alignment(), code.lane_mask(lanes, count), code.zero(type())});
-    // Lane by lane, blended in a register: a vector load straight after narrow stores would stall.
+ private:
+  LLVMTypeRef type() const { return vector_of(element_, lanes_); }
+  Reg alignment() const { return code_.index(1).resize(32); }
+  bool is_whole() const { return count_.known() == lanes_; }
+
+  /// Whether vector instructions can do it.
+  Reg in_runs() const {
+    if (!is_whole() && (run_ < lanes_ || (!count_.known() && !masks_))) return code_.truth(false);
+    if (!blocked_) return code_.truth(stride_.known() == 1);
+    return (view_.blocks.origin + position_.index[position_.axis]).remainder(run_).equals(0);
+  }
+
+  Reg lane_address(const Reg& lane) const {
+    if (!blocked_) return code_.advance(address_, element_, lane * stride_);
+    Regs index = position_.index;
+    index[position_.axis] = index[position_.axis] + lane;
+    return view_.address(code_, index);
+  }
+  Reg run_address(int run) const { return code_.advance(address_, element_, code_.index(run) * stride_); }
+
+  Reg load_runs() const {
+    const std::optional<int64_t> count = count_.known();
+    if (!count)
+      return code_.intrinsic("llvm.masked.load", {type(), code_.pointer_type()},
+                             {address_, alignment(), code_.lane_mask(lanes_, count_), code_.zero(type())});
+    if (!is_whole()) return some_lanes(code_.load(vector_of(element_, static_cast<int>(*count)), address_), 0, lanes_);
+    Regs runs;
+    for (int run = 0; run < lanes_ / run_; ++run)
+      runs.push_back(code_.load(vector_of(element_, run_), run_address(run)));
+    return joined(runs);
+  }
+
+  void store_runs(const Reg& value) const {
+    const std::optional<int64_t> count = count_.known();
+    if (!count) {
+      code_.intrinsic("llvm.masked.store", {type(), code_.pointer_type()},
+                      {value, address_, alignment(), code_.lane_mask(lanes_, count_)});
+      return;
+    }
+    for (int run = 0; run < lanes_ / run_; ++run)
+      code_.store(some_lanes(value, run * run_, std::min(run_, static_cast<int>(*count))), run_address(run));
+  }
+
+  /// Blended in a register: a vector load straight after narrow stores would stall.
+  Reg load_lanes() const {
     const auto insert = [&](const Reg& lane, const Regs& so_far) {
-      const Reg here = code.lane_numbers(lanes).equals(lane.resize(32));
-      return Regs{here.choose(code.load(element, lane_address(lane)), so_far[0])};
+      const Reg here = code_.lane_numbers(lanes_).equals(lane.resize(32));
+      return Regs{here.choose(code_.load(element_, lane_address(lane)), so_far[0])};
     };
-    Regs vector{code.zero(type())};
-    if (count.known() != lanes) return code.loop(code.index(0), count, 1, vector, insert)[0];
-    for (int lane = 0; lane < lanes; ++lane) vector = insert(code.index(lane), vector);
+    Regs vector{code_.zero(type())};
+    if (!is_whole() || blocked_) return code_.loop(code_.index(0), count_, 1, vector, insert)[0];
+    for (int lane = 0; lane < lanes_; ++lane) vector = insert(code_.index(lane), vector);
     return vector[0];
   }
 
-  void store(bool masks, const Reg& value) const {
-    if (stride.known() == 1 && count.known())
-      return code.store(with_lanes(value, static_cast<int>(count.known().value_or(0))), address);
-    if (stride.known() == 1 && masks) {
-      code.intrinsic("llvm.masked.store", {type(), code.pointer_type()},
-                     {value, address, alignment(), code.lane_mask(lanes, count)});
-      return;
-    }
-    const Reg spilled = code.stack(int64_t{8} * lanes);
-    code.store(value, spilled);
-    code.repeat(count, [&](const Reg& lane) {
-      code.store(code.load(element, code.advance(spilled, element, lane)), lane_address(lane));
+  void store_lanes(const Reg& value) const {
+    const Reg spilled = code_.stack(int64_t{8} * lanes_);
+    code_.store(value, spilled);
+    code_.repeat(count_, [&](const Reg& lane) {
+      code_.store(code_.load(element_, code_.advance(spilled, element_, lane)), lane_address(lane));
     });
   }
-};
 
-Access access(Code& code, const View& view, const Position& position, bool may_pass_end) {
-  const Reg stride = view.strides[position.axis];
-  const bool whole = !position.count || (may_pass_end && stride.known() == 1);
-  return {
-      code,           register_type(code, memory_dtype(view.dtype)),      view.address(code, position.index), stride,
-      position.lanes, whole ? code.index(position.lanes) : position.count};
-}
+  Code& code_;
+  const View& view_;
+  const Position& position_;
+  LLVMTypeRef element_;
+  int lanes_;
+  bool masks_;
+  bool blocked_;
+  int run_;  // lanes that lie together, if the first is aligned
+  Reg address_;
+  Reg stride_;
+  Reg count_;
+};
 
 }  // namespace
 
 Reg View::address(Code& code, const Regs& index) const {
   // An axis at a time, so that the outer ones can leave the inner loops.
   Reg pointer = base;
+  const auto advance = [&](const Reg& count) {
+    pointer = code.advance(pointer, register_type(code, memory_dtype(dtype)), count);
+  };
   for (const bool unit : {false, true})
-    for (size_t axis = 0; axis < index.size(); ++axis)
-      if ((strides[axis].known() == 1) == unit)
-        pointer = code.advance(pointer, register_type(code, memory_dtype(dtype)), index[axis] * strides[axis]);
+    for (int axis = 0; axis < std::ssize(index); ++axis)
+      if (axis != blocks.axis && (strides[axis].known() == 1) == unit) advance(index[axis] * strides[axis]);
+  if (blocks.axis < 0) return pointer;
+  const Reg along = blocks.origin + index[blocks.axis];
+  advance(along.quotient(blocks.length) * strides[blocks.axis]);
+  advance(along.remainder(blocks.length));
   return pointer;
 }
 
 View View::window(Code& code, const Regs& offsets, int rank) const {
-  return {address(code, offsets), {strides.end() - rank, strides.end()}, dtype, may_read_past_end};
+  const int dropped = static_cast<int>(offsets.size()) - rank;
+  Regs start = offsets;
+  BlockedAxis kept;
+  if (blocks.axis >= dropped) {
+    kept = {blocks.axis - dropped, blocks.length, (blocks.origin + offsets[blocks.axis]).remainder(blocks.length)};
+    start[blocks.axis] = start[blocks.axis] - kept.origin;
+  }
+  return {address(code, start), {strides.begin() + dropped, strides.end()}, dtype, may_read_past_end, false, kept};
 }
 
 Reg View::load(Code& code, const InstructionSet& isa, const Position& position) const {
   const Reg stored = position.axis < 0
                          ? code.load(register_type(code, memory_dtype(dtype)), address(code, position.index))
-                         : access(code, *this, position, may_read_past_end).load(has_masks(isa, dtype));
+                         : Access(code, isa, *this, position, may_read_past_end).load();
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
 void View::store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const {
   const Reg stored = cast(code, value.splat(position.lanes), dtype, memory_dtype(dtype));
   if (position.axis < 0) return code.store(stored, address(code, position.index));
-  access(code, *this, position, may_write_past_end).store(has_masks(isa, dtype), stored);
+  Access(code, isa, *this, position, may_write_past_end).store(stored);
 }
 
 }  // namespace kw::cpu

@@ -1,4 +1,4 @@
-// Strided memory, read and written a vector at a time.
+// Strided or blocked memory, read and written a vector at a time.
 #pragma once
 
 #include "backend/cpu/code.h"
@@ -17,6 +17,13 @@ struct Position {
   void drop_lanes() { *this = {std::move(index)}; }
 };
 
+/// An axis that is contiguous only within blocks. Its stride is from one block to the next.
+struct BlockedAxis {
+  int axis = -1;
+  int64_t length = 0;
+  Reg origin{};  ///< Where index 0 lies in its block.
+};
+
 struct View {
   Reg base;
   Regs strides;  ///< In elements.
@@ -24,6 +31,7 @@ struct View {
   /// Scratch can be read, and padded scratch also written, up to a whole vector past the end of a row.
   bool may_read_past_end = false;
   bool may_write_past_end = false;
+  BlockedAxis blocks{};
 
   /// The part that starts at `offsets`, with only its last `rank` axes.
   View window(Code& code, const Regs& offsets, int rank) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "numeric/index_range.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::interp {
 
@@ -17,7 +18,7 @@ CheckedTensor::CheckedTensor(const ir::TensorInfo& info, Tensor tensor)
     : info_(&info), tensor_(std::move(tensor)), histories_(info.role == Role::input ? 0 : tensor_.count()) {}
 
 int64_t CheckedTensor::byte_offset(const Shape& index) const {
-  return size_of(info_->dtype) * offset_of(index, tensor_.strides());
+  return size_of(info_->dtype) * TensorAccess::offset(tensor_, index);
 }
 
 CheckedTensor::History& CheckedTensor::history(const Shape& index) {

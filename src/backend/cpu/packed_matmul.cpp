@@ -57,18 +57,8 @@ class Matmul {
     });
   }
 
-  /// Packs some lines of an operand at the current depth, or finds them if it was packed ahead.
   PackedOperand packed(int operand, const Span& lines, int64_t max_lines) {
-    const ir::Value tile = op_.operands[operand];
-    if (context_.schedule.packed_for.contains(tile)) {
-      const PackedLayout layout = packed_layout(plan_, operand, max_words_);
-      const Reg offset = lines.start.quotient(layout.width) * layout.panel_stride + depth_.start * layout.width;
-      return {advance(context_.buffer(tile).base, offset), layout};
-    }
-    const PackedLayout layout = packed_layout(plan_, operand, blocking_.block_depth);
-    const Reg base = context_.temporary(layout.words(max_lines) * blocking_.word_bytes(), used_);
-    pack_block(context_, op_, operand, operand_block(lines, max_lines), base);
-    return {base, layout};
+    return packed_block(context_, op_, operand, operand_block(lines, max_lines), used_);
   }
 
   OperandBlock operand_block(const Span& lines, int64_t max_lines) const {
@@ -81,14 +71,27 @@ class Matmul {
             blocking_.block_depth};
   }
 
-  /// Spreads the misses of packing the next strip over the microkernels of this one, which hide them.
-  void prefetch_next_strip(const Span& rows, const Reg& column) {
-    const int operand = 1 - plan_.vector_operand;
-    if (!passes::reads_tensor(context_.schedule, op_.operands[operand])) return;
-    const Reg start = rows.start + rows.count;
-    const Reg panels = (columns_.count + (blocking_.columns() - 1)).quotient(blocking_.columns());
-    prefetch_block(context_, op_, operand, operand_block({start, (extents_[row_axis_] - start).min(rows.count)}, 1),
-                   column.quotient(blocking_.columns()), panels);
+  int64_t strip_height() const {
+    return std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_depth).width, blocking_.rows);
+  }
+  int64_t max_columns() const { return std::min(blocking_.block_columns, shape_[column_axis_]); }
+
+  /// Asks for a share of what the next strip has at one trip's depth. The microkernels of this strip take turns, so the
+  /// misses come evenly and their arithmetic hides them.
+  void prefetch_next_strip(const Reg& turn, const Reg& word) {
+    const int64_t height = strip_height();
+    const OperandReader next(context_, op_, 1 - plan_.vector_operand,
+                             operand_block({strip_start_ + height, code_.index(height)}, height));
+    if (!next.reads_tensor()) return;
+    const auto [lines_apart, depth_apart] = next.cache_line_shape();
+    const int64_t across = ceil_div(height, lines_apart);
+    const int64_t requests = across * ceil_div(int64_t{kWordsPerTrip} * blocking_.elements_per_word(), depth_apart);
+    const int64_t each = ceil_div(requests, height / blocking_.rows * ceil_div(max_columns(), blocking_.columns()));
+    for (int64_t i = 0; i < each; ++i) {
+      const Reg request = (turn * each + i).min(requests - 1);
+      next.prefetch(request.remainder(across) * lines_apart,
+                    word * blocking_.elements_per_word() + request.quotient(across) * depth_apart);
+    }
   }
 
   Reg advance(const Reg& pointer, const Reg& words) {
@@ -98,22 +101,21 @@ class Matmul {
   void pass(const Span& depth, const Reg& is_last) {
     depth_ = depth;
     is_last_pass_ = is_last;
-    packed_columns_ = packed(plan_.vector_operand, columns_, std::min(blocking_.block_columns, shape_[column_axis_]));
-    const int64_t strip = std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_depth).width, blocking_.rows);
+    packed_columns_ = packed(plan_.vector_operand, columns_, max_columns());
+    const int64_t strip = strip_height();
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
+      strip_start_ = start;
       sweep_strip(packed(1 - plan_.vector_operand, {start, count}, std::min(strip, shape_[row_axis_])), {start, count});
     });
   }
 
   void sweep_strip(const PackedOperand& strip, const Span& rows) {
-    const int64_t row_stride = strip.layout.width == 1 ? strip.layout.panel_stride : 1;
     const auto sweep = [&](const Reg& row, int height) {
-      const PackedOperand packed_rows{advance(strip.base, row * row_stride), strip.layout};
-      const int64_t capacity = std::min(blocking_.block_columns, shape_[column_axis_]);
-      for_each_block(code_, columns_.count, capacity, blocking_.columns(), [&](const Reg& start, const Reg& count) {
-        if (height == blocking_.rows) code_.when(row.equals(0), [&] { prefetch_next_strip(rows, start); });
-        multiply(packed_rows, {rows.start + row, height, {start, count}});
-      });
+      const PackedOperand packed_rows{advance(strip.base, row * strip.layout.line_stride()), strip.layout};
+      for_each_block(code_, columns_.count, max_columns(), blocking_.columns(),
+                     [&](const Reg& start, const Reg& count) {
+                       multiply(packed_rows, {rows.start + row, height, {start, count}});
+                     });
     };
     // Lower microkernels take what is left. Two tall ones beat a full one and a low one, whose latency shows.
     const int full = blocking_.rows;
@@ -145,8 +147,11 @@ class Matmul {
     const PackedLayout& layout = packed_columns_.layout;
     const PackedOperand panel{
         advance(packed_columns_.base, patch.columns.start.quotient(layout.width) * layout.panel_stride), layout};
+    const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
+                     (patch.first_row - strip_start_).quotient(blocking_.rows);
     const auto run = [&](const Regs& initial) {
-      return emit_microkernel(code_, context_.target, blocking_, rows, panel, initial, depth_.count);
+      return emit_microkernel(code_, context_.target, blocking_, rows, panel, initial, depth_.count,
+                              [&](const Reg& word) { prefetch_next_strip(turn, word); });
     };
     if (!partial_sums_) return finish(patch, run(start(patch)));
 
@@ -261,15 +266,17 @@ class Matmul {
 
   // Where the loops stand, outermost first.
   Regs index_;
-
   Span columns_;
   Span depth_;
   Reg is_last_pass_;
   PackedOperand packed_columns_{};
+  Reg strip_start_;
 };
 
 }  // namespace
 
-void emit_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) { Matmul(context, op, epilogue).emit(); }
+void emit_packed_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
+  Matmul(context, op, epilogue).emit();
+}
 
 }  // namespace kw::cpu

@@ -1,0 +1,241 @@
+// A product with few rows, which takes as long as reading its columns does. They are read once, from where they are,
+// and always asked for ahead. Only the rows are packed.
+#include <numeric>
+
+#include "backend/cpu/nests.h"
+#include "backend/cpu/packing.h"
+
+namespace kw::cpu {
+namespace {
+
+constexpr int64_t kBytesAhead = 1024;
+constexpr int64_t kBlocksInPass = 8;
+/// Dot products are stored this many at a time.
+constexpr int kTotals = 4;
+
+/// The sums of the lanes of up to four vectors, as a vector of four. Each is added up in the same order.
+Reg add_lanes(Regs vectors) {
+  const auto add_halves = [](const Reg& a, const Reg& b, std::vector<int> picks, int distance) {
+    const Reg first = a.shuffle(b, picks);
+    for (int& pick : picks) pick += distance;
+    return first + a.shuffle(b, picks);
+  };
+  for (Reg& vector : vectors) {
+    for (int half = vector.lanes() / 2; half >= kTotals; half /= 2) {
+      std::vector<int> low(half);
+      std::iota(low.begin(), low.end(), 0);
+      vector = add_halves(vector, vector, low, half);
+    }
+  }
+  vectors.resize(kTotals, vectors[0].like(0));
+  const auto add_pairs = [&](const Reg& a, const Reg& b) { return add_halves(a, b, {0, 2, 4, 6}, 1); };
+  const Reg first = add_pairs(vectors[0], vectors[1]);
+  return add_pairs(first, add_pairs(vectors[2], vectors[3]));
+}
+
+class FewRows {
+ public:
+  FewRows(Context& context, const ir::Op& op, const Epilogue& epilogue)
+      : context_(context),
+        code_(context.code),
+        op_(op),
+        epilogue_(epilogue),
+        plan_(context.schedule.matmuls.at(&op)),
+        blocking_(plan_.blocking),
+        shape_(context.shape(op.result())),
+        extents_(context.extents(op.result())),
+        column_axis_(static_cast<int>(shape_.size()) - 2 + plan_.vector_operand),
+        row_axis_(static_cast<int>(shape_.size()) - 1 - plan_.vector_operand),
+        per_word_(blocking_.elements_per_word()),
+        max_words_(ceil_div(context.shape(op.operands[0]).back(), per_word_)),
+        words_((context.extents(op.operands[0]).back() + (per_word_ - 1)).quotient(per_word_)),
+        word_(word_type(code_, blocking_.instruction)),
+        sum_(sum_type(code_, blocking_.instruction)),
+        sums_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
+        sums_(context.temporary(blocking_.rows * sums_stride_ * blocking_.word_bytes(), used_)) {}
+
+  void emit() {
+    code_.when(extents_[row_axis_] > 0, [&] {
+      for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
+        index_ = index;
+        rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
+                             whole_depth({code_.index(0), extents_[row_axis_]}, blocking_.rows), used_);
+        for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
+                       [&](const Reg& start, const Reg& count) { column_block({start, count}); });
+      });
+    });
+  }
+
+ private:
+  OperandBlock whole_depth(const Span& lines, int64_t max_lines) const {
+    return {
+        {index_.begin(), index_.end() - 2}, lines.start, lines.count, max_lines, code_.index(0), words_, max_words_};
+  }
+
+  Reg sum_address(const Reg& row, const Reg& column) { return code_.advance(sums_, sum_, row * sums_stride_ + column); }
+  /// Adds the products of `columns` with every row. `load` reads a row's words from their address.
+  void accumulate(const Reg& word, const Regs& columns, Regs& sums, const std::function<Reg(const Reg&)>& load) {
+    const Reg first = code_.advance(rows_.base, word_, word);
+    for (int64_t row = 0; row < blocking_.rows; ++row)
+      multiply_add(code_, context_.target, blocking_.instruction,
+                   load(code_.advance(first, word_, code_.index(row * rows_.layout.line_stride()))), columns,
+                   std::span(sums).subspan(row * columns.size()));
+  }
+
+  void for_each_sum(int cost, const std::function<void(const Position&, const Reg& address)>& body) {
+    code_.repeat(extents_[row_axis_], [&](const Reg& row) {
+      Regs index = index_;
+      index[row_axis_] = row;
+      const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes, cost <= 2 ? 2 : 1};
+      for_each_vector(code_, stepping, [&](const Span& span) {
+        body(along(index, column_axis_, blocking_.lanes, {columns_.start + span.start, span.count}),
+             sum_address(row, span.start));
+      });
+    });
+  }
+
+  void column_block(const Span& columns) {
+    columns_ = columns;
+    LLVMTypeRef vector = vector_of(sum_, blocking_.lanes);
+    for (int row = 0; row < blocking_.rows; ++row)
+      code_.loop(code_.index(0), columns.count + kTotals, blocking_.lanes,
+                 [&](const Reg& column) { code_.store(code_.zero(vector), sum_address(code_.index(row), column)); });
+    if (op_.operands.size() > 2)
+      for_each_sum(context_.schedule.tiles.at(op_.operands[2]).reading_cost(),
+                   [&](const Position& place, const Reg& address) {
+                     code_.store(read(context_, op_.operands[2], place), address);
+                   });
+    const OperandReader source(context_, op_, plan_.vector_operand, whole_depth(columns, blocking_.block_columns));
+    blocking_.form == MatmulForm::dots ? dots(source) : sweeps(source);
+    for_each_sum(epilogue_.cost, [&](const Position& place, const Reg& address) {
+      context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(vector, address)));
+    });
+  }
+
+  /// Where a stream will be a little later: further along its run, or else in the run that follows it.
+  struct Ahead {
+    Reg runs;  ///< How many further on.
+    Reg along;
+  };
+
+  /// The stream is at `along` in a run of `length`, and its next run is `jump` further on.
+  Ahead ahead_of(const OperandReader& source, const Reg& along, const Reg& length, int64_t jump) {
+    // In NZ it is the next runs that lie next.
+    if (source.tensor_block() > 0)
+      return {code_.index(kBytesAhead / source.tensor_block() / size_of(source.dtype()) + jump), along};
+    const Reg further = along + length.min(kBytesAhead / size_of(source.dtype()));
+    const Reg wraps = further >= length;
+    return {wraps.choose(code_.index(jump), code_.index(0)), wraps.choose(further - length, further)};
+  }
+
+  /// NZ blocks lie across the depth, so there a pass takes only a few of them.
+  void dots(const OperandReader& whole) {
+    const int64_t depth =
+        whole.tensor_block() > 0 ? std::max(kBlocksInPass * whole.tensor_block(), kCacheLine) / per_word_ : max_words_;
+    for_each_block(code_, words_, max_words_, depth, [&](const Reg& start, const Reg& count) {
+      OperandBlock part = whole.block();
+      part.first_word = start;
+      part.words = count;
+      const OperandReader source(context_, op_, plan_.vector_operand, part);
+      code_.loop(code_.index(0), columns_.count, blocking_.vectors,
+                 [&](const Reg& column) { dot_group(source, column); });
+    });
+  }
+
+  void dot_group(const OperandReader& source, const Reg& column) {
+    const int width = blocking_.vectors;
+    // Columns past the end repeat the last. They are pinned, or LLVM would work them out again in every trip.
+    Regs lines;
+    for (int i = 0; i < width; ++i) lines.push_back(code_.pin((column + i).min(columns_.count - 1)));
+    const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.depth_per_read());
+    const Stepping stepping{source.depth(), max_words_ * per_word_, source.depth_per_read(),
+                            unroll_for(source.cost()) > 1 ? reads_per_line : 1, source.seams_along_depth()};
+    const Regs zeros(int64_t{blocking_.rows} * width, code_.zero(vector_of(sum_, blocking_.lanes)));
+    const Regs sums = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
+      const Ahead ahead = ahead_of(source, spans[0].start, source.depth(), width);
+      source.prefetch_patch(column + ahead.runs, width, ahead.along, std::ssize(spans) * stepping.lanes);
+      for (const Span& span : spans) dot_step(source, lines, span, next);
+      return next;
+    });
+    for (int64_t row = 0; row < blocking_.rows; ++row) {
+      const Reg totals = add_lanes({sums.begin() + row * width, sums.begin() + (row + 1) * width});
+      const Reg address = sum_address(code_.index(row), column);
+      code_.store(code_.load(totals.type(), address) + totals, address);
+    }
+  }
+
+  void dot_step(const OperandReader& source, const Regs& lines, const Span& depth, Regs& sums) {
+    for (int part = 0; part < source.vectors_per_read(); ++part) {
+      Regs columns;
+      for (const Reg& line : lines) columns.push_back(source.words_along_depth(line, depth, part));
+      accumulate(source.block().first_word + depth.start.quotient(per_word_) + part * blocking_.lanes, columns, sums,
+                 [&](const Reg& address) { return code_.load(vector_of(word_, blocking_.lanes), address); });
+    }
+  }
+
+  /// Each sweep adds a few words of depth to all the sums. An NZ block lies along the depth, so there one does it all.
+  void sweeps(const OperandReader& source) {
+    const Reg whole_words = source.depth().quotient(per_word_);
+    const int64_t depth = source.tensor_block() > 0 ? max_words_ : blocking_.block_depth;
+    for_each_block(code_, whole_words, max_words_, depth,
+                   [&](const Reg& start, const Reg& count) { sweep(source, {start, count}, false); });
+    code_.when(whole_words < words_, [&] { sweep(source, {whole_words, code_.index(1)}, true); });
+  }
+
+  /// `half_word` is for the end of an odd depth, where words are pairs.
+  void sweep(const OperandReader& source, const Span& words, bool half_word) {
+    const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
+                            half_word || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
+    for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+      Regs addresses;
+      for (int row = 0; row < blocking_.rows; ++row)
+        for (const Span& span : spans) addresses.push_back(sum_address(code_.index(row), span.start));
+      Regs sums;
+      for (const Reg& address : addresses) sums.push_back(code_.load(vector_of(sum_, blocking_.lanes), address));
+      const Ahead ahead = ahead_of(source, spans[0].start, columns_.count, blocking_.block_depth * per_word_);
+      sums = code_.loop(words.start, words.start + words.count, 1, sums, [&](const Reg& word, Regs next) {
+        source.prefetch_patch(ahead.along, std::ssize(spans) * blocking_.lanes, word * per_word_ + ahead.runs,
+                              per_word_);
+        Regs columns;
+        for (const Span& span : spans) columns.push_back(source.words_along_lines(span, word, half_word));
+        accumulate(word, columns, next,
+                   [&](const Reg& address) { return code_.load(word_, address).splat(blocking_.lanes); });
+        return next;
+      });
+      for (size_t i = 0; i < sums.size(); ++i) code_.store(sums[i], addresses[i]);
+      return none;
+    });
+  }
+
+  Context& context_;
+  Code& code_;
+  const ir::Op& op_;
+  const Epilogue& epilogue_;
+  const passes::MatmulPlan& plan_;
+  const MatmulBlocking& blocking_;
+  const Shape& shape_;
+  Regs extents_;
+  int column_axis_;
+  int row_axis_;
+  int per_word_;
+  int64_t max_words_;
+  Reg words_;
+  LLVMTypeRef word_;
+  LLVMTypeRef sum_;
+  int64_t used_ = 0;
+  int64_t sums_stride_;
+  Reg sums_;
+
+  // Where the loops stand.
+  Regs index_;
+  PackedOperand rows_{};
+  Span columns_;
+};
+
+}  // namespace
+
+void emit_few_rows_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
+  FewRows(context, op, epilogue).emit();
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,101 @@
+#include "backend/cpu/matmul_operand.h"
+
+#include "backend/cpu/casts.h"
+#include "backend/cpu/elements.h"
+
+namespace kw::cpu {
+
+LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
+  if (instruction == MultiplyAdd::float32) return code.float_type();
+  return code.int_type(instruction == MultiplyAdd::int64 ? 64 : 32);
+}
+
+OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand, ir::Value tile, OperandBlock block)
+    : context_(context),
+      code_(context.code),
+      plan_(context.schedule.matmuls.at(&matmul)),
+      operand_(operand),
+      tile_(tile),
+      block_(std::move(block)),
+      per_word_(plan_.blocking.elements_per_word()),
+      line_axis_(context.kernel.type(tile).rank() - 2 + operand),
+      depth_axis_(context.kernel.type(tile).rank() - 1 - operand),
+      depth_(per_word_ == 1 ? block_.words
+                            : (context.extents(tile)[depth_axis_] - block_.first_word * 2).min(block_.words * 2)) {}
+
+int64_t OperandReader::tensor_block() const {
+  const ir::Op* load = passes::fused_load(context_.schedule, tile_);
+  return load != nullptr ? context_.kernel.tensors[load->tensor].block : 0;
+}
+
+Shape OperandReader::seams_along_depth() const {
+  return block_.first_word.known() == 0 ? passes::seams(context_.kernel, context_.schedule, tile_, depth_axis_)
+                                        : Shape();
+}
+
+/// The two bfloat16 in a word become float32 with a shift and a mask, and no shuffle.
+bool OperandReader::splits_pairs() const {
+  return blocking().form == MatmulForm::dots && dtype() == bf16 && per_word_ == 1;
+}
+
+int OperandReader::depth_per_read() const { return blocking().lanes * (splits_pairs() ? 2 : per_word_); }
+
+Reg OperandReader::words_along_depth(const Reg& line, const Span& depth, int vector) const {
+  const int lanes = blocking().lanes;
+  const Reg run = elements(line, depth.start, depth_axis_, depth_per_read(), depth.count);
+  if (!splits_pairs()) return multiplicand(run).reinterpret(word_type(code_, blocking().instruction), lanes);
+  const Reg pairs = run.reinterpret(code_.int_type(32), lanes);
+  return (vector == 0 ? pairs << 16 : pairs & ~0xFFFF).convert(LLVMBitCast, code_.float_type());
+}
+
+Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool may_be_half) const {
+  const int lanes = blocking().lanes;
+  const auto at = [&](const Reg& depth) { return elements(lines.start, depth, line_axis_, lanes, lines.count); };
+  if (per_word_ == 1) return multiplicand(at(word));
+  const Reg low = at(word * 2);
+  const Reg has_second = !may_be_half || depth_.remainder(2).known() == 0 ? code_.truth(true) : word * 2 + 1 < depth_;
+  const Reg high =
+      code_.choose(has_second, [&] { return Regs{at(word * 2 + 1)}; }, [&] { return Regs{low.like(0)}; })[0];
+  std::vector<int> alternating(size_t{2} * lanes);
+  for (int lane = 0; lane < 2 * lanes; ++lane) alternating[lane] = lane / 2 + lane % 2 * lanes;
+  return multiplicand(low.shuffle(high, alternating)).reinterpret(code_.int_type(32), lanes);
+}
+
+void OperandReader::prefetch(const Reg& line, const Reg& depth) const {
+  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth));
+}
+
+std::pair<int64_t, int64_t> OperandReader::cache_line_shape() const {
+  const int64_t elements = elements_per_cache_line();
+  const int64_t run = tensor_block() > 0 ? std::min(elements, tensor_block()) : elements;
+  return lies_along_depth() ? std::pair(elements / run, run) : std::pair(run, elements / run);
+}
+
+void OperandReader::prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_depth, int64_t depth) const {
+  const auto [lines_apart, depth_apart] = cache_line_shape();
+  for (int64_t line = 0; line < lines; line += lines_apart)
+    for (int64_t deeper = 0; deeper < depth; deeper += depth_apart) prefetch(first_line + line, first_depth + deeper);
+}
+
+Regs OperandReader::index_of(const Reg& line, const Reg& depth) const {
+  const Shape& shape = context_.shape(tile_);
+  Regs index(block_.batch.end() - (std::ssize(shape) - 2), block_.batch.end());
+  for (size_t batch = 0; batch < index.size(); ++batch)
+    if (shape[batch] == 1) index[batch] = code_.index(0);
+  index.resize(shape.size());
+  index[line_axis_] = block_.first_line + line;
+  index[depth_axis_] = block_.first_word * per_word_ + depth;
+  return index;
+}
+
+Reg OperandReader::elements(const Reg& line, const Reg& depth, int axis, int lanes, const Reg& count) const {
+  const Reg value = read(context_, tile_, {index_of(line, depth), axis, lanes, count});
+  return count ? code_.lane_mask(lanes, count).choose(value, value.like(0)) : value;
+}
+
+Reg OperandReader::multiplicand(const Reg& elements) const {
+  if (blocking().instruction == MultiplyAdd::float32) return cast(code_, elements, dtype(), f32);
+  return blocking().instruction == MultiplyAdd::int16_pairs ? elements.resize(16) : elements;
+}
+
+}  // namespace kw::cpu

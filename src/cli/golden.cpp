@@ -1,0 +1,80 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "golden/cases.h"
+#include "golden/generate.h"
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+
+namespace kw::cli {
+namespace {
+
+struct Flags {
+  std::string subject;
+  std::vector<std::string> assignments;
+  std::string out;
+  std::string format = "bin";
+  uint64_t seed = 0;
+  bool list = false;
+  bool json = false;
+};
+
+void list_cases(bool as_json) {
+  auto all = nlohmann::ordered_json::array();
+  for (const golden::NamedCase& named : golden::named_cases()) {
+    all.push_back({{"name", named.name},
+                   {"op", named.op},
+                   {"settings", ops::find_operator(named.op)->settings(named.settings).values()}});
+    if (!as_json) fmt::print("{:<30}{}\n", named.name, fmt::join(named.settings, " "));
+  }
+  if (as_json) fmt::print("{}\n", all.dump(2));
+}
+
+void print_table(const golden::Manifest& manifest, const std::filesystem::path& folder) {
+  for (const std::vector<golden::Entry>* entries : {&manifest.inputs, &manifest.outputs})
+    for (const golden::Entry& entry : *entries)
+      fmt::print("{:<14}{:<22}{}{}{}\n", entry.name, entry.file, name_of(entry.dtype), to_string(entry.shape),
+                 entry.c0 > 0 ? ", in NZ as " + to_string(entry.stored_shape()) : "");
+  fmt::print("Seed {}. {} describes the files.\n", manifest.seed, (folder / golden::kManifestName).string());
+}
+
+void write_golden(const Flags& flags) {
+  if (flags.subject.empty())
+    fail("name a case or an operator; `kernwright golden --list` and `kernwright ops` list them");
+  const golden::NamedCase* named = golden::find_case(flags.subject);
+  const ops::Operator* op = ops::find_operator(named != nullptr ? named->op : flags.subject);
+  if (op == nullptr)
+    fail("`{}` is neither a case nor an operator; `kernwright golden --list` and `kernwright ops` list them",
+         flags.subject);
+  if (flags.out.empty()) fail("--out must name a folder for the files");
+
+  golden::Request request{"", {}, flags.seed, golden::file_format("file." + flags.format)};
+  if (named != nullptr) request.settings = named->settings;
+  if (named != nullptr && flags.assignments.empty()) request.case_name = named->name;
+  request.settings.insert(request.settings.end(), flags.assignments.begin(), flags.assignments.end());
+  progress("computing the reference");
+  const golden::Manifest manifest = golden::generate(*op, request, flags.out);
+  progress("");
+  flags.json ? fmt::print("{}", to_text(manifest)) : print_table(manifest, flags.out);
+}
+
+}  // namespace
+
+void add_golden(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand("golden", "Write seeded inputs and the outputs that they should give");
+  CLI::Option* subject = command.add_option("CASE_OR_OP", flags->subject, "A named case, or an operator");
+  command.add_flag("--list", flags->list, "List the named cases with their settings")->excludes(subject);
+  command.add_option("--set", flags->assignments, "An attribute or a size; `kernwright ops OP` lists them")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  command.add_option("--out", flags->out, "The folder to write")->type_name("DIR");
+  command.add_option("--seed", flags->seed, "0 unless given")->check(CLI::NonNegativeNumber);
+  command.add_option("--format", flags->format, "bin unless given")
+      ->check(CLI::IsMember({"bin", "npy", "safetensors"}));
+  command.add_flag("--json", flags->json, "Print JSON");
+  command.callback([flags] { flags->list ? list_cases(flags->json) : write_golden(*flags); });
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,55 @@
+// How one tensor differs from another, and where.
+#pragma once
+
+#include "golden/manifest.h"
+
+namespace kw::golden {
+
+struct BadElement {
+  Shape index;
+  int64_t stored_position;  ///< In the storage of what was got.
+  double got;
+  double wanted;
+  double tolerance;
+  double share;  ///< Of the tolerance that its error is.
+};
+
+/// From `first` to `last`, both included.
+struct Run {
+  int64_t first;
+  int64_t last;
+};
+
+/// Where the bad elements lie along one axis.
+struct Spread {
+  int64_t size;
+  std::vector<Run> runs;
+  /// If they come back at the same places in every tile: its length, and those places. Otherwise 0.
+  int64_t period = 0;
+  std::vector<Run> runs_in_period{};
+  /// If they all lie in the last, partial tile of some length: the longest such length. Otherwise 0.
+  int64_t ragged_tile = 0;
+};
+
+/// The matrix in coarse cells, with every batch laid over it.
+struct Map {
+  int64_t cell_rows = 1;
+  int64_t cell_columns = 1;
+  std::vector<std::vector<double>> bad_shares;
+};
+
+struct Differences {
+  int64_t elements = 0;
+  int64_t mismatches = 0;
+  int64_t unexpected_nans = 0;
+  double max_error = 0;
+  std::vector<BadElement> worst;
+  /// These two are empty unless there are mismatches.
+  std::vector<Spread> axes;
+  Map map;
+};
+
+/// The tensors have the same logical shape. At most `shown` elements are kept as the worst.
+Differences find_differences(const Tensor& got, const Tensor& wanted, Tolerance tolerance, size_t shown);
+
+}  // namespace kw::golden

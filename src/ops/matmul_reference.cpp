@@ -1,0 +1,136 @@
+// Matmul from its definition: sums in double precision, in order of depth, and then the epilogue step by step.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "numeric/float_format.h"
+#include "numeric/index_range.h"
+#include "numeric/number.h"
+#include "ops/matmul.h"
+#include "runtime/copy.h"
+
+namespace kw::ops {
+namespace {
+
+/// Row-major. A float holds every value of every input type.
+struct Matrices {
+  Matrices(const Tensor& tensor, bool transposed) : values(tensor.count()) {
+    const Tensor view = transposed ? tensor.transposed() : tensor;
+    shape = view.shape();
+    for (int64_t i = 0; i < view.count(); ++i) values[i] = static_cast<float>(view.get(i));
+  }
+
+  /// The matrix that meets this index of the result.
+  const float* at(const Shape& index) const {
+    int64_t position = 0;
+    for (size_t axis = 0; axis + 2 < shape.size(); ++axis)
+      position = position * shape[axis] + (shape[axis] == 1 ? 0 : index[index.size() - shape.size() + axis]);
+    return values.data() + position * shape.end()[-2] * shape.back();
+  }
+
+  Shape shape;
+  std::vector<float> values;
+};
+
+std::vector<double> biases(const std::optional<Tensor>& bias, int64_t n) {
+  std::vector<double> values(n);
+  for (int64_t j = 0; bias && j < n; ++j) values[j] = bias->get(j);
+  return values;
+}
+
+std::vector<float> scales(const std::optional<Tensor>& scale, int64_t n) {
+  std::vector<float> values(n, 1);
+  if (!scale) return values;
+  const Tensor dense = dense_copy(*scale);
+  for (int64_t j = 0; j < n; ++j) {
+    const int64_t offset = (dense.count() == 1 ? 0 : j) * size_of(dense.dtype());
+    const Number low_bits = read_number(bytes_of(dense).data() + offset, i32);
+    values[j] = std::bit_cast<float>(static_cast<uint32_t>(low_bits.integer()) & kScaleBits);
+  }
+  return values;
+}
+
+class Definition {
+ public:
+  Definition(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out)
+      : shape_(matmul_shape(a, b, attributes)),
+        a_(a, attributes.trans_a),
+        b_(b, attributes.trans_b),
+        n_(shape_.back()),
+        k_(a_.shape.back()),
+        biases_(biases(attributes.bias, n_)),
+        scales_(scales(attributes.scale, n_)),
+        relu_(attributes.relu),
+        scaled_(attributes.scale.has_value()),
+        sum_type_(a.dtype() == i8 ? i32 : f32),
+        out_(out) {}
+
+  Expected compute() const {
+    const int64_t count = element_count(shape_);
+    Expected expected{std::vector<double>(count), std::vector<double>(count), relative_tolerance()};
+#pragma omp parallel for
+    for (int64_t first = 0; first < count; first += std::max<int64_t>(n_, 1)) row(first, expected);
+    return expected;
+  }
+
+ private:
+  void row(int64_t first, Expected& expected) const {
+    const Shape index = index_at(shape_, first);
+    const float* left = a_.at(index) + index.end()[-2] * k_;
+    const float* right = b_.at(index);
+    double* sums = &expected.values[first];
+    double* magnitudes = &expected.tolerances[first];
+    for (int64_t p = 0; p < k_; ++p) {
+#pragma omp simd
+      for (int64_t j = 0; j < n_; ++j) {
+        const double product = static_cast<double>(left[p]) * right[p * n_ + j];
+        sums[j] += product;
+        magnitudes[j] += std::abs(product);
+      }
+    }
+    for (int64_t j = 0; j < n_; ++j) {
+      magnitudes[j] = absolute_tolerance(magnitudes[j] + std::abs(biases_[j]), sums[j], scales_[j]);
+      sums[j] = epilogue(sums[j] + biases_[j], scales_[j]);
+    }
+  }
+
+  double epilogue(double exact, float scale) const {
+    DType type = sum_type_;
+    Number value = type == i32 ? number_from_integer(static_cast<int64_t>(exact), i32) : number_from_real(exact, f32);
+    if (relu_ && to_double(value, type) <= 0) value = number_from_integer(0, type);
+    if (scaled_) {
+      value = number_from_real(cast(value, type, f32).real() * scale, f32);
+      type = f32;
+    }
+    return to_double(cast(value, type, out_, {Round::none, out_ == i8}), out_);
+  }
+
+  // docs/golden.md explains these two.
+  double absolute_tolerance(double magnitude, double sum, float scale) const {
+    if (sum_type_ == i32) return is_float(out_) ? least_positive(out_) : 0;
+    const auto terms = static_cast<double>(k_ + 1);
+    const double summing = (0x1p-23 * std::sqrt(terms) * magnitude + 0x1p-25 * terms * std::abs(sum)) * std::abs(scale);
+    return summing + (is_float(out_) ? least_positive(out_) : 1);
+  }
+  double relative_tolerance() const { return is_float(out_) ? relative_step(out_) : 0; }
+
+  Shape shape_;
+  Matrices a_;
+  Matrices b_;
+  int64_t n_;
+  int64_t k_;
+  std::vector<double> biases_;
+  std::vector<float> scales_;
+  bool relu_;
+  bool scaled_;
+  DType sum_type_;
+  DType out_;
+};
+
+}  // namespace
+
+Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out) {
+  return Definition(a, b, attributes, out).compute();
+}
+
+}  // namespace kw::ops

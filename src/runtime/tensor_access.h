@@ -1,0 +1,22 @@
+// What the library may know of a Tensor beyond its public interface.
+#pragma once
+
+#include "kernwright/tensor.h"
+
+namespace kw {
+
+struct TensorAccess {
+  /// The axis that is cut into blocks of c0(), or -1 for ND.
+  static int blocked_axis(const Tensor& tensor);
+  /// In elements.
+  static int64_t offset(const Tensor& tensor, const Shape& index);
+  /// Another view that keeps the same memory alive. An NZ tensor must keep its last two axes.
+  static Tensor restrided(const Tensor& tensor, Shape shape, Shape strides);
+  /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
+  static Tensor from_storage(const Tensor& storage, Shape logical);
+};
+
+/// Zeroes what lies outside the logical shape of an NZ tensor.
+void clear_padding(const Tensor& tensor);
+
+}  // namespace kw
