@@ -3,6 +3,7 @@
 
 #include "compiler/peaks.h"
 #include "compiler/program.h"
+#include "golden/cases.h"
 #include "matmul.h"
 #include "numeric/fail.h"
 #include "ops/operator.h"
@@ -38,6 +39,7 @@ ops::Call example_call(const std::string& name, const Json& tensors) {
   if (name == "softmax") return {softmax(first.dtype(), first.shape()[1]), arguments, {}};
   if (name == "rms_norm") return {rms_norm(first.dtype(), first.shape()[1], 1e-6F), arguments, {}};
   if (name == "matmul") return {matmul(first.dtype()), arguments, {}};
+  if (name == "matmul_gpu_tiles") return {matmul(first.dtype(), 128, 256, 64), arguments, {}};
   fail("there is no example `{}`", name);
 }
 
@@ -49,12 +51,20 @@ ops::Call operator_call(const Json& request) {
   return op->prepare(inputs, op->settings(request["settings"]));
 }
 
+Json named_cases() {
+  Json all = Json::array();
+  for (const golden::NamedCase& named : golden::named_cases())
+    all.push_back({named.name, ops::find_operator(named.op)->settings(named.settings).values()});
+  return all;
+}
+
 Json answer(const Json& request) {
   const int threads = request["threads"];
   if (request.contains("release")) {
     prepared.clear();
     return Json::object();
   }
+  if (request.contains("cases")) return {{"cases", named_cases()}};
   if (request.contains("peak")) return {{"rate", measure_peak_flops(dtype_of(request["peak"]), threads)}};
   if (request.contains("bandwidth")) return {{"rate", measure_read_bandwidth(threads)}};
   const ops::Call call =
@@ -64,7 +74,7 @@ Json answer(const Json& request) {
   for (const auto& [name, tensor] : call.outputs)
     outputs[name] = {{"address", reinterpret_cast<uintptr_t>(tensor.data())},
                      {"dtype", name_of(tensor.dtype())},
-                     {"shape", tensor.shape()}};
+                     {"shape", tensor.storage().shape()}};
   return {{"handle", prepared.size() - 1},
           {"outputs", outputs},
           {"isa", ProgramAccess::report(prepared.back().program).isa}};

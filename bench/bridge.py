@@ -58,6 +58,9 @@ class Kernwright:
         """Frees every launch made so far, with its outputs."""
         self._request(release=True)
 
+    def named_cases(self) -> dict[str, dict[str, str]]:
+        return dict(self._request(cases=True)["cases"])
+
     def peak_flops(self, dtype: torch.dtype) -> float:
         return float(self._request(peak=type_name(dtype))["rate"])
 

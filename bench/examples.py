@@ -38,7 +38,7 @@ def row_wise(kernwright: Kernwright, name: str, rows: int, width: int, dtype: to
     )
 
 
-def matmul(kernwright: Kernwright, size: int, dtype: torch.dtype) -> Case:
+def matmul(kernwright: Kernwright, size: int, dtype: torch.dtype, example: str = "matmul") -> Case:
     a, b = torch.randn(size, size).to(dtype), torch.randn(size, size).to(dtype)
     peers: dict[str, list[Launch]] = {"eager": [lambda: a @ b]}
     if dtype != torch.float32:
@@ -47,8 +47,8 @@ def matmul(kernwright: Kernwright, size: int, dtype: torch.dtype) -> Case:
         linear = torch.ops.mkldnn._linear_pointwise
         peers["oneDNN, float32"] = [lambda: linear(a.float(), b.float().T, None, "none", [], "").to(dtype)]
     return Case(
-        name=f"matmul example, {size}^3, {type_name(dtype)}",
-        ours=[kernwright.example("matmul", [a, b, torch.empty_like(a)])],
+        name=f"{example} example, {size}^3, {type_name(dtype)}",
+        ours=[kernwright.example(example, [a, b, torch.empty_like(a)])],
         peers=peers,
         flops=2 * size**3,
         traffic=3 * size**2 * dtype.itemsize,

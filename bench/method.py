@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -24,6 +24,8 @@ class Case:
     traffic: float
     dtype: torch.dtype
     tolerance: float
+    # Brings a peer's result to our layout, for the check alone.
+    as_ours: Callable[[torch.Tensor], torch.Tensor] = torch.clone
     # Each formulation's best time, once the case is measured.
     peer_times: dict[str, float] = field(default_factory=dict)
 
@@ -50,7 +52,8 @@ def time_each(launches: Sequence[Launch]) -> list[float]:
 def check_agreement(case: Case, names: Sequence[str], index: int) -> None:
     ours = case.ours[index]().double()
     for name in names:
-        error = (case.peers[name][index]().double().reshape(ours.shape) - ours).abs().max() / ours.abs().max()
+        theirs = case.as_ours(case.peers[name][index]()).double().reshape(ours.shape)
+        error = (theirs - ours).abs().max() / ours.abs().max()
         if not error <= case.tolerance:
             raise AssertionError(f"{case.name}: {name} differs from Kernwright by {error:.3g} of the largest value")
 

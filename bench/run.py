@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import attention
+import named_cases
 import onednn
 import products
 import torch
@@ -27,6 +28,8 @@ SUITES: dict[str, Suite] = {
     "rms-norm-bf16": lambda kw: [examples.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16)],
     "matmul-fp32": lambda kw: [examples.matmul(kw, 1024, torch.float32)],
     "matmul-bf16": lambda kw: [examples.matmul(kw, 1024, torch.bfloat16)],
+    "matmul-gpu-tiles": lambda kw: [examples.matmul(kw, 1024, torch.float32, "matmul_gpu_tiles")],
+    "named-cases": named_cases.all_cases,
     **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
 }
 

@@ -50,8 +50,7 @@ TEST_P(Examples, RmsNorm) {
   }
 }
 
-TEST_P(Examples, Matmul) {
-  const Program program = compile(::matmul(bf16), options());
+void check_matmul(const Program& program) {
   for (const auto& [m, n, depth] :
        {std::array<int64_t, 3>{1, 1, 1}, {259, 35, 261}, {7, 300, 513}, {3, 5, 0}, {0, 4, 4}}) {
     const Tensor a = uniform(bf16, {m, depth}, 1);
@@ -67,6 +66,11 @@ TEST_P(Examples, Matmul) {
     }
   }
 }
+
+TEST_P(Examples, Matmul) { check_matmul(compile(::matmul(bf16), options())); }
+
+// Its speed is the benchmark `matmul-gpu-tiles`.
+TEST_P(Examples, MatmulWithTilesSizedForAGpu) { check_matmul(compile(::matmul(bf16, 128, 256, 64), options())); }
 
 }  // namespace
 }  // namespace kw::test

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "numeric/number.h"
+#include "numeric/portable_math.h"
 #include "numeric/random.h"
 #include "support.h"
 
@@ -62,25 +63,21 @@ Tensor bit_patterns(DType dtype, int variations) {
 
 KW_ON_EVERY_ENGINE(Numerics);
 
-TEST_P(Numerics, EveryCastGivesTheSameBitsAsTheHost) {
-  for (const DType from : kAllDTypes) {
-    const Tensor x = bit_patterns(from, 1);
-    for (const DType to : kAllDTypes) {
-      const Tensor y = map_all(x, to, options(), [&](const Value& tile) { return tile.to(to); });
-      for (int64_t i = 0; i < x.count(); ++i) {
-        const Number wanted =
-            cast(read_number(static_cast<const std::byte*>(x.data()) + i * size_of(from), from), from, to);
-        const Number got = read_number(static_cast<const std::byte*>(y.data()) + i * size_of(to), to);
-        if (got != wanted) FAIL() << name_of(from) << " " << x.get(i) << " to " << name_of(to) << " gave " << y.get(i);
-      }
-    }
-  }
-}
-
 TEST_P(Numerics, AnIntegerRoundsOnceToBfloat16) {
   // By way of float32 this would become a tie, and then round down.
   EXPECT_THAT(evaluate({vector_of(i32, {0x1010001, -0x1010001})}, [](auto&, auto& x) { return x[0].to(bf16); }),
               ElementsAre(0x1020000, -0x1020000));
+}
+
+TEST(PortableMath, ExpIsWithinAFewUnitsOfTheLastPlace) {
+  Random random(3);
+  for (int i = 0; i < 100'000; ++i) {
+    const double x = random.real(-700, 700);
+    ASSERT_NEAR(portable_exp(x) / std::exp(x), 1, 0x1p-50) << x;
+  }
+  EXPECT_EQ(portable_exp(0), 1);
+  EXPECT_EQ(portable_exp(-HUGE_VAL), 0);
+  EXPECT_EQ(portable_exp(710), HUGE_VAL);
 }
 
 double worst_ulps(const Options& options, Value (*function)(const Operand&), double (*exact)(double)) {

@@ -1,30 +1,15 @@
 """The kernwright command, against NumPy and files that the safetensors library writes and reads."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from program import kernwright
 from safetensors.numpy import load_file, save_file
 
-PROGRAM = os.environ.get("KERNWRIGHT", Path(__file__).parent.parent / "build/bin/kernwright")
 SMALL = ["--set", "batch=1", "--set", "heads=4", "--set", "d=16", "--set", "length=70"]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_fresh_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KERNWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-
-
-def kernwright(*arguments, status=0):
-    """Gives standard output, or standard error where the command is meant to fail."""
-    result = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False)
-    assert result.returncode == status, result.stderr
-    return result.stdout if status == 0 else result.stderr
 
 
 def attention_inputs(dtype, lengths, queries=2, heads=8, kv_heads=2, d=32, r=8):

@@ -111,6 +111,19 @@ TEST_P(Tiles, Int8ProductsDoNotOverflowSixteenBits) {
   EXPECT_THAT(evaluate({Tensor::from(i8, {1, 64}, std::vector<double>(64, -128))}, gram), ElementsAre(1048576));
 }
 
+TEST_P(Tiles, AnEmptyOperandOfAnEpilogueEmptiesTheStore) {
+  Builder k("emptied");
+  const Value rows = k.scalar("rows", i64);
+  const Value product = matmul(k.full(f32, {1, 4}, 1), k.full(f32, {4, 16}, 1));
+  k.inout("y", f32, {1, 16}).store({0, 0}, product + k.full(f32, {upto(1, rows), 16}, 1));
+  const Program program = compile(k.finish(), options());
+  const Tensor y = Tensor::zeros(f32, {1, 16});
+  program(0, y);
+  EXPECT_THAT(values(y), Each(0));
+  program(1, y);
+  EXPECT_THAT(values(y), Each(5));
+}
+
 TEST_P(Tiles, ShiftsPastTheWidthAreDefined) {
   const std::vector inputs{vector_of(i8, {-5, -5, 5, 3}), vector_of(i8, {1, 8, -1, 6})};
   EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return x[0] << x[1]; }), ElementsAre(-10, 0, 0, -64));

@@ -29,7 +29,10 @@ Spread spread_of(const std::vector<bool>& bad) {
   Spread spread{std::ssize(bad), runs_of(bad)};
   for (const int64_t tile : kUsualTiles) {
     if (tile >= spread.size) break;
-    if (spread.runs[0].first >= spread.size / tile * tile) spread.ragged_tile = tile;
+    const int64_t edge = spread.size / tile * tile;
+    if (spread.runs[0].first >= edge &&
+        (spread.ragged_tile == 0 || edge == spread.size / spread.ragged_tile * spread.ragged_tile))
+      spread.ragged_tile = tile;
     const bool repeats = spread.size >= 2 * tile && std::equal(bad.begin() + tile, bad.end(), bad.begin());
     if (repeats && spread.period == 0 && spread.runs.size() > 1) {
       spread.period = tile;

@@ -27,7 +27,7 @@ struct Spread {
   /// If they come back at the same places in every tile: its length, and those places. Otherwise 0.
   int64_t period = 0;
   std::vector<Run> runs_in_period{};
-  /// If they all lie in the last, partial tile of some length: the longest such length. Otherwise 0.
+  /// If they all lie in the last, partial tile of some length: the longest that fits them as tightly. Otherwise 0.
   int64_t ragged_tile = 0;
 };
 

@@ -93,10 +93,6 @@ bool lies_along_depth(const Tensor& matrix) {
   return matrix.strides().back() == 1 || matrix.strides().end()[-2] != 1;
 }
 
-int64_t power_of_two_from(int64_t size, int64_t least, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp(size, least, most))));
-}
-
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
 MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   constexpr int64_t kNarrow = 128;
@@ -108,11 +104,14 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   // The larger operand, unless the other reads better and is large enough to repay packing this one.
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_depth != b_along_depth ? b_along_depth : n >= m;
   const bool along_depth = streams_b ? b_along_depth : a_along_depth;
-  const int64_t narrow = power_of_two_from(streams_b ? m : n, 1, kNarrow);
+  const auto narrow = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(streams_b ? m : n, kNarrow)));
   const bool few = narrow <= kFewRows;
-  const int64_t wide = power_of_two_from(streams_b ? n : m, kNarrow, few && !along_depth ? 4096 : 1024);
+  // The compiler shares a tile among threads by its capacity, so little of that should be empty.
+  const int64_t widest = few && !along_depth ? 4096 : 1024;
+  const int64_t length = std::max<int64_t>(streams_b ? n : m, 1);
+  const int64_t wide = round_up(ceil_div(length, ceil_div(length, widest)), length > 1024 ? widest / 8 : kNarrow);
   // An operand that lies across its depth is a separate stream at each depth, so a tile takes less of it.
-const int64_t words = along_depth ? 512 : std::max<int64_t>(64, narrow);
+  const int64_t words = along_depth ? 512 : std::max<int64_t>(64, narrow);
   const int64_t depth = few ? 8192 : words * (a.dtype() == i8 ? 2 : 1);
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};

@@ -186,7 +186,9 @@ class KernelEmitter {
     }
     const auto iteration = [&](Reg flat) {
       for (size_t i = ranges.size(); i-- > 0;) {
-        context_.define(body.arguments[i], ranges[i].index(i == 0 ? flat : flat.remainder(ranges[i].trips.max(1))));
+        // Pinned, or LLVM's strength reduction may repeat the division in an inner loop.
+        const Reg trip = code_.pin(i == 0 ? flat : flat.remainder(ranges[i].trips.max(1)));
+        context_.define(body.arguments[i], ranges[i].index(trip));
         flat = flat.quotient(ranges[i].trips.max(1));
       }
       block(body);

@@ -55,14 +55,12 @@ class FewRows {
         sums_(context.temporary(blocking_.rows * sums_stride_ * blocking_.word_bytes(), used_)) {}
 
   void emit() {
-    code_.when(extents_[row_axis_] > 0, [&] {
-      for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
-        index_ = index;
-        rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
-                             whole_depth({code_.index(0), extents_[row_axis_]}, blocking_.rows), used_);
-        for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
-                       [&](const Reg& start, const Reg& count) { column_block({start, count}); });
-      });
+    for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
+      index_ = index;
+      rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
+                           whole_depth({code_.index(0), extents_[row_axis_]}, blocking_.rows), used_);
+      for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
+                     [&](const Reg& start, const Reg& count) { column_block({start, count}); });
     });
   }
 

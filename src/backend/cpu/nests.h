@@ -19,6 +19,7 @@ struct Epilogue {
   int cost;
   View destination;
 };
+/// The product must not be empty.
 void emit_packed_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_few_rows_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 

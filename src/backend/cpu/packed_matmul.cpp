@@ -34,15 +34,13 @@ class Matmul {
     const Reg words = (context_.extents(op_.operands[0]).back() + (per_word - 1)).quotient(per_word);
     if (max_words_ > blocking_.block_depth)
       partial_sums_ = context_.temporary(shape_[row_axis_] * blocking_.block_columns * blocking_.word_bytes(), used_);
-    code_.when(extents_[row_axis_] > 0, [&] {
-      for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
-        index_ = index;
-        for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
-                       [&](const Reg& start, const Reg& count) {
-                         columns_ = {start, count};
-                         passes_over_depth(words);
-                       });
-      });
+    for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
+      index_ = index;
+      for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
+                     [&](const Reg& start, const Reg& count) {
+                       columns_ = {start, count};
+                       passes_over_depth(words);
+                     });
     });
   }
 

@@ -1,0 +1,166 @@
+#include "ops/matmul.h"
+
+#include <cmath>
+
+#include "ops/check.h"
+#include "runtime/copy.h"
+#include "support.h"
+
+namespace kw::test {
+namespace {
+
+Tensor filled(DType dtype, const Shape& shape, double value) {
+  return Tensor::from(dtype, shape, std::vector<double>(element_count(shape), value));
+}
+
+Tensor uniform(DType dtype, const Shape& shape, Random& random) {
+  Tensor tensor = Tensor::zeros(dtype, shape);
+  const double limit = dtype == i8 ? 128 : 1;
+  ops::fill_uniform(tensor, random, -limit - (dtype == i8 ? 1 : 0), limit);
+  return tensor;
+}
+
+/// Settings that reach every form of the product.
+std::vector<std::string> random_settings(Random& random, int64_t most_work) {
+  std::array<int64_t, 3> sizes{};
+  do {
+    for (int64_t& size : sizes)
+      size = random.pick(std::array{0, 1, 1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 100, 130, 257, 1030, 4100, 8200});
+  } while (sizes[0] * sizes[1] * sizes[2] > most_work ||
+           sizes[0] * sizes[1] + (sizes[0] + sizes[1]) * sizes[2] > most_work / 8);
+  const DType dtype = random.pick(std::array{f32, f16, bf16, bf16, i8, i8, f8e4m3, f8e5m2, hif8});
+  std::vector<std::string> all{fmt::format("m={}", sizes[0]), fmt::format("n={}", sizes[1]),
+                               fmt::format("k={}", sizes[2]), fmt::format("dtype={}", name_of(dtype))};
+  for (const char* setting :
+       {"trans_a=true", "trans_b=true", "trans_b=true", "a_layout=NZ", "b_layout=NZ", "out_layout=NZ", "relu=true",
+        "bias=true", "prepack=true", "batch=2x1", "b_batch=3", "scale_dtype=float32", "out_dtype=float32"})
+    if (random.chance(0.3)) all.emplace_back(setting);
+  if (is_float8(dtype) && random.chance(0.5)) all.emplace_back("b_dtype=float8_e5m2");
+  if (random.chance(0.4)) {
+    all.emplace_back(random.chance(0.5) ? "scale=tensor" : "scale=channel");
+    if (random.chance(0.3)) all.emplace_back("out_dtype=int8");
+  }
+  return all;
+}
+
+KW_ON_EVERY_ENGINE(Matmul);
+
+TEST_P(Matmul, RandomConfigurationsMatchTheReference) {
+  const ops::Operator& op = *ops::find_operator("matmul");
+  Random random(std::accumulate(GetParam().begin(), GetParam().end(), 0));
+  for (int trial = 0; trial < 40; ++trial) {
+    const std::vector<std::string> assignments = random_settings(random, GetParam() == "interp" ? 400'000 : 4'000'000);
+    const ops::Settings settings = op.settings(assignments);
+    const NamedTensors inputs = op.random_inputs(settings, trial);
+    const ops::Call call = op.prepare(inputs, settings);
+    ops::launch(call.compile(options()), call.arguments);
+    ASSERT_EQ(ops::compare(call.outputs.at("out"), op.reference(inputs, settings).at("out")).mismatches, 0)
+        << fmt::to_string(fmt::join(assignments, " "));
+  }
+}
+
+TEST_P(Matmul, TheEpilogueRunsInOrder) {
+  const Tensor a = Tensor::from(i8, {1, 2}, {10, 20});
+  const Tensor b = Tensor::from(i8, {2, 4}, {1, 1, -1, 100, 2, 2, -2, 100});
+  ops::MatmulAttributes attributes{
+      .relu = true, .bias = vector_of(i32, {950, -45, 7, 0}), .scale = vector_of(f32, {0.1, 0.5, -3, 1})};
+  const Tensor out = Tensor::zeros(f32, {1, 4});
+  ops::matmul(a, b, out, attributes, options());
+  EXPECT_THAT(values(out), ElementsAre(1000 * 0.0999755859375, 2.5, 0, 3000));
+  EXPECT_TRUE(std::signbit(out.get(2)));  // ReLU comes before the scale
+
+  const Tensor bytes = Tensor::zeros(i8, {1, 4});
+  ops::matmul(a, b, bytes, attributes, options());
+  EXPECT_THAT(values(bytes), ElementsAre(100, 2, 0, 127));
+  attributes.scale = vector_of(i64, {0x40000000 + 0x1p46});
+  ops::matmul(a, b, bytes, attributes, options());
+  EXPECT_THAT(values(bytes), ElementsAre(127, 10, 0, 127));
+  attributes.scale = vector_of(i64, {0x40000000 + 0x1p37});
+  EXPECT_THAT(error_of([&] { ops::matmul(a, b, bytes, attributes, options()); }),
+              HasSubstr("word 0 of `scale` has an offset"));
+}
+
+TEST_P(Matmul, PairsOfInt8ProductsDoNotOverflowInAnyForm) {
+  for (const int64_t m : {1, 4, 20}) {
+    for (const bool trans_b : {false, true}) {
+      for (const auto& [value, sum] : std::map<double, double>{{127, 1'032'256}, {-128, 1'048'576}}) {
+        const Tensor out = Tensor::zeros(i32, {m, 64});
+        ops::matmul(filled(i8, {m, 64}, value), filled(i8, {64, 64}, value), out, {.trans_b = trans_b}, options());
+        EXPECT_THAT(values(out), Each(sum));
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, IntegerSumsPassWhatFloat32Holds) {
+  const Tensor out = Tensor::zeros(i32, {1, 1});
+  ops::matmul(filled(i8, {1, 9001}, 127), filled(i8, {9001, 1}, 127), out, {}, options());
+  EXPECT_EQ(out.get(0), 9001 * 127 * 127);
+}
+
+TEST_P(Matmul, WhatLiesBesideAnOperandNeverReachesTheResult) {
+  for (const int64_t m : {3, 9}) {
+    for (const bool trans_b : {false, true}) {
+      const Tensor memory = filled(bf16, {100, 100}, NAN);
+      const Tensor b = Tensor::view(memory.mutable_data(), bf16, {67, 67}, {100, 1});
+      copy_elements(filled(bf16, {67, 67}, 1), b);
+      const Tensor out = Tensor::zeros(f32, {m, 67});
+      ops::matmul(Tensor::view(b.data(), bf16, {m, 67}, b.strides()), b, out, {.trans_b = trans_b}, options());
+      EXPECT_THAT(values(out), Each(67));
+    }
+  }
+}
+
+TEST(MatmulOperator, ThreadsDoNotChangeABit) {
+  Random random(1);
+  const Tensor b = uniform(f32, {700, 700}, random);
+  for (const int64_t m : {1, 4, 40}) {
+    for (const bool trans_b : {false, true}) {
+      const Tensor a = uniform(f32, {m, 700}, random);
+      const std::array outs{Tensor::zeros(f32, {m, 700}), Tensor::zeros(f32, {m, 700})};
+      ops::matmul(a, b, outs[0], {.trans_b = trans_b}, {.threads = 1});
+      ops::matmul(a, b, outs[1], {.trans_b = trans_b}, {.threads = 7});
+      EXPECT_TRUE(same_bits(outs[0], outs[1]));
+    }
+  }
+}
+
+TEST(MatmulOperator, PrepackedWeightsKeepTheirValuesAndServeAnyRows) {
+  Random random(2);
+  const Tensor b = uniform(i8, {2, 90, 50}, random);
+  const Tensor packed = ops::prepack(b);
+  EXPECT_EQ(values(packed), values(b));
+  for (const int64_t m : {1, 30}) {
+    const Tensor a = uniform(i8, {m, 90}, random);
+    const Tensor out = Tensor::zeros(i32, {2, m, 50});
+    ops::matmul(a, packed, out);
+    EXPECT_EQ(values(out), ops::matmul_reference(a, b, {}, i32).values);
+  }
+}
+
+TEST(MatmulOperator, TheOutputMayBeAnInput) {
+  Random random(3);
+  const Tensor a = uniform(f32, {300, 300}, random);
+  const ops::Expected expected = ops::matmul_reference(a, a, {}, f32);
+  ops::matmul(a, a, a);
+  EXPECT_EQ(ops::compare(a, expected).mismatches, 0);
+}
+
+TEST(MatmulOperator, BadArgumentsNameTheirCause) {
+  const auto error = [](const Tensor& a, const Tensor& b, const Tensor& out,
+                        const ops::MatmulAttributes& attributes = {}) {
+    return error_of([&] { ops::matmul(a, b, out, attributes); });
+  };
+  const Tensor a = Tensor::zeros(f16, {2, 3}), b = Tensor::zeros(f16, {3, 4}), out = Tensor::zeros(f16, {2, 4});
+  EXPECT_THAT(error(a, b, out, {.trans_b = true}), HasSubstr("so k is 3; `b` is [3, 4] with trans_b=true, so k is 4"));
+  EXPECT_THAT(error(a, Tensor::zeros(bf16, {3, 4}), out), HasSubstr("`b` must be float16"));
+  EXPECT_THAT(error(Tensor::zeros(f16, {3}), b, out), HasSubstr("`a` must be of 2 to 8 axes"));
+  EXPECT_THAT(error(a, b, a), HasSubstr("`out` must be [2, 4]"));
+  EXPECT_THAT(error(a, b, Tensor::zeros(i8, {2, 4})), HasSubstr("without a scale cannot give int8"));
+  EXPECT_THAT(error(a, b, out, {.bias = Tensor::zeros(f32, {4, 1})}), HasSubstr("[4] or [1, 4]"));
+  EXPECT_THAT(error(a, b, out, {.scale = Tensor::zeros(f16, {4})}), HasSubstr("float32, or int64 scale words"));
+  EXPECT_THAT(error(a, b, Tensor::view(out.data(), f16, {2, 4})), HasSubstr("read-only"));
+}
+
+}  // namespace
+}  // namespace kw::test
