@@ -81,7 +81,7 @@ def memory_of(tensor: Tensor) -> Handle:
 
 def runner(description: Handle, memories: dict[int, Handle]) -> Callable[[], None]:
     primitive = create("primitive_create", description)
-    arguments = (Argument * len(memories))(*memories.items())
+    arguments = (Argument * len(memories))(*(Argument(*item) for item in memories.items()))
     execute, wait, queue = library().dnnl_primitive_execute, library().dnnl_stream_wait, stream()
 
     def run() -> None:

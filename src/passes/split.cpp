@@ -82,10 +82,15 @@ class Splitter {
     return round_up(std::max<int64_t>(1, static_cast<int64_t>(length)), granule(axis));
   }
 
+  int64_t cache_budget() {
+    if (contains(body(), Opcode::reduce)) return has_matmul_ ? target_.l2_bytes / 2 : target_.l1_bytes / kTilesInChain;
+    // A plain product walks its sums in order, so they may spill, and a larger tile packs less.
+    return has_matmul_ ? target_.l2_bytes : target_.l2_bytes / 2;
+  }
+
   bool cut_for_cache() {
     const std::optional<Value> largest = largest_resident();
-    const bool is_chain = !has_matmul_ && contains(body(), Opcode::reduce);
-    const int64_t budget = is_chain ? target_.l1_bytes / kTilesInChain : target_.l2_bytes / 2;
+    const int64_t budget = cache_budget();
     if (!largest || bytes(*largest) <= budget) return false;
 
     std::vector<SeparableAxis> axes = separable_axes(kernel_, body());

@@ -59,6 +59,7 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
          .word = register_type(context.code, to.view.dtype),
          .columns_per_word = 1,
          .cost = source.cost,
+         .in_written_order = !to.view.may_read_past_end,  // a tensor, whose misses cost more than those of scratch
          .read = [&](const Reg& row,
                      const Span& span) { return source.at(position(to.axis, row, source.axis, span), {}); },
          .write =

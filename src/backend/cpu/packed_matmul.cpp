@@ -206,12 +206,22 @@ class Matmul {
     });
   }
 
+  /// An addend that cannot stay in L2 beside the packed columns is asked for a patch ahead.
+  void prefetch_next_addend(const Patch& patch) {
+    const ir::Value addend = op_.operands[2];
+    if (context_.kernel.type(addend).bytes() <= context_.target.l2_bytes / 2) return;
+    for (int row = 0; row < patch.height; ++row)
+      for (int64_t column = 0; column < blocking_.columns(); column += kCacheLine / blocking_.word_bytes())
+        prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}).index);
+  }
+
   /// Zeros, or the addend.
   Regs start(const Patch& patch) {
     Regs zeros(vectors_in(patch), code_.zero(sums_type_));
     if (op_.operands.size() == 2) return zeros;
     const ir::Value addend = op_.operands[2];
     const auto directly = [&] {
+      prefetch_next_addend(patch);
       Regs sums;
       for (int64_t i = 0; i < vectors_in(patch); ++i) sums.push_back(read(context_, addend, position_of_sum(patch, i)));
       return sums;

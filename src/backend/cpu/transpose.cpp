@@ -93,16 +93,25 @@ void emit_transposition(Code& code, const Transposition& matrix) {
   Blocks blocks(code, matrix);
   const int width = matrix.lanes * matrix.columns_per_word;
   const auto bound = [](const Reg& extent) { return extent.known().value_or(INT64_MAX); };
-  for_each_block(code, matrix.rows, bound(matrix.rows), matrix.lanes, [&](const Reg& row, const Reg& rows) {
-    for_each_block(code, matrix.columns, bound(matrix.columns), width, [&](const Reg& column, const Reg& columns) {
-      const Reg all_rows = rows.equals(matrix.lanes);
-      const Reg all_columns = columns.equals(width);
-      const bool never_whole = all_rows.known() == 0 || all_columns.known() == 0;
-      code.when(
-          never_whole ? code.truth(false) : all_rows & all_columns, [&] { blocks.whole(row, column); },
-          [&] { blocks.edge({row, rows}, {column, columns}); });
+  const auto cover = [&](const Reg& extent, int step, const std::function<void(const Span&)>& body) {
+    for_each_block(code, extent, bound(extent), step,
+                   [&](const Reg& start, const Reg& count) { body({start, count}); });
+  };
+  const auto block = [&](const Span& rows, const Span& columns) {
+    const Reg all_rows = rows.count.equals(matrix.lanes);
+    const Reg all_columns = columns.count.equals(width);
+    const bool never_whole = all_rows.known() == 0 || all_columns.known() == 0;
+    code.when(
+        never_whole ? code.truth(false) : all_rows & all_columns, [&] { blocks.whole(rows.start, columns.start); },
+        [&] { blocks.edge(rows, columns); });
+  };
+  if (matrix.in_written_order)
+    cover(matrix.columns, width, [&](const Span& columns) {
+      cover(matrix.rows, matrix.lanes, [&](const Span& rows) { block(rows, columns); });
     });
-  });
+  else
+    cover(matrix.rows, matrix.lanes,
+          [&](const Span& rows) { cover(matrix.columns, width, [&](const Span& columns) { block(rows, columns); }); });
 }
 
 }  // namespace kw::cpu

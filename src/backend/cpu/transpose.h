@@ -13,6 +13,8 @@ struct Transposition {
   /// Neighbouring columns that travel together as one word.
   int columns_per_word;
   int cost;  ///< Of `read`.
+             /// Whether blocks go in the order that suits the writing, and not the reading.
+  bool in_written_order = false;
   /// Gives a vector of words from one row. The span counts columns.
   std::function<Reg(const Reg& row, const Span& columns)> read;
   /// Takes one column of words, for a span of rows. Lanes beyond the span are zero.
