@@ -73,7 +73,7 @@ class Kernwright:
             inputs={key: describe(tensor) for key, tensor in inputs.items()},
             settings=[f"{key}={value}" for key, value in settings.items()],
         )
-        return self._launcher(reply["handle"], wrap(reply["outputs"]["out"]), inputs)
+        return self._launcher(reply["handle"], wrap(reply["outputs"].get("out") or reply["outputs"]["y"]), inputs)
 
     def example(self, name: str, tensors: Sequence[torch.Tensor]) -> Launch:
         """The last tensor is the output."""

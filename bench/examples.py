@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from bridge import Kernwright, Launch, type_name
@@ -12,7 +13,7 @@ from torch.nn import functional
 ROTATED_BYTES = 512 << 20
 
 
-def eager_and_compiled(function: Callable[..., Tensor], inputs: Sequence[Sequence[Tensor]]) -> dict[str, list[Launch]]:
+def eager_and_compiled(function: Callable[..., Any], inputs: Sequence[Sequence[Tensor]]) -> dict[str, list[Launch]]:
     forms = {"eager": function, "torch.compile": torch.compile(function, dynamic=False)}
     return {name: [partial(form, *tensors) for tensors in inputs] for name, form in forms.items()}
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import attention
+import data_movement
 import named_cases
 import onednn
 import products
@@ -29,6 +30,8 @@ SUITES: dict[str, Suite] = {
     "matmul-fp32": lambda kw: [examples.matmul(kw, 1024, torch.float32)],
     "matmul-bf16": lambda kw: [examples.matmul(kw, 1024, torch.bfloat16)],
     "matmul-gpu-tiles": lambda kw: [examples.matmul(kw, 1024, torch.float32, "matmul_gpu_tiles")],
+    "block-quant": lambda kw: (data_movement.block_quant(kw, rows) for rows in (1, 128)),
+    "chunk-cat": lambda kw: [data_movement.chunk_cat(kw)],
     "named-cases": named_cases.all_cases,
     **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
 }

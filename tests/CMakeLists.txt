@@ -22,7 +22,7 @@ if(ARM_COMPILER AND QEMU)
   set(arm_driver ${CMAKE_CURRENT_BINARY_DIR}/arm_driver.o)
   add_custom_command(OUTPUT ${arm_driver}
     COMMAND ${ARM_COMPILER} -std=c++20 -O1 -I${PROJECT_SOURCE_DIR}/src -c ${CMAKE_CURRENT_SOURCE_DIR}/arm/driver.cpp -o ${arm_driver}
-    DEPENDS arm/driver.cpp ${PROJECT_SOURCE_DIR}/src/runtime/abi.h)
+    DEPENDS arm/driver.cpp ${PROJECT_SOURCE_DIR}/src/runtime/abi.h ${PROJECT_SOURCE_DIR}/src/target/grid.h)
   add_custom_target(kernwright_arm_driver DEPENDS ${arm_driver})
   add_dependencies(kernwright_tests kernwright_arm_driver)
 endif()

@@ -6,6 +6,7 @@
 #include "kernwright/kernel.h"
 #include "kernwright/language.h"
 #include "kernwright/ops.h"
+#include "kernwright/plan.h"
 #include "kernwright/program.h"
 #include "kernwright/safetensors.h"
 #include "kernwright/tensor.h"

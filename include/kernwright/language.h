@@ -195,6 +195,21 @@ class TensorRef {
   int index_;
 };
 
+/// Any number of inputs, of one type and rank. Their shapes and strides can differ, and never cause a compilation.
+class TensorList {
+ public:
+  Value count(Here here = Here()) const;
+  /// The tensor lasts to the end of the enclosing loop body, branch or kernel.
+  TensorRef at(const Operand& index, Here here = Here()) const;
+
+ private:
+  friend class Builder;
+  TensorList(std::shared_ptr<lang::Trace> trace, int index) : trace_(std::move(trace)), index_(index) {}
+
+  std::shared_ptr<lang::Trace> trace_;
+  int index_;
+};
+
 /// A run-time loop, for use in a range-based `for`. C++ runs the body once, to record it.
 class Loop {
  public:
@@ -234,6 +249,8 @@ class Builder {
   Value scalar(const std::string& name, DType dtype, Here here = Here());
   /// Each entry of `shape` is a constant or comes from `size`.
   TensorRef input(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
+  /// A launch passes a std::vector<Tensor> for it.
+  TensorList input_list(const std::string& name, DType dtype, int rank, Here here = Here());
   /// A tensor that the kernel writes completely.
   TensorRef output(const std::string& name, DType dtype, const Indices& shape, Here here = Here());
   /// A tensor that the kernel updates in place.

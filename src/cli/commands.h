@@ -13,6 +13,8 @@ void add_ops(CLI::App& app);
 void add_run(CLI::App& app, int& status);
 void add_compile(CLI::App& app);
 void add_golden(CLI::App& app);
+void add_plan(CLI::App& app, int& status);
+void add_targets(CLI::App& app);
 void add_compare(CLI::App& app, int& status);
 
 }  // namespace kw::cli

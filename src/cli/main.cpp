@@ -22,6 +22,8 @@ int run(int argc, char** argv) {
   add_compile(app);
   add_golden(app);
   add_compare(app, status);
+  add_plan(app, status);
+  add_targets(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -12,7 +12,12 @@ using Json = nlohmann::ordered_json;
 
 Json names_of(const std::vector<ops::Slot>& slots) {
   Json names = Json::array();
-  for (const ops::Slot& slot : slots) names.push_back(slot.name);
+  for (const ops::Slot& slot : slots) {
+    if (slot.is_list)
+      names.insert(names.end(), {slot.name + "0", slot.name + "1", "..."});
+    else
+      names.push_back(slot.name);
+  }
   return names;
 }
 
@@ -35,13 +40,14 @@ Json to_json(const ops::Operator& op) {
 void print_slots(std::string_view title, const std::vector<ops::Slot>& slots) {
   fmt::print("\n{}:\n", title);
   for (const ops::Slot& slot : slots)
-    fmt::print("  {:<14}{}{}\n", slot.name, slot.optional ? "optional; " : "", slot.description);
+    fmt::print("  {:<16}{}{}\n", slot.is_list ? fmt::format("{0}0, {0}1, ...", slot.name) : slot.name,
+               slot.optional ? "optional; " : "", slot.description);
 }
 
 void print_settings(std::string_view title, const std::vector<ops::Setting>& settings) {
   if (!settings.empty()) fmt::print("\n{} (--set NAME=VALUE):\n", title);
   for (const ops::Setting& setting : settings)
-    fmt::print("  {:<14}{:<10}{}\n", setting.name, setting.default_value, setting.meaning);
+    fmt::print("  {:<20}{:<12} {}\n", setting.name, setting.default_value, setting.meaning);
 }
 
 void describe(const ops::Operator& op) {

@@ -1,5 +1,7 @@
 #include "cli/request.h"
 
+#include <algorithm>
+
 #include "golden/tensor_files.h"
 #include "numeric/fail.h"
 #include "runtime/files.h"
@@ -59,10 +61,16 @@ NamedTensors Request::read_inputs(const ops::Operator& op, const ops::Settings& 
   for (const auto& [name, tensor] : unused) names.push_back(name);
   NamedTensors inputs;
   for (const ops::Slot& slot : op.inputs) {
-    if (unused.contains(slot.name))
-      inputs.insert(unused.extract(slot.name));
-    else if (!slot.optional)
-      fail("{}: {} needs a tensor `{}`, but the file has: {}", inputs_path, op.name, slot.name, fmt::join(names, ", "));
+    const std::vector<std::string> found = slot.names_in(unused);
+    for (const std::string& name : found) inputs.insert(unused.extract(name));
+    // A gap in a list's numbers would drop the tensors after it.
+    const bool has_gap = slot.is_list && std::ranges::any_of(unused, [&](const auto& entry) {
+                           return entry.first.starts_with(slot.name) &&
+                                  entry.first.find_first_not_of("0123456789", slot.name.size()) == std::string::npos;
+                         });
+    if ((found.empty() && !slot.optional) || has_gap)
+      fail("{}: {} needs a tensor `{}{}`, but the file has: {}", inputs_path, op.name, slot.name,
+           slot.is_list ? std::to_string(found.size()) : "", fmt::join(names, ", "));
   }
   for (const auto& [name, tensor] : unused)
     fmt::print(stderr, "kernwright: note: {}: {} does not use the tensor `{}`\n", inputs_path, op.name, name);

@@ -8,7 +8,7 @@ namespace kw {
 ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target) {
   for (size_t i = 0; i < layouts.size(); ++i) {
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
-    kernel.tensors[i].memory = layouts[i].memory;
+    kernel.tensors[i].memory = layouts[kernel.tensors[i].role == ir::Role::item ? kernel.tensors[i].list : i].memory;
     kernel.tensors[i].block = layouts[i].block;
   }
   // First: an operation may be dropped or moved only once its checks stand by themselves.

@@ -16,13 +16,14 @@ std::vector<Entry> describe(const std::vector<ops::Slot>& slots, const NamedTens
                             const char* group) {
   std::vector<Entry> entries;
   for (const ops::Slot& slot : slots) {
-    if (!tensors.contains(slot.name)) continue;
-    const Tensor& tensor = tensors.at(slot.name);
-    const std::string file = format == FileFormat::safetensors
-                                 ? fmt::format("{}.safetensors", group)
-                                 : fmt::format("{}.{}", slot.file_stem.empty() ? slot.name : slot.file_stem,
-                                               format == FileFormat::npy ? "npy" : "bin");
-    entries.push_back({slot.name, file, tensor.dtype(), tensor.shape(), tensor.c0()});
+    for (const std::string& name : slot.names_in(tensors)) {
+      const Tensor& tensor = tensors.at(name);
+      const std::string file = format == FileFormat::safetensors
+                                   ? fmt::format("{}.safetensors", group)
+                                   : fmt::format("{}.{}", slot.file_stem.empty() ? name : slot.file_stem,
+                                                 format == FileFormat::npy ? "npy" : "bin");
+      entries.push_back({name, file, tensor.dtype(), tensor.shape(), tensor.c0()});
+    }
   }
   return entries;
 }

@@ -1,21 +1,19 @@
 #include "golden/manifest.h"
 
-#include <nlohmann/json.hpp>
 #include <set>
 
+#include "io/json.h"
 #include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
-#include "runtime/files.h"
 
 namespace kw::golden {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using io::Fields;
+using io::Json;
 
 constexpr const char* kFormat = "kernwright golden";
 constexpr int kVersion = 1;
-constexpr int64_t kMaxBytes = 16 << 20;
-constexpr int kMaxDepth = 16;
 
 Json to_json(const std::vector<Entry>& entries, bool are_outputs) {
   Json list = Json::array();
@@ -30,41 +28,6 @@ Json to_json(const std::vector<Entry>& entries, bool are_outputs) {
   }
   return list;
 }
-
-/// An object of the manifest, with its place for messages.
-class Fields {
- public:
-  Fields(const Json& object, std::string place) : object_(object), place_(std::move(place)) {}
-
-  const Json& at(const char* key, bool (Json::*is_right)() const noexcept, std::string_view kind) const {
-    if (!object_.is_object() || !object_.contains(key) || !(object_[key].*is_right)()) error(key, kind);
-    return object_[key];
-  }
-  std::string text(const char* key) const { return at(key, &Json::is_string, "a string"); }
-  uint64_t count(const char* key) const { return at(key, &Json::is_number_unsigned, "an integer from 0 up"); }
-
-  double tolerance(const char* key) const {
-    const double value = at(key, &Json::is_number, "a number from 0 up");
-    if (value < 0) error(key, "a number from 0 up");
-    return value;
-  }
-
-  Shape shape(const char* key) const {
-    Shape sizes;
-    for (const Json& size : at(key, &Json::is_array, "a list of sizes"))
-      sizes.push_back(size.is_number_unsigned() ? size.get<int64_t>() : -1);
-    if (!checked_byte_count(i64, sizes)) error(key, "a list of sizes from 0 up, of a tensor that could exist");
-    return sizes;
-  }
-
-  [[noreturn]] void error(std::string_view key, std::string_view kind) const {
-    fail("{}: `{}` must be {}", place_, key, kind);
-  }
-
- private:
-  const Json& object_;
-  std::string place_;
-};
 
 Entry entry_of(const Fields& fields, bool is_output) {
   const std::optional<DType> dtype = dtype_named(fields.text("dtype"));
@@ -83,7 +46,7 @@ Entry entry_of(const Fields& fields, bool is_output) {
   }
   if (stored != entry.stored_shape())
     fields.error("stored_shape", to_string(entry.stored_shape()) + ", to agree with `shape`");
-  if (is_output) entry.tolerance = {fields.tolerance("atol"), fields.tolerance("rtol")};
+  if (is_output) entry.tolerance = {fields.magnitude("atol"), fields.magnitude("rtol")};
   return entry;
 }
 
@@ -96,24 +59,6 @@ std::vector<Entry> entries_of(const Fields& top, const std::string& path, const 
       fields.error("name", "unlike the others");
   }
   return entries;
-}
-
-Json parse(const std::string& path) {
-  if (size_of_file(path) > kMaxBytes) fail("{}: a manifest has at most {} MiB", path, kMaxBytes >> 20);
-  std::vector<std::set<std::string>> keys;  // of each open object
-  const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kMaxDepth) fail("{}: it nests more than {} deep", path, kMaxDepth);
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second)
-      fail("{}: an object has the key {} twice", path, value.dump());
-    return true;
-  };
-  try {
-    return Json::parse(read_file(path), inspect);
-  } catch (const Json::exception& problem) {
-    fail("{}: it is not valid JSON in UTF-8: {}", path, problem.what());
-  }
 }
 
 }  // namespace
@@ -133,7 +78,7 @@ std::string to_text(const Manifest& manifest) {
 }
 
 Manifest read_manifest(const std::filesystem::path& path) {
-  const Json json = parse(path);
+  const Json json = io::read_json(path);
   const Fields top(json, path);
   if (top.text("format") != kFormat) top.error("format", fmt::format("\"{}\"", kFormat));
   if (top.count("version") != kVersion)

@@ -43,6 +43,11 @@ std::string partial_row(int64_t row) {
   return fmt::format("reshape: {{}} elements do not fill whole rows of {}; narrow the tile to a multiple", row);
 }
 
+std::string bad_pick(const Kernel& kernel, const Op& op) {
+  return fmt::format("the index in the list `{}` is {{}}, but its length is {{}}",
+                     kernel.tensors[kernel.tensors[op.tensor].list].name);
+}
+
 std::string bad_step() { return "the loop's step is {}; it must be positive"; }
 
 std::string negative_size(const TensorInfo& tensor) {

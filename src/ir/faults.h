@@ -20,6 +20,8 @@ std::string inner_extents_differ();
 /// These show one extent.
 std::string partial_axis(int axis, int64_t capacity);
 std::string partial_row(int64_t row);
+/// Shows the index and the length.
+std::string bad_pick(const Kernel& kernel, const Op& op);
 /// Shows the step.
 std::string bad_step();
 /// Shows the size.

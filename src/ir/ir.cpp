@@ -72,7 +72,7 @@ std::string to_string(const Type& type) {
 }
 
 std::string_view name_of(Role role) {
-  static constexpr auto kNames = std::to_array<std::string_view>({"input", "output", "inout", "local"});
+  static constexpr auto kNames = std::to_array<std::string_view>({"input", "output", "inout", "local", "list", "item"});
   return kNames[static_cast<size_t>(role)];
 }
 

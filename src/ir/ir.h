@@ -58,6 +58,7 @@ struct Block {
 ///   slice: the tile, offsets, extents.   broadcast: the tile, extents.   iota: the extent.   alloc: the sizes.
 ///   loop: begin, end, step, then the initial values; the block's arguments are the index, then the carried values.
 ///   parallel: begin, end and step for each index.   branch: the condition.   check: the condition, shown values.
+///   pick: the index in the list.   pieces: the tasks, and the most pieces of each.
 struct Op {
   Opcode code{};
   Values operands{};
@@ -65,8 +66,8 @@ struct Op {
   Values results{};
   std::vector<Block> blocks{};
 
-  int tensor = -1;                     ///< alloc, load, store
-  int axis = 0;                        ///< reduce, concat, extent
+  int tensor = -1;                     ///< alloc, load, store, pick, size
+  int axis = 0;                        ///< reduce, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
   Opcode combiner = Opcode::add;       ///< reduce: add, min or max
   std::vector<int> order{};            ///< transpose
@@ -86,15 +87,21 @@ struct ValueInfo {
   Values extents{};                  ///< A scalar for each axis, once the kernel is lowered.
 };
 
-enum class Role : uint8_t { input, output, inout, local };
+/// A list is a parameter that holds any number of inputs, and an item is the one of them that a `pick` has chosen.
+enum class Role : uint8_t { input, output, inout, local, list, item };
+
+constexpr bool is_read_only(Role role) { return role == Role::input || role == Role::list || role == Role::item; }
+/// Whether an operation brings it into being, and gives it its shape.
+constexpr bool is_scoped(Role role) { return role == Role::local || role == Role::item; }
 
 struct TensorInfo {
   std::string name;
   DType dtype = f32;
   Role role = Role::input;
   int rank = 0;
-  Values shape{};  ///< Constants and sizes. A local tensor's shape is the operands of its `alloc` instead.
+  Values shape{};  ///< Constants and sizes. A list has only its length, and a scoped tensor nothing.
   Location location{};
+  int list = -1;  ///< Of an item.
 
   // What the launches that share one piece of machine code have in common.
   int unit_axis = -1;  ///< The axis whose stride is 1, if any.

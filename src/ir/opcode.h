@@ -15,11 +15,11 @@ enum class Opcode : uint8_t {
   // Tiles.
   iota, broadcast, reshape, transpose, slice, concat, reduce, matmul, extent,
   // Memory.
-  alloc, load, store,
+  alloc, load, store, pick, size,
   // Control.
   loop, parallel, branch, check,
   // Only passes make these.
-  copy, pack, workers,
+  copy, pack, pieces,
 };
 // clang-format on
 

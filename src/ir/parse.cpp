@@ -147,12 +147,17 @@ class Parser {
   }
 
   bool declaration() {
-    for (const Role role : {Role::input, Role::output, Role::inout}) {
+    for (const Role role : {Role::input, Role::output, Role::inout, Role::list}) {
       if (!in_.accept(name_of(role))) continue;
       kernel_.parameters.push_back({.tensor = static_cast<int>(kernel_.tensors.size())});
       Values shape = declare_tensor(role);
       TensorInfo& tensor = kernel_.tensors.back();
       tensor.shape = std::move(shape);
+      if (role == Role::list) {
+        if (tensor.rank != 1) fail_at(tensor.location, "the list `{}` needs one size, its length", tensor.name);
+        in_.expect("rank");
+        tensor.rank = small_integer();
+      }
       tensor.location = location(tensor.location);
       return true;
     }
@@ -212,6 +217,19 @@ class Parser {
     return *code;
   }
 
+  void pick(Op& op) {
+    const Location place = in_.location();
+    in_.expect("@");
+    const std::string name(in_.word("a tensor's name"));
+    in_.expect("from");
+    const int index = tensor();
+    const TensorInfo list = kernel_.tensors[index];
+    if (list.role != Role::list) fail_at(place, "@{} is not a list", list.name);
+    op.operands = bracketed_values();
+    op.tensor = tensors_[name] = static_cast<int>(kernel_.tensors.size());
+    kernel_.tensors.push_back({name, list.dtype, Role::item, list.rank, {}, place, index});
+  }
+
   Rounding rounding() {
     const std::optional<Round> mode = round_named(in_.peek_word());
     if (!mode) in_.expected("a rounding mode such as rint");
@@ -258,6 +276,12 @@ class Parser {
       case Opcode::alloc:
         op.tensor = static_cast<int>(kernel_.tensors.size());
         op.operands = declare_tensor(Role::local);
+        return;
+      case Opcode::pick: return pick(op);
+      case Opcode::size:
+        op.tensor = tensor();
+        in_.expect("axis");
+        op.axis = small_integer();
         return;
       case Opcode::load: op.tensor = tensor(); return window(op);
       case Opcode::slice: op.operands = {value()}; return window(op);

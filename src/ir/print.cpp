@@ -16,7 +16,8 @@ class Printer {
     for (const Parameter& parameter : kernel_.parameters) {
       if (parameter.is_tensor()) {
         const TensorInfo& tensor = kernel_.tensors[parameter.tensor];
-        out_ << "  " << name_of(tensor.role) << declaration(tensor, tensor.shape) << at(tensor.location) << '\n';
+        out_ << "  " << name_of(tensor.role) << declaration(tensor, tensor.shape)
+             << (tensor.role == Role::list ? fmt::format(" rank {}", tensor.rank) : "") << at(tensor.location) << '\n';
       } else {
         out_ << "  scalar " << name(parameter.scalar) << " : " << type(parameter.scalar) << '\n';
       }
@@ -110,6 +111,12 @@ class Printer {
   void operands(const Op& op) {
     switch (op.code) {
       case Opcode::alloc: out_ << declaration(kernel_.tensors[op.tensor], op.operands); return;
+      case Opcode::pick: {
+        const TensorInfo& item = kernel_.tensors[op.tensor];
+        out_ << " @" << item.name << " from @" << kernel_.tensors[item.list].name << '[' << names(op.operands) << ']';
+        return;
+      }
+      case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
       case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
       case Opcode::store:

@@ -21,6 +21,7 @@ class Rules {
   void statement() const {
     switch (op_.code) {
       case Opcode::alloc: return indices(0, tensor().rank, "size");
+      case Opcode::pick: arity(1); return indices(0, 1, "index");
       case Opcode::store: return store();
       case Opcode::check: return check();
       case Opcode::branch: arity(1); return condition();
@@ -140,7 +141,12 @@ class Rules {
         return {i64};
       case Opcode::copy:
       case Opcode::pack: return operand(0);
-      case Opcode::workers: return {i64};
+      case Opcode::pieces: return {i64};
+      case Opcode::size:
+        if (tensor().role != Role::item)
+          error("it is for an item of a list; other tensors' sizes are named where they are declared");
+        if (op_.axis < 0 || op_.axis >= tensor().rank) error("there is no axis {}", op_.axis);
+        return {i64};
       default: error("it has no result");
     }
   }
@@ -239,6 +245,7 @@ class Rules {
   }
 
   void access(size_t first_offset, size_t offset_count, const Shape& shape) const {
+    if (tensor().role == Role::list) error("it is a list; pick one of its tensors first");
     if (std::cmp_not_equal(offset_count, tensor().rank))
       error("it has {} axes, but {} offsets are given; give one for each axis", tensor().rank, offset_count);
     if (std::cmp_greater(shape.size(), tensor().rank))
@@ -254,7 +261,7 @@ class Rules {
   void store() const {
     const Type& tile = operand(0);
     access(1, op_.operands.size() - 1, tile.shape);
-    if (tensor().role == Role::input) error("it is an input; declare it with output() or inout() to write it");
+    if (is_read_only(tensor().role)) error("it is an input; declare it with output() or inout() to write it");
     if (tile.dtype != tensor().dtype)
       error("it holds {}, but the tile is {}; convert the tile with .to()", name_of(tensor().dtype), shown(0));
   }

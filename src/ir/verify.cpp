@@ -75,7 +75,7 @@ class Verifier {
     show(block.arguments, false);
     for (const Op& op : block.ops) {
       show(op.results, false);
-      if (op.code == Opcode::alloc) allocated_[op.tensor] = false;
+      if (op.code == Opcode::alloc || op.code == Opcode::pick) allocated_[op.tensor] = false;
     }
   }
 
@@ -83,8 +83,8 @@ class Verifier {
     use(op.operands, op.location);
     if (is_lowered(op.code) && !kernel_.lowered)
       fail_at(op.location, "`{}` is internal to the compiler", name_of(op.code));
-    if (op.code == Opcode::alloc) allocated_[op.tensor] = true;
-    if (op.tensor >= 0 && kernel_.tensors[op.tensor].role == Role::local && !allocated_[op.tensor])
+    if (op.code == Opcode::alloc || op.code == Opcode::pick) allocated_[op.tensor] = true;
+    if (op.tensor >= 0 && is_scoped(kernel_.tensors[op.tensor].role) && !allocated_[op.tensor])
       fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
               kernel_.tensors[op.tensor].name);
     if (is_control(op.code)) {

@@ -1,5 +1,6 @@
 // Declarations, constants and control flow.
 #include <algorithm>
+#include <utility>
 
 #include "ir/typing.h"
 #include "lang/trace.h"
@@ -53,6 +54,14 @@ Value Builder::scalar(const std::string& name, DType dtype, Here here) {
 
 TensorRef Builder::input(const std::string& name, DType dtype, const Indices& shape, Here here) {
   return declare_tensor(*trace_, ir::Role::input, name, dtype, shape, here);
+}
+
+TensorList Builder::input_list(const std::string& name, DType dtype, int rank, Here here) {
+  declare_tensor(*trace_, ir::Role::list, name, dtype, {size(name + ".count", here)}, here);
+  if (rank < 0 || std::cmp_greater(rank, kMaxRank))
+    ir::fail_at(Trace::locate(here), "`{}` has {} axes; the most is {}", name, rank, kMaxRank);
+  trace_->kernel().tensors.back().rank = rank;
+  return {trace_, static_cast<int>(trace_->kernel().tensors.size()) - 1};
 }
 
 TensorRef Builder::output(const std::string& name, DType dtype, const Indices& shape, Here here) {

@@ -44,4 +44,18 @@ void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) co
   trace_->writer(here).statement(std::move(op));
 }
 
+Value TensorList::count(Here here) const { return trace_->wrap(trace_->kernel().tensors[index_].shape[0], here); }
+
+TensorRef TensorList::at(const Operand& index, Here here) const {
+  std::vector<ir::TensorInfo>& tensors = trace_->kernel().tensors;
+  const ir::TensorInfo list = tensors[index_];
+  const auto item = static_cast<int>(tensors.size());
+  tensors.push_back(
+      {fmt::format("{}.{}", list.name, item), list.dtype, ir::Role::item, list.rank, {}, Trace::locate(here), index_});
+  trace_->writer(here).statement({.code = Opcode::pick, .operands = {trace_->index(index)}, .tensor = item});
+  for (int axis = 0; axis < list.rank; ++axis)
+    tensors[item].shape.push_back(trace_->writer(here).value({.code = Opcode::size, .tensor = item, .axis = axis}));
+  return trace_->wrap_tensor(item);
+}
+
 }  // namespace kw

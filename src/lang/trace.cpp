@@ -50,7 +50,7 @@ ir::Kernel Trace::finish(Here here) {
   kernel.body = std::move(scopes_[0].block);
   scopes_.clear();
   for (ir::TensorInfo& tensor : kernel.tensors)
-    if (tensor.role == ir::Role::local) tensor.shape.clear();  // kept only for TensorRef::size
+    if (ir::is_scoped(tensor.role)) tensor.shape.clear();  // kept only for TensorRef::size
   ir::replace_uses(kernel, unchanged_);
   choose_bounds(kernel);
   ir::verify(kernel);

@@ -86,6 +86,8 @@ Operator operator_from_kernel(const Kernel& kernel) {
       continue;
     }
     const ir::TensorInfo& tensor = ir.tensors[parameter.tensor];
+    if (tensor.role == Role::list)
+      ir::fail_at(tensor.location, "`{}` is a list, which only a program can pass to a kernel of its own", tensor.name);
     if (is_read(tensor)) {
       op.inputs.push_back({tensor.name, ir.signature(tensor)});
       input_sizes.insert(input_sizes.end(), tensor.shape.begin(), tensor.shape.end());

@@ -16,11 +16,8 @@ namespace kw::ops {
 namespace {
 
 void require(bool holds, const char* name, const Tensor& tensor, std::string_view wanted) {
-  if (!holds)
-    fail("matmul: `{}` must be {}, but is {}{}", name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()));
+  require_tensor(holds, "matmul", name, tensor, wanted);
 }
-
-bool is_wide_float(DType dtype) { return is_float(dtype) && !is_float8(dtype); }
 
 /// [count] or [1, count].
 bool is_row(const Tensor& tensor, int64_t count) {

@@ -6,13 +6,25 @@
 
 #include "compiler/program.h"
 #include "numeric/number.h"
+#include "ops/block_quant.h"
+#include "ops/chunk_cat.h"
 #include "ops/matmul.h"
 #include "ops/selected_attention.h"
 
 namespace kw::ops {
 
+std::vector<std::string> Slot::names_in(const NamedTensors& tensors) const {
+  std::vector<std::string> names;
+  if (!is_list && tensors.contains(name)) names.push_back(name);
+  while (is_list && tensors.contains(name + std::to_string(names.size())))
+    names.push_back(name + std::to_string(names.size()));
+  return names;
+}
+
 const std::vector<Operator>& registry() {
-  static const std::vector<Operator> operators{matmul_operator(), selected_attention_operator()};
+  static const std::vector<Operator> operators{block_quant_operator(),  block_dequant_operator(),
+                                               block_matmul_operator(), chunk_cat_operator(),
+                                               matmul_operator(),       selected_attention_operator()};
   return operators;
 }
 
@@ -61,6 +73,26 @@ Program shared_program(const std::string& variant, const Options& options, const
   auto found = programs.find(key);
   if (found == programs.end()) found = programs.emplace(key, ProgramAccess::create(build(), options)).first;
   return found->second;
+}
+
+void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,
+                    std::string_view wanted) {
+  if (!holds)
+    fail("{}: `{}` must be {}, but is {}{}", op, name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()));
+}
+
+void require_apart(std::string_view op, const HeldArguments& arguments, size_t outputs) {
+  for (size_t written = arguments.size() - outputs; written < arguments.size(); ++written) {
+    const auto overlaps = [&](const Tensor& other) {
+      return may_share_memory(other, std::get<Tensor>(arguments[written]));
+    };
+    for (size_t other = 0; other < written; ++other) {
+      const auto* tensor = std::get_if<Tensor>(&arguments[other]);
+      const auto* list = std::get_if<std::vector<Tensor>>(&arguments[other]);
+      if ((tensor != nullptr && overlaps(*tensor)) || (list != nullptr && std::ranges::any_of(*list, overlaps)))
+        fail("{}: an output overlaps another of its tensors; give it memory of its own", op);
+    }
+  }
 }
 
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {

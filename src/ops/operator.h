@@ -18,10 +18,14 @@ struct Slot {
   std::string description;
   bool optional = false;
   std::string file_stem{};  ///< Of its golden file, if that is not its name.
+  bool is_list = false;     ///< Its tensors are named by its name and 0, 1, 2, ...
+
+  /// The names of its tensors that are there, in order.
+  std::vector<std::string> names_in(const NamedTensors& tensors) const;
 };
 
 /// Arguments that keep their tensors alive.
-using HeldArguments = std::vector<std::variant<Tensor, int64_t, double>>;
+using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
 std::vector<Argument> borrow(const HeldArguments& arguments);
 inline void launch(const Program& program, const HeldArguments& arguments) { program.launch(borrow(arguments)); }
 
@@ -89,6 +93,12 @@ Operator operator_from_kernel(const Kernel& kernel);
 
 /// The program for one variant of an operator, compiled on first use. `variant` names all that `build` depends on.
 Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build);
+
+/// Throws unless `holds`, naming the operator, the tensor and what it must be.
+void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,
+                    std::string_view wanted);
+/// Throws if the last `outputs` tensors may overlap any other, since one tile's result would be another's input.
+void require_apart(std::string_view op, const HeldArguments& arguments, size_t outputs);
 
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high);
 

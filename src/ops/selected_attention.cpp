@@ -33,9 +33,7 @@ void check_attributes(const Attributes& attributes) {
 AttentionShape shape_of(const Inputs& in, const Attributes& attributes) {
   check_attributes(attributes);
   const auto require = [](bool holds, const char* name, const Tensor& tensor, std::string_view wanted) {
-    if (!holds)
-      fail("selected_attention: `{}` must be {}, but is {}{}", name, wanted, name_of(tensor.dtype()),
-           to_string(tensor.shape()));
+    require_tensor(holds, "selected_attention", name, tensor, wanted);
   };
   const Shape& q = in.q.shape();
   require(in.q.dtype() == f16 || in.q.dtype() == bf16, "q", in.q, "float16 or bfloat16");

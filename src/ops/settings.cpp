@@ -10,12 +10,28 @@
 namespace kw::ops {
 namespace {
 
+constexpr int64_t kMaxShapes = 1'000'000;
+
 template <typename T>
 T parse_number(const std::string& name, std::string_view text, std::string_view kind) {
   T value{};
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end()) fail("`{}` must be {}, not `{}`", name, kind, text);
   return value;
+}
+
+std::vector<std::string_view> split(std::string_view text, const char* separators) {
+  std::vector<std::string_view> parts;
+  for (size_t begin = 0; begin <= text.size(); begin += parts.back().size() + 1)
+    parts.push_back(text.substr(begin, text.find_first_of(separators, begin) - begin));
+  return parts;
+}
+
+Shape parse_shape(const std::string& name, std::string_view text) {
+  Shape shape;
+  for (const std::string_view size : split(text, "x,"))
+    shape.push_back(parse_number<int64_t>(name, size, "sizes such as 2x3"));
+  return shape;
 }
 
 }  // namespace
@@ -64,15 +80,19 @@ bool Settings::flag(const std::string& name) const {
   fail("`{}` must be true or false, not `{}`", name, value);
 }
 
-Shape Settings::shape(const std::string& name) const {
-  const std::string_view all = text(name);
-  Shape shape;
-  for (size_t begin = 0; begin <= all.size();) {
-    const size_t end = std::min(all.find_first_of("x,", begin), all.size());
-    shape.push_back(parse_number<int64_t>(name, all.substr(begin, end - begin), "sizes such as 2x3"));
-    begin = end + 1;
+Shape Settings::shape(const std::string& name) const { return parse_shape(name, text(name)); }
+
+std::vector<Shape> Settings::shapes(const std::string& name) const {
+  std::vector<Shape> shapes;
+  for (const std::string_view part : split(text(name), ";")) {
+    const size_t star = part.find('*');
+    const int64_t copies =
+        star == std::string_view::npos ? 1 : parse_number<int64_t>(name, part.substr(0, star), "a count before *");
+    if (copies < 1 || copies > kMaxShapes - std::ssize(shapes))
+      fail("`{}` must list from 1 to {} shapes", name, kMaxShapes);
+    shapes.insert(shapes.end(), copies, parse_shape(name, part.substr(star + 1)));
   }
-  return shape;
+  return shapes;
 }
 
 std::string_view Settings::choice(const std::string& name, const std::vector<std::string_view>& choices) const {

@@ -31,6 +31,9 @@ class Settings {
   DType dtype(const std::string& name) const;
   /// "2x3".
   Shape shape(const std::string& name) const;
+  /// "2x3;8", where "3*2x8" stands for three of 2x8.
+  std::vector<Shape> shapes(const std::string& name) const;
+  const std::string& text(const std::string& name) const;
   /// The one of `choices` that it is, in any letter case.
   std::string_view choice(const std::string& name, const std::vector<std::string_view>& choices) const;
 
@@ -39,7 +42,6 @@ class Settings {
     std::string text;
     bool given = false;
   };
-  const std::string& text(const std::string& name) const;
 
   std::map<std::string, Entry> entries_;
 };

@@ -43,7 +43,7 @@ Interval Intervals::of(ir::Value value) const {
 
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
-  if (op.code == Opcode::workers) return {1, INT32_MAX};
+  if (op.code == Opcode::pieces) return {1, INT32_MAX};
   if (!is_map(op.code) || is_float(dtype) || is_float(kernel_.type(op.operands.back()).dtype)) return whole(dtype);
   const Interval result = of_arithmetic(op);
   const bool wraps = result.low < least_integer(dtype) || result.high > greatest_integer(dtype);

@@ -40,6 +40,14 @@ class Lowering {
         replacements_[op.result()] = extents(op.operands[0])[op.axis];
         continue;
       }
+      if (op.code == Opcode::size) {
+        replacements_[op.result()] = tensor_sizes_[op.tensor][op.axis];
+        continue;
+      }
+      if (op.code == Opcode::pick) {
+        pick(out, op);
+        continue;
+      }
       if (is_control(op.code)) {
         control(out, op);
       } else if (Values result = lower(out, op); !op.results.empty()) {
@@ -114,6 +122,17 @@ class Lowering {
     for (const Value extent : kernel_.extents(op))
       extents.push_back(out.clamp(extent, kernel_.constant(kernel_.type(op.result()).shape[extents.size()])));
     return extents;
+  }
+
+  /// Writes the pick itself too, because the item's sizes come after it.
+  void pick(Writer& out, const Op& op) {
+    const Value index = op.operands[0];
+    const Value length = tensor_sizes_[kernel_.tensors[op.tensor].list][0];
+    out.check(out.map(Opcode::bit_and, {out.map(Opcode::le, {zero_, index}), out.map(Opcode::lt, {index, length})}),
+              faults::bad_pick(kernel_, op), {index, length});
+    out.statement(op);
+    for (int axis = 0; axis < kernel_.tensors[op.tensor].rank; ++axis)
+      tensor_sizes_[op.tensor].push_back(out.value({.code = Opcode::size, .tensor = op.tensor, .axis = axis}));
   }
 
   Values alloc(Writer& out, const Op& op) {

@@ -14,8 +14,6 @@ namespace {
 using namespace ir;
 using ir::Kernel;  // not the public one
 
-/// With this many iterations for each thread, an uneven last round costs little.
-constexpr int64_t kEnoughRounds = 4;
 /// A chain of maps and reductions keeps about this many tiles in use: its input, a temporary and its output.
 constexpr int64_t kTilesInChain = 3;
 /// Shorter runs of contiguous elements waste cache lines and defeat the prefetcher.
@@ -114,20 +112,14 @@ class Splitter {
                    {out.map(Opcode::div, {out.map(Opcode::sub, {a, kernel_.constant(1)}), b}), kernel_.constant(1)});
   }
 
-  /// One piece where the loop's own iterations keep the threads evenly busy; otherwise enough for all.
-  Value count_pieces(Writer& out) {
-    const Value one = kernel_.constant(1);
-    Value tasks = one;
+  /// Each launch asks pieces_for_threads.
+  Value count_pieces(Writer& out, int64_t most) {
+    Value tasks = kernel_.constant(1);
     for (size_t i = 0; i < parallel_.operands.size(); i += kRangeOperands) {
       const Value distance = out.map(Opcode::sub, {parallel_.operands[i + 1], parallel_.operands[i]});
       tasks = out.map(Opcode::mul, {tasks, divide_up(out, distance, parallel_.operands[i + 2])});
     }
-    tasks = out.map(Opcode::max, {tasks, one});
-    const Value workers = out.value({Opcode::workers});
-    const Value even = out.map(Opcode::eq, {out.map(Opcode::mod, {tasks, workers}), kernel_.constant(0)});
-    const Value many = out.map(Opcode::le, {out.map(Opcode::mul, {workers, kernel_.constant(kEnoughRounds)}), tasks});
-    const Value enough = out.map(Opcode::max, {divide_up(out, workers, tasks), kernel_.constant(2)});
-    return out.map(Opcode::select, {out.map(Opcode::bit_or, {even, many}), one, enough});
+    return out.map(Opcode::pieces, {tasks, kernel_.constant(most)});
   }
 
   void cut_for_threads(Writer out) {
@@ -137,7 +129,7 @@ class Splitter {
     if (axis == axes.end() || most_pieces(*axis) < 2) return;
     const Value capacity = kernel_.constant(axis->capacity);
     const Value multiple = kernel_.constant(granule(*axis));
-    const Value share = divide_up(out, capacity, count_pieces(out));
+    const Value share = divide_up(out, capacity, count_pieces(out, most_pieces(*axis)));
     const Value rounded = out.map(Opcode::mul, {divide_up(out, share, multiple), multiple});
     const Value step = out.map(Opcode::max, {rounded, kernel_.constant(shortest_worthwhile(*axis))});
     cut_axis(kernel_, parallel_, *axis, axis->capacity, out.map(Opcode::min, {step, capacity}), granule(*axis));

@@ -21,7 +21,8 @@ struct Frame;
 
 /// Runs iterations [begin, end) of a parallel loop. It and Entry return 0, or 1 after recording a fault.
 using Task = int32_t (*)(const void* closure, Frame* frame, int64_t begin, int64_t end);
-/// `words` holds each size; then, for each parameter, a scalar's bits or a tensor's address and strides.
+/// `words` holds each size; then, for each parameter, a scalar's bits, a tensor's address and strides, or for a
+/// list the address of a table with each item's address, sizes and strides.
 using Entry = int32_t (*)(const int64_t* words, Frame* frame);
 
 /// What one thread's generated code sees.
@@ -32,6 +33,8 @@ struct Frame {
   int32_t (*run_parallel)(Frame* frame, Task task, const void* closure, int64_t count, int64_t work);
   /// Memory for a local tensor, valid until the same one is asked for again. Null if there is not enough.
   void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
+  /// Into how many pieces, up to `most`, to cut each of a parallel loop's tasks for that many workers.
+  int64_t (*count_pieces)(int64_t tasks, int64_t most, int64_t workers);
   const Site* fault;
   std::array<int64_t, kMaxFaultValues> fault_values;
 };

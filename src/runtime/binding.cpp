@@ -24,6 +24,18 @@ bool may_overlap_itself(const Tensor& tensor) {
   return false;
 }
 
+int64_t& bound_size(const ir::Kernel& kernel, ir::Value size, Binding& binding) {
+  return binding.sizes[std::ranges::find(kernel.sizes, size) - kernel.sizes.begin()];
+}
+
+/// Gives whether `actual` agrees with what is known of the size.
+bool bind_size(const ir::Kernel& kernel, ir::Value size, int64_t actual, Binding& binding) {
+  if (const std::optional<int64_t> known = kernel.known(size)) return *known == actual;
+  int64_t& bound = bound_size(kernel, size, binding);
+  if (bound == kUnbound) bound = actual;
+  return bound == actual;
+}
+
 void bind_tensor(const ir::Kernel& kernel, const ir::TensorInfo& info, const Tensor& tensor, Binding& binding) {
   const auto mismatch = [&](std::string_view detail) {
     ir::fail_at(info.location, "{}: `{}` must be {}, but is {}{}{}", kernel.name, info.name, kernel.signature(info),
@@ -31,21 +43,32 @@ void bind_tensor(const ir::Kernel& kernel, const ir::TensorInfo& info, const Ten
   };
   if (tensor.dtype() != info.dtype || std::ssize(tensor.shape()) != info.rank) mismatch("");
   for (int axis = 0; axis < info.rank; ++axis) {
-    const int64_t actual = tensor.shape()[axis];
-    if (const std::optional<int64_t> known = kernel.known(info.shape[axis])) {
-      if (*known != actual) mismatch("");
-      continue;
-    }
-    int64_t& size = binding.sizes[std::ranges::find(kernel.sizes, info.shape[axis]) - kernel.sizes.begin()];
-    if (size != kUnbound && size != actual)
-      mismatch(fmt::format("; `{}` is already {}", kernel[info.shape[axis]].name, size));
-    size = actual;
+    const ir::Value size = info.shape[axis];
+    if (bind_size(kernel, size, tensor.shape()[axis], binding)) continue;
+    mismatch(kernel.known(size)
+                 ? ""
+                 : fmt::format("; `{}` is already {}", kernel[size].name, bound_size(kernel, size, binding)));
   }
   if (info.role == ir::Role::input) return;
   if (tensor.read_only()) ir::fail_at(info.location, "{}: `{}` is written, but is read-only", kernel.name, info.name);
   if (may_overlap_itself(tensor))
     ir::fail_at(info.location, "{}: `{}` is written, but its strides {} make elements overlap", kernel.name, info.name,
                 to_string(tensor.strides()));
+}
+
+void bind_list(const ir::Kernel& kernel, int index, const Argument& argument, Binding& binding) {
+  const ir::TensorInfo& info = kernel.tensors[index];
+  if (argument.list() == nullptr)
+    ir::fail_at(info.location, "{}: `{}` must be a list of tensors", kernel.name, info.name);
+  const std::vector<Tensor>& list = *argument.list();
+  for (size_t i = 0; i < list.size(); ++i)
+    if (list[i].dtype() != info.dtype || std::ssize(list[i].shape()) != info.rank || list[i].c0() > 0)
+      ir::fail_at(info.location, "{}: `{}`[{}] must be {} with {} axes, in ND, but is {}{}", kernel.name, info.name, i,
+                  name_of(info.dtype), info.rank, name_of(list[i].dtype()), to_string(list[i].shape()));
+  if (!bind_size(kernel, info.shape[0], std::ssize(list), binding))
+    ir::fail_at(info.location, "{}: `{}` must be {}, but its length is {}", kernel.name, info.name,
+                kernel.signature(info), list.size());
+  binding.lists[index] = list;
 }
 
 Number bind_scalar(const ir::Kernel& kernel, const ir::ValueInfo& info, const Argument& argument) {
@@ -60,7 +83,9 @@ Number bind_scalar(const ir::Kernel& kernel, const ir::ValueInfo& info, const Ar
 
 int usual_unit_axis(const ir::Kernel& kernel, const ir::TensorInfo& tensor) {
   int axis = tensor.rank - 1;
-  while (tensor.role != ir::Role::local && axis > 0 && kernel.known(tensor.shape[axis]) == 1) --axis;
+  while (!ir::is_scoped(tensor.role) && tensor.role != ir::Role::list && axis > 0 &&
+         kernel.known(tensor.shape[axis]) == 1)
+    --axis;
   return axis;
 }
 
@@ -106,6 +131,7 @@ void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> argument
   binding.sizes.assign(kernel.sizes.size(), kUnbound);
   binding.scalars.resize(arguments.size());
   binding.tensors.assign(kernel.tensors.size(), nullptr);
+  binding.lists.assign(kernel.tensors.size(), {});
   for (size_t i = 0; i < arguments.size(); ++i) {
     const ir::Parameter& parameter = kernel.parameters[i];
     if (!parameter.is_tensor()) {
@@ -113,9 +139,14 @@ void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> argument
       continue;
     }
     const ir::TensorInfo& info = kernel.tensors[parameter.tensor];
+    if (info.role == ir::Role::list) {
+      bind_list(kernel, parameter.tensor, arguments[i], binding);
+      continue;
+    }
     const auto* tensor = std::get_if<const Tensor*>(&arguments[i].value());
-    if (tensor == nullptr)
-      ir::fail_at(info.location, "{}: `{}` must be a tensor, not a number", kernel.name, info.name);
+    if (tensor == nullptr || *tensor == nullptr)
+      ir::fail_at(info.location, "{}: `{}` must be a tensor, not a {}", kernel.name, info.name,
+                  tensor == nullptr ? "number" : "list");
     bind_tensor(kernel, info, **tensor, binding);
     binding.tensors[parameter.tensor] = *tensor;
   }
@@ -145,9 +176,10 @@ void find_layouts(const ir::Kernel& kernel, const Binding& binding, Layouts& lay
     layouts[i].unit_axis = unit_axis(*binding.tensors[i], layouts[i].unit_axis);
     layouts[i].block = binding.tensors[i]->c0();
     if (kernel.tensors[i].role == ir::Role::input) continue;
+    const auto overlaps = [&](const Tensor& other) { return may_share_memory(*binding.tensors[i], other); };
     for (size_t other = 0; other < layouts.size(); ++other)
-      if (other != i && binding.tensors[other] != nullptr &&
-          may_share_memory(*binding.tensors[i], *binding.tensors[other]))
+      if (binding.tensors[other] != nullptr ? other != i && overlaps(*binding.tensors[other])
+                                            : std::ranges::any_of(binding.lists[other], overlaps))
         merge_memories(layouts, layouts[i].memory, layouts[other].memory);
   }
 }

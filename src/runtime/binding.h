@@ -9,7 +9,8 @@ namespace kw {
 struct Binding {
   std::vector<int64_t> sizes;          ///< One for each of Kernel::sizes.
   std::vector<Number> scalars;         ///< One for each parameter; unused where that is a tensor.
-  std::vector<const Tensor*> tensors;  ///< One for each of Kernel::tensors; null for local ones.
+  std::vector<const Tensor*> tensors;  ///< One for each of Kernel::tensors; null where that is no plain parameter.
+  std::vector<std::span<const Tensor>> lists;  ///< The same; empty where that is no list.
 };
 
 /// Fills `binding`, whose memory a caller can reuse from launch to launch.

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "ir/faults.h"
+#include "target/grid.h"
 
 namespace kw {
 namespace {
@@ -131,13 +132,27 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
   return frame->fault != nullptr ? 1 : 0;
 }
 
+void fill_table(std::span<const Tensor> list, std::vector<int64_t>& table) {
+  table.clear();
+  for (const Tensor& item : list) {
+    table.push_back(reinterpret_cast<intptr_t>(item.data()));
+    table.insert(table.end(), item.shape().begin(), item.shape().end());
+    table.insert(table.end(), item.strides().begin(), item.strides().end());
+  }
+}
+
 }  // namespace
 
 void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words) {
+  thread_local std::vector<std::vector<int64_t>> tables;
+  if (tables.size() < kernel.tensors.size()) tables.resize(kernel.tensors.size());
   words = binding.sizes;
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     const ir::Parameter& parameter = kernel.parameters[i];
-    if (parameter.is_tensor()) {
+    if (parameter.is_tensor() && kernel.tensors[parameter.tensor].role == ir::Role::list) {
+      fill_table(binding.lists[parameter.tensor], tables[parameter.tensor]);
+      words.push_back(reinterpret_cast<intptr_t>(tables[parameter.tensor].data()));
+    } else if (parameter.is_tensor()) {
       const Tensor& tensor = *binding.tensors[parameter.tensor];
       words.push_back(reinterpret_cast<intptr_t>(tensor.data()));
       words.insert(words.end(), tensor.strides().begin(), tensor.strides().end());
@@ -157,7 +172,8 @@ void launch(const Executable& executable, const ir::Kernel& kernel, const Bindin
   make_fork_safe();
   thread_local std::vector<int64_t> words;
   fill_words(kernel, binding, words);
-  LaunchFrame frame{{nullptr, threads, run_parallel, allocate_local, nullptr, {}}, executable.scratch.per_thread};
+  LaunchFrame frame{{nullptr, threads, run_parallel, allocate_local, pieces_for_threads, nullptr, {}},
+                    executable.scratch.per_thread};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared) && executable.entry(words.data(), &frame) == 0)
     return;
   const abi::Site& site = *frame.fault;

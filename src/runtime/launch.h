@@ -16,7 +16,7 @@ inline constexpr int kMaxThreads = 1024;
 /// `requested`, or for 0 the number of cores that this process may use.
 int thread_count(int requested);
 
-/// The first argument of an abi::Entry.
+/// The first argument of an abi::Entry. The tables of its lists last until this thread calls this again.
 void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words);
 
 void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads);

@@ -54,6 +54,10 @@ class KernelEmitter {
       }
       const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
       View view{word(code_.pointer_type()), {}, tensor.dtype};
+      if (tensor.role == ir::Role::list) {
+        context_.tensors[parameter.tensor] = view;  // its table
+        continue;
+      }
       for (int axis = 0; axis < tensor.rank; ++axis) view.strides.push_back(word(code_.int_type(64)));
       if (tensor.block > 0) {
         view.blocks = {tensor.unit_axis, tensor.block, code_.index(0)};
@@ -79,8 +83,9 @@ class KernelEmitter {
       case Opcode::check:
         return check(op, context_.scalar(op.operands[0]), op.message,
                      context_.scalars(std::span(op.operands).subspan(1)));
-      case Opcode::workers:
-        return context_.define(op.result(), field(code_.int_type(64), offsetof(abi::Frame, workers)));
+      case Opcode::pick: return pick(op);
+      case Opcode::size: return context_.define(op.result(), item_sizes_.at(op.tensor)[op.axis]);
+      case Opcode::pieces: return pieces(op);
       default:
         if (!kernel_.is_tile(op.result())) return context_.define(op.result(), compute(context_, op, {}));
         if (context_.schedule.tiles.at(op.result()).stored) emit_nest(context_, op);
@@ -118,6 +123,29 @@ class KernelEmitter {
                                 {frame_, code_.index(op.tensor), empty.choose(code_.index(0), count)});
     check(op, base.differs(code_.zero(code_.pointer_type())), ir::faults::too_large(tensor), {});
     context_.tensors[op.tensor] = {base, strides, tensor.dtype};
+  }
+
+  void pick(const ir::Op& op) {
+    const ir::TensorInfo& item = kernel_.tensors[op.tensor];
+    LLVMTypeRef word = code_.int_type(64);
+    const Reg entry =
+        code_.advance(context_.tensors[item.list].base, word, context_.scalar(op.operands[0]) * (1 + 2 * item.rank));
+    const auto word_at = [&](int place) { return code_.load(word, code_.advance(entry, word, code_.index(place))); };
+    View view{
+        .base = code_.load(code_.pointer_type(), entry), .strides = {}, .dtype = item.dtype, .likely_contiguous = true};
+    Regs& sizes = item_sizes_[op.tensor] = {};
+    for (int axis = 0; axis < item.rank; ++axis) {
+      sizes.push_back(word_at(1 + axis));
+      view.strides.push_back(word_at(1 + item.rank + axis));
+    }
+    context_.tensors[op.tensor] = view;
+  }
+
+  void pieces(const ir::Op& op) {
+    Regs arguments = context_.scalars(op.operands);
+    arguments.push_back(field(code_.int_type(64), offsetof(abi::Frame, workers)));
+    context_.define(op.result(), code_.call(field(code_.pointer_type(), offsetof(abi::Frame, count_pieces)),
+                                            code_.int_type(64), arguments));
   }
 
   /// Passes values across a block's edge: tiles move to the buffers of `to`, and scalars are returned.
@@ -215,6 +243,7 @@ class KernelEmitter {
   const ir::Kernel& kernel_;
   Reg frame_;
   std::map<std::string, Reg> files_;
+  std::map<int, Regs> item_sizes_;
 };
 
 }  // namespace

@@ -57,7 +57,7 @@ class Access {
   /// Whether vector instructions can do it.
   Reg in_runs() const {
     if (!is_whole() && (run_ < lanes_ || (!count_.known() && !masks_))) return code_.truth(false);
-    if (!blocked_) return code_.truth(stride_.known() == 1);
+    if (!blocked_) return view_.likely_contiguous ? stride_.equals(1) : code_.truth(stride_.known() == 1);
     return (view_.blocks.origin + position_.index[position_.axis]).remainder(run_).equals(0);
   }
 
@@ -151,7 +151,8 @@ View View::window(Code& code, const Regs& offsets, int rank) const {
     kept = {blocks.axis - dropped, blocks.length, (blocks.origin + offsets[blocks.axis]).remainder(blocks.length)};
     start[blocks.axis] = start[blocks.axis] - kept.origin;
   }
-  return {address(code, start), {strides.begin() + dropped, strides.end()}, dtype, may_read_past_end, false, kept};
+  return {address(code, start), {strides.begin() + dropped, strides.end()}, dtype, may_read_past_end, false, kept,
+          likely_contiguous};
 }
 
 Reg View::load(Code& code, const InstructionSet& isa, const Position& position) const {

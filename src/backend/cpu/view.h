@@ -32,6 +32,8 @@ struct View {
   bool may_read_past_end = false;
   bool may_write_past_end = false;
   BlockedAxis blocks{};
+  /// Whether a stride that is not known is worth testing for 1 at run time.
+  bool likely_contiguous = false;
 
   /// The part that starts at `offsets`, with only its last `rank` axes.
   View window(Code& code, const Regs& offsets, int rank) const;

@@ -15,7 +15,7 @@ bool Clock::concurrent(int64_t time) const {
 }
 
 CheckedTensor::CheckedTensor(const ir::TensorInfo& info, Tensor tensor)
-    : info_(&info), tensor_(std::move(tensor)), histories_(info.role == Role::input ? 0 : tensor_.count()) {}
+    : info_(&info), tensor_(std::move(tensor)), histories_(is_read_only(info.role) ? 0 : tensor_.count()) {}
 
 int64_t CheckedTensor::byte_offset(const Shape& index) const {
   return size_of(info_->dtype) * TensorAccess::offset(tensor_, index);
@@ -28,7 +28,7 @@ CheckedTensor::History& CheckedTensor::history(const Shape& index) {
 }
 
 Number CheckedTensor::read(const Shape& index, const Clock& clock, const ir::Location& location) {
-  if (info_->role != Role::input) {
+  if (!is_read_only(info_->role)) {
     History& past = history(index);
     if (past.written == 0 && info_->role != Role::inout)
       ir::fail_at(location, "`{}`{} is read before it is written; store it first, or declare the tensor with inout()",

@@ -23,17 +23,17 @@ struct Range {
 class Interpreter {
  public:
   Interpreter(const ir::Kernel& kernel, const Binding& binding, bool stop_at_nan)
-      : kernel_(kernel), values_(kernel.values.size()), stop_at_nan_(stop_at_nan) {
+      : kernel_(kernel), binding_(binding), values_(kernel.values.size()), stop_at_nan_(stop_at_nan) {
     for (size_t i = 0; i < values_.size(); ++i)
       if (const std::optional<Number>& constant = kernel.values[i].constant) values_[i] = Tile(*constant);
     for (size_t i = 0; i < kernel.sizes.size(); ++i)
       value(kernel.sizes[i]) = Tile(Number::of_integer(binding.sizes[i]));
     for (size_t i = 0; i < kernel.parameters.size(); ++i) {
       const ir::Parameter& parameter = kernel.parameters[i];
-      if (parameter.is_tensor())
-        attach(parameter.tensor, *binding.tensors[parameter.tensor]);
-      else
+      if (!parameter.is_tensor())
         value(parameter.scalar) = Tile(binding.scalars[i]);
+      else if (const Tensor* tensor = binding.tensors[parameter.tensor])
+        attach(parameter.tensor, *tensor);
     }
   }
 
@@ -72,6 +72,8 @@ class Interpreter {
       case Opcode::parallel: return parallel(op, 0);
       case Opcode::branch: return assign(op.results, block(op.blocks[operands[0]->integer() != 0 ? 0 : 1]));
       case Opcode::alloc: return alloc(op, integers(operands));
+      case Opcode::pick: return pick(op, operands[0]->integer());
+      case Opcode::size: value(op.result()) = Tile(Number::of_integer(tensors_.at(op.tensor).shape()[op.axis])); return;
       case Opcode::store: return store(op, operands);
       case Opcode::check:
         if (operands[0]->integer() == 0)
@@ -136,6 +138,13 @@ class Interpreter {
     }
   }
 
+  void pick(const ir::Op& op, int64_t index) {
+    const std::span<const Tensor> list = binding_.lists[kernel_.tensors[op.tensor].list];
+    if (index < 0 || index >= std::ssize(list))
+      faults::raise(op.location, faults::bad_pick(kernel_, op), Shape{index, std::ssize(list)});
+    attach(op.tensor, list[index]);
+  }
+
   Tile load(const ir::Op& op, const Operands& operands) {
     CheckedTensor& tensor = tensors_.at(op.tensor);
     const Shape offsets = integers(std::span(operands).first(tensor.shape().size()));
@@ -155,6 +164,7 @@ class Interpreter {
   }
 
   const ir::Kernel& kernel_;
+  const Binding& binding_;
   std::vector<Tile> values_;
   std::map<int, CheckedTensor> tensors_;
   Clock clock_;
