@@ -80,7 +80,7 @@ void quantise_rows(Builder& k, const Tensors& t, const Arithmetic& arithmetic, i
 
 /// Taller blocks: several side by side are read along their rows, once for their scales and again from the cache.
 void quantise_strips(Builder& k, const Tensors& t, const Arithmetic& arithmetic, BlockSize block) {
-  const int64_t span = block.columns * std::max<int64_t>(1, 128 * 1024 / (block.rows * block.columns));
+  const int64_t span = block.columns * std::max<int64_t>(1, int64_t{64} * 1024 / (block.rows * block.columns));
   for (auto b : k.parallel(t.x.size(0))) {
     for (auto i : k.parallel(0, t.x.size(1), block.rows)) {
       for (auto j : k.parallel(0, t.x.size(2), span)) {

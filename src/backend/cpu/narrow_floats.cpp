@@ -103,31 +103,33 @@ Reg narrow_to_hifloat8(const Parts& x, Rounding rounding, const Threshold& hybri
   return x.is_nan().choose(code.like(rounding.saturate ? 0 : hifloat8::kNan), with_sign).resize(8);
 }
 
-Reg magnitude_in_any_mode(const Parts& x, const FloatFormat& format, Round mode) {
+Reg narrow_to_fixed_fields(const Parts& x, DType to, Rounding rounding) {
+  const FloatFormat format = format_of(to);
   const Reg above_least = x.exponent - format.least_normal_exponent();
   const Reg dropped = ((-above_least).max(0) + (kMantissaBits - format.mantissa_bits)).min(kAllDropped);
-  return (above_least.max(0) << format.mantissa_bits) + shift_right_rounding(x.significand, dropped, mode, x.negative);
-}
-
-/// Quicker: normal numbers drop a fixed number of bits, and adding a large float rounds the others.
-Reg magnitude_to_nearest_even(const Code& code, const Parts& x, const FloatFormat& format) {
-  const int least = format.least_normal_exponent();
-  const int dropped = kMantissaBits - format.mantissa_bits;
-  const Reg normal =
-      shift_right_rounding(x.magnitude - bits_of_power(least - 1), x.bits.like(dropped), Round::rint, x.negative);
-  const Reg denormal =
-      as_bits(code, as_float(code, x.magnitude) + power_of_two(least + dropped)) - bits_of_power(least + dropped);
-  return (x.magnitude < bits_of_power(least)).choose(denormal, normal);
-}
-
-Reg narrow_to_fixed_fields(const Code& code, const Parts& x, DType to, Rounding rounding) {
-  const FloatFormat format = format_of(to);
-  const Reg unbounded = rounding.is_nearest_even() ? magnitude_to_nearest_even(code, x, format)
-                                                   : magnitude_in_any_mode(x, format, rounding.mode);
+  const Reg unbounded = (above_least.max(0) << format.mantissa_bits) +
+                        shift_right_rounding(x.significand, dropped, rounding.mode, x.negative);
   const Reg magnitude = unbounded.min(x.bits.like(format.overflow_code()) - x.stays_finite(rounding).resize(32, false));
   const auto width = static_cast<int>(8 * size_of(to));
   const Reg with_sign = magnitude | (x.bits.logical_shift(32 - width) & format.sign_bit());
   return x.is_nan().choose(x.bits.like(rounding.saturate ? 0 : format.nan_code()), with_sign).resize(width);
+}
+
+/// To nearest even, by adding a float so large that the steps of the result end up in its last bits.
+Reg narrow_to_8_bits(const Code& code, Reg value, DType to, bool saturate) {
+  const FloatFormat format = format_of(to);
+  const int least = format.least_normal_exponent();
+  const int dropped = kMantissaBits - format.mantissa_bits;
+  if (saturate) value = value.is_nan().choose(value.like(0), value);
+  const Reg bits = as_bits(code, value);
+  const int64_t greatest = bits_of_power(least - 1) + (int64_t{format.overflow_code() - (saturate ? 1 : 0)} << dropped);
+  const Reg magnitude = (bits & INT32_MAX).min(greatest);
+  const Reg binade = (magnitude & kInfinity).max(bits_of_power(least));
+  // Its own last bits take the float32's bias off the exponent that is added next.
+  const Reg large = binade + (dropped * kOne + (-(bits_of_power(least) >> dropped) & 0xFF));
+  const Reg signless = as_bits(code, as_float(code, magnitude) + as_float(code, large)) + binade.logical_shift(dropped);
+  const Reg with_sign = signless | (bits.logical_shift(24) & format.sign_bit());
+  return (saturate ? with_sign : value.is_nan().choose(bits.like(format.nan_code()), with_sign)).resize(8);
 }
 
 Reg narrow_to_16_bits(const Code& code, Reg value, DType to, bool saturate) {
@@ -174,9 +176,10 @@ Reg widen(Code& code, const Reg& value, DType from) {
 }
 
 Reg narrow(Code& code, const Reg& value, DType to, Rounding rounding) {
-  if (size_of(to) == 2 && rounding.is_nearest_even()) return narrow_to_16_bits(code, value, to, rounding.saturate);
+  if (to != hif8 && rounding.is_nearest_even())
+    return (size_of(to) == 2 ? narrow_to_16_bits : narrow_to_8_bits)(code, value, to, rounding.saturate);
   const Parts parts(code, value);
-  return to == hif8 ? narrow_to_hifloat8(parts, rounding, {}) : narrow_to_fixed_fields(code, parts, to, rounding);
+  return to == hif8 ? narrow_to_hifloat8(parts, rounding, {}) : narrow_to_fixed_fields(parts, to, rounding);
 }
 
 Reg narrow_hybrid(Code& code, const Reg& value, DType from, bool saturate) {

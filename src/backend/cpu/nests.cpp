@@ -1,6 +1,7 @@
 #include "backend/cpu/nests.h"
 
 #include "backend/cpu/casts.h"
+#include "backend/cpu/next_trip.h"
 #include "backend/cpu/packing.h"
 #include "backend/cpu/transpose.h"
 
@@ -69,7 +70,7 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
   });
 }
 
-void emit_copy(Context& context, Source source, Destination to) {
+void emit_copy(Context& context, Source source, Destination to, const NextTrip& next_trip = {}) {
   const Shape& shape = context.shape(source.tile);
   if (shape.empty()) return context.store(to.view, {}, source.at({}, {}));
   if (source.axis != kAnyAxis && shape[source.axis] == 1) source.axis = kAnyAxis;
@@ -83,6 +84,7 @@ void emit_copy(Context& context, Source source, Destination to) {
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       const Position position = along(index, to.axis, lanes, span);
+      next_trip.prefetch(context.code, position);
       context.store(to.view, position, source.at(position, {}));
     });
   });
@@ -125,7 +127,8 @@ void emit_nest(Context& context, const ir::Op& root) {
   const Destination to = is_store ? Destination{context.window(root), passes::contiguous_axis(context.kernel, root)}
                                   : buffer_destination(context, root.result());
   const auto fused = context.schedule.fused_matmuls.find(&root);
-  if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to);
+  if (fused == context.schedule.fused_matmuls.end())
+    return emit_copy(context, source, to, is_store ? NextTrip(context, root) : NextTrip());
   const ir::Op& matmul = *fused->second;
   const auto result = [&](const Position& position, const Reg& sums) {
     return source.at(position, {{matmul.result(), sums}});

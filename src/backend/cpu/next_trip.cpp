@@ -1,0 +1,54 @@
+#include "backend/cpu/next_trip.h"
+
+#include <algorithm>
+
+namespace kw::cpu {
+namespace {
+
+using ir::Opcode;
+
+/// A cheaper expression waits for memory whatever is done, and the CPU's own prefetcher follows it.
+constexpr int kLeastCost = 5;
+
+bool moves_with(const passes::ProgramOrder& order, ir::Value offset, ir::Value index) {
+  const ir::Op* sum = order.definition(offset);
+  return offset == index ||
+         (sum != nullptr && sum->code == Opcode::add && std::ranges::count(sum->operands, index) > 0);
+}
+
+}  // namespace
+
+NextTrip::NextTrip(const Context& context, const ir::Op& store) {
+  const ir::Value tile = store.operands[0];
+  const ir::Op* load = passes::fused_load(context.schedule, tile);
+  if (load == nullptr || context.shape(load->result()) != context.shape(tile) ||
+      context.schedule.tiles.at(tile).cost < kLeastCost)
+    return;
+  const passes::ProgramOrder& order = context.schedule.order;
+  const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
+  for (const ir::Op* loop = order.place(*load).parent; loop != nullptr; loop = order.place(*loop).parent) {
+    if (loop->code == Opcode::branch) continue;
+    for (size_t i = loop->code == Opcode::loop ? 1 : loop->blocks[0].arguments.size(); i-- > 0;) {
+      const auto moved = std::ranges::find_if(
+          offsets, [&](ir::Value offset) { return moves_with(order, offset, loop->blocks[0].arguments[i]); });
+      // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.
+      const std::optional<int64_t> step = context.kernel.known(loop->operands[i * ir::kRangeOperands + 2]);
+      if (moved == offsets.end() || !step) continue;
+      Regs next = context.scalars(offsets);
+      next[moved - offsets.begin()] = next[moved - offsets.begin()] + *step;
+      window_ = context.tensors[load->tensor].window(context.code, next, context.kernel.type(tile).rank());
+      return;
+    }
+  }
+}
+
+void NextTrip::prefetch(Code& code, const Position& position) const {
+  if (!window_ || position.count) return;
+  Regs index = position.index;
+  for (int64_t lane = 0; lane < position.lanes; lane += kCacheLine / size_of(window_->dtype)) {
+    index[position.axis] = position.index[position.axis] + lane;
+    code.prefetch(window_->address(code, index));
+  }
+}
+
+}  // namespace kw::cpu
