@@ -22,7 +22,7 @@ UNIMPLEMENTED = 3
 
 
 class UnsupportedError(Exception):
-    """oneDNN has nothing for these types on this CPU but its reference loops, if those."""
+    """oneDNN is absent, or has nothing but its reference loops for these types on this CPU."""
 
 
 class Argument(ctypes.Structure):
@@ -33,14 +33,20 @@ class Argument(ctypes.Structure):
 def library() -> ctypes.CDLL:
     """The one installed beside Python, as conda-forge's is, or else the system's."""
     beside = Path(sys.prefix, "lib", "libdnnl.so.3")
-    loaded = ctypes.CDLL(str(beside) if beside.exists() else beside.name)
+    try:
+        loaded = ctypes.CDLL(str(beside) if beside.exists() else beside.name)
+    except OSError as error:
+        raise UnsupportedError(beside.name) from error
     loaded.dnnl_primitive_desc_query_md.restype = Handle
     loaded.dnnl_version.restype = ctypes.POINTER(ctypes.c_int * 3)
     return loaded
 
 
 def version() -> str:
-    return ".".join(map(str, library().dnnl_version().contents))
+    try:
+        return ".".join(map(str, library().dnnl_version().contents))
+    except UnsupportedError:
+        return "3 is not installed, and is left out"
 
 
 def call(name: str, *arguments: object) -> None:
