@@ -7,6 +7,8 @@ target_link_libraries(kernwright_fuzz PRIVATE kernwright_random_kernels)
 foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()
+# One axis of a carried tile, cut both for the cache and for threads.
+add_test(NAME RandomKernels.CutTwice COMMAND kernwright_fuzz 5019 1)
 
 find_package(GTest REQUIRED)
 include(GoogleTest)

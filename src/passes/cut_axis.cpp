@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/writer.h"
+#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {
@@ -17,14 +18,18 @@ class Cutter {
 
   void block(Block& block, const Location& location) {
     std::vector<Op> ops = std::exchange(block.ops, {});
-    shrink(block.arguments, {kernel_, block.ops, location});
+    // Tiles that cross a block's edge wait for their extents, which an earlier cut computes only after them.
+    ValueSet unwritten;
+    for (const Op& op : ops) unwritten.insert(op.results.begin(), op.results.end());
+    Values waiting = block.arguments;
     for (Op& op : ops) {
       Writer out(kernel_, block.ops, op.location);
+      shrink_those_ready(waiting, unwritten, out);
+      for (const Value result : op.results) unwritten.erase(result);
       for (Block& inner : op.blocks) this->block(inner, op.location);
       if (is_control(op.code)) {
-        // The extents of these results are results too, so their pieces can only be found afterwards.
-        const Values results = block.ops.emplace_back(std::move(op)).results;
-        shrink(results, out);
+        waiting.insert(waiting.end(), op.results.begin(), op.results.end());
+        block.ops.push_back(std::move(op));
         continue;
       }
       shrink(op.results, out);
@@ -33,9 +38,18 @@ class Cutter {
       block.ops.push_back(std::move(op));
       if (offset_iota) add_start(block.ops, out);
     }
+    shrink(waiting, {kernel_, block.ops, location});
   }
 
  private:
+  void shrink_those_ready(Values& waiting, const ValueSet& unwritten, Writer out) {
+    std::erase_if(waiting, [&](Value value) {
+      const auto found = axis_.position.find(value);
+      if (found != axis_.position.end() && unwritten.contains(kernel_[value].extents[found->second])) return false;
+      shrink({value}, out);
+      return true;
+    });
+  }
   void shrink(const Values& values, Writer out) {
     for (const Value value : values) {
       const auto found = axis_.position.find(value);
