@@ -47,7 +47,7 @@ void block_few_rows(const CpuTarget& target, const ProductShape& product, Matmul
   blocking.rows = static_cast<int>(product.rows);
   blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
   const bool dots = blocking.form == MatmulForm::dots;
-  blocking.block_depth = dots ? ceil_div(product.depth, blocking.elements_per_word()) : kSweepDepth;
+  blocking.block_depth = kSweepDepth;  // dots do not use it
   const int64_t column_bytes = product.rows * blocking.word_bytes();
   blocking.block_columns =
       even_part(product.columns, (dots ? target.l1_bytes : target.l2_bytes) / 4 / column_bytes, blocking.columns());
