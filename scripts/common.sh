@@ -29,6 +29,7 @@ build_targets() {
   local options=()
   [[ $1 == ON || ! -f $build/CMakeCache.txt ]] && options+=("-DKERNWRIGHT_TESTS=$1")
   [[ -n ${CI:-} ]] && options+=(-DKERNWRIGHT_WERROR=ON)
+  [[ -n ${KERNWRIGHT_PYPTO_SOURCE:-} ]] && options+=("-DKERNWRIGHT_PYPTO_SOURCE=$KERNWRIGHT_PYPTO_SOURCE")
   [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
   shift
   need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev

@@ -24,7 +24,11 @@ add_library(kernwright_internals INTERFACE)
 target_include_directories(kernwright_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_internals INTERFACE kernwright fmt::fmt nlohmann_json::nlohmann_json)
 
-add_executable(kernwright_cli ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/main[.]cpp$")
+add_library(kernwright_commands STATIC ${cli_sources})
+target_link_libraries(kernwright_commands PUBLIC kernwright_internals CLI11::CLI11)
+
+add_executable(kernwright_cli cli/main.cpp)
 set_target_properties(kernwright_cli PROPERTIES OUTPUT_NAME kernwright)
 target_compile_definitions(kernwright_cli PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(kernwright_cli PRIVATE kernwright_internals CLI11::CLI11)
+target_link_libraries(kernwright_cli PRIVATE kernwright_commands)

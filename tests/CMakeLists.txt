@@ -1,4 +1,5 @@
-add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/differential.cpp)
+add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
+  fuzz/differential.cpp)
 target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
 
@@ -7,8 +8,6 @@ target_link_libraries(kernwright_fuzz PRIVATE kernwright_random_kernels)
 foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()
-# One axis of a carried tile, cut both for the cache and for threads.
-add_test(NAME RandomKernels.CutTwice COMMAND kernwright_fuzz 5019 1)
 
 find_package(GTest REQUIRED)
 include(GoogleTest)

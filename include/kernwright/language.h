@@ -166,6 +166,29 @@ Value mean(const Operand& tile, int axis);
 Value amax(const Operand& tile, int axis);
 Value amin(const Operand& tile, int axis);
 
+/// Running totals, each with its own element, in the types of the reductions.
+Value cumsum(const Operand& tile, int axis);
+Value cummax(const Operand& tile, int axis);
+Value cummin(const Operand& tile, int axis);
+
+enum class Order : uint8_t { ascending, descending };
+struct Sorted {
+  Value values;
+  Value indices;  ///< int32: where each value was.
+};
+/// Equal values keep their order. NaN is greater than any number.
+Sorted sort(const Operand& tile, int axis, Order order = Order::ascending);
+/// The first `k` of a sort, or all if the extent is shorter.
+Sorted top_k(const Operand& tile, int64_t k, int axis, Order order = Order::descending);
+
+/// What a scatter does with an element that is already there.
+enum class Combine : uint8_t { replace, add, multiply, minimum, maximum };
+/// As torch.gather: each element of `indices` says where along `axis` to take that element of the result from.
+Value gather(const Operand& tile, const Operand& indices, int axis);
+/// As torch.scatter: `tile`, with `values` put where `indices` say along `axis`, in order. `values` broadcast.
+Value scatter(const Operand& tile, const Operand& indices, const Operand& values, int axis,
+              Combine combine = Combine::replace);
+
 /// [..., M, K] times [..., K, N]. Floats give float32, and int8 gives int32.
 Value matmul(const Operand& a, const Operand& b);
 /// The same, summed onto `addend`, which has the product's type and shape. This is quicker than adding afterwards.
@@ -186,6 +209,16 @@ class TensorRef {
   Value at(const Indices& indices, Here here = Here()) const;
   /// Writes the tile's extent, all of which must lie inside the tensor.
   void store(const Indices& offsets, const Operand& tile, Here here = Here()) const;
+
+  /// Many exact loads at once. Offsets may be tiles of integers, which broadcast together; the result has their axes,
+  /// and then those of `dims`. Rows of a matrix are `gather({rows, 0}, {width})`.
+  Value gather(const Indices& offsets, const Dims& dims = {}, Here here = Here()) const;
+  /// Many stores, in the row-major order of the offsets. `tile` has the axes that `gather` would give.
+  void scatter(const Indices& offsets, const Operand& tile, Combine combine = Combine::replace,
+               Here here = Here()) const;
+
+  /// The same memory under another shape, until the enclosing body ends. It must be row-major, without gaps.
+  TensorRef reshape(const Indices& shape, Here here = Here()) const;
 
  private:
   friend class lang::Trace;
@@ -275,6 +308,9 @@ class Builder {
             Here here = Here());
   /// Ends the launch with an error unless `condition` holds. Each {} in `message` shows one of the integer `values`.
   void require(const Operand& condition, const std::string& message, const Indices& values = {}, Here here = Here());
+
+  /// For front ends of other languages: what follows is recorded at this place, whichever line of C++ asks for it.
+  void record_at(const std::string& file, int line);
 
   Kernel finish(Here here = Here());
 

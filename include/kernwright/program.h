@@ -20,6 +20,7 @@ enum class Backend : uint8_t {
 };
 
 struct Options {
+  /// KERNWRIGHT_BACKEND=interp in the environment overrides it.
   Backend backend = Backend::cpu;
   /// 0 means every core that the process may use. Results do not depend on it.
   int threads = 0;
@@ -59,6 +60,9 @@ class Program {
     launch({list.begin(), list.size()});
   }
   void launch(std::span<const Argument> arguments) const;
+
+  /// Why loops run in order, each with its source line, for tensors that do not overlap. The wording may change.
+  std::vector<std::string> remarks() const;
 
  private:
   friend struct ProgramAccess;

@@ -3,11 +3,18 @@
 
 #include <CLI/App.hpp>
 
+#include "ops/operator.h"
+
 namespace kw::cli {
 
 inline constexpr int kDifference = 1;
 inline constexpr int kBadInput = 2;
 inline constexpr int kInternalError = 3;
+
+/// Parses the arguments for an application that `set_up` fills in, and turns errors into messages and exit statuses.
+int run_program(const char* name, int argc, char** argv, const std::function<void(CLI::App&, int& status)>& set_up);
+/// Gives `command` the flags and the action of `run`, for `op` or else for the operator that the user names.
+void make_run_command(CLI::App& command, int& status, const std::optional<ops::Operator>& op = {});
 
 void add_ops(CLI::App& app);
 void add_run(CLI::App& app, int& status);

@@ -30,6 +30,7 @@ std::string emitted(const Flags& flags) {
 void add_compile(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator");
+  flags->add_operator(command);
   flags->add_options(command);
   command.add_option("--emit", flags->emit, "The IR as written, the IR after the passes, LLVM IR, or assembly")
       ->required()

@@ -29,8 +29,11 @@ ops::Operator resolve_operator(const std::string& name) {
   return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
 }
 
-void Request::add_options(CLI::App& command) {
+void Request::add_operator(CLI::App& command) {
   command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();
+}
+
+void Request::add_options(CLI::App& command) {
   command
       .add_option("--inputs", inputs_path,
                   "A safetensors file or a folder of golden data; without it, inputs are generated")

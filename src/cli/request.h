@@ -16,6 +16,7 @@ struct Request {
   std::vector<std::string> assignments;
   std::string isa;
 
+  void add_operator(CLI::App& command);
   void add_options(CLI::App& command);
   /// The assignments, after the attributes of the golden data that `inputs_path` may name.
   ops::Settings settings(const ops::Operator& op) const;

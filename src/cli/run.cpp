@@ -29,7 +29,7 @@ struct Flags : Request {
 
 class Run {
  public:
-  explicit Run(const Flags& flags) : flags_(flags), op_(resolve_operator(flags.op)), settings_(flags.settings(op_)) {}
+  Run(const Flags& flags, ops::Operator op) : flags_(flags), op_(std::move(op)), settings_(flags.settings(op_)) {}
 
   Json execute() {
     progress("making inputs");
@@ -46,7 +46,7 @@ class Run {
     std::ranges::sort(times);
     const ProgramReport report = ProgramAccess::report(program);
     result_ = {{"op", op_.name},
-               {"backend", flags_.backend},
+               {"backend", report.isa == "interp" ? "interp" : "cpu"},
                {"isa", report.isa},
                {"emulated", report.emulated},
                {"threads", report.threads},
@@ -56,6 +56,7 @@ class Run {
                {"repeat", flags_.repeat},
                {"best_ms", times.front()},
                {"median_ms", (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2}};
+    result_["remarks"] = program.remarks();
     if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report.threads);
     if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, call.outputs);
     if (flags_.check) add_check(inputs, call.outputs);
@@ -126,6 +127,7 @@ void print_table(const Json& result) {
   if (result.contains("peak_gflops"))
     fmt::print("peak      {:.0f}% of this CPU's {:.1f} GFLOP/s\n", 100 * number("share_of_peak"),
                number("peak_gflops"));
+  for (const Json& remark : result["remarks"]) fmt::print("remark    {}\n", remark.get<std::string>());
   if (!result.contains("check")) return;
   for (const auto& [name, check] : result["check"]["outputs"].items())
     fmt::print(
@@ -139,8 +141,12 @@ void print_table(const Json& result) {
 }  // namespace
 
 void add_run(CLI::App& app, int& status) {
+  make_run_command(*app.add_subcommand("run", "Run an operator, and time it"), status);
+}
+
+void make_run_command(CLI::App& command, int& status, const std::optional<ops::Operator>& op) {
   const auto flags = std::make_shared<Flags>();
-  CLI::App& command = *app.add_subcommand("run", "Run an operator, and time it");
+  if (!op) flags->add_operator(command);
   flags->add_options(command);
   command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");
   command.add_option("--backend", flags->backend, "Compiled code, or the checking interpreter")
@@ -151,8 +157,8 @@ void add_run(CLI::App& app, int& status) {
   command.add_flag("--check", flags->check, "Compare with the operator's reference");
   command.add_flag("--peak", flags->peak, "Measure this CPU's peak, and give the share of it");
   command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([flags, &status] {
-    const Json result = Run(*flags).execute();
+  command.callback([flags, op, &status] {
+    const Json result = Run(*flags, op ? *op : resolve_operator(flags->op)).execute();
     progress("");
     flags->json ? fmt::print("{}\n", result.dump(2)) : print_table(result);
     if (flags->check && result["check"]["passed"] == false) status = kDifference;

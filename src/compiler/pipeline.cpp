@@ -5,17 +5,23 @@
 
 namespace kw {
 
-ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target) {
+ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target,
+                 std::vector<std::string>* remarks) {
   for (size_t i = 0; i < layouts.size(); ++i) {
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
-    kernel.tensors[i].memory = layouts[kernel.tensors[i].role == ir::Role::item ? kernel.tensors[i].list : i].memory;
+    kernel.tensors[i].memory = layouts[kernel.root(static_cast<int>(i))].memory;
     kernel.tensors[i].block = layouts[i].block;
   }
   // First: an operation may be dropped or moved only once its checks stand by themselves.
   passes::lower_extents(kernel);
   passes::simplify(kernel);
-  // After simplify, which moves the bounds of inner loops out of outer ones.
-  passes::parallelise(kernel);
+  // After simplify, which finds the constant offsets.
+  passes::forward_stores(kernel);
+  // After simplify, which moves the bounds of inner loops out of outer ones, and drops carried values that nothing
+  // reads.
+  passes::Remarks noted = passes::parallelise(kernel, target);
+  if (remarks != nullptr) *remarks = std::move(noted);
+  passes::enclose_serial_work(kernel, target);
   passes::split(kernel, target);
   passes::simplify(kernel);
   // After split, so that what is packed ahead is already the size of a piece.

@@ -1,5 +1,6 @@
 #include "compiler/program.h"
 
+#include <cstdlib>
 #include <mutex>
 
 #include "backend/interp/interpreter.h"
@@ -10,15 +11,29 @@
 
 namespace kw {
 
+namespace {
+
+Options with_environment(Options options) {
+  const char* variable = std::getenv("KERNWRIGHT_BACKEND");
+  const std::string_view backend = variable != nullptr ? variable : "";
+  if (backend == "interp")
+    options.backend = Backend::interp;
+  else if (!backend.empty() && backend != "cpu")
+    fail("KERNWRIGHT_BACKEND is `{}`, but must be `cpu` or `interp`", backend);
+  return options;
+}
+
+}  // namespace
+
 class Program::State {
  public:
   State(Kernel kernel, const Options& options)
       : handle_(std::move(kernel)),
         kernel_(KernelAccess::ir(handle_)),
-        options_(options),
+        options_(with_environment(options)),
         target_(host_target(options.isa)) {
     const int threads = thread_count(options.threads);
-    if (options.backend == Backend::interp) {
+    if (options_.backend == Backend::interp) {
       report_ = {"interp"};
       return;
     }
@@ -38,6 +53,12 @@ class Program::State {
     if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
     find_layouts(kernel_, binding, layouts);
     kw::launch(executable(layouts), kernel_, binding, report_.threads);
+  }
+
+  std::vector<std::string> remarks() const {
+    std::vector<std::string> found;
+    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), target_, &found);
+    return found;
   }
 
   ProgramReport report() {
@@ -101,6 +122,8 @@ Program ProgramAccess::compile_for(const Kernel& kernel, const Options& options,
 Program compile(const Kernel& kernel, const Options& options) {
   return ProgramAccess::compile_for(kernel, options, usual_layouts(KernelAccess::ir(kernel)));
 }
+
+std::vector<std::string> Program::remarks() const { return state_->remarks(); }
 
 void Program::launch(std::span<const Argument> arguments) const { state_->launch(arguments); }
 

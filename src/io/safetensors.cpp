@@ -25,6 +25,7 @@ constexpr const char* kMetadata = "__metadata__";
 constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, DType>>(
     {{"BOOL", boolean},
      {"I8", i8},
+     {"I16", i16},
      {"I32", i32},
      {"I64", i64},
      {"F16", f16},

@@ -8,12 +8,12 @@ namespace {
 constexpr double kAssumedTrips = 16;
 constexpr double kMultiplyAddCost = 0.25;  // a microkernel touches memory far less than a map does
 constexpr double kTranscendentalCost = 4;
+constexpr double kSortCost = 32;
 constexpr double kScalarCost = 4;  // it fills a whole vector's slot
 
 double trips(const Kernel& kernel, const Op& op) {
-  const size_t indices = op.code == Opcode::loop ? 1 : op.blocks[0].arguments.size();
   double total = 1;
-  for (size_t i = 0; i < indices; ++i) {
+  for (size_t i = 0; i < index_count(op); ++i) {
     const Value* range = &op.operands[i * kRangeOperands];
     const auto begin = kernel.known(range[0]);
     const auto end = kernel.known(range[1]);
@@ -36,7 +36,9 @@ double estimate_work(const Kernel& kernel, const Op& op) {
     case Opcode::branch: return std::max(estimate_work(kernel, op.blocks[0]), estimate_work(kernel, op.blocks[1]));
     case Opcode::matmul:
       return kMultiplyAddCost * elements(op.result()) * static_cast<double>(kernel.type(op.operands[0]).shape.back());
+    case Opcode::sort: return kSortCost * elements(op.operands[0]);
     case Opcode::reduce:
+    case Opcode::scatter:
     case Opcode::store: return elements(op.operands[0]);
     case Opcode::exp:
     case Opcode::log:

@@ -5,7 +5,7 @@ namespace {
 
 std::string subject(const Kernel& kernel, const Op& op) {
   if (op.code == Opcode::slice) return "slice";
-  return fmt::format("{} `{}`", op.code == Opcode::load ? "load from" : "store to", kernel.tensors[op.tensor].name);
+  return fmt::format("{} {} `{}`", name_of(op.code), is_write(op.code) ? "to" : "from", kernel.tensors[op.tensor].name);
 }
 
 }  // namespace
@@ -45,17 +45,26 @@ std::string partial_row(int64_t row) {
 
 std::string bad_pick(const Kernel& kernel, const Op& op) {
   return fmt::format("the index in the list `{}` is {{}}, but its length is {{}}",
-                     kernel.tensors[kernel.tensors[op.tensor].list].name);
+                     kernel.tensors[kernel.tensors[op.tensor].source].name);
 }
 
 std::string bad_step() { return "the loop's step is {}; it must be positive"; }
 
 std::string negative_size(const TensorInfo& tensor) {
-  return fmt::format("local tensor `{}` has the negative size {{}}", tensor.name);
+  return fmt::format("{} `{}` has the negative size {{}}",
+                     tensor.role == Role::view ? "the reshaped tensor" : "local tensor", tensor.name);
 }
 
 std::string too_large(const TensorInfo& tensor) {
   return fmt::format("there is not enough memory for local tensor `{}`", tensor.name);
+}
+
+std::string count_differs(const TensorInfo& viewed) {
+  return fmt::format("reshape `{}`: it has {{}} elements, but the new shape has {{}}", viewed.name);
+}
+
+std::string not_contiguous(const TensorInfo& viewed) {
+  return fmt::format("reshape `{}`: its elements must lie in row-major order, without gaps", viewed.name);
 }
 
 std::string division_by_zero() { return "integer division by zero"; }

@@ -27,6 +27,9 @@ std::string bad_step();
 /// Shows the size.
 std::string negative_size(const TensorInfo& tensor);
 std::string too_large(const TensorInfo& tensor);
+/// Shows the two numbers of elements.
+std::string count_differs(const TensorInfo& viewed);
+std::string not_contiguous(const TensorInfo& viewed);
 std::string division_by_zero();
 
 /// Fills in `message` and throws it as an Error at `location`.

@@ -1,5 +1,6 @@
 #include "ir/ir.h"
 
+#include <algorithm>
 #include <array>
 
 namespace kw::ir {
@@ -36,11 +37,17 @@ std::string Kernel::signature(const TensorInfo& tensor) const {
 
 std::span<const Value> Kernel::offsets(const Op& op) const {
   const int count = op.code == Opcode::slice ? type(op.operands[0]).rank() : tensors[op.tensor].rank;
-  return std::span(op.operands).subspan(op.code == Opcode::load ? 0 : 1, count);
+  return std::span(op.operands).subspan(op.code == Opcode::slice || is_write(op.code) ? 1 : 0, count);
+}
+
+int Kernel::index_rank(const Op& op) const {
+  int rank = 0;
+  for (const Value offset : offsets(op)) rank = std::max(rank, type(offset).rank());
+  return rank;
 }
 
 std::span<const Value> Kernel::extents(const Op& op) const {
-  return std::span(op.operands).last(type(op.result()).rank());
+  return std::span(op.operands).last(op.code == Opcode::gather ? window_rank(op) : type(op.result()).rank());
 }
 
 bool contains(const Block& block, Opcode code) {
@@ -72,7 +79,8 @@ std::string to_string(const Type& type) {
 }
 
 std::string_view name_of(Role role) {
-  static constexpr auto kNames = std::to_array<std::string_view>({"input", "output", "inout", "local", "list", "item"});
+  static constexpr auto kNames =
+      std::to_array<std::string_view>({"input", "output", "inout", "local", "list", "item", "view"});
   return kNames[static_cast<size_t>(role)];
 }
 

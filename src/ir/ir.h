@@ -55,6 +55,8 @@ struct Block {
 
 /// Operands, by opcode:
 ///   load: an offset for each tensor axis, then an extent for each tile axis.   store: the tile, then offsets.
+///   gather, scatter: the same, but offsets may be tiles, whose axes come before those of the window.
+///   view: the sizes, and once lowered those of its source.
 ///   slice: the tile, offsets, extents.   broadcast: the tile, extents.   iota: the extent.   alloc: the sizes.
 ///   loop: begin, end, step, then the initial values; the block's arguments are the index, then the carried values.
 ///   parallel: begin, end and step for each index.   branch: the condition.   check: the condition, shown values.
@@ -66,10 +68,10 @@ struct Op {
   Values results{};
   std::vector<Block> blocks{};
 
-  int tensor = -1;                     ///< alloc, load, store, pick, size
-  int axis = 0;                        ///< reduce, concat, extent, size
+  int tensor = -1;                     ///< alloc, view, pick, size, and each access
+  int axis = 0;                        ///< reduce, scan, sort, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
-  Opcode combiner = Opcode::add;       ///< reduce: add, min or max
+  Opcode combiner = Opcode::add;       ///< reduce, scan: add, min or max. scatter: also mul, or store to replace
   std::vector<int> order{};            ///< transpose
   std::string message{};               ///< check
   std::optional<Rounding> rounding{};  ///< cast, where the author states it
@@ -80,6 +82,9 @@ struct Op {
 /// Operands of a loop before its initial values; also the operands for each index of a parallel loop.
 inline constexpr size_t kRangeOperands = 3;
 
+/// Of a loop or a parallel loop.
+inline size_t index_count(const Op& op) { return op.code == Opcode::loop ? 1 : op.blocks[0].arguments.size(); }
+
 struct ValueInfo {
   Type type;
   std::optional<Number> constant{};  ///< Constants are scalars that no operation defines.
@@ -88,11 +93,12 @@ struct ValueInfo {
 };
 
 /// A list is a parameter that holds any number of inputs, and an item is the one of them that a `pick` has chosen.
-enum class Role : uint8_t { input, output, inout, local, list, item };
+/// A view is another tensor's memory under a new shape.
+enum class Role : uint8_t { input, output, inout, local, list, item, view };
 
 constexpr bool is_read_only(Role role) { return role == Role::input || role == Role::list || role == Role::item; }
 /// Whether an operation brings it into being, and gives it its shape.
-constexpr bool is_scoped(Role role) { return role == Role::local || role == Role::item; }
+constexpr bool is_scoped(Role role) { return role == Role::local || role == Role::item || role == Role::view; }
 
 struct TensorInfo {
   std::string name;
@@ -101,7 +107,7 @@ struct TensorInfo {
   int rank = 0;
   Values shape{};  ///< Constants and sizes. A list has only its length, and a scoped tensor nothing.
   Location location{};
-  int list = -1;  ///< Of an item.
+  int source = -1;  ///< The list of an item, or what a view shows.
 
   // What the launches that share one piece of machine code have in common.
   int unit_axis = -1;  ///< The axis whose stride is 1, if any.
@@ -146,7 +152,16 @@ struct Kernel {
     return op.rounding.value_or(default_rounding(type(op.operands[0]).dtype, type(op.result()).dtype));
   }
 
-  /// The parts of the operands of a load, store or slice (and, for `extents`, a broadcast or iota).
+  /// The tensor whose memory this one is part of: itself, unless it is an item or a view.
+  int root(int tensor) const { return tensors[tensor].source < 0 ? tensor : root(tensors[tensor].source); }
+
+  /// The tile that an access reads or writes.
+  static Value accessed(const Op& op) { return is_write(op.code) ? op.operands[0] : op.result(); }
+  /// How many of that tile's axes are those of its offsets. The rest are a window on the tensor's last axes.
+  int index_rank(const Op& op) const;
+  int window_rank(const Op& op) const { return type(accessed(op)).rank() - index_rank(op); }
+
+  /// The parts of the operands of an access or a slice (and, for `extents`, a broadcast or iota).
   std::span<const Value> offsets(const Op& op) const;
   std::span<const Value> extents(const Op& op) const;
 

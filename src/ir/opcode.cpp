@@ -7,11 +7,12 @@ namespace kw::ir {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"add",       "sub",     "mul",       "div",   "mod",      "min",    "max",    "and",     "or",    "xor",
-     "shl",       "shr",     "eq",        "ne",    "lt",       "le",     "neg",    "abs",     "not",   "floor",
-     "ceil",      "rint",    "sqrt",      "exp",   "log",      "tanh",   "select", "bitcast", "cast",  "iota",
-     "broadcast", "reshape", "transpose", "slice", "concat",   "reduce", "matmul", "extent",  "alloc", "load",
-     "store",     "pick",    "size",      "for",   "parallel", "if",     "check",  "copy",    "pack",  "pieces"});
+    {"add",       "sub",     "mul",       "div",   "mod",    "min",    "max",    "and",     "or",     "xor",
+     "shl",       "shr",     "eq",        "ne",    "lt",     "le",     "neg",    "abs",     "not",    "floor",
+     "ceil",      "rint",    "sqrt",      "exp",   "log",    "tanh",   "select", "bitcast", "cast",   "iota",
+     "broadcast", "reshape", "transpose", "slice", "concat", "reduce", "scan",   "sort",    "matmul", "extent",
+     "alloc",     "view",    "pick",      "size",  "load",   "gather", "store",  "scatter", "for",    "parallel",
+     "if",        "check",   "copy",      "pack",  "pieces"});
 static_assert(kNames.size() == static_cast<size_t>(Opcode::pieces) + 1);
 
 }  // namespace

@@ -200,7 +200,7 @@ class Parser {
     if (types.size() != names.size()) fail_at(start, "{} results need {} types", names.size(), names.size());
     if (names.size() > 1 && !is_control(op.code)) fail_at(start, "{} cannot have several results", name_of(op.code));
     op.location = location(start);
-    if (op.code == Opcode::alloc) kernel_.tensors[op.tensor].location = op.location;
+    if (op.code == Opcode::alloc || op.code == Opcode::view) kernel_.tensors[op.tensor].location = op.location;
     for (Block& block : op.blocks) {
       if (&block != op.blocks.data() && !in_.accept("else")) break;
       in_.expect("{");
@@ -230,6 +230,15 @@ class Parser {
     kernel_.tensors.push_back({name, list.dtype, Role::item, list.rank, {}, place, index});
   }
 
+  void view(Op& op) {
+    op.tensor = static_cast<int>(kernel_.tensors.size());
+    op.operands = declare_tensor(Role::view);
+    in_.expect("of");
+    const int viewed = tensor();
+    if (viewed == op.tensor) fail_at(in_.location(), "@{} cannot be a view of itself", kernel_.tensors[viewed].name);
+    kernel_.tensors[op.tensor].source = viewed;
+  }
+
   Rounding rounding() {
     const std::optional<Round> mode = round_named(in_.peek_word());
     if (!mode) in_.expected("a rounding mode such as rint");
@@ -244,8 +253,9 @@ class Parser {
     op.operands.insert(op.operands.end(), offsets.begin(), offsets.end());
     const int rank = op.tensor >= 0 ? kernel_.tensors[op.tensor].rank : kernel_.type(op.operands[0]).rank();
     if (std::ssize(offsets) != rank) fail_at(in_.location(), "{} needs {} offsets here", name_of(op.code), rank);
-    if (op.code == Opcode::store) return;
+    if (is_write(op.code)) return;
     for (const Value extent : bracketed_values()) op.operands.push_back(extent);
+    if (op.code == Opcode::gather) return;
     if (in_.accept("clipped"))
       op.bounds = Bounds::clipped;
     else if (!in_.accept("exact"))
@@ -277,14 +287,17 @@ class Parser {
         op.tensor = static_cast<int>(kernel_.tensors.size());
         op.operands = declare_tensor(Role::local);
         return;
+      case Opcode::view: return view(op);
       case Opcode::pick: return pick(op);
       case Opcode::size:
         op.tensor = tensor();
         in_.expect("axis");
         op.axis = small_integer();
         return;
+      case Opcode::gather:
       case Opcode::load: op.tensor = tensor(); return window(op);
       case Opcode::slice: op.operands = {value()}; return window(op);
+      case Opcode::scatter: op.combiner = opcode_named(in_.peek_word()) ? opcode() : Opcode::store; [[fallthrough]];
       case Opcode::store:
         op.operands = {value()};
         in_.expect("to");
@@ -293,12 +306,13 @@ class Parser {
       case Opcode::loop:
       case Opcode::parallel: return ranges(op);
       case Opcode::branch: op.blocks.resize(2); break;
+      case Opcode::scan:
       case Opcode::reduce: op.combiner = opcode(); break;
       case Opcode::check: op.message = in_.string(); break;
       default: break;
     }
     op.operands = values();
-    if (op.code == Opcode::reduce || op.code == Opcode::concat || op.code == Opcode::extent) {
+    if (works_along_axis(op.code) || op.code == Opcode::concat || op.code == Opcode::extent) {
       in_.expect("axis");
       op.axis = small_integer();
     }

@@ -88,18 +88,17 @@ class Printer {
 
   void window(const Op& op) {
     out_ << '[' << names(kernel_.offsets(op)) << ']';
-    if (op.code == Opcode::store) return;
-    out_ << " [" << names(kernel_.extents(op)) << "] ";
+    if (is_write(op.code)) return;
+    out_ << " [" << names(kernel_.extents(op)) << ']';
     if (op.bounds == Bounds::unchecked)
-      out_ << "unchecked";
-    else
-      out_ << (op.bounds == Bounds::clipped ? "clipped" : "exact");
+      out_ << " unchecked";
+    else if (op.code != Opcode::gather)
+      out_ << (op.bounds == Bounds::clipped ? " clipped" : " exact");
   }
 
   void ranges(const Op& op) {
     const Values& arguments = op.blocks[0].arguments;
-    const size_t indices = op.code == Opcode::loop ? 1 : arguments.size();
-    for (size_t i = 0; i < indices; ++i) {
+    for (size_t i = 0; i < index_count(op); ++i) {
       const Value* range = &op.operands[i * kRangeOperands];
       out_ << (i == 0 ? " " : ", ") << name(arguments[i]) << " in " << name(range[0]) << " to " << name(range[1])
            << " step " << name(range[2]);
@@ -111,25 +110,36 @@ class Printer {
   void operands(const Op& op) {
     switch (op.code) {
       case Opcode::alloc: out_ << declaration(kernel_.tensors[op.tensor], op.operands); return;
+      case Opcode::view: {
+        const TensorInfo& view = kernel_.tensors[op.tensor];
+        out_ << declaration(view, {op.operands.begin(), op.operands.begin() + view.rank}) << " of @"
+             << kernel_.tensors[view.source].name;
+        return;
+      }
       case Opcode::pick: {
         const TensorInfo& item = kernel_.tensors[op.tensor];
-        out_ << " @" << item.name << " from @" << kernel_.tensors[item.list].name << '[' << names(op.operands) << ']';
+        out_ << " @" << item.name << " from @" << kernel_.tensors[item.source].name << '[' << names(op.operands) << ']';
         return;
       }
       case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
+      case Opcode::gather:
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
       case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
+      case Opcode::scatter:
+        if (op.combiner != Opcode::store) out_ << ' ' << name_of(op.combiner);
+        [[fallthrough]];
       case Opcode::store:
         out_ << ' ' << name(op.operands[0]) << " to @" << kernel_.tensors[op.tensor].name;
         return window(op);
       case Opcode::loop:
       case Opcode::parallel: return ranges(op);
+      case Opcode::scan:
       case Opcode::reduce: out_ << ' ' << name_of(op.combiner); break;
       case Opcode::check: out_ << ' ' << quote(op.message); break;
       default: break;
     }
     out_ << ' ' << names(op.operands);
-    if (op.code == Opcode::reduce || op.code == Opcode::concat || op.code == Opcode::extent)
+    if (works_along_axis(op.code) || op.code == Opcode::concat || op.code == Opcode::extent)
       out_ << " axis " << op.axis;
     if (op.rounding) out_ << ' ' << name_of(op.rounding->mode) << (op.rounding->saturate ? " saturate" : " overflow");
     if (op.code == Opcode::transpose) out_ << fmt::format(" [{}]", fmt::join(op.order, ", "));

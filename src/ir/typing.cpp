@@ -22,7 +22,9 @@ class Rules {
     switch (op_.code) {
       case Opcode::alloc: return indices(0, tensor().rank, "size");
       case Opcode::pick: arity(1); return indices(0, 1, "index");
+      case Opcode::view: return view();
       case Opcode::store: return store();
+      case Opcode::scatter: return scatter();
       case Opcode::check: return check();
       case Opcode::branch: arity(1); return condition();
       case Opcode::loop: return range(0);
@@ -133,6 +135,9 @@ class Rules {
       case Opcode::slice: return slice(requested.shape);
       case Opcode::concat: return concat();
       case Opcode::reduce: return reduce();
+      case Opcode::scan: return scan();
+      case Opcode::sort: return sort(requested.shape);
+      case Opcode::gather: return gather(requested.shape);
       case Opcode::matmul: return matmul();
       case Opcode::load: return load(requested.shape);
       case Opcode::extent:
@@ -212,6 +217,12 @@ class Rules {
   }
 
   Type reduce() const {
+    Type type = scan();
+    type.shape[op_.axis] = 1;
+    return type;
+  }
+
+  Type scan() const {
     arity(1);
     Type type = operand(0);
     axis_of(type);
@@ -219,7 +230,15 @@ class Rules {
       error("it combines with add, min or max, not {}", name_of(op_.combiner));
     if (op_.combiner == Opcode::add && type.dtype != accumulator_type(type.dtype))
       error("{} is too narrow to sum in; cast it to {}", shown(0), name_of(accumulator_type(type.dtype)));
-    type.shape[op_.axis] = 1;
+    return type;
+  }
+
+  Type sort(const Shape& shape) const {
+    arity(1);
+    Type type = operand(0);
+    axis_of(type);
+    if (type.dtype != i32 && type.dtype != i64) error("it orders int32 or int64 keys, not {}", shown(0));
+    if (shape.size() == type.shape.size()) type.shape[op_.axis] = std::min(type.shape[op_.axis], shape[op_.axis]);
     return type;
   }
 
@@ -244,24 +263,76 @@ class Rules {
     return product;
   }
 
-  void access(size_t first_offset, size_t offset_count, const Shape& shape) const {
+  void window(size_t offset_count, const Shape& shape) const {
     if (tensor().role == Role::list) error("it is a list; pick one of its tensors first");
     if (std::cmp_not_equal(offset_count, tensor().rank))
       error("it has {} axes, but {} offsets are given; give one for each axis", tensor().rank, offset_count);
     if (std::cmp_greater(shape.size(), tensor().rank))
       error("it has {} axes, fewer than the tile {}; reshape the tile", tensor().rank, kw::to_string(shape));
-    indices(first_offset, op_.operands.size() - first_offset, "offset and extent");
   }
 
   Type load(const Shape& shape) const {
-    access(0, op_.operands.size() - std::min(shape.size(), op_.operands.size()), shape);
+    window(op_.operands.size() - std::min(shape.size(), op_.operands.size()), shape);
+    indices(0, op_.operands.size(), "offset and extent");
     return {tensor().dtype, shape};
   }
 
-  void store() const {
+  /// The shape to which the offsets of a gather or scatter broadcast.
+  Shape index_shape(size_t first) const {
+    Type all{i64};
+    for (size_t position = first; position < first + tensor().rank; ++position) {
+      const Type& offset = operand(position);
+      if (offset.is_scalar() ? offset.dtype != i64 : !is_integer(offset.dtype))
+        error("each offset must hold integers, but one is {}", shown(position));
+      all.shape = broadcast_shapes(all.shape, offset.shape, all, offset);
+    }
+    return all.shape;
+  }
+
+  Type gather(const Shape& requested) const {
+    const size_t count = op_.operands.size();
+    const size_t extents = std::min(requested.size(), count - std::min<size_t>(tensor().rank, count));
+    const Shape capacities(requested.end() - static_cast<ptrdiff_t>(extents), requested.end());
+    window(count - extents, capacities);
+    indices(tensor().rank, extents, "extent");
+    Shape shape = index_shape(0);
+    shape.insert(shape.end(), capacities.begin(), capacities.end());
+    return {tensor().dtype, shape};
+  }
+
+  void scatter() const {
     const Type& tile = operand(0);
-    access(1, op_.operands.size() - 1, tile.shape);
-    if (is_read_only(tensor().role)) error("it is an input; declare it with output() or inout() to write it");
+    window(op_.operands.size() - 1, {});
+    const Type index{i64, index_shape(1)};
+    const auto split = tile.shape.begin() + std::min(index.rank(), tile.rank());
+    const Shape leading(tile.shape.begin(), split);
+    if (broadcast_shapes(leading, index.shape, tile, index) != leading)
+      error("the offsets are {}, so the tile's first axes must be that too, but it is {}", kw::to_string(index.shape),
+            shown(0));
+    window(tensor().rank, {split, tile.shape.end()});
+    const Opcode how = op_.combiner;
+    const bool is_arithmetic = how == Opcode::add || how == Opcode::mul;
+    if (how != Opcode::store && how != Opcode::min && how != Opcode::max && (!is_arithmetic || tile.dtype == boolean))
+      error("it cannot combine {} with {}", name_of(tile.dtype), name_of(how));
+    written(tile);
+  }
+
+  void view() const {
+    const TensorInfo& viewed = kernel_.tensors[tensor().source];
+    if (viewed.role == Role::list) error("`{}` is a list; pick one of its tensors first", viewed.name);
+    if (viewed.dtype != tensor().dtype) error("`{}` holds {}", viewed.name, name_of(viewed.dtype));
+    indices(0, tensor().rank, "size");
+  }
+
+  void store() const {
+    window(op_.operands.size() - 1, operand(0).shape);
+    indices(1, op_.operands.size() - 1, "offset and extent");
+    written(operand(0));
+  }
+
+  void written(const Type& tile) const {
+    if (is_read_only(kernel_.tensors[kernel_.root(op_.tensor)].role))
+      error("it is an input; declare it with output() or inout() to write it");
     if (tile.dtype != tensor().dtype)
       error("it holds {}, but the tile is {}; convert the tile with .to()", name_of(tensor().dtype), shown(0));
   }

@@ -6,10 +6,11 @@
 namespace kw::ir {
 
 /// Checks an operation that has one result and no blocks, and gives that result's type. `requested` supplies what the
-/// operands do not: the type of a cast or an iota, and the capacities of a load, slice, broadcast or reshape.
+/// operands do not: the type of a cast or an iota, and the capacities of a load, slice, broadcast, reshape or sort.
+/// Of a gather, only the last capacities count, one for each extent.
 Type result_type(const Kernel& kernel, const Op& op, const Type& requested);
 
-/// Checks the operands of an alloc, store, check, loop, parallel loop or branch.
+/// Checks the operands of an operation that has no result, or has blocks.
 void check_statement(const Kernel& kernel, const Op& op);
 
 /// Checks a name, which the text form writes without quotes.

@@ -75,7 +75,7 @@ class Verifier {
     show(block.arguments, false);
     for (const Op& op : block.ops) {
       show(op.results, false);
-      if (op.code == Opcode::alloc || op.code == Opcode::pick) allocated_[op.tensor] = false;
+      if (declares_tensor(op.code)) allocated_[op.tensor] = false;
     }
   }
 
@@ -83,10 +83,11 @@ class Verifier {
     use(op.operands, op.location);
     if (is_lowered(op.code) && !kernel_.lowered)
       fail_at(op.location, "`{}` is internal to the compiler", name_of(op.code));
-    if (op.code == Opcode::alloc || op.code == Opcode::pick) allocated_[op.tensor] = true;
-    if (op.tensor >= 0 && is_scoped(kernel_.tensors[op.tensor].role) && !allocated_[op.tensor])
-      fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
-              kernel_.tensors[op.tensor].name);
+    if (declares_tensor(op.code)) allocated_[op.tensor] = true;
+    for (int tensor = op.tensor; tensor >= 0; tensor = kernel_.tensors[tensor].source)
+      if (is_scoped(kernel_.tensors[tensor].role) && !allocated_[tensor])
+        fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
+                kernel_.tensors[tensor].name);
     if (is_control(op.code)) {
       check_statement(kernel_, op);
       for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);

@@ -15,10 +15,16 @@ class Writer {
   /// An operation without results or blocks.
   void statement(Op op);
 
+  /// A tile of a lowered kernel.
+  Value tile(Op op, const Type& requested, Values extents);
+  Value slice(Value source, const Shape& offsets, Shape capacities, Values extents);
+
   Value map(Opcode code, Values operands) { return value({code, std::move(operands)}); }
   Value cast(Value source, DType dtype);
   /// `value`, held between 0 and `limit`.
   Value clamp(Value value, Value limit);
+  /// Whether any of `extents` is 0.
+  Value is_empty(const Values& extents);
   void check(Value condition, std::string message, Values shown);
 
  private:

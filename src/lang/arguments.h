@@ -11,6 +11,15 @@ inline int resolve_axis(int axis, int rank, Here here) {
   return axis < 0 ? axis + rank : axis;
 }
 
+inline Value as_value(const Operand& operand) {
+  Trace& trace = Trace::of({&operand, 1}, Trace::here(operand));
+  return trace.wrap(trace.read(operand), Trace::here(operand));
+}
+
+inline int axis_of(const Operand& tile, int axis) {
+  return resolve_axis(axis, static_cast<int>(as_value(tile).shape().size()), Trace::here(tile));
+}
+
 inline ir::Bounds ir_bounds(Bounds bounds) {
   if (bounds == Bounds::automatic) return ir::Bounds::automatic;
   return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;

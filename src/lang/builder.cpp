@@ -1,5 +1,4 @@
 // Declarations, constants and control flow.
-#include <algorithm>
 #include <utility>
 
 #include "ir/typing.h"
@@ -20,22 +19,6 @@ ir::Value declare_scalar(Trace& trace, const std::string& name, DType dtype, Her
   return value;
 }
 
-TensorRef declare_tensor(Trace& trace, ir::Role role, const std::string& name, DType dtype, const Indices& shape,
-                         Here here) {
-  ir::Values sizes;
-  trace.append_indices(sizes, shape);
-  ir::Kernel& kernel = trace.kernel();
-  const int index = static_cast<int>(kernel.tensors.size());
-  kernel.tensors.push_back({name, dtype, role, static_cast<int>(sizes.size()), sizes, Trace::locate(here)});
-  if (role == ir::Role::local) {
-    trace.writer(here).statement({.code = Opcode::alloc, .operands = sizes, .tensor = index});
-  } else {
-    trace.require_top_level(here);
-    kernel.parameters.push_back({.tensor = index});
-  }
-  return trace.wrap_tensor(index);
-}
-
 }  // namespace
 
 Builder::Builder(const std::string& name, Here here) : trace_(std::make_shared<Trace>(name, here)) {}
@@ -53,11 +36,11 @@ Value Builder::scalar(const std::string& name, DType dtype, Here here) {
 }
 
 TensorRef Builder::input(const std::string& name, DType dtype, const Indices& shape, Here here) {
-  return declare_tensor(*trace_, ir::Role::input, name, dtype, shape, here);
+  return trace_->declare_tensor({name, dtype, ir::Role::input}, shape, here);
 }
 
 TensorList Builder::input_list(const std::string& name, DType dtype, int rank, Here here) {
-  declare_tensor(*trace_, ir::Role::list, name, dtype, {size(name + ".count", here)}, here);
+  trace_->declare_tensor({name, dtype, ir::Role::list}, {size(name + ".count", here)}, here);
   if (rank < 0 || std::cmp_greater(rank, kMaxRank))
     ir::fail_at(Trace::locate(here), "`{}` has {} axes; the most is {}", name, rank, kMaxRank);
   trace_->kernel().tensors.back().rank = rank;
@@ -65,19 +48,15 @@ TensorList Builder::input_list(const std::string& name, DType dtype, int rank, H
 }
 
 TensorRef Builder::output(const std::string& name, DType dtype, const Indices& shape, Here here) {
-  return declare_tensor(*trace_, ir::Role::output, name, dtype, shape, here);
+  return trace_->declare_tensor({name, dtype, ir::Role::output}, shape, here);
 }
 
 TensorRef Builder::inout(const std::string& name, DType dtype, const Indices& shape, Here here) {
-  return declare_tensor(*trace_, ir::Role::inout, name, dtype, shape, here);
+  return trace_->declare_tensor({name, dtype, ir::Role::inout}, shape, here);
 }
 
 TensorRef Builder::local(const std::string& name, DType dtype, const Indices& shape, Here here) {
-  // A helper that declares a local may be called twice, so a repeated name gets a number.
-  const auto& tensors = trace_->kernel().tensors;
-  const bool taken = std::ranges::count(tensors, name, &ir::TensorInfo::name) > 0;
-  return declare_tensor(*trace_, ir::Role::local, taken ? fmt::format("{}.{}", name, tensors.size()) : name, dtype,
-                        shape, here);
+  return trace_->declare_tensor({name, dtype, ir::Role::local}, shape, here);
 }
 
 Value Builder::constant(const Operand& number) { return trace_->wrap(trace_->read(number), Trace::here(number)); }
@@ -123,6 +102,8 @@ void Builder::require(const Operand& condition, const std::string& message, cons
   trace_->append_indices(shown, values);
   trace_->writer(here).check(trace_->read(condition), message, std::move(shown));
 }
+
+void Builder::record_at(const std::string& file, int line) { trace_->record_at(ir::Location{file, line}); }
 
 Kernel Builder::finish(Here here) { return KernelAccess::wrap(trace_->finish(here)); }
 

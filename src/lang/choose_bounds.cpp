@@ -52,6 +52,7 @@ class Dependence {
     const unsigned marks = of(op.operands);
     switch (op.code) {
       case Opcode::extent: return mark(op.result(), (marks & kExtents) != 0 ? kElements : 0);
+      case Opcode::gather: return mark(op.result(), marks | kElements | (of(kernel_.extents(op)) != 0 ? kExtents : 0));
       case Opcode::reduce: return mark(op.result(), marks != 0 ? marks | kElements : 0);
       case Opcode::load:
       case Opcode::slice:

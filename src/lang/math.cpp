@@ -1,10 +1,12 @@
-// Maps, reductions, products and joins, with the rules that bring their operands to one type.
+// Maps, reductions, scans, products and joins, with the rules that bring their operands to one type.
 #include "ir/typing.h"
 #include "lang/arguments.h"
 
 namespace kw {
 
 using ir::Opcode;
+using lang::as_value;
+using lang::axis_of;
 using lang::Trace;
 
 namespace {
@@ -51,17 +53,12 @@ Operand truth(const Operand& operand) {
   return operand;
 }
 
-Value as_value(const Operand& operand) {
-  Trace& trace = Trace::of({&operand, 1}, Trace::here(operand));
-  return trace.wrap(trace.read(operand), Trace::here(operand));
-}
-
-int axis_of(const Operand& tile, int axis) {
-  return lang::resolve_axis(axis, static_cast<int>(as_value(tile).shape().size()), Trace::here(tile));
-}
-
 Value reduce(Opcode combiner, const Operand& tile, int axis) {
   return apply({.code = Opcode::reduce, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
+}
+
+Value scan(Opcode combiner, const Operand& tile, int axis) {
+  return apply({.code = Opcode::scan, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
 }
 
 Operand converted(const Operand& operand, DType dtype) {
@@ -119,6 +116,13 @@ Value mean(const Operand& tile, int axis) {
 
 Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }
 Value amin(const Operand& tile, int axis) { return reduce(Opcode::min, tile, axis); }
+
+Value cumsum(const Operand& tile, int axis) {
+  return scan(Opcode::add, converted(tile, ir::accumulator_type(Trace::dtype(tile))), axis);
+}
+
+Value cummax(const Operand& tile, int axis) { return scan(Opcode::max, tile, axis); }
+Value cummin(const Operand& tile, int axis) { return scan(Opcode::min, tile, axis); }
 Value matmul(const Operand& a, const Operand& b) { return map(Opcode::matmul, a, b); }
 
 Value matmul(const Operand& a, const Operand& b, const Operand& addend) {

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "lang/arguments.h"
 
 namespace kw {
@@ -42,6 +44,33 @@ void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) co
   ir::Op op{.code = Opcode::store, .operands = {trace_->read(tile, dtype())}, .tensor = index_};
   trace_->append_indices(op.operands, offsets);
   trace_->writer(here).statement(std::move(op));
+}
+
+Value TensorRef::gather(const Indices& offsets, const Dims& dims, Here here) const {
+  const ir::TensorInfo& tensor = trace_->kernel().tensors[index_];
+  if (std::ssize(offsets) != tensor.rank)
+    ir::fail_at(trace_->place(here), "gather `{}`: it has {} axes, but {} offsets are given; give one for each axis",
+                tensor.name, tensor.rank, offsets.size());
+  ir::Op op{.code = Opcode::gather, .tensor = index_};
+  trace_->append_indices(op.operands, offsets);
+  const Shape capacities = trace_->append_dims(op.operands, dims);
+  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+}
+
+void TensorRef::scatter(const Indices& offsets, const Operand& tile, Combine combine, Here here) const {
+  static constexpr std::array kCombiners{Opcode::store, Opcode::add, Opcode::mul, Opcode::min, Opcode::max};
+  ir::Op op{.code = Opcode::scatter,
+            .operands = {trace_->read(tile, dtype())},
+            .tensor = index_,
+            .combiner = kCombiners.at(static_cast<size_t>(combine))};
+  trace_->append_indices(op.operands, offsets);
+  trace_->writer(here).statement(std::move(op));
+}
+
+TensorRef TensorRef::reshape(const Indices& shape, Here here) const {
+  const std::string name = trace_->kernel().tensors[index_].name + ".reshaped";
+  return trace_->declare_tensor({.name = name, .dtype = dtype(), .role = ir::Role::view, .source = index_}, shape,
+                                here);
 }
 
 Value TensorList::count(Here here) const { return trace_->wrap(trace_->kernel().tensors[index_].shape[0], here); }

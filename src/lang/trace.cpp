@@ -1,5 +1,6 @@
 #include "lang/trace.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/typing.h"
@@ -36,7 +37,7 @@ void Trace::require_usable(Here here) const {
 
 ir::Writer Trace::writer(Here here) {
   require_usable(here);
-  return {kernel_, scopes_.back().block.ops, locate(here)};
+  return {kernel_, scopes_.back().block.ops, place(here)};
 }
 
 void Trace::require_top_level(Here here) {
@@ -82,7 +83,8 @@ ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type)
 
 ir::Value Trace::index(const Operand& operand) {
   const ir::Value value = read(operand);
-  return is_integer(kernel_.type(value).dtype) ? writer(operand.here_).cast(value, i64) : value;
+  return is_integer(kernel_.type(value).dtype) && !kernel_.is_tile(value) ? writer(operand.here_).cast(value, i64)
+                                                                          : value;
 }
 
 void Trace::append_indices(ir::Values& operands, const Indices& indices) {
@@ -96,6 +98,25 @@ Shape Trace::append_dims(ir::Values& operands, const Dims& dims) {
     capacities.push_back(dim.capacity_);
   }
   return capacities;
+}
+
+TensorRef Trace::declare_tensor(ir::TensorInfo tensor, const Indices& shape, Here here) {
+  append_indices(tensor.shape, shape);
+  tensor.rank = static_cast<int>(shape.size());
+  tensor.location = place(here);
+  const int index = static_cast<int>(kernel_.tensors.size());
+  // A helper that declares a local may be called twice, so a repeated name gets a number.
+  if (ir::is_scoped(tensor.role) && std::ranges::count(kernel_.tensors, tensor.name, &ir::TensorInfo::name) > 0)
+    tensor.name += fmt::format(".{}", index);
+  const ir::TensorInfo& added = kernel_.tensors.emplace_back(std::move(tensor));
+  if (ir::is_scoped(added.role)) {
+    const Opcode code = added.role == ir::Role::local ? Opcode::alloc : Opcode::view;
+    writer(here).statement({.code = code, .operands = added.shape, .tensor = index});
+  } else {
+    require_top_level(here);
+    kernel_.parameters.push_back({.tensor = index});
+  }
+  return wrap_tensor(index);
 }
 
 std::shared_ptr<Variable> Trace::declare(ir::Value value, Here here) {
@@ -163,7 +184,7 @@ void Trace::assign(const std::shared_ptr<Variable>& variable, const Operand& ope
 
 void Trace::open(ir::Op op, Here here) {
   require_usable(here);
-  op.location = locate(here);
+  op.location = place(here);
   ir::check_statement(kernel_, op);
   if (scopes_.size() > ir::kMaxNesting)
     fail_at(op.location, "loops and branches nest more than {} deep", ir::kMaxNesting);

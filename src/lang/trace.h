@@ -1,6 +1,8 @@
 // The state behind a Builder: the kernel so far, the open loops and branches, and the variables that cross them.
 #pragma once
 
+#include <utility>
+
 #include "ir/writer.h"
 #include "kernwright/language.h"
 
@@ -25,6 +27,12 @@ class Trace : public std::enable_shared_from_this<Trace> {
   static Here here(const Operand& operand) { return operand.here_; }
   static bool is_literal(const Operand& operand) { return operand.snapshot_ == nullptr; }
   static ir::Location locate(Here here) { return {here.file, here.line}; }
+  /// The same, unless a front end has named a place of its own.
+  ir::Location place(Here here) const { return foreign_place_.value_or(locate(here)); }
+  /// Gives the one before.
+  std::optional<ir::Location> record_at(std::optional<ir::Location> place) {
+    return std::exchange(foreign_place_, std::move(place));
+  }
 
   ir::Kernel& kernel() { return kernel_; }
   ir::Writer writer(Here here);
@@ -35,11 +43,14 @@ class Trace : public std::enable_shared_from_this<Trace> {
   // From the author's objects to IR values. A literal becomes a constant of `literal_type`, or else of its own type.
   ir::Value read(const Operand& operand, std::optional<DType> literal_type = std::nullopt);
   static DType dtype(const Operand& operand);
-  /// Like `read`, with narrower integers widened to int64.
+  /// Like `read`, with narrower integer scalars widened to int64.
   ir::Value index(const Operand& operand);
   void append_indices(ir::Values& operands, const Indices& indices);
   /// Appends the extents, and gives the capacities.
   Shape append_dims(ir::Values& operands, const Dims& dims);
+
+  /// Declares a parameter, a local tensor or a view. Only a parameter must have a name of its own.
+  TensorRef declare_tensor(ir::TensorInfo tensor, const Indices& shape, Here here);
 
   // And back.
   Value wrap(ir::Value value, Here here) { return Value(declare(value, here)); }
@@ -84,6 +95,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   int next_serial_ = 0;
   ir::ValueMap<ir::Value> unchanged_;  ///< Stand-ins for variables that their loop never assigned.
   std::optional<Here> abandoned_;
+  std::optional<ir::Location> foreign_place_;
 };
 
 }  // namespace kw::lang

@@ -26,7 +26,8 @@ const Facts& facts(DType dtype) {
                                                                 {"float32", 4, 24, 8},
                                                                 {"float8_e4m3fn", 1, 4, 4},
                                                                 {"float8_e5m2", 1, 3, 5},
-                                                                {"hifloat8", 1, 4, 5}}};
+                                                                {"hifloat8", 1, 4, 5},
+                                                                {"int16", 2, 15, 0}}};
   return kFacts[static_cast<size_t>(dtype)];
 }
 

@@ -9,13 +9,13 @@
 
 namespace kw {
 
-inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32, f8e4m3, f8e5m2, hif8};
+inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32, f8e4m3, f8e5m2, hif8, i16};
 inline constexpr size_t kMaxRank = 8;
 
 constexpr bool is_float8(DType dtype) { return dtype == f8e4m3 || dtype == f8e5m2 || dtype == hif8; }
 constexpr bool is_wide_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32; }
 constexpr bool is_float(DType dtype) { return is_wide_float(dtype) || is_float8(dtype); }
-constexpr bool is_integer(DType dtype) { return dtype == i8 || dtype == i32 || dtype == i64; }
+constexpr bool is_integer(DType dtype) { return dtype == i8 || dtype == i16 || dtype == i32 || dtype == i64; }
 
 std::optional<DType> dtype_named(std::string_view name);
 /// The range of an integer type or of bool.

@@ -16,6 +16,7 @@ using ir::Kernel;  // not the public one
 constexpr int kMaxCost = 160;
 constexpr int kTranscendentalCost = 16;
 constexpr int kRoundingCost = 10;
+constexpr int kElementGatherCost = 64;
 /// In passes over the elements.
 constexpr double kTransposeCost = 3;
 
@@ -77,6 +78,7 @@ class Layouts {
   int cost(const Op& op) {
     int total = op.code >= Opcode::exp && op.code <= Opcode::tanh ? kTranscendentalCost : 1;
     if (op.code == Opcode::matmul) return total;
+    if (op.code == Opcode::gather && contiguous_axis(kernel_, op) == kAnyAxis) total = kElementGatherCost;
     if (op.rounding || (op.code == Opcode::cast && is_float8(kernel_.type(op.result()).dtype))) total = kRoundingCost;
     for (const Value operand : op.operands)
       if (kernel_.is_tile(operand)) total += plan(operand).reading_cost() * (op.code == Opcode::concat ? 2 : 1);
@@ -84,12 +86,13 @@ class Layouts {
   }
 
   int preferred_axis(const Op& op) {
-    if (op.code == Opcode::load) return contiguous_axis(kernel_, op);
+    if (is_access(op.code)) return contiguous_axis(kernel_, op);
+    if (op.code == Opcode::sort) return op.axis;
     if (op.code == Opcode::matmul) return orient(op);
     if (is_map(op.code) || op.code == Opcode::broadcast || op.code == Opcode::concat) return agree(op);
     const Value source = op.operands[0];
     const int axis = kernel_.is_tile(source) ? plan(source).lane_axis : kAnyAxis;
-    if (op.code == Opcode::reduce) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
+    if (works_along_axis(op.code)) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
     if (axis == kAnyAxis || regroups(kernel_, op)) return kAnyAxis;
     if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
     if (op.code != Opcode::reshape) return axis;

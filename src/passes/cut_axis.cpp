@@ -67,17 +67,18 @@ class Cutter {
   }
 
   void move_window(Op& op, Writer& out) {
-    const bool is_store = op.code == Opcode::store;
+    const bool is_store = is_write(op.code);
     if (!is_store && op.results.empty()) return;
     const Value tile = is_store ? op.operands[0] : op.result();
     const auto found = axis_.position.find(tile);
-    if (found == axis_.position.end()) return;
+    if (found == axis_.position.end() || (is_indexed(op.code) && found->second < kernel_.index_rank(op))) return;
     const int from_end = kernel_.type(tile).rank() - found->second;
     if (op.tensor >= 0) {
       Value& offset = op.operands[(is_store ? 1 : 0) + kernel_.tensors[op.tensor].rank - from_end];
       offset = out.map(Opcode::add, {offset, start_});
     }
-    if (op.code == Opcode::load || op.code == Opcode::slice || op.code == Opcode::broadcast || op.code == Opcode::iota)
+    if (op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::slice ||
+        op.code == Opcode::broadcast || op.code == Opcode::iota)
       op.operands.end()[-from_end] = kernel_[tile].extents[found->second];
   }
 

@@ -9,12 +9,14 @@ namespace kw::passes {
 using namespace ir;
 
 void Folder::remember(const Op& op) {
-  if ((op.code == Opcode::cast && !op.rounding) || op.code == Opcode::transpose) definitions_.emplace(op.result(), op);
+  if ((op.code == Opcode::cast && !op.rounding) || (op.code >= Opcode::reshape && op.code <= Opcode::concat))
+    definitions_.emplace(op.result(), op);
 }
 
 std::optional<Value> Folder::fold(Op& op) {
   if (op.operands.empty()) return std::nullopt;
   // A stated rounding can change a value even within one type, and hybrid rounding depends on the operand's type.
+  if (op.rounding && undoes_a_widening(op, *op.rounding)) op.rounding.reset();
   if (!op.rounding) {
     look_through_operand(op);
     if (changes_nothing(op)) return op.operands[0];
@@ -23,15 +25,45 @@ std::optional<Value> Folder::fold(Op& op) {
   return std::nullopt;
 }
 
-void Folder::look_through_operand(Op& op) const {
+const Op* Folder::producer(const Op& op, Opcode code) const {
   const auto found = definitions_.find(op.operands[0]);
-  if (found == definitions_.end() || found->second.code != op.code) return;
-  const Op& inner = found->second;
+  return found != definitions_.end() && found->second.code == code ? &found->second : nullptr;
+}
+
+bool Folder::undoes_a_widening(const Op& cast, Rounding rounding) const {
+  const Op* inner = producer(cast, Opcode::cast);
+  const DType dtype = kernel_.type(cast.result()).dtype;
+  // Saturation would change an infinity.
+  return inner != nullptr && kernel_.type(inner->operands[0]).dtype == dtype && rounding.mode != Round::hybrid &&
+         !(rounding.saturate && is_float(dtype)) && casts_exactly(dtype, kernel_.type(inner->result()).dtype);
+}
+
+bool Folder::starts_at_zero(const Op& slice) const {
+  return std::ranges::all_of(kernel_.offsets(slice), [&](Value offset) { return kernel_.known(offset) == 0; });
+}
+
+void Folder::look_through_operand(Op& op) const {
+  if (op.code == Opcode::concat) return;
+  if (const Op* concat = op.code == Opcode::slice ? producer(op, Opcode::concat) : nullptr) {
+    const int axis = concat->axis;
+    const Interval offset = intervals_.of(kernel_.offsets(op)[axis]);
+    const Value wanted = kernel_[op.result()].extents[axis];
+    const Value first = kernel_[concat->operands[0]].extents[axis];
+    if (offset.high == 0 && (wanted == first || intervals_.of(wanted).high <= intervals_.of(first).low))
+      op.operands[0] = concat->operands[0];
+  }
+  const Op* found = producer(op, op.code);
+  if (found == nullptr || (op.code == Opcode::slice && !starts_at_zero(*found))) return;
+  const Op& inner = *found;
+  // Reshapes there and back cancel. Others stay, since each may regroup only some axes.
+  if (op.code == Opcode::reshape && (kernel_.type(inner.operands[0]) != kernel_.type(op.result()) ||
+                                     kernel_[inner.operands[0]].extents != kernel_[op.result()].extents))
+    return;
   if (op.code == Opcode::cast &&
       !casts_exactly(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype))
     return;
   for (int& axis : op.order) axis = inner.order[axis];
-  op.operands = inner.operands;
+  op.operands[0] = inner.operands[0];
 }
 
 bool Folder::changes_nothing(const Op& op) const {
@@ -44,9 +76,7 @@ bool Folder::changes_nothing(const Op& op) const {
     case Opcode::reshape: return true;
     case Opcode::transpose: return std::ranges::is_sorted(op.order);
     case Opcode::broadcast: return source.extents == result.extents;
-    case Opcode::slice:
-      return source.extents == result.extents &&
-             std::ranges::all_of(kernel_.offsets(op), [&](Value offset) { return kernel_.known(offset) == 0; });
+    case Opcode::slice: return source.extents == result.extents && starts_at_zero(op);
     default: return false;
   }
 }

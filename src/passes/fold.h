@@ -15,6 +15,10 @@ class Folder {
   void remember(const ir::Op& op);
 
  private:
+  /// The operation that made the first operand, if it has this code.
+  const ir::Op* producer(const ir::Op& op, ir::Opcode code) const;
+  bool undoes_a_widening(const ir::Op& cast, Rounding rounding) const;
+  bool starts_at_zero(const ir::Op& slice) const;
   void look_through_operand(ir::Op& op) const;
   bool changes_nothing(const ir::Op& op) const;
   std::optional<ir::Value> fold_scalar(const ir::Op& op);

@@ -12,8 +12,6 @@ using ir::Kernel;  // not the public one
 
 /// Even a nearly free operation is stored rather than written out more often than this.
 constexpr size_t kMaxCopies = 8;
-/// A fused concatenation tests for its piece at every vector.
-constexpr size_t kMaxFusedPieces = 4;
 
 /// One evaluation of a tile within the nest of `root`.
 struct Use {
@@ -31,7 +29,7 @@ class Fusion {
  public:
   Fusion(const Kernel& kernel, Schedule& schedule) : kernel_(kernel), schedule_(schedule), order_(schedule.order) {
     walk(kernel.body, [&](const Op& op) {
-      if (op.code == Opcode::store) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
+      if (is_write(op.code)) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
     });
   }
 
@@ -65,27 +63,32 @@ class Fusion {
     }
     for (const Value operand : op.operands) {
       if (!kernel_.is_tile(operand)) continue;
-      const bool broadcast =
-          (is_map(op.code) || op.code == Opcode::broadcast) &&
-          element_count(kernel_.type(operand).shape) < element_count(kernel_.type(op.result()).shape);
       for (Use use : uses) {
         if (!reads_in_place(kernel_, op, operand)) use.path = ++paths_;
-        use.repeated = use.repeated || broadcast;
+        use.repeated = use.repeated || repeats(op, operand);
         std::vector<Use>& known = uses_[operand];
         if (known.size() <= kMaxCopies && std::ranges::count(known, use) == 0) known.push_back(use);
       }
     }
   }
 
+  bool repeats(const Op& op, Value operand) const {
+    // What a scatter reads an element at a time costs as much as if it were read again for each lane.
+    if (op.code == Opcode::scatter) return operand != op.operands[0] || contiguous_axis(kernel_, op) == kAnyAxis;
+    return (is_map(op.code) || op.code == Opcode::broadcast || op.code == Opcode::gather) &&
+           element_count(kernel_.type(operand).shape) < element_count(kernel_.type(op.result()).shape);
+  }
+
   bool is_nearly_free(const Op& op) const {
+    if (op.code == Opcode::gather) return contiguous_axis(kernel_, op) != kAnyAxis;
     if (op.code == Opcode::cast)
       return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
     return op.code == Opcode::load || (op.code >= Opcode::iota && op.code <= Opcode::slice);
   }
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
-    if (op.code == Opcode::reduce || op.code == Opcode::pack || regroups(kernel_, op)) return false;
-    if (op.code == Opcode::load && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
+    if (works_along_axis(op.code) || op.code == Opcode::pack || regroups(kernel_, op)) return false;
+    if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
     if (op.code == Opcode::broadcast && !kernel_.is_tile(op.operands[0])) return true;
     if (is_nearly_free(op)) return uses.size() <= kMaxCopies;
@@ -104,6 +107,7 @@ class Fusion {
     const int end = order_.place(loop != nullptr ? *loop : *use.root).end;
     return std::ranges::any_of(stores_[kernel_.tensors[load.tensor].memory], [&](const Op* store) {
       const bool updates_in_place = store == use.root && loop == nullptr && use.path == 0 &&
+                                    load.code == Opcode::load && store->code == Opcode::store &&
                                     store->tensor == load.tensor &&
                                     std::ranges::equal(kernel_.offsets(*store), kernel_.offsets(load));
       const int position = order_.place(*store).begin;

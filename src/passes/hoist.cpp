@@ -37,7 +37,8 @@ class Hoister {
   /// Checks stay where they are, so only an operation that relies on none may pass them.
   bool can_run_early(const Op& op) const {
     if (!is_pure(op.code) || !kernel_.is_tile(op.result())) return false;
-    if (op.code == Opcode::transpose || op.code == Opcode::reduce || op.code == Opcode::iota) return true;
+    if (op.code == Opcode::transpose || op.code == Opcode::reduce || op.code == Opcode::scan || op.code == Opcode::iota)
+      return true;
     const ValueInfo& result = kernel_[op.result()];
     if (op.code == Opcode::concat)
       return std::ranges::all_of(op.operands, [&](Value piece) {

@@ -41,6 +41,14 @@ Interval Intervals::of(ir::Value value) const {
   return found != known_.end() ? found->second : whole(kernel_.type(value).dtype);
 }
 
+void Intervals::set_indices(const ir::Op& loop) {
+  for (size_t i = 0; i < index_count(loop); ++i) {
+    const int64_t low = of(loop.operands[i * ir::kRangeOperands]).low;
+    const int64_t end = of(loop.operands[i * ir::kRangeOperands + 1]).high;
+    set(loop.blocks[0].arguments[i], {low, low < end ? end - 1 : low});
+  }
+}
+
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
   if (op.code == Opcode::pieces) return {1, INT32_MAX};

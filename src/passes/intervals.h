@@ -17,6 +17,7 @@ class Intervals {
 
   Interval of(ir::Value value) const;
   void set(ir::Value value, Interval interval) { known_[value] = interval; }
+  void set_indices(const ir::Op& loop);
   /// The range of the result of a scalar operation.
   Interval of_result(const ir::Op& op) const;
 

@@ -95,6 +95,11 @@ class Lowering {
     switch (op.code) {
       case Opcode::check: return {};
       case Opcode::alloc: return alloc(out, op);
+      case Opcode::view: return view(out, op);
+      case Opcode::gather:
+      case Opcode::scatter: return indexed_window(out, op);
+      case Opcode::scan: return extents(op.operands[0]);
+      case Opcode::sort: return sort(out, op);
       case Opcode::store: return window(out, op, tensor_sizes_[op.tensor], extents(op.operands[0]));
       case Opcode::load: return set_extents(op, window(out, op, tensor_sizes_[op.tensor], requested(out, op)));
       case Opcode::slice: return set_extents(op, window(out, op, extents(op.operands[0]), requested(out, op)));
@@ -119,15 +124,17 @@ class Lowering {
 
   Values requested(Writer& out, const Op& op) {
     Values extents;
-    for (const Value extent : kernel_.extents(op))
-      extents.push_back(out.clamp(extent, kernel_.constant(kernel_.type(op.result()).shape[extents.size()])));
+    const std::span<const Value> asked = kernel_.extents(op);
+    const Shape shape = kernel_.type(op.result()).shape;
+    for (const int64_t capacity : std::span(shape).last(asked.size()))
+      extents.push_back(out.clamp(asked[extents.size()], kernel_.constant(capacity)));
     return extents;
   }
 
   /// Writes the pick itself too, because the item's sizes come after it.
   void pick(Writer& out, const Op& op) {
     const Value index = op.operands[0];
-    const Value length = tensor_sizes_[kernel_.tensors[op.tensor].list][0];
+    const Value length = tensor_sizes_[kernel_.tensors[op.tensor].source][0];
     out.check(out.map(Opcode::bit_and, {out.map(Opcode::le, {zero_, index}), out.map(Opcode::lt, {index, length})}),
               faults::bad_pick(kernel_, op), {index, length});
     out.statement(op);
@@ -142,6 +149,64 @@ class Lowering {
     return {};
   }
 
+  Values view(Writer& out, Op& op) {
+    alloc(out, op);
+    std::ranges::copy(tensor_sizes_[kernel_.tensors[op.tensor].source], std::back_inserter(op.operands));
+    return {};
+  }
+
+  Values sort(Writer& out, const Op& op) {
+    Values result = extents(op.operands[0]);
+    const Value capacity = kernel_.constant(kernel_.type(op.result()).shape[op.axis]);
+    result[op.axis] = out.map(Opcode::min, {result[op.axis], capacity});
+    return result;
+  }
+
+  /// One check of the least and the greatest offset stands for all of them.
+  Values indexed_window(Writer& out, Op& op) {
+    const int leading = kernel_.index_rank(op);
+    std::vector<Outline> outlines;
+    Values window;
+    if (op.code == Opcode::scatter) {
+      Outline& tile = outlines.emplace_back(outline(op.operands[0]));
+      window.assign(tile.extents.begin() + leading, tile.extents.end());
+      tile.extents.resize(leading);
+    } else {
+      window = set_extents(op, requested(out, op));
+    }
+    for (const Value offset : kernel_.offsets(op)) outlines.push_back(outline(offset));
+    Values result = meet(out, op, outlines, leading);
+    result.insert(result.end(), window.begin(), window.end());
+    if (op.code == Opcode::scatter) op.operands[0] = narrowed(out, op.operands[0], result);
+
+    const Value empty = out.is_empty(result);
+    const auto check = [&](Opcode comparison, Values pair, std::string message, Values shown) {
+      out.check(out.map(Opcode::bit_or, {empty, out.map(comparison, std::move(pair))}), std::move(message),
+                std::move(shown));
+    };
+    const Values& sizes = tensor_sizes_[op.tensor];
+    for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+      const Value low = out.cast(reduce_all(out, Opcode::min, kernel_.offsets(op)[axis]), i64);
+      const Value high = out.cast(reduce_all(out, Opcode::max, kernel_.offsets(op)[axis]), i64);
+      const Value size = sizes[axis];
+      const int64_t in_window = axis - std::ssize(sizes) + std::ssize(window);
+      if (in_window < 0) {
+        check(Opcode::le, {zero_, low}, faults::bad_index(kernel_, op, axis), {low, size});
+        check(Opcode::lt, {high, size}, faults::bad_index(kernel_, op, axis), {high, size});
+      } else {
+        check(Opcode::le, {zero_, low}, faults::negative_offset(kernel_, op, axis), {low});
+        check(Opcode::le, {window[in_window], out.map(Opcode::sub, {size, high})},
+              faults::out_of_range(kernel_, op, axis), {high, window[in_window], size});
+      }
+    }
+    op.bounds = Bounds::unchecked;
+    return result;
+  }
+
+  Value narrowed(Writer& out, Value tile, const Values& extents) {
+    return extents.empty() ? tile : out.slice(tile, Shape(extents.size(), 0), kernel_.type(tile).shape, extents);
+  }
+
   Values window(Writer& out, Op& op, const Values& sizes, Values extents) {
     const std::span<const Value> offsets = kernel_.offsets(op);
     const int rank = static_cast<int>(sizes.size());
@@ -154,8 +219,7 @@ class Lowering {
       else
         out.check(not_negative, faults::negative_offset(kernel_, op, axis), {offsets[axis]});
     }
-    Value empty = kernel_.constant(boolean, Number::of_integer(0));
-    for (const Value extent : extents) empty = out.map(Opcode::bit_or, {empty, out.map(Opcode::le, {extent, zero_})});
+    const Value empty = out.is_empty(extents);
     for (int axis = indexed; axis < rank; ++axis) {
       Value& extent = extents[axis - indexed];
       const Value room = out.map(Opcode::sub, {sizes[axis], offsets[axis]});
@@ -218,14 +282,17 @@ class Lowering {
 
   void check_divisor(Writer& out, Value divisor) {
     const Type type = kernel_.type(divisor);
-    Value all = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
-    kernel_[all].extents = extents(divisor);
-    for (int axis = 0; axis < type.rank(); ++axis) {
-      const Values left = reduced(all, axis);
-      all = out.value({.code = Opcode::reduce, .operands = {all}, .axis = axis, .combiner = Opcode::min});
-      kernel_[all].extents = left;
-    }
-    out.check(out.value({Opcode::reshape, {all}}), faults::division_by_zero(), {});
+    const Value usable = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
+    kernel_[usable].extents = extents(divisor);
+    out.check(reduce_all(out, Opcode::min, usable), faults::division_by_zero(), {});
+  }
+
+  /// To a scalar.
+  Value reduce_all(Writer& out, Opcode combiner, Value tile) {
+    for (int axis = 0; axis < kernel_.type(tile).rank(); ++axis)
+      tile = out.tile({.code = Opcode::reduce, .operands = {tile}, .axis = axis, .combiner = combiner}, {},
+                      reduced(tile, axis));
+    return out.value({Opcode::reshape, {tile}});
   }
 
   Values reduced(Value source, int axis) {

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "ir/cost.h"
 #include "ir/writer.h"
+#include "passes/dependence.h"
 #include "passes/passes.h"
 #include "passes/queries.h"
 
@@ -14,7 +16,6 @@ using ir::Kernel;  // not the public one
 
 /// Merging repeats, in each inner iteration, the operations that stand between the two loops.
 bool can_merge(const Kernel& kernel, const Block& body) {
-  if (body.ops.empty() || body.ops.back().code != Opcode::parallel) return false;
   const Op& inner = body.ops.back();
   const ValueSet varying = defined_in(body);
   if (std::ranges::any_of(inner.operands, [&](Value bound) { return varying.contains(bound); })) return false;
@@ -22,10 +23,11 @@ bool can_merge(const Kernel& kernel, const Block& body) {
   const std::set<int> written = memories_written(kernel, body);
   double tile_work = 0;
   for (const Op& op : std::span(body.ops).first(body.ops.size() - 1)) {
-    const bool repeatable = op.code == Opcode::load ? !written.contains(kernel.tensors[op.tensor].memory)
-                                                    : is_pure(op.code) || op.code == Opcode::check;
+    const bool repeatable = op.code == Opcode::load
+                                ? !written.contains(kernel.tensors[op.tensor].memory)
+                                : is_pure(op.code) || op.code == Opcode::check || op.code == Opcode::view;
     if (!repeatable) return false;
-    if (op.code != Opcode::check && kernel.is_tile(op.result())) tile_work += estimate_work(kernel, op);
+    if (!op.results.empty() && kernel.is_tile(op.result())) tile_work += estimate_work(kernel, op);
   }
   return tile_work <= estimate_work(kernel, inner.blocks[0]);
 }
@@ -52,13 +54,18 @@ void guard(Block& body, size_t first, Value condition) {
   body.ops.push_back(std::move(branch));
 }
 
-void merge_chain(Kernel& kernel, Op& outer, std::vector<Op>& before) {
+/// `is_independent` judges the loops that were written to run in order.
+void merge_chain(Kernel& kernel, Op& outer, std::vector<Op>& before,
+                 const std::function<bool(const Op&)>& is_independent) {
   Block& body = outer.blocks[0];
   std::vector<std::pair<size_t, Value>> guards;
-  while (can_merge(kernel, body)) {
+  const auto is_parallel = [&](const Op& op) {
+    return op.code == Opcode::parallel || (op.code == Opcode::loop && is_independent(op));
+  };
+  while (!body.ops.empty() && is_parallel(body.ops.back()) && can_merge(kernel, body)) {
     Op inner = std::move(body.ops.back());
     body.ops.pop_back();
-    if (contains(body, Opcode::check))
+    if (contains(body, Opcode::check) || contains(body, Opcode::view))
       guards.emplace_back(body.ops.size(), ensure_an_iteration(kernel, inner, {kernel, before, inner.location}));
     std::ranges::copy(inner.operands, std::back_inserter(outer.operands));
     std::ranges::copy(inner.blocks[0].arguments, std::back_inserter(body.arguments));
@@ -67,26 +74,49 @@ void merge_chain(Kernel& kernel, Op& outer, std::vector<Op>& before) {
   for (; !guards.empty(); guards.pop_back()) guard(body, guards.back().first, guards.back().second);
 }
 
-void merge_nested(Kernel& kernel, Block& block) {
-  for (Op& op : std::exchange(block.ops, {})) {
-    if (op.code == Opcode::parallel) {
-      merge_chain(kernel, op, block.ops);
-    } else {
-      for (Block& inner : op.blocks) merge_nested(kernel, inner);
-    }
-    block.ops.push_back(std::move(op));
+class Paralleliser {
+ public:
+  Paralleliser(Kernel& kernel, const CpuTarget& target) : kernel_(kernel), target_(target), facts_(kernel) {}
+
+  Remarks run() {
+    block(kernel_.body);
+    return std::move(remarks_);
   }
-}
+
+ private:
+  void block(Block& block) {
+    for (Op& op : std::exchange(block.ops, {})) {
+      if (op.code == Opcode::parallel) {
+        // What the author left in order inside it may be so for the sake of the caches.
+        merge_chain(kernel_, op, block.ops, [](const Op& /*loop*/) { return false; });
+      } else if (op.code == Opcode::loop && should_be_parallel(op)) {
+        op.code = Opcode::parallel;
+        merge_chain(kernel_, op, block.ops, [&](const Op& loop) { return !find_dependence(kernel_, facts_, loop); });
+      } else {
+        for (Block& inner : op.blocks) this->block(inner);
+      }
+      block.ops.push_back(std::move(op));
+    }
+  }
+
+  bool should_be_parallel(const Op& loop) {
+    if (contains(loop.blocks[0], Opcode::parallel)) return false;  // the author has said where the threads go
+    const std::optional<std::string> reason = find_dependence(kernel_, facts_, loop);
+    if (reason)
+      remarks_.push_back(
+          fmt::format("{}:{}: this loop runs in order: {}", loop.location.file, loop.location.line, *reason));
+    const bool is_fixed = kernel_.known(loop.operands[0]) && kernel_.known(loop.operands[1]);
+    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= target_.work_worth_sharing);
+  }
+
+  Kernel& kernel_;
+  const CpuTarget& target_;
+  ScalarFacts facts_;
+  Remarks remarks_;
+};
 
 }  // namespace
 
-void parallelise(Kernel& kernel) {
-  if (contains(kernel.body, Opcode::parallel)) return merge_nested(kernel, kernel.body);
-  // A loop of one iteration gives `split` somewhere to put the pieces of a kernel that is one large tile.
-  Op once{Opcode::parallel, {kernel.constant(0), kernel.constant(1), kernel.constant(1)}, kernel.location};
-  kernel.body.arguments = {kernel.add_value({i64})};
-  once.blocks.push_back(std::exchange(kernel.body, {}));
-  kernel.body.ops.push_back(std::move(once));
-}
+Remarks parallelise(Kernel& kernel, const CpuTarget& target) { return Paralleliser(kernel, target).run(); }
 
 }  // namespace kw::passes

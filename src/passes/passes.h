@@ -15,8 +15,18 @@ void lower_extents(ir::Kernel& kernel);
 void simplify(ir::Kernel& kernel);
 void remove_dead_code(ir::Kernel& kernel);
 
-/// Merges nested parallel loops, so that threads share all their iterations.
-void parallelise(ir::Kernel& kernel);
+/// Hands the pieces that a local tensor is put together from straight to those who read it.
+void forward_stores(ir::Kernel& kernel);
+
+/// What an author may want to know about speed, each with its source line.
+using Remarks = std::vector<std::string>;
+
+/// Makes loops parallel whose iterations it can prove independent, and merges nested ones, so that threads share all
+/// their iterations.
+Remarks parallelise(ir::Kernel& kernel, const CpuTarget& target);
+
+/// Puts work that stands outside every parallel loop into one of a single iteration, where `split` can cut it up.
+void enclose_serial_work(ir::Kernel& kernel, const CpuTarget& target);
 
 /// Cuts the body of a parallel loop along an axis whose positions never meet, to fit the caches and to occupy threads.
 void split(ir::Kernel& kernel, const CpuTarget& target);

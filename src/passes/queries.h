@@ -24,7 +24,7 @@ inline ValueSet defined_in(const ir::Block& block) {
 inline std::set<int> memories_written(const ir::Kernel& kernel, const ir::Block& block) {
   std::set<int> memories;
   ir::walk(block, [&](const ir::Op& op) {
-    if (op.code == ir::Opcode::store) memories.insert(kernel.tensors[op.tensor].memory);
+    if (ir::is_write(op.code)) memories.insert(kernel.tensors[op.tensor].memory);
   });
   return memories;
 }

@@ -29,14 +29,14 @@ bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {
 
 int contiguous_axis(const Kernel& kernel, const Op& op) {
   const TensorInfo& tensor = kernel.tensors[op.tensor];
-  const Type& type = kernel.type(op.code == Opcode::load ? op.result() : op.operands[0]);
+  const Type& type = kernel.type(Kernel::accessed(op));
   const int axis = tensor.unit_axis - (tensor.rank - type.rank());
-  return axis >= 0 && type.shape[axis] > 1 ? axis : kAnyAxis;
+  return tensor.unit_axis >= 0 && axis >= kernel.index_rank(op) && type.shape[axis] > 1 ? axis : kAnyAxis;
 }
 
 const Op* fused_load(const Schedule& schedule, Value tile) {
   const Op* op = schedule.tiles.contains(tile) ? schedule.fused(tile) : nullptr;
-  if (op == nullptr || op->code == Opcode::load) return op;
+  if (op == nullptr || is_access(op->code)) return op;
   for (const Value operand : op->operands)
     if (const Op* load = fused_load(schedule, operand)) return load;
   return nullptr;

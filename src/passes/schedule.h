@@ -10,6 +10,8 @@
 namespace kw::passes {
 
 inline constexpr int kAnyAxis = -1;
+/// A fused concatenation tests for its piece at every vector.
+inline constexpr size_t kMaxFusedPieces = 4;
 
 struct TilePlan {
   bool stored = false;
@@ -68,9 +70,9 @@ int innermost_axis(const Shape& shape);
 bool regroups(const ir::Kernel& kernel, const ir::Op& op);
 /// Whether each element of the result reads the operand at the same index alone.
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
-/// The tile axis along which a load or store is contiguous in its tensor.
+/// The tile axis along which an access is contiguous in its tensor.
 int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
-/// The first load that evaluating a tile performs; null if it reads only scratch.
+/// The first load or gather that evaluating a tile performs; null if it reads only scratch.
 const ir::Op* fused_load(const Schedule& schedule, ir::Value tile);
 /// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between two
 /// seams need not test for its piece.

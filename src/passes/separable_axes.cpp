@@ -1,5 +1,6 @@
 #include "passes/separable_axes.h"
 
+#include <algorithm>
 #include <tuple>
 #include <utility>
 
@@ -98,6 +99,17 @@ class AxisGroups {
     }
   }
 
+  /// A window can be cut where it starts at a scalar.
+  void relate_indexed(const Op& op) {
+    const Value tile = Kernel::accessed(op);
+    const int leading = kernel_.index_rank(op);
+    const std::span<const Value> offsets = kernel_.offsets(op);
+    for (const Value offset : offsets)
+      for (int axis = 0; axis < rank(offset); ++axis) tie({offset, axis}, {tile, axis + leading - rank(offset)});
+    for (int axis = leading; axis < rank(tile); ++axis)
+      if (kernel_.is_tile(offsets.end()[axis - rank(tile)])) forbid({tile, axis});
+  }
+
   void relate_matmul(Value a, Value b, Value product) {
     tie_aligned(a, product, 1);
     tie_aligned(b, product, 2);
@@ -109,6 +121,7 @@ class AxisGroups {
   void relate(const Op& op) {
     forbid_outsiders(op.operands);
     if (is_control(op.code)) return relate_control(op);
+    if (is_indexed(op.code)) return relate_indexed(op);
     if (op.results.empty()) return;
     switch (op.code) {
       case Opcode::reshape: return relate_reshape(op.operands[0], op.result());
@@ -119,7 +132,12 @@ class AxisGroups {
       case Opcode::transpose:
         for (int axis = 0; axis < rank(op.result()); ++axis) tie({op.operands[0], op.order[axis]}, {op.result(), axis});
         return;
-      case Opcode::reduce: forbid({op.operands[0], op.axis}); break;
+      case Opcode::reduce:
+      case Opcode::scan:
+      case Opcode::sort:
+        forbid({op.operands[0], op.axis});
+        forbid({op.result(), op.axis});
+        break;
       case Opcode::concat: forbid({op.result(), op.axis}); break;
       default: break;
     }
@@ -140,23 +158,36 @@ ValueSet defined_in_loops(const Block& block) {
   return values;
 }
 
-/// Whether each piece keeps to its own slab of every tensor that the block writes.
+/// Whether each piece keeps to its own slab of every tensor that the block writes. A tensor that the block allocates is
+/// each piece's own, so that may also lack the axis altogether.
 bool pieces_are_disjoint(const Kernel& kernel, const Block& block, const SeparableAxis& axis) {
+  using Slab = std::tuple<int, int, Value>;  // the tensor, its axis, the offset
   const std::set<int> written = memories_written(kernel, block);
   const ValueSet varying = defined_in_loops(block);
-  std::map<int, std::tuple<int, int, Value>> slabs;  // by memory: the tensor, its axis, the offset
+  const auto varies = [&](Value value) { return varying.contains(value); };
+  std::set<int> allocated;
+  std::set<int> changing_shape;
+  std::map<int, std::optional<Slab>> slabs;  // by memory
   bool disjoint = true;
   walk(block, [&](const Op& op) {
-    if (op.code == Opcode::alloc) disjoint = false;
-    if (!disjoint || op.tensor < 0 || !written.contains(kernel.tensors[op.tensor].memory)) return;
+    if (op.code == Opcode::alloc) allocated.insert(kernel.tensors[op.tensor].memory);
+    if (declares_tensor(op.code) && op.code != Opcode::alloc && std::ranges::any_of(op.operands, varies))
+      changing_shape.insert(op.tensor);
+    if (!disjoint || !is_access(op.code) || !written.contains(kernel.tensors[op.tensor].memory)) return;
     const TensorInfo& tensor = kernel.tensors[op.tensor];
-    const Value tile = op.code == Opcode::load ? op.result() : op.operands[0];
-    disjoint = axis.position.contains(tile);
-    if (!disjoint) return;
-    const int tensor_axis = axis.position.at(tile) + tensor.rank - kernel.type(tile).rank();
-    const Value offset = kernel.offsets(op)[tensor_axis];
-    const std::tuple slab{op.tensor, tensor_axis, offset};
-    disjoint = !varying.contains(offset) && slabs.try_emplace(tensor.memory, slab).first->second == slab;
+    const auto position = axis.position.find(Kernel::accessed(op));
+    std::optional<Slab> slab;
+    if (position == axis.position.end()) {
+      disjoint = allocated.contains(tensor.memory);
+    } else if (position->second < kernel.index_rank(op)) {
+      disjoint = false;
+    } else {
+      const int tensor_axis = position->second + tensor.rank - kernel.type(position->first).rank();
+      const Value offset = kernel.offsets(op)[tensor_axis];
+      slab = Slab{op.tensor, tensor_axis, offset};
+      disjoint = !varies(offset) && !changing_shape.contains(op.tensor);
+    }
+    disjoint = disjoint && slabs.try_emplace(tensor.memory, slab).first->second == slab;
   });
   return disjoint;
 }
@@ -165,8 +196,10 @@ bool pieces_are_disjoint(const Kernel& kernel, const Block& block, const Separab
 
 std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& block) {
   std::optional<Value> stored;
+  std::set<int> allocated;
   walk(block, [&](const Op& op) {
-    if (op.code == Opcode::store && !stored) stored = op.operands[0];
+    if (op.code == Opcode::alloc) allocated.insert(op.tensor);
+    if (is_write(op.code) && !stored && !allocated.contains(kernel.root(op.tensor))) stored = op.operands[0];
   });
   std::vector<SeparableAxis> axes;
   if (!stored) return axes;

@@ -12,7 +12,7 @@ struct SeparableAxis {
   ir::ValueMap<int> position;
 };
 
-/// In the order of the axes of the block's first store.
+/// In the order of the axes of the block's first store to a tensor from outside it.
 std::vector<SeparableAxis> separable_axes(const ir::Kernel& kernel, const ir::Block& block);
 
 }  // namespace kw::passes

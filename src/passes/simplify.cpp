@@ -118,21 +118,12 @@ class Simplifier {
   }
 
   void control(Op& op) {
-    if (op.code != Opcode::branch) bound_indices(op);
+    if (op.code != Opcode::branch) intervals_.set_indices(op);
     if (op.code == Opcode::loop) forward_unchanged(op);
     for (Block& inner : op.blocks) block(inner);
     bound_extents(op.results);
     for (size_t i = 0; op.code == Opcode::branch && i < op.results.size(); ++i)
       if (op.blocks[0].yields[i] == op.blocks[1].yields[i]) replacements_[op.results[i]] = op.blocks[0].yields[i];
-  }
-
-  void bound_indices(const Op& op) {
-    const size_t indices = op.code == Opcode::loop ? 1 : op.blocks[0].arguments.size();
-    for (size_t i = 0; i < indices; ++i) {
-      const int64_t low = intervals_.of(op.operands[i * kRangeOperands]).low;
-      const int64_t end = intervals_.of(op.operands[i * kRangeOperands + 1]).high;
-      intervals_.set(op.blocks[0].arguments[i], {low, low < end ? end - 1 : low});
-    }
   }
 
   void forward_unchanged(const Op& loop) {

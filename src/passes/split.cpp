@@ -7,6 +7,7 @@
 #include "ir/writer.h"
 #include "passes/cut_axis.h"
 #include "passes/passes.h"
+#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {
@@ -44,7 +45,7 @@ class Splitter {
       if (!largest || bytes(value) > bytes(*largest)) largest = value;
     };
     walk(body(), [&](const Op& op) {
-      if (op.code == Opcode::reduce) consider(op.operands[0]);
+      if (works_along_axis(op.code)) consider(op.operands[0]);
       if (op.code == Opcode::matmul || is_control(op.code) || !has_matmul_) std::ranges::for_each(op.results, consider);
     });
     return largest;
@@ -68,9 +69,10 @@ class Splitter {
     double repeated = 0;
     double divided = 1;
     walk(body(), [&](const Op& op) {
+      if (is_write(op.code) && !axis.position.contains(op.operands[0])) repeated += estimate_work(kernel_, op);
       if (is_control(op.code) || op.results.empty()) return;
       const bool free =
-          op.code == Opcode::load || op.code == Opcode::cast || (op.code >= Opcode::iota && op.code <= Opcode::concat);
+          is_access(op.code) || op.code == Opcode::cast || (op.code >= Opcode::iota && op.code <= Opcode::concat);
       if (axis.position.contains(op.result()))
         divided += estimate_work(kernel_, op);
       else if (!free)
@@ -81,7 +83,19 @@ class Splitter {
   }
 
   int64_t cache_budget() {
-    if (contains(body(), Opcode::reduce)) return has_matmul_ ? target_.l2_bytes / 2 : target_.l1_bytes / kTilesInChain;
+    ValueSet offsets;  // which are reduced only to check them
+    walk(body(), [&](const Op& op) {
+      if (is_indexed(op.code)) offsets.insert(kernel_.offsets(op).begin(), kernel_.offsets(op).end());
+    });
+    bool is_chain = false;
+    walk(body(), [&](const Op& op) {
+      if (!works_along_axis(op.code)) return;
+      if (offsets.contains(op.operands[0]))
+        offsets.insert(op.result());
+      else
+        is_chain = true;
+    });
+    if (is_chain) return has_matmul_ ? target_.l2_bytes / 2 : target_.l1_bytes / kTilesInChain;
     // A plain product walks its sums in order, so they may spill, and a larger tile packs less.
     return has_matmul_ ? target_.l2_bytes : target_.l2_bytes / 2;
   }

@@ -58,7 +58,7 @@ void block_few_rows(const CpuTarget& target, const ProductShape& product, Matmul
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
   if (input == bf16 && isa.bf16_pairs) return MultiplyAdd::bf16_pairs;
   if (is_float(input)) return MultiplyAdd::float32;
-  if (input == i8) return MultiplyAdd::int16_pairs;
+  if (input == i8 || input == i16) return MultiplyAdd::int16_pairs;
   return input == i32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
 

@@ -87,6 +87,17 @@ class Generator {
   Value product(const Want& want);
   Value through_local(const Want& want);
 
+  // Indexing, ordering and assembling: random_indexing.cpp.
+  /// Integers from 0 up to `limit`, in a tile that broadcasts to `frame`, or has just its axes.
+  Value indices(const Frame& frame, int64_t limit, int depth, bool exact = true);
+  Value gathered(const Want& want);
+  Value scattered(const Want& want);
+  Value scanned(const Want& want);
+  Value sorted(const Want& want);
+  Value assembled(const Want& want);
+  /// A loop whose stores may or may not overlap from one iteration to the next.
+  void strided_loop();
+
   Random random_;
   Builder k_{"random"};
   std::vector<TensorSpec> specs_;
@@ -105,5 +116,9 @@ class Generator {
 
 Dims dims_of(const Frame& frame);
 Shape capacities_of(const Frame& frame);
+Frame with_axis(Frame frame, size_t position, AxisRef axis);
+
+/// How often a kernel is given a mistake, to see that every back end reports it alike.
+inline constexpr double kMistakeRate = 0.004;
 
 }  // namespace kw::fuzz

@@ -27,6 +27,11 @@ Shape capacities_of(const Frame& frame) {
   return capacities;
 }
 
+Frame with_axis(Frame frame, size_t position, AxisRef axis) {
+  frame[position] = std::move(axis);
+  return frame;
+}
+
 Generator::Generator(uint64_t seed) : random_(seed) {
   declare();
   const auto stages = random_.integer(1, 2);
@@ -34,6 +39,7 @@ Generator::Generator(uint64_t seed) : random_(seed) {
     budget_ = static_cast<int>(random_.integer(4, 30));
     stage(static_cast<int>(random_.integer(0, 2)), k_.constant(0), 1);
   }
+  if (random_.chance(0.3)) strided_loop();
 }
 
 RandomKernel Generator::finish() { return {k_.finish(), specs_, integers_}; }

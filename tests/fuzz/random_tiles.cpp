@@ -8,14 +8,6 @@
 namespace kw::fuzz {
 namespace {
 
-/// How often a kernel is given a mistake, to see that every back end reports it alike.
-constexpr double kMistakeRate = 0.004;
-
-Frame with_axis(Frame frame, size_t position, AxisRef axis) {
-  frame[position] = std::move(axis);
-  return frame;
-}
-
 Value tamed(const Value& value, DType dtype) { return (value.to(i8) % 7 - 3).to(dtype); }
 
 }  // namespace
@@ -35,6 +27,12 @@ Value Generator::tile(const Want& want) {
 
 Value Generator::fresh_tile(const Want& want) {
   const size_t rank = want.frame.size();
+  if (rank > 0 && random_.chance(0.2)) {
+    const auto make = random_.pick(std::array{&Generator::gathered, &Generator::scattered, &Generator::scanned,
+                                              &Generator::sorted, &Generator::assembled});
+    const Value value = (this->*make)(want);
+    return want.tame ? tamed(value, want.dtype) : value;
+  }
   const int64_t choice = random_.integer(0, 19);
   if (choice < 5) return want.dtype == boolean ? predicate(want) : arithmetic(want);
   if (choice < 7) return converted(want);
@@ -238,7 +236,7 @@ Value Generator::product(const Want& want) {
       want.frame, want.frame[last]->capacity < want.frame[last - 1]->capacity ? last : last - 1, full_axis(1));
   const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
   const AxisRef depth = deep ? new_axis(random_.integer(641, 1400)) : some_axis(widest);
-  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i32, i64, f8e4m3});
+  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i16, i32, i64, f8e4m3});
   const auto operand = [&](size_t position) {
     Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
               is_float(dtype)};

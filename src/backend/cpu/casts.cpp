@@ -26,7 +26,8 @@ Reg to_integral(Code& code, const Reg& value, Round mode) {
 Reg saturate(Code& code, const Reg& value, DType to) {
   const auto low = static_cast<double>(least_integer(to));
   const Reg held = value.is_nan().choose(value.like(0), value.max(low));
-  if (to == i8) return held.min(127).convert(LLVMFPToSI, code.int_type(32)).resize(8);
+  if (casts_exactly(to, f32))
+    return held.min(greatest_integer(to)).convert(LLVMFPToSI, code.int_type(32)).resize(bits_of(to));
   const Reg converted = held.convert(LLVMFPToSI, register_type(code, to));
   return (held >= -low).choose(converted.like(greatest_integer(to)), converted);
 }

@@ -25,8 +25,7 @@ View Context::buffer(ir::Value tile) const {
 }
 
 View Context::window(const ir::Op& op) const {
-  const ir::Value tile = op.code == ir::Opcode::load ? op.result() : op.operands[0];
-  return tensors[op.tensor].window(code, scalars(kernel.offsets(op)), kernel.type(tile).rank());
+  return tensors[op.tensor].window(code, scalars(kernel.offsets(op)), kernel.window_rank(op));
 }
 
 Reg Context::temporary(int64_t bytes, int64_t& used) {

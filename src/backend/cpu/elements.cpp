@@ -11,6 +11,17 @@ namespace {
 
 using ir::Opcode;
 
+/// Where a tile of `shape` is read when it is broadcast to `position`.
+Position broadcast_from(const Code& code, Position position, const Shape& shape) {
+  const auto skipped = static_cast<int>(position.index.size() - shape.size());
+  position.index.erase(position.index.begin(), position.index.begin() + skipped);
+  position.axis -= skipped;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (shape[axis] == 1) position.index[axis] = code.index(0);
+  if (position.axis < 0 || position.axis >= std::ssize(shape) || shape[position.axis] == 1) position.drop_lanes();
+  return position;
+}
+
 /// Works at one position. What is the same in every lane stays a scalar for as long as it can.
 class Evaluator {
  public:
@@ -32,6 +43,7 @@ class Evaluator {
   Reg compute(const ir::Op& op) {
     switch (op.code) {
       case Opcode::load: return load(context_.window(op));
+      case Opcode::gather: return gather(op);
       case Opcode::iota: return iota(op);
       case Opcode::copy:
       case Opcode::broadcast: return broadcast(op, op.operands[0]);
@@ -58,14 +70,32 @@ class Evaluator {
   Reg broadcast(const ir::Op& op, ir::Value operand) {
     const Shape& shape = context_.shape(operand);
     if (shape.empty() || shape == context_.shape(op.result())) return read(operand);
-    Position from = position_;
-    const auto skipped = static_cast<int>(from.index.size() - shape.size());
-    from.index.erase(from.index.begin(), from.index.begin() + skipped);
-    from.axis -= skipped;
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] == 1) from.index[axis] = code_.index(0);
-    if (from.axis < 0 || shape[from.axis] == 1) from.drop_lanes();
-    return read_at(operand, from);
+    return read_at(operand, broadcast_from(code_, position_, shape));
+  }
+
+  Position place_in_tensor(const ir::Op& gather) {
+    Position place = position_;
+    place.index = read_offsets(context_, gather, position_);
+    const int window = context_.kernel.window_rank(gather);
+    for (int i = -window; i < 0; ++i) place.index.end()[i] = place.index.end()[i] + position_.index.end()[i];
+    const bool along_window = position_.axis >= context_.kernel.index_rank(gather);
+    place.axis = along_window ? position_.axis + static_cast<int>(place.index.size() - position_.index.size()) : -1;
+    return place;
+  }
+
+  Reg gather(const ir::Op& op) {
+    const View& tensor = context_.tensors[op.tensor];
+    if (prefetching_) {
+      // The offsets are really read, so they at least must be there.
+      Reg there = code_.truth(true);
+      for (int axis = 0; axis < context_.kernel.index_rank(op); ++axis)
+        there = there & position_.index[axis].below(context_.extents(op.result())[axis]);
+      code_.when(there, [&] { code_.prefetch(tensor.address(code_, place_in_tensor(op).index)); });
+      return code_.zero(register_type(code_, tensor.dtype));
+    }
+    const Position place = place_in_tensor(op);
+    const bool varies = std::ranges::any_of(place.index, [](const Reg& index) { return index.lanes() > 0; });
+    return varies ? tensor.gather(code_, place) : context_.load(tensor, place);
   }
 
   Reg map(const ir::Op& op) {
@@ -175,6 +205,17 @@ class Evaluator {
 
 Reg read(Context& context, ir::Value value, const Position& position, Known known) {
   return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);
+}
+
+Regs read_offsets(Context& context, const ir::Op& op, const Position& position) {
+  Position leading = position;
+  leading.index.resize(context.kernel.index_rank(op));
+  Regs offsets;
+  for (const ir::Value offset : context.kernel.offsets(op)) {
+    const Position from = broadcast_from(context.code, leading, context.shape(offset));
+    offsets.push_back(cast(context.code, Evaluator(context, from, {}).read(offset), context.dtype(offset), i64));
+  }
+  return offsets;
 }
 
 void prefetch(Context& context, ir::Value tile, const Regs& index) { Evaluator(context, {index}, {}, true).read(tile); }

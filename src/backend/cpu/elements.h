@@ -13,6 +13,9 @@ Reg read(Context& context, ir::Value value, const Position& position, Known know
 /// The result of `op` from its operands, for the nest that fills its buffer.
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
 
+/// The offsets of a gather or scatter at a position of its tile, as int64. Those that vary by lane are vectors.
+Regs read_offsets(Context& context, const ir::Op& op, const Position& position);
+
 /// Asks for the cache lines that reading one element would touch. It cannot fault.
 void prefetch(Context& context, ir::Value tile, const Regs& index);
 

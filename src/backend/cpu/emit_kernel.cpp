@@ -79,6 +79,8 @@ class KernelEmitter {
       case Opcode::parallel: return parallel(op);
       case Opcode::branch: return branch(op);
       case Opcode::alloc: return alloc(op);
+      case Opcode::view: return view(op);
+      case Opcode::scatter: return emit_scatter(context_, op);
       case Opcode::store: return emit_nest(context_, op);
       case Opcode::check:
         return check(op, context_.scalar(op.operands[0]), op.message,
@@ -104,9 +106,15 @@ class KernelEmitter {
     });
   }
 
-  void alloc(const ir::Op& op) {
-    const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
-    Regs strides(tensor.rank);
+  /// A row-major tensor.
+  struct Dense {
+    Regs strides;
+    Reg bytes;
+    Reg too_large;
+  };
+
+  Dense dense(std::span<const ir::Value> sizes, DType dtype) {
+    Regs strides(sizes.size());
     Reg count = code_.index(1);
     Reg too_large = code_.truth(false);
     Reg empty = code_.truth(false);
@@ -116,11 +124,35 @@ class KernelEmitter {
       empty = empty | factor.equals(0);
       return std::exchange(count, product);
     };
-    for (int axis = tensor.rank; axis-- > 0;) strides[axis] = multiply(context_.scalar(op.operands[axis]));
-    multiply(code_.index(size_of(tensor.dtype)));
+    for (size_t axis = sizes.size(); axis-- > 0;) strides[axis] = multiply(context_.scalar(sizes[axis]));
+    multiply(code_.index(size_of(dtype)));
+    return {strides, empty.choose(code_.index(0), count), too_large};
+  }
+
+  void view(const ir::Op& op) {
+    const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+    const ir::TensorInfo& viewed = kernel_.tensors[tensor.source];
+    const std::span<const ir::Value> old_sizes = std::span(op.operands).subspan(tensor.rank);
+    const Dense before = dense(old_sizes, tensor.dtype);
+    const Dense after = dense(std::span(op.operands).first(tensor.rank), tensor.dtype);
+    const Reg old_count = before.bytes.quotient(size_of(tensor.dtype));
+    const Reg count = after.too_large.choose(code_.index(INT64_MAX), after.bytes.quotient(size_of(tensor.dtype)));
+    check(op, count.equals(old_count), ir::faults::count_differs(viewed), {old_count, count});
+    const View source = context_.tensors[tensor.source];
+    Reg contiguous = code_.truth(viewed.block == 0);
+    for (int axis = 0; axis < viewed.rank; ++axis)
+      contiguous = contiguous & (count.equals(0) | context_.scalar(old_sizes[axis]).equals(1) |
+                                 source.strides[axis].equals(before.strides[axis]));
+    check(op, contiguous, ir::faults::not_contiguous(viewed), {});
+    context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
+  }
+
+  void alloc(const ir::Op& op) {
+    const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+    const auto [strides, bytes, too_large] = dense(op.operands, tensor.dtype);
     check(op, ~too_large, ir::faults::too_large(tensor), {});
     const Reg base = code_.call(field(code_.pointer_type(), offsetof(abi::Frame, allocate)), code_.pointer_type(),
-                                {frame_, code_.index(op.tensor), empty.choose(code_.index(0), count)});
+                                {frame_, code_.index(op.tensor), bytes});
     check(op, base.differs(code_.zero(code_.pointer_type())), ir::faults::too_large(tensor), {});
     context_.tensors[op.tensor] = {base, strides, tensor.dtype};
   }
@@ -129,7 +161,7 @@ class KernelEmitter {
     const ir::TensorInfo& item = kernel_.tensors[op.tensor];
     LLVMTypeRef word = code_.int_type(64);
     const Reg entry =
-        code_.advance(context_.tensors[item.list].base, word, context_.scalar(op.operands[0]) * (1 + 2 * item.rank));
+        code_.advance(context_.tensors[item.source].base, word, context_.scalar(op.operands[0]) * (1 + 2 * item.rank));
     const auto word_at = [&](int place) { return code_.load(word, code_.advance(entry, word, code_.index(place))); };
     View view{
         .base = code_.load(code_.pointer_type(), entry), .strides = {}, .dtype = item.dtype, .likely_contiguous = true};

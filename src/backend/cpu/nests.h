@@ -11,6 +11,9 @@ void emit_nest(Context& context, const ir::Op& root);
 void emit_move(Context& context, ir::Value from, ir::Value to);
 
 void emit_reduction(Context& context, const ir::Op& op);
+void emit_scan(Context& context, const ir::Op& op);
+void emit_sort(Context& context, const ir::Op& op);
+void emit_scatter(Context& context, const ir::Op& op);
 
 /// What follows a matmul in its nest.
 struct Epilogue {

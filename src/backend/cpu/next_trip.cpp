@@ -21,14 +21,14 @@ bool moves_with(const passes::ProgramOrder& order, ir::Value offset, ir::Value i
 NextTrip::NextTrip(const Context& context, const ir::Op& store) {
   const ir::Value tile = store.operands[0];
   const ir::Op* load = passes::fused_load(context.schedule, tile);
-  if (load == nullptr || context.shape(load->result()) != context.shape(tile) ||
+  if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
       context.schedule.tiles.at(tile).cost < kLeastCost)
     return;
   const passes::ProgramOrder& order = context.schedule.order;
   const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
   for (const ir::Op* loop = order.place(*load).parent; loop != nullptr; loop = order.place(*loop).parent) {
     if (loop->code == Opcode::branch) continue;
-    for (size_t i = loop->code == Opcode::loop ? 1 : loop->blocks[0].arguments.size(); i-- > 0;) {
+    for (size_t i = ir::index_count(*loop); i-- > 0;) {
       const auto moved = std::ranges::find_if(
           offsets, [&](ir::Value offset) { return moves_with(order, offset, loop->blocks[0].arguments[i]); });
       // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.

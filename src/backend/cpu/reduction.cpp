@@ -1,3 +1,4 @@
+// Reductions and scans.
 #include <numeric>
 
 #include "backend/cpu/casts.h"
@@ -24,11 +25,14 @@ class Reduction {
         identity_(constant(code_, dtype_, ir::identity(op.combiner, context.dtype(source_))).splat(context.lanes())) {}
 
   void emit() {
-    for_each_outer(code_, extents_, {op_.axis, lane_axis_},
-                   [&](const Regs& index) { lane_axis_ == op_.axis ? along_lanes(index) : across_lanes(index); });
+    for_each_outer(code_, extents_, {op_.axis, lane_axis_}, [&](const Regs& index) {
+      if (lane_axis_ != op_.axis) return across_lanes(index);
+      is_scan() ? scan_along_lanes(index) : along_lanes(index);
+    });
   }
 
  private:
+  bool is_scan() const { return op_.code == ir::Opcode::scan; }
   Reg combine(const Reg& a, const Reg& b) { return emit_map(code_, op_.combiner, dtype_, a, b); }
   Position position(const Regs& index, const Span& span) const {
     return along(index, lane_axis_, context_.lanes(), span);
@@ -68,6 +72,24 @@ class Reduction {
     finish({index}, total.lane(0));
   }
 
+  /// Each vector is scanned by itself, in steps that double, so only one operation waits for the vector before.
+  void scan_along_lanes(const Regs& index) {
+    const int lanes = context_.lanes();
+    Stepping singly = stepping_;
+    singly.unroll = 1;
+    for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
+      const Position place = position(index, spans[0]);
+      Reg totals = element(place);
+      std::vector<int> picks(lanes);
+      for (int distance = 1; distance < lanes; distance *= 2) {
+        std::iota(picks.begin(), picks.end(), lanes - distance);
+        totals = combine(identity_.shuffle(totals, picks), totals);
+      }
+      finish(place, combine(before[0], totals));
+      return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};
+    });
+  }
+
   /// Each lane gathers a result of its own.
   void across_lanes(const Regs& index) {
     for_each_group(code_, stepping_, {}, [&](const std::vector<Span>& spans, const Regs& none) {
@@ -75,10 +97,11 @@ class Reduction {
         Regs at = index;
         at[op_.axis] = row;
         for (size_t i = 0; i < spans.size(); ++i) next[i] = combine(next[i], element(position(at, spans[i])));
+        for (size_t i = 0; i < spans.size() && is_scan(); ++i) finish(position(at, spans[i]), next[i]);
         return next;
       };
       const Regs totals = code_.loop(code_.index(0), extents_[op_.axis], 1, Regs(spans.size(), identity_), add_row);
-      for (size_t i = 0; i < spans.size(); ++i) finish(position(index, spans[i]), totals[i]);
+      for (size_t i = 0; i < spans.size() && !is_scan(); ++i) finish(position(index, spans[i]), totals[i]);
       return none;
     });
   }
@@ -97,5 +120,6 @@ class Reduction {
 }  // namespace
 
 void emit_reduction(Context& context, const ir::Op& op) { Reduction(context, op).emit(); }
+void emit_scan(Context& context, const ir::Op& op) { Reduction(context, op).emit(); }
 
 }  // namespace kw::cpu

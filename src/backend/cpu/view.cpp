@@ -162,6 +162,16 @@ Reg View::load(Code& code, const InstructionSet& isa, const Position& position) 
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
+Reg View::gather(Code& code, const Position& position) const {
+  const Reg addresses = address(code, position.index).splat(position.lanes);
+  LLVMTypeRef type = vector_of(register_type(code, memory_dtype(dtype)), position.lanes);
+  const Reg mask =
+      position.count ? code.lane_mask(position.lanes, position.count) : code.truth(true).splat(position.lanes);
+  const Reg stored = code.intrinsic("llvm.masked.gather", {type, addresses.type()},
+                                    {addresses, code.index(1).resize(32), mask, code.zero(type)});
+  return cast(code, stored, memory_dtype(dtype), dtype);
+}
+
 void View::store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const {
   const Reg stored = cast(code, value.splat(position.lanes), dtype, memory_dtype(dtype));
   if (position.axis < 0) return code.store(stored, address(code, position.index));

@@ -39,6 +39,8 @@ struct View {
   View window(Code& code, const Regs& offsets, int rank) const;
   Reg address(Code& code, const Regs& index) const;
   Reg load(Code& code, const InstructionSet& isa, const Position& position) const;
+  /// Each lane from a place of its own: some of `position.index` are vectors.
+  Reg gather(Code& code, const Position& position) const;
   void store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const;
 };
 

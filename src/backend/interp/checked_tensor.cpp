@@ -15,7 +15,17 @@ bool Clock::concurrent(int64_t time) const {
 }
 
 CheckedTensor::CheckedTensor(const ir::TensorInfo& info, Tensor tensor)
-    : info_(&info), tensor_(std::move(tensor)), histories_(is_read_only(info.role) ? 0 : tensor_.count()) {}
+    : info_(&info),
+      role_(info.role),
+      tensor_(std::move(tensor)),
+      histories_(std::make_shared<std::vector<History>>(is_read_only(role_) ? 0 : tensor_.count())) {}
+
+CheckedTensor CheckedTensor::reshaped(const ir::TensorInfo& view, const Shape& shape) const {
+  CheckedTensor other = *this;
+  other.info_ = &view;
+  other.tensor_ = TensorAccess::restrided(tensor_, shape, row_major_strides(shape));
+  return other;
+}
 
 int64_t CheckedTensor::byte_offset(const Shape& index) const {
   return size_of(info_->dtype) * TensorAccess::offset(tensor_, index);
@@ -24,15 +34,15 @@ int64_t CheckedTensor::byte_offset(const Shape& index) const {
 CheckedTensor::History& CheckedTensor::history(const Shape& index) {
   int64_t position = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) position = position * shape()[axis] + index[axis];
-  return histories_.at(position);
+  return histories_->at(position);
 }
 
 Number CheckedTensor::read(const Shape& index, const Clock& clock, const ir::Location& location) {
-  if (!is_read_only(info_->role)) {
+  if (!is_read_only(role_)) {
     History& past = history(index);
-    if (past.written == 0 && info_->role != Role::inout)
-      ir::fail_at(location, "`{}`{} is read before it is written; store it first, or declare the tensor with inout()",
-                  info_->name, to_string(index));
+    if (past.written == 0 && role_ != Role::inout)
+      ir::fail_at(location, "`{}`{} is read before it is written; store it first{}", info_->name, to_string(index),
+                  role_ == Role::output ? ", or declare the tensor with inout()" : "");
     if (clock.concurrent(past.written))
       ir::fail_at(location, "`{}`{} is read here and written by another parallel iteration; use range(), or two stages",
                   info_->name, to_string(index));
@@ -58,7 +68,7 @@ void CheckedTensor::check_complete() const {
   if (info_->role != Role::output) return;
   size_t position = 0;
   for_each_index(shape(), [&](const Shape& index) {
-    if (histories_[position++].written == 0)
+    if (histories_->at(position++).written == 0)
       ir::fail_at(info_->location, "output `{}`{} is never written; if that is meant, declare the tensor with inout()",
                   info_->name, to_string(index));
   });

@@ -33,6 +33,10 @@ class CheckedTensor {
  public:
   CheckedTensor(const ir::TensorInfo& info, Tensor tensor);
 
+  /// The same memory, and the same memories of it, under the shape of `view`.
+  CheckedTensor reshaped(const ir::TensorInfo& view, const Shape& shape) const;
+
+  const Tensor& tensor() const { return tensor_; }
   const Shape& shape() const { return tensor_.shape(); }
   Number read(const Shape& index, const Clock& clock, const ir::Location& location);
   void write(const Shape& index, Number value, const Clock& clock, const ir::Location& location);
@@ -49,8 +53,9 @@ class CheckedTensor {
   History& history(const Shape& index);
 
   const ir::TensorInfo* info_;
+  ir::Role role_;  // of what a view shows
   Tensor tensor_;
-  std::vector<History> histories_;
+  std::shared_ptr<std::vector<History>> histories_;
 };
 
 }  // namespace kw::interp

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "backend/interp/checked_tensor.h"
+#include "backend/interp/indexed_window.h"
 #include "backend/interp/tile_ops.h"
+#include "ir/evaluate.h"
 #include "ir/faults.h"
 
 namespace kw::interp {
@@ -72,6 +74,8 @@ class Interpreter {
       case Opcode::parallel: return parallel(op, 0);
       case Opcode::branch: return assign(op.results, block(op.blocks[operands[0]->integer() != 0 ? 0 : 1]));
       case Opcode::alloc: return alloc(op, integers(operands));
+      case Opcode::view: return view(op, integers(operands));
+      case Opcode::scatter: return scatter(op, operands);
       case Opcode::pick: return pick(op, operands[0]->integer());
       case Opcode::size: value(op.result()) = Tile(Number::of_integer(tensors_.at(op.tensor).shape()[op.axis])); return;
       case Opcode::store: return store(op, operands);
@@ -80,6 +84,7 @@ class Interpreter {
           faults::raise(op.location, op.message, integers(std::span(operands).subspan(1)));
         return;
       case Opcode::load: value(op.result()) = load(op, operands); break;
+      case Opcode::gather: value(op.result()) = gather(op, operands); break;
       default: value(op.result()) = compute(kernel_, op, operands);
     }
     if (stop_at_nan_ && has_nan(op.result()))
@@ -138,8 +143,25 @@ class Interpreter {
     }
   }
 
+  void view(const ir::Op& op, const Shape& shape) {
+    const ir::TensorInfo& info = kernel_.tensors[op.tensor];
+    const CheckedTensor& viewed = tensors_.at(info.source);
+    const Tensor& tensor = viewed.tensor();
+    for (const int64_t size : shape)
+      if (size < 0) faults::raise(op.location, faults::negative_size(info), Shape{size});
+    const int64_t count = checked_byte_count(info.dtype, shape) ? element_count(shape) : INT64_MAX;
+    if (count != tensor.count())
+      faults::raise(op.location, faults::count_differs(kernel_.tensors[info.source]), Shape{tensor.count(), count});
+    const Shape dense = row_major_strides(tensor.shape());
+    bool contiguous = tensor.c0() == 0;
+    for (size_t axis = 0; axis < dense.size() && count > 0; ++axis)
+      contiguous = contiguous && (tensor.shape()[axis] == 1 || tensor.strides()[axis] == dense[axis]);
+    if (!contiguous) faults::raise(op.location, faults::not_contiguous(kernel_.tensors[info.source]), {});
+    tensors_.insert_or_assign(op.tensor, viewed.reshaped(info, shape));
+  }
+
   void pick(const ir::Op& op, int64_t index) {
-    const std::span<const Tensor> list = binding_.lists[kernel_.tensors[op.tensor].list];
+    const std::span<const Tensor> list = binding_.lists[kernel_.tensors[op.tensor].source];
     if (index < 0 || index >= std::ssize(list))
       faults::raise(op.location, faults::bad_pick(kernel_, op), Shape{index, std::ssize(list)});
     attach(op.tensor, list[index]);
@@ -160,6 +182,25 @@ class Interpreter {
     const Shape offsets = integers(std::span(operands).subspan(1));
     for_each_index(checked_window(kernel_, op, tensor.shape(), offsets, tile.extents()), [&](const Shape& index) {
       tensor.write(shifted(offsets, index), tile.at(index), clock_, op.location);
+    });
+  }
+
+  Tile gather(const ir::Op& op, const Operands& operands) {
+    CheckedTensor& tensor = tensors_.at(op.tensor);
+    const IndexedWindow window(kernel_, op, operands, tensor.shape());
+    return Tile::generate(window.extents(),
+                          [&](const Shape& index) { return tensor.read(window.place(index), clock_, op.location); });
+  }
+
+  void scatter(const ir::Op& op, const Operands& operands) {
+    CheckedTensor& tensor = tensors_.at(op.tensor);
+    const IndexedWindow window(kernel_, op, operands, tensor.shape());
+    for_each_index(window.extents(), [&](const Shape& index) {
+      const Shape place = window.place(index);
+      Number number = operands[0]->at(index);
+      if (op.combiner != Opcode::store)
+        number = ir::evaluate(op.combiner, tensor.tensor().dtype(), tensor.read(place, clock_, op.location), number);
+      tensor.write(place, number, clock_, op.location);
     });
   }
 

@@ -17,31 +17,6 @@ namespace faults = ir::faults;
   faults::raise(op.location, message, values);
 }
 
-struct Outline {
-  Shape capacities;
-  Shape extents;
-};
-
-/// The extents of `rank` axes on which `outlines` meet, lined up at their last axes.
-Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, int rank) {
-  Shape result;
-  for (int axis = 0; axis < rank; ++axis) {
-    Shape fixed;     // extents of axes that cannot broadcast
-    Shape repeated;  // extents, 0 or 1, of axes of capacity 1
-    for (const Outline& outline : outlines) {
-      const int64_t own = axis - rank + std::ssize(outline.extents);
-      if (own >= 0) (outline.capacities[own] == 1 ? repeated : fixed).push_back(outline.extents[own]);
-    }
-    const int64_t extent = fixed.empty() ? std::ranges::min(repeated) : fixed[0];
-    for (const int64_t other : fixed)
-      if (other != extent) fault(op, faults::extents_differ(op, axis), {extent, other});
-    for (const int64_t other : repeated)
-      if (other == 0 && extent > 0) fault(op, faults::extents_differ(op, axis), {extent, other});
-    result.push_back(extent);
-  }
-  return result;
-}
-
 int64_t product(const Shape& shape, int begin, int end) {
   return element_count({shape.begin() + begin, shape.begin() + end});
 }
@@ -60,6 +35,8 @@ class Computation {
       case Opcode::slice: return slice();
       case Opcode::concat: return concat();
       case Opcode::reduce: return reduce();
+      case Opcode::scan: return scan();
+      case Opcode::sort: return sort();
       case Opcode::matmul: return matmul();
       case Opcode::extent: return Tile(Number::of_integer(source().extents()[op_.axis]));
       default: return map();
@@ -154,15 +131,50 @@ class Computation {
     const int64_t length = std::exchange(extents[op_.axis], 1);
     return Tile::generate(extents, [&](Shape index) {
       Number total = ir::identity(op_.combiner, type_.dtype);
-      for (index[op_.axis] = 0; index[op_.axis] < length; ++index[op_.axis]) {
-        const Number next = source().at(index);
-        const bool float_sum = op_.combiner == Opcode::add && is_float(type_.dtype);
-        total = float_sum ? Number::of_real(total.real() + next.real())
-                          : ir::evaluate(op_.combiner, type_.dtype, total, next);
-      }
-      // Adding zero turns -0 into +0; which of the two a minimum or maximum meets last depends on the order.
-      return is_float(type_.dtype) ? number_from_real(total.real() + 0.0, type_.dtype) : total;
+      for (index[op_.axis] = 0; index[op_.axis] < length; ++index[op_.axis]) total = combine(total, source().at(index));
+      return finish(total);
     });
+  }
+
+  Number combine(Number total, Number next) const {
+    if (op_.combiner == Opcode::add && is_float(type_.dtype)) return Number::of_real(total.real() + next.real());
+    return ir::evaluate(op_.combiner, type_.dtype, total, next);
+  }
+
+  /// Adding zero turns -0 into +0; which of the two a minimum or maximum meets last depends on the order.
+  Number finish(Number total) const {
+    return is_float(type_.dtype) ? number_from_real(total.real() + 0.0, type_.dtype) : total;
+  }
+
+  /// Rewrites each line along the axis, and keeps as much of it as the result has room for.
+  template <typename Rewrite>
+  Tile line_by_line(const Rewrite& rewrite) const {
+    Shape extents = source().extents();
+    const int64_t length = std::exchange(extents[op_.axis], 1);
+    std::vector<Number> all = source().elements();
+    std::vector<Number> line(length);
+    for_each_index(extents, [&](Shape index) {
+      int64_t& along = index[op_.axis];
+      for (along = 0; along < length; ++along) line[along] = source().at(index);
+      rewrite(line);
+      for (along = 0; along < length; ++along) all[source().position(index)] = line[along];
+    });
+    extents[op_.axis] = std::min(length, type_.shape[op_.axis]);
+    return Tile::generate(extents, [&](const Shape& index) { return all[source().position(index)]; });
+  }
+
+  Tile scan() const {
+    return line_by_line([&](std::vector<Number>& line) {
+      Number total = ir::identity(op_.combiner, type_.dtype);
+      for (Number& number : line) {
+        total = combine(total, number);
+        number = finish(total);
+      }
+    });
+  }
+
+  Tile sort() const {
+    return line_by_line([](std::vector<Number>& line) { std::ranges::sort(line, {}, &Number::integer); });
   }
 
   Tile matmul() const {
@@ -216,8 +228,27 @@ Tile compute(const ir::Kernel& kernel, const ir::Op& op, const Operands& operand
   return Computation(kernel, op, operands).run();
 }
 
+Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, int rank) {
+  Shape result;
+  for (int axis = 0; axis < rank; ++axis) {
+    Shape fixed;     // extents of axes that cannot broadcast
+    Shape repeated;  // extents, 0 or 1, of axes of capacity 1
+    for (const Outline& outline : outlines) {
+      const int64_t own = axis - rank + std::ssize(outline.extents);
+      if (own >= 0) (outline.capacities[own] == 1 ? repeated : fixed).push_back(outline.extents[own]);
+    }
+    const int64_t extent = fixed.empty() ? std::ranges::min(repeated) : fixed[0];
+    for (const int64_t other : fixed)
+      if (other != extent) fault(op, faults::extents_differ(op, axis), {extent, other});
+    for (const int64_t other : repeated)
+      if (other == 0 && extent > 0) fault(op, faults::extents_differ(op, axis), {extent, other});
+    result.push_back(extent);
+  }
+  return result;
+}
+
 Shape requested_extents(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands) {
-  const Shape& capacities = kernel.type(op.result()).shape;
+  const auto capacities = std::span(kernel.type(op.result()).shape).last(kernel.extents(op).size());
   Shape extents = integers(std::span(operands).last(capacities.size()));
   for (size_t axis = 0; axis < extents.size(); ++axis)
     extents[axis] = std::clamp<int64_t>(extents[axis], 0, capacities[axis]);

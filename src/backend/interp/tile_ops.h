@@ -11,7 +11,14 @@ using Operands = std::vector<const Tile*>;
 /// The result of an operation that touches no tensor and holds no block.
 Tile compute(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands);
 
-/// The extents that a load, slice, broadcast or iota asks for, held within its capacities.
+struct Outline {
+  Shape capacities;
+  Shape extents;
+};
+/// The extents of `rank` axes on which `outlines` meet, lined up at their last axes.
+Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, int rank);
+
+/// The extents that a load, gather, slice, broadcast or iota asks for, held within its capacities.
 Shape requested_extents(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands);
 
 /// Applies the rules of bounds to a load, store or slice at `offsets` in something of shape `sizes`.

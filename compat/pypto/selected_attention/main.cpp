@@ -1,0 +1,95 @@
+// PyPTO's SelectedAttention, behind the flags and tensor names of `kernwright run selected_attention`.
+#include <CLI/CLI.hpp>
+#include <numeric>
+
+#include "cli/commands.h"
+#include "kernwright/pypto.h"
+#include "nsa_selected_attention.h"
+#include "numeric/fail.h"
+#include "reference.h"
+#include "runtime/copy.h"
+#include "runtime/files.h"
+
+namespace {
+
+using namespace kw;
+namespace dialect = npu::tile_fwk;
+
+constexpr int kMostHeadsInStep = 128;
+
+pypto::AttentionAttributes attributes_of(const NamedTensors& inputs, const ops::Settings& settings) {
+  const auto width = static_cast<double>(inputs.at("q").shape()[3] + inputs.at("q_rope").shape()[3]);
+  const auto integer = [&](const char* name) { return static_cast<int>(settings.integer(name)); };
+  return {static_cast<float>(settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(width)), integer("front"),
+          integer("near"), integer("block_size"), integer("page_size")};
+}
+
+/// The source takes its queries as rows.
+Tensor as_rows(const Tensor& queries) {
+  const Shape& shape = queries.shape();
+  return TensorAccess::restrided(dense_storage(queries), {shape[0] * shape[1] * shape[2], shape[3]}, {shape[3], 1});
+}
+
+ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops::Settings& settings) {
+  const ops::Call checked = ours.prepare(inputs, settings);
+  Binding unused;
+  bind_arguments(KernelAccess::ir(checked.kernel), ops::borrow(checked.arguments), unused);
+  const Shape& q = inputs.at("q").shape();
+  const Tensor& indices = inputs.at("indices");
+  const auto [scale, front, near, block_size, page_size] = attributes_of(inputs, settings);
+  ops::require_tensor(indices.shape().size() == 3, "pypto_selected_attention", "indices", indices, "[b, s, n]");
+  if (q[0] * q[1] == 0) fail("PyPTO's source needs at least one sequence and one query");
+  if (page_size % block_size != 0) fail("PyPTO's source needs a `block_size` that divides `page_size`");
+
+  const Tensor& out = checked.outputs.at("out");
+  const std::vector<std::pair<const char*, Tensor>> bound{{"indices", indices},
+                                                          {"kv_cache", inputs.at("kv_cache")},
+                                                          {"rope_cache", inputs.at("rope_cache")},
+                                                          {"seq_lens", inputs.at("seq_lens")},
+                                                          {"block_table", inputs.at("block_table")},
+                                                          {"q", as_rows(inputs.at("q"))},
+                                                          {"q_rope", as_rows(inputs.at("q_rope"))},
+                                                          {"out", out}};
+  const std::map<DType, dialect::DataType> types{
+      {i32, dialect::DT_INT32}, {f16, dialect::DT_FP16}, {bf16, dialect::DT_BF16}, {f32, dialect::DT_FP32}};
+  std::vector<dialect::Tensor> t;
+  ops::HeldArguments arguments;
+  for (const auto& [name, tensor] : bound) {
+    t.emplace_back(types.at(tensor.dtype()), tensor.shape(), name);
+    arguments.emplace_back(tensor);
+  }
+  const auto heads = static_cast<int>(q[2]);
+  const auto kv_heads = static_cast<int>(inputs.at("kv_cache").shape()[1] / q[3]);
+  const dialect::SATileShapeConfig tiles{{64, 256}, std::gcd(heads / kv_heads, kMostHeadsInStep),
+                                         1024,      {128, 128, 64, 64, 256, 256},
+                                         {16, 256}, {128, 128, 128, 128, 128, 128},
+                                         {64, 128}};
+  SelectedAttention(t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], heads, kv_heads, scale, front, near,
+                    front + near + static_cast<int>(indices.shape()[2]), page_size, pypto::kCompressedBlock, block_size,
+                    tiles);
+  return {pypto::kernel(), arguments, checked.outputs};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::string kernel_path;
+  return cli::run_program("pypto_selected_attention", argc, argv, [&](CLI::App& app, int& status) {
+    app.description("Runs PyPTO's own selected attention, and times it.");
+    app.add_option("--save-kernel", kernel_path, "Write the traced function as IR text")->type_name("FILE");
+    const ops::Operator& ours = *ops::find_operator("selected_attention");
+    ops::Operator op = ours;
+    op.prepare = [&](const NamedTensors& inputs, const ops::Settings& settings) {
+      ops::Call call = trace(ours, inputs, settings);
+      if (!kernel_path.empty()) write_file(kernel_path, call.kernel.text());
+      return call;
+    };
+    op.reference = [](const NamedTensors& inputs, const ops::Settings& settings) {
+      return ops::NamedExpected{{"out", pypto::attention_reference(inputs, attributes_of(inputs, settings))}};
+    };
+    op.cost = [](const NamedTensors& inputs, const ops::Settings& settings) {
+      return pypto::attention_cost(inputs, attributes_of(inputs, settings));
+    };
+    cli::make_run_command(app, status, op);
+  });
+}

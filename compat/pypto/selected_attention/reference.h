@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace kw::pypto {
+
+/// The tokens that a partial block needs to count, as in PyPTO's tests.
+inline constexpr int kCompressedBlock = 32;
+
+struct AttentionAttributes {
+  float scale;
+  int front, near, block_size, page_size;
+};
+
+/// What PyPTO's source computes, quirks included, in double precision. The inputs have been checked by running it.
+ops::Expected attention_reference(const NamedTensors& inputs, const AttentionAttributes& attributes);
+ops::Cost attention_cost(const NamedTensors& inputs, const AttentionAttributes& attributes);
+
+}  // namespace kw::pypto

@@ -1,0 +1,150 @@
+#include <cstdlib>
+#include <utility>
+
+#include "function.h"
+#include "kernwright/pypto.h"
+#include "numeric/fractal_nz.h"
+#include "numeric/number.h"
+#include "types.h"
+
+namespace npu::tile_fwk {
+
+using namespace detail;
+
+uint16_t detail::to_bits(double value, DataType dtype) {
+  return static_cast<uint16_t>(kw::to_bits(kw::number_from_real(value, storage_of(dtype)), storage_of(dtype)));
+}
+
+float detail::from_bits(uint16_t bits, DataType dtype) {
+  return static_cast<float>(kw::from_bits(bits, storage_of(dtype)).real());
+}
+
+namespace {
+
+/// Padding included.
+int64_t stored_count(const Type& type, Place place) {
+  const kw::DType dtype = storage_of(type.dtype);
+  if (!kw::checked_byte_count(dtype, type.shape)) fail_at(place, "{} is too large", to_string(type));
+  return kw::element_count(
+      type.format == TileOpFormat::TILEOP_NZ ? kw::nz::storage_shape(type.shape, kw::nz::usual_c0(dtype)) : type.shape);
+}
+
+}  // namespace
+
+RawTensorDataPtr RawTensorData::create(const Tensor& tensor, HostType host, int64_t count, Place place) {
+  Type type{tensor.GetDataType(), tensor.GetShape(), tensor.Format()};
+  require_supported(type.dtype, place);
+  // 16-bit floats often travel as their bits.
+  const bool is_same_kind = host.float_type == type.dtype || (host.float_type == DT_BOTTOM && type.dtype != DT_FP32);
+  if (!is_same_kind || std::cmp_not_equal(host.bytes, bytes_of(type.dtype)))
+    fail_at(place, "the tensor is {}, but the values are {}", to_string(type),
+            host.float_type == DT_BOTTOM ? fmt::format("integers of {} bytes", host.bytes)
+                                         : std::string(name_of(host.float_type)));
+  if (type.is_dynamic()) {
+    if (count == kAsManyAsFit || std::ranges::count(type.shape, kDynamic) > 1 || type.format == TileOpFormat::TILEOP_NZ)
+      fail_at(place, "the size of {} is not known; make the buffer from a Tensor with the real shape", to_string(type));
+    int64_t& unknown = *std::ranges::find(type.shape, kDynamic) = 1;
+    unknown = count / std::max<int64_t>(stored_count(type, place), 1);
+  }
+  const int64_t needed = stored_count(type, place);
+  if (count != kAsManyAsFit && count != needed)
+    fail_at(place, "{} takes {} values, not {}", to_string(type), needed, count);
+  auto buffer = std::make_shared<RawTensorData>();
+  buffer->dtype_ = type.dtype;
+  buffer->shape_ = type.shape;
+  buffer->bytes_.resize(needed * bytes_of(type.dtype));
+  return buffer;
+}
+
+Program& Program::GetInstance() {
+  thread_local Program program;
+  return program;
+}
+
+ProgramData& ProgramData::GetInstance() {
+  thread_local ProgramData data;
+  return data;
+}
+
+void Access::set_last(std::shared_ptr<Function> function) {
+  Program& program = Program::GetInstance();
+  program.last_ = function.get();
+  if (function != nullptr) program.functions_.push_back(std::move(function));
+}
+
+const Function& detail::or_last(const Function* function) {
+  if (function == nullptr) function = Program::GetInstance().GetLastFunction();
+  if (function == nullptr) kw::fail("this thread has not traced a FUNCTION");
+  return *function;
+}
+
+Function::Function(const Recording& recording, Place place, kw::Kernel kernel)
+    : name_(recording.name),
+      place_(place),
+      kernel_(std::move(kernel)),
+      slots_(recording.slots),
+      optional_slots_(recording.optional_slots),
+      hinted_(recording.hinted) {
+  for (const Parameter& parameter : recording.parameters) parameters_.push_back(parameter.variable->type);
+}
+
+kw::Program Function::program(const kw::Options& options) {
+  const char* backend = std::getenv("KERNWRIGHT_BACKEND");
+  const std::string key =
+      fmt::format("{} {} {} {} {} {}", static_cast<int>(options.backend), options.threads, options.isa, options.cache,
+                  options.stop_at_nan, backend != nullptr ? backend : "");
+  const std::lock_guard lock(mutex_);
+  if (!programs_.contains(key))
+    for (const std::string& remark : programs_.emplace(key, kw::compile(kernel_, options)).first->second.remarks())
+      std::cerr << "kernwright: remark: " << remark << '\n';
+  return programs_.at(key);
+}
+
+void Function::run(const std::vector<RawTensorDataPtr>& buffers, const kw::Options& options) {
+  if (buffers.size() != slots_.size() && buffers.size() != slots_.size() - optional_slots_)
+    fail_at(place_, "{} takes {} buffers, inputs and outputs together, but is given {}", name_, slots_.size(),
+            buffers.size());
+  std::vector<RawTensorData*> bound;
+  std::vector<kw::Tensor> tensors;
+  for (size_t slot = 0; slot < buffers.size(); ++slot) {
+    if (buffers[slot] == nullptr) fail_at(place_, "{}: buffer {} is null", name_, slot);
+    RawTensorData& buffer = *buffers[slot];
+    const Type& wanted = parameters_[slots_[slot]];
+    const Type given{buffer.GetDataType(), buffer.GetShape(), wanted.format};
+    const bool is_first = slots_[slot] == bound.size();
+    const size_t bytes = is_first ? stored_count(given, place_) * bytes_of(given.dtype) : bound[slots_[slot]]->size();
+    if (given.dtype != wanted.dtype || buffer.size() != bytes)
+      fail_at(place_, "{}: buffer {} must be {}{}, but is {} in {} bytes", name_, slot, to_string(wanted),
+              wanted.format == TileOpFormat::TILEOP_NZ ? " in NZ" : "", to_string(given), buffer.size());
+    if (!is_first) continue;
+    bound.push_back(&buffer);
+    void* data = buffer.data();
+    tensors.push_back(wanted.format == TileOpFormat::TILEOP_NZ
+                          ? kw::Tensor::view_nz(data, storage_of(given.dtype), given.shape)
+                          : kw::Tensor::view(data, storage_of(given.dtype), given.shape));
+  }
+  program(options).launch(std::vector<kw::Argument>(tensors.begin(), tensors.end()));
+  // An output that shares an input's buffer may have been given one of its own.
+  for (size_t slot = 0; slot < buffers.size(); ++slot)
+    if (const RawTensorData* shared = bound[slots_[slot]]; shared != buffers[slot].get())
+      std::copy_n(shared->data(), shared->size(), buffers[slot]->data());
+}
+
+void DevFuncRunner::Run(Function* function, const std::vector<RawTensorDataPtr>& inputs,
+                        const std::vector<RawTensorDataPtr>& outputs, const kw::Options& options) {
+  if (function == nullptr)
+    kw::fail("DevFuncRunner::Run: the function is null; call the operator before GetLastFunction");
+  std::vector<RawTensorDataPtr> buffers = inputs;
+  buffers.insert(buffers.end(), outputs.begin(), outputs.end());
+  function->run(buffers, options);
+}
+
+void DevFuncRunner::Run(Function* function) {
+  Run(function, ProgramData::GetInstance().inputs_, ProgramData::GetInstance().outputs_);
+}
+
+}  // namespace npu::tile_fwk
+
+kw::Kernel kw::pypto::kernel(const npu::tile_fwk::Function* function) {
+  return npu::tile_fwk::detail::or_last(function).kernel();
+}
