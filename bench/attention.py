@@ -1,10 +1,15 @@
 """Selected attention at DeepSeek's sizes, and the ways to write it in PyTorch."""
 
-from collections.abc import Callable
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
-from bridge import Kernwright, type_name
+from bridge import Kernwright, Launch, type_name
 from method import Case
 from torch import Tensor
 from torch.nn import functional
@@ -14,6 +19,7 @@ LENGTH, BLOCK, PAGE = 8192, 64, 128
 FRONT, NEAR, TOPK = 1, 2, 16
 SCALE = (LATENT + ROTARY) ** -0.5
 INPUT_SETS = 4
+OUR_OPERATOR = "our own operator"
 
 # q, q_rope, the two caches as [blocks, BLOCK, width], and each sequence's physical blocks.
 Formulation = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -75,7 +81,9 @@ def formulations(dtype: torch.dtype) -> dict[str, Formulation]:
     return found
 
 
-def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype) -> Case:
+def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype, traced: str = "") -> Case:
+    """With the IR text of PyPTO's source, that takes our side, and our operator joins the peers."""
+
     def uniform(*shape: int) -> Tensor:
         return (torch.rand(shape) * 2 - 1).to(dtype)
 
@@ -85,7 +93,7 @@ def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype) -
     table = torch.randperm(batch * LENGTH // PAGE).view(batch, -1)
     fixed = torch.tensor([*range(FRONT), *range(blocks - NEAR, blocks)]).expand(batch, -1)
 
-    ours, peer_inputs = [], []
+    ours, pypto, peer_inputs = [], [], []
     for _ in range(INPUT_SETS):
         indices = torch.rand(batch, blocks - FRONT - NEAR).argsort()[:, : TOPK - FRONT - NEAR] + FRONT
         inputs = {
@@ -98,18 +106,38 @@ def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype) -
             "block_table": table.int(),
         }
         ours.append(kernwright.operator("selected_attention", inputs))
+        if traced:
+            tensors = [inputs[name] for name in ("indices", "kv_cache", "rope_cache", "seq_lens", "block_table")]
+            rows = [q.view(-1, LATENT), q_rope.view(-1, ROTARY), torch.empty(q.shape)]
+            pypto.append(kernwright.example(traced, tensors + rows))
         # The peer is handed its physical blocks for free, and masks nothing.
         tokens = torch.cat([fixed, indices], 1) * BLOCK
         physical = (table.gather(1, tokens // PAGE) * PAGE + tokens % PAGE) // BLOCK
         peer_inputs.append((q[:, 0], q_rope[:, 0], kv.view(-1, BLOCK, LATENT), rope.view(-1, BLOCK, ROTARY), physical))
 
     keys = TOPK * BLOCK
+    peers: dict[str, Sequence[Launch]] = {name: [partial(run, *args) for args in peer_inputs] for name, run in formulations(dtype).items()}
     return Case(
         name=f"selected attention, {batch} x {LENGTH}, {type_name(dtype)}",
-        ours=ours,
-        peers={name: [partial(run, *args) for args in peer_inputs] for name, run in formulations(dtype).items()},
+        ours=pypto or ours,
+        peers=(peers | {OUR_OPERATOR: ours}) if traced else peers,
         flops=2 * batch * HEADS * keys * (2 * LATENT + ROTARY),
         traffic=batch * ((keys + HEADS) * (LATENT + ROTARY) * dtype.itemsize + HEADS * LATENT * 4),
         dtype=dtype,
         tolerance=0.03,
     )
+
+
+def pypto_source(kernwright: Kernwright) -> Iterator[Case]:
+    program = kernwright.programs / "pypto_selected_attention"
+    if not program.exists():
+        print("Skipping PyPTO's source: KERNWRIGHT_PYPTO_SOURCE was not given to the build.", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "kernel"
+        subprocess.run([program, "--save-kernel", path], check=True, stdout=subprocess.DEVNULL)
+        traced = path.read_text(encoding="utf-8")
+    for against_ours in (False, True):
+        case = selected_attention(kernwright, 8, torch.bfloat16, traced)
+        peers = {name: launches for name, launches in case.peers.items() if (name == OUR_OPERATOR) == against_ours}
+        yield replace(case, name=f"PyPTO's {case.name}", peers=peers)

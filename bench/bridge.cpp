@@ -4,6 +4,7 @@
 #include "compiler/peaks.h"
 #include "compiler/program.h"
 #include "golden/cases.h"
+#include "indexing.h"
 #include "matmul.h"
 #include "numeric/fail.h"
 #include "ops/operator.h"
@@ -31,15 +32,19 @@ Tensor tensor_of(const Json& fields) {
   return Tensor::view(data, dtype_of(fields["dtype"]), fields["shape"].get<Shape>(), fields["strides"].get<Shape>());
 }
 
-/// An example takes its tensors in order, outputs included.
+/// An example, or a kernel given as IR text, takes its tensors in order, outputs included.
 ops::Call example_call(const std::string& name, const Json& tensors) {
   ops::HeldArguments arguments;
   for (const Json& fields : tensors) arguments.emplace_back(tensor_of(fields));
+  if (name.starts_with("kernel @")) return {Kernel::parse(name), arguments, {}};
   const Tensor first = tensor_of(tensors[0]);
   if (name == "softmax") return {softmax(first.dtype(), first.shape()[1]), arguments, {}};
   if (name == "rms_norm") return {rms_norm(first.dtype(), first.shape()[1], 1e-6F), arguments, {}};
   if (name == "matmul") return {matmul(first.dtype()), arguments, {}};
   if (name == "matmul_gpu_tiles") return {matmul(first.dtype(), 128, 256, 64), arguments, {}};
+  if (const std::optional<Kernel> kernel =
+          indexing_kernel(name, first.shape()[1], tensor_of(tensors.back()).shape()[1]))
+    return {*kernel, arguments, {}};
   fail("there is no example `{}`", name);
 }
 

@@ -33,6 +33,7 @@ def wrap(fields: Mapping[str, Any]) -> torch.Tensor:
 
 class Kernwright:
     def __init__(self, library: Path, threads: int, isa: str = "") -> None:
+        self.programs = library.parent.parent / "bin"
         self.threads = threads
         self.isa = isa
         self._library = ctypes.CDLL(str(library))
@@ -76,6 +77,6 @@ class Kernwright:
         return self._launcher(reply["handle"], wrap(reply["outputs"].get("out") or reply["outputs"]["y"]), inputs)
 
     def example(self, name: str, tensors: Sequence[torch.Tensor]) -> Launch:
-        """The last tensor is the output."""
+        """`name` may also be IR text. The last tensor is the output."""
         reply = self._request(example=name, tensors=[describe(tensor) for tensor in tensors])
         return self._launcher(reply["handle"], tensors[-1], tensors)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import attention
 import data_movement
+import indexing
 import named_cases
 import onednn
 import products
@@ -25,6 +26,7 @@ SUITES: dict[str, Suite] = {
     "attention-8-bf16": lambda kw: [attention.selected_attention(kw, 8, torch.bfloat16)],
     "attention-8-fp16": lambda kw: [attention.selected_attention(kw, 8, torch.float16)],
     "attention-1-bf16": lambda kw: [attention.selected_attention(kw, 1, torch.bfloat16)],
+    "pypto": attention.pypto_source,
     "softmax-fp32": lambda kw: [examples.row_wise(kw, "softmax", 4096, 4096, torch.float32)],
     "rms-norm-bf16": lambda kw: [examples.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16)],
     "matmul-fp32": lambda kw: [examples.matmul(kw, 1024, torch.float32)],
@@ -32,6 +34,7 @@ SUITES: dict[str, Suite] = {
     "matmul-gpu-tiles": lambda kw: [examples.matmul(kw, 1024, torch.float32, "matmul_gpu_tiles")],
     "block-quant": lambda kw: (data_movement.block_quant(kw, rows) for rows in (1, 128)),
     "chunk-cat": lambda kw: [data_movement.chunk_cat(kw)],
+    "indexing": indexing.cases,
     "named-cases": named_cases.all_cases,
     **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
 }
@@ -61,7 +64,7 @@ def run_suite(name: str, kernwright: Kernwright, arguments: argparse.Namespace) 
     for case in SUITES[name](kernwright):
         ratios.append(report(kernwright, case, arguments))
         kernwright.release()
-    if len(ratios) > 1:
+    if len(ratios) > 2:
         summary = f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
         print(f"| **{name}** | {kernwright.threads} | | | | {summary} | | |", flush=True)
 

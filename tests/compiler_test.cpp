@@ -47,6 +47,59 @@ TEST(Compiler, SplitsATileThatIsFarLargerThanTheCaches) {
   EXPECT_LT(scratch_of(k.finish()), 4 * host_target().l2_bytes);
 }
 
+TEST(Compiler, CutsACarriedTileForTheCacheAndAgainForThreads) {
+  Builder k("twice");
+  const Value rows = k.size("rows");
+  const TensorRef x = k.inout("x", f32, {rows, 64});
+  Value total = k.zeros(f32, {upto(4096, rows), 64});
+  for (const Value i : k.range(12)) total = (total + 1).narrow(0, rows - i);
+  x.store({0, 0}, total);
+  const Kernel kernel = k.finish();
+  EXPECT_THAT(lowered_text(kernel), testing::ContainsRegex("in 0 to 4096 step 1024, %[0-9]+ in 0 to 1024 step %"));
+  const Tensor data = Tensor::zeros(f32, {3000, 64});
+  compile(kernel, kCompiled)(data);
+  EXPECT_EQ(data.get(2989 * 64 - 1), 12);
+  EXPECT_EQ(data.get(2989 * 64), 0);
+}
+
+TEST(Compiler, MergesLoopsThatItProvesIndependentAndSplitsTheWorkBesideThem) {
+  Builder k("loops");
+  const Value n = k.size("n");
+  const TensorRef x = k.inout("x", f32, {n, n, 64});
+  const TensorRef y = k.inout("y", f32, {4096, 4096});
+  y.store({0, 0}, y.load() * 2);
+  for (const Value i : k.range(n))
+    for (const Value j : k.range(n)) x.store({i, j, 0}, x.load({i, j, 0}, {64}) * 2);
+  EXPECT_THAT(lowered_text(k.finish()),
+              AllOf(testing::ContainsRegex("parallel %[0-9]+ in 0 to %n step 1, %[0-9]+ in 0 to %n"),
+                    testing::Not(HasSubstr("<4096x4096>"))));
+}
+
+TEST(Compiler, ForwardsAssembledPiecesAndDropsExactRoundTrips) {
+  Builder k("assembled");
+  const Value rows = k.size("rows");
+  const TensorRef x = k.input("x", bf16, {rows, 500});
+  const TensorRef starts = k.input("starts", i32, {8});
+  const TensorRef whole = k.local("whole", bf16, {80, 500});
+  for (int i = 0; i < 8; ++i)
+    whole.store({i * 10, 0},
+                x.load({starts.at({i}), 0}, {10, 500}, Bounds::clipped).to(f32).to(bf16, Round::ceil, Saturation::off));
+  k.inout("y", bf16, {80, 500}).store({0, 0}, whole.load({0, 0}, {upto(80, k.scalar("used", i64)), 500}));
+  const Kernel kernel = k.finish();
+  EXPECT_THAT(lowered_text(kernel),
+              AllOf(HasSubstr("gather @x"), testing::Not(HasSubstr("alloc")), testing::Not(HasSubstr("float32"))));
+  EXPECT_LT(scratch_of(kernel), 4096);
+
+  const Program program = compile(kernel, kCompiled);
+  const Tensor source = Tensor::zeros(bf16, {30, 500});
+  source.set(29 * 500, 7);
+  const Tensor y = Tensor::zeros(bf16, {80, 500});
+  const Tensor places = vector_of(i32, {0, 20, 5, 5, 0, 0, 0, 27});  // the last piece has three rows
+  program(source, places, y, 73);
+  EXPECT_EQ(y.get(19 * 500) + y.get(72 * 500), 14);
+  EXPECT_THAT(error_of([&] { program(source, places, y, 74); }), HasSubstr("`whole` is read before it is written"));
+}
+
 TEST(Compiler, UpdatesCarriedTilesInPlaceAndReusesBuffers) {
   Builder k("carried");
   const TensorRef x = k.inout("x", f32, {4000});

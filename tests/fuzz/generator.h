@@ -96,7 +96,7 @@ class Generator {
   Value sorted(const Want& want);
   Value assembled(const Want& want);
   /// A loop whose stores may or may not overlap from one iteration to the next.
-  void strided_loop();
+  void strided_loop(const TensorRef& shared);
 
   Random random_;
   Builder k_{"random"};

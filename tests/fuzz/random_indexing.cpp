@@ -45,6 +45,7 @@ Value Generator::scattered(const Want& want) {
   Indices shape(capacities.begin(), capacities.end());
   const TensorRef local = k_.local("rows", want.dtype, shape);
   Indices offsets(shape.size(), 0);
+  local.store(offsets, k_.zeros(want.dtype, {capacities.begin(), capacities.end()}));
   local.store(offsets, target);
   shape.insert(shape.begin(), random_.chance(5 * kMistakeRate) ? 2 : 1);
   Indices places{0, indices({count}, length - 1, want.depth)};
@@ -113,11 +114,7 @@ Value Generator::assembled(const Want& want) {
   return local.load(offsets, dims_of(want.frame));
 }
 
-void Generator::strided_loop() {
-  constexpr int64_t kRows = 400;
-  constexpr int64_t kColumns = 24;
-  const TensorRef shared = k_.inout("strided", i32, {kRows, kColumns});
-  specs_.push_back({TensorSpec::Kind::result, i32, {kRows, kColumns}});
+void Generator::strided_loop(const TensorRef& shared) {
   const auto some_size = [&](int64_t most) {
     return random_.chance(0.5) ? k_.constant(random_.integer(1, most)) : small_integer(most - 1) + 1;
   };

@@ -34,12 +34,18 @@ Frame with_axis(Frame frame, size_t position, AxisRef axis) {
 
 Generator::Generator(uint64_t seed) : random_(seed) {
   declare();
+  const TensorRef strided = k_.inout("strided", i32, {400, 24});
+  specs_.push_back({Kind::result, i32, {400, 24}});
+  for (int i = 0; i < 3; ++i) {
+    scalars_.push_back(k_.scalar(fmt::format("s{}", i), i64));
+    integers_.push_back(random_.integer(0, 10000));
+  }
   const auto stages = random_.integer(1, 2);
   for (; stage_ < stages; ++stage_) {
     budget_ = static_cast<int>(random_.integer(4, 30));
     stage(static_cast<int>(random_.integer(0, 2)), k_.constant(0), 1);
   }
-  if (random_.chance(0.3)) strided_loop();
+  if (random_.chance(0.3)) strided_loop(strided);
 }
 
 RandomKernel Generator::finish() { return {k_.finish(), specs_, integers_}; }
@@ -61,10 +67,6 @@ void Generator::declare() {
                         k_.input(fmt::format("alias{}", i), dtype, shape), specs_.size()});
     specs_.push_back({Kind::result, dtype, Shape(4, 0)});
     specs_.push_back({Kind::unused, dtype, {}});
-  }
-  for (int i = 0; i < 3; ++i) {
-    scalars_.push_back(k_.scalar(fmt::format("s{}", i), i64));
-    integers_.push_back(random_.integer(0, 10000));
   }
 }
 

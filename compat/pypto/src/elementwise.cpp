@@ -151,7 +151,10 @@ Tensor Cast(const Tensor& tensor, DataType dtype, CastMode mode, SaturationMode 
   Tensor result = call.compute({dtype, x->type.shape, x->type.format}, [=](Emitter& e) {
     return converted(as_number(e.tile(*x), from), dtype, mode, saturation);
   });
-  if (is_float(from) && dtype == DT_FP32 && from != dtype) Access::object(result)->variable->widened_from = x.get();
+  if (is_float(from) && dtype == DT_FP32 && from != dtype) {
+    Access::object(result)->variable->widened_from = x.get();
+    Access::object(result)->variable->widened_at = recording(place).clock;
+  }
   return result;
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t kLargestWholeCopy = 1 << 20;
 
 std::string as_name(std::string label) {
   std::ranges::replace_if(label, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
-  return label.empty() || std::isdigit(static_cast<unsigned char>(label[0])) != 0 ? "tensor" + label : label;
+  return label.empty() || std::isdigit(static_cast<unsigned char>(label[0])) != 0 ? "_" + label : label;
 }
 
 bool is_copied_in_pieces(const Type& type) {
@@ -36,8 +36,10 @@ std::vector<Value> sizes_of(const kw::TensorRef& memory, int rank) {
 Emitter::Emitter(const std::string& name, Place place)
     : k(as_name(name), kw::Here(place.file, place.line)), place_(place) {}
 
-std::string Emitter::unique_name(const std::string& label) {
-  const std::string name = as_name(label);
+std::string Emitter::unique_name(const Variable& variable) {
+  const std::string unnamed = variable.is_parameter ? fmt::format("parameter{}", names_.size())
+                                                    : fmt::format("tensor_of_line_{}", variable.place.line);
+  const std::string name = variable.name.empty() ? unnamed : as_name(variable.name);
   return names_.insert(name).second ? name : *names_.insert(fmt::format("{}.{}", name, names_.size())).first;
 }
 
@@ -56,7 +58,7 @@ void Emitter::run(const Steps& steps) {
 
 void Emitter::add_parameter(const Variable& variable) {
   k.record_at(variable.place.file, variable.place.line);
-  const std::string name = unique_name(variable.name);
+  const std::string name = unique_name(variable);
   kw::Indices shape;
   for (const int64_t size : variable.type.shape)
     shape.push_back(size == kDynamic ? kw::Operand(k.size(fmt::format("{}.size{}", name, shape.size()))) : size);
@@ -149,7 +151,7 @@ kw::TensorRef Emitter::in_memory(const Variable& variable) {
   if (const kw::TensorRef* own = memory(variable)) return *own;
   const Value contents = tile(variable);
   const std::vector<Value> extents = extents_of(contents);
-  kw::TensorRef local = k.local(unique_name(variable.name), contents.dtype(), {extents.begin(), extents.end()});
+  kw::TensorRef local = k.local(unique_name(variable), contents.dtype(), {extents.begin(), extents.end()});
   local.store(origin(extents.size()), contents);
   return local;
 }
@@ -160,7 +162,7 @@ Value Emitter::valid(const Variable& variable, int axis) {
 }
 
 Emitter::Held& Emitter::allocate(const Variable& variable, const kw::Indices& sizes) {
-  const kw::TensorRef local = k.local(unique_name(variable.name), storage_of(variable.type.dtype), sizes);
+  const kw::TensorRef local = k.local(unique_name(variable), storage_of(variable.type.dtype), sizes);
   return held_.emplace(&variable, Held{.memory = local, .valid = sizes_of(local, variable.type.rank())}).first->second;
 }
 

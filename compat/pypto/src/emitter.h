@@ -53,7 +53,7 @@ class Emitter {
   void copy(const Held& from, Held& to);
   void store(const kw::Value& tile, Held& to);
   kw::Value compute(const Node& node);
-  std::string unique_name(const std::string& label);
+  std::string unique_name(const Variable& variable);
 
   Place place_;
   std::map<const Variable*, Held> held_;

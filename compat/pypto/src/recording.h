@@ -85,8 +85,9 @@ struct Variable {
   bool is_full = true;      ///< Known to be valid everywhere.
   bool is_carried = false;  ///< Assigned in a loop or arm within its scope.
   bool in_memory = false;   ///< It cannot be a tile.
-  /// The variable that this is an exact Cast of.
+  /// The variable that this is an exact Cast of, and when that was.
   const Variable* widened_from = nullptr;
+  int64_t widened_at = 0;
 
   // By the recording's clock, or 0 for never.
   int64_t last_read = 0;

@@ -101,8 +101,11 @@ void carry(const ObjectPtr& object, const VariablePtr& source, Place place) {
   if (target->is_alias() || target->is_parameter)
     fail_at(place, "this tensor names the memory of another, so inside a LOOP or IF write to it with Assemble");
   target->is_carried = true;
+  const Variable* before = object->variable.get();
+  const bool only_widens = before != nullptr && source->widened_from == before && source->last_write == 0 &&
+                           before->last_write < source->widened_at;
+  object->mirrors = only_widens ? before : nullptr;
   store(target, source, place);
-  object->mirrors = source->widened_from == object->variable.get() ? source->widened_from : nullptr;
   object->variable = target;
 }
 
@@ -134,6 +137,8 @@ VariablePtr duplicate(const VariablePtr& source, Link link, Place place) {
   }
   copy->source = source;
   copy->link = link;
+  copy->widened_from = source->last_write == 0 ? source->widened_from : nullptr;
+  copy->widened_at = source->widened_at;
   copy->is_full = is_surely_full(*source, place);
   trace.record(place, [copy, now = trace.clock](Emitter& e) { e.define_from_source(*copy, now); });
   return copy;
@@ -233,6 +238,7 @@ VariablePtr read(const Tensor& tensor, Place place) {
 
 VariablePtr write(const Tensor& tensor, bool reaches_inputs, Place place) {
   VariablePtr variable = read(tensor, place);
+  Access::object(tensor)->mirrors = nullptr;
   Variable* end = variable.get();
   while (end->is_alias()) end = end->source.get();
   // A parameter that is passed by value is still meant to be written.
@@ -269,6 +275,7 @@ void assign(const ObjectPtr& object, const Tensor& source, Place place) {
   if (object->scope == trace.scope()) {
     object->variable = value != nullptr ? duplicate(value, Link::value, place) : nullptr;
     object->carried.clear();
+    object->mirrors = nullptr;
   } else {
     carry(object, value, place);
   }

@@ -13,6 +13,8 @@ namespace detail {
 struct Node;
 struct Scope;
 struct Access;
+template <typename T>
+concept Integer = std::integral<T> || (std::is_enum_v<T> && std::convertible_to<T, int64_t>);
 }  // namespace detail
 
 /// A handle to an expression in 64-bit integers. Assigning to one changes the handle, while tracing.
@@ -20,6 +22,7 @@ class SymbolicScalar {
  public:
   SymbolicScalar();
   SymbolicScalar(int64_t value);
+  SymbolicScalar(detail::Integer auto value) : SymbolicScalar(static_cast<int64_t>(value)) {}
   SymbolicScalar(const SymbolicScalar& other);
   SymbolicScalar& operator=(const SymbolicScalar& other);
   ~SymbolicScalar();
@@ -63,8 +66,6 @@ enum class Operator : uint8_t {
 };
 SymbolicScalar apply(Operator code, const SymbolicScalar& a, const SymbolicScalar& b);
 
-template <typename T>
-concept Integer = std::integral<T> || (std::is_enum_v<T> && std::convertible_to<T, int64_t>);
 /// An operator must match exactly, or the conversion to int would make the built-in one as good.
 template <typename A, typename B>
 concept ScalarPair = (std::same_as<A, SymbolicScalar> && (std::same_as<B, SymbolicScalar> || Integer<B>)) ||
