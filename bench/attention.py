@@ -116,7 +116,9 @@ def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype, t
         peer_inputs.append((q[:, 0], q_rope[:, 0], kv.view(-1, BLOCK, LATENT), rope.view(-1, BLOCK, ROTARY), physical))
 
     keys = TOPK * BLOCK
-    peers: dict[str, Sequence[Launch]] = {name: [partial(run, *args) for args in peer_inputs] for name, run in formulations(dtype).items()}
+    peers: dict[str, Sequence[Launch]] = {
+        name: [partial(run, *args) for args in peer_inputs] for name, run in formulations(dtype).items()
+    }
     return Case(
         name=f"selected attention, {batch} x {LENGTH}, {type_name(dtype)}",
         ours=pypto or ours,

@@ -36,15 +36,15 @@ Tensor tensor_of(const Json& fields) {
 ops::Call example_call(const std::string& name, const Json& tensors) {
   ops::HeldArguments arguments;
   for (const Json& fields : tensors) arguments.emplace_back(tensor_of(fields));
-  if (name.starts_with("kernel @")) return {Kernel::parse(name), arguments, {}};
+  if (name.starts_with("kernel @")) return ops::Call::of(Kernel::parse(name), arguments);
   const Tensor first = tensor_of(tensors[0]);
-  if (name == "softmax") return {softmax(first.dtype(), first.shape()[1]), arguments, {}};
-  if (name == "rms_norm") return {rms_norm(first.dtype(), first.shape()[1], 1e-6F), arguments, {}};
-  if (name == "matmul") return {matmul(first.dtype()), arguments, {}};
-  if (name == "matmul_gpu_tiles") return {matmul(first.dtype(), 128, 256, 64), arguments, {}};
+  if (name == "softmax") return ops::Call::of(softmax(first.dtype(), first.shape()[1]), arguments);
+  if (name == "rms_norm") return ops::Call::of(rms_norm(first.dtype(), first.shape()[1], 1e-6F), arguments);
+  if (name == "matmul") return ops::Call::of(matmul(first.dtype()), arguments);
+  if (name == "matmul_gpu_tiles") return ops::Call::of(matmul(first.dtype(), 128, 256, 64), arguments);
   if (const std::optional<Kernel> kernel =
           indexing_kernel(name, first.shape()[1], tensor_of(tensors.back()).shape()[1]))
-    return {*kernel, arguments, {}};
+    return ops::Call::of(*kernel, arguments);
   fail("there is no example `{}`", name);
 }
 

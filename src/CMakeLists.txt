@@ -14,10 +14,15 @@ add_library(kernwright::kernwright ALIAS kernwright)
 add_dependencies(kernwright kernwright_build_id)
 target_compile_features(kernwright PUBLIC cxx_std_20)
 target_include_directories(kernwright
-  PUBLIC ${PROJECT_SOURCE_DIR}/include
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(kernwright SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(kernwright PRIVATE LLVM OpenMP::OpenMP_CXX fmt::fmt nlohmann_json::nlohmann_json)
+# An installed package names LLVM by its file, since LLVM's own package would make users enable C.
+get_target_property(llvm_file LLVM LOCATION)
+target_link_libraries(kernwright
+  PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+  INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
+            $<INSTALL_INTERFACE:${llvm_file}>)
 
 # For our own programs, which may see past the public headers.
 add_library(kernwright_internals INTERFACE)
@@ -27,8 +32,9 @@ target_link_libraries(kernwright_internals INTERFACE kernwright fmt::fmt nlohman
 list(FILTER cli_sources EXCLUDE REGEX "/main[.]cpp$")
 add_library(kernwright_commands STATIC ${cli_sources})
 target_link_libraries(kernwright_commands PUBLIC kernwright_internals CLI11::CLI11)
+set_source_files_properties(cli/kernwright.cpp PROPERTIES COMPILE_DEFINITIONS KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 
 add_executable(kernwright_cli cli/main.cpp)
-set_target_properties(kernwright_cli PROPERTIES OUTPUT_NAME kernwright)
-target_compile_definitions(kernwright_cli PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
+add_executable(kernwright::cli ALIAS kernwright_cli)
+set_target_properties(kernwright_cli PROPERTIES OUTPUT_NAME kernwright EXPORT_NAME cli)
 target_link_libraries(kernwright_cli PRIVATE kernwright_commands)

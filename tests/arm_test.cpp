@@ -93,8 +93,9 @@ TEST_F(Arm, SelectedAttentionMatchesItsReference) {
     std::vector<Tensor> blocks{call.outputs.at("out")};
     for (const auto& [name, tensor] : inputs) blocks.push_back(tensor);
     Binding binding;
-    bind_arguments(KernelAccess::ir(call.kernel), ops::borrow(call.arguments), binding);
-    run_on_arm(KernelAccess::ir(call.kernel), binding, blocks, host_target(), 1);
+    const Kernel kernel = call.kernel();
+    bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
+    run_on_arm(KernelAccess::ir(kernel), binding, blocks, host_target(), 1);
     EXPECT_EQ(ops::compare(blocks[0], op.reference(inputs, settings).at("out")).mismatches, 0);
   }
 }

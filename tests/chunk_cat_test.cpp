@@ -77,7 +77,7 @@ TEST(ChunkCatOperator, ThousandsOfInputsAndNewShapesNeedOneCompilation) {
       inputs.push_back(i % 2 == 0 ? counting(f32, {2}, i) : counting(f32, {1 + count % 3, 2}, i).transposed());
     const ops::ChunkCatGeometry geometry(ops::shapes_of(inputs), 0, 2);
     const Tensor out = Tensor::zeros(f32, geometry.out);
-    ops::launch(program, ops::chunk_cat_arguments(inputs, geometry, out));
+    ops::launch(program, ops::call_of_chunk_cat(inputs, geometry, out).arguments);
     for (int i = 0; i < count; ++i) ASSERT_EQ(out.get(geometry.columns + geometry.inputs[i].first_column), i + 1);
   }
   EXPECT_EQ(ProgramAccess::report(program).compiled, 1);

@@ -63,6 +63,12 @@ Tensor bit_patterns(DType dtype, int variations) {
 
 KW_ON_EVERY_ENGINE(Numerics);
 
+TEST_P(Numerics, AnIntegerSaturatesByWayOfAFloat) {
+  EXPECT_THAT(evaluate({vector_of(i16, {300, -300})},
+                       [](Builder&, const std::vector<Value>& x) { return x[0].to(f32).to(i8); }),
+              ElementsAre(127, -128));
+}
+
 TEST_P(Numerics, AnIntegerRoundsOnceToBfloat16) {
   // By way of float32 this would become a tie, and then round down.
   EXPECT_THAT(evaluate({vector_of(i32, {0x1010001, -0x1010001})}, [](auto&, auto& x) { return x[0].to(bf16); }),

@@ -15,7 +15,7 @@ struct Problem {
 
   Tensor run(const Options& options) const {
     const ops::Call call = op.prepare(inputs, settings);
-    ops::launch(compile(call.kernel, options), call.arguments);
+    ops::launch(compile(call.kernel(), options), call.arguments);
     return call.outputs.at("out");
   }
   ops::Agreement check(const Tensor& out) const { return ops::compare(out, op.reference(inputs, settings).at("out")); }
@@ -38,7 +38,7 @@ TEST(SelectedAttention, MatchesTheReferenceAtFullSizeWithOneCompilation) {
     for (const int length : {1, 63, 64, 65, 1000, 8192, 8223}) {
       const Problem problem({"dtype=" + dtype, fmt::format("length={}", length), length < 100 ? "batch=3" : "batch=1"});
       const ops::Call call = problem.op.prepare(problem.inputs, problem.settings);
-      if (!program) program = compile(call.kernel, kCompiled);
+      if (!program) program = compile(call.kernel(), kCompiled);
       ops::launch(*program, call.arguments);
       const ops::Agreement agreement = problem.check(call.outputs.at("out"));
       EXPECT_EQ(agreement.mismatches, 0) << dtype << " " << length;

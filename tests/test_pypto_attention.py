@@ -54,7 +54,11 @@ def seven_steps(x, front=1, near=2):
         length = int(x["seq_lens"][i])
         count = (length - queries + 1 + j - COMPRESSED + BLOCK) // BLOCK
         slots = [
-            t if t < front else count + t + front - TOPK - 1 if t > TOPK - near - front else x["indices"][i, j, t - front]
+            t
+            if t < front
+            else count + t + front - TOPK - 1
+            if t > TOPK - near - front
+            else x["indices"][i, j, t - front]
             for t in range(TOPK)
         ]
         tokens = np.array(slots) * BLOCK

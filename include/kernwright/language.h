@@ -309,6 +309,9 @@ class Builder {
   /// Ends the launch with an error unless `condition` holds. Each {} in `message` shows one of the integer `values`.
   void require(const Operand& condition, const std::string& message, const Indices& values = {}, Here here = Here());
 
+  /// Shows a tile or scalar on standard output, each time that the kernel gets here.
+  void print(const std::string& label, const Operand& tile, Here here = Here());
+
   /// For front ends of other languages: what follows is recorded at this place, whichever line of C++ asks for it.
   void record_at(const std::string& file, int line);
 

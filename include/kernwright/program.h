@@ -22,7 +22,7 @@ enum class Backend : uint8_t {
 struct Options {
   /// KERNWRIGHT_BACKEND=interp in the environment overrides it.
   Backend backend = Backend::cpu;
-  /// 0 means every core that the process may use. Results do not depend on it.
+  /// 0 means every core that the process may use, or fewer if OpenMP is told so. Results do not depend on it.
   int threads = 0;
   /// "avx2", "avx512", "avx512_bf16", "neon" or "generic"; empty picks the best for this CPU.
   /// One that the CPU lacks is emulated, which is for testing.

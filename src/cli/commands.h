@@ -11,6 +11,8 @@ inline constexpr int kDifference = 1;
 inline constexpr int kBadInput = 2;
 inline constexpr int kInternalError = 3;
 
+/// The whole `kernwright` command.
+int run_kernwright(int argc, char** argv);
 /// Parses the arguments for an application that `set_up` fills in, and turns errors into messages and exit statuses.
 int run_program(const char* name, int argc, char** argv, const std::function<void(CLI::App&, int& status)>& set_up);
 /// Gives `command` the flags and the action of `run`, for `op` or else for the operator that the user names.

@@ -1,7 +1,6 @@
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "compiler/pipeline.h"
-#include "ir/text.h"
 #include "runtime/files.h"
 
 namespace kw::cli {
@@ -16,13 +15,12 @@ std::string emitted(const Flags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
-  const ops::Call call = op.kernel ? ops::Call{*op.kernel, {}, {}} : op.prepare(inputs, settings);
-  const ir::Kernel& kernel = KernelAccess::ir(call.kernel);
+  const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings);
+  const Kernel traced = call.kernel();
+  const ir::Kernel& kernel = KernelAccess::ir(traced);
   const Layouts layouts = op.kernel ? usual_layouts(kernel) : call.layouts();
   const CpuTarget target = cross_target(flags.isa);
-  if (flags.emit == "ir") return ir::print(kernel);
-  if (flags.emit == "lowered") return ir::print(lower(kernel, layouts, target));
-  return generate_code(kernel, layouts, target, flags.emit == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
+  return show_code(kernel, layouts, target, flags.emit);
 }
 
 }  // namespace
@@ -32,9 +30,9 @@ void add_compile(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator");
   flags->add_operator(command);
   flags->add_options(command);
-  command.add_option("--emit", flags->emit, "The IR as written, the IR after the passes, LLVM IR, or assembly")
+  command.add_option("--emit", flags->emit, "The IR as written, after each pass or after all, LLVM IR, or assembly")
       ->required()
-      ->check(CLI::IsMember({"ir", "lowered", "llvm", "asm"}));
+      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm"}));
   command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
   command.callback([flags] {
     const std::string text = emitted(*flags);

@@ -42,19 +42,10 @@ void print_table(const golden::Manifest& manifest, const std::filesystem::path& 
 void write_golden(const Flags& flags) {
   if (flags.subject.empty())
     fail("name a case or an operator; `kernwright golden --list` and `kernwright ops` list them");
-  const golden::NamedCase* named = golden::find_case(flags.subject);
-  const ops::Operator* op = ops::find_operator(named != nullptr ? named->op : flags.subject);
-  if (op == nullptr)
-    fail("`{}` is neither a case nor an operator; `kernwright golden --list` and `kernwright ops` list them",
-         flags.subject);
   if (flags.out.empty()) fail("--out must name a folder for the files");
-
-  golden::Request request{"", {}, flags.seed, golden::file_format("file." + flags.format)};
-  if (named != nullptr) request.settings = named->settings;
-  if (named != nullptr && flags.assignments.empty()) request.case_name = named->name;
-  request.settings.insert(request.settings.end(), flags.assignments.begin(), flags.assignments.end());
   progress("computing the reference");
-  const golden::Manifest manifest = golden::generate(*op, request, flags.out);
+  const golden::Manifest manifest = golden::generate(flags.subject, flags.assignments, flags.seed,
+                                                     golden::file_format("file." + flags.format), flags.out);
   progress("");
   flags.json ? fmt::print("{}", to_text(manifest)) : print_table(manifest, flags.out);
 }

@@ -11,28 +11,23 @@
 
 namespace kw {
 
-namespace {
-
-Options with_environment(Options options) {
+Backend chosen_backend(Backend requested) {
   const char* variable = std::getenv("KERNWRIGHT_BACKEND");
   const std::string_view backend = variable != nullptr ? variable : "";
-  if (backend == "interp")
-    options.backend = Backend::interp;
-  else if (!backend.empty() && backend != "cpu")
+  if (!backend.empty() && backend != "cpu" && backend != "interp")
     fail("KERNWRIGHT_BACKEND is `{}`, but must be `cpu` or `interp`", backend);
-  return options;
+  return backend == "interp" ? Backend::interp : requested;
 }
-
-}  // namespace
 
 class Program::State {
  public:
   State(Kernel kernel, const Options& options)
       : handle_(std::move(kernel)),
         kernel_(KernelAccess::ir(handle_)),
-        options_(with_environment(options)),
+        options_(options),
         target_(host_target(options.isa)) {
-    const int threads = thread_count(options.threads);
+    options_.backend = chosen_backend(options.backend);
+    const int threads = threads_to_use(options.threads);
     if (options_.backend == Backend::interp) {
       report_ = {"interp"};
       return;
@@ -52,13 +47,13 @@ class Program::State {
     clear_output_padding(kernel_, binding);
     if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
     find_layouts(kernel_, binding, layouts);
-    kw::launch(executable(layouts), kernel_, binding, report_.threads);
+    kw::launch(executable(layouts), kernel_, binding, threads_to_use(options_.threads));
   }
 
   std::vector<std::string> remarks() const {
-    std::vector<std::string> found;
-    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), target_, &found);
-    return found;
+    PassLog log;
+    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), target_, &log);
+    return log.remarks;
   }
 
   ProgramReport report() {

@@ -15,6 +15,9 @@ struct ProgramReport {
   int64_t scratch_bytes = 0;  ///< The most that one thread needs.
 };
 
+/// `requested`, unless the environment asks for the interpreter.
+Backend chosen_backend(Backend requested);
+
 struct ProgramAccess {
   /// Compiles nothing until it is launched.
   static Program create(const Kernel& kernel, const Options& options);

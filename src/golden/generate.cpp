@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "golden/cases.h"
 #include "io/npy.h"
 #include "io/raw.h"
 #include "numeric/fail.h"
@@ -83,6 +84,19 @@ Manifest generate(const ops::Operator& op, const Request& request, const fs::pat
   write_tensors(folder, manifest.outputs, outputs, request.format);
   write_file(folder / kManifestName, to_text(manifest));
   return manifest;
+}
+
+Manifest generate(const std::string& subject, const std::vector<std::string>& assignments, uint64_t seed,
+                  FileFormat format, const std::filesystem::path& folder) {
+  const NamedCase* named = find_case(subject);
+  const ops::Operator* op = ops::find_operator(named != nullptr ? named->op : subject);
+  if (op == nullptr)
+    fail("`{}` is neither a case nor an operator; `kernwright golden --list` and `kernwright ops` list them", subject);
+  Request request{"", {}, seed, format};
+  if (named != nullptr) request.settings = named->settings;
+  if (named != nullptr && assignments.empty()) request.case_name = named->name;
+  request.settings.insert(request.settings.end(), assignments.begin(), assignments.end());
+  return generate(*op, request, folder);
 }
 
 }  // namespace kw::golden

@@ -56,7 +56,7 @@ struct Block {
 /// Operands, by opcode:
 ///   load: an offset for each tensor axis, then an extent for each tile axis.   store: the tile, then offsets.
 ///   gather, scatter: the same, but offsets may be tiles, whose axes come before those of the window.
-///   view: the sizes, and once lowered those of its source.
+///   print: once lowered, the sizes of its tensor.   view: the sizes, and once lowered those of its source.
 ///   slice: the tile, offsets, extents.   broadcast: the tile, extents.   iota: the extent.   alloc: the sizes.
 ///   loop: begin, end, step, then the initial values; the block's arguments are the index, then the carried values.
 ///   parallel: begin, end and step for each index.   branch: the condition.   check: the condition, shown values.
@@ -68,12 +68,12 @@ struct Op {
   Values results{};
   std::vector<Block> blocks{};
 
-  int tensor = -1;                     ///< alloc, view, pick, size, and each access
+  int tensor = -1;                     ///< alloc, view, pick, size, print, and each access
   int axis = 0;                        ///< reduce, scan, sort, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
   Opcode combiner = Opcode::add;       ///< reduce, scan: add, min or max. scatter: also mul, or store to replace
   std::vector<int> order{};            ///< transpose
-  std::string message{};               ///< check
+  std::string message{};               ///< check, print
   std::optional<Rounding> rounding{};  ///< cast, where the author states it
 
   Value result() const { return results.front(); }

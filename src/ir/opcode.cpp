@@ -12,7 +12,7 @@ constexpr auto kNames = std::to_array<std::string_view>(
      "ceil",      "rint",    "sqrt",      "exp",   "log",    "tanh",   "select", "bitcast", "cast",   "iota",
      "broadcast", "reshape", "transpose", "slice", "concat", "reduce", "scan",   "sort",    "matmul", "extent",
      "alloc",     "view",    "pick",      "size",  "load",   "gather", "store",  "scatter", "for",    "parallel",
-     "if",        "check",   "copy",      "pack",  "pieces"});
+     "if",        "check",   "print",     "copy",  "pack",   "pieces"});
 static_assert(kNames.size() == static_cast<size_t>(Opcode::pieces) + 1);
 
 }  // namespace

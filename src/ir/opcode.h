@@ -17,7 +17,7 @@ enum class Opcode : uint8_t {
   // Memory.
   alloc, view, pick, size, load, gather, store, scatter,
   // Control.
-  loop, parallel, branch, check,
+  loop, parallel, branch, check, print,
   // Only passes make these.
   copy, pack, pieces,
 };

@@ -288,6 +288,10 @@ class Parser {
         op.operands = declare_tensor(Role::local);
         return;
       case Opcode::view: return view(op);
+      case Opcode::print:
+        op.message = in_.string();
+        op.tensor = tensor();
+        return;
       case Opcode::pick: return pick(op);
       case Opcode::size:
         op.tensor = tensor();

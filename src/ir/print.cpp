@@ -121,6 +121,7 @@ class Printer {
         out_ << " @" << item.name << " from @" << kernel_.tensors[item.source].name << '[' << names(op.operands) << ']';
         return;
       }
+      case Opcode::print: out_ << ' ' << quote(op.message) << " @" << kernel_.tensors[op.tensor].name; return;
       case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
       case Opcode::gather:
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);

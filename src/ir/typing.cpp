@@ -23,6 +23,9 @@ class Rules {
       case Opcode::alloc: return indices(0, tensor().rank, "size");
       case Opcode::pick: arity(1); return indices(0, 1, "index");
       case Opcode::view: return view();
+      case Opcode::print:
+        if (tensor().role != Role::local) error("it shows a local tensor; store the tile in one");
+        return;
       case Opcode::store: return store();
       case Opcode::scatter: return scatter();
       case Opcode::check: return check();

@@ -103,6 +103,15 @@ void Builder::require(const Operand& condition, const std::string& message, cons
   trace_->writer(here).check(trace_->read(condition), message, std::move(shown));
 }
 
+void Builder::print(const std::string& label, const Operand& tile, Here here) {
+  const Value shown = constant(tile);
+  Indices extents;
+  for (int axis = 0; axis < std::ssize(shown.shape()); ++axis) extents.emplace_back(shown.extent(axis, here));
+  local("printed", shown.dtype(), extents, here).store(Indices(extents.size(), 0), shown, here);
+  const int tensor = static_cast<int>(trace_->kernel().tensors.size()) - 1;
+  trace_->writer(here).statement({.code = Opcode::print, .tensor = tensor, .message = label});
+}
+
 void Builder::record_at(const std::string& file, int line) { trace_->record_at(ir::Location{file, line}); }
 
 Kernel Builder::finish(Here here) { return KernelAccess::wrap(trace_->finish(here)); }

@@ -182,6 +182,18 @@ void Trace::assign(const std::shared_ptr<Variable>& variable, const Operand& ope
   variable->origin = operand.here_;
 }
 
+Value Trace::declare_outside(const ir::Type& type, const Operand& fill) {
+  ir::Op op{Opcode::broadcast, {read(fill, type.dtype)}};
+  for (const int64_t capacity : type.shape) op.operands.push_back(kernel_.constant(capacity));
+  const size_t depth = scopes_.size() - 2;
+  // The open operation joins this block only when it closes, so this comes before it.
+  const ir::Value value = type.is_scalar()
+                              ? op.operands[0]
+                              : ir::Writer(kernel_, scopes_[depth].block.ops, place(fill.here_)).value(op, type);
+  return Value(
+      std::make_shared<Variable>(Variable{shared_from_this(), value, depth, scopes_[depth].serial, depth, fill.here_}));
+}
+
 void Trace::open(ir::Op op, Here here) {
   require_usable(here);
   op.location = place(here);

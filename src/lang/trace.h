@@ -60,6 +60,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::shared_ptr<Variable> snapshot(const std::shared_ptr<Variable>& variable, Here here);
   void assign(const std::shared_ptr<Variable>& variable, const Operand& operand);
 
+  /// A variable of the scope around the innermost one, which starts full of `fill`. It lets a value leave a branch.
+  Value declare_outside(const ir::Type& type, const Operand& fill);
+
   /// Opens a loop, parallel loop or branch, whose operands are already set.
   void open(ir::Op op, Here here);
   ir::Value loop_index() const { return scopes_.back().block.arguments[0]; }

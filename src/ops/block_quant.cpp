@@ -43,10 +43,6 @@ Tensor with_batch(const Tensor& tensor) {
                                  {0, tensor.strides()[0], tensor.strides()[1]});
 }
 
-void run(const Launch& planned, const Options& options) {
-  launch(shared_program(planned.name, options, planned.build), planned.arguments);
-}
-
 }  // namespace
 
 void check_blocks(std::string_view op, const Shape& shape, BlockSize block) {
@@ -88,8 +84,8 @@ Shape shape_of_scales(Shape shape, BlockSize block) {
   return shape;
 }
 
-Launch launch_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& scale,
-                             const BlockQuantAttributes& attributes) {
+Call call_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& scale,
+                         const BlockQuantAttributes& attributes) {
   const BlockQuantProblem problem(x.shape(), x.dtype(), y.dtype(), attributes);
   require_tensor(y.shape() == x.shape(), "block_quant", "y", y, "of the shape of `x`");
   require_scales("block_quant", "scale", scale, x.shape(), attributes.block);
@@ -103,7 +99,7 @@ Launch launch_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& sca
           [problem] { return block_quant_kernel(problem); }, std::move(arguments)};
 }
 
-Launch launch_of_block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block) {
+Call call_of_block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block) {
   constexpr const char* kOp = "block_dequant";
   require_tensor(is_code(y.dtype()), kOp, "y", y, "int8 or an 8-bit float");
   check_blocks(kOp, y.shape(), block);
@@ -116,8 +112,8 @@ Launch launch_of_block_dequant(const Tensor& y, const Tensor& scale, const Tenso
           [=] { return block_dequant_kernel(y.dtype(), out.dtype(), block); }, std::move(arguments)};
 }
 
-Launch launch_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
-                              const Tensor& out) {
+Call call_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
+                          const Tensor& out) {
   constexpr const char* kOp = "block_matmul";
   require_tensor(is_code(a.dtype()) && a.shape().size() == 2, kOp, "a", a, "int8 or an 8-bit float, [m, k]");
   require_tensor(is_code(w.dtype()) && is_float(w.dtype()) == is_float(a.dtype()) && w.shape().size() == 2 &&
@@ -136,16 +132,16 @@ Launch launch_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tens
 
 void block_quant(const Tensor& x, const Tensor& y, const Tensor& scale, const BlockQuantAttributes& attributes,
                  const Options& options) {
-  run(launch_of_block_quant(x, y, scale, attributes), options);
+  call_of_block_quant(x, y, scale, attributes).run(options);
 }
 
 void block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block, const Options& options) {
-  run(launch_of_block_dequant(y, scale, out, block), options);
+  call_of_block_dequant(y, scale, out, block).run(options);
 }
 
 void block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale, const Tensor& out,
                   const Options& options) {
-  run(launch_of_block_matmul(a, a_scale, w, w_scale, out), options);
+  call_of_block_matmul(a, a_scale, w, w_scale, out).run(options);
 }
 
 }  // namespace kw::ops

@@ -30,17 +30,11 @@ Kernel block_quant_kernel(const BlockQuantProblem& problem);
 Kernel block_dequant_kernel(DType y, DType out, BlockSize block);
 Kernel block_matmul_kernel(DType a, DType w, DType out, int64_t tile_rows);
 
-// Each checks its tensors. `name` says all that the kernel depends on.
-struct Launch {
-  std::string name;
-  std::function<Kernel()> build;
-  HeldArguments arguments;
-};
-Launch launch_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& scale,
-                             const BlockQuantAttributes& attributes);
-Launch launch_of_block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block);
-Launch launch_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
-                              const Tensor& out);
+// Each checks its tensors.
+Call call_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& scale, const BlockQuantAttributes& attributes);
+Call call_of_block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block);
+Call call_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
+                          const Tensor& out);
 
 /// Gives `y` and `scale`.
 NamedExpected block_quant_reference(const Tensor& x, const BlockQuantProblem& problem);

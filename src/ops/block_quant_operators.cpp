@@ -20,10 +20,6 @@ BlockQuantProblem problem_of(const NamedTensors& inputs, const Settings& setting
   return {inputs.at("x").shape(), inputs.at("x").dtype(), settings.dtype("dst_type"), block_quant_attributes(settings)};
 }
 
-Call call_of(Launch planned, NamedTensors outputs) {
-  return {planned.build(), std::move(planned.arguments), std::move(outputs)};
-}
-
 /// Codes over the type's whole range, and scales that bring them back near 1.
 void randomise_quantised(const Tensor& codes, const Tensor& scale, Random& random) {
   const double greatest = is_float8(codes.dtype()) ? largest_finite(codes.dtype()) : 128;
@@ -85,8 +81,8 @@ Operator block_quant_operator() {
             const BlockQuantProblem problem = problem_of(inputs, settings);
             const Tensor y = Tensor::zeros(problem.y, problem.shape);
             const Tensor scale = Tensor::zeros(f32, problem.scale_shape());
-            return call_of(launch_of_block_quant(inputs.at("x"), y, scale, problem.attributes),
-                           {{"y", y}, {"scale", scale}});
+            return call_of_block_quant(inputs.at("x"), y, scale, problem.attributes)
+                .with_outputs({{"y", y}, {"scale", scale}});
           },
       .reference =
           [](const NamedTensors& inputs, const Settings& settings) {
@@ -124,8 +120,8 @@ Operator block_dequant_operator() {
       .prepare =
           [](const NamedTensors& inputs, const Settings& settings) {
             const Tensor out = Tensor::zeros(settings.dtype("out_dtype"), inputs.at("y").shape());
-            return call_of(launch_of_block_dequant(inputs.at("y"), inputs.at("scale"), out, block_of(settings)),
-                           {{"out", out}});
+            return call_of_block_dequant(inputs.at("y"), inputs.at("scale"), out, block_of(settings))
+                .with_outputs({{"out", out}});
           },
       .reference =
           [](const NamedTensors& inputs, const Settings& settings) {
@@ -175,9 +171,8 @@ Operator block_matmul_operator() {
       .prepare =
           [](const NamedTensors& inputs, const Settings& settings) {
             const Tensor out = Tensor::zeros(settings.dtype("out_dtype"), product_shape(inputs));
-            return call_of(
-                launch_of_block_matmul(inputs.at("a"), inputs.at("a_scale"), inputs.at("w"), inputs.at("w_scale"), out),
-                {{"out", out}});
+            return call_of_block_matmul(inputs.at("a"), inputs.at("a_scale"), inputs.at("w"), inputs.at("w_scale"), out)
+                .with_outputs({{"out", out}});
           },
       .reference =
           [](const NamedTensors& inputs, const Settings& settings) {

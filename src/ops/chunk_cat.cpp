@@ -117,8 +117,7 @@ ChunkCatGeometry::ChunkCatGeometry(const std::vector<Shape>& shapes, int64_t dim
   rows = product_of(out.begin(), out.end()) / columns;
 }
 
-HeldArguments chunk_cat_arguments(const std::vector<Tensor>& inputs, const ChunkCatGeometry& geometry,
-                                  const Tensor& out) {
+Call call_of_chunk_cat(const std::vector<Tensor>& inputs, const ChunkCatGeometry& geometry, const Tensor& out) {
   for (size_t i = 0; i < inputs.size(); ++i)
     if (inputs[i].dtype() != inputs[0].dtype() || inputs[i].c0() > 0)
       require_tensor(false, "chunk_cat", fmt::format("x{}", i), inputs[i],
@@ -129,7 +128,11 @@ HeldArguments chunk_cat_arguments(const std::vector<Tensor>& inputs, const Chunk
   arguments.emplace_back(of_one_rank(inputs));
   arguments.insert(arguments.end(), {segments_of(geometry), with_one_leading_axis(out)});
   require_apart("chunk_cat", arguments, 1);
-  return arguments;
+  const DType x = inputs[0].dtype();
+  const DType y = out.dtype();
+  const auto rank = static_cast<int>(std::get<std::vector<Tensor>>(arguments[0])[0].shape().size());
+  return {fmt::format("chunk_cat {} {} {}", name_of(x), name_of(y), rank), [=] { return chunk_cat_kernel(x, y, rank); },
+          std::move(arguments)};
 }
 
 Shape chunk_cat_shape(const std::vector<Shape>& inputs, int dim, int64_t num_chunks) {
@@ -138,22 +141,13 @@ Shape chunk_cat_shape(const std::vector<Shape>& inputs, int dim, int64_t num_chu
 
 void chunk_cat(const std::vector<Tensor>& inputs, int dim, int64_t num_chunks, const Tensor& out,
                const Options& options) {
-  const HeldArguments arguments = chunk_cat_arguments(inputs, {shapes_of(inputs), dim, num_chunks}, out);
-  const std::string variant =
-      fmt::format("chunk_cat {} {} {}", name_of(inputs[0].dtype()), name_of(out.dtype()), rank_in(arguments));
-  launch(shared_program(variant, options,
-                        [&] { return chunk_cat_kernel(inputs[0].dtype(), out.dtype(), rank_in(arguments)); }),
-         arguments);
+  call_of_chunk_cat(inputs, {shapes_of(inputs), dim, num_chunks}, out).run(options);
 }
 
 std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
   std::vector<Shape> shapes(tensors.size());
   std::ranges::transform(tensors, shapes.begin(), &Tensor::shape);
   return shapes;
-}
-
-int rank_in(const HeldArguments& arguments) {
-  return static_cast<int>(std::get<std::vector<Tensor>>(arguments[0])[0].shape().size());
 }
 
 }  // namespace kw::ops

@@ -29,11 +29,8 @@ enum SegmentField : uint8_t { kInput, kLength, kWidth, kFirstColumn, kBegin, kEn
 
 /// Takes the inputs with `rank` axes each, the table of segments, and `y` as [leading, chunks, columns].
 Kernel chunk_cat_kernel(DType x, DType y, int rank);
-HeldArguments chunk_cat_arguments(const std::vector<Tensor>& inputs, const ChunkCatGeometry& geometry,
-                                  const Tensor& out);
+Call call_of_chunk_cat(const std::vector<Tensor>& inputs, const ChunkCatGeometry& geometry, const Tensor& out);
 
-/// The rank that chunk_cat_arguments has given the inputs.
-int rank_in(const HeldArguments& arguments);
 std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors);
 
 Operator chunk_cat_operator();

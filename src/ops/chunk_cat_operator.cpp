@@ -43,8 +43,7 @@ void randomise(const NamedTensors& inputs, const Settings& /*settings*/, Random&
 Call prepare(const NamedTensors& inputs, const Settings& settings) {
   const Problem problem(inputs, settings);
   const Tensor out = Tensor::zeros(problem.out, problem.geometry.out);
-  const HeldArguments arguments = chunk_cat_arguments(problem.inputs, problem.geometry, out);
-  return {chunk_cat_kernel(problem.inputs[0].dtype(), problem.out, rank_in(arguments)), arguments, {{"y", out}}};
+  return call_of_chunk_cat(problem.inputs, problem.geometry, out).with_outputs({{"y", out}});
 }
 
 /// Each row of the output takes the next chunk of every input in turn.

@@ -43,7 +43,7 @@ NamedTensors blank_inputs(const ir::Kernel& kernel, const Settings& settings) {
 
 Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& settings) {
   const ir::Kernel& kernel = KernelAccess::ir(handle);
-  Call call{handle, {}, {}};
+  Call call = Call::of(handle);
   for (const ir::Parameter& parameter : kernel.parameters) {
     if (!parameter.is_tensor()) {
       const ir::ValueInfo& scalar = kernel[parameter.scalar];

@@ -163,8 +163,7 @@ void check_matmul_output_type(DType a, DType out, bool scaled) {
                  : " or bfloat16");
 }
 
-std::pair<MatmulVariant, HeldArguments> plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out,
-                                                    const MatmulAttributes& attributes) {
+Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes) {
   const Shape shape = matmul_shape(a, b, attributes);
   const auto& [trans_a, trans_b, relu, bias, scale] = attributes;
   if (out.shape() != shape) require(false, "out", out, to_string(shape));
@@ -190,16 +189,15 @@ std::pair<MatmulVariant, HeldArguments> plan_matmul(const Tensor& a, const Tenso
   if (bias) arguments.emplace_back(as_vector(*bias));
   if (scale) arguments.emplace_back(as_vector(*scale));
   arguments.emplace_back(result);
-  return {variant, std::move(arguments)};
+  return {key_of(variant), [variant] { return matmul_kernel(variant); }, std::move(arguments)};
 }
 
 void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
             const Options& options) {
-  const auto plan = plan_matmul(a, b, out, attributes);
-  const HeldArguments& arguments = plan.second;
+  const Call call = plan_matmul(a, b, out, attributes);
+  const HeldArguments& arguments = call.arguments;
   const auto overlaps_out = [&](const auto& held) { return may_share_memory(std::get<Tensor>(held), out); };
-  if (std::none_of(arguments.begin(), arguments.end() - 1, overlaps_out))
-    return launch(shared_program(key_of(plan.first), options, [&] { return matmul_kernel(plan.first); }), arguments);
+  if (std::none_of(arguments.begin(), arguments.end() - 1, overlaps_out)) return call.run(options);
   // One tile's result would overwrite what another has yet to read.
   const Tensor apart = Tensor::zeros(out.dtype(), out.shape());
   matmul(a, b, apart, attributes, options);

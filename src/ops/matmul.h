@@ -36,8 +36,7 @@ Kernel matmul_kernel(const MatmulVariant& variant);
 /// Checks everything but the output, and gives its shape.
 Shape matmul_shape(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes);
 void check_matmul_output_type(DType a, DType out, bool scaled);
-std::pair<MatmulVariant, HeldArguments> plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out,
-                                                    const MatmulAttributes& attributes);
+Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes);
 
 Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out);
 

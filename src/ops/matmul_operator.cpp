@@ -150,8 +150,7 @@ Call prepare(const NamedTensors& inputs, const Settings& settings) {
   const Problem problem = problem_of(inputs, settings);
   const Tensor out = blank(problem.out, problem.shape, settings, "out");
   const Tensor b = settings.flag("prepack") ? prepack(problem.b, problem.attributes.trans_b) : problem.b;
-  auto [variant, arguments] = plan_matmul(problem.a, b, out, problem.attributes);
-  return {matmul_kernel(variant), std::move(arguments), {{"out", out}}};
+  return plan_matmul(problem.a, b, out, problem.attributes).with_outputs({{"out", out}});
 }
 
 NamedExpected reference(const NamedTensors& inputs, const Settings& settings) {

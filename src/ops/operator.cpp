@@ -55,20 +55,28 @@ std::vector<Argument> borrow(const HeldArguments& arguments) {
   return list;
 }
 
+Call Call::of(const Kernel& kernel, HeldArguments arguments, NamedTensors outputs) {
+  return {"", [kernel] { return kernel; }, std::move(arguments), std::move(outputs)};
+}
+
+void Call::run(const Options& options) const { launch(shared_program(variant, options, kernel), arguments); }
+
 Layouts Call::layouts() const {
+  const Kernel traced = kernel();
   Binding binding;
   Layouts found;
-  bind_arguments(KernelAccess::ir(kernel), borrow(arguments), binding);
-  find_layouts(KernelAccess::ir(kernel), binding, found);
+  bind_arguments(KernelAccess::ir(traced), borrow(arguments), binding);
+  find_layouts(KernelAccess::ir(traced), binding, found);
   return found;
 }
 
-Program Call::compile(const Options& options) const { return ProgramAccess::compile_for(kernel, options, layouts()); }
+Program Call::compile(const Options& options) const { return ProgramAccess::compile_for(kernel(), options, layouts()); }
 
 Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build) {
   static std::mutex mutex;
   static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool>, Program> programs;
-  const std::tuple key{variant, options.backend, options.threads, options.isa, options.cache, options.stop_at_nan};
+  const std::tuple key{
+      variant, chosen_backend(options.backend), options.threads, options.isa, options.cache, options.stop_at_nan};
   const std::lock_guard lock(mutex);
   auto found = programs.find(key);
   if (found == programs.end()) found = programs.emplace(key, ProgramAccess::create(build(), options)).first;

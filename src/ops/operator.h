@@ -31,9 +31,18 @@ inline void launch(const Program& program, const HeldArguments& arguments) { pro
 
 /// A kernel with its arguments, ready to compile and launch.
 struct Call {
-  Kernel kernel;
+  /// Names all that `kernel` depends on. It is empty for a kernel that is not the library's.
+  std::string variant;
+  std::function<Kernel()> kernel;
   HeldArguments arguments;
-  NamedTensors outputs;
+  NamedTensors outputs{};
+
+  static Call of(const Kernel& kernel, HeldArguments arguments = {}, NamedTensors outputs = {});
+  Call with_outputs(NamedTensors named) && {
+    return {std::move(variant), std::move(kernel), std::move(arguments), std::move(named)};
+  }
+  /// Launches a kernel of the library, which is traced and compiled only on its first use.
+  void run(const Options& options) const;
 
   /// Those that the arguments need machine code for.
   Layouts layouts() const;

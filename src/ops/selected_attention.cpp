@@ -59,12 +59,14 @@ Tensor indices_for_each_head(const Tensor& indices, int64_t kv_heads) {
                       {strides[0], strides[1], 0, strides[2]});
 }
 
-HeldArguments arguments(const Inputs& in, const Tensor& out, const AttentionShape& shape,
-                        const Attributes& attributes) {
+Call call_of(const Inputs& in, const Tensor& out, const Attributes& attributes) {
+  const AttentionShape shape = shape_of(in, attributes);
   const double scale = attributes.scale.value_or(1 / std::sqrt(static_cast<double>(shape.latent + shape.rotary)));
-  return {in.q,           in.q_rope,      in.kv_cache, in.rope_cache, indices_for_each_head(in.indices, shape.kv_heads),
-          in.seq_lens,    in.block_table, out,         scale,         attributes.front,
-          attributes.near};
+  return {fmt::format("selected_attention {} {} {} {} {} {} {}", name_of(shape.dtype), shape.heads, shape.kv_heads,
+                      shape.latent, shape.rotary, shape.block_size, shape.page_size),
+          [shape] { return selected_attention_kernel(shape); },
+          {in.q, in.q_rope, in.kv_cache, in.rope_cache, indices_for_each_head(in.indices, shape.kv_heads), in.seq_lens,
+           in.block_table, out, scale, attributes.front, attributes.near}};
 }
 
 Attributes attributes_of(const Settings& settings) {
@@ -130,10 +132,8 @@ void randomise(const NamedTensors& inputs, const Settings& settings, Random& ran
 Call prepare(const NamedTensors& named, const Settings& settings) {
   const Inputs inputs{named.at("q"),       named.at("q_rope"),   named.at("kv_cache"),   named.at("rope_cache"),
                       named.at("indices"), named.at("seq_lens"), named.at("block_table")};
-  const Attributes attributes = attributes_of(settings);
-  const AttentionShape shape = shape_of(inputs, attributes);
   const Tensor out = Tensor::zeros(f32, inputs.q.shape());
-  return {selected_attention_kernel(shape), arguments(inputs, out, shape, attributes), {{"out", out}}};
+  return call_of(inputs, out, attributes_of(settings)).with_outputs({{"out", out}});
 }
 
 }  // namespace
@@ -141,13 +141,7 @@ Call prepare(const NamedTensors& named, const Settings& settings) {
 void selected_attention(const Tensor& q, const Tensor& q_rope, const Tensor& kv_cache, const Tensor& rope_cache,
                         const Tensor& indices, const Tensor& seq_lens, const Tensor& block_table, const Tensor& out,
                         const Attributes& attributes, const Options& options) {
-  const Inputs inputs{q, q_rope, kv_cache, rope_cache, indices, seq_lens, block_table};
-  const AttentionShape shape = shape_of(inputs, attributes);
-  const std::string variant =
-      fmt::format("selected_attention {} {} {} {} {} {} {}", name_of(shape.dtype), shape.heads, shape.kv_heads,
-                  shape.latent, shape.rotary, shape.block_size, shape.page_size);
-  launch(shared_program(variant, options, [&] { return selected_attention_kernel(shape); }),
-         arguments(inputs, out, shape, attributes));
+  call_of({q, q_rope, kv_cache, rope_cache, indices, seq_lens, block_table}, out, attributes).run(options);
 }
 
 Operator selected_attention_operator() {

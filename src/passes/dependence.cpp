@@ -26,6 +26,7 @@ class Analysis {
 
   std::optional<std::string> run() {
     if (!loop_.results.empty()) return "it carries a value from one iteration to the next";
+    if (contains(loop_.blocks[0], Opcode::print)) return "it prints";
     std::set<int> shared = memories_written(kernel_, loop_.blocks[0]);
     std::map<int, std::vector<const Op*>> accesses;
     walk(loop_.blocks[0], [&](const Op& op) {

@@ -8,6 +8,17 @@ namespace kw::passes {
 
 using namespace ir;
 
+namespace {
+
+/// Whether casting by way of `middle` is the same as casting straight.
+bool can_skip(DType from, DType middle, DType to) {
+  // An integer that does not fit saturates by way of a float, but wraps without it.
+  const bool would_wrap = is_integer(from) && is_float(middle) && is_integer(to) && !casts_exactly(from, to);
+  return casts_exactly(from, middle) && !would_wrap;
+}
+
+}  // namespace
+
 void Folder::remember(const Op& op) {
   if ((op.code == Opcode::cast && !op.rounding) || (op.code >= Opcode::reshape && op.code <= Opcode::concat))
     definitions_.emplace(op.result(), op);
@@ -59,8 +70,8 @@ void Folder::look_through_operand(Op& op) const {
   if (op.code == Opcode::reshape && (kernel_.type(inner.operands[0]) != kernel_.type(op.result()) ||
                                      kernel_[inner.operands[0]].extents != kernel_[op.result()].extents))
     return;
-  if (op.code == Opcode::cast &&
-      !casts_exactly(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype))
+  if (op.code == Opcode::cast && !can_skip(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype,
+                                           kernel_.type(op.result()).dtype))
     return;
   for (int& axis : op.order) axis = inner.order[axis];
   op.operands[0] = inner.operands[0];

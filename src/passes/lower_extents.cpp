@@ -94,6 +94,7 @@ class Lowering {
   Values lower(Writer& out, Op& op) {
     switch (op.code) {
       case Opcode::check: return {};
+      case Opcode::print: op.operands = tensor_sizes_[op.tensor]; return {};
       case Opcode::alloc: return alloc(out, op);
       case Opcode::view: return view(out, op);
       case Opcode::gather:

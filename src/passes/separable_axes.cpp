@@ -202,7 +202,7 @@ std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& blo
     if (is_write(op.code) && !stored && !allocated.contains(kernel.root(op.tensor))) stored = op.operands[0];
   });
   std::vector<SeparableAxis> axes;
-  if (!stored) return axes;
+  if (!stored || contains(block, Opcode::print)) return axes;
   AxisGroups groups(kernel, block);
   for (int position = 0; position < kernel.type(*stored).rank(); ++position)
     if (auto axis = groups.group_of({*stored, position}); axis && pieces_are_disjoint(kernel, block, *axis))

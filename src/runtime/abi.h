@@ -35,6 +35,8 @@ struct Frame {
   void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
   /// Into how many pieces, up to `most`, to cut each of a parallel loop's tasks for that many workers.
   int64_t (*count_pieces)(int64_t tasks, int64_t most, int64_t workers);
+  /// Shows a row-major tensor.
+  void (*print)(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes);
   const Site* fault;
   std::array<int64_t, kMaxFaultValues> fault_values;
 };

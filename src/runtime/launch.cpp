@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "ir/faults.h"
+#include "runtime/print.h"
 #include "target/grid.h"
 
 namespace kw {
@@ -68,6 +69,10 @@ void* allocate_local(abi::Frame* /*frame*/, int64_t tensor, int64_t bytes) {
   return memory.locals[tensor].reserve(bytes);
 }
 
+void print_local(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes) {
+  print_tensor(label, Tensor::view(data, static_cast<DType>(dtype), {sizes, sizes + rank}));
+}
+
 /// Hands out chunks in order. A fault stops later chunks only, so the error is the same whatever the timing.
 class ParallelLoop {
  public:
@@ -112,10 +117,9 @@ class ParallelLoop {
 };
 
 /// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
-void make_fork_safe() {
-  static std::once_flag once;
-  std::call_once(once, [] { pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr); });
-}
+/// Another library may have started them, so this does not wait for a launch.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
 int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
   if (count == 0) return 0;
@@ -168,11 +172,15 @@ int thread_count(int requested) {
   return requested > 0 ? requested : omp_get_num_procs();
 }
 
+int threads_to_use(int requested) {
+  static const int cores = thread_count(0);  // asking takes a system call
+  return requested != 0 ? thread_count(requested) : std::min(cores, omp_get_max_threads());
+}
+
 void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads) {
-  make_fork_safe();
   thread_local std::vector<int64_t> words;
   fill_words(kernel, binding, words);
-  LaunchFrame frame{{nullptr, threads, run_parallel, allocate_local, pieces_for_threads, nullptr, {}},
+  LaunchFrame frame{{nullptr, threads, run_parallel, allocate_local, pieces_for_threads, print_local, nullptr, {}},
                     executable.scratch.per_thread};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared) && executable.entry(words.data(), &frame) == 0)
     return;

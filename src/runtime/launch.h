@@ -16,6 +16,9 @@ inline constexpr int kMaxThreads = 1024;
 /// `requested`, or for 0 the number of cores that this process may use.
 int thread_count(int requested);
 
+/// The same, but 0 also keeps to OpenMP's limit for the calling thread. A forked worker of PyTorch sets that to 1.
+int threads_to_use(int requested);
+
 /// The first argument of an abi::Entry. The tables of its lists last until this thread calls this again.
 void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words);
 

@@ -46,8 +46,14 @@ int main(int argc, char** argv) {
         words[i] += reinterpret_cast<intptr_t>(block + 2) - block[0];
 
   const auto allocate = [](Frame* /*frame*/, int64_t tensor, int64_t bytes) -> void* { return reserve(tensor, bytes); };
-  Frame frame{
-      reserve(-1, kw_scratch_sizes.shared), /*workers=*/3, run_in_order, allocate, kw::pieces_for_threads, nullptr, {}};
+  Frame frame{reserve(-1, kw_scratch_sizes.shared),
+              /*workers=*/3,
+              run_in_order,
+              allocate,
+              kw::pieces_for_threads,
+              /*print=*/nullptr,
+              nullptr,
+              {}};
   if (kw_entry(words.data(), &frame) == 0) return 0;
   std::printf("%s\n%ld %ld", frame.fault->file, frame.fault->line, frame.fault->value_count);
   for (int64_t i = 0; i < frame.fault->value_count; ++i) std::printf(" %ld", frame.fault_values[i]);

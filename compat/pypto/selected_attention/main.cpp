@@ -33,7 +33,7 @@ Tensor as_rows(const Tensor& queries) {
 ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops::Settings& settings) {
   const ops::Call checked = ours.prepare(inputs, settings);
   Binding unused;
-  bind_arguments(KernelAccess::ir(checked.kernel), ops::borrow(checked.arguments), unused);
+  bind_arguments(KernelAccess::ir(checked.kernel()), ops::borrow(checked.arguments), unused);
   const Shape& q = inputs.at("q").shape();
   const Tensor& indices = inputs.at("indices");
   const auto [scale, front, near, block_size, page_size] = attributes_of(inputs, settings);
@@ -67,7 +67,7 @@ ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops
   SelectedAttention(t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], heads, kv_heads, scale, front, near,
                     front + near + static_cast<int>(indices.shape()[2]), page_size, pypto::kCompressedBlock, block_size,
                     tiles);
-  return {pypto::kernel(), arguments, checked.outputs};
+  return ops::Call::of(pypto::kernel(), arguments, checked.outputs);
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ int main(int argc, char** argv) {
     ops::Operator op = ours;
     op.prepare = [&](const NamedTensors& inputs, const ops::Settings& settings) {
       ops::Call call = trace(ours, inputs, settings);
-      if (!kernel_path.empty()) write_file(kernel_path, call.kernel.text());
+      if (!kernel_path.empty()) write_file(kernel_path, call.kernel().text());
       return call;
     };
     op.reference = [](const NamedTensors& inputs, const ops::Settings& settings) {

@@ -1,6 +1,6 @@
-#include <cstdlib>
 #include <utility>
 
+#include "compiler/program.h"
 #include "function.h"
 #include "kernwright/pypto.h"
 #include "numeric/fractal_nz.h"
@@ -89,10 +89,8 @@ Function::Function(const Recording& recording, Place place, kw::Kernel kernel)
 }
 
 kw::Program Function::program(const kw::Options& options) {
-  const char* backend = std::getenv("KERNWRIGHT_BACKEND");
-  const std::string key =
-      fmt::format("{} {} {} {} {} {}", static_cast<int>(options.backend), options.threads, options.isa, options.cache,
-                  options.stop_at_nan, backend != nullptr ? backend : "");
+  const std::string key = fmt::format("{} {} {} {} {}", static_cast<int>(kw::chosen_backend(options.backend)),
+                                      options.threads, options.isa, options.cache, options.stop_at_nan);
   const std::lock_guard lock(mutex_);
   if (!programs_.contains(key))
     for (const std::string& remark : programs_.emplace(key, kw::compile(kernel_, options)).first->second.remarks())

@@ -80,6 +80,7 @@ class KernelEmitter {
       case Opcode::branch: return branch(op);
       case Opcode::alloc: return alloc(op);
       case Opcode::view: return view(op);
+      case Opcode::print: return print(op);
       case Opcode::scatter: return emit_scatter(context_, op);
       case Opcode::store: return emit_nest(context_, op);
       case Opcode::check:
@@ -171,6 +172,17 @@ class KernelEmitter {
       view.strides.push_back(word_at(1 + item.rank + axis));
     }
     context_.tensors[op.tensor] = view;
+  }
+
+  void print(const ir::Op& op) {
+    const int64_t rank = std::ssize(op.operands);
+    const Reg sizes = code_.stack(8 * rank);
+    for (int64_t axis = 0; axis < rank; ++axis)
+      code_.store(context_.scalar(op.operands[axis]), code_.advance_bytes(sizes, 8 * axis));
+    const View& tensor = context_.tensors[op.tensor];
+    code_.call(field(code_.pointer_type(), offsetof(abi::Frame, print)), LLVMVoidTypeInContext(code_.context()),
+               {code_.string(op.message), tensor.base, code_.index(static_cast<int64_t>(tensor.dtype)),
+                code_.index(rank), sizes});
   }
 
   void pieces(const ir::Op& op) {

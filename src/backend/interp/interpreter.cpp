@@ -7,6 +7,7 @@
 #include "backend/interp/tile_ops.h"
 #include "ir/evaluate.h"
 #include "ir/faults.h"
+#include "runtime/print.h"
 
 namespace kw::interp {
 namespace {
@@ -75,6 +76,7 @@ class Interpreter {
       case Opcode::branch: return assign(op.results, block(op.blocks[operands[0]->integer() != 0 ? 0 : 1]));
       case Opcode::alloc: return alloc(op, integers(operands));
       case Opcode::view: return view(op, integers(operands));
+      case Opcode::print: return print_tensor(op.message, tensors_.at(op.tensor).tensor());
       case Opcode::scatter: return scatter(op, operands);
       case Opcode::pick: return pick(op, operands[0]->integer());
       case Opcode::size: value(op.result()) = Tile(Number::of_integer(tensors_.at(op.tensor).shape()[op.axis])); return;

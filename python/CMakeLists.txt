@@ -1,0 +1,37 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(kernwright_python NB_SUPPRESS_WARNINGS ${sources})
+target_compile_definitions(kernwright_python PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
+
+# The module holds its own LLVM, so it runs where none is installed. Triton and Numba hold theirs, so it exports
+# nothing but its entry point.
+llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
+target_link_libraries(kernwright_python PRIVATE kernwright_commands kernwright ${llvm_libraries})
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
+target_link_options(kernwright_python PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map LINKER:--as-needed LINKER:--gc-sections)
+set_target_properties(kernwright_python PROPERTIES
+  OUTPUT_NAME _core KERNWRIGHT_BRINGS_LLVM ON INSTALL_RPATH $ORIGIN
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernwright)
+
+# With this folder of the build on PYTHONPATH, the package is the checkout's own files.
+file(GLOB package_files CONFIGURE_DEPENDS kernwright/*.py kernwright/*.pyi kernwright/py.typed)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernwright)
+foreach(file ${package_files})
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${CMAKE_CURRENT_BINARY_DIR}/kernwright/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS kernwright_python LIBRARY DESTINATION kernwright COMPONENT python)
+  get_target_property(fmt_type fmt::fmt TYPE)
+  if(fmt_type STREQUAL SHARED_LIBRARY)
+    # Its version differs from system to system.
+    get_target_property(fmt_file fmt::fmt LOCATION)
+    install(FILES ${fmt_file} DESTINATION kernwright RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt> COMPONENT python)
+  endif()
+endif()

@@ -1,0 +1,93 @@
+"""Tensors outside kernels: wrapping, casting and changing layout. Results are of the same library as what goes in."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from kernwright import _core
+from kernwright._core import DType, Tensor
+from kernwright._dtypes import as_dtype
+from kernwright._errors import Error
+from kernwright._kernel import kernel
+from kernwright._ranges import tiles
+from kernwright._refs import In, Out
+from kernwright._rewrite import rewritten
+from kernwright._spans import Span
+from kernwright._tile import Index
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+# A tensor of PyTorch, NumPy or ours, or anything with DLPack.
+Array: TypeAlias = Any
+
+_SAME_SIZE = {1: DType.int8, 2: DType.int16, 4: DType.int32, 8: DType.int64}
+
+
+def asarray(array: Array, dtype: object = None, nz_shape: Sequence[int] | None = None) -> Tensor:
+    """The same memory. `dtype` reads its bits as another type. With `nz_shape` it is the NZ storage of that shape."""
+    tensor = _core.borrow(array, None if dtype is None else as_dtype(dtype))
+    if tensor is None:
+        raise Error(f"a {type(array).__name__} is not a tensor: it has no __dlpack__")
+    return tensor if nz_shape is None else _core.as_nz(tensor, nz_shape)
+
+
+def to_numpy(array: Array) -> "npt.NDArray[Any]":
+    """The same memory. HiFloat8 comes as its codes, in uint8."""
+    import ml_dtypes  # noqa: F401 (it gives NumPy the names of narrow floats)
+    import numpy
+
+    tensor = asarray(array)
+    bits = numpy.from_dlpack(asarray(tensor, _SAME_SIZE[tensor.dtype.itemsize]))
+    return bits.view("uint8" if tensor.dtype == DType.hifloat8 else str(tensor.dtype))
+
+
+def like(model: Array, result: Tensor) -> Array:
+    """Only a kw.Tensor can be NZ or HiFloat8."""
+    if result.c0 == 0 and result.dtype != DType.hifloat8:
+        if "torch" in sys.modules and isinstance(model, sys.modules["torch"].Tensor):
+            return sys.modules["torch"].from_dlpack(result)
+        if "numpy" in sys.modules and isinstance(model, sys.modules["numpy"].ndarray):
+            return to_numpy(result)
+    return result
+
+
+@rewritten  # the package's own functions are not, unless they ask
+def _cast_from(outer: tuple[Index | Span, ...], x: In, y: Out, mode: str | None, saturate: bool | None) -> None:
+    axis = len(outer)
+    if axis == x.ndim:
+        y[outer] = x[outer].astype(y.dtype, mode, saturate)
+    elif axis < x.ndim - 2:
+        for i in range(x.shape[axis]):
+            _cast_from((*outer, i), x, y, mode, saturate)
+    else:
+        for span in tiles(x.shape[axis], 1024 if axis == x.ndim - 1 else 16):
+            _cast_from((*outer, span), x, y, mode, saturate)
+
+
+@kernel
+def _cast(x: In, y: Out, choices: tuple[str | None, bool | None]) -> None:
+    _cast_from((), x, y, *choices)
+
+
+def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Array:
+    """A copy in another type, by the rules of Tile.astype."""
+    source = asarray(array)
+    result = _core.zeros(as_dtype(dtype), source.shape)
+    _cast(source, result, (mode, saturate))
+    return like(array, result)
+
+
+def to_nz(array: Array, c0: int = 0) -> Tensor:
+    """A copy in FRACTAL_NZ, which any kernel takes. A `c0` of 0 means the usual one for the type."""
+    return _core.to_nz(asarray(array), c0)
+
+
+def to_nd(array: Array) -> Array:
+    """A row-major copy."""
+    return like(array, _core.to_nd(asarray(array)))
+
+
+def prepack(weights: Array, trans_b: bool = False) -> Array:
+    """A copy with the same shape and values, in the layout that ops.matmul reads fastest."""
+    return like(weights, _core.prepack(asarray(weights), trans_b))

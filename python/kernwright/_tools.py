@@ -1,0 +1,89 @@
+"""Golden data, comparison and tiling plans."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kernwright import _core
+from kernwright._arrays import Array, asarray
+from kernwright._core import Plan, Tensor
+from kernwright._errors import Error
+from kernwright._settings import assignments
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Golden:
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+def golden_cases() -> list[str]:
+    return _core.case_names()
+
+
+def read_golden(folder: Path) -> Golden:
+    return Golden(*_core.read_golden(os.fspath(folder)))
+
+
+def golden(
+    subject: str,
+    folder: Path,
+    *,
+    seed: int = 0,
+    format: Literal["bin", "npy", "safetensors"] = "bin",
+    **settings: object,
+) -> Golden:
+    """Writes seeded inputs for a named case or an operator, and the outputs that they should give."""
+    if format not in ("bin", "npy", "safetensors"):
+        raise Error(f"the format must be bin, npy or safetensors, not `{format}`")
+    _core.write_golden(subject, assignments(settings), seed, format, os.fspath(folder))
+    return read_golden(folder)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """It is true if the comparison passed, and prints as the command's table."""
+
+    passed: bool
+    # For each output, the fields of `kernwright compare --json`.
+    outputs: dict[str, dict[str, Any]]
+    table: str
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return self.table
+
+
+def compare(
+    got: Array | Mapping[str, Array] | Path, want: Array | Path, *, atol: float | None = None, rtol: float | None = None
+) -> Comparison:
+    """Two arrays, two paths as the command takes them, or results and their folder of golden data."""
+    if not isinstance(want, str | os.PathLike):
+        report = _core.compare_arrays(asarray(got), asarray(want), atol, rtol)
+    elif isinstance(got, str | os.PathLike):
+        report = _core.compare_files(os.fspath(got), os.fspath(want), atol, rtol)
+    else:
+        named = got if isinstance(got, Mapping) else {"": got}
+        report = _core.compare_with_folder(
+            {name: asarray(array) for name, array in named.items()}, os.fspath(want), atol, rtol
+        )
+    return Comparison(report.passed, json.loads(report.json)["outputs"], report.table)
+
+
+def plan(
+    op: Literal["block_quant", "chunk_cat"],
+    target: Path = "",
+    *,
+    rule: Literal["cann", "best"] = "cann",
+    **settings: object,
+) -> Plan:
+    """A tiling plan for an Ascend chip. The settings are those of `kernwright plan`."""
+    if rule not in ("cann", "best"):
+        raise Error(f"the rule must be cann or best, not `{rule}`")
+    return _core.plan(op, os.fspath(target), assignments(settings), rule == "best")

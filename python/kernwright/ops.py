@@ -1,0 +1,72 @@
+"""The operator library. Each function is made from its entry in the registry; help() on one describes it."""
+
+import inspect as _inspect
+from collections.abc import Callable as _Callable
+
+from kernwright import _arrays, _core, _settings
+
+_OPTIONS = ("backend", "threads", "isa", "cache", "stop_at_nan")
+
+
+def _description(op: _core.Operator) -> str:
+    sections = {
+        "Inputs": [f"{slot.name}: {slot.description}" for slot in op.inputs],
+        "Results": [f"{slot.name}: {slot.description}" for slot in op.outputs],
+        "Attributes": [
+            f"{each.name}{f' ({each.default})' if each.default else ''}: {each.meaning}" for each in op.attributes
+        ],
+    }
+    return op.summary + "".join(
+        f"\n\n{title}:\n    " + "\n    ".join(lines) for title, lines in sections.items() if lines
+    )
+
+
+def _function(op: _core.Operator) -> _Callable[..., _arrays.Array]:
+    parameter = _inspect.Parameter
+    attributes = [setting.name for setting in op.attributes]
+    signature = _inspect.Signature(
+        [
+            parameter(slot.name, parameter.POSITIONAL_OR_KEYWORD, default=None if slot.optional else parameter.empty)
+            for slot in op.inputs
+        ]
+        + [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in (*attributes, *_OPTIONS)]
+    )
+    lists = {slot.name: slot.is_list for slot in op.inputs}
+    required = [slot.name for slot in op.inputs if not slot.optional]
+    outputs = [slot.name for slot in op.outputs]
+
+    def call(*arguments: object, **named: object) -> _arrays.Array:
+        given = {
+            name: value
+            for name, value in signature.bind(*arguments, **named).arguments.items()
+            if value is not None or name in required
+        }
+        inputs = {}
+        for name, value in given.items():
+            if lists.get(name):
+                inputs |= {f"{name}{place}": item for place, item in enumerate(value)}
+            elif name in lists:
+                inputs[name] = value
+        results = op.run(
+            {name: _arrays.asarray(value) for name, value in inputs.items()},
+            _settings.assignments({name: given.get(name) for name in attributes}),
+            _core.options(**{name: given[name] for name in _OPTIONS if name in given}),
+        )
+        converted = tuple(_arrays.like(next(iter(inputs.values()), None), results[name]) for name in outputs)
+        return converted[0] if len(converted) == 1 else converted
+
+    call.__name__ = call.__qualname__ = op.name
+    call.__doc__ = _description(op)
+    vars(call)["__signature__"] = signature
+    return call
+
+
+_FUNCTIONS = {
+    name: function for op in _core.registry() for function in [_function(op)] for name in (op.name, *op.kernel_types)
+}
+__all__ = sorted(_FUNCTIONS)
+globals().update(_FUNCTIONS)
+
+
+def __getattr__(name: str) -> _Callable[..., _arrays.Array]:
+    raise AttributeError(f"there is no operator `{name}`; there are {', '.join(__all__)}")

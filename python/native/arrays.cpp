@@ -1,0 +1,227 @@
+// Memory in and out of Python. PyTorch and NumPy have paths of their own: their DLPack takes microseconds a tensor, and
+// NumPy's lacks the types of ml_dtypes.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+
+#include "module.h"
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+#include "numeric/fractal_nz.h"
+#include "runtime/tensor_access.h"
+
+namespace kw::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+/// These objects are never released, since Python may be gone by the time that statics are destroyed.
+nb::handle name(const char* text) { return PyUnicode_InternFromString(text); }
+
+/// A class of a module that the user has imported. This imports nothing.
+class ForeignClass {
+ public:
+  ForeignClass(const char* module, const char* class_name) : module_(name(module)), name_(class_name) {}
+
+  bool holds(nb::handle object) {
+    if (!class_) {
+      const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), module_.ptr());
+      if (!module || !nb::hasattr(module, name_)) return false;
+      class_ = nb::getattr(module, name_).release();
+    }
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(class_.ptr())) != 0;
+  }
+
+ private:
+  nb::handle module_;
+  const char* name_;
+  nb::handle class_;
+};
+
+/// Both libraries name their types as we do.
+DType dtype_of(nb::handle array) {
+  static const nb::handle attribute = name("dtype");
+  static const nb::handle known = PyDict_New();
+  const nb::object foreign = array.attr(attribute);
+  if (const nb::handle found = PyDict_GetItem(known.ptr(), foreign.ptr()))
+    return static_cast<DType>(nb::cast<int>(found));
+  const std::string text = nb::str(foreign).c_str();
+  const std::optional<DType> dtype = dtype_named(text.substr(text.find('.') + 1));
+  if (!dtype)
+    fail("its type {} is not supported; convert it, or give its bits another type with kw.asarray(x, dtype=...)", text);
+  known[foreign] = static_cast<int>(*dtype);
+  return *dtype;
+}
+
+Shape integers_of(const nb::object& tuple) {
+  Shape integers(PyTuple_Size(tuple.ptr()));
+  for (size_t i = 0; i < integers.size(); ++i)
+    integers[i] = nb::cast<int64_t>(nb::handle(PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(i))));
+  return integers;
+}
+
+Tensor view(void* data, bool writable, DType dtype, Shape shape, Shape strides) {
+  return writable ? Tensor::view(data, dtype, std::move(shape), std::move(strides))
+                  : Tensor::view(static_cast<const void*>(data), dtype, std::move(shape), std::move(strides));
+}
+
+Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
+  static const std::array names{name("is_cpu"), name("is_neg"), name("data_ptr"), name("shape"), name("stride")};
+  const auto [is_cpu, is_neg, data_ptr, shape, stride] = names;
+  if (!nb::cast<bool>(tensor.attr(is_cpu)))
+    fail("it is on the device {}, not the CPU", nb::str(tensor.attr("device")).c_str());
+  if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
+  return Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
+                      integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)()));
+}
+
+/// The C side of NumPy's array interface protocol.
+struct ArrayInterface {
+  static constexpr int kWritable = 0x400;
+  int two;
+  int rank;
+  char kind;
+  int item_size;
+  int flags;
+  intptr_t* shape;
+  intptr_t* strides;
+  void* data;
+};
+
+Tensor from_numpy(nb::handle array, std::optional<DType> given) {
+  static const nb::handle attribute = name("__array_struct__");
+  const DType dtype = given ? *given : dtype_of(array);
+  const nb::object capsule = array.attr(attribute);
+  const auto& fields = *static_cast<const ArrayInterface*>(nb::borrow<nb::capsule>(capsule).data());
+  Shape strides(fields.strides, fields.strides + fields.rank);
+  for (int64_t& stride : strides) {
+    if (stride % fields.item_size != 0)
+      fail("a stride of {} bytes is not a whole number of its elements; copy it", stride);
+    stride /= fields.item_size;
+  }
+  // The interface leaves the flags out for a type that is not NumPy's own.
+  const bool writable = (fields.flags & ArrayInterface::kWritable) != 0 ||
+                        (fields.flags == 0 && nb::cast<bool>(array.attr("flags").attr("writeable")));
+  return view(fields.data, writable, dtype, {fields.shape, fields.shape + fields.rank}, std::move(strides));
+}
+
+nb::dlpack::dtype dlpack_type(Code code, DType dtype) {
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
+  static const std::map<DType, Code> codes{
+      {boolean, Code::Bool},         {f16, Code::Float},         {f32, Code::Float}, {bf16, Code::Bfloat},
+      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}};
+  if (dtype == hif8) return std::nullopt;
+  return dlpack_type(is_integer(dtype) ? Code::Int : codes.at(dtype), dtype);
+}
+
+template <typename Imported>
+std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) {
+  Imported array;
+  if (!nb::try_cast(object, array, /*convert=*/false)) return std::nullopt;
+  if (array.device_type() != nb::device::cpu::value) fail("it is not on the CPU");
+  if (dtype && array.dtype().bits * array.dtype().lanes != 8 * size_of(*dtype))
+    fail("its elements do not have the size of {}", name_of(*dtype));
+  for (const DType candidate : kAllDTypes)
+    if (!dtype && dlpack_type(candidate) == array.dtype()) dtype = candidate;
+  if (!dtype) fail("its type, DLPack's code {} with {} bits, is not supported", array.dtype().code, array.dtype().bits);
+  Tensor tensor = view(const_cast<void*>(static_cast<const void*>(array.data())), !Imported::ReadOnly, *dtype,
+                       {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                       {array.stride_ptr(), array.stride_ptr() + array.ndim()});
+  const auto release = [](void* held) noexcept { delete static_cast<Imported*>(held); };
+  return Array{std::move(tensor), nb::capsule(new Imported(std::move(array)), release)};
+}
+
+/// With a `dtype`, the bits are taken as that.
+std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
+  static ForeignClass numpy_array("numpy", "ndarray");
+  const bool is_torch = is_torch_tensor(object);
+  if (is_torch || numpy_array.holds(object)) {
+    if (dtype && nb::cast<int64_t>(object.attr("itemsize")) != size_of(*dtype))
+      fail("its elements do not have the size of {}", name_of(*dtype));
+    return Array{is_torch ? from_torch(object, dtype) : from_numpy(object, dtype), nb::borrow(object)};
+  }
+  if (!dtype && nb::isinstance<Array>(object)) return nb::cast<Array>(object);
+  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
+  std::optional<Array> array = from_dlpack<nb::ndarray<>>(object, dtype);
+  if (!array) array = from_dlpack<nb::ndarray<nb::ro>>(object, dtype);
+  if (!array) fail("its __dlpack__ failed");
+  return array;
+}
+
+nb::object exported(nb::handle self, nb::dlpack::dtype type) {
+  const Tensor& tensor = nb::cast<const Array&>(self).tensor;
+  if (tensor.c0() > 0) fail("an NZ tensor has no strides; take its storage(), or convert it with kw.to_nd");
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const auto make = [&]<typename... Traits>(auto* data) -> nb::object {
+    return nb::ndarray<nb::array_api, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type)
+        .cast(nb::rv_policy::reference);
+  };
+  return tensor.read_only() ? make.operator()<nb::ro>(tensor.data()) : make.operator()<>(tensor.mutable_data());
+}
+
+Array as_nz(const Array& storage, const Shape& shape) {
+  const Tensor& blocks = storage.tensor;
+  const Shape& stored = blocks.shape();
+  if (stored.size() < 4 || blocks.c0() > 0 || nz::storage_shape(shape, stored.back()) != stored)
+    fail("{} is not the NZ storage, [..., N1, M1, 16, C0], of {}", to_string(stored), to_string(shape));
+  const Shape dense = row_major_strides(stored);
+  for (size_t axis = stored.size() - 3; axis < stored.size(); ++axis)
+    if (stored[axis] > 1 && blocks.count() > 0 && blocks.strides()[axis] != dense[axis])
+      fail("the blocks of an NZ tensor must be contiguous");
+  return {TensorAccess::from_storage(blocks, shape), storage.owner};
+}
+
+}  // namespace
+
+bool is_torch_tensor(nb::handle object) {
+  static ForeignClass torch_tensor("torch", "Tensor");
+  return torch_tensor.holds(object);
+}
+
+std::optional<Array> borrow_array(nb::handle object) { return borrow_as(object, std::nullopt); }
+
+void bind_arrays(nb::module_& module) {
+  nb::enum_<DType> types(module, "DType", "The type of one element.");
+  for (const DType dtype : kAllDTypes) types.value(dtype == boolean ? "boolean" : name_of(dtype).data(), dtype);
+  types.def_prop_ro("itemsize", &size_of).def_prop_ro("is_float", &is_float).def("__str__", [](DType dtype) {
+    return std::string(name_of(dtype));
+  });
+  module.def("casts_exactly", &casts_exactly);
+
+  nb::class_<Array>(module, "Tensor", "Memory with a type and a shape, in ND or NZ. kw.asarray makes one.")
+      .def_prop_ro("dtype", [](const Array& self) { return self.tensor.dtype(); })
+      .def_prop_ro("shape",
+                   [](const Array& self) {
+                     return nb::typed<nb::tuple, int, nb::ellipsis>(nb::tuple(nb::cast(self.tensor.shape())));
+                   })
+      .def_prop_ro(
+          "c0", [](const Array& self) { return self.tensor.c0(); }, "The width of an NZ block, or 0 for ND.")
+      .def_prop_ro(
+          "T", [](const Array& self) { return Array{self.tensor.transposed(), self.owner}; },
+          "With the last two axes swapped.")
+      .def(
+          "storage", [](const Array& self) { return Array{self.tensor.storage(), self.owner}; },
+          "The memory as an ND tensor: for NZ, [..., N1, M1, 16, C0].")
+      .def("__repr__",
+           [](const Array& self) {
+             return fmt::format("<kernwright.Tensor {}{}{}>", name_of(self.tensor.dtype()),
+                                to_string(self.tensor.shape()), self.tensor.c0() > 0 ? " in NZ" : "");
+           })
+      .def("__dlpack_device__", [](const Array& /*self*/) { return nb::make_tuple(nb::device::cpu::value, 0); })
+      .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
+        const DType dtype = nb::cast<const Array&>(self).tensor.dtype();
+        return exported(self, dlpack_type(dtype).value_or(dlpack_type(Code::UInt, dtype)))
+            .attr("__dlpack__")(**options);
+      });
+  module.def("borrow", &borrow_as, nb::arg("array").none(), nb::arg("dtype") = nb::none());
+  module.def("zeros", [](DType dtype, const Shape& shape) { return Array{Tensor::zeros(dtype, shape)}; });
+  module.def("as_nz", &as_nz);
+}
+
+}  // namespace kw::python

@@ -1,0 +1,20 @@
+#include "module.h"
+
+#include "kernwright/error.h"
+
+NB_MODULE(_core, module) {
+  using namespace kw::python;
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const kw::Error& error) {
+      PyErr_SetString(nb::module_::import_("kernwright._errors").attr("Error").ptr(), error.what());
+    }
+  });
+  nb::set_leak_warnings(false);  // PyTorch keeps registered operators, and so their kernels, past the end
+  module.attr("version") = KERNWRIGHT_VERSION;
+  bind_arrays(module);
+  bind_tracer(module);
+  bind_launcher(module);
+  bind_tools(module);
+}

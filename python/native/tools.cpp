@@ -1,0 +1,201 @@
+// The registry, golden data, comparison, plans and the command line.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "cli/commands.h"
+#include "cli/plan_request.h"
+#include "golden/cases.h"
+#include "golden/generate.h"
+#include "golden/report.h"
+#include "kernwright/ops.h"
+#include "module.h"
+#include "numeric/fail.h"
+#include "ops/check.h"
+
+namespace kw::python {
+namespace {
+
+using Arrays = std::map<std::string, Array>;
+using Strings = std::vector<std::string>;
+
+NamedTensors tensors_of(const Arrays& arrays) {
+  NamedTensors tensors;
+  for (const auto& [name, array] : arrays) tensors.emplace(name, array.tensor);
+  return tensors;
+}
+
+/// For tensors that own their memory.
+Arrays arrays_of(const NamedTensors& tensors) {
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, Array{tensor});
+  return arrays;
+}
+
+template <typename Action>
+auto without_gil(const Action& action) {
+  const nb::gil_scoped_release released;
+  return action();
+}
+
+Arrays run_operator(const ops::Operator& op, const Arrays& inputs, const Strings& assignments, const Options& options) {
+  return arrays_of(without_gil([&] {
+    const ops::Call call = op.prepare(tensors_of(inputs), op.settings(assignments));
+    call.run(options);
+    return call.outputs;
+  }));
+}
+
+void bind_registry(nb::module_& module) {
+  using ops::Operator, ops::Setting, ops::Slot;
+  nb::class_<Slot>(module, "Slot")
+      .def_ro("name", &Slot::name)
+      .def_ro("description", &Slot::description)
+      .def_ro("optional", &Slot::optional)
+      .def_ro("is_list", &Slot::is_list);
+  nb::class_<Setting>(module, "Setting")
+      .def_ro("name", &Setting::name)
+      .def_ro("default", &Setting::default_value)
+      .def_ro("meaning", &Setting::meaning);
+  nb::class_<Operator>(module, "Operator")
+      .def_ro("name", &Operator::name)
+      .def_ro("summary", &Operator::summary)
+      .def_ro("kernel_types", &Operator::kernel_types)
+      .def_ro("inputs", &Operator::inputs)
+      .def_ro("outputs", &Operator::outputs)
+      .def_ro("attributes", &Operator::attributes)
+      .def("run", &run_operator);
+  module.def("registry", &ops::registry, nb::rv_policy::reference);
+  module.def("to_nz",
+             [](const Array& x, int64_t c0) { return Array{without_gil([&] { return ops::to_nz(x.tensor, c0); })}; });
+  module.def("to_nd", [](const Array& x) { return Array{without_gil([&] { return ops::to_nd(x.tensor); })}; });
+  module.def("prepack", [](const Array& b, bool trans_b) {
+    return Array{without_gil([&] { return ops::prepack(b.tensor, trans_b); })};
+  });
+}
+
+std::pair<Arrays, Arrays> read_golden(const std::string& folder) {
+  const golden::Manifest manifest = golden::read_manifest(std::filesystem::path(folder) / golden::kManifestName);
+  NamedTensors outputs;
+  for (const golden::Entry& entry : manifest.outputs)
+    outputs.emplace(entry.name, golden::read_tensor(std::filesystem::path(folder) / entry.file, entry));
+  return {arrays_of(golden::read_inputs(folder, manifest)), arrays_of(outputs)};
+}
+
+golden::Pair checked(golden::Pair pair) {
+  if (pair.got.shape() != pair.wanted.shape())
+    fail("`{}` has the shape {}, but should have {}", pair.name, to_string(pair.got.shape()),
+         to_string(pair.wanted.shape()));
+  return pair;
+}
+
+std::vector<golden::Pair> pairs_with_folder(const Arrays& got, const std::string& folder) {
+  std::vector<golden::Pair> pairs = golden::read_pairs(folder, folder);
+  for (golden::Pair& pair : pairs) {
+    const auto found = got.find(pairs.size() == 1 && got.contains("") ? "" : pair.name);
+    if (found == got.end()) fail("{} has the output `{}`; pass a dict that holds it", folder, pair.name);
+    pair.got = found->second.tensor;
+    checked(pair);
+  }
+  return pairs;
+}
+
+void bind_golden(nb::module_& module) {
+  using golden::Report;
+  using Limit = std::optional<double>;
+  const auto limits = std::pair(nb::arg("atol").none(), nb::arg("rtol").none());
+  nb::class_<Report>(module, "Report")
+      .def_ro("passed", &Report::passed)
+      .def_ro("table", &Report::table)
+      .def_ro("json", &Report::json);
+  module.def("case_names", [] {
+    Strings names;
+    for (const golden::NamedCase& named : golden::named_cases()) names.push_back(named.name);
+    return names;
+  });
+  module.def("write_golden", [](const std::string& subject, const Strings& assignments, uint64_t seed,
+                                const std::string& format, const std::string& folder) {
+    without_gil([&] { golden::generate(subject, assignments, seed, golden::file_format("file." + format), folder); });
+  });
+  module.def("read_golden", &read_golden);
+  module.def(
+      "compare_files",
+      [](const std::string& got, const std::string& wanted, Limit atol, Limit rtol) {
+        return without_gil([&] { return golden::compare(golden::read_pairs(got, wanted), {atol, rtol}); });
+      },
+      nb::arg("got"), nb::arg("wanted"), limits.first, limits.second);
+  module.def(
+      "compare_with_folder",
+      [](const Arrays& got, const std::string& folder, Limit atol, Limit rtol) {
+        return without_gil([&] { return golden::compare(pairs_with_folder(got, folder), {atol, rtol}); });
+      },
+      nb::arg("got"), nb::arg("folder"), limits.first, limits.second);
+  module.def(
+      "compare_arrays",
+      [](const Array& got, const Array& wanted, Limit atol, Limit rtol) {
+        return without_gil([&] {
+          const auto [absolute, relative] = ops::tolerance_by_type(wanted.tensor);
+          return golden::compare({checked({"result", got.tensor, wanted.tensor, {absolute, relative}, false})},
+                                 {atol, rtol});
+        });
+      },
+      nb::arg("got"), nb::arg("wanted"), limits.first, limits.second);
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<PlanSummary>(module, "PlanSummary")
+      .def_ro("cores_used", &PlanSummary::cores_used)
+      .def_ro("busiest", &PlanSummary::busiest)
+      .def_ro("balance", &PlanSummary::balance)
+      .def_ro("most_loads", &PlanSummary::most_loads)
+      .def_ro("buffer_fill", &PlanSummary::buffer_fill);
+  nb::class_<Plan>(module, "Plan", "A tiling record, and the job that it is for.")
+      .def(
+          "field", [](const Plan& plan, const std::string& name) { return plan.field(name); },
+          "An integer or bool field, by its name in Huawei's record.")
+      .def(
+          "packed",
+          [](const Plan& plan) {
+            const std::string bytes = plan.packed();
+            return nb::bytes(bytes.data(), bytes.size());
+          },
+          "The bytes that a device kernel reads.")
+      .def(
+          "with_record",
+          [](const Plan& plan, const nb::bytes& record) { return plan.with_record({record.c_str(), record.size()}); },
+          "The same job with another record, packed or as JSON.")
+      .def("json", &Plan::json)
+      .def("header", &Plan::header)
+      .def("svg", &Plan::svg)
+      .def("summary", &Plan::summary)
+      .def("problems", &Plan::problems, "Gaps, overlaps and overflows.")
+      .def("execute", &Plan::execute, nb::arg("seed") = 0, nb::call_guard<nb::gil_scoped_release>(),
+           "The same, after also running the plan on random data.");
+  module.def("plan", [](const std::string& op, const std::string& target, const Strings& assignments, bool best) {
+    return cli::make_plan({.op = op, .target = target, .file = "", .assignments = assignments},
+                          best ? Rule::best : Rule::cann);
+  });
+}
+
+int run_command(Strings words) {
+  std::vector<char*> argv;
+  for (std::string& word : words) argv.push_back(word.data());
+  return cli::run_kernwright(static_cast<int>(argv.size()), argv.data());
+}
+
+}  // namespace
+
+void bind_tools(nb::module_& module) {
+  bind_registry(module);
+  bind_golden(module);
+  bind_plans(module);
+  module.def("run_command", [](const std::vector<nb::bytes>& words) {
+    Strings copies;
+    for (const nb::bytes& word : words) copies.emplace_back(word.c_str(), word.size());
+    return run_command(std::move(copies));
+  });
+}
+
+}  // namespace kw::python

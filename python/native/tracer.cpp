@@ -1,0 +1,266 @@
+// The C++ language, a call at a time. The Python package decides what to call.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <set>
+
+#include "lang/trace.h"
+#include "module.h"
+
+namespace kw::python {
+namespace {
+
+using Term = std::variant<const Value*, bool, int64_t, double>;
+using Terms = std::vector<Term>;
+/// Capacities with their extents.
+using Axes = std::vector<std::pair<int64_t, Term>>;
+
+class Tracer {
+ public:
+  Tracer(const std::string& name, const std::string& file, int line)
+      : here_(files_.insert(file).first->c_str(), line),
+        k_(name, here_),
+        trace_(lang::Trace::of(std::array{Operand(k_.constant(0))}, here_)) {}
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  ~Tracer() { trace_.abandon(here_); }
+
+  void at(const std::string& file, int line) {
+    here_ = Here(files_.insert(file).first->c_str(), line);
+    k_.record_at(file, line);
+  }
+
+  Operand operand(const Term& term) const {
+    if (const auto* value = std::get_if<const Value*>(&term)) return {**value, here_};
+    if (const auto* truth = std::get_if<bool>(&term)) return {*truth, here_};
+    if (const auto* integer = std::get_if<int64_t>(&term)) return {*integer, here_};
+    return {std::get<double>(term), here_};
+  }
+
+  Indices operands(const Terms& terms) const {
+    Indices all;
+    for (const Term& term : terms) all.push_back(operand(term));
+    return all;
+  }
+
+  Dims dims(const Axes& axes) const {
+    Dims all;
+    for (const auto& [capacity, extent] : axes) all.push_back(upto(capacity, operand(extent)));
+    return all;
+  }
+
+  /// A tensor that is declared for both directions becomes an input if nothing writes it.
+  Kernel finish(const std::set<std::string>& undirected) {
+    ir::Kernel kernel = trace_.finish(here_);
+    std::set<int> written;
+    ir::walk(kernel.body, [&](const ir::Op& op) {
+      if (is_write(op.code)) written.insert(kernel.root(op.tensor));
+    });
+    for (int i = 0; i < std::ssize(kernel.tensors); ++i)
+      if (undirected.contains(kernel.tensors[i].name) && !written.contains(i)) kernel.tensors[i].role = ir::Role::input;
+    return KernelAccess::wrap(std::move(kernel));
+  }
+
+  Builder& k() { return k_; }
+  lang::Trace& trace() { return trace_; }
+  Here here() const { return here_; }
+
+ private:
+  // A Here only points to its file's name, and values may outlive their tracer. The GIL guards this.
+  static inline std::set<std::string> files_;
+  Here here_;
+  Builder k_;
+  lang::Trace& trace_;
+};
+
+template <typename Function>
+Function named(const std::map<std::string, Function>& table, const std::string& name) {
+  const auto found = table.find(name);
+  if (found == table.end()) internal_error("there is no operation " + name);
+  return found->second;
+}
+
+Value unary(Tracer& t, const std::string& name, const Term& a) {
+  static const std::map<std::string, Value (*)(const Operand&)> table{{"-", kw::operator- },
+                                                                       {"~", kw::operator~},
+                                                                        {"abs", abs},
+                                                                        {"floor", floor},
+                                                                        {"ceil", ceil},
+                                                                        {"rint", rint},
+                                                                        {"sqrt", sqrt},
+                                                                        {"rsqrt", rsqrt},
+                                                                        {"exp", exp},
+                                                                        {"log", log},
+                                                                        {"tanh", tanh}};
+  return named(table, name)(t.operand(a));
+}
+
+Value binary(Tracer& t, const std::string& name, const Term& a, const Term& b) {
+  static const std::map<std::string, Value (*)(const Operand&, const Operand&)> table{
+      {"+", kw::operator+ },
+       {"-", kw::operator- },
+        {"*", kw::operator* },
+         {"/", kw::operator/ },
+          {"%", kw::operator% },
+           {"&", kw::operator& },
+            {"|", kw::operator| },
+             {"^", kw::operator^ },
+              {"<<", kw::operator<< },
+               {">>", kw::operator>> },
+                {"==", kw::operator== },
+                 {"!=", kw::operator!= },
+                  {"<", kw::operator<},
+                   {"<=", kw::operator<= }, {"minimum", minimum}, {"maximum", maximum}, {"@", matmul}};
+  return named(table, name)(t.operand(a), t.operand(b));
+}
+
+Value along(Tracer& t, const std::string& name, const Term& a, int axis) {
+  static const std::map<std::string, Value (*)(const Operand&, int)> table{
+      {"sum", sum},       {"mean", mean},     {"max", amax},     {"min", amin},
+      {"cumsum", cumsum}, {"cummax", cummax}, {"cummin", cummin}};
+  return named(table, name)(t.operand(a), axis);
+}
+
+Value cast(Tracer& t, const Value& value, DType dtype, const std::optional<std::string>& mode,
+           std::optional<bool> saturate) {
+  Rounding rounding = default_rounding(value.dtype(), dtype);
+  if (!mode && !saturate) return value.to(dtype, t.here());
+  const std::optional<Round> round = mode ? round_named(*mode) : rounding.mode;
+  if (!round) ir::fail_at(t.trace().place(t.here()), "there is no rounding mode `{}`", mode.value_or(""));
+  return value.to(dtype, *round, saturate.value_or(rounding.saturate) ? Saturation::on : Saturation::off, t.here());
+}
+
+void bind_declarations(nb::class_<Tracer>& tracer) {
+  tracer.def(nb::init<const std::string&, const std::string&, int>())
+      .def("at", &Tracer::at)
+      .def("finish", &Tracer::finish)
+      .def("size", [](Tracer& t, const std::string& name) { return t.k().size(name, t.here()); })
+      .def("scalar",
+           [](Tracer& t, const std::string& name, DType dtype) { return t.k().scalar(name, dtype, t.here()); })
+      .def("tensor",
+           [](Tracer& t, const std::string& role, const std::string& name, DType dtype, const Terms& shape) {
+             static const std::map<std::string, decltype(&Builder::input)> table{{"input", &Builder::input},
+                                                                                 {"output", &Builder::output},
+                                                                                 {"inout", &Builder::inout},
+                                                                                 {"local", &Builder::local}};
+             return (t.k().*named(table, role))(name, dtype, t.operands(shape), t.here());
+           })
+      .def("tensor_list", [](Tracer& t, const std::string& name, DType dtype,
+                             int rank) { return t.k().input_list(name, dtype, rank, t.here()); })
+      .def("count", [](Tracer& t, const TensorList& list) { return list.count(t.here()); })
+      .def("pick",
+           [](Tracer& t, const TensorList& list, const Term& index) { return list.at(t.operand(index), t.here()); })
+      .def("size_of", [](Tracer& t, const TensorRef& tensor, int axis) { return tensor.size(axis, t.here()); })
+      .def("view", [](Tracer& t, const TensorRef& tensor, const Terms& shape) {
+        return tensor.reshape(t.operands(shape), t.here());
+      });
+}
+
+void bind_accesses(nb::class_<Tracer>& tracer) {
+  tracer
+      .def("load",
+           [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Axes& axes) {
+             return tensor.load(t.operands(offsets), t.dims(axes), Bounds::automatic, t.here());
+           })
+      .def("store", [](Tracer& t, const TensorRef& tensor, const Terms& offsets,
+                       const Value& tile) { tensor.store(t.operands(offsets), t.operand(&tile), t.here()); })
+      .def("gather", [](Tracer& t, const TensorRef& tensor, const Terms& offsets,
+                        const Axes& axes) { return tensor.gather(t.operands(offsets), t.dims(axes), t.here()); })
+      .def("scatter", [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Value& tile, Combine combine) {
+        tensor.scatter(t.operands(offsets), t.operand(&tile), combine, t.here());
+      });
+}
+
+void bind_computations(nb::class_<Tracer>& tracer) {
+  tracer.def("unary", &unary)
+      .def("binary", &binary)
+      .def("along", &along)
+      .def("cast", &cast, nb::arg("value"), nb::arg("dtype"), nb::arg("mode") = nb::none(),
+           nb::arg("saturate") = nb::none())
+      .def("copy", [](Tracer& t, const Term& term) { return t.k().constant(t.operand(term)); })
+      .def("full", [](Tracer& t, DType dtype, const Axes& axes,
+                      const Term& fill) { return t.k().full(dtype, t.dims(axes), t.operand(fill), t.here()); })
+      .def("iota",
+           [](Tracer& t, const Axes& axes, DType dtype) { return t.k().iota(t.dims(axes).at(0), dtype, t.here()); })
+      .def("where", [](Tracer& t, const Term& condition, const Term& a,
+                       const Term& b) { return where(t.operand(condition), t.operand(a), t.operand(b)); })
+      .def("matmul_onto", [](Tracer& t, const Term& a, const Term& b,
+                             const Term& addend) { return matmul(t.operand(a), t.operand(b), t.operand(addend)); })
+      .def("concatenate",
+           [](Tracer& t, const Terms& tiles, int axis) { return concatenate(t.operands(tiles), axis, t.here()); })
+      .def("take", [](Tracer& t, const Term& tile, const Term& indices,
+                      int axis) { return gather(t.operand(tile), t.operand(indices), axis); })
+      .def("put",
+           [](Tracer& t, const Term& tile, const Term& indices, const Term& values, int axis, Combine combine) {
+             return scatter(t.operand(tile), t.operand(indices), t.operand(values), axis, combine);
+           })
+      .def("top_k",
+           [](Tracer& t, const Term& tile, int64_t k, int axis, bool descending) {
+             const Sorted sorted = top_k(t.operand(tile), k, axis, descending ? Order::descending : Order::ascending);
+             return std::pair(sorted.values, sorted.indices);
+           })
+      .def("extent", [](Tracer& t, const Value& tile, int axis) { return tile.extent(axis, t.here()); })
+      .def("bitcast", [](Tracer& t, const Value& tile, DType dtype) { return tile.bitcast(dtype, t.here()); })
+      .def("reshape", [](Tracer& t, const Value& tile, const Shape& shape) { return tile.reshape(shape, t.here()); })
+      .def("permute",
+           [](Tracer& t, const Value& tile, const std::vector<int>& order) { return tile.permute(order, t.here()); })
+      .def("slice", [](Tracer& t, const Value& tile, const Terms& offsets, const Axes& axes) {
+        return tile.slice(t.operands(offsets), t.dims(axes), Bounds::automatic, t.here());
+      });
+}
+
+void bind_control(nb::class_<Tracer>& tracer) {
+  tracer
+      .def("open_loop",
+           [](Tracer& t, bool parallel, const Terms& range) {
+             ir::Op op{parallel ? ir::Opcode::parallel : ir::Opcode::loop};
+             t.trace().append_indices(op.operands, t.operands(range));
+             t.trace().open(std::move(op), t.here());
+             return t.trace().wrap(t.trace().loop_index(), t.here());
+           })
+      .def("open_branch",
+           [](Tracer& t, const Value& condition) {
+             t.trace().open({ir::Opcode::branch, {t.trace().read(t.operand(&condition))}}, t.here());
+           })
+      .def("begin_else", [](Tracer& t) { t.trace().begin_else(); })
+      .def("close", [](Tracer& t) { t.trace().close(); })
+      .def("declare_outside",
+           [](Tracer& t, DType dtype, const Shape& shape, const Term& fill) {
+             // On the heap, because a copy of a Value would be a variable of the inner scope.
+             return new Value(t.trace().declare_outside({dtype, shape}, t.operand(fill)));
+           })
+      .def("assign", [](Tracer& t, Value& variable, const Value& value) { variable = t.operand(&value); })
+      .def("require",
+           [](Tracer& t, const Term& condition, const std::string& message, const Terms& values) {
+             t.k().require(t.operand(condition), message, t.operands(values), t.here());
+           })
+      .def("print", [](Tracer& t, const std::string& label, const Term& tile) {
+        t.k().print(label, t.operand(tile), t.here());
+      });
+}
+
+}  // namespace
+
+void bind_tracer(nb::module_& module) {
+  nb::enum_<Combine>(module, "Combine")
+      .value("replace", Combine::replace)
+      .value("add", Combine::add)
+      .value("multiply", Combine::multiply)
+      .value("minimum", Combine::minimum)
+      .value("maximum", Combine::maximum);
+  nb::class_<Value>(module, "Value").def_prop_ro("dtype", &Value::dtype).def_prop_ro("shape", &Value::shape);
+  nb::class_<TensorRef>(module, "TensorRef").def_prop_ro("dtype", &TensorRef::dtype);
+  const nb::class_<TensorList> lists(module, "TensorList");
+  nb::class_<Kernel>(module, "Kernel").def("text", &Kernel::text);
+  nb::class_<Tracer> tracer(module, "Tracer");
+  bind_declarations(tracer);
+  bind_accesses(tracer);
+  bind_computations(tracer);
+  bind_control(tracer);
+}
+
+}  // namespace kw::python

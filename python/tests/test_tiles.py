@@ -1,0 +1,171 @@
+"""Each expression is run as a kernel and by NumPy, with `m` the one module or the other."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import kernwright as kw
+
+pytestmark = pytest.mark.usefixtures("_on_both_backends")
+
+rng = np.random.default_rng(0)
+X = rng.uniform(-4, 4, (5, 12)).astype(np.float32)
+N = rng.integers(-50, 50, (5, 12), np.int32)
+CUBE = rng.uniform(-1, 1, (3, 4, 5, 6)).astype(np.float32)
+ROWS = np.array([2, 0, 2, 1], np.int32)
+
+
+def same_as_numpy(expression, *arrays, loads=True):
+    wanted = np.asarray(expression(np, *arrays))
+    got = np.zeros(wanted.shape, np.float32 if wanted.dtype.kind == "f" else wanted.dtype)
+
+    @kw.kernel
+    def run(a, b, out: kw.Out):
+        operands = [a[...] if loads else a, b[...]][: len(arrays)]
+        result = expression(kw, *operands)
+        assert result.ndim == wanted.ndim
+        assert result.dtype.is_float == (wanted.dtype.kind == "f")
+        out[...] = result
+
+    run(arrays[0], arrays[-1], got)
+    np.testing.assert_allclose(got, wanted, rtol=2e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda m, x, n: (x + n) * 2 - 1 / (m.abs(x) + 1) + n / 4 - (3 - x),
+        lambda m, x, n: m.exp(x) + m.tanh(x) + m.log(abs(x)) + m.sqrt(n * n),
+        lambda m, x, n: m.floor(x) + m.ceil(-x) * m.rint(x) + x // 0.75 + x % -1.5,
+        lambda m, x, n: x**3 + abs(x) ** 0.5 + (x + 9) ** -2,
+        lambda m, x, n: n // 7 + n % -7 + (n << 2 ^ n >> 1) - (~n & 12 | 1),
+        lambda m, x, n: m.where((x > 0) & (n != 3) | (x <= -3), m.minimum(x, 1), m.maximum(n, x)) + m.clip(x, -1, 1),
+        lambda m, x, n: (x >= n) ^ (n < 0) | m.isnan(x) | (n == 4),
+        lambda m, x, n: np.float32(2) * np.exp(x) + (np.float32(0) > x),
+        lambda m, x, n: x.sum(axis=1) + x.max(1) + x.mean(axis=-1) + n.min(axis=1),
+        lambda m, x, n: x - x.min(axis=0, keepdims=True) + m.mean(x, (0, 1)),
+        lambda m, x, n: n.sum() + (n > 40).any() + (n > 40).all(),
+        lambda m, x, n: m.cumsum(n, 1) + n.cumsum(axis=0),
+        lambda m, x, n: m.sort(x) + m.argsort(x, axis=0),
+        lambda m, x, n: x.argmax(axis=1) * 100 + x.argmin(1) + n.argmin(axis=1),
+        lambda m, x, n: m.take_along_axis(x, n % 12, 1),
+        lambda m, x, n: x.T @ x,
+        lambda m, x, n: x @ x[0] + x[:, 0] @ x[:, :5] + x[1] @ x[2],
+        lambda m, x, n: m.concatenate([x, x * 2], axis=1).reshape(-1, 3, 4).transpose(1, 2, 0).mT,
+        lambda m, x, n: m.stack([n, -n], axis=1) + m.expand_dims(n, -2),
+        lambda m, x, n: m.arange(12) * m.arange(3, 17, 3)[:, None] + m.ones((5, 1), np.int32) + m.zeros_like(n),
+        lambda m, x, n: m.broadcast_to(x[0], (2, 12)) + m.full((2, 1), 0.5),
+        lambda m, x, n: x.astype(np.float16).astype(np.int8) + x.view(np.int32) // 2**24,
+    ],
+)
+def test_expressions(expression):
+    same_as_numpy(expression, X, N)
+
+
+@pytest.mark.parametrize("from_a_tile", [False, True])
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[1],
+        np.s_[-1, 2, 0, -2],
+        np.s_[1:3, 2, :, 1:],
+        np.s_[..., 4],
+        np.s_[2:9, :-1, -3:, -9:2],
+        np.s_[None, 0, :1, None, ..., 0, :],
+        np.s_[0, ::-1, 1::2, :5:3],
+        np.s_[0, 3:1],
+    ],
+    ids=str,
+)
+def test_slices(key, from_a_tile):
+    same_as_numpy(lambda m, x: x[key], CUBE, loads=from_a_tile)
+
+
+@pytest.mark.parametrize("from_a_tile", [False, True])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda m, x, rows: x[rows],
+        lambda m, x, rows: x[1, rows, 2:],
+        lambda m, x, rows: x[:, 1:, rows],
+        lambda m, x, rows: x[rows[:, None], rows + 1, 0, rows[::-1]],
+    ],
+)
+def test_tiles_of_indices(expression, from_a_tile):
+    same_as_numpy(expression, CUBE, ROWS, loads=from_a_tile)
+
+
+def test_stores_broadcast_convert_and_stop_at_the_edge():
+    def fill(y, x, rows):
+        y[0] = 7
+        y[1:9, 2, :, 1] = x[0, 0, :, 0] * 10
+        y[-1, rows[:2]] = x[1, 1]
+        y[1, 1, 1, 1] += 100
+
+    @kw.kernel
+    def run(y, x, rows):
+        fill(y, x, rows[:])
+        y.update((0, rows[:]), 1)
+
+    got, wanted = np.zeros((2, *CUBE.shape), np.int16)
+    run(got, CUBE, ROWS)
+    fill(wanted, CUBE, ROWS)
+    np.add.at(wanted, (0, ROWS), 1)
+    np.testing.assert_array_equal(got, wanted)
+
+
+def test_the_length_of_a_slice_may_be_written_in_several_ways():
+    @kw.kernel
+    def run(x, y, width):
+        n = x.shape[0]
+        for i in range((n + 3) // 4):
+            y[0, i * 4 : (i + 1) * 4] = x[4 * i : 4 * i + 4]
+        for i in range(0, n, width):
+            y[1, i : i + width] = x[i : min(i + width, n)]
+        for i in range(0, n, 8):
+            y[2, kw.upto(8, n - i) + i] = x[i : i + 8]
+        for span in kw.parallel(kw.tiles(n, 5)):
+            y[3, span] = span.indices
+
+    x, y = np.arange(13), np.zeros((4, 13), np.int64)
+    run(x, y, 6)
+    assert (y == x).all()
+
+
+def test_top_k_scatter_locals_views_and_lists():
+    @kw.kernel
+    def run(xs: kw.Refs, y: kw.Out):
+        joined = kw.local((xs.count, 4))
+        for i in range(xs.count):
+            joined[i] = xs[i][:4]
+        values, places = kw.top_k(joined.reshape(-1)[:8], 2)
+        y[:] = kw.scatter(kw.zeros(8), places, values, 0)
+
+    y = np.zeros(8, np.float32)
+    run([np.float32([1, 9, 2, 3, 99]), np.float32([4, 5, 8, 0])], y)
+    assert y.tolist() == [0, 9, 0, 0, 0, 0, 8, 0]
+
+
+def test_division_means_the_same_for_constants_and_loaded_values():
+    @kw.kernel
+    def run(reals, integers, out):
+        out[0] = kw.full((), -5.0) % 3.0
+        out[1] = reals[0] % reals[1]
+        out[2] = kw.full((), -7) // 2
+        out[3] = integers[0] // integers[1]
+        out[4] = (reals[:1] % reals[1:]).item()
+        out[5] = (integers[:1] // integers[1:]).item()
+
+    out = np.zeros(6, np.float32)
+    run(np.float32([-5, 3]), np.int32([-7, 2]), out)
+    assert out.tolist() == [-5.0 % 3.0] * 2 + [-7 // 2] * 2 + [1, -4]
+
+
+def test_narrow_floats_compute_as_floats():
+    @kw.kernel
+    def dot(a, b, out):
+        out[()] = a[:] @ b[:]
+
+    out = np.zeros((), np.float32)
+    dot(np.array([1, -2], ml_dtypes.bfloat16), np.array([3, 4], ml_dtypes.bfloat16), out)
+    assert out == -5

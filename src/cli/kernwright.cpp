@@ -1,0 +1,22 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "kernwright/error.h"
+
+int kw::cli::run_kernwright(int argc, char** argv) {
+  return run_program("kernwright", argc, argv, [](CLI::App& app, int& status) {
+    app.description("Compiles and runs tile kernels for LLM operators.");
+    app.set_version_flag("--version", KERNWRIGHT_VERSION);
+    app.require_subcommand(0, 1);
+    add_ops(app);
+    add_run(app, status);
+    add_compile(app);
+    add_golden(app);
+    add_compare(app, status);
+    add_plan(app, status);
+    add_targets(app);
+    app.callback([&app] {
+      if (app.get_subcommands().empty()) throw kw::Error("a subcommand is needed\n\n" + app.help());
+    });
+  });
+}
