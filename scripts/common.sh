@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
+cmake_options=()
 
 # need PACKAGE...: installs those that are missing on Debian or Ubuntu. Elsewhere it names them.
 need() {
@@ -29,6 +30,7 @@ build_targets() {
   local options=()
   [[ $1 == ON || ! -f $build/CMakeCache.txt ]] && options+=("-DKERNWRIGHT_TESTS=$1")
   [[ -n ${CI:-} ]] && options+=(-DKERNWRIGHT_WERROR=ON)
+  options+=("${cmake_options[@]}")
   [[ -n ${KERNWRIGHT_PYPTO_SOURCE:-} ]] && options+=("-DKERNWRIGHT_PYPTO_SOURCE=$KERNWRIGHT_PYPTO_SOURCE")
   [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
   shift
@@ -42,11 +44,32 @@ build_targets() {
   cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
-# Makes $build/venv, with the Python tools for tests and linters.
+# The checks build the library four times: with the tests, in a wheel, to install, and inside another project.
+share_objects() {
+  need ccache
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$build/ccache
+}
+
+# Makes $build/venv, with the Python tools for tests and linters, and has the next build make the package for it.
 python_tools() {
-  need python3 python3-venv
+  need python3 python3-venv python3-dev zlib1g-dev
+  cmake_options+=(-DKERNWRIGHT_PYTHON=ON "-DPython_EXECUTABLE=$build/venv/bin/python")
   cmp -s "$root/requirements-dev.txt" "$build/venv/installed" && return
   python3 -m venv "$build/venv"
   "$build/venv/bin/pip" install --quiet --disable-pip-version-check -r "$root/requirements-dev.txt" >&2
   cp "$root/requirements-dev.txt" "$build/venv/installed"
+}
+
+# Sets $python to an interpreter that has PyTorch: the one that PYTHON names, or else one that is set up in build/.
+python_with_torch() {
+  python=${PYTHON:-$build/peer/bin/python}
+  if [[ -n ${PYTHON:-} ]] || "$python" -c 'import torch' 2>/dev/null; then
+    return
+  elif command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$build/peer" --channel conda-forge python=3.12 pip pytorch-cpu numpy onednn >&2
+  else
+    need python3 python3-venv python3-dev
+    python3 -m venv "$build/peer"
+    "$python" -m pip install --quiet torch numpy >&2 # several gigabytes, with its GPU libraries
+  fi
 }

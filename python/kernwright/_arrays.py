@@ -38,7 +38,8 @@ def to_numpy(array: Array) -> "npt.NDArray[Any]":
     import numpy
 
     tensor = asarray(array)
-    bits = numpy.from_dlpack(asarray(tensor, _SAME_SIZE[tensor.dtype.itemsize]))
+    integers: Array = asarray(tensor, _SAME_SIZE[tensor.dtype.itemsize])
+    bits = numpy.from_dlpack(integers)
     return bits.view("uint8" if tensor.dtype == DType.hifloat8 else str(tensor.dtype))
 
 

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
+from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 
 # A function that reads something, and what it gave.
@@ -29,7 +30,7 @@ def is_library(value: object) -> bool:
     if isinstance(value, ModuleType):
         return _is_library_module(value.__name__)
     if isinstance(value, FunctionType | MethodType):
-        return _is_library_module(value.__globals__.get("__name__") or "")
+        return _is_library_module(getattr(value, "__globals__", {}).get("__name__") or "")
     return isinstance(value, BuiltinFunctionType) or (isinstance(value, type) and _is_library_module(value.__module__))
 
 
@@ -47,8 +48,13 @@ def _cell(cell: object) -> object:
         return _MISSING
 
 
+def _is_installed(code: CodeType) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(code.co_filename).parts)
+
+
 class _Search:
-    def __init__(self) -> None:
+    def __init__(self, called: Collection[CodeType]) -> None:
+        self.called = called
         self.guards: list[Guard] = []
         self.seen: dict[int, object] = {}
         self.pending: list[object] = []
@@ -102,6 +108,11 @@ class _Search:
             self.pending.append(type(value))
 
     def function(self, function: FunctionType) -> None:
+        if _is_installed(function.__code__) and function.__code__ not in self.called:
+            # Through its globals the search would reach every module loaded. A method still tells what it reads.
+            if "." in function.__qualname__:
+                self.names.update(function.__code__.co_names)
+            return
         for code in _all_code(function.__code__):
             self.names.update(code.co_names, (constant for constant in code.co_consts if isinstance(constant, str)))
             for instruction in dis.get_instructions(code):
@@ -133,5 +144,6 @@ class _Search:
             self.guard(functools.partial(getattr, holder, name, _MISSING))
 
 
-def guards_for(roots: Iterable[object]) -> list[Guard]:
-    return _Search().run(roots)
+def guards_for(roots: Iterable[object], called: Collection[CodeType]) -> list[Guard]:
+    """Of the functions in installed packages, only those that were `called` are searched."""
+    return _Search(called).run(roots)

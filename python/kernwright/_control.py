@@ -3,7 +3,7 @@
 import builtins
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from kernwright import _functions
 from kernwright._captures import is_library
@@ -14,7 +14,7 @@ from kernwright._refs import Ref, Refs
 from kernwright._rewrite import PREFIX, rewritten
 from kernwright._spans import Span
 from kernwright._tile import Tile, Undefined, term
-from kernwright._trace import fail, tracer, users_line
+from kernwright._trace import called, fail, tracer, users_line
 
 Variables = Mapping[str, object]
 _CONTAINER_DEPTH = 3
@@ -81,7 +81,8 @@ class _Statement:
             now = _contents(before[0] if name in self.before else variables.get(name))
             if list(map(id, now)) != list(map(id, before)):
                 fail(
-                    f"`{name}` changes inside {self.where}, which Python runs just once; assign to a plain variable there, or loop with kw.unroll()"
+                    f"`{name}` changes inside {self.where}, which Python runs just once; "
+                    "assign to a plain variable there, or loop with kw.unroll()"
                 )
 
 
@@ -150,7 +151,8 @@ class Loop(_Statement):
                 fail(f"a parallel loop cannot carry `{name}` to its next iteration; use range()")
             else:
                 fail(
-                    f"`{name}` is {before!r} before the loop, but {value!r} after an iteration; a loop carries only tiles "
+                    f"`{name}` is {before!r} before the loop, but {value!r} after an iteration; "
+                    "a loop carries only tiles "
                     "and numbers that keep their type and shape, so start it with kw.zeros() or 0.0, say"
                 )
         tracer().close()
@@ -185,7 +187,7 @@ class Branch(_Statement):
         if type(first) is tuple and type(second) is tuple and isinstance(carrier, tuple) and len(first) == len(second):
             return tuple(map(functools.partial(self._merge, name), first, carrier, second))
         if isinstance(first, int | float) and (_is_tile(second) or isinstance(second, int | float)):
-            dtype = second.dtype if isinstance(second, Tile) else dtype_of_number(second)
+            dtype = second.dtype if isinstance(second, Tile) else dtype_of_number(cast(float, second))
             if _converted(first, dtype, ()) is None:
                 dtype = dtype_of_number(first)
             carrier = tracer().declare_outside(dtype, [], first)
@@ -258,12 +260,15 @@ def _is_traced(value: object) -> bool:
 
 def callee(function: Callable[..., Any]) -> Callable[..., object]:
     """What a call goes to. A function of the user's that is passed a value of the kernel is rewritten too."""
+    original = function
     if function is not min and function is not max and (is_library(function) or isinstance(function, type)):
         return function
+    if code := getattr(function, "__code__", None):
+        called.get(set()).add(code)
 
     def call(*arguments: Any, **named: object) -> object:  # noqa: ANN401
         if not _is_traced([*arguments, *named.values()]):
-            return function(*arguments, **named)
+            return original(*arguments, **named)
         if function is not min and function is not max:
             return rewritten(function)(*arguments, **named)
         if named or (len(arguments) == 1 and not isinstance(arguments[0], tuple | list)):

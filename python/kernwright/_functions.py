@@ -1,6 +1,5 @@
 """Making tiles, and computing with them element by element, under NumPy's names."""
 
-import builtins
 from collections.abc import Sequence
 
 from kernwright._core import DType

@@ -7,7 +7,7 @@ from functools import partial
 import kernwright
 from kernwright._core import Combine, DType, TensorRef
 from kernwright._spans import Span, axes_of, from_the_end, least, span_of_slice, spans_of
-from kernwright._tile import Index, Operand, Tile, as_tile, static, term
+from kernwright._tile import Index, Operand, Tile, as_tile, binary, static, term
 from kernwright._trace import fail, tracer
 
 
@@ -28,10 +28,24 @@ def with_axes(tile: Tile, axes: Sequence[int]) -> Tile:
     )
 
 
+def _with_capacities(tile: Tile, spans: Sequence[Span]) -> Tile:
+    """Slices of one length may differ in capacity, which is only a limit on it."""
+    own = spans_of(tile)
+    for axis in range(-min(tile.ndim, len(spans)), 0):
+        if own[axis].capacity not in (1, spans[axis].capacity):
+            lengths = [as_tile(own[axis].length), as_tile(least(spans[axis].length, spans[axis].capacity))]
+            fits = lengths[0] == binary("maximum", lengths[1], 0)
+            tracer().require(term(fits), "a length of {} does not broadcast to one of {}", list(map(term, lengths)))
+            own[axis] = replace(own[axis], capacity=spans[axis].capacity)
+    is_same = tuple(span.capacity for span in own) == tile.shape
+    return tile if is_same else Tile(tracer().slice(tile._value, [0] * tile.ndim, axes_of(own)))
+
+
 def broadcast(operand: Operand, spans: Sequence[Span], dtype: DType) -> Tile:
     if isinstance(operand, Tile):
         extra = range(operand.ndim - len(spans))
         operand = without_axes(operand, extra) if all(operand.shape[axis] == 1 for axis in extra) else operand
+        operand = _with_capacities(operand, spans)
     return Tile(
         tracer().full(
             dtype, axes_of(spans), term(operand if isinstance(operand, Tile) or dtype.is_float else as_tile(operand))

@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Literal, TypedDict, overload
 
 from typing_extensions import Unpack
@@ -89,18 +90,19 @@ class Kernel(_core.Launcher):
         marks = {name: mark_of(annotation) for name, annotation in annotations_of(self._function).items()}
         described = dict(zip(self._parameters, arguments, strict=True))
         fixed: set[Origin] = {(name, None) for name, mark in marks.items() if mark == "constant"}
+        calls = {self._function.__code__, inspect.unwrap(self._function).__code__}
         while True:
             try:
-                kernel, values = self._record(described, marks, fixed)
+                kernel, values = self._record(described, marks, fixed, calls)
                 break
             except Retrace as retrace:
                 fixed |= retrace.origins
         passed = [isinstance(value, Tile | Ref | Refs) for value in values.values()]
         constants = [value for value, is_passed in zip(values.values(), passed, strict=True) if not is_passed]
-        return kernel, passed, guards_for([self._function, *constants])
+        return kernel, passed, guards_for([self._function, *constants], calls)
 
     def _record(
-        self, described: dict[str, Description], marks: dict[str, str | None], fixed: set[Origin]
+        self, described: dict[str, Description], marks: dict[str, str | None], fixed: set[Origin], calls: set[CodeType]
     ) -> tuple[_core.Kernel, dict[str, object]]:
         code = inspect.unwrap(self._function).__code__
         place = f"{code.co_filename}:{code.co_firstlineno}"
@@ -112,7 +114,7 @@ class Kernel(_core.Launcher):
             values[name] = _declare(tracer, name, argument, marks[name], fixed)
         by_position = [values[name] for name, each in self._parameters.items() if each.kind != each.KEYWORD_ONLY]
         by_name = {name: values[name] for name, each in self._parameters.items() if each.kind == each.KEYWORD_ONLY}
-        with tracing(tracer):
+        with tracing(tracer, calls):
             result = self._rewritten(*by_position, **by_name)
         if result is not None:
             raise Error(f"{place}: a kernel returns nothing; store its result, as in out[i : i + 8] = tile")

@@ -1,6 +1,7 @@
 """Tiles and scalars, with NumPy's operators."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -13,7 +14,8 @@ from kernwright._trace import Origin, Retrace, fail, tracer
 Axes = int | Sequence[int] | None
 _UFUNCS = {
     "add": "+", "subtract": "-", "multiply": "*", "remainder": "%", "bitwise_and": "&", "bitwise_or": "|",
-    "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>", "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=",
+    "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>", "equal": "==", "not_equal": "!=",
+    "less": "<", "less_equal": "<=",
 }  # fmt: skip
 
 
@@ -217,9 +219,8 @@ class Tile:
                 return binary(_UFUNCS[name], *inputs)
             if name in ("greater", "greater_equal"):
                 return binary("<" if name == "greater" else "<=", *reversed(inputs))
-            if function := {"divide": divide, "floor_divide": floor_divide, "absolute": abs}.get(
-                name, getattr(kernwright, name, None)
-            ):
+            function = {"divide": divide, "floor_divide": floor_divide, "absolute": abs}.get(name)
+            if callable(function := function or getattr(kernwright, name, None)):
                 return function(*inputs)
         fail(f"numpy.{name} cannot take a tile; use the functions of kernwright")
 
@@ -234,7 +235,8 @@ class Tile:
             fail(f"{self!r} has many truth values; use kw.where, & and |, or .any() and .all()")
         fail(
             "Python cannot test a run-time value here; write an `if` or a conditional expression in a kernel or in a "
-            "`def` whose source is in a file, or use kw.where. For `while`, write `for` over a range with an `if` inside"
+            "`def` whose source is in a file, or use kw.where. "
+            "For `while`, write `for` over a range with an `if` inside"
         )
 
     def __index__(self) -> int:
@@ -276,10 +278,10 @@ def unpacked(items: Sequence[Any]) -> list[Any]:
     return list(items[0] if len(items) == 1 and isinstance(items[0], Sequence) else items)
 
 
-def static(number: Index) -> int:
+def static(number: object) -> int:
     if not hasattr(number, "__index__"):
         fail(f"an integer is needed here, not {number!r}")
-    return number.__index__()
+    return operator.index(number)
 
 
 def term(operand: object) -> Value | float:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import CodeType
 from typing import NoReturn
 
 from kernwright._core import Tracer
@@ -13,6 +14,8 @@ from kernwright._errors import Error
 Origin = tuple[str, int | None]
 
 _current: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+# The functions that the kernel has called.
+called: ContextVar[set[CodeType]] = ContextVar("called")
 
 
 class Retrace(BaseException):
@@ -44,9 +47,10 @@ def tracer() -> Tracer:
 
 
 @contextmanager
-def tracing(new: Tracer) -> Iterator[None]:
-    token = _current.set(new)
+def tracing(new: Tracer, calls: set[CodeType]) -> Iterator[None]:
+    tracer_token, calls_token = _current.set(new), called.set(calls)
     try:
         yield
     finally:
-        _current.reset(token)
+        _current.reset(tracer_token)
+        called.reset(calls_token)

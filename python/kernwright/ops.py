@@ -41,7 +41,7 @@ def _function(op: _core.Operator) -> _Callable[..., _arrays.Array]:
             for name, value in signature.bind(*arguments, **named).arguments.items()
             if value is not None or name in required
         }
-        inputs = {}
+        inputs: dict[str, object] = {}
         for name, value in given.items():
             if lists.get(name):
                 inputs |= {f"{name}{place}": item for place, item in enumerate(value)}

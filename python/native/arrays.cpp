@@ -72,7 +72,7 @@ Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
   static const std::array names{name("is_cpu"), name("is_neg"), name("data_ptr"), name("shape"), name("stride")};
   const auto [is_cpu, is_neg, data_ptr, shape, stride] = names;
   if (!nb::cast<bool>(tensor.attr(is_cpu)))
-    fail("it is on the device {}, not the CPU", nb::str(tensor.attr("device")).c_str());
+    fail("it is on the device {}, not the CPU", nb::str(nb::getattr(tensor, "device")).c_str());
   if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
   return Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
                       integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)()));
@@ -137,6 +137,10 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
   return Array{std::move(tensor), nb::capsule(new Imported(std::move(array)), release)};
 }
 
+void require_strides(const Tensor& tensor) {
+  if (tensor.c0() > 0) fail("an NZ tensor has no strides; take its storage(), or convert it with kw.to_nd");
+}
+
 /// With a `dtype`, the bits are taken as that.
 std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
   static ForeignClass numpy_array("numpy", "ndarray");
@@ -147,6 +151,7 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
     return Array{is_torch ? from_torch(object, dtype) : from_numpy(object, dtype), nb::borrow(object)};
   }
   if (!dtype && nb::isinstance<Array>(object)) return nb::cast<Array>(object);
+  if (nb::isinstance<Array>(object)) require_strides(nb::cast<const Array&>(object).tensor);
   if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
   std::optional<Array> array = from_dlpack<nb::ndarray<>>(object, dtype);
   if (!array) array = from_dlpack<nb::ndarray<nb::ro>>(object, dtype);
@@ -156,7 +161,7 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
 
 nb::object exported(nb::handle self, nb::dlpack::dtype type) {
   const Tensor& tensor = nb::cast<const Array&>(self).tensor;
-  if (tensor.c0() > 0) fail("an NZ tensor has no strides; take its storage(), or convert it with kw.to_nd");
+  require_strides(tensor);
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const auto make = [&]<typename... Traits>(auto* data) -> nb::object {
     return nb::ndarray<nb::array_api, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type)

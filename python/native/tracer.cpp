@@ -61,7 +61,9 @@ class Tracer {
       if (is_write(op.code)) written.insert(kernel.root(op.tensor));
     });
     for (int i = 0; i < std::ssize(kernel.tensors); ++i)
-      if (undirected.contains(kernel.tensors[i].name) && !written.contains(i)) kernel.tensors[i].role = ir::Role::input;
+      if (ir::TensorInfo& info = kernel.tensors[i];
+          info.role == ir::Role::inout && undirected.contains(info.name) && !written.contains(i))
+        info.role = ir::Role::input;
     return KernelAccess::wrap(std::move(kernel));
   }
 

@@ -4,6 +4,7 @@ import inspect
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -18,13 +19,21 @@ def command(*arguments):
     return subprocess.check_output([sys.executable, "-m", "kernwright", *arguments], text=True)
 
 
+def test_the_example_of_the_manual(tmp_path):
+    page = Path(__file__).parents[2] / "docs/python.md"
+    if not page.exists():
+        pytest.skip("the manual is not beside the tests")
+    (tmp_path / "example.py").write_text(page.read_text().split("```python")[1].split("```")[0])
+    subprocess.run([sys.executable, tmp_path / "example.py"], check=True)
+
+
 def test_every_operator_of_the_registry_is_there_and_described():
     for op in json.loads(command("ops", "--json")):
         for name in (op["name"], *op["kernel_types"]):
             function = getattr(kw.ops, name)
             assert set(op["attributes"]) <= set(inspect.signature(function).parameters)
             assert f"    {op['outputs'][0]}: " in function.__doc__
-    with pytest.raises(AttributeError, match="there are .*matmul"):
+    with pytest.raises(AttributeError, match=r"there are .*matmul"):
         kw.ops.conv  # noqa: B018
 
 
@@ -70,7 +79,7 @@ def test_nz():
     np.testing.assert_array_equal(kw.to_numpy(kw.to_nd(kw.asarray(blocks, nz_shape=x.shape))), x)
     with pytest.raises(kw.Error, match="not the NZ storage"):
         kw.asarray(blocks, nz_shape=(40, 20))
-    with pytest.raises(kw.Error, match="kw.to_nd"):
+    with pytest.raises(kw.Error, match=r"kw\.to_nd"):
         kw.to_numpy(kw.to_nz(x))
 
 

@@ -21,7 +21,7 @@ def mistake(message):
 
 
 @mistake("use kw.where")
-def testing_a_tile(x, y):
+def branching_on_a_tile(x, y):
     if x[:4] > 0:  # here
         y[0] = 1
 
@@ -33,7 +33,7 @@ def a_while_loop(x, y):
 
 
 @mistake("Python cannot test")
-def testing_membership(x, y):
+def asking_for_membership(x, y):
     y[0] = x[0] in (1, 2)  # here
 
 
@@ -196,9 +196,9 @@ def test_wrong_arguments():
         copy(x, [1, 2])
     with pytest.raises(kw.Error, match="`x`: its type float64 is not supported"):
         copy(x.astype(float), x)
-    with pytest.raises(kw.Error, match="`offset`: .* does not fit 64 bits"):
+    with pytest.raises(kw.Error, match=r"`offset`: .* does not fit 64 bits"):
         copy(x, x, 2**70)
-    with pytest.raises(kw.Error, match="only inside a function that @kw.kernel decorates"):
+    with pytest.raises(kw.Error, match=r"only inside a function that @kw\.kernel decorates"):
         kw.zeros(4)
 
 

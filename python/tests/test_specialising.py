@@ -53,7 +53,8 @@ def test_a_changed_global_is_seen_in_one_process(monkeypatch):
 
 def test_a_changed_global_is_seen_by_a_process_with_the_same_cache():
     Path("add.py").write_text(
-        "import sys, numpy, kernwright as kw\nC = int(sys.argv[1])\n@kw.kernel\ndef add(y):\n    y[:] = kw.zeros(1) + C\n"
+        "import sys, numpy, kernwright as kw\nC = int(sys.argv[1])\n"
+        "@kw.kernel\ndef add(y):\n    y[:] = kw.zeros(1) + C\n"
         "y = numpy.zeros(1, 'int32')\nadd(y)\nprint(y[0])\n"
     )
     assert [int(subprocess.check_output([sys.executable, "add.py", value])) for value in "121"] == [1, 2, 1]

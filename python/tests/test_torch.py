@@ -104,7 +104,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("order", itertools.permutations(USES), ids="-".join)
+@pytest.mark.parametrize("order", list(itertools.permutations(USES)), ids="-".join)
 def test_any_order_of_imports(order):
     for module in ("triton", "numba"):
         if importlib.util.find_spec(module) is None:
