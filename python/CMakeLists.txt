@@ -14,6 +14,9 @@ target_link_libraries(kernwright_python PRIVATE kernwright_commands kernwright $
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
 target_link_options(kernwright_python PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map LINKER:--as-needed LINKER:--gc-sections)
+# A RUNPATH would hide the interpreter's own RPATH. Under conda that would load the system's older libstdc++, and
+# PyTorch could then not be imported.
+target_link_options(kernwright_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(kernwright_python PROPERTIES
   OUTPUT_NAME _core KERNWRIGHT_BRINGS_LLVM ON INSTALL_RPATH $ORIGIN
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernwright)

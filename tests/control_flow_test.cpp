@@ -148,7 +148,7 @@ TEST_P(ControlFlow, RunTimeErrorsShowTheirValues) {
   Builder k("checks");
   const Value n = k.scalar("n", i64);
   k.require(n != 7, "{x} 100%s {} is not {} {}", {n, n + 1});
-  for (const Value i : k.range(0, 3, n)) k.local("huge", i64, {n, n, i});
+  for (const Value i : k.range(0, 3, n)) k.print("", k.local("huge", i64, {n, n, i}).at({n - 1, 0, 0}));
   const Program program = compile(k.finish(), options());
   EXPECT_THAT(error_of([&] { program(7); }), testing::EndsWith("{x} 100%s 7 is not 8 {}"));
   EXPECT_THAT(error_of([&] { program(0); }), HasSubstr("step is 0"));

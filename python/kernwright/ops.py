@@ -3,7 +3,7 @@
 import inspect as _inspect
 from collections.abc import Callable as _Callable
 
-from kernwright import _arrays, _core, _settings
+from kernwright import _arrays, _core
 
 _OPTIONS = ("backend", "threads", "isa", "cache", "stop_at_nan")
 
@@ -23,37 +23,22 @@ def _description(op: _core.Operator) -> str:
 
 def _function(op: _core.Operator) -> _Callable[..., _arrays.Array]:
     parameter = _inspect.Parameter
-    attributes = [setting.name for setting in op.attributes]
+    inputs = [slot.name for slot in op.inputs]
+    results = [slot.name for slot in op.outputs if op.takes_outputs and slot.name not in inputs]
     signature = _inspect.Signature(
         [
             parameter(slot.name, parameter.POSITIONAL_OR_KEYWORD, default=None if slot.optional else parameter.empty)
             for slot in op.inputs
         ]
-        + [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in (*attributes, *_OPTIONS)]
+        + [
+            parameter(name, parameter.KEYWORD_ONLY, default=None)
+            for name in (*(setting.name for setting in op.attributes), *results, *_OPTIONS)
+        ]
     )
-    lists = {slot.name: slot.is_list for slot in op.inputs}
-    required = [slot.name for slot in op.inputs if not slot.optional]
-    outputs = [slot.name for slot in op.outputs]
+    run = op.run
 
     def call(*arguments: object, **named: object) -> _arrays.Array:
-        given = {
-            name: value
-            for name, value in signature.bind(*arguments, **named).arguments.items()
-            if value is not None or name in required
-        }
-        inputs: dict[str, object] = {}
-        for name, value in given.items():
-            if lists.get(name):
-                inputs |= {f"{name}{place}": item for place, item in enumerate(value)}
-            elif name in lists:
-                inputs[name] = value
-        results = op.run(
-            {name: _arrays.asarray(value) for name, value in inputs.items()},
-            _settings.assignments({name: given.get(name) for name in attributes}),
-            _core.options(**{name: given[name] for name in _OPTIONS if name in given}),
-        )
-        converted = tuple(_arrays.like(next(iter(inputs.values()), None), results[name]) for name in outputs)
-        return converted[0] if len(converted) == 1 else converted
+        return run(arguments, named)
 
     call.__name__ = call.__qualname__ = op.name
     call.__doc__ = _description(op)

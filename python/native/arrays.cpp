@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <map>
 
 #include "module.h"
@@ -71,9 +72,10 @@ Tensor view(void* data, bool writable, DType dtype, Shape shape, Shape strides) 
 Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
   static const std::array names{name("is_cpu"), name("is_neg"), name("data_ptr"), name("shape"), name("stride")};
   const auto [is_cpu, is_neg, data_ptr, shape, stride] = names;
+  if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
+  if (std::optional<Tensor> quickly = dtype ? std::nullopt : view_through_exchange(tensor)) return std::move(*quickly);
   if (!nb::cast<bool>(tensor.attr(is_cpu)))
     fail("it is on the device {}, not the CPU", nb::str(nb::getattr(tensor, "device")).c_str());
-  if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
   return Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
                       integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)()));
 }
@@ -108,16 +110,8 @@ Tensor from_numpy(nb::handle array, std::optional<DType> given) {
   return view(fields.data, writable, dtype, {fields.shape, fields.shape + fields.rank}, std::move(strides));
 }
 
-nb::dlpack::dtype dlpack_type(Code code, DType dtype) {
+nb::dlpack::dtype type_with_code(Code code, DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
-}
-
-std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
-  static const std::map<DType, Code> codes{
-      {boolean, Code::Bool},         {f16, Code::Float},         {f32, Code::Float}, {bf16, Code::Bfloat},
-      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}};
-  if (dtype == hif8) return std::nullopt;
-  return dlpack_type(is_integer(dtype) ? Code::Int : codes.at(dtype), dtype);
 }
 
 template <typename Imported>
@@ -127,8 +121,7 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
   if (array.device_type() != nb::device::cpu::value) fail("it is not on the CPU");
   if (dtype && array.dtype().bits * array.dtype().lanes != 8 * size_of(*dtype))
     fail("its elements do not have the size of {}", name_of(*dtype));
-  for (const DType candidate : kAllDTypes)
-    if (!dtype && dlpack_type(candidate) == array.dtype()) dtype = candidate;
+  if (!dtype) dtype = dtype_from_dlpack(array.dtype());
   if (!dtype) fail("its type, DLPack's code {} with {} bits, is not supported", array.dtype().code, array.dtype().bits);
   Tensor tensor = view(const_cast<void*>(static_cast<const void*>(array.data())), !Imported::ReadOnly, *dtype,
                        {array.shape_ptr(), array.shape_ptr() + array.ndim()},
@@ -184,6 +177,24 @@ Array as_nz(const Array& storage, const Shape& shape) {
 
 }  // namespace
 
+std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
+  static const std::map<DType, Code> codes{
+      {boolean, Code::Bool},         {f16, Code::Float},         {f32, Code::Float}, {bf16, Code::Bfloat},
+      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}};
+  if (dtype == hif8) return std::nullopt;
+  return type_with_code(is_integer(dtype) ? Code::Int : codes.at(dtype), dtype);
+}
+
+std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type) {
+  static const auto types = [] {
+    std::array<std::optional<nb::dlpack::dtype>, kAllDTypes.size()> all;
+    std::ranges::transform(kAllDTypes, all.begin(), dlpack_type);
+    return all;
+  }();
+  const auto* found = std::find(types.begin(), types.end(), type);
+  return found == types.end() ? std::nullopt : std::optional(kAllDTypes[found - types.begin()]);
+}
+
 bool is_torch_tensor(nb::handle object) {
   static ForeignClass torch_tensor("torch", "Tensor");
   return torch_tensor.holds(object);
@@ -221,7 +232,7 @@ void bind_arrays(nb::module_& module) {
       .def("__dlpack_device__", [](const Array& /*self*/) { return nb::make_tuple(nb::device::cpu::value, 0); })
       .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
         const DType dtype = nb::cast<const Array&>(self).tensor.dtype();
-        return exported(self, dlpack_type(dtype).value_or(dlpack_type(Code::UInt, dtype)))
+        return exported(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
             .attr("__dlpack__")(**options);
       });
   module.def("borrow", &borrow_as, nb::arg("array").none(), nb::arg("dtype") = nb::none());

@@ -49,7 +49,7 @@ struct Actual {
       kind = Kind::integer;
     } else if (PyFloat_Check(given.ptr())) {
       kind = Kind::real;
-    } else if ((array = borrow_array(given))) {
+    } else if (array = borrow_array(given); array) {
       kind = Kind::tensor;
     } else if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr())) {
       take_list();
@@ -135,7 +135,7 @@ class Launcher {
     const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
     for (size_t i = 0; i < actuals.size(); ++i)
       if (found->parameters[i].is_written && is_torch_tensor(actuals[i].object))
-        launcher.note_write(i, actuals[i].object);
+        launcher.about_parameter(i, [&] { note_write(actuals[i].object); });
     const nb::gil_scoped_release released;
     found->program.launch(arguments);
   }
@@ -179,7 +179,7 @@ class Launcher {
 
  private:
   template <typename Action>
-  auto about_parameter(size_t position, const Action& action) const {
+  std::invoke_result_t<Action> about_parameter(size_t position, const Action& action) const {
     try {
       return action();
     } catch (const Error& error) {
@@ -215,19 +215,6 @@ class Launcher {
     for (size_t i = 0; i < actuals.size(); ++i)
       if (!found.parameters[i].value) all.push_back(about_parameter(i, [&] { return actuals[i].argument(); }));
     return all;
-  }
-
-  /// Autograd must learn of a write, or it would compute gradients from values that have changed.
-  void note_write(size_t position, nb::handle tensor) const {
-    static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-    static nb::handle increment_version;  // not initialised here: an import may release the GIL
-    if (nb::cast<bool>(tensor.attr(requires_grad)) &&
-        nb::cast<bool>(nb::module_::import_("torch").attr("is_grad_enabled")()))
-      about_parameter(position,
-                      [] { fail("it is written, but requires a gradient; detach it, or use torch.no_grad()"); });
-    if (!increment_version)
-      increment_version = nb::getattr(nb::module_::import_("torch.autograd.graph"), "increment_version").release();
-    increment_version(tensor);
   }
 
   std::shared_ptr<const Specialisation> specialisation(nb::handle self, const std::vector<Actual>& actuals) {

@@ -16,5 +16,6 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_tracer(module);
   bind_launcher(module);
+  bind_operators(module);
   bind_tools(module);
 }

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <optional>
 
-#include "kernwright/tensor.h"
+#include "kernwright/safetensors.h"
 
 namespace kw::python {
 
@@ -17,14 +18,32 @@ struct Array {
   nb::object owner{};
 };
 
+using Arrays = std::map<std::string, Array>;
+/// For tensors that own their memory.
+inline Arrays arrays_of(const NamedTensors& tensors) {
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, Array{tensor});
+  return arrays;
+}
+
 /// The memory of a PyTorch tensor, a NumPy array, an Array or anything with DLPack, without a copy. Nothing for an
 /// object of another kind.
 std::optional<Array> borrow_array(nb::handle object);
+std::optional<nb::dlpack::dtype> dlpack_type(DType dtype);
+std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type);
+
 bool is_torch_tensor(nb::handle object);
+/// Nothing if this PyTorch or this tensor has no quick way.
+std::optional<Tensor> view_through_exchange(nb::handle tensor);
+/// For a tensor that owns its memory. `model` is any tensor of PyTorch. Null if there is no quick way.
+nb::object to_torch(nb::handle model, Tensor tensor);
+/// Autograd must learn of a write, or it would compute gradients from values that have changed.
+void note_write(nb::handle tensor);
 
 void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);
+void bind_operators(nb::module_& module);
 void bind_tools(nb::module_& module);
 
 }  // namespace kw::python

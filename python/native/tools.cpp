@@ -1,4 +1,4 @@
-// The registry, golden data, comparison, plans and the command line.
+// Layouts, golden data, comparison, plans and the command line.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -18,21 +18,7 @@
 namespace kw::python {
 namespace {
 
-using Arrays = std::map<std::string, Array>;
 using Strings = std::vector<std::string>;
-
-NamedTensors tensors_of(const Arrays& arrays) {
-  NamedTensors tensors;
-  for (const auto& [name, array] : arrays) tensors.emplace(name, array.tensor);
-  return tensors;
-}
-
-/// For tensors that own their memory.
-Arrays arrays_of(const NamedTensors& tensors) {
-  Arrays arrays;
-  for (const auto& [name, tensor] : tensors) arrays.emplace(name, Array{tensor});
-  return arrays;
-}
 
 template <typename Action>
 auto without_gil(const Action& action) {
@@ -40,34 +26,7 @@ auto without_gil(const Action& action) {
   return action();
 }
 
-Arrays run_operator(const ops::Operator& op, const Arrays& inputs, const Strings& assignments, const Options& options) {
-  return arrays_of(without_gil([&] {
-    const ops::Call call = op.prepare(tensors_of(inputs), op.settings(assignments));
-    call.run(options);
-    return call.outputs;
-  }));
-}
-
-void bind_registry(nb::module_& module) {
-  using ops::Operator, ops::Setting, ops::Slot;
-  nb::class_<Slot>(module, "Slot")
-      .def_ro("name", &Slot::name)
-      .def_ro("description", &Slot::description)
-      .def_ro("optional", &Slot::optional)
-      .def_ro("is_list", &Slot::is_list);
-  nb::class_<Setting>(module, "Setting")
-      .def_ro("name", &Setting::name)
-      .def_ro("default", &Setting::default_value)
-      .def_ro("meaning", &Setting::meaning);
-  nb::class_<Operator>(module, "Operator")
-      .def_ro("name", &Operator::name)
-      .def_ro("summary", &Operator::summary)
-      .def_ro("kernel_types", &Operator::kernel_types)
-      .def_ro("inputs", &Operator::inputs)
-      .def_ro("outputs", &Operator::outputs)
-      .def_ro("attributes", &Operator::attributes)
-      .def("run", &run_operator);
-  module.def("registry", &ops::registry, nb::rv_policy::reference);
+void bind_layouts(nb::module_& module) {
   module.def("to_nz",
              [](const Array& x, int64_t c0) { return Array{without_gil([&] { return ops::to_nz(x.tensor, c0); })}; });
   module.def("to_nd", [](const Array& x) { return Array{without_gil([&] { return ops::to_nd(x.tensor); })}; });
@@ -188,7 +147,7 @@ int run_command(Strings words) {
 }  // namespace
 
 void bind_tools(nb::module_& module) {
-  bind_registry(module);
+  bind_layouts(module);
   bind_golden(module);
   bind_plans(module);
   module.def("run_command", [](const std::vector<nb::bytes>& words) {

@@ -16,11 +16,13 @@ std::string emitted(const Flags& flags) {
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
   const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings);
-  const Kernel traced = call.kernel();
-  const ir::Kernel& kernel = KernelAccess::ir(traced);
-  const Layouts layouts = op.kernel ? usual_layouts(kernel) : call.layouts();
-  const CpuTarget target = cross_target(flags.isa);
-  return show_code(kernel, layouts, target, flags.emit);
+  std::string text;
+  for (const ops::Call* step : call.steps()) {
+    const Kernel traced = step->kernel();
+    const ir::Kernel& kernel = KernelAccess::ir(traced);
+    text += show_code(kernel, op.kernel ? usual_layouts(kernel) : step->layouts(), cross_target(flags.isa), flags.emit);
+  }
+  return text;
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ void Request::add_options(CLI::App& command) {
 }
 
 ops::Settings Request::settings(const ops::Operator& op) const {
+  if (inputs_path.empty()) return op.example_settings(assignments);
   std::vector<std::string> all;
   if (const std::optional<golden::Manifest> manifest = manifest_in(inputs_path, op))
     for (const ops::Setting& attribute : op.attributes)
@@ -75,8 +76,12 @@ NamedTensors Request::read_inputs(const ops::Operator& op, const ops::Settings& 
       fail("{}: {} needs a tensor `{}{}`, but the file has: {}", inputs_path, op.name, slot.name,
            slot.is_list ? std::to_string(found.size()) : "", fmt::join(names, ", "));
   }
-  for (const auto& [name, tensor] : unused)
+  for (const auto& [name, tensor] : unused) {
+    if (std::ranges::count(op.ascend_slots, name) > 0)
+      fail("{}: {} cannot take `{}` as a tensor: {}", inputs_path, op.name, name,
+           settings.knows(name) ? "give it with --set" : "it is not supported");
     fmt::print(stderr, "kernwright: note: {}: {} does not use the tensor `{}`\n", inputs_path, op.name, name);
+  }
   return inputs;
 }
 

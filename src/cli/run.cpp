@@ -39,12 +39,19 @@ class Run {
     const Stopwatch compiling;
     const ops::Call call = op_.prepare(inputs, settings_);
     const Backend backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
-    const Program program = call.compile({.backend = backend, .threads = flags_.threads, .isa = flags_.isa});
+    std::vector<Program> programs;
+    for (const ops::Call* step : call.steps())
+      programs.push_back(step->compile({.backend = backend, .threads = flags_.threads, .isa = flags_.isa}));
     const double compile_ms = compiling.milliseconds();
 
-    std::vector<double> times = launch_repeatedly(program, call, inputs);
+    std::vector<double> times = launch_repeatedly(programs, call, inputs);
     std::ranges::sort(times);
-    const ProgramReport report = ProgramAccess::report(program);
+    ProgramReport report = ProgramAccess::report(programs.back());
+    std::vector<std::string> remarks;
+    for (const Program& program : programs) {
+      report.scratch_bytes = std::max(report.scratch_bytes, ProgramAccess::report(program).scratch_bytes);
+      std::ranges::copy(program.remarks(), std::back_inserter(remarks));
+    }
     result_ = {{"op", op_.name},
                {"backend", report.isa == "interp" ? "interp" : "cpu"},
                {"isa", report.isa},
@@ -56,7 +63,8 @@ class Run {
                {"repeat", flags_.repeat},
                {"best_ms", times.front()},
                {"median_ms", (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2}};
-    result_["remarks"] = program.remarks();
+    if (std::ranges::count(op_.kernel_types, flags_.op) > 0) result_["kernel_type"] = flags_.op;
+    result_["remarks"] = remarks;
     if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report.threads);
     if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, call.outputs);
     if (flags_.check) add_check(inputs, call.outputs);
@@ -64,8 +72,9 @@ class Run {
   }
 
  private:
-  std::vector<double> launch_repeatedly(const Program& program, const ops::Call& call,
+  std::vector<double> launch_repeatedly(const std::vector<Program>& programs, const ops::Call& call,
                                         const NamedTensors& inputs) const {
+    const std::vector<const ops::Call*> steps = call.steps();
     std::vector<double> times;
     for (int i = 0; i < flags_.repeat; ++i) {
       if ((i & (i + 1)) == 0) progress(fmt::format("launch {} of {}", i + 1, flags_.repeat));
@@ -73,7 +82,7 @@ class Run {
       for (const auto& [name, output] : call.outputs)
         if (inputs.contains(name)) copy_elements(inputs.at(name), output);
       const Stopwatch launching;
-      ops::launch(program, call.arguments);
+      for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
       times.push_back(launching.milliseconds());
     }
     return times;
@@ -117,7 +126,7 @@ class Run {
 
 void print_table(const Json& result) {
   const auto number = [&](const char* key) { return result[key].get<double>(); };
-  fmt::print("operator  {}\n", result["op"].get<std::string>());
+  fmt::print("operator  {}\n", result.value("kernel_type", result["op"].get<std::string>()));
   fmt::print("runs on   {}{}, {} thread{}\n", result["isa"].get<std::string>(),
              result["emulated"] == true ? " (emulated)" : "", number("threads"), result["threads"] == 1 ? "" : "s");
   fmt::print("compile   {:.1f} ms{}\n", number("compile_ms"), result["cached"] == true ? " (from the cache)" : "");

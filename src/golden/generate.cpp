@@ -65,7 +65,7 @@ void write_tensors(const fs::path& folder, const std::vector<Entry>& entries, co
 }  // namespace
 
 Manifest generate(const ops::Operator& op, const Request& request, const fs::path& folder) {
-  const ops::Settings settings = op.settings(request.settings);
+  const ops::Settings settings = op.example_settings(request.settings);
   const NamedTensors inputs = op.random_inputs(settings, request.seed);
   const NamedTensors outputs = op.prepare(inputs, settings).outputs;  // blank: its kernel is never launched
   const ops::NamedExpected expected = op.reference(inputs, settings);

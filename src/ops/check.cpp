@@ -15,7 +15,7 @@ Agreement compare(const Tensor& got, const Expected& expected) {
   Agreement result;
   for (int64_t i = 0; i < got.count(); ++i) {
     const double error = error_between(got.get(i), expected.values.at(i));
-    if (error == 0) continue;
+    if (error == 0 || std::isinf(expected.tolerances.at(i))) continue;
     const double share = std::isfinite(error) ? error / expected.tolerance(i) : HUGE_VAL;
     result.max_error = std::max(result.max_error, error);
     result.mismatches += share > 1 ? 1 : 0;

@@ -90,6 +90,16 @@ bool lies_along_depth(const Tensor& matrix) {
   return matrix.strides().back() == 1 || matrix.strides().end()[-2] != 1;
 }
 
+std::string key_of(const MatmulVariant& variant) {
+  const auto name = [](const std::optional<DType>& dtype) { return dtype ? name_of(*dtype) : "-"; };
+  const auto& [rows, columns, depth, transposed] = variant.tiles;
+  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b), name(variant.out),
+                     name(variant.bias), name(variant.scale), variant.scale_per_column, variant.relu,
+                     variant.batch_rank, rows, columns, depth, transposed);
+}
+
+}  // namespace
+
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
 MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   constexpr int64_t kNarrow = 128;
@@ -113,16 +123,6 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
 }
-
-std::string key_of(const MatmulVariant& variant) {
-  const auto name = [](const std::optional<DType>& dtype) { return dtype ? name_of(*dtype) : "-"; };
-  const auto& [rows, columns, depth, transposed] = variant.tiles;
-  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b), name(variant.out),
-                     name(variant.bias), name(variant.scale), variant.scale_per_column, variant.relu,
-                     variant.batch_rank, rows, columns, depth, transposed);
-}
-
-}  // namespace
 
 Shape matmul_shape(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes) {
   require(is_float(a.dtype()) || a.dtype() == i8, "a", a, "a float type or int8");

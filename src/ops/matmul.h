@@ -1,6 +1,7 @@
 // What the parts of the matmul operator share.
 #pragma once
 
+#include "kernwright/language.h"
 #include "kernwright/ops.h"
 #include "ops/operator.h"
 
@@ -30,6 +31,21 @@ struct MatmulVariant {
   size_t batch_rank;
   MatmulTiles tiles;
 };
+
+/// For `a` [..., m, k] and `b` [..., k, n], of which only the layouts and the last sizes count.
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b);
+/// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
+Value even_step(Builder& k, const Value& size, int64_t capacity);
+
+/// A place in one operand of a product: its batch, and its first row or column.
+struct ProductOperand {
+  TensorRef tensor;
+  Indices batch;
+  Value first;
+  Dim count;
+};
+/// One tile of sums, [rows, columns].
+Value product_tile(Builder& k, const MatmulTiles& tile, const ProductOperand& a, const ProductOperand& b);
 
 Kernel matmul_kernel(const MatmulVariant& variant);
 

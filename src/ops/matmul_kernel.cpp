@@ -4,14 +4,6 @@
 namespace kw::ops {
 namespace {
 
-/// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
-Value even_step(Builder& k, const Value& size, int64_t capacity) {
-  constexpr int64_t kGranule = 32;
-  if (capacity <= kGranule) return k.constant(capacity);
-  auto tiles = maximum((size + capacity - 1) / capacity, 1);
-  return maximum(((size + tiles - 1) / tiles + kGranule - 1) / kGranule, 1) * kGranule;
-}
-
 Value cut_to_19_bits(const Value& scales) {
   auto bits = scales.dtype() == f32 ? scales.bitcast(i32) : scales.to(i32);
   return (bits & static_cast<int32_t>(kScaleBits)).bitcast(f32);
@@ -25,6 +17,26 @@ void require_no_offsets(Builder& k, const TensorRef& words) {
 }
 
 }  // namespace
+
+Value even_step(Builder& k, const Value& size, int64_t capacity) {
+  constexpr int64_t kGranule = 32;
+  if (capacity <= kGranule) return k.constant(capacity);
+  auto tiles = maximum((size + capacity - 1) / capacity, 1);
+  return maximum(((size + tiles - 1) / tiles + kGranule - 1) / kGranule, 1) * kGranule;
+}
+
+Value product_tile(Builder& k, const MatmulTiles& tile, const ProductOperand& a, const ProductOperand& b) {
+  auto depth = a.tensor.size(static_cast<int>(a.batch.size()) + 1);
+  auto sums =
+      k.zeros(a.tensor.dtype() == i8 ? i32 : f32, tile.transposed ? Dims{b.count, a.count} : Dims{a.count, b.count});
+  for (auto p : k.range(0, depth, tile.depth)) {
+    const Dim part = upto(tile.depth, depth - p);
+    auto x = a.tensor.load(with(a.batch, a.first, p), {a.count, part}, Bounds::exact);
+    auto y = b.tensor.load(with(b.batch, p, b.first), {part, b.count}, Bounds::exact);
+    sums = tile.transposed ? matmul(y.transpose(), x.transpose(), sums) : matmul(x, y, sums);
+  }
+  return tile.transposed ? sums.transpose() : sums;
+}
 
 Kernel matmul_kernel(const MatmulVariant& variant) {
   const MatmulTiles& tile = variant.tiles;
@@ -45,15 +57,7 @@ Kernel matmul_kernel(const MatmulVariant& variant) {
       for (auto i : k.parallel(0, m, row_step)) {
         const Dim rows = upto(tile.rows, minimum(row_step, m - i));
         const Dim columns = upto(tile.columns, minimum(column_step, n - j));
-        auto sums = k.zeros(variant.a == i8 ? i32 : f32, tile.transposed ? Dims{columns, rows} : Dims{rows, columns});
-        for (auto p : k.range(0, depth, tile.depth)) {
-          const Dim part = upto(tile.depth, depth - p);
-          auto x = a.load(with(batch, i, p), {rows, part}, Bounds::exact);
-          auto y = b.load(with(batch, p, j), {part, columns}, Bounds::exact);
-          sums = tile.transposed ? matmul(y.transpose(), x.transpose(), sums) : matmul(x, y, sums);
-        }
-
-        auto result = tile.transposed ? sums.transpose() : sums;
+        auto result = product_tile(k, tile, {a, batch, i, rows}, {b, batch, j, columns});
         if (bias) result = result + bias->load({j}, {columns}, Bounds::exact);
         if (variant.relu) result = maximum(result, 0);
         if (scale)

@@ -8,6 +8,7 @@
 #include "numeric/number.h"
 #include "ops/block_quant.h"
 #include "ops/chunk_cat.h"
+#include "ops/library/library.h"
 #include "ops/matmul.h"
 #include "ops/selected_attention.h"
 
@@ -22,9 +23,12 @@ std::vector<std::string> Slot::names_in(const NamedTensors& tensors) const {
 }
 
 const std::vector<Operator>& registry() {
-  static const std::vector<Operator> operators{block_quant_operator(),  block_dequant_operator(),
-                                               block_matmul_operator(), chunk_cat_operator(),
-                                               matmul_operator(),       selected_attention_operator()};
+  static const std::vector<Operator> operators = [] {
+    std::vector<Operator> all{block_quant_operator(), block_dequant_operator(), block_matmul_operator(),
+                              chunk_cat_operator(),   matmul_operator(),        selected_attention_operator()};
+    for (const Definition& definition : definitions()) all.push_back(operator_of(definition));
+    return all;
+  }();
   return operators;
 }
 
@@ -38,6 +42,12 @@ Settings Operator::settings(const std::vector<std::string>& assignments) const {
   std::vector<Setting> known = attributes;
   known.insert(known.end(), sizes.begin(), sizes.end());
   return {known, assignments};
+}
+
+Settings Operator::example_settings(const std::vector<std::string>& assignments) const {
+  std::vector<std::string> all = example;
+  all.insert(all.end(), assignments.begin(), assignments.end());
+  return settings(all);
 }
 
 NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) const {
@@ -59,7 +69,18 @@ Call Call::of(const Kernel& kernel, HeldArguments arguments, NamedTensors output
   return {"", [kernel] { return kernel; }, std::move(arguments), std::move(outputs)};
 }
 
-void Call::run(const Options& options) const { launch(shared_program(variant, options, kernel), arguments); }
+std::vector<const Call*> Call::steps() const {
+  std::vector<const Call*> all;
+  all.reserve(earlier.size() + 1);
+  for (const Call& step : earlier) all.push_back(&step);
+  all.push_back(this);
+  return all;
+}
+
+void Call::run(const Options& options) const {
+  for (const Call& step : earlier) step.run(options);
+  launch(shared_program(variant, options, kernel), arguments);
+}
 
 Layouts Call::layouts() const {
   const Kernel traced = kernel();

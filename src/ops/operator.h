@@ -36,11 +36,16 @@ struct Call {
   std::function<Kernel()> kernel;
   HeldArguments arguments;
   NamedTensors outputs{};
+  /// Launches that come before this one, in order. They have none of their own.
+  std::vector<Call> earlier{};
 
   static Call of(const Kernel& kernel, HeldArguments arguments = {}, NamedTensors outputs = {});
   Call with_outputs(NamedTensors named) && {
-    return {std::move(variant), std::move(kernel), std::move(arguments), std::move(named)};
+    outputs = std::move(named);
+    return std::move(*this);
   }
+  /// The earlier launches, and then this.
+  std::vector<const Call*> steps() const;
   /// Launches a kernel of the library, which is traced and compiled only on its first use.
   void run(const Options& options) const;
 
@@ -88,8 +93,16 @@ struct Operator {
   std::function<Cost(const NamedTensors&, const Settings&)> cost;
   /// Set if the kernel is the same whatever the inputs and settings.
   std::optional<Kernel> kernel{};
+  /// As `prepare`, but it writes to the outputs that are among the tensors, and updates inputs in place.
+  std::function<Call(const NamedTensors&, const Settings&)> plan{};
+  /// Assignments to attributes that go with generated inputs.
+  std::vector<std::string> example{};
+  /// Ascend's inputs, in the order of a profiler's row. Each is an input here, an attribute, or not supported.
+  std::vector<std::string> ascend_slots{};
 
   Settings settings(const std::vector<std::string>& assignments) const;
+  /// The same for inputs that are generated.
+  Settings example_settings(const std::vector<std::string>& assignments) const;
   NamedTensors random_inputs(const Settings& settings, uint64_t seed) const;
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <ranges>
 
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
+#include "numeric/number.h"
 
 namespace kw::ops {
 namespace {
@@ -20,13 +22,6 @@ T parse_number(const std::string& name, std::string_view text, std::string_view 
   return value;
 }
 
-std::vector<std::string_view> split(std::string_view text, const char* separators) {
-  std::vector<std::string_view> parts;
-  for (size_t begin = 0; begin <= text.size(); begin += parts.back().size() + 1)
-    parts.push_back(text.substr(begin, text.find_first_of(separators, begin) - begin));
-  return parts;
-}
-
 Shape parse_shape(const std::string& name, std::string_view text) {
   Shape shape;
   for (const std::string_view size : split(text, "x,"))
@@ -36,20 +31,27 @@ Shape parse_shape(const std::string& name, std::string_view text) {
 
 }  // namespace
 
+std::vector<std::string_view> split(std::string_view text, const char* separators) {
+  std::vector<std::string_view> parts;
+  for (size_t begin = 0; begin <= text.size(); begin += parts.back().size() + 1)
+    parts.push_back(text.substr(begin, text.find_first_of(separators, begin) - begin));
+  return parts;
+}
+
 Settings::Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments) {
-  std::vector<std::string_view> names;
-  for (const Setting& setting : known) {
-    entries_[setting.name].text = setting.default_value;
-    names.push_back(setting.name);
-  }
+  for (const Setting& setting : known) entries_[setting.name].text = setting.default_value;
   for (const std::string& assignment : assignments) {
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos) fail("`{}` is not a setting; write NAME=VALUE", assignment);
-    const auto entry = entries_.find(assignment.substr(0, equals));
-    if (entry == entries_.end())
-      fail("there is no setting `{}`; there are: {}", assignment.substr(0, equals), fmt::join(names, ", "));
-    entry->second = {assignment.substr(equals + 1), true};
+    set(assignment.substr(0, equals), assignment.substr(equals + 1));
   }
+}
+
+void Settings::set(const std::string& name, std::string text) {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end())
+    fail("there is no setting `{}`; there are: {}", name, fmt::join(std::views::keys(entries_), ", "));
+  entry->second = {std::move(text), true};
 }
 
 std::map<std::string, std::string> Settings::values() const {
@@ -61,7 +63,7 @@ std::map<std::string, std::string> Settings::values() const {
 
 const std::string& Settings::text(const std::string& name) const {
   const std::string& text = entries_.at(name).text;
-  if (text.empty()) fail("`{}` needs a value; give it with --set {}=VALUE", name, name);
+  if (text.empty()) fail("`{}` needs a value; on the command line, give it with --set {}=VALUE", name, name);
   return text;
 }
 
@@ -78,6 +80,18 @@ bool Settings::flag(const std::string& name) const {
   if (value == "true" || value == "True" || value == "1") return true;
   if (value == "false" || value == "False" || value == "0") return false;
   fail("`{}` must be true or false, not `{}`", name, value);
+}
+
+Tensor Settings::scalar(const std::string& name, DType dtype) const {
+  Tensor tensor = Tensor::zeros(dtype, {});
+  if (!is_integer(dtype)) {
+    tensor.set(0, dtype == boolean ? static_cast<double>(flag(name)) : real(name));
+    return tensor;
+  }
+  const int64_t value = integer(name, least_integer(dtype));
+  if (value > greatest_integer(dtype)) fail("`{}` is {}, which {} cannot hold", name, value, name_of(dtype));
+  write_number(tensor.mutable_data(), dtype, Number::of_integer(value));
+  return tensor;
 }
 
 Shape Settings::shape(const std::string& name) const { return parse_shape(name, text(name)); }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernwright/dtype.h"
+#include "kernwright/tensor.h"
 
 namespace kw::ops {
 
@@ -13,7 +13,11 @@ struct Setting {
   std::string default_value;  ///< Empty if there is none.
   std::string meaning;
   bool describes_files_too = false;  ///< For a size: whether it may be given beside inputs that are not generated.
+  bool is_a_size = false;            ///< For an attribute: whether signatures name it. It must then be positive.
 };
+
+/// At each of the `separators`. Parts may be empty.
+std::vector<std::string_view> split(std::string_view text, const char* separators);
 
 /// Values by name, as text until they are asked for.
 class Settings {
@@ -21,6 +25,9 @@ class Settings {
   /// The defaults of `known`, changed by each NAME=VALUE in `assignments`.
   Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments);
 
+  void set(const std::string& name, std::string text);
+
+  bool knows(const std::string& name) const { return entries_.contains(name); }
   /// Whether an assignment named it.
   bool given(const std::string& name) const { return entries_.at(name).given; }
   /// Every one that has a value, by default or not.
@@ -28,6 +35,8 @@ class Settings {
   int64_t integer(const std::string& name, int64_t least = INT64_MIN) const;
   double real(const std::string& name) const;
   bool flag(const std::string& name) const;
+  /// A tensor without axes. An integer keeps all its 64 bits.
+  Tensor scalar(const std::string& name, DType dtype) const;
   DType dtype(const std::string& name) const;
   /// "2x3".
   Shape shape(const std::string& name) const;

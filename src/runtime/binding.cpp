@@ -10,20 +10,6 @@ namespace {
 
 constexpr int64_t kUnbound = -1;
 
-/// Whether two indices may name the same memory.
-bool may_overlap_itself(const Tensor& tensor) {
-  if (tensor.c0() > 0) return may_overlap_itself(tensor.storage());
-  const Shape& shape = tensor.shape();
-  const auto stride = [&](size_t axis) { return std::abs(tensor.strides()[axis]); };
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    int64_t reach = 0;  // of the axes with smaller steps
-    for (size_t other = 0; other < shape.size(); ++other)
-      if (other != axis && stride(other) <= stride(axis)) reach += stride(other) * (shape[other] - 1);
-    if (shape[axis] > 1 && stride(axis) <= reach) return tensor.count() > 0;
-  }
-  return false;
-}
-
 int64_t& bound_size(const ir::Kernel& kernel, ir::Value size, Binding& binding) {
   return binding.sizes[std::ranges::find(kernel.sizes, size) - kernel.sizes.begin()];
 }
@@ -150,6 +136,19 @@ void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> argument
     bind_tensor(kernel, info, **tensor, binding);
     binding.tensors[parameter.tensor] = *tensor;
   }
+}
+
+bool may_overlap_itself(const Tensor& tensor) {
+  if (tensor.c0() > 0) return may_overlap_itself(tensor.storage());
+  const Shape& shape = tensor.shape();
+  const auto stride = [&](size_t axis) { return std::abs(tensor.strides()[axis]); };
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    int64_t reach = 0;  // of the axes with smaller steps
+    for (size_t other = 0; other < shape.size(); ++other)
+      if (other != axis && stride(other) <= stride(axis)) reach += stride(other) * (shape[other] - 1);
+    if (shape[axis] > 1 && stride(axis) <= reach) return tensor.count() > 0;
+  }
+  return false;
 }
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {

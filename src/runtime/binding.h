@@ -16,6 +16,8 @@ struct Binding {
 /// Fills `binding`, whose memory a caller can reuse from launch to launch.
 void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> arguments, Binding& binding);
 
+/// Whether two indices may name the same memory.
+bool may_overlap_itself(const Tensor& tensor);
 /// Whether the ranges of addresses that the two reach have any in common.
 bool may_share_memory(const Tensor& a, const Tensor& b);
 

@@ -65,15 +65,17 @@ Tensor::Tensor(const void* data, DType dtype, Shape shape, Shape strides, bool r
   if (data == nullptr && count_ > 0) fail("a tensor of shape {} has a null pointer", to_string(shape_));
 }
 
-Tensor Tensor::zeros(DType dtype, Shape shape) {
+Tensor Tensor::zeros(DType dtype, Shape shape) { return TensorAccess::allocate(dtype, std::move(shape), true); }
+
+Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed) {
   const auto bytes = static_cast<size_t>(byte_count(dtype, shape));
   size_t space = bytes + kAlignment;
   // calloc gets large blocks as untouched zero pages.
-  std::shared_ptr<void> owner(std::calloc(space, 1), std::free);
+  std::shared_ptr<void> owner(zeroed ? std::calloc(space, 1) : std::malloc(space), std::free);
   void* data = owner.get();
   if (data == nullptr) fail("there is not enough memory for a {} tensor of shape {}", name_of(dtype), to_string(shape));
   prefer_huge_pages(data, bytes);
-  Tensor tensor = view(std::align(kAlignment, bytes, data, space), dtype, std::move(shape));
+  Tensor tensor = Tensor::view(std::align(kAlignment, bytes, data, space), dtype, std::move(shape));
   tensor.owner_ = std::move(owner);
   return tensor;
 }
@@ -153,11 +155,21 @@ int64_t TensorAccess::offset(const Tensor& tensor, const Shape& index) {
 }
 
 Tensor TensorAccess::restrided(const Tensor& tensor, Shape shape, Shape strides) {
-  Tensor other = tensor;
-  other.count_ = byte_count(tensor.dtype_, shape) / size_of(tensor.dtype_);
-  other.shape_ = std::move(shape);
-  other.strides_ = std::move(strides);
+  return shifted(tensor, 0, std::move(shape), std::move(strides));
+}
+
+Tensor TensorAccess::shifted(const Tensor& tensor, int64_t offset, Shape shape, Shape strides) {
+  Tensor other(tensor.data_, tensor.dtype_, std::move(shape), std::move(strides), tensor.read_only_);
+  if (other.count_ > 0) other.data_ = static_cast<const std::byte*>(other.data_) + offset * size_of(other.dtype_);
+  other.c0_ = tensor.c0_;
+  other.blocks_rows_ = tensor.blocks_rows_;
+  other.owner_ = tensor.owner_;
   return other;
+}
+
+Tensor TensorAccess::retyped(Tensor tensor, DType dtype) {
+  tensor.dtype_ = dtype;
+  return tensor;
 }
 
 Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {

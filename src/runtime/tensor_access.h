@@ -12,6 +12,13 @@ struct TensorAccess {
   static int64_t offset(const Tensor& tensor, const Shape& index);
   /// Another view that keeps the same memory alive. An NZ tensor must keep its last two axes.
   static Tensor restrided(const Tensor& tensor, Shape shape, Shape strides);
+  /// The same for an ND tensor, starting `offset` elements further on.
+  static Tensor shifted(const Tensor& tensor, int64_t offset, Shape shape, Shape strides);
+  /// The same bits as another type of the same size.
+  static Tensor retyped(Tensor tensor, DType dtype);
+  /// A new row-major tensor that holds anything.
+  static Tensor uninitialised(DType dtype, Shape shape) { return allocate(dtype, std::move(shape), false); }
+  static Tensor allocate(DType dtype, Shape shape, bool zeroed);
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
   static Tensor from_storage(const Tensor& storage, Shape logical);
 };

@@ -1,0 +1,84 @@
+"""Every operator against its reference, and against PyTorch where that is installed."""
+
+import numpy as np
+import pytest
+from examples import OPERATORS, Example, as_tuple
+from operator_cases import CASES
+
+import kernwright as kw
+
+
+def strided(array):
+    """The same values, with the axes stored in the opposite order, gaps between them, and one running backwards."""
+    room = np.zeros([size + 1 for size in reversed(array.shape)], array.dtype).T
+    view = room[(*(slice(size) for size in array.shape), ...)]
+    view = view[::-1] if array.ndim > 1 else np.zeros(2 * array.size, array.dtype)[::2].reshape(array.shape)
+    view[...] = array
+    return view
+
+
+def expectations(example):
+    expected = example.op.expected(example.tensors, example.settings)
+    return {slot.name: tuple(map(np.array, expected[slot.name])) for slot in example.op.outputs if slot.name in expected}
+
+
+def assert_close(name, got, wanted, tolerances):
+    got, wanted = np.asarray(got, np.float64).ravel(), np.asarray(wanted, np.float64).ravel()
+    with np.errstate(invalid="ignore"):
+        agrees = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | (abs(got - wanted) <= tolerances)
+    wrong = np.flatnonzero(~(agrees | np.isinf(tolerances)))
+    assert not len(wrong), f"{name}[{wrong[0]}] is {got[wrong[0]]}, not {wanted[wrong[0]]}; {len(wrong)} are wrong"
+
+
+def test_every_declared_operator_has_cases():
+    assert {case.split()[0] for case in CASES} == {name for name, op in OPERATORS.items() if op.takes_outputs}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_against_the_reference(case):
+    example = Example(case)
+    expected = expectations(example)
+    for backend in ("interp", "cpu"):
+        inputs = example.inputs(lambda tensor: kw.to_numpy(tensor).copy())
+        results = list(map(kw.to_numpy, as_tuple(example.function(**inputs, **example.attributes, backend=backend))))
+        for (name, wanted), got in zip(expected.items(), results, strict=True):
+            assert_close(name, got, *wanted)
+
+    outputs = {name: strided(np.zeros_like(result)) for name, result in zip(expected, results, strict=True)}
+    arguments = outputs | example.inputs(lambda tensor: strided(kw.to_numpy(tensor)))
+    example.function(**arguments, **example.attributes)
+    for name, wanted in expected.items():
+        assert_close(f"strided {name}", arguments[name], *wanted)
+    flops, traffic = example.op.cost(example.tensors, example.settings)
+    assert flops >= 0
+    assert traffic > 0 or not any(tensor.any() for tensor in results) or example.op.name.endswith(("cache", "load"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_tolerances_would_catch_a_wrong_result(case):
+    for values, tolerances in expectations(Example(case)).values():
+        finite = abs(values[np.isfinite(values)])
+        if len(finite):
+            assert np.median(tolerances) <= 0.03 * finite.mean() or set(tolerances) == {1}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_against_pytorch(case):
+    torch = pytest.importorskip("torch")
+    from torch_forms import FORMS
+
+    def exactly(tensor):
+        tensor = torch.from_dlpack(tensor)
+        return tensor.double() if tensor.is_floating_point() else tensor.clone()
+
+    example = Example(case)
+    if example.op.name == "cast" and "float" in example.values["dtype"] and example.values["dst_type"] == "int8":
+        pytest.skip("PyTorch does not saturate")
+    theirs = as_tuple(FORMS[example.op.name](**example.inputs(exactly), **example.attributes_for_torch(torch)))
+    inputs = example.inputs(lambda tensor: torch.from_dlpack(tensor).clone())
+    ours = map(torch.from_dlpack, as_tuple(example.function(**inputs, **example.attributes)))
+    for (name, (_, tolerances)), got, wanted in zip(expectations(example).items(), ours, theirs, strict=True):
+        assert got.shape == wanted.shape
+        wanted = wanted.double().where(torch.tensor(tolerances > 0).view(got.shape), wanted.to(got.dtype).double())
+        wanted = wanted.where(wanted.to(got.dtype).isfinite(), wanted.to(got.dtype).double())
+        assert_close(name, got.double(), wanted, tolerances)

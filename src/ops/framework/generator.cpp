@@ -1,0 +1,159 @@
+#include "ops/framework/generator.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+
+namespace kw::ops {
+namespace {
+
+constexpr int64_t kPeriod = 1'048'573;
+constexpr int64_t kLongestList = 1'000'000;
+
+/// A sum of uniform numbers, which unlike a logarithm rounds alike on every machine.
+double nearly_normal(Random& random) {
+  double sum = 0;
+  for (int i = 0; i < 12; ++i) sum += random.real(-0.5, 0.5);
+  return sum;
+}
+
+Fill usual_fill(DType dtype) {
+  if (is_float(dtype)) return normal();
+  return dtype == boolean ? integers(0, 1) : integers(-127, 127);
+}
+
+}  // namespace
+
+NamedTensors Generator::blank(const Definition& definition, const Settings& settings) {
+  Generator generator(definition, settings);
+  if (settings.knows("with")) {
+    for (const std::string_view name : split(settings.text("with"), ","))
+      if (name != "none" && std::ranges::count(definition.inputs, name, &Declaration::name) == 0)
+        fail("{}: `with` names `{}`, which is not an input", definition.name, name);
+  }
+  if (definition.generate != nullptr) definition.generate(generator);
+  for (const Declaration& declared : definition.inputs) {
+    const bool is_wanted = !declared.is_optional || generator.wants(declared.name);
+    if (declared.is_list) {
+      const int64_t parts = settings.integer("parts", 1);
+      if (parts > kLongestList) fail("`parts` must be at most {}, not {}", kLongestList, parts);
+      for (int64_t i = 0; i < parts; ++i)
+        generator.make(declared, declared.name + std::to_string(i), generator.shape_of(declared));
+    } else if (is_wanted && !generator.tensors.contains(declared.name)) {
+      generator.make(declared, declared.name, generator.shape_of(declared));
+    }
+  }
+  return std::move(generator.tensors);
+}
+
+void Generator::fill(const Definition& definition, const Settings& settings, const NamedTensors& inputs,
+                     Random& random) {
+  Generator generator(definition, settings);
+  generator.tensors = inputs;
+  generator.random_ = &random;
+  for (const Declaration& declared : definition.inputs) {
+    for (const std::string& name :
+         Slot{.name = declared.name, .description = "", .is_list = declared.is_list}.names_in(inputs)) {
+      const Tensor& tensor = inputs.at(name);
+      if (tensor.count() > 0) (declared.fill ? declared.fill : usual_fill(tensor.dtype()))(tensor, generator);
+    }
+  }
+}
+
+int64_t Generator::size(std::string_view formula) const {
+  return shape_of(Declaration(fmt::format("size: int64[{}]", formula).c_str()))[0];
+}
+
+Shape Generator::shape_of(const Declaration& declared) const {
+  if (declared.has_any_shape) {
+    const std::string own = declared.name + "_shape";
+    return settings.shape(settings.knows(own) && (settings.given(own) || settings.values().contains(own)) ? own
+                                                                                                          : "shape");
+  }
+  Bindings bindings;
+  if (declared.has_leading_axes) bindings.leading = settings.shape("t");
+  for (const Formula& formula : declared.sizes)
+    for (const std::string& name : formula.names()) bindings.bind(name, settings.integer(name, 0));
+  return declared.shape(bindings);
+}
+
+bool Generator::wants(std::string_view name) const {
+  return std::ranges::count(split(settings.text("with"), ","), name) > 0;
+}
+
+void Generator::make(const std::string& name, const Shape& shape) {
+  make(*std::ranges::find(definition_.inputs, name, &Declaration::name), name, shape);
+}
+
+void Generator::make(const Declaration& declared, const std::string& name, const Shape& shape) {
+  const DType dtype = declared.variable != nullptr ? settings.dtype(declared.variable->setting) : declared.fixed_type;
+  tensors.emplace(name, Tensor::zeros(dtype, shape));
+}
+
+void fill_with(const Tensor& tensor, const std::function<double()>& draw) {
+  for (int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, draw());
+  auto* bytes = static_cast<std::byte*>(tensor.mutable_data());
+  const int64_t element = size_of(tensor.dtype());
+  for (int64_t i = kPeriod; i < tensor.count(); i += kPeriod)
+    std::memcpy(bytes + i * element, bytes, std::min(kPeriod, tensor.count() - i) * element);
+}
+
+Fill normal(double deviation) {
+  return [=](const Tensor& tensor, Generator& g) {
+    fill_with(tensor, [&] { return deviation * nearly_normal(g.random()); });
+  };
+}
+
+Fill weights(const char* depth) {
+  return
+      [=](const Tensor& tensor, Generator& g) { normal(1 / std::sqrt(static_cast<double>(g.size(depth))))(tensor, g); };
+}
+
+Fill uniform(double low, double high) {
+  return [=](const Tensor& tensor, Generator& g) { fill_with(tensor, [&] { return g.random().real(low, high); }); };
+}
+
+Fill away_from_zero(double low, double high) {
+  return [=](const Tensor& tensor, Generator& g) {
+    fill_with(tensor, [&] {
+      const double magnitude = g.random().real(low, high);
+      return g.random().chance(0.5) ? magnitude : -magnitude;
+    });
+  };
+}
+
+Fill integers(int64_t low, int64_t high) {
+  return [=](const Tensor& tensor, Generator& g) {
+    fill_with(tensor, [&] { return static_cast<double>(g.random().integer(low, high)); });
+  };
+}
+
+Fill indices(const char* size, bool wrapping) {
+  return [=](const Tensor& tensor, Generator& g) {
+    const int64_t limit = g.size(size);
+    if (limit == 0) fail("there can be no index below {}, which is 0", size);
+    integers(wrapping ? -limit : 0, limit - 1)(tensor, g);
+  };
+}
+
+void fill_distinct(const Tensor& tensor, Random& random, int64_t limit) {
+  if (limit < tensor.count())
+    fail("{} distinct rows or blocks are needed, but there are only {}", tensor.count(), limit);
+  // The start of a shuffle, which keeps only the places that have changed.
+  std::unordered_map<int64_t, int64_t> moved;
+  const auto at = [&](int64_t place) { return moved.contains(place) ? moved[place] : place; };
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    const int64_t place = random.integer(i, limit - 1);
+    tensor.set(i, static_cast<double>(at(place)));
+    moved[place] = at(i);
+  }
+}
+
+Fill distinct(const char* size) {
+  return [=](const Tensor& tensor, Generator& g) { fill_distinct(tensor, g.random(), g.size(size)); };
+}
+
+}  // namespace kw::ops

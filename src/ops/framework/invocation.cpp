@@ -1,0 +1,179 @@
+#include "ops/framework/invocation.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "numeric/dtype.h"
+#include "ops/framework/map.h"
+#include "runtime/tensor_access.h"
+
+namespace kw::ops {
+
+Tensor scratch(DType dtype, Shape shape) { return TensorAccess::uninitialised(dtype, std::move(shape)); }
+
+Invocation::Invocation(const Definition& definition, const NamedTensors& given, const Settings& settings)
+    : settings(settings), definition_(definition), given_(given) {
+  bind_inputs();
+  separate_from_updates();
+  definition.plan(*this);
+  for (const Declaration& declared : definition.outputs)
+    if (has(declared.name) && !outputs_.contains(declared.name))
+      refuse("`{}` is given, but these inputs and attributes do not make it", declared.name);
+}
+
+void Invocation::bind_inputs() {
+  for (const Setting& attribute : definition_.attributes)
+    if (attribute.is_a_size) bindings_.bind(attribute.name, settings.integer(attribute.name, 1));
+  bool has_sums = false;
+  const auto match = [&](const Declaration& declared, const std::string& name) {
+    const auto found = given_.find(name);
+    if (found == given_.end()) return false;
+    if (found->second.c0() > 0 && !declared.may_be_nz) refuse("`{}` must be ND; convert it with to_nd", name);
+    if (!declared.match(found->second, bindings_)) refuse_tensor(name, declared.explain(bindings_));
+    for (const Formula& size : declared.sizes) has_sums = has_sums || size.names().size() > 1;
+    return true;
+  };
+  // A size made of several names can be checked only once other tensors have settled those.
+  for (int pass = 0; pass < (has_sums ? 2 : 1); ++pass) {
+    for (const Declaration& declared : definition_.inputs) {
+      int found = 0;
+      while (declared.is_list && match(declared, declared.name + std::to_string(found))) ++found;
+      if (found == 0 && !match(declared, declared.name) && !declared.is_optional)
+        refuse("`{}` is missing{}", declared.name, declared.is_list ? ", or is an empty list" : "");
+    }
+  }
+}
+
+/// One tile's update must not change what another has yet to read.
+void Invocation::separate_from_updates() {
+  for (const Declaration& updated : definition_.outputs) {
+    if (!has(updated.name) || declaration(definition_.inputs, updated.name) == nullptr) continue;
+    for (const auto& [name, tensor] : given_) {
+      if (declaration(definition_.outputs, name) != nullptr || copies_.contains(name) ||
+          !may_share_memory(tensor, given_.at(updated.name)))
+        continue;
+      copy(*this, tensor, copies_.emplace(name, scratch(tensor.dtype(), tensor.shape())).first->second);
+    }
+  }
+}
+
+Call Invocation::finish() && {
+  for (const auto& [from, to] : std::views::reverse(write_backs_)) copy(*this, from, to);
+  Call last = std::move(steps_.back());
+  steps_.pop_back();
+  last.earlier = std::move(steps_);
+  return std::move(last).with_outputs(std::move(outputs_));
+}
+
+const Tensor& Invocation::operator[](const std::string& name) const {
+  return (copies_.contains(name) ? copies_ : given_).at(name);
+}
+
+std::optional<Tensor> Invocation::optional(const std::string& name) const {
+  return has(name) ? std::optional((*this)[name]) : std::nullopt;
+}
+
+std::vector<Tensor> Invocation::list(const std::string& name) const {
+  std::vector<Tensor> tensors;
+  while (has(name + std::to_string(tensors.size()))) tensors.push_back((*this)[name + std::to_string(tensors.size())]);
+  return tensors;
+}
+
+int64_t Invocation::size(std::string_view formula) const {
+  std::optional<int64_t> value = bindings_.size(formula);
+  if (!value) value = Formula(formula).evaluate(bindings_);
+  if (!value) internal_error(fmt::format("nothing settles {}", formula));
+  return *value;
+}
+
+int Invocation::checked_axis(const std::string& attribute, int64_t axis, int rank) const {
+  if (axis < -rank || axis >= rank) refuse("`{}` names axis {}, but there are {} axes", attribute, axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+const Declaration* Invocation::declaration(const std::vector<Declaration>& among, std::string_view name) const {
+  const auto found = std::ranges::find(among, name, &Declaration::name);
+  return found == among.end() ? nullptr : &*found;
+}
+
+Tensor Invocation::output(const std::string& name, const std::optional<Shape>& shape) {
+  const Declaration& declared = *declaration(definition_.outputs, name);
+  const DType dtype = declared.dtype(bindings_);
+  Shape wanted = shape ? *shape : declared.shape(bindings_);
+  if (wanted.size() > kMaxRank) refuse("`{}` would have {} axes, but the most is {}", name, wanted.size(), kMaxRank);
+  if (!has(name)) return outputs_.emplace(name, scratch(dtype, std::move(wanted))).first->second;
+
+  const Tensor& tensor = given_.at(name);
+  if (tensor.dtype() != dtype || tensor.shape() != wanted || tensor.c0() > 0)
+    refuse_tensor(name, fmt::format("{}{}, in ND", name_of(dtype), to_string(wanted)));
+  if (tensor.read_only()) refuse("`{}` is written, but is read-only", name);
+  if (may_overlap_itself(tensor))
+    refuse("`{}` is written, but its strides {} make elements overlap", name, to_string(tensor.strides()));
+  for (const auto& [other, earlier] : outputs_)
+    if (tensor.count() > 0 && earlier.count() > 0 && earlier.data() == tensor.data())
+      refuse("`{}` and `{}` are both written, but are the same memory", other, name);
+  outputs_.emplace(name, tensor);
+  if (declaration(definition_.inputs, name) != nullptr) return tensor;
+  const bool overlaps_an_input = std::ranges::any_of(given_, [&](const auto& entry) {
+    const auto& [other, input] = entry;
+    return declaration(definition_.outputs, other) == nullptr && may_share_memory(input, tensor) &&
+           !(definition_.works_in_place && is_same_view(input, tensor));
+  });
+  return overlaps_an_input ? stand_in(tensor) : tensor;
+}
+
+Tensor Invocation::partial_output(const std::string& name) {
+  Tensor tensor = output(name);
+  if (!has(name)) return outputs_.at(name) = Tensor::zeros(tensor.dtype(), tensor.shape());
+  if (tensor.data() != given_.at(name).data()) copy(*this, given_.at(name), tensor);
+  return tensor;
+}
+
+Shape Invocation::with_one_leading_axis(const Declaration& declared, const Tensor& tensor) const {
+  Shape shape{size("t")};
+  shape.insert(shape.end(), tensor.shape().end() - std::ssize(declared.sizes), tensor.shape().end());
+  return shape;
+}
+
+Passed Invocation::in(const char* name) {
+  const Declaration* declared = declaration(definition_.inputs, name);
+  if (declared == nullptr || !has(name)) return {name, std::nullopt};
+  const Tensor& tensor = (*this)[name];
+  const bool is_ready = !declared->has_leading_axes || tensor.shape().size() == declared->sizes.size() + 1;
+  return {name, is_ready ? tensor : reshape(tensor, with_one_leading_axis(*declared, tensor))};
+}
+
+Passed Invocation::out(const char* name) {
+  const Declaration* declared = declaration(definition_.outputs, name);
+  if (declared == nullptr) return {name, std::nullopt};
+  const bool is_updated = declaration(definition_.inputs, name) != nullptr;
+  Tensor tensor = output(name);
+  if (declared->has_leading_axes && tensor.shape().size() != declared->sizes.size() + 1)
+    tensor = reshape_output(tensor, with_one_leading_axis(*declared, tensor), is_updated);
+  return {name, std::move(tensor), is_updated ? Passed::Use::updated : Passed::Use::written};
+}
+
+Tensor Invocation::reshape(const Tensor& tensor, Shape shape) {
+  if (std::optional<Tensor> view = reshaped(tensor, shape)) return std::move(*view);
+  const Tensor dense = scratch(tensor.dtype(), tensor.shape());
+  copy(*this, tensor, dense);
+  return reshape(dense, std::move(shape));
+}
+
+Tensor Invocation::reshape_output(const Tensor& tensor, Shape shape, bool is_read_too) {
+  if (std::optional<Tensor> view = reshaped(tensor, shape)) return std::move(*view);
+  const Tensor dense = stand_in(tensor);
+  if (is_read_too) copy(*this, tensor, dense);
+  return reshape(dense, std::move(shape));
+}
+
+Tensor Invocation::stand_in(const Tensor& tensor) {
+  return write_backs_.emplace_back(scratch(tensor.dtype(), tensor.shape()), tensor).first;
+}
+
+void Invocation::refuse_tensor(const std::string& name, std::string_view wanted) const {
+  const Tensor& tensor = given_.at(name);
+  refuse("`{}` must be {}, but is {}{}", name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()));
+}
+
+}  // namespace kw::ops

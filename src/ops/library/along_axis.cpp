@@ -1,0 +1,357 @@
+// Operators that work on each line along some axes: softmax, sums, sorting and argmax.
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/map.h"
+#include "ops/framework/reference.h"
+#include "ops/library/library.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+constexpr int64_t kLongestLine = int64_t{1} << 28;
+/// Longer lines are summed in parts, which threads can share.
+constexpr int64_t kSummedAlong = 16384;
+constexpr int64_t kSummedAcross = 128;
+/// Lines that lie side by side are taken a few cache lines at a time.
+constexpr int64_t kLinesAcross = 64;
+
+/// Sees tensors as [outer, lines, length], with the chosen axes in the last.
+class Lines {
+ public:
+  Lines(Invocation& call, const Shape& shape, const Shape& axes) : call_(call) {
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (std::ranges::count(axes, axis) > 0) continue;
+      order_.push_back(axis);
+      shape_[axes.empty() || axis < axes[0] ? 0 : 1] *= shape[axis];
+    }
+    for (const int64_t axis : axes) shape_[2] *= shape[order_.emplace_back(axis)];
+    if (shape_[1] == 1) std::swap(shape_[0], shape_[1]);
+  }
+
+  int64_t length() const { return shape_[2]; }
+  Tensor read(const Tensor& tensor) const { return call_.reshape(permuted(tensor, order_), shape_); }
+  Tensor write(const Tensor& tensor) const { return call_.reshape_output(permuted(tensor, order_), shape_); }
+  /// For a result with one element for each line.
+  Tensor write_totals(const Tensor& tensor) const { return call_.reshape_output(tensor, {shape_[0], shape_[1], 1}); }
+
+ private:
+  Invocation& call_;
+  Shape order_;
+  Shape shape_{1, 1, 1};
+};
+
+struct LineTile {
+  int64_t lines;
+  int64_t capacity;
+};
+
+bool lies_across(const Tensor& lines) {
+  return lines.strides()[1] == 1 && lines.shape()[1] > 1 && lines.shape()[2] > 1;
+}
+
+LineTile whole_lines(const Invocation& call, const Tensor& lines) {
+  if (lines.shape()[2] > kLongestLine) call.refuse("a line has {} elements, but the most is 2^28", lines.shape()[2]);
+  const int64_t capacity = capacity_for(lines.shape()[2]);
+  return {lies_across(lines) ? std::min(kLinesAcross, kLongestLine / capacity) : std::max<int64_t>(1, 2048 / capacity),
+          capacity};
+}
+
+/// `body` is given a tile of `x`, and the offsets of its lines.
+void for_each_lines(Builder& k, const TensorRef& x, LineTile tile,
+                    const std::function<void(const Value&, const Indices&)>& body) {
+  for (auto outer : k.parallel(x.size(0)))
+    for (auto line : k.parallel(0, x.size(1), tile.lines))
+      body(x.load({outer, line, 0},
+                  {tile.lines == 1 ? Dim(1) : upto(tile.lines, x.size(1) - line), upto(tile.capacity, x.size(2))},
+                  Bounds::exact),
+           {outer, line, 0});
+}
+
+void softmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
+  for_each_lines(k, p["x"], tile,
+                 [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32)).to(x.dtype())); });
+}
+
+void cumsum_kernel(Builder& k, const Parameters& p, LineTile tile) {
+  for_each_lines(k, p["x"], tile,
+                 [&](const Value& x, const Indices& at) { p["y"].store(at, cumsum(x, 1).to(x.dtype())); });
+}
+
+void sort_kernel(Builder& k, const Parameters& p, LineTile tile, Order order) {
+  for_each_lines(k, p["x"], tile, [&](const Value& x, const Indices& at) {
+    const Sorted sorted = sort(x, 1, order);
+    p["y"].store(at, sorted.values);
+    p["indices"].store(at, sorted.indices);
+  });
+}
+
+void argmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
+  for_each_lines(k, p["x"], tile, [&](const Value& stored, const Indices& at) {
+    auto x = is_float(stored.dtype()) ? stored.to(f32) : stored;
+    auto is_largest = x == amax(x, 1) || x != x;  // NOLINT(misc-redundant-expression): NaN
+    p["y"].store(at, amin(where(is_largest, k.iota(x.dim(1), i32), INT32_MAX), 1).to(p["y"].dtype()));
+  });
+}
+
+void sum_kernel(Builder& k, const Parameters& p, LineTile tile) {
+  const TensorRef &x = p["x"], &y = p["y"];
+  for (auto outer : k.parallel(x.size(0))) {
+    for (auto part : k.parallel(y.size(2))) {
+      for (auto line : k.parallel(0, x.size(1), tile.lines)) {
+        const Dim lines = tile.lines == 1 ? Dim(1) : upto(tile.lines, x.size(1) - line);
+        auto first = part * tile.capacity;
+        auto terms = x.load({outer, line, first}, {lines, upto(tile.capacity, x.size(2) - first)}, Bounds::exact);
+        y.store({outer, line, part}, sum(terms, 1).to(y.dtype()));
+      }
+    }
+  }
+}
+
+Shape listed_axes(const Invocation& call) {
+  const int rank = rank_of(call["x"]);
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  if (call.settings.text("axes") == "all") return axes;
+  axes = call.settings.shape("axes");
+  for (int64_t& axis : axes) axis = call.checked_axis("axes", axis, rank);
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) call.refuse("`axes` names an axis twice");
+  return axes;
+}
+
+Shape reduced_shape(Shape shape, const Shape& axes, bool keeps_axes) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    shape[*axis] = 1;
+    if (!keeps_axes) shape.erase(shape.begin() + *axis);
+  }
+  return shape;
+}
+
+void plan_softmax(Invocation& call) {
+  const Lines lines(call, call["x"].shape(), listed_axes(call));
+  const Tensor x = lines.read(call["x"]);
+  call.launch(softmax_kernel, {reads("x", x), writes("y", lines.write(call.output("y", call["x"].shape())))},
+              whole_lines(call, x));
+}
+
+void plan_cumsum(Invocation& call) {
+  const Lines lines(call, call["x"].shape(), {call.axis("axis", rank_of(call["x"]))});
+  Tensor x = lines.read(call["x"]), y = lines.write(call.output("y", call["x"].shape()));
+  if (call.settings.flag("reverse")) {
+    x = flipped(x, 2);
+    y = flipped(y, 2);
+  }
+  if (call.settings.flag("exclusive") && lines.length() > 0) {
+    copy(call, Tensor::zeros(y.dtype(), {}), narrowed(y, 2, 0, 1));
+    x = narrowed(x, 2, 0, lines.length() - 1);
+    y = narrowed(y, 2, 1, lines.length() - 1);
+  }
+  call.launch(cumsum_kernel, {reads("x", x), writes("y", y)}, whole_lines(call, x));
+}
+
+void plan_reduce_sum(Invocation& call) {
+  const Shape axes = listed_axes(call);
+  const Lines lines(call, call["x"].shape(), axes);
+  const Tensor y =
+      lines.write_totals(call.output("y", reduced_shape(call["x"].shape(), axes, call.settings.flag("keep_dims"))));
+  for (Tensor x = lines.read(call["x"]);;) {
+    const int64_t length = x.shape()[2];
+    const LineTile tile = lies_across(x) ? LineTile{512, kSummedAcross}
+                                         : whole_lines(call, narrowed(x, 2, 0, std::min(length, kSummedAlong)));
+    if (length <= tile.capacity) return call.launch(sum_kernel, {reads("x", x), writes("y", y)}, tile);
+    const DType wide = is_float(x.dtype()) ? f32 : i64;
+    const Tensor parts = scratch(wide, {x.shape()[0], ceil_div(length, tile.capacity), x.shape()[1]}).transposed();
+    call.launch(sum_kernel, {reads("x", x), writes("y", parts)}, tile);
+    x = parts;
+  }
+}
+
+void plan_sort(Invocation& call) {
+  const Shape& shape = call["x"].shape();
+  const Lines lines(call, shape, {call.axis("axis", rank_of(call["x"]))});
+  const Tensor x = lines.read(call["x"]);
+  call.launch(sort_kernel,
+              {reads("x", x), writes("y", lines.write(call.output("y", shape))),
+               writes("indices", lines.write(call.output("indices", shape)))},
+              whole_lines(call, x), call.settings.flag("descending") ? Order::descending : Order::ascending);
+}
+
+void plan_argmax(Invocation& call) {
+  const Shape axes{call.axis("axis", rank_of(call["x"]))};
+  const Lines lines(call, call["x"].shape(), axes);
+  if (lines.length() == 0) call.refuse("axis {} of `x` is empty, so it has no largest element", axes[0]);
+  const DType dtype = call.settings.dtype("out_dtype");
+  if (dtype != i32 && dtype != i64) call.refuse("`out_dtype` must be int32 or int64, not {}", name_of(dtype));
+  call.bindings().bind('I', dtype);
+  const Tensor x = lines.read(call["x"]);
+  call.launch(
+      argmax_kernel,
+      {reads("x", x), writes("y", lines.write_totals(call.output("y", reduced_shape(call["x"].shape(), axes, false))))},
+      whole_lines(call, x));
+}
+
+/// One line: its values, their row-major positions, and its own place among the lines.
+struct Line {
+  std::vector<double> values;
+  Shape positions;
+  int64_t number;
+};
+
+std::vector<Line> lines_of(Reference& r, const char* attribute) {
+  const Array& x = r["x"];
+  const auto rank = std::ssize(x.shape);
+  std::vector<bool> is_chosen(rank, r.settings.text(attribute) == "all");
+  if (r.settings.text(attribute) != "all")
+    for (const int64_t axis : r.settings.shape(attribute)) is_chosen[(axis + rank) % rank] = true;
+  std::vector<Line> lines;
+  int64_t position = 0;
+  for_each_index(x.shape, [&](const Shape& index) {
+    int64_t number = 0;
+    for (int axis = 0; axis < rank; ++axis)
+      if (!is_chosen[axis]) number = number * x.shape[axis] + index[axis];
+    if (number == std::ssize(lines)) lines.push_back({{}, {}, number});
+    lines[number].values.push_back(x.values[position]);
+    lines[number].positions.push_back(position++);
+  });
+  return lines;
+}
+
+void softmax_reference(Reference& r) {
+  for (const auto& [values, positions, number] : lines_of(r, "axes")) {
+    const double largest = std::ranges::max(values);
+    double total = 0;
+    for (const double value : values) total += portable_exp(value - largest);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double p = portable_exp(values[i] - largest) / total;
+      const double error = summing_error(std::ssize(values)) + kFloatStep * std::min(largest - values[i], 200.0);
+      r.result("y").set({positions[i]}, p, p * error + 0x1p-126);
+    }
+  }
+}
+
+struct Total {
+  void add(double term) {
+    sum += term;
+    magnitude += std::abs(term);
+    ++terms;
+  }
+  void store(Result& y, int64_t position) const {
+    if (is_float(y.dtype)) return y.set({position}, sum, magnitude * summing_error(terms));
+    y.set_exactly({position}, std::remainder(sum + 0.25, std::ldexp(1, 8 * static_cast<int>(size_of(y.dtype)))) - 0.25);
+  }
+
+  double sum = 0;
+  double magnitude = 0;
+  int64_t terms = 0;
+};
+
+void cumsum_reference(Reference& r) {
+  const bool exclusive = r.settings.flag("exclusive"), reverse = r.settings.flag("reverse");
+  for (const auto& [values, positions, number] : lines_of(r, "axis")) {
+    Total total;
+    for (size_t step = 0; step < values.size(); ++step) {
+      const size_t i = reverse ? values.size() - 1 - step : step;
+      if (!exclusive) total.add(values[i]);
+      total.store(r.result("y"), positions[i]);
+      if (exclusive) total.add(values[i]);
+    }
+  }
+}
+
+void reduce_sum_reference(Reference& r) {
+  for (const Line& line : lines_of(r, "axes")) {
+    Total total;
+    for (const double value : line.values) total.add(value);
+    total.store(r.result("y"), line.number);
+  }
+}
+
+void sort_reference(Reference& r) {
+  for (const auto& [values, positions, number] : lines_of(r, "axis")) {
+    const Shape order = ranking(values, r.settings.flag("descending"));
+    for (size_t i = 0; i < order.size(); ++i) {
+      r.result("y").set_exactly({positions[i]}, values[order[i]]);
+      r.result("indices").set_exactly({positions[i]}, static_cast<double>(order[i]));
+    }
+  }
+}
+
+void argmax_reference(Reference& r) {
+  for (const Line& line : lines_of(r, "axis"))
+    r.result("y").set_exactly({line.number}, static_cast<double>(ranking(line.values)[0]));
+}
+
+}  // namespace
+
+Definitions along_axis_operators() {
+  const Setting axis{"axis", "-1", "a negative one counts from the last"};
+  const Setting axes{"axes", "-1", "a list, or all"};
+  return {
+      {.name = "softmax",
+       .kernel_types = {"SoftmaxV2"},
+       .summary = "exp(x - max) / sum, in float32.",
+       .inputs = {"x: F[*]"},
+       .outputs = {"y: F[*]"},
+       .attributes = {axes},
+       .example = "shape=1024x7168",
+       .works_in_place = true,
+       .plan = plan_softmax,
+       .reference = softmax_reference,
+       .flops = "5*count"},
+      {.name = "cumsum",
+       .kernel_types = {"Cumsum"},
+       .summary = "Running sums. Floats are summed in float32, and integers wrap.",
+       .inputs = {"x: N[*]"},
+       .outputs = {"y: N[*]"},
+       .attributes = {axis,
+                      {"exclusive", "false", "leave out each element's own value"},
+                      {"reverse", "false", "from the end"}},
+       .example = "shape=1024x7168",
+       .ascend_slots = "x axis",
+       .plan = plan_cumsum,
+       .reference = cumsum_reference,
+       .flops = "count"},
+      {.name = "reduce_sum",
+       .kernel_types = {"ReduceSum"},
+       .summary = "Sums. Floats are summed in float32, and integers wrap.",
+       .inputs = {"x: N[*]"},
+       .outputs = {"y: N[*]"},
+       .attributes = {axes, {"keep_dims", "false", "keep the summed axes, with size 1"}},
+       .example = "shape=1024x7168 keep_dims=true",
+       .ascend_slots = "x axes",
+       .plan = plan_reduce_sum,
+       .reference = reduce_sum_reference,
+       .flops = "count"},
+      {.name = "sort",
+       .kernel_types = {"Sort"},
+       .summary = "A stable sort. NaN is the greatest, and -0 equals 0.",
+       .inputs = {"x: N[*]"},
+       .outputs = {"y: N[*]", {"indices: int32[*]", "where each value was"}},
+       .attributes = {axis, {"descending", "false", "the greatest first"}},
+       .example = "shape=1024x7168 descending=true",
+       .plan = plan_sort,
+       .reference = sort_reference,
+       .cost =
+           [](const Invocation& call) {
+             const Tensor& x = call["x"];
+             const auto count = static_cast<double>(x.count());
+             const auto length = static_cast<double>(x.shape()[call.axis("axis", rank_of(x))]);
+             return Cost{count * std::log2(std::max(length, 1.0)),
+                         count * static_cast<double>(2 * size_of(x.dtype()) + 4), f32};
+           }},
+      {.name = "argmax",
+       .kernel_types = {"ArgMaxV2"},
+       .summary = "The first place of the largest value. NaN is the largest.",
+       .inputs = {"x: N[*]"},
+       .outputs = {{"y: I[*]", "without the axis"}},
+       .attributes = {axis, {"out_dtype", "int64", "the type I"}},
+       .example = "shape=32x129280",
+       .ascend_slots = "x axis",
+       .plan = plan_argmax,
+       .reference = argmax_reference,
+       .flops = "count"},
+  };
+}
+
+}  // namespace kw::ops

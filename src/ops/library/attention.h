@@ -1,0 +1,58 @@
+// What the attention operators share.
+#pragma once
+
+#include "ops/framework/invocation.h"
+
+namespace kw::ops {
+
+/// Longer than any sequence, and short enough to add to a position.
+inline constexpr int64_t kNoLimit = int64_t{1} << 60;
+
+/// Query i sees keys from i + shift - before to i + shift + after. The shift is 0, or aligns the last of each.
+struct Band {
+  int64_t before = kNoLimit;
+  int64_t after = kNoLimit;
+  bool aligns_ends = false;
+};
+
+/// Tensors of queries are [batch, kv_head, position, head in its group, channel]. Those of keys are
+/// [batch or block, kv_head, position, channel]. Packed sequences share a batch of 1, and their lengths are running
+/// totals.
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  Tensor out;
+  std::optional<Tensor> query_rope{};
+  std::optional<Tensor> key_rope{};
+  std::optional<Tensor> lse{};
+  std::optional<Tensor> mask{};  ///< As a tensor of queries, with a channel for each key.
+  std::optional<Tensor> query_lengths{};
+  std::optional<Tensor> key_lengths{};
+  std::optional<Tensor> block_table{};
+  bool is_packed = false;
+  Band band{};
+  double scale = 1;
+};
+
+void attend(Invocation& call, const Attention& attention);
+
+/// Merges lists of results over disjoint keys.
+void merge_kernel(Builder& k, const Parameters& p, int64_t capacity);
+
+class Reference;
+void fused_attention_reference(Reference& r);
+void attention_update_reference(Reference& r);
+
+struct Result;
+/// One query's result, from its scores. `magnitudes` are the sums of the absolute values of their `depth` terms.
+struct SoftmaxAverage {
+  SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth);
+  void store(Result& out, int64_t position, const std::function<double(int64_t key)>& value) const;
+
+  std::vector<double> weights;
+  double lse;
+  double error = 0;  ///< Of a weight, as a share of it.
+};
+
+}  // namespace kw::ops

@@ -1,0 +1,290 @@
+// RMS norm with its fused forms, the int8 quantisers, and SwiGLU.
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/map.h"
+#include "ops/framework/reference.h"
+#include "ops/library/library.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+void norm_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+  const TensorRef& input = p[p.has("x2") ? "x1" : "x"];
+  for_each_rows(k, input.size(0), input.size(1), capacity, [&](const Rows& rows) {
+    auto x = rows.load(input);
+    if (p.has("x2")) {
+      // Normalising the rounded sum agrees with an add and then a norm.
+      x = (x + rows.load(p["x2"])).to(input.dtype()).to(f32);
+      rows.store(p[p.has("x") ? "x" : "x2"], x);
+    }
+    auto rstd = inverse_rms(x, p.number("epsilon"));
+    auto y = x * rstd * rows.load_row(p["gamma"]);
+    if (p.has("beta")) y = y + rows.load_row(p["beta"]);
+    if (!p.has("y1")) {
+      rows.store(p[p.has("y") ? "y" : "x1"], y);
+      return rows.store(p["rstd"], rstd);
+    }
+    rows.store_quantised(p["y1"], p["scale1"], p.has("smooth1") ? y * rows.load_row(p["smooth1"]) : y);
+    if (p.has("y2")) rows.store_quantised(p["y2"], p["scale2"], y * rows.load_row(p["smooth2"]));
+  });
+}
+
+void dynamic_quant_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+  for_each_rows(k, p["x"].size(0), p["x"].size(1), capacity, [&](const Rows& rows) {
+    auto x = rows.load(p["x"]);
+    rows.store_quantised(p["y"], p["scale"], p.has("smooth") ? x * rows.load_row(p["smooth"]) : x);
+  });
+}
+
+int64_t row_capacity(const Invocation& call) { return capacity_for(call.size("d")); }
+
+void plan_rms_norm(Invocation& call) {
+  call.launch(norm_kernel, {call.in("x"), call.in("gamma"), call.out("y"), call.out("rstd"), call.real("epsilon")},
+              row_capacity(call));
+}
+
+void plan_add_rms_norm(Invocation& call) {
+  call.launch(norm_kernel,
+              {call.in("x1"), call.in("x2"), call.in("gamma"), call.in("beta"), call.out("y"), call.out("rstd"),
+               call.out("x"), call.real("epsilon")},
+              row_capacity(call));
+}
+
+void plan_inplace_add_rms_norm(Invocation& call) {
+  call.launch(norm_kernel, {call.out("x1"), call.out("x2"), call.in("gamma"), call.out("rstd"), call.real("epsilon")},
+              row_capacity(call));
+}
+
+void plan_add_rms_norm_dynamic_quant(Invocation& call) {
+  if (call.has("smooth2") && !call.has("smooth1")) call.refuse("`smooth2` needs `smooth1`");
+  const auto second = [&](const char* name) {
+    return call.has("smooth2") ? call.out(name) : Passed{name, std::nullopt};
+  };
+  call.launch(norm_kernel,
+              {call.in("x1"), call.in("x2"), call.in("gamma"), call.in("smooth1"), call.in("smooth2"), call.in("beta"),
+               call.out("y1"), second("y2"), call.out("x"), call.out("scale1"), second("scale2"), call.real("epsilon")},
+              row_capacity(call));
+}
+
+template <Round Mode, bool ScalesTwice>
+Value quantise(const Values& x) {
+  auto scaled = x[0].to(f32) * x[1].to(f32);
+  if (ScalesTwice) scaled = scaled * x[1].to(f32);
+  return (x.size() > 2 ? scaled + x[2].to(f32) : scaled).to(i8, Mode, Saturation::on);
+}
+
+std::string_view round_mode(const Settings& settings) {
+  return settings.choice("round_mode", {"round", "floor", "ceil", "trunc"});
+}
+
+template <bool ScalesTwice>
+Map quantiser(std::string_view mode) {
+  if (mode == "round") return quantise<Round::rint, ScalesTwice>;
+  if (mode == "floor") return quantise<Round::floor, ScalesTwice>;
+  return mode == "ceil" ? quantise<Round::ceil, ScalesTwice> : quantise<Round::trunc, ScalesTwice>;
+}
+
+void plan_ascend_quant(Invocation& call) {
+  const Tensor& x = call["x"];
+  const int axis = call.axis("axis", rank_of(x));
+  if (call.settings.dtype("dst_type") != i8) call.refuse("`dst_type` must be int8; block_quant makes 8-bit floats");
+  if (call.size("d") != 1 && call.size("d") != x.shape()[axis])
+    call.refuse_tensor("scale", fmt::format("of length 1 or {}, as axis {} of `x` is", x.shape()[axis], axis));
+  Shape along(rank_of(x) - axis, 1);
+  along[0] = call.size("d");
+  std::vector<Tensor> inputs{x, call.reshape(call["scale"], along)};
+  if (call.has("offset")) inputs.push_back(call.reshape(call["offset"], along));
+  map(call, (call.settings.flag("sqrt_mode") ? quantiser<true> : quantiser<false>)(round_mode(call.settings)), inputs,
+      call.output("y", x.shape()));
+}
+
+void plan_swiglu(Invocation& call) {
+  const Tensor& x = call["x"];
+  const int axis = call.axis("dim", rank_of(x));
+  const int64_t half = x.shape()[axis] / 2;
+  if (x.shape()[axis] % 2 != 0) call.refuse_tensor("x", fmt::format("of an even size on axis {}", axis));
+  const Tensor gate = narrowed(x, axis, 0, half);
+  map(
+      call, [](const Values& halves) { return silu(halves[0].to(f32)) * halves[1].to(f32); },
+      {gate, narrowed(x, axis, half, half)}, call.output("y", gate.shape()));
+}
+
+void norm_reference(Reference& r) {
+  const int64_t d = r.size("d");
+  const Array& input = r[r.has("x2") ? "x1" : "x"];
+  const double error = summing_error(d);
+  for (int64_t t = 0; t < r.size("t"); ++t) {
+    std::vector<double> x(d), y(d);
+    double squares = 0;
+    for (int64_t i = 0; i < d; ++i) {
+      x[i] = rounded(input(t, i) + r.value_or(0, "x2", t, i), input.dtype);
+      squares += x[i] * x[i];
+      if (r.has("x2")) r.result(r.makes("x") ? "x" : "x2").set_exactly({t, i}, x[i]);
+    }
+    const double rstd = 1 / std::sqrt(squares / static_cast<double>(d) + r.settings.real("epsilon"));
+    if (r.makes("rstd")) r.result("rstd").set({t}, rstd, rstd * error);
+    for (int64_t i = 0; i < d; ++i) {
+      const double scaled = x[i] * rstd * r["gamma"](i);
+      y[i] = scaled + r.value_or(0, "beta", i);
+      if (!r.makes("y1")) r.result(r.makes("y") ? "y" : "x1").set({t, i}, y[i], std::abs(scaled) * error);
+    }
+    for (const std::string which : {"1", "2"}) {
+      if (!r.makes("y" + which)) continue;
+      std::vector<double> smoothed = y;
+      for (int64_t i = 0; i < d; ++i) smoothed[i] *= r.value_or(1, "smooth" + which, i);
+      QuantisedRow(smoothed).store(r.result("y" + which), r.result("scale" + which), t, 4 * error);
+    }
+  }
+}
+
+void dynamic_quant_reference(Reference& r) {
+  std::vector<double> row(r.size("d"));
+  for (int64_t t = 0; t < r.size("t"); ++t) {
+    for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = r["x"](t, i) * r.value_or(1, "smooth", i);
+    QuantisedRow(row).store(r.result("y"), r.result("scale"), t, kFloatStep);
+  }
+}
+
+void ascend_quant_reference(Reference& r) {
+  const Array& x = r["x"];
+  const std::string_view mode = round_mode(r.settings);
+  const auto code = [&](double v) {
+    return rounded(mode == "round"   ? std::nearbyint(v)
+                   : mode == "floor" ? std::floor(v)
+                   : mode == "ceil"  ? std::ceil(v)
+                                     : v,
+                   i8);
+  };
+  const int64_t axis = (r.settings.integer("axis") + std::ssize(x.shape)) % std::ssize(x.shape);
+  const int power = r.settings.flag("sqrt_mode") ? 2 : 1;
+  for_each_index(x.shape, [&](const Shape& at) {
+    const int64_t channel = r.size("d") == 1 ? 0 : at[axis];
+    const double scaled = x.broadcast(at) * std::pow(r["scale"](channel), power);
+    const double value = scaled + r.value_or(0, "offset", channel);
+    const double doubt = 2 * kFloatStep * (std::abs(scaled) + std::abs(value));
+    r.result("y").set(at, code(value), code(value - doubt) != code(value + doubt) ? 1 : 0);
+  });
+}
+
+void swiglu_reference(Reference& r) {
+  const Array& x = r["x"];
+  Result& y = r.result("y");
+  const int64_t axis = (r.settings.integer("dim") + std::ssize(x.shape)) % std::ssize(x.shape);
+  for_each_index(y.shape, [&](const Shape& at) {
+    Shape other = at;
+    other[axis] += y.shape[axis];
+    const double a = x.broadcast(at), b = x.broadcast(other);
+    const double value = a * sigmoid_of(a) * b;
+    y.set(at, value, 4 * kFloatStep * std::abs(value) + 0x1p-120 * std::abs(b));
+  });
+}
+
+}  // namespace
+
+Definitions norm_operators() {
+  const Declaration gamma{"gamma: F[d]", "", uniform(0.5, 1.5)};
+  const Declaration rstd{"rstd: float32[..., 1]", "1 / sqrt(mean(x^2) + epsilon)"};
+  const Declaration sum{"x: F[..., d]", "x1 + x2, which is rounded before it is normalised"};
+  const Setting epsilon{"epsilon", "1e-6", "added to the mean square"};
+  return {
+      {.name = "rms_norm",
+       .kernel_types = {"RmsNorm"},
+       .summary = "x * rstd * gamma, over the last axis.",
+       .inputs = {"x: F[..., d]", gamma},
+       .outputs = {"y: F[..., d]", rstd},
+       .attributes = {epsilon},
+       .example = "t=1024 d=7168",
+       .works_in_place = true,
+       .plan = plan_rms_norm,
+       .reference = norm_reference,
+       .flops = "4*t*d"},
+      {.name = "add_rms_norm",
+       .kernel_types = {"AddRmsNorm", "AddRmsNormBias"},
+       .summary = "The RMS norm of x1 + x2, plus beta.",
+       .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma, "beta?: F[d]"},
+       .outputs = {"y: F[..., d]", rstd, sum},
+       .attributes = {epsilon},
+       .example = "t=1024 d=7168",
+       .works_in_place = true,
+       .plan = plan_add_rms_norm,
+       .reference = norm_reference,
+       .flops = "5*t*d"},
+      {.name = "inplace_add_rms_norm",
+       .kernel_types = {"InplaceAddRmsNorm"},
+       .summary = "add_rms_norm, in place.",
+       .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma},
+       .outputs = {{"x1: F[..., d]", "the norm"}, rstd, {"x2: F[..., d]", "the sum"}},
+       .attributes = {epsilon},
+       .example = "t=1024 d=7168",
+       .plan = plan_inplace_add_rms_norm,
+       .reference = norm_reference,
+       .flops = "5*t*d"},
+      {.name = "add_rms_norm_dynamic_quant",
+       .kernel_types = {"AddRmsNormDynamicQuant", "AddRmsNormDynamicQuantAiCore"},
+       .summary = "add_rms_norm, kept in float32, and then dynamic_quant with each smooth vector.",
+       .inputs = {"x1: F[..., d]",
+                  "x2: F[..., d]",
+                  gamma,
+                  {"smooth1?: F[d]", "", uniform(0.5, 1.5)},
+                  {"smooth2?: F[d]", "", uniform(0.5, 1.5)},
+                  "beta?: F[d]"},
+       .outputs = {"y1: int8[..., d]",
+                   {"y2?: int8[..., d]", "with smooth2"},
+                   sum,
+                   "scale1: float32[...]",
+                   {"scale2?: float32[...]", "with smooth2"}},
+       .attributes = {epsilon},
+       .example = "t=1024 d=7168 with=smooth1",
+       .works_in_place = true,
+       .plan = plan_add_rms_norm_dynamic_quant,
+       .reference = norm_reference,
+       .flops = "10*t*d"},
+      {.name = "ascend_quant",
+       .kernel_types = {"AscendQuantV2", "AscendQuantV2Aicore"},
+       .summary = "x * scale + offset, rounded and held within int8.",
+       .inputs = {"x: F[*]",
+                  {"scale: G[d]", "d is 1, or the size of the axis", uniform(20, 60)},
+                  {"offset?: G[d]", "", uniform(-5, 5)}},
+       .outputs = {"y: int8[*]"},
+       .attributes = {{"sqrt_mode", "false", "apply the scale twice"},
+                      {"round_mode", "round", "round (ties to even), floor, ceil or trunc"},
+                      {"axis", "-1", "that the scales lie along"},
+                      {"dst_type", "int8", "no other is supported"}},
+       .example = "shape=1024x7168 d=7168 second_dtype=bfloat16 with=offset",
+       .plan = plan_ascend_quant,
+       .reference = ascend_quant_reference,
+       .flops = "3*count"},
+      {.name = "dynamic_quant",
+       .kernel_types = {"DynamicQuant"},
+       .summary = "Each row as int8 codes and a scale, so that x * smooth is about y * scale.",
+       .inputs = {"x: F[..., d]", {"smooth?: F[d]", "", uniform(0.5, 1.5)}},
+       .outputs = {"y: int8[..., d]",
+                   {"scale: float32[...]",
+                    "the largest magnitude over 127. If it is 0, infinite or NaN, the codes are 0"}},
+       .example = "t=1024 d=7168",
+       .plan =
+           [](Invocation& call) {
+             call.launch(dynamic_quant_kernel, {call.in("x"), call.in("smooth"), call.out("y"), call.out("scale")},
+                         row_capacity(call));
+           },
+       .reference = dynamic_quant_reference,
+       .flops = "4*t*d"},
+      {.name = "swiglu",
+       .kernel_types = {"SwiGlu"},
+       .summary = "silu(a) * b, where a is the first half of x and b the second.",
+       .inputs = {"x: F[*]"},
+       .outputs = {"y: F[*]"},
+       .attributes = {{"dim", "-1", "the axis that is halved"}},
+       .example = "shape=1024x36864",
+       .plan = plan_swiglu,
+       .reference = swiglu_reference,
+       .cost =
+           [](const Invocation& call) {
+             const auto half = static_cast<double>(call["x"].count()) / 2;
+             return Cost{5 * half, 3 * half * static_cast<double>(size_of(call["x"].dtype())), call["x"].dtype()};
+           }},
+  };
+}
+
+}  // namespace kw::ops

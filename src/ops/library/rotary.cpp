@@ -1,0 +1,365 @@
+// Rotary embeddings, and the forms that are fused with a norm or a cache write.
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/reference.h"
+#include "ops/library/library.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+constexpr int64_t kHeads = 16;
+
+/// Two tiles of [heads, half]: the first and the second channel of each pair.
+struct Pairs {
+  Value a;
+  Value b;
+
+  Pairs rotated(const Pairs& cos, const Pairs& sin) const { return {a * cos.a - b * sin.a, b * cos.b + a * sin.b}; }
+};
+
+Pairs halves_of(const Value& x, int64_t half) {
+  return {x.slice({0, 0}, {x.dim(0), half}).to(f32), x.slice({0, half}, {x.dim(0), half}).to(f32)};
+}
+
+Pairs neighbours_of(const Value& x, int64_t half) {
+  const int64_t rows = x.shape()[0];
+  auto pairs = x.to(f32).reshape({rows, half, 2});
+  const auto channel = [&](int which) {
+    return pairs.slice({0, 0, which}, {pairs.dim(0), half, 1}).reshape({rows, half});
+  };
+  return {channel(0), channel(1)};
+}
+
+/// The last of `at` is the channel.
+void store_halves(const TensorRef& y, Indices at, const Pairs& pairs) {
+  y.store(at, pairs.a.to(y.dtype()));
+  at.back() = pairs.a.shape()[1];
+  y.store(at, pairs.b.to(y.dtype()));
+}
+
+/// A row of a table holds its cosines and then its sines.
+Pairs rotated_by_table(const Pairs& x, const TensorRef& table, const Value& position) {
+  const int64_t half = x.a.shape()[1];
+  const auto [cos, sin] = halves_of(table.load({position, 0}, {1, 2 * half}, Bounds::exact), half);
+  return x.rotated({cos, cos}, {sin, sin});
+}
+
+/// `cos` and `sin` are [batch, 1, position, channel].
+Pairs interleaved(const Value& x, const Parameters& p, const Value& b, const Value& s) {
+  const int64_t half = x.shape()[1] / 2;
+  const auto row = [&](const char* name) {
+    return halves_of(p[name].load({b, 0, s, 0}, {1, 2 * half}, Bounds::exact), half);
+  };
+  return neighbours_of(x, half).rotated(row("cos"), row("sin"));
+}
+
+void interleave_rope_kernel(Builder& k, const Parameters& p, int64_t d) {
+  const TensorRef& x = p["x"];  // [batch, position, head, channel]
+  for (auto b : k.parallel(x.size(0)))
+    for (auto s : k.parallel(x.size(1)))
+      for (auto head : k.range(0, x.size(2), kHeads))
+        store_halves(p["y"], {b, s, head, 0},
+                     interleaved(x.load({b, s, head, 0}, {upto(kHeads, x.size(2) - head), d}, Bounds::exact), p, b, s));
+}
+
+void rope_kernel(Builder& k, const Parameters& p, int64_t r, bool is_neox) {
+  require_between(k, p["positions"], "positions", 0, p["table"].size(0));
+  for (auto t : k.parallel(p["q"].size(0))) {
+    for (const TensorRef& x : {p["q"], p["k"]}) {
+      for (auto head : k.range(0, x.size(1), kHeads)) {
+        auto tile = x.load({t, head, 0}, {upto(kHeads, x.size(1) - head), r}, Bounds::exact);
+        const Pairs turned =
+            rotated_by_table((is_neox ? halves_of : neighbours_of)(tile, r / 2), p["table"], p["positions"].at({t}));
+        const auto column = [&](const Value& half) { return half.reshape({kHeads, r / 2, 1}); };
+        if (is_neox)
+          store_halves(x, {t, head, 0}, turned);
+        else
+          x.store({t, head, 0},
+                  concatenate({column(turned.a), column(turned.b)}, 2).reshape({kHeads, r}).to(x.dtype()));
+      }
+    }
+  }
+}
+
+void split_qkv_kernel(Builder& k, const Parameters& p, int64_t d, int64_t r) {
+  const TensorRef& qkv = p["qkv"];  // [token, head, channel], as the outputs are
+  require_between(k, p["positions"], "positions", 0, p["table"].size(0));
+  for (auto t : k.parallel(qkv.size(0))) {
+    auto first = k.constant(0);
+    for (const std::string name : {"q", "k", "v"}) {
+      const TensorRef& y = p[name];
+      for (auto head : k.range(0, y.size(1), kHeads)) {
+        auto x = qkv.load({t, first + head, 0}, {upto(kHeads, y.size(1) - head), d}, Bounds::exact);
+        if (name == "v") {
+          y.store({t, head, 0}, x);
+          continue;
+        }
+        const auto vector = [&](const char* suffix) { return p[name + suffix].load({0}, {d}, Bounds::exact).to(f32); };
+        auto normed = x.to(f32) * inverse_rms(x.to(f32), p.number("eps")) * vector("_weight");
+        auto h = (p.has(name + "_bias") ? normed + vector("_bias") : normed).to(x.dtype());
+        store_halves(y, {t, head, 0}, rotated_by_table(halves_of(h, r / 2), p["table"], p["positions"].at({t})));
+        if (r < d) y.store({t, head, r}, h.slice({0, r}, {h.dim(0), d - r}));
+      }
+      first += y.size(1);
+    }
+  }
+}
+
+void kv_cache_kernel(Builder& k, const Parameters& p, int64_t c, int64_t r, int64_t slots) {
+  const TensorRef &kv = p["kv"], &k_cache = p["k_cache"];
+  auto page = k_cache.size(1);
+  require_slots(k, p["index"], "index", k_cache.size(0) * page, slots);
+  for (auto b : k.parallel(kv.size(0))) {
+    for (auto s : k.parallel(kv.size(2))) {
+      auto latent = kv.load({b, 0, s, 0}, {1, c}, Bounds::exact).to(f32);
+      auto normed =
+          (latent * inverse_rms(latent, p.number("epsilon")) * p["gamma"].load({0}, {c}, Bounds::exact)).to(kv.dtype());
+      const Pairs turned = interleaved(kv.load({b, 0, s, c}, {1, r}, Bounds::exact), p, b, s);
+      auto slot = p["index"].at({b * kv.size(2) + s});
+      k.when(slot >= 0, [&] {
+        store_halves(k_cache, {slot / page, slot % page, 0, 0}, turned);
+        p["ckv_cache"].store({slot / page, slot % page, 0, 0}, normed);
+      });
+      if (!p.has("c_kv")) continue;
+      store_halves(p["k_rope"], {b, 0, s, 0}, turned);
+      p["c_kv"].store({b, 0, s, 0}, normed);
+    }
+  }
+}
+
+/// `half` is the signatures' name for it.
+int64_t rotary_size(const Invocation& call, int64_t head_size) {
+  const int64_t r = 2 * call.size("half");
+  if (r == 0 || r > head_size)
+    call.refuse("{} channels are rotated, but there must be from 2 to the head's {}", r, head_size);
+  return r;
+}
+
+void plan_interleave_rope(Invocation& call) {
+  const int64_t s = call.size("s"), d = rotary_size(call, 2 * call.size("half"));
+  if (call.size("angles") != 1 && call.size("angles") != s)
+    call.refuse_tensor("cos", fmt::format("of size 1 or {} on axis 2", s));
+  const auto angles = [&](const char* name) {
+    return reads(name, broadcast_view(call[name], {call.size("b"), 1, s, d}));
+  };
+  call.launch(interleave_rope_kernel,
+              {reads("x", permuted(call["x"], {0, 2, 1, 3})), angles("cos"), angles("sin"),
+               writes("y", permuted(call.output("y"), {0, 2, 1, 3}))},
+              d);
+}
+
+void plan_rope(Invocation& call) {
+  const int64_t r = rotary_size(call, call.size("d"));
+  if (call.settings.given("rope_dim") && call.settings.integer("rope_dim") != r)
+    call.refuse("`rope_dim` is {}, but `table` has {} columns", call.settings.integer("rope_dim"), r);
+  call.launch(rope_kernel, {call.out("q"), call.out("k"), call.in("table"), call.in("positions")}, r,
+              call.settings.flag("is_neox_style"));
+}
+
+void plan_split_qkv(Invocation& call) {
+  const int64_t d = call.size("d"), r = rotary_size(call, d);
+  const auto by_head = [&](const Tensor& x) { return split_axis(x, 1, x.shape()[1] / d, d); };
+  const auto output = [&](const char* name) { return writes(name, by_head(call.output(name))); };
+  call.launch(split_qkv_kernel,
+              {reads("qkv", by_head(call["qkv"])), call.in("q_weight"), call.in("k_weight"), call.in("table"),
+               call.in("positions"), call.in("q_bias"), call.in("k_bias"), output("q"), output("k"), output("v"),
+               call.real("eps")},
+              d, r);
+}
+
+void plan_kv_cache(Invocation& call) {
+  call.settings.choice("cache_mode", {"PA", "PA_BNSD"});
+  if (call.size("c") == 0) call.refuse_tensor("gamma", "of length 1 or more");
+  const auto copy = [&](const char* name) {
+    return call.settings.flag("is_output_kv") ? call.out(name) : Passed{name, std::nullopt};
+  };
+  call.launch(kv_cache_kernel,
+              {call.in("kv"), call.in("gamma"), call.in("cos"), call.in("sin"), call.in("index"), call.out("k_cache"),
+               call.out("ckv_cache"), copy("k_rope"), copy("c_kv"), call.real("epsilon")},
+              call.size("c"), rotary_size(call, 2 * call.size("half")), coarse_capacity_for(call["index"].count()));
+}
+
+void set_turned(Result& out, const Shape& at, double x, double cos, double y, double sin) {
+  out.set(at, x * cos + y * sin, kFloatStep * (std::abs(x * cos) + std::abs(y * sin)));
+}
+
+void interleave_reference(Reference& r, const Array& x, const Shape& at, int64_t offset, Result& y, int64_t row) {
+  const int64_t half = r.size("half");
+  const auto element = [&](const Array& array, int64_t channel) {
+    return array.broadcast({at[0], at[1], at[2], channel});
+  };
+  for (int64_t i = 0; i < half; ++i) {
+    const double a = element(x, offset + 2 * i), b = element(x, offset + 2 * i + 1);
+    set_turned(y, {row, i}, a, element(r["cos"], i), -b, element(r["sin"], i));
+    set_turned(y, {row, half + i}, b, element(r["cos"], half + i), a, element(r["sin"], half + i));
+  }
+}
+
+void interleave_rope_reference(Reference& r) {
+  int64_t row = 0;
+  for_each_index({r.size("b"), r.size("heads"), r.size("s")},
+                 [&](const Shape& at) { interleave_reference(r, r["x"], at, 0, r.result("y"), row++); });
+}
+
+void rope_reference(Reference& r) {
+  const int64_t half = r.size("half");
+  const bool is_neox = r.settings.flag("is_neox_style");
+  for (const char* name : {"q", "k"}) {
+    const Array& x = r[name];
+    for_each_index({x.shape[0], x.shape[1], half}, [&](const Shape& at) {
+      const int64_t t = at[0], head = at[1], i = at[2], position = r["positions"].integer(t);
+      const int64_t first = is_neox ? i : 2 * i, second = is_neox ? half + i : 2 * i + 1;
+      const double cos = r["table"](position, i), sin = r["table"](position, half + i);
+      set_turned(r.result(name), {t, head, first}, x(t, head, first), cos, -x(t, head, second), sin);
+      set_turned(r.result(name), {t, head, second}, x(t, head, second), cos, x(t, head, first), sin);
+    });
+  }
+}
+
+double inverse_rms_of(const Array& x, int64_t row, int64_t first, int64_t count, double epsilon) {
+  double squares = 0;
+  for (int64_t i = first; i < first + count; ++i) squares += x(row, i) * x(row, i);
+  return 1 / std::sqrt(squares / static_cast<double>(count) + epsilon);
+}
+
+void split_qkv_reference(Reference& r) {
+  const Array& qkv = r["qkv"];
+  const int64_t d = r.size("d"), half = r.size("half");
+  const double error = summing_error(d);
+  int64_t offset = 0;
+  for (const std::string name : {"q", "k"}) {
+    Result& y = r.result(name);
+    for_each_index({y.shape[0], y.shape[1] / d}, [&](const Shape& at) {
+      const int64_t t = at[0], first = at[1] * d, position = r["positions"].integer(t);
+      const double rstd = inverse_rms_of(qkv, t, offset + first, d, r.settings.real("eps"));
+      std::vector<double> h(d), doubt(d);
+      for (int64_t i = 0; i < d; ++i) {
+        const double scaled = qkv(t, offset + first + i) * rstd * r[name + "_weight"](i);
+        h[i] = rounded(scaled + r.value_or(0, name + "_bias", i), y.dtype);
+        doubt[i] = step_at(h[i], y.dtype) + error * std::abs(scaled);
+        y.set({t, first + i}, h[i], doubt[i]);
+      }
+      for (int64_t i = 0; i < half; ++i) {
+        const double cos = r["table"](position, i), sin = r["table"](position, half + i);
+        y.set({t, first + i}, h[i] * cos - h[half + i] * sin,
+              doubt[i] * std::abs(cos) + doubt[half + i] * std::abs(sin));
+        y.set({t, first + half + i}, h[half + i] * cos + h[i] * sin,
+              doubt[half + i] * std::abs(cos) + doubt[i] * std::abs(sin));
+      }
+    });
+    offset += y.shape[1];
+  }
+  for_each_index(r.result("v").shape,
+                 [&](const Shape& at) { r.result("v").set_exactly(at, qkv(at[0], offset + at[1])); });
+}
+
+void kv_cache_reference(Reference& r) {
+  const int64_t c = r.size("c"), s = r.size("s");
+  for (int64_t t = 0; t < r.size("b*s"); ++t) {
+    const double rstd = inverse_rms_of(r["kv"], t, 0, c, r.settings.real("epsilon"));
+    const auto write = [&](const char* rotary, const char* latent, int64_t row) {
+      interleave_reference(r, r["kv"], {t / s, 0, t % s}, c, r.result(rotary), row);
+      for (int64_t i = 0; i < c; ++i) {
+        const double value = r["kv"](t, i) * rstd * r["gamma"](i);
+        r.result(latent).set({row, i}, value, std::abs(value) * summing_error(c));
+      }
+    };
+    if (r["index"](t) >= 0) write("k_cache", "ckv_cache", r["index"].integer(t));
+    if (r.makes("c_kv")) write("k_rope", "c_kv", t);
+  }
+}
+
+/// Row p holds `first` and then `second` of the angles p * 10000^(-i / half).
+Fill angles(double (*first)(double), double (*second)(double)) {
+  return [=](const Tensor& tensor, Generator& /*g*/) {
+    const int64_t half = tensor.shape().back() / 2;
+    for (int64_t i = 0; i < tensor.count(); ++i) {
+      const int64_t row = i / (2 * half);
+      const double angle =
+          static_cast<double>(row) * std::pow(1e4, -static_cast<double>(i % half) / static_cast<double>(half));
+      tensor.set(i, (i % (2 * half) < half ? first : second)(angle));
+    }
+  };
+}
+
+}  // namespace
+
+Definitions rotary_operators() {
+  const Declaration table{"table: F[rows, 2*half]", "for each position, its cosines and then its sines",
+                          angles(std::cos, std::sin)};
+  const Declaration positions{"positions: I[t]", "rows of the table", indices("rows")};
+  const Fill cosines = angles(std::cos, std::cos), sines = angles(std::sin, std::sin);
+  return {
+      {.name = "interleave_rope",
+       .kernel_types = {"InterleaveRope"},
+       .summary = "Rotates channels 2i and 2i + 1, and writes them to i and half + i.",
+       .inputs = {"x: F[b, heads, s, 2*half]",
+                  {"cos: F[b, 1, angles, 2*half]", "by output channel; angles is s or 1", cosines},
+                  {"sin: F[b, 1, angles, 2*half]", "", sines}},
+       .outputs = {"y: F[b, heads, s, 2*half]"},
+       .example = "b=1024 heads=128 s=1 angles=1 half=32",
+       .plan = plan_interleave_rope,
+       .reference = interleave_rope_reference,
+       .flops = "3*count"},
+      {.name = "rope",
+       .kernel_types = {"_triton_rope"},
+       .summary = "Rotates the first 2*half channels of each head of q and k, in place.",
+       .inputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]", table, positions},
+       .outputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]"},
+       .attributes = {{"is_neox_style", "true", "pair channel i with half + i, rather than 2i with 2i + 1"},
+                      {"rope_dim", "", "if given, it must be 2*half"}},
+       .example = "t=1024 heads=128 kv_heads=1 d=64 half=32 rows=2048",
+       .plan = plan_rope,
+       .reference = rope_reference,
+       .flops = "6*t*half*heads+6*t*half*kv_heads",
+       .bytes = "4*e*t*half*heads+4*e*t*half*kv_heads+2*e*t*half+8*t"},
+      {.name = "split_qkv_rms_norm_rope",
+       .kernel_types = {"split_qkv_rmsnorm_rope_kernel", "split_qkv_rmsnorm_rope_kernel_0"},
+       .summary =
+           "Splits each row into q, k and v. Each head of q and k is normalised, rounded, and rotated as by rope.",
+       .inputs = {"qkv: F[t, num_heads*d+2*num_kv_heads*d]",
+                  {"q_weight: F[d]", "", uniform(0.5, 1.5)},
+                  {"k_weight: F[d]", "", uniform(0.5, 1.5)},
+                  table,
+                  positions,
+                  "q_bias?: F[d]",
+                  "k_bias?: F[d]"},
+       .outputs = {"q: F[t, num_heads*d]", "k: F[t, num_kv_heads*d]", "v: F[t, num_kv_heads*d]"},
+       .attributes = {{.name = "num_heads", .default_value = "", .meaning = "of q", .is_a_size = true},
+                      {.name = "num_kv_heads", .default_value = "", .meaning = "of k, and of v", .is_a_size = true},
+                      {"eps", "", "added to the mean square"}},
+       .example = "t=1024 d=128 half=64 rows=2048 num_heads=64 num_kv_heads=8 eps=1e-6",
+       .ascend_slots = "qkv q_weight",
+       .plan = plan_split_qkv,
+       .reference = split_qkv_reference,
+       .flops = "7*t*d*num_heads+7*t*d*num_kv_heads",
+       .bytes = "2*e*t*d*num_heads+4*e*t*d*num_kv_heads+2*e*t*half+2*e*d+8*t"},
+      {.name = "kv_rms_norm_rope_cache",
+       .kernel_types = {"KvRmsNormRopeCache"},
+       .summary = "MLA's cache write: the RMS norm of the latent channels, and interleave_rope of the rest.",
+       .inputs = {"kv: F[b, 1, s, c+2*half]",
+                  {"gamma: F[c]", "", uniform(0.5, 1.5)},
+                  {"cos: F[b, 1, s, 2*half]", "", cosines},
+                  {"sin: F[b, 1, s, 2*half]", "", sines},
+                  {"index: I[b*s]", "distinct rows of the caches; a negative one writes nothing",
+                   distinct("blocks*page")},
+                  "k_cache: F[blocks, page, 1, 2*half]",
+                  "ckv_cache: F[blocks, page, 1, c]"},
+       .outputs = {"k_cache: F[blocks, page, 1, 2*half]",
+                   "ckv_cache: F[blocks, page, 1, c]",
+                   {"k_rope?: F[b, 1, s, 2*half]", "with is_output_kv"},
+                   {"c_kv?: F[b, 1, s, c]", "with is_output_kv"}},
+       .attributes = {{"epsilon", "1e-5", "added to the mean square"},
+                      {"cache_mode", "PA_BNSD", "or PA, which is the same"},
+                      {"is_output_kv", "false", "also give the new rows"}},
+       .example = "b=1024 s=1 c=512 half=32 blocks=16 page=128 is_output_kv=true",
+       .ascend_slots = "kv gamma cos sin index k_cache ckv_cache k_rope_scale c_kv_scale k_rope_offset c_kv_offset v",
+       .plan = plan_kv_cache,
+       .reference = kv_cache_reference,
+       .flops = "4*b*s*c+6*b*s*half",
+       .bytes = "3*e*b*s*c+10*e*b*s*half+e*c+8*b*s"},
+  };
+}
+
+}  // namespace kw::ops

@@ -1,0 +1,67 @@
+#include "ops/library/tiles.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace kw::ops {
+
+int64_t capacity_for(int64_t length) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(length, 32)));
+}
+
+int64_t coarse_capacity_for(int64_t length) {
+  int64_t capacity = 16;
+  while (capacity < length) capacity *= 16;
+  return capacity;
+}
+
+void for_each_rows(Builder& k, const Value& height, const Value& width, int64_t capacity,
+                   const std::function<void(const Rows&)>& body) {
+  const int64_t rows = std::max<int64_t>(1, 2048 / capacity);
+  for (auto first : k.parallel(0, height, rows))
+    body({first, rows == 1 ? Dim(1) : upto(rows, height - first), upto(capacity, width)});
+}
+
+void Rows::store_quantised(const TensorRef& codes, const TensorRef& scales, const Value& tile) const {
+  auto largest = maximum(amax(abs(tile), 1), 0);
+  // 127 over a tiny number would overflow.
+  auto boost = where(largest < 0x1p-64, 0x1p64, 1.0);
+  auto factor = where(largest == 0, 0, 127 / (largest * boost));
+  codes.store({first, 0}, (tile * boost * factor).to(i8, Round::rint, Saturation::on));
+  scales.store({first}, (largest / 127).reshape({largest.shape()[0]}));
+}
+
+Value softmax_of(const Value& x) {
+  auto weights = exp(x - amax(x, -1));
+  return weights * (1 / sum(weights, -1));
+}
+
+void require_between(Builder& k, const TensorRef& vector, const std::string& name, const Operand& low,
+                     const Operand& high) {
+  for (auto i : k.range(vector.size(0))) {
+    auto value = vector.at({i});
+    k.require(value >= low && value < high, "`" + name + "`[{}] is {}, but must be at least {} and below {}",
+              {i, value, low, high});
+  }
+}
+
+void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity) {
+  for (auto i : k.range(slots.size(0)))
+    k.require(slots.at({i}) < high, "`" + name + "`[{}] is {}, but the cache has {} rows", {i, slots.at({i}), high});
+  auto sorted = sort(slots.load({0}, {capacity}), 0).values;
+  auto later = sorted.slice({1}, {capacity}, Bounds::clipped);
+  auto repeated = amax(where(later == sorted.slice({0}, {later.dim(0)}), later, -1), 0).item();
+  k.require(repeated < 0, "`" + name + "` names row {} more than once", {repeated});
+}
+
+Value page_at(Builder& k, const TensorRef& table, const Value& sequence, const Value& place, const Value& pages) {
+  k.require(place < table.size(1), "sequence {} needs entry {} of `block_table`, which has only {}",
+            {sequence, place, table.size(1)});
+  auto page = table.at({sequence, place});
+  k.require(page >= 0 && page < pages, "`block_table`[{}, {}] is {}, but the cache has {} blocks",
+            {sequence, place, page, pages});
+  return page;
+}
+
+}  // namespace kw::ops

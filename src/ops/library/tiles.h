@@ -1,0 +1,47 @@
+// Pieces that several of the library's kernels are made of.
+#pragma once
+
+#include <functional>
+
+#include "ops/framework/parameters.h"
+
+namespace kw::ops {
+
+/// A tile that holds a whole row has a power of two as its capacity, so that few kernels serve every width.
+int64_t capacity_for(int64_t length);
+/// The same in coarser steps, where the speed does not depend on it.
+int64_t coarse_capacity_for(int64_t length);
+/// A full axis, which may be empty.
+inline Dim fixed(int64_t size) { return size > 0 ? Dim(size) : upto(1, 0); }
+
+/// A few whole rows of matrices that have the same height.
+struct Rows {
+  Value first;
+  Dim height;
+  Dim width;
+
+  /// As float32. A vector gives one row.
+  Value load(const TensorRef& matrix) const { return matrix.load({first, 0}, {height, width}, Bounds::exact).to(f32); }
+  Value load_row(const TensorRef& vector) const { return vector.load({0}, {width}, Bounds::exact).to(f32); }
+  void store(const TensorRef& matrix, const Value& tile) const { matrix.store({first, 0}, tile.to(matrix.dtype())); }
+  /// Codes and scales such that `tile` is about their product.
+  void store_quantised(const TensorRef& codes, const TensorRef& scales, const Value& tile) const;
+};
+void for_each_rows(Builder& k, const Value& height, const Value& width, int64_t capacity,
+                   const std::function<void(const Rows&)>& body);
+
+inline Value sigmoid(const Value& a) { return 1 / (1 + exp(-a)); }
+inline Value silu(const Value& a) { return a / (1 + exp(-a)); }
+inline Value inverse_rms(const Value& x, const Value& epsilon) { return rsqrt(mean(x * x, -1) + epsilon); }
+/// Along the last axis.
+Value softmax_of(const Value& x);
+
+/// Fails, naming the place, unless each element of a vector is at least `low` and below `high`.
+void require_between(Builder& k, const TensorRef& vector, const std::string& name, const Operand& low,
+                     const Operand& high);
+/// The same for the slots of a cache. Those that are not negative must also be distinct.
+void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity);
+/// An entry of a block table, which must name one of `pages`.
+Value page_at(Builder& k, const TensorRef& table, const Value& sequence, const Value& place, const Value& pages);
+
+}  // namespace kw::ops
