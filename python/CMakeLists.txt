@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(kernwright_python NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(kernwright_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_compile_definitions(kernwright_python PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 
 # The module holds its own LLVM, so it runs where none is installed. Triton and Numba hold theirs, so it exports

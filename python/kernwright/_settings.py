@@ -7,7 +7,7 @@ def spelt(value: object) -> str:
     if isinstance(value, str | int | float):
         return str(value)
     if isinstance(value, tuple | list):
-        return (";" if value and isinstance(value[0], tuple | list) else "x").join(map(spelt, value))
+        return (";" if value and isinstance(value[0], tuple | list) else "x").join(map(spelt, value)) or "[]"
     return spelt(value.item()) if hasattr(value, "item") and not isinstance(value, type) else str(as_dtype(value))
 
 

@@ -35,7 +35,8 @@ std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type);
 bool is_torch_tensor(nb::handle object);
 /// Nothing if this PyTorch or this tensor has no quick way.
 std::optional<Tensor> view_through_exchange(nb::handle tensor);
-/// For a tensor that owns its memory. `model` is any tensor of PyTorch. Null if there is no quick way.
+/// For a tensor that owns its memory. `model` is any tensor of PyTorch.
+bool has_quick_way_to_torch(nb::handle model, const Tensor& tensor);
 nb::object to_torch(nb::handle model, Tensor tensor);
 /// Autograd must learn of a write, or it would compute gradients from values that have changed.
 void note_write(nb::handle tensor);

@@ -2,13 +2,15 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bitset>
 
 #include "module.h"
 #include "numeric/fail.h"
-#include "ops/operator.h"
+#include "ops/plan_cache.h"
 
 namespace kw::python {
 namespace {
@@ -24,41 +26,45 @@ std::string spelt(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return nb::cast<std::string>(value);
   if (int64_t integer = 0; nb::try_cast(value, integer, false)) return fmt::to_string(integer);
   if (Shape sizes; PyTuple_Check(value.ptr()) && nb::try_cast(value, sizes, false))
-    return fmt::to_string(fmt::join(sizes, "x"));
+    return fmt::format("[{}]", fmt::join(sizes, ","));
   static nb::handle in_python;
   if (!in_python) in_python = package_function("kernwright._settings", "spelt").release();
   return nb::cast<std::string>(in_python(value));
 }
 
+template <typename Items>
+auto find_named(const Items& items, std::string_view name) {
+  const auto found = std::ranges::find(items, name, &Items::value_type::name);
+  return found == items.end() ? nullptr : &*found;
+}
+
 /// The arguments of one call.
 class Request {
  public:
-  Request(const Operator& op, const nb::tuple& positional, const nb::dict& named)
-      : op_(op), settings_(op.attributes, {}) {
+  Request(const Operator& op, const nb::tuple& positional, const nb::dict& named) : op_(op) {
     if (positional.size() > op.inputs.size())
       refuse(fmt::format("takes {} inputs, but is given {}", op.inputs.size(), positional.size()));
+    arguments_.tensors.reserve(op.inputs.size() + op.outputs.size());
+    objects_.reserve(op.inputs.size() + op.outputs.size());
     for (size_t i = 0; i < positional.size(); ++i) take(op.inputs[i], positional[i]);
-    for (const auto& [name, value] : named) take_named(name, value);
-    for (const Slot& slot : op.inputs)
-      if (!slot.optional && !tensors_.contains(slot.is_list ? slot.name + "0" : slot.name))
-        refuse(fmt::format("needs the input `{}`", slot.name));
+    for (const auto& [name, value] : named) take_named(name, value, positional.size());
+    for (size_t i = 0; i < op.inputs.size(); ++i)
+      if (!op.inputs[i].optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
   }
 
-  nb::object run() {
+  nb::object run() const {
     const Options options =
         options_ ? nb::cast<Options>(package_function("kernwright._core", "options")(**options_)) : Options();
-    ops::Call call = (op_.plan ? op_.plan : op_.prepare)(tensors_, settings_);
-    for (const auto& [name, given] : objects_)
-      if (op_.plan && call.outputs.contains(name) && is_torch_tensor(given)) about(name, [&] { note_write(given); });
+    std::vector<ops::Output> outputs;
     {
       const nb::gil_scoped_release released;
-      call.run(options);
+      outputs = ops::run(op_, arguments_, options);
     }
-    nb::list results;
-    for (const Slot& slot : op_.outputs)
-      if (const auto found = call.outputs.find(slot.name); found != call.outputs.end())
-        results.append(result(slot.name, std::move(found->second)));
-    return results.size() == 1 ? nb::borrow(results[0]) : nb::tuple(results);
+    if (outputs.size() == 1) return result(std::move(outputs[0]));
+    nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
+    for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
+      PyTuple_SetItem(results.ptr(), i, result(std::move(outputs[i])).release().ptr());
+    return results;
   }
 
  private:
@@ -66,43 +72,37 @@ class Request {
     throw nb::type_error(fmt::format("{}() {}", op_.name, cause).c_str());
   }
 
-  template <typename Action>
-  void about(const std::string& name, const Action& action) const {
+  void take_tensor(const std::string& name, nb::handle given) {
     try {
-      action();
+      std::optional<Array> array = borrow_array(given);
+      if (!array) fail("it must be a tensor, not {}", nb::inst_name(given).c_str());
+      if (find_named(op_.outputs, name) != nullptr && is_torch_tensor(given)) note_write(given);
+      arguments_.tensors.emplace_back(name, std::move(array->tensor));
+      objects_.emplace_back(nb::borrow(given), std::move(array->owner));
     } catch (const Error& error) {
       fail("{}: `{}`: {}", op_.name, name, error.what());
     }
   }
 
-  void take_tensor(const std::string& name, nb::handle given) {
-    about(name, [&] {
-      std::optional<Array> array = borrow_array(given);
-      if (!array) fail("a {} is not a tensor", nb::inst_name(given).c_str());
-      if (!tensors_.emplace(name, std::move(array->tensor)).second) refuse(fmt::format("is given `{}` twice", name));
-      if (!array->owner.is(given)) owners_.push_back(std::move(array->owner));
-    });
-    objects_.emplace_back(name, nb::borrow(given));
-  }
-
-  void take(const Slot& slot, nb::handle given) {
+  void take(const Slot& input, nb::handle given) {
     if (given.is_none()) return;
-    if (!slot.is_list) return take_tensor(slot.name, given);
+    is_given_.set(&input - op_.inputs.data());
+    if (!input.is_list) return take_tensor(input.name, given);
     int place = 0;
-    for (const nb::handle item : given) take_tensor(slot.name + std::to_string(place++), item);
+    for (const nb::handle item : given) take_tensor(input.name + std::to_string(place++), item);
+    if (place == 0) fail("{}: `{}` is an empty list", op_.name, input.name);
   }
 
-  void take_named(nb::handle key, nb::handle value) {
-    const auto name = nb::cast<std::string>(key);
-    if (settings_.knows(name)) {
-      if (!value.is_none()) settings_.set(name, spelt(value));
-      return;
-    }
-    for (const std::vector<Slot>* slots : {&op_.inputs, &op_.outputs}) {
-      const auto slot = std::ranges::find(*slots, name, &Slot::name);
-      if (slot != slots->end() && (slots == &op_.inputs || op_.plan)) return take(*slot, value);
-    }
-    if (std::ranges::count(std::array{"backend", "threads", "isa", "cache", "stop_at_nan"}, name) > 0) {
+  void take_named(nb::handle key, nb::handle value, size_t positional) {
+    const auto name = nb::cast<std::string_view>(key);
+    if (const Slot* input = find_named(op_.inputs, name)) {
+      if (input < op_.inputs.data() + positional) refuse(fmt::format("is given `{}` twice", name));
+      take(*input, value);
+    } else if (find_named(op_.attributes, name) != nullptr) {
+      if (!value.is_none()) arguments_.attributes.emplace_back(name, spelt(value));
+    } else if (const Slot* output = op_.plan ? find_named(op_.outputs, name) : nullptr) {
+      if (!value.is_none()) take_tensor(output->name, value);
+    } else if (std::ranges::count(std::array{"backend", "threads", "isa", "cache", "stop_at_nan"}, name) > 0) {
       if (!options_) options_ = nb::dict();
       if (!value.is_none()) options_[key] = value;
     } else if (std::ranges::count(op_.ascend_slots, name) == 0) {
@@ -113,20 +113,19 @@ class Request {
   }
 
   /// The caller's own object, or a new one of the library that the first tensor came from.
-  nb::object result(const std::string& name, Tensor tensor) const {
-    const auto given = std::ranges::find(objects_, name, &std::pair<std::string, nb::object>::first);
-    if (op_.plan && given != objects_.end()) return given->second;
-    const nb::object model = objects_.empty() ? nb::none() : objects_[0].second;
-    if (nb::object quickly = is_torch_tensor(model) ? to_torch(model, tensor) : nb::object()) return quickly;
+  nb::object result(ops::Output output) const {
+    if (const auto* given = std::get_if<size_t>(&output)) return objects_[*given].first;
+    auto& tensor = std::get<Tensor>(output);
+    const nb::handle model = objects_.empty() ? Py_None : objects_[0].first.ptr();
+    if (is_torch_tensor(model) && has_quick_way_to_torch(model, tensor)) return to_torch(model, std::move(tensor));
     if (model.is_none() || nb::isinstance<Array>(model)) return nb::cast(Array{std::move(tensor)});
     return package_function("kernwright._arrays", "like")(model, Array{std::move(tensor)});
   }
 
   const Operator& op_;
-  ops::Settings settings_;
-  NamedTensors tensors_;
-  std::vector<std::pair<std::string, nb::object>> objects_;
-  std::vector<nb::object> owners_;
+  ops::Arguments arguments_;
+  std::bitset<64> is_given_;
+  std::vector<std::pair<nb::object, nb::object>> objects_;  // each tensor as it was given, and what keeps its memory
   nb::object options_;
 };
 

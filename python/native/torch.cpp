@@ -56,10 +56,12 @@ std::optional<Tensor> view_through_exchange(nb::handle tensor) {
                       {view.shape, view.shape + view.ndim}, {view.strides, view.strides + view.ndim});
 }
 
+bool has_quick_way_to_torch(nb::handle model, const Tensor& tensor) {
+  return exchange_api(model) != nullptr && tensor.dtype() != hif8 && tensor.c0() == 0;
+}
+
 nb::object to_torch(nb::handle model, Tensor tensor) {
-  const ExchangeApi* api = exchange_api(model);
-  const std::optional<nb::dlpack::dtype> type = dlpack_type(tensor.dtype());
-  if (api == nullptr || !type || tensor.c0() > 0) return {};
+  const nb::dlpack::dtype type = dlpack_type(tensor.dtype()).value_or(nb::dlpack::dtype());
   struct Held {
     Tensor tensor;
     ManagedTensor managed{};
@@ -73,12 +75,12 @@ nb::object to_torch(nb::handle model, Tensor tensor) {
                    {kept.mutable_data(),
                     {nb::device::cpu::value, 0},
                     static_cast<int32_t>(kept.shape().size()),
-                    *type,
+                    type,
                     const_cast<int64_t*>(kept.shape().data()),
                     const_cast<int64_t*>(kept.strides().data()),
                     0}};
   PyObject* object = nullptr;
-  if (api->to_object(&held->managed, &object) != 0) throw nb::python_error();
+  if (exchange_api(model)->to_object(&held->managed, &object) != 0) throw nb::python_error();
   return nb::steal(object);
 }
 

@@ -38,11 +38,15 @@ def test_every_declared_operator_has_cases():
 def test_against_the_reference(case):
     example = Example(case)
     expected = expectations(example)
-    for backend in ("interp", "cpu"):
+    earlier = []
+    for backend in ("interp", "cpu", "cpu"):  # the last replays the plan, on other memory
+        for array in earlier:
+            array.fill(1)
         inputs = example.inputs(lambda tensor: kw.to_numpy(tensor).copy())
         results = list(map(kw.to_numpy, as_tuple(example.function(**inputs, **example.attributes, backend=backend))))
         for (name, wanted), got in zip(expected.items(), results, strict=True):
             assert_close(name, got, *wanted)
+        earlier += [*results, *(x for each in inputs.values() for x in (each if isinstance(each, list) else [each]))]
 
     outputs = {name: strided(np.zeros_like(result)) for name, result in zip(expected, results, strict=True)}
     arguments = outputs | example.inputs(lambda tensor: strided(kw.to_numpy(tensor)))
@@ -58,7 +62,7 @@ def test_against_the_reference(case):
 def test_the_tolerances_would_catch_a_wrong_result(case):
     for values, tolerances in expectations(Example(case)).values():
         finite = abs(values[np.isfinite(values)])
-        if len(finite):
+        if finite.any():
             assert np.median(tolerances) <= 0.03 * finite.mean() or set(tolerances) == {1}
 
 

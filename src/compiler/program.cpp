@@ -50,6 +50,16 @@ class Program::State {
     kw::launch(executable(layouts), kernel_, binding, threads_to_use(options_.threads));
   }
 
+  BoundLaunch bind(std::span<const Argument> arguments) {
+    Binding binding;
+    Layouts layouts;
+    bind_arguments(kernel_, arguments, binding);
+    find_layouts(kernel_, binding, layouts);
+    BoundLaunch bound{&executable(layouts), &kernel_, {}, {}};
+    fill_words(kernel_, binding, bound.words, &bound.addresses);
+    return bound;
+  }
+
   std::vector<std::string> remarks() const {
     PassLog log;
     if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), target_, &log);
@@ -104,6 +114,10 @@ class Program::State {
 
 Program ProgramAccess::create(const Kernel& kernel, const Options& options) {
   return Program(std::make_shared<Program::State>(kernel, options));
+}
+
+BoundLaunch ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
+  return program.state_->bind(arguments);
 }
 
 ProgramReport ProgramAccess::report(const Program& program) { return program.state_->report(); }

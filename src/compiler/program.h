@@ -22,6 +22,8 @@ struct ProgramAccess {
   /// Compiles nothing until it is launched.
   static Program create(const Kernel& kernel, const Options& options);
   static Program compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts);
+  /// For compiled code, with no lists and no NZ outputs. It lasts as long as the program.
+  static BoundLaunch bind(const Program& program, std::span<const Argument> arguments);
   static ProgramReport report(const Program& program);
 };
 

@@ -38,6 +38,8 @@ struct Call {
   NamedTensors outputs{};
   /// Launches that come before this one, in order. They have none of their own.
   std::vector<Call> earlier{};
+  /// Memory that was allocated for this call, and that another like it needs anew; with whether it starts as zeros.
+  std::vector<std::pair<Tensor, bool>> allocations{};
 
   static Call of(const Kernel& kernel, HeldArguments arguments = {}, NamedTensors outputs = {});
   Call with_outputs(NamedTensors named) && {

@@ -24,6 +24,8 @@ T parse_number(const std::string& name, std::string_view text, std::string_view 
 
 Shape parse_shape(const std::string& name, std::string_view text) {
   Shape shape;
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  if (text.empty()) return shape;
   for (const std::string_view size : split(text, "x,"))
     shape.push_back(parse_number<int64_t>(name, size, "sizes such as 2x3"));
   return shape;

@@ -38,7 +38,7 @@ class Settings {
   /// A tensor without axes. An integer keeps all its 64 bits.
   Tensor scalar(const std::string& name, DType dtype) const;
   DType dtype(const std::string& name) const;
-  /// "2x3".
+  /// "2x3", "2,3" or "[2,3]"; "[]" has no axes.
   Shape shape(const std::string& name) const;
   /// "2x3;8", where "3*2x8" stands for three of 2x8.
   std::vector<Shape> shapes(const std::string& name) const;

@@ -161,8 +161,8 @@ class Replacement {
   }
 
   static const Op& load_of(const Layout& part) {
-    return *part.piece->load;
-  }  // NOLINT(bugprone-unchecked-optional-access)
+    return *part.piece->load;  // NOLINT(bugprone-unchecked-optional-access)
+  }
 
   /// For each row of a stack, its index on one of the tensor's axes.
   Value row_offsets(const Layout& stack, int axis, bool counts_rows) {

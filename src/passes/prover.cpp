@@ -93,7 +93,7 @@ bool Prover::prove(const Polynomial& polynomial) {
 Polynomial Prover::index_bound(Atom index, const Values& range, bool from_below) {
   if (from_below && index == Atom{index_, Iteration::later})
     return expand(index_, Iteration::earlier) + expand(range[2], Iteration::any);
-  const Polynomial begin = expand(range[0], index.iteration);
+  Polynomial begin = expand(range[0], index.iteration);
   if (from_below) return begin;
   const Polynomial end = expand(range[1], index.iteration);
   // A constant length shows where the last step starts.

@@ -84,19 +84,6 @@ int unit_axis(const Tensor& tensor, int usual) {
   return -1;
 }
 
-/// From the lowest address to one past the highest.
-std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor) {
-  if (tensor.c0() > 0) return address_range(tensor.storage());
-  auto low = reinterpret_cast<intptr_t>(tensor.data());
-  if (tensor.count() == 0) return {0, 0};
-  intptr_t high = low + size_of(tensor.dtype());
-  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size_of(tensor.dtype());
-    (reach < 0 ? low : high) += reach;
-  }
-  return {low, high};
-}
-
 void merge_memories(Layouts& layouts, int a, int b) {
   for (TensorLayout& layout : layouts)
     if (layout.memory == std::max(a, b)) layout.memory = std::min(a, b);
@@ -149,6 +136,18 @@ bool may_overlap_itself(const Tensor& tensor) {
     if (shape[axis] > 1 && stride(axis) <= reach) return tensor.count() > 0;
   }
   return false;
+}
+
+std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor) {
+  if (tensor.c0() > 0) return address_range(tensor.storage());
+  auto low = reinterpret_cast<intptr_t>(tensor.data());
+  if (tensor.count() == 0) return {0, 0};
+  intptr_t high = low + size_of(tensor.dtype());
+  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size_of(tensor.dtype());
+    (reach < 0 ? low : high) += reach;
+  }
+  return {low, high};
 }
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {

@@ -18,6 +18,8 @@ void bind_arguments(const ir::Kernel& kernel, std::span<const Argument> argument
 
 /// Whether two indices may name the same memory.
 bool may_overlap_itself(const Tensor& tensor);
+/// From the lowest address to one past the highest.
+std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor);
 /// Whether the ranges of addresses that the two reach have any in common.
 bool may_share_memory(const Tensor& a, const Tensor& b);
 

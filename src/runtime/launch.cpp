@@ -88,7 +88,7 @@ class ParallelLoop {
   void work() {
     abi::Frame frame = prototype_;
     if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
-    // Unsigned, because the counter runs past the end.
+    // Unsigned, because the counter runs past the end. Its locked addition also publishes streamed stores.
     for (uint64_t next = next_.fetch_add(chunk_); next < first_fault_; next = next_.fetch_add(chunk_)) {
       const auto begin = static_cast<int64_t>(next);
       if (task_(closure_, &frame, begin, begin + std::min(chunk_, count_ - begin)) != 0)
@@ -147,7 +147,8 @@ void fill_table(std::span<const Tensor> list, std::vector<int64_t>& table) {
 
 }  // namespace
 
-void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words) {
+void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words,
+                std::vector<size_t>* addresses) {
   thread_local std::vector<std::vector<int64_t>> tables;
   if (tables.size() < kernel.tensors.size()) tables.resize(kernel.tensors.size());
   words = binding.sizes;
@@ -158,6 +159,7 @@ void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<in
       words.push_back(reinterpret_cast<intptr_t>(tables[parameter.tensor].data()));
     } else if (parameter.is_tensor()) {
       const Tensor& tensor = *binding.tensors[parameter.tensor];
+      if (addresses != nullptr) addresses->push_back(words.size());
       words.push_back(reinterpret_cast<intptr_t>(tensor.data()));
       words.insert(words.end(), tensor.strides().begin(), tensor.strides().end());
     } else {
@@ -180,10 +182,13 @@ int threads_to_use(int requested) {
 void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads) {
   thread_local std::vector<int64_t> words;
   fill_words(kernel, binding, words);
+  launch(executable, kernel, words.data(), threads);
+}
+
+void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads) {
   LaunchFrame frame{{nullptr, threads, run_parallel, allocate_local, pieces_for_threads, print_local, nullptr, {}},
                     executable.scratch.per_thread};
-  if (reserve_scratch(frame, memory.shared, executable.scratch.shared) && executable.entry(words.data(), &frame) == 0)
-    return;
+  if (reserve_scratch(frame, memory.shared, executable.scratch.shared) && executable.entry(words, &frame) == 0) return;
   const abi::Site& site = *frame.fault;
   ir::faults::raise(site.file == nullptr ? kernel.location : ir::Location{site.file, static_cast<int>(site.line)},
                     site.message, std::span(frame.fault_values).first(site.value_count));

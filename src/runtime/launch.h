@@ -20,8 +20,18 @@ int thread_count(int requested);
 int threads_to_use(int requested);
 
 /// The first argument of an abi::Entry. The tables of its lists last until this thread calls this again.
-void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words);
+void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words,
+                std::vector<size_t>* addresses = nullptr);
 
 void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads);
+
+/// A launch whose arguments have been checked. It can be repeated on other memory of the same layout.
+struct BoundLaunch {
+  const Executable* executable;
+  const ir::Kernel* kernel;
+  std::vector<int64_t> words;
+  std::vector<size_t> addresses;  ///< For each argument that is a tensor, the word that holds its address.
+};
+void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads);
 
 }  // namespace kw

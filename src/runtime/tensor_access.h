@@ -16,8 +16,7 @@ struct TensorAccess {
   static Tensor shifted(const Tensor& tensor, int64_t offset, Shape shape, Shape strides);
   /// The same bits as another type of the same size.
   static Tensor retyped(Tensor tensor, DType dtype);
-  /// A new row-major tensor that holds anything.
-  static Tensor uninitialised(DType dtype, Shape shape) { return allocate(dtype, std::move(shape), false); }
+  /// A new row-major tensor.
   static Tensor allocate(DType dtype, Shape shape, bool zeroed);
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
   static Tensor from_storage(const Tensor& storage, Shape logical);

@@ -32,6 +32,8 @@ struct CpuTarget {
   int64_t l2_bytes;
   /// Less work than this, in the units of ir::estimate_work, is not worth cutting up for other threads.
   double work_worth_sharing = 400'000;
+  /// An output of this size would leave the caches before it is read, so it is written past them.
+  int64_t streamed_bytes = int64_t{6} << 20;
 
   bool emulated() const { return isa.name != machine.name; }
 };

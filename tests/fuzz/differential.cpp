@@ -97,6 +97,7 @@ CpuTarget random_target(Random& random) {
   if (random.chance(0.6)) {
     target.l1_bytes = int64_t{1} << random.integer(6, 12);
     target.l2_bytes = int64_t{1} << random.integer(9, 15);
+    target.streamed_bytes = 0;
   }
   if (random.chance(0.5)) target.work_worth_sharing = 0;
   return target;

@@ -217,7 +217,7 @@ Object& adopt(const Tensor& tensor, Place place) {
   if (!is_from_outside(*object)) return *object;
   if (!trace.lists_parameters) {
     make_parameter(tensor, Object::Role::undirected, place);
-  } else if ((object->variable = borrow(object, trace))) {
+  } else if (object->variable = borrow(object, trace); object->variable) {
     declare(object->variable);
   }
   return *object;

@@ -49,7 +49,8 @@ Data generate(DataType dtype, const Shape& shape, const std::function<double(con
   Shape index(shape.size());
   for (double& value : data.values) {
     value = element(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0)
+      if (++index[axis] < shape[axis]) break;
   }
   return data;
 }

@@ -75,6 +75,15 @@ void Code::store(const Reg& value, const Reg& pointer) {
   LLVMSetAlignment(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
 }
 
+void Code::stream(const Reg& value, const Reg& pointer) {
+  LLVMValueRef store = LLVMBuildStore(builder(), value.get(), pointer.get());
+  LLVMSetAlignment(store, kStreamedBytes);
+  LLVMMetadataRef one = LLVMValueAsMetadata(index(1).resize(32).get());
+  constexpr std::string_view kKind = "nontemporal";
+  LLVMSetMetadata(store, LLVMGetMDKindIDInContext(context(), kKind.data(), kKind.size()),
+                  LLVMMetadataAsValue(context(), LLVMMDNodeInContext2(context(), &one, 1)));
+}
+
 Reg Code::stack(int64_t bytes) {
   LLVMBasicBlockRef resume = here();
   LLVMPositionBuilderBefore(builder(),

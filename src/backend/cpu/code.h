@@ -40,6 +40,9 @@ class Code {
   /// Neither assumes any alignment.
   Reg load(LLVMTypeRef type, const Reg& pointer);
   void store(const Reg& value, const Reg& pointer);
+  /// Past the caches, so that the line is not read first. The address and the size are multiples of kStreamedBytes.
+  void stream(const Reg& value, const Reg& pointer);
+  static constexpr int kStreamedBytes = 32;
   /// Memory in the current function's frame.
   Reg stack(int64_t bytes);
   void prefetch(const Reg& pointer);

@@ -50,6 +50,7 @@ class Context {
   const passes::Schedule& schedule;
   const CpuTarget& target;
   std::vector<View> tensors;
+  std::map<int, Reg> outgrows_caches;  ///< For outputs that may be written past them.
   Arena shared;
   Arena per_thread;  ///< Its base is null outside parallel loops.
 

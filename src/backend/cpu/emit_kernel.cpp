@@ -1,6 +1,7 @@
 // The kernel's skeleton: parameters, control flow, checks and calls into the runtime.
 #include "backend/cpu/emit_kernel.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -66,7 +67,18 @@ class KernelEmitter {
         view.strides[tensor.unit_axis] = code_.index(1);
       }
       context_.tensors[parameter.tensor] = view;
+      if (may_stream(parameter.tensor))
+        context_.outgrows_caches[parameter.tensor] =
+            dense(tensor.shape, tensor.dtype).bytes >= context_.target.streamed_bytes;
     }
+  }
+
+  /// Not if the kernel itself may bring the lines into the cache.
+  bool may_stream(int index) const {
+    const ir::TensorInfo& tensor = kernel_.tensors[index];
+    return tensor.role == ir::Role::output && tensor.block == 0 &&
+           context_.target.isa.architecture == Architecture::x86_64 &&
+           std::ranges::count(kernel_.tensors, tensor.memory, &ir::TensorInfo::memory) == 1;
   }
 
   void block(const ir::Block& block) {

@@ -45,6 +45,16 @@ Reg on_floats(Code& code, Opcode opcode, const Reg& a, const Reg& b) {
   }
 }
 
+/// No CPU here divides vectors of integers. In double precision the floor of the quotient is exact.
+Reg floored_division_of_lanes(Code& code, Opcode opcode, int bits, const Reg& a, const Reg& b) {
+  LLVMTypeRef real = LLVMDoubleTypeInContext(code.context());
+  const Reg special = b.equals(0) | b.equals(-1);
+  const Reg ratio = a.convert(LLVMSIToFP, real) / special.choose(b.like(1), b).convert(LLVMSIToFP, real);
+  const Reg quotient = special.choose(
+      a * b, code.intrinsic("llvm.floor", {ratio.type()}, {ratio}).convert(LLVMFPToSI, code.int_type(32)).resize(bits));
+  return opcode == Opcode::mod ? a - quotient * b : quotient;
+}
+
 Reg floored_division(Opcode opcode, const Reg& a, const Reg& b) {
   // The instruction traps on 0, and on -1 with the least integer.
   const Reg special = b.equals(0) | b.equals(-1);
@@ -55,11 +65,13 @@ Reg floored_division(Opcode opcode, const Reg& a, const Reg& b) {
   return special.choose(a * b, a / divisor - rounded_up.choose(a.like(1), a.like(0)));
 }
 
-Reg on_integers(Opcode opcode, DType dtype, const Reg& a, const Reg& b) {
+Reg on_integers(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& b) {
   const int64_t bits = 8 * size_of(dtype);
   switch (opcode) {
     case Opcode::div:
-    case Opcode::mod: return floored_division(opcode, a, b);
+    case Opcode::mod:
+      return a.lanes() > 0 && bits <= 32 ? floored_division_of_lanes(code, opcode, static_cast<int>(bits), a, b)
+                                         : floored_division(opcode, a, b);
     case Opcode::min: return dtype == boolean ? a & b : a.min(b);
     case Opcode::max: return dtype == boolean ? a | b : a.max(b);
     case Opcode::bit_and: return a & b;
@@ -79,13 +91,17 @@ Reg arithmetic(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& 
     case Opcode::sub: return a - b;
     case Opcode::mul: return a * b;
     case Opcode::neg: return -a;
-    default: return is_float(dtype) ? on_floats(code, opcode, a, b) : on_integers(opcode, dtype, a, b);
+    default: return is_float(dtype) ? on_floats(code, opcode, a, b) : on_integers(code, opcode, dtype, a, b);
   }
 }
 
 }  // namespace
 
 Reg emit_map(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& b) {
+  if (dtype == f16 || dtype == bf16) {
+    if (opcode == Opcode::neg) return a ^ a.like(INT16_MIN);
+    if (opcode == Opcode::abs) return a & INT16_MAX;
+  }
   // As a signed i1, true would be less than false.
   const DType wide = dtype == boolean && is_comparison(opcode) ? i8 : compute_type(dtype);
   const Reg x = cast(code, a, dtype, wide);

@@ -21,7 +21,18 @@ struct Source {
 struct Destination {
   View view;
   int axis;
+  Reg outgrows_caches{};
 };
+
+/// Whether to write a row past the caches. A line that was written only in part would cost more than that saves.
+Reg streams_row(Context& context, const Destination& to, const Regs& index, const Reg& length) {
+  if (!to.outgrows_caches || to.view.strides[to.axis].known() != 1) return {};
+  constexpr int64_t kLongRow = 16 * kCacheLine;
+  const Reg start = to.view.address(context.code, index).convert(LLVMPtrToInt, context.code.int_type(64));
+  const Reg bytes = length * size_of(to.view.dtype);
+  const Reg whole_lines = ((start | bytes) & (kCacheLine - 1)).equals(0);
+  return to.outgrows_caches & (whole_lines | ((start & (Code::kStreamedBytes - 1)).equals(0) & (bytes >= kLongRow)));
+}
 
 Source operand_source(Context& context, ir::Value tile) {
   const auto at = [&context, tile](const Position& position, Known known) {
@@ -82,10 +93,14 @@ void emit_copy(Context& context, Source source, Destination to, const NextTrip& 
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           passes::seams(context.kernel, context.schedule, source.tile, to.axis)};
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
+    const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
-      const Position position = along(index, to.axis, lanes, span);
+      Position position = along(index, to.axis, lanes, span);
       next_trip.prefetch(context.code, position);
-      context.store(to.view, position, source.at(position, {}));
+      const Reg value = source.at(position, {});
+      if (lanes == stepping.unroll * stepping.lanes && lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0)
+        position.streams = streams;
+      context.store(to.view, position, value);
     });
   });
 }
@@ -126,7 +141,8 @@ void emit_nest(Context& context, const ir::Op& root) {
 
   const bool is_store = root.code == Opcode::store;
   const Source source = is_store ? operand_source(context, root.operands[0]) : result_source(context, root);
-  const Destination to = is_store ? Destination{context.window(root), passes::contiguous_axis(context.kernel, root)}
+  const Destination to = is_store ? Destination{context.window(root), passes::contiguous_axis(context.kernel, root),
+                                                context.outgrows_caches[root.tensor]}
                                   : buffer_destination(context, root.result());
   const auto fused = context.schedule.fused_matmuls.find(&root);
   if (fused == context.schedule.fused_matmuls.end())

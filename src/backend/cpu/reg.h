@@ -25,7 +25,10 @@ class Reg {
   int lanes() const {
     return LLVMGetTypeKind(type()) == LLVMVectorTypeKind ? static_cast<int>(LLVMGetVectorSize(type())) : 0;
   }
-  bool is_float() const { return LLVMGetTypeKind(element_type()) == LLVMFloatTypeKind; }
+  bool is_float() const {
+    return LLVMGetTypeKind(element_type()) == LLVMFloatTypeKind ||
+           LLVMGetTypeKind(element_type()) == LLVMDoubleTypeKind;
+  }
   /// The value of a constant integer scalar.
   std::optional<int64_t> known() const;
 

@@ -43,9 +43,12 @@ class Access {
         count_(!position.count || (may_pass_end && stride_.known() == 1) ? code.index(lanes_) : position.count) {}
 
   Reg load() const {
+    if (is_whole() && !blocked_ && stride_.known() == 2) return load_alternate();
     return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
   }
   void store(const Reg& value) const {
+    if (position_.streams && is_whole())
+      return code_.when(position_.streams, [&] { code_.stream(value, address_); }, [&] { store_runs(value); });
     code_.when(in_runs(), [&] { store_runs(value); }, [&] { store_lanes(value); });
   }
 
@@ -79,6 +82,14 @@ class Access {
     for (int run = 0; run < lanes_ / run_; ++run)
       runs.push_back(code_.load(vector_of(element_, run_), run_address(run)));
     return joined(runs);
+  }
+
+  /// The second load starts an element early, so that it ends with the last one needed.
+  Reg load_alternate() const {
+    std::vector<int> picks(lanes_);
+    for (int lane = 0; lane < lanes_; ++lane) picks[lane] = 2 * lane + (lane < lanes_ / 2 ? 0 : 1);
+    const Reg low = code_.load(type(), address_);
+    return low.shuffle(code_.load(type(), code_.advance(address_, element_, code_.index(lanes_ - 1))), picks);
   }
 
   void store_runs(const Reg& value) const {

@@ -9,7 +9,9 @@
 
 namespace kw::ops {
 
-Tensor scratch(DType dtype, Shape shape) { return TensorAccess::uninitialised(dtype, std::move(shape)); }
+Tensor Invocation::scratch(DType dtype, Shape shape, bool zeroed) {
+  return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed), zeroed).first;
+}
 
 Invocation::Invocation(const Definition& definition, const NamedTensors& given, const Settings& settings)
     : settings(settings), definition_(definition), given_(given) {
@@ -62,6 +64,7 @@ Call Invocation::finish() && {
   Call last = std::move(steps_.back());
   steps_.pop_back();
   last.earlier = std::move(steps_);
+  last.allocations = std::move(allocations_);
   return std::move(last).with_outputs(std::move(outputs_));
 }
 
@@ -96,12 +99,12 @@ const Declaration* Invocation::declaration(const std::vector<Declaration>& among
   return found == among.end() ? nullptr : &*found;
 }
 
-Tensor Invocation::output(const std::string& name, const std::optional<Shape>& shape) {
+Tensor Invocation::output(const std::string& name, const std::optional<Shape>& shape, bool zeroed) {
   const Declaration& declared = *declaration(definition_.outputs, name);
   const DType dtype = declared.dtype(bindings_);
   Shape wanted = shape ? *shape : declared.shape(bindings_);
   if (wanted.size() > kMaxRank) refuse("`{}` would have {} axes, but the most is {}", name, wanted.size(), kMaxRank);
-  if (!has(name)) return outputs_.emplace(name, scratch(dtype, std::move(wanted))).first->second;
+  if (!has(name)) return outputs_.emplace(name, scratch(dtype, std::move(wanted), zeroed)).first->second;
 
   const Tensor& tensor = given_.at(name);
   if (tensor.dtype() != dtype || tensor.shape() != wanted || tensor.c0() > 0)
@@ -123,9 +126,8 @@ Tensor Invocation::output(const std::string& name, const std::optional<Shape>& s
 }
 
 Tensor Invocation::partial_output(const std::string& name) {
-  Tensor tensor = output(name);
-  if (!has(name)) return outputs_.at(name) = Tensor::zeros(tensor.dtype(), tensor.shape());
-  if (tensor.data() != given_.at(name).data()) copy(*this, given_.at(name), tensor);
+  Tensor tensor = output(name, std::nullopt, true);
+  if (has(name) && tensor.data() != given_.at(name).data()) copy(*this, given_.at(name), tensor);
   return tensor;
 }
 

@@ -34,7 +34,7 @@ class Invocation {
   int checked_axis(const std::string& attribute, int64_t axis, int rank) const;
 
   /// Where to write an output: the caller's tensor or a new one. The shape is the signature's unless it is given.
-  Tensor output(const std::string& name, const std::optional<Shape>& shape = std::nullopt);
+  Tensor output(const std::string& name, const std::optional<Shape>& shape = std::nullopt, bool zeroed = false);
   /// The same for an output that may not be written completely. A new one holds zeros.
   Tensor partial_output(const std::string& name);
 
@@ -43,6 +43,8 @@ class Invocation {
   Passed out(const char* name);
   Passed real(const char* name) const { return {name, settings.real(name)}; }
 
+  /// Memory that one launch passes to the next.
+  Tensor scratch(DType dtype, Shape shape, bool zeroed = false);
   /// A view if the strides allow it, and otherwise a copy.
   Tensor reshape(const Tensor& tensor, Shape shape);
   /// The same for a tensor that is about to be written. A copy is written back after every launch.
@@ -87,10 +89,8 @@ class Invocation {
   NamedTensors outputs_;
   Bindings bindings_;
   std::vector<Call> steps_;
+  std::vector<std::pair<Tensor, bool>> allocations_;
   std::vector<std::pair<Tensor, Tensor>> write_backs_;
 };
-
-/// Memory that one launch passes to the next.
-Tensor scratch(DType dtype, Shape shape);
 
 }  // namespace kw::ops

@@ -161,7 +161,7 @@ void plan_reduce_sum(Invocation& call) {
                                          : whole_lines(call, narrowed(x, 2, 0, std::min(length, kSummedAlong)));
     if (length <= tile.capacity) return call.launch(sum_kernel, {reads("x", x), writes("y", y)}, tile);
     const DType wide = is_float(x.dtype()) ? f32 : i64;
-    const Tensor parts = scratch(wide, {x.shape()[0], ceil_div(length, tile.capacity), x.shape()[1]}).transposed();
+    const Tensor parts = call.scratch(wide, {x.shape()[0], ceil_div(length, tile.capacity), x.shape()[1]}).transposed();
     call.launch(sum_kernel, {reads("x", x), writes("y", parts)}, tile);
     x = parts;
   }

@@ -131,7 +131,7 @@ void plan_gating(Invocation& call) {
 
 /// `product.y` is the int8 result, which has half the columns of the weights.
 void multiply_and_gate(Invocation& call, GroupedProduct product, const Tensor& scale) {
-  const Tensor codes = std::exchange(product.y, scratch(f32, {product.x.shape()[0], product.weight.shape()[2]}));
+  const Tensor codes = std::exchange(product.y, call.scratch(f32, {product.x.shape()[0], product.weight.shape()[2]}));
   multiply(call, product);
   call.launch(quantise_kernel,
               {reads("x", product.y), reads("ends", product.group_list), updates("y", codes), updates("scale", scale)},
@@ -159,19 +159,19 @@ void plan_layer(Invocation& call) {
   call.bindings().bind("half", n / 2);
   const Tensor w1 = weights_of(call, "w1", {experts, h, n}), w2 = weights_of(call, "w2", {experts, n / 2, h});
 
-  const Tensor ends = scratch(i64, {experts}), row_of_choice = scratch(i64, {t, choices}),
-               token_of_row = scratch(i64, {rows});
+  const Tensor ends = call.scratch(i64, {experts}), row_of_choice = call.scratch(i64, {t, choices}),
+               token_of_row = call.scratch(i64, {rows});
   call.launch(route_kernel,
               {call.in("expert_idx"), writes("counts", call.output("expert_token_nums")), writes("ends", ends),
                writes("row_of_choice", row_of_choice), writes("token_of_row", token_of_row)});
-  const Tensor codes = scratch(i8, {t, h}), scales = scratch(f32, {t});
+  const Tensor codes = call.scratch(i8, {t, h}), scales = call.scratch(f32, {t});
   call.launch(quantise_kernel, {call.in("x"), writes("y", codes), writes("scale", scales)}, capacity_for(h), false);
-  const Tensor sorted_codes = scratch(i8, {rows, h}), sorted_scales = scratch(f32, {rows});
+  const Tensor sorted_codes = call.scratch(i8, {rows, h}), sorted_scales = call.scratch(f32, {rows});
   gather_into(call, codes, 0, token_of_row, sorted_codes);
   gather_into(call, scales, 0, token_of_row, sorted_scales);
 
-  const Tensor hidden = scratch(i8, {rows, n / 2}), hidden_scales = scratch(f32, {rows}),
-               z = scratch(call["x"].dtype(), {rows, h});
+  const Tensor hidden = call.scratch(i8, {rows, n / 2}), hidden_scales = call.scratch(f32, {rows}),
+               z = call.scratch(call["x"].dtype(), {rows, h});
   multiply_and_gate(call,
                     {sorted_codes, w1, hidden, ends, false, call.reshape(call["scale1"], {experts, n}), sorted_scales},
                     hidden_scales);

@@ -235,7 +235,7 @@ Tensor weights_of(Invocation& call, const char* name, Shape shape) {
   const Shape dense = row_major_strides(held);
   if (std::equal(dense.end() - 3, dense.end(), given.strides().end() - 3))
     return TensorAccess::from_storage(given, shape);
-  const Tensor copied = scratch(given.dtype(), held);
+  const Tensor copied = call.scratch(given.dtype(), held);
   copy(call, given, copied);
   return TensorAccess::from_storage(copied, shape);
 }
