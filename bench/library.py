@@ -17,12 +17,16 @@ examples = importlib.import_module("examples")
 FORMS = importlib.import_module("torch_forms").FORMS
 
 Call = Callable[[], Any]
-ELEMENTWISE = """add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill muls_add
-    cast zeros_like log logical_not muls neg softmax cumsum reduce_sum sort tensor_move transpose concat pack tile ascend_quant
-    """.split()
-BY_ROWS = """linear quant_matmul grouped_matmul grouped_matmul_swiglu_quant dispatch_ffn_combine moe_gating_top_k rms_norm
-    add_rms_norm inplace_add_rms_norm add_rms_norm_dynamic_quant dynamic_quant rope split_qkv_rms_norm_rope reshape_and_cache
-    paged_cache_load""".split()
+ELEMENTWISE = (
+    "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill muls_add "
+    "cast zeros_like log logical_not muls neg softmax cumsum reduce_sum sort tensor_move transpose concat pack tile "
+    "ascend_quant "
+)
+BY_ROWS = (
+    "linear quant_matmul grouped_matmul grouped_matmul_swiglu_quant dispatch_ffn_combine moe_gating_top_k rms_norm "
+    "add_rms_norm inplace_add_rms_norm add_rms_norm_dynamic_quant dynamic_quant rope split_qkv_rms_norm_rope "
+    "reshape_and_cache paged_cache_load "
+)
 # Their inputs say how long to loop, so torch.compile would only run them eagerly.
 NOT_COMPILED = ("attention", "compress", "grouped", "dispatch", "paged_cache_load")
 # Enough that a case which is larger than a core's own caches comes from main memory.
@@ -33,9 +37,9 @@ TRIAL_TOKENS = 32
 
 def cases(t: int) -> Iterator[tuple[str, str]]:
     """With the widths of DeepSeek-V3 or Qwen3-32B, which are the registry's examples."""
-    for name in ELEMENTWISE:
+    for name in ELEMENTWISE.split():
         yield name, f"shape={t}x7168"
-    for name in BY_ROWS:
+    for name in BY_ROWS.split():
         yield name, f"t={t}"
     yield "swiglu", f"shape={t}x36864"
     yield "fill", f"dims={t}x7168"
@@ -75,8 +79,13 @@ def by_way_of_float32(form: Callable[..., Any], inputs: dict[str, Any], attribut
         return tensor.float() if tensor.is_floating_point() else tensor
 
     def call() -> list[torch.Tensor]:
-        results = examples.as_tuple(form(**{name: weights[name] if name in weights else widened(x) for name, x in inputs.items()}, **attributes))
-        return [x.bfloat16() if x.dtype == torch.float32 and index == 0 and "q_rope" not in inputs else x for index, x in enumerate(results)]
+        results = examples.as_tuple(
+            form(**{name: weights[name] if name in weights else widened(x) for name, x in inputs.items()}, **attributes)
+        )
+        return [
+            x.bfloat16() if x.dtype == torch.float32 and index == 0 and "q_rope" not in inputs else x
+            for index, x in enumerate(results)
+        ]
 
     return call
 
@@ -160,7 +169,7 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, for a quick look")
     arguments = parser.parse_args()
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
-    print("| operator | tokens | Kernwright, µs | PyTorch, µs | its fastest form | ratio | GB/s |\n|---|---|---|---|---|---|---|")
+    print("| operator | tokens | Kernwright, µs | PyTorch, µs | its fastest form | ratio | GB/s |\n" + "|---" * 7 + "|")
     ratios: dict[int, list[float]] = {}
     bandwidth = copy_bandwidth()
     for tokens in arguments.tokens:
@@ -175,7 +184,11 @@ def main() -> None:
             best, traffic = measure(name, settings, arguments.seconds, left_out)
             ours, peer = best.pop("ours"), min(best, key=best.__getitem__)
             ratios.setdefault(tokens, []).append(best[peer] / ours)
-            print(f"| {name} | {tokens} | {ours * 1e6:.1f} | {best[peer] * 1e6:.1f} | {peer} | {best[peer] / ours:.2f} | {traffic / ours / 1e9:.0f} |", flush=True)
+            print(
+                f"| {name} | {tokens} | {ours * 1e6:.1f} | {best[peer] * 1e6:.1f} | {peer} | "
+                f"{best[peer] / ours:.2f} | {traffic / ours / 1e9:.0f} |",
+                flush=True,
+            )
     for label, some in {**ratios, "all": [ratio for each in ratios.values() for ratio in each]}.items():
         print(f"{label} tokens: geometric mean {statistics.geometric_mean(some):.2f}, least {min(some):.2f}")
     print(f"A large copy reads and writes {bandwidth / 1e9:.0f} GB/s before, and {copy_bandwidth() / 1e9:.0f} after.")

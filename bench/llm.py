@@ -22,7 +22,7 @@ from llama import Llama, Sequence
 PROMPT = "A compiler for tile kernels has to decide which loops run in parallel, and which tiles stay in the cache. It"
 FURTHER_TOKENS = 64
 TIMED_PROMPT = 512
-ROUNDS = 5
+ROUNDS = 3
 
 # Starts a sequence. What it gives takes more tokens, and gives the logits after them.
 Engine = Callable[[], Callable[[list[int]], torch.Tensor]]
@@ -65,7 +65,10 @@ def logit_errors(engines: dict[str, Engine], prompt: list[int]) -> dict[str, tup
         for name in steps:
             errors[name].append(logits[name] - logits["transformers, float32"])
         tokens = [int(logits["transformers, float32"].argmax())]
-    return {name: (float(torch.stack(each).abs().max()), float(torch.stack(each).square().mean().sqrt())) for name, each in errors.items()}
+    return {
+        name: (float(torch.stack(each).abs().max()), float(torch.stack(each).square().mean().sqrt()))
+        for name, each in errors.items()
+    }
 
 
 def rates(engine: Engine) -> tuple[float, float]:
@@ -79,7 +82,7 @@ def rates(engine: Engine) -> tuple[float, float]:
 
 
 def write_gguf(folder: Path, path: Path) -> None:
-    """The same weights in float16, for timing alone: there is no vocabulary, and the rotary channels keep their order."""
+    """The weights in float16, for timing alone: there is no vocabulary, and the rotary channels keep their order."""
     import gguf
 
     config, weights = Config.read(folder), Weights(folder)
@@ -98,7 +101,9 @@ def write_gguf(folder: Path, path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.layers)
     for name in weights.files:
         weight = weights[name.removesuffix(".weight")]
-        writer.add_tensor(names.get_name(name, [".weight"]), weight.astype(np.float16 if weight.ndim == 2 else np.float32))
+        writer.add_tensor(
+            names.get_name(name, [".weight"]), weight.astype(np.float16 if weight.ndim == 2 else np.float32)
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -106,7 +111,14 @@ def write_gguf(folder: Path, path: Path) -> None:
 
 
 def rates_of_llama_cpp(program: str, model: Path) -> tuple[float, float]:
-    options = {"-m": model, "-p": TIMED_PROMPT, "-n": FURTHER_TOKENS, "-t": torch.get_num_threads(), "-r": 1, "-o": "json"}
+    options = {
+        "-m": model,
+        "-p": TIMED_PROMPT,
+        "-n": FURTHER_TOKENS,
+        "-t": torch.get_num_threads(),
+        "-r": 1,
+        "-o": "json",
+    }
     command = [program, *(str(word) for pair in options.items() for word in pair)]
     prefill, decode = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     return prefill["avg_ts"], decode["avg_ts"]
@@ -131,12 +143,17 @@ def main() -> None:
         timers: dict[str, Any] = {name: lambda engine=engine: rates(engine) for name, engine in engines.items()}
         if arguments.llama_bench:
             write_gguf(folder, Path(scratch, "model.gguf"))
-            timers["llama.cpp, float16"] = lambda: rates_of_llama_cpp(arguments.llama_bench, Path(scratch, "model.gguf"))
+            timers["llama.cpp, float16"] = lambda: rates_of_llama_cpp(
+                arguments.llama_bench, Path(scratch, "model.gguf")
+            )
         rates(engines["Kernwright"])  # compiles
         rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
     print(f"Tokens a second on {torch.get_num_threads()} threads: the best of {ROUNDS} rounds, and their median")
     for name in timers:
-        prefill, decode = (f"{max(each):.1f} ({statistics.median(each):.1f})" for each in zip(*(one[name] for one in rounds), strict=True))
+        prefill, decode = (
+            f"{max(each):.1f} ({statistics.median(each):.1f})"
+            for each in zip(*(one[name] for one in rounds), strict=True)
+        )
         print(f"{name}: prefill {prefill}, decode {decode}")
 
 

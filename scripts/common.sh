@@ -73,3 +73,12 @@ python_with_torch() {
     "$python" -m pip install --quiet torch numpy >&2 # several gigabytes, with its GPU libraries
   fi
 }
+
+# python_over_torch FOLDER: makes an environment there that sees the packages of that interpreter, and sets $python.
+python_over_torch() {
+  local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+  python_with_torch
+  "$python" -m venv "$1"
+  "$python" -c "$packages" >"$("$1/bin/python" -c "$packages")/torch.pth"
+  python=$1/bin/python
+}

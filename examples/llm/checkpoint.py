@@ -39,21 +39,34 @@ class Config:
         path = folder / "config.json"
         try:
             given = json.loads(path.read_bytes())
-            rope = {"rope_theta": given.get("rope_theta", 1e4)} | (given.get("rope_parameters") or given.get("rope_scaling") or {})
+            rope = {"rope_theta": given.get("rope_theta", 1e4)} | (
+                given.get("rope_parameters") or given.get("rope_scaling") or {}
+            )
             rope.setdefault("rope_type", rope.get("type", "default"))
-            supported = {"model_type": ["llama"], "hidden_act": ["silu"], "attention_bias": [False], "mlp_bias": [False], "rope_type": ["default", "llama3"]}
+            supported = {
+                "model_type": ["llama"],
+                "hidden_act": ["silu"],
+                "attention_bias": [False],
+                "mlp_bias": [False],
+                "rope_type": ["default", "llama3"],
+            }
             for name, values in supported.items():
                 if (value := (given | rope).get(name, values[0])) not in values:
                     raise ValueError(f"`{name}` is {value}, but must be {' or '.join(map(str, values))}")
             heads, last = given["num_attention_heads"], given.get("eos_token_id")
             return cls(
-                given["num_hidden_layers"], heads, given.get("num_key_value_heads") or heads,
-                given.get("head_dim") or given["hidden_size"] // heads, given["rms_norm_eps"],
-                given["max_position_embeddings"], rope, frozenset(last if isinstance(last, list) else [last]),
+                given["num_hidden_layers"],
+                heads,
+                given.get("num_key_value_heads") or heads,
+                given.get("head_dim") or given["hidden_size"] // heads,
+                given["rms_norm_eps"],
+                given["max_position_embeddings"],
+                rope,
+                frozenset(last if isinstance(last, list) else [last]),
             )
         except KeyError as error:
             raise ValueError(f"{path}: {error} is missing") from None
-        except ValueError as error:
+        except (ValueError, TypeError, AttributeError) as error:
             raise ValueError(f"{path}: {error}") from None
 
     def rope_table(self, positions: int) -> Array:

@@ -48,13 +48,21 @@ class DeepSeekLayer:
             codes = random.integers(-127, 128, (n.experts, width, depth), np.int8).swapaxes(1, 2)
             return codes, np.full((n.experts, width), 1 / (73 * depth**0.5), np.float32)
 
-        self.norms = {size: random.uniform(0.5, 1.5, size).astype(bfloat16) for size in (n.hidden, n.query_rank, n.latent)}
+        self.norms = {
+            size: random.uniform(0.5, 1.5, size).astype(bfloat16) for size in (n.hidden, n.query_rank, n.latent)
+        }
         self.down = weight(n.query_rank + n.latent + n.rotary + 3 * n.heads, n.hidden)
         self.query_up = weight(n.heads * (n.plain + n.rotary), n.query_rank)
-        self.key_up, self.value_up = weight(n.heads, n.plain, n.latent), weight(n.heads, n.latent, n.value, depth_axis=1)
+        self.key_up, self.value_up = (
+            weight(n.heads, n.plain, n.latent),
+            weight(n.heads, n.latent, n.value, depth_axis=1),
+        )
         self.out = weight(n.hidden, n.heads * n.value)
         self.compression = weight(COMPRESSED_SIZE, 1, depth_axis=0)
-        self.router, self.router_bias = weight(n.experts, n.hidden), random.normal(0, 0.01, n.experts).astype(np.float32)
+        self.router, self.router_bias = (
+            weight(n.experts, n.hidden),
+            random.normal(0, 0.01, n.experts).astype(np.float32),
+        )
         self.w1, self.scale1 = quantised(n.hidden, 2 * n.expert_width)
         self.w2, self.scale2 = quantised(n.expert_width, n.hidden)
         self.shared_up, self.shared_down = weight(2 * n.expert_width, n.hidden), weight(n.hidden, n.expert_width)
@@ -76,18 +84,29 @@ class DeepSeekLayer:
 
         query, kv, gates = np.split(ops.linear(x, self.down), np.cumsum([n.query_rank, n.latent + n.rotary]), -1)
         latent_pages, rotary_pages = (cache.reshape(-1, PAGE, 1, cache.shape[1]) for cache in self.caches)
-        ops.kv_rms_norm_rope_cache(kv[:, None], self.norms[n.latent], cos, sin, slots.ravel(), rotary_pages, latent_pages)
+        ops.kv_rms_norm_rope_cache(
+            kv[:, None], self.norms[n.latent], cos, sin, slots.ravel(), rotary_pages, latent_pages
+        )
         for cache, compressed in zip(self.caches, self.compressed, strict=True):
             ops.compress_cache(cache, self.compression, lengths, self.block_table, compressed, new_tokens=new)
 
-        heads = ops.linear(ops.rms_norm(query, self.norms[n.query_rank])[0], self.query_up).reshape(batch, new, n.heads, -1)
+        heads = ops.linear(ops.rms_norm(query, self.norms[n.query_rank])[0], self.query_up).reshape(
+            batch, new, n.heads, -1
+        )
         # The keys' projection is applied to the queries, so that keys stay latent.
-        q = ops.transpose_batch_matmul(heads[..., : n.plain].reshape(batch * new, n.heads, -1), self.key_up, perm_x1=(1, 0, 2))
-        queries = q.reshape(batch, new, n.heads, -1), ops.interleave_rope(heads[..., n.plain :].swapaxes(1, 2), cos, sin).swapaxes(1, 2)
+        q = ops.transpose_batch_matmul(
+            heads[..., : n.plain].reshape(batch * new, n.heads, -1), self.key_up, perm_x1=(1, 0, 2)
+        )
+        queries = (
+            q.reshape(batch, new, n.heads, -1),
+            ops.interleave_rope(heads[..., n.plain :].swapaxes(1, 2), cos, sin).swapaxes(1, 2),
+        )
 
         scale = (n.plain + n.rotary) ** -0.5
         compressed, self.chosen_blocks = ops.compressed_attention(*queries, *self.compressed, lengths, scale=scale)
-        selected = ops.selected_attention(*queries, *self.caches, self.chosen_blocks, lengths, self.block_table, scale=scale)
+        selected = ops.selected_attention(
+            *queries, *self.caches, self.chosen_blocks, lengths, self.block_table, scale=scale
+        )
         window = ops.window_attention(*queries, *self.caches, lengths, self.block_table, scale=scale)
         mixed = ops.gate_branches(gates.reshape(batch, new, n.heads, 3), compressed, selected, window)
         values = ops.transpose_batch_matmul(mixed.reshape(batch * new, n.heads, -1), self.value_up, perm_x1=(1, 0, 2))
@@ -98,8 +117,14 @@ class DeepSeekLayer:
     def feed_forward(self, x: Array) -> Array:
         n = self.sizes
         weights, experts = ops.moe_gating_top_k(
-            ops.cast(ops.linear(x, self.router), dst_type=np.float32), self.router_bias, k=n.choices, group_count=n.groups,
-            k_group=n.kept_groups, group_select_mode=1, norm_type=1, routed_scaling_factor=2.5,
+            ops.cast(ops.linear(x, self.router), dst_type=np.float32),
+            self.router_bias,
+            k=n.choices,
+            group_count=n.groups,
+            k_group=n.kept_groups,
+            group_select_mode=1,
+            norm_type=1,
+            routed_scaling_factor=2.5,
         )
         routed = ops.dispatch_ffn_combine(x, self.w1, self.w2, experts, self.scale1, self.scale2, weights)[0]
         total: Array = ops.add(routed, ops.linear(ops.swiglu(ops.linear(x, self.shared_up)), self.shared_down))

@@ -23,7 +23,9 @@ def generate(arguments: argparse.Namespace) -> None:
     print(arguments.prompt, end="", flush=True)
     while len(seconds) < arguments.tokens:
         start = time.perf_counter()
-        tokens = sample(model.step([(sequence, tokens)]), random, arguments.temperature, arguments.top_k, arguments.top_p)
+        tokens = sample(
+            model.step([(sequence, tokens)]), random, arguments.temperature, arguments.top_k, arguments.top_p
+        )
         seconds.append(time.perf_counter() - start)
         if tokens[0] in model.config.last_tokens:
             break

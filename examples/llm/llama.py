@@ -1,4 +1,4 @@
-"""A Llama-style model with a paged cache. NumPy holds the memory, and every computation is an operator of Kernwright."""
+"""A Llama-style model with a paged cache. NumPy holds the memory, and every computation is one of our operators."""
 
 import functools
 from dataclasses import dataclass, field
@@ -23,7 +23,9 @@ class Layer:
     def __init__(self, weights: Weights, name: str, config: Config, pages: int) -> None:
         def stacked(*parts: str) -> kw.Tensor:
             """Products of the same input become one."""
-            return kw.asarray(kw.prepack(kw.asarray(np.concatenate([weights[f"{name}.{part}"] for part in parts])), trans_b=True))
+            return kw.asarray(
+                kw.prepack(kw.asarray(np.concatenate([weights[f"{name}.{part}"] for part in parts])), trans_b=True)
+            )
 
         self.qkv = stacked("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
         self.out = stacked("self_attn.o_proj")
@@ -68,7 +70,9 @@ class Llama:
     def _reserve(self, batch: list[tuple[Sequence, list[int]]]) -> Array:
         """Gives the block table."""
         ends = [sequence.length + len(tokens) for sequence, tokens in batch]
-        missing = [max(-(-end // PAGE) - len(sequence.pages), 0) for (sequence, _), end in zip(batch, ends, strict=True)]
+        missing = [
+            max(-(-end // PAGE) - len(sequence.pages), 0) for (sequence, _), end in zip(batch, ends, strict=True)
+        ]
         if not batch or not all(tokens for _, tokens in batch):
             raise ValueError("each sequence needs at least one new token")
         if max(ends) > self.config.most_tokens:
@@ -112,12 +116,16 @@ class Llama:
             x = ops.linear(ops.swiglu(ops.linear(x, layer.gate_up)), layer.down)
         for sequence, tokens in batch:
             sequence.length += len(tokens)
-        last = ops.add_rms_norm(ops.gather(x, ends - 1), ops.gather(residual, ends - 1), self.norm, epsilon=config.epsilon)[0]
+        last = ops.add_rms_norm(
+            ops.gather(x, ends - 1), ops.gather(residual, ends - 1), self.norm, epsilon=config.epsilon
+        )[0]
         logits: kw.Tensor = ops.linear(last, self.head)
         return logits
 
 
-def sample(logits: kw.Tensor, random: np.random.Generator, temperature: float = 0, top_k: int = 50, top_p: float = 1) -> list[int]:
+def sample(
+    logits: kw.Tensor, random: np.random.Generator, temperature: float = 0, top_k: int = 50, top_p: float = 1
+) -> list[int]:
     """A token for each row: the likeliest, if the temperature is 0."""
     if temperature > 0:
         rows = logits.shape[0]

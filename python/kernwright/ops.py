@@ -2,6 +2,7 @@
 
 import inspect as _inspect
 from collections.abc import Callable as _Callable
+from typing import cast as _cast
 
 from kernwright import _arrays, _core
 
@@ -35,15 +36,7 @@ def _function(op: _core.Operator) -> _Callable[..., _arrays.Array]:
             for name in (*(setting.name for setting in op.attributes), *results, *_OPTIONS)
         ]
     )
-    run = op.run
-
-    def call(*arguments: object, **named: object) -> _arrays.Array:
-        return run(arguments, named)
-
-    call.__name__ = call.__qualname__ = op.name
-    call.__doc__ = _description(op)
-    vars(call)["__signature__"] = signature
-    return call
+    return _cast("_Callable[..., _arrays.Array]", op.function(f"{op.name}{signature}\n--\n\n{_description(op)}"))
 
 
 _FUNCTIONS = {

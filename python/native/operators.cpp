@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <deque>
 
 #include "module.h"
 #include "numeric/fail.h"
@@ -41,13 +42,14 @@ auto find_named(const Items& items, std::string_view name) {
 /// The arguments of one call.
 class Request {
  public:
-  Request(const Operator& op, const nb::tuple& positional, const nb::dict& named) : op_(op) {
+  Request(const Operator& op, const nb::tuple& positional, nb::handle named) : op_(op) {
     if (positional.size() > op.inputs.size())
       refuse(fmt::format("takes {} inputs, but is given {}", op.inputs.size(), positional.size()));
     arguments_.tensors.reserve(op.inputs.size() + op.outputs.size());
     objects_.reserve(op.inputs.size() + op.outputs.size());
     for (size_t i = 0; i < positional.size(); ++i) take(op.inputs[i], positional[i]);
-    for (const auto& [name, value] : named) take_named(name, value, positional.size());
+    if (named)
+      for (const auto& [name, value] : nb::borrow<nb::dict>(named)) take_named(name, value, positional.size());
     for (size_t i = 0; i < op.inputs.size(); ++i)
       if (!op.inputs[i].optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
   }
@@ -129,6 +131,26 @@ class Request {
   nb::object options_;
 };
 
+PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) noexcept {
+  try {
+    return Request(*nb::inst_ptr<Operator>(self), nb::borrow<nb::tuple>(positional), named).run().release().ptr();
+  } catch (...) {
+    // Thrown again where nanobind will translate it.
+    return PyObject_CallNoArgs(
+        nb::cpp_function([error = std::current_exception()] { std::rethrow_exception(error); }).ptr());
+  }
+}
+
+/// A built-in function, which is called sooner than one of Python's or of nanobind's. `doc` starts with its signature.
+nb::object as_function(nb::handle op, const std::string& doc) {
+  static std::deque<std::pair<std::string, PyMethodDef>> definitions;
+  auto& [text, definition] = definitions.emplace_back(doc, PyMethodDef());
+  definition = {nb::cast<const Operator&>(op).name.c_str(),
+                reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
+                METH_VARARGS | METH_KEYWORDS, text.c_str()};
+  return nb::steal(PyCFunction_NewEx(&definition, op.ptr(), nb::str("kernwright.ops").ptr()));
+}
+
 NamedTensors tensors_of(const Arrays& arrays) {
   NamedTensors tensors;
   for (const auto& [name, array] : arrays) tensors.emplace(name, array.tensor);
@@ -177,9 +199,7 @@ void bind_operators(nb::module_& module) {
       .def_ro("outputs", &Operator::outputs)
       .def_ro("attributes", &Operator::attributes)
       .def_prop_ro("takes_outputs", [](const Operator& self) { return static_cast<bool>(self.plan); })
-      .def("run", [](const Operator& self, const nb::tuple& positional, const nb::dict& named) {
-        return Request(self, positional, named).run();
-      });
+      .def("function", &as_function);
   bind_examples(op);
   module.def("registry", &ops::registry, nb::rv_policy::reference);
 }

@@ -7,6 +7,7 @@ ROWS = "t=3x5 d=67 | t=2 d=2049 dtype=float16 | t=70 d=1 dtype=float32 | t=0 d=8
 LINES = "shape=5x37 {0}=-1 | shape=3x70x66 {0}=1 dtype=float32 | shape=4099 {0}=0 dtype=float16 | shape=0x3 {0}=1"
 TYPES = ["bfloat16", "float16", "float32", "int8", "int32", "int64", "bool"]
 HEADS = "num_heads=6 num_key_value_heads=2 dk=24 dv=20 scale=0.2"
+BAND = "pre_tokens=20 next_tokens=3"
 SPARSE = "b=3 s=2 heads=4 kv_heads=2 d=24 r=8 tokens=700 shorter_by=339"
 PAGED = "pages=22 rows=2200 page_size=32"
 
@@ -52,16 +53,17 @@ interleave_rope: b=3 heads=19 | b=2 heads=2 s=3 angles=3 half=5 | b=2 heads=1 s=
 rope: t=5 heads=19 rows=9 | t=3 heads=2 kv_heads=2 d=11 half=3 rows=9 is_neox_style=false | t=0 rows=9
 split_qkv_rms_norm_rope: t=3 num_heads=19 num_kv_heads=2 rows=9 | t=0 rows=9
 split_qkv_rms_norm_rope: t=5 num_heads=3 num_kv_heads=1 d=21 half=5 rows=9 with=q_bias,k_bias dtype=float32
-kv_rms_norm_rope_cache: b=5 blocks=2 page=4 | b=3 s=7 c=37 half=3 blocks=5 page=6 is_output_kv=false | b=0 blocks=1 page=2
+kv_rms_norm_rope_cache: b=5 blocks=2 page=4 | b=3 s=7 c=37 half=3 blocks=5 page=6 is_output_kv=false
+kv_rms_norm_rope_cache: b=0 blocks=1 page=2
 
 fused_attention: {HEADS} b=3 queries=45,0,1 keys=150,9,300 softmax_lse_flag=true
 fused_attention: {HEADS} b=2 queries=3,70 keys=1,50 input_layout=NTD_TND softmax_lse_flag=true dtype=float32
 fused_attention: {HEADS} b=2 queries=1 keys=130,0 block_size=128 input_layout=TND_NTD
 fused_attention: {HEADS} b=2 queries=5,2 keys=130,17 block_size=16 pool_layout=BSH input_layout=BSH sparse_mode=2
-fused_attention: {HEADS} b=2 queries=50,9 keys=200,70 block_size=64 input_layout=BSND sparse_mode=4 pre_tokens=20 next_tokens=3
+fused_attention: {HEADS} b=2 queries=50,9 keys=200,70 block_size=64 input_layout=BSND {BAND} sparse_mode=4
 fused_attention: {HEADS} b=2 queries=9,3 keys=140,30 r=8 block_size=128 input_layout=BNSD_NBSD dtype=float16
 fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BNSD_BSND sparse_mode=1 with=atten_mask mask_dtype=int8
-fused_attention: {HEADS} b=2 queries=9 keys=14 input_layout=BSH_BNSD sparse_mode=0 with=atten_mask pre_tokens=2 next_tokens=4
+fused_attention: {HEADS} b=2 queries=29 keys=34 input_layout=BSH_BNSD sparse_mode=0 with=atten_mask {BAND}
 fused_attention: {HEADS} b=1 queries=9 keys=14 input_layout=BNSD sparse_mode=0 with=none num_key_value_heads=0 dv=24
 fused_attention: {HEADS} b=2 queries=1,2 keys=2500,40 block_size=128 softmax_lse_flag=true
 fused_attention: {HEADS} b=1 queries=1 keys=40 num_heads=130 num_key_value_heads=1 | {HEADS} b=2 queries=0 keys=5
@@ -69,15 +71,18 @@ attention_update: q=37 d=21 | q=5 d=128 parts=16 dtype=bfloat16 update_type=0 | 
 
 compress_cache: b=3 kv_heads=2 d=24 tokens=700 shorter_by=339 c=43 {PAGED} | b=0 c=1 {PAGED}
 compress_cache: b=3 d=5 tokens=70 shorter_by=3 block=6 stride=4 c=17 new_tokens=2 {PAGED}
-compressed_attention: {SPARSE} c=43 n=3 | {SPARSE} c=90 r=0 stride=8 compressed_size=24 block_size=16 front=0 | {SPARSE} b=0
+compressed_attention: {SPARSE} c=43 n=3 | {SPARSE} c=90 r=0 stride=8 compressed_size=24 block_size=16 front=0
+compressed_attention: {SPARSE} b=0
 window_attention: {SPARSE} {PAGED} window=200 | {SPARSE} {PAGED} r=0 window=1 | {SPARSE} {PAGED} b=0
 gate_branches: t=3x5 d=37 | t=0
 
 tensor_move: {PLAIN} | shape=9 dtype=bool
-gather: shape=9x37 indices_shape=20 | shape=3x9x300 indices_shape=2x3 axis=1 index_dtype=int32 | shape=5x9 indices_shape=4 axis=-1
+gather: shape=9x37 indices_shape=20 | shape=3x9x300 indices_shape=2x3 axis=1 index_dtype=int32
+gather: shape=5x9 indices_shape=4 axis=-1
 gather: shape=9x3 indices_shape=0
 index: shape=9x37 indices_shape=20 | shape=9 indices_shape=0
-linear_index: shape=5x37 | shape=0 | shape=5x7 target_shape=9x8 combine=true axis=0 | shape=5x7 target_shape=9x8 combine=true axis=1
+linear_index: shape=5x37 | shape=0 | shape=5x7 target_shape=9x8 combine=true axis=0
+linear_index: shape=5x7 target_shape=9x8 combine=true axis=1
 slice: shape=9x37 offsets=2,5 size=-1,20 | shape=9x37 offsets=9,0 size=0,3
 transpose: shape=70x131 | shape=3x4x5x66 perm=3,0,-2,1 dtype=float32 | shape=0x3
 as_strided: shape=9x37 size=3,4,5 stride=50,0,3 storage_offset=7 | shape=4 size=0,2 stride=9,9
@@ -85,7 +90,8 @@ broadcast_to: shape=1x37 target_shape=5,37 | shape=5x1 target_shape=2,5,37 | sha
 concat: shape=5x37 parts=3 | shape=5x37 concat_dim=-2 | shape=5x0
 pack: shape=5x37 | shape=5x7 parts=3 axis=0 | shape=5x7 parts=3 axis=1 | shape=5x7 parts=3 axis=-1 | shape=0
 tile: shape=5x37 | shape=5x7 multiples=2,3,1 | shape=5x7 multiples=0
-pad: shape=5x37 | shape=5x7 paddings=1,2,-3,4 value=2.5 | shape=5x7 paddings=1,2,3,-4 paddings_contiguous=false | shape=0x3
+pad: shape=5x37 | shape=5x7 paddings=1,2,-3,4 value=2.5 | shape=5x7 paddings=1,2,3,-4 paddings_contiguous=false
+pad: shape=0x3
 
 apply_top_k_top_p: b=5 v=1500 | b=3 v=37 with=p dtype=bfloat16 | b=9 v=1100 with=k dtype=bfloat16 | b=0 v=5
 reshape_and_cache: t=19 heads=3 dk=7 dv=5 blocks=5 page=6 | t=0 blocks=1 page=2
@@ -95,12 +101,15 @@ linear: t=2x3 n=37 k=70 | t=1 n=130 k=33 dtype=float32 | t=0 n=3 k=4 | t=3 n=4 k
 batch_matmul: batch=3 m=5 n=37 k=19 | batch=2 m=1 n=9 k=40 transpose_b=true | batch=0
 transpose_batch_matmul: batch=3 m=5 n=37 k=19 | batch=3 m=5 n=7 k=9 perm_x1=1,0,2 perm_x2=0,2,1 | batch=2 m=0 n=3 k=3
 quant_matmul: t=5 n=37 k=70 | t=0 n=32 k=16
-quant_matmul: t=1 n=70 k=33 weight_layout=ND with=bias,pertoken_scale other_dtype=float32 second_dtype=bfloat16 out_dtype=float32
+quant_matmul: t=1 n=70 k=33 weight_layout=ND with=bias,pertoken_scale other_dtype=float32
+quant_matmul: t=9 n=7 k=33 second_dtype=bfloat16 out_dtype=float32
 grouped_matmul: t=37 experts=3 k=70 n=33 | t=2 experts=3 k=33 n=40 weight_layout=NZ group_list_type=1 with=scale,bias
 grouped_matmul: t=9 experts=2 k=19 n=21 dtype=float16 with=none | t=0 experts=2 k=4 n=4
 grouped_matmul_swiglu_quant: t=37 experts=3 k=70 half=19 | t=2 experts=3 k=33 half=20 weight_layout=NZ | t=0 k=4 half=2
-dispatch_ffn_combine: t=19 h=37 half=21 experts=5 choices=3 | t=2 h=40 half=9 experts=2 choices=4 weight_layout=NZ | t=0 h=4 half=2
-moe_gating_top_k: t=19 experts=37 k=5 renorm=1 out_flag=true dtype=float32 | t=3 experts=12 k=3 group_count=3 k_group=2 | t=0
+dispatch_ffn_combine: t=19 h=37 half=21 experts=5 choices=3 | t=2 h=40 half=9 experts=2 choices=4 weight_layout=NZ
+dispatch_ffn_combine: t=0 h=4 half=2
+moe_gating_top_k: t=19 experts=37 k=5 renorm=1 out_flag=true dtype=float32
+moe_gating_top_k: t=3 experts=12 k=3 group_count=3 k_group=2 | t=0
 moe_gating_top_k: t=19 with=bias norm_type=1 group_count=8 k_group=4 group_select_mode=1 routed_scaling_factor=2.5
 """
 

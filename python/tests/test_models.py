@@ -10,7 +10,16 @@ from ml_dtypes import bfloat16
 
 import kernwright as kw
 
-SMALL = {"hidden": 64, "heads": 3, "query_rank": 24, "latent": 32, "plain": 16, "rotary": 8, "value": 12, "expert_width": 40}
+SMALL = {
+    "hidden": 64,
+    "heads": 3,
+    "query_rank": 24,
+    "latent": 32,
+    "plain": 16,
+    "rotary": 8,
+    "value": 12,
+    "expert_width": 40,
+}
 
 
 @pytest.fixture
@@ -80,9 +89,26 @@ def checkpoint(tmp_path):
     """A random Llama 3 in float32, and its folder."""
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
-    rope = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64, "rope_theta": 500.0}
-    sizes = {"vocab_size": 99, "hidden_size": 48, "intermediate_size": 70, "num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, rope_parameters=rope, initializer_range=0.2))
+    rope = {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 64,
+        "rope_theta": 500.0,
+    }
+    sizes = {
+        "vocab_size": 99,
+        "hidden_size": 48,
+        "intermediate_size": 70,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+    }
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**sizes, rope_parameters=rope, initializer_range=0.2)
+    )
     model.save_pretrained(tmp_path / "model", max_shard_size="100KB")
     return lambda tokens: model(torch.tensor([tokens])).logits[0, -1].detach().numpy(), tmp_path / "model"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from examples import OPERATORS, Example
 from ml_dtypes import bfloat16
 
 import kernwright as kw
+from examples import OPERATORS, Example
 from kernwright import ops
 
 rng = np.random.default_rng(2)
@@ -47,7 +47,15 @@ def test_stale_rows_and_table_entries_change_nothing(page):
 
     def attend(pool, table):
         lengths = np.array([page + 1])
-        return ops.fused_attention(q, pool, pool, actual_seq_lengths_kv=lengths, block_table=np.int32([table]), num_key_value_heads=1, input_layout="BNSD")
+        return ops.fused_attention(
+            q,
+            pool,
+            pool,
+            actual_seq_lengths_kv=lengths,
+            block_table=np.int32([table]),
+            num_key_value_heads=1,
+            input_layout="BNSD",
+        )
 
     np.testing.assert_array_equal(attend(stale, [2, 0, -77]), attend(pool, [2, 0, 1]))
 
@@ -55,7 +63,10 @@ def test_stale_rows_and_table_entries_change_nothing(page):
 @on_both_backends
 def test_attention_over_two_halves_merges_into_the_whole():
     q, k, v = normal(1, 2, 5, 8), normal(1, 2, 70, 8), normal(1, 2, 70, 8)
-    parts = [ops.fused_attention(q, k[:, :, keys], v[:, :, keys], input_layout="BNSD", softmax_lse_flag=True) for keys in (np.s_[:], np.s_[:30], np.s_[30:])]
+    parts = [
+        ops.fused_attention(q, k[:, :, keys], v[:, :, keys], input_layout="BNSD", softmax_lse_flag=True)
+        for keys in (np.s_[:], np.s_[:30], np.s_[30:])
+    ]
     outs, lses = [out.reshape(10, 8) for out, _ in parts], [lse.ravel() for _, lse in parts]
     empty = np.full(10, np.inf, np.float32)
     out, lse = ops.attention_update([*lses[1:], empty], [*outs[1:], outs[0] * np.nan], update_type=1)
@@ -133,7 +144,9 @@ def test_skewed_groups_and_rows_past_the_last():
     x, weight = normal(150, 9), normal(4, 9, 32)
     y = np.full((150, 32), 7, np.float32)
     ops.grouped_matmul(x, weight.reshape(4, 9, 2, 16), np.array([0, 140, 140, 141]), y=y)
-    np.testing.assert_allclose(y, np.concatenate([x[:140] @ weight[1], x[140:141] @ weight[3], np.full((9, 32), 7)]), atol=1e-5)
+    np.testing.assert_allclose(
+        y, np.concatenate([x[:140] @ weight[1], x[140:141] @ weight[3], np.full((9, 32), 7)]), atol=1e-5
+    )
 
 
 @on_both_backends
@@ -171,7 +184,9 @@ def test_offsets_beyond_two_to_the_31():
     rows, slots = near[:, None], np.int32([(len(pool) - 1) * 128 + i for i in range(3)])
     ops.reshape_and_cache(rows, rows[..., :32], pool, pool[..., 32:][::-1], slots)
     table, lengths = np.int32([[len(pool) - 1]]), np.int32([3])
-    np.testing.assert_array_equal(ops.paged_cache_load(pool, pool, table, lengths, *np.zeros((2, *rows.shape), bfloat16))[0], rows)
+    np.testing.assert_array_equal(
+        ops.paged_cache_load(pool, pool, table, lengths, *np.zeros((2, *rows.shape), bfloat16))[0], rows
+    )
     np.testing.assert_array_equal(ops.gather(pool.reshape(-1, 64), slots), near)
     paged = pool.reshape(-1, 128, 64)
     np.testing.assert_array_equal(
@@ -200,7 +215,9 @@ def test_a_kept_plan_serves_only_tensors_that_overlap_alike():
     for source, destination in ((0, 9000), (0, 1), (1, 0), (0, 0), (5, 7), (9000, 0)):
         x = np.arange(18000.0, dtype=np.float32)
         wanted = x[source : source + 9000] - x[:9000]
-        np.testing.assert_array_equal(ops.sub(x[source : source + 9000], x[:9000], y=x[destination : destination + 9000]), wanted)
+        np.testing.assert_array_equal(
+            ops.sub(x[source : source + 9000], x[:9000], y=x[destination : destination + 9000]), wanted
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, bfloat16, np.float32])
@@ -218,7 +235,12 @@ NSA = "b=2 tokens=300 d=8 pages=3 rows=768"
 @pytest.mark.parametrize(
     ("case", "name", "value", "message"),
     [
-        ("gather shape=9x3 indices_shape=4", "indices", -1, r"`indices`\[3\] is -1, but must be at least 0 and below 9"),
+        (
+            "gather shape=9x3 indices_shape=4",
+            "indices",
+            -1,
+            r"`indices`\[3\] is -1, but must be at least 0 and below 9",
+        ),
         ("gather shape=9x0 indices_shape=4", "indices", 9, r"`indices`\[3\] is 9"),
         ("index shape=9x3 indices_shape=4", "indices", -10, "is -10, but must be at least -9"),
         ("linear_index shape=5 target_shape=7", "x", 2**32, "holds 4294967296, which is outside an axis of size 7"),
@@ -226,7 +248,12 @@ NSA = "b=2 tokens=300 d=8 pages=3 rows=768"
         ("split_qkv_rms_norm_rope t=3 rows=9", "positions", -1, r"`positions`\[2\] is -1"),
         ("kv_rms_norm_rope_cache b=3 blocks=2 page=4", "index", 8, r"`index`\[2\] is 8, but the cache has 8 rows"),
         ("reshape_and_cache t=8 blocks=2 page=4", "slot_mapping", None, "`slot_mapping` names row . more than once"),
-        ("paged_cache_load t=32 page=2", "block_table", 64, r"`block_table`\[3, 3\] is 64, but the cache has 64 blocks"),
+        (
+            "paged_cache_load t=32 page=2",
+            "block_table",
+            64,
+            r"`block_table`\[3, 3\] is 64, but the cache has 64 blocks",
+        ),
         ("paged_cache_load t=32 page=2", "context_lens", 9, r"`context_lens`\[3\] is 9"),
         (ATTENTION, "actual_seq_lengths", 2, r"queries' lengths\[1\] is 2, but must be from 3 to 6"),
         (ATTENTION, "actual_seq_lengths", 5, "end at 5, but there are 6 queries"),
@@ -277,7 +304,10 @@ X = normal(2, 6)
         (lambda: ops.moe_gating_top_k(X, k=4, group_count=2), "`k` is 4, but there are 3 experts to choose from"),
         (lambda: ops.fused_attention(X[None], X[None], X[None]), "`num_heads` needs a value"),
         (lambda: ops.fused_attention(X[None], X[None], X[None], num_heads=4), "`query` must be BSH with 4 heads"),
-        (lambda: ops.fused_attention(X[None], X[None], X[None], num_heads=1, pse_shift=X), "`pse_shift` is not supported"),
+        (
+            lambda: ops.fused_attention(X[None], X[None], X[None], num_heads=1, pse_shift=X),
+            "`pse_shift` is not supported",
+        ),
     ],
 )
 def test_bad_arguments(call, message):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from examples import OPERATORS, Example, as_tuple
 from operator_cases import CASES
 
 import kernwright as kw
+from examples import OPERATORS, Example, as_tuple
 
 
 def strided(array):
@@ -19,7 +19,9 @@ def strided(array):
 
 def expectations(example):
     expected = example.op.expected(example.tensors, example.settings)
-    return {slot.name: tuple(map(np.array, expected[slot.name])) for slot in example.op.outputs if slot.name in expected}
+    return {
+        slot.name: tuple(map(np.array, expected[slot.name])) for slot in example.op.outputs if slot.name in expected
+    }
 
 
 def assert_close(name, got, wanted, tolerances):
@@ -53,9 +55,32 @@ def test_against_the_reference(case):
     example.function(**arguments, **example.attributes)
     for name, wanted in expected.items():
         assert_close(f"strided {name}", arguments[name], *wanted)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_traffic_is_no_more_than_every_tensor_twice(case):
+    example = Example(case)
+    results = as_tuple(example.function(**example.inputs(kw.asarray), **example.attributes, backend="interp"))
+    held = sum(kw.to_numpy(tensor).nbytes for tensor in (*example.tensors.values(), *results))
     flops, traffic = example.op.cost(example.tensors, example.settings)
     assert flops >= 0
-    assert traffic > 0 or not any(tensor.any() for tensor in results) or example.op.name.endswith(("cache", "load"))
+    assert 0 <= traffic <= 2 * held
+
+
+@pytest.mark.parametrize(
+    ("case", "flops", "traffic"),
+    [
+        ("linear t=2 n=3 k=5", 2 * 30, 2 * (10 + 15 + 6)),
+        ("add_rms_norm t=2 d=8", 5 * 16, 4 * 2 * 16 + 2 * 8 + 4 * 2),
+        ("gather shape=9x8 indices_shape=3", 0, 2 * 2 * 24 + 8 * 3),
+        ("kv_rms_norm_rope_cache b=3", 2240 * 3, 2 * 3 * (3 * 576 + 128) + 2 * 512 + 8 * 3),
+        ("grouped_matmul t=2 experts=5 k=8 n=4", 2 * 2 * 32, 2 * 8 + 2 * (32 + 16) + 4 * 2 + 2 * 2 * 4),
+        ("fused_attention queries=3 keys=5 num_heads=2 num_key_value_heads=1", 2 * 12 * (2 * 256 + 5), 2 * 11 * 256),
+    ],
+)
+def test_costs(case, flops, traffic):
+    example = Example(case)
+    assert example.op.cost(example.tensors, example.settings) == (flops, traffic)
 
 
 @pytest.mark.parametrize("case", CASES)

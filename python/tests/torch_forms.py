@@ -292,7 +292,9 @@ def fused_attention(query, input_layout, num_heads, num_key_value_heads, scale, 
 
     queries = [as_bnsd(x, layout, num_heads) for x in (query, more.get("query_rope")) if x is not None]
     batch, _, positions, _ = queries[0].shape
-    width = more["value"].shape[-1] // (kv_heads if more["value"].ndim == 3 and (table is not None or not packed) else 1)
+    width = more["value"].shape[-1] // (
+        kv_heads if more["value"].ndim == 3 and (table is not None or not packed) else 1
+    )
     sizes = {"B": batch, "N": num_heads, "S": positions, "T": positions, "D": width, "H": num_heads * width}
     out = query.new_zeros([sizes[letter] for letter in out_layout])
     lse = query.new_full((positions, num_heads, 1) if packed else (batch, num_heads, positions, 1), -math.inf)
@@ -327,7 +329,9 @@ def compress_cache(kv_cache, weights, seq_lens, block_table, compressed, stride,
     for b, length in enumerate(seq_lens.tolist()):
         first = 0 if length - new_tokens < block else (length - new_tokens - block) // stride + 1
         if first * stride + block <= length:
-            rows = kv_cache[slots_of(block_table[b], page_size, first * stride, length)].unflatten(1, (weights.shape[1], -1))
+            rows = kv_cache[slots_of(block_table[b], page_size, first * stride, length)].unflatten(
+                1, (weights.shape[1], -1)
+            )
             sums = torch.einsum("cgdi,ig->cgd", rows.unfold(0, block, stride), weights).flatten(1)
             compressed[b, first : first + len(sums)] = sums
     return compressed
@@ -419,12 +423,16 @@ def grouped_matmul(x, weight, group_list, group_list_type, stored, scale=None, p
     ends = group_list.cumsum(0) if group_list_type else group_list
     floats = x if scale is None else scale
     dtype = torch.float64 if floats.dtype == torch.float64 else stored
-    return by_group(x, weight, ends, (weight if scale is None else scale).shape[-1], dtype, scale, per_token_scale, bias)
+    return by_group(
+        x, weight, ends, (weight if scale is None else scale).shape[-1], dtype, scale, per_token_scale, bias
+    )
 
 
 @form
 def grouped_matmul_swiglu_quant(x, weight, weight_scale, x_scale, group_list, **_):
-    return dynamic_quant(swiglu(by_group(x, weight, group_list, weight_scale.shape[1], x_scale.dtype, weight_scale, x_scale)))
+    return dynamic_quant(
+        swiglu(by_group(x, weight, group_list, weight_scale.shape[1], x_scale.dtype, weight_scale, x_scale))
+    )
 
 
 @form
@@ -433,7 +441,9 @@ def dispatch_ffn_combine(x, w1, w2, expert_idx, scale1, scale2, probs, stored, *
     order = expert_idx.flatten().argsort(stable=True)
     tokens, ends = order // expert_idx.shape[1], counts.cumsum(0)
     codes, scales = dynamic_quant(x)
-    hidden, hidden_scales = grouped_matmul_swiglu_quant(codes[tokens], w1, scale1.view(len(w1), -1), scales[tokens], ends)
+    hidden, hidden_scales = grouped_matmul_swiglu_quant(
+        codes[tokens], w1, scale1.view(len(w1), -1), scales[tokens], ends
+    )
     z = by_group(hidden, w2, ends, x.shape[1], x.dtype, scale2.view(len(w1), -1), hidden_scales)
     z = rounded(z, stored)[order.argsort()].view(*expert_idx.shape, x.shape[1])
     return (z * probs[..., None]).sum(1).to(x.dtype), counts
@@ -443,7 +453,11 @@ def dispatch_ffn_combine(x, w1, w2, expert_idx, scale1, scale2, probs, stored, *
 def moe_gating_top_k(x, k, group_count, k_group, group_select_mode, norm_type, renorm, bias=None, **more):
     def best(values, count):
         # The benchmark may have any order among ties.
-        return values.sort(descending=True, stable=True).indices[:, :count] if x.dtype == torch.float64 else values.topk(count).indices
+        return (
+            values.sort(descending=True, stable=True).indices[:, :count]
+            if x.dtype == torch.float64
+            else values.topk(count).indices
+        )
 
     scores = wide(x).sigmoid() if norm_type else wide(x).softmax(1)
     ranked = scores if bias is None else scores + bias

@@ -46,7 +46,7 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
 }
 
 Call plan(const Operator& op, const Arguments& arguments) {
-  Settings settings(op.attributes, {});
+  Settings settings = op.plan ? Settings(op.attributes, {}) : op.settings({});
   for (const auto& [name, text] : arguments.attributes) settings.set(name, text);
   return (op.plan ? op.plan : op.prepare)({arguments.tensors.begin(), arguments.tensors.end()}, settings);
 }

@@ -281,6 +281,24 @@ Cost branch_cost(const Invocation& call, const std::function<double(double)>& ke
           call["q"].dtype()};
 }
 
+Cost compress_cost(const Invocation& call) {
+  const int64_t block = call.size("block"), stride = call.settings.integer("stride");
+  const auto complete = [&](int64_t tokens) { return tokens < block ? 0 : (tokens - block) / stride + 1; };
+  int64_t written = 0, read = 0;
+  for (int64_t b = 0; b < call.size("b"); ++b) {
+    const auto length = static_cast<int64_t>(call["seq_lens"].get(b));
+    const int64_t count =
+        complete(length) -
+        (call.settings.given("new_tokens") ? complete(length - call.settings.integer("new_tokens")) : 0);
+    written += count;
+    read += count > 0 ? (count - 1) * std::min(stride, block) + block : 0;
+  }
+  const DType dtype = call["kv_cache"].dtype();
+  const auto width = static_cast<double>(call.size("kv_heads*d"));
+  return {2 * width * static_cast<double>(written * block),
+          width * static_cast<double>((read + written) * size_of(dtype)), dtype};
+}
+
 void fill_lengths(const Tensor& lengths, Generator& g) {
   for (int64_t b = 0; b < lengths.count(); ++b)
     lengths.set(b, static_cast<double>(std::max<int64_t>(g.size("tokens") - b * g.size("shorter_by"), 0)));
@@ -314,7 +332,7 @@ Definitions sparse_attention_operators() {
        .example = "b=8 tokens=8192 shorter_by=0 kv_heads=1 d=512 block=32 c=511 pages=64 rows=65536",
        .plan = plan_compress,
        .reference = compress_reference,
-       .flops = "2*b*c*block*kv_heads*d"},
+       .cost = compress_cost},
       {.name = "compressed_attention",
        .summary = "Attention over compressed blocks, and the choice of blocks for selected_attention.",
        .inputs = {q,

@@ -1,0 +1,46 @@
+"""The library's operators on the command line."""
+
+import numpy as np
+import pytest
+from program import ROOT, kernwright, kernwright_json, settings
+from safetensors.numpy import save_file
+
+
+def test_the_reference_page_is_what_the_registry_gives():
+    assert (ROOT / "docs/reference.md").read_text() == kernwright("ops", "--markdown")
+
+
+def test_every_operator_has_an_example_that_it_accepts():
+    for op in kernwright_json("ops"):
+        assert "kernel @" in kernwright("compile", op["name"], "--emit", "ir")
+
+
+def test_a_kernel_type_is_reported_under_its_own_name():
+    result = kernwright_json("run", "AddAiCore", *settings(shape="3x5"), "--check")
+    assert (result["op"], result["kernel_type"], result["check"]["passed"]) == ("add", "AddAiCore", True)
+    assert (result["flops"], result["bytes"]) == (15, 90)
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes"),
+    [
+        ("InplaceAddRmsNorm", {"t": 3, "d": 37}),
+        ("ConcatD", {"shape": "3x5", "parts": 3}),
+        ("DispatchFFNCombine", {"t": 5, "h": 20, "half": 9}),
+        ("FusedInferAttentionScore", {"queries": 3, "keys": 40, "block_size": 16}),
+    ],
+)
+def test_golden_data_runs_and_compares(tmp_path, op, sizes):
+    golden, results = tmp_path / "golden", tmp_path / "results.safetensors"
+    kernwright("golden", op, *settings(**sizes), "--out", golden)
+    kernwright("run", op, "--inputs", golden, "--outputs", results, "--repeat", "2", "--check")
+    kernwright("compare", results, golden)
+
+
+def test_an_input_of_ascend_that_is_not_supported_is_refused(tmp_path):
+    tensors = dict.fromkeys(["query", "key", "value", "pse_shift"], np.ones((1, 2, 8), np.float32))
+    save_file(tensors, tmp_path / "in.safetensors")
+    error = kernwright(
+        "run", "fused_attention", "--inputs", tmp_path / "in.safetensors", *settings(num_heads=1), status=2
+    )
+    assert "cannot take `pse_shift` as a tensor: it is not supported" in error
