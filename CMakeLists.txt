@@ -6,6 +6,7 @@ option(KERNWRIGHT_PYPTO "Build kernwright::pypto, which runs operators written i
 set(KERNWRIGHT_PYPTO_SOURCE "" CACHE FILEPATH "PyPTO's nsa_selected_attention.cpp, to build pypto_selected_attention from")
 option(KERNWRIGHT_PYTHON "Build the Python package, for the interpreter that Python_EXECUTABLE names" OFF)
 option(KERNWRIGHT_INSTALL "Let cmake --install give a package for find_package" ${PROJECT_IS_TOP_LEVEL})
+option(KERNWRIGHT_MPI "Let the ranks of mpirun or srun share a sweep, if MPI is installed" ${PROJECT_IS_TOP_LEVEL})
 option(KERNWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -34,6 +35,14 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(SQLite3 REQUIRED)
+# libcsv has no CMake package, and yaml-cpp's names its target differently from version to version.
+find_library(KERNWRIGHT_CSV_LIBRARY csv REQUIRED)
+find_library(KERNWRIGHT_YAML_LIBRARY yaml-cpp REQUIRED)
+if(KERNWRIGHT_MPI)
+  find_package(MPI COMPONENTS C)
+endif()
 
 include(GNUInstallDirs)
 add_subdirectory(src)

@@ -189,7 +189,7 @@ def main() -> None:
                 f"{best[peer] / ours:.2f} | {traffic / ours / 1e9:.0f} |",
                 flush=True,
             )
-    for label, some in {**ratios, "all": [ratio for each in ratios.values() for ratio in each]}.items():
+    for label, some in [*ratios.items(), ("all", [ratio for each in ratios.values() for ratio in each])]:
         print(f"{label} tokens: geometric mean {statistics.geometric_mean(some):.2f}, least {min(some):.2f}")
     print(f"A large copy reads and writes {bandwidth / 1e9:.0f} GB/s before, and {copy_bandwidth() / 1e9:.0f} after.")
 

@@ -124,7 +124,6 @@ def rates_of_llama_cpp(program: str, model: Path) -> tuple[float, float]:
     return prefill["avg_ts"], decode["avg_ts"]
 
 
-@torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -158,4 +157,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with torch.inference_mode():
+        main()

@@ -30,11 +30,8 @@ foreach(file ${package_files})
 endforeach()
 
 if(SKBUILD)
-  install(TARGETS kernwright_python LIBRARY DESTINATION kernwright COMPONENT python)
-  get_target_property(fmt_type fmt::fmt TYPE)
-  if(fmt_type STREQUAL SHARED_LIBRARY)
-    # Its version differs from system to system.
-    get_target_property(fmt_file fmt::fmt LOCATION)
-    install(FILES ${fmt_file} DESTINATION kernwright RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt> COMPONENT python)
-  endif()
+  install(TARGETS kernwright_python RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION kernwright COMPONENT python)
+  # These are missing on many systems, or differ in version.
+  install(RUNTIME_DEPENDENCY_SET libraries DESTINATION kernwright COMPONENT python
+    PRE_INCLUDE_REGEXES "^lib(fmt|csv|yaml-cpp)[.]" PRE_EXCLUDE_REGEXES ".*")
 endif()

@@ -34,7 +34,8 @@ build_targets() {
   [[ -n ${KERNWRIGHT_PYPTO_SOURCE:-} ]] && options+=("-DKERNWRIGHT_PYPTO_SOURCE=$KERNWRIGHT_PYPTO_SOURCE")
   [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
   shift
-  need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
+    libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev
   if ((${#options[@]} > 0)) || [[ ! -f $build/build.ninja ]]; then
     cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
       [[ -z ${elsewhere[*]:-} ]] || echo "Install your system's versions of these Debian packages: ${elsewhere[*]}" >&2

@@ -9,6 +9,11 @@ add_custom_target(kernwright_build_id
   BYPRODUCTS ${build_id}
   COMMENT "Identifying the compiler's build")
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS perfdb/grid/default.yaml)
+file(READ perfdb/grid/default.yaml default_grid)
+file(CONFIGURE OUTPUT generated/default_grid.h @ONLY
+  CONTENT "#pragma once\ninline constexpr const char* kDefaultGrid = R\"yaml(@default_grid@)yaml\";\n")
+
 add_library(kernwright STATIC ${library_sources})
 add_library(kernwright::kernwright ALIAS kernwright)
 add_dependencies(kernwright kernwright_build_id)
@@ -21,20 +26,26 @@ target_include_directories(kernwright SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 get_target_property(llvm_file LLVM LOCATION)
 target_link_libraries(kernwright
   PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          $<BUILD_INTERFACE:Eigen3::Eigen> SQLite::SQLite3 ${KERNWRIGHT_CSV_LIBRARY} ${KERNWRIGHT_YAML_LIBRARY}
   INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
             $<INSTALL_INTERFACE:${llvm_file}>)
 
 # For our own programs, which may see past the public headers.
 add_library(kernwright_internals INTERFACE)
 target_include_directories(kernwright_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kernwright_internals INTERFACE kernwright fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(kernwright_internals INTERFACE kernwright fmt::fmt nlohmann_json::nlohmann_json Eigen3::Eigen)
 
-list(FILTER cli_sources EXCLUDE REGEX "/main[.]cpp$")
+list(FILTER cli_sources EXCLUDE REGEX "/(main|mpi_ranks)[.]cpp$")
 add_library(kernwright_commands STATIC ${cli_sources})
 target_link_libraries(kernwright_commands PUBLIC kernwright_internals CLI11::CLI11)
-set_source_files_properties(cli/kernwright.cpp PROPERTIES COMPILE_DEFINITIONS KERNWRIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(kernwright_commands PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 
 add_executable(kernwright_cli cli/main.cpp)
 add_executable(kernwright::cli ALIAS kernwright_cli)
 set_target_properties(kernwright_cli PROPERTIES OUTPUT_NAME kernwright EXPORT_NAME cli)
 target_link_libraries(kernwright_cli PRIVATE kernwright_commands)
+if(MPI_C_FOUND)
+  target_sources(kernwright_cli PRIVATE cli/mpi_ranks.cpp)
+  target_compile_definitions(kernwright_cli PRIVATE KERNWRIGHT_HAS_MPI)
+  target_link_libraries(kernwright_cli PRIVATE MPI::MPI_C)
+endif()

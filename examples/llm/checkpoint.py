@@ -43,7 +43,7 @@ class Config:
                 given.get("rope_parameters") or given.get("rope_scaling") or {}
             )
             rope.setdefault("rope_type", rope.get("type", "default"))
-            supported = {
+            supported: dict[str, list[object]] = {
                 "model_type": ["llama"],
                 "hidden_act": ["silu"],
                 "attention_bias": [False],
@@ -83,7 +83,7 @@ class Config:
 class Weights:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        files = [safe_open(path, "numpy") for path in sorted(folder.glob("*.safetensors"))]
+        files: list[Any] = [safe_open(path, "numpy") for path in sorted(folder.glob("*.safetensors"))]
         self.files = {name: file for file in files for name in file.keys()}  # noqa: SIM118 (not a dict)
 
     def __contains__(self, name: str) -> bool:

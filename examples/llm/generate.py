@@ -19,7 +19,7 @@ def generate(arguments: argparse.Namespace) -> None:
     tokens = tokenizer.encode(arguments.prompt).ids
     model = Llama(folder, len(tokens) + arguments.tokens)
     sequence, random, text = Sequence(), np.random.default_rng(arguments.seed), DecodeStream(skip_special_tokens=True)
-    seconds = []
+    seconds: list[float] = []
     print(arguments.prompt, end="", flush=True)
     while len(seconds) < arguments.tokens:
         start = time.perf_counter()

@@ -2,7 +2,7 @@
 
 from kernwright import _core, ops
 from kernwright._arrays import asarray, cast, prepack, to_nd, to_numpy, to_nz
-from kernwright._core import DType, Plan, Tensor
+from kernwright._core import DType, ModelPrediction, Plan, Prediction, Tensor
 from kernwright._errors import Error
 from kernwright._functions import (
     abs,
@@ -37,6 +37,7 @@ from kernwright._functions import (
     zeros_like,
 )
 from kernwright._kernel import Kernel, kernel
+from kernwright._predictor import Predictor
 from kernwright._ranges import parallel, tiles, unroll
 from kernwright._reductions import (
     all,
@@ -83,8 +84,11 @@ __all__ = [
     "In",
     "InOut",
     "Kernel",
+    "ModelPrediction",
     "Out",
     "Plan",
+    "Prediction",
+    "Predictor",
     "Ref",
     "Refs",
     "Span",

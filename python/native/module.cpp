@@ -17,5 +17,6 @@ NB_MODULE(_core, module) {
   bind_tracer(module);
   bind_launcher(module);
   bind_operators(module);
+  bind_predictor(module);
   bind_tools(module);
 }

@@ -45,6 +45,7 @@ void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_predictor(nb::module_& module);
 void bind_tools(nb::module_& module);
 
 }  // namespace kw::python

@@ -5,14 +5,21 @@
 
 #include "ops/operator.h"
 
+namespace kw::perfdb {
+class Ranks;
+}
+
 namespace kw::cli {
 
 inline constexpr int kDifference = 1;
 inline constexpr int kBadInput = 2;
 inline constexpr int kInternalError = 3;
 
-/// The whole `kernwright` command.
-int run_kernwright(int argc, char** argv);
+using JoinRanks = std::unique_ptr<perfdb::Ranks> (*)();
+std::unique_ptr<perfdb::Ranks> join_through_mpi();
+
+/// The whole `kernwright` command. Without `join`, a sweep cannot be shared.
+int run_kernwright(int argc, char** argv, JoinRanks join = nullptr);
 /// Parses the arguments for an application that `set_up` fills in, and turns errors into messages and exit statuses.
 int run_program(const char* name, int argc, char** argv, const std::function<void(CLI::App&, int& status)>& set_up);
 /// Gives `command` the flags and the action of `run`, for `op` or else for the operator that the user names.
@@ -25,5 +32,10 @@ void add_golden(CLI::App& app);
 void add_plan(CLI::App& app, int& status);
 void add_targets(CLI::App& app);
 void add_compare(CLI::App& app, int& status);
+void add_grid(CLI::App& app);
+void add_sweep(CLI::App& app, JoinRanks join);
+void add_db(CLI::App& app);
+void add_predict(CLI::App& app);
+void add_report(CLI::App& app);
 
 }  // namespace kw::cli

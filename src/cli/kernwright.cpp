@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "kernwright/error.h"
 
-int kw::cli::run_kernwright(int argc, char** argv) {
-  return run_program("kernwright", argc, argv, [](CLI::App& app, int& status) {
+int kw::cli::run_kernwright(int argc, char** argv, JoinRanks join) {
+  return run_program("kernwright", argc, argv, [=](CLI::App& app, int& status) {
     app.description("Compiles and runs tile kernels for LLM operators.");
     app.set_version_flag("--version", KERNWRIGHT_VERSION);
     app.require_subcommand(0, 1);
@@ -15,6 +15,11 @@ int kw::cli::run_kernwright(int argc, char** argv) {
     add_compare(app, status);
     add_plan(app, status);
     add_targets(app);
+    add_grid(app);
+    add_sweep(app, join);
+    add_db(app);
+    add_predict(app);
+    add_report(app);
     app.callback([&app] {
       if (app.get_subcommands().empty()) throw kw::Error("a subcommand is needed\n\n" + app.help());
     });

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/print_json.h"
 
 namespace kw::cli {
 
@@ -20,9 +21,7 @@ void add_targets(CLI::App& app) {
         flags->name.empty() ? plan::known_targets() : std::vector{find_target(flags->name)};
     io::Json all = io::Json::array();
     for (const Target& target : targets) all.push_back(plan::to_json(target));
-    if (flags->json)
-      return fmt::print("{}\n",
-                        (flags->name.empty() ? all : all[0]).dump(2, ' ', false, io::Json::error_handler_t::replace));
+    if (flags->json) return print_json(flags->name.empty() ? all : all[0]);
     fmt::print("{:<20}{:<8}{:>14}{:>12}{:>12}\n", "target", "family", "vector cores", "UB bytes", "cube cores");
     for (const Target& target : targets)
       fmt::print("{:<20}{:<8}{:>14}{:>12}{:>12}\n", target.name, plan::name_of(target.family), target.vector_cores,

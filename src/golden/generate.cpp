@@ -14,15 +14,16 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<Entry> describe(const std::vector<ops::Slot>& slots, const NamedTensors& tensors, FileFormat format,
-                            const char* group) {
+                            const char* group, const NamedTensors& taken = {}) {
   std::vector<Entry> entries;
   for (const ops::Slot& slot : slots) {
     for (const std::string& name : slot.names_in(tensors)) {
       const Tensor& tensor = tensors.at(name);
+      // An input that is updated in place is an output too.
+      const std::string stem = taken.contains(name) ? name + "_out" : slot.file_stem.empty() ? name : slot.file_stem;
       const std::string file = format == FileFormat::safetensors
                                    ? fmt::format("{}.safetensors", group)
-                                   : fmt::format("{}.{}", slot.file_stem.empty() ? name : slot.file_stem,
-                                                 format == FileFormat::npy ? "npy" : "bin");
+                                   : fmt::format("{}.{}", stem, format == FileFormat::npy ? "npy" : "bin");
       entries.push_back({name, file, tensor.dtype(), tensor.shape(), tensor.c0()});
     }
   }
@@ -75,7 +76,7 @@ Manifest generate(const ops::Operator& op, const Request& request, const fs::pat
                     request.seed,
                     settings.values(),
                     describe(op.inputs, inputs, request.format, "inputs"),
-                    describe(op.outputs, outputs, request.format, "outputs")};
+                    describe(op.outputs, outputs, request.format, "outputs", inputs)};
   for (Entry& entry : manifest.outputs)
     entry.tolerance = store_expected(expected.at(entry.name), outputs.at(entry.name));
 

@@ -50,9 +50,9 @@ std::vector<float> scales(const std::optional<Tensor>& scale, int64_t n) {
   return values;
 }
 
-class Definition {
+class Formulas {
  public:
-  Definition(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out)
+  Formulas(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out)
       : shape_(matmul_shape(a, b, attributes)),
         a_(a, attributes.trans_a),
         b_(b, attributes.trans_b),
@@ -130,7 +130,7 @@ class Definition {
 }  // namespace
 
 Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out) {
-  return Definition(a, b, attributes, out).compute();
+  return Formulas(a, b, attributes, out).compute();
 }
 
 }  // namespace kw::ops

@@ -74,6 +74,8 @@ struct Cost {
   DType dtype;   ///< Of the operands of the multiply-adds.
 };
 
+struct Definition;
+
 struct Operator {
   std::string name;
   std::vector<std::string> kernel_types;  ///< Ascend's names for it.
@@ -101,6 +103,8 @@ struct Operator {
   std::vector<std::string> example{};
   /// Ascend's inputs, in the order of a profiler's row. Each is an input here, an attribute, or not supported.
   std::vector<std::string> ascend_slots{};
+  /// Null unless the operator is the library's.
+  const Definition* definition = nullptr;
 
   Settings settings(const std::vector<std::string>& assignments) const;
   /// The same for inputs that are generated.

@@ -119,7 +119,7 @@ class ParallelLoop {
 /// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
 /// Another library may have started them, so this does not wait for a launch.
 [[maybe_unused]] const int kForkHandler =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    pthread_atfork([]() noexcept { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
 int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
   if (count == 0) return 0;

@@ -172,6 +172,12 @@ Tensor TensorAccess::retyped(Tensor tensor, DType dtype) {
   return tensor;
 }
 
+Tensor TensorAccess::moved_to(Tensor tensor, void* data) {
+  tensor.data_ = data;
+  tensor.owner_ = nullptr;
+  return tensor;
+}
+
 Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
   const int64_t c0 = storage.shape_.back();
   Shape strides(storage.strides_.begin(), storage.strides_.end() - 4);

@@ -16,6 +16,8 @@ struct TensorAccess {
   static Tensor shifted(const Tensor& tensor, int64_t offset, Shape shape, Shape strides);
   /// The same bits as another type of the same size.
   static Tensor retyped(Tensor tensor, DType dtype);
+  /// The same layout in other memory, which must outlive the result.
+  static Tensor moved_to(Tensor tensor, void* data);
   /// A new row-major tensor.
   static Tensor allocate(DType dtype, Shape shape, bool zeroed);
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.

@@ -129,7 +129,7 @@ void Generator::store(int depth) {
   Shape shape = specs_[result.spec].shape;
   Shape needed = capacities_of(frame);
   needed.insert(needed.begin(), 4 - needed.size(), 1);
-  Indices offsets{*slab_};
+  Indices offsets{slab_.value()};
   shape[0] = slabs_;
   for (int axis = 1; axis < 4; ++axis) {
     shape[axis] = std::max(shape[axis], needed[axis] + kMaxStoreOffset);

@@ -131,7 +131,7 @@ Value Emitter::load(const Held& held, const Shape& shape) {
   if (held.tile) return *held.tile;
   kw::Dims dims;
   for (size_t axis = 0; axis < shape.size(); ++axis) dims.push_back(upto(shape[axis], held.valid[axis]));
-  return held.memory->load(origin(shape.size()), dims, kw::Bounds::exact);
+  return held.memory.value().load(origin(shape.size()), dims, kw::Bounds::exact);
 }
 
 Value Emitter::tile(const Variable& variable) {
@@ -178,7 +178,7 @@ void Emitter::declare(const Variable& variable) {
 }
 
 void Emitter::store(const Value& tile, Held& to) {
-  to.memory->store(origin(to.valid.size()), tile);
+  to.memory.value().store(origin(to.valid.size()), tile);
   for (int axis = 0; axis < std::ssize(to.valid); ++axis) to.valid[axis] = tile.extent(axis);
 }
 
@@ -243,7 +243,7 @@ void Emitter::assign(const Variable& target, const Variable& source) {
   Held& to = held_.at(&target);
   if (to.memory && memory(source) != nullptr && is_copied_in_pieces(source.type)) return copy(held(source), to);
   if (to.memory) return store(tile(source), to);
-  *to.tile = tile(source);
+  to.tile.value() = tile(source);
   if (to.is_written) *to.is_written = true;
 }
 

@@ -32,7 +32,9 @@ void mark_written(Variable& variable, Recording& trace) {
 
 /// The variable that this is another name for, with the same shape.
 const Variable& unaliased(const Variable& variable) {
-  return variable.link == Link::alias ? unaliased(*variable.source) : variable;
+  const Variable* found = &variable;
+  while (found->link == Link::alias) found = found->source.get();
+  return *found;
 }
 
 void store(const VariablePtr& target, const VariablePtr& source, Place place) {

@@ -182,9 +182,9 @@ Tensor Reshape(const Tensor& tensor, std::initializer_list<int64_t> shape,
   return Reshape(tensor, Shape(shape), Scalars(valid_shape), place);
 }
 
-Tensor Reshape(const Tensor& tensor, const Scalars& shape, bool in_place, Place place) {
+Tensor Reshape(const Tensor& tensor, const Scalars& shape, InPlace in_place, Place place) {
   Call call("Reshape", place);
-  if (in_place) return reshaped_alias(call, call.any(tensor), usable(shape, place));
+  if (in_place.value) return reshaped_alias(call, call.any(tensor), usable(shape, place));
   Shape sizes;
   for (const SymbolicScalar& size : shape) sizes.push_back(size.Concrete(place));
   return Reshape(tensor, sizes, {}, place);

@@ -115,7 +115,8 @@ RawTensorDataPtr buffer_of(const Data& data) {
 Data contents_of(const RawTensorData& buffer) {
   return with_host_type(buffer.GetDataType(), [&]<typename T>(T) {
     const auto* first = reinterpret_cast<const T*>(buffer.data());
-    return Data{buffer.GetDataType(), buffer.GetShape(), {first, first + buffer.size() / sizeof(T)}};
+    const size_t count = buffer.size() / sizeof *first;
+    return Data{buffer.GetDataType(), buffer.GetShape(), {first, first + count}};
   });
 }
 

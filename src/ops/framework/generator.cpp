@@ -10,7 +10,7 @@
 namespace kw::ops {
 namespace {
 
-constexpr int64_t kPeriod = 1'048'573;
+constexpr int64_t kPeriod = 65'521;
 constexpr int64_t kLongestList = 1'000'000;
 
 /// A sum of uniform numbers, which unlike a logarithm rounds alike on every machine.
@@ -95,10 +95,14 @@ void Generator::make(const Declaration& declared, const std::string& name, const
 
 void fill_with(const Tensor& tensor, const std::function<double()>& draw) {
   for (int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, draw());
+  repeat_start(tensor, kPeriod);
+}
+
+void repeat_start(const Tensor& tensor, int64_t period) {
   auto* bytes = static_cast<std::byte*>(tensor.mutable_data());
   const int64_t element = size_of(tensor.dtype());
-  for (int64_t i = kPeriod; i < tensor.count(); i += kPeriod)
-    std::memcpy(bytes + i * element, bytes, std::min(kPeriod, tensor.count() - i) * element);
+  for (int64_t i = period; i < tensor.count(); i += period)
+    std::memcpy(bytes + i * element, bytes, std::min(period, tensor.count() - i) * element);
 }
 
 Fill normal(double deviation) {

@@ -31,8 +31,10 @@ class Generator {
   Random* random_ = nullptr;
 };
 
-/// Each element from `draw`. A large tensor repeats after about a million, a prime number.
+/// Each element from `draw`. A large tensor repeats after 65521 of them, a prime number.
 void fill_with(const Tensor& tensor, const std::function<double()>& draw);
+/// Copies the first `period` elements of a row-major tensor over the rest.
+void repeat_start(const Tensor& tensor, int64_t period);
 void fill_distinct(const Tensor& tensor, Random& random, int64_t limit);
 
 Fill normal(double deviation = 1);

@@ -23,7 +23,7 @@ void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
       first = vocabulary - minimum(maximum(p["k"].at({row}), 1), vocabulary);
       auto least = sorted.at({row, first});
       // Ties with the least survive. A search by halves finds where they start.
-      const int halvings = std::bit_width(static_cast<uint64_t>(capacity));
+      const int halvings = 64 - std::countl_zero(static_cast<uint64_t>(capacity));
       for (auto round : k.range(halvings)) {
         auto earlier = maximum(first - (capacity >> round), 0);
         first = where(sorted.at({row, earlier}) < least, first, earlier);
@@ -75,8 +75,10 @@ void filter_reference(Reference& r) {
 /// Also sorts the values, which are filled first.
 void fill_sorted(const Tensor& places, Generator& g) {
   const Tensor& values = g.tensors.at("sorted_value");
+  constexpr int64_t kDistinctRows = 7;  // sorting takes longer than the operator does
   std::vector<double> row(places.shape()[1]);
-  for (int64_t start = 0; start < places.count(); start += std::ssize(row)) {
+  const int64_t period = std::min(places.count(), kDistinctRows * std::ssize(row));
+  for (int64_t start = 0; start < period; start += std::ssize(row)) {
     for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = values.get(start + i);
     const Shape order = ranking(row, false);
     for (int64_t i = 0; i < std::ssize(row); ++i) {
@@ -84,6 +86,8 @@ void fill_sorted(const Tensor& places, Generator& g) {
       places.set(start + i, static_cast<double>(order[i]));
     }
   }
+  repeat_start(values, period);
+  repeat_start(places, period);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The operations of the dialect. docs/pypto.md says what each means.
 #pragma once
 
+#include <concepts>
 #include <tuple>
 
 #include "kernwright/pypto/hints.h"
@@ -58,12 +59,17 @@ void Assemble(const std::vector<AssembleItem>& items, Tensor& destination, bool 
 Tensor Cat(const std::vector<Tensor>& tensors, int axis, KW_PYPTO_PLACE);
 
 // Shapes.
+/// A bool that a valid shape such as {1} cannot be taken for.
+struct InPlace {
+  InPlace(std::same_as<bool> auto given) : value(given) {}
+  bool value;
+};
 Tensor Reshape(const Tensor& tensor, const std::vector<int64_t>& shape,
                const std::vector<SymbolicScalar>& valid_shape = {}, KW_PYPTO_PLACE);
 Tensor Reshape(const Tensor& tensor, std::initializer_list<int64_t> shape,
                std::initializer_list<SymbolicScalar> valid_shape = {}, KW_PYPTO_PLACE);
 /// In place, these give the same memory another shape.
-Tensor Reshape(const Tensor& tensor, const std::vector<SymbolicScalar>& shape, bool in_place, KW_PYPTO_PLACE);
+Tensor Reshape(const Tensor& tensor, const std::vector<SymbolicScalar>& shape, InPlace in_place, KW_PYPTO_PLACE);
 void Reshape(const Tensor& tensor, Tensor& alias, KW_PYPTO_PLACE);
 Tensor Transpose(const Tensor& tensor, const std::vector<int>& axes, KW_PYPTO_PLACE);
 Tensor Unsqueeze(const Tensor& tensor, int axis, KW_PYPTO_PLACE);

@@ -1,0 +1,195 @@
+# Kernwright's own grid. Its tensors are in the profiler's slots, and its sizes are those of today's open models.
+patterns:
+  matmul:
+    iterators:
+      rows: &rows [1, 2, 4, 8, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 2048, 4096, 8192]
+    model_nk_pairs: true
+    fallback_iterators:
+      N: &widths [256, 512, 768, 1024, 1536, 2048, 3072, 4096, 5120, 7168, 8192, 12288, 18432, 25600]
+      K: *widths
+    inputs: ["(rows, K)", "(N, K)"]
+    outputs: ["(rows, N)"]
+  int8_matmul:
+    iterators: {rows: *rows}
+    model_nk_pairs: true
+    fallback_iterators: {N: *widths, K: *widths}
+    inputs: ["(rows, K)", "(align(N, 32) // 32, align(K, 16) // 16, 16, 32)", "(align(N, 32),)", "(align(N, 32),)"]
+    outputs: ["(rows, align(N, 32))"]
+  batched:
+    iterators: &batches {heads: [2, 8, 32, 128], rows: *rows, depth: [128, 192, 512], columns: [128, 256, 512]}
+    inputs: &batched_operands ["(heads, rows, depth)", "(heads, depth, columns)"]
+    outputs: ["(heads, rows, columns)"]
+  batched_by_row:
+    iterators: *batches
+    inputs: *batched_operands
+    outputs: ["(rows, heads, columns)"]
+
+  one_matrix:
+    iterators: &matrices {rows: *rows, width: *widths}
+    inputs: [&matrix "(rows, width)"]
+    outputs: [*matrix]
+  elementwise_binary: {iterators: *matrices, inputs: [*matrix, *matrix], outputs: [*matrix]}
+  masked: {iterators: *matrices, inputs: [*matrix, *matrix, "()"], outputs: [*matrix]}
+  filled: {iterators: *matrices, inputs: ["(2,)", "()"], outputs: [*matrix]}
+  scanned: {iterators: *matrices, inputs: [*matrix, "()"], outputs: [*matrix]}
+  summed: {iterators: *matrices, inputs: [*matrix, "(1,)"], outputs: ["(rows, 1)"]}
+  sorted: {iterators: *matrices, inputs: [*matrix], outputs: [*matrix, *matrix]}
+  wrapped: {iterators: *matrices, inputs: [*matrix, "(2,)"], outputs: [*matrix]}
+  gated: {iterators: *matrices, inputs: ["(rows, 2 * width)"], outputs: [*matrix]}
+
+  norm: {iterators: *matrices, inputs: [*matrix, &vector "(width,)"], outputs: [*matrix, "(rows, 1)"]}
+  residual_norm: {iterators: *matrices, inputs: [*matrix, *matrix, *vector], outputs: &sums [*matrix, "(rows, 1)", *matrix]}
+  shifted_residual_norm: {iterators: *matrices, inputs: [*matrix, *matrix, *vector, *vector], outputs: *sums}
+  quantised_residual_norm:
+    iterators: *matrices
+    inputs: [*matrix, *matrix, *vector, *vector]
+    outputs: [*matrix, "()", *matrix, "(rows,)", "()"]
+  scaled_by_column: {iterators: *matrices, inputs: [*matrix, *vector, *vector], outputs: [*matrix]}
+  scaled_by_row: {iterators: *matrices, inputs: [*matrix], outputs: [*matrix, "(rows,)"]}
+
+  stacked: {iterators: *matrices, inputs: [*matrix, *matrix], outputs: ["(2, rows, width)"]}
+  joined: {iterators: *matrices, inputs: [*matrix, *matrix], outputs: ["(rows, 2 * width)"]}
+  repeated: {iterators: *matrices, inputs: [*matrix, "(2,)"], outputs: ["(2 * rows, width)"]}
+  broadcast: {iterators: *matrices, inputs: ["(1, width)", "(2,)"], outputs: [*matrix]}
+  transposed: {iterators: *matrices, inputs: [*matrix, "(2,)"], outputs: ["(width, rows)"]}
+  sliced: {iterators: *matrices, inputs: [*matrix, "(2,)", "(2,)"], outputs: ["(rows, width // 2)"]}
+  strided: {iterators: *matrices, inputs: ["(2 * rows * width,)", "(2,)", "(2,)", "(1,)"], outputs: [*matrix]}
+  padded: {iterators: *matrices, inputs: [*matrix, "(4,)", "()"], outputs: ["(align(rows + 1, 16), width)"]}
+  looked_up:
+    iterators: &lookups {entries: [512, 8192, 32768, 151936], rows: *rows, width: [128, 576, 2048, 5120, 7168]}
+    inputs: ["(entries, width)", "(rows,)", "(1,)"]
+    outputs: [*matrix]
+  indexed: {iterators: *lookups, inputs: ["(entries, width)", "(1,)", "(2,)", "(rows,)"], outputs: [*matrix]}
+
+  greedy:
+    iterators: &logits {rows: [1, 2, 4, 8, 16, 32, 64, 256], width: [8192, 32000, 49152, 129280, 151936]}
+    inputs: [*matrix, "()"]
+    outputs: ["(rows,)"]
+  nucleus: {iterators: *logits, inputs: [*matrix, *matrix, "(rows,)", "(rows,)"], outputs: [*matrix]}
+
+  rotary:
+    iterators: {rows: *rows, heads: [4, 8, 32, 64], kv_heads: [1, 8], size: [64, 128]}
+    constraints: ["kv_heads <= heads"]
+    inputs: [&queries "(rows, heads, size)", &keys "(rows, kv_heads, size)", "(8192, size)", "(rows,)"]
+    outputs: [*queries, *keys]
+  latent_rotary:
+    iterators: {rows: *rows, heads: [8, 16, 32, 64, 128]}
+    inputs: [&turned "(rows, heads, 1, 64)", &angles "(rows, 1, 1, 64)", *angles]
+    outputs: [*turned]
+  latent_cache_write:
+    iterators: {rows: *rows, rank: [256, 512]}
+    inputs: ["(rows, 1, 1, rank + 64)", "(rank,)", *angles, *angles, "(rows,)",
+             &rotary_pages "(128, 128, 1, 64)", &latent_pages "(128, 128, 1, rank)"]
+    outputs: [*rotary_pages, *latent_pages, *angles, "(rows, 1, 1, rank)"]
+  latent_cache_read:
+    iterators: {rows: *rows, rank: [256, 512], sequences: [1, 4, 16]}
+    inputs: [*latent_pages, *rotary_pages, "(sequences, align(rows, 128 * sequences) // (128 * sequences))",
+             "(sequences,)", "(rows, 1, rank)", "(rows, 1, 64)", "(sequences,)"]
+    outputs: ["(rows, 1, rank)", "(rows, 1, 64)"]
+  cache_write:
+    iterators: {rows: *rows, kv_heads: [1, 2, 4, 8], size: [64, 128]}
+    inputs: [*keys, *keys, &pages "(128, 128, kv_heads, size)", *pages, "(rows,)"]
+    outputs: [*pages, *pages]
+  merged_attention:
+    iterators: {rows: *rows, heads: [8, 64], size: [128, 512]}
+    inputs: [&logs "(rows * heads,)", *logs, &parts "(rows * heads, size)", *parts]
+    outputs: [*parts, *logs]
+  routing:
+    iterators: {rows: *rows, experts: [32, 128, 256, 384], chosen: [4, 8]}
+    inputs: ["(rows, experts)", "()"]
+    outputs: ["(rows, chosen)", "(rows, chosen)"]
+  experts:
+    iterators: {rows: *rows, groups: [1, 4, 16], depth: [512, 2048, 7168], columns: [512, 2048, 4096]}
+    inputs: ["(rows, depth)", "(groups, depth, columns)", "()", "(groups, columns)", "()", "()", "()", "(groups,)", "(rows,)"]
+    outputs: ["(rows, columns)"]
+
+  attention: {generator_function: _theory_fused_attention}
+  qkv: {generator_function: _theory_split_qkv_rmsnorm_rope}
+  expert_layer: {generator_function: _theory_dfc}
+
+assignments:
+  _triton_rope: rotary
+  Add: elementwise_binary
+  AddAiCore: elementwise_binary
+  AddRmsNorm: residual_norm
+  AddRmsNormBias: shifted_residual_norm
+  AddRmsNormDynamicQuant: quantised_residual_norm
+  AddRmsNormDynamicQuantAiCore: quantised_residual_norm
+  ApplyTopKTopPCustom: nucleus
+  ApplyTopKTopPWithSorted: nucleus
+  ArgMaxV2: greedy
+  AscendQuantV2: scaled_by_column
+  AscendQuantV2Aicore: scaled_by_column
+  AsStrided: strided
+  AsStridedAiCore: strided
+  AttentionUpdate: merged_attention
+  BatchMatMulNd: batched
+  BatchMatMulV2: batched
+  BroadcastTo: broadcast
+  Cast: one_matrix
+  CastAiCore: one_matrix
+  ConcatD: joined
+  Cumsum: scanned
+  DispatchFFNCombine: expert_layer
+  DynamicQuant: scaled_by_row
+  Equal: elementwise_binary
+  Fill: filled
+  FloorDiv: elementwise_binary
+  FloorMod: elementwise_binary
+  FusedInferAttentionScore: attention
+  GatherV2: looked_up
+  GatherV2AiCore: looked_up
+  GatherV3: looked_up
+  GreaterEqual: elementwise_binary
+  GroupedMatmul: experts
+  GroupedMatmulSwigluQuant: experts
+  Index: indexed
+  InplaceAddRmsNorm: residual_norm
+  InterleaveRope: latent_rotary
+  KvRmsNormRopeCache: latent_cache_write
+  Less: elementwise_binary
+  LessAiCore: elementwise_binary
+  LinearIndex: wrapped
+  Log: one_matrix
+  LogicalAnd: elementwise_binary
+  LogicalAndAiCore: elementwise_binary
+  LogicalNot: one_matrix
+  LogicalNotAiCore: one_matrix
+  MaskedFill: masked
+  MaskedFillAiCore: masked
+  MatMul: matmul
+  MatMulCommon: matmul
+  MatMulV2: matmul
+  MatMulV3: matmul
+  MoeGatingTopK: routing
+  Mul: elementwise_binary
+  MulAiCore: elementwise_binary
+  Muls: one_matrix
+  muls_add_kernel: elementwise_binary
+  Neg: one_matrix
+  NotEqual: elementwise_binary
+  Pack: stacked
+  PadV3: padded
+  PadV3AiCore: padded
+  PagedCacheLoadNdKernel: latent_cache_read
+  QuantBatchMatmulV3: int8_matmul
+  RealDiv: elementwise_binary
+  ReduceSum: summed
+  reshape_and_cache_200000000: cache_write
+  ReshapeAndCacheNdKernel: cache_write
+  RmsNorm: norm
+  Slice: sliced
+  SliceAiCore: sliced
+  SoftmaxV2: one_matrix
+  Sort: sorted
+  split_qkv_rmsnorm_rope_kernel: qkv
+  split_qkv_rmsnorm_rope_kernel_0: qkv
+  Sub: elementwise_binary
+  SubAiCore: elementwise_binary
+  SwiGlu: gated
+  TensorMove: one_matrix
+  Tile: repeated
+  Transpose: transposed
+  TransposeAiCore: transposed
+  TransposeBatchMatMul: batched_by_row
+  ZerosLike: one_matrix

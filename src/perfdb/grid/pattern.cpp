@@ -1,0 +1,190 @@
+#include "perfdb/grid/pattern.h"
+
+#include <memory>
+
+#include "numeric/fail.h"
+#include "perfdb/grid/expression.h"
+
+namespace kw::perfdb {
+namespace {
+
+constexpr size_t kMostEntries = 256;
+constexpr size_t kMostValues = 1 << 16;
+constexpr auto kCellKeys =
+    std::to_array<std::pair<std::string_view, const char*>>({{"input_dtypes", column::kInputTypes},
+                                                             {"input_formats", column::kInputFormats},
+                                                             {"output_dtypes", column::kOutputTypes},
+                                                             {"output_formats", column::kOutputFormats}});
+constexpr std::array<std::string_view, 8> kOtherKeys{
+    "iterators", "constants",      "constraints",        "inputs",
+    "outputs",   "model_nk_pairs", "fallback_iterators", "generator_function"};
+
+template <typename Item>
+std::vector<Item> at_most(size_t most, std::vector<Item> items, const Yaml& yaml) {
+  if (items.size() > most) yaml.refuse(fmt::format("it may have at most {} entries", most));
+  return items;
+}
+
+template <typename Map>
+const auto& look_up(const Map& known, const Yaml& name, const char* kind) {
+  if (known.contains(name.text())) return known.at(name.text());
+  std::string names;
+  for (const auto& entry : known) names += (names.empty() ? "" : ", ") + entry.first;
+  name.refuse(fmt::format("there is no {} `{}`; there are {}", kind, name.text(), names));
+}
+
+class Pattern {
+ public:
+  using Fields = std::map<std::string, Yaml>;
+
+  Pattern(const Yaml& yaml, const Fields& fields, const Models& models) {
+    const bool has_pairs = fields.contains("model_nk_pairs") && fields.at("model_nk_pairs").flag();
+    add_iterators(fields, "iterators");
+    if (has_pairs && models.empty()) add_iterators(fields, "fallback_iterators");
+    if (has_pairs && !models.empty()) add_pairs(models);
+    if (fields.contains("constants"))
+      for (const auto& [name, value] : at_most(kMostEntries, fields.at("constants").entries(), yaml))
+        constants_.emplace_back(variable(name), value.integer());
+    if (fields.contains("constraints"))
+      for (const Yaml& constraint : at_most(kMostEntries, fields.at("constraints").items(), yaml))
+        constraints_.push_back(
+            read(constraint, [&](const std::string& text) { return std::vector{Expression::parse(text, names_)}; }));
+    inputs_ = read_shapes(yaml, fields, "inputs");
+    outputs_ = read_shapes(yaml, fields, "outputs");
+    for (const auto& [key, name] : kCellKeys)
+      if (const auto found = fields.find(std::string(key)); found != fields.end())
+        add_cell(name, found->second, key.starts_with("input") ? inputs_.size() : outputs_.size());
+    for (const Loop& loop : loops_)
+      if (__builtin_mul_overflow(count, std::ssize(loop.values[0]), &count))
+        yaml.refuse("it has more than 2^63 points");
+  }
+
+  std::optional<Row> at(int64_t point) const {
+    Shape values(names_.size());
+    for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
+      const auto [rest, step] = std::div(point, std::ssize(loop->values[0]));
+      for (size_t i = 0; i < loop->variables.size(); ++i) values[loop->variables[i]] = loop->values[i][step];
+      point = rest;
+    }
+    for (const auto& [place, value] : constants_) values[place] = value;
+    const Formula* current = nullptr;
+    const auto shapes = [&](const std::vector<Formula>& formulas) {
+      std::vector<Shape> all(formulas.size());
+      for (size_t i = 0; i < all.size(); ++i) {
+        current = &formulas[i];
+        for (const Expression& size : current->parts)
+          if (all[i].emplace_back(size.integer(values)) < 0) fail("a size is negative: {}", all[i].back());
+        if (Slot{all[i]}.elements() > 0x1p63) fail("the tensor has more than 2^63 elements");
+      }
+      return all;
+    };
+    try {
+      for (const Formula& constraint : constraints_)
+        if (!(current = &constraint)->parts[0].holds(values)) return std::nullopt;
+      Row row = row_of(shapes(inputs_), shapes(outputs_));
+      row.cells.insert(row.cells.end(), cells_.begin(), cells_.end());
+      return row;
+    } catch (const Error& error) {
+      std::string where;
+      for (size_t i = 0; i < names_.size(); ++i)
+        where += fmt::format("{} {} = {}", i == 0 ? " with" : ",", names_[i], values[i]);
+      fail("{}{}: {}", current->place, where, error.what());
+    }
+  }
+
+  int64_t count = 1;
+
+ private:
+  /// It sets one variable, or N and K together.
+  struct Loop {
+    std::vector<size_t> variables;
+    std::vector<Shape> values;
+  };
+  struct Formula {
+    std::string place;
+    std::vector<Expression> parts;
+  };
+
+  size_t variable(const std::string& name) {
+    const size_t place = std::ranges::find(names_, name) - names_.begin();
+    if (place == names_.size()) names_.push_back(name);
+    return place;
+  }
+
+  void add_iterators(const Fields& fields, const char* key) {
+    if (!fields.contains(key)) return;
+    for (const auto& [name, yaml] : at_most(kMostEntries, fields.at(key).entries(), fields.at(key))) {
+      Shape values;
+      if (yaml.is_text())
+        values = look_up(named_grids(), yaml, "named grid");
+      else
+        for (const Yaml& item : at_most(kMostValues, yaml.items(), yaml)) values.push_back(item.integer());
+      Loop loop{{variable(name)}, {values}};
+      const auto earlier = std::ranges::find(loops_, loop.variables, &Loop::variables);
+      (earlier == loops_.end() ? loops_.emplace_back() : *earlier) = std::move(loop);
+    }
+  }
+
+  void add_pairs(const Models& models) {
+    Loop pairs{{variable("N"), variable("K")}, {{}, {}}};
+    std::erase_if(loops_, [&](const Loop& loop) { return std::ranges::count(pairs.variables, loop.variables[0]) > 0; });
+    for (const auto& [n, k] : weight_pairs(models)) {
+      pairs.values[0].push_back(n);
+      pairs.values[1].push_back(k);
+    }
+    loops_.push_back(std::move(pairs));
+  }
+
+  template <typename Parse>
+  static Formula read(const Yaml& yaml, const Parse& parse) {
+    const std::string text = yaml.text(), place = fmt::format("{}: in `{:.80}`", yaml.place(), text);
+    try {
+      return {place, parse(text)};
+    } catch (const Error& error) {
+      fail("{}: {}", place, error.what());
+    }
+  }
+
+  std::vector<Formula> read_shapes(const Yaml& pattern, const Fields& fields, const char* key) const {
+    if (!fields.contains(key)) pattern.refuse(fmt::format("the pattern has no `{}`", key));
+    std::vector<Formula> shapes;
+    for (const Yaml& shape : at_most(kMostEntries, fields.at(key).items(), pattern))
+      shapes.push_back(read(shape, [&](const std::string& text) { return Expression::parse_shape(text, names_); }));
+    return shapes;
+  }
+
+  void add_cell(const char* name, const Yaml& list, size_t slots) {
+    std::vector<std::string> fields;
+    // YAML takes the format NULL for nothing.
+    for (const Yaml& item : list.items()) fields.push_back(item.is_text() ? item.text() : "NULL");
+    if (fields.size() < slots)
+      list.refuse(fmt::format("it has {} entries, but there are {} tensors", fields.size(), slots));
+    cells_.emplace_back(name, fmt::to_string(fmt::join(fields, ";")));
+  }
+
+  std::vector<std::string> names_;
+  std::vector<Loop> loops_;
+  std::vector<std::pair<size_t, int64_t>> constants_;
+  std::vector<Formula> constraints_, inputs_, outputs_;
+  std::vector<Row::Cell> cells_;
+};
+
+}  // namespace
+
+Points read_pattern(const Yaml& yaml, const Models& models) {
+  Pattern::Fields fields;
+  for (const auto& [key, value] : yaml.entries()) {
+    if (std::ranges::count(kOtherKeys, key) == 0 &&
+        std::ranges::count(kCellKeys, key, &decltype(kCellKeys)::value_type::first) == 0)
+      value.refuse(fmt::format("a pattern has no key `{}`", key));
+    fields.emplace(key, value);
+  }
+  if (fields.contains("generator_function")) {
+    const GeneratorFunction generate = look_up(generator_functions(), fields.at("generator_function"), "function");
+    return Points::of(generate(models.empty() ? built_in_models() : models));
+  }
+  const auto pattern = std::make_shared<const Pattern>(yaml, fields, models);
+  return {yaml.place(), pattern->count, [pattern](int64_t point) { return pattern->at(point); }};
+}
+
+}  // namespace kw::perfdb

@@ -1,0 +1,76 @@
+#include "perfdb/grid/yaml.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <set>
+
+#include "numeric/fail.h"
+#include "perfdb/rows/text.h"
+#include "runtime/files.h"
+
+namespace kw::perfdb {
+
+Yaml::Yaml(const YAML::Node& node, std::string file, int line)
+    : node_(std::make_shared<YAML::Node>(node)), file_(std::move(file)), line_(line + 1) {}
+
+Yaml Yaml::parse(const std::string& text, const std::string& name) {
+  if (text.starts_with("version https://git-lfs"))
+    fail("{}: it is a Git LFS pointer, not the file; fetch that with `git lfs pull`", name);
+  try {
+    return {YAML::Load(text), name, 0};
+  } catch (const YAML::Exception& error) {
+    fail("{}:{}: it is not valid YAML: {}", name, error.mark.line + 1, error.msg);
+  }
+}
+
+Yaml Yaml::read(const std::filesystem::path& path) {
+  constexpr int64_t kMaxBytes = 4 << 20;
+  if (size_of_file(path) > kMaxBytes) fail("{}: a YAML file may have at most {} MiB", path.string(), kMaxBytes >> 20);
+  return parse(read_file(path), path);
+}
+
+bool Yaml::is_text() const { return node_->IsScalar(); }
+bool Yaml::is_mapping() const { return node_->IsMap(); }
+
+std::string Yaml::text() const {
+  if (!is_text()) refuse("expected text");
+  return node_->Scalar();
+}
+
+int64_t Yaml::integer() const {
+  const std::optional<int64_t> value = is_text() ? number_in<int64_t>(node_->Scalar()) : std::nullopt;
+  if (!value) refuse("expected a decimal integer of 64 bits");
+  return *value;
+}
+
+bool Yaml::flag() const {
+  bool value = false;
+  if (!YAML::convert<bool>::decode(*node_, value)) refuse("expected true or false");
+  return value;
+}
+
+std::vector<Yaml> Yaml::items() const {
+  if (!node_->IsSequence() && !node_->IsNull()) refuse("expected a list");
+  std::vector<Yaml> all;
+  for (const YAML::Node& item : *node_) all.push_back({item, file_, item.Mark().line});
+  return all;
+}
+
+std::vector<std::pair<std::string, Yaml>> Yaml::entries() const {
+  if (!is_mapping() && !node_->IsNull()) refuse("expected a mapping of names to values");
+  std::vector<std::pair<std::string, Yaml>> all;
+  std::set<std::string> seen;
+  for (const auto& entry : *node_) {
+    const int line = entry.first.Mark().line;
+    const Yaml key(entry.first, file_, line);
+    if (!seen.insert(key.text()).second) key.refuse(fmt::format("`{}` is given twice", key.text()));
+    all.emplace_back(key.text(), Yaml(entry.second, file_, line));
+  }
+  return all;
+}
+
+std::string Yaml::place() const { return fmt::format("{}:{}", file_, line_); }
+
+void Yaml::refuse(std::string_view cause) const { fail("{}: {}", place(), cause); }
+
+}  // namespace kw::perfdb

@@ -1,0 +1,71 @@
+#include "perfdb/predict/model_time.h"
+
+#include "numeric/fail.h"
+#include "perfdb/grid/model_steps.h"
+#include "perfdb/rows/text.h"
+
+namespace kw::perfdb {
+namespace {
+
+/// Each device sends all but its own share around a ring, and for an all-reduce does so twice.
+Prediction over_a_ring(const Launch& launch, double link_gbps) {
+  constexpr double kUsualHop = 5, kLongHop = 30;
+  const double devices = number_in(launch.row["num_devices"]).value_or(1);
+  const double bytes = number_in(launch.row[column::kMessageBytes]).value_or(0);
+  const double hops = (devices - 1) * (launch.kernel == "hcom_allReduce_" ? 2 : 1);
+  const double least = hops * bytes / (launch.kernel == "hcom_allGather_" ? 1 : devices) / (link_gbps * 1e3);
+  return {.latency_us = least + kUsualHop * std::log2(devices),
+          .low_us = least,
+          .high_us = 2.5 * least + kLongHop * hops,
+          .source = Source::roofline,
+          .method = fmt::format("a ring at {} GB/s", link_gbps),
+          .reason = "there are no measured rows; this is a model's estimate"};
+}
+
+ModelPrediction::Part predict_step(Oracle& oracle, const Step& step, const Serving& serving) {
+  ModelPrediction::Part best{};
+  for (const Launch& launch : step.ways) {
+    Cells hints = serving.cells;
+    hints.insert(launch.hints.begin(), launch.hints.end());
+    Prediction each = oracle.predict(launch.kernel, launch.row, hints);
+    if (each.source == Source::missing && launch.row.has(column::kMessageBytes)) {
+      each.reason += "; import its table, or give --link-gbps";
+      if (serving.link_gbps > 0) each = over_a_ring(launch, serving.link_gbps);
+    }
+    if (best.name.empty() || each.source < best.each.source)
+      best = {step.name, launch.kernel, spell_row(launch.row), step.count, std::move(each), 0};
+  }
+  return best;
+}
+
+ModelPrediction::Phase predict_phase(Oracle& oracle, const std::vector<Step>& steps, const Serving& serving) {
+  ModelPrediction::Phase phase;
+  for (const Step& step : steps) {
+    const Prediction& each = phase.parts.emplace_back(predict_step(oracle, step, serving)).each;
+    phase.is_complete = phase.is_complete && each.source != Source::missing;
+    if (each.source == Source::missing) continue;
+    const auto count = static_cast<double>(step.count);
+    phase.latency_us += count * each.latency_us;
+    phase.low_us += count * each.low_us;
+    phase.high_us += count * each.high_us;
+  }
+  for (ModelPrediction::Part& part : phase.parts)
+    part.share = static_cast<double>(part.count) * part.each.latency_us / phase.latency_us;
+  return phase;
+}
+
+}  // namespace
+
+ModelPrediction predict_model(Oracle& oracle, const ModelShape& model, const Serving& serving) {
+  const ModelPass prefill(model, serving, false), decode(model, serving, true);
+  ModelPrediction result{predict_phase(oracle, prefill.steps, serving),
+                         predict_phase(oracle, decode.steps, serving),
+                         decode.weight_bytes,
+                         decode.cache_bytes,
+                         oracle.peaks().value_or(Peaks()).memory_bytes,
+                         {}};
+  if (result.memory_bytes > 0) result.fits = result.weight_bytes + result.cache_bytes <= result.memory_bytes;
+  return result;
+}
+
+}  // namespace kw::perfdb

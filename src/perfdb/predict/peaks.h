@@ -1,0 +1,34 @@
+// The roofs of a device: Ascend's published ones, or those that a sweep measured.
+#pragma once
+
+#include "kernwright/predict.h"
+#include "perfdb/predict/workload.h"
+#include "perfdb/store/store.h"
+
+namespace kw::perfdb {
+
+/// Rates are for each second, and anything that is not known is 0.
+struct Peaks {
+  static Peaks measure(int threads);
+  static Peaks from_json(std::string_view text, const std::string& place);
+  std::string json() const;
+
+  /// The least time that the work could take, in microseconds.
+  double bound(const Workload& work, double share_of_arithmetic = 1, double share_of_bandwidth = 1) const;
+  Prediction estimate(const Workload& work) const;
+
+  std::string name;
+  double flops_16 = 0, flops_32 = 0, int8_ops = 0;
+  double bandwidth = 0;
+  double memory_bytes = 0;
+  /// What kernels are taken to reach.
+  double usual_share_of_arithmetic = 0.7, usual_share_of_bandwidth = 0.6;
+  double threads = 0;  ///< That measured them.
+};
+
+/// A chip that `kernwright targets` lists, or one of msmodeling's device names.
+std::optional<Peaks> chip_peaks(const std::string& name);
+/// Those of `chip`; or else those that are stored for the device, or that its name gives.
+std::optional<Peaks> peaks_of(const Store& store, const std::string& device, const std::string& chip);
+
+}  // namespace kw::perfdb

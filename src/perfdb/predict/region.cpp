@@ -1,0 +1,119 @@
+#include "perfdb/predict/region.h"
+
+#include "perfdb/rows/statistics.h"
+
+namespace kw::perfdb {
+namespace {
+
+/// One wild row should not decide among the methods, or widen all its neighbours' intervals.
+constexpr double kLargestCounted = 0.3;
+
+}  // namespace
+
+RegionRows RegionRows::subset(const std::vector<Index>& rows) const {
+  return {points(rows, Eigen::all), axes, log_times(rows), rooflines(rows), noisiness(rows)};
+}
+
+const std::vector<Region::Method>& Region::methods() {
+  // The first two need no lines. The others fall back on the process where there are none.
+  static const std::vector<Method> all{
+      {"roofline and Gaussian process", [](const Opinions& of) { return of.process; }},
+      {"fitted roofline", [](const Opinions& of) { return of.roofline; }},
+      {"between neighbours", [](const Opinions& of) { return of.neighbours.value_or(of.process); }},
+      {"analogy", [](const Opinions& of) { return of.analogy.value_or(of.process); }},
+      {"mean of process and analogy",
+       [](const Opinions& of) { return (of.process + of.analogy.value_or(of.process)) / 2; }},
+      {"median of process, analogy and neighbours", [](const Opinions& of) {
+         const double a = of.analogy.value_or(of.process), b = of.neighbours.value_or(of.process);
+         return std::clamp(of.process, std::min(a, b), std::max(a, b));
+       }}};
+  return all;
+}
+
+Region::Region(RegionRows rows, const Covariance& covariance)
+    : rows_(std::move(rows)),
+      process_(covariance, rows_.points, rows_.log_times - rows_.rooflines, rows_.noisiness),
+      lines_(rows_.points.leftCols(rows_.axes), rows_.log_times) {
+  const Index n = rows_.points.rows();
+  std::vector<Opinions> opinions;
+  std::vector<Neighbours> near;
+  double distances = 0;
+  for (Index i = 0; i < n; ++i) {
+    const Vector point = rows_.points.row(i).head(rows_.axes);
+    opinions.push_back({rows_.rooflines[i], rows_.rooflines[i] + process_.left_out()[i],
+                        lines_.between_neighbours(point), lines_.by_analogy(point)});
+    near.push_back(nearest(point, i));
+    distances += n > 1 ? near.back().distances[0] : 1;
+  }
+  spacing_ = std::max(distances / static_cast<double>(n), 0.01);
+
+  const auto choose = [&](size_t candidates) {
+    // The roofline has seen the rows that it is judged on, which flatters it while they are few.
+    constexpr Index kLeastToCompare = 12;
+    const auto loss = [](const Record& record) {
+      return record.errors.cwiseMin(kLargestCounted).squaredNorm() / kLargestCounted +
+             record.errors.cwiseMin(kLargestCounted).sum();
+    };
+    Record best;
+    for (size_t m = 0; m < candidates; ++m) {
+      if (m == 1 && n < kLeastToCompare) continue;
+      Record record{&methods()[m], Vector(n)};
+      for (Index i = 0; i < n; ++i) record.estimates[i] = record.method->estimate(opinions[i]);
+      record.errors = (record.estimates - rows_.log_times).cwiseAbs();
+      if (best.method == nullptr || loss(record) < loss(best)) best = std::move(record);
+    }
+    std::vector<double> multiples(n);
+    for (Index i = 0; i < n; ++i) multiples[i] = best.errors[i] / usual_error(best, near[i]);
+    best.multiple =
+        Sample(multiples).quantile(std::min(0.9 * static_cast<double>(n + 1) / static_cast<double>(n), 1.0));
+    return best;
+  };
+  off_lines_ = choose(2);
+  on_lines_ = choose(methods().size());
+}
+
+Estimate Region::at(const Vector& point, double roofline, bool is_inside) const {
+  const Vector on_axes = point.head(rows_.axes);
+  Opinions opinions{roofline, roofline + process_.at(point), {}, {}};
+  if (is_inside) {
+    opinions.neighbours = lines_.between_neighbours(on_axes);
+    opinions.analogy = lines_.by_analogy(on_axes);
+  }
+  const Record& record = opinions.neighbours || opinions.analogy ? on_lines_ : off_lines_;
+  return estimate(record, record.method->estimate(opinions), nearest(on_axes, -1));
+}
+
+Estimate Region::left_out(Index row) const {
+  return estimate(on_lines_, on_lines_.estimates[row], nearest(rows_.points.row(row).head(rows_.axes), row));
+}
+
+Region::Neighbours Region::nearest(const Vector& point, Index except) const {
+  constexpr Index kCount = 12;
+  Vector distances = Vector::Zero(rows_.points.rows());
+  for (Index a = 0; a < rows_.axes; ++a) distances.array() += (rows_.points.col(a).array() - point[a]).abs();
+  std::vector<Index> order(distances.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase(order, except);
+  const auto end = order.begin() + std::min(kCount, std::ssize(order));
+  std::ranges::partial_sort(order, end, {}, [&](Index i) { return distances[i]; });
+  order.erase(end, order.end());
+  return {order, distances(order)};
+}
+
+double Region::usual_error(const Record& record, const Neighbours& near) const {
+  constexpr double kLeast = 1e-3;
+  if (near.rows.empty()) return kLeast;
+  const double local = record.errors(near.rows).cwiseMin(kLargestCounted).mean();
+  const double overall = record.errors.cwiseMin(kLargestCounted).mean();
+  return (0.8 * local + 0.2 * overall + kLeast) * std::sqrt(0.5 + 0.5 * near.distances[0] / spacing_);
+}
+
+Estimate Region::estimate(const Record& record, double centre, const Neighbours& near) const {
+  // A few rows cannot show how wrong a fit is. From one alone, the time may be half or twice that.
+  constexpr double kEnoughRows = 20;
+  const auto n = static_cast<double>(rows_.points.rows());
+  const double for_scarcity = std::max(0.7 * (1 / std::sqrt(n) - 1 / std::sqrt(kEnoughRows)) / 0.78, 0.0);
+  return {centre, std::hypot(record.multiple * usual_error(record, near), for_scarcity), record.method->name};
+}
+
+}  // namespace kw::perfdb

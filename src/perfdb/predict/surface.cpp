@@ -1,0 +1,202 @@
+#include "perfdb/predict/surface.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "perfdb/predict/region.h"
+#include "perfdb/predict/roofline.h"
+
+namespace kw::perfdb {
+namespace {
+
+/// A region's fit takes the cube of this.
+constexpr Index kRegionRows = 1000;
+constexpr Index kRowsForCovariance = 8192;
+constexpr Index kMostCoordinates = 24;
+constexpr double kTolerance = 1e-6;
+/// What an interval gains for each octave beyond the rows: along an axis that they cover, and in a direction that they
+/// say nothing about, where the time might not grow at all or might double.
+constexpr double kDoubtAlongAxis = 0.1;
+constexpr double kDoubtUnseen = 0.45;
+
+double logarithm(double size) { return size == 0 ? -1 : std::clamp(std::log2(size), -32.0, 128.0); }
+
+/// Turns a location into a point. A value that follows from others, as a total does from its factors, is no axis.
+class Coordinates {
+ public:
+  Coordinates(const std::vector<Location>& locations, const std::vector<bool>& is_text)
+      : texts_(Vector::Zero(std::ssize(is_text))) {
+    const Index n = std::ssize(locations), count = texts_.size();
+    for (Index c = 0; c < count; ++c)
+      for (Index i = 0; is_text[c] && i < n; ++i) texts_[c] = std::max(texts_[c], locations[i].values[c] + 1);
+    Matrix all(n, count);
+    for (Index i = 0; i < n; ++i) all.row(i) = scaled(locations[i]);
+    least_ = all.colwise().minCoeff();
+    most_ = all.colwise().maxCoeff();
+    mean_ = all.colwise().mean();
+    all.rowwise() -= mean_.transpose();
+    // Gram-Schmidt from the last, since cells are more basic than the shapes that are made of them.
+    relations_ = Matrix::Identity(count, count);
+    for (Index c = count; c-- > 0;) {
+      for (const Index axis : axes_) {
+        if (texts_[c] > 0 || texts_[axis] > 0) continue;
+        const double share = all.col(axis).dot(all.col(c)) / all.col(axis).squaredNorm();
+        all.col(c) -= share * all.col(axis);
+        relations_.col(c) -= share * relations_.col(axis);
+      }
+      (all.col(c).cwiseAbs().maxCoeff() > kTolerance ? axes_ : followers_).push_back(c);
+    }
+  }
+
+  Index axes() const { return std::min(std::ssize(axes_), kMostCoordinates); }
+
+  /// The axes; the products of pairs of them, if they are few; the traffic; and the arithmetic.
+  Vector point(const Location& location) const {
+    constexpr Index kMostPaired = 4;
+    const Vector values = scaled(location);
+    std::vector<double> all(axes());
+    for (Index a = 0; a < axes(); ++a) all[a] = values[axes_[a]];
+    for (Index a = 0; a < axes() && axes() > 2 && axes() <= kMostPaired; ++a)
+      for (Index b = 0; b < a; ++b) all.push_back(std::min(all[a] + all[b], 128.0));
+    all.insert(all.end(), {logarithm(location.bytes), logarithm(location.flops)});
+    return Vector::Map(all.data(), std::ssize(all));
+  }
+
+  double product_of_sizes(const Location& location) const {
+    double product = 1;
+    for (const Index axis : axes_) product *= texts_[axis] > 0 ? 1 : std::max(location.values[axis], 1.0);
+    return std::min(product, 1e100);
+  }
+
+  /// 0 among the rows.
+  double doubt(const Location& location) const {
+    const Vector values = scaled(location), beyond = (least_ - values).cwiseMax(values - most_).cwiseMax(0);
+    double unseen = 0;
+    for (const Index c : followers_) unseen = std::max(unseen, std::abs(relations_.col(c).dot(values - mean_)));
+    double along = 0;
+    for (const Index c : axes_) along += beyond[c] * (texts_[c] > 0 ? kDoubtUnseen / kDoubtAlongAxis : 1);
+    return kDoubtAlongAxis * along + (unseen > 100 * kTolerance ? kDoubtUnseen * unseen : 0);
+  }
+
+ private:
+  Vector scaled(const Location& location) const {
+    Vector values(texts_.size());
+    for (Index c = 0; c < values.size(); ++c) {
+      const double value = location.values[c];
+      values[c] = texts_[c] == 0 ? logarithm(value) : value < 0 ? -1 : value * std::min(1.0, 16 / texts_[c]);
+    }
+    return values;
+  }
+
+  Vector texts_;  // how many there are of each value; 0 for a size
+  Vector least_, most_, mean_;
+  Matrix relations_;  // a follower's column, times the centred values, is 0 at every row
+  std::vector<Index> axes_, followers_;
+};
+
+/// A box of the axes. It is cut in two, or fitted, when it is first needed.
+struct Node {
+  std::vector<Index> rows;
+  Index axis = 0;
+  double cut = 0;
+  std::vector<Node> halves{};
+  std::unique_ptr<Region> region{};
+};
+
+}  // namespace
+
+class Surface::Fit {
+ public:
+  Fit(const std::vector<Location>& locations, const std::vector<double>& latencies, const std::vector<bool>& is_text,
+      bool work_is_known)
+      : coordinates_(locations, is_text), work_is_known_(work_is_known) {
+    const Index n = std::ssize(locations);
+    Vector flops(n), bytes(n);
+    rows_ = {Matrix(n, coordinates_.point(locations[0]).size()), coordinates_.axes(), Vector(n), Vector(n), {}};
+    for (Index i = 0; i < n; ++i) {
+      rows_.points.row(i) = coordinates_.point(locations[i]);
+      rows_.log_times[i] = std::log(latencies[i]);
+      flops[i] = flops_of(locations[i]);
+      bytes[i] = locations[i].bytes;
+    }
+    roofline_ = Roofline(flops, bytes, rows_.log_times);
+    for (Index i = 0; i < n; ++i) rows_.rooflines[i] = roofline_.log_time(flops[i], bytes[i]);
+    rows_.noisiness = (rows_.rooflines.minCoeff() - rows_.rooflines.array()).exp();
+
+    std::vector<Index> spread_out;
+    for (Index i = 0; i < n; i += 1 + n / kRowsForCovariance) spread_out.push_back(i);
+    const RegionRows some = rows_.subset(spread_out);
+    covariance_ = Covariance::fit(some.points, some.log_times - some.rooflines, some.noisiness);
+    root_.rows.resize(n);
+    std::iota(root_.rows.begin(), root_.rows.end(), 0);
+  }
+
+  Answer at(const Location& location) {
+    const Vector point = coordinates_.point(location);
+    const double doubt = coordinates_.doubt(location);
+    const auto [centre, half_width, method] =
+        leaf_for(point).region->at(point, roofline_.log_time(flops_of(location), location.bytes), doubt == 0);
+    return {std::exp(centre), std::hypot(half_width, doubt), doubt > 0, method};
+  }
+
+  Answer left_out(Index row) {
+    const Node& leaf = leaf_for(rows_.points.row(row));
+    const Index place = std::ranges::lower_bound(leaf.rows, row) - leaf.rows.begin();
+    const auto [centre, half_width, method] = leaf.region->left_out(std::min(place, std::ssize(leaf.rows) - 1));
+    return {std::exp(centre), half_width, false, method};
+  }
+
+ private:
+  double flops_of(const Location& location) const {
+    return work_is_known_ ? location.flops : coordinates_.product_of_sizes(location);
+  }
+
+  /// Across its widest axis. The halves overlap a little, so that a point near the cut has neighbours on both sides.
+  void cut_in_two(Node& node) const {
+    const Matrix points = rows_.points(node.rows, Eigen::seqN(0, std::max<Index>(rows_.axes, 1)));
+    if ((points.rowwise() - points.colwise().mean()).colwise().squaredNorm().maxCoeff(&node.axis) < kTolerance) {
+      node.rows.resize(kRegionRows);
+      return;
+    }
+    std::vector<double> values(points.col(node.axis).begin(), points.col(node.axis).end());
+    std::ranges::sort(values);
+    const size_t n = values.size(), overlap = std::min<size_t>(n / 12, kRegionRows / 2);
+    const double last_below = *(std::ranges::lower_bound(values, values.back()) - 1);
+    node.cut = std::min(values[(n - 1) / 2], last_below);
+    const double low_end = std::clamp(values[n / 2 + overlap], node.cut, last_below);
+    const double high_start = std::max(values[n / 2 - overlap], *std::ranges::upper_bound(values, values[0]));
+    node.halves.resize(2);
+    for (const Index row : std::exchange(node.rows, {})) {
+      if (rows_.points(row, node.axis) <= low_end) node.halves[0].rows.push_back(row);
+      if (rows_.points(row, node.axis) >= high_start) node.halves[1].rows.push_back(row);
+    }
+  }
+
+  Node& leaf_for(const Vector& point) {
+    for (Node* node = &root_;; node = &node->halves[point[node->axis] <= node->cut ? 0 : 1]) {
+      if (std::ssize(node->rows) > kRegionRows) cut_in_two(*node);
+      if (!node->halves.empty()) continue;
+      if (!node->region) node->region = std::make_unique<Region>(rows_.subset(node->rows), covariance_);
+      return *node;
+    }
+  }
+
+  Coordinates coordinates_;
+  bool work_is_known_;
+  RegionRows rows_;
+  Roofline roofline_;
+  Covariance covariance_;
+  Node root_;
+};
+
+Surface::Surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
+                 const std::vector<bool>& is_text, bool work_is_known)
+    : fit_(std::make_unique<Fit>(locations, latencies, is_text, work_is_known)) {}
+Surface::Surface(Surface&&) noexcept = default;
+Surface::~Surface() = default;
+
+Answer Surface::at(const Location& location) { return fit_->at(location); }
+Answer Surface::left_out(size_t row) { return fit_->left_out(static_cast<Index>(row)); }
+
+}  // namespace kw::perfdb

@@ -1,0 +1,37 @@
+// A stored table in memory, as the audit and the report look at it.
+#pragma once
+
+#include "perfdb/predict/workload.h"
+#include "perfdb/store/store.h"
+
+namespace kw::perfdb {
+
+struct Timed {
+  Workload work;
+  std::string shapes;
+  std::string identity;  ///< Whatever the threads.
+  double latency;
+  double deviation;  ///< 0 if it is not known.
+  double threads;    ///< The same.
+};
+
+/// Rows that differ in one size only, in its order.
+struct Curve {
+  std::string axis;
+  std::string label;
+  std::vector<std::pair<double, const Timed*>> points;
+};
+
+struct Survey {
+  Survey(const Store& store, Table table);
+
+  /// Along the size that gives the longest.
+  std::vector<Curve> curves() const;
+
+  Table table;
+  std::vector<Timed> timed;
+  /// Rows that have no time under any of their entries: their shapes, and why.
+  std::vector<std::pair<std::string, std::string>> unmeasured;
+};
+
+}  // namespace kw::perfdb

@@ -1,0 +1,52 @@
+// CSV files of rows, as programs and spreadsheets save them.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "perfdb/rows/row.h"
+
+namespace kw::perfdb {
+
+class CsvFile {
+ public:
+  /// Finds the header: the first of the top lines that names a column of msmodeling's or of the profiler's.
+  explicit CsvFile(std::filesystem::path path);
+
+  const std::vector<std::string>& columns() const { return columns_; }
+  bool has(std::string_view column) const;
+  /// Throws, naming the file and the column, unless it has one of them.
+  void require_any(std::initializer_list<const char*> columns) const;
+  /// Leaves out empty rows. An Error that `take` throws gets the file and the row's number.
+  void for_each_row(const std::function<void(Row&)>& take) const;
+
+ private:
+  std::filesystem::path path_;
+  std::string text_;
+  char separator_ = ',';
+  int64_t header_row_ = 0;
+  std::vector<std::string> columns_;
+};
+
+/// As msmodeling writes: with CRLF, and shapes in a second pair of quotes.
+class CsvWriter {
+ public:
+  explicit CsvWriter(std::vector<std::string> columns);
+  void add(const Row& row);
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  void add_line(const std::vector<std::string>& fields);
+
+  std::vector<std::string> columns_;
+  std::string text_;
+};
+
+/// Every CSV file under a folder, in order, but for msmodeling's temporary ones.
+std::vector<std::filesystem::path> csv_files_under(const std::filesystem::path& folder);
+
+/// Any text as the name of a file or folder that stays where it is put, and back.
+std::string as_file_name(std::string_view text);
+std::string from_file_name(std::string_view name);
+
+}  // namespace kw::perfdb

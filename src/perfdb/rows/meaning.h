@@ -1,0 +1,55 @@
+// What the shapes of a row mean, for the kernel types whose work they do not show by themselves.
+#pragma once
+
+#include "ops/operator.h"
+#include "perfdb/rows/slots.h"
+
+namespace kw::perfdb {
+
+/// The operator of a kernel type, perhaps before a suffix such as _Decode. Null if we have none.
+const ops::Operator* operator_for(const std::string& kernel);
+
+/// `groups` products of [m, k] and [k, n]. For experts, m is the rows of them all.
+struct Product {
+  int64_t groups, m, n, k;
+  bool weight_is_transposed;  ///< It is [n, k].
+};
+/// Nothing if the operator is no product, or the shapes are not those of one.
+std::optional<Product> product_of(const std::string& op, const Tensors& tensors);
+
+struct AttentionRow {
+  enum Slots : uint8_t {
+    kQuery = 0,
+    kKey = 1,
+    kValue = 2,
+    kMask = 4,
+    kQueryLengths = 5,
+    kKeyLengths = 6,
+    kBlockTable = 14,
+    kQueryRope = 24,
+    kKeyRope = 25,
+    kCount = 31
+  };
+
+  int64_t batch;
+  Shape queries, keys;  ///< A length for each sequence, or one for them all.
+  int64_t heads, kv_heads, key_width, value_width, rope_width;
+  int64_t page;  ///< 0 unless the keys are paged.
+  std::string layout;
+  int64_t sparse_mode;
+  bool lengths_are_guessed;
+
+  /// Of a query and a key that it sees.
+  double pairs() const;
+};
+/// From msmodeling's Runtime cells, from `Batch` and `Seq Len`, or from the shapes alone.
+std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors);
+/// Whether `attention_of` has accounted for a column.
+bool describes_attention(const std::string& column);
+
+/// Equal for rows of one kernel type that describe the same launch.
+std::string identity_of(const std::string& kernel, const Row& row);
+/// Rounded to what a spreadsheet keeps, if it is a number.
+std::string comparable(const std::string& cell);
+
+}  // namespace kw::perfdb

@@ -1,0 +1,167 @@
+#include "perfdb/rows/slots.h"
+
+#include <array>
+#include <numeric>
+
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+#include "ops/settings.h"
+#include "perfdb/rows/text.h"
+
+namespace kw::perfdb {
+namespace {
+
+constexpr size_t kMostAxes = 32;
+
+struct Type {
+  std::string_view usual;
+  std::string_view other;
+  double bytes;
+  std::optional<DType> dtype;
+};
+constexpr auto kTypes = std::to_array<Type>({
+    {"DT_BF16", "BFLOAT16", 2, bf16},
+    {"FLOAT16", "FP16", 2, f16},
+    {"FLOAT", "FLOAT32", 4, f32},
+    {"INT8", "", 1, i8},
+    {"INT16", "", 2, i16},
+    {"INT32", "", 4, i32},
+    {"INT64", "", 8, i64},
+    {"BOOL", "", 1, boolean},
+    {"DT_FLOAT8_E4M3", "FLOAT8_E4M3FN", 1, f8e4m3},
+    {"DT_FLOAT8_E5M2", "", 1, f8e5m2},
+    {"DT_HIFLOAT8", "", 1, hif8},
+    {"UINT8", "", 1, i8},
+    {"UINT16", "", 2, i16},
+    {"UINT32", "", 4, i32},
+    {"UINT64", "", 8, i64},
+    {"DOUBLE", "FLOAT64", 8, {}},
+    {"COMPLEX64", "", 8, {}},
+    {"INT4", "", 0.5, {}},
+    {"DT_UNDEFINED", "NONE", 2, {}},
+});
+
+std::string_view without(std::string_view prefix, std::string_view name) {
+  return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+}
+
+const Type* find_type(std::string_view usual) {
+  const auto* found = std::ranges::find(kTypes, usual, &Type::usual);
+  return found == kTypes.end() ? nullptr : found;
+}
+
+std::vector<std::string_view> fields_of(std::string_view cell) { return ops::split(trimmed(cell, " \t\""), ";"); }
+
+std::string usual_format(std::string_view name) {
+  const std::string format(without("FORMAT_", upper_case(trimmed(name))));
+  return format == "NONE" || format == "UNDEFINED" ? "NULL" : is_blank(format) ? "" : format;
+}
+
+Slots slots_in(const Row& row, const char* shapes, const char* types, const char* formats) {
+  Slots slots;
+  for (Shape& shape : parse_shapes(row[shapes])) slots.push_back({std::move(shape)});
+  const auto fill = [&](const char* name, std::string Slot::* member, std::string (*usual)(std::string_view)) {
+    const std::vector<std::string_view> fields = fields_of(row[name]);
+    for (size_t i = 0; i < std::min(fields.size(), slots.size()); ++i) slots[i].*member = usual(fields[i]);
+  };
+  fill(types, &Slot::type, usual_type);
+  fill(formats, &Slot::format, usual_format);
+  return slots;
+}
+
+void write_slots(const Slots& slots, Row& row, const char* shapes, const char* types, const char* formats) {
+  const auto joined = [&](const auto& spell) {
+    std::string text;
+    for (const Slot& slot : slots) text += (&slot == slots.data() ? "" : ";") + spell(slot);
+    return text;
+  };
+  row.set(shapes, joined([](const Slot& slot) { return spell_shapes({slot.shape}); }));
+  row.set(types, joined([](const Slot& slot) { return slot.type; }));
+  row.set(formats, joined([](const Slot& slot) { return slot.format; }));
+}
+
+}  // namespace
+
+double Slot::elements() const {
+  return shape.empty() ? 0 : std::accumulate(shape.begin(), shape.end(), 1.0, [](double product, int64_t size) {
+    return product * static_cast<double>(size);
+  });
+}
+
+std::vector<Shape> parse_shapes(std::string_view cell) {
+  std::vector<Shape> shapes;
+  for (std::string_view field : fields_of(cell)) {
+    Shape& shape = shapes.emplace_back();
+    field = trimmed(field, " \t()[]");
+    if (is_blank(field) || upper_case(field) == "NULL") continue;
+    const std::vector<std::string_view> parts = ops::split(field, ",");
+    for (const std::string_view& part : parts) {
+      if (part.empty() && &part == &parts.back()) continue;  // as in (8,)
+      for (const std::string_view size : ops::split(trimmed(part), " ")) {
+        const int64_t value = number_in<int64_t>(size).value_or(-1);
+        if (value < 0)
+          fail("`{:.60}` is not a list of shapes such as 4,8;8{}", cell,
+               number_in(size).value_or(0) > 0 ? ". If a spreadsheet took it for a number, open the column as text"
+                                               : "");
+        shape.push_back(value);
+      }
+    }
+    if (shape.size() > kMostAxes || Slot{shape}.elements() > 0x1p63)
+      fail("a shape may have {} axes and 2^63 elements, but `{:.60}` has more", kMostAxes, field);
+  }
+  return shapes;
+}
+
+std::string spell_shapes(const std::vector<Shape>& shapes) {
+  std::string text;
+  for (const Shape& shape : shapes) {
+    if (&shape != shapes.data()) text += ';';
+    for (const int64_t& size : shape) (&size == shape.data() ? text : text += ',') += fmt::format_int(size).c_str();
+  }
+  return text;
+}
+
+Tensors::Tensors(const Row& row)
+    : inputs(slots_in(row, column::kInputShapes, column::kInputTypes, column::kInputFormats)),
+      outputs(slots_in(row, column::kOutputShapes, column::kOutputTypes, column::kOutputFormats)) {}
+
+void Tensors::write_to(Row& row) const {
+  write_slots(inputs, row, column::kInputShapes, column::kInputTypes, column::kInputFormats);
+  write_slots(outputs, row, column::kOutputShapes, column::kOutputTypes, column::kOutputFormats);
+}
+
+double Tensors::bytes() const {
+  double sum = 0;
+  for (const Slots* slots : {&inputs, &outputs})
+    for (const Slot& slot : *slots) sum += slot.elements() * element_bytes(slot.type);
+  return sum;
+}
+
+std::string usual_type(std::string_view name) {
+  if (find_type(name) != nullptr) return std::string(name);
+  std::string upper = upper_case(trimmed(name));
+  if (is_blank(upper)) return "";
+  const std::string_view bare = without("DT_", upper);
+  for (const Type& type : kTypes)
+    if (bare == without("DT_", type.usual) || bare == type.other) return std::string(type.usual);
+  return bare == "NULL" ? "DT_UNDEFINED" : upper;
+}
+
+std::string profiler_name(DType dtype) { return std::string(std::ranges::find(kTypes, dtype, &Type::dtype)->usual); }
+
+std::optional<DType> dtype_of(const std::string& usual) {
+  const Type* type = find_type(usual);
+  return type == nullptr ? std::nullopt : type->dtype;
+}
+
+double element_bytes(const std::string& usual) {
+  const Type* type = find_type(usual);
+  return type == nullptr ? 2 : type->bytes;
+}
+
+std::string spell_row(const Row& row) {
+  if (row.has(column::kMessageBytes)) return row[column::kMessageBytes] + " bytes";
+  return row[column::kInputShapes] + "|" + row[column::kOutputShapes];
+}
+
+}  // namespace kw::perfdb

@@ -1,0 +1,47 @@
+// The tensors of a row, as the Ascend profiler spells them.
+#pragma once
+
+#include "kernwright/dtype.h"
+#include "perfdb/rows/row.h"
+
+namespace kw::perfdb {
+
+/// One without axes is a scalar, or an optional input that is absent.
+struct Slot {
+  Shape shape;
+  std::string type{};    ///< Empty if the row does not say.
+  std::string format{};  ///< The same.
+
+  double elements() const;
+  /// Whether its type or format says that there is no tensor.
+  bool is_absent() const { return type == "DT_UNDEFINED" || format == "NULL"; }
+};
+using Slots = std::vector<Slot>;
+
+/// "4,8;;2", perhaps in quotes. Throws if it is not that.
+std::vector<Shape> parse_shapes(std::string_view cell);
+std::string spell_shapes(const std::vector<Shape>& shapes);
+
+struct Tensors {
+  Tensors() = default;
+  explicit Tensors(const Row& row);
+  /// Sets the six cells.
+  void write_to(Row& row) const;
+  /// A type that is not known takes 2 bytes.
+  double bytes() const;
+
+  Slots inputs;
+  Slots outputs;
+};
+
+/// The profiler's commonest name for a type that it or we have other names for. Any other is only put in upper case.
+std::string usual_type(std::string_view name);
+std::string profiler_name(DType dtype);
+/// Unsigned types give the signed ones.
+std::optional<DType> dtype_of(const std::string& usual);
+double element_bytes(const std::string& usual);
+
+/// The inputs and outputs as "4,8;8|4,8".
+std::string spell_row(const Row& row);
+
+}  // namespace kw::perfdb

@@ -1,0 +1,28 @@
+// Moves rows between the database and msmodeling's folders, the profiler's files, or another database.
+#pragma once
+
+#include "perfdb/rows/table_files.h"
+#include "perfdb/store/store.h"
+
+namespace kw::perfdb {
+
+/// The attachment that holds a machine's measured peaks.
+inline constexpr const char* kPeaksFile = "kernwright_peaks.json";
+
+struct Moved {
+  int64_t files = 0;
+  int64_t kernel_types = 0;
+  int64_t rows = 0;
+  int64_t added = 0;
+  FileSummary profiles{};  ///< Of them all together.
+};
+
+/// Without a version, each file takes its folder's.
+Moved import_files(const std::filesystem::path& path, Store& store, const std::string& device,
+                   const std::optional<std::string>& version);
+/// One version goes into the folder itself, and several into msmodeling's layout under it.
+Moved export_folder(const Store& store, const std::filesystem::path& folder, const std::string& device,
+                    const std::optional<std::string>& version);
+Moved merge(const std::vector<Store>& others, Store& into);
+
+}  // namespace kw::perfdb

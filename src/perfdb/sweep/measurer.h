@@ -1,0 +1,39 @@
+// Times rows on this machine.
+#pragma once
+
+#include "kernwright/tensor.h"
+#include "perfdb/rows/row.h"
+
+namespace kw::perfdb {
+
+struct Job {
+  std::string kernel;
+  Row row;
+  int threads;
+  double most_table_bytes;
+};
+
+struct Outcome {
+  /// With its times; or with only a note, that says why it could not be run.
+  Row row;
+  double seconds = 0;
+  double preparing_seconds = 0;
+};
+
+class Measurer {
+ public:
+  /// `name` goes into each row.
+  explicit Measurer(std::string name);
+  Outcome measure(const Job& job);
+
+ private:
+  std::string name_;
+  Tensor pool_;
+};
+
+/// Such as "AMD EPYC 7763 64-Core Processor".
+std::string this_cpu();
+/// What this process could still take.
+double available_memory();
+
+}  // namespace kw::perfdb
