@@ -14,6 +14,18 @@ RegionRows RegionRows::subset(const std::vector<Index>& rows) const {
   return {points(rows, Eigen::all), axes, log_times(rows), rooflines(rows), noisiness(rows)};
 }
 
+Eigen::Array4d Region::Opinions::panel() const {
+  const double a = analogy.value_or(process), b = neighbours.value_or(process);
+  return {process, a, b, std::clamp(process, std::min(a, b), std::max(a, b))};
+}
+
+double Region::weigh(const Opinions& opinions, const Neighbours& near) const {
+  Eigen::Array4d errors = 1e-4 + 0.3 * overall_panel_errors_;
+  for (const Index row : near.rows) errors += 0.7 * panel_errors_.col(row) / static_cast<double>(near.rows.size());
+  const Eigen::Array4d weights = errors.square().square().inverse();
+  return (weights * opinions.panel()).sum() / weights.sum();
+}
+
 const std::vector<Region::Method>& Region::methods() {
   // The first two need no lines. The others fall back on the process where there are none.
   static const std::vector<Method> all{
@@ -23,10 +35,8 @@ const std::vector<Region::Method>& Region::methods() {
       {"analogy", [](const Opinions& of) { return of.analogy.value_or(of.process); }},
       {"mean of process and analogy",
        [](const Opinions& of) { return (of.process + of.analogy.value_or(of.process)) / 2; }},
-      {"median of process, analogy and neighbours", [](const Opinions& of) {
-         const double a = of.analogy.value_or(of.process), b = of.neighbours.value_or(of.process);
-         return std::clamp(of.process, std::min(a, b), std::max(a, b));
-       }}};
+      {"median of process, analogy and neighbours", [](const Opinions& of) { return of.panel()[3]; }},
+      {"process, analogy and neighbours, by their errors nearby", [](const Opinions& of) { return of.weighted; }}};
   return all;
 }
 
@@ -46,6 +56,11 @@ Region::Region(RegionRows rows, const Covariance& covariance)
     distances += n > 1 ? near.back().distances[0] : 1;
   }
   spacing_ = std::max(distances / static_cast<double>(n), 0.01);
+  panel_errors_.resize(4, n);
+  for (Index i = 0; i < n; ++i)
+    panel_errors_.col(i) = (opinions[i].panel() - rows_.log_times[i]).abs().min(kLargestCounted);
+  overall_panel_errors_ = panel_errors_.rowwise().mean();
+  for (Index i = 0; i < n; ++i) opinions[i].weighted = weigh(opinions[i], near[i]);
 
   const auto choose = [&](size_t candidates) {
     // The roofline has seen the rows that it is judged on, which flatters it while they are few.
@@ -80,7 +95,9 @@ Estimate Region::at(const Vector& point, double roofline, bool is_inside) const 
     opinions.analogy = lines_.by_analogy(on_axes);
   }
   const Record& record = opinions.neighbours || opinions.analogy ? on_lines_ : off_lines_;
-  return estimate(record, record.method->estimate(opinions), nearest(on_axes, -1));
+  const Neighbours near = nearest(on_axes, -1);
+  opinions.weighted = weigh(opinions, near);
+  return estimate(record, record.method->estimate(opinions), near);
 }
 
 Estimate Region::left_out(Index row) const {

@@ -41,6 +41,10 @@ class Region {
     double process;
     std::optional<double> neighbours;
     std::optional<double> analogy;
+    double weighted = 0;
+
+    /// The process, the two from lines, and their median. The process stands in for one that is lacking.
+    Eigen::Array4d panel() const;
   };
   struct Method {
     std::string_view name;
@@ -60,6 +64,8 @@ class Region {
 
   static const std::vector<Method>& methods();
   Neighbours nearest(const Vector& point, Index except) const;
+  /// Each of the panel counts by how well it has predicted the rows nearby.
+  double weigh(const Opinions& opinions, const Neighbours& near) const;
   double usual_error(const Record& record, const Neighbours& near) const;
   Estimate estimate(const Record& record, double centre, const Neighbours& near) const;
 
@@ -67,6 +73,8 @@ class Region {
   GaussianProcess process_;
   Lines lines_;
   double spacing_ = 1;
+  Eigen::Array4Xd panel_errors_;
+  Eigen::Array4d overall_panel_errors_;
   Record on_lines_;
   Record off_lines_;
 };
