@@ -17,7 +17,7 @@ constexpr Index kMostCoordinates = 24;
 constexpr double kTolerance = 1e-6;
 /// What an interval gains for each octave beyond the rows: along an axis that they cover, and in a direction that they
 /// say nothing about, where the time might not grow at all or might double.
-constexpr double kDoubtAlongAxis = 0.1;
+constexpr double kDoubtAlongAxis = 0.2;
 constexpr double kDoubtUnseen = 0.45;
 
 double logarithm(double size) { return size == 0 ? -1 : std::clamp(std::log2(size), -32.0, 128.0); }
@@ -75,7 +75,8 @@ class Coordinates {
     double unseen = 0;
     for (const Index c : followers_) unseen = std::max(unseen, std::abs(relations_.col(c).dot(values - mean_)));
     double along = 0;
-    for (const Index c : axes_) along += beyond[c] * (texts_[c] > 0 ? kDoubtUnseen / kDoubtAlongAxis : 1);
+    for (const Index c : axes_)
+      along += std::max(beyond[c], std::sqrt(beyond[c])) * (texts_[c] > 0 ? kDoubtUnseen / kDoubtAlongAxis : 1);
     return kDoubtAlongAxis * along + (unseen > 100 * kTolerance ? kDoubtUnseen * unseen : 0);
   }
 

@@ -18,6 +18,7 @@ constexpr double kMostTableBytes = 512 << 20;
 constexpr double kCopiesOfARow = 3;
 /// Under a budget, a kernel type's share is meant to buy at least this many rows.
 constexpr double kRowsInAShare = 12;
+constexpr double kSecondsToStoreASkip = 2.5e-5;
 constexpr double kSecondsOfAnEarlierRow = 0.05;
 
 class Sweep {
@@ -132,7 +133,8 @@ class Sweep {
     std::ranges::stable_sort(turns, {}, [](const Backlog* each) { return each->seconds_spent; });
     const bool has_budget = std::isfinite(options_.budget_seconds);
     for (;; allowance_ *= 2) {
-      const double left = options_.budget_seconds - clock_.milliseconds() / 1000;
+      const double left = options_.budget_seconds - clock_.milliseconds() / 1000 -
+                          kSecondsToStoreASkip * static_cast<double>(counts_.waiting);
       for (Backlog* backlog : turns) {
         // Each kernel type starts with its cheapest row, whatever that costs.
         const bool is_first = backlog->has_no_measurements();
