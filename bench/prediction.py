@@ -89,10 +89,11 @@ def print_scores(tables: list[Path], split: Split) -> None:
     figures, held = [], []
     for table in tables:
         result = score(table, split)
-        figures.append(np.percentile(result.errors, [50, 90]))
+        median, p90 = np.percentile(result.errors, [50, 90])
+        figures.append((median, p90))
         held += result.held
         print(
-            f"| {table.parent.name}/{table.stem} | {len(result.held)} | {figures[-1][0]:.2f}% | {figures[-1][1]:.2f}% | "
+            f"| {table.parent.name}/{table.stem} | {len(result.held)} | {median:.2f}% | {p90:.2f}% | "
             f"{np.mean(result.held):.0%} | {result.fit_seconds:.1f} | {result.lookup_seconds * 1e6:.0f} |"
         )
     median, p90 = np.mean(figures, axis=0)
@@ -107,7 +108,9 @@ def print_growth() -> None:
             table, database = Path(name, "MatMulV2.csv"), Path(name, "db")
             sizes = np.exp2(random.uniform(4, 14, (count + 1001, 3))).astype(int).tolist()
             columns = ["Input Shapes", "Input Data Types", "Output Shapes", TIME]
-            cells = ([f"{m},{k};{n},{k}", "FLOAT;FLOAT", f"{m},{n}", f"{5 + m * n * k / 1e8}"] for m, n, k in sizes[1001:])
+            cells = (
+                [f"{m},{k};{n},{k}", "FLOAT;FLOAT", f"{m},{n}", f"{5 + m * n * k / 1e8}"] for m, n, k in sizes[1001:]
+            )
             write_table(table, [dict(zip(columns, row, strict=True)) for row in cells])
             marks = [time.perf_counter()]
             command("db", "import", table, "--db", database, "--device", "any")

@@ -41,7 +41,9 @@ def main() -> None:
     folder = folder_of(parser.parse_args().model)
     with tempfile.TemporaryDirectory() as name:
         database = Path(name, "db")
-        print(command("sweep", "--db", database, "--model", folder, "--batch", SWEPT_BATCHES, "--context", SWEPT_CONTEXTS))
+        print(
+            command("sweep", "--db", database, "--model", folder, "--batch", SWEPT_BATCHES, "--context", SWEPT_CONTEXTS)
+        )
         predictor, model = kw.Predictor(database), Llama(folder, max(BATCHES) * 2 * CONTEXT)
         print("| batch | step, ms | predicted | error | prompts, ms | predicted | error |\n|" + "---|" * 7)
         for batch in BATCHES:
@@ -50,7 +52,9 @@ def main() -> None:
                 (step, predictor.predict_model(folder, batch, CONTEXT + STEPS // 2).next_token.latency_us),
                 (first, predictor.predict_model(folder, batch, CONTEXT).first_token.latency_us),
             ]
-            print(f"| {batch} |", *(f"{a / 1000:.1f} | {b / 1000:.1f} | {b / a - 1:+.0%} |" for a, b in pairs), flush=True)
+            print(
+                f"| {batch} |", *(f"{a / 1000:.1f} | {b / 1000:.1f} | {b / a - 1:+.0%} |" for a, b in pairs), flush=True
+            )
 
 
 if __name__ == "__main__":

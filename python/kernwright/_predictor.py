@@ -43,4 +43,6 @@ class Predictor:
     ) -> ModelPrediction:
         """`config` is a Hugging Face config.json, or its folder."""
         weights = None if dtype is None else as_dtype(dtype)
-        return self._native.predict_model(os.fspath(config), batch, context, tp, ep, weights, link_gbps, _as_text(cells))
+        return self._native.predict_model(
+            os.fspath(config), batch, context, tp, ep, weights, link_gbps, _as_text(cells)
+        )
