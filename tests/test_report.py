@@ -29,6 +29,7 @@ def report():
     import_path(write_table("MatMulV2.csv", rows), "--software-version", "old", device=NAME)
     for place, factor in [(7, 1.5), (8, 1.05), (9, 0.5)]:
         rows[place][TIME] = str(factor * float(rows[place][TIME]))
+    rows = [row | {"Quant Type": "none"} for row in rows]
     import_path(write_table("MatMulV2.csv", rows), "--software-version", "new", device=NAME)
     kernwright("report", "--db", "db", "--out", "report.html", "--chip", "Ascend910B3")
     return Path("report.html").absolute()

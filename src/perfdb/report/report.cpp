@@ -30,7 +30,7 @@ figure{display:inline-block;vertical-align:top;margin:.6em 16px .6em 0;max-width
 figure ul{list-style:none;margin:0;padding:0 0 0 24px;font-size:12px} figure li{display:inline-block;margin-right:1em}
 figure i{display:inline-block;width:9px;height:9px;border-radius:50%;margin-right:.35em}
 svg text{font-size:11px;fill:currentColor;text-anchor:middle} svg text.y{text-anchor:end;dominant-baseline:middle}
-svg path{stroke:#8883} polyline{fill:none;stroke-width:1.5} .dots{opacity:.65} .faint{opacity:.2}
+svg path{stroke:#8883} polyline{fill:none;stroke-width:1.5} .dots{opacity:.65} .faint{opacity:.3}
 table{border-collapse:collapse;margin:1em 0;font-variant-numeric:tabular-nums}
 th,td{padding:.2em .8em;text-align:right;border-bottom:1px solid #8883} th:first-child,td:first-child,.text{text-align:left}
 .regression{color:#d11;font-weight:600} meter{margin-left:.6em}
@@ -100,7 +100,7 @@ std::string curves_of(const Survey& survey) {
       curves, [&](const Curve& curve) { return curve.points.size() > std::max<size_t>(longest * 2 / 3, 1); });
   std::ranges::sort(std::span(curves).first(count), {},
                     [](const Curve& curve) { return curve.points.back().second->latency; });
-  Chart chart{survey.table.kernel, axis, "microseconds", 368, 240, {{"", Style::faint}}};
+  Chart chart{survey.table.kernel, axis, "microseconds", 360, 240, {{"", Style::faint}}};
   const size_t shown = std::min(count, kMostCurves);
   for (size_t i = 0, next = 0; i < curves.size(); ++i) {
     const bool is_shown = next < shown && i == next * (count - 1) / std::max<size_t>(shown - 1, 1);
@@ -139,7 +139,7 @@ std::string coverage_of(const Surveys& surveys, const std::vector<Dataset>& data
 }
 
 std::string comparison_of(std::vector<Compared> rows, const Dataset& before, const Dataset& after) {
-  if (rows.empty()) return "<p>There are no two devices or versions with a row in common.";
+  if (rows.empty()) return "<p>Nothing can be compared: that needs two devices or versions with a row in common.";
   struct Totals {
     int64_t rows = 0, regressions = 0;
     double logarithms = 0;

@@ -73,8 +73,8 @@ Survey::Survey(const Store& store, Table stored) : table(std::move(stored)) {
     row.set(column::kThreads, "");
     std::string identity = identity_of(table.kernel, row);
     if (work)
-      timed.push_back({std::move(*work), spell_row(row), std::move(identity), times.latency.value_or(0),
-                       times.deviation.value_or(0), threads});
+      timed.push_back({std::move(*work), row.unmeasured(), spell_row(row), std::move(identity),
+                       times.latency.value_or(0), times.deviation.value_or(0), threads});
     else
       waiting[identity] = {spell_row(row),
                            row[column::kNote].empty() ? "it has not been measured" : row[column::kNote]};

@@ -8,6 +8,7 @@ namespace kw::perfdb {
 
 struct Timed {
   Workload work;
+  Row keys;
   std::string shapes;
   std::string identity;  ///< Whatever the threads.
   double latency;
