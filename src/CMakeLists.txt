@@ -9,10 +9,20 @@ add_custom_target(kernwright_build_id
   BYPRODUCTS ${build_id}
   COMMENT "Identifying the compiler's build")
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS perfdb/grid/default.yaml)
-file(READ perfdb/grid/default.yaml default_grid)
-file(CONFIGURE OUTPUT generated/default_grid.h @ONLY
-  CONTENT "#pragma once\ninline constexpr const char* kDefaultGrid = R\"yaml(@default_grid@)yaml\";\n")
+# Writes a header whose constant holds some files, without the lines by which they include each other.
+function(embed header constant)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  foreach(file ${ARGN})
+    file(READ ${file} part)
+    string(APPEND text "${part}")
+  endforeach()
+  string(REGEX REPLACE "#(pragma once|include \"[^\"]*\")\n" "" text "${text}")
+  file(CONFIGURE OUTPUT generated/${header} @ONLY
+    CONTENT "#pragma once\ninline constexpr const char* @constant@ = R\"text(@text@)text\";\n")
+endfunction()
+embed(default_grid.h kDefaultGrid perfdb/grid/default.yaml)
+embed(shipped_runtime.h kShippedRuntime
+  runtime/abi.h target/grid.h target/tile_permission.h runtime/threads.h runtime/threads.cpp runtime/shipped.cpp)
 
 add_library(kernwright STATIC ${library_sources})
 add_library(kernwright::kernwright ALIAS kernwright)

@@ -45,7 +45,8 @@ void raise_printed_fault(const std::string& printed) {
 void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks, CpuTarget target,
                 int /*threads*/) {
   const TemporaryFolder folder;
-  target.isa = target.machine = cross_target("neon").isa;
+  if (target.isa.architecture != Architecture::aarch64) target.isa = cross_target("neon_mmla").isa;
+  target.machine = target.isa;
   Layouts layouts;
   find_layouts(kernel, binding, layouts);
   write_file(folder / "kernel.o", generate_code(kernel, layouts, target, cpu::Format::object));
@@ -63,7 +64,8 @@ void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vec
     std::memcpy(image.data() + starts.back(), block.data(), bytes);
   }
   write_file(folder / "image", std::string_view(reinterpret_cast<const char*>(image.data()), image.size() * 8));
-  if (const std::string fault = execute({KERNWRIGHT_QEMU, folder / "program", folder / "image"}, folder / "out");
+  if (const std::string fault =
+          execute({KERNWRIGHT_QEMU, "-cpu", "max", folder / "program", folder / "image"}, folder / "out");
       !fault.empty())
     raise_printed_fault(fault);
   const std::string after = read_file(folder / "image");
@@ -84,20 +86,34 @@ TEST_F(Arm, RandomKernelsAgreeWithTheInterpreter) {
     EXPECT_EQ(fuzz::compare_back_ends(seed, run_on_arm).difference, "") << "seed " << seed;
 }
 
+void expect_reference(const char* name, const std::vector<std::string>& assignments, const char* isa) {
+  const ops::Operator& op = *ops::find_operator(name);
+  const ops::Settings settings = op.settings(assignments);
+  const NamedTensors inputs = op.random_inputs(settings, 1);
+  const ops::Call call = op.prepare(inputs, settings);
+  std::vector<Tensor> blocks{call.outputs.at("out")};
+  for (const auto& [name, tensor] : inputs) blocks.push_back(tensor);
+  Binding binding;
+  const Kernel kernel = call.kernel();
+  bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
+  run_on_arm(KernelAccess::ir(kernel), binding, blocks, cross_target(isa), 1);
+  EXPECT_EQ(ops::compare(blocks[0], op.reference(inputs, settings).at("out")).mismatches, 0)
+      << isa << testing::PrintToString(assignments);
+}
+
 TEST_F(Arm, SelectedAttentionMatchesItsReference) {
-  const ops::Operator& op = *ops::find_operator("selected_attention");
-  for (const char* dtype : {"dtype=bfloat16", "dtype=float16"}) {
-    const ops::Settings settings = op.settings({dtype, "batch=1", "heads=50", "length=1100", "topk=5"});
-    const NamedTensors inputs = op.random_inputs(settings, 1);
-    const ops::Call call = op.prepare(inputs, settings);
-    std::vector<Tensor> blocks{call.outputs.at("out")};
-    for (const auto& [name, tensor] : inputs) blocks.push_back(tensor);
-    Binding binding;
-    const Kernel kernel = call.kernel();
-    bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
-    run_on_arm(KernelAccess::ir(kernel), binding, blocks, host_target(), 1);
-    EXPECT_EQ(ops::compare(blocks[0], op.reference(inputs, settings).at("out")).mismatches, 0);
-  }
+  for (const char* dtype : {"dtype=bfloat16", "dtype=float16"})
+    expect_reference("selected_attention", {dtype, "batch=1", "heads=50", "length=1100", "topk=5"}, "neon_mmla");
+}
+
+TEST_F(Arm, EachDotProductMatchesTheReference) {
+  for (const char* isa : {"neon_dot", "neon_bf16", "neon_mmla"})
+    for (const char* dtype : {"dtype=int8", "dtype=bfloat16"})
+      for (const auto& [rows, order] : {std::pair("m=3", "trans_b=true"),
+                                        {"m=2", "trans_b=false"},
+                                        {"m=45", "trans_a=true"},
+                                        {"m=45", "trans_b=true"}})
+        expect_reference("matmul", {dtype, rows, order, "n=70", "k=131"}, isa);
 }
 
 }  // namespace

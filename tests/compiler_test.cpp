@@ -134,6 +134,21 @@ TEST(Compiler, UsesEachInstructionSet) {
   EXPECT_THAT(assembly(attention(), "avx512"), testing::ContainsRegex("vfmadd231ps[^\n]*zmm"));
   EXPECT_THAT(assembly(attention(), "avx512_bf16"), testing::ContainsRegex("vdpbf16ps[^\n]*zmm"));
   EXPECT_THAT(assembly(attention(), "neon"), testing::ContainsRegex("fmla[^\n]*\\.4s"));
+  const auto product = [](DType dtype) {
+    Builder k("product");
+    auto sums = matmul(k.input("a", dtype, {64, 128}).load(), k.input("b", dtype, {128, 64}).load());
+    k.output("c", sums.dtype(), {64, 64}).store({0, 0}, sums);
+    return k.finish();
+  };
+  for (const auto& [isa, dtype, instruction] : {std::tuple("avx_vnni", i8, "vex.*vpdpbusd[^\n]*ymm"),
+                                                {"avx512_vnni", i8, "vpdpbusd[^\n]*zmm"},
+                                                {"amx", i8, "ldtilecfg.*tdpbssd.*tilerelease"},
+                                                {"amx", bf16, "tdpbf16ps"},
+                                                {"neon_dot", i8, "sdot"},
+                                                {"neon_bf16", bf16, "bfdot"},
+                                                {"neon_mmla", i8, "smmla"},
+                                                {"neon_mmla", bf16, "bfmmla"}})
+    EXPECT_THAT(assembly(product(dtype), isa), testing::ContainsRegex(instruction)) << isa;
 }
 
 TEST(Compiler, AVeryLongChainCompiles) {

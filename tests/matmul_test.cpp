@@ -43,7 +43,7 @@ std::vector<std::string> random_settings(Random& random, int64_t most_work) {
   return all;
 }
 
-KW_ON_EVERY_ENGINE(Matmul);
+KW_ON_EVERY_MULTIPLIER(Matmul);
 
 TEST_P(Matmul, RandomConfigurationsMatchTheReference) {
   const ops::Operator& op = *ops::find_operator("matmul");

@@ -93,18 +93,22 @@ class Engines : public testing::TestWithParam<std::string_view> {
   }
 };
 
-inline std::vector<std::string_view> engine_names() {
+/// An instruction set with extras differs from its base only in products.
+inline std::vector<std::string_view> engine_names(bool multiplies = false) {
   std::vector<std::string_view> names = instruction_set_names();
+  std::erase_if(names, [&](std::string_view name) { return !multiplies && cross_target(name).isa.extras != 0; });
   names.emplace_back("interp");
   return names;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type's name
-#define KW_ON_EVERY_ENGINE(Suite)                                            \
-  using Suite = Engines;                                                     \
-  INSTANTIATE_TEST_SUITE_P(Engine, Suite, testing::ValuesIn(engine_names()), \
+#define KW_ON_ENGINES(Suite, multiplies)                                               \
+  using Suite = Engines;                                                               \
+  INSTANTIATE_TEST_SUITE_P(Engine, Suite, testing::ValuesIn(engine_names(multiplies)), \
                            [](const auto& info) { return std::string(info.param); })
 // NOLINTEND(bugprone-macro-parentheses)
+#define KW_ON_EVERY_ENGINE(Suite) KW_ON_ENGINES(Suite, false)
+#define KW_ON_EVERY_MULTIPLIER(Suite) KW_ON_ENGINES(Suite, true)
 
 class TemporaryFolder {
  public:

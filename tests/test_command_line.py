@@ -77,7 +77,7 @@ def test_json_reports_times_and_the_cache():
     assert (first["cached"], second["cached"]) == (False, True)
     assert 0 < first["best_ms"] <= first["median_ms"]
     assert first["compile_ms"] > 0
-    assert first["isa"] in {"generic", "avx2", "avx512", "avx512_bf16", "neon"}
+    assert first["isa"] in kernwright("run", "--help").replace(",", " ").split()
 
 
 def test_emitted_ir_runs_like_the_operator():

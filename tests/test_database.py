@@ -110,6 +110,7 @@ def test_a_table_that_a_spreadsheet_has_saved_is_the_same_table(change):
         ({TIME: "-1"}, "not a time"),
         ({TIME: "1,234"}, "decimals or thousands"),
         ({"Input Shapes": "4,x;8"}, "not a list of shapes"),
+        ({"Input Shapes": "", "Input Data Types": "", "Output Shapes": ""}, "total"),
         ({"Output Shapes": "1256"}, "spreadsheet"),
         ({"Output Shapes": "1.256"}, "spreadsheet"),
     ],

@@ -7,6 +7,8 @@
 #include "kernwright/language.h"
 #include "kernwright/ops.h"
 #include "kernwright/plan.h"
+#include "kernwright/predict.h"
 #include "kernwright/program.h"
+#include "kernwright/recording.h"
 #include "kernwright/safetensors.h"
 #include "kernwright/tensor.h"

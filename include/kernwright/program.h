@@ -24,13 +24,25 @@ struct Options {
   Backend backend = Backend::cpu;
   /// 0 means every core that the process may use, or fewer if OpenMP is told so. Results do not depend on it.
   int threads = 0;
-  /// "avx2", "avx512", "avx512_bf16", "neon" or "generic"; empty picks the best for this CPU.
+  /// One of those in docs/architecture.md, such as "avx2" or "neon"; empty picks the best for this CPU.
   /// One that the CPU lacks is emulated, which is for testing.
   std::string isa{};
   /// Whether compiled code is kept on disk.
   bool cache = true;
   /// Interpreter only: the first operation that makes a NaN is an error.
   bool stop_at_nan = false;
+  /// Use what tuning has found on this CPU, which may change the last bits. KERNWRIGHT_TUNED=1 does the same.
+  bool tuned = false;
+};
+
+/// What Program::tune found.
+struct Tuning {
+  double usual_us = 0;
+  double tuned_us = 0;
+  std::string choices{};  ///< Empty if the usual code is the best. The wording may change.
+  int considered = 0;
+  int measured = 0;  ///< The rest would have run alike, or were forecast to be slower.
+  int rejected = 0;  ///< For a different result, or an error.
 };
 
 /// One argument of a launch: a tensor, a list of tensors or a number.
@@ -60,6 +72,13 @@ class Program {
     launch({list.begin(), list.size()});
   }
   void launch(std::span<const Argument> arguments) const;
+
+  /// Searches for the fastest code for arguments of about these sizes, and uses it from then on. The result is kept in
+  /// the cache, for programs that are `tuned`. No argument is changed.
+  Tuning tune(std::initializer_list<Argument> arguments) const {
+    return tune(std::span(arguments.begin(), arguments.size()));
+  }
+  Tuning tune(std::span<const Argument> arguments) const;
 
   /// Why loops run in order, each with its source line, for tensors that do not overlap. The wording may change.
   std::vector<std::string> remarks() const;

@@ -2,7 +2,7 @@
 
 from kernwright import _core, ops
 from kernwright._arrays import asarray, cast, prepack, to_nd, to_numpy, to_nz
-from kernwright._core import DType, ModelPrediction, Plan, Prediction, Tensor
+from kernwright._core import DType, ModelPrediction, Plan, Prediction, Recording, Tensor, Tuning, record
 from kernwright._errors import Error
 from kernwright._functions import (
     abs,
@@ -89,11 +89,13 @@ __all__ = [
     "Plan",
     "Prediction",
     "Predictor",
+    "Recording",
     "Ref",
     "Refs",
     "Span",
     "Tensor",
     "Tile",
+    "Tuning",
     "abs",
     "all",
     "any",
@@ -147,6 +149,7 @@ __all__ = [
     "prepack",
     "print",
     "read_golden",
+    "record",
     "require",
     "rint",
     "rsqrt",

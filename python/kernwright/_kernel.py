@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     isa: str
     cache: bool
     stop_at_nan: bool
+    tuned: bool
 
 
 def _as_name(name: str) -> str:
@@ -84,6 +85,14 @@ class Kernel(_core.Launcher):
     ) -> str:
         """What the compiler makes of it for these arguments. Nothing is launched."""
         return self._show(stage, arguments, named)
+
+    def explain(self, /, *arguments: object, **named: object) -> str:
+        """What was fused, what runs in parallel, and where the time goes. No argument is changed."""
+        return self._explain(arguments, named)
+
+    def tune(self, /, *arguments: object, **named: object) -> _core.Tuning:
+        """Finds the fastest code for arguments of about these sizes, and uses it from then on. None is changed."""
+        return self._tune(arguments, named)
 
     def _trace(self, arguments: Sequence[Description]) -> tuple[_core.Kernel, list[bool], list[Guard]]:
         """Also gives which arguments a launch passes, and what else the result depends on."""

@@ -200,7 +200,11 @@ bool is_torch_tensor(nb::handle object) {
   return torch_tensor.holds(object);
 }
 
-std::optional<Array> borrow_array(nb::handle object) { return borrow_as(object, std::nullopt); }
+std::optional<Array> borrow_array(nb::handle object) {
+  std::optional<Array> array = borrow_as(object, std::nullopt);
+  if (array) keep_if_recording(object, *array);
+  return array;
+}
 
 void bind_arrays(nb::module_& module) {
   nb::enum_<DType> types(module, "DType", "The type of one element.");

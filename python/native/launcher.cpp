@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "compiler/explanation.h"
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
 #include "module.h"
@@ -156,6 +157,18 @@ class Launcher {
     return show_code(kernel, layouts, cross_target(launcher.options_.isa), stage);
   }
 
+  static Tuning tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
+    return with_program(self, positional, named, [](const Program& program, const std::vector<Argument>& arguments) {
+      return program.tune(arguments);
+    });
+  }
+
+  static std::string explain(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
+    return with_program(self, positional, named, [](const Program& program, const std::vector<Argument>& arguments) {
+      return Explanation(program, arguments).text();
+    });
+  }
+
   /// Lets Python's collector see the cycle from a kernel through the globals that its guards read.
   static int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
@@ -178,6 +191,19 @@ class Launcher {
   }
 
  private:
+  template <typename Action>
+  static std::invoke_result_t<Action, Program, std::vector<Argument>> with_program(nb::handle self,
+                                                                                   const nb::tuple& positional,
+                                                                                   const nb::dict& named,
+                                                                                   const Action& action) {
+    auto& launcher = nb::cast<Launcher&>(self);
+    const std::vector<Actual> actuals = launcher.bind(positional, named);
+    const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
+    const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
+    const nb::gil_scoped_release released;
+    return action(found->program, arguments);
+  }
+
   template <typename Action>
   std::invoke_result_t<Action> about_parameter(size_t position, const Action& action) const {
     try {
@@ -272,9 +298,10 @@ class Launcher {
   std::map<std::string, Program> programs_;
 };
 
-Options make_options(const std::string& backend, int threads, const std::string& isa, bool cache, bool stop_at_nan) {
+Options make_options(const std::string& backend, int threads, const std::string& isa, bool cache, bool stop_at_nan,
+                     bool tuned) {
   if (backend != "cpu" && backend != "interp") fail("the backend must be `cpu` or `interp`, not `{}`", backend);
-  return {backend == "interp" || stop_at_nan ? Backend::interp : Backend::cpu, threads, isa, cache, stop_at_nan};
+  return {backend == "interp" || stop_at_nan ? Backend::interp : Backend::cpu, threads, isa, cache, stop_at_nan, tuned};
 }
 
 }  // namespace
@@ -294,7 +321,7 @@ void bind_launcher(nb::module_& module) {
       .def_ro("shape", &Description::shape);
   const nb::class_<Options> options(module, "Options");
   module.def("options", &make_options, nb::arg("backend") = "cpu", nb::arg("threads") = 0, nb::arg("isa") = "",
-             nb::arg("cache") = true, nb::arg("stop_at_nan") = false);
+             nb::arg("cache") = true, nb::arg("stop_at_nan") = false, nb::arg("tuned") = false);
 
   static const std::array<PyType_Slot, 3> slots{{{Py_tp_traverse, reinterpret_cast<void*>(&Launcher::traverse)},
                                                  {Py_tp_clear, reinterpret_cast<void*>(&Launcher::clear)},
@@ -302,7 +329,17 @@ void bind_launcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
       .def(nb::init<std::string, nb::tuple, nb::dict, Options>())
       .def("__call__", &Launcher::call)
-      .def("_show", &Launcher::show);
+      .def("_show", &Launcher::show)
+      .def("_tune", &Launcher::tune)
+      .def("_explain", &Launcher::explain);
+  nb::class_<Tuning>(module, "Tuning", "What Kernel.tune found.")
+      .def_ro("usual_us", &Tuning::usual_us)
+      .def_ro("tuned_us", &Tuning::tuned_us)
+      .def_ro("choices", &Tuning::choices)
+      .def("__repr__", [](const Tuning& it) {
+        return fmt::format("{:.1f} us, and {:.1f} us with {}", it.usual_us, it.tuned_us,
+                           it.choices.empty() ? "nothing changed" : it.choices);
+      });
 }
 
 }  // namespace kw::python

@@ -41,10 +41,14 @@ nb::object to_torch(nb::handle model, Tensor tensor);
 /// Autograd must learn of a write, or it would compute gradients from values that have changed.
 void note_write(nb::handle tensor);
 
+/// A recording replays on the memory that it saw.
+void keep_if_recording(nb::handle object, const Array& array);
+
 void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_recording(nb::module_& module);
 void bind_predictor(nb::module_& module);
 void bind_tools(nb::module_& module);
 

@@ -27,6 +27,9 @@ void make_run_command(CLI::App& command, int& status, const std::optional<ops::O
 
 void add_ops(CLI::App& app);
 void add_run(CLI::App& app, int& status);
+void add_bench(CLI::App& app);
+void add_tune(CLI::App& app);
+void add_explain(CLI::App& app);
 void add_compile(CLI::App& app);
 void add_golden(CLI::App& app);
 void add_plan(CLI::App& app, int& status);

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "compiler/pipeline.h"
+#include "compiler/shipping.h"
 #include "runtime/files.h"
 
 namespace kw::cli {
@@ -9,37 +10,56 @@ namespace {
 struct Flags : Request {
   std::string emit;
   std::string out;
+  std::string name;
+  size_t step = 0;
 };
 
-std::string emitted(const Flags& flags) {
+void write_shipment(const Shipment& shipment, std::filesystem::path path) {
+  if (path.extension() == ".h" || path.extension() == ".cpp") fail("--out names the object, such as kernel.o");
+  write_file(path, shipment.object);
+  write_file(path.replace_extension(".h"), shipment.header);
+  write_file(path.replace_filename("kernwright_runtime.cpp"), shipment.runtime);
+}
+
+void emit(const Flags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
   const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings);
+  std::vector<const ops::Call*> steps = call.steps();
+  if (flags.step > steps.size()) fail("--step is {}, but {} makes {} launches", flags.step, op.name, steps.size());
+  if (flags.step > 0) steps = {steps[flags.step - 1]};
+  if (flags.emit == "object" && steps.size() > 1)
+    fail("{} makes {} launches, and an object holds one; choose with --step", op.name, steps.size());
   std::string text;
-  for (const ops::Call* step : call.steps()) {
+  for (const ops::Call* step : steps) {
     const Kernel traced = step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
-    text += show_code(kernel, op.kernel ? usual_layouts(kernel) : step->layouts(), cross_target(flags.isa), flags.emit);
+    const Layouts layouts = op.kernel ? usual_layouts(kernel) : step->layouts();
+    if (flags.emit == "object")
+      return write_shipment(ship(kernel, layouts, cross_target(flags.isa), flags.name),
+                            flags.out.empty() ? op.name + ".o" : flags.out);
+    text += show_code(kernel, layouts, cross_target(flags.isa), flags.emit);
   }
-  return text;
+  flags.out.empty() ? fmt::print("{}", text) : write_file(flags.out, text);
 }
 
 }  // namespace
 
 void add_compile(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
-  CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator");
+  CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator, or write it as an object file");
   flags->add_operator(command);
   flags->add_options(command);
-  command.add_option("--emit", flags->emit, "The IR as written, after each pass or after all, LLVM IR, or assembly")
+  command
+      .add_option("--emit", flags->emit,
+                  "The IR as written, after each pass or after all; LLVM IR; assembly; or an object with a C header")
       ->required()
-      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm"}));
+      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm", "object"}));
   command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
-  command.callback([flags] {
-    const std::string text = emitted(*flags);
-    flags->out.empty() ? fmt::print("{}", text) : write_file(flags->out, text);
-  });
+  command.add_option("--name", flags->name, "Of an object's C function; kw_ and the kernel's name unless given");
+  command.add_option("--step", flags->step, "Only this one of the operator's launches, from 1");
+  command.callback([flags] { emit(*flags); });
 }
 
 }  // namespace kw::cli

@@ -10,6 +10,9 @@ int kw::cli::run_kernwright(int argc, char** argv, JoinRanks join) {
     app.require_subcommand(0, 1);
     add_ops(app);
     add_run(app, status);
+    add_bench(app);
+    add_tune(app);
+    add_explain(app);
     add_compile(app);
     add_golden(app);
     add_compare(app, status);

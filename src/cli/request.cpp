@@ -5,6 +5,7 @@
 #include "golden/tensor_files.h"
 #include "numeric/fail.h"
 #include "runtime/files.h"
+#include "runtime/threads.h"
 #include "target/cpu_target.h"
 
 namespace kw::cli {
@@ -42,6 +43,18 @@ void Request::add_options(CLI::App& command) {
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--isa", isa, fmt::format("Instruction set: {}", fmt::join(instruction_set_names(), ", ")));
+}
+
+void LaunchRequest::add_launch_options(CLI::App& command) {
+  add_options(command);
+  command.add_option("--threads", threads, "Every core unless given")->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--seed", seed, "For generated inputs");
+  command.add_flag("--tuned", tuned, "Use what `kernwright tune` has found");
+  command.add_flag("--json", json, "Print JSON");
+}
+
+NamedTensors LaunchRequest::inputs(const ops::Operator& op, const ops::Settings& settings) const {
+  return inputs_path.empty() ? op.random_inputs(settings, seed) : read_inputs(op, settings);
 }
 
 ops::Settings Request::settings(const ops::Operator& op) const {

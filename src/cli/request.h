@@ -24,4 +24,17 @@ struct Request {
   NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings) const;
 };
 
+/// A request that launches the operator.
+struct LaunchRequest : Request {
+  int threads = 0;
+  uint64_t seed = 0;
+  bool tuned = false;
+  bool json = false;
+
+  void add_launch_options(CLI::App& command);
+  Options options() const { return {.threads = threads, .isa = isa, .tuned = tuned}; }
+  /// Read or generated.
+  NamedTensors inputs(const ops::Operator& op, const ops::Settings& settings) const;
+};
+
 }  // namespace kw::cli

@@ -16,15 +16,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-struct Flags : Request {
+struct Flags : LaunchRequest {
   std::string outputs_path;
   std::string backend = "cpu";
-  int threads = 0;
   int repeat = 1;
-  uint64_t seed = 0;
   bool check = false;
   bool peak = false;
-  bool json = false;
 };
 
 class Run {
@@ -33,15 +30,14 @@ class Run {
 
   Json execute() {
     progress("making inputs");
-    const NamedTensors inputs =
-        flags_.inputs_path.empty() ? op_.random_inputs(settings_, flags_.seed) : flags_.read_inputs(op_, settings_);
+    const NamedTensors inputs = flags_.inputs(op_, settings_);
 
     const Stopwatch compiling;
     const ops::Call call = op_.prepare(inputs, settings_);
-    const Backend backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
+    Options options = flags_.options();
+    options.backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
     std::vector<Program> programs;
-    for (const ops::Call* step : call.steps())
-      programs.push_back(step->compile({.backend = backend, .threads = flags_.threads, .isa = flags_.isa}));
+    for (const ops::Call* step : call.steps()) programs.push_back(step->compile(options));
     const double compile_ms = compiling.milliseconds();
 
     std::vector<double> times = launch_repeatedly(programs, call, inputs);
@@ -156,16 +152,13 @@ void add_run(CLI::App& app, int& status) {
 void make_run_command(CLI::App& command, int& status, const std::optional<ops::Operator>& op) {
   const auto flags = std::make_shared<Flags>();
   if (!op) flags->add_operator(command);
-  flags->add_options(command);
+  flags->add_launch_options(command);
   command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");
   command.add_option("--backend", flags->backend, "Compiled code, or the checking interpreter")
       ->check(CLI::IsMember({"cpu", "interp"}));
-  command.add_option("--threads", flags->threads, "Every core unless given")->check(CLI::Range(1, kMaxThreads));
   command.add_option("--repeat", flags->repeat, "Launches to time")->check(CLI::Range(1, 10'000'000));
-  command.add_option("--seed", flags->seed, "For generated inputs");
   command.add_flag("--check", flags->check, "Compare with the operator's reference");
   command.add_flag("--peak", flags->peak, "Measure this CPU's peak, and give the share of it");
-  command.add_flag("--json", flags->json, "Print JSON");
   command.callback([flags, op, &status] {
     const Json result = Run(*flags, op ? *op : resolve_operator(flags->op)).execute();
     progress("");

@@ -52,12 +52,12 @@ double measure_read_bandwidth(int threads) {
   // Several rows at once keep more requests in flight than one stream does.
   constexpr int64_t kStreams = 4;
   constexpr int64_t kLength = 1 << 16;
-  constexpr int64_t kGroups = 1024;  // 1 GiB, beyond any cache
+  const int64_t groups = 3 * bytes_beyond_caches() / (kStreams * kLength * size_of(f32));
   constexpr int64_t kWidth = 32;
   Builder k("read_bandwidth");
-  const TensorRef x = k.input("x", f32, {kGroups, kStreams, kLength});
-  const TensorRef y = k.output("y", f32, {kGroups, kStreams, kWidth});
-  for (const Value group : k.parallel(kGroups)) {
+  const TensorRef x = k.input("x", f32, {groups, kStreams, kLength});
+  const TensorRef y = k.output("y", f32, {groups, kStreams, kWidth});
+  for (const Value group : k.parallel(groups)) {
     Value total = k.zeros(f32, {kStreams, kWidth});
     for (const Value offset : k.range(0, kLength, kWidth))
       total += x.load({group, 0, offset}, {kStreams, kWidth}, Bounds::exact);
@@ -65,12 +65,12 @@ double measure_read_bandwidth(int threads) {
   }
   const Program program = compile(k.finish(), {.threads = threads});
   // Kept, since filling it takes longer than measuring. Untouched pages would all be one page of zeros.
-  static const Tensor data = [] {
-    Tensor filled = Tensor::zeros(f32, {kGroups, kStreams, kLength});
+  static const Tensor data = [&] {
+    Tensor filled = Tensor::zeros(f32, {groups, kStreams, kLength});
     std::memset(filled.mutable_data(), 0x3C, filled.count() * size_of(f32));
     return filled;
   }();
-  const Tensor sums = Tensor::zeros(f32, {kGroups, kStreams, kWidth});
+  const Tensor sums = Tensor::zeros(f32, {groups, kStreams, kWidth});
   const int64_t bytes = data.count() * size_of(f32);
   return static_cast<double>(bytes) / best_seconds(5, [&] { program(data, sums); });
 }

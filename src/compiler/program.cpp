@@ -1,5 +1,6 @@
 #include "compiler/program.h"
 
+#include <bit>
 #include <cstdlib>
 #include <mutex>
 
@@ -7,7 +8,10 @@
 #include "build_id.h"
 #include "compiler/disk_cache.h"
 #include "compiler/pipeline.h"
+#include "compiler/recording.h"
+#include "compiler/tuner.h"
 #include "ir/text.h"
+#include "runtime/environment.h"
 
 namespace kw {
 
@@ -21,11 +25,12 @@ Backend chosen_backend(Backend requested) {
 
 class Program::State {
  public:
-  State(Kernel kernel, const Options& options)
-      : handle_(std::move(kernel)),
-        kernel_(KernelAccess::ir(handle_)),
+  State(Kernel kernel, const Options& options, Alternatives alternatives)
+      : usual_{std::move(kernel), host_target(options.isa)},
+        kernel_(KernelAccess::ir(usual_.kernel)),
         options_(options),
-        target_(host_target(options.isa)) {
+        alternatives_(std::move(alternatives)),
+        is_tuned_(options.tuned || is_switched_on("KERNWRIGHT_TUNED")) {
     options_.backend = chosen_backend(options.backend);
     const int threads = threads_to_use(options.threads);
     if (options_.backend == Backend::interp) {
@@ -33,11 +38,12 @@ class Program::State {
       return;
     }
     if (options.stop_at_nan) fail("stop_at_nan needs the interpreter; set the backend to interp");
-    report_ = {std::string(target_.isa.name), target_.emulated(), threads};
+    report_ = {std::string(usual_.target.isa.name), usual_.target.emulated(), threads};
   }
 
   void compile(const Layouts& layouts) {
-    if (options_.backend == Backend::cpu) executable(layouts);
+    const std::lock_guard lock(mutex_);
+    if (options_.backend == Backend::cpu) executable(layouts, {});
   }
 
   void launch(std::span<const Argument> arguments) {
@@ -47,22 +53,37 @@ class Program::State {
     clear_output_padding(kernel_, binding);
     if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
     find_layouts(kernel_, binding, layouts);
-    kw::launch(executable(layouts), kernel_, binding, threads_to_use(options_.threads));
+    kw::launch(code_for(binding, layouts), kernel_, binding, threads_to_use(options_.threads));
   }
 
   BoundLaunch bind(std::span<const Argument> arguments) {
-    Binding binding;
-    Layouts layouts;
-    bind_arguments(kernel_, arguments, binding);
-    find_layouts(kernel_, binding, layouts);
-    BoundLaunch bound{&executable(layouts), &kernel_, {}, {}};
+    const auto [binding, layouts] = checked(arguments);
+    BoundLaunch bound{&code_for(binding, layouts), &kernel_, {}, {}};
     fill_words(kernel_, binding, bound.words, &bound.addresses);
     return bound;
   }
 
+  Tuning tune(std::span<const Argument> arguments) {
+    if (options_.backend != Backend::cpu) fail("only compiled code can be tuned, but the backend is interp");
+    const auto [binding, layouts] = checked(arguments);
+    Tuning found = search(space(), arguments, threads_to_use(options_.threads));
+    const std::lock_guard lock(mutex_);
+    const Shape situation = situation_of(binding, layouts);
+    tunings_[situation] = space().parse(found.choices);
+    if (options_.cache) disk_cache::save(tuning_key(situation), found.choices);
+    is_tuned_ = true;
+    return found;
+  }
+
+  Variant variant(std::span<const Argument> arguments) {
+    const auto [binding, layouts] = checked(arguments);
+    const std::lock_guard lock(mutex_);
+    return space().variant(choices_for(binding, layouts));
+  }
+
   std::vector<std::string> remarks() const {
     PassLog log;
-    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), target_, &log);
+    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), usual_.target, &log);
     return log.remarks;
   }
 
@@ -72,58 +93,115 @@ class Program::State {
   }
 
  private:
-  const Executable& executable(const Layouts& layouts) {
+  struct Code {
+    Layouts layouts;
+    Choices choices;
+    std::shared_ptr<const Executable> executable;
+  };
+
+  SearchSpace space() const { return {usual_, alternatives_}; }
+
+  std::pair<Binding, Layouts> checked(std::span<const Argument> arguments) const {
+    std::pair<Binding, Layouts> both;
+    bind_arguments(kernel_, arguments, both.first);
+    find_layouts(kernel_, both.first, both.second);
+    return both;
+  }
+
+  static Shape numbers_of(const Layouts& layouts) {
+    Shape numbers;
+    for (const TensorLayout& layout : layouts)
+      numbers.insert(numbers.end(), {layout.unit_axis, layout.memory, layout.block});
+    return numbers;
+  }
+
+  /// Launches share a tuning if their sizes are in the same octaves.
+  Shape situation_of(const Binding& binding, const Layouts& layouts) const {
+    Shape numbers = numbers_of(layouts);
+    for (const int64_t size : binding.sizes) numbers.push_back(std::countl_zero(static_cast<uint64_t>(size - 1)));
+    numbers.push_back(threads_to_use(options_.threads));
+    return numbers;
+  }
+
+  /// Everything but the choices that code depends on. Constants that the author captured are in the kernel's text.
+  std::string cache_key(const std::string& particulars) const {
+    const CpuTarget& target = usual_.target;
+    return fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} {}\n{}", kBuildId, cpu::llvm_version(),
+                       target.isa.name, target.machine.name, target.machine.llvm_cpu, target.l1_bytes, target.l2_bytes,
+                       particulars, ir::print(kernel_));
+  }
+  std::string tuning_key(const Shape& situation) const {
+    return cache_key(fmt::format("tuned on {} for {}", this_cpu(), to_string(situation)));
+  }
+
+  const Choices& choices_for(const Binding& binding, const Layouts& layouts) {
+    static const Choices none;
+    if (!is_tuned_) return none;
+    const auto [entry, is_new] = tunings_.try_emplace(situation_of(binding, layouts));
+    if (is_new && options_.cache)
+      entry->second = space().parse(disk_cache::find(tuning_key(entry->first)).value_or(""));
+    return entry->second;
+  }
+
+  const Executable& code_for(const Binding& binding, const Layouts& layouts) {
     const std::lock_guard lock(mutex_);
-    for (const auto& [served, code] : variants_)
-      if (served == layouts) return *code;
-    const Executable& code = *variants_.emplace_back(layouts, cpu::load_object(object(layouts))).second;
+    return executable(layouts, choices_for(binding, layouts));
+  }
+
+  const Executable& executable(const Layouts& layouts, const Choices& choices) {
+    for (const Code& code : codes_)
+      if (code.layouts == layouts && code.choices == choices) return *code.executable;
+    codes_.push_back({layouts, choices, cpu::load_object(object(layouts, choices), kernel_.name)});
+    const Executable& code = *codes_.back().executable;
     report_.scratch_bytes = std::max(report_.scratch_bytes, code.scratch.shared + code.scratch.per_thread);
     return code;
   }
 
-  /// Everything that the object depends on. Constants that the author captured are in the kernel's text.
-  std::string cache_key(const Layouts& layouts) const {
-    std::string key = fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} layouts", kBuildId,
-                                  cpu::llvm_version(), target_.isa.name, target_.machine.name, target_.machine.llvm_cpu,
-                                  target_.l1_bytes, target_.l2_bytes);
-    for (const TensorLayout& layout : layouts)
-      key += fmt::format(" {}/{}/{}", layout.unit_axis, layout.memory, layout.block);
-    return key + "\n" + ir::print(kernel_);
-  }
-
-  std::string object(const Layouts& layouts) {
-    const std::string key = options_.cache ? cache_key(layouts) : "";
+  std::string object(const Layouts& layouts, const Choices& choices) {
+    const Variant chosen = choices.empty() ? usual_ : space().variant(choices);
+    const ir::Kernel& kernel = KernelAccess::ir(chosen.kernel);
+    const std::string key =
+        !options_.cache ? ""
+                        : cache_key(fmt::format("layouts {} choices {} {}", to_string(numbers_of(layouts)),
+                                                to_string(choices), &kernel == &kernel_ ? "" : ir::print(kernel)));
     if (std::optional<std::string> found = options_.cache ? disk_cache::find(key) : std::nullopt) {
       ++report_.loaded;
       return std::move(*found);
     }
-    std::string object = generate_code(kernel_, layouts, target_, cpu::Format::object);
+    std::string object = generate_code(kernel, layouts, chosen.target, cpu::Format::object);
     ++report_.compiled;
     if (options_.cache) disk_cache::save(key, object);
     return object;
   }
 
-  Kernel handle_;
+  Variant usual_;
   const ir::Kernel& kernel_;
   Options options_;
-  CpuTarget target_;
-  std::mutex mutex_;
-  std::vector<std::pair<Layouts, std::shared_ptr<const Executable>>> variants_;
+  Alternatives alternatives_;
+  std::mutex mutex_;  // for all that follows
+  bool is_tuned_;
+  std::map<Shape, Choices> tunings_;
+  std::vector<Code> codes_;
   ProgramReport report_;
 };
 
-Program ProgramAccess::create(const Kernel& kernel, const Options& options) {
-  return Program(std::make_shared<Program::State>(kernel, options));
+Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alternatives alternatives) {
+  return Program(std::make_shared<Program::State>(kernel, options, std::move(alternatives)));
 }
 
 BoundLaunch ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
   return program.state_->bind(arguments);
 }
 
+Variant ProgramAccess::variant(const Program& program, std::span<const Argument> arguments) {
+  return program.state_->variant(arguments);
+}
+
 ProgramReport ProgramAccess::report(const Program& program) { return program.state_->report(); }
 
-Program ProgramAccess::compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts) {
-  Program program = create(kernel, options);
+Program ProgramAccess::compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts,
+                                   Alternatives alternatives) {
+  Program program = create(kernel, options, std::move(alternatives));
   program.state_->compile(layouts);
   return program;
 }
@@ -134,6 +212,11 @@ Program compile(const Kernel& kernel, const Options& options) {
 
 std::vector<std::string> Program::remarks() const { return state_->remarks(); }
 
-void Program::launch(std::span<const Argument> arguments) const { state_->launch(arguments); }
+Tuning Program::tune(std::span<const Argument> arguments) const { return state_->tune(arguments); }
+
+void Program::launch(std::span<const Argument> arguments) const {
+  state_->launch(arguments);
+  record_launch(*this, arguments);
+}
 
 }  // namespace kw

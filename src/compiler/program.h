@@ -1,6 +1,7 @@
 // What the command line and the tests may know of a Program beyond its public interface.
 #pragma once
 
+#include "compiler/choices.h"
 #include "kernwright/program.h"
 #include "runtime/launch.h"
 
@@ -20,8 +21,11 @@ Backend chosen_backend(Backend requested);
 
 struct ProgramAccess {
   /// Compiles nothing until it is launched.
-  static Program create(const Kernel& kernel, const Options& options);
-  static Program compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts);
+  static Program create(const Kernel& kernel, const Options& options, Alternatives alternatives = {});
+  static Program compile_for(const Kernel& kernel, const Options& options, const Layouts& layouts,
+                             Alternatives alternatives = {});
+  /// What a launch with these arguments would run.
+  static Variant variant(const Program& program, std::span<const Argument> arguments);
   /// For compiled code, with no lists and no NZ outputs. It lasts as long as the program.
   static BoundLaunch bind(const Program& program, std::span<const Argument> arguments);
   static ProgramReport report(const Program& program);

@@ -1,10 +1,10 @@
 #include "ops/copy_matrices.h"
 
+#include "kernwright/library.h"
 #include "kernwright/ops.h"
 #include "numeric/fail.h"
 #include "ops/batches.h"
 #include "ops/operator.h"
-#include "runtime/copy.h"
 
 namespace kw::ops {
 namespace {
@@ -39,9 +39,8 @@ Tensor to_nz(const Tensor& tensor, int64_t c0, const Options& options) {
 }
 
 Tensor to_nd(const Tensor& tensor, const Options& options) {
-  if (tensor.shape().size() < 2) return dense_copy(tensor);
   Tensor copy = Tensor::zeros(tensor.dtype(), tensor.shape());
-  copy_matrices(tensor, copy, options);
+  (tensor.shape().size() < 2 ? tensor_move : copy_matrices)(tensor, copy, options);
   return copy;
 }
 

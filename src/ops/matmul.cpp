@@ -111,8 +111,11 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   // The larger operand, unless the other reads better and is large enough to repay packing this one.
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_depth != b_along_depth ? b_along_depth : n >= m;
   const bool along_depth = streams_b ? b_along_depth : a_along_depth;
-  const auto narrow = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(streams_b ? m : n, kNarrow)));
-  const bool few = narrow <= kFewRows;
+  const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
+  const bool few = count <= (along_depth && a.shape().back() >= kLongDot ? kRowsOfLongDots : kFewRows);
+  // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
+  auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
+  if (narrow == 32 && count <= 24) narrow = 24;
   // The compiler shares a tile among threads by its capacity, so little of that should be empty.
   const int64_t widest = few && !along_depth ? 4096 : 1024;
   const int64_t length = std::max<int64_t>(streams_b ? n : m, 1);
@@ -122,6 +125,20 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   const int64_t depth = few ? 8192 : words * (a.dtype() == i8 ? 2 : 1);
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
+}
+
+std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& usual) {
+  std::vector<std::pair<std::string, MatmulTiles>> others;
+  for (int64_t MatmulTiles::* side : {&MatmulTiles::rows, &MatmulTiles::columns, &MatmulTiles::depth}) {
+    // A shorter side is all that there is.
+    if (usual.*side < 128) continue;
+    for (const int64_t length : {usual.*side / 2, usual.*side * 2}) {
+      MatmulTiles other = usual;
+      other.*side = length;
+      others.emplace_back(fmt::format("{}x{}x{}", other.rows, other.columns, other.depth), other);
+    }
+  }
+  return others;
 }
 
 Shape matmul_shape(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes) {
@@ -189,7 +206,17 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
   if (bias) arguments.emplace_back(as_vector(*bias));
   if (scale) arguments.emplace_back(as_vector(*scale));
   arguments.emplace_back(result);
-  return {key_of(variant), [variant] { return matmul_kernel(variant); }, std::move(arguments)};
+  Call call{key_of(variant), [variant] { return matmul_kernel(variant); }, std::move(arguments)};
+  call.alternatives = [variant] {
+    Alternatives all;
+    for (const auto& [name, tiles] : other_tiles(variant.tiles)) {
+      MatmulVariant other = variant;
+      other.tiles = tiles;
+      all.push_back({name, [other] { return matmul_kernel(other); }});
+    }
+    return all;
+  };
+  return call;
 }
 
 void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,

@@ -34,6 +34,8 @@ struct MatmulVariant {
 
 /// For `a` [..., m, k] and `b` [..., k, n], of which only the layouts and the last sizes count.
 MatmulTiles choose_tiles(const Tensor& a, const Tensor& b);
+/// Others that tuning may try, with their names.
+std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& usual);
 /// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
 Value even_step(Builder& k, const Value& size, int64_t capacity);
 

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "compiler/program.h"
+#include "compiler/recording.h"
 #include "numeric/number.h"
 #include "ops/block_quant.h"
 #include "ops/chunk_cat.h"
@@ -81,8 +82,10 @@ std::vector<const Call*> Call::steps() const {
 }
 
 void Call::run(const Options& options) const {
+  for (const auto& [tensor, zeroed] : allocations)
+    if (zeroed) record_clearing(tensor);
   for (const Call& step : earlier) step.run(options);
-  launch(shared_program(variant, options, kernel), arguments);
+  launch(shared_program(variant, options, kernel, alternatives), arguments);
 }
 
 Layouts Call::layouts() const {
@@ -94,16 +97,23 @@ Layouts Call::layouts() const {
   return found;
 }
 
-Program Call::compile(const Options& options) const { return ProgramAccess::compile_for(kernel(), options, layouts()); }
+Program Call::compile(const Options& options) const {
+  return ProgramAccess::compile_for(kernel(), options, layouts(), alternatives ? alternatives() : Alternatives());
+}
 
-Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build) {
+Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build,
+                       const std::function<Alternatives()>& alternatives) {
   static std::mutex mutex;
-  static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool>, Program> programs;
+  static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool, bool>, Program> programs;
   const std::tuple key{
-      variant, chosen_backend(options.backend), options.threads, options.isa, options.cache, options.stop_at_nan};
+      variant,      chosen_backend(options.backend), options.threads, options.isa, options.cache, options.stop_at_nan,
+      options.tuned};
   const std::lock_guard lock(mutex);
   auto found = programs.find(key);
-  if (found == programs.end()) found = programs.emplace(key, ProgramAccess::create(build(), options)).first;
+  if (found == programs.end())
+    found =
+        programs.emplace(key, ProgramAccess::create(build(), options, alternatives ? alternatives() : Alternatives()))
+            .first;
   return found->second;
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "compiler/choices.h"
 #include "kernwright/program.h"
 #include "kernwright/safetensors.h"
 #include "numeric/random.h"
@@ -40,6 +41,8 @@ struct Call {
   std::vector<Call> earlier{};
   /// Memory that was allocated for this call, and that another like it needs anew; with whether it starts as zeros.
   std::vector<std::pair<Tensor, bool>> allocations{};
+  /// For the tuner.
+  std::function<Alternatives()> alternatives{};
 
   static Call of(const Kernel& kernel, HeldArguments arguments = {}, NamedTensors outputs = {});
   Call with_outputs(NamedTensors named) && {
@@ -120,7 +123,8 @@ const Operator* find_operator(std::string_view name);
 Operator operator_from_kernel(const Kernel& kernel);
 
 /// The program for one variant of an operator, compiled on first use. `variant` names all that `build` depends on.
-Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build);
+Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build,
+                       const std::function<Alternatives()>& alternatives = {});
 
 /// Throws unless `holds`, naming the operator, the tensor and what it must be.
 void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "compiler/program.h"
+#include "compiler/recording.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {
@@ -23,7 +24,7 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
     key.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof items[0]);
   };
   key.clear();
-  append(reinterpret_cast<intptr_t>(&op), options.cache, options.stop_at_nan, arguments.tensors.size());
+  append(reinterpret_cast<intptr_t>(&op), options.cache, options.stop_at_nan, options.tuned, arguments.tensors.size());
   append_all(options.isa);
   std::array<std::pair<intptr_t, intptr_t>, kMostTensors> ranges;
   for (size_t i = 0; i < arguments.tensors.size(); ++i) {
@@ -124,9 +125,10 @@ class Replay {
   static intptr_t address_of(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data()); }
 
   void add(const Call& step, const std::vector<Tensor>& bases, const Options& options) {
-    auto& [bound, places] = steps_.emplace_back(
-        ProgramAccess::bind(shared_program(step.variant, options, step.kernel), borrow(step.arguments)),
-        std::vector<Place>());
+    auto& [bound, places] =
+        steps_.emplace_back(ProgramAccess::bind(shared_program(step.variant, options, step.kernel, step.alternatives),
+                                                borrow(step.arguments)),
+                            std::vector<Place>());
     auto word = bound.addresses.begin();
     for (const auto& held : step.arguments) {
       const auto* tensor = std::get_if<Tensor>(&held);
@@ -153,8 +155,8 @@ class Replay {
 std::vector<Output> run(const Operator& op, const Arguments& arguments, const Options& options) {
   thread_local std::unordered_map<std::string, Replay> replays;
   thread_local std::string key;
-  const bool may_keep =
-      op.plan && arguments.tensors.size() <= kMostTensors && chosen_backend(options.backend) == Backend::cpu;
+  const bool may_keep = op.plan && arguments.tensors.size() <= kMostTensors &&
+                        chosen_backend(options.backend) == Backend::cpu && !is_recording();
   if (may_keep) {
     write_key(op, arguments, options, key);
     if (const auto found = replays.find(key); found != replays.end())

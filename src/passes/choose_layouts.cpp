@@ -141,7 +141,9 @@ class Layouts {
 
   MatmulForm form(const Op& op, int vector_operand) {
     const ProductShape product = product_shape(op, vector_operand);
-    if (product.rows > kFewRows || product.columns < product.rows ||
+    const bool has_long_dots =
+        product.depth >= kLongDot && lies_along_depth(op, vector_operand) && product.columns >= kLongDot / 2;
+    if (product.rows > (has_long_dots ? kRowsOfLongDots : kFewRows) || product.columns < product.rows ||
         defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_depth(op, vector_operand))
@@ -204,11 +206,13 @@ class Layouts {
 
   void plan_matmul(const Op& op) {
     const int vector_operand = plan(op.result()).compute_axis == rank(op.result()) - 1 ? 1 : 0;
-    const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product_shape(op, vector_operand));
     for (const Value operand : op.operands)
       if (defined_by(operand, Opcode::pack)) schedule_.packed_for[operand] = &op;
     const Value rows = op.operands[1 - vector_operand];
     const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
+    ProductShape product = product_shape(op, vector_operand);
+    product.rows_along_depth = !along_rows;
+    const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product);
     schedule_.matmuls.emplace(&op,
                               MatmulPlan{blocking, vector_operand, !along_rows || blocking.form != MatmulForm::packed});
   }

@@ -28,7 +28,7 @@ class Splitter {
   void run(std::vector<Op>& before) {
     for (size_t round = 0; round < kMaxRank && cut_for_cache(); ++round) {
     }
-    if (estimate_work(kernel_, body()) >= target_.work_worth_sharing)
+    if (estimate_work(kernel_, body()) * target_.work_scale >= target_.work_worth_sharing)
       cut_for_threads({kernel_, before, parallel_.location});
   }
 
@@ -102,7 +102,7 @@ class Splitter {
 
   bool cut_for_cache() {
     const std::optional<Value> largest = largest_resident();
-    const int64_t budget = cache_budget();
+    const auto budget = static_cast<int64_t>(static_cast<double>(cache_budget()) * target_.tile_scale);
     if (!largest || bytes(*largest) <= budget) return false;
 
     std::vector<SeparableAxis> axes = separable_axes(kernel_, body());

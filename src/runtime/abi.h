@@ -37,6 +37,8 @@ struct Frame {
   int64_t (*count_pieces)(int64_t tasks, int64_t most, int64_t workers);
   /// Shows a row-major tensor.
   void (*print)(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes);
+  /// Code that is compiled for a profile keeps its place here.
+  const Site* volatile* marker;
   const Site* fault;
   std::array<int64_t, kMaxFaultValues> fault_values;
 };

@@ -1,17 +1,10 @@
 // Runs generated code: threads, scratch memory and errors.
 #pragma once
 
-#include "runtime/abi.h"
 #include "runtime/binding.h"
+#include "runtime/threads.h"
 
 namespace kw {
-
-struct Executable {
-  abi::Entry entry;
-  abi::ScratchSizes scratch;
-};
-
-inline constexpr int kMaxThreads = 1024;
 
 /// `requested`, or for 0 the number of cores that this process may use.
 int thread_count(int requested);
@@ -32,6 +25,7 @@ struct BoundLaunch {
   std::vector<int64_t> words;
   std::vector<size_t> addresses;  ///< For each argument that is a tensor, the word that holds its address.
 };
-void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads);
+void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads,
+            Watcher* watcher = nullptr);
 
 }  // namespace kw

@@ -26,38 +26,73 @@ int64_t even_part(int64_t total, int64_t most, int64_t granule) {
   return round_up(ceil_div(total, ceil_div(total, std::max(most / granule, int64_t{1}) * granule)), granule);
 }
 
-void block_packed(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
+int64_t scaled(int64_t size, double scale) { return static_cast<int64_t>(static_cast<double>(size) * scale); }
+
+/// Without a fused instruction, an integer product needs registers of its own.
+bool needs_spare_registers(const CpuTarget& target, const ProductShape& product) {
+  return !is_float(product.input) && (size_of(product.input) > 2 || target.isa.extras == 0);
+}
+
+bool suits_tiles(const CpuTarget& target, const ProductShape& product) {
+  return target.isa.has(kTiles) && (product.input == bf16 || product.input == i8) && product.rows_along_depth &&
+         std::min({2 * product.rows, 2 * product.columns, product.depth}) >= kTileSide;
+}
+
+/// Up to four tiles of sums, and two of each operand, take all eight.
+void choose_tiles(const ProductShape& product, MatmulBlocking& blocking) {
+  blocking.on_tiles = true;
+  blocking.instruction = product.input == bf16 ? MultiplyAdd::bf16_pairs : MultiplyAdd::int8_quads;
+  blocking.rows = product.rows > kTileSide ? 2 * kTileSide : kTileSide;
+  blocking.vectors = product.columns > kTileSide ? 2 : 1;
+}
+
+void choose_microkernel(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
   // A narrow side leaves registers to the other, and enough accumulators hide the latency of the multiply-add.
   const int64_t needed_vectors = ceil_div(product.columns, blocking.lanes);
   if (needed_vectors * 2 <= blocking.vectors) blocking.rows = 12;
+  if (needed_vectors == 3 && blocking.vectors == 2) {
+    blocking.rows = blocking.rows * 2 / 3 - (needs_spare_registers(target, product) ? 1 : 0);
+    blocking.vectors = 3;
+  }
   if (product.rows * 3 <= target.isa.matmul_rows) blocking.vectors = 4;
   blocking.vectors = static_cast<int>(std::min<int64_t>(blocking.vectors, needed_vectors));
   blocking.rows = static_cast<int>(std::min<int64_t>(blocking.rows, product.rows));
+}
 
+void block_packed(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
+  suits_tiles(target, product) ? choose_tiles(product, blocking) : choose_microkernel(target, product, blocking);
   const int64_t words = ceil_div(product.depth, blocking.elements_per_word());
-  blocking.block_depth = words <= kMaxSinglePassDepth ? words : even_part(words, kBlockDepth, kWordsPerCacheLine);
+  blocking.block_depth = words <= scaled(kMaxSinglePassDepth, target.depth_scale)
+                             ? words
+                             : even_part(words, scaled(kBlockDepth, target.depth_scale), kWordsPerCacheLine);
   const int64_t column_bytes = blocking.block_depth * blocking.word_bytes();
-  blocking.block_columns = even_part(product.columns, target.l2_bytes * 5 / 8 / column_bytes, blocking.columns());
+  blocking.block_columns = even_part(
+      product.columns, scaled(target.l2_bytes * 5 / 8, target.columns_scale) / column_bytes, blocking.columns());
 }
 
 /// Long runs of memory matter more here than which cache holds the rows and the sums.
 void block_few_rows(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
-  // An integer product needs registers of its own.
-  const int accumulators = target.isa.matmul_rows * target.isa.matmul_vectors - (is_float(product.input) ? 0 : 4);
-  blocking.rows = static_cast<int>(product.rows);
+  // Taking the offset off would need a sum of every column, which here is as much work as a row.
+  if (blocking.instruction == MultiplyAdd::offset_quads) blocking.instruction = MultiplyAdd::int16_pairs;
+  const int accumulators =
+      target.isa.matmul_rows * target.isa.matmul_vectors - (needs_spare_registers(target, product) ? 4 : 0);
+  blocking.rows = static_cast<int>(even_part(product.rows, std::max<int64_t>(kFewRows, accumulators / 4), 1));
   blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
   const bool dots = blocking.form == MatmulForm::dots;
-  blocking.block_depth = kSweepDepth;  // dots do not use it
+  blocking.block_depth = std::max<int64_t>(scaled(kSweepDepth, target.depth_scale), 1);  // dots do not use it
   const int64_t column_bytes = product.rows * blocking.word_bytes();
-  blocking.block_columns =
-      even_part(product.columns, (dots ? target.l1_bytes : target.l2_bytes) / 4 / column_bytes, blocking.columns());
+  blocking.block_columns = even_part(
+      product.columns, scaled(dots ? target.l1_bytes : target.l2_bytes, target.columns_scale) / 4 / column_bytes,
+      blocking.columns());
 }
 
 }  // namespace
 
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
-  if (input == bf16 && isa.bf16_pairs) return MultiplyAdd::bf16_pairs;
+  if (input == bf16 && isa.has(kBf16Pairs)) return MultiplyAdd::bf16_pairs;
   if (is_float(input)) return MultiplyAdd::float32;
+  if (input == i8 && isa.has(kInt8Quads)) return MultiplyAdd::int8_quads;
+  if (input == i8 && isa.has(kOffsetQuads)) return MultiplyAdd::offset_quads;
   if (input == i8 || input == i16) return MultiplyAdd::int16_pairs;
   return input == i32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
@@ -65,7 +100,9 @@ MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
 PackedLayout MatmulBlocking::column_layout(int64_t depth_words) const { return layout(columns(), depth_words); }
 
 PackedLayout MatmulBlocking::row_layout(int64_t depth_words, bool depth_is_contiguous) const {
-  return layout(depth_is_contiguous ? 1 : std::lcm(rows, lanes), depth_words);
+  PackedLayout packed = layout(depth_is_contiguous ? 1 : std::lcm(rows, lanes), depth_words);
+  if (on_tiles || form != MatmulForm::packed) packed.line_granule = rows;
+  return packed;
 }
 
 MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product) {

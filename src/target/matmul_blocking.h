@@ -9,23 +9,34 @@
 
 namespace kw {
 
-enum class MultiplyAdd : uint8_t { float32, bf16_pairs, int16_pairs, int32, int64 };
+enum class MultiplyAdd : uint8_t {
+  float32,
+  bf16_pairs,
+  int16_pairs,
+  int8_quads,
+  offset_quads,  ///< The rows have 128 added, to make them unsigned. What that adds to the sums is taken off again.
+  int32,
+  int64,
+};
 
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input);
 
 constexpr int elements_per_word(MultiplyAdd instruction) {
+  if (instruction == MultiplyAdd::int8_quads || instruction == MultiplyAdd::offset_quads) return 4;
   return instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int16_pairs ? 2 : 1;
 }
 
-/// Packed operands hold words: one element, or two that are neighbours in depth.
+/// Packed operands hold words: one element, or two or four that are neighbours in depth.
 struct PackedLayout {
   /// Panels hold [depth][width] words for `width` rows or columns. With a width of 1, a panel is a plain row.
   int64_t width;
   int64_t panel_stride;  ///< In words.
+  /// Plain rows are multiplied this many at a time, so there is room for a multiple of it.
+  int64_t line_granule = 1;
 
   /// In words, from one line to the next within a panel.
   int64_t line_stride() const { return width == 1 ? panel_stride : 1; }
-  int64_t words(int64_t lines) const { return ceil_div(lines, width) * panel_stride; }
+  int64_t words(int64_t lines) const { return ceil_div(round_up(lines, line_granule), width) * panel_stride; }
 };
 
 enum class MatmulForm : uint8_t {
@@ -35,6 +46,10 @@ enum class MatmulForm : uint8_t {
   sweeps,  ///< Across it: each lane has a sum of its own.
 };
 inline constexpr int64_t kFewRows = 4;
+/// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
+inline constexpr int64_t kRowsOfLongDots = 12, kLongDot = 256;
+/// The rows of an AMX tile, and the words in each.
+inline constexpr int kTileSide = 16;
 
 struct MatmulBlocking {
   MatmulForm form;
@@ -44,6 +59,7 @@ struct MatmulBlocking {
   int vectors;            ///< In each of those rows. For dots, each is a column.
   int64_t block_depth;    ///< Words of depth that one pass covers.
   int64_t block_columns;  ///< Columns that are finished before the next are begun.
+  bool on_tiles = false;
 
   int elements_per_word() const { return kw::elements_per_word(instruction); }
   int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
@@ -60,6 +76,7 @@ struct ProductShape {
   int64_t rows;
   int64_t columns;
   int64_t depth;
+  bool rows_along_depth = true;
 };
 
 MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product);

@@ -52,6 +52,7 @@ int main(int argc, char** argv) {
               allocate,
               kw::pieces_for_threads,
               /*print=*/nullptr,
+              /*marker=*/nullptr,
               nullptr,
               {}};
   if (kw_entry(words.data(), &frame) == 0) return 0;

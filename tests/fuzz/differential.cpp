@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/interp/interpreter.h"
+#include "compiler/choices.h"
 #include "compiler/pipeline.h"
 #include "fuzz/random_kernel.h"
 #include "ir/text.h"
@@ -92,7 +93,7 @@ Memory make_memory(const RandomKernel& generated, uint64_t seed) {
 }
 
 /// Tiny caches make small tiles split and block as large ones do.
-CpuTarget random_target(Random& random) {
+CpuTarget random_target(const Kernel& kernel, Random& random) {
   CpuTarget target = host_target(random.chance(0.3) ? "" : random.pick(instruction_set_names()));
   if (random.chance(0.6)) {
     target.l1_bytes = int64_t{1} << random.integer(6, 12);
@@ -100,7 +101,12 @@ CpuTarget random_target(Random& random) {
     target.streamed_bytes = 0;
   }
   if (random.chance(0.5)) target.work_worth_sharing = 0;
-  return target;
+  const SearchSpace space({kernel, target}, {});
+  Choices choices;
+  for (const auto& [name, settings] : space.knobs())
+    if (!settings.empty() && random.chance(0.15))
+      choices[name] = std::next(settings.begin(), random.integer(0, std::ssize(settings) - 1))->first;
+  return space.variant(choices).target;
 }
 
 /// Gives the error, if there is one.
@@ -150,7 +156,7 @@ Outcome compare_back_ends(uint64_t seed, const Runner& run) {
   if (ir::print(parsed) != text) return {"the text form changed when it was read back"};
 
   Random random(~seed);
-  const CpuTarget target = random_target(random);
+  const CpuTarget target = random_target(generated.kernel, random);
   const auto threads = static_cast<int>(random.integer(1, 5));
   const Memory wanted = make_memory(generated, seed);
   const Memory got = make_memory(generated, seed);

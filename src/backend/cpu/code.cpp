@@ -75,6 +75,10 @@ void Code::store(const Reg& value, const Reg& pointer) {
   LLVMSetAlignment(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
 }
 
+void Code::store_volatile(const Reg& value, const Reg& pointer) {
+  LLVMSetVolatile(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
+}
+
 void Code::stream(const Reg& value, const Reg& pointer) {
   LLVMValueRef store = LLVMBuildStore(builder(), value.get(), pointer.get());
   LLVMSetAlignment(store, kStreamedBytes);

@@ -40,6 +40,8 @@ class Code {
   /// Neither assumes any alignment.
   Reg load(LLVMTypeRef type, const Reg& pointer);
   void store(const Reg& value, const Reg& pointer);
+  /// For another thread to see.
+  void store_volatile(const Reg& value, const Reg& pointer);
   /// Past the caches, so that the line is not read first. The address and the size are multiples of kStreamedBytes.
   void stream(const Reg& value, const Reg& pointer);
   static constexpr int kStreamedBytes = 32;

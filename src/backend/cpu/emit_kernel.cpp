@@ -85,7 +85,27 @@ class KernelEmitter {
     for (const ir::Op& op : block.ops) operation(op);
   }
 
+  /// A nest counts for the line of its matmul, if it has one, and otherwise for that of its last operation.
+  void mark_line(const ir::Op& op) {
+    const bool is_fused = !op.results.empty() && !is_control(op.code) && kernel_.is_tile(op.result()) &&
+                          !context_.schedule.tiles.at(op.result()).stored;
+    if (!context_.target.marks_lines || is_fused) return;
+    const auto matmul = context_.schedule.fused_matmuls.find(&op);
+    const ir::Location& location = (matmul != context_.schedule.fused_matmuls.end() ? *matmul->second : op).location;
+    const Reg site =
+        code_.global({file_of(location), code_.zero(code_.pointer_type()), code_.index(location.line), code_.index(0)});
+    const Reg marker = field(code_.pointer_type(), offsetof(abi::Frame, marker));
+    code_.store_volatile(site, marker);
+  }
+
+  Reg file_of(const ir::Location& location) {
+    Reg& file = files_[location.file];
+    if (!file) file = code_.string(location.file);
+    return file;
+  }
+
   void operation(const ir::Op& op) {
+    mark_line(op);
     switch (op.code) {
       case Opcode::loop: return loop(op);
       case Opcode::parallel: return parallel(op);
@@ -109,11 +129,9 @@ class KernelEmitter {
 
   void check(const ir::Op& op, const Reg& condition, const std::string& message, const Regs& values) {
     code_.fail_unless(condition, [&] {
-      Reg& file = files_[op.location.file];
-      if (!file) file = code_.string(op.location.file);
-      code_.store(
-          code_.global({file, code_.string(message), code_.index(op.location.line), code_.index(std::ssize(values))}),
-          field_address(offsetof(abi::Frame, fault)));
+      code_.store(code_.global({file_of(op.location), code_.string(message), code_.index(op.location.line),
+                                code_.index(std::ssize(values))}),
+                  field_address(offsetof(abi::Frame, fault)));
       for (size_t i = 0; i < values.size(); ++i)
         code_.store(values[i], field_address(offsetof(abi::Frame, fault_values) + i * sizeof(int64_t)));
     });
@@ -199,7 +217,8 @@ class KernelEmitter {
 
   void pieces(const ir::Op& op) {
     Regs arguments = context_.scalars(op.operands);
-    arguments.push_back(field(code_.int_type(64), offsetof(abi::Frame, workers)));
+    const Reg workers = field(code_.int_type(64), offsetof(abi::Frame, workers));
+    arguments.push_back(workers * static_cast<int64_t>(context_.target.pieces_scale));
     context_.define(op.result(), code_.call(field(code_.pointer_type(), offsetof(abi::Frame, count_pieces)),
                                             code_.int_type(64), arguments));
   }
@@ -288,7 +307,8 @@ class KernelEmitter {
           context_.per_thread.base = {};
           frame_ = outer_frame;
         });
-    const Reg work = code_.index(static_cast<int64_t>(std::min(ir::estimate_work(kernel_, body), 1e15)));
+    const Reg work = code_.index(
+        static_cast<int64_t>(std::min(ir::estimate_work(kernel_, body) * context_.target.work_scale, 1e15)));
     const Reg status = code_.call(field(pointer, offsetof(abi::Frame, run_parallel)), code_.int_type(32),
                                   {frame_, task, closure, count, work});
     code_.fail_unless(status.equals(0), [] {});

@@ -51,14 +51,15 @@ class FewRows {
         words_((context.extents(op.operands[0]).back() + (per_word_ - 1)).quotient(per_word_)),
         word_(word_type(code_, blocking_.instruction)),
         sum_(sum_type(code_, blocking_.instruction)),
+        all_rows_(round_up(shape_[row_axis_], blocking_.rows)),
         sums_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
-        sums_(context.temporary(blocking_.rows * sums_stride_ * blocking_.word_bytes(), used_)) {}
+        sums_(context.temporary(all_rows_ * sums_stride_ * blocking_.word_bytes(), used_)) {}
 
   void emit() {
     for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
       index_ = index;
       rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
-                           whole_depth({code_.index(0), extents_[row_axis_]}, blocking_.rows), used_);
+                           whole_depth({code_.index(0), extents_[row_axis_]}, all_rows_), used_);
       for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                      [&](const Reg& start, const Reg& count) { column_block({start, count}); });
     });
@@ -71,7 +72,7 @@ class FewRows {
   }
 
   Reg sum_address(const Reg& row, const Reg& column) { return code_.advance(sums_, sum_, row * sums_stride_ + column); }
-  /// Adds the products of `columns` with every row. `load` reads a row's words from their address.
+  /// Adds the products of `columns` with a group of rows. `load` reads a row's words from their address.
   void accumulate(const Reg& word, const Regs& columns, Regs& sums, const std::function<Reg(const Reg&)>& load) {
     const Reg first = code_.advance(rows_.base, word_, word);
     for (int64_t row = 0; row < blocking_.rows; ++row)
@@ -95,7 +96,7 @@ class FewRows {
   void column_block(const Span& columns) {
     columns_ = columns;
     LLVMTypeRef vector = vector_of(sum_, blocking_.lanes);
-    for (int row = 0; row < blocking_.rows; ++row)
+    for (int row = 0; row < all_rows_; ++row)
       code_.loop(code_.index(0), columns.count + kTotals, blocking_.lanes,
                  [&](const Reg& column) { code_.store(code_.zero(vector), sum_address(code_.index(row), column)); });
     if (op_.operands.size() > 2)
@@ -135,12 +136,15 @@ class FewRows {
       part.first_word = start;
       part.words = count;
       const OperandReader source(context_, op_, plan_.vector_operand, part);
-      code_.loop(code_.index(0), columns_.count, blocking_.vectors,
-                 [&](const Reg& column) { dot_group(source, column); });
+      const Reg groups = (extents_[row_axis_] + (blocking_.rows - 1)).quotient(blocking_.rows);
+      code_.loop(code_.index(0), columns_.count, blocking_.vectors, [&](const Reg& column) {
+        if (all_rows_ == blocking_.rows) return dot_group(source, column, code_.index(0));
+        code_.repeat(groups, [&](const Reg& group) { dot_group(source, column, group); });
+      });
     });
   }
 
-  void dot_group(const OperandReader& source, const Reg& column) {
+  void dot_group(const OperandReader& source, const Reg& column, const Reg& group) {
     const int width = blocking_.vectors;
     // Columns past the end repeat the last. They are pinned, or LLVM would work them out again in every trip.
     Regs lines;
@@ -150,23 +154,28 @@ class FewRows {
                             unroll_for(source.cost()) > 1 ? reads_per_line : 1, source.seams_along_depth()};
     const Regs zeros(int64_t{blocking_.rows} * width, code_.zero(vector_of(sum_, blocking_.lanes)));
     const Regs sums = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
-      const Ahead ahead = ahead_of(source, spans[0].start, source.depth(), width);
+      // Later groups of rows find the columns in the cache, so each asks for its share of the next columns.
+      const int64_t groups = all_rows_ / blocking_.rows;
+      const Ahead ahead = groups == 1
+                              ? ahead_of(source, spans[0].start, source.depth(), width)
+                              : Ahead{code_.index(width), (group * source.depth() + spans[0].start).quotient(groups)};
       source.prefetch_patch(column + ahead.runs, width, ahead.along, std::ssize(spans) * stepping.lanes);
-      for (const Span& span : spans) dot_step(source, lines, span, next);
+      for (const Span& span : spans) dot_step(source, lines, group, span, next);
       return next;
     });
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       const Reg totals = add_lanes({sums.begin() + row * width, sums.begin() + (row + 1) * width});
-      const Reg address = sum_address(code_.index(row), column);
+      const Reg address = sum_address(group * blocking_.rows + row, column);
       code_.store(code_.load(totals.type(), address) + totals, address);
     }
   }
 
-  void dot_step(const OperandReader& source, const Regs& lines, const Span& depth, Regs& sums) {
+  void dot_step(const OperandReader& source, const Regs& lines, const Reg& group, const Span& depth, Regs& sums) {
+    const Reg first_word = group * (blocking_.rows * rows_.layout.line_stride()) + source.block().first_word;
     for (int part = 0; part < source.vectors_per_read(); ++part) {
       Regs columns;
       for (const Reg& line : lines) columns.push_back(source.words_along_depth(line, depth, part));
-      accumulate(source.block().first_word + depth.start.quotient(per_word_) + part * blocking_.lanes, columns, sums,
+      accumulate(first_word + depth.start.quotient(per_word_) + part * blocking_.lanes, columns, sums,
                  [&](const Reg& address) { return code_.load(vector_of(word_, blocking_.lanes), address); });
     }
   }
@@ -180,10 +189,10 @@ class FewRows {
     code_.when(whole_words < words_, [&] { sweep(source, {whole_words, code_.index(1)}, true); });
   }
 
-  /// `half_word` is for the end of an odd depth, where words are pairs.
-  void sweep(const OperandReader& source, const Span& words, bool half_word) {
+  /// `is_partial` is for a last word that the depth does not fill.
+  void sweep(const OperandReader& source, const Span& words, bool is_partial) {
     const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
-                            half_word || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
+                            is_partial || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
     for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
@@ -195,7 +204,7 @@ class FewRows {
         source.prefetch_patch(ahead.along, std::ssize(spans) * blocking_.lanes, word * per_word_ + ahead.runs,
                               per_word_);
         Regs columns;
-        for (const Span& span : spans) columns.push_back(source.words_along_lines(span, word, half_word));
+        for (const Span& span : spans) columns.push_back(source.words_along_lines(span, word, is_partial));
         accumulate(word, columns, next,
                    [&](const Reg& address) { return code_.load(word_, address).splat(blocking_.lanes); });
         return next;
@@ -221,6 +230,7 @@ class FewRows {
   LLVMTypeRef word_;
   LLVMTypeRef sum_;
   int64_t used_ = 0;
+  int64_t all_rows_;
   int64_t sums_stride_;
   Reg sums_;
 

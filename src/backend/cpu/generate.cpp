@@ -49,10 +49,17 @@ std::string compile_module(const Code& code, const CpuTarget& target, Format for
 
 }  // namespace
 
-std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target,
-                     Format format) {
+std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target, Format format,
+                     const std::string& symbol) {
   Code code(kernel.name);
   emit_kernel(code, kernel, schedule, target);
+  if (!symbol.empty()) {
+    const auto rename = [](LLVMValueRef value, const std::string& name) {
+      LLVMSetValueName2(value, name.data(), name.size());
+    };
+    rename(LLVMGetNamedFunction(code.module(), abi::kEntrySymbol), symbol + "_entry");
+    rename(LLVMGetNamedGlobal(code.module(), abi::kScratchSymbol), symbol + "_scratch");
+  }
   return compile_module(code, target, format);
 }
 

@@ -11,15 +11,17 @@ namespace kw::cpu {
 
 enum class Format : uint8_t { llvm, assembly, object };
 
-std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target,
-                     Format format);
+/// With a `symbol`, the object exports that with _entry and _scratch after it, in place of the ABI's names.
+std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target, Format format,
+                     const std::string& symbol = "");
 
 /// An object whose entry runs `words[0]` rounds of independent multiply-adds in registers, one for each accumulator
 /// of the instruction set's microkernel. It needs no frame, and overwrites the 2 KiB that follow `words[0]`.
 std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction);
 
-/// Links an object from `generate` into this process. The code lives as long as the pointer.
-std::shared_ptr<const Executable> load_object(const std::string& object);
+/// Links an object from `generate` into this process. The code lives as long as the pointer. With KERNWRIGHT_PERF=1
+/// in the environment, `perf` shows it under `name`.
+std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& name = "kernel");
 
 std::string llvm_version();
 

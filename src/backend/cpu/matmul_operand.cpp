@@ -4,6 +4,15 @@
 #include "backend/cpu/elements.h"
 
 namespace kw::cpu {
+namespace {
+
+Reg alternated(const Reg& a, const Reg& b) {
+  std::vector<int> picks(size_t{2} * a.lanes());
+  for (int lane = 0; lane < 2 * a.lanes(); ++lane) picks[lane] = lane / 2 + lane % 2 * a.lanes();
+  return a.shuffle(b, picks);
+}
+
+}  // namespace
 
 LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
   if (instruction == MultiplyAdd::float32) return code.float_type();
@@ -20,8 +29,10 @@ OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand
       per_word_(plan_.blocking.elements_per_word()),
       line_axis_(context.kernel.type(tile).rank() - 2 + operand),
       depth_axis_(context.kernel.type(tile).rank() - 1 - operand),
-      depth_(per_word_ == 1 ? block_.words
-                            : (context.extents(tile)[depth_axis_] - block_.first_word * 2).min(block_.words * 2)) {}
+      depth_(per_word_ == 1
+                 ? block_.words
+                 : (context.extents(tile)[depth_axis_] - block_.first_word * per_word_).min(block_.words * per_word_)) {
+}
 
 int64_t OperandReader::tensor_block() const {
   const ir::Op* load = passes::fused_load(context_.schedule, tile_);
@@ -48,17 +59,20 @@ Reg OperandReader::words_along_depth(const Reg& line, const Span& depth, int vec
   return (vector == 0 ? pairs << 16 : pairs & ~0xFFFF).convert(LLVMBitCast, code_.float_type());
 }
 
-Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool may_be_half) const {
+Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool may_be_partial) const {
   const int lanes = blocking().lanes;
   const auto at = [&](const Reg& depth) { return elements(lines.start, depth, line_axis_, lanes, lines.count); };
   if (per_word_ == 1) return multiplicand(at(word));
-  const Reg low = at(word * 2);
-  const Reg has_second = !may_be_half || depth_.remainder(2).known() == 0 ? code_.truth(true) : word * 2 + 1 < depth_;
-  const Reg high =
-      code_.choose(has_second, [&] { return Regs{at(word * 2 + 1)}; }, [&] { return Regs{low.like(0)}; })[0];
-  std::vector<int> alternating(size_t{2} * lanes);
-  for (int lane = 0; lane < 2 * lanes; ++lane) alternating[lane] = lane / 2 + lane % 2 * lanes;
-  return multiplicand(low.shuffle(high, alternating)).reinterpret(code_.int_type(32), lanes);
+  const bool is_whole = !may_be_partial || depth_.remainder(per_word_).known() == 0;
+  Regs parts{at(word * per_word_)};
+  for (int part = 1; part < per_word_; ++part) {
+    const Reg depth = word * per_word_ + part;
+    parts.push_back(code_.choose(
+        is_whole ? code_.truth(true) : depth < depth_, [&] { return Regs{at(depth)}; },
+        [&] { return Regs{parts[0].like(0)}; })[0]);
+  }
+  if (per_word_ == 4) parts = {alternated(parts[0], parts[2]), alternated(parts[1], parts[3])};
+  return multiplicand(alternated(parts[0], parts[1])).reinterpret(code_.int_type(32), lanes);
 }
 
 void OperandReader::prefetch(const Reg& line, const Reg& depth) const {
@@ -95,6 +109,7 @@ Reg OperandReader::elements(const Reg& line, const Reg& depth, int axis, int lan
 
 Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::float32) return cast(code_, elements, dtype(), f32);
+  if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != plan_.vector_operand) return elements ^ -128;
   return blocking().instruction == MultiplyAdd::int16_pairs ? elements.resize(16) : elements;
 }
 

@@ -46,7 +46,7 @@ class OperandReader {
   /// They make one vector, except where a dot product may take the depth in any order and two are quicker.
   int vectors_per_read() const { return splits_pairs() ? 2 : 1; }
   Reg words_along_depth(const Reg& line, const Span& depth, int vector = 0) const;
-  Reg words_along_lines(const Span& lines, const Reg& word, bool may_be_half = true) const;
+  Reg words_along_lines(const Span& lines, const Reg& word, bool may_be_partial = true) const;
   /// The place may lie outside the tile.
   void prefetch(const Reg& line, const Reg& depth) const;
   /// How far apart, in lines and in depth, places must be to lie in different cache lines.

@@ -5,52 +5,21 @@
 namespace kw::cpu {
 namespace {
 
-Reg add_bf16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg& b, const Reg& sum) {
-  if (target.machine.bf16_pairs) {
-    const auto pairs = [&](const Reg& words) { return words.reinterpret(LLVMBFloatTypeInContext(code.context()), 32); };
-    return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", {}, {sum, pairs(a), pairs(b)});
+/// Two rows of two words, or the same of columns.
+Reg two_by_two(const Reg& first, const Reg& second, bool are_lines) {
+  return first.shuffle(second, are_lines ? std::vector{0, 1, 2, 3} : std::vector{0, 2, 1, 3});
+}
+
+/// Between two rows of four sums and two squares of them, in either direction.
+void swap_halves(Regs& sums, int vectors) {
+  for (size_t i = 0; i < sums.size(); ++i) {
+    if (i / vectors % 2 == 1) continue;
+    Reg &upper = sums[i], &lower = sums[i + vectors];
+    std::tie(upper, lower) = std::pair(upper.shuffle(lower, {0, 1, 4, 5}), upper.shuffle(lower, {2, 3, 6, 7}));
   }
-  const auto high = [&](const Reg& words) { return (words & ~0xFFFF).convert(LLVMBitCast, code.float_type()); };
-  const auto low = [&](const Reg& words) { return (words << 16).convert(LLVMBitCast, code.float_type()); };
-  return code.multiply_add(low(a), low(b), code.multiply_add(high(a), high(b), sum));
-}
-
-Reg multiply_int16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg& b) {
-  if (target.emulated() || target.isa.architecture != Architecture::x86_64)
-    return (a >> 16) * (b >> 16) + ((a << 16) >> 16) * ((b << 16) >> 16);
-  std::string_view name = "llvm.x86.sse2.pmadd.wd";
-  if (a.lanes() == 8) name = "llvm.x86.avx2.pmadd.wd";
-  if (a.lanes() == 16) name = "llvm.x86.avx512.pmaddw.d.512";
-  const auto pairs = [&](const Reg& words) { return words.reinterpret(code.int_type(16), 2 * a.lanes()); };
-  return code.intrinsic(name, {}, {pairs(a), pairs(b)});
-}
-
-/// Left alone, LLVM regroups integer sums and loads far ahead, and then spills the accumulators.
-Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector) {
-  if (target.emulated() || instruction == MultiplyAdd::int64) return vector;  // it fills several registers
-  return code.pin(vector, target.machine.architecture == Architecture::x86_64 ? 'v' : 'w');
 }
 
 }  // namespace
-
-void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
-                  std::span<Reg> sums) {
-  const auto pinned = [&](const Reg& vector) { return in_order(code, target, instruction, vector); };
-  if (sums[0].is_float()) {
-    for (size_t i = 0; i < columns.size(); ++i)
-      sums[i] = pinned(instruction == MultiplyAdd::float32 ? code.multiply_add(row, columns[i], sums[i])
-                                                           : add_bf16_pairs(code, target, row, columns[i], sums[i]));
-    return;
-  }
-  // Two products and then two sums spread best over the pipes.
-  for (size_t first = 0; first < columns.size(); first += 2) {
-    Regs products;
-    for (const Reg& column : std::span(columns).subspan(first, std::min<size_t>(2, columns.size() - first)))
-      products.push_back(pinned(
-          instruction == MultiplyAdd::int16_pairs ? multiply_int16_pairs(code, target, row, column) : row * column));
-    for (size_t i = 0; i < products.size(); ++i) sums[first + i] = pinned(sums[first + i] + products[i]);
-  }
-}
 
 LLVMTypeRef sum_type(const Code& code, MultiplyAdd instruction) {
   return instruction == MultiplyAdd::bf16_pairs ? code.float_type() : word_type(code, instruction);
@@ -75,17 +44,46 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
                    std::span(sums).subspan(row * blocking.vectors));
     }
   };
+  const bool in_squares = has_squares(target, blocking.instruction) && height % 2 == 0;
+  const auto step_in_squares = [&](const Reg& row_words, const Reg& column_words, int64_t depth, Regs& sums) {
+    const auto load = [&](const Reg& base, int64_t offset, int lanes) {
+      return code.load(vector_of(word, lanes), code.advance(base, word, code.index(offset)));
+    };
+    const bool is_plain = rows.layout.width == 1;
+    Regs pairs;
+    for (int64_t row = 0; row < height; row += 2) {
+      const int64_t first = depth * rows.layout.width + row * row_stride;
+      pairs.push_back(two_by_two(load(row_words, first, 2),
+                                 load(row_words, first + (is_plain ? row_stride : rows.layout.width), 2), is_plain));
+    }
+    for (int64_t v = 0; v < blocking.vectors; ++v) {
+      const int64_t first = depth * panel.layout.width + v * blocking.lanes;
+      const Reg a = load(column_words, first, 4), b = load(column_words, first + panel.layout.width, 4);
+      const Regs halves{a.shuffle(b, {0, 4, 1, 5}), a.shuffle(b, {2, 6, 3, 7})};
+      for (int64_t row = 0; row < height; ++row) {
+        Reg& sum = sums[row * blocking.vectors + v];
+        sum = add_square(code, target, blocking.instruction, pairs[row / 2], halves[row % 2], sum);
+      }
+    }
+  };
   const auto cover = [&](const Reg& begin, const Reg& end, int unroll, const Regs& initial) {
     return code.loop(begin, end, unroll, initial, [&](const Reg& depth, Regs sums) {
       const Reg row_words = code.advance(rows.base, word, depth * rows.layout.width);
       const Reg column_words = code.advance(panel.base, word, depth * panel.layout.width);
       if (unroll > 1) each_trip(depth);
-      for (int i = 0; i < unroll; ++i) step(row_words, column_words, i, sums);
+      for (int i = 0; i < unroll; ++i) {
+        if (!in_squares || unroll == 1)
+          step(row_words, column_words, i, sums);
+        else if (i % 2 == 0)
+          step_in_squares(row_words, column_words, i, sums);
+      }
       return sums;
     });
   };
   const Reg unrolled = is_tall(blocking, height) ? words - words.remainder(kWordsPerTrip) : code.index(0);
+  if (in_squares) swap_halves(sums, blocking.vectors);
   sums = cover(code.index(0), unrolled, kWordsPerTrip, sums);
+  if (in_squares) swap_halves(sums, blocking.vectors);
   return cover(unrolled, words, 1, sums);
 }
 

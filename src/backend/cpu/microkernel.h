@@ -1,9 +1,6 @@
 #pragma once
 
-#include <span>
-
-#include "backend/cpu/code.h"
-#include "target/matmul_blocking.h"
+#include "backend/cpu/multiply_add.h"
 
 namespace kw::cpu {
 
@@ -15,10 +12,6 @@ struct PackedOperand {
 
 /// Lower microkernels run only at an edge, where small code matters more than speed.
 inline bool is_tall(const MatmulBlocking& blocking, int height) { return 2 * height > blocking.rows; }
-
-/// Adds to each of a row's sums the products of the words of `row` and those of one of `columns`.
-void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
-                  std::span<Reg> sums);
 
 /// Words of depth in one trip of a tall microkernel's loop.
 inline constexpr int kWordsPerTrip = 4;

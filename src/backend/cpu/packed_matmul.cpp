@@ -6,6 +6,7 @@
 #include "backend/cpu/microkernel.h"
 #include "backend/cpu/nests.h"
 #include "backend/cpu/packing.h"
+#include "backend/cpu/tile_unit.h"
 
 namespace kw::cpu {
 namespace {
@@ -33,7 +34,11 @@ class Matmul {
     const int per_word = blocking_.elements_per_word();
     const Reg words = (context_.extents(op_.operands[0]).back() + (per_word - 1)).quotient(per_word);
     if (max_words_ > blocking_.block_depth)
-      partial_sums_ = context_.temporary(shape_[row_axis_] * blocking_.block_columns * blocking_.word_bytes(), used_);
+      partial_sums_ = context_.temporary(
+          round_up(shape_[row_axis_], blocking_.rows) * blocking_.block_columns * blocking_.word_bytes(), used_);
+    if (blocking_.instruction == MultiplyAdd::offset_quads)
+      offsets_ = context_.temporary(blocking_.block_columns * blocking_.word_bytes(), used_);
+    if (blocking_.on_tiles) tiles_.emplace(code_, context_.target, blocking_);
     for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
       index_ = index;
       for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
@@ -42,6 +47,7 @@ class Matmul {
                        passes_over_depth(words);
                      });
     });
+    if (tiles_) tiles_->release();
   }
 
  private:
@@ -96,10 +102,33 @@ class Matmul {
     return code_.advance(pointer, word_type(code_, blocking_.instruction), words);
   }
 
+  PackedOperand panel_at(const Reg& column) {
+    const PackedLayout& layout = packed_columns_.layout;
+    return {advance(packed_columns_.base, column.quotient(layout.width) * layout.panel_stride), layout};
+  }
+
+  /// What this pass will add to each column only because the rows are offset.
+  void sum_offsets() {
+    code_.loop(code_.index(0), columns_.count, blocking_.columns(), [&](const Reg& column) {
+      const Reg panel = panel_at(column).base;
+      const Regs zeros(blocking_.vectors, code_.zero(sums_type_));
+      const auto add_word = [&](const Reg& word, Regs sums) {
+        Regs words;
+        for (int v = 0; v < blocking_.vectors; ++v)
+          words.push_back(code_.load(sums_type_, slot(advance(panel, word * blocking_.columns()), v)));
+        multiply_add(code_, context_.target, blocking_.instruction, zeros[0].like(static_cast<int32_t>(0x80808080)),
+                     words, sums);
+        return sums;
+      };
+      save(code_.loop(code_.index(0), depth_.count, 1, zeros, add_word), advance(offsets_, column));
+    });
+  }
+
   void pass(const Span& depth, const Reg& is_last) {
     depth_ = depth;
     is_last_pass_ = is_last;
     packed_columns_ = packed(plan_.vector_operand, columns_, max_columns());
+    if (offsets_) sum_offsets();
     const int64_t strip = strip_height();
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
       strip_start_ = start;
@@ -112,9 +141,11 @@ class Matmul {
       const PackedOperand packed_rows{advance(strip.base, row * strip.layout.line_stride()), strip.layout};
       for_each_block(code_, columns_.count, max_columns(), blocking_.columns(),
                      [&](const Reg& start, const Reg& count) {
-                       multiply(packed_rows, {rows.start + row, height, {start, count}});
+                       multiply(packed_rows,
+                                {rows.start + row, height, {start, count}, tiles_ ? rows.count : code_.index(height)});
                      });
     };
+    if (tiles_) return sweep(code_.index(0), blocking_.rows);
     // Lower microkernels take what is left. Two tall ones beat a full one and a low one, whose latency shows.
     const int full = blocking_.rows;
     const auto lower = static_cast<int>(std::bit_floor(full - 1U));
@@ -139,26 +170,47 @@ class Matmul {
     Reg first_row;
     int height;
     Span columns;
+    Reg rows;  ///< Those within the extent.
   };
 
   void multiply(const PackedOperand& rows, const Patch& patch) {
-    const PackedLayout& layout = packed_columns_.layout;
-    const PackedOperand panel{
-        advance(packed_columns_.base, patch.columns.start.quotient(layout.width) * layout.panel_stride), layout};
+    const PackedOperand panel = panel_at(patch.columns.start);
     const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
                      (patch.first_row - strip_start_).quotient(blocking_.rows);
-    const auto run = [&](const Regs& initial) {
-      return emit_microkernel(code_, context_.target, blocking_, rows, panel, initial, depth_.count,
-                              [&](const Reg& word) { prefetch_next_strip(turn, word); });
+    const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
+    if (tiles_)
+      return multiply_on_tiles(*tiles_, patch,
+                               [&](TileUnit& tiles) { tiles.add_product(rows, panel, depth_.count, each_trip); });
+    const auto run = [&](Regs sums) {
+      for (int64_t i = 0; offsets_ && i < std::ssize(sums); ++i)
+        sums[i] = sums[i] - code_.load(sums_type_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
+      return emit_microkernel(code_, context_.target, blocking_, rows, panel, sums, depth_.count, each_trip);
     };
     if (!partial_sums_) return finish(patch, run(start(patch)));
 
-    // Each patch's sums lie together, in the order in which they are visited.
-    const Reg saved =
-        advance(partial_sums_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
+    const Reg saved = saved_sums(patch);
     const Regs sums =
         run(code_.choose(depth_.start > 0, [&] { return restore(patch, saved); }, [&] { return start(patch); }));
     code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved); });
+  }
+
+  /// Each patch's sums lie together, in the order in which they are visited.
+  Reg saved_sums(const Patch& patch) {
+    return advance(partial_sums_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
+  }
+
+  /// Sums get into a tile register, and out of it, only through memory.
+  void multiply_on_tiles(TileUnit& tiles, const Patch& patch, const std::function<void(TileUnit&)>& add_product) {
+    const Reg area = partial_sums_ ? saved_sums(patch) : spill_area(patch);
+    const auto begin = [&] {
+      if (op_.operands.size() == 2) return tiles.clear_sums();
+      spill_addend(patch, area);
+      tiles.load_sums(area);
+    };
+    code_.when(depth_.start > 0, [&] { tiles.load_sums(area); }, begin);
+    add_product(tiles);
+    tiles.store_sums(area);
+    code_.when(is_last_pass_, [&] { finish_spilled(patch, area); });
   }
 
   int64_t vectors_in(const Patch& patch) const { return int64_t{patch.height} * blocking_.vectors; }
@@ -199,10 +251,22 @@ class Matmul {
   /// Visits each vector that lies within the extent, with its address in a spill area.
   void for_each_spilled(const Patch& patch, const Reg& area,
                         const std::function<void(const Position&, const Reg&)>& body) {
-    code_.repeat(code_.index(patch.height), [&](const Reg& row) {
+    code_.repeat(patch.rows, [&](const Reg& row) {
       for_each_vector(code_, {patch.columns.count, blocking_.columns(), blocking_.lanes, 1}, [&](const Span& span) {
         body(position(patch, row, span), advance(area, row * blocking_.columns() + span.start));
       });
+    });
+  }
+
+  void spill_addend(const Patch& patch, const Reg& area) {
+    for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
+      code_.store(read(context_, op_.operands[2], place), address);
+    });
+  }
+
+  void finish_spilled(const Patch& patch, const Reg& area) {
+    for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
+      context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(sums_type_, address)));
     });
   }
 
@@ -229,9 +293,7 @@ class Matmul {
     const auto through_memory = [&] {
       const Reg area = spill_area(patch);
       save(zeros, area);
-      for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
-        code_.store(read(context_, addend, place), address);
-      });
+      spill_addend(patch, area);
       return restore(patch, area);
     };
     return code_.choose(stays_in_registers(patch, context_.schedule.tiles.at(addend).reading_cost()), directly,
@@ -250,9 +312,7 @@ class Matmul {
     const auto through_memory = [&] {
       const Reg area = spill_area(patch);
       save(sums, area);
-      for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
-        context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(sums_type_, address)));
-      });
+      finish_spilled(patch, area);
     };
     code_.when(stays_in_registers(patch, epilogue_.cost), directly, through_memory);
   }
@@ -271,6 +331,8 @@ class Matmul {
   LLVMTypeRef sums_type_;
   int64_t used_ = 0;
   Reg partial_sums_;  // null if one pass covers the depth
+  Reg offsets_;       // null unless the rows are offset
+  std::optional<TileUnit> tiles_;
 
   // Where the loops stand, outermost first.
   Regs index_;

@@ -24,6 +24,7 @@ class Packer {
     if (layout_.width == 1) return plain_rows();
     clear_last_panel();
     source_.lies_along_depth() ? transposed_panels() : panels();
+    if (source_.blocking().on_tiles) clear_rest_of_tiles();
   }
 
  private:
@@ -47,10 +48,10 @@ class Packer {
         store_in_a_row(words, address(line, span.start.quotient(per_word_)));
       });
     });
-    // A product of few rows computes all that there is room for.
-    if (source_.blocking().form != MatmulForm::packed)
-      clear(address(block_.lines, code_.index(0)),
-            (code_.index(block_.max_lines) - block_.lines) * layout_.panel_stride);
+    if (const int64_t granule = layout_.line_granule; granule > 1) {
+      const Reg multiplied = (block_.lines.max(1) + (granule - 1)).quotient(granule) * granule;
+      clear(address(block_.lines, code_.index(0)), (multiplied - block_.lines) * layout_.panel_stride);
+    }
   }
 
   /// Stale scratch in unused lines would not change a result, but subnormals slow some CPUs a hundredfold.
@@ -63,6 +64,13 @@ class Packer {
   void clear_last_panel() {
     const Reg used = block_.lines.remainder(layout_.width);
     code_.when(used > 0, [&] { clear(address(block_.lines - used, code_.index(0)), block_.words * layout_.width); });
+  }
+
+  /// A tile's whole depth is multiplied.
+  void clear_rest_of_tiles() {
+    code_.loop(code_.index(0), block_.lines, layout_.width, [&](const Reg& line) {
+      clear(address(line, block_.words), (-block_.words & (kTileSide - 1)) * layout_.width);
+    });
   }
 
   void panels() {

@@ -59,6 +59,17 @@ void Invocation::separate_from_updates() {
   }
 }
 
+void Invocation::offer(const std::string& name, const std::function<void()>& launch_again) {
+  launch_again();
+  Alternative other{name, std::move(steps_.back().kernel)};
+  steps_.pop_back();
+  steps_.back().alternatives = [earlier = std::move(steps_.back().alternatives), other = std::move(other)] {
+    Alternatives all = earlier ? earlier() : Alternatives();
+    all.push_back(other);
+    return all;
+  };
+}
+
 Call Invocation::finish() && {
   for (const auto& [from, to] : std::views::reverse(write_backs_)) copy(*this, from, to);
   Call last = std::move(steps_.back());

@@ -64,6 +64,8 @@ class Invocation {
     add(Parameters::call(definition_.name, std::move(key), arguments,
                          [=](Builder& k, const Parameters& p) { body(k, p, constants...); }));
   }
+  /// Offers the tuner another way to make the last launch. `launch_again` adds it, with the same arguments.
+  void offer(const std::string& name, const std::function<void()>& launch_again);
   void add(Call call) { steps_.push_back(std::move(call)); }
 
   template <typename... Args>

@@ -271,7 +271,7 @@ void attend(Invocation& call, const Attention& a) {
   const int64_t tasks = std::max<int64_t>(batch * ceil_div(usual_queries, queries) * shape[1] * (shape[3] / heads), 1);
   const int64_t seen = std::min(room, a.band.before + a.band.after + queries);
   const int64_t parts = std::min(ceil_div(kEnoughTasks, tasks), ceil_div(seen, kFewestKeysInPart));
-  const Tiles tiles{queries,
+  const Tiles usual{queries,
                     heads,
                     page % kKeys == kKeys / 2 ? kKeys / 2 : kKeys,
                     shape[4],
@@ -280,25 +280,32 @@ void attend(Invocation& call, const Attention& a) {
                     page,
                     a.is_packed ? 1 : 0,
                     parts > 1 ? 1 : 0};
-  call.launch(attention_kernel,
-              {reads("query", a.query),
-               reads("key", a.key),
-               reads("value", a.value),
-               reads("query_rope", a.query_rope),
-               reads("key_rope", a.key_rope),
-               reads("mask", a.mask),
-               reads("query_lengths", a.query_lengths),
-               reads("key_lengths", a.key_lengths),
-               reads("block_table", a.block_table),
-               writes("out", a.out),
-               a.lse ? writes("lse", *a.lse) : reads("lse", std::nullopt),
-               {"batch", batch},
-               {"parts", parts},
-               {"before", a.band.before},
-               {"after", a.band.after},
-               {"aligns_ends", int64_t{a.band.aligns_ends ? 1 : 0}},
-               {"scale", a.scale}},
-              tiles);
+  const auto launch = [&](int64_t keys) {
+    Tiles tiles = usual;
+    tiles.keys = keys;
+    call.launch(attention_kernel,
+                {reads("query", a.query),
+                 reads("key", a.key),
+                 reads("value", a.value),
+                 reads("query_rope", a.query_rope),
+                 reads("key_rope", a.key_rope),
+                 reads("mask", a.mask),
+                 reads("query_lengths", a.query_lengths),
+                 reads("key_lengths", a.key_lengths),
+                 reads("block_table", a.block_table),
+                 writes("out", a.out),
+                 a.lse ? writes("lse", *a.lse) : reads("lse", std::nullopt),
+                 {"batch", batch},
+                 {"parts", parts},
+                 {"before", a.band.before},
+                 {"after", a.band.after},
+                 {"aligns_ends", int64_t{a.band.aligns_ends ? 1 : 0}},
+                 {"scale", a.scale}},
+                tiles);
+  };
+  launch(usual.keys);
+  for (const int64_t keys : {usual.keys / 2, usual.keys * 2})
+    call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });
 }
 
 void merge_kernel(Builder& k, const Parameters& p, int64_t capacity) {

@@ -212,12 +212,16 @@ void fill_bias(const Tensor& bias, Generator& g) { (bias.dtype() == i32 ? intege
 
 void multiply(Invocation& call, const GroupedProduct& product) {
   const int64_t rows = product.x.shape()[0], groups = std::max<int64_t>(product.weight.shape()[0], 1);
-  const MatmulTiles tile = choose_tiles(narrowed(product.x, 0, 0, ceil_div(rows, groups)), product.weight);
-  call.launch(grouped_kernel,
-              {reads("x", product.x), reads("weight", product.weight), reads("group_list", product.group_list),
-               reads("scale", product.scale), reads("token_scale", product.token_scale), reads("bias", product.bias),
-               (product.group_list ? updates : writes)("y", product.y)},
-              tile.rows, tile.columns, tile.depth, tile.transposed, product.lists_counts);
+  const MatmulTiles usual = choose_tiles(narrowed(product.x, 0, 0, ceil_div(rows, groups)), product.weight);
+  const auto launch = [&](const MatmulTiles& tile) {
+    call.launch(grouped_kernel,
+                {reads("x", product.x), reads("weight", product.weight), reads("group_list", product.group_list),
+                 reads("scale", product.scale), reads("token_scale", product.token_scale), reads("bias", product.bias),
+                 (product.group_list ? updates : writes)("y", product.y)},
+                tile.rows, tile.columns, tile.depth, tile.transposed, product.lists_counts);
+  };
+  launch(usual);
+  for (const auto& other : other_tiles(usual)) call.offer(other.first, [&] { launch(other.second); });
 }
 
 Tensor weights_of(Invocation& call, const char* name, Shape shape) {

@@ -1,7 +1,7 @@
 #include "perfdb/predict/family.h"
 
 #include "numeric/fail.h"
-#include "perfdb/rows/statistics.h"
+#include "numeric/statistics.h"
 #include "perfdb/rows/text.h"
 
 namespace kw::perfdb {

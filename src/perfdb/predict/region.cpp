@@ -1,6 +1,6 @@
 #include "perfdb/predict/region.h"
 
-#include "perfdb/rows/statistics.h"
+#include "numeric/statistics.h"
 
 namespace kw::perfdb {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "numeric/fail.h"
+#include "numeric/statistics.h"
 #include "ops/framework/definition.h"
 #include "perfdb/rows/meaning.h"
-#include "perfdb/rows/statistics.h"
 #include "perfdb/rows/text.h"
 
 namespace kw::perfdb {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "numeric/fail.h"
+#include "numeric/statistics.h"
 #include "perfdb/rows/slots.h"
-#include "perfdb/rows/statistics.h"
 #include "perfdb/rows/text.h"
 
 namespace kw::perfdb {
@@ -171,6 +171,8 @@ FileSummary read_rows(const fs::path& path, const RowSink& take) {
   require_table_columns(file, kernel);
   file.for_each_row([&](Row& row) {
     check_row(row);
+    if (!row.has(kMessageBytes) && (row[kInputShapes] + row[kInputTypes] + row[kOutputShapes]).empty())
+      fail("it has neither shapes nor types; if it is a total or a remark, delete it");
     take(kernel, row);
   });
   FileSummary summary{.columns = file.columns()};

@@ -31,8 +31,6 @@ class Measurer {
   Tensor pool_;
 };
 
-/// Such as "AMD EPYC 7763 64-Core Processor".
-std::string this_cpu();
 /// What this process could still take.
 double available_memory();
 

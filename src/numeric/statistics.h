@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-namespace kw::perfdb {
+namespace kw {
 
 /// At least one value.
 class Sample {
@@ -36,4 +36,4 @@ class Sample {
 /// A normal distribution has 90% of its mass within this many deviations.
 inline constexpr double kNinetyPercent = 1.645;
 
-}  // namespace kw::perfdb
+}  // namespace kw

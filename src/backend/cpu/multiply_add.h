@@ -1,0 +1,23 @@
+// Each instruction set's multiply-adds, and portable code with the same meaning for one that is emulated.
+#pragma once
+
+#include <span>
+
+#include "backend/cpu/code.h"
+#include "target/matmul_blocking.h"
+
+namespace kw::cpu {
+
+/// Adds to each of a row's sums the products of the words of `row` and those of one of `columns`.
+void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
+                  std::span<Reg> sums);
+
+bool has_squares(const CpuTarget& target, MultiplyAdd instruction);
+/// `sum` is two rows of two sums. The operands are two lines of two words.
+Reg add_square(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
+               const Reg& sum);
+
+/// Left alone, LLVM regroups integer sums and loads far ahead, and then spills the accumulators.
+Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector);
+
+}  // namespace kw::cpu

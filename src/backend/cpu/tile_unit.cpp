@@ -1,0 +1,105 @@
+#include "backend/cpu/tile_unit.h"
+
+namespace kw::cpu {
+namespace {
+
+// The sums are in registers 0 to 3.
+constexpr int kFirstOfRows = 4, kFirstOfColumns = 6, kRegisters = 8;
+constexpr int64_t kWordBytes = 4;
+
+}  // namespace
+
+TileUnit::TileUnit(Code& code, const CpuTarget& target, const MatmulBlocking& blocking)
+    : code_(code), target_(target), blocking_(blocking) {
+  if (target.emulated()) {
+    memory_ = code.stack(kRegisters * kWordBytes * kTileSide * kTileSide);
+    return;
+  }
+  // Palette 1; from byte 16, each register's bytes in a row, in 16 bits; from byte 48, its rows, in 8.
+  const Reg none = code.index(0), widths = code.index(0x0040'0040'0040'0040),
+            heights = code.index(0x1010'1010'1010'1010);
+  code.intrinsic("llvm.x86.ldtilecfg", {},
+                 {code.global({code.index(1), none, widths, widths, none, none, heights, none})});
+}
+
+void TileUnit::release() {
+  if (!memory_) code_.intrinsic("llvm.x86.tilerelease", {}, {});
+}
+
+void TileUnit::clear_sums() {
+  for (int tile = 0; tile < blocking_.rows / kTileSide * blocking_.vectors; ++tile) {
+    if (!memory_) {
+      code_.intrinsic("llvm.x86.tilezero", {}, {number(tile)});
+      continue;
+    }
+    code_.repeat(code_.index(kTileSide), [&](const Reg& row) {
+      code_.store(code_.zero(vector_of(code_.int_type(32), kTileSide)), emulated_row(tile, row));
+    });
+  }
+}
+
+void TileUnit::for_each_sum(const Reg& area, const std::function<void(int, const Reg&)>& body) {
+  for (int tile = 0; tile < blocking_.rows / kTileSide * blocking_.vectors; ++tile)
+    body(tile, advance(area, code_.index(kTileSide *
+                                         (tile / blocking_.vectors * blocking_.columns() + tile % blocking_.vectors))));
+}
+
+void TileUnit::load_sums(const Reg& area) {
+  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, blocking_.columns(), true); });
+}
+
+void TileUnit::store_sums(const Reg& area) {
+  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, blocking_.columns(), false); });
+}
+
+void TileUnit::add_product(const PackedOperand& rows, const PackedOperand& panel, const Reg& words,
+                           const std::function<void(const Reg&)>& each_trip) {
+  const int64_t row_stride = rows.layout.line_stride();
+  code_.loop(code_.index(0), words, kTileSide, [&](const Reg& word) {
+    for (int done = 0; done < kTileSide; done += kWordsPerTrip) each_trip(word + done);
+    for (int i = 0; i < blocking_.rows / kTileSide; ++i) {
+      move(kFirstOfRows + i, advance(rows.base, word + i * kTileSide * row_stride), row_stride, true);
+      for (int j = 0; j < blocking_.vectors; ++j) {
+        if (i == 0)
+          move(kFirstOfColumns + j, advance(panel.base, word * panel.layout.width + j * kTileSide), panel.layout.width,
+               true);
+        multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
+      }
+    }
+  });
+}
+
+void TileUnit::move(int tile, const Reg& address, int64_t stride, bool loads) {
+  if (!memory_) {
+    code_.intrinsic(loads ? "llvm.x86.tileloadd64" : "llvm.x86.tilestored64", {},
+                    {number(tile), address, code_.index(stride * kWordBytes)});
+    return;
+  }
+  code_.repeat(code_.index(kTileSide), [&](const Reg& row) {
+    const Reg inside = emulated_row(tile, row), outside = advance(address, row * stride);
+    code_.store(code_.load(vector_of(code_.int_type(32), kTileSide), loads ? outside : inside),
+                loads ? inside : outside);
+  });
+}
+
+void TileUnit::multiply(int sums, int rows, int columns) {
+  if (!memory_) {
+    code_.intrinsic(blocking_.instruction == MultiplyAdd::bf16_pairs ? "llvm.x86.tdpbf16ps" : "llvm.x86.tdpbssd", {},
+                    {number(sums), number(rows), number(columns)});
+    return;
+  }
+  LLVMTypeRef word = code_.int_type(32);
+  code_.repeat(code_.index(kTileSide), [&](const Reg& row) {
+    const Reg before =
+        code_.load(vector_of(sum_type(code_, blocking_.instruction), kTileSide), emulated_row(sums, row));
+    const Regs after = code_.loop(code_.index(0), code_.index(kTileSide), 1, {before}, [&](const Reg& depth, Regs sum) {
+      multiply_add(code_, target_, blocking_.instruction,
+                   code_.load(word, advance(emulated_row(rows, row), depth)).splat(kTileSide),
+                   {code_.load(vector_of(word, kTileSide), emulated_row(columns, depth))}, sum);
+      return sum;
+    });
+    code_.store(after[0], emulated_row(sums, row));
+  });
+}
+
+}  // namespace kw::cpu

@@ -1,0 +1,86 @@
+#include "cli/commands.h"
+#include "cli/print_json.h"
+#include "cli/progress.h"
+#include "cli/request.h"
+#include "cli/roofline.h"
+#include "compiler/explanation.h"
+#include "runtime/files.h"
+#include "runtime/launch.h"
+
+namespace kw::cli {
+namespace {
+
+using io::Json;
+
+struct Flags : LaunchRequest {
+  std::string trace;
+};
+
+Json as_json(const Explanation& it) {
+  Json nests = Json::array(), parallel = Json::array(), loops = Json::array(), lines = Json::array();
+  for (const auto& [location, result, fused, matmul] : it.nests)
+    nests.push_back(
+        {{"file", location.file}, {"line", location.line}, {"result", result}, {"fused", fused}, {"matmul", matmul}});
+  for (const ir::Location& location : it.parallel_loops)
+    parallel.push_back({{"file", location.file}, {"line", location.line}});
+  for (const auto& [tasks, threads] : it.profile.loops) loops.push_back({{"tasks", tasks}, {"threads", threads}});
+  for (const auto& [place, share] : it.profile.lines)
+    lines.push_back({{"file", place.first}, {"line", place.second}, {"share", share}});
+  return {{"kernel", it.name},
+          {"isa", it.isa},
+          {"threads", it.threads},
+          {"median_us", it.profile.launch_us},
+          {"nests", nests},
+          {"parallel", parallel},
+          {"remarks", it.remarks},
+          {"loops", loops},
+          {"scratch_bytes_per_thread", it.profile.thread_scratch},
+          {"scratch_bytes_shared", it.profile.shared_scratch},
+          {"lines", lines}};
+}
+
+void explain(const Flags& flags) {
+  const ops::Operator op = resolve_operator(flags.op);
+  const ops::Settings settings = flags.settings(op);
+  const NamedTensors inputs = flags.inputs(op, settings);
+  const ops::Call call = op.prepare(inputs, settings);
+  Json launches = Json::array();
+  std::string text, events;
+  double microseconds = 0;
+  progress("profiling");
+  for (const ops::Call* step : call.steps()) {
+    const Program program = step->compile(flags.options());
+    const Explanation explanation(program, ops::borrow(step->arguments));
+    ops::launch(program, step->arguments);  // for the next to read
+    launches.push_back(as_json(explanation));
+    text += explanation.text() + "\n";
+    events += (events.empty() ? "" : ",\n") + explanation.profile.trace_events(explanation.name, microseconds);
+    microseconds += explanation.profile.launch_us;
+  }
+  if (!flags.trace.empty()) write_file(flags.trace, "{\"traceEvents\": [\n" + events + "\n]}\n");
+  Json result = Roofline(std::min(threads_to_use(flags.threads), thread_count(0)))
+                    .rates(op, inputs, settings, call.outputs, microseconds);
+  progress("");
+  result["launches"] = launches;
+  if (flags.json) return print_json(result);
+  fmt::print("{}Roofline\n  {:.0f}% of the {} roof, at {:.1f} GFLOP/s and {:.1f} GB/s{}\n", text,
+             100 * result["share_of_roofline"].get<double>(), result["bound"].get<std::string>(),
+             result["gflops"].get<double>(), result["gbytes_per_second"].get<double>(),
+             op.cost ? ". Inputs may be in the caches here; `bench` reads them from memory"
+                     : ". Its arithmetic is not counted");
+}
+
+}  // namespace
+
+void add_explain(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command =
+      *app.add_subcommand("explain", "Show what was fused, what runs in parallel, and where the time goes");
+  flags->add_operator(command);
+  flags->add_launch_options(command);
+  command.add_option("--trace", flags->trace, "Write one launch for chrome://tracing or Perfetto")
+      ->type_name("FILE.json");
+  command.callback([flags] { explain(*flags); });
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compiler/peaks.h"
+#include "io/json.h"
+#include "ops/operator.h"
+
+namespace kw::cli {
+
+/// Each roof is measured when it is first needed.
+class Roofline {
+ public:
+  explicit Roofline(int threads) : threads_(threads), bandwidth_(measure_read_bandwidth(threads)) {}
+
+  /// The rates of a call, and the least time that it could take as a share of `microseconds`.
+  io::Json rates(const ops::Operator& op, const NamedTensors& inputs, const ops::Settings& settings,
+                 const NamedTensors& outputs, double microseconds) {
+    ops::Cost cost = op.cost ? op.cost(inputs, settings) : ops::Cost{0, 0, f32};
+    for (const NamedTensors* tensors : {&inputs, &outputs})
+      for (const auto& [name, tensor] : *tensors)
+        cost.bytes += op.cost ? 0 : static_cast<double>(tensor.count() * size_of(tensor.dtype()));
+    if (!peaks_.contains(cost.dtype)) peaks_[cost.dtype] = measure_peak_flops(cost.dtype, threads_);
+    const double arithmetic = cost.flops / peaks_[cost.dtype], traffic = cost.bytes / bandwidth_;
+    return {{"gflops", cost.flops / microseconds / 1e3},
+            {"gbytes_per_second", cost.bytes / microseconds / 1e3},
+            {"bound", arithmetic > traffic ? "arithmetic" : "memory"},
+            {"roofline_us", 1e6 * std::max(arithmetic, traffic)},
+            {"share_of_roofline", 1e6 * std::max(arithmetic, traffic) / microseconds}};
+  }
+
+ private:
+  int threads_;
+  double bandwidth_;
+  std::map<DType, double> peaks_;
+};
+
+}  // namespace kw::cli

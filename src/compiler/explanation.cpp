@@ -1,0 +1,126 @@
+#include "compiler/explanation.h"
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+
+#include "compiler/pipeline.h"
+#include "compiler/program.h"
+
+namespace kw {
+namespace {
+
+using ir::Opcode;
+
+std::string described(const MatmulBlocking& blocking) {
+  if (blocking.form != MatmulForm::packed)
+    return fmt::format("{}, {} rows at a time, read in place", blocking.form == MatmulForm::dots ? "dots" : "sweeps",
+                       blocking.rows);
+  return fmt::format("packed, {} x {} sums in {}, blocks {} deep and {} wide", blocking.rows, blocking.columns(),
+                     blocking.on_tiles ? "tiles" : "registers", blocking.block_depth * blocking.elements_per_word(),
+                     blocking.block_columns);
+}
+
+Explanation::Nest nest_of(const ir::Kernel& kernel, const passes::Schedule& schedule, const ir::Op& root) {
+  Explanation::Nest nest{root.location,
+                         is_write(root.code)
+                             ? fmt::format("{} to `{}`", name_of(root.code), kernel.tensors[root.tensor].name)
+                             : fmt::format("{} to a {}", name_of(root.code), to_string(kernel.type(root.result()))),
+                         {},
+                         {}};
+  std::set<const ir::Op*> seen;
+  for (std::vector<const ir::Op*> waiting{&root}; !waiting.empty();) {
+    const ir::Op& op = *waiting.back();
+    waiting.pop_back();
+    if (schedule.matmuls.contains(&op)) nest.matmul = described(schedule.matmuls.at(&op).blocking);
+    for (const ir::Value operand : op.operands) {
+      const ir::Op* inner = kernel.is_tile(operand) ? schedule.fused(operand) : nullptr;
+      if (inner == nullptr || !seen.insert(inner).second) continue;
+      waiting.push_back(inner);
+      const std::string name = inner->tensor >= 0
+                                   ? fmt::format("{} `{}`", name_of(inner->code), kernel.tensors[inner->tensor].name)
+                                   : std::string(name_of(inner->code));
+      if (std::ranges::count(nest.fused, name) == 0) nest.fused.insert(nest.fused.begin(), name);
+    }
+  }
+  return nest;
+}
+
+std::string place(const std::string& file, int line) {
+  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line);
+}
+
+/// Empty if the file is not at hand.
+std::string source_line(const std::string& file, int line) {
+  std::ifstream source(file);
+  std::string text;
+  while (line-- > 0 && std::getline(source, text)) {
+  }
+  return source ? text.substr(std::min(text.find_first_not_of(' '), text.size())) : "";
+}
+
+Profile profile_of(const Program& program, std::span<const Argument> arguments) {
+  const ProgramReport report = ProgramAccess::report(program);
+  if (report.isa == "interp") fail("only compiled code can be explained, but the backend is interp");
+  return {ProgramAccess::variant(program, arguments), arguments, report.threads};
+}
+
+}  // namespace
+
+Explanation::Explanation(const Program& program, std::span<const Argument> arguments)
+    : isa(ProgramAccess::report(program).isa),
+      threads(ProgramAccess::report(program).threads),
+      profile(profile_of(program, arguments)) {
+  const auto [traced, target] = ProgramAccess::variant(program, arguments);
+  Binding binding;
+  Layouts layouts;
+  bind_arguments(KernelAccess::ir(traced), arguments, binding);
+  find_layouts(KernelAccess::ir(traced), binding, layouts);
+  PassLog log;
+  const ir::Kernel kernel = lower(KernelAccess::ir(traced), layouts, target, &log);
+  const passes::Schedule schedule = make_schedule(kernel, target);
+  name = kernel.name;
+  remarks = log.remarks;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.code == Opcode::parallel) parallel_loops.push_back(op.location);
+    if (is_control(op.code) || (!is_write(op.code) && (op.results.empty() || !kernel.is_tile(op.result())))) return;
+    if (is_write(op.code) ? kernel.is_tile(op.operands[0]) : schedule.tiles.at(op.result()).stored)
+      nests.push_back(nest_of(kernel, schedule, op));
+  });
+}
+
+std::string Explanation::text() const {
+  constexpr size_t kMostLoops = 8;
+  std::string text = fmt::format("{}: {:.1f} us on {}, with {} thread{}\n\nFused\n", name, profile.launch_us, isa,
+                                 threads, threads == 1 ? "" : "s");
+  for (const Nest& nest : nests) {
+    text += fmt::format("  {}  {}{}{}\n", place(nest.location.file, nest.location.line), nest.result,
+                        nest.fused.empty() ? "" : ", with ", fmt::join(nest.fused, ", "));
+    if (!nest.matmul.empty()) text += fmt::format("    the matmul is {}\n", nest.matmul);
+  }
+  text += "\nThreads\n";
+  for (const ir::Location& loop : parallel_loops)
+    text += fmt::format("  {}  is parallel\n", place(loop.file, loop.line));
+  for (const std::string& remark : remarks) text += fmt::format("  {}\n", remark);
+  for (size_t i = 0; i < std::min(profile.loops.size(), kMostLoops); ++i)
+    text += fmt::format("  loop {} ran {} tasks on {}\n", i + 1, profile.loops[i].tasks,
+                        profile.loops[i].threads > 1 ? "all the threads"
+                        : threads > 1                ? "one thread: that was too little work to share"
+                                                     : "the one thread");
+  if (profile.loops.size() > kMostLoops)
+    text += fmt::format("  and {} more loops ran\n", profile.loops.size() - kMostLoops);
+  if (profile.loops.empty()) text += "  nothing ran in parallel\n";
+  text += fmt::format("\nScratch\n  {:.1f} KiB for each thread, and {:.1f} KiB shared\n\nTime\n",
+                      static_cast<double>(profile.thread_scratch) / 1024,
+                      static_cast<double>(profile.shared_scratch) / 1024);
+  double left = 1;
+  for (const auto& [where, share] : profile.lines) {
+    if (share < 0.005) continue;
+    left -= share;
+    text += fmt::format("  {:5.1f}%  {}  {:.80}\n", 100 * share, place(where.first, where.second),
+                        source_line(where.first, where.second));
+  }
+  return text + fmt::format("  {:5.1f}%  waiting, and lines under 0.5%\n", 100 * std::max(left, 0.0));
+}
+
+}  // namespace kw

@@ -1,0 +1,118 @@
+#include "compiler/profile.h"
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "compiler/pipeline.h"
+#include "compiler/rehearsal.h"
+#include "numeric/statistics.h"
+#include "runtime/stopwatch.h"
+
+namespace kw {
+namespace {
+
+constexpr double kTimingMilliseconds = 200, kSamplingMilliseconds = 800;
+constexpr std::chrono::microseconds kSamplingPeriod{200};
+
+class Observer : public Watcher {
+ public:
+  explicit Observer(int threads) : lanes(threads) {}
+
+  const abi::Site* volatile* marker(int thread) override { return &lanes[thread].site; }
+  void loop_starts(int64_t tasks, int threads) override {
+    if (keeps_events) loops.push_back({tasks, threads});
+  }
+  void chunk_starts(int thread) override { lanes[thread].start_us = keeps_events ? 1000 * clock.milliseconds() : 0; }
+  void chunk_ends(int thread, int64_t first_task, int64_t tasks) override {
+    Lane& lane = lanes[thread];
+    lane.site = nullptr;
+    if (keeps_events)
+      lane.chunks.push_back({thread, loops.size() - 1, first_task, tasks, lane.start_us, 1000 * clock.milliseconds()});
+  }
+
+  struct alignas(kCacheLine) Lane {
+    const abi::Site* volatile site = nullptr;
+    double start_us = 0;
+    std::vector<Profile::Chunk> chunks;
+  };
+  std::vector<Lane> lanes;
+  std::vector<Profile::Loop> loops;
+  bool keeps_events = false;
+  Stopwatch clock;
+};
+
+/// Another thread looks at the markers now and then. Gives the milliseconds that the threads spent at each.
+std::map<const abi::Site*, double> sample(Observer& observer, const std::function<void()>& launches) {
+  std::map<const abi::Site*, double> times;
+  const Stopwatch watch;
+  int64_t looks = 0;
+  std::jthread sampler([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++looks) {
+      std::this_thread::sleep_for(kSamplingPeriod);
+      for (const Observer::Lane& lane : observer.lanes)
+        if (const abi::Site* site = lane.site) ++times[site];
+    }
+  });
+  launches();
+  sampler = {};
+  for (auto& [site, time] : times) time *= watch.milliseconds() / static_cast<double>(looks);
+  return times;
+}
+
+}  // namespace
+
+Profile::Profile(const Variant& variant, std::span<const Argument> arguments, int threads) {
+  const ir::Kernel& kernel = KernelAccess::ir(variant.kernel);
+  Rehearsal rehearsal(kernel, arguments, threads);
+  const auto code_for = [&](bool marks_lines) {
+    CpuTarget target = variant.target;
+    target.marks_lines = marks_lines;
+    return cpu::load_object(generate_code(kernel, rehearsal.layouts, target, cpu::Format::object), kernel.name);
+  };
+  const std::shared_ptr<const Executable> plain = code_for(false), marked = code_for(true);
+  shared_scratch = plain->scratch.shared;
+  thread_scratch = plain->scratch.per_thread;
+  std::vector<double> times;
+  for (const Stopwatch watch; times.size() < 3 || watch.milliseconds() < kTimingMilliseconds;)
+    times.push_back(rehearsal.run(*plain));
+  launch_us = Sample(times).median();
+
+  Observer observer(threads);
+  double launching = 0;
+  const auto launches = [&] {
+    for (const Stopwatch watch; watch.milliseconds() < kSamplingMilliseconds;) {
+      launching += rehearsal.run(*marked, 1, &observer) / 1000;
+      observer.lanes[0].site = nullptr;
+    }
+  };
+  const std::map<const abi::Site*, double> at_sites = sample(observer, launches);
+  double busy = 0;
+  for (const auto& [site, time] : at_sites) busy += time;
+  for (const auto& [site, time] : at_sites)
+    lines[{site->file, site->line}] += time / std::max(busy, launching * threads);
+
+  observer.keeps_events = true;
+  rehearsal.run(*marked, 1, &observer);
+  loops = observer.loops;
+  for (const Observer::Lane& lane : observer.lanes) chunks.insert(chunks.end(), lane.chunks.begin(), lane.chunks.end());
+  std::ranges::sort(chunks, {}, &Chunk::start_us);
+}
+
+std::string Profile::trace_events(const std::string& name, double start_us) const {
+  using Json = nlohmann::json;
+  const auto event = [](const std::string& title, int thread, double start, double length) {
+    return Json{{"name", title}, {"ph", "X"}, {"pid", 1}, {"tid", thread}, {"ts", start}, {"dur", length}};
+  };
+  const double first = chunks.empty() ? 0 : chunks[0].start_us;
+  const double length = chunks.empty() ? launch_us : std::ranges::max(chunks, {}, &Chunk::end_us).end_us - first;
+  std::string events = event(name, 0, start_us, length).dump();
+  for (const Chunk& chunk : chunks) {
+    Json each = event(fmt::format("loop {}", chunk.loop + 1), chunk.thread, start_us + chunk.start_us - first,
+                      chunk.end_us - chunk.start_us);
+    each["args"] = {{"first task", chunk.first_task}, {"tasks", chunk.tasks}};
+    events += ",\n" + each.dump();
+  }
+  return events;
+}
+
+}  // namespace kw

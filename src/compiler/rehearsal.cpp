@@ -1,0 +1,98 @@
+#include "compiler/rehearsal.h"
+
+#include <cstring>
+
+#include "runtime/copy.h"
+#include "runtime/stopwatch.h"
+#include "runtime/tensor_access.h"
+
+namespace kw {
+namespace {
+
+using Range = std::pair<intptr_t, intptr_t>;
+
+/// Those of the written tensors, each with all that overlaps it.
+std::vector<Range> written_ranges(const ir::Kernel& kernel, const Binding& binding) {
+  std::vector<std::pair<Range, bool>> all;
+  for (size_t i = 0; i < kernel.tensors.size(); ++i) {
+    if (binding.tensors[i] != nullptr)
+      all.emplace_back(address_range(*binding.tensors[i]), !is_read_only(kernel.tensors[i].role));
+    for (const Tensor& item : binding.lists[i]) all.emplace_back(address_range(item), false);
+  }
+  std::ranges::sort(all);
+  std::vector<Range> written;
+  for (size_t next = 0; next < all.size();) {
+    auto [range, is_written] = all[next];
+    for (++next; next < all.size() && all[next].first.first < range.second; ++next) {
+      range.second = std::max(range.second, all[next].first.second);
+      is_written = is_written || all[next].second;
+    }
+    if (is_written && range.second > range.first) written.push_back(range);
+  }
+  return written;
+}
+
+}  // namespace
+
+Rehearsal::Rehearsal(const ir::Kernel& kernel, std::span<const Argument> arguments, int threads)
+    : kernel_(kernel), threads_(threads) {
+  bind_arguments(kernel, arguments, binding);
+  find_layouts(kernel, binding, layouts);
+  for (const auto& [low, high] : written_ranges(kernel, binding)) {
+    // The copy lies across cache lines as the original does.
+    const int64_t skew = low % abi::kScratchAlignment;
+    const Tensor memory = TensorAccess::allocate(i8, {high - low + skew}, false);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): ranges are integers, so that they can be compared
+    blocks_.push_back({reinterpret_cast<const std::byte*>(low), high - low, memory,
+                       static_cast<std::byte*>(memory.mutable_data()) + skew});
+  }
+  restore(true);
+  for (size_t i = 0; i < kernel.tensors.size(); ++i) {
+    if (binding.tensors[i] != nullptr)
+      binding.tensors[i] =
+          &tensors_.emplace_back(relocated(*binding.tensors[i], kernel.tensors[i].role != ir::Role::output));
+    std::vector<Tensor>& list = lists_.emplace_back();
+    for (const Tensor& item : binding.lists[i]) list.push_back(relocated(item, true));
+    binding.lists[i] = list;
+  }
+}
+
+Tensor Rehearsal::relocated(const Tensor& tensor, bool is_read) {
+  for (Block& block : blocks_) {
+    const intptr_t offset = reinterpret_cast<intptr_t>(tensor.data()) - reinterpret_cast<intptr_t>(block.original);
+    if (offset < 0 || offset >= block.bytes) continue;
+    block.is_read = block.is_read || is_read;
+    return TensorAccess::moved_to(tensor, block.copy + offset);
+  }
+  return tensor;
+}
+
+double Rehearsal::run(const Executable& code, int64_t count, Watcher* watcher) {
+  std::vector<int64_t> words;
+  fill_words(kernel_, binding, words);
+  double milliseconds = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    restore(false);
+    const Stopwatch watch;
+    launch(code, kernel_, words.data(), threads_, watcher);
+    milliseconds += watch.milliseconds();
+  }
+  return 1000 * milliseconds / static_cast<double>(count);
+}
+
+void Rehearsal::restore(bool outputs_too) const {
+  for (const Block& block : blocks_)
+    if (block.is_read || outputs_too) std::memcpy(block.copy, block.original, block.bytes);
+}
+
+std::vector<Tensor> Rehearsal::results_of(const Executable& code) {
+  restore(true);
+  run(code);
+  std::vector<Tensor> copies;
+  for (size_t i = 0; i < kernel_.tensors.size(); ++i)
+    if (binding.tensors[i] != nullptr && !is_read_only(kernel_.tensors[i].role))
+      copies.push_back(dense_copy(*binding.tensors[i]));
+  return copies;
+}
+
+}  // namespace kw

@@ -1,0 +1,152 @@
+#include "compiler/shipping.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "compiler/pipeline.h"
+#include "shipped_runtime.h"
+
+namespace kw {
+namespace {
+
+constexpr const char* kCommon = R"(#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifndef KERNWRIGHT_CALL
+#define KERNWRIGHT_CALL
+typedef struct {
+  int threads;     /* 0 for as many as OpenMP allows. */
+  char error[512]; /* Set when a call gives 1. */
+} kernwright_call;
+
+static inline int kernwright_refuse(kernwright_call* call, const char* cause) {
+  snprintf(call->error, sizeof call->error, "%s", cause);
+  return 1;
+}
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+int kernwright_launch(int32_t (*entry)(const int64_t*, void*), const int64_t* scratch, int uses_tiles,
+                      const int64_t* words, int threads, char* error, size_t error_bytes);
+)";
+
+std::string identifier(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return text;
+}
+
+/// The function checks its arguments, and lays them out as abi::Entry wants.
+class HeaderWriter {
+ public:
+  HeaderWriter(const ir::Kernel& kernel, const Layouts& layouts) : kernel_(kernel), layouts_(layouts) {
+    for (const ir::Value size : kernel.sizes) {
+      parameters_.push_back("int64_t " + size_of(size));
+      refuse_if(size_of(size) + " < 0", size_of(size) + " is negative");
+      add_word(size_of(size));
+    }
+    for (const ir::Parameter& parameter : kernel.parameters)
+      parameter.is_tensor() ? add_tensor(parameter.tensor) : add_scalar(parameter.scalar);
+  }
+
+  std::string text(const std::string& name, const CpuTarget& target) const {
+    return fmt::format(
+        "/* {kernel}, compiled by Kernwright for {isa}. Link its object and kernwright_runtime.cpp. */\n#pragma "
+        "once\n\n"
+        "{common}int32_t {name}_entry(const int64_t*, void*);\nextern const int64_t {name}_scratch[2];\n"
+        "#ifdef __cplusplus\n}}\n#endif\n\n"
+        "/* Gives 0, or 1 with the cause in `call`, which may be NULL. Strides count elements, and NULL means no "
+        "gaps.\n"
+        " * What is written must overlap nothing, unless that is allowed here.\n *\n{notes} */\n"
+        "static inline int {name}(\n    {parameters}{comma}kernwright_call* call) {{\n"
+        "  kernwright_call unused = {{0, \"\"}};\n  int64_t words[{count}] = {{0}};\n  if (!call) call = "
+        "&unused;\n{body}"
+        "  return kernwright_launch({name}_entry, {name}_scratch, {tiles}, words, call->threads, call->error, sizeof "
+        "call->error);\n}}\n",
+        fmt::arg("kernel", identifier(kernel_.name)), fmt::arg("isa", target.isa.name), fmt::arg("common", kCommon),
+        fmt::arg("name", name), fmt::arg("notes", notes_),
+        fmt::arg("parameters", fmt::to_string(fmt::join(parameters_, ",\n    "))),
+        fmt::arg("comma", parameters_.empty() ? "" : ",\n    "), fmt::arg("count", words_ + 1), fmt::arg("body", body_),
+        fmt::arg("tiles", target.isa.has(kTiles) ? 1 : 0));
+  }
+
+ private:
+  std::string size_of(ir::Value size) const {
+    const std::optional<int64_t> known = kernel_.known(size);
+    return known ? std::to_string(*known) : "size_" + identifier(kernel_[size].name);
+  }
+  void add_word(const std::string& value) { body_ += fmt::format("  words[{}] = {};\n", words_++, value); }
+  void refuse_if(const std::string& condition, const std::string& cause) {
+    body_ += fmt::format("  if ({}) return kernwright_refuse(call, \"{}\");\n", condition, cause);
+  }
+
+  void add_scalar(ir::Value scalar) {
+    const DType dtype = kernel_.type(scalar).dtype;
+    const std::string name = identifier(kernel_[scalar].name) + "_value";
+    parameters_.push_back((dtype == f32 ? "float " : "int64_t ") + name);
+    if (dtype == f32) {
+      body_ += fmt::format("  memcpy(&words[{0}], &{1}, sizeof {1});\n", words_++, name);
+      return;
+    }
+    if (is_float(dtype)) notes_ += fmt::format(" *   {}: the bits of a {}\n", name, name_of(dtype));
+    add_word(dtype == boolean ? name + " != 0" : name);
+  }
+
+  void add_tensor(int index) {
+    const ir::TensorInfo& tensor = kernel_.tensors[index];
+    const auto [unit_axis, memory, block] = layouts_[index];
+    const std::string name = identifier(tensor.name), strides = name + "_strides";
+    std::vector<std::string> sizes;
+    for (const ir::Value size : tensor.shape) sizes.push_back(size_of(size));
+    if (tensor.role == ir::Role::list) {
+      parameters_.push_back(fmt::format("const int64_t* {}_table", name));
+      notes_ += fmt::format(" *   {}: for each of {} {} tensors, its address, {} sizes and as many strides\n", name,
+                            sizes[0], name_of(tensor.dtype), tensor.rank);
+      return add_word(fmt::format("(intptr_t){}_table", name));
+    }
+    parameters_.push_back(
+        fmt::format("{}void* {}_data, const int64_t* {}", is_read_only(tensor.role) ? "const " : "", name, strides));
+    notes_ +=
+        fmt::format(" *   {}: {} {}[{}]", name, name_of(tensor.role), name_of(tensor.dtype), fmt::join(sizes, ", "));
+    if (block > 0)
+      notes_ += fmt::format("; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has", block, unit_axis);
+    if (block == 0 && unit_axis >= 0) notes_ += fmt::format("; axis {} is the contiguous one", unit_axis);
+    if (memory != index) notes_ += "; it may overlap " + identifier(kernel_.tensors[memory].name);
+    notes_ += "\n";
+
+    if (block > 0) refuse_if("!" + strides, name + " is NZ, and needs its strides");
+    if (block == 0 && unit_axis >= 0)
+      refuse_if(fmt::format("{0} && {0}[{1}] != 1 && {2} > 1", strides, unit_axis, sizes[unit_axis]),
+                fmt::format("{} must have a stride of 1 on axis {}", name, unit_axis));
+    if (tensor.rank == 0) body_ += fmt::format("  (void){};\n", strides);
+    add_word(fmt::format("(intptr_t){}_data", name));
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      std::string dense = "(int64_t)1";
+      for (int inner = 0; inner < tensor.rank && axis != unit_axis; ++inner)
+        if (inner > axis || inner == unit_axis) dense += " * " + sizes[inner];
+      add_word(fmt::format("{0} ? {0}[{1}] : {2}", strides, axis, dense));
+    }
+  }
+
+  const ir::Kernel& kernel_;
+  const Layouts& layouts_;
+  std::vector<std::string> parameters_;
+  std::string notes_, body_;
+  int words_ = 0;
+};
+
+}  // namespace
+
+Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name) {
+  const std::string symbol = name.empty() ? "kw_" + identifier(kernel.name) : name;
+  if (symbol != identifier(symbol) || std::isdigit(static_cast<unsigned char>(symbol[0])) != 0)
+    fail("`{}` cannot be the name of a C function", symbol);
+  const ir::Kernel lowered = lower(kernel, layouts, target);
+  return {cpu::generate(lowered, make_schedule(lowered, target), target, cpu::Format::object, symbol),
+          HeaderWriter(kernel, layouts).text(symbol, target), kShippedRuntime};
+}
+
+}  // namespace kw

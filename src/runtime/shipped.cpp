@@ -1,0 +1,34 @@
+// What the header of a shipped kernel calls. The build joins this file and those that it needs into one source.
+#include <algorithm>
+#include <cstdio>
+#include <string>
+
+#include "runtime/threads.h"
+#include "target/tile_permission.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+extern "C" int kernwright_launch(kw::abi::Entry entry, const int64_t* scratch, int uses_tiles, const int64_t* words,
+                                 int threads, char* error, size_t error_bytes) {
+  if (uses_tiles != 0 && !kw::may_use_tiles()) {
+    std::snprintf(error, error_bytes, "this kernel needs AMX, which the system does not grant");
+    return 1;
+  }
+#ifdef _OPENMP
+  threads = std::clamp(threads > 0 ? threads : omp_get_max_threads(), 1, kw::kMaxThreads);
+#else
+  threads = 1;
+#endif
+  const auto print = [](const char* label, const void* /*data*/, int64_t /*dtype*/, int64_t /*rank*/,
+                        const int64_t* /*sizes*/) { std::puts(label); };
+  const auto [site, values] = kw::run_entry({entry, {scratch[0], scratch[1]}}, words, threads, print, nullptr);
+  if (site == nullptr) return 0;
+  std::string text = site->message;
+  for (int64_t i = 0; i < site->value_count && text.find("{}") != std::string::npos; ++i)
+    text.replace(text.find("{}"), 2, std::to_string(values.at(i)));
+  std::snprintf(error, error_bytes, "%s:%d: %s", site->file != nullptr ? site->file : "kernel",
+                static_cast<int>(site->line), text.c_str());
+  return 1;
+}

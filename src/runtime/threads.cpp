@@ -1,0 +1,240 @@
+#include "runtime/threads.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <pthread.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "target/grid.h"
+
+namespace kw {
+namespace {
+
+/// Work that takes a few microseconds: less than this is not worth waking a thread for.
+constexpr double kWorkPerThread = 100'000;
+constexpr int64_t kChunksPerThread = 8;
+
+/// Memory that only grows, so that a launch like an earlier one allocates nothing.
+class Arena {
+ public:
+  std::byte* reserve(int64_t bytes) noexcept {
+    if (bytes > size_) {
+      memory_.reset();
+      const size_t rounded = (static_cast<size_t>(bytes) / abi::kScratchAlignment + 1) * abi::kScratchAlignment;
+      memory_.reset(static_cast<std::byte*>(std::aligned_alloc(abi::kScratchAlignment, rounded)));
+      size_ = memory_ ? bytes : -1;
+    }
+    return memory_.get();
+  }
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<std::byte, Free> memory_;
+  int64_t size_ = -1;
+};
+
+struct ThreadMemory {
+  Arena shared;
+  Arena own;
+  std::vector<Arena> locals;
+};
+thread_local ThreadMemory memory;
+
+struct LaunchFrame : abi::Frame {
+  int64_t scratch_per_thread;
+  Watcher* watcher;
+};
+
+constexpr abi::Site kOutOfMemory{nullptr, "there is not enough memory for {} bytes of scratch; use smaller tiles", 0,
+                                 1};
+
+bool reserve_scratch(abi::Frame& frame, Arena& arena, int64_t bytes) {
+  frame.scratch = arena.reserve(bytes);
+  if (frame.scratch != nullptr) return true;
+  frame.fault = &kOutOfMemory;
+  frame.fault_values = {bytes};
+  return false;
+}
+
+void* allocate_local(abi::Frame* /*frame*/, int64_t tensor, int64_t bytes) {
+  if (std::ssize(memory.locals) <= tensor) memory.locals.resize(tensor + 1);
+  return memory.locals[tensor].reserve(bytes);
+}
+
+/// Hands out chunks in order. A fault stops later chunks only, so the error is the same whatever the timing.
+class ParallelLoop {
+ public:
+  ParallelLoop(LaunchFrame& parent, abi::Task task, const void* closure, int64_t count, int threads)
+      : parent_(parent),
+        prototype_(parent),
+        task_(task),
+        closure_(closure),
+        count_(count),
+        chunk_(threads == 1 ? count : std::max<int64_t>(1, count / (threads * kChunksPerThread))),
+        first_fault_(count) {}
+
+  void work(int thread) {
+    abi::Frame frame = prototype_;
+    Watcher* watcher = prototype_.watcher;
+    if (watcher != nullptr) frame.marker = watcher->marker(thread);
+    if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
+    // Unsigned, because the counter runs past the end. Its locked addition also publishes streamed stores.
+    for (uint64_t next = next_.fetch_add(chunk_); next < first_fault_; next = next_.fetch_add(chunk_)) {
+      const auto begin = static_cast<int64_t>(next);
+      const int64_t tasks = std::min(chunk_, count_ - begin);
+      if (watcher != nullptr) watcher->chunk_starts(thread);
+      if (task_(closure_, &frame, begin, begin + tasks) != 0) return record_fault(frame, next);
+      if (watcher != nullptr) watcher->chunk_ends(thread, begin, tasks);
+    }
+  }
+
+ private:
+  void record_fault(const abi::Frame& frame, uint64_t begin) {
+    const std::lock_guard lock(mutex_);
+    if (begin >= first_fault_) return;
+    first_fault_ = begin;
+    parent_.fault = frame.fault;
+    parent_.fault_values = frame.fault_values;
+  }
+
+  LaunchFrame& parent_;
+  const LaunchFrame prototype_;
+  abi::Task task_;
+  const void* closure_;
+  int64_t count_;
+  int64_t chunk_;
+  std::atomic<uint64_t> next_ = 0;
+  std::atomic<uint64_t> first_fault_;
+  std::mutex mutex_;
+};
+
+template <typename Condition>
+void spin_until(const Condition& holds) {
+  // After this many looks, the thread that is awaited may be waiting for this core.
+  constexpr int kPatience = 20'000;
+  for (int64_t looks = 0; !holds(); ++looks) {
+    if (looks > kPatience) std::this_thread::yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+}
+
+/// Threads that stay in one OpenMP region, and take each loop that the first posts.
+class Team {
+ public:
+  void share(ParallelLoop& loop) {
+    loop_ = &loop;
+    ++posts_;
+    loop.work(0);
+    // One that has not looked yet will find nothing, so it is not waited for.
+    loop_ = nullptr;
+    spin_until([&] { return helpers_ == 0; });
+  }
+
+  void help(int thread) {
+    for (uint64_t seen = 0; !is_over_;) {
+      spin_until([&] { return posts_ != seen; });
+      seen = posts_;
+      ++helpers_;
+      if (ParallelLoop* loop = loop_) loop->work(thread);
+      --helpers_;
+    }
+  }
+
+  void disband() {
+    is_over_ = true;
+    ++posts_;
+  }
+
+ private:
+  std::atomic<ParallelLoop*> loop_ = nullptr;
+  std::atomic<uint64_t> posts_ = 0;
+  std::atomic<int> helpers_ = 0;
+  std::atomic<bool> is_over_ = false;
+};
+thread_local Team* team = nullptr;
+
+#ifdef _OPENMP
+/// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
+/// Another library may have started them, so this does not wait for a launch.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([]() noexcept { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+template <typename Work>
+void on_threads(int threads, const Work& work) {
+#pragma omp parallel num_threads(threads)
+  work(omp_get_thread_num());
+}
+#else
+template <typename Work>
+void on_threads(int /*threads*/, const Work& work) {
+  work(0);
+}
+#endif
+
+int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
+  if (count == 0) return 0;
+  const double worth_waking = static_cast<double>(count) * static_cast<double>(work) / kWorkPerThread;
+  // All or one: OpenMP is slow to change the size of its team.
+  const int threads = count > 1 && worth_waking >= 2 ? static_cast<int>(frame->workers) : 1;
+  auto& launch = *static_cast<LaunchFrame*>(frame);
+  if (launch.watcher != nullptr) launch.watcher->loop_starts(count, threads);
+  ParallelLoop loop(launch, task, closure, count, threads);
+  if (threads == 1)
+    loop.work(0);
+  else if (team != nullptr)
+    team->share(loop);
+  else
+    on_threads(threads, [&](int thread) { loop.work(thread); });
+  return frame->fault != nullptr ? 1 : 0;
+}
+
+}  // namespace
+
+Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
+                Watcher* watcher) {
+  LaunchFrame frame{{nullptr,
+                     threads,
+                     run_parallel,
+                     allocate_local,
+                     pieces_for_threads,
+                     print,
+                     watcher != nullptr ? watcher->marker(0) : nullptr,
+                     nullptr,
+                     {}},
+                    executable.scratch.per_thread,
+                    watcher};
+  if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
+  return {frame.fault, frame.fault_values};
+}
+
+void keep_threads_awake(int threads, const std::function<void()>& launches) {
+  if (threads == 1 || team != nullptr) return launches();
+  Team awake;
+  std::exception_ptr thrown;
+  on_threads(threads, [&](int thread) {
+    if (thread > 0) return awake.help(thread);
+    team = &awake;
+    try {
+      launches();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    team = nullptr;
+    awake.disband();
+  });
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+}  // namespace kw
