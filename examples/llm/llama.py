@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from checkpoint import Array, Config, Weights
@@ -17,6 +18,17 @@ PAGE = 128
 class Sequence:
     length: int = 0
     pages: list[int] = field(default_factory=list)
+
+
+class Inputs(NamedTuple):
+    tokens: Array
+    positions: Array
+    slots: Array
+    # For each sequence.
+    ends: Array
+    last_rows: Array
+    lengths: Array
+    block_table: Array
 
 
 class Layer:
@@ -62,6 +74,7 @@ class Llama:
         dtype = str(self.norm.dtype)
         self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
         self._heads = functools.lru_cache(maxsize=2)(functools.partial(Heads, config, dtype))
+        self._recorded: tuple[Inputs, kw.Recording] | None = None
 
     def release(self, sequence: Sequence) -> None:
         self.free_pages += sequence.pages
@@ -81,29 +94,54 @@ class Llama:
             raise ValueError(f"the cache has no room for a sequence of {max(ends)} tokens")
         for (sequence, _), count in zip(batch, missing, strict=True):
             sequence.pages += [self.free_pages.pop() for _ in range(count)]
-        width = max(len(sequence.pages) for sequence, _ in batch)
+        # A power of two, so that a recording lasts for many steps.
+        width = 1 << (max(len(sequence.pages) for sequence, _ in batch) - 1).bit_length()
         return np.array([sequence.pages + [-1] * (width - len(sequence.pages)) for sequence, _ in batch], np.int32)
 
     def step(self, batch: list[tuple[Sequence, list[int]]]) -> kw.Tensor:
-        """Adds tokens to sequences, and gives the logits that follow each. Prompts and single tokens may be mixed."""
-        config = self.config
-        block_table = kw.asarray(self._reserve(batch))
+        """Adds tokens to sequences, and gives the logits that follow each, which the next step may overwrite.
+
+        Prompts and single tokens may be mixed."""
+        block_table = self._reserve(batch)
         places = [(each, each.length + i) for each, tokens in batch for i in range(len(tokens))]
-        positions = kw.asarray(np.array([place for _, place in places]))
-        slots = kw.asarray(np.array([each.pages[place // PAGE] * PAGE + place % PAGE for each, place in places]))
         ends = np.cumsum([len(tokens) for _, tokens in batch])
+        inputs = Inputs(
+            tokens=np.array([token for _, tokens in batch for token in tokens]),
+            positions=np.array([place for _, place in places]),
+            slots=np.array([each.pages[place // PAGE] * PAGE + place % PAGE for each, place in places]),
+            ends=ends,
+            last_rows=ends - 1,
+            lengths=np.array([each.length + len(tokens) for each, tokens in batch]),
+            block_table=block_table,
+        )
+        logits = self._forward(inputs) if len(places) > len(batch) else self._decode(inputs)
+        for sequence, tokens in batch:
+            sequence.length += len(tokens)
+        return logits
+
+    def _decode(self, inputs: Inputs) -> kw.Tensor:
+        """One step is like the next, so its launches are recorded, and replayed on new values."""
+        if self._recorded and self._recorded[0].block_table.shape == inputs.block_table.shape:
+            for recorded, new in zip(self._recorded[0], inputs, strict=True):
+                recorded[...] = new
+            self._recorded[1].replay()
+        else:
+            self._recorded = inputs, kw.record(lambda: self._forward(inputs))
+        return kw.asarray(self._recorded[1].result)
+
+    def _forward(self, arrays: Inputs) -> kw.Tensor:
+        config, heads = self.config, self._heads(len(arrays.tokens))
+        tokens, positions, slots, ends, last_rows, lengths, block_table = map(kw.asarray, arrays)
         attention = {
-            "actual_seq_lengths": kw.asarray(ends),
-            "actual_seq_lengths_kv": kw.asarray(np.array([each.length + len(tokens) for each, tokens in batch])),
+            "actual_seq_lengths": ends,
+            "actual_seq_lengths_kv": lengths,
             "block_table": block_table,
             "num_key_value_heads": config.kv_heads,
             "scale": config.head_size**-0.5,
             "input_layout": "TND",
             "sparse_mode": 3,
         }
-        heads = self._heads(len(places))
-
-        residual = ops.gather(self.embedding, np.array([token for _, tokens in batch for token in tokens]))
+        residual = ops.gather(self.embedding, tokens)
         x = ops.zeros_like(residual)
         for layer in self.layers:
             ops.inplace_add_rms_norm(x, residual, layer.attention_norm, epsilon=config.epsilon)
@@ -114,12 +152,10 @@ class Llama:
             x = ops.linear(heads.attended_rows, layer.out)
             ops.inplace_add_rms_norm(x, residual, layer.mlp_norm, epsilon=config.epsilon)
             x = ops.linear(ops.swiglu(ops.linear(x, layer.gate_up)), layer.down)
-        for sequence, tokens in batch:
-            sequence.length += len(tokens)
         last = ops.add_rms_norm(
-            ops.gather(x, ends - 1), ops.gather(residual, ends - 1), self.norm, epsilon=config.epsilon
-        )[0]
-        logits: kw.Tensor = ops.linear(last, self.head)
+            ops.gather(x, last_rows), ops.gather(residual, last_rows), self.norm, epsilon=config.epsilon
+        )
+        logits: kw.Tensor = ops.linear(last[0], self.head)
         return logits
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 import enum
 
 
@@ -211,7 +211,7 @@ class Description:
 class Options:
     pass
 
-def options(backend: str = 'cpu', threads: int = 0, isa: str = '', cache: bool = True, stop_at_nan: bool = False) -> Options: ...
+def options(backend: str = 'cpu', threads: int = 0, isa: str = '', cache: bool = True, stop_at_nan: bool = False, tuned: bool = False) -> Options: ...
 
 class Launcher:
     def __init__(self, arg0: str, arg1: tuple, arg2: dict, arg3: Options, /) -> None: ...
@@ -219,6 +219,24 @@ class Launcher:
     def __call__(self, *args, **kwargs) -> None: ...
 
     def _show(self, arg0: str, arg1: tuple, arg2: dict, /) -> str: ...
+
+    def _tune(self, arg0: tuple, arg1: dict, /) -> Tuning: ...
+
+    def _explain(self, arg0: tuple, arg1: dict, /) -> str: ...
+
+class Tuning:
+    """What Kernel.tune found."""
+
+    @property
+    def usual_us(self) -> float: ...
+
+    @property
+    def tuned_us(self) -> float: ...
+
+    @property
+    def choices(self) -> str: ...
+
+    def __repr__(self) -> str: ...
 
 class Slot:
     @property
@@ -276,6 +294,23 @@ class Operator:
     def cost(self, arg0: Mapping[str, Tensor], arg1: Sequence[str], /) -> tuple[float, float]: ...
 
 def registry() -> list[Operator]: ...
+
+class Recording:
+    """Launches that can be repeated on the same memory. kw.record makes one."""
+
+    @property
+    def result(self) -> object:
+        """What the function returned. A replay writes the same tensors again."""
+
+    def replay(self) -> None:
+        """Reads the tensors as they are now. No Python runs."""
+
+    def __len__(self) -> int: ...
+
+def record(function: Callable) -> Recording:
+    """
+    Calls the function, and keeps the launches that it makes. Nothing else that it does is kept.
+    """
 
 class Prediction:
     """A latency, with a 90% interval. The figures of a missing one are None."""

@@ -78,6 +78,9 @@ void block_few_rows(const CpuTarget& target, const ProductShape& product, Matmul
       target.isa.matmul_rows * target.isa.matmul_vectors - (needs_spare_registers(target, product) ? 4 : 0);
   blocking.rows = static_cast<int>(even_part(product.rows, std::max<int64_t>(kFewRows, accumulators / 4), 1));
   blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
+  // Each column takes a register too.
+  if (blocking.vectors * (blocking.rows + 1) > target.isa.matmul_rows * target.isa.matmul_vectors + 3)
+    --blocking.vectors;
   const bool dots = blocking.form == MatmulForm::dots;
   blocking.block_depth = std::max<int64_t>(scaled(kSweepDepth, target.depth_scale), 1);  // dots do not use it
   const int64_t column_bytes = product.rows * blocking.word_bytes();

@@ -47,7 +47,7 @@ enum class MatmulForm : uint8_t {
 };
 inline constexpr int64_t kFewRows = 4;
 /// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
-inline constexpr int64_t kRowsOfLongDots = 12, kLongDot = 256;
+inline constexpr int64_t kRowsOfLongDots = 20, kLongDot = 256;
 /// The rows of an AMX tile, and the words in each.
 inline constexpr int kTileSide = 16;
 
