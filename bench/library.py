@@ -6,65 +6,26 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from command import roofs
+from library_cases import cases
+from records import Record, add_option
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python/tests"))
 examples = importlib.import_module("examples")
 FORMS = importlib.import_module("torch_forms").FORMS
 
 Call = Callable[[], Any]
-ELEMENTWISE = (
-    "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill muls_add "
-    "cast zeros_like log logical_not muls neg softmax cumsum reduce_sum sort tensor_move transpose concat pack tile "
-    "ascend_quant "
-)
-BY_ROWS = (
-    "linear quant_matmul grouped_matmul grouped_matmul_swiglu_quant dispatch_ffn_combine moe_gating_top_k rms_norm "
-    "add_rms_norm inplace_add_rms_norm add_rms_norm_dynamic_quant dynamic_quant rope split_qkv_rms_norm_rope "
-    "reshape_and_cache paged_cache_load "
-)
 # Their inputs say how long to loop, so torch.compile would only run them eagerly.
 NOT_COMPILED = ("attention", "compress", "grouped", "dispatch", "paged_cache_load")
 # Enough that a case which is larger than a core's own caches comes from main memory.
 ROTATED_BYTES = 192 << 20
 HOPELESS = 2.0
 TRIAL_TOKENS = 32
-
-
-def cases(t: int) -> Iterator[tuple[str, str]]:
-    """With the widths of DeepSeek-V3 or Qwen3-32B, which are the registry's examples."""
-    for name in ELEMENTWISE.split():
-        yield name, f"shape={t}x7168"
-    for name in BY_ROWS.split():
-        yield name, f"t={t}"
-    yield "swiglu", f"shape={t}x36864"
-    yield "fill", f"dims={t}x7168"
-    yield "linear_index", f"shape={t}x7168 target_shape={t}x7168"
-    yield "gather", f"indices_shape={t}"
-    yield "index", f"indices_shape={t}"
-    yield "slice", f"shape={t}x7168 size={t // 2},-1"
-    yield "as_strided", f"shape={t * 16384} size={t},64,128"
-    yield "broadcast_to", f"target_shape={t}x7168"
-    yield "pad", f"shape={t}x7168"
-    yield "argmax", f"shape={t}x129280"
-    yield "apply_top_k_top_p", f"b={t}"
-    yield "batch_matmul", f"m={t}"
-    yield "transpose_batch_matmul", f"m={t}"
-    yield "interleave_rope", f"b={t}"
-    yield "kv_rms_norm_rope_cache", f"b={t}"
-    yield "attention_update", f"q={t * 64}"
-    yield "gate_branches", f"t={t}x128"
-    decodes = t < 16
-    yield "fused_attention", f"b={t} queries=1 block_size=128" if decodes else f"queries={t}"
-    sequences = f"b={t} tokens=2048" if decodes else f"b=1 s={t} tokens=2048"
-    yield "window_attention", f"{sequences} pages=16 rows=8192"
-    yield "compressed_attention", f"{sequences} c=127"
-    new_tokens = f"b={t} new_tokens=1" if decodes else f"b=1 new_tokens={t}"
-    yield "compress_cache", f"{new_tokens} tokens=2048 c=127 pages=16 rows=8192"
 
 
 def multiplies(name: str) -> bool:
@@ -123,10 +84,10 @@ def seconds_for(calls: list[Call], repeats: int) -> float:
     return (time.perf_counter() - start) / repeats / len(calls)
 
 
-def measure(name: str, settings: str, seconds: float, left_out: set[str]) -> tuple[dict[str, float], float]:
-    """Gives each formulation's best time, and the compulsory traffic."""
+def measure(name: str, settings: str, seconds: float, left_out: set[str]) -> tuple[dict[str, float], float, float]:
+    """Gives each formulation's best time, the compulsory traffic, and the roofline's time."""
     example = examples.Example(f"{name} {settings}")
-    traffic = example.op.cost(example.tensors, example.settings)[1]
+    flops, traffic, dtype = example.op.cost(example.tensors, example.settings)
     held = sum(math.prod(x.shape) * x.dtype.itemsize for x in example.tensors.values())
     copies = 1 if traffic < 2 << 20 else math.ceil(ROTATED_BYTES / max(held, traffic))
     torch.compiler.reset()
@@ -152,7 +113,8 @@ def measure(name: str, settings: str, seconds: float, left_out: set[str]) -> tup
                 calls = [each[peer] for each in sets]
                 best[peer] = min(so_far, seconds_for(calls, math.ceil(1e-3 / so_far / len(calls))))
         rounds += 1
-    return best, traffic
+    peak, bandwidth = roofs(dtype)
+    return best, traffic, max(flops / peak, traffic / bandwidth)
 
 
 def copy_bandwidth() -> float:
@@ -167,22 +129,22 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="+", default=[4, 1024])
     parser.add_argument("--seconds", type=float, default=0.7, help="for each case")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, for a quick look")
+    add_option(parser)
     arguments = parser.parse_args()
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     print("| operator | tokens | Kernwright, µs | PyTorch, µs | its fastest form | ratio | GB/s |\n" + "|---" * 7 + "|")
     ratios: dict[int, list[float]] = {}
     bandwidth = copy_bandwidth()
     for tokens in arguments.tokens:
-        for name, settings in cases(tokens):
-            if arguments.operators and name not in arguments.operators:
-                continue
+        for name, settings in cases(tokens, arguments.operators):
             left_out = {"torch.compile"} if arguments.no_compile else set()
             if multiplies(name) and tokens > TRIAL_TOKENS:
                 # Without instructions for its type, a product of PyTorch's takes minutes.
                 trial = measure(name, dict(cases(TRIAL_TOKENS))[name], 0, left_out | {"ours"})[0]
                 left_out |= {peer for peer, seconds in trial.items() if seconds > HOPELESS * min(trial.values())}
-            best, traffic = measure(name, settings, arguments.seconds, left_out)
+            best, traffic, roofline = measure(name, settings, arguments.seconds, left_out)
             ours, peer = best.pop("ours"), min(best, key=best.__getitem__)
+            Record(f"library, {tokens} tokens", name, ours, best, roofline).keep(arguments.records)
             ratios.setdefault(tokens, []).append(best[peer] / ours)
             print(
                 f"| {name} | {tokens} | {ours * 1e6:.1f} | {best[peer] * 1e6:.1f} | {peer} | "

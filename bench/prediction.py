@@ -3,8 +3,6 @@
 import argparse
 import csv
 import math
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,16 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from command import command
 
 import kernwright as kw
 
 Row = dict[str, str]
 Split = Callable[[list[Row]], list[bool]]
 TIME = "Average Duration(us)"
-
-
-def command(*arguments: object) -> str:
-    return subprocess.check_output([sys.executable, "-m", "kernwright", *map(str, arguments)], text=True)
 
 
 def shapes_of(row: Row) -> list[list[int]]:

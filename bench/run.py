@@ -17,6 +17,7 @@ import products
 import torch
 from bridge import Kernwright
 from method import Case, measure
+from records import Record, add_option
 
 import examples
 
@@ -38,9 +39,16 @@ SUITES: dict[str, Suite] = {
     "named-cases": named_cases.all_cases,
     **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
 }
+HEADINGS = {
+    "layers-nk": "matmul, weights [n, k]",
+    "layers-kn": "matmul, weights [k, n]",
+    "layers-prepacked": "matmul, prepacked on both sides",
+    "named-cases": "matmul, the named cases",
+    "indexing": "sorting and indexing",
+}
 
 
-def report(kernwright: Kernwright, case: Case, arguments: argparse.Namespace) -> float:
+def report(kernwright: Kernwright, suite: str, case: Case, arguments: argparse.Namespace) -> float:
     """Prints the case's row, and gives its ratio."""
     # Clock rate and bandwidth drift, so the roofs are taken on both sides of the measurement.
     before = kernwright.peak_flops(case.dtype), kernwright.bandwidth()
@@ -55,6 +63,8 @@ def report(kernwright: Kernwright, case: Case, arguments: argparse.Namespace) ->
     )
     others = "; ".join(f"{name} {time * 1e3:.3g}" for name, time in sorted(case.peer_times.items(), key=lambda x: x[1]))
     print(f"  {kernwright.isa}, {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s. {others}", file=sys.stderr)
+    roofline = max(case.flops / peak, case.traffic / bandwidth)
+    Record(suite, case.name, ours.best, case.peer_times, roofline).keep(arguments.records)
     return peer.best / ours.best
 
 
@@ -62,7 +72,7 @@ def run_suite(name: str, kernwright: Kernwright, arguments: argparse.Namespace) 
     torch.compiler.reset()  # compiled code is specialised for a thread count
     ratios = []
     for case in SUITES[name](kernwright):
-        ratios.append(report(kernwright, case, arguments))
+        ratios.append(report(kernwright, HEADINGS.get(name, "attention, quantisers and examples"), case, arguments))
         kernwright.release()
     if len(ratios) > 2:
         summary = f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
@@ -77,6 +87,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5, help="start no more rounds of a case after this long")
     parser.add_argument("--isa", default="", help="for Kernwright; the peers have environment variables for it")
     parser.add_argument("--only", default="", help="run the suites whose names contain this: " + ", ".join(SUITES))
+    add_option(parser)
     arguments = parser.parse_args()
 
     print(f"PyTorch {torch.__version__}, oneDNN {onednn.version()}.")

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from prediction import command
+from command import command
 
 import kernwright as kw
 

@@ -48,7 +48,7 @@ build_targets() {
 # The checks build the library four times: with the tests, in a wheel, to install, and inside another project.
 share_objects() {
   need ccache
-  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$build/ccache
+  export CC=${CC:-cc} CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$build/ccache
 }
 
 # Makes $build/venv, with the Python tools for tests and linters, and has the next build make the package for it.
@@ -82,4 +82,18 @@ python_over_torch() {
   "$python" -m venv "$1"
   "$python" -c "$packages" >"$("$1/bin/python" -c "$packages")/torch.pth"
   python=$1/bin/python
+}
+
+# The peers allocate their results. Without this, page faults would be most of their time on memory-bound work.
+keep_allocator_warm() { export MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=17179869184; }
+
+# Sets $python to an interpreter with the package and all its peers.
+python_for_benchmarks() {
+  need python3-dev zlib1g-dev
+  share_objects
+  build_targets OFF kernwright_build_id
+  python_over_torch "$build/bench-env"
+  "$python" -m pip install --quiet --disable-pip-version-check "$root" transformers gguf onnx onnxruntime halide \
+    matplotlib >&2
+  keep_allocator_warm
 }

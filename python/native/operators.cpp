@@ -175,7 +175,7 @@ void bind_examples(nb::class_<Operator>& op) {
            })
       .def("cost", [](const Operator& self, const Arrays& inputs, const Strings& settings) {
         const ops::Cost cost = self.cost(tensors_of(inputs), self.example_settings(settings));
-        return std::pair(cost.flops, cost.bytes);
+        return std::tuple(cost.flops, cost.bytes, std::string(name_of(cost.dtype)));
       });
 }
 

@@ -62,7 +62,7 @@ def test_the_traffic_is_no_more_than_every_tensor_twice(case):
     example = Example(case)
     results = as_tuple(example.function(**example.inputs(kw.asarray), **example.attributes, backend="interp"))
     held = sum(kw.to_numpy(tensor).nbytes for tensor in (*example.tensors.values(), *results))
-    flops, traffic = example.op.cost(example.tensors, example.settings)
+    flops, traffic, _ = example.op.cost(example.tensors, example.settings)
     assert flops >= 0
     assert 0 <= traffic <= 2 * held
 
@@ -80,7 +80,7 @@ def test_the_traffic_is_no_more_than_every_tensor_twice(case):
 )
 def test_costs(case, flops, traffic):
     example = Example(case)
-    assert example.op.cost(example.tensors, example.settings) == (flops, traffic)
+    assert example.op.cost(example.tensors, example.settings)[:2] == (flops, traffic)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -36,6 +36,7 @@ void bench(const Flags& flags) {
     const Sample times = launches.repeat_until_stable(1000 * flags.seconds);
     const io::Json rates = roofline.rates(op, inputs, settings, launches.outputs, times.median());
     all.emplace_back(io::Json{{"op", op.name},
+                              {"cpu", this_cpu()},
                               {"isa", host_target(flags.isa).isa.name},
                               {"threads", threads},
                               {"median_us", times.median()},

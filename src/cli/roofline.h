@@ -22,6 +22,8 @@ class Roofline {
     const double arithmetic = cost.flops / peaks_[cost.dtype], traffic = cost.bytes / bandwidth_;
     return {{"gflops", cost.flops / microseconds / 1e3},
             {"gbytes_per_second", cost.bytes / microseconds / 1e3},
+            {"peak_gflops", peaks_[cost.dtype] / 1e9},
+            {"peak_gbytes_per_second", bandwidth_ / 1e9},
             {"bound", arithmetic > traffic ? "arithmetic" : "memory"},
             {"roofline_us", 1e6 * std::max(arithmetic, traffic)},
             {"share_of_roofline", 1e6 * std::max(arithmetic, traffic) / microseconds}};

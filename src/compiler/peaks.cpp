@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "backend/cpu/generate.h"
 #include "kernwright/language.h"
@@ -22,7 +23,7 @@ double best_seconds(int trials, const Work& work) {
 }
 
 double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, int threads) {
-  constexpr int64_t kRounds = 2'000'000;
+  constexpr int64_t kRounds = 300'000;
   const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction));
   const double seconds = best_seconds(25, [&] {
 #pragma omp parallel num_threads(threads)
@@ -39,12 +40,15 @@ double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, int th
 }  // namespace
 
 double measure_peak_flops(DType dtype, int threads) {
-  double peak = 0;
+  std::map<MultiplyAdd, CpuTarget> instructions;
   for (const std::string_view name : instruction_set_names()) {
     const CpuTarget target = host_target(name);
     if (!target.emulated() && target.isa.lanes == host_target().isa.lanes)
-      peak = std::max(peak, instruction_peak(target, choose_instruction(target.isa, dtype), threads));
+      instructions.insert_or_assign(choose_instruction(target.isa, dtype), target);
   }
+  double peak = 0;
+  for (const auto& [instruction, target] : instructions)
+    peak = std::max(peak, instruction_peak(target, instruction, threads));
   return peak;
 }
 
