@@ -1,13 +1,17 @@
 add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
-  fuzz/differential.cpp)
+  fuzz/memory.cpp fuzz/differential.cpp)
 target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
 
-add_executable(kernwright_fuzz fuzz/main.cpp)
+add_executable(kernwright_fuzz fuzz/main.cpp fuzz/shrink.cpp)
 target_link_libraries(kernwright_fuzz PRIVATE kernwright_random_kernels)
 foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()
+
+# Compiled here so that it keeps up with the code that it calls.
+add_library(kernwright_parser_fuzzers OBJECT fuzz/parsers/parsers.cpp)
+target_link_libraries(kernwright_parser_fuzzers PRIVATE kernwright_internals)
 
 find_package(GTest REQUIRED)
 include(GoogleTest)

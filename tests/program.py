@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import safetensors
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = os.environ.get("KERNWRIGHT", ROOT / "build/bin/kernwright")
+needs_plain_build = pytest.mark.skipif("KERNWRIGHT_SANITIZED" in os.environ, reason="sanitizers reserve terabytes")
 
 # HiFloat8 has no NumPy type, so its codes stand for it.
 TYPES = {
@@ -36,6 +38,17 @@ def kernwright(*arguments, status=0):
     result = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False)
     assert result.returncode == status, result.stderr + result.stdout
     return result.stderr if status == 2 or (status == 1 and arguments[0] == "run") else result.stdout
+
+
+def under_limits(limits, *arguments, prepare=lambda: None):
+    """`limits` are those of setrlimit, and `prepare` runs in the new process."""
+
+    def start():
+        for kind, most in {resource.RLIMIT_CORE: 0, **limits}.items():
+            resource.setrlimit(kind, (most, most))
+        prepare()
+
+    return subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False, preexec_fn=start)
 
 
 def kernwright_json(*arguments, status=0):

@@ -27,6 +27,8 @@ ops::Operator resolve_operator(const std::string& name) {
   std::error_code ignored;
   if (!std::filesystem::exists(name, ignored))
     fail("`{}` is neither an operator nor a file; `kernwright ops` lists the operators", name);
+  constexpr int64_t kMostBytes = 256 << 20;
+  if (size_of_file(name) > kMostBytes) fail("{}: IR text may have at most {} MiB", name, kMostBytes >> 20);
   return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
 }
 

@@ -7,6 +7,7 @@
 #include "backend/cpu/generate.h"
 #include "kernwright/language.h"
 #include "runtime/stopwatch.h"
+#include "runtime/threads.h"
 
 namespace kw {
 namespace {
@@ -26,11 +27,10 @@ double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, int th
   constexpr int64_t kRounds = 300'000;
   const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction));
   const double seconds = best_seconds(25, [&] {
-#pragma omp parallel num_threads(threads)
-    {
+    run_on_each_thread(threads, [&] {
       std::array<int64_t, 512> words{kRounds};
       probe->entry(words.data(), nullptr);
-    }
+    });
   });
   const InstructionSet& isa = target.isa;
   return 2.0 * kRounds * isa.matmul_rows * isa.matmul_vectors * isa.lanes * elements_per_word(instruction) * threads /

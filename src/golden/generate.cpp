@@ -1,6 +1,7 @@
 #include "golden/generate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "golden/cases.h"
 #include "io/npy.h"
@@ -42,22 +43,52 @@ Tolerance store_expected(const ops::Expected& expected, const Tensor& tensor) {
   return tolerance;
 }
 
-/// The manifest goes first, so that a run that is cut short never leaves one beside the wrong files.
-void make_room(const fs::path& folder) {
-  std::error_code error;
-  if (fs::exists(folder / kManifestName, error)) {
-    const Manifest old = read_manifest(folder / kManifestName);
-    fs::remove(folder / kManifestName, error);
-    for (const std::vector<Entry>* entries : {&old.inputs, &old.outputs})
-      for (const Entry& entry : *entries)
-        if (!error) fs::remove(folder / entry.file, error);
+/// New files are written apart, so that a full disk or a kill leaves the old ones as they were.
+class Replacement {
+ public:
+  explicit Replacement(const fs::path& folder) : folder_(folder), staging_(folder / ".kernwright-partial") {
+    if (fs::exists(folder / kManifestName, error_)) old_ = read_manifest(folder / kManifestName);
+    if (!error_) fs::create_directories(folder, error_);
+    if (!error_) fs::remove_all(staging_, error_);
+    if (!error_) fs::create_directory(staging_, error_);
+    check();
   }
-  if (!error) fs::create_directories(folder, error);
-  if (error) fail("cannot write to the folder {}: {}", folder.string(), error.message());
-}
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement() { fs::remove_all(staging_, error_); }
+
+  const fs::path& staging() const { return staging_; }
+
+  /// The manifest goes first and comes last, so that it never stands beside the wrong files.
+  void finish(const Manifest& manifest) {
+    fs::remove(folder_ / kManifestName, error_);
+    for (const std::string& file : old_ ? files_of(*old_) : std::set<std::string>())
+      if (!error_) fs::remove(folder_ / file, error_);
+    for (const std::string& file : files_of(manifest))
+      if (!error_) fs::rename(staging_ / file, folder_ / file, error_);
+    if (!error_) fs::rename(staging_ / kManifestName, folder_ / kManifestName, error_);
+    check();
+  }
+
+ private:
+  static std::set<std::string> files_of(const Manifest& manifest) {
+    std::set<std::string> files;
+    for (const std::vector<Entry>* entries : {&manifest.inputs, &manifest.outputs})
+      for (const Entry& entry : *entries) files.insert(entry.file);
+    return files;
+  }
+  void check() const {
+    if (error_) fail("cannot write to the folder {}: {}", folder_.string(), error_.message());
+  }
+
+  fs::path folder_, staging_;
+  std::optional<Manifest> old_;
+  std::error_code error_;
+};
 
 void write_tensors(const fs::path& folder, const std::vector<Entry>& entries, const NamedTensors& tensors,
                    FileFormat format) {
+  if (entries.empty()) return;
   if (format == FileFormat::safetensors) return write_safetensors(folder / entries.at(0).file, tensors);
   for (const Entry& entry : entries)
     (format == FileFormat::npy ? io::write_npy : io::write_raw)(folder / entry.file, tensors.at(entry.name));
@@ -80,10 +111,11 @@ Manifest generate(const ops::Operator& op, const Request& request, const fs::pat
   for (Entry& entry : manifest.outputs)
     entry.tolerance = store_expected(expected.at(entry.name), outputs.at(entry.name));
 
-  make_room(folder);
-  write_tensors(folder, manifest.inputs, inputs, request.format);
-  write_tensors(folder, manifest.outputs, outputs, request.format);
-  write_file(folder / kManifestName, to_text(manifest));
+  Replacement replacement(folder);
+  write_tensors(replacement.staging(), manifest.inputs, inputs, request.format);
+  write_tensors(replacement.staging(), manifest.outputs, outputs, request.format);
+  write_file(replacement.staging() / kManifestName, to_text(manifest));
+  replacement.finish(manifest);
   return manifest;
 }
 

@@ -48,7 +48,10 @@ class Parser {
   template <typename Read>
   auto list(const Read& read) {
     std::vector items{read()};
-    while (in_.accept(",")) items.push_back(read());
+    while (in_.accept(",")) {
+      if (items.size() == kMaxValues) fail_at(in_.location(), "a list has at most {} items", kMaxValues);
+      items.push_back(read());
+    }
     return items;
   }
 
@@ -185,6 +188,7 @@ class Parser {
 
   Op operation(size_t depth) {
     const Location start = in_.location();
+    if (++operations_ > kMaxValues) fail_at(start, "a kernel has at most {} operations", kMaxValues);
     std::vector<std::string> names;
     if (in_.peek() == '%') {
       names = list([&] { return value_name(); });
@@ -327,6 +331,7 @@ class Parser {
   Scanner in_;
   std::string file_;  // of the last `at` clause
   Kernel kernel_;
+  size_t operations_ = 0;
   std::unordered_map<std::string, Value> values_;
   std::unordered_map<std::string, int> tensors_;
 };

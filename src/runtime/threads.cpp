@@ -165,7 +165,15 @@ class Team {
 };
 thread_local Team* team = nullptr;
 
-#ifdef _OPENMP
+#if defined(__SANITIZE_THREAD__)
+/// The thread sanitizer cannot see how OpenMP's threads wait for each other.
+template <typename Work>
+void on_threads(int threads, const Work& work) {
+  std::vector<std::jthread> others;
+  for (int thread = 1; thread < threads; ++thread) others.emplace_back([&work, thread] { work(thread); });
+  work(0);
+}
+#elif defined(_OPENMP)
 /// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
 /// Another library may have started them, so this does not wait for a launch.
 [[maybe_unused]] const int kForkHandler =
@@ -217,6 +225,10 @@ Fault run_entry(const Executable& executable, const int64_t* words, int threads,
                     watcher};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
   return {frame.fault, frame.fault_values};
+}
+
+void run_on_each_thread(int threads, const std::function<void()>& work) {
+  on_threads(threads, [&](int /*thread*/) { work(); });
 }
 
 void keep_threads_awake(int threads, const std::function<void()>& launches) {

@@ -35,5 +35,6 @@ Fault run_entry(const Executable& executable, const int64_t* words, int threads,
 
 /// While `launches` runs, its threads wait for the next parallel loop without sleeping.
 void keep_threads_awake(int threads, const std::function<void()>& launches);
+void run_on_each_thread(int threads, const std::function<void()>& work);
 
 }  // namespace kw

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "fuzz/random_kernel.h"
 #include "runtime/binding.h"
 #include "target/cpu_target.h"
 
@@ -10,7 +11,7 @@ namespace kw::fuzz {
 struct Outcome {
   std::string difference;  ///< Empty if the back ends agree.
   bool raised = false;     ///< Whether the interpreter reported an error.
-  int64_t changed = 0;     ///< Elements that the kernel changed.
+  bool changed = false;    ///< Whether the kernel changed any element.
 };
 
 /// Compiles and launches a kernel whose tensors all lie in `blocks`.
@@ -19,7 +20,7 @@ using Runner =
 void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
                     CpuTarget target, int threads);
 
-/// Runs the kernel of `seed` in the interpreter, and compiled for a random target with random layouts and threads.
-Outcome compare_back_ends(uint64_t seed, const Runner& run = run_in_process);
+/// Runs the kernel in the interpreter, and compiled for a random target with random layouts and threads.
+Outcome compare_back_ends(const RandomKernel& generated, const Runner& run = run_in_process);
 
 }  // namespace kw::fuzz

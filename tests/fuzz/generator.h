@@ -54,6 +54,7 @@ class Generator {
   void stage(int loops, const Value& slab, int64_t slabs);
   void statement(int depth);
   void store(int depth);
+  void check_or_print();
   /// Runs `body`, and then forgets what it made.
   void scoped(const std::function<void()>& body);
   void control_flow(int depth, const std::function<void()>& body);
@@ -76,6 +77,7 @@ class Generator {
   Value converted(const Want& want);
   Value leaf(const Want& want);
   Value load(const Want& want);
+  Value load_from(const TensorRef& source, const Frame& frame);
   Value broadcast_operand(const Want& want);
   Value arithmetic(const Want& want);
   Value predicate(const Want& want);
@@ -98,10 +100,12 @@ class Generator {
   /// A loop whose stores may or may not overlap from one iteration to the next.
   void strided_loop(const TensorRef& shared);
 
+  uint64_t seed_;
   Random random_;
   Builder k_{"random"};
   std::vector<TensorSpec> specs_;
-  std::vector<int64_t> integers_;
+  std::map<std::string, int64_t> integers_;
+  std::optional<TensorList> list_;
   std::vector<TensorRef> sources_;  ///< Tame and wild, for each type.
   std::vector<Result> results_;
   int stage_ = 0;
@@ -118,6 +122,7 @@ Dims dims_of(const Frame& frame);
 Shape capacities_of(const Frame& frame);
 Frame with_axis(Frame frame, size_t position, AxisRef axis);
 
+inline constexpr int64_t kListLength = 3;
 /// How often a kernel is given a mistake, to see that every back end reports it alike.
 inline constexpr double kMistakeRate = 0.004;
 

@@ -32,13 +32,14 @@ Frame with_axis(Frame frame, size_t position, AxisRef axis) {
   return frame;
 }
 
-Generator::Generator(uint64_t seed) : random_(seed) {
+Generator::Generator(uint64_t seed) : seed_(seed), random_(seed) {
   declare();
   const TensorRef strided = k_.inout("strided", i32, {400, 24});
-  specs_.push_back({Kind::result, i32, {400, 24}});
+  specs_.push_back({"strided", Kind::result, i32, {400, 24}});
   for (int i = 0; i < 3; ++i) {
-    scalars_.push_back(k_.scalar(fmt::format("s{}", i), i64));
-    integers_.push_back(random_.integer(0, 10000));
+    const std::string name = fmt::format("s{}", i);
+    scalars_.push_back(k_.scalar(name, i64));
+    integers_[name] = random_.integer(0, 10000);
   }
   const auto stages = random_.integer(1, 2);
   for (; stage_ < stages; ++stage_) {
@@ -48,25 +49,28 @@ Generator::Generator(uint64_t seed) : random_(seed) {
   if (random_.chance(0.3)) strided_loop(strided);
 }
 
-RandomKernel Generator::finish() { return {k_.finish(), specs_, integers_}; }
+RandomKernel Generator::finish() { return {seed_, k_.finish(), specs_, integers_}; }
 
 void Generator::declare() {
   const Value size = k_.size("size");
   for (const DType dtype : kAllDTypes) {
     for (const Kind kind : {Kind::tame, Kind::wild}) {
       const Operand last = random_.chance(0.5) ? Operand(size) : Operand(kSourceSize);
-      sources_.push_back(k_.input(fmt::format("x{}", specs_.size()), dtype, {size, size, last}));
-      specs_.push_back({kind, dtype, Shape(3, kSourceSize)});
+      specs_.push_back({fmt::format("x{}", specs_.size()), kind, dtype, Shape(3, kSourceSize)});
+      sources_.push_back(k_.input(specs_.back().name, dtype, {size, size, last}));
     }
   }
+  const DType listed = some_dtype();
+  list_ = k_.input_list("items", listed, 3);
+  for (int64_t i = 0; i < kListLength; ++i) specs_.push_back({"items", Kind::item, listed, Shape(3, kSourceSize - i)});
   for (int i = 0; i < kResults; ++i) {
     Indices shape;
     for (int axis = 0; axis < 4; ++axis) shape.emplace_back(k_.size(fmt::format("n{}_{}", i, axis)));
     const DType dtype = some_dtype();
-    results_.push_back({k_.inout(fmt::format("y{}", i), dtype, shape),
-                        k_.input(fmt::format("alias{}", i), dtype, shape), specs_.size()});
-    specs_.push_back({Kind::result, dtype, Shape(4, 0)});
-    specs_.push_back({Kind::unused, dtype, {}});
+    const std::string name = fmt::format("y{}", i), alias = fmt::format("alias{}", i);
+    results_.push_back({k_.inout(name, dtype, shape), k_.input(alias, dtype, shape), specs_.size()});
+    specs_.push_back({name, Kind::result, dtype, Shape(4, 0)});
+    specs_.push_back({alias, Kind::unused, dtype, {}});
   }
 }
 
@@ -100,7 +104,15 @@ void Generator::stage(int loops, const Value& slab, int64_t slabs) {
   }
 }
 
+void Generator::check_or_print() {
+  // Parallel iterations would print in any order.
+  if (slabs_ == 1 && random_.chance(0.5)) return k_.print("tile", tile({some_frame(), some_dtype(), 2, true}) + 0);
+  const Value shown = small_integer(40);
+  k_.require(shown > 0, "{} is not above 0", {shown});
+}
+
 void Generator::statement(int depth) {
+  if (random_.chance(0.05)) check_or_print();
   if (depth == 0 || random_.chance(0.7)) return store(static_cast<int>(random_.integer(1, 5)));
   control_flow(depth, [&] { statement(depth - 1); });
 }
@@ -131,9 +143,14 @@ void Generator::store(int depth) {
   needed.insert(needed.begin(), 4 - needed.size(), 1);
   Indices offsets{slab_.value()};
   shape[0] = slabs_;
+  const bool in_last_corner = random_.chance(0.2);
   for (int axis = 1; axis < 4; ++axis) {
     shape[axis] = std::max(shape[axis], needed[axis] + kMaxStoreOffset);
-    offsets.push_back(random_.chance(0.7) ? Operand(0) : Operand(small_integer(kMaxStoreOffset)));
+    const Operand extent = 4 - axis > std::ssize(frame) ? Operand(1) : frame.end()[axis - 4]->extent;
+    if (in_last_corner)
+      offsets.emplace_back(result.tensor.size(axis) - extent);
+    else
+      offsets.push_back(random_.chance(0.7) ? Operand(0) : Operand(small_integer(kMaxStoreOffset)));
   }
   if (element_count(shape) > 200 * kMaxVolume) return;
   specs_[result.spec].shape = shape;

@@ -2,6 +2,8 @@
 // same bits.
 #pragma once
 
+#include <map>
+
 #include "kernwright/dtype.h"
 #include "kernwright/kernel.h"
 
@@ -17,17 +19,19 @@ struct TensorSpec {
     result,  ///< Read and written.
     alias,   ///< An input that is the same memory as the result before it.
     unused,  ///< Such an input, that the kernel never reads.
+    item,    ///< A tame one in the list of its name.
   };
+  std::string name;
   Kind kind;
   DType dtype;
   Shape shape;
 };
 
-/// The kernel takes the tensors, and then the integers.
 struct RandomKernel {
+  uint64_t seed;
   Kernel kernel;
   std::vector<TensorSpec> tensors;
-  std::vector<int64_t> integers;
+  std::map<std::string, int64_t> integers;
 };
 
 RandomKernel random_kernel(uint64_t seed);

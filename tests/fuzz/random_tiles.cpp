@@ -77,17 +77,32 @@ Value Generator::leaf(const Want& want) {
 }
 
 Value Generator::load(const Want& want) {
+  if (list_ && random_.chance(0.03)) {
+    const Value which = small_integer(random_.chance(10 * kMistakeRate) ? kListLength : kListLength - 1);
+    return load_from(list_->at(which), want.frame).to(want.dtype);
+  }
   const bool wild = !want.tame && random_.chance(0.6);
-  const TensorRef& source = sources_[2 * static_cast<size_t>(want.dtype) + (wild ? 1 : 0)];
+  return load_from(sources_[2 * static_cast<size_t>(want.dtype) + (wild ? 1 : 0)], want.frame);
+}
+
+Value Generator::load_from(const TensorRef& source, const Frame& frame) {
   const bool clipped = random_.chance(0.3);
+  // The guard pages are beside the first and the last element.
+  const bool in_last_corner = random_.chance(0.25), in_first_corner = random_.chance(0.1);
   Indices offsets;
   Dims dims;
-  while (offsets.size() + want.frame.size() < 3) offsets.emplace_back(small_integer(9));
-  for (const AxisRef& axis : want.frame) {
+  const auto add_offset = [&](bool at_end, const Operand& extent) {
+    if (at_end)
+      offsets.emplace_back(source.size(static_cast<int>(offsets.size())) - extent);
+    else
+      offsets.push_back(in_first_corner ? Operand(0) : Operand(small_integer(9)));
+  };
+  while (offsets.size() + frame.size() < 3) add_offset(in_last_corner, 1);
+  for (const AxisRef& axis : frame) {
+    const bool at_end = in_last_corner || (clipped && random_.chance(0.7));
+    add_offset(at_end, axis->extent);
     // Near the end, the tensor itself gives the tile its extent.
-    const bool at_end = clipped && random_.chance(0.7);
-    offsets.emplace_back(at_end ? kSourceSize - axis->extent : small_integer(9));
-    dims.push_back(at_end ? Dim(axis->capacity) : axis->dim());
+    dims.push_back(at_end && clipped ? Dim(axis->capacity) : axis->dim());
   }
   if (random_.chance(kMistakeRate)) {
     const int64_t axis = random_.integer(0, 2);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "fuzz/random_kernel.h"
+
+namespace kw::fuzz {
+
+/// The shortest kernel found that fails as this one does, on the same tensors. A crash counts as a failure.
+Kernel shrink(const RandomKernel& failing);
+
+}  // namespace kw::fuzz
