@@ -72,6 +72,13 @@ def test_integers_must_be_equal():
     assert kernwright_json("compare", "got.bin", "g", status=1)["outputs"]["out"]["worst"][0]["index"] == [1, 3]
 
 
+def test_integers_too_large_for_a_double_must_be_equal():
+    np.save("got.npy", np.int64([2**60 + 3, -(2**63)]))
+    np.save("want.npy", np.int64([2**60, -(2**63)]))
+    found = kernwright_json("compare", "got.npy", "want.npy", status=1)["outputs"]["want"]
+    assert (found["mismatches"], found["max_error"]) == (1, 3)
+
+
 def test_results_as_people_save_them(right):
     Path("device").mkdir()
     padded = to_nz(right)

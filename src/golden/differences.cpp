@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
@@ -80,6 +81,19 @@ class Places {
   Map map_;
 };
 
+/// A double would round away a small difference between large integers.
+double distance_between_int64(const Tensor& a, const Tensor& b, int64_t position) {
+  const Shape index = index_at(a.shape(), position);
+  const auto element = [&](const Tensor& tensor) {
+    const int64_t offset = TensorAccess::offset(tensor, index) * size_of(i64);
+    int64_t value = 0;
+    std::memcpy(&value, static_cast<const std::byte*>(tensor.data()) + offset, sizeof value);
+    return value;
+  };
+  const auto [low, high] = std::minmax({element(a), element(b)});
+  return static_cast<double>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
+}
+
 /// With no tolerance every share is infinite, so the error itself decides.
 bool is_worse(const BadElement& a, const BadElement& b) {
   const auto badness = [](const BadElement& element) {
@@ -94,12 +108,13 @@ Differences find_differences(const Tensor& got, const Tensor& wanted, Tolerance 
   Differences differences;
   differences.elements = got.count();
   if (got.count() == 0) return differences;
+  const bool are_int64 = got.dtype() == i64 && wanted.dtype() == i64;
   Places places(got.shape());
   std::vector<BadElement>& worst = differences.worst;
   for (int64_t i = 0; i < got.count(); ++i) {
     const double value = got.get(i);
     const double right = wanted.get(i);
-    const double error = ops::error_between(value, right);
+    const double error = are_int64 ? distance_between_int64(got, wanted, i) : ops::error_between(value, right);
     const double allowed = std::isfinite(right) ? tolerance.absolute + tolerance.relative * std::abs(right) : 0;
     differences.max_error = std::max(differences.max_error, error);
     if (std::isfinite(error) && error <= allowed) continue;
