@@ -115,6 +115,11 @@ def test_two_files_without_a_manifest():
     assert "needs a tensor `n`" in kernwright("compare", "short.safetensors", "want.safetensors", status=2)
 
 
+def test_files_of_many_tensors_are_read_once():
+    save_file({f"t{i}": np.int32([i]) for i in range(10_000)}, "many.safetensors")
+    assert kernwright("compare", "many.safetensors", "many.safetensors").count("passed") == 10_000
+
+
 def test_a_file_that_does_not_fit_is_refused(right):
     right.tofile("nd.bin")
     np.save("turned.npy", right.T)

@@ -23,8 +23,8 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-Pair pair_of(const fs::path& got, const Entry& entry, const Tensor& wanted, bool from_manifest) {
-  return {entry.name, read_tensor(is_folder(got) ? got / entry.file : got, entry), wanted, entry.tolerance,
+Pair pair_of(TensorReader& reader, const fs::path& got, const Entry& entry, const Tensor& wanted, bool from_manifest) {
+  return {entry.name, reader.read(is_folder(got) ? got / entry.file : got, entry), wanted, entry.tolerance,
           from_manifest};
 }
 
@@ -35,10 +35,11 @@ std::vector<Pair> by_manifest(const fs::path& got, const fs::path& folder, std::
       fail("{}: the golden data has several outputs; name the file that this one is to match, not its folder",
            got.string());
   }
+  TensorReader reader;
   std::vector<Pair> pairs;
   pairs.reserve(entries.size());
   for (const Entry& entry : entries)
-    pairs.push_back(pair_of(got, entry, read_tensor(folder / entry.file, entry), true));
+    pairs.push_back(pair_of(reader, got, entry, reader.read(folder / entry.file, entry), true));
   return pairs;
 }
 
@@ -52,11 +53,12 @@ std::vector<Pair> by_file_alone(const fs::path& got, const fs::path& wanted) {
   if (tensors.empty()) fail("{}: it holds no tensor to compare with", wanted.string());
   if (tensors.size() > 1 && !is_folder(got) && file_format(got) != FileFormat::safetensors)
     fail("{} holds one tensor, but {} holds {}", got.string(), wanted.string(), tensors.size());
+  TensorReader reader;
   std::vector<Pair> pairs;
   for (const auto& [name, tensor] : tensors) {
     const auto [absolute, relative] = ops::tolerance_by_type(tensor);
-    pairs.push_back(pair_of(got, {name, wanted.filename(), tensor.dtype(), tensor.shape(), 0, {absolute, relative}},
-                            tensor, false));
+    const Entry entry{name, wanted.filename(), tensor.dtype(), tensor.shape(), 0, {absolute, relative}};
+    pairs.push_back(pair_of(reader, got, entry, tensor, false));
   }
   return pairs;
 }

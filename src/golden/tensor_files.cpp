@@ -12,21 +12,12 @@
 namespace kw::golden {
 namespace {
 
-Tensor from_safetensors(const std::filesystem::path& path, const Entry& entry) {
-  const NamedTensors tensors = read_safetensors(path);
+Tensor tensor_in(const NamedTensors& tensors, const std::filesystem::path& path, const Entry& entry) {
   for (const std::string& name : {entry.name, std::filesystem::path(entry.file).stem().string()})
     if (tensors.contains(name)) return tensors.at(name);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   fail("{}: it needs a tensor `{}`, but has: {}", path.string(), entry.name, fmt::join(names, ", "));
-}
-
-Tensor as_stored(const std::filesystem::path& path, const Entry& entry) {
-  switch (file_format(path)) {
-    case FileFormat::npy: return io::read_npy(path, entry.dtype);
-    case FileFormat::safetensors: return from_safetensors(path, entry);
-    default: return io::read_raw(path, entry.dtype, entry.stored_shape());
-  }
 }
 
 }  // namespace
@@ -38,7 +29,14 @@ FileFormat file_format(const std::filesystem::path& path) {
   return extension == ".safetensors" ? FileFormat::safetensors : FileFormat::raw;
 }
 
-Tensor read_tensor(const std::filesystem::path& path, const Entry& entry) {
+Tensor TensorReader::as_stored(const std::filesystem::path& path, const Entry& entry) {
+  if (file_format(path) == FileFormat::npy) return io::read_npy(path, entry.dtype);
+  if (file_format(path) == FileFormat::raw) return io::read_raw(path, entry.dtype, entry.stored_shape());
+  if (!safetensors_.contains(path)) safetensors_.emplace(path, read_safetensors(path));
+  return tensor_in(safetensors_.at(path), path, entry);
+}
+
+Tensor TensorReader::read(const std::filesystem::path& path, const Entry& entry) {
   Tensor tensor = as_stored(path, entry);
   if (tensor.shape() == entry.shape) return tensor;
   const Shape stored = entry.stored_shape();
@@ -51,8 +49,9 @@ Tensor read_tensor(const std::filesystem::path& path, const Entry& entry) {
 }
 
 NamedTensors read_inputs(const std::filesystem::path& folder, const Manifest& manifest) {
+  TensorReader reader;
   NamedTensors inputs;
-  for (const Entry& entry : manifest.inputs) inputs.emplace(entry.name, read_tensor(folder / entry.file, entry));
+  for (const Entry& entry : manifest.inputs) inputs.emplace(entry.name, reader.read(folder / entry.file, entry));
   return inputs;
 }
 
