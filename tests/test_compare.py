@@ -144,9 +144,9 @@ def test_a_file_that_does_not_fit_is_refused(right):
         ('"version": 1', '"version": 2', "needs a newer Kernwright"),
         ('"mat_c.bin"', '"../mat_c.bin"', "outputs[0]: `file` must be the name of a file beside"),
         ('"NZ",\n      "stored', '"ND",\n      "stored', "outputs[0]: `stored_shape` must be [70, 100]"),
-        ('"atol"', '"atol": 1, "atol"', 'the key "atol" twice'),
+        ('"atol"', '"atol": 1, "atol"', "the key `atol` twice"),
         ('"seed"', "seed", "line 6"),
-        ('"seed": 0', '"seed": ' + "[" * 100, "nests more than"),
+        ('"seed": 0', '"seed": ' + "[" * 100, "nests too deeply"),
     ],
 )
 @pytest.mark.usefixtures("right")
@@ -154,6 +154,11 @@ def test_a_damaged_manifest_is_refused(old, new, cause):
     manifest = Path("g/manifest.json")
     manifest.write_text(manifest.read_text().replace(old, new))
     assert cause in kernwright("compare", "g", "g", status=2)
+
+
+def test_a_long_json_file_is_read_in_linear_time():
+    Path("manifest.json").write_text(json.dumps({str(i): {} for i in range(500_000)}))
+    assert "`format` must be a string" in kernwright("compare", ".", ".", status=2)
 
 
 def test_version_1_of_the_manifest_opens():

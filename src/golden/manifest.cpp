@@ -91,8 +91,10 @@ Manifest read_manifest(const std::filesystem::path& path) {
                     entries_of(top, path, "outputs", true)};
   if (manifest.outputs.empty()) top.error("outputs", "a list of at least one tensor");
   const Json& settings = top.at("settings", &Json::is_object, "an object");
-  for (const auto& [name, value] : settings.items())
-    manifest.settings[name] = Fields(settings, path.string() + ": settings").text(name.c_str());
+  for (const auto& [name, value] : settings.items()) {
+    if (!value.is_string()) Fields(settings, path.string() + ": settings").error(name, "a string");
+    manifest.settings[name] = value.get<std::string>();
+  }
   return manifest;
 }
 

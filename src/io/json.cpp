@@ -7,23 +7,73 @@
 #include "runtime/files.h"
 
 namespace kw::io {
+namespace {
+
+constexpr size_t kMaxDepth = 16;
+
+/// The library's own takes quadratic time, both to call back and to keep keys in their order.
+class Builder final : public Json::json_sax_t {
+ public:
+  Builder(Json& root, const std::string& place) : root_(root), place_(place) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return add(Json::object()); }
+  bool start_array(size_t /*size*/) override { return add(Json::array()); }
+  bool end_object() override { return end_array(); }
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+  bool key(std::string& name) override {
+    if (!open_.back().keys.insert(name).second) fail("{}: an object has the key `{}` twice", place_, name);
+    key_ = name;
+    return true;
+  }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& problem) override {
+    fail("{}: it is not valid JSON in UTF-8: {}", place_, problem.what());
+  }
+
+ private:
+  struct Open {
+    Json* value;
+    std::set<std::string> keys{};
+  };
+
+  Json& next_value() {
+    if (open_.empty()) return root_;
+    Json& parent = *open_.back().value;
+    if (parent.is_array()) return parent.get_ref<Json::array_t&>().emplace_back();
+    return parent.get_ref<Json::object_t&>().emplace_back(key_, Json()).second;
+  }
+
+  /// An object or a list stays open for what follows.
+  bool add(Json value) {
+    Json& added = next_value();
+    added = std::move(value);
+    if (added.is_structured()) open_.push_back({&added});
+    if (open_.size() > kMaxDepth) fail("{}: it nests too deeply; the most is {} levels", place_, kMaxDepth);
+    return true;
+  }
+
+  Json& root_;
+  const std::string& place_;
+  std::vector<Open> open_;
+  std::string key_;
+};
+
+}  // namespace
 
 Json parse_json(std::string_view text, const std::string& place) {
-  constexpr int kMaxDepth = 16;
-  std::vector<std::set<std::string>> keys;  // of each open object
-  const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kMaxDepth) fail("{}: it nests more than {} deep", place, kMaxDepth);
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second)
-      fail("{}: an object has the key {} twice", place, value.dump());
-    return true;
-  };
-  try {
-    return Json::parse(text, inspect);
-  } catch (const Json::exception& problem) {
-    fail("{}: it is not valid JSON in UTF-8: {}", place, problem.what());
-  }
+  Json root;
+  Builder builder(root, place);
+  Json::sax_parse(text, &builder);
+  return root;
 }
 
 Json read_json(const std::filesystem::path& path) {

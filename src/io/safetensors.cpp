@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <nlohmann/json.hpp>
-#include <set>
 #include <utility>
 
+#include "io/json.h"
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
 #include "runtime/copy.h"
@@ -16,11 +15,10 @@
 namespace kw {
 namespace {
 
-using Json = nlohmann::json;
+using io::Json;
 
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-constexpr int kMaxDepth = 3;
 constexpr const char* kMetadata = "__metadata__";
 constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, DType>>(
     {{"BOOL", boolean},
@@ -86,21 +84,9 @@ class Reader {
       error("it is truncated: the header needs {} bytes, but only {} follow", length, size_ - kLengthBytes);
     std::string text(length, '\0');
     read_bytes(text.data(), std::ssize(text));
-
-    std::set<std::string> names;
-    const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {
-      if (depth > kMaxDepth) error("the header nests too deeply");
-      if (event == Json::parse_event_t::key && depth == 1 && !names.insert(value.get<std::string>()).second)
-        error("the header names `{}` twice", value.get<std::string>());
-      return true;
-    };
-    try {
-      Json header = Json::parse(text, inspect);
-      if (!header.is_object()) error("the header is not a JSON object");
-      return header;
-    } catch (const Json::exception& problem) {
-      error("the header is not valid JSON: {}", problem.what());
-    }
+    Json header = io::parse_json(text, path_ + ": its header");
+    if (!header.is_object()) error("the header is not a JSON object");
+    return header;
   }
 
   Shape counts(const std::string& name, const Json& fields, const char* key) const {
@@ -161,7 +147,7 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   // Widest first, so that a reader that maps the file finds every tensor aligned.
   std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return size_of(entry.second.dtype()); });
 
-  Json header = Json::object();
+  nlohmann::json header = nlohmann::json::object();  // sorted, so that a name is found quickly
   std::vector<std::string_view> parts(2);
   int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {

@@ -18,30 +18,36 @@ class ConfigFile {
  public:
   explicit ConfigFile(const fs::path& path) : path_(path), json_(io::read_json(path)) {
     if (!json_.is_object()) fail("{}: it must hold one JSON object", path_);
-    if (json_.contains("text_config") && json_["text_config"].is_object()) json_.update(io::Json(json_["text_config"]));
   }
 
   /// The first that is there. Without `otherwise` one must be, and it may not be 0.
   int64_t size(std::initializer_list<const char*> keys, std::optional<int64_t> otherwise = std::nullopt) const {
     for (const char* key : keys) {
-      if (!json_.contains(key) || json_[key].is_null()) continue;
-      const double value = json_[key].is_number() ? json_[key].get<double>() : -1;
+      const io::Json given = at(key);
+      if (given.is_null()) continue;
+      const double value = given.is_number() ? given.get<double>() : -1;
       const int least = otherwise == 0 ? 0 : 1;
       if (value < least || value > kLargestSize || value != std::floor(value))
-        fail("{}: `{}` must be an integer from {} to {}, not {:.40}", path_, key, least, kLargestSize,
-             json_[key].dump());
+        fail("{}: `{}` must be an integer from {} to {}, not {:.40}", path_, key, least, kLargestSize, given.dump());
       return static_cast<int64_t>(value);
     }
     if (!otherwise) fail("{}: it has no `{}`", path_, *keys.begin());
     return *otherwise;
   }
-  std::string text(const char* key) const { return json_.contains(key) && json_[key].is_string() ? json_[key] : ""; }
+  std::string text(const char* key) const { return at(key).is_string() ? at(key).get<std::string>() : ""; }
   bool flag(const char* key) const {
-    return json_.contains(key) && !json_[key].is_null() &&
-           io::Fields(json_, path_).at(key, &io::Json::is_boolean, "true or false") == true;
+    const io::Json given = at(key);
+    if (!given.is_null() && !given.is_boolean()) fail("{}: `{}` must be true or false", path_, key);
+    return given == true;
   }
 
  private:
+  /// Null if it is not there. A multimodal model's language part comes first.
+  io::Json at(const char* key) const {
+    if (json_.contains("text_config") && json_["text_config"].contains(key)) return json_["text_config"][key];
+    return json_.contains(key) ? json_[key] : io::Json();
+  }
+
   std::string path_;
   io::Json json_;
 };
