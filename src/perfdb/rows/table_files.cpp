@@ -1,12 +1,9 @@
 #include "perfdb/rows/table_files.h"
 
 #include <cmath>
-#include <map>
-#include <numeric>
-#include <set>
 
 #include "numeric/fail.h"
-#include "numeric/statistics.h"
+#include "perfdb/rows/profile.h"
 #include "perfdb/rows/slots.h"
 #include "perfdb/rows/text.h"
 
@@ -15,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace column;
-
-constexpr size_t kLongestKernelType = 200;
 
 /// 1,256 that a spreadsheet has saved as 1256.
 bool has_lost_its_comma(const Tensors& tensors) {
@@ -30,105 +25,6 @@ bool has_lost_its_comma(const Tensors& tensors) {
   };
   return size / 1000 == tensors.inputs[0].shape[0] && any_input_has(size % 1000) && !any_input_has(size);
 }
-
-bool is_a_profile(const CsvFile& file) {
-  return (file.has("Type") && file.has(kDuration)) || file.has("Task Duration(us)") ||
-         std::ranges::any_of(file.columns(), [](const std::string& name) { return folded(name) == "starttimeus"; });
-}
-
-/// Launches that count as one row.
-struct Group {
-  Row row;
-  std::vector<double> durations;
-  std::map<size_t, std::pair<double, int>> counters;  // sums and counts, by their place in the file
-};
-
-class Profile {
- public:
-  explicit Profile(const CsvFile& file) {
-    type_ = file.has("Type") ? "Type" : "Op Type";
-    duration_ = file.has(kDuration) ? kDuration : "Task Duration(us)";
-    file.require_any({"Type", "Op Type"});
-    file.require_any({kDuration, "Task Duration(us)"});
-    file.for_each_row([&](Row& launch) { add(launch); });
-    // At level 0 the profiler records neither types nor shapes, and that is no mistake.
-    if (!has_types_) return;
-    for (const char* name : {kInputShapes, kInputTypes, kOutputShapes}) file.require_any({name});
-  }
-
-  FileSummary give_rows(const RowSink& take) {
-    for (auto& [key, group] : groups_) {
-      const Sample sample(std::move(group.durations));
-      const auto set = [&row = group.row](std::string_view name, double value) {
-        row.set(name, fmt::format("{:.6f}", value));
-      };
-      set(kProfileMean, sample.mean());
-      set(kProfileMedian, sample.median());
-      set(kProfileDeviation, sample.deviation());
-      for (const auto& [place, total] : group.counters)
-        set("Profiling Average " + names_.at(place), total.first / total.second);
-      group.row.set(kSamples, std::to_string(sample.size()));
-      set(kLeast, sample.quantile(0));
-      take(key.first, group.row);
-    }
-    summary_.groups_by_shapes = std::ssize(by_shapes_);
-    return summary_;
-  }
-
- private:
-  void add(Row& launch) {
-    ++summary_.launches;
-    std::string type = launch[type_];
-    has_types_ = has_types_ || !is_blank(type);
-    // A size of -1 was not known when the graph was compiled.
-    const auto is_unknown = [&](const char* name) {
-      const std::string_view shapes = trimmed(launch[name], "\"");
-      return !launch.has(name) || upper_case(shapes) == "N/A" || shapes.find('-') != std::string_view::npos;
-    };
-    if (is_blank(type) || is_unknown(kInputShapes) || is_unknown(kOutputShapes)) return;
-    const double duration = number_in(launch[duration_]).value_or(-1);
-    if (is_blank(launch[duration_])) return;
-    if (duration < 0 || !std::isfinite(duration))
-      fail("`{}` is `{:.40}`, which is not a time", duration_, launch[duration_]);
-    if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
-    ++summary_.launches_with_shapes;
-    if (type == "split_qkv_rmsnorm_rope_kernel_0" || type == "muls_add_kernel_1") type.resize(type.size() - 2);
-
-    Row row;
-    Tensors(launch).write_to(row);
-    by_shapes_.insert(type + "|" + spell_row(row));
-    std::string key;
-    for (const auto& [name, cell] : row.cells) key += cell + "|";
-    Group& group = groups_[{type, key}];
-    if (group.durations.empty()) {
-      group.row.cells = {{kState, launch[kState]}, {kCore, launch[launch.has(kCore) ? kCore : "Task Type"]}};
-      group.row.cells.insert(group.row.cells.end(), row.cells.begin(), row.cells.end());
-    }
-    group.durations.push_back(duration);
-    add_counters(launch, group);
-  }
-
-  void add_counters(const Row& launch, Group& group) {
-    for (size_t place = 0; place < launch.cells.size(); ++place) {
-      const auto& [name, cell] = launch.cells[place];
-      const std::optional<double> value = role_of(name) == Role::counter ? number_in(cell) : std::nullopt;
-      if (!value || !std::isfinite(*value) || folded(name).ends_with("starttimeus") ||
-          folded(name).ends_with("waittimeus"))
-        continue;
-      names_.try_emplace(place, name);
-      group.counters[place].first += *value;
-      ++group.counters[place].second;
-    }
-  }
-
-  const char* type_;
-  const char* duration_;
-  bool has_types_ = false;
-  FileSummary summary_{.is_profile = true};
-  std::map<std::pair<std::string, std::string>, Group> groups_;
-  std::set<std::string> by_shapes_;
-  std::map<size_t, std::string> names_;
-};
 
 void require_table_columns(const CsvFile& file, const std::string& kernel) {
   if (file.has(kMessageBytes) || (kernel.starts_with("hcom_") && !file.has(kInputShapes))) {
@@ -166,7 +62,7 @@ void check_row(Row& row) {
 
 FileSummary read_rows(const fs::path& path, const RowSink& take) {
   const CsvFile file(path);
-  if (is_a_profile(file)) return Profile(file).give_rows(take);
+  if (is_a_profile(file)) return read_profile(file, take);
   const std::string kernel = kernel_type_of(path);
   require_table_columns(file, kernel);
   file.for_each_row([&](Row& row) {
@@ -185,23 +81,7 @@ std::vector<fs::path> files_to_read(const fs::path& path) {
   if (!fs::is_directory(path, ignored)) return {path};
   std::vector<fs::path> files = csv_files_under(path);
   if (files.empty()) fail("there is no CSV file under {}", path.string());
-  const auto is_named = [](const char* part) {
-    return [=](const fs::path& file) { return file.filename().string().find(part) != std::string::npos; };
-  };
-  // The two describe the same launches, and the profiler's other files describe none.
-  for (const char* profile : {"kernel_details", "op_summary"}) {
-    std::set<fs::path> runs;
-    for (const fs::path& file : files) {
-      const std::string folder = file.parent_path().filename();
-      const bool is_in_a_run = folder == "ASCEND_PROFILER_OUTPUT" || folder == "mindstudio_profiler_output";
-      if (is_in_a_run && is_named(profile)(file)) runs.insert(file.parent_path().parent_path());
-    }
-    std::erase_if(files, [&](const fs::path& file) {
-      return !is_named(profile)(file) && std::ranges::any_of(runs, [&](const fs::path& run) {
-        return std::mismatch(run.begin(), run.end(), file.begin(), file.end()).first == run.end();
-      });
-    });
-  }
+  drop_profilers_other_files(files);
   return files;
 }
 
