@@ -26,13 +26,17 @@ auto without_gil(const Action& action) {
   return action();
 }
 
+template <typename Action>
+Array copy_of(const Array& source, const Action& action) {
+  keep_if_recording(nb::none(), source);
+  return Array{without_gil(action)};
+}
+
 void bind_layouts(nb::module_& module) {
-  module.def("to_nz",
-             [](const Array& x, int64_t c0) { return Array{without_gil([&] { return ops::to_nz(x.tensor, c0); })}; });
-  module.def("to_nd", [](const Array& x) { return Array{without_gil([&] { return ops::to_nd(x.tensor); })}; });
-  module.def("prepack", [](const Array& b, bool trans_b) {
-    return Array{without_gil([&] { return ops::prepack(b.tensor, trans_b); })};
-  });
+  module.def("to_nz", [](const Array& x, int64_t c0) { return copy_of(x, [&] { return ops::to_nz(x.tensor, c0); }); });
+  module.def("to_nd", [](const Array& x) { return copy_of(x, [&] { return ops::to_nd(x.tensor); }); });
+  module.def("prepack",
+             [](const Array& b, bool trans_b) { return copy_of(b, [&] { return ops::prepack(b.tensor, trans_b); }); });
 }
 
 std::pair<Arrays, Arrays> read_golden(const std::string& folder) {

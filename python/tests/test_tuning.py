@@ -1,4 +1,5 @@
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -45,6 +46,17 @@ def test_a_replay_reads_new_values_and_keeps_what_it_borrowed(backend):
     rows[0] = 64
     with pytest.raises(kw.Error, match="64"):
         recording.replay()
+
+
+@pytest.mark.parametrize("copy", [kw.to_nd, kw.to_nz, kw.prepack])
+def test_a_recording_keeps_the_source_of_a_change_of_layout(copy):
+    sources = [np.full((16, 16), 2, np.float32)]
+    source = weakref.ref(sources[0])
+    recording = kw.record(lambda: copy(sources.pop()))
+    assert source() is not None
+    source()[...] = 3
+    recording.replay()
+    assert (kw.to_numpy(kw.to_nd(recording.result)) == 3).all()
 
 
 def test_a_replay_starts_from_zeros_where_the_call_did():
