@@ -152,6 +152,13 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
   return array;
 }
 
+/// A PyTorch tensor lets go of its memory when it is given other memory, as a module's weights are by to().
+std::optional<Array> borrow_lastingly(nb::handle object, std::optional<DType> dtype) {
+  std::optional<Array> array = borrow_as(object, dtype);
+  if (array && is_torch_tensor(object)) array->owner = object.attr("untyped_storage")();
+  return array;
+}
+
 nb::object exported(nb::handle self, nb::dlpack::dtype type) {
   const Tensor& tensor = nb::cast<const Array&>(self).tensor;
   require_strides(tensor);
@@ -239,7 +246,7 @@ void bind_arrays(nb::module_& module) {
         return exported(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
             .attr("__dlpack__")(**options);
       });
-  module.def("borrow", &borrow_as, nb::arg("array").none(), nb::arg("dtype") = nb::none());
+  module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
   module.def("zeros", [](DType dtype, const Shape& shape) { return Array{Tensor::zeros(dtype, shape)}; });
   module.def("as_nz", &as_nz);
 }

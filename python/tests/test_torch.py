@@ -35,6 +35,15 @@ def test_operators_give_tensors():
     torch.testing.assert_close(product, a.float() @ b.float().T)
 
 
+def test_asarray_keeps_memory_that_its_source_lets_go():
+    weight = torch.full((1024,), 3.0)
+    tensor = kw.asarray(weight)
+    weight.data = torch.zeros(1)
+    litter = [torch.full((1024,), 7.0) for _ in range(100)]
+    assert (kw.to_numpy(tensor) == 3).all()
+    assert all((each == 7).all() for each in litter)
+
+
 def test_autograd_learns_of_a_write():
     weight, saved = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (weight * saved).sum()
