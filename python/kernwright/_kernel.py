@@ -16,7 +16,7 @@ from kernwright._errors import Error
 from kernwright._refs import Ref, Refs
 from kernwright._rewrite import rewritten
 from kernwright._tile import Index, Tile, term
-from kernwright._trace import Origin, Retrace, tracing
+from kernwright._trace import Origin, Retrace, fail, tracing
 
 _SCALARS = {Kind.integer: DType.int64, Kind.real: DType.float32, Kind.truth: DType.boolean}
 ROLES = ("input", "output", "inout")
@@ -96,6 +96,8 @@ class Kernel(_core.Launcher):
 
     def _trace(self, arguments: Sequence[Description]) -> tuple[_core.Kernel, list[bool], list[Guard]]:
         """Also gives which arguments a launch passes, and what else the result depends on."""
+        if any(isinstance(argument.value, Tile | Ref | Refs) for argument in arguments):
+            fail("a kernel cannot call another; call a function without @kw.kernel")
         marks = {name: mark_of(annotation) for name, annotation in annotations_of(self._function).items()}
         described = dict(zip(self._parameters, arguments, strict=True))
         fixed: set[Origin] = {(name, None) for name, mark in marks.items() if mark == "constant"}

@@ -54,8 +54,11 @@ struct Actual {
       kind = Kind::tensor;
     } else if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr())) {
       take_list();
-    } else if (nb::hasattr(given, "dtype") && nb::hasattr(given, "item") && !PyType_Check(given.ptr())) {
-      *this = Actual(given.attr("item")());  // a scalar of NumPy
+    } else if (nb::hasattr(given, "itemsize") && nb::hasattr(given, "item") && !PyType_Check(given.ptr())) {
+      // A scalar of NumPy. One that Python has no type for gives itself.
+      const nb::object item = given.attr("item")();
+      if (item.type().is(given.type())) fail("its type {} is not supported", nb::inst_name(given).c_str());
+      *this = Actual(item);
     }
   }
 

@@ -171,6 +171,16 @@ def a_slice_out_of_range_by_data(x, y):
     y[:2] = x[start : start + 2]  # here
 
 
+@kw.kernel
+def store(value, y):
+    y[0] = value
+
+
+@mistake("a kernel cannot call another")
+def calling_a_kernel(x, y):
+    store(x[0], y)  # here
+
+
 @pytest.mark.parametrize(("function", "message"), MISTAKES)
 def test_mistakes(function, message):
     lines, first = inspect.getsourcelines(function)
@@ -198,6 +208,8 @@ def test_wrong_arguments():
         copy(x.astype(float), x)
     with pytest.raises(kw.Error, match=r"`offset`: .* does not fit 64 bits"):
         copy(x, x, 2**70)
+    with pytest.raises(kw.Error, match=r"`offset`: its type .*longdouble is not supported"):
+        copy(x, x, np.longdouble(1))
     with pytest.raises(kw.Error, match=r"only inside a function that @kw\.kernel decorates"):
         kw.zeros(4)
 
