@@ -128,6 +128,8 @@ class _Search:
         found = inspect.getattr_static(holder, name, _MISSING)
         if name == "__getattr__" and found is not _MISSING and not isinstance(holder, type | ModuleType):
             self.pending.append(getattr(holder, "__dict__", None))
+        if name in ("getattr", "hasattr") and hasattr(holder, "__dict__"):
+            self.guard(lambda: len(vars(holder)))  # the code can tell that an attribute is missing
         if isinstance(found, property):
             self.pending.append(found.fget)
         elif isinstance(found, staticmethod | classmethod):

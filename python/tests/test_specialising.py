@@ -88,6 +88,18 @@ def test_every_way_of_capturing_is_watched(monkeypatch):
         assert result(add, config) == total
 
 
+def test_an_attribute_that_was_missing_is_seen():
+    config = types.SimpleNamespace()
+
+    @kw.kernel
+    def add(y):
+        y[0] = getattr(config, "bias", 1)
+
+    assert result(add) == 1
+    config.bias = 2
+    assert result(add) == 2
+
+
 def test_sizes_and_numbers_are_free_until_python_needs_them(capsys):
     @kw.kernel
     def total(y, x, scale, block, mode="sum", double: kw.Const[bool] = False):
