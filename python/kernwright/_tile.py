@@ -348,5 +348,9 @@ def divide(a: Operand, b: Operand) -> Tile:
 
 def floor_divide(a: Operand, b: Operand) -> Tile:
     quotient = binary("/", a, b)
+    if not quotient.dtype.is_float:
+        return quotient
     # As Python does it. The floor of a rounded quotient would be one too many for 1 // 0.1.
-    return unary("rint", (a - binary("%", a, b)) / b) if quotient.dtype.is_float else quotient
+    rest = binary("%", a, b)
+    whole = kernwright.where(abs(rest) == math.inf, -1, unary("rint", (a - rest) / b))
+    return Tile(kernwright.where(binary("==", b, 0), quotient, whole)._value, quotient._origins)

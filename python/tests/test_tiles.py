@@ -62,6 +62,12 @@ def test_expressions(expression):
     same_as_numpy(expression, X, N)
 
 
+def test_floor_division_by_zero_and_by_infinity():
+    a, b = np.float32([[1, -1, 0, -1, 1, 1, 7], [0, 0, 0, np.inf, np.inf, -np.inf, -2]])
+    with np.errstate(all="ignore"):
+        same_as_numpy(lambda m, x, y: x // y, a, b)
+
+
 @pytest.mark.parametrize("from_a_tile", [False, True])
 @pytest.mark.parametrize(
     "key",
