@@ -278,6 +278,12 @@ def test_a_bad_index_is_an_error_that_changes_no_input(case, name, value, messag
     assert all((inputs[name] == array).all() for name, array in before.items())
 
 
+def test_shared_indices_are_not_misread_from_nz():
+    inputs = Example("selected_attention batch=1 length=300 heads=4 d=16 topk=5").inputs(kw.to_numpy)
+    with pytest.raises(kw.Error, match="`indices` must be ND"):
+        ops.selected_attention(**inputs | {"indices": kw.to_nz(inputs["indices"])})
+
+
 X = normal(2, 6)
 
 

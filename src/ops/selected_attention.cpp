@@ -6,6 +6,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 namespace {
@@ -47,6 +48,7 @@ AttentionShape shape_of(const Inputs& in, const Attributes& attributes) {
   require(in.indices.dtype() == i32 && (indices.size() == 3 || indices.size() == 4) && indices[0] == q[0] &&
               indices[1] == q[1],
           "indices", in.indices, "int32 [b, s, n] or [b, s, kv_heads, n], with the b and s of `q`");
+  require(indices.size() == 4 || in.indices.c0() == 0, "indices", in.indices, "ND if all KV heads share it");
   return {in.q.dtype(), q[2], width / q[3], q[3], in.q_rope.shape()[3], attributes.block_size, attributes.page_size};
 }
 
@@ -55,8 +57,8 @@ Tensor indices_for_each_head(const Tensor& indices, int64_t kv_heads) {
   if (indices.shape().size() == 4) return indices;
   const Shape& shape = indices.shape();
   const Shape& strides = indices.strides();
-  return Tensor::view(indices.data(), i32, {shape[0], shape[1], kv_heads, shape[2]},
-                      {strides[0], strides[1], 0, strides[2]});
+  return TensorAccess::restrided(indices, {shape[0], shape[1], kv_heads, shape[2]},
+                                 {strides[0], strides[1], 0, strides[2]});
 }
 
 Call call_of(const Inputs& in, const Tensor& out, const Attributes& attributes) {
