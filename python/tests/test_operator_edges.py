@@ -150,6 +150,11 @@ def test_skewed_groups_and_rows_past_the_last():
 
 
 @on_both_backends
+def test_linear_takes_a_vector():
+    assert ops.linear(np.float32([1, 2]), np.float32([[3, 4], [5, 6], [7, 8]])).tolist() == [11, 17, 23]
+
+
+@on_both_backends
 def test_top_k_and_then_top_p():
     logits = np.log(np.float32([[0.3, 0.1, 0.4, 0.2]]))
     kept = ops.apply_top_k_top_p(*ops.sort(logits), np.float32([0.7]), np.int32([3]))

@@ -60,8 +60,8 @@ void grouped_kernel(Builder& k, const Parameters& p, int64_t most_rows, int64_t 
 }
 
 void plan_linear(Invocation& call) {
-  const Tensor y = call.output("y");
-  call.add(plan_matmul(call["x"], call["weight"], y, {.trans_b = true}));
+  const auto as_rows = [](const Tensor& tensor) { return rank_of(tensor) == 1 ? with_axis(tensor, 0) : tensor; };
+  call.add(plan_matmul(as_rows(call["x"]), call["weight"], as_rows(call.output("y")), {.trans_b = true}));
 }
 
 void plan_batches(Invocation& call, const Shape& a_order, const Shape& b_order, const Shape& y_order) {
