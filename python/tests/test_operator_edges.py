@@ -155,6 +155,12 @@ def test_linear_takes_a_vector():
 
 
 @on_both_backends
+def test_tile_repeats_five_axes():
+    x, multiples = normal(2, 3, 2, 2, 3), (2, 2, 3, 2, 2)
+    np.testing.assert_array_equal(ops.tile(x, multiples=multiples), np.tile(x, multiples))
+
+
+@on_both_backends
 def test_top_k_and_then_top_p():
     logits = np.log(np.float32([[0.3, 0.1, 0.4, 0.2]]))
     kept = ops.apply_top_k_top_p(*ops.sort(logits), np.float32([0.7]), np.int32([3]))

@@ -152,6 +152,16 @@ void plan_pack(Invocation& call) {
   join(call, parts, axis);
 }
 
+/// For views that may have more axes than a kernel can. The shortest are then taken a place at a time.
+void copy_any_rank(Invocation& call, const Tensor& x, const Tensor& y) {
+  const Shape& shape = y.shape();
+  const auto long_axes = static_cast<size_t>(std::ssize(shape) - std::ranges::count(shape, 1));
+  if (y.count() == 0 || long_axes <= kMaxRank) return copy(call, x, y);
+  const auto shortest = std::ranges::min_element(shape, {}, [](int64_t size) { return size == 1 ? INT64_MAX : size; });
+  const auto axis = static_cast<int>(shortest - shape.begin());
+  for (int64_t i = 0; i < *shortest; ++i) copy_any_rank(call, narrowed(x, axis, i, 1), narrowed(y, axis, i, 1));
+}
+
 void plan_tile(Invocation& call) {
   Tensor x = call["x"];
   Shape multiples = call.settings.shape("multiples");
@@ -166,7 +176,7 @@ void plan_tile(Invocation& call) {
     y = split_axis(y, axis, multiples[axis], x.shape()[axis]);
     x = with_axis(x, axis);
   }
-  copy(call, x, y);
+  copy_any_rank(call, broadcast_view(x, y.shape()), y);
 }
 
 void plan_pad(Invocation& call) {
