@@ -142,9 +142,11 @@ void bind_plans(nb::module_& module) {
   });
 }
 
-int run_command(Strings words) {
+int run_command(const std::vector<nb::bytes>& words) {
+  Strings copies;
+  for (const nb::bytes& word : words) copies.emplace_back(word.c_str(), word.size());
   std::vector<char*> argv;
-  for (std::string& word : words) argv.push_back(word.data());
+  for (std::string& word : copies) argv.push_back(word.data());
   return cli::run_kernwright(static_cast<int>(argv.size()), argv.data());
 }
 
@@ -154,11 +156,7 @@ void bind_tools(nb::module_& module) {
   bind_layouts(module);
   bind_golden(module);
   bind_plans(module);
-  module.def("run_command", [](const std::vector<nb::bytes>& words) {
-    Strings copies;
-    for (const nb::bytes& word : words) copies.emplace_back(word.c_str(), word.size());
-    return run_command(std::move(copies));
-  });
+  module.def("run_command", &run_command);
 }
 
 }  // namespace kw::python

@@ -7,7 +7,7 @@
 
 #include "numeric/fail.h"
 #include "numeric/float_format.h"
-#include "runtime/tensor_access.h"
+#include "ops/framework/views.h"
 
 namespace kw::ops {
 namespace {
@@ -37,11 +37,7 @@ void require_scales(std::string_view op, const char* name, const Tensor& scale, 
     require_tensor(false, op, name, scale, "float32" + to_string(wanted));
 }
 
-Tensor with_batch(const Tensor& tensor) {
-  if (tensor.shape().size() == 3) return tensor;
-  return TensorAccess::restrided(tensor, {1, tensor.shape()[0], tensor.shape()[1]},
-                                 {0, tensor.strides()[0], tensor.strides()[1]});
-}
+Tensor with_batch(const Tensor& tensor) { return rank_of(tensor) == 3 ? tensor : with_axis(tensor, 0); }
 
 }  // namespace
 

@@ -27,10 +27,7 @@ const std::vector<Operator>& registry() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> all{block_quant_operator(), block_dequant_operator(), block_matmul_operator(),
                               chunk_cat_operator(),   matmul_operator(),        selected_attention_operator()};
-    for (const Definition& definition : definitions()) {
-      all.push_back(operator_of(definition));
-      all.back().definition = &definition;
-    }
+    for (const Definition& definition : definitions()) all.push_back(operator_of(definition));
     return all;
   }();
   return operators;

@@ -100,6 +100,7 @@ Operator operator_of(const Definition& definition) {
             return cost_of(definition, call);
           },
       .plan = plan,
+      .definition = &definition,
   };
   add_settings(definition, op);
   if (definition.ascend_slots.empty() && !definition.kernel_types.empty())

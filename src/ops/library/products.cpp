@@ -111,10 +111,8 @@ void plan_quant_matmul(Invocation& call) {
   bind_result_type(call, bf16);
   check_bias(call);
   const Tensor weight = weights_of(call, "weight", {call.size("k"), call.size("n")});
-  const Tensor one_group = TensorAccess::restrided(weight, {1, call.size("k"), call.size("n")},
-                                                   {0, weight.strides()[0], weight.strides()[1]});
   multiply(call, {.x = call["x"],
-                  .weight = one_group,
+                  .weight = with_axis(weight, 0),
                   .y = call.output("y"),
                   .scale = with_axis(call["scale"], 0),
                   .token_scale = call.optional("pertoken_scale"),
