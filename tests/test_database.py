@@ -46,6 +46,18 @@ def test_what_msprof_writes_loads_and_answers():
     assert (answer["latency_us"], answer["source"]) == (3, "measured")
 
 
+def test_a_run_gives_its_launches_once_and_hides_no_table(monkeypatch):
+    launch = {"Type": "Neg", "Duration(us)": 2, **table_row("4", "4", 0)}
+    write_table("run/ASCEND_PROFILER_OUTPUT/kernel_details.csv", [launch])
+    write_table("run/ASCEND_PROFILER_OUTPUT/step_trace_time.csv", [{"Step": 1, "Computing": 2}])
+    write_table("run/PROF_1/mindstudio_profiler_output/op_summary_1.csv", [launch])
+    write_table("run/MatMulV2.csv", [matmul_row(1, 2, 3)])
+    assert import_path("run")["files"] == 2
+    assert sorted(row["kernel"] for row in stored_rows()) == ["MatMulV2", "Neg"]
+    monkeypatch.chdir("run/ASCEND_PROFILER_OUTPUT")
+    assert import_path(".")["launches"] == 1
+
+
 @pytest.mark.parametrize("name", ["ascend_910b", "nvidia_h100", "msmodeling"])
 def test_an_export_has_every_cell_of_the_import(name):
     folder = shared_file(f"data/{name}")

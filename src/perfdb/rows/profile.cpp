@@ -111,6 +111,20 @@ class Profile {
   std::map<size_t, std::string> names_;
 };
 
+fs::path whole(const fs::path& file) { return fs::absolute(file).lexically_normal(); }
+
+bool is_output_folder(const std::string& name) {
+  return name == "ASCEND_PROFILER_OUTPUT" || name == "mindstudio_profiler_output";
+}
+
+/// Tables may lie beside the folders that the profiler makes.
+bool is_profilers_own(const fs::path& file, const fs::path& run) {
+  const auto [rest, below] = std::mismatch(run.begin(), run.end(), file.begin(), file.end());
+  if (rest != run.end() || below == file.end()) return false;
+  const std::string folder = below->string();
+  return is_output_folder(folder) || folder.starts_with("PROF_") || folder.starts_with("device_");
+}
+
 }  // namespace
 
 bool is_a_profile(const CsvFile& file) {
@@ -128,14 +142,12 @@ void drop_profilers_other_files(std::vector<fs::path>& files) {
   for (const char* profile : {"kernel_details", "op_summary"}) {
     std::set<fs::path> runs;
     for (const fs::path& file : files) {
-      const std::string folder = file.parent_path().filename();
-      const bool is_in_a_run = folder == "ASCEND_PROFILER_OUTPUT" || folder == "mindstudio_profiler_output";
-      if (is_in_a_run && is_named(profile)(file)) runs.insert(file.parent_path().parent_path());
+      const fs::path folder = whole(file).parent_path();
+      if (is_output_folder(folder.filename().string()) && is_named(profile)(file)) runs.insert(folder.parent_path());
     }
     std::erase_if(files, [&](const fs::path& file) {
-      return !is_named(profile)(file) && std::ranges::any_of(runs, [&](const fs::path& run) {
-        return std::mismatch(run.begin(), run.end(), file.begin(), file.end()).first == run.end();
-      });
+      const auto wrote_it = [path = whole(file)](const fs::path& run) { return is_profilers_own(path, run); };
+      return !is_named(profile)(file) && std::ranges::any_of(runs, wrote_it);
     });
   }
 }
