@@ -180,6 +180,25 @@ def test_names_stay_text_and_stay_in_the_folder():
     }
 
 
+def test_a_percent_sign_that_encodes_nothing_stays():
+    import_path(write_table("Top%5x.csv", [table_row("1", "1", 1)]))
+    assert [row["kernel"] for row in stored_rows()] == ["Top%5x"]
+
+
+@pytest.mark.parametrize("count", ["1.024", "inf"])
+def test_a_message_has_a_whole_number_of_bytes(count):
+    row = {"message_bytes": count, "num_devices": 8, "dtype": "DT_BF16", "topology_tier": 1, "Duration(us)": 20}
+    assert "not a count" in refused(write_table("hcom_allReduce_.csv", [row]))
+
+
+def test_a_launch_with_empty_cells_does_not_spoil_the_export():
+    rows = [table_row("", "", 0, ""), table_row("4", "4", 0)]
+    launches = [{"Type": "Neg", "Duration(us)": 2, **row} for row in rows]
+    assert import_path(write_table("kernel_details.csv", launches))["launches_with_shapes"] == 1
+    kernwright("db", "export", "out", "--db", "db")
+    assert import_path("out", db="other")["added"] == 1
+
+
 def test_databases_merge_once():
     import_path(write_table("MatMulV2.csv", matmul_rows()[:5]), db="a")
     import_path(write_table("MatMulV2.csv", matmul_rows()[3:9]), db="b")

@@ -230,10 +230,12 @@ std::string as_file_name(std::string_view text) {
 std::string from_file_name(std::string_view name) {
   std::string text;
   for (size_t i = 0; i < name.size(); ++i) {
-    unsigned char byte = name[i];
+    unsigned char byte = 0;
     const char* digits = std::to_address(name.begin()) + i + 1;
-    if (byte == '%' && i + 2 < name.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) i += 2;
-    text += static_cast<char>(byte);
+    const bool is_encoded =
+        name[i] == '%' && i + 2 < name.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    text += is_encoded ? static_cast<char>(byte) : name[i];
+    if (is_encoded) i += 2;
   }
   require_utf8(text);
   return text;

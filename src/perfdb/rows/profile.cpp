@@ -72,11 +72,12 @@ class Profile {
     if (duration < 0 || !std::isfinite(duration))
       fail("`{}` is `{:.40}`, which is not a time", duration_, launch[duration_]);
     if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
-    ++summary_.launches_with_shapes;
     if (type == "split_qkv_rmsnorm_rope_kernel_0" || type == "muls_add_kernel_1") type.resize(type.size() - 2);
 
     Row row;
     Tensors(launch).write_to(row);
+    if (lacks_tensors(row)) return;
+    ++summary_.launches_with_shapes;
     by_shapes_.insert(type + "|" + spell_row(row));
     std::string key;
     for (const auto& [name, cell] : row.cells) key += cell + "|";

@@ -159,6 +159,10 @@ double element_bytes(const std::string& usual) {
   return type == nullptr ? 2 : type->bytes;
 }
 
+bool lacks_tensors(const Row& row) {
+  return row[column::kInputShapes].empty() && row[column::kInputTypes].empty() && row[column::kOutputShapes].empty();
+}
+
 std::string spell_row(const Row& row) {
   if (row.has(column::kMessageBytes)) return row[column::kMessageBytes] + " bytes";
   return row[column::kInputShapes] + "|" + row[column::kOutputShapes];

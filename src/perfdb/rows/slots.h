@@ -41,6 +41,8 @@ std::string profiler_name(DType dtype);
 std::optional<DType> dtype_of(const std::string& usual);
 double element_bytes(const std::string& usual);
 
+/// Whether it has no shape, nor even the type of a scalar input.
+bool lacks_tensors(const Row& row);
 /// The inputs and outputs as "4,8;8|4,8".
 std::string spell_row(const Row& row);
 

@@ -26,6 +26,12 @@ bool has_lost_its_comma(const Tensors& tensors) {
   return size / 1000 == tensors.inputs[0].shape[0] && any_input_has(size % 1000) && !any_input_has(size);
 }
 
+/// 1.024 is 1024 with its thousands grouped.
+bool is_a_count(const std::string& cell) {
+  const double value = number_in(cell).value_or(-1);
+  return value >= 0 && value < 0x1p63 && value == std::floor(value);
+}
+
 void require_table_columns(const CsvFile& file, const std::string& kernel) {
   if (file.has(kMessageBytes) || (kernel.starts_with("hcom_") && !file.has(kInputShapes))) {
     for (const char* name : {kMessageBytes, "num_devices", "dtype", "topology_tier", kDuration})
@@ -51,7 +57,7 @@ void check_row(Row& row) {
       }
     } else if (role_of(name) == Role::duration && !is_blank(cell) && number_in(cell).value_or(-1) < 0) {
       fail("`{}` is `{:.40}`, which is not a time", name, cell);
-    } else if ((name == kMessageBytes || name == "num_devices") && !(number_in(cell).value_or(-1) >= 0)) {
+    } else if ((name == kMessageBytes || name == "num_devices") && !is_a_count(cell)) {
       fail("`{}` is `{:.40}`, which is not a count", name, cell);
     }
   }
@@ -67,7 +73,7 @@ FileSummary read_rows(const fs::path& path, const RowSink& take) {
   require_table_columns(file, kernel);
   file.for_each_row([&](Row& row) {
     check_row(row);
-    if (!row.has(kMessageBytes) && (row[kInputShapes] + row[kInputTypes] + row[kOutputShapes]).empty())
+    if (!row.has(kMessageBytes) && lacks_tensors(row))
       fail("it has neither shapes nor types; if it is a total or a remark, delete it");
     take(kernel, row);
   });
