@@ -80,6 +80,13 @@ def test_a_kernel_that_we_cannot_run_is_predicted_by_its_own_columns():
     assert "`Passes`" in kernwright("predict", "--db", "db", "--kernel", "Custom", "--shapes", "512,64", status=2)
 
 
+def test_the_highest_version_of_a_folder_answers():
+    for version, time in [("0.9.1", 9), ("0.18.0", 18)]:
+        write_table(f"in/vllm_ascend/vllm{version}_torch2_cann8/MatMulV2.csv", [matmul_row(1, 2, 3, time)])
+    import_path("in")
+    assert predict("MatMulV2", "1,3;2,3")["latency_us"] == 18
+
+
 def whole_model(config, *more):
     return kernwright_json("predict", "--db", "db", "--model", config, "--batch", "4", "--context", "256", *more)
 

@@ -2,6 +2,7 @@
 
 #include <csv.h>
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <regex>
 #include <set>
@@ -213,7 +214,11 @@ std::vector<fs::path> csv_files_under(const fs::path& folder) {
       files.push_back(entry->path());
   }
   if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
-  std::ranges::sort(files);
+  // The version that is imported last counts as the latest, so 0.9 must come before 0.18.
+  const auto is_earlier = [](const fs::path& a, const fs::path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; };
+  std::ranges::sort(files, [&](const fs::path& a, const fs::path& b) {
+    return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end(), is_earlier);
+  });
   return files;
 }
 
