@@ -87,6 +87,17 @@ def test_the_highest_version_of_a_folder_answers():
     assert predict("MatMulV2", "1,3;2,3")["latency_us"] == 18
 
 
+def test_the_runtime_cells_of_attention_are_read_with_care():
+    def attention(shapes, cell):
+        return predict("FusedInferAttentionScore", shapes, "--set", f"Runtime {cell}")
+
+    import_path(write_table("MatMulV2.csv", matmul_rows()), device=CHIP)
+    shapes = ";".join(["4096,32,128"] * 3)
+    full, as_a_real, causal = (attention(shapes, f"sparse_mode={mode}")["low_us"] for mode in ["0", "0.0", "3"])
+    assert full == as_a_real == pytest.approx(2 * causal, rel=0.001)
+    assert attention(";1,2,3;1,2,3", "input_layout=_")["source"] == "missing"
+
+
 def whole_model(config, *more):
     return kernwright_json("predict", "--db", "db", "--model", config, "--batch", "4", "--context", "256", *more)
 
@@ -140,6 +151,7 @@ def test_models_have_their_published_sizes(model, parameters):
     [
         ({}, ["--tp", "3"], "`tp` = 3"),
         ({}, ["--ep", "2"], "no experts"),
+        ({"num_experts": 4, "top_k": 2, "intermediate_size": None}, [], "`moe_intermediate_size`"),
         ({"hidden_size": "wide"}, [], "`hidden_size`"),
     ],
 )

@@ -23,6 +23,7 @@ void check(const ModelShape& model, const Serving& serving) {
                                    {"vocab_size", model.vocabulary},
                                    {"intermediate_size", model.experts > 0 && model.dense_layers == 0 ? 1 : model.ffn},
                                    {"num_experts_per_tok", model.experts > 0 ? model.top_k : 1},
+                                   {"moe_intermediate_size", model.experts > 0 ? model.expert_width : 1},
                                    {"kv_lora_rank", is_latent ? model.kv_rank : 1},
                                    {"qk_nope_head_dim", is_latent ? model.plain_size : 1}})
     if (value == 0) fail("a whole model needs a config.json with `{}`", key);

@@ -59,9 +59,10 @@ std::optional<Product> grouped_product(const Shape& x, const Shape& weight) {
 }
 
 /// The first of some cells that holds a number.
-std::optional<int64_t> count_in(const Row& row, std::initializer_list<const char*> columns) {
+std::optional<int64_t> count_in(const Row& row, std::initializer_list<const char*> columns, double least = 1) {
   for (const char* name : columns)
-    if (const double value = number_in(row[name]).value_or(0); value >= 1 && value < 0x1p40) return std::llround(value);
+    if (const double value = number_in(row[name]).value_or(-1); value >= least && value < 0x1p40)
+      return std::llround(value);
   return std::nullopt;
 }
 
@@ -134,7 +135,7 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
   AttentionRow it{};
   it.layout = attention_layout(row, query);
   const std::string layout = it.layout.substr(0, it.layout.find('_'));
-  if (query.size() != layout.size() || key.size() < 3 || input(kValue).size() != key.size() ||
+  if (query.size() < 3 || query.size() != layout.size() || key.size() < 3 || input(kValue).size() != key.size() ||
       element_count(query) == 0 || element_count(key) == 0)
     return std::nullopt;
 
@@ -165,7 +166,7 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
     it.keys = {length.value_or(is_paged ? std::min(table.empty() ? 1 : table.back(), ceil_div(key[0], it.batch)) *
                                               std::max(it.page, kUsualPage)
                                         : share(key))};
-  it.sparse_mode = number_in<int64_t>(row["Runtime sparse_mode"]).value_or(3);
+  it.sparse_mode = count_in(row, {"Runtime sparse_mode"}, 0).value_or(3);
   return it;
 }
 
