@@ -45,8 +45,10 @@ void find_noise(const Survey& survey, std::vector<Finding>& found) {
 
 void find_outliers(const Store& store, const Survey& survey, std::vector<Finding>& found) {
   KernelTable fitted(survey.table.kernel);
+  size_t added = 0;
   store.for_each_row(survey.table, [&](const Row& row, std::string_view /*file*/) {
-    if (Statistics(row).latency) fitted.add(row);
+    // A sweep may have added rows since the survey.
+    if (Statistics(row).latency && added++ < survey.timed.size()) fitted.add(row);
     const double alone = number_in(row[column::kAverage]).value_or(0);
     const double profiled = number_in(row[column::kProfileMean]).value_or(0);
     if (alone > 0 && profiled > 0 && std::abs(alone / profiled - 1) > kMostDisagreement)
