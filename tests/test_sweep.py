@@ -85,6 +85,11 @@ def test_a_spent_budget_starts_no_row():
     assert (result["measured"], result["reasons"]["the time budget ran out"]) == (0, 60)
 
 
+@pytest.mark.parametrize("flag", ["--budget", "--max-launch", "--max-hbm-gb"])
+def test_a_limit_must_be_a_number(flag):
+    assert "`nan` is not a number from" in kernwright("sweep", "--db", "db", "--kernel", "Neg", flag, "nan", status=2)
+
+
 def test_a_killed_sweep_keeps_its_rows_and_resumes():
     kept = []
     for _ in range(3):

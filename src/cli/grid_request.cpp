@@ -1,5 +1,7 @@
 #include "cli/grid_request.h"
 
+#include <cstdlib>
+
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
 #include "perfdb/grid/model_steps.h"
@@ -23,7 +25,7 @@ void GridRequest::add_options(CLI::App& command, const char* folder_help) {
       ->capture_default_str();
   command.add_option("--seed", limits.seed, "Of the sample")->capture_default_str();
   command.add_option("--max-hbm-gb", limits.gib, "GiB that a row's tensors may take; 0 for any")
-      ->check(CLI::Range(0.0, 1e12).description(""))
+      ->check(number_between(0, 1e12))
       ->capture_default_str();
   command.add_option("--database-path", folder, folder_help)->type_name("DIR");
   CLI::Option* whole = command.add_option("--model", model, "In place of a config: the shapes that this model runs")
@@ -56,6 +58,14 @@ RowSource GridRequest::filtered(RowSource source) const {
   if (!kernels.empty())
     std::erase_if(source.kernels, [&](const std::string& kernel) { return std::ranges::count(kernels, kernel) == 0; });
   return source;
+}
+
+CLI::Validator number_between(double least, double most) {
+  const auto complaint = [=](const std::string& text) -> std::string {
+    if (const double value = std::strtod(text.c_str(), nullptr); value >= least && value <= most) return "";
+    return fmt::format("`{}` is not a number from {:g} to {:g}", text, least, most);
+  };
+  return {complaint, ""};
 }
 
 void add_parallel_options(CLI::App& command, Serving& serving, CLI::Option* model) {

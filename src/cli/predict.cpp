@@ -155,7 +155,7 @@ void add_predict(CLI::App& app) {
   model->needs(command.add_option("--context", flags->serving.context, "Tokens in each")->needs(model));
   add_parallel_options(command, flags->serving, model);
   command.add_option("--link-gbps", flags->serving.link_gbps, "GB/s between devices, for collectives without rows")
-      ->check(CLI::Range(1e-3, 1e9).description(""))
+      ->check(number_between(1e-3, 1e9))
       ->needs(model);
   command.add_flag("--json", flags->json, "Print JSON");
   command.callback([flags] {

@@ -112,7 +112,7 @@ void add_sweep(CLI::App& app, JoinRanks join) {
       ->type_name("FILE");
   flags->add_options(command, "In place of a config: the rows of these tables or profiles");
   command.get_option("--database-path")->excludes("CONFIG", "--model", "--pattern");
-  const CLI::Validator seconds = CLI::Range(1e-6, 1e9).description("");
+  const CLI::Validator seconds = number_between(1e-6, 1e9);
   command.add_option("--budget", options.budget_seconds, "Stop after this long")->type_name("SECONDS")->check(seconds);
   command.add_option("--max-launch", options.longest_launch_seconds, "Skip a row whose launch would take longer")
       ->type_name("SECONDS")
