@@ -1,6 +1,5 @@
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
+#include "cli/print_json.h"
 #include "cli/progress.h"
 #include "golden/cases.h"
 #include "golden/generate.h"
@@ -21,14 +20,14 @@ struct Flags {
 };
 
 void list_cases(bool as_json) {
-  auto all = nlohmann::ordered_json::array();
+  io::Json all = io::Json::array();
   for (const golden::NamedCase& named : golden::named_cases()) {
     all.push_back({{"name", named.name},
                    {"op", named.op},
                    {"settings", ops::find_operator(named.op)->settings(named.settings).values()}});
     if (!as_json) fmt::print("{:<30}{}\n", named.name, fmt::join(named.settings, " "));
   }
-  if (as_json) fmt::print("{}\n", all.dump(2));
+  if (as_json) print_json(all);
 }
 
 void print_table(const golden::Manifest& manifest, const std::filesystem::path& folder) {

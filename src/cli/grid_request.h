@@ -19,7 +19,7 @@ struct GridRequest {
 
   void add_options(CLI::App& command, const char* folder_help);
   perfdb::GridConfig read_config() const;
-  /// Only the kernel types that the filters leave. See rows_of_config for `borrows`.
+  /// Only the kernel types of the --pattern flags, if there are any. See rows_of_config for `borrows`.
   perfdb::RowSource source(bool borrows) const;
   /// Throws if a --kernel gets no rows from it.
   perfdb::RowSource filtered(perfdb::RowSource source) const;

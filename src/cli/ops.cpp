@@ -1,15 +1,14 @@
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
+#include "cli/print_json.h"
 #include "cli/request.h"
 #include "ops/framework/signature.h"
 
 namespace kw::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using io::Json;
 
 Json names_of(const std::vector<ops::Slot>& slots) {
   Json names = Json::array();
@@ -104,7 +103,7 @@ void list(bool as_json) {
     all.push_back(to_json(op));
     if (!as_json) fmt::print("{:<29}{}\n", op.name, op.summary);
   }
-  if (as_json) fmt::print("{}\n", all.dump(2));
+  if (as_json) print_json(all);
 }
 
 }  // namespace
@@ -124,7 +123,7 @@ void add_ops(CLI::App& app) {
     if (flags->markdown) return print_reference_page();
     if (flags->op.empty()) return list(flags->json);
     const ops::Operator op = resolve_operator(flags->op);
-    flags->json ? fmt::print("{}\n", to_json(op).dump(2)) : describe(op);
+    flags->json ? print_json(to_json(op)) : describe(op);
   });
 }
 

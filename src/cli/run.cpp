@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/print_json.h"
 #include "cli/progress.h"
 #include "cli/request.h"
 #include "compiler/peaks.h"
@@ -14,7 +14,7 @@
 namespace kw::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using io::Json;
 
 struct Flags : LaunchRequest {
   std::string outputs_path;
@@ -162,7 +162,7 @@ void make_run_command(CLI::App& command, int& status, const std::optional<ops::O
   command.callback([flags, op, &status] {
     const Json result = Run(*flags, op ? *op : resolve_operator(flags->op)).execute();
     progress("");
-    flags->json ? fmt::print("{}\n", result.dump(2)) : print_table(result);
+    flags->json ? print_json(result) : print_table(result);
     if (flags->check && result["check"]["passed"] == false) status = kDifference;
   });
 }

@@ -31,7 +31,6 @@ class Record {
   std::vector<int64_t>& list(std::string_view name) { return fields_[place_of(name)].values; }
   const Field& field(std::string_view name) const { return fields_[place_of(name)]; }
   void set_real(std::string_view name, float value);
-  const std::vector<Field>& fields() const { return fields_; }
 
   /// Little-endian, with each field aligned to its size as in a C struct.
   std::string packed() const;

@@ -30,7 +30,6 @@ Yaml Yaml::read(const std::filesystem::path& path) {
 }
 
 bool Yaml::is_text() const { return node_->IsScalar(); }
-bool Yaml::is_mapping() const { return node_->IsMap(); }
 
 std::string Yaml::text() const {
   if (!is_text()) refuse("expected text");
@@ -57,7 +56,7 @@ std::vector<Yaml> Yaml::items() const {
 }
 
 std::vector<std::pair<std::string, Yaml>> Yaml::entries() const {
-  if (!is_mapping() && !node_->IsNull()) refuse("expected a mapping of names to values");
+  if (!node_->IsMap() && !node_->IsNull()) refuse("expected a mapping of names to values");
   std::vector<std::pair<std::string, Yaml>> all;
   std::set<std::string> seen;
   for (const auto& entry : *node_) {

@@ -19,7 +19,6 @@ class Yaml {
   static Yaml read(const std::filesystem::path& path);
 
   bool is_text() const;
-  bool is_mapping() const;
   // Each throws if the node is something else. A node that is left empty is an empty mapping or list.
   std::string text() const;
   int64_t integer() const;

@@ -25,7 +25,6 @@ class Backlog {
   /// Of the rows that should cost at most `seconds`, the one whose prediction is least sure; or else the cheapest.
   std::optional<Choice> take(double seconds, double longest_launch, bool by_doubt);
   bool has_no_measurements() const { return measured_ == 0; }
-  size_t size() const { return rows_.size(); }
   /// With the seconds that a launch of each should take.
   void for_each_left(const std::function<void(const Row&, double)>& take);
 
