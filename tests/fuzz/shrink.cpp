@@ -110,7 +110,9 @@ bool simplify_at(ir::Kernel& kernel, const Place& place, size_t way) {
   if (op.results.empty() || !op.blocks.empty()) return false;
 
   const ir::Type type = kernel.type(op.result());
-  const auto constant = [&](int64_t number) { return kernel.constant(type.dtype, number_from_integer(number, type.dtype)); };
+  const auto constant = [&](int64_t number) {
+    return kernel.constant(type.dtype, number_from_integer(number, type.dtype));
+  };
   ir::Values others;
   if (type.is_scalar()) others = {constant(0), constant(1)};
   for (const ir::Value operand : op.operands)

@@ -49,8 +49,9 @@ void ir_text(std::string_view text) {
 void expression(std::string_view text) {
   const std::vector<std::string> names{"tokens", "n", "least", "zero"};
   const std::array<int64_t, 4> values{4096, -7, INT64_MIN, 0};
-  const std::vector<perfdb::Expression> all = text.starts_with("(") ? perfdb::Expression::parse_shape(text, names)
-                                                                    : std::vector{perfdb::Expression::parse(text, names)};
+  const std::vector<perfdb::Expression> all = text.starts_with("(")
+                                                  ? perfdb::Expression::parse_shape(text, names)
+                                                  : std::vector{perfdb::Expression::parse(text, names)};
   for (const perfdb::Expression& each : all)
     if (each.holds(values)) each.integer(values);
 }
