@@ -143,7 +143,9 @@ def main() -> None:
         for case in (case for tokens in (4, 1024) for case in cases(tokens)):
             record = measure(suite, case)
             record.keep(arguments.records)
-            print(f"{case.name}: {record.ours * 1e6:.1f} us, {record.ratio:.2f} times {record.fastest_peer}", flush=True)
+            print(
+                f"{case.name}: {record.ours * 1e6:.1f} us, {record.ratio:.2f} times {record.fastest_peer}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,11 @@ def refusal(*arguments):
 
 def large_sorts(count):
     side = 1 << 28
-    lines = [f"input @x : int64[{side}]", f"output @y : int64[{side}]", f"%t = load @x[0] [{side}] exact : int64<{side}>"]
+    lines = [
+        f"input @x : int64[{side}]",
+        f"output @y : int64[{side}]",
+        f"%t = load @x[0] [{side}] exact : int64<{side}>",
+    ]
     lines += [f"%a{i} = add %t, {i} : int64<{side}> %s{i} = sort %a{i} axis 0 : int64<{side}>" for i in range(count)]
     return "\n".join(lines + [f"store %s{i} to @y[0]" for i in range(count)])
 
@@ -57,8 +61,13 @@ def test_a_tensor():
     [
         ("a: " + "[" * 100_000, "deep"),
         ("a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)), "config.yaml"),
+        (
+            f"patterns:\n  p: &p {{iterators: {{M: {list(range(1, 50_000))}}}, inputs: ['(M)'], outputs: ['(M)']}}\n"
+            + "".join(f"  p{i}: *p\n" for i in range(50_000)),
+            "with its aliases written out",
+        ),
     ],
-    ids=["nested", "doubling"],
+    ids=["nested", "doubling", "repeating"],
 )
 def test_a_grid_config(text, cause):
     Path("config.yaml").write_text(text)

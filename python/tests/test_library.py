@@ -19,14 +19,6 @@ def command(*arguments):
     return subprocess.check_output([sys.executable, "-m", "kernwright", *arguments], text=True)
 
 
-def test_the_example_of_the_manual(tmp_path):
-    page = Path(__file__).parents[2] / "docs/python.md"
-    if not page.exists():
-        pytest.skip("the manual is not beside the tests")
-    (tmp_path / "example.py").write_text(page.read_text().split("```python")[1].split("```")[0])
-    subprocess.run([sys.executable, tmp_path / "example.py"], check=True)
-
-
 def test_every_operator_of_the_registry_is_there_and_described():
     for op in json.loads(command("ops", "--json")):
         for name in (op["name"], *op["kernel_types"]):

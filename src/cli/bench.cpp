@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/number_between.h"
 #include "cli/print_json.h"
 #include "cli/progress.h"
 #include "cli/request.h"
@@ -64,7 +65,7 @@ void add_bench(CLI::App& app) {
   command.get_option("--set")->needs(named);
   command.get_option("--inputs")->needs(named);
   command.add_option("--seconds", flags->seconds, "The most for each, unless its times settle sooner")
-      ->check(CLI::Range(1e-3, 1e6).description(""))
+      ->check(number_between(1e-3, 1e6))
       ->capture_default_str();
   command.callback([flags] { bench(*flags); });
 }

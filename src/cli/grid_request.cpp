@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cli/number_between.h"
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
 #include "perfdb/grid/model_steps.h"
@@ -58,14 +59,6 @@ RowSource GridRequest::filtered(RowSource source) const {
   if (!kernels.empty())
     std::erase_if(source.kernels, [&](const std::string& kernel) { return std::ranges::count(kernels, kernel) == 0; });
   return source;
-}
-
-CLI::Validator number_between(double least, double most) {
-  const auto complaint = [=](const std::string& text) -> std::string {
-    if (const double value = std::strtod(text.c_str(), nullptr); value >= least && value <= most) return "";
-    return fmt::format("`{}` is not a number from {:g} to {:g}", text, least, most);
-  };
-  return {complaint, ""};
 }
 
 void add_parallel_options(CLI::App& command, Serving& serving, CLI::Option* model) {

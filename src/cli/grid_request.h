@@ -25,8 +25,6 @@ struct GridRequest {
   perfdb::RowSource filtered(perfdb::RowSource source) const;
 };
 
-/// Unlike CLI::Range, it refuses NaN.
-CLI::Validator number_between(double least, double most);
 /// --tp and --ep.
 void add_parallel_options(CLI::App& command, Serving& serving, CLI::Option* model);
 /// By our name or the profiler's. Nothing for an empty one.

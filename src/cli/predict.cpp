@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/grid_request.h"
+#include "cli/number_between.h"
 #include "cli/print_json.h"
 #include "numeric/fail.h"
 #include "perfdb/predict/model_time.h"

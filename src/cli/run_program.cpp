@@ -20,8 +20,11 @@ int run_program(const char* name, int argc, char** argv, const std::function<voi
     } catch (const CLI::ParseError& error) {
       return app.exit(error) == 0 ? 0 : kBadInput;
     }
-    return std::fflush(stdout) == 0 ? status : report("cannot write to standard output", kBadInput);
+    const bool is_written = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+    return is_written ? status : report("cannot write to standard output", kBadInput);
   } catch (const Error& error) {
+    return report(error.what(), kBadInput);
+  } catch (const std::system_error& error) {  // a path that cannot be used, or a full disk
     return report(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {
     return report("there is not enough memory", kBadInput);

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/grid_request.h"
+#include "cli/number_between.h"
 #include "cli/print_json.h"
 #include "cli/progress.h"
 #include "kernwright/program.h"

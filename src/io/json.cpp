@@ -105,4 +105,10 @@ void Fields::error(std::string_view key, std::string_view kind) const {
   fail("{}: `{}` must be {}", place_, key, kind);
 }
 
+bool is_utf8(const std::string& text) try {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; }) || !Json(text).dump().empty();
+} catch (const Json::type_error&) {
+  return false;
+}
+
 }  // namespace kw::io

@@ -33,4 +33,7 @@ class Fields {
   std::string place_;
 };
 
+/// Whether JSON can hold it.
+bool is_utf8(const std::string& text);
+
 }  // namespace kw::io

@@ -1,6 +1,7 @@
 // Matmul's entry in the registry.
 #include <bit>
 
+#include "compiler/recording.h"
 #include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
 #include "ops/matmul.h"
@@ -44,6 +45,8 @@ class Arrival {
           "matmul: `{}` is {}, which is not the NZ form of [{}, {}] = {}; give the true sizes with --set {}=... and "
           "{}=...",
           name_, to_string(shape), axes_[0], axes_[1], to_string(logical), axes_[0], axes_[1]);
+    if (is_recording() && !is_dense(tensor_))
+      fail("matmul: `{}` has gaps, so it would be copied, and a recording would not repeat that", name_);
     return TensorAccess::from_storage(dense_storage(tensor_), logical);
   }
 

@@ -16,7 +16,9 @@ struct Named {
   Named(const char* name, const Shape& value) : name(name), text(fmt::format("[{}]", fmt::join(value, ","))) {}
   Named(const char* name, DType value) : name(name), text(name_of(value)) {}
   Named(const char* name, std::integral auto value) : name(name), text(std::to_string(value)) {}
-  Named(const char* name, double value) : name(name), text(fmt::to_string(value)) {}
+  /// Whole numbers are written in full, since an integer type may have to read them.
+  Named(const char* name, double value)
+      : name(name), text(value == std::floor(value) ? fmt::format("{:.0f}", value) : fmt::to_string(value)) {}
   template <typename Number>
   Named(const char* name, const std::optional<Number>& value)
       : name(name), text(value ? std::optional(fmt::to_string(*value)) : std::nullopt) {}

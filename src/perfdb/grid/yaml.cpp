@@ -4,20 +4,31 @@
 
 #include <set>
 
+#include "io/json.h"
 #include "numeric/fail.h"
 #include "perfdb/rows/text.h"
 #include "runtime/files.h"
 
 namespace kw::perfdb {
 
-Yaml::Yaml(const YAML::Node& node, std::string file, int line)
-    : node_(std::make_shared<YAML::Node>(node)), file_(std::move(file)), line_(line + 1) {}
+struct Yaml::File {
+  std::string name;
+  size_t bytes_read = 0;
+};
+
+Yaml::Yaml(const YAML::Node& node, std::shared_ptr<File> file, int line)
+    : node_(std::make_shared<YAML::Node>(node)), file_(std::move(file)), line_(line + 1) {
+  constexpr size_t kMaxBytesRead = 16 << 20, kBytesOfNode = 8;
+  file_->bytes_read += kBytesOfNode + (is_text() ? node.Scalar().size() : 0);
+  if (file_->bytes_read > kMaxBytesRead)
+    refuse(fmt::format("with its aliases written out, a YAML file may have at most {} MiB", kMaxBytesRead >> 20));
+}
 
 Yaml Yaml::parse(const std::string& text, const std::string& name) {
   if (text.starts_with("version https://git-lfs"))
     fail("{}: it is a Git LFS pointer, not the file; fetch that with `git lfs pull`", name);
   try {
-    return {YAML::Load(text), name, 0};
+    return {YAML::Load(text), std::make_shared<File>(File{name}), 0};
   } catch (const YAML::Exception& error) {
     fail("{}:{}: it is not valid YAML: {}", name, error.mark.line + 1, error.msg);
   }
@@ -33,6 +44,7 @@ bool Yaml::is_text() const { return node_->IsScalar(); }
 
 std::string Yaml::text() const {
   if (!is_text()) refuse("expected text");
+  if (!io::is_utf8(node_->Scalar())) refuse("it is not in UTF-8");
   return node_->Scalar();
 }
 
@@ -68,7 +80,7 @@ std::vector<std::pair<std::string, Yaml>> Yaml::entries() const {
   return all;
 }
 
-std::string Yaml::place() const { return fmt::format("{}:{}", file_, line_); }
+std::string Yaml::place() const { return fmt::format("{}:{}", file_->name, line_); }
 
 void Yaml::refuse(std::string_view cause) const { fail("{}: {}", place(), cause); }
 

@@ -15,7 +15,7 @@ namespace kw::perfdb {
 class Yaml {
  public:
   static Yaml parse(const std::string& text, const std::string& name);
-  /// A file has at most 4 MiB.
+  /// A file has at most 4 MiB, and 16 with its aliases written out.
   static Yaml read(const std::filesystem::path& path);
 
   bool is_text() const;
@@ -32,10 +32,11 @@ class Yaml {
   [[noreturn]] void refuse(std::string_view cause) const;
 
  private:
-  Yaml(const YAML::Node& node, std::string file, int line);
+  struct File;
+  Yaml(const YAML::Node& node, std::shared_ptr<File> file, int line);
 
   std::shared_ptr<const YAML::Node> node_;
-  std::string file_;
+  std::shared_ptr<File> file_;
   int line_;
 };
 

@@ -3,10 +3,10 @@
 #include <csv.h>
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <regex>
 #include <set>
 
+#include "io/json.h"
 #include "numeric/fail.h"
 #include "perfdb/rows/text.h"
 #include "runtime/files.h"
@@ -65,12 +65,7 @@ bool names_a_known_column(const Fields& fields) {
 }
 
 void require_utf8(const std::string& text) {
-  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; })) return;
-  try {
-    std::ignore = nlohmann::json(text).dump();
-  } catch (const nlohmann::json::type_error&) {
-    fail("it is not in UTF-8; save it as \"CSV UTF-8\"");
-  }
+  if (!io::is_utf8(text)) fail("it is not in UTF-8; save it as \"CSV UTF-8\"");
 }
 
 /// A spreadsheet would run it, but for any apostrophes before it.
@@ -229,7 +224,8 @@ std::string as_file_name(std::string_view text) {
                          (!name.empty() && (byte == '.' || byte == '-' || byte == '+'));
     name += is_safe ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
   }
-  return name;
+  // With .csv after it, that would pass for a half-written table.
+  return upper_case(name).ends_with(".TMP") ? name.replace(name.size() - 4, 1, "%2E") : name;
 }
 
 std::string from_file_name(std::string_view name) {

@@ -32,6 +32,11 @@ Outcome Measurer::measure(const Job& job) {
     NamedTensors inputs = replay.random_inputs();
     const Options options{.threads = job.threads};
     if (replay.op.name == "linear") inputs.at("weight") = ops::prepack(inputs.at("weight"), true, options);
+    // The row was let in for the outputs that it lists. The real ones take no memory until they are written.
+    double written = 0;
+    for (const auto& [name, tensor] : replay.op.prepare(inputs, replay.settings).outputs)
+      written += static_cast<double>(tensor.count() * size_of(tensor.dtype()));
+    if (written > 2 * replay.bytes() + job.most_table_bytes) fail("its outputs are far larger than the row says");
     ops::Launches launches(replay.op, inputs, replay.settings, options, pool_);
     replay.note_differences(inputs, launches.outputs);
     outcome.preparing_seconds = watch.milliseconds() / 1000;
