@@ -19,9 +19,9 @@ def refusal(*arguments):
 def large_sorts(count):
     side = 1 << 28
     lines = [
-        f"input @x : int64[{side}]",
-        f"output @y : int64[{side}]",
-        f"%t = load @x[0] [{side}] exact : int64<{side}>",
+        "input @x : int64[8]",
+        "output @y : int64[8]",
+        f"%t = load @x[0] [{side}] clipped : int64<{side}>",
     ]
     lines += [f"%a{i} = add %t, {i} : int64<{side}> %s{i} = sort %a{i} axis 0 : int64<{side}>" for i in range(count)]
     return "\n".join(lines + [f"store %s{i} to @y[0]" for i in range(count)])
@@ -29,7 +29,7 @@ def large_sorts(count):
 
 BODIES = {
     "the most is 8": lambda: "input @x : float32[1, 1, 1, 1, 1, 1, 1, 1, 1]",
-    "268435456": lambda: "%a = broadcast 1, 1, 1 : int64<16384x16385>",
+    "at most 2^28 elements": lambda: "%a = broadcast 1, 1, 1 : int64<16384x16385>",
     "of scratch, but the most is 8192": lambda: large_sorts(5),
     "nest more than 64": lambda: "if true {" * 1_000_000,
     "at most 1000000 values": lambda: "".join(f"%{i} = add {i}, 1 : int64\n" for i in range(1_100_000)),

@@ -43,6 +43,12 @@ TEST_P(Tiles, ReducingNothingGivesTheIdentity) {
       ElementsAre(0, 0, 0, 0));
 }
 
+TEST_P(Tiles, MergedRunsCanBeReadAcrossTheirSeam) {
+  const auto across = [](auto&, auto& x) { return (x[0] * x[1]).reshape({128}).slice({62}, {4}); };
+  EXPECT_THAT(evaluate({counting(f32, {2, 64}), Tensor::from(f32, {2, 1}, {1, -1})}, across),
+              ElementsAre(62, 63, -64, -65));
+}
+
 TEST_P(Tiles, MaximumKeepsNaN) {
   const Tensor x = counting(f32, {37});
   x.set(20, NAN);

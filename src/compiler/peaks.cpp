@@ -1,6 +1,7 @@
 #include "compiler/peaks.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -53,30 +54,28 @@ double measure_peak_flops(DType dtype, int threads) {
 }
 
 double measure_read_bandwidth(int threads) {
-  // Several rows at once keep more requests in flight than one stream does.
-  constexpr int64_t kStreams = 4;
-  constexpr int64_t kLength = 1 << 16;
-  const int64_t groups = 3 * bytes_beyond_caches() / (kStreams * kLength * size_of(f32));
-  constexpr int64_t kWidth = 32;
-  Builder k("read_bandwidth");
-  const TensorRef x = k.input("x", f32, {groups, kStreams, kLength});
-  const TensorRef y = k.output("y", f32, {groups, kStreams, kWidth});
-  for (const Value group : k.parallel(groups)) {
-    Value total = k.zeros(f32, {kStreams, kWidth});
-    for (const Value offset : k.range(0, kLength, kWidth))
-      total += x.load({group, 0, offset}, {kStreams, kWidth}, Bounds::exact);
-    y.store({group, 0, 0}, total);
-  }
-  const Program program = compile(k.finish(), {.threads = threads});
+  constexpr int64_t kRows = 128, kLength = 8192;
+  const int64_t rows = round_up(3 * bytes_beyond_caches() / (kLength * size_of(f32)), kRows);
   // Kept, since filling it takes longer than measuring. Untouched pages would all be one page of zeros.
   static const Tensor data = [&] {
-    Tensor filled = Tensor::zeros(f32, {groups, kStreams, kLength});
+    Tensor filled = Tensor::zeros(f32, {rows, kLength});
     std::memset(filled.mutable_data(), 0x3C, filled.count() * size_of(f32));
     return filled;
   }();
-  const Tensor sums = Tensor::zeros(f32, {groups, kStreams, kWidth});
-  const int64_t bytes = data.count() * size_of(f32);
-  return static_cast<double>(bytes) / best_seconds(5, [&] { program(data, sums); });
+  const Tensor sums = Tensor::zeros(f32, {rows, 1});
+  // A sum is one stream, which the CPU prefetches. A product is several, which the code does. Either may be quicker.
+  double seconds = HUGE_VAL;
+  for (const bool multiplies : {false, true}) {
+    Builder k("read_bandwidth");
+    const TensorRef x = k.input("x", f32, {rows, kLength}), y = k.output("y", f32, {rows, 1});
+    for (const Value row : k.parallel(0, rows, kRows)) {
+      const Value tile = x.load({row, 0}, {kRows, kLength}, Bounds::exact);
+      y.store({row, 0}, multiplies ? matmul(tile, k.full(f32, {kLength, 1}, 1)) : sum(tile, 1));
+    }
+    const Program program = compile(k.finish(), {.threads = threads});
+    seconds = std::min(seconds, best_seconds(4, [&] { program(data, sums); }));
+  }
+  return static_cast<double>(data.count() * size_of(f32)) / seconds;
 }
 
 }  // namespace kw

@@ -122,7 +122,8 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   const int64_t wide = round_up(ceil_div(length, ceil_div(length, widest)), length > 1024 ? widest / 8 : kNarrow);
   // An operand that lies across its depth is a separate stream at each depth, so a tile takes less of it.
   const int64_t words = along_depth ? 512 : std::max<int64_t>(64, narrow);
-  const int64_t depth = few ? 8192 : words * (a.dtype() == i8 ? 2 : 1);
+  static const InstructionSet isa = host_target().isa;
+  const int64_t depth = few ? 8192 : words * elements_per_word(choose_instruction(isa, a.dtype()));
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
 }

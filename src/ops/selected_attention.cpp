@@ -64,11 +64,18 @@ Tensor indices_for_each_head(const Tensor& indices, int64_t kv_heads) {
 Call call_of(const Inputs& in, const Tensor& out, const Attributes& attributes) {
   const AttentionShape shape = shape_of(in, attributes);
   const double scale = attributes.scale.value_or(1 / std::sqrt(static_cast<double>(shape.latent + shape.rotary)));
-  return {fmt::format("selected_attention {} {} {} {} {} {} {}", name_of(shape.dtype), shape.heads, shape.kv_heads,
-                      shape.latent, shape.rotary, shape.block_size, shape.page_size),
-          [shape] { return selected_attention_kernel(shape); },
-          {in.q, in.q_rope, in.kv_cache, in.rope_cache, indices_for_each_head(in.indices, shape.kv_heads), in.seq_lens,
-           in.block_table, out, scale, attributes.front, attributes.near}};
+  Call call{fmt::format("selected_attention {} {} {} {} {} {} {}", name_of(shape.dtype), shape.heads, shape.kv_heads,
+                        shape.latent, shape.rotary, shape.block_size, shape.page_size),
+            [shape] { return selected_attention_kernel(shape); },
+            {in.q, in.q_rope, in.kv_cache, in.rope_cache, indices_for_each_head(in.indices, shape.kv_heads),
+             in.seq_lens, in.block_table, out, scale, attributes.front, attributes.near}};
+  call.alternatives = [shape] {
+    Alternatives all;
+    for (const int64_t keys : {64, 256})
+      all.push_back({fmt::format("{}_keys", keys), [=] { return selected_attention_kernel(shape, keys); }});
+    return all;
+  };
+  return call;
 }
 
 Attributes attributes_of(const Settings& settings) {

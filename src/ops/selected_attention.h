@@ -16,7 +16,7 @@ struct AttentionShape {
   int64_t page_size;
 };
 
-Kernel selected_attention_kernel(const AttentionShape& shape);
+Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_once = 128);
 
 /// For inputs that have been checked.
 Expected selected_attention_reference(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes);

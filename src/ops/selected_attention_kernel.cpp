@@ -6,10 +6,10 @@
 
 namespace kw::ops {
 
-Kernel selected_attention_kernel(const AttentionShape& shape) {
+Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_once) {
   const auto [dtype, heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
-  // Keys are taken in runs that never leave a block or a page.
+  // Rows are listed in runs that never leave a block or a page.
   int64_t run = std::min<int64_t>(block_size, 128);
   while (std::gcd(block_size, page_size) % run != 0) --run;
   const Dim rotary = upto(std::max<int64_t>(r, 1), r);
@@ -33,14 +33,12 @@ Kernel selected_attention_kernel(const AttentionShape& shape) {
         k.require(length >= 0, "`seq_lens`[{}] is {}; a length cannot be negative", {b, length});
         auto visible = length - queries + 1 + s;
         auto blocks = (visible + block_size - 1) / block_size;
-        auto query = concatenate(
-            {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
+        auto slots = minimum(blocks, front + near + n);
 
-        // Online softmax: the sums so far are relative to the largest score so far.
-        auto largest = k.full(f32, {group, 1}, -INFINITY);
-        auto total = k.zeros(f32, {group, 1});
-        auto weighted = k.zeros(f32, {group, d});
-        for (auto slot : k.range(minimum(blocks, front + near + n))) {
+        // First the selected tokens' rows are listed, so that a product is as deep whatever the size of a block.
+        const TensorRef selected = k.local("selected", i64, {maximum(minimum(slots * block_size, visible), 0)});
+        auto count = k.constant(0);
+        for (auto slot : k.range(slots)) {
           auto choosing = blocks > front + near + n && slot >= front;  // otherwise the slot is the block
           auto block = where(choosing, blocks - near + slot - front, slot);
           auto wanted = k.constant(true);
@@ -57,19 +55,30 @@ Kernel selected_attention_kernel(const AttentionShape& shape) {
             k.require(page >= 0 && page <= (rows - 1) / page_size,
                       "`block_table`[{}, {}] is page {}, which is out of range: `kv_cache` has {} pages",
                       {b, token / page_size, page, (rows - 1) / page_size + 1});
-            auto row = page * page_size + token % page_size;
-            auto count = upto(run, end - token);
-            auto values = kv_cache.load({row, g * d}, {count, d});
-            auto keys = concatenate({values, rope_cache.load({row, g * r}, {count, rotary})}, 1);
-
-            auto scores = matmul(query, keys.transpose()) * scale;
-            auto new_largest = maximum(largest, amax(scores, 1));
-            auto weights = exp(scores - new_largest);
-            auto decay = exp(largest - new_largest);
-            total = total * decay + sum(weights, 1);
-            weighted = matmul(weights.to(dtype), values, weighted * decay);
-            largest = new_largest;
+            selected.store({count}, k.iota(upto(run, end - token)) + (page * page_size + token % page_size));
+            count += minimum(end - token, run);
           }
+        }
+
+        auto query = concatenate(
+            {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
+
+        // Online softmax: the sums so far are relative to the largest score so far.
+        auto largest = k.full(f32, {group, 1}, -INFINITY);
+        auto total = k.zeros(f32, {group, 1});
+        auto weighted = k.zeros(f32, {group, d});
+        for (auto first : k.range(0, count, keys_at_once)) {
+          auto places = selected.load({first}, {upto(keys_at_once, count - first)});
+          auto values = kv_cache.gather({places, g * d}, {d});
+          auto keys = concatenate({values, rope_cache.gather({places, g * r}, {rotary})}, 1);
+
+          auto scores = matmul(query, keys.transpose()) * scale;
+          auto new_largest = maximum(largest, amax(scores, 1));
+          auto weights = exp(scores - new_largest);
+          auto decay = exp(largest - new_largest);
+          total = total * decay + sum(weights, 1);
+          weighted = matmul(weights.to(dtype), values, weighted * decay);
+          largest = new_largest;
         }
         out.store({b, s, g * group, 0}, weighted * where(total == 0, 0, 1 / total));  // no keys give zeros
       }

@@ -68,9 +68,10 @@ class Layouts {
     TilePlan& tile = plan(result);
     tile.compute_axis = axis;
     tile.cost = cost(op);
-    tile.stored = tile.stored || tile.cost > kMaxCost;
+    tile.stored = tile.stored || tile.cost > kMaxCost || (regroups(kernel_, op) && axis == kAnyAxis);
     // A microkernel cannot transpose as it stores.
-    const bool ordinary = (carried_.contains(result) && op.code != Opcode::matmul) || regroups(kernel_, op);
+    const bool ordinary =
+        (carried_.contains(result) && op.code != Opcode::matmul) || (tile.stored && regroups(kernel_, op));
     if (ordinary || (axis != kAnyAxis && shape(result)[axis] == 1 && op.code != Opcode::matmul)) axis = kAnyAxis;
     tile.lane_axis = tile.stored && axis == kAnyAxis ? innermost_axis(shape(result)) : axis;
   }
@@ -93,7 +94,8 @@ class Layouts {
     const Value source = op.operands[0];
     const int axis = kernel_.is_tile(source) ? plan(source).lane_axis : kAnyAxis;
     if (works_along_axis(op.code)) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
-    if (axis == kAnyAxis || regroups(kernel_, op)) return kAnyAxis;
+    if (axis == kAnyAxis) return kAnyAxis;
+    if (regroups(kernel_, op)) return axis == rank(source) - 1 ? rank(op.result()) - 1 : kAnyAxis;
     if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
     if (op.code != Opcode::reshape) return axis;
     for (const AxisGroup& group : reshape_groups(shape(source), shape(op.result())))
@@ -212,6 +214,7 @@ class Layouts {
     const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
     ProductShape product = product_shape(op, vector_operand);
     product.rows_along_depth = !along_rows;
+    product.rows_are_in_memory = is_in_memory(kernel_, schedule_, rows, rank(rows) - 2 + vector_operand);
     const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product);
     schedule_.matmuls.emplace(&op,
                               MatmulPlan{blocking, vector_operand, !along_rows || blocking.form != MatmulForm::packed});

@@ -87,7 +87,8 @@ class Fusion {
   }
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
-    if (works_along_axis(op.code) || op.code == Opcode::pack || regroups(kernel_, op)) return false;
+    if (works_along_axis(op.code) || op.code == Opcode::pack) return false;
+    if (regroups(kernel_, op) && !merges_long_runs(kernel_, op)) return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
     if (op.code == Opcode::broadcast && !kernel_.is_tile(op.operands[0])) return true;

@@ -1,6 +1,7 @@
 #include "passes/schedule.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "ir/typing.h"
 
@@ -19,6 +20,22 @@ bool regroups(const Kernel& kernel, const Op& op) {
   return op.code == Opcode::reshape &&
          std::ranges::any_of(reshape_groups(kernel.type(op.operands[0]).shape, kernel.type(op.result()).shape),
                              &AxisGroup::is_regrouping);
+}
+
+bool merges_long_runs(const Kernel& kernel, const Op& op) {
+  constexpr int64_t kWidestVector = 64;
+  const Shape& from = kernel.type(op.operands[0]).shape;
+  const std::vector<AxisGroup> groups = reshape_groups(from, kernel.type(op.result()).shape);
+  return from.back() % kWidestVector == 0 && groups.back().to_end - groups.back().to_begin == 1 &&
+         std::none_of(groups.begin(), groups.end() - 1, std::mem_fn(&AxisGroup::is_regrouping));
+}
+
+bool is_in_memory(const Kernel& kernel, const Schedule& schedule, Value tile, int axis) {
+  const Op* op = schedule.fused(tile);
+  if (op == nullptr) return schedule.tiles.at(tile).lane_axis == axis && !schedule.packed_for.contains(tile);
+  if (op->code == Opcode::transpose) return is_in_memory(kernel, schedule, op->operands[0], op->order[axis]);
+  return is_access(op->code) && contiguous_axis(kernel, *op) == axis && kernel.tensors[op->tensor].block == 0 &&
+         kernel.tensors[op->tensor].role != Role::item;
 }
 
 bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {

@@ -68,6 +68,10 @@ struct Schedule {
 int innermost_axis(const Shape& shape);
 /// Whether a reshape does more than add and drop axes of size 1.
 bool regroups(const ir::Kernel& kernel, const ir::Op& op);
+/// Whether a reshape only merges its last axes, in runs so long that no aligned vector spans two.
+bool merges_long_runs(const ir::Kernel& kernel, const ir::Op& op);
+/// Whether a tile is a view of a tensor or a buffer that is contiguous along `axis`.
+bool is_in_memory(const ir::Kernel& kernel, const Schedule& schedule, ir::Value tile, int axis);
 /// Whether each element of the result reads the operand at the same index alone.
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
 /// The tile axis along which an access is contiguous in its tensor.

@@ -29,9 +29,8 @@ constexpr InstructionSet extended(InstructionSet base, std::string_view name, st
   return base;
 }
 
-// The AVX-512 microkernel is tall because its vector operand streams from L2: each row reuses the same loads.
 constexpr InstructionSet kAvx2{"avx2", Architecture::x86_64, "x86-64-v3", "", 8, 6, 2, 4};
-constexpr InstructionSet kAvx512{"avx512", Architecture::x86_64, "x86-64-v4", "", 16, 12, 2, 1};
+constexpr InstructionSet kAvx512{"avx512", Architecture::x86_64, "x86-64-v4", "", 16, 6, 4, 1};
 constexpr InstructionSet kNeon{"neon", Architecture::aarch64, "generic", "+neon", 4, 6, 4, 0};
 constexpr InstructionSet kAvxVnni = extended(kAvx2, "avx_vnni", "+avxvnni", kOffsetQuads);
 constexpr InstructionSet kAvx512Vnni = extended(kAvx512, "avx512_vnni", "+avx512vnni", kOffsetQuads);

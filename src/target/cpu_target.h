@@ -51,6 +51,8 @@ struct CpuTarget {
   double depth_scale = 1, columns_scale = 1, tile_scale = 1, pieces_scale = 1, work_scale = 1;
   /// Whether the code says which source line it is at, for a profile.
   bool marks_lines = false;
+  /// Whether LLVM tidies the code and takes care over its registers. That is most of the time of a test.
+  bool optimises = true;
 
   bool emulated() const { return isa.name != machine.name; }
 };

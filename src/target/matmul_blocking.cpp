@@ -12,6 +12,9 @@ constexpr int64_t kMaxSinglePassDepth = 640;
 constexpr int64_t kBlockDepth = 384;
 /// More streams than this, a power of two apart, push each other out of L1.
 constexpr int64_t kSweepDepth = 4;
+/// Rows in a tensor may be a power of two apart too, and each takes a register for its address.
+constexpr int kMostRowsInPlace = 8;
+constexpr int64_t kMostSweepsInPlace = 4;
 /// Packing writes whole vectors, and up to two at once.
 constexpr int64_t kLongestRead = 32;
 
@@ -46,12 +49,21 @@ void choose_tiles(const ProductShape& product, MatmulBlocking& blocking) {
   blocking.vectors = product.columns > kTileSide ? 2 : 1;
 }
 
+/// Packing only copies such rows, which pays if the copy is read many times.
+bool suits_rows_in_place(const CpuTarget& target, const ProductShape& product, const MatmulBlocking& blocking) {
+  const bool are_words = product.input == f32 || blocking.instruction == MultiplyAdd::bf16_pairs;
+  return product.rows_are_in_memory && are_words && !target.isa.has(kTwoByTwo) &&
+         product.columns <= kMostSweepsInPlace * blocking.columns();
+}
+
 void choose_microkernel(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
   // A narrow side leaves registers to the other, and enough accumulators hide the latency of the multiply-add.
   const int64_t needed_vectors = ceil_div(product.columns, blocking.lanes);
-  if (needed_vectors * 2 <= blocking.vectors) blocking.rows = 12;
-  if (needed_vectors == 3 && blocking.vectors == 2) {
-    blocking.rows = blocking.rows * 2 / 3 - (needs_spare_registers(target, product) ? 1 : 0);
+  blocking.rows_in_place = suits_rows_in_place(target, product, blocking);
+  if (needed_vectors * 2 <= blocking.vectors) blocking.rows = blocking.rows_in_place ? kMostRowsInPlace : 12;
+  if (const int sums = target.isa.matmul_rows * blocking.vectors;
+      needed_vectors % 3 == 0 && needed_vectors <= 6 && needed_vectors % blocking.vectors != 0) {
+    blocking.rows = sums / 3 - (needs_spare_registers(target, product) ? 1 : 0);
     blocking.vectors = 3;
   }
   if (product.rows * 3 <= target.isa.matmul_rows) blocking.vectors = 4;

@@ -47,7 +47,7 @@ enum class MatmulForm : uint8_t {
 };
 inline constexpr int64_t kFewRows = 4;
 /// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
-inline constexpr int64_t kRowsOfLongDots = 20, kLongDot = 256;
+inline constexpr int64_t kRowsOfLongDots = 12, kLongDot = 256;
 /// The rows of an AMX tile, and the words in each.
 inline constexpr int kTileSide = 16;
 
@@ -60,6 +60,7 @@ struct MatmulBlocking {
   int64_t block_depth;    ///< Words of depth that one pass covers.
   int64_t block_columns;  ///< Columns that are finished before the next are begun.
   bool on_tiles = false;
+  bool rows_in_place = false;  ///< Whether the microkernel reads its rows where they are.
 
   int elements_per_word() const { return kw::elements_per_word(instruction); }
   int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
@@ -77,6 +78,7 @@ struct ProductShape {
   int64_t columns;
   int64_t depth;
   bool rows_along_depth = true;
+  bool rows_are_in_memory = false;  ///< Each as one run, with nothing left to compute.
 };
 
 MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product);

@@ -101,7 +101,9 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& run) {
   if (ir::print(parsed) != text) return {"the text form changed when it was read back"};
 
   Random random(~generated.seed);
-  const CpuTarget target = random_target(generated.kernel, random);
+  CpuTarget target = random_target(generated.kernel, random);
+  // LLVM's optimisations take three quarters of the time, and the search is for our own mistakes.
+  target.optimises = generated.seed < 1000 || generated.seed % 10 == 0;
   const auto threads = static_cast<int>(random.integer(1, 5));
   const Memory before(generated), wanted(generated), got(generated);
   const Attempt interpreted =
@@ -110,6 +112,8 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& run) {
       attempt(parsed, got, [&](const Binding& binding) { run(parsed, binding, got.blocks, target, threads); });
 
   const bool raised = !interpreted.error.empty();
+  // Only the interpreter promises to see this.
+  if (interpreted.error.find("is read before it is written") != std::string::npos) return {"", true};
   if (interpreted.error != compiled.error)
     return {fmt::format("the errors differ\n  {}\n  {}", interpreted.error, compiled.error), raised};
   if (raised) return {"", true};

@@ -84,6 +84,7 @@ class Generator {
   Value transposed(const Want& want);
   Value sliced(const Want& want);
   Value joined(const Want& want);
+  Value merged(const Want& want);
   Value reshaped(const Want& want);
   Value reduced(const Want& want);
   Value product(const Want& want);

@@ -200,10 +200,26 @@ Value Generator::joined(const Want& want) {
   return concatenate(pieces, static_cast<int>(position));
 }
 
+/// Part of a tile whose last axis was long runs.
+Value Generator::merged(const Want& want) {
+  constexpr int64_t kRun = 64;
+  const int64_t offset = random_.chance(0.5) ? 0 : random_.integer(1, kRun);
+  const int64_t runs = std::max<int64_t>(ceil_div(want.frame.back()->capacity + offset, kRun), 2);
+  Frame source = want.frame;
+  source.back() = full_axis(runs);
+  source.push_back(full_axis(kRun));
+  Shape shape = capacities_of(want.frame);
+  shape.back() = runs * kRun;
+  Indices offsets(shape.size(), 0);
+  offsets.back() = offset;
+  return tile(want.below(source)).reshape(shape).slice(offsets, dims_of(want.frame));
+}
+
 Value Generator::reshaped(const Want& want) {
   Frame source = want.frame;
   const auto position = random_.integer(0, std::ssize(source));
   const auto at = source.begin() + position;
+  if (source.size() < 3 && !source.empty() && source.back()->capacity < 400 && random_.chance(0.3)) return merged(want);
   if (position + 1 < std::ssize(source) && at[1]->full && at[0]->capacity > 1 &&
       at[0]->capacity * at[1]->capacity < 1000) {
     const int64_t inner = at[1]->capacity;

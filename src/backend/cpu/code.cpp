@@ -37,8 +37,9 @@ void for_each_operand(LLVMValueRef function, const Visit& visit) {
 
 }  // namespace
 
-Code::Code(const std::string& name)
-    : context_(LLVMContextCreate(), LLVMContextDispose),
+Code::Code(const std::string& name, const InstructionSet& machine)
+    : machine_(machine),
+      context_(LLVMContextCreate(), LLVMContextDispose),
       module_(LLVMModuleCreateWithNameInContext(name.c_str(), context()), LLVMDisposeModule),
       builder_(LLVMCreateBuilderInContext(context()), LLVMDisposeBuilder) {}
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/cpu/reg.h"
+#include "target/cpu_target.h"
 
 namespace kw::cpu {
 
@@ -15,7 +16,12 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, void (*)(Ref)>;
 
 class Code {
  public:
-  explicit Code(const std::string& name);
+  Code(const std::string& name, const InstructionSet& machine);
+
+  /// Whether it may use AVX-512, and if given that part of it too, on every 16 lanes of `value`.
+  bool has_avx512_for(const Reg& value, int extras = 0) const {
+    return machine_.lanes == 16 && (machine_.extras & extras) == extras && value.lanes() > 0 && value.lanes() % 16 == 0;
+  }
 
   LLVMModuleRef module() const { return module_.get(); }
   LLVMContextRef context() const { return context_.get(); }
@@ -85,6 +91,7 @@ class Code {
   Regs new_phis(const Regs& values, LLVMBasicBlockRef from);
   Reg call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments);
 
+  InstructionSet machine_;
   Owned<LLVMContextRef> context_;
   Owned<LLVMModuleRef> module_;
   Owned<LLVMBuilderRef> builder_;

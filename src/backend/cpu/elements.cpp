@@ -48,12 +48,20 @@ class Evaluator {
       case Opcode::copy:
       case Opcode::broadcast: return broadcast(op, op.operands[0]);
       case Opcode::reshape: return reshape(op);
-      case Opcode::transpose: return transpose(op);
+      case Opcode::transpose: return read_at(op.operands[0], before_transposing(op));
       case Opcode::slice: return slice(op);
       case Opcode::concat: return concat(op);
       case Opcode::matmul: return known_.at(op.result());
       default: return map(op);
     }
+  }
+
+  Reg address(ir::Value tile) {
+    const ir::Op* op = context_.schedule.fused(tile);
+    if (op == nullptr) return context_.buffer(tile).address(code_, position_.index);
+    if (op->code == Opcode::transpose) return address_of(context_, op->operands[0], before_transposing(*op).index);
+    if (op->code == Opcode::load) return context_.window(*op).address(code_, position_.index);
+    return context_.tensors[op->tensor].address(code_, place_in_tensor(*op).index);
   }
 
  private:
@@ -117,24 +125,48 @@ class Evaluator {
     return position_.axis < 0 ? first : cast(code_, code_.lane_numbers(position_.lanes), i32, dtype) + first;
   }
 
-  /// Only one that adds and drops axes of size 1.
+  /// Only one that adds and drops axes of size 1, or merges long runs.
   Reg reshape(const ir::Op& op) {
+    const Shape& shape = context_.shape(op.operands[0]);
+    const bool may_span_runs = passes::regroups(context_.kernel, op) &&
+                               position_.axis + 1 == std::ssize(position_.index) &&
+                               position_.index.back().remainder(position_.lanes).known() != 0;
+    if (!may_span_runs) return within_a_run(op);
+    return code_.choose(
+        position_.index.back().remainder(shape.back()) + position_.lanes <= shape.back(),
+        [&] { return Regs{within_a_run(op).splat(position_.lanes)}; }, [&] { return Regs{lane_by_lane(op)}; })[0];
+  }
+
+  Reg lane_by_lane(const ir::Op& op) {
+    const View lanes{code_.stack(int64_t{8} * position_.lanes), {code_.index(1)}, context_.dtype(op.result())};
+    code_.repeat(position_.count ? position_.count : code_.index(position_.lanes), [&](const Reg& lane) {
+      Position one{position_.index};
+      one.index[position_.axis] = one.index[position_.axis] + lane;
+      context_.store(lanes, {{lane}}, Evaluator(context_, one, {}).compute(op));
+    });
+    return context_.load(lanes, {{code_.index(0)}, 0, position_.lanes});
+  }
+
+  Reg within_a_run(const ir::Op& op) {
     const Shape& shape = context_.shape(op.operands[0]);
     Position from{Regs(shape.size(), code_.index(0)), -1, position_.lanes, position_.count};
     for (const ir::AxisGroup& group : ir::reshape_groups(shape, context_.shape(op.result()))) {
       if (group.from_begin == group.from_end || group.to_begin == group.to_end) continue;
-      from.index[group.from_begin] = position_.index[group.to_begin];
-      if (position_.axis == group.to_begin) from.axis = group.from_begin;
+      Reg rest = position_.index[group.to_begin];
+      for (int axis = group.from_end; --axis > group.from_begin; rest = rest.quotient(shape[axis]))
+        from.index[axis] = rest.remainder(shape[axis]);
+      from.index[group.from_begin] = rest;
+      if (position_.axis == group.to_begin) from.axis = group.from_end - 1;
     }
     if (from.axis < 0) from.drop_lanes();
     return read_at(op.operands[0], from);
   }
 
-  Reg transpose(const ir::Op& op) {
+  Position before_transposing(const ir::Op& op) const {
     Position from = position_;
     for (size_t axis = 0; axis < op.order.size(); ++axis) from.index[op.order[axis]] = position_.index[axis];
     if (from.axis >= 0) from.axis = op.order[from.axis];
-    return read_at(op.operands[0], from);
+    return from;
   }
 
   Reg slice(const ir::Op& op) {
@@ -216,6 +248,10 @@ Regs read_offsets(Context& context, const ir::Op& op, const Position& position) 
     offsets.push_back(cast(context.code, Evaluator(context, from, {}).read(offset), context.dtype(offset), i64));
   }
   return offsets;
+}
+
+Reg address_of(Context& context, ir::Value tile, const Regs& index) {
+  return Evaluator(context, {index}, {}).address(tile);
 }
 
 void prefetch(Context& context, ir::Value tile, const Regs& index) { Evaluator(context, {index}, {}, true).read(tile); }

@@ -8,7 +8,7 @@
 namespace kw::cpu {
 namespace {
 
-constexpr int64_t kBytesAhead = 1024;
+constexpr int64_t kCacheLinesAhead = 16;
 constexpr int64_t kBlocksInPass = 8;
 /// Dot products are stored this many at a time.
 constexpr int kTotals = 4;
@@ -119,10 +119,10 @@ class FewRows {
 
   /// The stream is at `along` in a run of `length`, and its next run is `jump` further on.
   Ahead ahead_of(const OperandReader& source, const Reg& along, const Reg& length, int64_t jump) {
+    const int64_t elements = kCacheLinesAhead * source.elements_per_cache_line();
     // In NZ it is the next runs that lie next.
-    if (source.tensor_block() > 0)
-      return {code_.index(kBytesAhead / source.tensor_block() / size_of(source.dtype()) + jump), along};
-    const Reg further = along + length.min(kBytesAhead / size_of(source.dtype()));
+    if (source.tensor_block() > 0) return {code_.index(elements / source.tensor_block() + jump), along};
+    const Reg further = along + length.min(elements);
     const Reg wraps = further >= length;
     return {wraps.choose(code_.index(jump), code_.index(0)), wraps.choose(further - length, further)};
   }

@@ -15,27 +15,27 @@ namespace {
 constexpr const char* kPasses =
     "function(simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,simplifycfg)";
 
-Owned<LLVMTargetMachineRef> target_machine(const InstructionSet& isa) {
+Owned<LLVMTargetMachineRef> target_machine(const InstructionSet& isa, bool optimises) {
   const char* triple =
       isa.architecture == Architecture::x86_64 ? "x86_64-unknown-linux-gnu" : "aarch64-unknown-linux-gnu";
   LLVMTargetRef target = nullptr;
   expect_success_of([&](char** message) { return LLVMGetTargetFromTriple(triple, &target, message); });
-  return {
-      LLVMCreateTargetMachine(target, triple, std::string(isa.llvm_cpu).c_str(), std::string(isa.llvm_features).c_str(),
-                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
-      LLVMDisposeTargetMachine};
+  return {LLVMCreateTargetMachine(
+              target, triple, std::string(isa.llvm_cpu).c_str(), std::string(isa.llvm_features).c_str(),
+              optimises ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelNone, LLVMRelocPIC, LLVMCodeModelSmall),
+          LLVMDisposeTargetMachine};
 }
 
 std::string compile_module(const Code& code, const CpuTarget& target, Format format) {
   initialise_llvm();
-  const Owned<LLVMTargetMachineRef> machine = target_machine(target.machine);
+  const Owned<LLVMTargetMachineRef> machine = target_machine(target.machine, target.optimises);
   LLVMSetTarget(code.module(), Owned<char*>(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
   LLVMSetModuleDataLayout(
       code.module(), Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
   expect_success_of([&](char** message) { return LLVMVerifyModule(code.module(), LLVMReturnStatusAction, message); });
 
   const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  expect_success(LLVMRunPasses(code.module(), kPasses, machine.get(), options.get()));
+  if (target.optimises) expect_success(LLVMRunPasses(code.module(), kPasses, machine.get(), options.get()));
   if (format == Format::llvm) return Owned<char*>(LLVMPrintModuleToString(code.module()), LLVMDisposeMessage).get();
 
   LLVMMemoryBufferRef buffer = nullptr;
@@ -51,7 +51,7 @@ std::string compile_module(const Code& code, const CpuTarget& target, Format for
 
 std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target, Format format,
                      const std::string& symbol) {
-  Code code(kernel.name);
+  Code code(kernel.name, target.machine);
   emit_kernel(code, kernel, schedule, target);
   if (!symbol.empty()) {
     const auto rename = [](LLVMValueRef value, const std::string& name) {
@@ -64,7 +64,7 @@ std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule,
 }
 
 std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction) {
-  Code code("peak");
+  Code code("peak", target.machine);
   code.function(abi::kEntrySymbol, {code.pointer_type(), code.pointer_type()},
                 [&](const Regs& arguments) { emit_peak_loop(code, target, instruction, arguments[0]); });
   code.global({code.index(0), code.index(0)}, abi::kScratchSymbol);

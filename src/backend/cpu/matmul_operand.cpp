@@ -39,6 +39,12 @@ int64_t OperandReader::tensor_block() const {
   return load != nullptr ? context_.kernel.tensors[load->tensor].block : 0;
 }
 
+int OperandReader::elements_per_cache_line() const {
+  const ir::Op* load = passes::fused_load(context_.schedule, tile_);
+  return static_cast<int>(kCacheLine /
+                          size_of(load != nullptr ? context_.kernel.tensors[load->tensor].dtype : dtype()));
+}
+
 Shape OperandReader::seams_along_depth() const {
   return block_.first_word.known() == 0 ? passes::seams(context_.kernel, context_.schedule, tile_, depth_axis_)
                                         : Shape();
@@ -73,6 +79,10 @@ Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool ma
   }
   if (per_word_ == 4) parts = {alternated(parts[0], parts[2]), alternated(parts[1], parts[3])};
   return multiplicand(alternated(parts[0], parts[1])).reinterpret(code_.int_type(32), lanes);
+}
+
+Reg OperandReader::start_of(const Reg& line) const {
+  return address_of(context_, tile_, index_of(line, code_.index(0)));
 }
 
 void OperandReader::prefetch(const Reg& line, const Reg& depth) const {

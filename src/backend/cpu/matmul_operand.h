@@ -38,7 +38,8 @@ class OperandReader {
   bool reads_tensor() const { return passes::fused_load(context_.schedule, tile_) != nullptr; }
   /// Elements that lie together in an NZ tensor, or 0.
   int64_t tensor_block() const;
-  int elements_per_cache_line() const { return static_cast<int>(kCacheLine / size_of(dtype())); }
+  /// In the tensor that it comes from, whose type may be narrower.
+  int elements_per_cache_line() const;
   Shape seams_along_depth() const;
 
   /// The elements that words_along_depth takes at once.
@@ -47,6 +48,8 @@ class OperandReader {
   int vectors_per_read() const { return splits_pairs() ? 2 : 1; }
   Reg words_along_depth(const Reg& line, const Span& depth, int vector = 0) const;
   Reg words_along_lines(const Span& lines, const Reg& word, bool may_be_partial = true) const;
+  /// For rows that are read in place.
+  Reg start_of(const Reg& line) const;
   /// The place may lie outside the tile.
   void prefetch(const Reg& line, const Reg& depth) const;
   /// How far apart, in lines and in depth, places must be to lie in different cache lines.

@@ -25,40 +25,43 @@ LLVMTypeRef sum_type(const Code& code, MultiplyAdd instruction) {
   return instruction == MultiplyAdd::bf16_pairs ? code.float_type() : word_type(code, instruction);
 }
 
-Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const PackedOperand& rows,
+Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
                       const PackedOperand& panel, Regs sums, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip) {
-  const int height = static_cast<int>(sums.size()) / blocking.vectors;
+  const int height = static_cast<int>(rows.starts.size());
   LLVMTypeRef word = word_type(code, blocking.instruction);
-  const int64_t row_stride = rows.layout.line_stride();
-  const auto step = [&](const Reg& row_words, const Reg& column_words, int64_t depth, Regs& sums) {
-    const auto at = [&](const Reg& base, int64_t offset) { return code.advance(base, word, code.index(offset)); };
+  // A trip's first word, and then one within the trip.
+  const auto in_row = [&](int64_t row, const Reg& trip, int64_t depth) {
+    return code.advance(code.advance(rows.starts[row], word, trip * rows.word_stride), word,
+                        code.index(depth * rows.word_stride));
+  };
+  const auto column_words = [&](int64_t vector, const Reg& trip, int64_t depth) {
+    const Reg first = code.advance(panel.base, word, trip * panel.layout.width);
+    return code.load(vector_of(word, blocking.lanes),
+                     code.advance(first, word, code.index(depth * panel.layout.width + vector * blocking.lanes)));
+  };
+  const auto step = [&](const Reg& trip, int64_t depth, Regs& sums, bool is_half = false) {
     Regs columns;
-    for (int64_t v = 0; v < blocking.vectors; ++v)
-      columns.push_back(code.load(vector_of(word, blocking.lanes),
-                                  at(column_words, depth * panel.layout.width + v * blocking.lanes)));
+    for (int64_t v = 0; v < blocking.vectors; ++v) columns.push_back(column_words(v, trip, depth));
     for (int64_t row = 0; row < height; ++row) {
-      const Reg repeated =
-          code.load(word, at(row_words, depth * rows.layout.width + row * row_stride)).splat(blocking.lanes);
-      multiply_add(code, target, blocking.instruction, repeated, columns,
+      const Reg address = in_row(row, trip, depth);
+      const Reg single = is_half ? code.load(code.int_type(16), address).resize(32, false) : code.load(word, address);
+      multiply_add(code, target, blocking.instruction, single.splat(blocking.lanes), columns,
                    std::span(sums).subspan(row * blocking.vectors));
     }
   };
   const bool in_squares = has_squares(target, blocking.instruction) && height % 2 == 0;
-  const auto step_in_squares = [&](const Reg& row_words, const Reg& column_words, int64_t depth, Regs& sums) {
-    const auto load = [&](const Reg& base, int64_t offset, int lanes) {
-      return code.load(vector_of(word, lanes), code.advance(base, word, code.index(offset)));
-    };
-    const bool is_plain = rows.layout.width == 1;
+  const auto step_in_squares = [&](const Reg& trip, int64_t depth, Regs& sums) {
+    const bool is_plain = rows.word_stride == 1;
     Regs pairs;
     for (int64_t row = 0; row < height; row += 2) {
-      const int64_t first = depth * rows.layout.width + row * row_stride;
-      pairs.push_back(two_by_two(load(row_words, first, 2),
-                                 load(row_words, first + (is_plain ? row_stride : rows.layout.width), 2), is_plain));
+      const Reg first = code.load(vector_of(word, 2), in_row(row, trip, depth));
+      const Reg second =
+          code.load(vector_of(word, 2), is_plain ? in_row(row + 1, trip, depth) : in_row(row, trip, depth + 1));
+      pairs.push_back(two_by_two(first, second, is_plain));
     }
     for (int64_t v = 0; v < blocking.vectors; ++v) {
-      const int64_t first = depth * panel.layout.width + v * blocking.lanes;
-      const Reg a = load(column_words, first, 4), b = load(column_words, first + panel.layout.width, 4);
+      const Reg a = column_words(v, trip, depth), b = column_words(v, trip, depth + 1);
       const Regs halves{a.shuffle(b, {0, 4, 1, 5}), a.shuffle(b, {2, 6, 3, 7})};
       for (int64_t row = 0; row < height; ++row) {
         Reg& sum = sums[row * blocking.vectors + v];
@@ -67,15 +70,13 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
     }
   };
   const auto cover = [&](const Reg& begin, const Reg& end, int unroll, const Regs& initial) {
-    return code.loop(begin, end, unroll, initial, [&](const Reg& depth, Regs sums) {
-      const Reg row_words = code.advance(rows.base, word, depth * rows.layout.width);
-      const Reg column_words = code.advance(panel.base, word, depth * panel.layout.width);
-      if (unroll > 1) each_trip(depth);
+    return code.loop(begin, end, unroll, initial, [&](const Reg& trip, Regs sums) {
+      if (unroll > 1) each_trip(trip);
       for (int i = 0; i < unroll; ++i) {
         if (!in_squares || unroll == 1)
-          step(row_words, column_words, i, sums);
+          step(trip, i, sums);
         else if (i % 2 == 0)
-          step_in_squares(row_words, column_words, i, sums);
+          step_in_squares(trip, i, sums);
       }
       return sums;
     });
@@ -84,7 +85,13 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
   if (in_squares) swap_halves(sums, blocking.vectors);
   sums = cover(code.index(0), unrolled, kWordsPerTrip, sums);
   if (in_squares) swap_halves(sums, blocking.vectors);
-  return cover(unrolled, words, 1, sums);
+  sums = cover(unrolled, words, 1, sums);
+  const auto with_half_word = [&] {
+    Regs more = sums;
+    step(words, 0, more, true);
+    return more;
+  };
+  return code.choose(rows.ends_in_half_word, with_half_word, [&] { return sums; });
 }
 
 void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {

@@ -10,15 +10,23 @@ struct PackedOperand {
   PackedLayout layout;
 };
 
+/// Where each of a microkernel's rows starts.
+struct MicrokernelRows {
+  Regs starts;
+  int64_t word_stride;
+  /// Whether half a word follows the whole ones. Packed rows are padded instead.
+  Reg ends_in_half_word;
+};
+
 /// Lower microkernels run only at an edge, where small code matters more than speed.
 inline bool is_tall(const MatmulBlocking& blocking, int height) { return 2 * height > blocking.rows; }
 
 /// Words of depth in one trip of a tall microkernel's loop.
 inline constexpr int kWordsPerTrip = 4;
 
-/// Adds to `sums` the product of packed rows and one panel of columns, over `words` of depth, in order of depth.
+/// Adds to `sums` the product of rows and one panel of columns, over `words` of depth, in order of depth.
 /// The sums go row by row, `blocking.vectors` to a row. `each_trip` adds other work, given the trip's first word.
-Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const PackedOperand& rows,
+Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
                       const PackedOperand& panel, Regs sums, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip);
 

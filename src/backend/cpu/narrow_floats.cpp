@@ -116,7 +116,7 @@ Reg narrow_to_fixed_fields(const Parts& x, DType to, Rounding rounding) {
 }
 
 /// To nearest even, by adding a float so large that the steps of the result end up in its last bits.
-Reg narrow_to_8_bits(const Code& code, Reg value, DType to, bool saturate) {
+Reg narrow_to_8_bits(Code& code, Reg value, DType to, bool saturate) {
   const FloatFormat format = format_of(to);
   const int least = format.least_normal_exponent();
   const int dropped = kMantissaBits - format.mantissa_bits;
@@ -132,14 +132,36 @@ Reg narrow_to_8_bits(const Code& code, Reg value, DType to, bool saturate) {
   return (saturate ? with_sign : value.is_nan().choose(bits.like(format.nan_code()), with_sign)).resize(8);
 }
 
-Reg narrow_to_16_bits(const Code& code, Reg value, DType to, bool saturate) {
-  if (saturate) value = value.is_nan().choose(value.like(0), value.max(-largest_finite(to)).min(largest_finite(to)));
-  if (to == f16)
-    return value.convert(LLVMFPTrunc, LLVMHalfTypeInContext(code.context())).convert(LLVMBitCast, code.int_type(16));
-  // Not vcvtneps2bf16, which flushes subnormals.
+Reg round_to_bf16(const Code& code, const Reg& value) {
   const Reg bits = as_bits(code, value);
   const Reg rounded = bits + 0x7FFF + (bits.logical_shift(16) & 1);
   return value.is_nan().choose(bits.like(kNan), rounded).logical_shift(16).resize(16);
+}
+
+/// vcvtne2ps2bf16 flushes subnormals and keeps a NaN's payload, so vectors that hold either go the long way.
+Reg convert_to_bf16(Code& code, const Reg& value) {
+  constexpr int kSubnormalOrNan = 0xA1;
+  Regs converted;
+  Reg unusual = code.truth(false).splat(16);
+  for (int first = 0; first < value.lanes(); first += 32) {
+    const Reg low = some_lanes(value, first, 16), high = some_lanes(value, first + 16, 16);
+    converted.push_back(
+        code.intrinsic("llvm.x86.avx512bf16.cvtne2ps2bf16.512", {}, {high, low}).reinterpret(code.int_type(16), 32));
+    for (const Reg& part : {low, high})
+      unusual = unusual |
+                code.intrinsic("llvm.x86.avx512.fpclass.ps.512", {}, {part, code.index(kSubnormalOrNan).resize(32)});
+  }
+  return code.choose(
+      unusual.reinterpret(code.int_type(16), 0).equals(0), [&] { return Regs{joined(converted)}; },
+      [&] { return Regs{round_to_bf16(code, value)}; })[0];
+}
+
+Reg narrow_to_16_bits(Code& code, Reg value, DType to, bool saturate) {
+  if (saturate) value = value.is_nan().choose(value.like(0), value.max(-largest_finite(to)).min(largest_finite(to)));
+  if (to == f16)
+    return value.convert(LLVMFPTrunc, LLVMHalfTypeInContext(code.context())).convert(LLVMBitCast, code.int_type(16));
+  return code.has_avx512_for(value, kBf16Pairs) && value.lanes() >= 32 ? convert_to_bf16(code, value)
+                                                                       : round_to_bf16(code, value);
 }
 
 }  // namespace

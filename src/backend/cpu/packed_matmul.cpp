@@ -1,5 +1,5 @@
 // The loops around the microkernel. A block of columns is packed into L2. Then each strip of rows is packed into L1,
-// and swept across that block, so both the packed columns and the result are walked in address order.
+// or read in place, and swept across that block, so both the packed columns and the result are walked in address order.
 #include <bit>
 
 #include "backend/cpu/loops.h"
@@ -132,18 +132,36 @@ class Matmul {
     const int64_t strip = strip_height();
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
       strip_start_ = start;
-      sweep_strip(packed(1 - plan_.vector_operand, {start, count}, std::min(strip, shape_[row_axis_])), {start, count});
+      if (!blocking_.rows_in_place)
+        strip_ = packed(1 - plan_.vector_operand, {start, count}, std::min(strip, shape_[row_axis_]));
+      sweep_strip({start, count});
     });
   }
 
-  void sweep_strip(const PackedOperand& strip, const Span& rows) {
+  /// `first` counts from the start of the strip.
+  MicrokernelRows rows_at(const Reg& first, int height) {
+    Regs starts;
+    if (!blocking_.rows_in_place) {
+      const Reg base = advance(strip_.base, first * strip_.layout.line_stride());
+      for (int row = 0; row < height; ++row)
+        starts.push_back(advance(base, code_.index(row * strip_.layout.line_stride())));
+      return {starts, strip_.layout.width, code_.truth(false)};
+    }
+    const OperandReader source(context_, op_, 1 - plan_.vector_operand,
+                               operand_block({strip_start_ + first, code_.index(height)}, height));
+    for (int row = 0; row < height; ++row) starts.push_back(source.start_of(code_.index(row)));
+    const Reg depth = context_.extents(op_.operands[0]).back();
+    const Reg is_odd = depth.remainder(blocking_.elements_per_word()).differs(0);
+    return {starts, 1, is_odd.known() == 0 ? is_odd : is_odd & is_last_pass_};
+  }
+
+  void sweep_strip(const Span& rows) {
     const auto sweep = [&](const Reg& row, int height) {
-      const PackedOperand packed_rows{advance(strip.base, row * strip.layout.line_stride()), strip.layout};
-      for_each_block(code_, columns_.count, max_columns(), blocking_.columns(),
-                     [&](const Reg& start, const Reg& count) {
-                       multiply(packed_rows,
-                                {rows.start + row, height, {start, count}, tiles_ ? rows.count : code_.index(height)});
-                     });
+      const MicrokernelRows starts = rows_at(row, height);
+      for_each_block(
+          code_, columns_.count, max_columns(), blocking_.columns(), [&](const Reg& start, const Reg& count) {
+            multiply(starts, {rows.start + row, height, {start, count}, tiles_ ? rows.count : code_.index(height)});
+          });
     };
     if (tiles_) return sweep(code_.index(0), blocking_.rows);
     // Lower microkernels take what is left. Two tall ones beat a full one and a low one, whose latency shows.
@@ -173,18 +191,19 @@ class Matmul {
     Reg rows;  ///< Those within the extent.
   };
 
-  void multiply(const PackedOperand& rows, const Patch& patch) {
+  void multiply(const MicrokernelRows& rows, const Patch& patch) {
     const PackedOperand panel = panel_at(patch.columns.start);
     const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
                      (patch.first_row - strip_start_).quotient(blocking_.rows);
     const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
     if (tiles_)
       return multiply_on_tiles(*tiles_, patch,
-                               [&](TileUnit& tiles) { tiles.add_product(rows, panel, depth_.count, each_trip); });
+                               [&](TileUnit& tiles) { tiles.add_product(strip_, panel, depth_.count, each_trip); });
     const auto run = [&](Regs sums) {
       for (int64_t i = 0; offsets_ && i < std::ssize(sums); ++i)
         sums[i] = sums[i] - code_.load(sums_type_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
-      return emit_microkernel(code_, context_.target, blocking_, rows, panel, sums, depth_.count, each_trip);
+      const Reg whole_words = rows.ends_in_half_word.choose(depth_.count - 1, depth_.count);
+      return emit_microkernel(code_, context_.target, blocking_, rows, panel, sums, whole_words, each_trip);
     };
     if (!partial_sums_) return finish(patch, run(start(patch)));
 
@@ -341,6 +360,7 @@ class Matmul {
   Reg is_last_pass_;
   PackedOperand packed_columns_{};
   Reg strip_start_;
+  PackedOperand strip_{};
 };
 
 }  // namespace

@@ -77,13 +77,15 @@ class Reduction {
     const int lanes = context_.lanes();
     Stepping singly = stepping_;
     singly.unroll = 1;
+    // If LLVM sees zeros it shifts them in with vexpandps, which on AMD waits for its register's old value.
+    const Reg filler = code_.has_avx512_for(identity_) && size_of(dtype_) == 4 ? code_.pin(identity_, 'v') : identity_;
     for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
       const Position place = position(index, spans[0]);
       Reg totals = element(place);
       std::vector<int> picks(lanes);
       for (int distance = 1; distance < lanes; distance *= 2) {
         std::iota(picks.begin(), picks.end(), lanes - distance);
-        totals = combine(identity_.shuffle(totals, picks), totals);
+        totals = combine(filler.shuffle(totals, picks), totals);
       }
       finish(place, combine(before[0], totals));
       return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};

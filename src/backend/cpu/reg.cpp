@@ -1,6 +1,7 @@
 #include "backend/cpu/reg.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace kw::cpu {
 namespace {
@@ -122,6 +123,20 @@ Reg Reg::choose(const Reg& if_true, const Reg& if_false) const {
   if (known()) return (known() == 1 ? if_true : if_false).splat(count);
   return with(LLVMBuildSelect(builder_, value_, if_true.splat(count).value_, if_false.splat(count).value_, ""))
       .aligned_to(std::min(if_true.alignment(), if_false.alignment()));
+}
+
+Reg some_lanes(const Reg& value, int first, int lanes) {
+  std::vector<int> picks(lanes, 0);
+  std::iota(picks.begin(), picks.begin() + std::min(lanes, value.lanes() - first), first);
+  return value.shuffle(value, picks);
+}
+
+Reg joined(std::span<const Reg> pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  std::vector<int> picks(pieces.size() * pieces[0].lanes());
+  std::iota(picks.begin(), picks.end(), 0);
+  const Reg low = joined(pieces.first(pieces.size() / 2));
+  return low.shuffle(joined(pieces.last(pieces.size() / 2)), picks);
 }
 
 }  // namespace kw::cpu

@@ -5,6 +5,7 @@
 
 #include <concepts>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -106,6 +107,11 @@ class Reg {
 };
 
 using Regs = std::vector<Reg>;
+
+/// `lanes` lanes of `value` from `first`; any beyond its own repeat the first.
+Reg some_lanes(const Reg& value, int first, int lanes);
+/// The number of pieces is a power of two.
+Reg joined(std::span<const Reg> pieces);
 
 /// `element` itself for 0 lanes.
 inline LLVMTypeRef vector_of(LLVMTypeRef element, int lanes) {

@@ -23,6 +23,18 @@ Reg polynomial(Code& code, const Reg& x, std::initializer_list<double> coefficie
 Reg bits_of(Code& code, const Reg& x) { return x.convert(LLVMBitCast, code.int_type(32)); }
 Reg float_of(Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
 
+/// x 2^n, by vscalefps.
+Reg scale_by_power(Code& code, const Reg& x, const Reg& n) {
+  const Reg all_lanes = code.index(-1).resize(16), usual_rounding = code.index(4).resize(32);
+  Regs parts;
+  for (int first = 0; first < x.lanes(); first += 16) {
+    const Reg part = some_lanes(x, first, 16);
+    parts.push_back(code.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", {},
+                                   {part, some_lanes(n, first, 16), part, all_lanes, usual_rounding}));
+  }
+  return joined(parts);
+}
+
 }  // namespace
 
 // exp(x) = 2^n exp(r), with |r| <= ln(2) / 2.
@@ -40,6 +52,7 @@ Reg emit_exp(Code& code, const Reg& x) {
   const Reg high = code.multiply_add(square, x.like(0.00138144311), polynomial(code, r, {0.00836879667, 0.0416683964}));
   const Reg fit = code.multiply_add(high, square, polynomial(code, r, {0.166665196, 0.49999994}));
   const Reg above_one = code.multiply_add(fit, square, r);
+  if (code.has_avx512_for(x)) return vanishes.choose(x.like(0), scale_by_power(code, above_one + 1, n));
   // 2^n in two factors, because it may be out of range itself when the result is not.
   const Reg first = bits_of(code, shifted).logical_shift(1) << kMantissaBits;
   const Reg second = (bits_of(code, shifted) << kMantissaBits) - first;

@@ -1,30 +1,11 @@
 #include "backend/cpu/view.h"
 
-#include <numeric>
-#include <span>
-
 #include "backend/cpu/casts.h"
 
 namespace kw::cpu {
 namespace {
 
 DType memory_dtype(DType dtype) { return dtype == boolean ? i8 : dtype; }
-
-/// `lanes` lanes of `value` from `first`; any beyond its own repeat the first.
-Reg some_lanes(const Reg& value, int first, int lanes) {
-  std::vector<int> picks(lanes, 0);
-  std::iota(picks.begin(), picks.begin() + std::min(lanes, value.lanes() - first), first);
-  return value.shuffle(value, picks);
-}
-
-/// The number of pieces is a power of two.
-Reg joined(std::span<const Reg> pieces) {
-  if (pieces.size() == 1) return pieces[0];
-  std::vector<int> picks(pieces.size() * pieces[0].lanes());
-  std::iota(picks.begin(), picks.end(), 0);
-  const Reg low = joined(pieces.first(pieces.size() / 2));
-  return low.shuffle(joined(pieces.last(pieces.size() / 2)), picks);
-}
 
 /// The lanes of one load or store.
 class Access {

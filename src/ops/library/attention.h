@@ -37,6 +37,9 @@ struct Attention {
 
 void attend(Invocation& call, const Attention& attention);
 
+/// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
+Value weigh_values(const Value& weights, const Value& values, const Value& addend);
+
 /// Merges lists of results over disjoint keys.
 void merge_kernel(Builder& k, const Parameters& p, int64_t capacity);
 
@@ -47,12 +50,14 @@ void attention_update_reference(Reference& r);
 struct Result;
 /// One query's result, from its scores. `magnitudes` are the sums of the absolute values of their `depth` terms.
 struct SoftmaxAverage {
-  SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth);
+  SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth,
+                 DType values = f32);
   void store(Result& out, int64_t position, const std::function<double(int64_t key)>& value) const;
 
   std::vector<double> weights;
   double lse;
-  double error = 0;  ///< Of a weight, as a share of it.
+  double error = 0;     ///< Of a weight, as a share of it.
+  double rounding = 0;  ///< More of that, just before it meets its value.
 };
 
 }  // namespace kw::ops

@@ -230,7 +230,7 @@ class AttentionKernel {
       auto weights = exp(scores - base);
       auto decay = exp(largest - base);
       total = total * decay + sum(weights, 1);
-      weighted = matmul(weights, load("value", tiles_.value_width).to(f32), weighted * decay);
+      weighted = weigh_values(weights, load("value", tiles_.value_width), weighted * decay);
       largest = new_largest;
     }
     return {where(total == 0, 0, weighted * (1 / total)), largest + log(total)};
@@ -256,6 +256,11 @@ class AttentionKernel {
 void attention_kernel(Builder& k, const Parameters& p, Tiles tiles) { AttentionKernel(k, p, tiles).record(); }
 
 }  // namespace
+
+Value weigh_values(const Value& weights, const Value& values, const Value& addend) {
+  const DType dtype = values.dtype() == bf16 ? bf16 : f32;
+  return matmul(weights.to(dtype), values.to(dtype), addend);
+}
 
 void attend(Invocation& call, const Attention& a) {
   const Shape& shape = a.query.shape();

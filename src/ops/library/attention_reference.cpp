@@ -98,7 +98,7 @@ class FusedAttention {
       scores.push_back(score * scale);
       magnitudes.push_back(magnitude * std::abs(scale));
     }
-    const SoftmaxAverage average(scores, magnitudes, depth);
+    const SoftmaxAverage average(scores, magnitudes, depth, r_["value"].dtype);
     Result& out = r_.result("attention_out");
     for (int64_t c = 0; c < width(r_["value"]); ++c)
       average.store(out, place(output_, out) + c, [&](int64_t key) { return values[key][c]; });
@@ -126,8 +126,9 @@ class FusedAttention {
 
 }  // namespace
 
-SoftmaxAverage::SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth)
-    : lse(-HUGE_VAL) {
+SoftmaxAverage::SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth,
+                               DType values)
+    : lse(-HUGE_VAL), rounding(values == bf16 ? 0x1p-8 : 0) {
   if (scores.empty()) return;
   const double largest = std::ranges::max(scores);
   double total = 0;
@@ -144,7 +145,7 @@ void SoftmaxAverage::store(Result& out, int64_t position, const std::function<do
     sum += term;
     magnitude += std::abs(term);
   }
-  out.set({position}, sum, magnitude * error);
+  out.set({position}, sum, magnitude * (error + rounding));
 }
 
 void fused_attention_reference(Reference& r) { FusedAttention(r).run(); }

@@ -71,7 +71,7 @@ void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c)
         auto values = p["kv"].load({b, 0, g * c.d}, {keys, c.d}, Bounds::exact);
         auto key = concatenate({values, p["rope"].load({b, 0, g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
         auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
-        p["out"].store({b, s, g * c.group, 0}, matmul(weights, values.to(f32)));
+        p["out"].store({b, s, g * c.group, 0}, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
 
         // A zero at the end stands for the compressed blocks that are not there.
         auto attended = concatenate({sum(weights, 0).reshape({c.keys}), k.zeros(f32, {1})}, 0);
@@ -209,7 +209,7 @@ SoftmaxAverage attend_to_rows(Reference& r, const Shape& at, const Array& latent
       magnitudes[j] += std::abs(term);
     }
   }
-  SoftmaxAverage average(scores, magnitudes, width);
+  SoftmaxAverage average(scores, magnitudes, width, latent.dtype);
   Result& out = r.result("out");
   for (int64_t c = 0; c < d; ++c)
     average.store(out, out.position({at[0], at[1], at[2], c}), [&](int64_t j) { return latent(rows[j], g * d + c); });

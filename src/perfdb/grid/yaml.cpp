@@ -1,5 +1,6 @@
 #include "perfdb/grid/yaml.h"
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <set>
@@ -29,6 +30,8 @@ Yaml Yaml::parse(const std::string& text, const std::string& name) {
     fail("{}: it is a Git LFS pointer, not the file; fetch that with `git lfs pull`", name);
   try {
     return {YAML::Load(text), std::make_shared<File>(File{name}), 0};
+  } catch (const YAML::DeepRecursion& error) {
+    fail("{}:{}: it nests more than {} deep", name, error.mark.line + 1, error.depth() - 1);
   } catch (const YAML::Exception& error) {
     fail("{}:{}: it is not valid YAML: {}", name, error.mark.line + 1, error.msg);
   }
