@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import inductor
 import torch
 from bridge import Kernwright, Launch, type_name
 from method import Case
@@ -74,10 +75,10 @@ def formulations(dtype: torch.dtype) -> dict[str, Formulation]:
             found[f"{name} by sequence, {type_name(compute)}"] = sequence_by_sequence(partial(function, compute))
     if torch.backends.mkldnn.is_available():
         found["oneDNN by sequence, float32"] = sequence_by_sequence(partial(with_onednn, torch.float32))
-    found["torch.compile, float32"] = torch.compile(partial(with_matmul, torch.float32), dynamic=False)
+    found["torch.compile, float32"] = inductor.compiled(partial(with_matmul, torch.float32))
     found["torch.compile by sequence, float32"] = sequence_by_sequence(found["torch.compile, float32"])
     if torch.cpu._is_avx512_bf16_supported():
-        found[f"torch.compile, {type_name(dtype)}"] = torch.compile(partial(with_matmul, dtype), dynamic=False)
+        found[f"torch.compile, {type_name(dtype)}"] = inductor.compiled(partial(with_matmul, dtype))
     return found
 
 

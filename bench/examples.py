@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import inductor
 import torch
 from bridge import Kernwright, Launch, type_name
 from method import Case
@@ -14,7 +15,7 @@ ROTATED_BYTES = 512 << 20
 
 
 def eager_and_compiled(function: Callable[..., Any], inputs: Sequence[Sequence[Tensor]]) -> dict[str, list[Launch]]:
-    forms = {"eager": function, "torch.compile": torch.compile(function, dynamic=False)}
+    forms = {"eager": function, "torch.compile": inductor.compiled(function)}
     return {name: [partial(form, *tensors) for tensors in inputs] for name, form in forms.items()}
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import inductor
 import torch
 from command import roofs
 from library_cases import cases
@@ -91,7 +92,7 @@ def measure(name: str, settings: str, seconds: float, left_out: set[str]) -> tup
     held = sum(math.prod(x.shape) * x.dtype.itemsize for x in example.tensors.values())
     copies = 1 if traffic < 2 << 20 else math.ceil(ROTATED_BYTES / max(held, traffic))
     torch.compiler.reset()
-    compiled = torch.compile(FORMS[name], dynamic=False)
+    compiled = inductor.compiled(FORMS[name])
     if name != "attention_update" and any(word in name for word in NOT_COMPILED):
         left_out = left_out | {"torch.compile"}
 
