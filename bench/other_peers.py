@@ -117,7 +117,7 @@ def beside_onnx_runtime(t: int) -> Iterator[Case]:
 def measure(suite: str, case: Case) -> Record:
     ours = case.ours(*case.inputs).astype(np.float64)
     for name, peer in case.peers.items():
-        if not np.linalg.norm(peer(*case.inputs).reshape(ours.shape) - ours) <= 1e-4 * np.linalg.norm(ours):
+        if not np.linalg.norm(np.subtract(peer(*case.inputs).reshape(ours.shape), ours)) <= 1e-4 * np.linalg.norm(ours):
             raise AssertionError(f"{case.name}: {name} differs from Kernwright")
     traffic = sum(x.nbytes for x in case.inputs) + case.ours(*case.inputs).nbytes
     sets = [[x.copy() for x in case.inputs] for _ in range(1 if traffic < 2 << 20 else -(-ROTATED_BYTES // traffic))]

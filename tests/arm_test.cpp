@@ -47,6 +47,7 @@ void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vec
   const TemporaryFolder folder;
   if (target.isa.architecture != Architecture::aarch64) target.isa = cross_target("neon_mmla").isa;
   target.machine = target.isa;
+  target.optimises = true;  // or LLVM would select instructions in another way than it does for users
   Layouts layouts;
   find_layouts(kernel, binding, layouts);
   write_file(folder / "kernel.o", generate_code(kernel, layouts, target, cpu::Format::object));

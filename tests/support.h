@@ -93,10 +93,12 @@ class Engines : public testing::TestWithParam<std::string_view> {
   }
 };
 
-/// An instruction set with extras differs from its base only in products.
+/// Where it is emulated, an instruction set with extras differs from its base only in products.
 inline std::vector<std::string_view> engine_names(bool multiplies = false) {
   std::vector<std::string_view> names = instruction_set_names();
-  std::erase_if(names, [&](std::string_view name) { return !multiplies && cross_target(name).isa.extras != 0; });
+  std::erase_if(names, [&](std::string_view name) {
+    return !multiplies && cross_target(name).isa.extras != 0 && name != host_target().isa.name;
+  });
   names.emplace_back("interp");
   return names;
 }

@@ -42,7 +42,7 @@ def test_explain_names_what_was_fused_and_traces_every_task():
     )
     (launch,) = result["launches"]
     scores, values = (nest for nest in launch["nests"] if nest["matmul"])
-    assert {"load `kv_cache`", "concat", "matmul"} <= set(scores["fused"])
+    assert {"gather `kv_cache`", "concat", "matmul"} <= set(scores["fused"])
     assert {scores["line"], values["line"]} <= {line["line"] for line in launch["lines"]}
     assert 0 < sum(line["share"] for line in launch["lines"]) <= 1.001
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
@@ -81,6 +81,7 @@ int main(void) {
   if (kw_matmul(M, N, K, a, NULL, b, turned, out, NULL, &call)) printf("\n%s", call.error);
   const int64_t indices[2] = {1, 99};
   if (take(1, M, K, 2, 1, 2, K, a, NULL, indices, NULL, out, NULL, &call)) printf("\n%s", call.error);
+  if (take(1, M, K + 1, 2, 1, 2, K + 1, a, NULL, indices, NULL, out, NULL, &call)) printf("\n%s", call.error);
   return 0;
 }
 """
@@ -96,13 +97,13 @@ def test_an_object_runs_from_c_without_the_compiler(isa):
     kernwright(
         "compile", "matmul", *settings(dtype="int8", m=37, n=300, k=259, trans_b="true"), *emit, "--out", "product.o"
     )
-    kernwright("compile", "gather", *settings(dtype="int8"), *emit, "--out", "take.o", "--name", "take")
+    kernwright("compile", "gather", *settings(dtype="int8", shape="37x259", indices_shape=2), *emit, "--out", "take.o", "--name", "take")
     Path("main.c").write_text(MAIN)
     strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     subprocess.run([f"{prefix}gcc", "-std=c99", *strict, "-c", "main.c"], check=True)
     sources = ["main.o", "product.o", "take.o", "kernwright_runtime.cpp"]
     subprocess.run([f"{prefix}g++", "-std=c++20", *strict, "-static" if isa else "-fopenmp", *sources], check=True)
-    sums, stride_error, index_error = subprocess.check_output([*runner, "./a.out"], text=True).split("\n")
+    sums, stride_error, index_error, size_error = subprocess.check_output([*runner, "./a.out"], text=True).split("\n")
 
     depth = np.arange(259)
     a, b = (
@@ -112,3 +113,4 @@ def test_an_object_runs_from_c_without_the_compiler(isa):
     assert list(map(int, sums.split())) == (a @ b.T).ravel().tolist()
     assert stride_error == "b must have a stride of 1 on axis 0"
     assert re.search(r"\.cpp:\d+: .* 99", index_error)
+    assert "is above the 259 that this was compiled for" in size_error

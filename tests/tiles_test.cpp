@@ -49,6 +49,29 @@ TEST_P(Tiles, MergedRunsCanBeReadAcrossTheirSeam) {
               ElementsAre(62, 63, -64, -65));
 }
 
+TEST_P(Tiles, MergedRunsKeepTheirOrderBesideATransposedTile) {
+  const auto both_ways = [](Builder& k, auto& x) {
+    const Value merged = x[0].reshape({32, 128});
+    const Value beside = sum(merged + cumsum(x[1].transpose(), 1), 0).reshape({128, 1});
+    return matmul(merged.transpose(), k.full(f32, {32, 32}, 1)) - beside;
+  };
+  EXPECT_THAT(evaluate({counting(f32, {32, 2, 64}), Tensor::zeros(f32, {128, 32})}, both_ways), Each(0));
+}
+
+TEST_P(Tiles, AProductIsComputedOnceBeforeALongEpilogueAndATransposingStore) {
+  Builder k("long_epilogue");
+  const TensorRef x = k.input("x", f32, {32, 256}), w = k.input("w", f32, {256, 96}), y = k.output("y", f32, {32, 96});
+  const Value product = matmul(cumsum(x.load(), 1), w.load());
+  Value longer = product;
+  for (int i = 0; i < 170; ++i) longer = longer + 1;
+  y.store({0, 0}, longer + product);
+  const Tensor ones = Tensor::from(f32, {32, 256}, std::vector<double>(size_t{32} * 256, 1));
+  const Tensor out = Tensor::zeros(f32, {96, 32});
+  compile(k.finish(), options())(ones, Tensor::from(f32, {256, 96}, std::vector<double>(size_t{256} * 96, 1)),
+                                 out.transposed());
+  EXPECT_THAT(values(out), Each(256 * 257 + 170));
+}
+
 TEST_P(Tiles, MaximumKeepsNaN) {
   const Tensor x = counting(f32, {37});
   x.set(20, NAN);

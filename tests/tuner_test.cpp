@@ -20,7 +20,7 @@ Kernel adder(int64_t rounds, double step) {
 TEST(Tuner, TakesAQuickerVariantOnlyIfItGivesTheSameResult) {
   const Alternatives others{{"right", [] { return adder(64, 1); }}, {"wrong", [] { return adder(1, 2); }}};
   const Tensor x = Tensor::zeros(f32, {8192});
-  const Program program = ProgramAccess::create(adder(4096, 1), {.cache = false}, others);
+  const Program program = ProgramAccess::create(adder(4096, 1), {.threads = 1, .cache = false}, others);
   const Tuning tuning = program.tune({x});
   EXPECT_THAT(tuning.choices, testing::HasSubstr("tiles=right"));
   EXPECT_EQ(tuning.rejected, 1);
@@ -34,6 +34,17 @@ TEST(Tuner, TakesAQuickerVariantOnlyIfItGivesTheSameResult) {
   };
   EXPECT_TRUE(runs_the_winner(8000));
   EXPECT_FALSE(runs_the_winner(100));
+}
+
+TEST(Recording, ClearsThePaddingOfAnNzOutput) {
+  Builder k("ones");
+  k.output("y", f32, {3, 5}).store({0, 0}, k.full(f32, {3, 5}, 1));
+  const Program program = compile(k.finish());
+  const Tensor y = Tensor::zeros_nz(f32, {3, 5});
+  const Recording recording([&] { program(y); });
+  y.storage().set(7, 9);
+  recording.replay();
+  EXPECT_EQ(y.storage().get(7), 0);
 }
 
 TEST(Recording, RepeatsEachLaunchInOrderOnAnyNumberOfThreads) {

@@ -6,7 +6,7 @@
 
 namespace kw {
 
-/// Launches that can be repeated on the same memory, with no checks, no planning and no waking of threads between them.
+/// Launches that can be repeated on the same memory, with no planning and no waking of threads between them.
 class Recording {
  public:
   /// Runs `launches`, and keeps each launch that it makes on this thread, with its scalars and its tensors. Nothing
@@ -17,10 +17,8 @@ class Recording {
   void replay() const;
   size_t size() const;
 
-  class Steps;
-
  private:
-  std::shared_ptr<Steps> steps_;
+  std::shared_ptr<class RecordedSteps> steps_;
 };
 
 }  // namespace kw

@@ -36,9 +36,13 @@ void emit(const Flags& flags) {
     const Kernel traced = step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
     const Layouts layouts = op.kernel ? usual_layouts(kernel) : step->layouts();
-    if (flags.emit == "object")
-      return write_shipment(ship(kernel, layouts, cross_target(flags.isa), flags.name),
+    if (flags.emit == "object") {
+      // A library operator's plan chooses tiles that hold whole rows, and an object has no plan to choose again.
+      Binding planned;
+      if (op.definition != nullptr) bind_arguments(kernel, ops::borrow(step->arguments), planned);
+      return write_shipment(ship(kernel, layouts, cross_target(flags.isa), flags.name, planned.sizes),
                             flags.out.empty() ? op.name + ".o" : flags.out);
+    }
     text += show_code(kernel, layouts, cross_target(flags.isa), flags.emit);
   }
   flags.out.empty() ? fmt::print("{}", text) : write_file(flags.out, text);

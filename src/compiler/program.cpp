@@ -71,7 +71,6 @@ class Program::State {
     const Shape situation = situation_of(binding, layouts);
     tunings_[situation] = space().parse(found.choices);
     if (options_.cache) disk_cache::save(tuning_key(situation), found.choices);
-    is_tuned_ = true;
     return found;
   }
 
@@ -89,6 +88,7 @@ class Program::State {
 
   ProgramReport report() {
     const std::lock_guard lock(mutex_);
+    if (options_.backend == Backend::cpu) report_.threads = threads_to_use(options_.threads);  // OpenMP's may change
     return report_;
   }
 
@@ -136,9 +136,9 @@ class Program::State {
 
   const Choices& choices_for(const Binding& binding, const Layouts& layouts) {
     static const Choices none;
-    if (!is_tuned_) return none;
+    if (!is_tuned_ && tunings_.empty()) return none;
     const auto [entry, is_new] = tunings_.try_emplace(situation_of(binding, layouts));
-    if (is_new && options_.cache)
+    if (is_new && is_tuned_ && options_.cache)
       entry->second = space().parse(disk_cache::find(tuning_key(entry->first)).value_or(""));
     return entry->second;
   }

@@ -8,14 +8,15 @@
 
 namespace kw {
 
-class Recording::Steps {
+class RecordedSteps {
  public:
   void add_launch(const Program& program, std::span<const Argument> arguments) {
     std::vector<Argument> kept;
-    bool has_list = false;
+    bool needs_whole_launch = false;
     for (const Argument& argument : arguments) {
       const auto* const* tensor = std::get_if<const Tensor*>(&argument.value());
-      has_list = has_list || argument.list() != nullptr;
+      // A list has a table to fill, and an NZ output has padding to clear.
+      needs_whole_launch |= argument.list() != nullptr || (tensor != nullptr && (*tensor)->c0() > 0);
       kept.push_back(argument.list() != nullptr ? Argument(lists_.emplace_back(*argument.list()))
                      : tensor != nullptr        ? Argument(tensors_.emplace_back(**tensor))
                                                 : argument);
@@ -23,7 +24,7 @@ class Recording::Steps {
     const ProgramReport report = ProgramAccess::report(program);
     threads = std::max(threads, report.threads);
     ++launches;
-    if (has_list || report.isa == "interp")
+    if (needs_whole_launch || report.isa == "interp")
       actions.emplace_back([=] { program.launch(kept); });
     else
       actions.emplace_back([program, bound = ProgramAccess::bind(program, kept), count = report.threads] {
@@ -42,7 +43,7 @@ class Recording::Steps {
 
 namespace {
 
-thread_local Recording::Steps* under_way = nullptr;
+thread_local RecordedSteps* under_way = nullptr;
 
 }  // namespace
 
@@ -58,10 +59,10 @@ void record_clearing(const Tensor& tensor) {
         [=] { std::memset(tensor.mutable_data(), 0, tensor.count() * size_of(tensor.dtype())); });
 }
 
-Recording::Recording(const std::function<void()>& launches) : steps_(std::make_shared<Steps>()) {
+Recording::Recording(const std::function<void()>& launches) : steps_(std::make_shared<RecordedSteps>()) {
   if (is_recording()) fail("a recording cannot be made inside another");
-  const std::unique_ptr<Steps, void (*)(Steps*)> stop(under_way = steps_.get(),
-                                                      [](Steps* /*steps*/) { under_way = nullptr; });
+  const std::unique_ptr<RecordedSteps, void (*)(RecordedSteps*)> stop(
+      under_way = steps_.get(), [](RecordedSteps* /*steps*/) { under_way = nullptr; });
   launches();
 }
 

@@ -42,10 +42,14 @@ std::string identifier(std::string text) {
 /// The function checks its arguments, and lays them out as abi::Entry wants.
 class HeaderWriter {
  public:
-  HeaderWriter(const ir::Kernel& kernel, const Layouts& layouts) : kernel_(kernel), layouts_(layouts) {
+  HeaderWriter(const ir::Kernel& kernel, const Layouts& layouts, const Shape& most_sizes)
+      : kernel_(kernel), layouts_(layouts) {
     for (const ir::Value size : kernel.sizes) {
       parameters_.push_back("int64_t " + size_of(size));
       refuse_if(size_of(size) + " < 0", size_of(size) + " is negative");
+      if (words_ < std::ssize(most_sizes))
+        refuse_if(fmt::format("{} > {}", size_of(size), most_sizes[words_]),
+                  fmt::format("{} is above the {} that this was compiled for", size_of(size), most_sizes[words_]));
       add_word(size_of(size));
     }
     for (const ir::Parameter& parameter : kernel.parameters)
@@ -112,7 +116,9 @@ class HeaderWriter {
     notes_ +=
         fmt::format(" *   {}: {} {}[{}]", name, name_of(tensor.role), name_of(tensor.dtype), fmt::join(sizes, ", "));
     if (block > 0)
-      notes_ += fmt::format("; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has", block, unit_axis);
+      notes_ += fmt::format(
+          "; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has; its padding is not touched", block,
+          unit_axis);
     if (block == 0 && unit_axis >= 0) notes_ += fmt::format("; axis {} is the contiguous one", unit_axis);
     if (memory != index) notes_ += "; it may overlap " + identifier(kernel_.tensors[memory].name);
     notes_ += "\n";
@@ -140,13 +146,14 @@ class HeaderWriter {
 
 }  // namespace
 
-Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name) {
+Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name,
+              const Shape& most_sizes) {
   const std::string symbol = name.empty() ? "kw_" + identifier(kernel.name) : name;
   if (symbol != identifier(symbol) || std::isdigit(static_cast<unsigned char>(symbol[0])) != 0)
     fail("`{}` cannot be the name of a C function", symbol);
   const ir::Kernel lowered = lower(kernel, layouts, target);
   return {cpu::generate(lowered, make_schedule(lowered, target), target, cpu::Format::object, symbol),
-          HeaderWriter(kernel, layouts).text(symbol, target), kShippedRuntime};
+          HeaderWriter(kernel, layouts, most_sizes).text(symbol, target), kShippedRuntime};
 }
 
 }  // namespace kw

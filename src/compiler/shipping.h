@@ -12,6 +12,8 @@ struct Shipment {
   std::string_view runtime;  ///< The C++ source that every shipped kernel links with.
 };
 
-Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name);
+/// Calls with a size above its entry in `most_sizes`, if there are any, are refused.
+Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name,
+              const Shape& most_sizes);
 
 }  // namespace kw

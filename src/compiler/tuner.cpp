@@ -49,9 +49,11 @@ class Search {
         usual_code_(code_of(usual_)),
         best_code_(usual_code_),
         expected_(rehearsal_.results_of(*usual_code_)) {
-    constexpr double kLeastSampleMicroseconds = 300;
-    launches_ =
-        static_cast<int64_t>(std::ceil(kLeastSampleMicroseconds / std::max(rehearsal_.run(*usual_code_, 2), 1.0)));
+    // By the whole time, since restoring a large tensor may take far longer than updating it.
+    constexpr double kLeastSampleMilliseconds = 0.3;
+    const Stopwatch watch;
+    rehearsal_.run(*usual_code_, 2);
+    launches_ = static_cast<int64_t>(std::ceil(kLeastSampleMilliseconds / std::max(watch.milliseconds() / 2, 1e-3)));
     const Forecast forecast(usual_, rehearsal_.layouts, rehearsal_.binding);
     seen_.insert(forecast.fingerprint);
     best_cost_ = forecast.cost;

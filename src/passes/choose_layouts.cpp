@@ -39,6 +39,10 @@ class Layouts {
       if (!is_control(op.code) && !op.results.empty() && kernel_.is_tile(op.result())) choose(op);
     });
     walk(kernel_.body, [&](const Op& op) { fuse_matmul(op); });
+    // A later nest may have stored a product that an earlier one meant to compute.
+    std::erase_if(schedule_.fused_matmuls, [&](const auto& entry) {
+      return entry.first != entry.second && plan(entry.second->result()).stored;
+    });
     walk(kernel_.body, [&](const Op& op) {
       if (op.code == Opcode::matmul) plan_matmul(op);
     });
@@ -121,6 +125,7 @@ class Layouts {
       TilePlan& tile = plan(voter);
       const int own = axis - rank(result) + rank(voter);
       if (aligned(voter) == axis || tile.stored || own < 0 || shape(voter)[own] == 1) continue;
+      if (regroups(kernel_, *schedule_.order.definition(voter))) continue;  // its buffer could only be row-major
       if (!defined_by(voter, Opcode::matmul)) {
         tile.stored = true;
         tile.lane_axis = own;

@@ -176,8 +176,8 @@ void on_threads(int threads, const Work& work) {
 #elif defined(_OPENMP)
 /// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
 /// Another library may have started them, so this does not wait for a launch.
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork([]() noexcept { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+void end_threads() noexcept { omp_pause_resource_all(omp_pause_soft); }
+[[maybe_unused]] const int kForkHandler = pthread_atfork(end_threads, nullptr, nullptr);
 
 template <typename Work>
 void on_threads(int threads, const Work& work) {
@@ -224,6 +224,9 @@ Fault run_entry(const Executable& executable, const int64_t* words, int threads,
                     executable.scratch.per_thread,
                     watcher};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
+#ifdef __x86_64__
+  __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop
+#endif
   return {frame.fault, frame.fault_values};
 }
 

@@ -79,7 +79,7 @@ Value Generator::leaf(const Want& want) {
 Value Generator::load(const Want& want) {
   if (list_ && random_.chance(0.03)) {
     const Value which = small_integer(random_.chance(10 * kMistakeRate) ? kListLength : kListLength - 1);
-    return load_from(list_->at(which), want.frame).to(want.dtype);
+    return load_from(list_.value().at(which), want.frame).to(want.dtype);
   }
   const bool wild = !want.tame && random_.chance(0.6);
   return load_from(sources_[2 * static_cast<size_t>(want.dtype) + (wild ? 1 : 0)], want.frame);

@@ -89,8 +89,8 @@ Function::Function(const Recording& recording, Place place, kw::Kernel kernel)
 }
 
 kw::Program Function::program(const kw::Options& options) {
-  const std::string key = fmt::format("{} {} {} {} {}", static_cast<int>(kw::chosen_backend(options.backend)),
-                                      options.threads, options.isa, options.cache, options.stop_at_nan);
+  const std::string key = fmt::format("{} {} {} {} {} {}", static_cast<int>(kw::chosen_backend(options.backend)),
+                                      options.threads, options.isa, options.cache, options.stop_at_nan, options.tuned);
   const std::lock_guard lock(mutex_);
   if (!programs_.contains(key))
     for (const std::string& remark : programs_.emplace(key, kw::compile(kernel_, options)).first->second.remarks())
@@ -114,6 +114,9 @@ void Function::run(const std::vector<RawTensorDataPtr>& buffers, const kw::Optio
     if (given.dtype != wanted.dtype || buffer.size() != bytes)
       fail_at(place_, "{}: buffer {} must be {}{}, but is {} in {} bytes", name_, slot, to_string(wanted),
               wanted.format == TileOpFormat::TILEOP_NZ ? " in NZ" : "", to_string(given), buffer.size());
+    if (!is_first && bound[slots_[slot]] != &buffer &&
+        is_read_only(kw::KernelAccess::ir(kernel_).tensors[slots_[slot]].role))
+      fail_at(place_, "{}: buffer {} is for an input that is listed twice, so it must be the same buffer", name_, slot);
     if (!is_first) continue;
     bound.push_back(&buffer);
     void* data = buffer.data();

@@ -21,6 +21,17 @@ namespace {
 
 ON_BOTH_BACKENDS(Functions);
 
+TEST_P(Functions, AnInputThatIsListedTwiceTakesOneBuffer) {
+  const Tensor x(DT_FP32, {1, 2}, "x");
+  Tensor y(DT_FP32, {1, 2}, "y");
+  FUNCTION("twice", {x, x}, {y}) { y = Add(x, x); }
+  const auto filled = [&](float value) { return RawTensorData::CreateConstantTensor<float>(x, value); };
+  EXPECT_THAT(error_of([&] {
+                DevFuncRunner::Run(Program::GetInstance().GetLastFunction(), {filled(1), filled(2)}, {filled(0)});
+              }),
+              HasSubstr("listed twice"));
+}
+
 TEST_P(Functions, DynamicExtentsComeFromTheBuffers) {
   const Tensor x(DT_FP32, {-1, 3}, "x");
   Tensor y(DT_FP32, {-1, 3}, "y");

@@ -97,4 +97,8 @@ class Code {
   Owned<LLVMBuilderRef> builder_;
 };
 
+// Between float32 and its bits.
+inline Reg as_float(const Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
+inline Reg as_bits(const Code& code, const Reg& value) { return value.convert(LLVMBitCast, code.int_type(32)); }
+
 }  // namespace kw::cpu

@@ -2,8 +2,8 @@
 // and always asked for ahead. Only the rows are packed.
 #include <numeric>
 
-#include "backend/cpu/nests.h"
 #include "backend/cpu/packing.h"
+#include "backend/cpu/product_nest.h"
 
 namespace kw::cpu {
 namespace {
@@ -33,22 +33,10 @@ Reg add_lanes(Regs vectors) {
   return add_pairs(first, add_pairs(vectors[2], vectors[3]));
 }
 
-class FewRows {
+class FewRows : ProductNest {
  public:
   FewRows(Context& context, const ir::Op& op, const Epilogue& epilogue)
-      : context_(context),
-        code_(context.code),
-        op_(op),
-        epilogue_(epilogue),
-        plan_(context.schedule.matmuls.at(&op)),
-        blocking_(plan_.blocking),
-        shape_(context.shape(op.result())),
-        extents_(context.extents(op.result())),
-        column_axis_(static_cast<int>(shape_.size()) - 2 + plan_.vector_operand),
-        row_axis_(static_cast<int>(shape_.size()) - 1 - plan_.vector_operand),
-        per_word_(blocking_.elements_per_word()),
-        max_words_(ceil_div(context.shape(op.operands[0]).back(), per_word_)),
-        words_((context.extents(op.operands[0]).back() + (per_word_ - 1)).quotient(per_word_)),
+      : ProductNest(context, op, epilogue),
         word_(word_type(code_, blocking_.instruction)),
         sum_(sum_type(code_, blocking_.instruction)),
         all_rows_(round_up(shape_[row_axis_], blocking_.rows)),
@@ -214,30 +202,12 @@ class FewRows {
     });
   }
 
-  Context& context_;
-  Code& code_;
-  const ir::Op& op_;
-  const Epilogue& epilogue_;
-  const passes::MatmulPlan& plan_;
-  const MatmulBlocking& blocking_;
-  const Shape& shape_;
-  Regs extents_;
-  int column_axis_;
-  int row_axis_;
-  int per_word_;
-  int64_t max_words_;
-  Reg words_;
   LLVMTypeRef word_;
   LLVMTypeRef sum_;
-  int64_t used_ = 0;
   int64_t all_rows_;
   int64_t sums_stride_;
   Reg sums_;
-
-  // Where the loops stand.
-  Regs index_;
   PackedOperand rows_{};
-  Span columns_;
 };
 
 }  // namespace

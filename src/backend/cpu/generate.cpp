@@ -6,7 +6,7 @@
 
 #include "backend/cpu/emit_kernel.h"
 #include "backend/cpu/llvm_support.h"
-#include "backend/cpu/microkernel.h"
+#include "backend/cpu/peak_loop.h"
 
 namespace kw::cpu {
 namespace {

@@ -19,7 +19,7 @@ Reg compare(Opcode opcode, const Reg& a, const Reg& b) {
 
 /// All ones is a NaN, and setting bits is quicker than blending.
 Reg nan_where(Code& code, const Reg& condition, const Reg& value) {
-  return (value.convert(LLVMBitCast, code.int_type(32)) | condition.resize(32)).convert(LLVMBitCast, code.float_type());
+  return as_float(code, as_bits(code, value) | condition.resize(32));
 }
 
 Reg on_floats(Code& code, Opcode opcode, const Reg& a, const Reg& b) {

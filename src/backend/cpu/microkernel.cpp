@@ -94,25 +94,4 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
   return code.choose(rows.ends_in_half_word, with_half_word, [&] { return sums; });
 }
 
-void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {
-  // Everything comes from memory and goes back there, so that LLVM can neither merge nor drop the chains.
-  const InstructionSet& isa = target.isa;
-  LLVMTypeRef type = vector_of(sum_type(code, instruction), isa.lanes);
-  const auto slot = [&](int64_t index) { return code.advance(words, type, code.index(1 + index)); };
-  Regs sums;
-  for (int i = 0; i < isa.matmul_rows * isa.matmul_vectors; ++i) sums.push_back(code.load(type, slot(i)));
-  Regs factors;
-  for (int i = 0; i < 2; ++i)
-    factors.push_back(code.load(vector_of(word_type(code, instruction), isa.lanes), slot(std::ssize(sums) + i)));
-  sums = code.loop(code.index(0), code.load(code.int_type(64), words), 1, sums, [&](const Reg& /*round*/, Regs next) {
-    // An integer product is a separate instruction, so each pair of sums gets a row that LLVM takes to be new.
-    for (size_t i = 0; i < next.size(); i += 2)
-      multiply_add(code, target, instruction,
-                   next[i].is_float() ? factors[0] : in_order(code, target, instruction, factors[0]), factors,
-                   std::span(next).subspan(i));
-    return next;
-  });
-  for (int64_t i = 0; i < std::ssize(sums); ++i) code.store(sums[i], slot(i));
-}
-
 }  // namespace kw::cpu

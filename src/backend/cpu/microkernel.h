@@ -30,9 +30,6 @@ Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking&
                       const PackedOperand& panel, Regs sums, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip);
 
-/// The body of generate_peak_probe.
-void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words);
-
 LLVMTypeRef sum_type(const Code& code, MultiplyAdd instruction);
 
 }  // namespace kw::cpu

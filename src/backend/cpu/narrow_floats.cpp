@@ -16,8 +16,6 @@ constexpr int kAllDropped = 26;
 
 constexpr int32_t bits_of_power(int exponent) { return (exponent + kBias) * kOne; }
 
-Reg as_float(const Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
-Reg as_bits(const Code& code, const Reg& value) { return value.convert(LLVMBitCast, code.int_type(32)); }
 Reg widen_half(const Code& code, const Reg& bits) {
   return bits.convert(LLVMBitCast, LLVMHalfTypeInContext(code.context())).convert(LLVMFPExt, code.float_type());
 }

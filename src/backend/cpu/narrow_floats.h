@@ -1,4 +1,4 @@
-// Between float32 and the narrower floats, without a branch or a table.
+// Between float32 and the narrower floats, without a table.
 #pragma once
 
 #include "backend/cpu/code.h"

@@ -131,8 +131,7 @@ bool share_buffer(const passes::Schedule& schedule, ir::Value a, ir::Value b) {
 }  // namespace
 
 void emit_nest(Context& context, const ir::Op& root) {
-  if (root.code == Opcode::reduce) return emit_reduction(context, root);
-  if (root.code == Opcode::scan) return emit_scan(context, root);
+  if (root.code == Opcode::reduce || root.code == Opcode::scan) return emit_reduction(context, root);
   if (root.code == Opcode::sort) return emit_sort(context, root);
   if (root.code == Opcode::pack) return emit_pack(context, root);
   if (root.code == Opcode::concat) return emit_concat(context, root);

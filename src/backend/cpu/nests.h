@@ -10,8 +10,8 @@ void emit_nest(Context& context, const ir::Op& root);
 /// Copies one stored tile to the buffer of another, unless they share it.
 void emit_move(Context& context, ir::Value from, ir::Value to);
 
+/// Or a scan.
 void emit_reduction(Context& context, const ir::Op& op);
-void emit_scan(Context& context, const ir::Op& op);
 void emit_sort(Context& context, const ir::Op& op);
 void emit_scatter(Context& context, const ir::Op& op);
 

@@ -4,8 +4,8 @@
 
 #include "backend/cpu/loops.h"
 #include "backend/cpu/microkernel.h"
-#include "backend/cpu/nests.h"
 #include "backend/cpu/packing.h"
+#include "backend/cpu/product_nest.h"
 #include "backend/cpu/tile_unit.h"
 
 namespace kw::cpu {
@@ -14,25 +14,13 @@ namespace {
 /// An addend or an epilogue up to this cost is written out for each accumulator; a larger one runs in a loop.
 constexpr int kMaxUnrolledCost = 12;
 
-class Matmul {
+class Matmul : ProductNest {
  public:
   Matmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
-      : context_(context),
-        code_(context.code),
-        op_(op),
-        epilogue_(epilogue),
-        plan_(context.schedule.matmuls.at(&op)),
-        blocking_(plan_.blocking),
-        shape_(context.shape(op.result())),
-        extents_(context.extents(op.result())),
-        column_axis_(static_cast<int>(shape_.size()) - 2 + plan_.vector_operand),
-        row_axis_(static_cast<int>(shape_.size()) - 1 - plan_.vector_operand),
-        max_words_(ceil_div(context.shape(op.operands[0]).back(), blocking_.elements_per_word())),
+      : ProductNest(context, op, epilogue),
         sums_type_(vector_of(sum_type(code_, blocking_.instruction), blocking_.lanes)) {}
 
   void emit() {
-    const int per_word = blocking_.elements_per_word();
-    const Reg words = (context_.extents(op_.operands[0]).back() + (per_word - 1)).quotient(per_word);
     if (max_words_ > blocking_.block_depth)
       partial_sums_ = context_.temporary(
           round_up(shape_[row_axis_], blocking_.rows) * blocking_.block_columns * blocking_.word_bytes(), used_);
@@ -44,20 +32,20 @@ class Matmul {
       for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                      [&](const Reg& start, const Reg& count) {
                        columns_ = {start, count};
-                       passes_over_depth(words);
+                       passes_over_depth();
                      });
     });
     if (tiles_) tiles_->release();
   }
 
  private:
-  void passes_over_depth(const Reg& words) {
-    if (!partial_sums_) return pass({code_.index(0), words}, code_.truth(true));
+  void passes_over_depth() {
+    if (!partial_sums_) return pass({code_.index(0), words_}, code_.truth(true));
     // A product of no depth still needs a pass, to write its zeros.
-    code_.loop(code_.index(0), words.max(1), blocking_.block_depth, [&](const Reg& start) {
-      const bool all_whole = words.remainder(blocking_.block_depth).known() == 0 && words.known() != 0;
-      const Reg count = all_whole ? code_.index(blocking_.block_depth) : (words - start).min(blocking_.block_depth);
-      pass({start, count}, words <= start + blocking_.block_depth);
+    code_.loop(code_.index(0), words_.max(1), blocking_.block_depth, [&](const Reg& start) {
+      const bool all_whole = words_.remainder(blocking_.block_depth).known() == 0 && words_.known() != 0;
+      const Reg count = all_whole ? code_.index(blocking_.block_depth) : (words_ - start).min(blocking_.block_depth);
+      pass({start, count}, words_ <= start + blocking_.block_depth);
     });
   }
 
@@ -89,12 +77,11 @@ class Matmul {
     if (!next.reads_tensor()) return;
     const auto [lines_apart, depth_apart] = next.cache_line_shape();
     const int64_t across = ceil_div(height, lines_apart);
-    const int64_t requests = across * ceil_div(int64_t{kWordsPerTrip} * blocking_.elements_per_word(), depth_apart);
+    const int64_t requests = across * ceil_div(int64_t{kWordsPerTrip} * per_word_, depth_apart);
     const int64_t each = ceil_div(requests, height / blocking_.rows * ceil_div(max_columns(), blocking_.columns()));
     for (int64_t i = 0; i < each; ++i) {
       const Reg request = (turn * each + i).min(requests - 1);
-      next.prefetch(request.remainder(across) * lines_apart,
-                    word * blocking_.elements_per_word() + request.quotient(across) * depth_apart);
+      next.prefetch(request.remainder(across) * lines_apart, word * per_word_ + request.quotient(across) * depth_apart);
     }
   }
 
@@ -151,7 +138,7 @@ class Matmul {
                                operand_block({strip_start_ + first, code_.index(height)}, height));
     for (int row = 0; row < height; ++row) starts.push_back(source.start_of(code_.index(row)));
     const Reg depth = context_.extents(op_.operands[0]).back();
-    const Reg is_odd = depth.remainder(blocking_.elements_per_word()).differs(0);
+    const Reg is_odd = depth.remainder(per_word_).differs(0);
     return {starts, 1, is_odd.known() == 0 ? is_odd : is_odd & is_last_pass_};
   }
 
@@ -336,26 +323,12 @@ class Matmul {
     code_.when(stays_in_registers(patch, epilogue_.cost), directly, through_memory);
   }
 
-  Context& context_;
-  Code& code_;
-  const ir::Op& op_;
-  const Epilogue& epilogue_;
-  const passes::MatmulPlan& plan_;
-  const MatmulBlocking& blocking_;
-  const Shape& shape_;
-  Regs extents_;
-  int column_axis_;
-  int row_axis_;
-  int64_t max_words_;
   LLVMTypeRef sums_type_;
-  int64_t used_ = 0;
   Reg partial_sums_;  // null if one pass covers the depth
   Reg offsets_;       // null unless the rows are offset
   std::optional<TileUnit> tiles_;
 
   // Where the loops stand, outermost first.
-  Regs index_;
-  Span columns_;
   Span depth_;
   Reg is_last_pass_;
   PackedOperand packed_columns_{};

@@ -135,6 +135,5 @@ class Reduction {
 }  // namespace
 
 void emit_reduction(Context& context, const ir::Op& op) { Reduction(context, op).emit(); }
-void emit_scan(Context& context, const ir::Op& op) { Reduction(context, op).emit(); }
 
 }  // namespace kw::cpu

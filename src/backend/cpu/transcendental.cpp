@@ -20,9 +20,6 @@ Reg polynomial(Code& code, const Reg& x, std::initializer_list<double> coefficie
   return sum;
 }
 
-Reg bits_of(Code& code, const Reg& x) { return x.convert(LLVMBitCast, code.int_type(32)); }
-Reg float_of(Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
-
 /// x 2^n, by vscalefps.
 Reg scale_by_power(Code& code, const Reg& x, const Reg& n) {
   const Reg all_lanes = code.index(-1).resize(16), usual_rounding = code.index(4).resize(32);
@@ -54,18 +51,18 @@ Reg emit_exp(Code& code, const Reg& x) {
   const Reg above_one = code.multiply_add(fit, square, r);
   if (code.has_avx512_for(x)) return vanishes.choose(x.like(0), scale_by_power(code, above_one + 1, n));
   // 2^n in two factors, because it may be out of range itself when the result is not.
-  const Reg first = bits_of(code, shifted).logical_shift(1) << kMantissaBits;
-  const Reg second = (bits_of(code, shifted) << kMantissaBits) - first;
-  const Reg scaled = code.multiply_add(above_one, float_of(code, first), float_of(code, first));
-  return vanishes.choose(x.like(0), scaled * float_of(code, second));
+  const Reg first = as_bits(code, shifted).logical_shift(1) << kMantissaBits;
+  const Reg second = (as_bits(code, shifted) << kMantissaBits) - first;
+  const Reg scaled = code.multiply_add(above_one, as_float(code, first), as_float(code, first));
+  return vanishes.choose(x.like(0), scaled * as_float(code, second));
 }
 
 // log(x) = n ln(2) + log(1 + f), with 1 + f within a factor of sqrt(2) of 1, and log(1 + f) = 2 atanh(f / (2 + f)).
 Reg emit_log(Code& code, const Reg& x) {
   const Reg subnormal = x < 0x1p-126;
-  const Reg bits = bits_of(code, subnormal.choose(x * 0x1p23, x));
-  const Reg exponent = (bits - bits_of(code, x.like(std::numbers::sqrt2 / 2))) >> kMantissaBits;
-  const Reg f = float_of(code, bits - (exponent << kMantissaBits)) - 1;
+  const Reg bits = as_bits(code, subnormal.choose(x * 0x1p23, x));
+  const Reg exponent = (bits - as_bits(code, x.like(std::numbers::sqrt2 / 2))) >> kMantissaBits;
+  const Reg f = as_float(code, bits - (exponent << kMantissaBits)) - 1;
   const Reg n = exponent.convert(LLVMSIToFP, code.float_type()) - subnormal.choose(x.like(23), x.like(0));
 
   const Reg s = f / (f + 2);

@@ -140,7 +140,7 @@ class Interpreter {
       if (size < 0) faults::raise(op.location, faults::negative_size(info), Shape{size});
     try {
       attach(op.tensor, Tensor::zeros(info.dtype, shape));
-    } catch (const Error&) {
+    } catch (const std::exception&) {  // ours, or std::bad_alloc
       faults::raise(op.location, faults::too_large(info), {});
     }
   }

@@ -79,8 +79,10 @@ class Pattern {
       return all;
     };
     try {
-      for (const Formula& constraint : constraints_)
-        if (!(current = &constraint)->parts[0].holds(values)) return std::nullopt;
+      for (const Formula& constraint : constraints_) {
+        current = &constraint;
+        if (!constraint.parts[0].holds(values)) return std::nullopt;
+      }
       Row row = row_of(shapes(inputs_), shapes(outputs_));
       row.cells.insert(row.cells.end(), cells_.begin(), cells_.end());
       return row;

@@ -49,7 +49,7 @@ class Axis {
 
  private:
   double from_, to_;
-  double low_ = INFINITY, high_ = -INFINITY;
+  double low_ = HUGE_VAL, high_ = -HUGE_VAL;
 };
 
 std::string drawn(const Series& series, std::string_view colour, const Axis& x, const Axis& y) {

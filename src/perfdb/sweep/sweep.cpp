@@ -129,6 +129,7 @@ class Sweep {
 
   std::optional<Job> next(int rank) {
     std::vector<Backlog*> turns;
+    turns.reserve(backlogs_.size());
     for (Backlog& backlog : backlogs_) turns.push_back(&backlog);
     std::ranges::stable_sort(turns, {}, [](const Backlog* each) { return each->seconds_spent; });
     const bool has_budget = std::isfinite(options_.budget_seconds);

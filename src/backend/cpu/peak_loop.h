@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backend/cpu/multiply_add.h"
+
+namespace kw::cpu {
+
+/// The body of generate_peak_probe.
+void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words);
+
+}  // namespace kw::cpu
