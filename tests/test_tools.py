@@ -97,7 +97,16 @@ def test_an_object_runs_from_c_without_the_compiler(isa):
     kernwright(
         "compile", "matmul", *settings(dtype="int8", m=37, n=300, k=259, trans_b="true"), *emit, "--out", "product.o"
     )
-    kernwright("compile", "gather", *settings(dtype="int8", shape="37x259", indices_shape=2), *emit, "--out", "take.o", "--name", "take")
+    kernwright(
+        "compile",
+        "gather",
+        *settings(dtype="int8", shape="37x259", indices_shape=2),
+        *emit,
+        "--out",
+        "take.o",
+        "--name",
+        "take",
+    )
     Path("main.c").write_text(MAIN)
     strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     subprocess.run([f"{prefix}gcc", "-std=c99", *strict, "-c", "main.c"], check=True)

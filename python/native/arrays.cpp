@@ -136,9 +136,8 @@ void require_strides(const Tensor& tensor) {
 
 /// With a `dtype`, the bits are taken as that.
 std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
-  static ForeignClass numpy_array("numpy", "ndarray");
   const bool is_torch = is_torch_tensor(object);
-  if (is_torch || numpy_array.holds(object)) {
+  if (is_torch || is_numpy_array(object)) {
     if (dtype && nb::cast<int64_t>(object.attr("itemsize")) != size_of(*dtype))
       fail("its elements do not have the size of {}", name_of(*dtype));
     return Array{is_torch ? from_torch(object, dtype) : from_numpy(object, dtype), nb::borrow(object)};
@@ -200,6 +199,28 @@ std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type) {
   }();
   const auto* found = std::find(types.begin(), types.end(), type);
   return found == types.end() ? std::nullopt : std::optional(kAllDTypes[found - types.begin()]);
+}
+
+bool is_numpy_array(nb::handle object) {
+  static ForeignClass numpy_array("numpy", "ndarray");
+  return numpy_array.holds(object);
+}
+
+nb::object to_numpy(Tensor tensor) {
+  const DType dtype = tensor.dtype();
+  const bool is_numpys_own = dtype != bf16 && !is_float8(dtype);
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::object owner = nb::cast(Array{std::move(tensor)});
+  const Tensor& kept = nb::inst_ptr<Array>(owner)->tensor;
+  nb::object array =
+      nb::ndarray<nb::numpy>(kept.mutable_data(), shape.size(), shape.data(), owner, kept.strides().data(),
+                             is_numpys_own ? dlpack_type(dtype).value() : type_with_code(Code::UInt, dtype))
+          .cast(nb::rv_policy::reference);
+  if (is_numpys_own) return array;
+  static std::array<nb::handle, kAllDTypes.size()> types;
+  nb::handle& type = types.at(static_cast<size_t>(dtype));
+  if (!type) type = nb::getattr(nb::module_::import_("ml_dtypes"), name_of(dtype).data()).release();
+  return array.attr("view")(type);
 }
 
 bool is_torch_tensor(nb::handle object) {

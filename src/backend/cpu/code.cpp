@@ -99,9 +99,10 @@ Reg Code::stack(int64_t bytes) {
   return reg(slot);
 }
 
-void Code::prefetch(const Reg& pointer) {
+void Code::prefetch(const Reg& pointer, Cache cache) {
   const auto flag = [&](int value) { return index(value).resize(32); };
-  intrinsic("llvm.prefetch", {pointer_type()}, {pointer, /*write=*/flag(0), /*locality=*/flag(3), /*data=*/flag(1)});
+  intrinsic("llvm.prefetch", {pointer_type()},
+            {pointer, /*write=*/flag(0), /*locality=*/flag(cache == Cache::l1 ? 3 : 2), /*data=*/flag(1)});
 }
 
 Reg Code::call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments) {

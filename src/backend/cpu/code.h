@@ -14,6 +14,8 @@ namespace kw::cpu {
 template <typename Ref>
 using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, void (*)(Ref)>;
 
+enum class Cache : uint8_t { l1, l2 };
+
 class Code {
  public:
   Code(const std::string& name, const InstructionSet& machine);
@@ -53,7 +55,7 @@ class Code {
   static constexpr int kStreamedBytes = 32;
   /// Memory in the current function's frame.
   Reg stack(int64_t bytes);
-  void prefetch(const Reg& pointer);
+  void prefetch(const Reg& pointer, Cache cache = Cache::l1);
 
   Reg call(const Reg& function, LLVMTypeRef result, const Regs& arguments);
   /// `overloads` are the types that LLVM spells in the intrinsic's full name.

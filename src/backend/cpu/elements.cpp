@@ -1,6 +1,7 @@
 #include "backend/cpu/elements.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backend/cpu/casts.h"
 #include "backend/cpu/maps.h"
@@ -25,7 +26,7 @@ Position broadcast_from(const Code& code, Position position, const Shape& shape)
 /// Works at one position. What is the same in every lane stays a scalar for as long as it can.
 class Evaluator {
  public:
-  Evaluator(Context& context, const Position& position, Known known, bool prefetching = false)
+  Evaluator(Context& context, const Position& position, Known known, std::optional<Cache> prefetching = {})
       : context_(context),
         code_(context.code),
         position_(position),
@@ -71,7 +72,7 @@ class Evaluator {
 
   Reg load(const View& view) {
     if (!prefetching_) return context_.load(view, position_);
-    code_.prefetch(view.address(code_, position_.index));
+    code_.prefetch(view.address(code_, position_.index), *prefetching_);
     return code_.zero(register_type(code_, view.dtype));  // what is computed from this is never used
   }
 
@@ -98,7 +99,9 @@ class Evaluator {
       Reg there = code_.truth(true);
       for (int axis = 0; axis < context_.kernel.index_rank(op); ++axis)
         there = there & position_.index[axis].below(context_.extents(op.result())[axis]);
-      code_.when(there, [&] { code_.prefetch(tensor.address(code_, place_in_tensor(op).index)); });
+      code_.when(there, [&, cache = *prefetching_] {
+        code_.prefetch(tensor.address(code_, place_in_tensor(op).index), cache);
+      });
       return code_.zero(register_type(code_, tensor.dtype));
     }
     const Position place = place_in_tensor(op);
@@ -230,7 +233,7 @@ class Evaluator {
   Code& code_;
   const Position& position_;
   Known known_;
-  bool prefetching_;
+  std::optional<Cache> prefetching_;
 };
 
 }  // namespace
@@ -254,7 +257,31 @@ Reg address_of(Context& context, ir::Value tile, const Regs& index) {
   return Evaluator(context, {index}, {}).address(tile);
 }
 
-void prefetch(Context& context, ir::Value tile, const Regs& index) { Evaluator(context, {index}, {}, true).read(tile); }
+void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) {
+  Evaluator(context, {index}, {}, cache).read(tile);
+}
+
+void prefetch_ahead(Context& context, const ir::Op& root, const Position& position) {
+  constexpr int64_t kBytesAhead = 4096;
+  std::set<const ir::Op*> seen;
+  for (std::vector<const ir::Op*> waiting{&root}; !waiting.empty();) {
+    const ir::Op& op = *waiting.back();
+    waiting.pop_back();
+    for (const ir::Value operand : op.operands) {
+      if (!context.kernel.is_tile(operand) ||
+          !(op.code == Opcode::reduce || passes::reads_in_place(context.kernel, op, operand)))
+        continue;
+      const ir::Op* inner = context.schedule.fused(operand);
+      if (inner != nullptr && seen.insert(inner).second) waiting.push_back(inner);
+    }
+    if (op.code != Opcode::load || passes::contiguous_axis(context.kernel, op) != position.axis) continue;
+    const View window = context.window(op);
+    if (window.blocks.axis >= 0) continue;
+    const Reg here = window.address(context.code, position.index);
+    for (int64_t bytes = 0; bytes < position.lanes * size_of(window.dtype); bytes += kCacheLine)
+      context.code.prefetch(context.code.advance_bytes(here, kBytesAhead + bytes));
+  }
+}
 
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known) {
   return Evaluator(context, position, std::move(known)).compute(op).splat(position.lanes);

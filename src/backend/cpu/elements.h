@@ -20,6 +20,9 @@ Regs read_offsets(Context& context, const ir::Op& op, const Position& position);
 Reg address_of(Context& context, ir::Value tile, const Regs& index);
 
 /// Asks for the cache lines that reading one element would touch. It cannot fault.
-void prefetch(Context& context, ir::Value tile, const Regs& index);
+void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache = Cache::l1);
+/// Asks for what the nest of `root` will read from tensors further along the lanes of `position`. The CPU's own
+/// prefetcher stops at the end of each page.
+void prefetch_ahead(Context& context, const ir::Op& root, const Position& position);
 
 }  // namespace kw::cpu

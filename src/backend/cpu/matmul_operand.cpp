@@ -86,7 +86,9 @@ Reg OperandReader::start_of(const Reg& line) const {
 }
 
 void OperandReader::prefetch(const Reg& line, const Reg& depth) const {
-  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth));
+  // Rows that are read in place may share a few sets of L1, and the next ones would push them out.
+  const bool is_in_place = blocking().rows_in_place && operand_ != plan_.vector_operand;
+  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth), is_in_place ? Cache::l2 : Cache::l1);
 }
 
 std::pair<int64_t, int64_t> OperandReader::cache_line_shape() const {

@@ -81,7 +81,7 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
   });
 }
 
-void emit_copy(Context& context, Source source, Destination to, const NextTrip& next_trip = {}) {
+void emit_copy(Context& context, Source source, Destination to, const ir::Op* root = nullptr) {
   const Shape& shape = context.shape(source.tile);
   if (shape.empty()) return context.store(to.view, {}, source.at({}, {}));
   if (source.axis != kAnyAxis && shape[source.axis] == 1) source.axis = kAnyAxis;
@@ -92,11 +92,13 @@ void emit_copy(Context& context, Source source, Destination to, const NextTrip& 
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           passes::seams(context.kernel, context.schedule, source.tile, to.axis)};
+  const NextTrip next_trip = root != nullptr && root->code == Opcode::store ? NextTrip(context, *root) : NextTrip();
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
     const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       Position position = along(index, to.axis, lanes, span);
       next_trip.prefetch(context.code, position);
+      if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
       const Reg value = source.at(position, {});
       if (lanes == stepping.unroll * stepping.lanes && lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0)
         position.streams = streams;
@@ -144,8 +146,7 @@ void emit_nest(Context& context, const ir::Op& root) {
                                                 context.outgrows_caches[root.tensor]}
                                   : buffer_destination(context, root.result());
   const auto fused = context.schedule.fused_matmuls.find(&root);
-  if (fused == context.schedule.fused_matmuls.end())
-    return emit_copy(context, source, to, is_store ? NextTrip(context, root) : NextTrip());
+  if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to, &root);
   const ir::Op& matmul = *fused->second;
   const auto result = [&](const Position& position, const Reg& sums) {
     return source.at(position, {{matmul.result(), sums}});

@@ -46,25 +46,14 @@ class Reduction {
     context_.store(context_.buffer(op_.result()), position, cast(code_, total, dtype_, context_.dtype(source_)));
   }
 
-  /// The CPU's own prefetcher stops at the end of each page.
-  void prefetch_ahead(Regs index, const std::vector<Span>& spans) {
-    constexpr int64_t kBytesAhead = 2048;
-    const ir::Op* load = passes::fused_load(context_.schedule, source_);
-    if (load == nullptr || load->code != ir::Opcode::load) return;
-    const int64_t bytes = size_of(context_.dtype(load->result()));
-    for (int64_t lane = 0; lane < std::ssize(spans) * context_.lanes(); lane += kCacheLine / bytes) {
-      index[lane_axis_] = spans[0].start + (lane + kBytesAhead / bytes);
-      prefetch(context_, source_, index);
-    }
-  }
-
   /// Each lane gathers a share of one result, and the lanes are combined at the end.
   void along_lanes(const Regs& index) {
     const int lanes = context_.lanes();
     const int count = stepping_.capacity >= int64_t{stepping_.unroll} * lanes ? stepping_.unroll : 1;
     Regs totals =
         for_each_group(code_, stepping_, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
-          if (spans.size() > 1) prefetch_ahead(index, spans);
+          if (spans.size() > 1)
+            prefetch_ahead(context_, op_, along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, spans[0]));
           for (size_t i = 0; i < spans.size(); ++i) {
             Reg value = element(position(index, spans[i]));
             if (spans[i].count) value = code_.lane_mask(lanes, spans[i].count).choose(value, identity_);
