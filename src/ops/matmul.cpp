@@ -112,7 +112,7 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_depth != b_along_depth ? b_along_depth : n >= m;
   const bool along_depth = streams_b ? b_along_depth : a_along_depth;
   const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
-  const bool few = count <= (along_depth && a.shape().back() >= kLongDot ? kRowsOfLongDots : kFewRows);
+  const bool few = count <= (along_depth ? most_rows_of_dots(a.shape().back()) : kFewRows);
   // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
   auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
   if (narrow == 32 && count <= 24) narrow = 24;

@@ -148,10 +148,9 @@ class Layouts {
 
   MatmulForm form(const Op& op, int vector_operand) {
     const ProductShape product = product_shape(op, vector_operand);
-    const bool has_long_dots =
-        product.depth >= kLongDot && lies_along_depth(op, vector_operand) && product.columns >= kLongDot / 2;
-    if (product.rows > (has_long_dots ? kRowsOfLongDots : kFewRows) || product.columns < product.rows ||
-        defined_by(op.operands[vector_operand], Opcode::pack))
+    const bool has_many_dots = lies_along_depth(op, vector_operand) && product.columns >= kLongDot / 2;
+    if (product.rows > (has_many_dots ? most_rows_of_dots(product.depth) : kFewRows) ||
+        product.columns < product.rows || defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_depth(op, vector_operand))
       return product.columns >= target_.isa.lanes ? MatmulForm::sweeps : MatmulForm::packed;

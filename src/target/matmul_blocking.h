@@ -46,8 +46,12 @@ enum class MatmulForm : uint8_t {
   sweeps,  ///< Across it: each lane has a sum of its own.
 };
 inline constexpr int64_t kFewRows = 4;
+inline constexpr int64_t kLongDot = 256;
 /// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
-inline constexpr int64_t kRowsOfLongDots = 12, kLongDot = 256;
+constexpr int64_t most_rows_of_dots(int64_t depth) {
+  if (depth < kLongDot) return kFewRows;
+  return depth < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
+}
 /// The rows of an AMX tile, and the words in each.
 inline constexpr int kTileSide = 16;
 
