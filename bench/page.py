@@ -17,8 +17,8 @@ INTRODUCTION = """# Every benchmark
 
 ![Each case's speed against its fastest peer, and its share of the roofline](benchmarks.svg)
 
-The ratio is how many times faster Kernwright is than the fastest peer. A case that stays in the caches can pass 100% of
-the roofline, which is that of main memory.
+The ratio is how many times faster Kernwright is than the fastest peer. The roofline takes main memory's read bandwidth,
+so a case that writes much, or stays in the caches, can pass 100%.
 """
 
 
