@@ -60,7 +60,7 @@ class Cutter {
       Value piece = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
       // This changes nothing, but shows the back end that it needs no partial vectors.
       if (granule_ > 1 && axis_.capacity % granule_ == 0 && kernel_.known(whole).value_or(1) % granule_ == 0)
-        piece = out.map(Opcode::bit_and, {piece, kernel_.constant(-granule_)});
+        piece = out.map(Opcode::bit_and, {piece, kernel_.constant(-(granule_ & -granule_))});  // its power of two
       kernel_[value].extents[found->second] = piece;
       kernel_[value].type.shape[found->second] = capacity_;
     }
