@@ -19,7 +19,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernwright_tests ${test_sources})
 target_include_directories(kernwright_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(kernwright_tests PRIVATE kernwright_random_kernels GTest::gmock GTest::gtest_main)
-target_compile_options(kernwright_tests PRIVATE -O1)  # GoogleTest's macros are slow to optimise
+target_compile_options(kernwright_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # GoogleTest's macros are slow to optimise
 
 find_program(ARM_COMPILER aarch64-linux-gnu-g++)
 find_program(QEMU qemu-aarch64)

@@ -16,13 +16,10 @@ GROUP = 128
 def int4_linear(x: kw.In, packed: kw.In, scales: kw.In, y: kw.Out) -> None:
     tokens = int(x.shape[0])  # so the kernel is compiled for each number of them
     for columns in kw.tiles(y.shape[1], 128):
-        pairs = packed[columns].astype(kw.int32)  # [columns, groups, 64]
-        inputs = x[:tokens].astype(kw.float32).reshape(tokens, -1, GROUP)
-        sums = kw.zeros((tokens, columns))
-        for codes, part in (((pairs << 28) >> 28, inputs[:, :, :64]), (pairs >> 4, inputs[:, :, 64:])):
-            weights = codes.astype(kw.float32) * scales[columns][:, :, None]
-            sums += part.reshape(tokens, -1) @ weights.reshape(128, -1).T
-        y[:tokens, columns] = sums
+        pairs = packed[columns].astype(kw.int32)[:, :, None, :]  # [columns, groups, 1, 64]
+        codes = (pairs << (28 - 4 * kw.arange(2, dtype=kw.int32))[:, None]) >> 28
+        weights = codes.astype(kw.float32) * scales[columns][:, :, None, None]
+        y[:tokens, columns] = x[:tokens].astype(kw.float32) @ weights.reshape(128, -1).T
 
 
 def main() -> None:

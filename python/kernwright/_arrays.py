@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import cast as cast_type
 
 from kernwright import _core
 from kernwright._core import DType, Tensor
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 # A tensor of PyTorch, NumPy or ours, or anything with DLPack.
 Array: TypeAlias = Any
 
-_SAME_SIZE = {1: DType.int8, 2: DType.int16, 4: DType.int32, 8: DType.int64}
-
 
 def asarray(array: Array, dtype: object = None, nz_shape: Sequence[int] | None = None) -> Tensor:
     """The same memory. `dtype` reads its bits as another type. With `nz_shape` it is the NZ storage of that shape."""
@@ -34,13 +33,7 @@ def asarray(array: Array, dtype: object = None, nz_shape: Sequence[int] | None =
 
 def to_numpy(array: Array) -> "npt.NDArray[Any]":
     """The same memory. HiFloat8 comes as its codes, in uint8."""
-    import ml_dtypes  # noqa: F401 (it gives NumPy the names of narrow floats)
-    import numpy
-
-    tensor = asarray(array)
-    integers: Array = asarray(tensor, _SAME_SIZE[tensor.dtype.itemsize])
-    bits = numpy.from_dlpack(integers)
-    return bits.view("uint8" if tensor.dtype == DType.hifloat8 else str(tensor.dtype))
+    return cast_type("npt.NDArray[Any]", _core.to_numpy(asarray(array)))
 
 
 def like(model: Array, result: Tensor) -> Array:

@@ -158,15 +158,17 @@ std::optional<Array> borrow_lastingly(nb::handle object, std::optional<DType> dt
   return array;
 }
 
+template <typename Framework>
 nb::object exported(nb::handle self, nb::dlpack::dtype type) {
   const Tensor& tensor = nb::cast<const Array&>(self).tensor;
   require_strides(tensor);
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const auto make = [&]<typename... Traits>(auto* data) -> nb::object {
-    return nb::ndarray<nb::array_api, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type)
+    return nb::ndarray<Framework, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type)
         .cast(nb::rv_policy::reference);
   };
-  return tensor.read_only() ? make.operator()<nb::ro>(tensor.data()) : make.operator()<>(tensor.mutable_data());
+  return tensor.read_only() ? make.template operator()<nb::ro>(tensor.data())
+                            : make.template operator()<>(tensor.mutable_data());
 }
 
 Array as_nz(const Array& storage, const Shape& shape) {
@@ -206,17 +208,12 @@ bool is_numpy_array(nb::handle object) {
   return numpy_array.holds(object);
 }
 
-nb::object to_numpy(Tensor tensor) {
-  const DType dtype = tensor.dtype();
+nb::object to_numpy(Array source) {
+  const DType dtype = source.tensor.dtype();
   const bool is_numpys_own = dtype != bf16 && !is_float8(dtype);
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const nb::object owner = nb::cast(Array{std::move(tensor)});
-  const Tensor& kept = nb::inst_ptr<Array>(owner)->tensor;
-  nb::object array =
-      nb::ndarray<nb::numpy>(kept.mutable_data(), shape.size(), shape.data(), owner, kept.strides().data(),
-                             is_numpys_own ? dlpack_type(dtype).value() : type_with_code(Code::UInt, dtype))
-          .cast(nb::rv_policy::reference);
-  if (is_numpys_own) return array;
+  nb::object array = exported<nb::numpy>(
+      nb::cast(std::move(source)), is_numpys_own ? dlpack_type(dtype).value() : type_with_code(Code::UInt, dtype));
+  if (is_numpys_own || dtype == hif8) return array;
   static std::array<nb::handle, kAllDTypes.size()> types;
   nb::handle& type = types.at(static_cast<size_t>(dtype));
   if (!type) type = nb::getattr(nb::module_::import_("ml_dtypes"), name_of(dtype).data()).release();
@@ -264,12 +261,13 @@ void bind_arrays(nb::module_& module) {
       .def("__dlpack_device__", [](const Array& /*self*/) { return nb::make_tuple(nb::device::cpu::value, 0); })
       .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
         const DType dtype = nb::cast<const Array&>(self).tensor.dtype();
-        return exported(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
+        return exported<nb::array_api>(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
             .attr("__dlpack__")(**options);
       });
   module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
   module.def("zeros", [](DType dtype, const Shape& shape) { return Array{Tensor::zeros(dtype, shape)}; });
   module.def("as_nz", &as_nz);
+  module.def("to_numpy", &to_numpy);
 }
 
 }  // namespace kw::python

@@ -33,8 +33,8 @@ std::optional<nb::dlpack::dtype> dlpack_type(DType dtype);
 std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type);
 
 bool is_numpy_array(nb::handle object);
-/// For a tensor that owns its memory, and is neither NZ nor HiFloat8.
-nb::object to_numpy(Tensor tensor);
+/// The same memory. HiFloat8 comes as its codes.
+nb::object to_numpy(Array source);
 
 bool is_torch_tensor(nb::handle object);
 /// Nothing if this PyTorch or this tensor has no quick way.

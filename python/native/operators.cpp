@@ -121,7 +121,7 @@ class Request {
     auto& tensor = std::get<Tensor>(output);
     const nb::handle model = objects_.empty() ? Py_None : objects_[0].first.ptr();
     if (is_torch_tensor(model) && has_quick_way_to_torch(model, tensor)) return to_torch(model, std::move(tensor));
-    if (is_numpy_array(model) && tensor.c0() == 0 && tensor.dtype() != hif8) return to_numpy(std::move(tensor));
+    if (is_numpy_array(model) && tensor.c0() == 0 && tensor.dtype() != hif8) return to_numpy({std::move(tensor)});
     if (model.is_none() || nb::isinstance<Array>(model)) return nb::cast(Array{std::move(tensor)});
     return package_function("kernwright._arrays", "like")(model, Array{std::move(tensor)});
   }

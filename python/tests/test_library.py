@@ -72,6 +72,8 @@ def test_nz():
         kw.asarray(blocks, nz_shape=(40, 20))
     with pytest.raises(kw.Error, match=r"kw\.to_nd"):
         kw.to_numpy(kw.to_nz(x))
+    with pytest.raises(kw.Error, match=r"in ND, but is float16\[17, 20\] in NZ"):
+        kw.ops.add(x, x, y=kw.to_nz(x))
 
 
 def test_golden_data_and_comparison(tmp_path):

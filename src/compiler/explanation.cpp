@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
@@ -21,27 +20,19 @@ std::string described(const MatmulBlocking& blocking) {
                      blocking.block_columns, blocking.rows_in_place ? ", with rows read in place" : "");
 }
 
-Explanation::Nest nest_of(const ir::Kernel& kernel, const passes::Schedule& schedule, const ir::Op& root) {
+Explanation::Nest described(const ir::Kernel& kernel, const passes::Schedule& schedule, const ir::Op& root) {
   Explanation::Nest nest{root.location,
                          is_write(root.code)
                              ? fmt::format("{} to `{}`", name_of(root.code), kernel.tensors[root.tensor].name)
                              : fmt::format("{} to a {}", name_of(root.code), to_string(kernel.type(root.result()))),
                          {},
                          {}};
-  std::set<const ir::Op*> seen;
-  for (std::vector<const ir::Op*> waiting{&root}; !waiting.empty();) {
-    const ir::Op& op = *waiting.back();
-    waiting.pop_back();
-    if (schedule.matmuls.contains(&op)) nest.matmul = described(schedule.matmuls.at(&op).blocking);
-    for (const ir::Value operand : op.operands) {
-      const ir::Op* inner = kernel.is_tile(operand) ? schedule.fused(operand) : nullptr;
-      if (inner == nullptr || !seen.insert(inner).second) continue;
-      waiting.push_back(inner);
-      const std::string name = inner->tensor >= 0
-                                   ? fmt::format("{} `{}`", name_of(inner->code), kernel.tensors[inner->tensor].name)
-                                   : std::string(name_of(inner->code));
-      if (std::ranges::count(nest.fused, name) == 0) nest.fused.insert(nest.fused.begin(), name);
-    }
+  for (const ir::Op* op : passes::nest_of(schedule, root)) {
+    if (schedule.matmuls.contains(op)) nest.matmul = described(schedule.matmuls.at(op).blocking);
+    const std::string name = op->tensor >= 0
+                                 ? fmt::format("{} `{}`", name_of(op->code), kernel.tensors[op->tensor].name)
+                                 : std::string(name_of(op->code));
+    if (op != &root && std::ranges::count(nest.fused, name) == 0) nest.fused.insert(nest.fused.begin(), name);
   }
   return nest;
 }
@@ -85,7 +76,7 @@ Explanation::Explanation(const Program& program, std::span<const Argument> argum
     if (op.code == Opcode::parallel) parallel_loops.push_back(op.location);
     if (is_control(op.code) || (!is_write(op.code) && (op.results.empty() || !kernel.is_tile(op.result())))) return;
     if (is_write(op.code) ? kernel.is_tile(op.operands[0]) : schedule.tiles.at(op.result()).stored)
-      nests.push_back(nest_of(kernel, schedule, op));
+      nests.push_back(described(kernel, schedule, op));
   });
 }
 

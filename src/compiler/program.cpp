@@ -56,8 +56,14 @@ class Program::State {
     kw::launch(code_for(binding, layouts), kernel_, binding, threads_to_use(options_.threads));
   }
 
-  BoundLaunch bind(std::span<const Argument> arguments) {
+  std::optional<BoundLaunch> bind(std::span<const Argument> arguments) {
+    if (options_.backend != Backend::cpu) return std::nullopt;
     const auto [binding, layouts] = checked(arguments);
+    // A list has a table to fill, and an NZ output has padding to clear.
+    for (size_t i = 0; i < layouts.size(); ++i)
+      if (const ir::Role role = kernel_.tensors[i].role;
+          role == ir::Role::list || (role == ir::Role::output && layouts[i].block > 0))
+        return std::nullopt;
     BoundLaunch bound{&code_for(binding, layouts), &kernel_, {}, {}};
     fill_words(kernel_, binding, bound.words, &bound.addresses);
     return bound;
@@ -189,7 +195,7 @@ Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alte
   return Program(std::make_shared<Program::State>(kernel, options, std::move(alternatives)));
 }
 
-BoundLaunch ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
+std::optional<BoundLaunch> ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
   return program.state_->bind(arguments);
 }
 

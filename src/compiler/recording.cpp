@@ -12,11 +12,8 @@ class RecordedSteps {
  public:
   void add_launch(const Program& program, std::span<const Argument> arguments) {
     std::vector<Argument> kept;
-    bool needs_whole_launch = false;
     for (const Argument& argument : arguments) {
       const auto* const* tensor = std::get_if<const Tensor*>(&argument.value());
-      // A list has a table to fill, and an NZ output has padding to clear.
-      needs_whole_launch |= argument.list() != nullptr || (tensor != nullptr && (*tensor)->c0() > 0);
       kept.push_back(argument.list() != nullptr ? Argument(lists_.emplace_back(*argument.list()))
                      : tensor != nullptr        ? Argument(tensors_.emplace_back(**tensor))
                                                 : argument);
@@ -24,12 +21,12 @@ class RecordedSteps {
     const ProgramReport report = ProgramAccess::report(program);
     threads = std::max(threads, report.threads);
     ++launches;
-    if (needs_whole_launch || report.isa == "interp")
-      actions.emplace_back([=] { program.launch(kept); });
-    else
-      actions.emplace_back([program, bound = ProgramAccess::bind(program, kept), count = report.threads] {
+    if (const std::optional<BoundLaunch> found = ProgramAccess::bind(program, kept))
+      actions.emplace_back([program, bound = *found, count = report.threads] {
         launch(*bound.executable, *bound.kernel, bound.words.data(), count);
       });
+    else
+      actions.emplace_back([=] { program.launch(kept); });
   }
 
   std::vector<std::function<void()>> actions;

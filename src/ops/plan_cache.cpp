@@ -64,13 +64,6 @@ std::vector<Output> outputs_of(const Operator& op, const Arguments& arguments, c
   return outputs;
 }
 
-bool passes_a_list(const Call& call) {
-  return std::ranges::any_of(call.steps(), [](const Call* step) {
-    return std::ranges::any_of(step->arguments,
-                               [](const auto& held) { return std::holds_alternative<std::vector<Tensor>>(held); });
-  });
-}
-
 /// A call's launches, with each address as an offset from a base: an argument or, after those, an allocation.
 class Replay {
  public:
@@ -91,6 +84,8 @@ class Replay {
                                    bases.begin());
     }
   }
+
+  size_t launches() const { return steps_.size(); }
 
   std::vector<Output> run(const Arguments& arguments, int threads) {
     std::vector<Tensor> fresh;
@@ -125,10 +120,10 @@ class Replay {
   static intptr_t address_of(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data()); }
 
   void add(const Call& step, const std::vector<Tensor>& bases, const Options& options) {
-    auto& [bound, places] =
-        steps_.emplace_back(ProgramAccess::bind(shared_program(step.variant, options, step.kernel, step.alternatives),
-                                                borrow(step.arguments)),
-                            std::vector<Place>());
+    std::optional<BoundLaunch> found = ProgramAccess::bind(
+        shared_program(step.variant, options, step.kernel, step.alternatives), borrow(step.arguments));
+    if (!found) return;
+    auto& [bound, places] = steps_.emplace_back(std::move(*found), std::vector<Place>());
     auto word = bound.addresses.begin();
     for (const auto& held : step.arguments) {
       const auto* tensor = std::get_if<Tensor>(&held);
@@ -165,7 +160,9 @@ std::vector<Output> run(const Operator& op, const Arguments& arguments, const Op
   const Call call = plan(op, arguments);
   call.run(options);
   if (replays.size() >= kMostPlans) replays.clear();
-  if (may_keep && !passes_a_list(call)) replays.try_emplace(key, op, arguments, call, options);
+  if (may_keep)
+    if (Replay replay(op, arguments, call, options); replay.launches() == call.steps().size())
+      replays.try_emplace(key, std::move(replay));
   return outputs_of(op, arguments, call);
 }
 

@@ -98,8 +98,8 @@ class Layouts {
     const Value source = op.operands[0];
     const int axis = kernel_.is_tile(source) ? plan(source).lane_axis : kAnyAxis;
     if (works_along_axis(op.code)) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
+    if (regroups(kernel_, op)) return axis == kAnyAxis || axis == rank(source) - 1 ? rank(op.result()) - 1 : kAnyAxis;
     if (axis == kAnyAxis) return kAnyAxis;
-    if (regroups(kernel_, op)) return axis == rank(source) - 1 ? rank(op.result()) - 1 : kAnyAxis;
     if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
     if (op.code != Opcode::reshape) return axis;
     for (const AxisGroup& group : reshape_groups(shape(source), shape(op.result())))

@@ -51,6 +51,20 @@ int contiguous_axis(const Kernel& kernel, const Op& op) {
   return tensor.unit_axis >= 0 && axis >= kernel.index_rank(op) && type.shape[axis] > 1 ? axis : kAnyAxis;
 }
 
+std::vector<const Op*> nest_of(const Schedule& schedule, const Op& root,
+                               const std::function<bool(const Op&, Value)>& follows) {
+  std::vector<const Op*> nest{&root};
+  for (size_t next = 0; next < nest.size(); ++next) {
+    const Op& op = *nest[next];
+    for (const Value operand : op.operands) {
+      if (!schedule.tiles.contains(operand) || (follows && !follows(op, operand))) continue;
+      const Op* inner = schedule.fused(operand);
+      if (inner != nullptr && std::ranges::count(nest, inner) == 0) nest.push_back(inner);
+    }
+  }
+  return nest;
+}
+
 const Op* fused_load(const Schedule& schedule, Value tile) {
   const Op* op = schedule.tiles.contains(tile) ? schedule.fused(tile) : nullptr;
   if (op == nullptr || is_access(op->code)) return op;

@@ -4,6 +4,8 @@
 // operation, stored tile and scalar is the root of one loop nest, which evaluates the fused tiles that lead to it.
 #pragma once
 
+#include <functional>
+
 #include "passes/program_order.h"
 #include "target/matmul_blocking.h"
 
@@ -76,6 +78,9 @@ bool is_in_memory(const ir::Kernel& kernel, const Schedule& schedule, ir::Value 
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
 /// The tile axis along which an access is contiguous in its tensor.
 int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
+/// `root`, and the fused operations that it evaluates by way of operands that `follows` accepts.
+std::vector<const ir::Op*> nest_of(const Schedule& schedule, const ir::Op& root,
+                                   const std::function<bool(const ir::Op&, ir::Value)>& follows = {});
 /// The first load or gather that evaluating a tile performs; null if it reads only scratch.
 const ir::Op* fused_load(const Schedule& schedule, ir::Value tile);
 /// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between two

@@ -49,8 +49,9 @@ void bind_list(const ir::Kernel& kernel, int index, const Argument& argument, Bi
   const std::vector<Tensor>& list = *argument.list();
   for (size_t i = 0; i < list.size(); ++i)
     if (list[i].dtype() != info.dtype || std::ssize(list[i].shape()) != info.rank || list[i].c0() > 0)
-      ir::fail_at(info.location, "{}: `{}`[{}] must be {} with {} axes, in ND, but is {}{}", kernel.name, info.name, i,
-                  name_of(info.dtype), info.rank, name_of(list[i].dtype()), to_string(list[i].shape()));
+      ir::fail_at(info.location, "{}: `{}`[{}] must be {} with {} axes, in ND, but is {}{}{}", kernel.name, info.name,
+                  i, name_of(info.dtype), info.rank, name_of(list[i].dtype()), to_string(list[i].shape()),
+                  list[i].c0() > 0 ? " in NZ" : "");
   if (!bind_size(kernel, info.shape[0], std::ssize(list), binding))
     ir::fail_at(info.location, "{}: `{}` must be {}, but its length is {}", kernel.name, info.name,
                 kernel.signature(info), list.size());

@@ -1,7 +1,6 @@
 #include "backend/cpu/elements.h"
 
 #include <algorithm>
-#include <set>
 
 #include "backend/cpu/casts.h"
 #include "backend/cpu/maps.h"
@@ -11,6 +10,8 @@ namespace kw::cpu {
 namespace {
 
 using ir::Opcode;
+
+constexpr int64_t kOftenRepeated = 16;
 
 /// Where a tile of `shape` is read when it is broadcast to `position`.
 Position broadcast_from(const Code& code, Position position, const Shape& shape) {
@@ -79,6 +80,9 @@ class Evaluator {
   Reg broadcast(const ir::Op& op, ir::Value operand) {
     const Shape& shape = context_.shape(operand);
     if (shape.empty() || shape == context_.shape(op.result())) return read(operand);
+    // Such as a scale for each group: each of its cache lines would be asked for many times over.
+    if (prefetching_ && element_count(shape) * kOftenRepeated <= element_count(context_.shape(op.result())))
+      return code_.zero(register_type(code_, context_.dtype(operand)));
     return read_at(operand, broadcast_from(code_, position_, shape));
   }
 
@@ -263,17 +267,11 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) 
 
 void prefetch_ahead(Context& context, const ir::Op& root, const Position& position) {
   constexpr int64_t kBytesAhead = 4096;
-  std::set<const ir::Op*> seen;
-  for (std::vector<const ir::Op*> waiting{&root}; !waiting.empty();) {
-    const ir::Op& op = *waiting.back();
-    waiting.pop_back();
-    for (const ir::Value operand : op.operands) {
-      if (!context.kernel.is_tile(operand) ||
-          !(op.code == Opcode::reduce || passes::reads_in_place(context.kernel, op, operand)))
-        continue;
-      const ir::Op* inner = context.schedule.fused(operand);
-      if (inner != nullptr && seen.insert(inner).second) waiting.push_back(inner);
-    }
+  const auto in_step = [&](const ir::Op& op, ir::Value operand) {
+    return op.code == Opcode::reduce || passes::reads_in_place(context.kernel, op, operand);
+  };
+  for (const ir::Op* member : passes::nest_of(context.schedule, root, in_step)) {
+    const ir::Op& op = *member;
     if (op.code != Opcode::load || passes::contiguous_axis(context.kernel, op) != position.axis) continue;
     const View window = context.window(op);
     if (window.blocks.axis >= 0) continue;

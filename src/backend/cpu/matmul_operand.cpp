@@ -62,7 +62,7 @@ Reg OperandReader::words_along_depth(const Reg& line, const Span& depth, int vec
   const Reg run = elements(line, depth.start, depth_axis_, depth_per_read(), depth.count);
   if (!splits_pairs()) return multiplicand(run).reinterpret(word_type(code_, blocking().instruction), lanes);
   const Reg pairs = run.reinterpret(code_.int_type(32), lanes);
-  return (vector == 0 ? pairs << 16 : pairs & ~0xFFFF).convert(LLVMBitCast, code_.float_type());
+  return as_float(code_, vector == 0 ? pairs << 16 : pairs & ~0xFFFF);
 }
 
 Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool may_be_partial) const {

@@ -27,8 +27,8 @@ Reg add_bf16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg&
   if (is_real(target, Architecture::aarch64)) return on_arm(code, "bfdot", sum, as_bf16(code, a), as_bf16(code, b));
   if (!target.emulated())
     return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", {}, {sum, as_bf16(code, a), as_bf16(code, b)});
-  const auto high = [&](const Reg& words) { return (words & ~0xFFFF).convert(LLVMBitCast, code.float_type()); };
-  const auto low = [&](const Reg& words) { return (words << 16).convert(LLVMBitCast, code.float_type()); };
+  const auto high = [&](const Reg& words) { return as_float(code, words & ~0xFFFF); };
+  const auto low = [&](const Reg& words) { return as_float(code, words << 16); };
   return code.multiply_add(low(a), low(b), code.multiply_add(high(a), high(b), sum));
 }
 

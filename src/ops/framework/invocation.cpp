@@ -186,7 +186,8 @@ Tensor Invocation::stand_in(const Tensor& tensor) {
 
 void Invocation::refuse_tensor(const std::string& name, std::string_view wanted) const {
   const Tensor& tensor = given_.at(name);
-  refuse("`{}` must be {}, but is {}{}", name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()));
+  refuse("`{}` must be {}, but is {}{}{}", name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()),
+         tensor.c0() > 0 ? " in NZ" : "");
 }
 
 }  // namespace kw::ops
