@@ -4,7 +4,7 @@ project(consumer LANGUAGES CXX)
 
 if(KERNWRIGHT_URL)
   include(FetchContent)
-  FetchContent_Declare(kernwright GIT_REPOSITORY ${KERNWRIGHT_URL})
+  FetchContent_Declare(kernwright GIT_REPOSITORY ${KERNWRIGHT_URL} GIT_TAG main)
   FetchContent_MakeAvailable(kernwright)
 else()
   find_package(kernwright 0.1 REQUIRED)
