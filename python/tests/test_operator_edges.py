@@ -39,6 +39,15 @@ def test_a_query_with_nothing_to_attend_to():
 
 
 @on_both_backends
+def test_a_mask_of_one_row_serves_every_query():
+    q, k = normal(2, 5, 4), normal(2, 7, 4)
+    padding = np.arange(7) >= np.array([3, 6]).reshape(2, 1, 1, 1)
+    out = ops.fused_attention(q, k, k, atten_mask=padding, num_heads=1, sparse_mode=1)
+    weights = np.where(padding[:, 0], 0, np.exp(q @ k.transpose(0, 2, 1)))
+    np.testing.assert_allclose(out, weights @ k / weights.sum(-1, keepdims=True), atol=1e-5)
+
+
+@on_both_backends
 @pytest.mark.parametrize("page", [16, 128])
 def test_stale_rows_and_table_entries_change_nothing(page):
     q, pool = normal(1, 2, 1, 8), normal(3, 1, page, 8)

@@ -89,11 +89,11 @@ Band band_of(const Invocation& call) {
   return mode < 2 ? Band{} : Band{kNoLimit, 0, mode == 3};
 }
 
-Tensor mask_of(const Invocation& call, const Operands& operands, int64_t batch) {
+Tensor mask_of(const Invocation& call, const Operands& operands, int64_t batch, int64_t positions) {
   Tensor mask = as_bits(call["atten_mask"]);
   if (rank_of(mask) == 3) mask = with_axis(mask, 1);
-  const Shape whole =
-      rank_of(mask) < 2 ? Shape() : Shape{batch, operands.heads, mask.shape().end()[-2], mask.shape().back()};
+  Shape whole = rank_of(mask) < 2 ? Shape() : Shape{batch, operands.heads, mask.shape().end()[-2], mask.shape().back()};
+  if (!whole.empty() && whole[2] == 1) whole[2] = positions;
   if (broadcast_shape(mask.shape(), whole) != whole || whole.empty())
     call.refuse_tensor(
         "atten_mask",
@@ -160,7 +160,7 @@ void plan_fused_attention(Invocation& call) {
         call.output("softmax_lse", shape_in(order, batch, operands.heads, positions, 1)), order, operands.heads));
   }
   if (call.has("atten_mask") && call.settings.integer("sparse_mode") < 2)
-    attention.mask = mask_of(call, operands, batch);
+    attention.mask = mask_of(call, operands, batch, positions);
   attend(call, attention);
 }
 
@@ -262,8 +262,8 @@ Definitions attention_operators() {
              "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, kv_heads*d]"},
             {"value: F[*]", "like key, but of any width"},
             {"atten_mask?: M[*]",
-             "nonzero hides a key: [queries, keys], perhaps after a batch axis and a head axis; read only in modes 0 "
-             "and 1",
+             "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; read only in "
+             "modes 0 and 1",
              integers(0, 1)},
             {"actual_seq_lengths?: I[b]", "of the queries; running totals with T in the layout", lengths("queries")},
             {"actual_seq_lengths_kv?: I[b]", "of the keys; running totals with T in the layout, unless they are paged",
