@@ -9,7 +9,9 @@ target_compile_definitions(kernwright_python PRIVATE KERNWRIGHT_VERSION="${PROJE
 
 # The module holds its own LLVM, so it runs where none is installed. Triton and Numba hold theirs, so it exports
 # nothing but its entry point.
-llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
+if(KERNWRIGHT_CPU)
+  llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
+endif()
 target_link_libraries(kernwright_python PRIVATE kernwright_commands kernwright ${llvm_libraries})
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
 target_link_options(kernwright_python PRIVATE

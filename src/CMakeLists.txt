@@ -1,5 +1,13 @@
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS *.cpp *.h)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+set(cpu_sources ${library_sources})
+list(FILTER cpu_sources INCLUDE REGEX "/src/backend/cpu/[^/]*$")
+list(FILTER cpu_sources EXCLUDE REGEX "/absent[.]cpp$")
+if(KERNWRIGHT_CPU)
+  list(FILTER library_sources EXCLUDE REGEX "/src/backend/cpu/absent[.]cpp$")
+else()
+  list(REMOVE_ITEM library_sources ${cpu_sources})
+endif()
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 
 set(build_id ${CMAKE_CURRENT_BINARY_DIR}/generated/build_id.h)
@@ -9,20 +17,11 @@ add_custom_target(kernwright_build_id
   BYPRODUCTS ${build_id}
   COMMENT "Identifying the compiler's build")
 
-# Writes a header whose constant holds some files, without the lines by which they include each other.
-function(embed header constant)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
-  foreach(file ${ARGN})
-    file(READ ${file} part)
-    string(APPEND text "${part}")
-  endforeach()
-  string(REGEX REPLACE "#(pragma once|include \"[^\"]*\")\n" "" text "${text}")
-  file(CONFIGURE OUTPUT generated/${header} @ONLY
-    CONTENT "#pragma once\ninline constexpr const char* @constant@ = R\"text(@text@)text\";\n")
-endfunction()
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 embed(default_grid.h kDefaultGrid perfdb/grid/default.yaml)
 embed(shipped_runtime.h kShippedRuntime
   runtime/abi.h target/grid.h target/tile_permission.h runtime/threads.h runtime/threads.cpp runtime/shipped.cpp)
+embed_cuda_prelude()
 
 add_library(kernwright STATIC ${library_sources})
 add_library(kernwright::kernwright ALIAS kernwright)
@@ -33,14 +32,19 @@ target_compile_options(kernwright PRIVATE $<$<CONFIG:Sanitize>:-O1>)
 target_include_directories(kernwright
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_include_directories(kernwright SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-# An installed package names LLVM by its file, since LLVM's own package would make users enable C.
-get_target_property(llvm_file LLVM LOCATION)
 target_link_libraries(kernwright
   PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           $<BUILD_INTERFACE:Eigen3::Eigen> SQLite::SQLite3 ${KERNWRIGHT_CSV_LIBRARY} ${KERNWRIGHT_YAML_LIBRARY}
-  INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
-            $<INSTALL_INTERFACE:${llvm_file}>)
+          ${CMAKE_DL_LIBS})
+if(KERNWRIGHT_CPU)
+  list(TRANSFORM LLVM_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE llvm_headers)
+  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "${llvm_headers}")
+  # An installed package names LLVM by its file, since LLVM's own package would make users enable C.
+  get_target_property(llvm_file LLVM LOCATION)
+  target_link_libraries(kernwright
+    INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
+              $<INSTALL_INTERFACE:${llvm_file}>)
+endif()
 
 # For our own programs, which may see past the public headers.
 add_library(kernwright_internals INTERFACE)

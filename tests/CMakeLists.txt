@@ -9,6 +9,13 @@ foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()
 
+add_subdirectory(cuda)
+set(on_stand_in LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda KERNWRIGHT_BACKEND=cuda)
+foreach(first 0 40)
+  add_test(NAME RandomKernels.OnGpuFrom${first} COMMAND kernwright_fuzz ${first} 40)
+  set_tests_properties(RandomKernels.OnGpuFrom${first} PROPERTIES ENVIRONMENT "${on_stand_in}")
+endforeach()
+
 # Compiled here so that it keeps up with the code that it calls.
 add_library(kernwright_parser_fuzzers OBJECT fuzz/parsers/parsers.cpp)
 target_link_libraries(kernwright_parser_fuzzers PRIVATE kernwright_internals)
@@ -18,6 +25,7 @@ include(GoogleTest)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernwright_tests ${test_sources})
 target_include_directories(kernwright_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_compile_definitions(kernwright_tests PRIVATE KERNWRIGHT_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/cuda")
 target_link_libraries(kernwright_tests PRIVATE kernwright_random_kernels GTest::gmock GTest::gtest_main)
 target_compile_options(kernwright_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # GoogleTest's macros are slow to optimise
 

@@ -133,9 +133,9 @@ TEST_P(Casts, EveryInstructionSetGivesTheInterpretersBitsInEveryMode) {
   for (const DType to : kAllDTypes) {
     const std::vector<Rounding> roundings = legal_roundings(from, to);
     const Tensor wanted = cast_in_every_way(x, to, roundings, kInterpreter);
-    for (const char* isa : {"generic", "avx2", "avx512"})  // one of each vector width
-    {
-      const Tensor got = cast_in_every_way(x, to, roundings, {.isa = isa, .cache = false});
+    for (const std::string isa : {"generic", "avx2", "avx512", "cuda"}) {  // one of each vector width, and a GPU
+      const Tensor got =
+          cast_in_every_way(x, to, roundings, isa == "cuda" ? on_gpu() : Options{.isa = isa, .cache = false});
       for (int64_t i = 0; i < got.count(); ++i)
         if (number_at(got, i) != number_at(wanted, i))
           FAIL() << fmt::format("{:#x} to {} in way {} on `{}` is {}, not {}", bits[i % got.shape()[1]], name_of(to),

@@ -49,7 +49,8 @@ TEST_P(Matmul, RandomConfigurationsMatchTheReference) {
   const ops::Operator& op = *ops::find_operator("matmul");
   Random random(std::accumulate(GetParam().begin(), GetParam().end(), 0));
   for (int trial = 0; trial < 40; ++trial) {
-    const std::vector<std::string> assignments = random_settings(random, GetParam() == "interp" ? 400'000 : 4'000'000);
+    const std::vector<std::string> assignments =
+        random_settings(random, GetParam() == "interp" || GetParam() == "cuda" ? 400'000 : 4'000'000);
     const ops::Settings settings = op.settings(assignments);
     const NamedTensors inputs = op.random_inputs(settings, trial);
     const ops::Call call = op.prepare(inputs, settings);

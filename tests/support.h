@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <unistd.h>
@@ -21,6 +22,14 @@ using testing::HasSubstr;
 
 inline const Options kInterpreter{.backend = Backend::interp};
 inline const Options kCompiled{.cache = false};
+
+/// Without KERNWRIGHT_TEST_GPU in the environment, the stand-in is loaded first and so takes the driver's place.
+inline Options on_gpu() {
+  for (const char* library : {KERNWRIGHT_STAND_IN "/libcuda.so.1", KERNWRIGHT_STAND_IN "/libnvrtc.so.13"})
+    if (std::getenv("KERNWRIGHT_TEST_GPU") == nullptr && dlopen(library, RTLD_NOW) == nullptr)
+      throw std::runtime_error(dlerror());
+  return {.backend = Backend::cuda, .cache = false};
+}
 
 inline std::vector<double> values(const Tensor& tensor) {
   std::vector<double> all(tensor.count());
@@ -58,10 +67,11 @@ inline auto at_line(int line, const char* file = __builtin_FILE()) {
   return testing::StartsWith(fmt::format("{}:{}: ", file, line));
 }
 
-/// Runs a test in the interpreter and on every instruction set.
+/// Runs a test in the interpreter, on every instruction set, and on a GPU.
 class Engines : public testing::TestWithParam<std::string_view> {
  protected:
   static Options options() {
+    if (GetParam() == "cuda") return on_gpu();
     return GetParam() == "interp" ? kInterpreter : Options{.isa = std::string(GetParam()), .cache = false};
   }
 
@@ -99,7 +109,7 @@ inline std::vector<std::string_view> engine_names(bool multiplies = false) {
   std::erase_if(names, [&](std::string_view name) {
     return !multiplies && cross_target(name).isa.extras != 0 && name != host_target().isa.name;
   });
-  names.emplace_back("interp");
+  names.insert(names.end(), {"interp", "cuda"});
   return names;
 }
 

@@ -17,10 +17,11 @@ namespace kw {
 enum class Backend : uint8_t {
   cpu,     ///< Native code for this machine.
   interp,  ///< Slow, and reports every misuse that it can see.
+  cuda,    ///< For an NVIDIA GPU. Tensors in the host's memory are copied there and back.
 };
 
 struct Options {
-  /// KERNWRIGHT_BACKEND=interp in the environment overrides it.
+  /// KERNWRIGHT_BACKEND=interp or cuda in the environment overrides it. Tensors on a GPU turn `cpu` into `cuda`.
   Backend backend = Backend::cpu;
   /// 0 means every core that the process may use, or fewer if OpenMP is told so. Results do not depend on it.
   int threads = 0;

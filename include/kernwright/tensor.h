@@ -32,6 +32,9 @@ class Tensor {
   /// The width of an NZ block, or 0 for ND.
   int64_t c0() const { return c0_; }
 
+  /// The GPU whose memory it is in, or -1 for the host's. kernwright/cuda.h makes such tensors.
+  int cuda_device() const { return cuda_device_; }
+
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   /// On the blocked axis of an NZ tensor, from one block to the next.
@@ -59,6 +62,7 @@ class Tensor {
   bool read_only_;
   int64_t c0_ = 0;
   bool blocks_rows_ = false;  // an NZ tensor that has been transposed
+  int cuda_device_ = -1;
   std::shared_ptr<void> owner_;
 };
 

@@ -1,7 +1,7 @@
 """Tile kernels for LLM operators, compiled for the CPU at hand. Start with `kernel`, or with `ops`."""
 
 from kernwright import _core, ops
-from kernwright._arrays import asarray, cast, prepack, to_nd, to_numpy, to_nz
+from kernwright._arrays import asarray, cast, prepack, to_cuda, to_host, to_nd, to_numpy, to_nz
 from kernwright._core import DType, ModelPrediction, Plan, Prediction, Recording, Tensor, Tuning, record
 from kernwright._errors import Error
 from kernwright._functions import (
@@ -161,6 +161,8 @@ __all__ = [
     "take_along_axis",
     "tanh",
     "tiles",
+    "to_cuda",
+    "to_host",
     "to_nd",
     "to_numpy",
     "to_nz",

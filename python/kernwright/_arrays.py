@@ -36,6 +36,16 @@ def to_numpy(array: Array) -> "npt.NDArray[Any]":
     return cast_type("npt.NDArray[Any]", _core.to_numpy(asarray(array)))
 
 
+def to_cuda(array: Array, device: int = 0) -> Tensor:
+    """A copy in a GPU's memory, unless it is there already. PyTorch's CUDA tensors need no such step."""
+    return _core.to_cuda(asarray(array), device)
+
+
+def to_host(array: Array) -> Tensor:
+    """A copy in the host's memory, unless it is there already."""
+    return _core.to_host(asarray(array))
+
+
 def like(model: Array, result: Tensor) -> Array:
     """Only a kw.Tensor can be NZ or HiFloat8."""
     if result.c0 == 0 and result.dtype != DType.hifloat8:
@@ -67,7 +77,7 @@ def _cast(x: In, y: Out, choices: tuple[str | None, bool | None]) -> None:
 def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Array:
     """A copy in another type, by the rules of Tile.astype."""
     source = asarray(array)
-    result = _core.zeros(as_dtype(dtype), source.shape)
+    result = _core.zeros_like(source, as_dtype(dtype))
     _cast(source, result, (mode, saturate))
     return like(array, result)
 

@@ -23,7 +23,7 @@ ROLES = ("input", "output", "inout")
 
 
 class Options(TypedDict, total=False):
-    backend: Literal["cpu", "interp"]
+    backend: Literal["cpu", "interp", "cuda"]
     threads: int
     isa: str
     cache: bool
@@ -78,7 +78,7 @@ class Kernel(_core.Launcher):
 
     def show(
         self,
-        stage: Literal["ir", "passes", "lowered", "llvm", "asm", "remarks"],
+        stage: Literal["ir", "passes", "lowered", "llvm", "asm", "cuda", "ptx", "remarks"],
         /,
         *arguments: object,
         **named: object,

@@ -52,7 +52,7 @@ def torch_op(name: str, kernel: Kernel, outputs: Callable[..., Any] | None = Non
 
     vars(run)["__signature__"] = signature
     mutated = [each.name for each in taken if marks[each.name] in ("output", "inout")]
-    op = torch.library.custom_op(name, run, mutates_args=mutated, device_types="cpu")
+    op = torch.library.custom_op(name, run, mutates_args=mutated, device_types=("cpu", "cuda"))
     op.register_fake(allocate)
     registered: Callable[..., Any] = op
     return registered

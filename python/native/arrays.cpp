@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <map>
 
+#include "kernwright/cuda.h"
 #include "module.h"
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::python {
@@ -74,10 +76,11 @@ Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
   const auto [is_cpu, is_neg, data_ptr, shape, stride] = names;
   if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
   if (std::optional<Tensor> quickly = dtype ? std::nullopt : view_through_exchange(tensor)) return std::move(*quickly);
-  if (!nb::cast<bool>(tensor.attr(is_cpu)))
-    fail("it is on the device {}, not the CPU", nb::str(nb::getattr(tensor, "device")).c_str());
-  return Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
-                      integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)()));
+  const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : join_torch_stream(tensor);
+  return TensorAccess::on_device(
+      Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
+                   integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)())),
+      device);
 }
 
 /// The C side of NumPy's array interface protocol.
@@ -118,7 +121,11 @@ template <typename Imported>
 std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) {
   Imported array;
   if (!nb::try_cast(object, array, /*convert=*/false)) return std::nullopt;
-  if (array.device_type() != nb::device::cpu::value) fail("it is not on the CPU");
+  const bool is_on_gpu = array.device_type() == nb::device::cuda::value;
+  if (array.device_type() != nb::device::cpu::value && !is_on_gpu)
+    fail("it is neither on the CPU nor on an NVIDIA GPU");
+  // No stream was named to its owner, who has therefore made it ready on the default one.
+  if (is_on_gpu && !nb::isinstance<Array>(object)) set_cuda_stream(nullptr);
   if (dtype && array.dtype().bits * array.dtype().lanes != 8 * size_of(*dtype))
     fail("its elements do not have the size of {}", name_of(*dtype));
   if (!dtype) dtype = dtype_from_dlpack(array.dtype());
@@ -127,7 +134,9 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
                        {array.shape_ptr(), array.shape_ptr() + array.ndim()},
                        {array.stride_ptr(), array.stride_ptr() + array.ndim()});
   const auto release = [](void* held) noexcept { delete static_cast<Imported*>(held); };
-  return Array{std::move(tensor), nb::capsule(new Imported(std::move(array)), release)};
+  const int device = is_on_gpu ? array.device_id() : -1;
+  return Array{TensorAccess::on_device(std::move(tensor), device),
+               nb::capsule(new Imported(std::move(array)), release)};
 }
 
 void require_strides(const Tensor& tensor) {
@@ -163,8 +172,10 @@ nb::object exported(nb::handle self, nb::dlpack::dtype type) {
   const Tensor& tensor = nb::cast<const Array&>(self).tensor;
   require_strides(tensor);
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::dlpack::device device = dlpack_device(tensor);
   const auto make = [&]<typename... Traits>(auto* data) -> nb::object {
-    return nb::ndarray<Framework, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type)
+    return nb::ndarray<Framework, Traits...>(data, shape.size(), shape.data(), self, tensor.strides().data(), type,
+                                             device.device_type, device.device_id)
         .cast(nb::rv_policy::reference);
   };
   return tensor.read_only() ? make.template operator()<nb::ro>(tensor.data())
@@ -193,6 +204,11 @@ std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
   return type_with_code(is_integer(dtype) ? Code::Int : codes.at(dtype), dtype);
 }
 
+nb::dlpack::device dlpack_device(const Tensor& tensor) {
+  return {tensor.cuda_device() < 0 ? nb::device::cpu::value : nb::device::cuda::value,
+          std::max(tensor.cuda_device(), 0)};
+}
+
 std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type) {
   static const auto types = [] {
     std::array<std::optional<nb::dlpack::dtype>, kAllDTypes.size()> all;
@@ -209,6 +225,7 @@ bool is_numpy_array(nb::handle object) {
 }
 
 nb::object to_numpy(Array source) {
+  if (source.tensor.cuda_device() >= 0) fail("NumPy cannot reach a tensor on a GPU; copy it with kw.to_host");
   const DType dtype = source.tensor.dtype();
   const bool is_numpys_own = dtype != bf16 && !is_float8(dtype);
   nb::object array = exported<nb::numpy>(
@@ -258,14 +275,31 @@ void bind_arrays(nb::module_& module) {
              return fmt::format("<kernwright.Tensor {}{}{}>", name_of(self.tensor.dtype()),
                                 to_string(self.tensor.shape()), self.tensor.c0() > 0 ? " in NZ" : "");
            })
-      .def("__dlpack_device__", [](const Array& /*self*/) { return nb::make_tuple(nb::device::cpu::value, 0); })
+      .def("__dlpack_device__",
+           [](const Array& self) {
+             const nb::dlpack::device device = dlpack_device(self.tensor);
+             return nb::make_tuple(device.device_type, device.device_id);
+           })
       .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
-        const DType dtype = nb::cast<const Array&>(self).tensor.dtype();
+        const Tensor& tensor = nb::cast<const Array&>(self).tensor;
+        const DType dtype = tensor.dtype();
+        if (tensor.cuda_device() >= 0) {  // whichever stream the taker names, it finds the tensor finished
+          const cuda::OnDevice current(tensor.cuda_device());
+          cuda::synchronise();
+          options.attr("pop")("stream", nb::none());
+        }
         return exported<nb::array_api>(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
             .attr("__dlpack__")(**options);
       });
   module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
-  module.def("zeros", [](DType dtype, const Shape& shape) { return Array{Tensor::zeros(dtype, shape)}; });
+  module.def("zeros_like", [](const Array& model, DType dtype) {
+    return Array{zeros_beside(model.tensor, dtype, model.tensor.shape())};
+  });
+  module.def("to_cuda", [](const Array& from, int device) {
+    return Array{to_cuda(from.tensor, device), from.tensor.cuda_device() == device ? from.owner : nb::object()};
+  });
+  module.def("to_host",
+             [](const Array& from) { return from.tensor.cuda_device() < 0 ? from : Array{to_host(from.tensor)}; });
   module.def("as_nz", &as_nz);
   module.def("to_numpy", &to_numpy);
 }

@@ -20,6 +20,8 @@ namespace {
 
 enum class Kind : uint8_t { tensor, tensors, integer, real, truth, constant };
 constexpr int64_t kAnySize = -1;
+/// A kernel that is traced for ever new constants must not fill the memory. The disk's cache keeps the rest.
+constexpr size_t kMostSpecialisations = 1024;
 
 /// Stricter than ==: 1 is not 1.0, and 0.0 is not -0.0.
 bool same_constant(nb::handle a, nb::handle b) {
@@ -157,7 +159,7 @@ class Launcher {
     Layouts layouts;
     bind_arguments(kernel, arguments, binding);
     find_layouts(kernel, binding, layouts);
-    return show_code(kernel, layouts, cross_target(launcher.options_.isa), stage);
+    return show_code(kernel, layouts, launcher.options_.isa, stage);
   }
 
   static Tuning tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
@@ -288,6 +290,8 @@ class Launcher {
     }
     // A captured value may change, and change back.
     const std::string key = fmt::format("{} {}", static_cast<int>(backend), kernel.text());
+    if (known_.size() >= kMostSpecialisations) known_.erase(known_.begin());
+    if (programs_.size() >= kMostSpecialisations) programs_.clear();
     if (!programs_.contains(key)) programs_.emplace(key, ProgramAccess::create(kernel, options_));
     return known_.emplace_back(std::make_shared<Specialisation>(Specialisation{
         kernel, programs_.at(key), backend, std::move(parameters), nb::cast<std::vector<Guard>>(traced[2])}));
@@ -303,8 +307,9 @@ class Launcher {
 
 Options make_options(const std::string& backend, int threads, const std::string& isa, bool cache, bool stop_at_nan,
                      bool tuned) {
-  if (backend != "cpu" && backend != "interp") fail("the backend must be `cpu` or `interp`, not `{}`", backend);
-  return {backend == "interp" || stop_at_nan ? Backend::interp : Backend::cpu, threads, isa, cache, stop_at_nan, tuned};
+  const std::optional<Backend> named = backend_named(backend);
+  if (!named) fail("the backend must be `cpu`, `interp` or `cuda`, not `{}`", backend);
+  return {stop_at_nan ? Backend::interp : *named, threads, isa, cache, stop_at_nan, tuned};
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_tracer(module);
   bind_launcher(module);
   bind_operators(module);
+  bind_gpu_launches(module);
   bind_recording(module);
   bind_predictor(module);
   bind_tools(module);

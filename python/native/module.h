@@ -26,10 +26,17 @@ inline Arrays arrays_of(const NamedTensors& tensors) {
   return arrays;
 }
 
+inline NamedTensors tensors_of(const Arrays& arrays) {
+  NamedTensors tensors;
+  for (const auto& [name, array] : arrays) tensors.emplace(name, array.tensor);
+  return tensors;
+}
+
 /// The memory of a PyTorch tensor, a NumPy array, an Array or anything with DLPack, without a copy. Nothing for an
 /// object of another kind.
 std::optional<Array> borrow_array(nb::handle object);
 std::optional<nb::dlpack::dtype> dlpack_type(DType dtype);
+nb::dlpack::device dlpack_device(const Tensor& tensor);
 std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type);
 
 bool is_numpy_array(nb::handle object);
@@ -37,6 +44,8 @@ bool is_numpy_array(nb::handle object);
 nb::object to_numpy(Array source);
 
 bool is_torch_tensor(nb::handle object);
+/// Has this thread launch on PyTorch's current stream for the tensor's GPU, and gives that GPU's number.
+int join_torch_stream(nb::handle tensor);
 /// Nothing if this PyTorch or this tensor has no quick way.
 std::optional<Tensor> view_through_exchange(nb::handle tensor);
 /// For a tensor that owns its memory. `model` is any tensor of PyTorch.
@@ -52,6 +61,7 @@ void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_gpu_launches(nb::module_& module);
 void bind_recording(nb::module_& module);
 void bind_predictor(nb::module_& module);
 void bind_tools(nb::module_& module);

@@ -121,7 +121,8 @@ class Request {
     auto& tensor = std::get<Tensor>(output);
     const nb::handle model = objects_.empty() ? Py_None : objects_[0].first.ptr();
     if (is_torch_tensor(model) && has_quick_way_to_torch(model, tensor)) return to_torch(model, std::move(tensor));
-    if (is_numpy_array(model) && tensor.c0() == 0 && tensor.dtype() != hif8) return to_numpy({std::move(tensor)});
+    if (is_numpy_array(model) && tensor.c0() == 0 && tensor.cuda_device() < 0 && tensor.dtype() != hif8)
+      return to_numpy({std::move(tensor)});
     if (model.is_none() || nb::isinstance<Array>(model)) return nb::cast(Array{std::move(tensor)});
     return package_function("kernwright._arrays", "like")(model, Array{std::move(tensor)});
   }
@@ -151,12 +152,6 @@ nb::object as_function(nb::handle op, const std::string& doc) {
                 reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
                 METH_VARARGS | METH_KEYWORDS, text.c_str()};
   return nb::steal(PyCFunction_NewEx(&definition, op.ptr(), nb::str("kernwright.ops").ptr()));
-}
-
-NamedTensors tensors_of(const Arrays& arrays) {
-  NamedTensors tensors;
-  for (const auto& [name, array] : arrays) tensors.emplace(name, array.tensor);
-  return tensors;
 }
 
 /// What the tests and the benchmarks need of an entry. Settings are as --set takes them, beyond the entry's example.

@@ -1,6 +1,7 @@
 // PyTorch's tensors. From 2.10 it has DLPack's table of C functions, which takes a tenth as long as its attributes.
 #include <nanobind/ndarray.h>
 
+#include "kernwright/cuda.h"
 #include "module.h"
 #include "numeric/fail.h"
 
@@ -56,6 +57,15 @@ std::optional<Tensor> view_through_exchange(nb::handle tensor) {
                       {view.shape, view.shape + view.ndim}, {view.strides, view.strides + view.ndim});
 }
 
+int join_torch_stream(nb::handle tensor) {
+  const nb::object device = tensor.attr("device");
+  if (!nb::cast<bool>(tensor.attr("is_cuda")))
+    fail("it is on the device {}, not the CPU or an NVIDIA GPU", nb::str(device).c_str());
+  const nb::object stream = nb::module_::import_("torch").attr("cuda").attr("current_stream")(device);
+  set_cuda_stream(PyLong_AsVoidPtr(nb::getattr(stream, "cuda_stream").ptr()));
+  return nb::cast<int>(device.attr("index"));
+}
+
 bool has_quick_way_to_torch(nb::handle model, const Tensor& tensor) {
   return exchange_api(model) != nullptr && tensor.dtype() != hif8 && tensor.c0() == 0;
 }
@@ -72,13 +82,8 @@ nb::object to_torch(nb::handle model, Tensor tensor) {
                    held,
                    [](ManagedTensor* self) { delete static_cast<Held*>(self->context); },
                    0,
-                   {kept.mutable_data(),
-                    {nb::device::cpu::value, 0},
-                    static_cast<int32_t>(kept.shape().size()),
-                    type,
-                    const_cast<int64_t*>(kept.shape().data()),
-                    const_cast<int64_t*>(kept.strides().data()),
-                    0}};
+                   {kept.mutable_data(), dlpack_device(kept), static_cast<int32_t>(kept.shape().size()), type,
+                    const_cast<int64_t*>(kept.shape().data()), const_cast<int64_t*>(kept.strides().data()), 0}};
   PyObject* object = nullptr;
   if (exchange_api(model)->to_object(&held->managed, &object) != 0) throw nb::python_error();
   return nb::steal(object);

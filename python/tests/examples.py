@@ -36,7 +36,8 @@ class Example:
         inputs = {}
         for slot in self.op.inputs:
             if slot.is_list:
-                inputs[slot.name] = [convert(self.tensors[f"{slot.name}{i}"]) for i in range(int(self.values["parts"]))]
+                count = sum(re.fullmatch(rf"{slot.name}\d+", name) is not None for name in self.tensors)
+                inputs[slot.name] = [convert(self.tensors[f"{slot.name}{i}"]) for i in range(count)]
             elif slot.name in self.tensors:
                 inputs[slot.name] = convert(self.tensors[slot.name])
         return inputs

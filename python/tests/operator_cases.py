@@ -118,3 +118,18 @@ CASES = [
     for name, _, alternatives in (line.partition(": ") for line in TABLE.splitlines() if line)
     for settings in alternatives.split("|")
 ]
+
+# The operators that are not declared like the library's. Their own tests on the CPU are in C++.
+STANDALONE = [
+    "matmul m=150 n=140 k=200 trans_b=true bias=true relu=true",
+    "matmul m=33 n=270 k=130 dtype=float16 trans_a=true",
+    "matmul m=40 n=70 k=300 dtype=int8 scale=channel batch=2",
+    "matmul m=20 n=9 k=50 dtype=float32",
+    "selected_attention batch=2 length=1100 heads=128",
+    "selected_attention batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtype=float16",
+    "block_quant shape=37x300",
+    "block_quant shape=130x200 row_block_size=128 dst_type=int8",
+    "block_dequant shape=37x300",
+    "block_matmul m=20 n=140 k=300",
+    "chunk_cat shapes=5x37;9x4;3 num_chunks=4",
+]

@@ -141,3 +141,14 @@ def test_a_kernel_that_captures_itself_is_collected():
     made = make()
     gc.collect()
     assert made() is None
+
+
+def test_the_oldest_of_very_many_traces_is_forgotten(capsys):
+    @kw.kernel(backend="interp")
+    def parse(y, text):
+        sys.stdout.write(f"{text} ")
+        y[0] = int(text)
+
+    numbers = [*range(1025), 1024, 1, 0]
+    assert [result(parse, str(number)) for number in numbers] == numbers
+    assert capsys.readouterr().out.split()[-3:] == ["1023", "1024", "0"]

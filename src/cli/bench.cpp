@@ -5,6 +5,7 @@
 #include "cli/request.h"
 #include "cli/roofline.h"
 #include "ops/timing.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/launch.h"
 
 namespace kw::cli {
@@ -24,11 +25,17 @@ void bench(const Flags& flags) {
   if (flags.ops.empty())
     for (const ops::Operator& op : ops::registry()) cases.emplace_back(op, flags.settings(op));
   const int threads = threads_to_use(flags.threads);
-  Roofline roofline(threads);
-  const Tensor pool = Tensor::zeros(i8, {bytes_beyond_caches()});
+  const bool on_gpu = flags.options().backend == Backend::cuda;
+  const io::Json machine =
+      on_gpu
+          ? io::Json{{"gpu", cuda::device(0).name}, {"isa", fmt::format("sm_{}", cuda::device(0).target.architecture)}}
+          : io::Json{{"cpu", this_cpu()}, {"isa", host_target(flags.isa).isa.name}, {"threads", threads}};
+  Roofline roofline(threads, on_gpu);
+  const Tensor pool = ops::make_pool(flags.options().backend);
   io::Json all = io::Json::array();
   if (!flags.json)
-    fmt::print("{}, {} threads\n{:<30}{:>12}{:>12}{:>10}{:>8}{:>10}  bound by\n", this_cpu(), threads, "operator",
+    fmt::print("{}\n{:<30}{:>12}{:>12}{:>10}{:>8}{:>10}  bound by\n",
+               on_gpu ? cuda::device(0).name : fmt::format("{}, {} threads", this_cpu(), threads), "operator",
                "median us", "best us", "GFLOP/s", "GB/s", "roofline");
   for (const auto& [op, settings] : cases) {
     progress(op.name);
@@ -36,14 +43,10 @@ void bench(const Flags& flags) {
     ops::Launches launches(op, inputs, settings, flags.options(), pool);
     const Sample times = launches.repeat_until_stable(1000 * flags.seconds);
     const io::Json rates = roofline.rates(op, inputs, settings, launches.outputs, times.median());
-    all.emplace_back(io::Json{{"op", op.name},
-                              {"cpu", this_cpu()},
-                              {"isa", host_target(flags.isa).isa.name},
-                              {"threads", threads},
-                              {"median_us", times.median()},
-                              {"best_us", times.quantile(0)},
-                              {"samples", times.size()}})
-        .update(rates);
+    io::Json& entry = all.emplace_back(io::Json{{"op", op.name}});
+    entry.update(machine);
+    entry.update({{"median_us", times.median()}, {"best_us", times.quantile(0)}, {"samples", times.size()}});
+    entry.update(rates);
     progress("");
     if (!flags.json)
       fmt::print("{:<30}{:>12.1f}{:>12.1f}{:>10.1f}{:>8.1f}{:>9.0f}%  {}\n", op.name, times.median(), times.quantile(0),
@@ -58,10 +61,11 @@ void bench(const Flags& flags) {
 void add_bench(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   CLI::App& command =
-      *app.add_subcommand("bench", "Time operators against this CPU's roofline, with inputs from main memory");
+      *app.add_subcommand("bench", "Time operators against the processor's roofline, with inputs from main memory");
   CLI::Option* named =
       command.add_option("OP", flags->ops, "Operators, Ascend kernel types or files of IR text; all unless given");
   flags->add_launch_options(command);
+  command.add_option("--backend", flags->backend, "Where they run")->check(CLI::IsMember({"cpu", "cuda"}));
   command.get_option("--set")->needs(named);
   command.get_option("--inputs")->needs(named);
   command.add_option("--seconds", flags->seconds, "The most for each, unless its times settle sooner")

@@ -29,8 +29,9 @@ void emit(const Flags& flags) {
   std::vector<const ops::Call*> steps = call.steps();
   if (flags.step > steps.size()) fail("--step is {}, but {} makes {} launches", flags.step, op.name, steps.size());
   if (flags.step > 0) steps = {steps[flags.step - 1]};
-  if (flags.emit == "object" && steps.size() > 1)
-    fail("{} makes {} launches, and an object holds one; choose with --step", op.name, steps.size());
+  if ((flags.emit == "object" || flags.emit == "cuda") && steps.size() > 1)
+    fail("{} makes {} launches, and {} holds one; choose with --step", op.name, steps.size(),
+         flags.emit == "cuda" ? "a source file" : "an object");
   std::string text;
   for (const ops::Call* step : steps) {
     const Kernel traced = step->kernel();
@@ -43,7 +44,7 @@ void emit(const Flags& flags) {
       return write_shipment(ship(kernel, layouts, cross_target(flags.isa), flags.name, planned.sizes),
                             flags.out.empty() ? op.name + ".o" : flags.out);
     }
-    text += show_code(kernel, layouts, cross_target(flags.isa), flags.emit);
+    text += show_code(kernel, layouts, flags.isa, flags.emit);
   }
   flags.out.empty() ? fmt::print("{}", text) : write_file(flags.out, text);
 }
@@ -57,9 +58,10 @@ void add_compile(CLI::App& app) {
   flags->add_options(command);
   command
       .add_option("--emit", flags->emit,
-                  "The IR as written, after each pass or after all; LLVM IR; assembly; or an object with a C header")
+                  "The IR as written, after each pass or after all; LLVM IR; assembly; an object with a C header; or, "
+                  "for --isa sm_80 and the like, CUDA C++ or PTX")
       ->required()
-      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm", "object"}));
+      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm", "object", "cuda", "ptx"}));
   command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
   command.add_option("--name", flags->name, "Of an object's C function; kw_ and the kernel's name unless given");
   command.add_option("--step", flags->step, "Only this one of the operator's launches, from 1");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/program.h"
 #include "golden/tensor_files.h"
 #include "numeric/fail.h"
 #include "runtime/files.h"
@@ -31,6 +32,8 @@ ops::Operator resolve_operator(const std::string& name) {
   if (size_of_file(name) > kMostBytes) fail("{}: IR text may have at most {} MiB", name, kMostBytes >> 20);
   return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
 }
+
+Backend backend_for(const std::string& name) { return chosen_backend(backend_named(name).value()); }
 
 void Request::add_operator(CLI::App& command) {
   command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();

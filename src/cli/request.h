@@ -10,6 +10,9 @@ namespace kw::cli {
 /// A registry name, an Ascend kernel type, or a file of IR text.
 ops::Operator resolve_operator(const std::string& name);
 
+/// For the value of --backend, unless the environment overrides it.
+Backend backend_for(const std::string& name);
+
 struct Request {
   std::string op;
   std::string inputs_path;
@@ -30,9 +33,10 @@ struct LaunchRequest : Request {
   uint64_t seed = 0;
   bool tuned = false;
   bool json = false;
+  std::string backend = "cpu";
 
   void add_launch_options(CLI::App& command);
-  Options options() const { return {.threads = threads, .isa = isa, .tuned = tuned}; }
+  Options options() const { return {.backend = backend_for(backend), .threads = threads, .isa = isa, .tuned = tuned}; }
   /// Read or generated.
   NamedTensors inputs(const ops::Operator& op, const ops::Settings& settings) const;
 };

@@ -8,7 +8,9 @@
 #include "compiler/program.h"
 #include "numeric/index_range.h"
 #include "ops/check.h"
+#include "ops/timing.h"
 #include "runtime/copy.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/stopwatch.h"
 
 namespace kw::cli {
@@ -18,7 +20,6 @@ using io::Json;
 
 struct Flags : LaunchRequest {
   std::string outputs_path;
-  std::string backend = "cpu";
   int repeat = 1;
   bool check = false;
   bool peak = false;
@@ -32,15 +33,17 @@ class Run {
     progress("making inputs");
     const NamedTensors inputs = flags_.inputs(op_, settings_);
 
+    const Options options = flags_.options();
+    const NamedTensors placed = ops::placed_for(options.backend, inputs);
+
     const Stopwatch compiling;
-    const ops::Call call = op_.prepare(inputs, settings_);
-    Options options = flags_.options();
-    options.backend = flags_.backend == "interp" ? Backend::interp : Backend::cpu;
+    const ops::Call call = op_.prepare(placed, settings_);
     std::vector<Program> programs;
     for (const ops::Call* step : call.steps()) programs.push_back(step->compile(options));
     const double compile_ms = compiling.milliseconds();
 
-    std::vector<double> times = launch_repeatedly(programs, call, inputs);
+    std::vector<double> times = launch_repeatedly(programs, call, placed);
+    const NamedTensors outputs = ops::placed_for(Backend::cpu, call.outputs);
     std::ranges::sort(times);
     ProgramReport report = ProgramAccess::report(programs.back());
     std::vector<std::string> remarks;
@@ -49,7 +52,7 @@ class Run {
       std::ranges::copy(program.remarks(), std::back_inserter(remarks));
     }
     result_ = {{"op", op_.name},
-               {"backend", report.isa == "interp" ? "interp" : "cpu"},
+               {"backend", name_of(report.backend)},
                {"isa", report.isa},
                {"emulated", report.emulated},
                {"threads", report.threads},
@@ -59,11 +62,12 @@ class Run {
                {"repeat", flags_.repeat},
                {"best_ms", times.front()},
                {"median_ms", (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2}};
+    if (report.backend == Backend::cuda) result_["gpu"] = cuda::device(0).name;
     if (std::ranges::count(op_.kernel_types, flags_.op) > 0) result_["kernel_type"] = flags_.op;
     result_["remarks"] = remarks;
-    if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report.threads);
-    if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, call.outputs);
-    if (flags_.check) add_check(inputs, call.outputs);
+    if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report);
+    if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, outputs);
+    if (flags_.check) add_check(inputs, outputs);
     return result_;
   }
 
@@ -72,24 +76,29 @@ class Run {
                                         const NamedTensors& inputs) const {
     const std::vector<const ops::Call*> steps = call.steps();
     std::vector<double> times;
+    const Backend backend = flags_.options().backend;
+    const auto launch = [&] {
+      for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
+    };
+    if (backend == Backend::cuda) launch();  // only a launch that is waited for can find that it needs more memory
     for (int i = 0; i < flags_.repeat; ++i) {
       if ((i & (i + 1)) == 0) progress(fmt::format("launch {} of {}", i + 1, flags_.repeat));
       // A tensor that is updated in place starts each launch afresh.
       for (const auto& [name, output] : call.outputs)
         if (inputs.contains(name)) copy_elements(inputs.at(name), output);
-      const Stopwatch launching;
-      for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
-      times.push_back(launching.milliseconds());
+      times.push_back(ops::milliseconds_of(backend, launch));
     }
     return times;
   }
 
-  void add_rates(const ops::Cost& cost, double milliseconds, int threads) {
+  void add_rates(const ops::Cost& cost, double milliseconds, const ProgramReport& report) {
     const double gflops = cost.flops / milliseconds / 1e6;
     result_.update({{"flops", cost.flops}, {"bytes", cost.bytes}, {"gflops", gflops}});
     if (!flags_.peak) return;
     progress("measuring the peak");
-    const double peak = measure_peak_flops(cost.dtype, threads) / 1e9;
+    const double peak = (report.backend == Backend::cuda ? measure_gpu_peak_flops(cost.dtype)
+                                                         : measure_peak_flops(cost.dtype, report.threads)) /
+                        1e9;
     result_.update({{"peak_gflops", peak}, {"share_of_peak", gflops / peak}});
   }
 
@@ -123,15 +132,18 @@ class Run {
 void print_table(const Json& result) {
   const auto number = [&](const char* key) { return result[key].get<double>(); };
   fmt::print("operator  {}\n", result.value("kernel_type", result["op"].get<std::string>()));
-  fmt::print("runs on   {}{}, {} thread{}\n", result["isa"].get<std::string>(),
-             result["emulated"] == true ? " (emulated)" : "", number("threads"), result["threads"] == 1 ? "" : "s");
+  if (result.contains("gpu"))
+    fmt::print("runs on   {}, {}\n", result["gpu"].get<std::string>(), result["isa"].get<std::string>());
+  else
+    fmt::print("runs on   {}{}, {} thread{}\n", result["isa"].get<std::string>(),
+               result["emulated"] == true ? " (emulated)" : "", number("threads"), result["threads"] == 1 ? "" : "s");
   fmt::print("compile   {:.1f} ms{}\n", number("compile_ms"), result["cached"] == true ? " (from the cache)" : "");
   fmt::print("time      {:.3f} ms best, {:.3f} ms median of {}\n", number("best_ms"), number("median_ms"),
              number("repeat"));
   if (result.contains("gflops")) fmt::print("rate      {:.1f} GFLOP/s\n", number("gflops"));
   if (result.contains("peak_gflops"))
-    fmt::print("peak      {:.0f}% of this CPU's {:.1f} GFLOP/s\n", 100 * number("share_of_peak"),
-               number("peak_gflops"));
+    fmt::print("peak      {:.0f}% of this {}'s {:.1f} GFLOP/s\n", 100 * number("share_of_peak"),
+               result.contains("gpu") ? "GPU" : "CPU", number("peak_gflops"));
   for (const Json& remark : result["remarks"]) fmt::print("remark    {}\n", remark.get<std::string>());
   if (!result.contains("check")) return;
   for (const auto& [name, check] : result["check"]["outputs"].items())
@@ -154,11 +166,11 @@ void make_run_command(CLI::App& command, int& status, const std::optional<ops::O
   if (!op) flags->add_operator(command);
   flags->add_launch_options(command);
   command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");
-  command.add_option("--backend", flags->backend, "Compiled code, or the checking interpreter")
-      ->check(CLI::IsMember({"cpu", "interp"}));
+  command.add_option("--backend", flags->backend, "Code for the CPU, the checking interpreter, or code for a GPU")
+      ->check(CLI::IsMember({"cpu", "interp", "cuda"}));
   command.add_option("--repeat", flags->repeat, "Launches to time")->check(CLI::Range(1, 10'000'000));
   command.add_flag("--check", flags->check, "Compare with the operator's reference");
-  command.add_flag("--peak", flags->peak, "Measure this CPU's peak, and give the share of it");
+  command.add_flag("--peak", flags->peak, "Measure the processor's peak, and give the share of it");
   command.callback([flags, op, &status] {
     const Json result = Run(*flags, op ? *op : resolve_operator(flags->op)).execute();
     progress("");

@@ -7,9 +7,10 @@
 #include "cli/number_between.h"
 #include "cli/print_json.h"
 #include "cli/progress.h"
-#include "kernwright/program.h"
+#include "cli/request.h"
 #include "numeric/fail.h"
 #include "perfdb/rows/table_files.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/launch.h"
 
 namespace kw::cli {
@@ -20,6 +21,7 @@ using namespace perfdb;
 struct Flags : GridRequest {
   std::string database;
   SweepOptions options{.dataset = {"", "kernwright" KERNWRIGHT_VERSION}, .limits = {}, .threads = 0};
+  std::string backend = "cpu";
   bool json = false;
 };
 
@@ -80,7 +82,13 @@ void print_summary(const SweepCounts& counts, const Flags& flags) {
 void lead(Flags& flags, Ranks& ranks) {
   SweepOptions& options = flags.options;
   options.limits = flags.limits;
-  if (options.dataset.device.empty()) options.dataset.device = this_cpu();
+  options.backend = backend_for(flags.backend);
+  if (options.backend == Backend::cuda) {
+    if (ranks.size > 1) fail("a sweep on a GPU takes one rank, but {} were started", ranks.size);
+    options.threads = 1;
+  }
+  if (options.dataset.device.empty())
+    options.dataset.device = options.backend == Backend::cuda ? cuda::device(0).name : this_cpu();
   if (options.threads == 0)
     options.threads =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks.on_this_machine, 1, threads_to_use(0));
@@ -121,7 +129,8 @@ void add_sweep(CLI::App& app, JoinRanks join) {
       ->capture_default_str();
   command.add_option("--threads", options.threads, "This rank's share of the cores unless given")
       ->check(CLI::Range(1, kMaxThreads));
-  command.add_option("--device", options.dataset.device, "The CPU's name unless given");
+  command.add_option("--backend", flags->backend, "Where the rows run")->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_option("--device", options.dataset.device, "The processor's name unless given");
   command.add_option("--software-version", options.dataset.version)->capture_default_str();
   command.add_flag("--json", flags->json, "Print JSON");
   command.callback([flags, join] {

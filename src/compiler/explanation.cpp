@@ -52,7 +52,8 @@ std::string source_line(const std::string& file, int line) {
 
 Profile profile_of(const Program& program, std::span<const Argument> arguments) {
   const ProgramReport report = ProgramAccess::report(program);
-  if (report.isa == "interp") fail("only compiled code can be explained, but the backend is interp");
+  if (report.backend != Backend::cpu)
+    fail("only code for the CPU can be explained, but the backend is {}", name_of(report.backend));
   return {ProgramAccess::variant(program, arguments), arguments, report.threads};
 }
 

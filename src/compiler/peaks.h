@@ -10,4 +10,9 @@ double measure_peak_flops(DType dtype, int threads);
 /// Bytes a second that can be read from main memory.
 double measure_read_bandwidth(int threads);
 
+/// The same for the first GPU, with mma.sync where that takes the type.
+double measure_gpu_peak_flops(DType dtype);
+/// Bytes a second that a copy within its memory reads and writes.
+double measure_gpu_bandwidth();
+
 }  // namespace kw

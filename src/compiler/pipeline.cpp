@@ -5,10 +5,13 @@
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "runtime/cuda/nvrtc.h"
 
 namespace kw {
+namespace {
 
-ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target, PassLog* log) {
+template <typename Target>
+ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& target, PassLog* log) {
   for (size_t i = 0; i < layouts.size(); ++i) {
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
     kernel.tensors[i].memory = layouts[kernel.root(static_cast<int>(i))].memory;
@@ -27,18 +30,26 @@ ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& tar
   done("forward_stores");
   // After simplify, which moves the bounds of inner loops out of outer ones, and drops carried values that nothing
   // reads.
-  passes::Remarks remarks = passes::parallelise(kernel, target);
+  passes::Remarks remarks = passes::parallelise(kernel, target.work_worth_sharing);
   if (log != nullptr) log->remarks = std::move(remarks);
   done("parallelise");
-  passes::enclose_serial_work(kernel, target);
+  passes::enclose_serial_work(kernel, target.work_worth_sharing);
   done("enclose_serial_work");
   passes::split(kernel, target);
   done("split");
   passes::simplify(kernel);
   done("simplify");
   // After split, so that what is packed ahead is already the size of a piece.
-  passes::hoist(kernel, target);
-  done("hoist");
+  if constexpr (std::is_same_v<Target, CpuTarget>) {
+    // Far beyond L2, reading the packed copy costs more than packing again from narrower elements.
+    passes::hoist(kernel, target.l2_bytes);
+    done("hoist");
+  } else {
+    passes::hoist(kernel, 0);
+    done("hoist");
+    passes::release_sums(kernel);
+    done("release_sums");
+  }
   // Last: simplify would remove the copies.
   passes::isolate_carries(kernel);
   done("isolate_carries");
@@ -50,10 +61,44 @@ ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& tar
   return kernel;
 }
 
+template <typename Target>
+std::string shown(const ir::Kernel& kernel, const Layouts& layouts, const Target& target, std::string_view stage) {
+  if (stage == "ir") return ir::print(kernel);
+  if (stage == "lowered") return ir::print(lower(kernel, layouts, target));
+  if constexpr (std::is_same_v<Target, CpuTarget>)
+    if (stage == "llvm" || stage == "asm")
+      return generate_code(kernel, layouts, target, stage == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
+  if (stage != "passes") fail("the stage must be ir, passes, lowered, llvm, asm, cuda or ptx, not `{}`", stage);
+  std::string last = ir::print(kernel);
+  std::string all = "// As written:\n" + last;
+  PassLog log{.observe = [&](std::string_view pass, const ir::Kernel& after) {
+    const std::string before = std::exchange(last, ir::print(after));
+    all += last == before ? fmt::format("\n// {} changes nothing.\n", pass)
+                          : fmt::format("\n// After {}:\n{}", pass, last);
+  }};
+  lower(kernel, layouts, target, &log);
+  return all;
+}
+
+}  // namespace
+
+ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target, PassLog* log) {
+  return run_passes(std::move(kernel), layouts, target, log);
+}
+
+ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const GpuTarget& target, PassLog* log) {
+  return run_passes(std::move(kernel), layouts, target, log);
+}
+
+cuda::Module generate_code(const ir::Kernel& kernel, const Layouts& layouts, const GpuTarget& target) {
+  return cuda::generate(lower(kernel, layouts, target), target);
+}
+
 passes::Schedule make_schedule(const ir::Kernel& lowered, const CpuTarget& target) {
   passes::Schedule schedule(lowered);
   passes::fuse(lowered, schedule);
   passes::choose_layouts(lowered, target, schedule);
+  passes::share_buffers(lowered, schedule);
   passes::plan_buffers(lowered, target, schedule);
   return schedule;
 }
@@ -64,22 +109,17 @@ std::string generate_code(const ir::Kernel& kernel, const Layouts& layouts, cons
   return cpu::generate(lowered, make_schedule(lowered, target), target, format);
 }
 
-std::string show_code(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target,
-                      std::string_view stage) {
-  if (stage == "ir") return ir::print(kernel);
-  if (stage == "lowered") return ir::print(lower(kernel, layouts, target));
-  if (stage == "llvm" || stage == "asm")
-    return generate_code(kernel, layouts, target, stage == "llvm" ? cpu::Format::llvm : cpu::Format::assembly);
-  if (stage != "passes") fail("the stage must be ir, passes, lowered, llvm or asm, not `{}`", stage);
-  std::string last = ir::print(kernel);
-  std::string all = "// As written:\n" + last;
-  PassLog log{.observe = [&](std::string_view pass, const ir::Kernel& after) {
-    const std::string before = std::exchange(last, ir::print(after));
-    all += last == before ? fmt::format("\n// {} changes nothing.\n", pass)
-                          : fmt::format("\n// After {}:\n{}", pass, last);
-  }};
-  lower(kernel, layouts, target, &log);
-  return all;
+std::string show_code(const ir::Kernel& kernel, const Layouts& layouts, std::string_view isa, std::string_view stage) {
+  if (stage != "cuda" && stage != "ptx" && !isa.starts_with("sm_"))
+    return shown(kernel, layouts, cross_target(isa), stage);
+  const GpuTarget target = gpu_target(isa);
+  if (stage == "llvm" || stage == "asm") fail("`{}` is a stage for CPUs; for {} there are cuda and ptx", stage, isa);
+  if (stage != "cuda" && stage != "ptx") return shown(kernel, layouts, target, stage);
+  const cuda::Module module = generate_code(kernel, layouts, target);
+  if (stage == "cuda") return module.source;
+  const cuda::Compiled compiled = cuda::compile_source(module.source, target.architecture);
+  return fmt::format("/*\n{}A launch gives each block {} bytes of shared memory.\n*/\n{}", compiled.report,
+                     module.shared_bytes, compiled.ptx);
 }
 
 }  // namespace kw

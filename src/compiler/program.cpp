@@ -1,5 +1,6 @@
 #include "compiler/program.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <mutex>
@@ -7,20 +8,30 @@
 #include "backend/interp/interpreter.h"
 #include "build_id.h"
 #include "compiler/disk_cache.h"
+#include "compiler/gpu_code.h"
 #include "compiler/pipeline.h"
 #include "compiler/recording.h"
 #include "compiler/tuner.h"
 #include "ir/text.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/environment.h"
 
 namespace kw {
 
+std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<size_t>(backend)); }
+
+std::optional<Backend> backend_named(std::string_view name) {
+  const auto* found = std::ranges::find(kBackendNames, name);
+  return found == kBackendNames.end() ? std::nullopt
+                                      : std::optional(static_cast<Backend>(found - kBackendNames.begin()));
+}
+
 Backend chosen_backend(Backend requested) {
   const char* variable = std::getenv("KERNWRIGHT_BACKEND");
   const std::string_view backend = variable != nullptr ? variable : "";
-  if (!backend.empty() && backend != "cpu" && backend != "interp")
-    fail("KERNWRIGHT_BACKEND is `{}`, but must be `cpu` or `interp`", backend);
-  return backend == "interp" ? Backend::interp : requested;
+  const std::optional<Backend> named = backend.empty() ? Backend::cpu : backend_named(backend);
+  if (!named) fail("KERNWRIGHT_BACKEND is `{}`, but must be `cpu`, `interp` or `cuda`", backend);
+  return named == Backend::cpu ? requested : *named;
 }
 
 class Program::State {
@@ -30,6 +41,7 @@ class Program::State {
         kernel_(KernelAccess::ir(usual_.kernel)),
         options_(options),
         alternatives_(std::move(alternatives)),
+        gpu_code_(kernel_, options.cache),
         is_tuned_(options.tuned || is_switched_on("KERNWRIGHT_TUNED")) {
     options_.backend = chosen_backend(options.backend);
     const int threads = threads_to_use(options.threads);
@@ -44,6 +56,7 @@ class Program::State {
   void compile(const Layouts& layouts) {
     const std::lock_guard lock(mutex_);
     if (options_.backend == Backend::cpu) executable(layouts, {});
+    if (options_.backend == Backend::cuda) gpu_code_.executable(0, layouts);
   }
 
   void launch(std::span<const Argument> arguments) {
@@ -51,14 +64,21 @@ class Program::State {
     thread_local Layouts layouts;
     bind_arguments(kernel_, arguments, binding);
     clear_output_padding(kernel_, binding);
-    if (options_.backend == Backend::interp) return interp::run(kernel_, binding, options_.stop_at_nan);
+    const int device = cuda_device_of(kernel_, binding);
+    if (options_.backend == Backend::interp) {
+      if (device >= 0) fail("{}: the interpreter cannot reach tensors on a GPU; copy them to the host", kernel_.name);
+      return interp::run(kernel_, binding, options_.stop_at_nan);
+    }
     find_layouts(kernel_, binding, layouts);
+    if (device >= 0 || options_.backend == Backend::cuda)
+      return cuda::launch(gpu_code_.executable(std::max(device, 0), layouts), kernel_, binding, layouts);
     kw::launch(code_for(binding, layouts), kernel_, binding, threads_to_use(options_.threads));
   }
 
   std::optional<BoundLaunch> bind(std::span<const Argument> arguments) {
     if (options_.backend != Backend::cpu) return std::nullopt;
     const auto [binding, layouts] = checked(arguments);
+    if (cuda_device_of(kernel_, binding) >= 0) return std::nullopt;
     // A list has a table to fill, and an NZ output has padding to clear.
     for (size_t i = 0; i < layouts.size(); ++i)
       if (const ir::Role role = kernel_.tensors[i].role;
@@ -70,7 +90,8 @@ class Program::State {
   }
 
   Tuning tune(std::span<const Argument> arguments) {
-    if (options_.backend != Backend::cpu) fail("only compiled code can be tuned, but the backend is interp");
+    if (options_.backend != Backend::cpu)
+      fail("only code for the CPU can be tuned, but the backend is {}", name_of(options_.backend));
     const auto [binding, layouts] = checked(arguments);
     Tuning found = search(space(), arguments, threads_to_use(options_.threads));
     const std::lock_guard lock(mutex_);
@@ -95,7 +116,15 @@ class Program::State {
   ProgramReport report() {
     const std::lock_guard lock(mutex_);
     if (options_.backend == Backend::cpu) report_.threads = threads_to_use(options_.threads);  // OpenMP's may change
-    return report_;
+    report_.backend = options_.backend;
+    if (options_.backend != Backend::cuda) return report_;
+    return {fmt::format("sm_{}", cuda::device(0).target.architecture),
+            false,
+            1,
+            gpu_code_.compiled,
+            gpu_code_.loaded,
+            gpu_code_.scratch_bytes,
+            Backend::cuda};
   }
 
  private:
@@ -184,6 +213,7 @@ class Program::State {
   const ir::Kernel& kernel_;
   Options options_;
   Alternatives alternatives_;
+  GpuCode gpu_code_;
   std::mutex mutex_;  // for all that follows
   bool is_tuned_;
   std::map<Shape, Choices> tunings_;

@@ -14,9 +14,14 @@ struct ProgramReport {
   int compiled = 0;           ///< Pieces of machine code, one for each combination of layouts, that were generated ...
   int loaded = 0;             ///< ... or found on disk.
   int64_t scratch_bytes = 0;  ///< The most that one thread needs.
+  Backend backend = Backend::cpu;
 };
 
-/// `requested`, unless the environment asks for the interpreter.
+inline constexpr std::array<std::string_view, 3> kBackendNames{"cpu", "interp", "cuda"};
+std::string_view name_of(Backend backend);
+std::optional<Backend> backend_named(std::string_view name);
+
+/// `requested`, unless the environment asks for the interpreter or the GPU.
 Backend chosen_backend(Backend requested);
 
 struct ProgramAccess {

@@ -1,10 +1,11 @@
 #include "compiler/recording.h"
 
-#include <cstring>
 #include <deque>
 
 #include "compiler/program.h"
 #include "kernwright/recording.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/tensor_access.h"
 
 namespace kw {
 
@@ -52,8 +53,7 @@ void record_launch(const Program& program, std::span<const Argument> arguments) 
 
 void record_clearing(const Tensor& tensor) {
   if (is_recording())
-    under_way->actions.emplace_back(
-        [=] { std::memset(tensor.mutable_data(), 0, tensor.count() * size_of(tensor.dtype())); });
+    under_way->actions.emplace_back([=] { clear_bytes(tensor, 0, tensor.count() * size_of(tensor.dtype())); });
 }
 
 Recording::Recording(const std::function<void()>& launches) : steps_(std::make_shared<RecordedSteps>()) {
@@ -66,7 +66,9 @@ Recording::Recording(const std::function<void()>& launches) : steps_(std::make_s
 void Recording::replay() const {
   if (is_recording()) fail("a recording cannot be replayed inside another");
   keep_threads_awake(steps_->threads, [&] {
-    for (const std::function<void()>& action : steps_->actions) action();
+    cuda::without_waiting([&] {
+      for (const std::function<void()>& action : steps_->actions) action();
+    });
   });
 }
 

@@ -7,38 +7,15 @@
 #include "runtime/tensor_access.h"
 
 namespace kw {
-namespace {
-
-using Range = std::pair<intptr_t, intptr_t>;
-
-/// Those of the written tensors, each with all that overlaps it.
-std::vector<Range> written_ranges(const ir::Kernel& kernel, const Binding& binding) {
-  std::vector<std::pair<Range, bool>> all;
-  for (size_t i = 0; i < kernel.tensors.size(); ++i) {
-    if (binding.tensors[i] != nullptr)
-      all.emplace_back(address_range(*binding.tensors[i]), !is_read_only(kernel.tensors[i].role));
-    for (const Tensor& item : binding.lists[i]) all.emplace_back(address_range(item), false);
-  }
-  std::ranges::sort(all);
-  std::vector<Range> written;
-  for (size_t next = 0; next < all.size();) {
-    auto [range, is_written] = all[next];
-    for (++next; next < all.size() && all[next].first.first < range.second; ++next) {
-      range.second = std::max(range.second, all[next].first.second);
-      is_written = is_written || all[next].second;
-    }
-    if (is_written && range.second > range.first) written.push_back(range);
-  }
-  return written;
-}
-
-}  // namespace
 
 Rehearsal::Rehearsal(const ir::Kernel& kernel, std::span<const Argument> arguments, int threads)
     : kernel_(kernel), threads_(threads) {
   bind_arguments(kernel, arguments, binding);
   find_layouts(kernel, binding, layouts);
-  for (const auto& [low, high] : written_ranges(kernel, binding)) {
+  if (cuda_device_of(kernel, binding) >= 0)
+    fail("only a launch on the CPU can be tuned or explained, but a tensor is on a GPU");
+  for (const auto& [low, high, is_written] : host_stretches(kernel, binding)) {
+    if (!is_written) continue;
     // The copy lies across cache lines as the original does.
     const int64_t skew = low % abi::kScratchAlignment;
     const Tensor memory = TensorAccess::allocate(i8, {high - low + skew}, false);

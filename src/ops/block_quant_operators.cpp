@@ -2,6 +2,7 @@
 #include "numeric/fail.h"
 #include "numeric/float_format.h"
 #include "ops/block_quant.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 namespace {
@@ -79,8 +80,8 @@ Operator block_quant_operator() {
       .prepare =
           [](const NamedTensors& inputs, const Settings& settings) {
             const BlockQuantProblem problem = problem_of(inputs, settings);
-            const Tensor y = Tensor::zeros(problem.y, problem.shape);
-            const Tensor scale = Tensor::zeros(f32, problem.scale_shape());
+            const Tensor y = zeros_beside(inputs.at("x"), problem.y, problem.shape);
+            const Tensor scale = zeros_beside(y, f32, problem.scale_shape());
             return call_of_block_quant(inputs.at("x"), y, scale, problem.attributes)
                 .with_outputs({{"y", y}, {"scale", scale}});
           },
@@ -119,7 +120,7 @@ Operator block_dequant_operator() {
                       Random& random) { randomise_quantised(inputs.at("y"), inputs.at("scale"), random); },
       .prepare =
           [](const NamedTensors& inputs, const Settings& settings) {
-            const Tensor out = Tensor::zeros(settings.dtype("out_dtype"), inputs.at("y").shape());
+            const Tensor out = zeros_beside(inputs.at("y"), settings.dtype("out_dtype"), inputs.at("y").shape());
             return call_of_block_dequant(inputs.at("y"), inputs.at("scale"), out, block_of(settings))
                 .with_outputs({{"out", out}});
           },
@@ -170,7 +171,7 @@ Operator block_matmul_operator() {
           },
       .prepare =
           [](const NamedTensors& inputs, const Settings& settings) {
-            const Tensor out = Tensor::zeros(settings.dtype("out_dtype"), product_shape(inputs));
+            const Tensor out = zeros_beside(inputs.at("a"), settings.dtype("out_dtype"), product_shape(inputs));
             return call_of_block_matmul(inputs.at("a"), inputs.at("a_scale"), inputs.at("w"), inputs.at("w_scale"), out)
                 .with_outputs({{"out", out}});
           },

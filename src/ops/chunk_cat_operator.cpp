@@ -1,6 +1,7 @@
 // chunk_cat's entry in the registry, with its reference.
 #include "numeric/number.h"
 #include "ops/chunk_cat.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 namespace {
@@ -42,7 +43,7 @@ void randomise(const NamedTensors& inputs, const Settings& /*settings*/, Random&
 
 Call prepare(const NamedTensors& inputs, const Settings& settings) {
   const Problem problem(inputs, settings);
-  const Tensor out = Tensor::zeros(problem.out, problem.geometry.out);
+  const Tensor out = zeros_beside(problem.inputs.front(), problem.out, problem.geometry.out);
   return call_of_chunk_cat(problem.inputs, problem.geometry, out).with_outputs({{"y", out}});
 }
 

@@ -5,6 +5,7 @@
 #include "numeric/fail.h"
 #include "ops/batches.h"
 #include "ops/operator.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 namespace {
@@ -33,13 +34,13 @@ void copy_matrices(const Tensor& from, const Tensor& to, const Options& options)
 }
 
 Tensor to_nz(const Tensor& tensor, int64_t c0, const Options& options) {
-  Tensor copy = Tensor::zeros_nz(tensor.dtype(), tensor.shape(), c0);
+  Tensor copy = zeros_beside(tensor, tensor.dtype(), tensor.shape(), c0);
   copy_matrices(tensor, copy, options);
   return copy;
 }
 
 Tensor to_nd(const Tensor& tensor, const Options& options) {
-  Tensor copy = Tensor::zeros(tensor.dtype(), tensor.shape());
+  Tensor copy = zeros_beside(tensor, tensor.dtype(), tensor.shape());
   (tensor.shape().size() < 2 ? tensor_move : copy_matrices)(tensor, copy, options);
   return copy;
 }

@@ -55,8 +55,9 @@ Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& s
       continue;
     }
     const ir::TensorInfo& info = kernel.tensors[parameter.tensor];
-    Tensor tensor =
-        is_read(info) ? inputs.at(info.name) : Tensor::zeros(info.dtype, shape_of(kernel, info, inputs, settings));
+    Tensor tensor = is_read(info) ? inputs.at(info.name)
+                                  : TensorAccess::allocate(info.dtype, shape_of(kernel, info, inputs, settings), true,
+                                                           inputs.empty() ? -1 : inputs.begin()->second.cuda_device());
     if (info.role == Role::inout) tensor = dense_copy(tensor);
     if (info.role != Role::input) call.outputs.emplace(info.name, tensor);
     call.arguments.emplace_back(std::move(tensor));

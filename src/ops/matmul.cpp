@@ -227,7 +227,7 @@ void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAtt
   const auto overlaps_out = [&](const auto& held) { return may_share_memory(std::get<Tensor>(held), out); };
   if (std::none_of(arguments.begin(), arguments.end() - 1, overlaps_out)) return call.run(options);
   // One tile's result would overwrite what another has yet to read.
-  const Tensor apart = Tensor::zeros(out.dtype(), out.shape());
+  const Tensor apart = zeros_beside(out, out.dtype(), out.shape());
   matmul(a, b, apart, attributes, options);
   copy_matrices(apart, out, options);
 }
@@ -240,7 +240,7 @@ Tensor prepack(const Tensor& b, bool trans_b, const Options& options) {
   const int64_t per_line = kCacheLine / size_of(b.dtype());
   padded.back() = (ceil_div(padded.back(), per_line) | 1) * per_line;
   const Tensor packed =
-      TensorAccess::restrided(Tensor::zeros(b.dtype(), padded), lines.shape(), row_major_strides(padded));
+      TensorAccess::restrided(zeros_beside(b, b.dtype(), padded), lines.shape(), row_major_strides(padded));
   copy_matrices(lines, packed, options);
   return oriented(packed, !trans_b);
 }

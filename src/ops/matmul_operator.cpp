@@ -6,6 +6,7 @@
 #include "numeric/fractal_nz.h"
 #include "ops/matmul.h"
 #include "runtime/copy.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 namespace {
@@ -95,10 +96,6 @@ Problem problem_of(const NamedTensors& inputs, const Settings& settings) {
           output_type(a.dtype(), attributes.scale.has_value(), settings)};
 }
 
-Tensor blank(DType dtype, const Shape& shape, const Settings& settings, const std::string& name) {
-  return is_nz(settings, name + "_layout") ? Tensor::zeros_nz(dtype, shape) : Tensor::zeros(dtype, shape);
-}
-
 NamedTensors blank_inputs(const Settings& settings) {
   const int64_t m = settings.integer("m", 0), n = settings.integer("n", 0), k = settings.integer("k", 0);
   const DType dtype = settings.dtype("dtype");
@@ -106,7 +103,7 @@ NamedTensors blank_inputs(const Settings& settings) {
     Shape shape = settings.given(batch) ? settings.shape(batch) : Shape();
     if (settings.flag("trans_" + name)) std::swap(rows, columns);
     shape.insert(shape.end(), {rows, columns});
-    return blank(type, shape, settings, name);
+    return is_nz(settings, name + "_layout") ? Tensor::zeros_nz(type, shape) : Tensor::zeros(type, shape);
   };
   NamedTensors inputs{
       {"a", operand("a", dtype, "batch", m, k)},
@@ -151,7 +148,8 @@ void randomise(const NamedTensors& inputs, const Settings& settings, Random& ran
 
 Call prepare(const NamedTensors& inputs, const Settings& settings) {
   const Problem problem = problem_of(inputs, settings);
-  const Tensor out = blank(problem.out, problem.shape, settings, "out");
+  const Tensor out = zeros_beside(problem.a, problem.out, problem.shape,
+                                  is_nz(settings, "out_layout") ? std::optional<int64_t>(0) : std::nullopt);
   const Tensor b = settings.flag("prepack") ? prepack(problem.b, problem.attributes.trans_b) : problem.b;
   return plan_matmul(problem.a, b, out, problem.attributes).with_outputs({{"out", out}});
 }

@@ -6,6 +6,7 @@
 
 #include "compiler/program.h"
 #include "compiler/recording.h"
+#include "kernwright/cuda.h"
 #include "numeric/number.h"
 #include "ops/block_quant.h"
 #include "ops/chunk_cat.h"
@@ -132,6 +133,11 @@ void require_apart(std::string_view op, const HeldArguments& arguments, size_t o
         fail("{}: an output overlaps another of its tensors; give it memory of its own", op);
     }
   }
+}
+
+NamedTensors placed_for(Backend backend, NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = backend == Backend::cuda ? to_cuda(tensor) : to_host(tensor);
+  return tensors;
 }
 
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {

@@ -32,7 +32,7 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
     append_all(name);
     append_all(tensor.shape());
     append_all(tensor.strides());
-    append(tensor.dtype(), tensor.read_only(), tensor.c0(), TensorAccess::blocked_axis(tensor));
+    append(tensor.dtype(), tensor.read_only(), tensor.c0(), tensor.cuda_device(), TensorAccess::blocked_axis(tensor));
     ranges[i] = address_range(tensor);
     for (size_t other = 0; other < i; ++other) {
       const bool overlaps = ranges[i].first < ranges[other].second && ranges[other].first < ranges[i].second;

@@ -141,7 +141,7 @@ void randomise(const NamedTensors& inputs, const Settings& settings, Random& ran
 Call prepare(const NamedTensors& named, const Settings& settings) {
   const Inputs inputs{named.at("q"),       named.at("q_rope"),   named.at("kv_cache"),   named.at("rope_cache"),
                       named.at("indices"), named.at("seq_lens"), named.at("block_table")};
-  const Tensor out = Tensor::zeros(f32, inputs.q.shape());
+  const Tensor out = zeros_beside(inputs.q, f32, inputs.q.shape());
   return call_of(inputs, out, attributes_of(settings)).with_outputs({{"out", out}});
 }
 

@@ -1,9 +1,9 @@
 #include "ops/timing.h"
 
-#include <cstring>
-
 #include "numeric/dtype.h"
 #include "runtime/copy.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/launch.h"
 #include "runtime/stopwatch.h"
 #include "runtime/tensor_access.h"
 
@@ -22,6 +22,10 @@ constexpr double kStable = 0.01;
 
 int64_t stored_bytes(const Tensor& tensor) { return tensor.storage().count() * size_of(tensor.dtype()); }
 
+Tensor raw_bytes(const Tensor& tensor) {
+  return TensorAccess::restrided(TensorAccess::retyped(tensor.storage(), i8), {stored_bytes(tensor)}, {1});
+}
+
 /// A model's weights and cache do not stay in the processor's caches from one step to the next. So launches take
 /// turns with copies of the large inputs, which together outgrow those caches.
 std::vector<Arguments> cold_copies(const Arguments& arguments, const NamedTensors& inputs, const Tensor& pool) {
@@ -32,12 +36,13 @@ std::vector<Arguments> cold_copies(const Arguments& arguments, const NamedTensor
   int64_t each = 0;
   for (const auto& named : arguments.tensors) each += room_for(named);
   std::vector<Arguments> turns(1 + (each == 0 ? 0 : pool.count() / each), arguments);
-  auto* next = static_cast<std::byte*>(pool.mutable_data());
+  int64_t next = 0;
   for (size_t turn = 1; turn < turns.size(); ++turn) {
     for (auto& named : turns[turn].tensors) {
       if (room_for(named) == 0) continue;
-      std::memcpy(next, named.second.data(), stored_bytes(named.second));
-      named.second = TensorAccess::moved_to(named.second, next);
+      const Tensor copy = TensorAccess::moved_into(named.second, pool, next);
+      copy_elements(raw_bytes(named.second), raw_bytes(copy));
+      named.second = copy;
       next += room_for(named);
     }
   }
@@ -53,8 +58,7 @@ HeldArguments on_copies(HeldArguments held, const Arguments& originals, const Ar
       if (!may_share_memory(*tensor, original) || copies.tensors[i].second.data() == original.data()) continue;
       const ptrdiff_t offset =
           static_cast<const std::byte*>(tensor->data()) - static_cast<const std::byte*>(original.data());
-      *tensor =
-          TensorAccess::moved_to(*tensor, static_cast<std::byte*>(copies.tensors[i].second.mutable_data()) + offset);
+      *tensor = TensorAccess::moved_into(*tensor, copies.tensors[i].second, offset);
     }
   }
   return held;
@@ -69,10 +73,25 @@ bool is_stable(const Sample& times) {
 
 }  // namespace
 
-Launches::Launches(const Operator& op, const NamedTensors& inputs, const Settings& settings, const Options& options,
-                   const Tensor& pool) {
+double milliseconds_of(Backend backend, const std::function<void()>& launches) {
+  if (backend == Backend::cuda) return cuda::milliseconds_of(0, launches);
+  const Stopwatch watch;
+  launches();
+  return watch.milliseconds();
+}
+
+Tensor make_pool(Backend backend) {
+  if (backend != Backend::cuda) return Tensor::zeros(i8, {bytes_beyond_caches()});
+  return TensorAccess::allocate(i8, {cuda::device(0).bytes_beyond_caches()}, false, 0);
+}
+
+Launches::Launches(const Operator& op, const NamedTensors& given, const Settings& settings, const Options& options,
+                   const Tensor& pool)
+    : is_on_gpu_(pool.cuda_device() >= 0) {
+  const NamedTensors inputs = placed_for(is_on_gpu_ ? Backend::cuda : Backend::cpu, given);
   Arguments arguments{{inputs.begin(), inputs.end()}, {}};
-  if (!op.plan) {
+  // Planning each call would keep a GPU waiting.
+  if (!op.plan || is_on_gpu_) {
     const Call first = op.prepare(inputs, settings);
     outputs = first.outputs;
     std::vector<Program> programs;
@@ -103,13 +122,15 @@ Launches::Launches(const Operator& op, const NamedTensors& inputs, const Setting
 double Launches::time(int64_t count) {
   // These are updated in place so often that their values would drift.
   for (const auto& [original, updated] : originals_) copy_elements(original, updated);
-  const Stopwatch watch;
-  for (int64_t i = 0; i < count; ++i) turns_[launches_++ % turns_.size()]();
-  return watch.milliseconds() / static_cast<double>(count);
+  const auto launch_all = [&] {
+    for (int64_t i = 0; i < count; ++i) turns_[launches_++ % turns_.size()]();
+  };
+  return milliseconds_of(is_on_gpu_ ? Backend::cuda : Backend::cpu, launch_all) / static_cast<double>(count);
 }
 
 Sample Launches::repeat_until_stable(double most_ms) {
   constexpr double kLongLaunch = 1000;
+  if (is_on_gpu_) turns_[0]();   // only a launch that is waited for can find that it needs more memory
   const double first = time(1);  // which compiles
   double guess = first;
   for (const Stopwatch warming; first < kLongLaunch && warming.milliseconds() < kWarmUp;) guess = time(1);

@@ -6,10 +6,15 @@
 
 namespace kw::ops {
 
+/// By the clock, or between events on a GPU.
+double milliseconds_of(Backend backend, const std::function<void()>& launches);
+/// Memory that outgrows that back end's caches.
+Tensor make_pool(Backend backend);
+
 class Launches {
  public:
-  /// The outputs are made now. `pool` is memory that outgrows the caches, and is overwritten.
-  Launches(const Operator& op, const NamedTensors& inputs, const Settings& settings, const Options& options,
+  /// The outputs are made now. `pool` is overwritten, and says where the launches run.
+  Launches(const Operator& op, const NamedTensors& given, const Settings& settings, const Options& options,
            const Tensor& pool);
 
   /// In microseconds, after a warm-up. It takes longer than `most_ms` only to get three samples.
@@ -23,6 +28,7 @@ class Launches {
 
   std::vector<std::function<void()>> turns_;
   std::vector<std::pair<Tensor, Tensor>> originals_;
+  bool is_on_gpu_;
   size_t launches_ = 0;
 };
 

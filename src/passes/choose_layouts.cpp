@@ -2,7 +2,6 @@
 // layout is gathered element by element. The aim is to transpose seldom, and then in whole blocks.
 #include <algorithm>
 
-#include "ir/typing.h"
 #include "passes/queries.h"
 #include "passes/schedule.h"
 
@@ -12,8 +11,6 @@ namespace {
 using namespace ir;
 using ir::Kernel;  // not the public one
 
-/// A larger expression is stored, which bounds the size of the code and the depth of recursion.
-constexpr int kMaxCost = 160;
 constexpr int kTranscendentalCost = 16;
 constexpr int kRoundingCost = 10;
 constexpr int kElementGatherCost = 64;
@@ -99,12 +96,7 @@ class Layouts {
     const int axis = kernel_.is_tile(source) ? plan(source).lane_axis : kAnyAxis;
     if (works_along_axis(op.code)) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
     if (regroups(kernel_, op)) return axis == kAnyAxis || axis == rank(source) - 1 ? rank(op.result()) - 1 : kAnyAxis;
-    if (axis == kAnyAxis) return kAnyAxis;
-    if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
-    if (op.code != Opcode::reshape) return axis;
-    for (const AxisGroup& group : reshape_groups(shape(source), shape(op.result())))
-      if (group.from_begin == axis && group.from_end > axis && group.to_begin < group.to_end) return group.to_begin;
-    return kAnyAxis;
+    return axis == kAnyAxis ? kAnyAxis : axis_after(kernel_, op, axis);
   }
 
   /// Picks one axis for operands that are read together, and transposes those that would have to be gathered.
@@ -183,23 +175,12 @@ class Layouts {
     return work(0) + kTransposeCost * rows * columns < work(1) ? last - 1 : last;
   }
 
-  const Op* find_matmul(const Op& op, ValueSet& seen) {
-    for (const Value operand : op.operands) {
-      if (!kernel_.is_tile(operand) || !reads_in_place(kernel_, op, operand) || !seen.insert(operand).second) continue;
-      const Op* producer = schedule_.fused(operand);
-      if (producer != nullptr && producer->code != Opcode::matmul) producer = find_matmul(*producer, seen);
-      if (producer != nullptr) return producer;
-    }
-    return nullptr;
-  }
-
   void fuse_matmul(const Op& root) {
     const bool is_store = root.code == Opcode::store;
     if (!is_store && (is_control(root.code) || root.results.empty() || !kernel_.is_tile(root.result()) ||
                       !plan(root.result()).stored))
       return;
-    ValueSet seen;
-    const Op* matmul = root.code == Opcode::matmul ? &root : find_matmul(root, seen);
+    const Op* matmul = matmul_of(kernel_, schedule_, root);
     if (matmul == nullptr) return;
     const int written_along = is_store ? contiguous_axis(kernel_, root) : plan(root.result()).lane_axis;
     if (written_along == kAnyAxis || written_along == plan(matmul->result()).compute_axis) {

@@ -68,14 +68,9 @@ std::vector<size_t> last_users(const Kernel& kernel, const std::vector<Op>& ops)
   return last;
 }
 
-bool holds_parallel(const Op& op) {
-  return op.code == Opcode::parallel ||
-         std::ranges::any_of(op.blocks, [](const Block& block) { return contains(block, Opcode::parallel); });
-}
-
 }  // namespace
 
-void enclose_serial_work(Kernel& kernel, const CpuTarget& target) {
+void enclose_serial_work(Kernel& kernel, double work_worth_sharing) {
   std::vector<Op>& body = kernel.body.ops;
   if (!contains(kernel.body, Opcode::parallel)) {
     Op once = run_once(kernel, std::exchange(body, {}));
@@ -88,7 +83,7 @@ void enclose_serial_work(Kernel& kernel, const CpuTarget& target) {
   std::vector<Op> reversed;
   Block run;
   const auto close_run = [&] {
-    if (!run.ops.empty() && estimate_work(kernel, run) >= target.work_worth_sharing) {
+    if (!run.ops.empty() && estimate_work(kernel, run) >= work_worth_sharing) {
       std::ranges::reverse(run.ops);
       reversed.push_back(run_once(kernel, std::exchange(run.ops, {})));
     }

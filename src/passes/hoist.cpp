@@ -11,7 +11,8 @@ using ir::Kernel;  // not the public one
 
 class Hoister {
  public:
-  Hoister(Kernel& kernel, const CpuTarget& target) : kernel_(kernel), target_(target) {}
+  Hoister(Kernel& kernel, int64_t most_packed_elements)
+      : kernel_(kernel), most_packed_elements_(most_packed_elements) {}
 
   void block(Block& block, Opcode owner) {
     scopes_.push_back({owner, {}});
@@ -69,8 +70,7 @@ class Hoister {
     for (Value& operand : std::span(matmul.operands).first(2)) {
       const ValueInfo info = kernel_[operand];
       const size_t depth = destination(std::max(depths_[operand], deepest(info.extents)));
-      // Far beyond L2, reading the packed copy costs more than packing again from narrower elements.
-      const bool fits = element_count(info.type.shape) * 4 <= 4 * target_.l2_bytes;
+      const bool fits = element_count(info.type.shape) <= most_packed_elements_;
       if (depth == scopes_.size() - 1 || info.type.rank() != 2 || !fits) continue;
       operand = Writer(kernel_, scopes_[depth].ops, matmul.location).value({Opcode::pack, {operand}});
       kernel_[operand].extents = info.extents;
@@ -79,13 +79,15 @@ class Hoister {
   }
 
   Kernel& kernel_;
-  const CpuTarget& target_;
+  int64_t most_packed_elements_;
   std::vector<Scope> scopes_;
   ValueMap<size_t> depths_;  // constants and parameters are absent, which reads as 0
 };
 
 }  // namespace
 
-void hoist(Kernel& kernel, const CpuTarget& target) { Hoister(kernel, target).block(kernel.body, Opcode::branch); }
+void hoist(Kernel& kernel, int64_t most_packed_elements) {
+  Hoister(kernel, most_packed_elements).block(kernel.body, Opcode::branch);
+}
 
 }  // namespace kw::passes

@@ -76,7 +76,8 @@ void merge_chain(Kernel& kernel, Op& outer, std::vector<Op>& before,
 
 class Paralleliser {
  public:
-  Paralleliser(Kernel& kernel, const CpuTarget& target) : kernel_(kernel), target_(target), facts_(kernel) {}
+  Paralleliser(Kernel& kernel, double work_worth_sharing)
+      : kernel_(kernel), work_worth_sharing_(work_worth_sharing), facts_(kernel) {}
 
   Remarks run() {
     block(kernel_.body);
@@ -106,17 +107,19 @@ class Paralleliser {
       remarks_.push_back(
           fmt::format("{}:{}: this loop runs in order: {}", loop.location.file, loop.location.line, *reason));
     const bool is_fixed = kernel_.known(loop.operands[0]) && kernel_.known(loop.operands[1]);
-    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= target_.work_worth_sharing);
+    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= work_worth_sharing_);
   }
 
   Kernel& kernel_;
-  const CpuTarget& target_;
+  double work_worth_sharing_;
   ScalarFacts facts_;
   Remarks remarks_;
 };
 
 }  // namespace
 
-Remarks parallelise(Kernel& kernel, const CpuTarget& target) { return Paralleliser(kernel, target).run(); }
+Remarks parallelise(Kernel& kernel, double work_worth_sharing) {
+  return Paralleliser(kernel, work_worth_sharing).run();
+}
 
 }  // namespace kw::passes

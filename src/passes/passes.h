@@ -3,6 +3,7 @@
 
 #include "ir/ir.h"
 #include "target/cpu_target.h"
+#include "target/gpu_target.h"
 
 namespace kw::passes {
 
@@ -23,16 +24,22 @@ using Remarks = std::vector<std::string>;
 
 /// Makes loops parallel whose iterations it can prove independent, and merges nested ones, so that threads share all
 /// their iterations.
-Remarks parallelise(ir::Kernel& kernel, const CpuTarget& target);
+Remarks parallelise(ir::Kernel& kernel, double work_worth_sharing);
 
 /// Puts work that stands outside every parallel loop into one of a single iteration, where `split` can cut it up.
-void enclose_serial_work(ir::Kernel& kernel, const CpuTarget& target);
+void enclose_serial_work(ir::Kernel& kernel, double work_worth_sharing);
 
 /// Cuts the body of a parallel loop along an axis whose positions never meet, to fit the caches and to occupy threads.
 void split(ir::Kernel& kernel, const CpuTarget& target);
+/// The same, to fit a block.
+void split(ir::Kernel& kernel, const GpuTarget& target);
 
-/// Moves tile operations, and the packing of matmul operands, out of loops that do not change them.
-void hoist(ir::Kernel& kernel, const CpuTarget& target);
+/// Moves tile operations, and the packing of matmul operands up to a size, out of loops that do not change them.
+void hoist(ir::Kernel& kernel, int64_t most_packed_elements);
+
+/// Copies the sums of products that a loop carries once it ends, so that how they are read later need not keep them out
+/// of a GPU's registers.
+void release_sums(ir::Kernel& kernel);
 
 /// Inserts copies until each tile that a block yields, or a loop starts from, is made just there for that one purpose.
 void isolate_carries(ir::Kernel& kernel);

@@ -1,6 +1,7 @@
 // Small questions about a block that several passes ask.
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <unordered_set>
 
@@ -18,6 +19,12 @@ inline ValueSet defined_in(const ir::Block& block) {
     for (const ir::Block& inner : op.blocks) values.insert(inner.arguments.begin(), inner.arguments.end());
   });
   return values;
+}
+
+/// Whether it is a parallel loop, or has one under it.
+inline bool holds_parallel(const ir::Op& op) {
+  return op.code == ir::Opcode::parallel ||
+         std::ranges::any_of(op.blocks, [](const ir::Block& block) { return contains(block, ir::Opcode::parallel); });
 }
 
 /// The TensorInfo::memory of each tensor that is stored to under the block.

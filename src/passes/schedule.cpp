@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "ir/typing.h"
 
@@ -49,6 +50,49 @@ int contiguous_axis(const Kernel& kernel, const Op& op) {
   const Type& type = kernel.type(Kernel::accessed(op));
   const int axis = tensor.unit_axis - (tensor.rank - type.rank());
   return tensor.unit_axis >= 0 && axis >= kernel.index_rank(op) && type.shape[axis] > 1 ? axis : kAnyAxis;
+}
+
+Shape strides_along(const Shape& shape, int axis, int64_t pitch) {
+  Shape strides(shape.size(), 1);
+  for (auto other = static_cast<int>(shape.size()); other-- > 0;)
+    if (other != axis) strides[other] = std::exchange(pitch, pitch * shape[other]);
+  return strides;
+}
+
+int axis_after(const Kernel& kernel, const Op& op, int axis) {
+  if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
+  if (op.code != Opcode::reshape) return axis;
+  for (const AxisGroup& group : reshape_groups(kernel.type(op.operands[0]).shape, kernel.type(op.result()).shape))
+    if (group.from_begin == axis && group.from_end > axis && group.to_begin < group.to_end) return group.to_begin;
+  return kAnyAxis;
+}
+
+bool is_root(const Kernel& kernel, const Schedule& schedule, const Op& op) {
+  if (is_control(op.code)) return false;
+  return op.results.empty() || !kernel.is_tile(op.result()) || schedule.tiles.at(op.result()).stored;
+}
+
+std::set<std::pair<Value, bool>> tiles_read(const Kernel& kernel, const Schedule& schedule, const Op& root) {
+  std::set<std::pair<Value, bool>> read;
+  for (std::vector<std::pair<const Op*, bool>> waiting{{&root, true}}; !waiting.empty();) {
+    const auto [op, in_place] = waiting.back();
+    waiting.pop_back();
+    for (const Value operand : op->operands) {
+      if (!kernel.is_tile(operand)) continue;
+      const bool still_in_place = in_place && reads_in_place(kernel, *op, operand);
+      const Op* producer = schedule.fused(operand);
+      if (read.emplace(operand, still_in_place).second && producer != nullptr)
+        waiting.emplace_back(producer, still_in_place);
+    }
+  }
+  return read;
+}
+
+const Op* matmul_of(const Kernel& kernel, const Schedule& schedule, const Op& root) {
+  const auto in_place = [&](const Op& op, Value operand) { return reads_in_place(kernel, op, operand); };
+  const std::vector<const Op*> nest = nest_of(schedule, root, in_place);
+  const auto found = std::ranges::find(nest, Opcode::matmul, &Op::code);
+  return found == nest.end() ? nullptr : *found;
 }
 
 std::vector<const Op*> nest_of(const Schedule& schedule, const Op& root,

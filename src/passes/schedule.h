@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "passes/program_order.h"
 #include "target/matmul_blocking.h"
@@ -12,6 +13,8 @@
 namespace kw::passes {
 
 inline constexpr int kAnyAxis = -1;
+/// A larger expression is stored, which bounds the size of the code and the depth of recursion.
+inline constexpr int kMaxCost = 160;
 /// A fused concatenation tests for its piece at every vector.
 inline constexpr size_t kMaxFusedPieces = 4;
 
@@ -27,11 +30,19 @@ struct TilePlan {
   int reading_cost() const { return stored ? 1 : cost; }
 };
 
+/// In the positions of ProgramOrder.
+struct Lifetime {
+  int begin = INT32_MAX;
+  int end = -1;
+};
+
 /// What a buffer holds: a tile with these strides, or a packed operand.
 struct Buffer {
+  ir::Value tile;  ///< The last that it holds.
+  bool per_thread = false;
+  Lifetime life{};
   int64_t offset = 0;
   int64_t bytes = 0;
-  bool per_thread = false;
   Shape strides{};
   /// Whether rows are padded, so that a last, partial vector may be written whole.
   bool padded = false;
@@ -78,6 +89,16 @@ bool is_in_memory(const ir::Kernel& kernel, const Schedule& schedule, ir::Value 
 bool reads_in_place(const ir::Kernel& kernel, const ir::Op& op, ir::Value operand);
 /// The tile axis along which an access is contiguous in its tensor.
 int contiguous_axis(const ir::Kernel& kernel, const ir::Op& op);
+/// Strides that make `axis` contiguous, with its lines `pitch` apart.
+Shape strides_along(const Shape& shape, int axis, int64_t pitch);
+/// The axis of its result that a transpose or a reshape makes of its operand's, if any.
+int axis_after(const ir::Kernel& kernel, const ir::Op& op, int axis);
+/// Whether an operation that is not control flow gives rise to code where it stands.
+bool is_root(const ir::Kernel& kernel, const Schedule& schedule, const ir::Op& op);
+/// The tiles that a root evaluates or reads from buffers, and whether each time at its own index.
+std::set<std::pair<ir::Value, bool>> tiles_read(const ir::Kernel& kernel, const Schedule& schedule, const ir::Op& root);
+/// The matmul that a root computes at its own index, if any.
+const ir::Op* matmul_of(const ir::Kernel& kernel, const Schedule& schedule, const ir::Op& root);
 /// `root`, and the fused operations that it evaluates by way of operands that `follows` accepts.
 std::vector<const ir::Op*> nest_of(const Schedule& schedule, const ir::Op& root,
                                    const std::function<bool(const ir::Op&, ir::Value)>& follows = {});
@@ -92,6 +113,7 @@ PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_wo
 // The steps, in order.
 void fuse(const ir::Kernel& kernel, Schedule& schedule);
 void choose_layouts(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
+void share_buffers(const ir::Kernel& kernel, Schedule& schedule);
 void plan_buffers(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
 
 }  // namespace kw::passes

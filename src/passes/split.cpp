@@ -20,15 +20,25 @@ constexpr int64_t kTilesInChain = 3;
 /// Shorter runs of contiguous elements waste cache lines and defeat the prefetcher.
 constexpr int64_t kShortestRun = 64;
 
+struct Limits {
+  int64_t product_granule;
+  // The bytes of the largest tile: in a body of maps, one with reductions, one with a product, and one with both.
+  double of_maps, of_chain, of_product, of_product_chain;
+  int64_t longest_product_side = INT64_MAX;
+  double work_to_cut_for_threads = HUGE_VAL;
+};
+
 class Splitter {
  public:
-  Splitter(Kernel& kernel, const CpuTarget& target, Op& parallel)
-      : kernel_(kernel), target_(target), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
+  Splitter(Kernel& kernel, const Limits& limits, Op& parallel)
+      : kernel_(kernel), limits_(limits), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
 
   void run(std::vector<Op>& before) {
     for (size_t round = 0; round < kMaxRank && cut_for_cache(); ++round) {
     }
-    if (estimate_work(kernel_, body()) * target_.work_scale >= target_.work_worth_sharing)
+    while (has_matmul_ && cut_long_side()) {
+    }
+    if (estimate_work(kernel_, body()) >= limits_.work_to_cut_for_threads)
       cut_for_threads({kernel_, before, parallel_.location});
   }
 
@@ -56,7 +66,7 @@ class Splitter {
     if (has_matmul_ && std::ranges::any_of(axis.position, [&](const auto& entry) {
           return entry.second >= kernel_.type(entry.first).rank() - 2;
         }))
-      return int64_t{target_.isa.lanes} * target_.isa.matmul_vectors;
+      return limits_.product_granule;
     const bool innermost = std::ranges::any_of(axis.position, [&](const auto& entry) {
       const Type& type = kernel_.type(entry.first);
       return entry.second == type.rank() - 1 && type.rank() > 1;
@@ -82,7 +92,7 @@ class Splitter {
     return round_up(std::max<int64_t>(1, static_cast<int64_t>(length)), granule(axis));
   }
 
-  int64_t cache_budget() {
+  double cache_budget() {
     ValueSet offsets;  // which are reduced only to check them
     walk(body(), [&](const Op& op) {
       if (is_indexed(op.code)) offsets.insert(kernel_.offsets(op).begin(), kernel_.offsets(op).end());
@@ -95,14 +105,13 @@ class Splitter {
       else
         is_chain = true;
     });
-    if (is_chain) return has_matmul_ ? target_.l2_bytes / 2 : target_.l1_bytes / kTilesInChain;
-    // A plain product walks its sums in order, so they may spill, and a larger tile packs less.
-    return has_matmul_ ? target_.l2_bytes : target_.l2_bytes / 2;
+    if (is_chain) return has_matmul_ ? limits_.of_product_chain : limits_.of_chain;
+    return has_matmul_ ? limits_.of_product : limits_.of_maps;
   }
 
   bool cut_for_cache() {
     const std::optional<Value> largest = largest_resident();
-    const auto budget = static_cast<int64_t>(static_cast<double>(cache_budget()) * target_.tile_scale);
+    const auto budget = static_cast<int64_t>(cache_budget());
     if (!largest || bytes(*largest) <= budget) return false;
 
     std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
@@ -114,6 +123,17 @@ class Splitter {
         length = std::max(length, static_cast<int64_t>(std::sqrt(budget / 4)));
       length = std::max(length / granule(axis) * granule(axis), shortest_worthwhile(axis));
       length = round_up(ceil_div(axis.capacity, ceil_div(axis.capacity, length)), granule(axis));
+      if (length >= axis.capacity) continue;
+      cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length), granule(axis));
+      return true;
+    }
+    return false;
+  }
+
+  bool cut_long_side() {
+    if (limits_.longest_product_side == INT64_MAX) return false;
+    for (const SeparableAxis& axis : separable_axes(kernel_, body())) {
+      const int64_t length = round_up(std::max(limits_.longest_product_side, shortest_worthwhile(axis)), granule(axis));
       if (length >= axis.capacity) continue;
       cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length), granule(axis));
       return true;
@@ -150,17 +170,17 @@ class Splitter {
   }
 
   Kernel& kernel_;
-  const CpuTarget& target_;
+  const Limits& limits_;
   Op& parallel_;
   bool has_matmul_;
 };
 
-void split_outermost(Kernel& kernel, const CpuTarget& target, Block& block) {
+void split_outermost(Kernel& kernel, const Limits& limits, Block& block) {
   for (Op& op : std::exchange(block.ops, {})) {
     if (op.code == Opcode::parallel) {
-      Splitter(kernel, target, op).run(block.ops);
+      Splitter(kernel, limits, op).run(block.ops);
     } else {
-      for (Block& inner : op.blocks) split_outermost(kernel, target, inner);
+      for (Block& inner : op.blocks) split_outermost(kernel, limits, inner);
     }
     block.ops.push_back(std::move(op));
   }
@@ -168,6 +188,24 @@ void split_outermost(Kernel& kernel, const CpuTarget& target, Block& block) {
 
 }  // namespace
 
-void split(Kernel& kernel, const CpuTarget& target) { split_outermost(kernel, target, kernel.body); }
+void split(Kernel& kernel, const CpuTarget& target) {
+  const auto scaled = [&](int64_t bytes) { return static_cast<double>(bytes) * target.tile_scale; };
+  split_outermost(kernel,
+                  {.product_granule = int64_t{target.isa.lanes} * target.isa.matmul_vectors,
+                   .of_maps = scaled(target.l2_bytes / 2),
+                   .of_chain = scaled(target.l1_bytes / kTilesInChain),
+                   // A plain product walks its sums in order, so they may spill, and a larger tile packs less.
+                   .of_product = scaled(target.l2_bytes),
+                   .of_product_chain = scaled(target.l2_bytes / 2),
+                   .work_to_cut_for_threads = target.work_worth_sharing / target.work_scale},
+                  kernel.body);
+}
+
+void split(Kernel& kernel, const GpuTarget& target) {
+  constexpr int64_t kTensorCoreRows = 16;
+  const auto tile = static_cast<double>(target.tile_bytes);
+  const auto sums = static_cast<double>(4 * target.product_side * target.product_side);
+  split_outermost(kernel, {kTensorCoreRows, tile, tile, sums, sums, target.product_side}, kernel.body);
+}
 
 }  // namespace kw::passes

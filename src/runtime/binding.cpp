@@ -90,6 +90,14 @@ void merge_memories(Layouts& layouts, int a, int b) {
     if (layout.memory == std::max(a, b)) layout.memory = std::min(a, b);
 }
 
+template <typename Visit>
+void for_each_tensor(const ir::Kernel& kernel, const Binding& binding, const Visit& visit) {
+  for (size_t i = 0; i < kernel.tensors.size(); ++i) {
+    if (binding.tensors[i] != nullptr) visit(kernel.tensors[i], *binding.tensors[i]);
+    for (const Tensor& item : binding.lists[i]) visit(kernel.tensors[i], item);
+  }
+}
+
 void fill_usual_layouts(const ir::Kernel& kernel, Layouts& layouts) {
   layouts.clear();
   for (const ir::TensorInfo& tensor : kernel.tensors)
@@ -155,6 +163,32 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   const auto [low, high] = address_range(a);
   const auto [other_low, other_high] = address_range(b);
   return low < other_high && other_low < high;
+}
+
+std::vector<Stretch> host_stretches(const ir::Kernel& kernel, const Binding& binding) {
+  std::vector<Stretch> all, merged;
+  for_each_tensor(kernel, binding, [&](const ir::TensorInfo& info, const Tensor& tensor) {
+    const auto [low, high] = address_range(tensor);
+    if (tensor.cuda_device() < 0 && low < high) all.push_back({low, high, !is_read_only(info.role)});
+  });
+  std::ranges::sort(all, {}, &Stretch::low);
+  for (const Stretch& next : all) {
+    if (merged.empty() || next.low >= merged.back().high) merged.push_back(next);
+    merged.back().high = std::max(merged.back().high, next.high);
+    merged.back().is_written |= next.is_written;
+  }
+  return merged;
+}
+
+int cuda_device_of(const ir::Kernel& kernel, const Binding& binding) {
+  int device = -1;
+  for_each_tensor(kernel, binding, [&](const ir::TensorInfo& info, const Tensor& tensor) {
+    if (tensor.cuda_device() >= 0 && device >= 0 && tensor.cuda_device() != device)
+      ir::fail_at(info.location, "{}: `{}` is on GPU {}, but an earlier tensor is on GPU {}", kernel.name, info.name,
+                  tensor.cuda_device(), device);
+    device = std::max(device, tensor.cuda_device());
+  });
+  return device;
 }
 
 void clear_output_padding(const ir::Kernel& kernel, const Binding& binding) {

@@ -23,6 +23,16 @@ std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor);
 /// Whether the ranges of addresses that the two reach have any in common.
 bool may_share_memory(const Tensor& a, const Tensor& b);
 
+/// Addresses that some tensors of a launch cover between them, and that no other reaches.
+struct Stretch {
+  intptr_t low, high;
+  bool is_written;
+};
+/// Of those in the host's memory, in order.
+std::vector<Stretch> host_stretches(const ir::Kernel& kernel, const Binding& binding);
+/// The GPU that any of the tensors are on, or -1.
+int cuda_device_of(const ir::Kernel& kernel, const Binding& binding);
+
 /// A kernel sees only the logical shape of an NZ tensor, so this completes its outputs.
 void clear_output_padding(const ir::Kernel& kernel, const Binding& binding);
 

@@ -4,6 +4,7 @@
 #include "kernwright/tensor.h"
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
+#include "runtime/cuda/memory.h"
 #include "runtime/tensor_access.h"
 
 namespace kw {
@@ -14,6 +15,7 @@ inline bool is_dense(const Tensor& tensor) {
 
 /// The two have the same type and shape.
 inline void copy_elements(const Tensor& from, const Tensor& to) {
+  if (from.cuda_device() >= 0 || to.cuda_device() >= 0) return cuda::copy_across(from, to);
   const int64_t bytes = size_of(from.dtype());
   const auto* source = static_cast<const std::byte*>(from.data());
   auto* destination = static_cast<std::byte*>(to.mutable_data());
@@ -28,14 +30,14 @@ inline void copy_elements(const Tensor& from, const Tensor& to) {
 }
 
 inline Tensor dense_copy(const Tensor& tensor) {
-  Tensor copy = Tensor::zeros(tensor.dtype(), tensor.shape());
+  Tensor copy = zeros_beside(tensor, tensor.dtype(), tensor.shape());
   copy_elements(tensor, copy);
   return copy;
 }
 
 /// What a file holds of a tensor: its storage, row-major.
 inline Tensor dense_storage(const Tensor& tensor) {
-  const Tensor storage = tensor.storage();
+  const Tensor storage = to_host(tensor.storage());
   return is_dense(storage) ? storage : dense_copy(storage);
 }
 

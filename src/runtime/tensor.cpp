@@ -9,6 +9,7 @@
 #include "numeric/fractal_nz.h"
 #include "numeric/index_range.h"
 #include "numeric/number.h"
+#include "runtime/cuda/memory.h"
 #include "runtime/tensor_access.h"
 
 namespace kw {
@@ -36,6 +37,8 @@ int64_t axis_offset(const Tensor& tensor, int axis, int64_t index) {
 }
 
 int64_t byte_offset(const Tensor& tensor, int64_t position) {
+  if (tensor.cuda_device() >= 0)
+    fail("a tensor is on a GPU, where its elements cannot be reached; copy it with to_host");
   if (position < 0 || position >= tensor.count())
     fail("position {} is outside a tensor of shape {}", position, to_string(tensor.shape()));
   int64_t offset = 0;
@@ -67,8 +70,15 @@ Tensor::Tensor(const void* data, DType dtype, Shape shape, Shape strides, bool r
 
 Tensor Tensor::zeros(DType dtype, Shape shape) { return TensorAccess::allocate(dtype, std::move(shape), true); }
 
-Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed) {
+Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed, int cuda_device) {
   const auto bytes = static_cast<size_t>(byte_count(dtype, shape));
+  if (cuda_device >= 0) {
+    std::shared_ptr<void> memory = cuda::allocate(cuda_device, static_cast<int64_t>(bytes));
+    Tensor tensor = on_device(Tensor::view(memory.get(), dtype, std::move(shape)), cuda_device);
+    tensor.owner_ = std::move(memory);
+    if (zeroed) clear_bytes(tensor, 0, tensor.count() * size_of(dtype));
+    return tensor;
+  }
   size_t space = bytes + kAlignment;
   // calloc gets large blocks as untouched zero pages.
   std::shared_ptr<void> owner(zeroed ? std::calloc(space, 1) : std::malloc(space), std::free);
@@ -163,6 +173,7 @@ Tensor TensorAccess::shifted(const Tensor& tensor, int64_t offset, Shape shape, 
   if (other.count_ > 0) other.data_ = static_cast<const std::byte*>(other.data_) + offset * size_of(other.dtype_);
   other.c0_ = tensor.c0_;
   other.blocks_rows_ = tensor.blocks_rows_;
+  other.cuda_device_ = tensor.cuda_device_;
   other.owner_ = tensor.owner_;
   return other;
 }
@@ -178,6 +189,19 @@ Tensor TensorAccess::moved_to(Tensor tensor, void* data) {
   return tensor;
 }
 
+Tensor TensorAccess::moved_into(Tensor tensor, const Tensor& memory, int64_t offset) {
+  tensor.data_ = static_cast<const std::byte*>(memory.data_) + offset;
+  tensor.read_only_ = memory.read_only_;
+  tensor.cuda_device_ = memory.cuda_device_;
+  tensor.owner_ = memory.owner_;
+  return tensor;
+}
+
+Tensor TensorAccess::on_device(Tensor tensor, int cuda_device) {
+  tensor.cuda_device_ = cuda_device;
+  return tensor;
+}
+
 Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
   const int64_t c0 = storage.shape_.back();
   Shape strides(storage.strides_.begin(), storage.strides_.end() - 4);
@@ -185,6 +209,19 @@ Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
   Tensor tensor = restrided(storage, std::move(logical), std::move(strides));
   tensor.c0_ = c0;
   return tensor;
+}
+
+Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0) {
+  const Tensor storage =
+      TensorAccess::allocate(dtype, c0 ? storage_shape(dtype, shape, *c0) : shape, true, model.cuda_device());
+  return c0 ? TensorAccess::from_storage(storage, std::move(shape)) : storage;
+}
+
+void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes) {
+  if (bytes == 0) return;
+  void* start = static_cast<std::byte*>(tensor.mutable_data()) + offset;
+  if (tensor.cuda_device() >= 0) return cuda::clear(tensor.cuda_device(), start, bytes);
+  std::memset(start, 0, bytes);
 }
 
 void clear_padding(const Tensor& tensor) {
@@ -195,11 +232,11 @@ void clear_padding(const Tensor& tensor) {
   const int64_t element = size_of(tensor.dtype());
   const int64_t row_bytes = tensor.c0() * element;
   for_each_index({storage.shape().begin(), storage.shape().end() - 3}, [&](const Shape& block) {
-    auto* start = static_cast<std::byte*>(tensor.mutable_data()) + offset_of(block, storage.strides()) * element;
+    const int64_t start = offset_of(block, storage.strides()) * element;
     const int64_t used = (tensor.shape().back() - block.back() * tensor.c0()) * element;
     for (int64_t row = 0; row < rows && used < row_bytes; ++row)
-      std::memset(start + row * row_bytes + used, 0, row_bytes - used);
-    std::memset(start + rows * row_bytes, 0, (round_up(rows, nz::kRows) - rows) * row_bytes);
+      clear_bytes(tensor, start + row * row_bytes + used, row_bytes - used);
+    clear_bytes(tensor, start + rows * row_bytes, (round_up(rows, nz::kRows) - rows) * row_bytes);
   });
 }
 

@@ -1,6 +1,8 @@
 // What the library may know of a Tensor beyond its public interface.
 #pragma once
 
+#include <optional>
+
 #include "kernwright/tensor.h"
 
 namespace kw {
@@ -18,12 +20,19 @@ struct TensorAccess {
   static Tensor retyped(Tensor tensor, DType dtype);
   /// The same layout in other memory, which must outlive the result.
   static Tensor moved_to(Tensor tensor, void* data);
+  /// The same within another tensor's memory, from its byte `offset`.
+  static Tensor moved_into(Tensor tensor, const Tensor& memory, int64_t offset);
+  static Tensor on_device(Tensor tensor, int cuda_device);
   /// A new row-major tensor.
-  static Tensor allocate(DType dtype, Shape shape, bool zeroed);
+  static Tensor allocate(DType dtype, Shape shape, bool zeroed, int cuda_device = -1);
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
   static Tensor from_storage(const Tensor& storage, Shape logical);
 };
 
+/// New zeros in the same kind of memory as `model`: row-major, or NZ with a `c0`, where 0 is the usual one.
+Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0 = {});
+/// Zeroes some of a tensor's memory.
+void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes);
 /// Zeroes what lies outside the logical shape of an NZ tensor.
 void clear_padding(const Tensor& tensor);
 

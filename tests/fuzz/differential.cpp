@@ -8,9 +8,13 @@
 #include "backend/interp/interpreter.h"
 #include "compiler/choices.h"
 #include "compiler/pipeline.h"
+#include "compiler/program.h"
 #include "fuzz/memory.h"
 #include "ir/text.h"
 #include "numeric/random.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/cuda/nvrtc.h"
 
 namespace kw::fuzz {
 namespace {
@@ -93,7 +97,22 @@ void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std:
   launch(*cpu::load_object(generate_code(kernel, layouts, target, cpu::Format::object)), kernel, binding, threads);
 }
 
-Outcome compare_back_ends(const RandomKernel& generated, const Runner& run) {
+void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
+                CpuTarget target, int threads) {
+  GpuTarget gpu = cuda::device(0).target;
+  gpu.work_worth_sharing = std::min(gpu.work_worth_sharing, target.work_worth_sharing);
+  gpu.tile_bytes = std::min(gpu.tile_bytes, target.l1_bytes);
+  if (target.streamed_bytes == 0) gpu.product_side = 16 * threads;
+  if (threads == 1) gpu.shared_bytes = 80 << 10;  // enough for any ring, and little else
+  Layouts layouts;
+  find_layouts(kernel, binding, layouts);
+  const cuda::Module module = generate_code(kernel, layouts, gpu);
+  const std::string cubin = cuda::compile_source(module.source, gpu.architecture).cubin;
+  cuda::launch(std::make_shared<const cuda::Executable>(module, cubin, 0), kernel, binding, layouts);
+}
+
+Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
+  const Runner run = given ? given : chosen_backend(Backend::cpu) == Backend::cuda ? run_on_gpu : run_in_process;
   const ir::Kernel& kernel = KernelAccess::ir(generated.kernel);
   // The compiled side goes by way of the text form, which is thereby tested too.
   const std::string text = generated.kernel.text();

@@ -19,8 +19,12 @@ using Runner =
     std::function<void(const ir::Kernel&, const Binding&, const std::vector<Tensor>& blocks, CpuTarget, int threads)>;
 void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
                     CpuTarget target, int threads);
+/// With limits as tight as those of `target`.
+void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks, CpuTarget target,
+                int threads);
 
-/// Runs the kernel in the interpreter, and compiled for a random target with random layouts and threads.
-Outcome compare_back_ends(const RandomKernel& generated, const Runner& run = run_in_process);
+/// Runs the kernel in the interpreter, and compiled for a random target with random layouts and threads. Unless
+/// `given` another way, that runs in this process: on the GPU if KERNWRIGHT_BACKEND says so.
+Outcome compare_back_ends(const RandomKernel& generated, const Runner& given = {});
 
 }  // namespace kw::fuzz

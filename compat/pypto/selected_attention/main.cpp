@@ -27,7 +27,8 @@ pypto::AttentionAttributes attributes_of(const NamedTensors& inputs, const ops::
 /// The source takes its queries as rows.
 Tensor as_rows(const Tensor& queries) {
   const Shape& shape = queries.shape();
-  return TensorAccess::restrided(dense_storage(queries), {shape[0] * shape[1] * shape[2], shape[3]}, {shape[3], 1});
+  return TensorAccess::restrided(is_dense(queries) ? queries : dense_copy(queries),
+                                 {shape[0] * shape[1] * shape[2], shape[3]}, {shape[3], 1});
 }
 
 ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops::Settings& settings) {

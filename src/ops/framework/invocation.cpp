@@ -10,7 +10,9 @@
 namespace kw::ops {
 
 Tensor Invocation::scratch(DType dtype, Shape shape, bool zeroed) {
-  return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed), zeroed).first;
+  int device = -1;
+  for (const auto& [name, tensor] : given_) device = std::max(device, tensor.cuda_device());
+  return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed, device), zeroed).first;
 }
 
 Invocation::Invocation(const Definition& definition, const NamedTensors& given, const Settings& settings)

@@ -7,6 +7,7 @@
 #include "perfdb/rows/text.h"
 #include "perfdb/store/exchange.h"
 #include "plan/targets.h"
+#include "runtime/cuda/driver.h"
 
 namespace kw::perfdb {
 namespace {
@@ -47,6 +48,16 @@ Peaks Peaks::measure(int threads) {
           .bandwidth = measure_read_bandwidth(threads),
           .memory_bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)),
           .threads = static_cast<double>(threads)};
+}
+
+Peaks Peaks::of_gpu() {
+  return {.name = cuda::device(0).name,
+          .flops_16 = measure_gpu_peak_flops(bf16),
+          .flops_32 = measure_gpu_peak_flops(f32),
+          .int8_ops = measure_gpu_peak_flops(i8),
+          .bandwidth = measure_gpu_bandwidth(),
+          .memory_bytes = static_cast<double>(cuda::device(0).memory_bytes),
+          .threads = 1};
 }
 
 Peaks Peaks::from_json(std::string_view text, const std::string& place) {

@@ -10,6 +10,7 @@ namespace kw::perfdb {
 /// Rates are for each second, and anything that is not known is 0.
 struct Peaks {
   static Peaks measure(int threads);
+  static Peaks of_gpu();
   static Peaks from_json(std::string_view text, const std::string& place);
   std::string json() const;
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "numeric/fail.h"
+#include "runtime/cuda/driver.h"
 #include "target/cpu_target.h"
 
 namespace kw::perfdb {
@@ -34,10 +35,11 @@ Outcome outcome_in(const std::string& message, int rank) {
 
 }  // namespace
 
-Crew::Crew(Ranks& ranks) : ranks_(ranks), measurer_(name_of(ranks)) {}
+Crew::Crew(Ranks& ranks, Backend backend)
+    : ranks_(ranks), measurer_(backend == Backend::cuda ? cuda::device(0).name : name_of(ranks), backend) {}
 
 void Crew::serve(Ranks& ranks) {
-  Measurer measurer(name_of(ranks));
+  Measurer measurer(name_of(ranks), Backend::cpu);
   for (std::string message; !(message = await(ranks).second).empty();) {
     const Json job = Json::parse(message);
     const Outcome outcome =

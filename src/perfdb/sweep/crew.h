@@ -22,7 +22,8 @@ class Ranks {
 
 class Crew {
  public:
-  explicit Crew(Ranks& ranks);
+  /// A GPU is for a crew of one.
+  Crew(Ranks& ranks, Backend backend);
 
   /// For every rank but 0: measures what it is sent, until it is dismissed.
   static void serve(Ranks& ranks);

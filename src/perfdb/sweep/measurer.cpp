@@ -22,7 +22,8 @@ std::string value_in(const char* path, std::string_view key) {
 
 }  // namespace
 
-Measurer::Measurer(std::string name) : name_(std::move(name)), pool_(Tensor::zeros(i8, {bytes_beyond_caches()})) {}
+Measurer::Measurer(std::string name, Backend backend)
+    : name_(std::move(name)), backend_(backend), pool_(ops::make_pool(backend)) {}
 
 Outcome Measurer::measure(const Job& job) {
   const Stopwatch watch;
@@ -30,8 +31,9 @@ Outcome Measurer::measure(const Job& job) {
   try {
     Replay replay(job.kernel, job.row, job.most_table_bytes);
     NamedTensors inputs = replay.random_inputs();
-    const Options options{.threads = job.threads};
-    if (replay.op.name == "linear") inputs.at("weight") = ops::prepack(inputs.at("weight"), true, options);
+    const Options options{.backend = backend_, .threads = job.threads};
+    if (replay.op.name == "linear" && backend_ != Backend::cuda)
+      inputs.at("weight") = ops::prepack(inputs.at("weight"), true, options);
     // The row was let in for the outputs that it lists. The real ones take no memory until they are written.
     double written = 0;
     for (const auto& [name, tensor] : replay.op.prepare(inputs, replay.settings).outputs)

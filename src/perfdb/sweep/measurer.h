@@ -1,7 +1,7 @@
 // Times rows on this machine.
 #pragma once
 
-#include "kernwright/tensor.h"
+#include "kernwright/program.h"
 #include "perfdb/rows/row.h"
 
 namespace kw::perfdb {
@@ -23,11 +23,12 @@ struct Outcome {
 class Measurer {
  public:
   /// `name` goes into each row.
-  explicit Measurer(std::string name);
+  Measurer(std::string name, Backend backend);
   Outcome measure(const Job& job);
 
  private:
   std::string name_;
+  Backend backend_;
   Tensor pool_;
 };
 

@@ -42,14 +42,15 @@ class Sweep {
 
   SweepCounts run(const std::function<void(const SweepCounts&, const Job&)>& show) {
     allowance_ = options_.budget_seconds * ranks_.size / static_cast<double>(backlogs_.size()) / kRowsInAShare;
-    Crew(ranks_).work(
-        [&](int rank) {
-          std::optional<Job> job = next(rank);
-          counts_.seconds = clock_.milliseconds() / 1000;
-          if (job) show(counts_, *job);
-          return job;
-        },
-        [&](int rank, const Outcome& outcome) { finish(rank, outcome); });
+    Crew(ranks_, options_.backend)
+        .work(
+            [&](int rank) {
+              std::optional<Job> job = next(rank);
+              counts_.seconds = clock_.milliseconds() / 1000;
+              if (job) show(counts_, *job);
+              return job;
+            },
+            [&](int rank, const Outcome& outcome) { finish(rank, outcome); });
     for (Backlog& backlog : backlogs_) {
       backlog.for_each_left([&](const Row& row, double launch_seconds) {
         skip(backlog.kernel, row,
@@ -73,7 +74,7 @@ class Sweep {
       Peaks stored = Peaks::from_json(files.at(kPeaksFile), store_.path() + ": " + kPeaksFile);
       if (stored.threads == options_.threads) return stored;
     }
-    Peaks peaks = Peaks::measure(options_.threads);
+    Peaks peaks = options_.backend == Backend::cuda ? Peaks::of_gpu() : Peaks::measure(options_.threads);
     Change change(store_);
     change.attach(options_.dataset, kPeaksFile, peaks.json());
     change.commit();

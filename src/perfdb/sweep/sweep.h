@@ -11,6 +11,7 @@ struct SweepOptions {
   Dataset dataset;
   Limits limits;
   int threads;
+  Backend backend = Backend::cpu;
   double budget_seconds = INFINITY;
   double longest_launch_seconds = 2;
 };

@@ -44,6 +44,7 @@ void ir_text(std::string_view text) {
     internal_error(fmt::format("{} in\n{}", error.what(), printed));
   }
   generate_code(kernel, usual_layouts(kernel), host_target(), cpu::Format::llvm);
+  generate_code(kernel, usual_layouts(kernel), gpu_target(80));
 }
 
 void expression(std::string_view text) {

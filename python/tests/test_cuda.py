@@ -1,0 +1,164 @@
+"""The CUDA back end, on the stand-in for a GPU unless KERNWRIGHT_TEST_GPU is set."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from operator_cases import CASES, STANDALONE
+from test_operators import assert_close, expectations
+
+import kernwright as kw
+from examples import OPERATORS, Example, as_tuple
+
+STAND_IN = Path(os.environ.get("KERNWRIGHT", "/bin/none")).parents[1] / "tests/cuda"
+ON_HARDWARE = "KERNWRIGHT_TEST_GPU" in os.environ
+pytestmark = pytest.mark.skipif(not ON_HARDWARE and not STAND_IN.exists(), reason="this build has no stand-in")
+needs_stand_in = pytest.mark.skipif(ON_HARDWARE, reason="it looks inside the stand-in")
+
+
+@pytest.fixture(autouse=True)
+def driver():
+    if ON_HARDWARE:
+        return None
+    ctypes.CDLL(STAND_IN / "libnvrtc.so.13")
+    return ctypes.CDLL(STAND_IN / "libcuda.so.1")
+
+
+def on_host(tensor):
+    return kw.to_numpy(kw.to_host(tensor))
+
+
+def test_every_operator_has_cases():
+    assert {case.split()[0] for case in CASES + STANDALONE} == set(OPERATORS)
+
+
+@pytest.mark.parametrize("case", CASES + STANDALONE)
+def test_against_the_reference(case):
+    example = Example(case)
+    results = as_tuple(example.function(**example.inputs(kw.to_cuda), **example.attributes, backend="cuda"))
+    for (name, wanted), got in zip(expectations(example).items(), results, strict=True):
+        assert got.__dlpack_device__() == ((2, 0) if example.tensors else (1, 0))
+        assert_close(name, on_host(got), *wanted)
+
+
+@kw.kernel
+def pick(table: kw.In, rows: kw.In, y: kw.Out):
+    for i in kw.parallel(rows.shape[0]):
+        y[i, :4] = table[rows[i], :4] + 1
+
+
+TABLE = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@needs_stand_in
+def test_tensors_on_the_gpu_are_not_copied(driver):
+    x = kw.to_cuda(np.ones(100_000, np.float32))
+    before = driver.stand_in_copied_bytes()
+    doubled = kw.ops.add(x, kw.asarray(x, kw.float32))  # the second by way of DLPack
+    assert driver.stand_in_copied_bytes() - before < 1000
+    np.testing.assert_array_equal(on_host(doubled), 2)
+
+
+def test_tensors_on_the_host_go_there_and_back_and_keep_their_gaps():
+    y = np.full((2, 8), -1, np.float32)
+    pick.with_options(backend="cuda")(TABLE, np.array([2, 0]), y[:, ::2])
+    np.testing.assert_array_equal(y[:, ::2], TABLE[[2, 0]] + 1)
+    np.testing.assert_array_equal(y[:, 1::2], -1)
+
+
+def test_the_first_bad_index_is_reported_and_the_next_launch_is_sound():
+    table, y = kw.to_cuda(TABLE), kw.to_cuda(np.zeros((7, 4), np.float32))
+    with pytest.raises(kw.Error, match=r"test_cuda.py:\d+: load from `table`.* is 40, but its size is 3"):
+        pick(table, kw.to_cuda(np.array([0, 1, 40, 50, 60, 70, 80])), y)
+    pick(table, kw.to_cuda(np.ones(7, np.int64)), y)
+    np.testing.assert_array_equal(on_host(y), TABLE[[1] * 7] + 1)
+
+
+def test_a_replay_reports_errors_at_its_end():
+    rows, y = kw.to_cuda(np.array([1, 2])), kw.to_cuda(np.zeros((2, 4), np.float32))
+    table, step = kw.to_cuda(TABLE), kw.to_cuda(np.array([-1, -1]))
+    recording = kw.record(lambda: (pick(table, rows, y), kw.ops.add(rows, step, y=rows)))
+    recording.replay()
+    np.testing.assert_array_equal(on_host(y), TABLE[:2] + 1)
+    with pytest.raises(kw.Error, match="is -1, but its size is 3"):
+        recording.replay()
+
+
+def uses_a_local(length, y):
+    for i in kw.parallel(2):
+        local = kw.local((length,), kw.int64)
+        local[length - 1] = i + 5
+        y[i] = local[length - 1 - y.shape[0] % 2]
+
+
+def test_local_tensors_get_more_memory_unless_the_launch_cannot_start_again():
+    def writing(length: int, y: kw.Out):
+        uses_a_local(length, y)
+
+    def updating(length: int, y: kw.InOut):
+        uses_a_local(length, y)
+
+    y = kw.to_cuda(np.zeros(2, np.int64))
+    kw.kernel(writing)(1 << 20, y)
+    assert on_host(y).tolist() == [5, 6]
+    with pytest.raises(kw.Error, match="not enough memory for local tensor"):
+        kw.kernel(writing)(1 << 50, y)
+    with pytest.raises(kw.Error, match="updates its arguments has 256 KiB for them in each task"):
+        kw.kernel(updating)(1 << 20, y)
+
+
+def test_what_needs_the_host_says_so():
+    x = kw.to_cuda(TABLE)
+    arguments = (x, np.array([0]), np.zeros((1, 4), np.float32))
+    for attempt in (
+        lambda: kw.to_numpy(x),
+        lambda: kw.compare(x, TABLE),
+        lambda: pick.with_options(backend="interp")(*arguments),
+        lambda: pick.tune(*arguments),
+        lambda: pick.explain(*arguments),
+        lambda: kw.to_cuda(TABLE, 99),
+    ):
+        with pytest.raises(kw.Error, match="GPU"):
+            attempt()
+
+
+def test_layouts_and_casts_stay_on_the_gpu():
+    x = np.arange(17 * 20, dtype=np.float16).reshape(17, 20)
+    blocked = kw.to_nz(kw.to_cuda(x))
+    np.testing.assert_array_equal(on_host(blocked.storage()), kw.to_numpy(kw.to_nz(x).storage()))
+    result = kw.cast(kw.to_nd(blocked), kw.int32)
+    assert result.__dlpack_device__() == (2, 0)
+    np.testing.assert_array_equal(on_host(result), x)
+
+
+MOCK_TORCH = """
+import ctypes, sys, types
+import numpy as np
+
+class Tensor:
+    is_cpu, is_cuda, requires_grad, dtype, shape = False, True, False, "torch.float32", (3,)
+    device = types.SimpleNamespace(index=0)
+    def __init__(self, values): self.memory = kw.to_cuda(np.array(values, np.float32))
+    def is_neg(self): return False
+    def stride(self): return (1,)
+    def data_ptr(self): return kw._core.addresses(self.memory)[1]
+
+cuda = types.SimpleNamespace(current_stream=lambda device: types.SimpleNamespace(cuda_stream=1234))
+sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor, cuda=cuda)
+sys.modules["torch.autograd.graph"] = types.SimpleNamespace(increment_version=lambda tensor: None)
+import kernwright as kw
+y = Tensor([0, 0, 0])
+kw.ops.neg(Tensor([1, 2, 3]), y=y)
+print(ctypes.CDLL("libcuda.so.1").stand_in_last_stream(), kw.to_numpy(kw.to_host(y.memory)))
+"""
+
+
+@needs_stand_in
+def test_a_mock_of_pytorch_has_its_tensors_used_in_place_on_its_stream():
+    environment = os.environ | {"LD_LIBRARY_PATH": str(STAND_IN)}
+    printed = subprocess.check_output([sys.executable, "-c", MOCK_TORCH], env=environment, text=True)
+    assert printed == "1234 [-1. -2. -3.]\n"

@@ -1,0 +1,105 @@
+// Reductions, scans and sorts.
+#include "backend/cuda/nests.h"
+#include "ir/evaluate.h"
+
+namespace kw::cuda {
+namespace {
+
+using ir::Opcode;
+
+class AlongAxis {
+ public:
+  AlongAxis(Context& context, const ir::Op& op, const Nest& nest)
+      : context_(context),
+        out_(context.out),
+        op_(op),
+        nest_(nest),
+        source_(op.operands[0]),
+        dtype_(context.dtype(source_)),
+        wide_(total_type(dtype_)),
+        how_(fmt::format("kw::Combiner::{}", name_of(op.combiner))),
+        identity_(literal(ir::identity(op.combiner, dtype_), wide_)),
+        totals_(nest.totals ? context.home(*nest.totals).base : fmt::format("({}*)nullptr", type_name(wide_))) {}
+
+  void emit() {
+    if (op_.code != Opcode::reduce) return rewrite_lines();
+    nest_.spread.axis == op_.axis ? reduce_together() : reduce_apart();
+  }
+
+ private:
+  Traversal over_source() const { return {out_, nest_.spread, context_.extents(source_), nest_.uses_registers}; }
+
+  /// Adding zero turns -0 into +0.
+  void finish(const Position& position, const Lanes& total) {
+    const std::string value = cast_of(total.at_lane() + (wide_ == f32 ? " + 0.0f" : ""), wide_, dtype_);
+    context_.buffer(op_.result()).store(out_, position, define(out_, dtype_, position.lanes, total.varies, value));
+  }
+
+  std::string combined(const std::string& total, const Lanes& next) const {
+    return fmt::format("{0} = kw::combine<{1}>({0}, {2});", total, how_, cast_of(next.at_lane(), dtype_, wide_));
+  }
+
+  /// The threads of a line each total their runs, and then shuffle.
+  void reduce_together() {
+    const Traversal traversal = over_source();
+    traversal.lines([&](const Position& line, const std::string& exists) {
+      const std::string total = out_.fresh('t');
+      out_.line("{} {} = {};", type_name(wide_), total, identity_);
+      traversal.runs_of_line(line, exists, {[&](const Position& run) {
+                               const Lanes next = read(context_, source_, run);
+                               out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count, combined(total, next));
+                             }});
+      out_.line("{0} = kw::reduce<{1}, {2}>({0}, {3});", total, how_, nest_.spread.across, totals_);
+      out_.when(both(exists, fmt::format("thread % {} == 0", nest_.spread.across)), [&] { finish(line, {total}); });
+    });
+  }
+
+  void reduce_apart() {
+    Traversal(out_, nest_.spread, context_.extents(op_.result()), false).runs({[&](const Position& place) {
+      const Lanes total{out_.fresh('t'), true};
+      out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", type_name(wide_), total.name, place.lanes, identity_);
+      out_.repeat(context_.extents(source_)[op_.axis], false, [&](const std::string& along) {
+        Position run = place;
+        run.index[op_.axis] = along;
+        const Lanes next = read(context_, source_, run);
+        out_.line("KW_LANES({}) {}", place.lanes, combined(total.at_lane(), next));
+      });
+      finish(place, place.axis < 0 ? Lanes{total.name + "[0]"} : total);
+    }});
+  }
+
+  void rewrite_lines() {
+    const View work = context_.home(nest_.work.value());
+    over_source().runs({[&](const Position& run) {
+      const Lanes value = read(context_, source_, run);
+      work.store(out_, run, define(out_, wide_, run.lanes, value.varies, cast_of(value.at_lane(), dtype_, wide_)));
+    }});
+    const Shape& shape = context_.shape(source_);
+    const std::string lines = fmt::format("{}, {}, {}, {}", work.base, element_count(shape) / shape[op_.axis],
+                                          shape[op_.axis], context_.extents(source_)[op_.axis]);
+    out_.line("__syncthreads();");
+    if (op_.code == Opcode::sort) {
+      out_.line("kw::sort({});", lines);
+    } else {
+      out_.line("kw::scan<{}, {}>({}, {}, {});", how_, nest_.spread.across, lines, identity_, totals_);
+      out_.line("__syncthreads();");
+    }
+    Traversal(out_, context_.plan.spread_along(context_.shape(op_.result()), op_.axis), context_.extents(op_.result()),
+              false)
+        .runs({[&](const Position& run) { finish(run, work.load(out_, run)); }});
+  }
+
+  Context& context_;
+  Source& out_;
+  const ir::Op& op_;
+  const Nest& nest_;
+  ir::Value source_;
+  DType dtype_, wide_;
+  std::string how_, identity_, totals_;
+};
+
+}  // namespace
+
+void emit_along_axis(Context& context, const ir::Op& root, const Nest& nest) { AlongAxis(context, root, nest).emit(); }
+
+}  // namespace kw::cuda

@@ -1,0 +1,186 @@
+// Casts, with the interpreter's bits. Every narrower float passes through float32, which holds it exactly.
+#pragma once
+
+#include "instructions.cuh"
+
+namespace kw {
+
+enum class Round { none, rint, floor, ceil, round, trunc, odd, hybrid };
+
+KW_INLINE float from_bits(u32 bits) { return __uint_as_float(bits); }
+
+template <class To, class From>
+KW_INLINE To bitcast(From x) {
+  if constexpr (same<To, From>)
+    return x;
+  else if constexpr (same<From, float>)
+    return To(__float_as_uint(x));
+  else if constexpr (same<To, float>)
+    return from_bits(u32(x));
+  else if constexpr (sizeof(To) == 1)
+    return To(static_cast<unsigned char>(x));
+  else
+    return To(static_cast<unsigned short>(x));
+}
+
+KW_INLINE float widen(bf16 x) { return from_bits(u32(x) << 16); }
+KW_INLINE float widen(f8e5m2 x) { return widen(f16(u32(x) << 8)); }
+KW_INLINE float widen(f8e4m3 x) {
+  const u32 magnitude = u32(x) & 0x7F;
+  return 256 * widen(f16(magnitude == 0x7F ? 0x7E00 : (u32(x) & 0x80) << 8 | magnitude << 7));
+}
+
+// HiFloat8's normal numbers fall into five ranges, by the width of their exponent field.
+KW_INLINE u32 hif8_prefix(int width) { return width == 4 ? 0x60 : 8 << width; }
+KW_INLINE int hif8_mantissa_bits(int width) { return width < 3 ? 3 : 5 - width; }
+KW_INLINE int width_of(int exponent) { return 32 - __clz(exponent < 0 ? -exponent : exponent); }
+
+KW_INLINE float widen(hif8 x) {
+  const u32 sign = (u32(x) & 0x80) << 24, magnitude = u32(x) & 0x7F;
+  if (magnitude == 0) return from_bits(sign == 0 ? 0 : 0x7FC00000);
+  if (magnitude == 0x6F) return from_bits(sign | 0x7F800000);
+  if (magnitude < 8) return from_bits(sign | (magnitude + 127 - 23) << 23);
+  const int width = magnitude >= 0x60 ? 4 : 28 - __clz(magnitude), bits = hif8_mantissa_bits(width);
+  const int field = (magnitude - hif8_prefix(width)) >> bits, leading_one = (1 << width) / 2;
+  const int exponent = field < leading_one ? field + leading_one : -field;
+  return from_bits(sign | (exponent + 127) << 23 | (magnitude & ((1 << bits) - 1)) << (23 - bits));
+}
+
+/// A magnitude in whole steps, and a fraction of one that is 0 only if there is none.
+struct Steps {
+  u32 whole, fraction;
+
+  template <Round Mode>
+  KW_INLINE bool rounds_up(bool negative) const {
+    constexpr u32 kHalf = 1U << 31;
+    if (Mode == Round::floor || Mode == Round::ceil) return fraction > 0 && negative == (Mode == Round::floor);
+    if (Mode == Round::round || Mode == Round::hybrid) return fraction >= kHalf;
+    if (Mode == Round::odd) return fraction > 0 && whole % 2 == 0;
+    return Mode != Round::trunc && (fraction > kHalf || (fraction == kHalf && whole % 2 == 1));
+  }
+};
+
+/// A finite float32 in steps of 2^exponent, which are longer than its own. Far below a step, the fraction is only
+/// small.
+KW_INLINE Steps in_steps(u32 magnitude, int exponent) {
+  const int field = magnitude >> 23, exact_shift = exponent - (field > 0 ? field : 1) + 150;
+  const int shift = exact_shift < 31 ? exact_shift : 31;  // with a branch for long shifts, NVRTC 13.0 never returns
+  const u32 significand = (magnitude & 0x7FFFFF) | (field > 0 ? 0x800000 : 0);
+  return {significand >> shift, significand << (32 - shift)};
+}
+
+template <Round Mode>
+KW_INLINE bool overflow_stays_finite(bool negative) {
+  return Mode == Round::trunc || Mode == Round::odd || Mode == (negative ? Round::ceil : Round::floor);
+}
+
+template <int ExponentBits, int MantissaBits, Round Mode, bool Saturate>
+KW_INLINE u32 encode(float x) {
+  constexpr int kLeast = 2 - (1 << (ExponentBits - 1));
+  constexpr u32 kSign = 1U << (ExponentBits + MantissaBits);
+  constexpr u32 kOverflow = kSign - (ExponentBits == 4 ? 1 : 1U << MantissaBits);  // E4M3 has no infinity
+  const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
+  const bool negative = magnitude != __float_as_uint(x);
+  const u32 sign = negative ? kSign : 0;
+  if (magnitude > 0x7F800000) return Saturate ? 0 : sign | kOverflow | 1U << (MantissaBits - 1);
+  if (magnitude == 0x7F800000) return sign | (kOverflow - Saturate);
+  const int own = int(magnitude >> 23) - 127, binade = own > kLeast ? own : kLeast;
+  const Steps steps = in_steps(magnitude, binade - MantissaBits);
+  const u32 code = ((binade - kLeast) << MantissaBits) + steps.whole + steps.rounds_up<Mode>(negative);
+  return sign | (code < kOverflow ? code : kOverflow - (Saturate || overflow_stays_finite<Mode>(negative)));
+}
+
+KW_INLINE u32 hif8_code(int exponent, u32 mantissa) {
+  if (exponent < -15) return exponent + 23;
+  const int width = width_of(exponent);
+  return hif8_prefix(width) | (exponent > 0 ? exponent - (1 << width) / 2 : -exponent) << hif8_mantissa_bits(width) |
+         mantissa;
+}
+
+/// Hybrid rounding goes up where the first `bits` of the fraction reach `threshold`.
+template <Round Mode, bool Saturate>
+KW_INLINE hif8 encode_hif8(float x, int bits, u32 threshold) {
+  constexpr u32 kInfinity = 0x6F;
+  const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
+  const bool negative = magnitude != __float_as_uint(x);
+  if (magnitude > 0x7F800000) return hif8(Saturate ? 0 : 0x80);
+  const int binade = int(magnitude >> 23) - 127, exponent = binade > -22 ? binade : -22;
+  u32 code = kInfinity;
+  if (binade <= 15) {
+    const int mantissa_bits = exponent < -15 ? 0 : hif8_mantissa_bits(width_of(exponent));
+    const Steps steps = in_steps(magnitude, exponent - mantissa_bits);
+    code = steps.whole == 0 ? 0 : hif8_code(exponent, steps.whole - (1 << mantissa_bits));
+    const bool up = Mode == Round::hybrid && (binade > 3 || binade < -3)
+                        ? binade >= -23 && steps.fraction >> (32 - bits) >= threshold
+                        : Steps{code, steps.fraction}.rounds_up<Mode>(negative);
+    if (up)
+      code = steps.whole + 1 < 2U << mantissa_bits ? code + 1 : exponent == 15 ? kInfinity : hif8_code(exponent + 1, 0);
+  }
+  if (code == kInfinity && (Saturate || (binade < 128 && overflow_stays_finite<Mode>(negative)))) --code;
+  return hif8(negative && code != 0 ? code | 0x80 : code);
+}
+
+template <class T, Round Mode = Round::none, bool Saturate = false>
+KW_INLINE T narrow(float x) {
+  constexpr bool kUsual = (Mode == Round::none || Mode == Round::rint) && !Saturate;
+  if constexpr (same<T, f16>)
+    return kUsual ? nearest_f16(x) : T(encode<5, 10, Mode, Saturate>(x));
+  else if constexpr (same<T, bf16>)
+    return kUsual ? nearest_bf16(x) : T(encode<8, 7, Mode, Saturate>(x));
+  else if constexpr (same<T, f8e5m2>)
+    return T(encode<5, 2, Mode, Saturate>(x));
+  else if constexpr (same<T, f8e4m3>)
+    return T(encode<4, 3, Mode, Saturate>(x));
+  else
+    return encode_hif8<Mode, Saturate>(x, 14, __float_as_uint(x) & 0x3FFF);
+}
+
+template <bool Saturate>
+KW_INLINE hif8 narrow_hybrid(f16 x) {
+  return encode_hif8<Round::hybrid, Saturate>(widen(x), 2, 2 * (u32(x) & 1) + 1);
+}
+
+template <Round Mode>
+KW_INLINE float to_integral(float x) {
+  if (Mode == Round::floor) return floorf(x);
+  if (Mode == Round::ceil) return ceilf(x);
+  if (Mode == Round::round) return roundf(x);
+  if (Mode == Round::trunc) return truncf(x);
+  if (Mode != Round::odd) return rintf(x);
+  return truncf(x) == x ? x : copysignf(2 * truncf(fabsf(x) / 2) + 1, x);
+}
+
+template <class T>
+inline constexpr T greatest = T((u64(1) << (8 * sizeof(T) - 1)) - 1);
+
+template <class T>
+KW_INLINE T saturate(i64 x) {
+  return x > greatest<T> ? greatest<T> : x < ~greatest<T> ? T(~greatest<T>) : T(x);
+}
+
+template <class T, Round Mode, bool Saturate>
+KW_INLINE T to_integer(float x) {
+  constexpr float kLimit = float(u64(1) << (8 * sizeof(T) - 1));
+  const float whole = to_integral<Mode>(x);
+  if (fabsf(whole) < kLimit) return T(whole);
+  if (x != x) return 0;
+  const u32 bits = __float_as_uint(fabsf(whole));
+  if (Saturate || bits == 0x7F800000) return whole > 0 ? greatest<T> : T(~greatest<T>);
+  const int shift = int(bits >> 23) - 150;
+  const u64 significand = (bits & 0x7FFFFF) | 0x800000;
+  const u64 low_bits = shift < 0 ? significand >> -shift : shift < 64 ? significand << shift : 0;
+  return T(whole < 0 ? 0 - low_bits : low_bits);
+}
+
+/// Rounding to odd here lets a narrower float round again as if from the integer.
+template <Round Mode>
+KW_INLINE float to_float(i64 x) {
+  const u64 magnitude = x < 0 ? 0 - u64(x) : x;
+  const int shift = 40 - __clzll(magnitude);
+  if (shift <= 0) return float(x);
+  const u64 rest = magnitude << (64 - shift);
+  const Steps steps{u32(magnitude >> shift), u32(rest >> 32) | (u32(rest) != 0)};
+  return float(steps.whole + steps.rounds_up<Mode>(x < 0)) * from_bits((x < 0 ? 1U << 31 : 0) | (shift + 127) << 23);
+}
+
+}  // namespace kw

@@ -1,0 +1,85 @@
+// What blocks do together: meet between a kernel's phases, report its first fault, and print.
+#pragma once
+
+#include "maps.cuh"
+#include "runtime/cuda/frame.h"
+
+namespace kw {
+
+using cuda::Control;
+using cuda::Frame;
+
+template <int Count>
+struct Words {
+  i64 at[Count];
+};
+
+template <class T>
+KW_INLINE T* global(i64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+/// Loops count trips rather than indices, which could overflow at the last step.
+KW_INLINE i64 trips(i64 begin, i64 end, i64 step) {
+  const u64 count = begin < end ? (u64(end) - u64(begin) - 1) / u64(max(step, 1LL)) + 1 : 0;
+  return i64(min(count, u64(greatest<i64>)));
+}
+
+/// Of numbers that are not negative. It stops at the greatest.
+KW_INLINE i64 product(i64 a, i64 b) { return __umul64hi(a, b) != 0 || mul(a, b) < 0 ? greatest<i64> : mul(a, b); }
+
+/// Not inlined, so that checks stay small.
+__device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i64 a = 0, i64 b = 0, i64 c = 0,
+                                  i64 d = 0) {
+  volatile cuda::Fault& fault = global<Control>(control)->fault;
+  int* lock = &global<Control>(control)->fault.lock;
+  while (atomicCAS(lock, 0, 1) != 0) __nanosleep(100);
+  __threadfence();
+  if (fault.site == 0 || phase < fault.phase || (phase == fault.phase && task < fault.task)) {
+    fault.phase = phase;
+    fault.task = task;
+    fault.values[0] = a;
+    fault.values[1] = b;
+    fault.values[2] = c;
+    fault.values[3] = d;
+    __threadfence();  // those who see the site go on to read the phase
+    fault.site = site;
+  }
+  __threadfence();
+  atomicExch(lock, 0);
+}
+
+/// Ends a phase in all blocks, and gives whether to go on. A block that has failed may never arrive.
+KW_INLINE bool meet(const Frame& frame, i64& phase) {
+  __syncthreads();
+  bool has_failed = false;
+  if (threadIdx.x == 0) {
+    volatile Control& control = *global<Control>(frame.control);
+    __threadfence();
+    atomicAdd(&global<Control>(frame.control)->arrivals, 1ULL);
+    for (bool all_are_here = false; !all_are_here && !has_failed;) {
+      all_are_here = control.arrivals >= u64(phase - frame.first_phase + 1) * gridDim.x;
+      __threadfence();
+      if (control.fault.site != 0) {
+        __threadfence();
+        has_failed = control.fault.phase <= phase;  // not one of the next, where this block may hold an earlier task
+      }
+      if (!all_are_here) __nanosleep(20);
+    }
+  }
+  ++phase;
+  return __syncthreads_or(has_failed) == 0;
+}
+
+/// For one thread. `head` is the site and the sizes.
+template <int Count>
+KW_INLINE void print(const Frame& frame, const i64 (&head)[Count], const void* data, i64 bytes) {
+  const u64 length = sizeof head + (bytes + 7) / 8 * 8;
+  const u64 start = atomicAdd(&global<Control>(frame.control)->printed, length);
+  if (start + length > u64(frame.log.bytes)) return;
+  i64* entry = global<i64>(frame.log.address + start);
+  for (int i = 0; i < Count; ++i) entry[i] = head[i];
+  for (i64 i = 0; i < bytes; ++i) reinterpret_cast<char*>(entry + Count)[i] = static_cast<const char*>(data)[i];
+}
+
+}  // namespace kw

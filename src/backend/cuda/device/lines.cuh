@@ -1,0 +1,81 @@
+// Reductions, scans and sorts. Every thread of the block calls these together.
+#pragma once
+
+#include "maps.cuh"
+
+namespace kw {
+
+constexpr u32 kWholeWarp = 0xFFFFFFFF;
+
+enum class Combiner { add, min, max };
+
+template <Combiner How, class T>
+KW_INLINE T combine(T a, T b) {
+  return How == Combiner::add ? add(a, b) : How == Combiner::min ? min(a, b) : max(a, b);
+}
+
+/// Among each run of `Across` threads. `room` has an element for each warp.
+template <Combiner How, int Across, class T>
+KW_INLINE T reduce(T total, T* room) {
+  KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) total =
+      combine<How>(total, __shfl_xor_sync(kWholeWarp, total, gap));
+  if constexpr (Across > 32) {
+    if (threadIdx.x % 32 == 0) room[threadIdx.x / 32] = total;
+    __syncthreads();
+    const T* partials = room + threadIdx.x / Across * (Across / 32);
+    total = partials[0];
+    KW_UNROLL for (int warp = 1; warp < Across / 32; ++warp) total = combine<How>(total, partials[warp]);
+    __syncthreads();
+  }
+  return total;
+}
+
+/// Each run of `Across` threads takes a line, and each of those threads a part of it.
+template <Combiner How, int Across, class T>
+KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* room) {
+  const int lane = threadIdx.x % (Across < 32 ? Across : 32);
+  const int part = (length + Across - 1) / Across | 1;  // odd, so that the parts start in different banks
+  const int begin = threadIdx.x % Across * part;
+  for (int first = 0; first < lines; first += blockDim.x / Across) {
+    const int number = first + threadIdx.x / Across, end = number < lines ? min(begin + part, length) : 0;
+    T total = identity;
+    for (int i = begin; i < end; ++i) total = combine<How>(total, data[number * pitch + i]);
+    KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) {
+      const T earlier = __shfl_up_sync(kWholeWarp, total, gap);
+      if (lane >= gap) total = combine<How>(earlier, total);
+    }
+    const T neighbours = __shfl_up_sync(kWholeWarp, total, 1);
+    T running = lane > 0 ? neighbours : identity;
+    if constexpr (Across > 32) {
+      if (lane == 31) room[threadIdx.x / 32] = total;
+      __syncthreads();
+      for (u32 warp = threadIdx.x / Across * (Across / 32); warp < threadIdx.x / 32; ++warp)
+        running = combine<How>(room[warp], running);
+      __syncthreads();
+    }
+    for (int i = begin; i < end; ++i)
+      data[number * pitch + i] = running = combine<How>(running, data[number * pitch + i]);
+  }
+}
+
+/// A bitonic network in which every exchange moves the lesser key down, so that a line needs no padding.
+template <class T>
+KW_INLINE void sort(T* data, int lines, int pitch, int length) {
+  const int rounds = length > 1 ? 32 - __clz(length - 1) : 0;
+  for (int round = 0; round < rounds; ++round) {
+    for (int gap = 1 << round; gap > 0; gap /= 2) {
+      for (int pair = threadIdx.x; pair < lines << (rounds - 1); pair += blockDim.x) {
+        T* line = data + (pair >> (rounds - 1)) * pitch;
+        const int number = pair & ((1 << (rounds - 1)) - 1), low = 2 * number - (number & (gap - 1));
+        const int high = gap == 1 << round ? low ^ (2 * gap - 1) : low + gap;
+        if (high >= length) continue;
+        const T a = line[low], b = line[high];
+        line[low] = min(a, b);
+        line[high] = max(a, b);
+      }
+      __syncthreads();
+    }
+  }
+}
+
+}  // namespace kw

@@ -1,0 +1,106 @@
+// The maps that C++ defines otherwise than the language does, or not at all.
+#pragma once
+
+#include "casts.cuh"
+
+namespace kw {
+
+// Integers wrap. A float product never becomes part of a multiply-add, whatever the compiler's flags.
+template <class T>
+KW_INLINE T add(T a, T b) {
+  return T(u64(a) + u64(b));
+}
+template <class T>
+KW_INLINE T sub(T a, T b) {
+  return T(u64(a) - u64(b));
+}
+template <class T>
+KW_INLINE T mul(T a, T b) {
+  return T(u64(a) * u64(b));
+}
+KW_INLINE float add(float a, float b) { return a + b; }
+KW_INLINE float sub(float a, float b) { return a - b; }
+KW_INLINE float mul(float a, float b) { return __fmul_rn(a, b); }
+KW_INLINE float div(float a, float b) { return __fdiv_rn(a, b); }
+
+// A check reports division by zero, but lanes past an extent are computed too.
+template <class T>
+KW_INLINE T div(T a, T b) {
+  if (b == 0 || b == -1) return mul(a, b);
+  return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
+}
+template <class T>
+KW_INLINE T mod(T a, T b) {
+  return sub(a, mul(div(a, b), b));
+}
+KW_INLINE float mod(float a, float b) {
+  const float rest = fmodf(a, b);
+  return rest == 0 ? copysignf(0.0f, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T>
+KW_INLINE T min(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+KW_INLINE T max(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+KW_INLINE T shl(T a, T b) {
+  return u64(b) < 8 * sizeof(T) ? T(u64(a) << b) : T(0);
+}
+template <class T>
+KW_INLINE T shr(T a, T b) {
+  return T(a >> (u64(b) < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1));
+}
+template <class T>
+KW_INLINE T neg(T a) {
+  return sub(T(0), a);
+}
+template <class T>
+KW_INLINE T abs(T a) {
+  return a < 0 ? neg(a) : a;
+}
+KW_INLINE float neg(float a) { return -a; }
+KW_INLINE float abs(float a) { return fabsf(a); }
+KW_INLINE float floor(float a) { return floorf(a); }
+KW_INLINE float ceil(float a) { return ceilf(a); }
+KW_INLINE float rint(float a) { return rintf(a); }
+KW_INLINE float sqrt(float a) { return __fsqrt_rn(a); }
+
+// CUDA's own expf is not within the language's bound, so these three are the CPU's formulas, which
+// backend/cpu/transcendental.cpp explains.
+constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
+
+KW_INLINE float exp(float x) {
+  const float held = x > 89 ? 89 : x, shifter = 0x1.8p23f + 254;
+  const float shifted = fmaf(held, 0x1.715476p0f, shifter), n = shifted - shifter;
+  const float r = fmaf(n, -kLn2Low, fmaf(n, -kLn2High, held)), square = mul(r, r);
+  const float high = fmaf(square, 0.00138144311f, fmaf(0.00836879667f, r, 0.0416683964f));
+  const float above_one = fmaf(fmaf(high, square, fmaf(0.166665196f, r, 0.49999994f)), square, r);
+  const u32 first = __float_as_uint(shifted) >> 1 << 23, second = (__float_as_uint(shifted) << 23) - first;
+  return x < -104 ? 0 : mul(fmaf(above_one, from_bits(first), from_bits(first)), from_bits(second));
+}
+
+KW_INLINE float log(float x) {
+  if (!(x > 0)) return from_bits(x == 0 ? 0xFF800000 : 0x7FC00000);
+  if (x == from_bits(0x7F800000)) return x;
+  const bool is_subnormal = x < 0x1p-126f;
+  const u32 bits = __float_as_uint(is_subnormal ? x * 0x1p23f : x);
+  const int exponent = int(bits - 0x3F3504F3) >> 23;
+  const float f = from_bits(bits - (u32(exponent) << 23)) - 1, n = float(exponent - (is_subnormal ? 23 : 0));
+  const float s = div(f, f + 2), square = mul(s, s);
+  const float series = mul(square, fmaf(fmaf(fmaf(2.0f / 9, square, 2.0f / 7), square, 2.0f / 5), square, 2.0f / 3));
+  return fmaf(n, kLn2High, f + fmaf(s, series - f, mul(n, kLn2Low)));
+}
+
+KW_INLINE float tanh(float x) {
+  const float magnitude = fabsf(x), square = mul(x, x);
+  if (!(magnitude < 0.625f)) return copysignf(1 - div(2.0f, exp(min(2 * magnitude, 20.0f)) + 1), x);
+  const float high = fmaf(fmaf(-0.00571704749f, square, 0.0206505898f), square, -0.0537435003f);
+  const float fit = fmaf(fmaf(high, square, 0.133314908f), square, -0.333332837f);
+  return copysignf(fmaf(mul(fit, square), magnitude, magnitude), x);
+}
+
+}  // namespace kw

@@ -1,0 +1,231 @@
+#include "backend/cuda/elements.h"
+
+#include <algorithm>
+
+#include "ir/typing.h"
+
+namespace kw::cuda {
+namespace {
+
+using ir::Opcode;
+
+/// Where a tile of `shape` is read when it is broadcast to `position`.
+Position broadcast_from(Position position, const Shape& shape) {
+  const auto skipped = static_cast<int>(position.index.size() - shape.size());
+  position.index.erase(position.index.begin(), position.index.begin() + skipped);
+  position.axis -= skipped;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (shape[axis] == 1) position.index[axis] = "0";
+  const bool keeps_run = position.axis >= 0 && position.axis < std::ssize(shape) && shape[position.axis] > 1;
+  return keeps_run ? position : Position{position.index};
+}
+
+/// Nothing if the run would not be one in the operand.
+std::optional<Position> before_reshaping(Context& context, const ir::Op& op, const Position& position) {
+  const Shape &from = context.shape(op.operands[0]), &to = context.shape(op.result());
+  const std::vector<ir::AxisGroup> groups = ir::reshape_groups(from, to);
+  Position before = position;
+  for (const ir::AxisGroup& group : groups) {
+    if (position.axis < group.to_begin || position.axis >= group.to_end) continue;
+    const auto holds_whole_runs = [&](const Shape& shape, int begin, int end) {
+      return end - begin == 1 || (position.is_aligned && shape[end - 1] % position.lanes == 0);
+    };
+    if (group.from_begin == group.from_end || position.axis + 1 < group.to_end ||
+        !holds_whole_runs(from, group.from_begin, group.from_end))
+      return std::nullopt;
+    before.axis = group.from_end - 1;
+    before.is_aligned = position.is_aligned && holds_whole_runs(to, group.to_begin, group.to_end);
+    if (!before.is_aligned && group.from_end - group.from_begin > 1) return std::nullopt;
+  }
+  before.index.assign(from.size(), "0");
+  for (const ir::AxisGroup& group : groups) {
+    if (group.from_begin == group.from_end) continue;
+    std::string rest = "0";
+    for (int axis = group.to_begin; axis < group.to_end; ++axis)
+      rest = plus(times(rest, std::to_string(to[axis])), position.index[axis]);
+    rest = context.out.index(rest);
+    for (int axis = group.from_end; --axis > group.from_begin; rest = fmt::format("{} / {}", rest, from[axis]))
+      before.index[axis] = context.out.index(fmt::format("{} % {}", rest, from[axis]));
+    before.index[group.from_begin] = context.out.index(rest);
+  }
+  return before;
+}
+
+/// Where an operation that only rearranges its one operand reads that, if it reads a run there.
+std::optional<Position> before_rearranging(Context& context, const ir::Op& op, const Position& position) {
+  if (op.code == Opcode::reshape) return before_reshaping(context, op, position);
+  Position before = position;
+  if (op.code == Opcode::transpose) {
+    for (size_t axis = 0; axis < op.order.size(); ++axis) before.index[op.order[axis]] = position.index[axis];
+    if (position.axis >= 0) before.axis = op.order[position.axis];
+    return before;
+  }
+  if (op.code != Opcode::slice) return std::nullopt;
+  const std::span<const ir::Value> offsets = context.kernel.offsets(op);
+  for (size_t axis = 0; axis < offsets.size(); ++axis)
+    before.index[axis] = context.out.index(plus(position.index[axis], context.as_int(offsets[axis])));
+  if (position.axis >= 0 && context.kernel.known(offsets[position.axis]).value_or(1) % position.lanes != 0)
+    before.is_aligned = false;
+  return before;
+}
+
+bool stays_in_one_piece(const ir::Kernel& kernel, const ir::Op& concat, const Position& position) {
+  return position.axis != concat.axis ||
+         (position.is_aligned && std::all_of(concat.operands.begin(), concat.operands.end() - 1, [&](ir::Value piece) {
+            return kernel.known(kernel[piece].extents[concat.axis]).value_or(1) % position.lanes == 0;
+          }));
+}
+
+void in_its_piece(Context& context, const ir::Op& concat, Position position, size_t piece,
+                  const std::function<void(ir::Value, const Position&)>& body) {
+  const ir::Value tile = concat.operands[piece];
+  if (piece + 1 == concat.operands.size()) return body(tile, position);
+  std::string& index = position.index[concat.axis];
+  const std::string length = context.extents(tile)[concat.axis];
+  context.out.when(
+      fmt::format("{} < {}", index, length), [&] { body(tile, position); },
+      [&] {
+        index = context.out.index(fmt::format("{} - {}", index, length));
+        in_its_piece(context, concat, position, piece + 1, body);
+      });
+}
+
+/// What is the same in every lane stays one element for as long as it can.
+class Evaluator {
+ public:
+  Evaluator(Context& context, const Position& position, Known known = {})
+      : context_(context), out_(context.out), position_(position), known_(std::move(known)) {}
+
+  Lanes read(ir::Value value) {
+    if (!context_.kernel.is_tile(value)) return {context_.scalar(value)};
+    if (const auto found = known_.find(value); found != known_.end()) return found->second;
+    const ir::Op* op = context_.plan.schedule.fused(value);
+    Lanes result = op != nullptr ? compute(*op) : context_.buffer(value).load(out_, position_);
+    return known_[value] = result;
+  }
+
+  Lanes compute(const ir::Op& op) {
+    const bool is_run = position_.axis >= 0;
+    switch (op.code) {
+      case Opcode::load:
+      case Opcode::gather:
+        return is_run && position_.axis < context_.kernel.index_rank(op) ? lane_by_lane(op) : load(op);
+      case Opcode::iota:
+        return define(op, is_run, fmt::format("{}({})", type_of(op), (is_run ? position_.lane() : position_).index[0]));
+      case Opcode::copy:
+      case Opcode::broadcast: return broadcast(op, op.operands[0]);
+      case Opcode::concat: return stays_in_one_piece(context_.kernel, op, position_) ? concat(op) : lane_by_lane(op);
+      case Opcode::matmul: return known_.at(op.result());
+      default: break;
+    }
+    if (is_map(op.code)) return map(op);
+    const std::optional<Position> before = before_rearranging(context_, op, position_);
+    return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
+  }
+
+ private:
+  std::string type_of(const ir::Op& op) const { return type_name(context_.dtype(op.result())); }
+  Lanes define(const ir::Op& op, bool varies, const std::string& expression) {
+    return cuda::define(out_, context_.dtype(op.result()), position_.lanes, varies, expression);
+  }
+
+  Lanes load(const ir::Op& op) {
+    const Lanes value = context_.tensors[op.tensor].load(out_, place_in_tensor(context_, op, position_));
+    return context_.dtype(op.result()) == boolean ? define(op, value.varies, value.at_lane() + " != 0") : value;
+  }
+
+  Lanes broadcast(const ir::Op& op, ir::Value operand) {
+    const Shape& shape = context_.shape(operand);
+    if (shape.empty() || shape == context_.shape(op.result())) return read(operand);
+    return Evaluator(context_, broadcast_from(position_, shape)).read(operand);
+  }
+
+  Lanes map(const ir::Op& op) {
+    Expressions operands;
+    bool varies = false;
+    for (const ir::Value operand : op.operands) {
+      const Lanes value = broadcast(op, operand);
+      operands.push_back(value.at_lane());
+      varies = varies || value.varies;
+    }
+    return define(op, varies, map_of(context_.kernel, op, operands));
+  }
+
+  Lanes lane_by_lane(const ir::Op& op) {
+    Lanes result{out_.fresh('t'), true};
+    out_.line("{} {}[{}] = {{}};", type_of(op), result.name, position_.lanes);
+    out_.scope(fmt::format("KW_LANES({}) if (l < {})", position_.lanes, position_.count), [&] {
+      const Lanes one = Evaluator(context_, position_.lane()).compute(op);
+      out_.line("{}[l] = {};", result.name, one.name);
+    });
+    return result;
+  }
+
+  Lanes concat(const ir::Op& op) {
+    Lanes result{out_.fresh('t'), position_.axis >= 0};
+    const std::string each = result.varies ? fmt::format("KW_LANES({}) ", position_.lanes) : "";
+    out_.line("{} {}{};", type_of(op), result.name, result.varies ? fmt::format("[{}]", position_.lanes) : "");
+    in_its_piece(context_, op, position_, 0, [&](ir::Value piece, const Position& position) {
+      const Lanes value = Evaluator(context_, position).read(piece);
+      out_.line("{}{} = {};", each, result.at_lane(), value.at_lane());
+    });
+    return result;
+  }
+
+  Context& context_;
+  Source& out_;
+  Position position_;
+  Known known_;
+};
+
+}  // namespace
+
+Lanes read(Context& context, ir::Value value, const Position& position, Known known) {
+  return Evaluator(context, position, std::move(known)).read(value);
+}
+
+Lanes compute(Context& context, const ir::Op& op, const Position& position, Known known) {
+  return Evaluator(context, position, std::move(known)).compute(op);
+}
+
+Position place_in_tensor(Context& context, const ir::Op& access, const Position& position) {
+  const int leading = context.kernel.index_rank(access);
+  const Position among_offsets{{position.index.begin(), position.index.begin() + leading}};
+  Position place = position;
+  place.index.clear();
+  for (const ir::Value offset : context.kernel.offsets(access)) {
+    const Lanes value = read(context, offset, broadcast_from(among_offsets, context.shape(offset)));
+    place.index.push_back(cast_of(value.name, context.dtype(offset), i64));
+  }
+  for (int from_end = leading - static_cast<int>(position.index.size()); from_end < 0; ++from_end)
+    place.index.end()[from_end] = plus(place.index.end()[from_end], position.index.end()[from_end]);
+  if (place.axis >= 0) place.axis += static_cast<int>(place.index.size() - position.index.size());
+  return place;
+}
+
+void fetch(Context& context, ir::Value tile, const Position& run, const View& to, const Position& place) {
+  const auto through_registers = [&] {
+    const Lanes value = read(context, tile, run);
+    to.store(context.out, place,
+             define(context.out, to.dtype, place.lanes, true,
+                    fmt::format("l < {} ? {} : {}()", run.count,
+                                cast_of(value.at_lane(), context.dtype(tile), to.dtype), type_name(to.dtype))));
+  };
+  const ir::Op* op = context.plan.schedule.fused(tile);
+  if (op == nullptr || context.dtype(tile) != to.dtype || to.strides[place.axis] != "1") return through_registers();
+  if (op->code == Opcode::concat && stays_in_one_piece(context.kernel, *op, run))
+    return in_its_piece(context, *op, run, 0,
+                        [&](ir::Value piece, const Position& within) { fetch(context, piece, within, to, place); });
+  if (is_access(op->code) && run.axis >= context.kernel.index_rank(*op)) {
+    const View& tensor = context.tensors[op->tensor];
+    const Position from = place_in_tensor(context, *op, run);
+    const auto copy = [&] {
+      context.out.line("kw::fetch(&{}, &{}, {});", to.element(place.index), tensor.element(from.index), run.count);
+    };
+    return tensor.by_contiguity(context.out, from, copy, through_registers);
+  }
+  const std::optional<Position> before = before_rearranging(context, *op, run);
+  before ? fetch(context, op->operands[0], *before, to, place) : through_registers();
+}
+
+}  // namespace kw::cuda

@@ -1,0 +1,20 @@
+// Evaluates a tile, and the fused tiles that lead to it, at one position.
+#pragma once
+
+#include "backend/cuda/context.h"
+
+namespace kw::cuda {
+
+using Known = ir::ValueMap<Lanes>;
+
+/// From its buffer if it has one. `known` holds the sums of the nest's matmul.
+Lanes read(Context& context, ir::Value value, const Position& position, Known known = {});
+/// The operation itself, even if its result is stored.
+Lanes compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
+/// Where an access reaches in its tensor. A run must lie along its window.
+Position place_in_tensor(Context& context, const ir::Op& access, const Position& position);
+/// Puts a run of 16 bytes into shared memory, with zeros for lanes that do not exist. What comes straight from a tensor
+/// is there after the next await_copies.
+void fetch(Context& context, ir::Value tile, const Position& run, const View& to, const Position& place);
+
+}  // namespace kw::cuda

@@ -1,0 +1,215 @@
+// A kernel is one launch, whose blocks take the tasks of each parallel loop in turn. Between those loops, every block
+// works out the scalars that it can, and the first does the rest for all. The blocks meet after each such phase, so
+// bounds may depend on data without the host looking at it.
+#include "backend/cuda/generate.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cuda/statements.h"
+#include "cuda_prelude.h"
+#include "passes/queries.h"
+
+namespace kw::cuda {
+namespace {
+
+using ir::Opcode;
+
+/// With the frame, they fill the 4 KiB that a kernel's parameters may take.
+constexpr size_t kMostWords = 500;
+constexpr int64_t kMostScratchBytes = int64_t{8} << 30;
+
+class Grid : Statements {
+ public:
+  using Statements::Statements;
+
+  void emit() {
+    const size_t words = count_words();
+    if (words > kMostWords)
+      ir::fail_at(kernel_.location, "{} has {} sizes, scalars, addresses and strides, but on a GPU the most is {}",
+                  kernel_.name, words, kMostWords);
+    reserve_memory();
+    out_.line("// {}, for blocks with {} bytes of shared memory.", kernel_.name, module_.shared_bytes);
+    out_.scope(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, KW_LEAST_BLOCKS) "
+                           "{}(const kw::Frame frame, const kw::Words<{}> words)",
+                           kBlockThreads, kEntryName, std::max<size_t>(words, 1)),
+               [&] {
+                 out_.line("const int thread = threadIdx.x;");
+                 out_.line("kw::i64 phase = frame.first_phase;");
+                 parameters();
+                 declare_homes();
+                 block(kernel_.body);
+               });
+    module_.source = out_.text();
+  }
+
+ private:
+  size_t count_words() const {
+    size_t count = kernel_.sizes.size() + kernel_.parameters.size();
+    for (const ir::TensorInfo& tensor : kernel_.tensors)
+      if (!is_scoped(tensor.role) && tensor.role != ir::Role::list) count += tensor.rank;
+    return count;
+  }
+
+  void reserve_memory() {
+    std::map<Space, int64_t>& bytes = context_.plan.bytes;
+    next_published_ = bytes[Space::grid];
+    int64_t results = 0;
+    ir::walk(kernel_.body, [&](const ir::Op& op) {
+      if (!context_.plan.schedule.order.inside_parallel(op)) results += std::ssize(op.results);
+    });
+    module_.shared_bytes = bytes[Space::shared];
+    module_.block_bytes = bytes[Space::block];
+    module_.grid_bytes = round_up(next_published_ + 8 * results, 128);
+    if (const int64_t needed = std::max(module_.block_bytes, module_.grid_bytes); needed > kMostScratchBytes)
+      ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
+                  needed >> 20, kMostScratchBytes >> 20);
+    place_.pool_top = fmt::format("{}LL", module_.grid_bytes);
+  }
+
+  void declare_homes() {
+    out_.line("char* const shared_pool = kw::shared_memory();");
+    out_.line(
+        "char* const block_pool = kw::global<char>(frame.of_first_block.address + blockIdx.x * "
+        "frame.of_first_block.bytes);");
+    out_.line("char* const grid_pool = kw::global<char>(frame.of_grid.address);");
+    for (size_t i = 0; i < context_.plan.homes.size(); ++i) {
+      const Home& home = context_.plan.homes[i];
+      const std::string type = type_name(home.dtype), name = context_.home(i).base;
+      if (home.space == Space::registers)
+        out_.line("{} {}[{}];", type, name, home.elements);
+      else
+        out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", name, type,
+                  home.space == Space::shared  ? "shared"
+                  : home.space == Space::block ? "block"
+                                               : "grid",
+                  home.offset);
+    }
+  }
+
+  /// Whether it, or anything under it, satisfies `test`.
+  static bool anywhere(const ir::Op& op, const std::function<bool(const ir::Op&)>& test) {
+    return test(op) || std::ranges::any_of(op.blocks, [&](const ir::Block& block) {
+             return std::ranges::any_of(block.ops, [&](const ir::Op& inner) { return anywhere(inner, test); });
+           });
+  }
+
+  bool makes_tiles(const ir::Op& op) const {
+    return std::ranges::any_of(op.results, [&](ir::Value result) {
+      return kernel_.is_tile(result) && context_.plan.schedule.tiles.at(result).stored;
+    });
+  }
+
+  /// Whether all blocks doing it would race.
+  bool is_for_one_block(const ir::Op& op) const {
+    return anywhere(op, [&](const ir::Op& each) {
+      return each.code == Opcode::print || makes_tiles(each) ||
+             (is_root(kernel_, context_.plan.schedule, each) && !context_.barriers.touches_of(each).empty());
+    });
+  }
+
+  void block(const ir::Block& block) override {
+    if (is_in_phase_) return Statements::block(block);
+    const std::string top = place_.pool_top;
+    const auto ends_run = [](const ir::Op& op) { return passes::holds_parallel(op) || declares_tensor(op.code); };
+    for (auto op = block.ops.begin(); op != block.ops.end();) {
+      auto end = op + 1;
+      if (op->code == Opcode::parallel) {
+        share_tasks(*op);
+      } else if (passes::holds_parallel(*op) || !is_for_one_block(*op)) {
+        operation(*op++);
+        continue;
+      } else {
+        for (auto later = end; later != block.ops.end() && !ends_run(*later); ++later)
+          if (is_for_one_block(*later)) end = later + 1;
+        leave_to_first_block({op, end}, &block == &kernel_.body && end == block.ops.end());
+        op = end;
+        continue;
+      }
+      if (op = end; &block != &kernel_.body || op != block.ops.end()) meet();
+    }
+    // The next trip of a loop may publish again, or take this one's local tensors.
+    if (&block != &kernel_.body && !block.ops.empty() && block.ops.back().code != Opcode::parallel &&
+        contains(block, Opcode::parallel))
+      meet();
+    place_.pool_top = top;
+  }
+
+  void move_tiles(std::span<const ir::Value> from, const ir::Values& to) override {
+    if (is_in_phase_) return Statements::move_tiles(from, to);
+    if (std::ranges::none_of(from, [&](ir::Value value) { return kernel_.is_tile(value); })) return;
+    as_phase([&] { out_.when("blockIdx.x == 0", [&] { Statements::move_tiles(from, to); }); });
+    meet();
+  }
+
+  void as_phase(const Source::Body& body) {
+    const Place outside = place_;
+    is_in_phase_ = true;
+    body();
+    is_in_phase_ = false;
+    place_ = outside;
+  }
+
+  void meet() {
+    out_.line("if (!kw::meet(frame, phase)) return;");
+    context_.barriers.forget();
+    module_.meets = true;
+  }
+
+  /// Its scalars reach the others through the grid's pool.
+  void leave_to_first_block(std::span<const ir::Op> ops, bool is_last) {
+    std::vector<std::pair<ir::Value, std::string>> published;
+    for (const ir::Op& op : ops)
+      for (const ir::Value result : op.results)
+        if (!kernel_.is_tile(result) && !is_last)
+          published.emplace_back(
+              result, fmt::format("*reinterpret_cast<{}*>(grid_pool + {})", type_name(context_.dtype(result)),
+                                  std::exchange(next_published_, next_published_ + 8)));
+    as_phase([&] {
+      out_.when("blockIdx.x == 0", [&] {
+        for (const ir::Op& op : ops) operation(op);
+        for (const auto& [scalar, place] : published)
+          out_.line("if (thread == 0) {} = {};", place, context_.scalar(scalar));
+      });
+    });
+    if (!is_last) meet();
+    for (const auto& [scalar, place] : published) define(scalar, place);
+  }
+
+  /// A task that has only scalars goes to a thread, and any other to a block.
+  void share_tasks(const ir::Op& op) {
+    const bool needs_block = anywhere(op, [&](const ir::Op& each) {
+      return each.code == Opcode::alloc || makes_tiles(each) || context_.plan.nests.contains(&each);
+    });
+    out_.line("// Line {}: a task for each {}", op.location.line, needs_block ? "block" : "thread");
+    as_phase([&] {
+      tasks(op, [&](const std::string& count, const std::string& task, const Source::Body& body) {
+        place_ = {task, needs_block ? "" : out_.fresh('e'), true, fmt::format("{}LL", module_.block_bytes)};
+        const auto head = [&](std::string_view first, std::string_view step) {
+          return fmt::format("KW_ROLLED for (kw::i64 {0} = {1}; {0} < {2}; {0} += {3})", task, first, count, step);
+        };
+        if (needs_block)
+          return out_.scope(head("blockIdx.x", "gridDim.x"), [&] { context_.barriers.repeating(true, body); });
+        out_.scope(head("blockIdx.x * blockDim.x + thread", "gridDim.x * blockDim.x"),
+                   [&] { context_.barriers.suspended(body); });
+        out_.line("{}:;", place_.exit);
+      });
+    });
+  }
+
+  bool is_in_phase_ = false;
+  int64_t next_published_ = 0;
+};
+
+}  // namespace
+
+Module generate(const ir::Kernel& lowered, const GpuTarget& target) {
+  Module module;
+  Context context(lowered, target);
+  Grid(context, module).emit();
+  module.source =
+      fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.shared_bytes ? kAlone : "", kCudaPrelude, module.source);
+  return module;
+}
+
+}  // namespace kw::cuda

@@ -1,0 +1,115 @@
+#include "backend/cuda/nests.h"
+
+#include <algorithm>
+
+namespace kw::cuda {
+namespace {
+
+using ir::Opcode;
+
+/// Copies a tile into memory, starting at `start` along `axis`.
+void emit_copy(Context& context, ir::Value tile, const View& to, int axis = 0, const std::string& start = "0") {
+  const Shape& shape = context.shape(tile);
+  const Spread spread = context.plan.spread_along(shape, passes::innermost_axis(shape));
+  Traversal(context.out, spread, context.extents(tile), false).runs({[&](const Position& position) {
+    Position place = position;
+    place.index[axis] = plus(start, place.index[axis]);
+    to.store(context.out, place, read(context, tile, position));
+  }});
+}
+
+void emit_concat(Context& context, const ir::Op& op) {
+  std::string start = "0";
+  for (const ir::Value piece : op.operands) {
+    emit_copy(context, piece, context.buffer(op.result()), op.axis, start);
+    start = context.out.index(plus(start, context.extents(piece)[op.axis]));
+  }
+}
+
+/// Windows are written one after another, since they may meet. The same thread has the same place in each.
+void emit_scatter(Context& context, const ir::Op& op, const Nest& nest) {
+  const ir::Value tile = op.operands[0];
+  const int leading = context.kernel.index_rank(op), window = context.kernel.window_rank(op);
+  const Expressions extents = context.extents(tile);
+  const bool windows_shift = std::ranges::any_of(context.kernel.offsets(op).last(window),
+                                                 [&](ir::Value offset) { return context.kernel.is_tile(offset); });
+  Expressions outer;
+  const std::function<void()> next_axis = [&] {
+    if (std::ssize(outer) < leading)
+      return context.out.repeat(extents[outer.size()], false, [&](const std::string& index) {
+        outer.push_back(index);
+        next_axis();
+      });
+    const Expressions inner = window == 0 ? Expressions{"1"} : Expressions(extents.begin() + leading, extents.end());
+    Traversal(context.out, nest.spread, inner, false).runs({[&](Position position) {
+      position.index.resize(window);
+      position.index.insert(position.index.begin(), outer.begin(), outer.end());
+      if (position.axis >= 0) position.axis += leading;
+      emit_update(context, op, position);
+    }});
+    if (windows_shift) context.out.line("__syncthreads();");
+  };
+  next_axis();
+}
+
+}  // namespace
+
+void emit_update(Context& context, const ir::Op& write, const Position& position, Known known) {
+  const View& tensor = context.tensors[write.tensor];
+  Lanes value = read(context, write.operands[0], position, std::move(known));
+  const Position place = place_in_tensor(context, write, position);
+  if (write.code == Opcode::scatter && write.combiner != Opcode::store) {
+    const Lanes old = tensor.load(context.out, place);
+    const std::string before = tensor.dtype == boolean ? cast_of(old.at_lane(), i8, boolean) : old.at_lane();
+    value = define(context.out, tensor.dtype, position.lanes, old.varies,
+                   arithmetic(write.combiner, tensor.dtype, {before, value.at_lane()}));
+  }
+  tensor.store(context.out, place, value);
+}
+
+Visitor result_writer(Context& context, const ir::Op& root, const std::function<Known(const Position&)>& known) {
+  Visitor visitor{[&context, &root, known](const Position& position) {
+    Known given = known ? known(position) : Known();
+    if (root.code == Opcode::store) return emit_update(context, root, position, std::move(given));
+    context.buffer(root.result()).store(context.out, position, compute(context, root, position, std::move(given)));
+  }};
+  // Registers that were left as they are would have to be kept all through the kernel.
+  if (root.code != Opcode::store && context.buffer(root.result()).is_in_registers)
+    visitor.outside = [&context, to = context.buffer(root.result())](const Position& position) {
+      to.store(context.out, position, {type_name(to.dtype) + "()"});
+    };
+  return visitor;
+}
+
+void emit_nest(Context& context, const ir::Op& root) {
+  const passes::Schedule& schedule = context.plan.schedule;
+  if (root.code == Opcode::copy && schedule.buffer_of.contains(root.operands[0]) &&
+      schedule.buffer_of.at(root.operands[0]) == schedule.buffer_of.at(root.result()))
+    return;
+  const Nest& nest = context.plan.nests.at(&root);
+  context.barriers.prepare(context.barriers.touches_of(root));
+  context.out.line("// Line {}: {}{}, to {}", root.location.line,
+                   nest.matmul != nullptr && nest.matmul != &root ? "matmul and " : "", name_of(root.code),
+                   is_write(root.code) ? context.tensors[root.tensor].base : context.buffer(root.result()).base);
+  context.out.scope("", [&] {
+    context.out.line("const int thread = kw::thread_index();");
+    if (nest.matmul != nullptr) return emit_product(context, root, nest);
+    if (works_along_axis(root.code)) return emit_along_axis(context, root, nest);
+    if (root.code == Opcode::concat) return emit_concat(context, root);
+    if (root.code == Opcode::scatter) return emit_scatter(context, root, nest);
+    Traversal(context.out, nest.spread, context.extents(ir::Kernel::accessed(root)), nest.uses_registers)
+        .runs(result_writer(context, root));
+  });
+}
+
+void emit_move(Context& context, ir::Value from, ir::Value to) {
+  const size_t source = context.plan.schedule.buffer_of.at(from), destination = context.plan.schedule.buffer_of.at(to);
+  if (source == destination) return;
+  Touches touches;
+  context.barriers.add(touches, source, false);
+  context.barriers.add(touches, destination, true);
+  context.barriers.prepare(touches);
+  context.out.scope("", [&] { emit_copy(context, from, context.home(destination)); });
+}
+
+}  // namespace kw::cuda

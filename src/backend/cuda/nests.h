@@ -1,0 +1,19 @@
+// The loops in which a block's threads make or store one tile.
+#pragma once
+
+#include "backend/cuda/elements.h"
+
+namespace kw::cuda {
+
+void emit_nest(Context& context, const ir::Op& root);
+/// From one buffer to another, as a tile crosses the edge of a loop or a branch.
+void emit_move(Context& context, ir::Value from, ir::Value to);
+
+/// A store or a scatter at one position.
+void emit_update(Context& context, const ir::Op& write, const Position& position, Known known = {});
+/// Evaluates a plain root, and puts the result in its tensor or its buffer.
+Visitor result_writer(Context& context, const ir::Op& root, const std::function<Known(const Position&)>& known = {});
+void emit_product(Context& context, const ir::Op& root, const Nest& nest);
+void emit_along_axis(Context& context, const ir::Op& root, const Nest& nest);
+
+}  // namespace kw::cuda

@@ -1,0 +1,92 @@
+// Writes indented C++. Expressions are plain strings.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace kw::cuda {
+
+using Expressions = std::vector<std::string>;
+
+inline bool is_zero(std::string_view expression) { return expression == "0" || expression == "0LL"; }
+
+inline std::string plus(const std::string& a, const std::string& b) {
+  return is_zero(a) ? b : is_zero(b) ? a : a + " + " + b;
+}
+
+inline std::string grouped(const std::string& expression) {
+  return expression.find(' ') == std::string::npos ? expression : "(" + expression + ")";
+}
+
+inline std::string times(const std::string& a, const std::string& b) {
+  if (is_zero(a) || is_zero(b)) return "0";
+  return b == "1" ? a : grouped(a) + " * " + b;
+}
+
+/// A condition that always holds is empty.
+inline std::string both(const std::string& a, const std::string& b) {
+  return a.empty() || b.empty() ? a + b : a + " && " + b;
+}
+
+class Source {
+ public:
+  using Body = std::function<void()>;
+
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_.append(2 * depth_, ' ').append(fmt::format(format, std::forward<Args>(args)...)).push_back('\n');
+  }
+
+  void scope(const std::string& head, const Body& body) {
+    line("{}{}{{", head, head.empty() ? "" : " ");
+    indented(body);
+    line("}}");
+  }
+
+  void when(const std::string& condition, const Body& then, const Body& otherwise = {}) {
+    if (condition.empty()) return then();
+    line("if ({}) {{", condition);
+    indented(then);
+    if (otherwise) {
+      line("}} else {{");
+      indented(otherwise);
+    }
+    line("}}");
+  }
+
+  /// Over an int from 0. Registers can be indexed only in a loop that is unrolled.
+  void repeat(const std::string& count, bool unrolled, const std::function<void(const std::string&)>& body) {
+    if (count == "1") return body("0");
+    const std::string counter = fresh('k');
+    scope(fmt::format("{0} for (int {1} = 0; {1} < {2}; ++{1})", unrolled ? "KW_UNROLL" : "KW_ROLLED", counter, count),
+          [&] { body(counter); });
+  }
+
+  std::string fresh(char letter) { return fmt::format("{}{}", letter, next_++); }
+
+  /// Names an int, unless it is one word already.
+  std::string index(const std::string& expression) {
+    if (expression.find(' ') == std::string::npos) return expression;
+    std::string name = fresh('i');
+    line("const int {} = {};", name, expression);
+    return name;
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  void indented(const Body& body) {
+    ++depth_;
+    body();
+    --depth_;
+  }
+
+  std::string text_;
+  size_t depth_ = 0;
+  int next_ = 0;
+};
+
+}  // namespace kw::cuda

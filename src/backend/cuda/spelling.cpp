@@ -1,0 +1,97 @@
+#include "backend/cuda/spelling.h"
+
+#include <cmath>
+
+namespace kw::cuda {
+namespace {
+
+using ir::Opcode;
+
+bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != f32; }
+std::string mode_of(Round mode) { return fmt::format("kw::Round::{}", name_of(mode)); }
+
+std::string_view symbol_of(Opcode code, DType dtype) {
+  switch (code) {
+    case Opcode::add: return is_float(dtype) ? "+" : "";
+    case Opcode::sub: return is_float(dtype) ? "-" : "";
+    case Opcode::bit_and: return "&";
+    case Opcode::bit_or: return "|";
+    case Opcode::bit_xor: return "^";
+    case Opcode::eq: return "==";
+    case Opcode::ne: return "!=";
+    case Opcode::lt: return "<";
+    case Opcode::le: return "<=";
+    default: return "";
+  }
+}
+
+std::string integer_as_float(const std::string& value, DType from, DType to, Rounding rounding) {
+  if (casts_exactly(from, f32) || (to == f32 && rounding.is_nearest_even())) return fmt::format("float({})", value);
+  return fmt::format("kw::to_float<{}>({})", mode_of(to == f32 ? rounding.mode : Round::odd), value);
+}
+
+}  // namespace
+
+std::string type_name(DType dtype) {
+  switch (dtype) {
+    case boolean: return "kw::flag";
+    case f32: return "float";
+    case f16: return "kw::f16";
+    case bf16: return "kw::bf16";
+    case f8e4m3: return "kw::f8e4m3";
+    case f8e5m2: return "kw::f8e5m2";
+    case hif8: return "kw::hif8";
+    default: return fmt::format("kw::i{}", 8 * size_of(dtype));
+  }
+}
+
+std::string literal(Number number, DType dtype) {
+  if (dtype == i64 && number.integer() != INT64_MIN) return fmt::format("{}LL", number.integer());
+  if (dtype == f32 && std::isfinite(number.real())) {
+    const std::string digits = fmt::to_string(static_cast<float>(number.real()));
+    return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
+  }
+  if (is_float(dtype) || dtype == i64)
+    return fmt::format("{}({:#x})", dtype == f32 ? "kw::from_bits" : type_name(dtype), to_bits(number, dtype));
+  return fmt::format("{}({})", type_name(dtype), number.integer());
+}
+
+std::string cast_of(const std::string& value, DType from, DType to, Rounding rounding) {
+  if (from == to && rounding == Rounding{}) return value;
+  std::string wide = is_narrow_float(from) ? fmt::format("kw::widen({})", value) : value;
+  if (to == boolean) return fmt::format("kw::flag({} != 0)", wide);
+  if (is_integer(to) && is_float(from))
+    return fmt::format("kw::to_integer<{}, {}, {}>({})", type_name(to), mode_of(rounding.mode), rounding.saturate,
+                       wide);
+  if (is_integer(to))
+    return fmt::format(fmt::runtime(rounding.saturate ? "kw::saturate<{}>({})" : "{}({})"), type_name(to), value);
+  if (!is_float(from)) wide = integer_as_float(value, from, to, rounding);
+  if (to == f32)
+    return from == f32 && rounding.mode != Round::none
+               ? fmt::format("kw::to_integral<{}>({})", mode_of(rounding.mode), wide)
+               : wide;
+  if (from == f16 && rounding.mode == Round::hybrid)
+    return fmt::format("kw::narrow_hybrid<{}>({})", rounding.saturate, value);
+  if (rounding == Rounding{}) return fmt::format("kw::narrow<{}>({})", type_name(to), wide);
+  return fmt::format("kw::narrow<{}, {}, {}>({})", type_name(to), mode_of(rounding.mode), rounding.saturate, wide);
+}
+
+std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
+  if (code == Opcode::bit_not) return (dtype == boolean ? "!" : "~") + operands[0];
+  const DType wide = is_float(dtype) ? f32 : dtype;
+  for (std::string& operand : operands) operand = cast_of(operand, dtype, wide);
+  const std::string_view symbol = symbol_of(code, dtype);
+  const std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))
+                                            : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
+  return is_comparison(code) ? result : cast_of(result, wide, dtype);
+}
+
+std::string map_of(const ir::Kernel& kernel, const ir::Op& op, const Expressions& operands) {
+  const DType from = kernel.type(op.operands[0]).dtype, to = kernel.type(op.result()).dtype;
+  if (op.code == Opcode::select) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
+  if (op.code == Opcode::bitcast) return fmt::format("kw::bitcast<{}>({})", type_name(to), operands[0]);
+  if (op.code == Opcode::cast) return cast_of(operands[0], from, to, kernel.rounding(op));
+  return arithmetic(op.code, from, operands);
+}
+
+}  // namespace kw::cuda

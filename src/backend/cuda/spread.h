@@ -1,0 +1,84 @@
+// How a block's threads share the elements of a tile. Two loop nests with one spread can pass a tile in registers.
+#pragma once
+
+#include "backend/cuda/source.h"
+#include "kernwright/dtype.h"
+#include "target/gpu_target.h"
+
+namespace kw::cuda {
+
+/// The most that one instruction moves.
+constexpr int64_t kPacketBytes = 16;
+
+/// An element of a tile, or a thread's run of them.
+struct Position {
+  Expressions index;
+  int axis = -1;  ///< That the run lies along, if it is one.
+  int lanes = 1;
+  std::string count = "1";  ///< Of the lanes that exist; at least one.
+  bool is_aligned = true;   ///< Whether the run starts at a multiple of its length.
+  std::string slot = "0";   ///< Its place among the thread's elements.
+
+  /// Inside KW_LANES.
+  Position lane() const;
+};
+
+struct Spread {
+  /// Neighbouring threads take neighbouring runs along `axis`, and then further lines.
+  static Spread along(const Shape& shape, int axis, int lanes);
+  /// As tensor cores hold the sums of a product, over the last two axes.
+  static Spread of_sums(const Shape& shape);
+
+  Shape shape;
+  int axis = 0;
+  int lanes = 1;
+  int across = 1;  ///< Threads that share a line; for sums, warps side by side.
+  // For sums: a warp's tiles of 16 by 8.
+  int tiles_down = 0;
+  int tiles_across = 0;
+
+  bool is_of_sums() const { return tiles_down > 0; }
+  /// The part of a product that a block holds at once.
+  int64_t rows() const { return int64_t{kBlockWarps} / across * tiles_down * 16; }
+  int64_t columns() const { return int64_t{across} * tiles_across * 8; }
+  bool takes_one_pass() const;
+  /// The elements that one thread holds.
+  int64_t slots() const;
+
+  bool operator==(const Spread&) const = default;
+};
+
+struct Visitor {
+  std::function<void(const Position&)> inside;
+  std::function<void(const Position&)> outside{};  ///< For a run that lies past the extents.
+};
+
+/// Writes the loops over a thread's elements.
+class Traversal {
+ public:
+  Traversal(Source& out, Spread spread, Expressions extents, bool unrolled)
+      : out_(out), spread_(std::move(spread)), extents_(std::move(extents)), unrolled_(unrolled) {}
+
+  void runs(const Visitor& visitor) const;
+
+  /// Every thread makes the same trips. `exists` is the condition that its line does.
+  void lines(const std::function<void(const Position& line, const std::string& exists)>& body) const;
+  void runs_of_line(const Position& line, const std::string& exists, const Visitor& visitor) const;
+
+  /// The sums of the pass that starts at `corner`.
+  void sums(const Expressions& corner, const Visitor& visitor) const;
+  /// Where this warp's sums start within a pass.
+  std::string first_row() const;
+  std::string first_column() const;
+
+ private:
+  std::string is_within(const std::string& index, int axis, bool is_within_capacity) const;
+  void visit(Position position, const std::string& exists, const Visitor& visitor) const;
+
+  Source& out_;
+  Spread spread_;
+  Expressions extents_;
+  bool unrolled_;
+};
+
+}  // namespace kw::cuda

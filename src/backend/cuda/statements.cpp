@@ -1,0 +1,248 @@
+#include "backend/cuda/statements.h"
+
+#include <utility>
+
+#include "backend/cuda/nests.h"
+#include "ir/faults.h"
+
+namespace kw::cuda {
+
+using ir::Opcode;
+
+void Statements::block(const ir::Block& block) {
+  const std::string top = place_.pool_top;
+  for (const ir::Op& op : block.ops) operation(op);
+  place_.pool_top = top;
+}
+
+void Statements::operation(const ir::Op& op) {
+  if (context_.plan.nests.contains(&op)) return emit_nest(context_, op);
+  if (!is_control(op.code) && !is_root(kernel_, context_.plan.schedule, op)) return;
+  if (!is_control(op.code)) context_.barriers.prepare(context_.barriers.touches_of(op));
+  switch (op.code) {
+    case Opcode::loop: return loop(op);
+    case Opcode::branch: return branch(op);
+    case Opcode::alloc: return alloc(op);
+    case Opcode::view: return view(op);
+    case Opcode::pick: return pick(op);
+    case Opcode::print: return print(op);
+    case Opcode::size: return define(op.result(), fmt::format("{}_entry[{}]", tensor_name(op.tensor), 1 + op.axis));
+    case Opcode::store:
+    case Opcode::scatter: return by_one_thread([&] { emit_update(context_, op, {}); });
+    case Opcode::check:
+      return check({Site::Kind::check, op.location, op.message}, context_.scalar(op.operands[0]),
+                   context_.scalars(std::span(op.operands).subspan(1)));
+    case Opcode::parallel:  // inside another, which has taken the blocks
+      return tasks(op, [&](const std::string& count, const std::string& task, const Source::Body& body) {
+        out_.scope(fmt::format("for (kw::i64 {0} = 0; {0} < {1}; ++{0})", task, count),
+                   [&] { context_.barriers.repeating(false, body); });
+      });
+    default:
+      return define(op.result(), is_map(op.code) ? map_of(kernel_, op, context_.scalars(op.operands))
+                                                 : compute(context_, op, {}).name);
+  }
+}
+
+void Statements::define(ir::Value scalar, const std::string& expression) {
+  out_.line("const {} {} = {};", type_name(context_.dtype(scalar)), context_.scalar(scalar), expression);
+}
+
+std::string Statements::name_i64(const std::string& expression) {
+  std::string name = out_.fresh('n');
+  out_.line("const kw::i64 {} = {};", name, expression);
+  return name;
+}
+
+std::string Statements::tensor_name(int index) const {
+  return fmt::format("{}_{}", identifier(kernel_.tensors[index].name), index);
+}
+
+void Statements::by_one_thread(const Source::Body& body) { out_.when(place_.exit.empty() ? "thread == 0" : "", body); }
+
+void Statements::parameters() {
+  int next = 0;
+  const auto word = [&] { return fmt::format("words.at[{}]", next++); };
+  for (const ir::Value size : kernel_.sizes) define(size, word());
+  for (const ir::Parameter& parameter : kernel_.parameters) {
+    if (!parameter.is_tensor()) {
+      const DType dtype = context_.dtype(parameter.scalar);
+      define(parameter.scalar, fmt::format("{}({})", dtype == f32 ? "kw::from_bits" : type_name(dtype), word()));
+      continue;
+    }
+    const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
+    const bool is_list = tensor.role == ir::Role::list;
+    View& view = context_.tensors[parameter.tensor] = {tensor_name(parameter.tensor), {}, tensor.dtype};
+    out_.line("auto* const {} = kw::global<{}{}>({});", view.base, is_read_only(tensor.role) ? "const " : "",
+              type_name(is_list ? i64 : tensor.dtype), word());
+    for (int axis = 0; axis < tensor.rank && !is_list; ++axis) view.strides.push_back(word());
+    if (tensor.block > 0) {
+      view.blocked_axis = tensor.unit_axis;
+      view.block = tensor.block;
+      view.strides[2 * tensor.rank - 3 - tensor.unit_axis] =
+          fmt::format("{}LL", tensor.block);  // the matrix's other axis
+    } else if (tensor.unit_axis >= 0 && !is_list) {
+      view.strides[tensor.unit_axis] = "1";
+    }
+  }
+}
+
+size_t Statements::add_site(Site site) {
+  module_.sites.push_back(std::move(site));
+  return module_.sites.size();
+}
+
+void Statements::check(Site site, const std::string& condition, const Expressions& values) {
+  site.value_count = values.size();
+  const int line = site.location.line;
+  Expressions arguments{"frame.control", "phase", place_.task, std::to_string(add_site(std::move(site)))};
+  arguments.insert(arguments.end(), values.begin(), values.end());
+  const bool is_alone = !place_.exit.empty();
+  out_.line("if (!{}) {{ {}kw::fail({}); {}; }}  // line {}", grouped(condition), is_alone ? "" : "if (thread == 0) ",
+            fmt::join(arguments, ", "), is_alone ? "goto " + place_.exit : "return", line);
+}
+
+Statements::Dense Statements::dense(std::span<const ir::Value> sizes, DType dtype) {
+  Expressions strides(sizes.size());
+  std::string count = "1", is_empty = "false";
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    strides[axis] = count;
+    count = name_i64(fmt::format("kw::product({}, kw::max({}, 1LL))", count, context_.scalar(sizes[axis])));
+    is_empty += fmt::format(" || {} == 0", context_.scalar(sizes[axis]));
+  }
+  return {strides, name_i64(fmt::format("kw::product({0}, {1}) == {2} ? {2} : {3} ? 0 : {0}", count, size_of(dtype),
+                                        "kw::greatest<kw::i64>", is_empty))};
+}
+
+void Statements::alloc(const ir::Op& op) {
+  context_.barriers.settle();  // an earlier tensor may have had these bytes
+  const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+  const auto [strides, count] = dense(op.operands, tensor.dtype);
+  const std::string end = name_i64(fmt::format("{} + (kw::min(kw::product({}, {}), 1LL << 60) + 127) / 128 * 128",
+                                               place_.pool_top, count, size_of(tensor.dtype)));
+  check({place_.is_in_task ? Site::Kind::block_memory : Site::Kind::grid_memory, op.location,
+         ir::faults::too_large(tensor)},
+        fmt::format("{} <= frame.{}.bytes", end, place_.is_in_task ? "of_first_block" : "of_grid"), {end});
+  context_.tensors[op.tensor] = {tensor_name(op.tensor), strides, tensor.dtype};
+  out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", tensor_name(op.tensor), type_name(tensor.dtype),
+            place_.is_in_task ? "block" : "grid", std::exchange(place_.pool_top, end));
+}
+
+void Statements::view(const ir::Op& op) {
+  const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+  const ir::TensorInfo& viewed = kernel_.tensors[tensor.source];
+  const std::span<const ir::Value> old_sizes = std::span(op.operands).subspan(tensor.rank);
+  const Dense before = dense(old_sizes, tensor.dtype),
+              after = dense(std::span(op.operands).first(tensor.rank), tensor.dtype);
+  check({Site::Kind::check, op.location, ir::faults::count_differs(viewed)}, before.count + " == " + after.count,
+        {before.count, after.count});
+  const View source = context_.tensors[tensor.source];
+  std::string contiguous = fmt::to_string(viewed.block == 0);
+  for (int axis = 0; axis < viewed.rank; ++axis)
+    contiguous += fmt::format(" && ({} == 0 || {} == 1 || {} == {})", after.count, context_.scalar(old_sizes[axis]),
+                              source.strides[axis], before.strides[axis]);
+  check({Site::Kind::check, op.location, ir::faults::not_contiguous(viewed)}, contiguous, {});
+  context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
+}
+
+void Statements::pick(const ir::Op& op) {
+  const ir::TensorInfo& item = kernel_.tensors[op.tensor];
+  View& view = context_.tensors[op.tensor] = {
+      .base = tensor_name(op.tensor), .strides = {}, .dtype = item.dtype, .may_be_contiguous = true};
+  out_.line("auto* const {}_entry = {} + {} * {};", view.base, context_.tensors[item.source].base,
+            context_.scalar(op.operands[0]), 1 + 2 * item.rank);
+  out_.line("auto* const {0} = kw::global<const {1}>({0}_entry[0]);", view.base, type_name(item.dtype));
+  for (int axis = 0; axis < item.rank; ++axis)
+    view.strides.push_back(name_i64(fmt::format("{}_entry[{}]", view.base, 1 + item.rank + axis)));
+}
+
+void Statements::print(const ir::Op& op) {
+  const View& tensor = context_.tensors[op.tensor];
+  Expressions head = context_.scalars(op.operands);
+  head.insert(head.begin(),
+              std::to_string(add_site({Site::Kind::print, op.location, op.message, head.size(), tensor.dtype})));
+  by_one_thread([&] {
+    const std::string count = dense(op.operands, tensor.dtype).count;
+    out_.line("kw::print<{}>(frame, {{{}}}, {}, {} * {});", head.size(), fmt::join(head, ", "), tensor.base, count,
+              size_of(tensor.dtype));
+  });
+}
+
+void Statements::move_tiles(std::span<const ir::Value> from, const ir::Values& to) {
+  for (size_t i = 0; i < from.size(); ++i)
+    if (kernel_.is_tile(from[i])) emit_move(context_, from[i], to[i]);
+}
+
+void Statements::hand_over(std::span<const ir::Value> from, const ir::Values& to) {
+  move_tiles(from, to);
+  for (size_t i = 0; i < from.size(); ++i)
+    if (!kernel_.is_tile(from[i])) out_.line("{} = {};", context_.scalar(to[i]), context_.scalar(from[i]));
+}
+
+void Statements::declare_results(const ir::Op& op) {
+  for (const ir::Value result : op.results)
+    if (!kernel_.is_tile(result)) out_.line("{} {};", type_name(context_.dtype(result)), context_.scalar(result));
+}
+
+void Statements::branch(const ir::Op& op) {
+  declare_results(op);
+  const auto arm = [&](size_t which) -> Source::Body {
+    if (which == 1 && op.blocks[1].ops.empty() && op.results.empty()) return {};
+    return [&, which] {
+      context_.barriers.optional([&] {
+        block(op.blocks[which]);
+        hand_over(op.blocks[which].yields, op.results);
+      });
+    };
+  };
+  out_.when(context_.scalar(op.operands[0]), arm(0), arm(1));
+}
+
+std::string Statements::trips(const ir::Op& op, size_t index) {
+  const auto range = std::span(op.operands).subspan(index * ir::kRangeOperands, ir::kRangeOperands);
+  return name_i64(fmt::format("kw::trips({})", fmt::join(context_.scalars(range), ", ")));
+}
+
+void Statements::define_index(const ir::Op& op, size_t index, const std::string& trip) {
+  const ir::Value begin = op.operands[index * ir::kRangeOperands], step = op.operands[index * ir::kRangeOperands + 2];
+  std::string value = kernel_.known(step) == 1 ? trip : fmt::format("kw::mul({}, {})", trip, context_.scalar(step));
+  if (kernel_.known(begin) != 0) value = fmt::format("kw::add({}, {})", context_.scalar(begin), value);
+  define(op.blocks[0].arguments[index], value);
+}
+
+void Statements::loop(const ir::Op& op) {
+  const ir::Block& body = op.blocks[0];
+  declare_results(op);
+  hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
+  const std::string count = trips(op, 0), trip = out_.fresh('n');
+  out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = 0; {0} < {1}; ++{0})", trip, count), [&] {
+    context_.barriers.repeating(false, [&] {
+      define_index(op, 0, trip);
+      for (size_t i = 0; i < op.results.size(); ++i)
+        if (!kernel_.is_tile(op.results[i])) define(body.arguments[1 + i], context_.scalar(op.results[i]));
+      block(body);
+      hand_over(body.yields, op.results);
+    });
+  });
+}
+
+void Statements::tasks(const ir::Op& op,
+                       const std::function<void(const std::string&, const std::string&, const Source::Body&)>& loop) {
+  Expressions counts;
+  std::string total;
+  for (size_t i = 0; i < ir::index_count(op); ++i) {
+    counts.push_back(trips(op, i));
+    total = i == 0 ? counts[0] : name_i64(fmt::format("kw::product({}, {})", total, counts[i]));
+  }
+  const std::string task = out_.fresh('n');
+  loop(total, task, [&] {
+    std::string rest = task;
+    for (size_t i = counts.size(); i-- > 1;) {
+      const std::string outer = name_i64(fmt::format("kw::u64({}) / {}", rest, counts[i]));
+      define_index(op, i, fmt::format("{} - {} * {}", std::exchange(rest, outer), outer, counts[i]));
+    }
+    define_index(op, 0, rest);
+    block(op.blocks[0]);
+  });
+}
+
+}  // namespace kw::cuda

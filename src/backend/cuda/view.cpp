@@ -1,0 +1,67 @@
+#include "backend/cuda/view.h"
+
+#include "backend/cuda/spelling.h"
+
+namespace kw::cuda {
+
+Lanes define(Source& out, DType dtype, int lanes, bool varies, const std::string& expression) {
+  Lanes value{out.fresh('t'), varies};
+  if (varies)
+    out.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", type_name(dtype), value.name, lanes, expression);
+  else
+    out.line("const {} {} = {};", type_name(dtype), value.name, expression);
+  return value;
+}
+
+std::string View::element(const Expressions& index) const {
+  std::string offset = "0";
+  for (int axis = 0; axis < std::ssize(index); ++axis)
+    offset = plus(offset, axis == blocked_axis
+                              ? fmt::format("{0} / {1} * {2} + {0} % {1}", grouped(index[axis]), block, strides[axis])
+                              : times(index[axis], strides[axis]));
+  return fmt::format("{}[{}]", base, offset);
+}
+
+void View::by_contiguity(Source& out, const Position& run, const Source::Body& contiguous,
+                         const Source::Body& apart) const {
+  if (run.axis == blocked_axis && block >= run.lanes)
+    return out.when(fmt::format("{} % {} == 0", grouped(run.index[run.axis]), run.lanes), contiguous, apart);
+  if (may_be_contiguous && run.axis + 1 == std::ssize(strides))
+    return out.when(strides.back() + " == 1", contiguous, apart);
+  strides[run.axis] == "1" ? contiguous() : apart();
+}
+
+Lanes View::load(Source& out, const Position& position) const {
+  const bool is_run = position.axis >= 0;
+  if (is_in_registers)
+    return define(out, dtype, position.lanes, is_run,
+                  fmt::format("{}[{}]", base, plus(position.slot, is_run ? "l" : "0")));
+  if (!is_run) return define(out, dtype, 1, false, element(position.index));
+  Lanes value{out.fresh('t'), true};
+  out.line("{} {}[{}];", type_name(dtype), value.name, position.lanes);
+  by_contiguity(
+      out, position, [&] { out.line("kw::load({}, &{}, {});", value.name, element(position.index), position.count); },
+      [&] {
+        out.line("KW_LANES({}) {}[l] = l < {} ? {} : {}();", position.lanes, value.name, position.count,
+                 element(position.lane().index), type_name(dtype));
+      });
+  return value;
+}
+
+void View::store(Source& out, const Position& position, const Lanes& value) const {
+  if (is_in_registers)
+    return out.line("KW_LANES({}) {}[{}] = {};", position.lanes, base, plus(position.slot, "l"), value.at_lane());
+  if (position.axis < 0) return out.line("{} = {};", element(position.index), value.name);
+  by_contiguity(
+      out, position,
+      [&] {
+        const Lanes run = value.varies ? value : define(out, dtype, position.lanes, true, value.name);
+        out.line("kw::store(&{}, {}, {});", element(position.index), run.name, position.count);
+      },
+      [&] {
+        out.line("KW_LANES({}) if (l < {}) {} = {};", position.lanes, position.count, element(position.lane().index),
+                 value.at_lane());
+      });
+}
+
+}  // namespace kw::cuda

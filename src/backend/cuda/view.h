@@ -1,0 +1,37 @@
+// Memory as the generated code addresses it.
+#pragma once
+
+#include "backend/cuda/spread.h"
+
+namespace kw::cuda {
+
+/// A thread's run of elements, or one element that stands for all of them.
+struct Lanes {
+  std::string name;
+  bool varies = false;
+
+  /// Inside KW_LANES.
+  std::string at_lane() const { return varies ? name + "[l]" : name; }
+};
+
+/// Names what `expression` gives, in each lane if `varies`.
+Lanes define(Source& out, DType dtype, int lanes, bool varies, const std::string& expression);
+
+struct View {
+  std::string base;
+  Expressions strides;
+  DType dtype = f32;
+  bool is_in_registers = false;
+  bool may_be_contiguous = false;  ///< Along the last axis, which only a launch can tell.
+  int blocked_axis = -1;           ///< Of an NZ tensor, where the stride is from one block to the next.
+  int64_t block = 0;
+
+  std::string element(const Expressions& index) const;
+  /// Writes whichever of the two applies to the run, or both under a test.
+  void by_contiguity(Source& out, const Position& run, const Source::Body& contiguous, const Source::Body& apart) const;
+  /// Lanes that do not exist are zero.
+  Lanes load(Source& out, const Position& position) const;
+  void store(Source& out, const Position& position, const Lanes& value) const;
+};
+
+}  // namespace kw::cuda

@@ -1,0 +1,29 @@
+#include "compiler/gpu_code.h"
+
+#include "compiler/disk_cache.h"
+#include "compiler/pipeline.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/nvrtc.h"
+
+namespace kw {
+
+std::shared_ptr<const cuda::Executable> GpuCode::executable(int device, const Layouts& layouts) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [made_for, code] : pieces_)
+    if (code->device == device && made_for == layouts) return code;
+  const GpuTarget& target = cuda::device(device).target;
+  // Writing the source takes little time beside compiling it, so it serves as the key.
+  cuda::Module module = generate_code(kernel_, layouts, target);
+  const std::string key = fmt::format("nvrtc {} sm_{}\n{}", cuda::nvrtc_version(), target.architecture, module.source);
+  std::optional<std::string> cubin = uses_cache_ ? disk_cache::find(key) : std::nullopt;
+  ++(cubin ? loaded : compiled);
+  if (!cubin) {
+    cubin = cuda::compile_source(module.source, target.architecture).cubin;
+    if (uses_cache_) disk_cache::save(key, *cubin);
+  }
+  scratch_bytes = std::max(scratch_bytes.load(), module.shared_bytes + module.block_bytes);
+  return pieces_.emplace_back(layouts, std::make_shared<const cuda::Executable>(std::move(module), *cubin, device))
+      .second;
+}
+
+}  // namespace kw

@@ -1,0 +1,27 @@
+// One kernel's code for GPUs: a piece for each device and each combination of layouts.
+#pragma once
+
+#include <mutex>
+
+#include "runtime/cuda/launch.h"
+
+namespace kw {
+
+class GpuCode {
+ public:
+  GpuCode(const ir::Kernel& kernel, bool uses_cache) : kernel_(kernel), uses_cache_(uses_cache) {}
+
+  std::shared_ptr<const cuda::Executable> executable(int device, const Layouts& layouts);
+
+  // Pieces that NVRTC compiled, and that were found on disk.
+  std::atomic<int> compiled = 0, loaded = 0;
+  std::atomic<int64_t> scratch_bytes = 0;  ///< The most that one block needs.
+
+ private:
+  const ir::Kernel& kernel_;
+  bool uses_cache_;
+  std::mutex mutex_;
+  std::vector<std::pair<Layouts, std::shared_ptr<const cuda::Executable>>> pieces_;
+};
+
+}  // namespace kw

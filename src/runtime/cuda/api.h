@@ -1,0 +1,71 @@
+// The functions of CUDA's driver and of NVRTC that are used. They are declared here so that a build needs no toolkit;
+// where there is one, tests/cuda/api_check.cpp compares them with its headers.
+#pragma once
+
+#include <cstddef>
+
+namespace kw::cuda {
+
+using Handle = void*;
+
+// Each gives 0, or the number of an error.
+#define KW_CUDA_DRIVER(X)                                                                                            \
+  X(cuInit, unsigned)                                                                                                \
+  X(cuGetErrorString, int, const char**)                                                                             \
+  X(cuDeviceGetCount, int*)                                                                                          \
+  X(cuDeviceGet, int*, int)                                                                                          \
+  X(cuDeviceGetName, char*, int, int)                                                                                \
+  X(cuDeviceTotalMem_v2, size_t*, int)                                                                               \
+  X(cuDeviceGetAttribute, int*, int, int)                                                                            \
+  X(cuDeviceGetDefaultMemPool, Handle*, int)                                                                         \
+  X(cuDevicePrimaryCtxRetain, Handle*, int)                                                                          \
+  X(cuCtxPushCurrent_v2, Handle)                                                                                     \
+  X(cuCtxPopCurrent_v2, Handle*)                                                                                     \
+  X(cuMemPoolSetAttribute, Handle, int, void*)                                                                       \
+  X(cuMemAllocAsync, void**, size_t, Handle)                                                                         \
+  X(cuMemFreeAsync, void*, Handle)                                                                                   \
+  X(cuMemcpyAsync, void*, const void*, size_t, Handle)                                                               \
+  X(cuMemsetD8Async, void*, unsigned char, size_t, Handle)                                                           \
+  X(cuModuleLoadData, Handle*, const void*)                                                                          \
+  X(cuModuleUnload, Handle)                                                                                          \
+  X(cuModuleGetFunction, Handle*, Handle, const char*)                                                               \
+  X(cuFuncSetAttribute, Handle, int, int)                                                                            \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Handle, int, size_t)                                          \
+  X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,    \
+    void**)                                                                                                          \
+  X(cuLaunchCooperativeKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
+    void**)                                                                                                          \
+  X(cuStreamSynchronize, Handle)                                                                                     \
+  X(cuEventCreate, Handle*, unsigned)                                                                                \
+  X(cuEventDestroy_v2, Handle)                                                                                       \
+  X(cuEventRecord, Handle, Handle)                                                                                   \
+  X(cuEventElapsedTime, float*, Handle, Handle)
+
+#define KW_NVRTC(X)                                                                                     \
+  X(nvrtcVersion, int*, int*)                                                                           \
+  X(nvrtcCreateProgram, Handle*, const char*, const char*, int, const char* const*, const char* const*) \
+  X(nvrtcDestroyProgram, Handle*)                                                                       \
+  X(nvrtcCompileProgram, Handle, int, const char* const*)                                               \
+  X(nvrtcGetProgramLogSize, Handle, size_t*)                                                            \
+  X(nvrtcGetProgramLog, Handle, char*)                                                                  \
+  X(nvrtcGetPTXSize, Handle, size_t*)                                                                   \
+  X(nvrtcGetPTX, Handle, char*)                                                                         \
+  X(nvrtcGetCUBINSize, Handle, size_t*)                                                                 \
+  X(nvrtcGetCUBIN, Handle, char*)
+
+// Members of a structure that has a `library` from dlopen before them.
+#define KW_CUDA_MEMBER(name, ...) \
+  int (*name)(__VA_ARGS__) = reinterpret_cast<int (*)(__VA_ARGS__)>(find_symbol(library, #name));
+void* find_symbol(Handle library, const char* name);
+
+inline constexpr int kOutOfMemory = 2;
+inline constexpr int kInvalidNvrtcOption = 5;
+inline constexpr int kMultiprocessorCount = 16;
+inline constexpr int kL2Bytes = 38;
+inline constexpr int kCapabilityMajor = 75;
+inline constexpr int kCapabilityMinor = 76;
+inline constexpr int kMostSharedBytesOfBlock = 97;
+inline constexpr int kFunctionSharedBytes = 8;
+inline constexpr int kPoolReleaseThreshold = 4;
+
+}  // namespace kw::cuda

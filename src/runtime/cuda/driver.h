@@ -1,0 +1,50 @@
+// CUDA's driver, which is loaded when it is first needed.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "runtime/cuda/api.h"
+#include "target/gpu_target.h"
+
+namespace kw::cuda {
+
+struct Driver {
+  Handle library;
+  KW_CUDA_DRIVER(KW_CUDA_MEMBER)
+};
+
+/// These throw if there is no GPU.
+const Driver& driver();
+void expect(int status, std::string_view doing);
+
+struct Device {
+  std::string name;
+  GpuTarget target;
+  int multiprocessors;
+  size_t memory_bytes = 0;
+  Handle context = nullptr;  ///< The primary one, which CUDA's runtime and PyTorch use too.
+  int64_t l2_bytes = 0;
+
+  int64_t bytes_beyond_caches() const { return 8 * l2_bytes; }
+};
+const Device& device(int number);
+
+/// Makes a device the current one during its life.
+class OnDevice {
+ public:
+  explicit OnDevice(int number);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+};
+
+/// Owns something of a device's. Errors in releasing it are ignored, since at exit the driver may have shut down.
+std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle)> release);
+
+/// This thread's.
+Handle stream();
+void synchronise();
+
+}  // namespace kw::cuda

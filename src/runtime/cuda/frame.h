@@ -1,0 +1,37 @@
+// What a CUDA kernel and its launch share. It is part of every generated source, so it includes nothing.
+#pragma once
+
+namespace kw::cuda {
+
+/// Of several, the one that the CPU would have met first is kept.
+struct Fault {
+  int lock;
+  int site;  ///< From 1. It is 0 while nothing has failed.
+  long long phase;
+  long long task;
+  long long values[4];
+};
+
+/// In the GPU's memory, for each stream.
+struct Control {
+  Fault fault;
+  unsigned long long arrivals;  ///< Of blocks, at all of a launch's barriers.
+  unsigned long long printed;   ///< Bytes.
+};
+
+/// Memory for stored tiles, and after them local tensors.
+struct Pool {
+  long long address;
+  long long bytes;
+};
+
+/// A kernel's first parameter. The second is the words of abi::Entry.
+struct Frame {
+  long long control;
+  long long first_phase;  ///< Later launches have greater ones.
+  Pool of_grid;
+  Pool of_first_block;  ///< Those of the others follow it.
+  Pool log;             ///< Each entry is a site, a tensor's sizes, and its elements, in whole words.
+};
+
+}  // namespace kw::cuda

@@ -1,0 +1,77 @@
+#include "runtime/cuda/nvrtc.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <memory>
+#include <regex>
+
+#include "numeric/fail.h"
+#include "runtime/cuda/api.h"
+#include "runtime/cuda/module.h"
+
+namespace kw::cuda {
+namespace {
+
+struct Nvrtc {
+  Handle library;
+  KW_NVRTC(KW_CUDA_MEMBER)
+};
+
+Handle open_nvrtc() {
+  // One that is loaded already, as PyTorch's is, is known to suit the driver.
+  for (const int mode : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW})
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"})
+      if (Handle library = dlopen(name, mode)) return library;
+  fail(
+      "NVRTC, which compiles for the GPU, was not found; install the toolkit of CUDA 12 or 13, or name the folder of "
+      "libnvrtc in LD_LIBRARY_PATH");
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc loaded{open_nvrtc()};
+  return loaded;
+}
+
+std::string text_of(Handle program, int (*measure)(Handle, size_t*), int (*fetch)(Handle, char*)) {
+  size_t size = 0;
+  std::string text(measure(program, &size) == 0 ? size : 0, '\0');
+  if (text.empty() || fetch(program, text.data()) != 0) internal_error("NVRTC gave no result");
+  return text;
+}
+
+Compiled compile_once(const std::string& source, int architecture) {
+  const Nvrtc& api = nvrtc();
+  Handle program = nullptr;
+  if (api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) throw std::bad_alloc();
+  const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.nvrtcDestroyProgram);
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::array options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
+  const int status = api.nvrtcCompileProgram(program, options.size(), options.data());
+  const auto without_terminators = [](std::string text) {
+    std::erase(text, '\0');  // each part of the log has one
+    return text;
+  };
+  std::string log = without_terminators(text_of(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
+  if (status == kInvalidNvrtcOption) fail("NVRTC {} cannot compile for sm_{}: {}", nvrtc_version(), architecture, log);
+  if (status != 0) internal_error(fmt::format("NVRTC refused the generated code: {}", log));
+  return {text_of(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
+          without_terminators(text_of(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), std::move(log)};
+}
+
+}  // namespace
+
+Compiled compile_source(const std::string& source, int architecture) {
+  Compiled compiled = compile_once(source, architecture);
+  if (source.starts_with(kAlone) || !std::regex_search(compiled.report, std::regex(" [1-9][0-9]* bytes spill")))
+    return compiled;
+  return compile_once(kAlone + source, architecture);
+}
+
+std::string nvrtc_version() {
+  int major = 0, minor = 0;
+  nvrtc().nvrtcVersion(&major, &minor);
+  return fmt::format("{}.{}", major, minor);
+}
+
+}  // namespace kw::cuda

@@ -1,0 +1,46 @@
+// Compiles only if what the runtime declares of CUDA is passed as the toolkit's headers say.
+#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <type_traits>
+
+#include "runtime/cuda/api.h"
+
+// The header gives this name to a later version. The driver still has the first.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);  // NOLINT(readability-identifier-naming)
+
+namespace kw::cuda {
+namespace {
+
+template <typename A, typename B>
+constexpr bool is_passed_alike() {
+  if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B> && !std::is_void_v<std::remove_pointer_t<A>>)
+    return is_passed_alike<std::remove_pointer_t<A>, std::remove_pointer_t<B>>();
+  else
+    return sizeof(A) == sizeof(B) && std::is_floating_point_v<A> == std::is_floating_point_v<B>;
+}
+
+template <typename... Ours, typename Result, typename... Theirs>
+constexpr bool agrees(int (* /*ours*/)(Ours...), Result (* /*theirs*/)(Theirs...)) {
+  return sizeof(Result) == sizeof(int) && (is_passed_alike<Ours, Theirs>() && ...);
+}
+
+#define KW_AGREES(name, ...) static_assert(agrees(static_cast<int (*)(__VA_ARGS__)>(nullptr), name));
+KW_CUDA_DRIVER(KW_AGREES)
+KW_NVRTC(KW_AGREES)
+
+static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
+static_assert(kInvalidNvrtcOption == NVRTC_ERROR_INVALID_OPTION);
+static_assert(kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+static_assert(kL2Bytes == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+static_assert(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+static_assert(kMostSharedBytesOfBlock == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+static_assert(kFunctionSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(kPoolReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+
+}  // namespace
+}  // namespace kw::cuda
+#endif

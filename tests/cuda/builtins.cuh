@@ -1,0 +1,64 @@
+// What CUDA C++ has without any header. It comes before a kernel's source.
+#pragma once
+
+#include "machine.h"
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define threadIdx stand_in::thread_index
+#define blockIdx stand_in::block_index
+#define blockDim stand_in::block_size
+#define gridDim stand_in::grid_size
+#define memcpy __builtin_memcpy
+#define KW_STAND_IN "special_instructions.cuh"
+
+extern "C" float fabsf(float), floorf(float), ceilf(float), rintf(float), roundf(float), truncf(float), sqrtf(float),
+    copysignf(float, float), fmodf(float, float), fmaf(float, float, float);
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fsqrt_rn(float a) { return sqrtf(a); }
+inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
+inline int __clzll(long long bits) { return bits == 0 ? 64 : __builtin_clzll(bits); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+inline void* __cvta_global_to_generic(unsigned long address) { return reinterpret_cast<void*>(address); }
+
+inline void __syncthreads() { stand_in::wait_for_block(false); }
+inline int __syncthreads_or(int vote) { return stand_in::wait_for_block(vote != 0); }
+inline void __nanosleep(unsigned) { stand_in::sleep(); }
+
+// One thread runs at a time.
+inline void __threadfence() {}
+inline int atomicCAS(int* place, int expected, int next) { return __sync_val_compare_and_swap(place, expected, next); }
+inline int atomicExch(int* place, int next) { return __sync_lock_test_and_set(place, next); }
+inline unsigned long long atomicAdd(unsigned long long* place, unsigned long long more) {
+  return __sync_fetch_and_add(place, more);
+}
+
+template <class T>
+T from_lane(T value, unsigned lane) {
+  stand_in::Parcel own{};
+  __builtin_memcpy(&own, &value, sizeof value);
+  __builtin_memcpy(&value, stand_in::exchange(own) + lane, sizeof value);
+  return value;
+}
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int gap) {
+  return from_lane(value, threadIdx.x % 32 ^ gap);
+}
+template <class T>
+T __shfl_up_sync(unsigned, T value, unsigned gap) {
+  return from_lane(value, threadIdx.x % 32 - (threadIdx.x % 32 < gap ? 0 : gap));
+}
+
+template <class Frame, class Words>
+void enter(void (*kernel)(Frame, Words), void** parameters) {
+  kernel(*static_cast<Frame*>(parameters[0]), *static_cast<Words*>(parameters[1]));
+}

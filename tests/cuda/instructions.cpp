@@ -1,0 +1,109 @@
+// cp.async, ldmatrix and mma, with the layouts of the fragments as NVIDIA's PTX manual gives them. They share nothing
+// with the back end.
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "threads.h"
+
+namespace stand_in {
+namespace {
+
+constexpr int kPacketBytes = 16;
+
+bool is_aligned(const void* data) { return reinterpret_cast<uintptr_t>(data) % kPacketBytes == 0; }
+
+/// Calls `add` with each sum of this lane, and with the two elements of each of its products. A word holds PerWord.
+template <int PerWord, typename Add>
+void for_each_product(const unsigned* a, const unsigned* b, const Add& add) {
+  const Parcel* lanes = exchange({a[0], a[1], a[2], a[3], b[0], b[1]});
+  const unsigned group = thread_index.x % 32 / 4, in_group = thread_index.x % 4;
+  constexpr int kBits = 32 / PerWord;
+  for (int sum = 0; sum < 4; ++sum) {
+    const unsigned row = group + 8 * (sum / 2), column = 2 * in_group + sum % 2;
+    for (int k = 0; k < 8 * PerWord; ++k) {
+      const int holder = k / PerWord % 4, half = k / PerWord / 4, shift = k % PerWord * kBits;
+      add(sum, lanes[row % 8 * 4 + holder].words[row / 8 + 2 * half] >> shift & ((1U << kBits) - 1),
+          lanes[column * 4 + holder].words[4 + half] >> shift & ((1U << kBits) - 1));
+    }
+  }
+}
+
+float half_value(unsigned bits) {
+  const unsigned field = bits >> 10 & 31, fraction = bits & 1023;
+  const float magnitude = field == 31 ? (fraction == 0 ? INFINITY : NAN)
+                                      : std::ldexp(static_cast<float>(fraction + (field > 0 ? 1024 : 0)),
+                                                   std::max<int>(static_cast<int>(field), 1) - 25);
+  return bits >> 15 != 0 ? -magnitude : magnitude;
+}
+
+}  // namespace
+
+void start_copy(void* to, const void* from, int bytes) {
+  if (!is_aligned(to) || !is_aligned(from) || !is_shared(to, kPacketBytes) || is_shared(from, 1) || bytes < 0 ||
+      bytes > kPacketBytes)
+    give_up("cp.async was given a bad address or size");
+  std::memset(to, 0xFF, kPacketBytes);  // the copy may land at any time, so nothing may be read there
+  copies_under_way().back().push_back({to, from, bytes});
+}
+
+void commit_copies() { copies_under_way().emplace_back(); }
+
+void await_copies(int groups_left) {
+  for (auto& groups = copies_under_way(); std::ssize(groups) > groups_left + 1; groups.pop_front()) {
+    for (const auto& [to, from, bytes] : groups.front()) {
+      std::memset(to, 0, kPacketBytes);
+      std::memcpy(to, from, bytes);
+    }
+  }
+}
+
+void load_matrices(unsigned* to, const void* row, bool transposed) {
+  if (!is_aligned(row) || !is_shared(row, kPacketBytes)) give_up("ldmatrix was given a bad address");
+  Parcel own{};
+  std::memcpy(&own, row, kPacketBytes);
+  const Parcel* rows = exchange(own);
+  const unsigned group = thread_index.x % 32 / 4, pair = thread_index.x % 4;
+  for (int matrix = 0; matrix < 4; ++matrix, rows += 8) {
+    const auto half = [&](unsigned line) { return rows[line].words[group / 2] >> group % 2 * 16 & 0xFFFF; };
+    to[matrix] = transposed ? half(2 * pair) | half(2 * pair + 1) << 16 : rows[group].words[pair];
+  }
+}
+
+void multiply_add_halves(float* sums, const unsigned* a, const unsigned* b, bool are_bfloat16) {
+  std::array<double, 4> totals{sums[0], sums[1], sums[2], sums[3]};
+  const auto value = [&](unsigned bits) -> double {
+    return are_bfloat16 ? std::bit_cast<float>(bits << 16) : widen_half(bits);
+  };
+  for_each_product<2>(a, b, [&](int sum, unsigned x, unsigned y) { totals[sum] += value(x) * value(y); });
+  for (int sum = 0; sum < 4; ++sum) sums[sum] = static_cast<float>(totals[sum]);
+}
+
+void multiply_add_bytes(int* sums, const unsigned* a, const unsigned* b) {
+  for_each_product<4>(a, b, [&](int sum, unsigned x, unsigned y) {
+    sums[sum] = static_cast<int>(int64_t{sums[sum]} + static_cast<int8_t>(x) * static_cast<int8_t>(y));
+  });
+}
+
+float widen_half(unsigned bits) {
+  static const std::vector<float> all = [] {
+    std::vector<float> values(1 << 16);
+    for (unsigned code = 0; code < values.size(); ++code) values[code] = half_value(code);
+    return values;
+  }();
+  return all[bits];
+}
+
+unsigned nearest_half(float value, bool is_bfloat16) {
+  if (std::isnan(value)) return 0x7FFF;
+  const int fraction_bits = is_bfloat16 ? 7 : 10, least = is_bfloat16 ? -126 : -14;
+  const unsigned infinity = is_bfloat16 ? 0x7F80 : 0x7C00, sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isinf(value)) return sign | infinity;
+  const int exponent = value == 0 ? least : std::max(std::ilogb(value), least);
+  const auto steps = static_cast<unsigned>(std::rint(std::ldexp(double{std::abs(value)}, fraction_bits - exponent)));
+  return sign | std::min(((exponent - least) << fraction_bits) + steps, infinity);
+}
+
+}  // namespace stand_in

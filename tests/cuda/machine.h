@@ -1,0 +1,32 @@
+// What the stand-in gives to a kernel's threads. Every kernel includes it, so it includes nothing.
+#pragma once
+
+namespace stand_in {
+
+struct Coordinates {
+  unsigned x;
+};
+extern Coordinates thread_index, block_index, block_size, grid_size;
+
+char* shared_memory();
+/// Gives whether any thread's vote was true.
+bool wait_for_block(bool vote);
+/// Lets other blocks run.
+void sleep();
+
+/// Each lane of a warp gives a parcel, and gets all 32.
+struct Parcel {
+  unsigned words[6];
+};
+const Parcel* exchange(const Parcel& own);
+
+void start_copy(void* to, const void* from, int bytes);
+void commit_copies();
+void await_copies(int groups_left);
+void load_matrices(unsigned* to, const void* row, bool transposed);
+void multiply_add_halves(float* sums, const unsigned* a, const unsigned* b, bool are_bfloat16);
+void multiply_add_bytes(int* sums, const unsigned* a, const unsigned* b);
+float widen_half(unsigned bits);
+unsigned nearest_half(float value, bool is_bfloat16);
+
+}  // namespace stand_in

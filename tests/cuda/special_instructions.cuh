@@ -1,0 +1,33 @@
+// Takes the place of the inline PTX of backend/cuda/device/instructions.cuh, inside its namespace.
+#pragma once
+
+using stand_in::commit_copies, stand_in::shared_memory, stand_in::start_copy;
+
+inline int thread_index() { return threadIdx.x; }
+inline float widen(f16 x) { return stand_in::widen_half(u32(x)); }
+inline f16 nearest_f16(float x) { return f16(stand_in::nearest_half(x, false)); }
+inline bf16 nearest_bf16(float x) { return bf16(stand_in::nearest_half(x, true)); }
+
+template <int Count>
+void store_words(void* to, const u32* from) {
+  if (reinterpret_cast<u64>(to) % (4 * Count) != 0) __builtin_trap();
+  __builtin_memcpy(to, from, 4 * Count);
+}
+
+template <int GroupsLeft>
+void await_copies() {
+  stand_in::await_copies(GroupsLeft);
+}
+
+template <bool Transposed>
+void load_matrices(u32 (&to)[4], const void* row) {
+  stand_in::load_matrices(to, row, Transposed);
+}
+
+inline void multiply_add(f16, float* sums, const u32* a, const u32* b) {
+  stand_in::multiply_add_halves(sums, a, b, false);
+}
+inline void multiply_add(bf16, float* sums, const u32* a, const u32* b) {
+  stand_in::multiply_add_halves(sums, a, b, true);
+}
+inline void multiply_add(i8, i32* sums, const u32* a, const u32* b) { stand_in::multiply_add_bytes(sums, a, b); }

@@ -1,0 +1,30 @@
+// A grid's threads, one at a time. Each runs until it must wait, and their order keeps changing, so a missing barrier
+// gives a wrong result.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "machine.h"
+
+namespace stand_in {
+
+/// Gives what went wrong, or null. Blocks that are not `together` run one after another.
+const char* run_grid(const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes,
+                     bool together);
+
+// For the thread that is running.
+[[noreturn]] void give_up(const char* problem);
+bool is_shared(const void* data, size_t bytes);
+
+struct Copy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+/// In groups, of which the last is open.
+std::deque<std::vector<Copy>>& copies_under_way();
+
+}  // namespace stand_in

@@ -1,0 +1,103 @@
+"""The commands for a GPU: on its stand-in, without any driver, and with NVIDIA's compiler where that is installed."""
+
+import ctypes.util
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import PROGRAM, kernwright, kernwright_json, needs_plain_build, settings
+from tables import table_row, write_table
+
+PYPTO = Path(PROGRAM).with_name("pypto_selected_attention")
+HAS_NVRTC = ctypes.util.find_library("nvrtc") or Path("/usr/local/cuda/lib64/libnvrtc.so").exists()
+needs_nvrtc = pytest.mark.skipif(not HAS_NVRTC, reason="CUDA's toolkit is not installed")
+needs_pypto = pytest.mark.skipif(not PYPTO.exists(), reason="KERNWRIGHT_PYPTO_SOURCE was not given to the build")
+OPERATORS = [op["name"] for op in kernwright_json("ops")]
+MOST_SHARED_BYTES = {"sm_80": 163 << 10, "sm_90": 227 << 10}
+
+
+@pytest.fixture
+def _stand_in(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(PROGRAM).parents[1] / "tests/cuda"))
+
+
+def check_compiled(op, isa):
+    """Gives the PTX of its launches."""
+    ptx = kernwright("compile", op, "--emit", "ptx", "--isa", isa)
+    launches = ptx.count(".entry kw_kernel")
+    assert launches == ptx.count(f".target {isa}") == len(re.findall(r"Used \d+ registers", ptx)) > 0
+    assert all(int(size) <= MOST_SHARED_BYTES[isa] for size in re.findall(r"(\d+) bytes of shared memory", ptx))
+    assert ptx.count("bytes of shared memory") == launches
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", ptx)) == {"0"}
+    return ptx
+
+
+@needs_nvrtc
+@needs_plain_build
+@pytest.mark.parametrize("isa", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("op", OPERATORS)
+def test_every_operator_compiles_without_spills(op, isa):
+    ptx = check_compiled(op, isa)
+    if "= matmul " in kernwright("compile", op, "--emit", "ir"):
+        assert "mma.sync.aligned" in ptx
+        assert "ldmatrix.sync" in ptx
+        assert "cp.async.cg" in ptx or op == "block_matmul"  # whose operands are widened on their way
+
+
+@needs_nvrtc
+@needs_pypto
+@needs_plain_build
+@pytest.mark.parametrize("isa", ["sm_80", "sm_90"])
+def test_pyptos_attention_compiles_without_spills(isa):
+    subprocess.run([PYPTO, "--save-kernel", "kernel", *settings(batch=1)], check=True, stdout=subprocess.DEVNULL)
+    assert "mma.sync.aligned" in check_compiled("kernel", isa)
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("op", ["add", "cast", "rms_norm", "gather", "transpose"])
+def test_sixteen_bytes_move_at_a_time(op):
+    ptx = kernwright("compile", op, "--emit", "ptx")
+    assert re.search(r"ld\.global\.(v4\.[buf]32|v2\.[bu]64)", ptx)
+    assert "st.global.v4.b32" in ptx
+
+
+@needs_pypto
+@pytest.mark.usefixtures("_stand_in")
+def test_pyptos_attention_matches_its_reference():
+    sizes = settings(batch=2, length=1100, heads=16, d=64)
+    run = json.loads(subprocess.check_output([PYPTO, "--backend", "cuda", "--check", "--json", *sizes]))
+    assert (run["backend"], run["check"]["passed"]) == ("cuda", True)
+
+
+@pytest.mark.usefixtures("_stand_in")
+def test_run_checks_and_then_finds_its_kernel_in_the_cache():
+    arguments = ("run", "inplace_add_rms_norm", "--backend", "cuda", "--check", "--repeat", "2", *settings(t=5, d=99))
+    first, second = kernwright_json(*arguments), kernwright_json(*arguments)
+    assert (first["gpu"], first["isa"], first["check"]["passed"]) == ("Stand-in GPU", "sm_90", True)
+    assert (first["cached"], second["cached"]) == (False, True)
+
+
+@pytest.mark.usefixtures("_stand_in")
+def test_bench_and_sweep():
+    (timed,) = kernwright_json("bench", "neg", "--backend", "cuda", "--seconds", "0.01", *settings(shape="9x4096"))
+    assert timed["gpu"] == "Stand-in GPU"
+    assert 0 < timed["best_us"] <= timed["median_us"]
+    write_table("rows/Neg.csv", [table_row("4,64", "4,64", 1)])
+    swept = kernwright_json("sweep", "--backend", "cuda", "--database-path", "rows", "--db", "gpu.db")
+    assert (swept["device"], swept["measured"]) == ("Stand-in GPU", 1)
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
+@pytest.mark.parametrize("command", [("run", "neg"), ("bench", "neg")])
+def test_without_a_gpu_it_says_so(command):
+    assert "there is no GPU" in kernwright(*command, "--backend", "cuda", status=2)
+
+
+def test_architectures_and_stages_are_checked():
+    assert "__global__" in kernwright("compile", "neg", "--emit", "cuda")
+    assert "needs sm_80 or later" in kernwright("compile", "neg", "--emit", "cuda", "--isa", "sm_75", status=2)
+    assert "such as sm_80" in kernwright("compile", "neg", "--emit", "cuda", "--isa", "avx2", status=2)
+    assert "a stage for CPUs" in kernwright("compile", "neg", "--emit", "asm", "--isa", "sm_90", status=2)
+    assert "choose with --step" in kernwright("compile", "concat", "--emit", "cuda", status=2)
