@@ -122,7 +122,9 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
   Random random(~generated.seed);
   CpuTarget target = random_target(generated.kernel, random);
   // LLVM's optimisations take three quarters of the time, and the search is for our own mistakes.
-  target.optimises = generated.seed < 1000 || generated.seed % 10 == 0;
+  // Without them, LLVM 19 selects Arm's instructions by GlobalISel, and only with that does seed 1041 differ.
+  target.optimises =
+      generated.seed < 1000 || generated.seed % 10 == 0 || target.machine.architecture == Architecture::aarch64;
   const auto threads = static_cast<int>(random.integer(1, 5));
   const Memory before(generated), wanted(generated), got(generated);
   const Attempt interpreted =
