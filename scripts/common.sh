@@ -49,6 +49,7 @@ build_targets() {
 share_objects() {
   need ccache
   export CC=${CC:-cc} CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$build/ccache
+  export CCACHE_SLOPPINESS=locale # where there is no locale, pip sets one
 }
 
 # Makes $build/venv, with the Python tools for tests and linters, and has the next build make the package for it.
