@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from launching import FOLDER, Case, Gpu, compile_kernel, read
+from launching import FOLDER, Case, Compiler, Gpu, read
 
 STEPS = ("check", "sanitize", "bench")
 
@@ -100,17 +101,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)}; all unless given")
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--device", default="cuda", help="PyTorch's; cpu suits the tests' stand-in for a GPU")
+    parser.add_argument("--stand-in", type=Path, help="the folder of the tests' stand-in for a GPU, to run on that")
     arguments = parser.parse_args()
     if unknown := set(arguments.steps) - set(STEPS):
         parser.error(f"there is no step {unknown.pop()}")
     manifest = json.loads((FOLDER / "manifest.json").read_text(encoding="utf-8"))
-    torch.set_default_device(arguments.device)
-    gpu = Gpu()
+    torch.set_default_device("cpu" if arguments.stand_in else "cuda")
+    gpu = Gpu(arguments.stand_in)
     print(f"{gpu.name}, {manifest['architecture']}, PyTorch {torch.__version__}")
     sources = {launch["source"] for case in manifest["checked"] + manifest["timed"] for launch in case["launches"]}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(partial(compile_kernel, architecture=manifest["architecture"]), sources))
+        list(pool.map(Compiler(manifest["architecture"], arguments.stand_in).compile, sources))
     steps: dict[str, Callable[[], bool]] = {
         "check": lambda: check(gpu, manifest["checked"]),
         "sanitize": sanitize,

@@ -1,7 +1,6 @@
 """Compiles and launches the folder's kernels through CUDA's driver, on memory that PyTorch holds."""
 
 import ctypes
-import ctypes.util
 import re
 import struct
 from collections.abc import Callable
@@ -19,7 +18,9 @@ FRAME, CONTROL = struct.Struct("8q"), struct.Struct("2i6q2Q")
 ARRIVALS = slice(56, 64)
 
 
-def checked(library: ctypes.CDLL) -> Callable[..., None]:
+def checked(file: Path | str) -> Callable[..., None]:
+    library = ctypes.CDLL(str(file))
+
     def call(name: str, *arguments: object) -> None:
         if status := getattr(library, name)(*arguments):
             raise RuntimeError(f"{name} gave error {status}")
@@ -27,38 +28,42 @@ def checked(library: ctypes.CDLL) -> Callable[..., None]:
     return call
 
 
-def compiled(source: bytes, name: str, architecture: str) -> list[bytes]:
-    """The image and the log."""
-    nvrtc = checked(ctypes.CDLL(f"libnvrtc.so.{(torch.version.cuda or '13').split('.')[0]}"))
-    program, size, results = c_void_p(), c_size_t(), []
-    nvrtc("nvrtcCreateProgram", byref(program), source, name.encode(), 0, None, None)
-    options = f"--gpu-architecture={architecture} --std=c++17 --generate-line-info --ptxas-options=-v".encode().split()
-    nvrtc("nvrtcCompileProgram", program, len(options), (c_char_p * len(options))(*options))
-    for part in ("CUBIN", "ProgramLog"):
-        nvrtc(f"nvrtcGet{part}Size", program, byref(size))
-        content = ctypes.create_string_buffer(size.value)
-        nvrtc(f"nvrtcGet{part}", program, content)
-        results.append(content.raw)
-    nvrtc("nvrtcDestroyProgram", byref(program))
-    return results
+class Compiler:
+    def __init__(self, architecture: str, stand_in: Path | None) -> None:
+        # By its path, since a search by name would find the NVRTC that PyTorch has loaded.
+        library = stand_in / "libnvrtc.so" if stand_in else f"libnvrtc.so.{(torch.version.cuda or '13').split('.')[0]}"
+        self.call = checked(library)
+        self.options = f"--gpu-architecture={architecture} --std=c++17 --generate-line-info --ptxas-options=-v"
 
+    def image_and_log(self, source: bytes, name: str) -> list[bytes]:
+        program, size, results = c_void_p(), c_size_t(), []
+        self.call("nvrtcCreateProgram", byref(program), source, name.encode(), 0, None, None)
+        options = self.options.encode().split()
+        self.call("nvrtcCompileProgram", program, len(options), (c_char_p * len(options))(*options))
+        for part in ("CUBIN", "ProgramLog"):
+            self.call(f"nvrtcGet{part}Size", program, byref(size))
+            content = ctypes.create_string_buffer(size.value)
+            self.call(f"nvrtcGet{part}", program, content)
+            results.append(content.raw)
+        self.call("nvrtcDestroyProgram", byref(program))
+        return results
 
-def compile_kernel(source: str, architecture: str) -> None:
-    """Leaves the result beside the source."""
-    path = FOLDER / source
-    if path.with_suffix(".cubin").exists():
-        return
-    image, log = compiled(path.read_bytes(), path.name, architecture)
-    if re.search(rb" [1-9]\d* bytes spill", log):  # as in runtime/cuda/nvrtc.cpp
-        image, _ = compiled(b"#define KW_ALONE\n#line 1\n" + path.read_bytes(), path.name, architecture)
-    path.with_suffix(".cubin").write_bytes(image)
+    def compile(self, source: str) -> None:
+        """Leaves the result beside the source."""
+        path = FOLDER / source
+        if path.with_suffix(".cubin").exists():
+            return
+        image, log = self.image_and_log(path.read_bytes(), path.name)
+        if re.search(rb" [1-9]\d* bytes spill", log):  # as in runtime/cuda/nvrtc.cpp
+            image, _ = self.image_and_log(b"#define KW_ALONE\n#line 1\n" + path.read_bytes(), path.name)
+        path.with_suffix(".cubin").write_bytes(image)
 
 
 class Gpu:
     """Everything runs on the default stream."""
 
-    def __init__(self) -> None:
-        self.call = checked(ctypes.CDLL("libcuda.so.1"))
+    def __init__(self, stand_in: Path | None) -> None:
+        self.call = checked(stand_in / "libcuda.so.1" if stand_in else "libcuda.so.1")
         context, count, name = c_void_p(), c_int(), ctypes.create_string_buffer(256)
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", byref(context), 0)
