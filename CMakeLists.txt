@@ -8,6 +8,7 @@ set(KERNWRIGHT_PYPTO_SOURCE "" CACHE FILEPATH "PyPTO's nsa_selected_attention.cp
 option(KERNWRIGHT_PYTHON "Build the Python package, for the interpreter that Python_EXECUTABLE names" OFF)
 option(KERNWRIGHT_INSTALL "Let cmake --install give a package for find_package" ${PROJECT_IS_TOP_LEVEL})
 option(KERNWRIGHT_MPI "Let the ranks of mpirun or srun share a sweep, if MPI is installed" ${PROJECT_IS_TOP_LEVEL})
+option(KERNWRIGHT_JOIN "Compile each folder as one file: much quicker from nothing, and slower after a small change" ON)
 option(KERNWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -50,6 +51,7 @@ if(KERNWRIGHT_MPI)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/join.cmake)
 add_subdirectory(src)
 if(KERNWRIGHT_PYTHON)
   add_subdirectory(python)

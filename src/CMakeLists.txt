@@ -45,6 +45,8 @@ if(KERNWRIGHT_CPU)
     INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
               $<INSTALL_INTERFACE:${llvm_file}>)
 endif()
+join_sources(kernwright
+  backend/cuda/generate.cpp backend/cuda/peak_probe.cpp compiler/program.cpp compiler/shipping.cpp perfdb/grid/config.cpp)
 
 # For our own programs, which may see past the public headers.
 add_library(kernwright_internals INTERFACE)
@@ -53,6 +55,7 @@ target_link_libraries(kernwright_internals INTERFACE kernwright fmt::fmt nlohman
 
 list(FILTER cli_sources EXCLUDE REGEX "/(main|mpi_ranks)[.]cpp$")
 add_library(kernwright_commands STATIC ${cli_sources})
+join_sources(kernwright_commands)
 target_link_libraries(kernwright_commands PUBLIC kernwright_internals CLI11::CLI11)
 target_compile_definitions(kernwright_commands PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 

@@ -1,5 +1,6 @@
 add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
   fuzz/memory.cpp fuzz/differential.cpp)
+join_sources(kernwright_random_kernels)
 target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
 
@@ -16,14 +17,15 @@ foreach(first 0 40)
   set_tests_properties(RandomKernels.OnGpuFrom${first} PROPERTIES ENVIRONMENT "${on_stand_in}")
 endforeach()
 
-# Compiled here so that it keeps up with the code that it calls.
-add_library(kernwright_parser_fuzzers OBJECT fuzz/parsers/parsers.cpp)
-target_link_libraries(kernwright_parser_fuzzers PRIVATE kernwright_internals)
+# These belong to other builds. They are compiled here too, so that they keep up with the code around them.
+add_library(kernwright_from_other_builds OBJECT fuzz/parsers/parsers.cpp ../src/backend/cpu/absent.cpp)
+target_link_libraries(kernwright_from_other_builds PRIVATE kernwright_internals)
 
 find_package(GTest REQUIRED)
 include(GoogleTest)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernwright_tests ${test_sources})
+join_sources(kernwright_tests arm_test.cpp)
 target_include_directories(kernwright_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(kernwright_tests PRIVATE KERNWRIGHT_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/cuda")
 target_link_libraries(kernwright_tests PRIVATE kernwright_random_kernels GTest::gmock GTest::gtest_main)

@@ -9,7 +9,7 @@ namespace kw::test {
 namespace {
 
 KW_ON_EVERY_ENGINE(Indexing);
-using Tiles = std::vector<Value>;
+using Operands = std::vector<Value>;
 
 Tensor random_integers(DType dtype, const Shape& shape, int64_t low, int64_t high) {
   Random random(element_count(shape));
@@ -61,11 +61,11 @@ TEST_P(Indexing, ScattersInOrder) {
 
 TEST_P(Indexing, IndexesOneTileByAnother) {
   const std::vector inputs{counting(f16, {2, 3}, 10), Tensor::from(i64, {2, 2}, {2, 0, 1, 1})};
-  EXPECT_THAT(evaluate(inputs, [](Builder&, const Tiles& x) { return gather(x[0], x[1], -1); }),
+  EXPECT_THAT(evaluate(inputs, [](Builder&, const Operands& x) { return gather(x[0], x[1], -1); }),
               ElementsAre(12, 10, 14, 14));
-  EXPECT_THAT(evaluate(inputs, [](Builder&, const Tiles& x) { return scatter(x[0], x[1], 5, 1, Combine::add); }),
+  EXPECT_THAT(evaluate(inputs, [](Builder&, const Operands& x) { return scatter(x[0], x[1], 5, 1, Combine::add); }),
               ElementsAre(15, 11, 17, 13, 24, 15));
-  const auto too_far = [](Builder&, const Tiles& x) { return gather(x[0].narrow(1, 2), x[1], 1); };
+  const auto too_far = [](Builder&, const Operands& x) { return gather(x[0].narrow(1, 2), x[1], 1); };
   const int line = __LINE__ - 1;
   EXPECT_THAT(error_of([&] { evaluate(inputs, too_far); }), AllOf(at_line(line), HasSubstr("is 2, but its size is 2")));
 }
@@ -81,9 +81,9 @@ TEST_P(Indexing, ScansAlongEitherAxis) {
       greatest[i] = std::max(greatest[i], greatest[i - step]);
       least[i] = std::min(least[i], least[i - step]);
     }
-    EXPECT_EQ(evaluate({x}, [&](Builder&, const Tiles& t) { return cumsum(t[0], axis); }), sums);
-    EXPECT_EQ(evaluate({x}, [&](Builder&, const Tiles& t) { return cummax(t[0].to(bf16), axis); }), greatest);
-    EXPECT_EQ(evaluate({x}, [&](Builder&, const Tiles& t) { return cummin(t[0], axis); }), least);
+    EXPECT_EQ(evaluate({x}, [&](Builder&, const Operands& t) { return cumsum(t[0], axis); }), sums);
+    EXPECT_EQ(evaluate({x}, [&](Builder&, const Operands& t) { return cummax(t[0].to(bf16), axis); }), greatest);
+    EXPECT_EQ(evaluate({x}, [&](Builder&, const Operands& t) { return cummin(t[0], axis); }), least);
   }
 }
 
@@ -102,7 +102,7 @@ TEST_P(Indexing, SortsStably) {
       std::ranges::stable_sort(places, {}, [&](int i) { return order == Order::ascending ? x.get(i) : -x.get(i); });
       std::vector<double> wanted(places.begin(), places.begin() + k);
       for (int64_t i = 0; i < k; ++i) wanted.push_back(x.get(places[i]));
-      const auto both = [&](Builder&, const Tiles& t) {
+      const auto both = [&](Builder&, const Operands& t) {
         const auto [best, indices] = top_k(t[0], k, 0, order);
         return concatenate({indices.to(i64), best.to(i64)}, 0);
       };
@@ -114,10 +114,10 @@ TEST_P(Indexing, SortsStably) {
 TEST_P(Indexing, SortPutsNanLastAndKeepsTheSignOfZero) {
   for (const DType dtype : {f32, bf16, f8e5m2}) {
     const Tensor x = vector_of(dtype, {0.0, -NAN, -0.0, HUGE_VAL, -1, 0.0, -HUGE_VAL, -7});
-    const auto sorted = [](const Tiles& t) { return sort(t[0].narrow(0, 7), 0); };
-    EXPECT_THAT(evaluate({x}, [&](Builder&, const Tiles& t) { return sorted(t).indices; }),
+    const auto sorted = [](const Operands& t) { return sort(t[0].narrow(0, 7), 0); };
+    EXPECT_THAT(evaluate({x}, [&](Builder&, const Operands& t) { return sorted(t).indices; }),
                 ElementsAre(6, 4, 0, 2, 5, 3, 1));
-    EXPECT_THAT(evaluate({x}, [&](Builder&, const Tiles& t) { return 1 / sorted(t).values.to(f32); }),
+    EXPECT_THAT(evaluate({x}, [&](Builder&, const Operands& t) { return 1 / sorted(t).values.to(f32); }),
                 ElementsAre(0, -1, HUGE_VAL, -HUGE_VAL, HUGE_VAL, 0, testing::IsNan()));
   }
 }

@@ -11,12 +11,12 @@
 namespace kw::cli {
 namespace {
 
-struct Flags : LaunchRequest {
+struct BenchFlags : LaunchRequest {
   std::vector<std::string> ops;
   double seconds = 0.5;
 };
 
-void bench(const Flags& flags) {
+void bench(const BenchFlags& flags) {
   std::vector<std::pair<ops::Operator, ops::Settings>> cases;
   for (const std::string& name : flags.ops) {
     const ops::Operator op = resolve_operator(name);
@@ -59,7 +59,7 @@ void bench(const Flags& flags) {
 }  // namespace
 
 void add_bench(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchFlags>();
   CLI::App& command =
       *app.add_subcommand("bench", "Time operators against the processor's roofline, with inputs from main memory");
   CLI::Option* named =

@@ -5,13 +5,13 @@
 namespace kw::cli {
 namespace {
 
-struct Flags : golden::Comparison {
+struct CompareFlags : golden::Comparison {
   std::string got;
   std::string wanted;
   bool json = false;
 };
 
-bool compare_files(const Flags& flags) {
+bool compare_files(const CompareFlags& flags) {
   progress("comparing");
   const golden::Report report = golden::compare(golden::read_pairs(flags.got, flags.wanted), flags);
   progress("");
@@ -22,7 +22,7 @@ bool compare_files(const Flags& flags) {
 }  // namespace
 
 void add_compare(CLI::App& app, int& status) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<CompareFlags>();
   CLI::App& command = *app.add_subcommand("compare", "Compare a result with golden data");
   command
       .add_option("GOT", flags->got,

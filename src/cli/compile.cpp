@@ -7,7 +7,7 @@
 namespace kw::cli {
 namespace {
 
-struct Flags : Request {
+struct CompileFlags : Request {
   std::string emit;
   std::string out;
   std::string name;
@@ -21,7 +21,7 @@ void write_shipment(const Shipment& shipment, std::filesystem::path path) {
   write_file(path.replace_filename("kernwright_runtime.cpp"), shipment.runtime);
 }
 
-void emit(const Flags& flags) {
+void emit(const CompileFlags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
@@ -52,7 +52,7 @@ void emit(const Flags& flags) {
 }  // namespace
 
 void add_compile(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<CompileFlags>();
   CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator, or write it as an object file");
   flags->add_operator(command);
   flags->add_options(command);

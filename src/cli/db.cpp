@@ -10,14 +10,14 @@ namespace {
 
 using namespace perfdb;
 
-struct Flags {
+struct DbFlags {
   std::string path, database, device;
   std::vector<std::string> others;
   std::optional<std::string> version;
   bool json = false;
 };
 
-void print_moved(const Moved& moved, bool adds, const Flags& flags) {
+void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
   progress("");
   io::Json json{{"files", moved.files}, {"kernel_types", moved.kernel_types}, {"rows", moved.rows}};
   if (adds) json["added"] = moved.added;
@@ -44,20 +44,20 @@ Moved add_to(const std::string& database, const std::function<Moved(Store&)>& ad
   }
 }
 
-void import_path(const Flags& flags) {
+void import_path(const DbFlags& flags) {
   progress("importing");
   print_moved(add_to(flags.database,
                      [&](Store& store) { return import_files(flags.path, store, flags.device, flags.version); }),
               true, flags);
 }
 
-void export_to_path(const Flags& flags) {
+void export_to_path(const DbFlags& flags) {
   const Store store = Store::open(flags.database);
   progress("exporting");
   print_moved(export_folder(store, flags.path, store.device(flags.device), flags.version), false, flags);
 }
 
-void merge_others(const Flags& flags) {
+void merge_others(const DbFlags& flags) {
   std::vector<Store> others;
   for (const std::string& path : flags.others) {
     others.push_back(Store::open(path));
@@ -67,7 +67,7 @@ void merge_others(const Flags& flags) {
   print_moved(add_to(flags.database, [&](Store& store) { return merge(others, store); }), true, flags);
 }
 
-std::vector<Table> chosen_tables(const Store& store, const Flags& flags) {
+std::vector<Table> chosen_tables(const Store& store, const DbFlags& flags) {
   std::vector<Table> tables = store.tables();
   const std::string device = flags.device.empty() ? "" : store.device(flags.device);
   std::erase_if(tables, [&](const Table& table) {
@@ -82,7 +82,7 @@ io::Json entry_of(const Table& table) {
   return {{"device", table.dataset.device}, {"software_version", table.dataset.version}, {"kernel", table.kernel}};
 }
 
-void list_tables(const Flags& flags) {
+void list_tables(const DbFlags& flags) {
   const Store store = Store::open(flags.database);
   io::Json all = io::Json::array();
   std::string heading;
@@ -97,7 +97,7 @@ void list_tables(const Flags& flags) {
   if (flags.json) print_json(all);
 }
 
-void audit_tables(const Flags& flags) {
+void audit_tables(const DbFlags& flags) {
   constexpr int kMostShown = 3;
   const Store store = Store::open(flags.database);
   io::Json all = io::Json::array();
@@ -126,10 +126,10 @@ void audit_tables(const Flags& flags) {
 }  // namespace
 
 void add_db(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DbFlags>();
   CLI::App& group = *app.add_subcommand("db", "Import, export, merge, list or audit a performance database");
   group.require_subcommand(1);
-  const auto add = [&](const char* name, const char* help, void (*action)(const Flags&)) -> CLI::App& {
+  const auto add = [&](const char* name, const char* help, void (*action)(const DbFlags&)) -> CLI::App& {
     CLI::App& command = *group.add_subcommand(name, help);
     command.add_option("--db", flags->database, "The database")->required()->type_name("FILE");
     if (action != merge_others) {

@@ -12,7 +12,7 @@ namespace {
 
 using io::Json;
 
-struct Flags : LaunchRequest {
+struct ExplainFlags : LaunchRequest {
   std::string trace;
 };
 
@@ -39,7 +39,7 @@ Json as_json(const Explanation& it) {
           {"lines", lines}};
 }
 
-void explain(const Flags& flags) {
+void explain(const ExplainFlags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs(op, settings);
@@ -73,7 +73,7 @@ void explain(const Flags& flags) {
 }  // namespace
 
 void add_explain(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ExplainFlags>();
   CLI::App& command =
       *app.add_subcommand("explain", "Show what was fused, what runs in parallel, and where the time goes");
   flags->add_operator(command);

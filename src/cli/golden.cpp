@@ -9,7 +9,7 @@
 namespace kw::cli {
 namespace {
 
-struct Flags {
+struct GoldenFlags {
   std::string subject;
   std::vector<std::string> assignments;
   std::string out;
@@ -30,7 +30,7 @@ void list_cases(bool as_json) {
   if (as_json) print_json(all);
 }
 
-void print_table(const golden::Manifest& manifest, const std::filesystem::path& folder) {
+void print_manifest(const golden::Manifest& manifest, const std::filesystem::path& folder) {
   for (const std::vector<golden::Entry>* entries : {&manifest.inputs, &manifest.outputs})
     for (const golden::Entry& entry : *entries)
       fmt::print("{:<14}{:<22}{}{}{}\n", entry.name, entry.file, name_of(entry.dtype), to_string(entry.shape),
@@ -38,7 +38,7 @@ void print_table(const golden::Manifest& manifest, const std::filesystem::path& 
   fmt::print("Seed {}. {} describes the files.\n", manifest.seed, (folder / golden::kManifestName).string());
 }
 
-void write_golden(const Flags& flags) {
+void write_golden(const GoldenFlags& flags) {
   if (flags.subject.empty())
     fail("name a case or an operator; `kernwright golden --list` and `kernwright ops` list them");
   if (flags.out.empty()) fail("--out must name a folder for the files");
@@ -46,13 +46,13 @@ void write_golden(const Flags& flags) {
   const golden::Manifest manifest = golden::generate(flags.subject, flags.assignments, flags.seed,
                                                      golden::file_format("file." + flags.format), flags.out);
   progress("");
-  flags.json ? fmt::print("{}", to_text(manifest)) : print_table(manifest, flags.out);
+  flags.json ? fmt::print("{}", to_text(manifest)) : print_manifest(manifest, flags.out);
 }
 
 }  // namespace
 
 void add_golden(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<GoldenFlags>();
   CLI::App& command = *app.add_subcommand("golden", "Write seeded inputs and the outputs that they should give");
   CLI::Option* subject = command.add_option("CASE_OR_OP", flags->subject, "A named case, or an operator");
   command.add_flag("--list", flags->list, "List the named cases with their settings")->excludes(subject);

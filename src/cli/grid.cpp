@@ -11,7 +11,7 @@ namespace {
 
 using namespace perfdb;
 
-struct Flags : GridRequest {
+struct GridFlags : GridRequest {
   std::string device = "ATLAS_800_A3_752T_128G_DIE";
   std::string vllm, torch, cann;
   bool prints_config = false;
@@ -33,7 +33,7 @@ void print_rows(const std::vector<std::pair<std::string, std::vector<Row>>>& gro
   if (json) print_json(all);
 }
 
-void print_patterns(const Flags& flags) {
+void print_patterns(const GridFlags& flags) {
   const GridConfig config = flags.read_config();
   std::vector<std::pair<std::string, std::vector<Row>>> groups;
   groups.reserve(flags.patterns.size());
@@ -42,7 +42,7 @@ void print_patterns(const Flags& flags) {
   print_rows(groups, "pattern", flags.json);
 }
 
-void print_kernel_rows(const Flags& flags) {
+void print_kernel_rows(const GridFlags& flags) {
   const RowSource source = flags.filtered(flags.source(false));
   std::vector<std::pair<std::string, std::vector<Row>>> groups;
   for (const std::string& kernel : source.kernels)
@@ -52,7 +52,7 @@ void print_kernel_rows(const Flags& flags) {
   print_rows(groups, "kernel", flags.json);
 }
 
-void print_counts(const Flags& flags) {
+void print_counts(const GridFlags& flags) {
   const GridConfig config = flags.read_config();
   io::Json all = io::Json::array();
   std::string table = fmt::format("{:<28}{:>10}  kernel types\n", "pattern", "rows");
@@ -68,7 +68,7 @@ void print_counts(const Flags& flags) {
   flags.json ? print_json(all) : fmt::print("{}{:<28}{:>10}\n", table, "all", total);
 }
 
-void extend(const Flags& flags, const std::filesystem::path& folder) {
+void extend(const GridFlags& flags, const std::filesystem::path& folder) {
   const RowSource source = flags.source(false);
   for (const std::string& kernel : flags.kernels)
     if (std::ranges::count(source.kernels, kernel) == 0 && operator_for(kernel) == nullptr &&
@@ -89,7 +89,7 @@ void extend(const Flags& flags, const std::filesystem::path& folder) {
 }
 
 /// Where msmodeling keeps a device's tables.
-std::filesystem::path derived_folder(const Flags& flags) {
+std::filesystem::path derived_folder(const GridFlags& flags) {
   if (flags.vllm.empty() || flags.torch.empty() || flags.cann.empty())
     fail("give all of --vllm-version, --torch-version and --cann-version");
   return std::filesystem::path(as_file_name(flags.device)) / "vllm_ascend" /
@@ -99,7 +99,7 @@ std::filesystem::path derived_folder(const Flags& flags) {
 }  // namespace
 
 void add_grid(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<GridFlags>();
   CLI::App& command =
       *app.add_subcommand("grid", "List the shapes worth measuring, or add them to msmodeling's CSV files");
   flags->add_options(command, "Add the rows to the CSV files under this folder");

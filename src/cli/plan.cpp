@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kMaxRecordBytes = 1 << 20;
 
-struct Flags : PlanRequest {
+struct PlanFlags : PlanRequest {
   std::string rule = "cann";
   std::string record;
   std::string emit;
@@ -19,7 +19,7 @@ struct Flags : PlanRequest {
   bool json = false;
 };
 
-Plan plan_of(const Flags& flags) {
+Plan plan_of(const PlanFlags& flags) {
   Plan plan = make_plan(flags, flags.rule == "best" || !flags.record.empty() ? Rule::best : Rule::cann);
   if (flags.record.empty()) return plan;
   if (size_of_file(flags.record) > kMaxRecordBytes) fail("{}: it is too large to be a tiling record", flags.record);
@@ -31,7 +31,7 @@ Plan plan_of(const Flags& flags) {
   }
 }
 
-std::string as_json(const Plan& plan, const std::vector<std::string>& problems, bool executed) {
+std::string plan_as_json(const Plan& plan, const std::vector<std::string>& problems, bool executed) {
   io::Json json = io::Json::parse(plan.json());
   const PlanSummary summary = plan.summary();
   json["summary"] = {{"cores_used", summary.cores_used},
@@ -65,7 +65,7 @@ std::string emitted(const Plan& plan, const std::string& form) {
   return form == "header" ? plan.header() : plan.svg();
 }
 
-bool show_plan(const Flags& flags) {
+bool show_plan(const PlanFlags& flags) {
   if (flags.emit == "bin" && flags.out.empty() && isatty(STDOUT_FILENO) != 0)
     fail("a packed record is not text; give --out FILE");
   const Plan plan = plan_of(flags);
@@ -76,8 +76,8 @@ bool show_plan(const Flags& flags) {
     problems = plan.execute();
     progress("");
   }
-  const std::string text =
-      !flags.emit.empty() ? emitted(plan, flags.emit) : (flags.json ? as_json : as_table)(plan, problems, executes);
+  const std::string text = !flags.emit.empty() ? emitted(plan, flags.emit)
+                                               : (flags.json ? plan_as_json : as_table)(plan, problems, executes);
   flags.out.empty() ? static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout)) : write_file(flags.out, text);
   for (size_t i = 0; !flags.emit.empty() && i < problems.size(); ++i)
     fmt::print(stderr, "kernwright: {}\n", problems[i]);
@@ -87,7 +87,7 @@ bool show_plan(const Flags& flags) {
 }  // namespace
 
 void add_plan(CLI::App& app, int& status) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PlanFlags>();
   CLI::App& command = *app.add_subcommand("plan", "Make, draw or check a tiling plan for an Ascend kernel");
   command.add_option("OP", flags->op, "block_quant or chunk_cat")->required();
   command.add_option("--target", flags->target, "A chip, `host`, or a JSON file; `kernwright targets` lists the chips");

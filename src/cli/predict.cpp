@@ -12,7 +12,7 @@ namespace {
 using namespace perfdb;
 using io::Json;
 
-struct Flags {
+struct PredictFlags {
   std::string database, queries, kernel, shapes, dtype, model;
   std::vector<std::string> assignments;
   PredictorOptions options;
@@ -50,7 +50,7 @@ std::string as_text(const Prediction& answer) {
 
 std::string heading() { return fmt::format("{:>12}{:>24}  {:<13}", "us", "90% interval", "source"); }
 
-void predict_rows(const Flags& flags, Oracle& oracle) {
+void predict_rows(const PredictFlags& flags, Oracle& oracle) {
   Json all = Json::array();
   std::string table = heading() + "shapes\n";
   const Cells cells = flags.cells();
@@ -103,7 +103,7 @@ void print_phase(const char* title, const ModelPrediction::Phase& phase) {
   fmt::print("\n");
 }
 
-void predict_whole_model(Flags& flags, Oracle& oracle) {
+void predict_whole_model(PredictFlags& flags, Oracle& oracle) {
   flags.serving.dtype = type_named(flags.dtype);
   flags.serving.cells = flags.cells();
   const ModelPrediction result = predict_model(oracle, find_model(flags.model), flags.serving);
@@ -131,7 +131,7 @@ void predict_whole_model(Flags& flags, Oracle& oracle) {
 }  // namespace
 
 void add_predict(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PredictFlags>();
   CLI::App& command = *app.add_subcommand("predict", "Give the latency of a kernel at any shape, or of a whole model");
   command.add_option("--db", flags->database, "The database")->required()->type_name("FILE");
   command.add_option("--device", flags->options.device, "Needed if it holds several");

@@ -18,7 +18,7 @@ namespace {
 
 using io::Json;
 
-struct Flags : LaunchRequest {
+struct RunFlags : LaunchRequest {
   std::string outputs_path;
   int repeat = 1;
   bool check = false;
@@ -27,7 +27,7 @@ struct Flags : LaunchRequest {
 
 class Run {
  public:
-  Run(const Flags& flags, ops::Operator op) : flags_(flags), op_(std::move(op)), settings_(flags.settings(op_)) {}
+  Run(const RunFlags& flags, ops::Operator op) : flags_(flags), op_(std::move(op)), settings_(flags.settings(op_)) {}
 
   Json execute() {
     progress("making inputs");
@@ -123,7 +123,7 @@ class Run {
     result_["check"] = {{"passed", passed}, {"outputs", checks}};
   }
 
-  const Flags& flags_;
+  const RunFlags& flags_;
   ops::Operator op_;
   ops::Settings settings_;
   Json result_;
@@ -162,7 +162,7 @@ void add_run(CLI::App& app, int& status) {
 }
 
 void make_run_command(CLI::App& command, int& status, const std::optional<ops::Operator>& op) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<RunFlags>();
   if (!op) flags->add_operator(command);
   flags->add_launch_options(command);
   command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");

@@ -18,7 +18,7 @@ namespace {
 
 using namespace perfdb;
 
-struct Flags : GridRequest {
+struct SweepFlags : GridRequest {
   std::string database;
   SweepOptions options{.dataset = {"", "kernwright" KERNWRIGHT_VERSION}, .limits = {}, .threads = 0};
   std::string backend = "cpu";
@@ -53,7 +53,7 @@ RowSource rows_of_folder(const std::string& folder) {
   return rows_of_list(rows);
 }
 
-void print_summary(const SweepCounts& counts, const Flags& flags) {
+void print_summary(const SweepCounts& counts, const SweepFlags& flags) {
   const SweepOptions& options = flags.options;
   int64_t skipped = 0;
   for (const auto& [reason, count] : counts.skipped) skipped += count;
@@ -79,7 +79,7 @@ void print_summary(const SweepCounts& counts, const Flags& flags) {
   for (const auto& [reason, count] : counts.skipped) fmt::print("skipped       {}: {}\n", count, reason);
 }
 
-void lead(Flags& flags, Ranks& ranks) {
+void lead(SweepFlags& flags, Ranks& ranks) {
   SweepOptions& options = flags.options;
   options.limits = flags.limits;
   options.backend = backend_for(flags.backend);
@@ -113,7 +113,7 @@ void lead(Flags& flags, Ranks& ranks) {
 }  // namespace
 
 void add_sweep(CLI::App& app, JoinRanks join) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<SweepFlags>();
   SweepOptions& options = flags->options;
   CLI::App& command = *app.add_subcommand("sweep", "Measure a grid's rows on this machine, and store the times");
   command.add_option("--db", flags->database, "Made if need be. Rows that it has are not measured again")

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr int64_t kHeaderAlignment = 64;
-constexpr uint32_t kMaxHeaderBytes = 65535;
+constexpr uint32_t kMaxNpyHeaderBytes = 65535;
 
 /// Without the byte order.
 std::string descriptor_of(DType dtype) {
@@ -34,8 +34,8 @@ class Header {
       fail("{}: it is not a .npy file", path_);
     uint32_t length = 0;
     in.read(reinterpret_cast<char*>(&length), start[kMagic.size()] == 1 ? 2 : 4);
-    if (length > kMaxHeaderBytes)
-      fail("{}: its header has {} bytes, but the most is {}", path_, length, kMaxHeaderBytes);
+    if (length > kMaxNpyHeaderBytes)
+      fail("{}: its header has {} bytes, but the most is {}", path_, length, kMaxNpyHeaderBytes);
     text_.resize(length);
     if (!in.read(text_.data(), length)) fail("{}: it is truncated within its header", path_);
     end_ = in.tellg();

@@ -23,8 +23,10 @@ struct Blocks {
   }
 };
 
-float flushed(float value) { return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value; }
-float divide_as_950(float a, float b) { return flushed(flushed(a) / flushed(b)); }
+float zero_if_subnormal(float value) {
+  return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+}
+float divide_as_950(float a, float b) { return zero_if_subnormal(zero_if_subnormal(a) / zero_if_subnormal(b)); }
 
 float scale_on_950(float largest, const BlockQuantProblem& problem) {
   float scale = divide_as_950(largest, problem.greatest_code());

@@ -10,8 +10,8 @@ Slot inputs_slot() {
   return {.name = "x", .description = "of one type, with the same axes before dim", .is_list = true};
 }
 
-struct Problem {
-  Problem(const NamedTensors& named, const Settings& settings)
+struct ChunkCatInputs {
+  ChunkCatInputs(const NamedTensors& named, const Settings& settings)
       : inputs(listed(named)),
         geometry(shapes_of(inputs), settings.integer("dim"), settings.integer("num_chunks")),
         out(settings.given("out_dtype") ? settings.dtype("out_dtype") : inputs[0].dtype()) {}
@@ -27,7 +27,7 @@ struct Problem {
   DType out;
 };
 
-NamedTensors blank_inputs(const Settings& settings) {
+NamedTensors blank_chunks(const Settings& settings) {
   const std::vector<Shape> shapes = settings.shapes("shapes");
   const ChunkCatGeometry checked(shapes, settings.integer("dim"), settings.integer("num_chunks"));
   NamedTensors inputs;
@@ -36,20 +36,20 @@ NamedTensors blank_inputs(const Settings& settings) {
   return inputs;
 }
 
-void randomise(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+void randomise_chunks(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
   for (const auto& [name, tensor] : inputs)
     is_float(tensor.dtype()) ? fill_uniform(tensor, random, -1, 1) : fill_uniform(tensor, random, -100, 100);
 }
 
-Call prepare(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem(inputs, settings);
+Call prepare_chunk_cat(const NamedTensors& inputs, const Settings& settings) {
+  const ChunkCatInputs problem(inputs, settings);
   const Tensor out = zeros_beside(problem.inputs.front(), problem.out, problem.geometry.out);
   return call_of_chunk_cat(problem.inputs, problem.geometry, out).with_outputs({{"y", out}});
 }
 
 /// Each row of the output takes the next chunk of every input in turn.
-NamedExpected reference(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem(inputs, settings);
+NamedExpected expect_chunk_cat(const NamedTensors& inputs, const Settings& settings) {
+  const ChunkCatInputs problem(inputs, settings);
   const int64_t chunks = problem.geometry.chunks;
   Expected expected;
   for (int64_t row = 0; row < problem.geometry.rows; ++row) {
@@ -68,8 +68,8 @@ NamedExpected reference(const NamedTensors& inputs, const Settings& settings) {
   return {{"y", std::move(expected)}};
 }
 
-Cost cost(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem(inputs, settings);
+Cost chunk_cat_cost(const NamedTensors& inputs, const Settings& settings) {
+  const ChunkCatInputs problem(inputs, settings);
   int64_t bytes = element_count(problem.geometry.out) * size_of(problem.out);
   for (const Tensor& x : problem.inputs) bytes += x.count() * size_of(x.dtype());
   return {0, static_cast<double>(bytes), f32};
@@ -89,11 +89,11 @@ Operator chunk_cat_operator() {
                      {"out_dtype", "", "the inputs' unless given"}},
       .sizes = {{"shapes", "4*1024x1024;2*4096x1024;2*1024", "of the inputs; 4*8x8 is four of 8x8"},
                 {"x_dtype", "bfloat16", "of the inputs"}},
-      .blank_inputs = blank_inputs,
-      .randomise = randomise,
-      .prepare = prepare,
-      .reference = reference,
-      .cost = cost,
+      .blank_inputs = blank_chunks,
+      .randomise = randomise_chunks,
+      .prepare = prepare_chunk_cat,
+      .reference = expect_chunk_cat,
+      .cost = chunk_cat_cost,
   };
 }
 

@@ -58,7 +58,7 @@ class Arrival {
   std::array<std::string, 2> axes_;
 };
 
-struct Problem {
+struct MatmulInputs {
   Tensor a;
   Tensor b;
   MatmulAttributes attributes;
@@ -74,7 +74,7 @@ DType output_type(DType input, bool scaled, const Settings& settings) {
   return out;
 }
 
-Problem problem_of(const NamedTensors& inputs, const Settings& settings) {
+MatmulInputs matmul_inputs(const NamedTensors& inputs, const Settings& settings) {
   const auto optional = [&](const char* name) {
     return inputs.contains(name) ? std::optional(inputs.at(name)) : std::nullopt;
   };
@@ -96,7 +96,7 @@ Problem problem_of(const NamedTensors& inputs, const Settings& settings) {
           output_type(a.dtype(), attributes.scale.has_value(), settings)};
 }
 
-NamedTensors blank_inputs(const Settings& settings) {
+NamedTensors blank_factors(const Settings& settings) {
   const int64_t m = settings.integer("m", 0), n = settings.integer("n", 0), k = settings.integer("k", 0);
   const DType dtype = settings.dtype("dtype");
   const auto operand = [&](const std::string& name, DType type, const char* batch, int64_t rows, int64_t columns) {
@@ -117,7 +117,7 @@ NamedTensors blank_inputs(const Settings& settings) {
     inputs.emplace("scale", Tensor::zeros(settings.dtype("scale_dtype"), {1, scale == "tensor" ? 1 : n}));
   if (scale == "none" && settings.given("scale_value"))
     fail("matmul: `scale_value` is set, but `scale` is none; set it to tensor or channel");
-  problem_of(inputs, settings);
+  matmul_inputs(inputs, settings);
   return inputs;
 }
 
@@ -130,7 +130,7 @@ void fill_scales(const Tensor& scale, const Settings& settings, Random& random) 
   }
 }
 
-void randomise(const NamedTensors& inputs, const Settings& settings, Random& random) {
+void randomise_factors(const NamedTensors& inputs, const Settings& settings, Random& random) {
   for (const auto& [name, tensor] : inputs) {
     if (name == "scale") {
       fill_scales(tensor, settings, random);
@@ -146,21 +146,21 @@ void randomise(const NamedTensors& inputs, const Settings& settings, Random& ran
   }
 }
 
-Call prepare(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem = problem_of(inputs, settings);
+Call prepare_product(const NamedTensors& inputs, const Settings& settings) {
+  const MatmulInputs problem = matmul_inputs(inputs, settings);
   const Tensor out = zeros_beside(problem.a, problem.out, problem.shape,
                                   is_nz(settings, "out_layout") ? std::optional<int64_t>(0) : std::nullopt);
   const Tensor b = settings.flag("prepack") ? prepack(problem.b, problem.attributes.trans_b) : problem.b;
   return plan_matmul(problem.a, b, out, problem.attributes).with_outputs({{"out", out}});
 }
 
-NamedExpected reference(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem = problem_of(inputs, settings);
+NamedExpected expect_product(const NamedTensors& inputs, const Settings& settings) {
+  const MatmulInputs problem = matmul_inputs(inputs, settings);
   return {{"out", matmul_reference(problem.a, problem.b, problem.attributes, problem.out)}};
 }
 
-Cost cost(const NamedTensors& inputs, const Settings& settings) {
-  const Problem problem = problem_of(inputs, settings);
+Cost product_cost(const NamedTensors& inputs, const Settings& settings) {
+  const MatmulInputs problem = matmul_inputs(inputs, settings);
   const auto results = static_cast<double>(element_count(problem.shape));
   double bytes = results * static_cast<double>(size_of(problem.out));
   for (const auto& [name, tensor] : inputs) bytes += static_cast<double>(tensor.count() * size_of(tensor.dtype()));
@@ -201,11 +201,11 @@ Operator matmul_operator() {
                 {"scale", "none", "none, tensor or channel"},
                 {"scale_dtype", "int64", "int64 for scale words, or float32"},
                 {"scale_value", "", "random unless given"}},
-      .blank_inputs = blank_inputs,
-      .randomise = randomise,
-      .prepare = prepare,
-      .reference = reference,
-      .cost = cost,
+      .blank_inputs = blank_factors,
+      .randomise = randomise_factors,
+      .prepare = prepare_product,
+      .reference = expect_product,
+      .cost = product_cost,
   };
 }
 

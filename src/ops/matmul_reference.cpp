@@ -50,9 +50,9 @@ std::vector<float> scales(const std::optional<Tensor>& scale, int64_t n) {
   return values;
 }
 
-class Formulas {
+class MatmulFormulas {
  public:
-  Formulas(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out)
+  MatmulFormulas(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out)
       : shape_(matmul_shape(a, b, attributes)),
         a_(a, attributes.trans_a),
         b_(b, attributes.trans_b),
@@ -130,7 +130,7 @@ class Formulas {
 }  // namespace
 
 Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out) {
-  return Formulas(a, b, attributes, out).compute();
+  return MatmulFormulas(a, b, attributes, out).compute();
 }
 
 }  // namespace kw::ops

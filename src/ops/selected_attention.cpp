@@ -92,7 +92,7 @@ int64_t size_setting(const Settings& settings, const std::string& name, int64_t 
   return size;
 }
 
-NamedTensors blank_inputs(const Settings& settings) {
+NamedTensors blank_attention(const Settings& settings) {
   const Attributes attributes = attributes_of(settings);
   const auto size = [&](const char* name, int64_t least) { return size_setting(settings, name, least); };
   const DType dtype = settings.dtype("dtype");
@@ -118,7 +118,7 @@ std::vector<int64_t> shuffled_range(int64_t begin, int64_t end, Random& random) 
 }
 
 /// Pages are dealt out at random, and each query's indices are distinct, so that it does its full work.
-void randomise(const NamedTensors& inputs, const Settings& settings, Random& random) {
+void randomise_attention(const NamedTensors& inputs, const Settings& settings, Random& random) {
   for (const char* name : {"q", "q_rope", "kv_cache", "rope_cache"}) fill_uniform(inputs.at(name), random, -1, 1);
   const Attributes attributes = attributes_of(settings);
   const int64_t length = settings.integer("length");
@@ -138,7 +138,7 @@ void randomise(const NamedTensors& inputs, const Settings& settings, Random& ran
   }
 }
 
-Call prepare(const NamedTensors& named, const Settings& settings) {
+Call prepare_attention(const NamedTensors& named, const Settings& settings) {
   const Inputs inputs{named.at("q"),       named.at("q_rope"),   named.at("kv_cache"),   named.at("rope_cache"),
                       named.at("indices"), named.at("seq_lens"), named.at("block_table")};
   const Tensor out = zeros_beside(inputs.q, f32, inputs.q.shape());
@@ -181,9 +181,9 @@ Operator selected_attention_operator() {
                 {"d", "512", "latent size"},
                 {"r", "64", "rotary size"},
                 {"topk", "16", "selected blocks: front + near + n"}},
-      .blank_inputs = blank_inputs,
-      .randomise = randomise,
-      .prepare = prepare,
+      .blank_inputs = blank_attention,
+      .randomise = randomise_attention,
+      .prepare = prepare_attention,
       .reference =
           [](const NamedTensors& inputs, const Settings& settings) {
             return NamedExpected{{"out", selected_attention_reference(inputs, attributes_of(settings))}};

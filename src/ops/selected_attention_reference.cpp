@@ -13,9 +13,9 @@ namespace {
 
 using Row = std::vector<double>;
 
-class Formulas {
+class AttentionFormulas {
  public:
-  Formulas(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes)
+  AttentionFormulas(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes)
       : inputs_(inputs),
         attributes_(attributes),
         batch(shape("q")[0]),
@@ -94,7 +94,7 @@ class Formulas {
 }  // namespace
 
 Expected selected_attention_reference(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes) {
-  const Formulas op(inputs, attributes);
+  const AttentionFormulas op(inputs, attributes);
   Expected out;
   int64_t head = 0;
   for_each_index({op.batch, op.queries, op.kv_heads}, [&](const Shape& at) {
@@ -107,7 +107,7 @@ Expected selected_attention_reference(const NamedTensors& inputs, const Selected
 }
 
 Cost selected_attention_cost(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes) {
-  const Formulas op(inputs, attributes);
+  const AttentionFormulas op(inputs, attributes);
   int64_t keys = 0;
   std::set<std::pair<int64_t, int64_t>> touched;  // row and KV head
   for_each_index({op.batch, op.queries, op.kv_heads}, [&](const Shape& at) {

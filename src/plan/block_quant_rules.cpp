@@ -8,7 +8,7 @@
 namespace kw::plan {
 namespace {
 
-Record blank_record() {
+Record blank_block_quant_record() {
   using Kind = Field::Kind;
   return {"DynamicBlockQuantTilingData",
           {{"tilingKey"},
@@ -124,7 +124,7 @@ int64_t BlockQuantJob::rows_in_slice() const {
 
 /// The fields that follow from the job alone.
 Record BlockQuantJob::description() const {
-  Record record = blank_record();
+  Record record = blank_block_quant_record();
   const auto round_mode = static_cast<int64_t>(problem_.round_mode());
   record["totalCoreNum"] = target_.vector_cores;
   record["ubSize"] = target_.ub_bytes;

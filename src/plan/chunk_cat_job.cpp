@@ -12,7 +12,7 @@ constexpr int64_t kLineBytes = 32;
 /// What A2's platform keeps back of the buffer, and its planner takes again.
 constexpr int64_t kRegainedOnA2 = 256;
 
-Record blank_record() {
+Record blank_chunk_cat_record() {
   using Kind = Field::Kind;
   return {"ChunkCatTilingData",
           {{"isAllAlign", Kind::flag},
@@ -163,7 +163,7 @@ class ChunkCatJob : public Job {
     const auto widths_divide_by = [&](int64_t length) {
       return std::ranges::all_of(geometry_.inputs, [&](const auto& input) { return input.width % length == 0; });
     };
-    Record record = blank_record();
+    Record record = blank_chunk_cat_record();
     const bool aligned = widths_divide_by(per_line_);
     record["isAllAlign"] = int64_t{aligned};
     record["isHalfAlign"] = int64_t{widths_divide_by(per_line_ / 2)};

@@ -6,15 +6,13 @@ namespace kw::cpu {
 namespace {
 
 // The fields of a float32.
-constexpr int kMantissaBits = 23;
-constexpr int kBias = 127;
 constexpr int32_t kOne = 1 << kMantissaBits;
 constexpr int32_t kInfinity = 0x7F800000;
 constexpr int32_t kNan = 0x7FC00000;
 /// A significand without this many bits is under half a step, as it is without any more.
 constexpr int kAllDropped = 26;
 
-constexpr int32_t bits_of_power(int exponent) { return (exponent + kBias) * kOne; }
+constexpr int32_t bits_of_power(int exponent) { return (exponent + kExponentBias) * kOne; }
 
 Reg widen_half(const Code& code, const Reg& bits) {
   return bits.convert(LLVMBitCast, LLVMHalfTypeInContext(code.context())).convert(LLVMFPExt, code.float_type());
@@ -26,8 +24,8 @@ struct Parts {
       : bits(as_bits(code, value)),
         magnitude(bits & INT32_MAX),
         negative(bits < 0),
-        exponent((magnitude >> kMantissaBits).max(1) - kBias),
-        significand(magnitude - ((exponent + (kBias - 1)) << kMantissaBits)) {}
+        exponent((magnitude >> kMantissaBits).max(1) - kExponentBias),
+        significand(magnitude - ((exponent + (kExponentBias - 1)) << kMantissaBits)) {}
 
   /// Whether a value that is out of range stops at the largest finite one.
   Reg stays_finite(Rounding rounding) const {
@@ -51,9 +49,9 @@ Reg widen_hifloat8(Code& code, const Reg& value) {
   const Reg top = (byte.like(1) << (from(0x10) + from(0x20) + from(0x40) + from(0x60))) >> 1;
   const Reg field = (magnitude >> mantissa_bits) & (top * 2 - 1).max(0);
   const Reg exponent = (field < top).choose(field + top, -field);
-  const Reg normal =
-      (exponent + kBias) << kMantissaBits | ((magnitude << (byte.like(kMantissaBits) - mantissa_bits)) & (kOne - 1));
-  const Reg denormal = (magnitude + (hifloat8::kLeastExponent - 1 + kBias)) << kMantissaBits;
+  const Reg normal = (exponent + kExponentBias) << kMantissaBits |
+                     ((magnitude << (byte.like(kMantissaBits) - mantissa_bits)) & (kOne - 1));
+  const Reg denormal = (magnitude + (hifloat8::kLeastExponent - 1 + kExponentBias)) << kMantissaBits;
   const Reg finite = (magnitude < 8).choose(denormal, normal);
   const Reg signless = magnitude.equals(hifloat8::kInfinity).choose(byte.like(kInfinity), finite);
   const Reg zero_or_nan = byte.equals(0).choose(byte, byte.like(kNan));
@@ -62,7 +60,7 @@ Reg widen_hifloat8(Code& code, const Reg& value) {
 
 /// The code of a float32 magnitude that HiFloat8 holds exactly.
 Reg hifloat8_code(const Reg& magnitude) {
-  const Reg exponent = (magnitude >> kMantissaBits) - kBias;
+  const Reg exponent = (magnitude >> kMantissaBits) - kExponentBias;
   const Reg size = exponent.max(-exponent);
   const auto from = [&](int least) { return (size >= least).resize(32, false); };
   const Reg mantissa_bits = size.like(3) - from(4) - from(8);

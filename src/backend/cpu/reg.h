@@ -11,6 +11,9 @@
 
 namespace kw::cpu {
 
+/// Of float32, for code that works on its bits.
+inline constexpr int kMantissaBits = 23, kExponentBias = 127;
+
 /// A scalar or vector of generated code. Operators pick the float or the signed integer instruction by type, turn a
 /// C++ number into a constant of the other side's type, and repeat a scalar to match a vector.
 class Reg {

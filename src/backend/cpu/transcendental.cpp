@@ -9,8 +9,6 @@ namespace {
 /// ln 2 in two parts. The first is short, so that its product with any exponent is exact.
 constexpr double kLn2High = 0x1.62e4p-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-constexpr int kMantissaBits = 23;
-constexpr int kExponentBias = 127;
 
 /// Highest power first.
 Reg polynomial(Code& code, const Reg& x, std::initializer_list<double> coefficients) {

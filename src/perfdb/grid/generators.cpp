@@ -9,8 +9,6 @@
 namespace kw::perfdb {
 namespace {
 
-constexpr int64_t kPage = 128;
-
 int64_t share(int64_t whole, int64_t parts) { return std::max<int64_t>(whole / parts, 1); }
 
 class DistinctRows {

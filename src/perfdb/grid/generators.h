@@ -8,6 +8,9 @@
 
 namespace kw::perfdb {
 
+/// The tokens in a page of a KV cache.
+inline constexpr int64_t kPage = 128;
+
 using Models = std::vector<ModelShape>;
 
 const std::map<std::string, Shape>& named_grids();

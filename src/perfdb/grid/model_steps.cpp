@@ -10,8 +10,6 @@ namespace {
 
 using Shapes = std::vector<Shape>;
 
-constexpr int64_t kPage = 128;
-
 void check(const ModelShape& model, const Serving& serving) {
   for (const auto& [name, value, most] : {std::tuple("batch", serving.batch, 1 << 16),
                                           {"context", serving.context, 1 << 24},
