@@ -46,7 +46,8 @@ if(KERNWRIGHT_CPU)
               $<INSTALL_INTERFACE:${llvm_file}>)
 endif()
 join_sources(kernwright
-  backend/cuda/generate.cpp backend/cuda/peak_probe.cpp compiler/program.cpp compiler/shipping.cpp perfdb/grid/config.cpp)
+  backend/cuda/generate.cpp backend/cuda/peak_probe.cpp compiler/program.cpp compiler/shipping.cpp perfdb/grid/config.cpp
+  runtime/shipped.cpp runtime/threads.cpp)  # a program with a shipped kernel may have its own copy of these two
 
 # For our own programs, which may see past the public headers.
 add_library(kernwright_internals INTERFACE)

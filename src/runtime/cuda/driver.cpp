@@ -80,11 +80,11 @@ const Device& device(int number) {
   return (found != opened.end() ? found : opened.emplace(number, open_device(number)).first)->second;
 }
 
-OnDevice::OnDevice(int number) { expect(driver().cuCtxPushCurrent_v2(device(number).context), "use the GPU"); }
+OnDevice::OnDevice(int number) { expect(driver_.cuCtxPushCurrent_v2(device(number).context), "use the GPU"); }
 
 OnDevice::~OnDevice() {
   Handle popped = nullptr;
-  driver().cuCtxPopCurrent_v2(&popped);
+  driver_.cuCtxPopCurrent_v2(&popped);
 }
 
 std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle)> release) {

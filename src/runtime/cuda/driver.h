@@ -38,6 +38,9 @@ class OnDevice {
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice();
+
+ private:
+  const Driver& driver_ = driver();
 };
 
 /// Owns something of a device's. Errors in releasing it are ignored, since at exit the driver may have shut down.
