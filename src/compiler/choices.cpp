@@ -30,6 +30,13 @@ SearchSpace::Knob microkernels(const InstructionSet& isa) {
   return knob;
 }
 
+auto every_output(bool is_prefetched) {
+  return [=](Variant& variant) {
+    variant.target.streamed_bytes = 0;
+    variant.target.prefetches_outputs = is_prefetched;
+  };
+}
+
 double real(int64_t count) { return static_cast<double>(count); }
 
 /// The time of a multiply-add, where 1 is the instruction alone.
@@ -68,7 +75,8 @@ SearchSpace::SearchSpace(Variant usual, const Alternatives& alternatives) : usua
             scaling("columns", &CpuTarget::columns_scale, {0.25, 0.5, 2, 4}),
             {"stream",
              {{"never", [](Variant& variant) { variant.target.streamed_bytes = INT64_MAX; }},
-              {"always", [](Variant& variant) { variant.target.streamed_bytes = 0; }}}}};
+              {"always", every_output(false)},
+              {"prefetch", every_output(true)}}}};
   for (const Alternative& other : alternatives)
     knobs_[0].settings[other.name] = [trace = other.kernel](Variant& variant) { variant.kernel = trace(); };
 }
@@ -96,10 +104,11 @@ Forecast::Forecast(const Variant& variant, const Layouts& layouts, const Binding
   const passes::Schedule schedule = make_schedule(lowered, target);
   fingerprint = fmt::format("{} {} {}", ir::print(lowered), target.work_scale,
                             ir::contains(lowered.body, ir::Opcode::pieces) ? target.pieces_scale : 0);
+  const char large = target.prefetches_outputs ? 'p' : 's';
   for (size_t i = 0; i < binding.tensors.size(); ++i)
     if (lowered.tensors[i].role == ir::Role::output)
       fingerprint +=
-          binding.tensors[i]->count() * size_of(lowered.tensors[i].dtype) >= target.streamed_bytes ? '+' : '-';
+          binding.tensors[i]->count() * size_of(lowered.tensors[i].dtype) >= target.streamed_bytes ? large : '-';
   std::vector<double> products;
   ir::walk(lowered.body, [&](const ir::Op& op) {
     if (!schedule.matmuls.contains(&op)) return;

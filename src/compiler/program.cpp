@@ -161,9 +161,9 @@ class Program::State {
   /// Everything but the choices that code depends on. Constants that the author captured are in the kernel's text.
   std::string cache_key(const std::string& particulars) const {
     const CpuTarget& target = usual_.target;
-    return fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} {}\n{}", kBuildId, cpu::llvm_version(),
+    return fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} {} {}\n{}", kBuildId, cpu::llvm_version(),
                        target.isa.name, target.machine.name, target.machine.llvm_cpu, target.l1_bytes, target.l2_bytes,
-                       particulars, ir::print(kernel_));
+                       target.prefetches_outputs, particulars, ir::print(kernel_));
   }
   std::string tuning_key(const Shape& situation) const {
     return cache_key(fmt::format("tuned on {} for {}", this_cpu(), to_string(situation)));

@@ -60,6 +60,11 @@ bool host_runs(const InstructionSet& isa) {
 
 /// Published throughputs put vdpbf16ps at twice FMA on AMD, and at no more than FMA on Intel.
 bool is_worthwhile(const InstructionSet& isa) { return !isa.has(kBf16Pairs) || __builtin_cpu_is("amd"); }
+
+/// Measured on Skylake, whose mesh the other two share: a core fills memory half as fast again through its caches.
+bool streams_slowly() {
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
+}
 #else
 bool host_runs(const InstructionSet& isa) {
   return isa.architecture == Architecture::aarch64 &&
@@ -68,6 +73,7 @@ bool host_runs(const InstructionSet& isa) {
          (!isa.has(kTwoByTwo) || (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0);
 }
 bool is_worthwhile(const InstructionSet& /*isa*/) { return true; }
+bool streams_slowly() { return false; }
 #endif
 
 InstructionSet best_for_host() {
@@ -123,6 +129,10 @@ CpuTarget cross_target(std::string_view isa) {
 CpuTarget host_target(std::string_view isa) {
   CpuTarget target = cross_target(isa);
   if (!host_runs(target.isa)) target.machine = best_for_host();
+  if (streams_slowly()) {
+    target.prefetches_outputs = true;
+    target.streamed_bytes = 2 * target.l2_bytes;
+  }
   return target;
 }
 

@@ -44,8 +44,10 @@ struct CpuTarget {
   int64_t l2_bytes;
   /// Less work than this, in the units of ir::estimate_work, is not worth cutting up for other threads.
   double work_worth_sharing = 400'000;
-  /// An output of this size would leave the caches before it is read, so it is written past them.
+  /// An output of this size would leave the caches before it is read, so it is written past them ...
   int64_t streamed_bytes = int64_t{6} << 20;
+  /// ... or, where that is slow, has its lines asked for ahead.
+  bool prefetches_outputs = false;
   // What tuning may scale: the blocks of a matmul, the pieces that a tile is cut into for the caches, how many pieces
   // each thread gets, and how long a task is taken to run when threads might be woken for it.
   double depth_scale = 1, columns_scale = 1, tile_scale = 1, pieces_scale = 1, work_scale = 1;

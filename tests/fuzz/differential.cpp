@@ -26,6 +26,7 @@ CpuTarget random_target(const Kernel& kernel, Random& random) {
     target.l1_bytes = int64_t{1} << random.integer(6, 12);
     target.l2_bytes = int64_t{1} << random.integer(9, 15);
     target.streamed_bytes = 0;
+    target.prefetches_outputs = false;  // or some CPUs would seldom test streaming
   }
   if (random.chance(0.5)) target.work_worth_sharing = 0;
   const SearchSpace space({kernel, target}, {});

@@ -29,14 +29,16 @@ BUGS = [
 
 
 def fuzzer_with(file, right, wrong, folder):
-    """The checkout is not touched: a changed copy of one file is linked ahead of the library."""
+    """The checkout is not touched: the object of a changed copy of one file is linked ahead of the library."""
     source = ROOT / "src" / file
     text = source.read_text()
     assert text.count(right) == 1, f"{file} has changed, so this bug must be planted anew"
     (folder / "planted.cpp").write_text(text.replace(right, wrong))
-    (entry,) = (x for x in json.loads((BUILD / "compile_commands.json").read_text()) if x["file"] == str(source))
-    words = shlex.split(entry["command"])
-    subprocess.run([*words[: words.index("-o")], "-w", "-c", "planted.cpp"], cwd=folder, check=True)
+    commands = (entry["command"] for entry in json.loads((BUILD / "compile_commands.json").read_text()))
+    (command,) = (command for command in commands if str(source) in command)
+    words = shlex.split(command.replace(str(source), "planted.cpp"))
+    words[words.index("-o") + 1] = "planted.o"
+    subprocess.run([*words, "-w"], cwd=folder, check=True)
     last = subprocess.check_output(["ninja", "-t", "commands", "-s", "bin/kernwright_fuzz"], cwd=BUILD, text=True)
     words = [word for word in shlex.split(last) if word not in (":", "&&")]
     place = words.index("-o")

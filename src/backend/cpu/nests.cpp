@@ -24,9 +24,22 @@ struct Destination {
   Reg outgrows_caches{};
 };
 
+bool may_be_long_run(const Destination& to) { return to.outgrows_caches && to.view.strides[to.axis].known() == 1; }
+
+/// Asks for the lines that will be written a little later. A small output would only take them from another thread.
+void prefetch_output(Context& context, const Destination& to, const Position& position) {
+  if (!may_be_long_run(to) || !context.target.prefetches_outputs) return;
+  constexpr int64_t kOutputBytesAhead = 2048;
+  Code& code = context.code;
+  const Reg ahead = code.advance(to.view.address(code, position.index), code.int_type(8),
+                                 to.outgrows_caches.choose(code.index(kOutputBytesAhead), code.index(0)));
+  for (int64_t bytes = 0; bytes < position.lanes * size_of(to.view.dtype); bytes += kCacheLine)
+    code.prefetch(code.advance_bytes(ahead, bytes));
+}
+
 /// Whether to write a row past the caches. A line that was written only in part would cost more than that saves.
 Reg streams_row(Context& context, const Destination& to, const Regs& index, const Reg& length) {
-  if (!to.outgrows_caches || to.view.strides[to.axis].known() != 1) return {};
+  if (!may_be_long_run(to) || context.target.prefetches_outputs) return {};
   constexpr int64_t kLongRow = 16 * kCacheLine;
   const Reg start = to.view.address(context.code, index).convert(LLVMPtrToInt, context.code.int_type(64));
   const Reg bytes = length * size_of(to.view.dtype);
@@ -99,6 +112,7 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
       Position position = along(index, to.axis, lanes, span);
       next_trip.prefetch(context.code, position);
       if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
+      if (lanes == stepping.unroll * stepping.lanes) prefetch_output(context, to, position);
       const Reg value = source.at(position, {});
       if (lanes == stepping.unroll * stepping.lanes && lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0)
         position.streams = streams;
