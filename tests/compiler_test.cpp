@@ -1,6 +1,7 @@
 // What the passes and the back end achieve, seen in scratch sizes and instructions rather than in time.
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
+#include "fuzz/differential.h"
 #include "ir/text.h"
 #include "ops/selected_attention.h"
 #include "rms_norm.h"
@@ -149,6 +150,33 @@ TEST(Compiler, UsesEachInstructionSet) {
                                                 {"neon_mmla", i8, "smmla"},
                                                 {"neon_mmla", bf16, "bfmmla"}})
     EXPECT_THAT(assembly(product(dtype), isa), testing::ContainsRegex(instruction)) << isa;
+}
+
+TEST(Compiler, WritesALargeOutputPastTheCachesOrPrefetchesIt) {
+  Builder k("large");
+  const Value rows = k.size("rows");
+  const TensorRef y = k.output("y", f32, {rows, 1001});
+  for (const Value i : k.parallel(0, rows, 1)) y.store({i, 0}, k.zeros(f32, {1001}) + i.to(f32));
+  const Kernel kernel = k.finish();
+  const ir::Kernel& ir = KernelAccess::ir(kernel);
+  for (const bool prefetches : {false, true}) {
+    const auto asking = [&](CpuTarget target) {
+      target.large_output_bytes = 0;
+      target.prefetches_outputs = prefetches;
+      return target;
+    };
+    const std::string text = generate_code(ir, usual_layouts(ir), asking(cross_target("avx2")), cpu::Format::assembly);
+    EXPECT_EQ(text.find("prefetcht0") != std::string::npos, prefetches);
+    EXPECT_EQ(text.find("vmovnt") != std::string::npos, !prefetches);
+
+    const Tensor result = Tensor::zeros(f32, {20, 1001});
+    const std::vector<Argument> arguments{result};
+    Binding binding;
+    bind_arguments(ir, arguments, binding);
+    fuzz::run_in_process(ir, binding, {}, asking(host_target()), 2);
+    for (int64_t row = 0; row < 20; ++row)
+      for (int64_t column = 0; column < 1001; ++column) ASSERT_EQ(result.get(row * 1001 + column), row);
+  }
 }
 
 TEST(Compiler, AVeryLongChainCompiles) {

@@ -32,7 +32,7 @@ SearchSpace::Knob microkernels(const InstructionSet& isa) {
 
 auto every_output(bool is_prefetched) {
   return [=](Variant& variant) {
-    variant.target.streamed_bytes = 0;
+    variant.target.large_output_bytes = 0;
     variant.target.prefetches_outputs = is_prefetched;
   };
 }
@@ -74,7 +74,7 @@ SearchSpace::SearchSpace(Variant usual, const Alternatives& alternatives) : usua
             scaling("depth", &CpuTarget::depth_scale, {0.25, 0.5, 2}),
             scaling("columns", &CpuTarget::columns_scale, {0.25, 0.5, 2, 4}),
             {"stream",
-             {{"never", [](Variant& variant) { variant.target.streamed_bytes = INT64_MAX; }},
+             {{"never", [](Variant& variant) { variant.target.large_output_bytes = INT64_MAX; }},
               {"always", every_output(false)},
               {"prefetch", every_output(true)}}}};
   for (const Alternative& other : alternatives)
@@ -108,7 +108,7 @@ Forecast::Forecast(const Variant& variant, const Layouts& layouts, const Binding
   for (size_t i = 0; i < binding.tensors.size(); ++i)
     if (lowered.tensors[i].role == ir::Role::output)
       fingerprint +=
-          binding.tensors[i]->count() * size_of(lowered.tensors[i].dtype) >= target.streamed_bytes ? large : '-';
+          binding.tensors[i]->count() * size_of(lowered.tensors[i].dtype) >= target.large_output_bytes ? large : '-';
   std::vector<double> products;
   ir::walk(lowered.body, [&](const ir::Op& op) {
     if (!schedule.matmuls.contains(&op)) return;

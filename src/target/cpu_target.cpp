@@ -123,16 +123,17 @@ int64_t bytes_beyond_caches() {
 CpuTarget cross_target(std::string_view isa) {
   static const int64_t l1 = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
   static const int64_t l2 = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 1 << 20);
-  return {instruction_set(isa), instruction_set(isa), l1, l2};
+  CpuTarget target{instruction_set(isa), instruction_set(isa), l1, l2};
+  if (streams_slowly()) {
+    target.prefetches_outputs = true;
+    target.large_output_bytes = 2 * l2;
+  }
+  return target;
 }
 
 CpuTarget host_target(std::string_view isa) {
   CpuTarget target = cross_target(isa);
   if (!host_runs(target.isa)) target.machine = best_for_host();
-  if (streams_slowly()) {
-    target.prefetches_outputs = true;
-    target.streamed_bytes = 2 * target.l2_bytes;
-  }
   return target;
 }
 

@@ -45,7 +45,7 @@ struct CpuTarget {
   /// Less work than this, in the units of ir::estimate_work, is not worth cutting up for other threads.
   double work_worth_sharing = 400'000;
   /// An output of this size would leave the caches before it is read, so it is written past them ...
-  int64_t streamed_bytes = int64_t{6} << 20;
+  int64_t large_output_bytes = int64_t{6} << 20;
   /// ... or, where that is slow, has its lines asked for ahead.
   bool prefetches_outputs = false;
   // What tuning may scale: the blocks of a matmul, the pieces that a tile is cut into for the caches, how many pieces
@@ -67,7 +67,7 @@ int64_t bytes_beyond_caches();
 
 /// A target that runs on this CPU. An empty name picks the best; one that the CPU lacks is emulated.
 CpuTarget host_target(std::string_view isa = "");
-/// A target with the real instructions of `isa`, whether or not this CPU can run them.
+/// A target with the real instructions of `isa`, whether or not this CPU can run them. It has this CPU's caches.
 CpuTarget cross_target(std::string_view isa);
 
 }  // namespace kw

@@ -25,7 +25,7 @@ CpuTarget random_target(const Kernel& kernel, Random& random) {
   if (random.chance(0.6)) {
     target.l1_bytes = int64_t{1} << random.integer(6, 12);
     target.l2_bytes = int64_t{1} << random.integer(9, 15);
-    target.streamed_bytes = 0;
+    target.large_output_bytes = 0;
     target.prefetches_outputs = false;  // or some CPUs would seldom test streaming
   }
   if (random.chance(0.5)) target.work_worth_sharing = 0;
@@ -103,7 +103,7 @@ void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vec
   GpuTarget gpu = cuda::device(0).target;
   gpu.work_worth_sharing = std::min(gpu.work_worth_sharing, target.work_worth_sharing);
   gpu.tile_bytes = std::min(gpu.tile_bytes, target.l1_bytes);
-  if (target.streamed_bytes == 0) gpu.product_side = 16 * threads;
+  if (target.large_output_bytes == 0) gpu.product_side = 16 * threads;
   if (threads == 1) gpu.shared_bytes = 80 << 10;  // enough for any ring, and little else
   Layouts layouts;
   find_layouts(kernel, binding, layouts);

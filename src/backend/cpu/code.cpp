@@ -105,6 +105,10 @@ void Code::prefetch(const Reg& pointer, Cache cache) {
             {pointer, /*write=*/flag(0), /*locality=*/flag(cache == Cache::l1 ? 3 : 2), /*data=*/flag(1)});
 }
 
+void Code::prefetch_run(const Reg& start, int64_t bytes) {
+  for (int64_t done = 0; done < bytes; done += kCacheLine) prefetch(advance_bytes(start, done));
+}
+
 Reg Code::call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments) {
   return reg(LLVMBuildCall2(builder(), type, function, unwrap(arguments).data(), arguments.size(), ""));
 }

@@ -56,6 +56,8 @@ class Code {
   /// Memory in the current function's frame.
   Reg stack(int64_t bytes);
   void prefetch(const Reg& pointer, Cache cache = Cache::l1);
+  /// Every line of so many bytes.
+  void prefetch_run(const Reg& start, int64_t bytes);
 
   Reg call(const Reg& function, LLVMTypeRef result, const Regs& arguments);
   /// `overloads` are the types that LLVM spells in the intrinsic's full name.

@@ -276,8 +276,7 @@ void prefetch_ahead(Context& context, const ir::Op& root, const Position& positi
     const View window = context.window(op);
     if (window.blocks.axis >= 0) continue;
     const Reg here = window.address(context.code, position.index);
-    for (int64_t bytes = 0; bytes < position.lanes * size_of(window.dtype); bytes += kCacheLine)
-      context.code.prefetch(context.code.advance_bytes(here, kBytesAhead + bytes));
+    context.code.prefetch_run(context.code.advance_bytes(here, kBytesAhead), position.lanes * size_of(window.dtype));
   }
 }
 

@@ -69,7 +69,7 @@ class KernelEmitter {
       context_.tensors[parameter.tensor] = view;
       if (may_stream(parameter.tensor))
         context_.outgrows_caches[parameter.tensor] =
-            dense(tensor.shape, tensor.dtype).bytes >= context_.target.streamed_bytes;
+            dense(tensor.shape, tensor.dtype).bytes >= context_.target.large_output_bytes;
     }
   }
 

@@ -33,8 +33,7 @@ void prefetch_output(Context& context, const Destination& to, const Position& po
   Code& code = context.code;
   const Reg ahead = code.advance(to.view.address(code, position.index), code.int_type(8),
                                  to.outgrows_caches.choose(code.index(kOutputBytesAhead), code.index(0)));
-  for (int64_t bytes = 0; bytes < position.lanes * size_of(to.view.dtype); bytes += kCacheLine)
-    code.prefetch(code.advance_bytes(ahead, bytes));
+  code.prefetch_run(ahead, position.lanes * size_of(to.view.dtype));
 }
 
 /// Whether to write a row past the caches. A line that was written only in part would cost more than that saves.
