@@ -152,6 +152,17 @@ TEST(Compiler, UsesEachInstructionSet) {
     EXPECT_THAT(assembly(product(dtype), isa), testing::ContainsRegex(instruction)) << isa;
 }
 
+TEST(Compiler, TheProbeOfAmxsPeakDoesTheWorkThatItCounts) {
+  constexpr int64_t kRounds = 5;
+  alignas(kCacheLine) std::array<int64_t, 1024> words{};
+  words.fill(0x0101'0101'0101'0101);
+  words[0] = kRounds;
+  cpu::load_object(cpu::generate_peak_probe(host_target("amx"), MultiplyAdd::int8_quads, true))
+      ->entry(words.data(), nullptr);
+  // One more round loads the operands.
+  EXPECT_THAT(values(Tensor::view(&words[kCacheLine / 8], i32, {32, 32})), Each(64 * (kRounds + 1)));
+}
+
 TEST(Compiler, WritesALargeOutputPastTheCachesOrPrefetchesIt) {
   Builder k("large");
   const Value rows = k.size("rows");

@@ -112,6 +112,35 @@ TEST_P(Matmul, WhatLiesBesideAnOperandNeverReachesTheResult) {
   }
 }
 
+TEST(MatmulOperator, EveryWayOfBlockingForAmxMatchesTheReference) {
+  Random random(4);
+  // Rows in place and at an edge, wide blocks, square ones, a narrow result, and more depth than a tile holds.
+  for (const auto& [m, n, k] :
+       {std::tuple(16, 70, 4096), {9, 300, 2112}, {129, 140, 1100}, {200, 24, 1024}, {8, 40, 8300}}) {
+    for (const DType dtype : {bf16, i8, f8e4m3}) {
+      const Tensor a = uniform(dtype, {m, k}, random), b = uniform(dtype, {k, n}, random);
+      const Tensor out = Tensor::zeros(dtype == i8 ? i32 : f32, {m, n});
+      const ops::Expected expected = ops::matmul_reference(a, b, {}, out.dtype());
+      const Tensor a_across_depth = ops::prepack(a), b_along_depth = ops::prepack(b);
+      for (const auto& [left, right] : {std::pair(a, b), {a, b_along_depth}, {a_across_depth, b}}) {
+        ops::matmul(left, right, out, {}, {.isa = "amx", .cache = false});
+        EXPECT_EQ(ops::compare(out, expected).mismatches, 0) << fmt::format("{} {}x{}x{}", name_of(dtype), m, n, k);
+        copy_elements(Tensor::zeros(out.dtype(), out.shape()), out);
+      }
+    }
+  }
+}
+
+TEST(MatmulOperator, AKernelForOneDepthRefusesMoreAndIsNotTheOneToShip) {
+  const Tensor out = Tensor::zeros(f32, {16, 16});
+  const ops::Call call =
+      ops::plan_matmul(filled(bf16, {16, 64}, 1), filled(bf16, {64, 16}, 1), out, {}, cross_target("amx").isa);
+  const Tensor a = filled(bf16, {16, 600}, 1), b = filled(bf16, {600, 16}, 1);
+  EXPECT_THAT(error_of([&] { compile(call.kernel())(a, b, out); }), HasSubstr("k is 600, which is deeper"));
+  compile(call.for_any_sizes())(a, b, out);
+  EXPECT_THAT(values(out), Each(600));
+}
+
 TEST(MatmulOperator, ThreadsDoNotChangeABit) {
   Random random(1);
   const Tensor b = uniform(f32, {700, 700}, random);

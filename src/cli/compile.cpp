@@ -34,7 +34,8 @@ void emit(const CompileFlags& flags) {
          flags.emit == "cuda" ? "a source file" : "an object");
   std::string text;
   for (const ops::Call* step : steps) {
-    const Kernel traced = step->kernel();
+    const bool is_kept = flags.emit == "object" || flags.emit == "cuda" || flags.emit == "ir";
+    const Kernel traced = is_kept && step->for_any_sizes ? step->for_any_sizes() : step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
     const Layouts layouts = op.kernel ? usual_layouts(kernel) : step->layouts();
     if (flags.emit == "object") {

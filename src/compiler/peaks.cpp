@@ -24,18 +24,19 @@ double best_seconds(int trials, const Work& work) {
   return best;
 }
 
-double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, int threads) {
-  constexpr int64_t kRounds = 300'000;
-  const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction));
+double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, bool on_tiles, int threads) {
+  const InstructionSet& isa = target.isa;
+  const int64_t rounds = on_tiles ? 50'000 : 300'000;
+  const int words_per_round =
+      on_tiles ? 4 * kTileSide * kTileSide * kTileSide : isa.matmul_rows * isa.matmul_vectors * isa.lanes;
+  const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction, on_tiles));
   const double seconds = best_seconds(25, [&] {
     run_on_each_thread(threads, [&] {
-      std::array<int64_t, 512> words{kRounds};
+      alignas(kCacheLine) std::array<int64_t, 1024> words{rounds};
       probe->entry(words.data(), nullptr);
     });
   });
-  const InstructionSet& isa = target.isa;
-  return 2.0 * kRounds * isa.matmul_rows * isa.matmul_vectors * isa.lanes * elements_per_word(instruction) * threads /
-         seconds;
+  return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) * threads / seconds;
 }
 
 }  // namespace
@@ -49,7 +50,9 @@ double measure_peak_flops(DType dtype, int threads) {
   }
   double peak = 0;
   for (const auto& [instruction, target] : instructions)
-    peak = std::max(peak, instruction_peak(target, instruction, threads));
+    peak = std::max(peak, instruction_peak(target, instruction, false, threads));
+  if (has_tiles_for(host_instruction_set(), dtype))
+    peak = std::max(peak, instruction_peak(host_target(), tile_instruction(dtype), true, threads));
   return peak;
 }
 

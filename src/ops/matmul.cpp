@@ -90,19 +90,39 @@ bool lies_along_depth(const Tensor& matrix) {
   return matrix.strides().back() == 1 || matrix.strides().end()[-2] != 1;
 }
 
+constexpr int64_t kNarrow = 128;
+constexpr int64_t kDeepest = 8192;
+
+/// The compiler shares a tile among threads by its capacity, so little of that should be empty.
+int64_t wide_side(int64_t length, int64_t widest) {
+  length = std::max<int64_t>(length, 1);
+  return round_up(ceil_div(length, ceil_div(length, widest)), length > 1024 ? widest / 8 : kNarrow);
+}
+
+/// AMX multiplies faster than memory delivers, so a tile takes all the depth, and the compiler blocks it.
+MatmulTiles tiles_for_amx(int64_t m, int64_t n, int64_t depth, bool larger_lies_along_depth) {
+  const auto capacity = [](int64_t size, int64_t least, int64_t most) {
+    return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
+  };
+  const int64_t deep = capacity(depth, 512, kDeepest), narrow = capacity(std::min(m, n), 8, kNarrow);
+  if (std::min(m, n) > kNarrow) return {wide_side(m, 512), wide_side(n, 512), deep, false, depth <= deep};
+  // The larger operand is read in place as the rows if it can be, and otherwise packed as the columns.
+  const int64_t wide = wide_side(std::max(m, n), 1024);
+  return {n >= m ? narrow : wide, n >= m ? wide : narrow, deep, (n >= m) == larger_lies_along_depth, depth <= deep};
+}
+
 std::string key_of(const MatmulVariant& variant) {
   const auto name = [](const std::optional<DType>& dtype) { return dtype ? name_of(*dtype) : "-"; };
-  const auto& [rows, columns, depth, transposed] = variant.tiles;
-  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b), name(variant.out),
-                     name(variant.bias), name(variant.scale), variant.scale_per_column, variant.relu,
-                     variant.batch_rank, rows, columns, depth, transposed);
+  const auto& [rows, columns, depth, transposed, covers] = variant.tiles;
+  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b),
+                     name(variant.out), name(variant.bias), name(variant.scale), variant.scale_per_column, variant.relu,
+                     variant.batch_rank, rows, columns, depth, transposed, covers);
 }
 
 }  // namespace
 
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
-  constexpr int64_t kNarrow = 128;
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
   constexpr int64_t kRepaysPacking = 256;
   const int64_t m = a.shape().end()[-2];
   const int64_t n = b.shape().back();
@@ -112,18 +132,16 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b) {
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_depth != b_along_depth ? b_along_depth : n >= m;
   const bool along_depth = streams_b ? b_along_depth : a_along_depth;
   const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
-  const bool few = count <= (along_depth ? most_rows_of_dots(a.shape().back()) : kFewRows);
+  const bool few = count <= (along_depth ? most_rows_of_dots(isa, a.dtype(), a.shape().back()) : kFewRows);
+  if (!few && a.cuda_device() < 0 && has_tiles_for(isa, a.dtype()))
+    return tiles_for_amx(m, n, a.shape().back(), n >= m ? b_along_depth : a_along_depth);
   // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
   auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
   if (narrow == 32 && count <= 24) narrow = 24;
-  // The compiler shares a tile among threads by its capacity, so little of that should be empty.
-  const int64_t widest = few && !along_depth ? 4096 : 1024;
-  const int64_t length = std::max<int64_t>(streams_b ? n : m, 1);
-  const int64_t wide = round_up(ceil_div(length, ceil_div(length, widest)), length > 1024 ? widest / 8 : kNarrow);
+  const int64_t wide = wide_side(streams_b ? n : m, few && !along_depth ? 4096 : 1024);
   // An operand that lies across its depth is a separate stream at each depth, so a tile takes less of it.
   const int64_t words = along_depth ? 512 : std::max<int64_t>(64, narrow);
-  static const InstructionSet isa = host_target().isa;
-  const int64_t depth = few ? 8192 : words * elements_per_word(choose_instruction(isa, a.dtype()));
+  const int64_t depth = few ? kDeepest : words * elements_per_word(choose_instruction(isa, a.dtype()));
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
 }
@@ -132,7 +150,7 @@ std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& 
   std::vector<std::pair<std::string, MatmulTiles>> others;
   for (int64_t MatmulTiles::* side : {&MatmulTiles::rows, &MatmulTiles::columns, &MatmulTiles::depth}) {
     // A shorter side is all that there is.
-    if (usual.*side < 128) continue;
+    if (usual.*side < kNarrow || (usual.covers_depth && side == &MatmulTiles::depth)) continue;
     for (const int64_t length : {usual.*side / 2, usual.*side * 2}) {
       MatmulTiles other = usual;
       other.*side = length;
@@ -181,7 +199,8 @@ void check_matmul_output_type(DType a, DType out, bool scaled) {
                  : " or bfloat16");
 }
 
-Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes) {
+Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
+                 const InstructionSet& isa) {
   const Shape shape = matmul_shape(a, b, attributes);
   const auto& [trans_a, trans_b, relu, bias, scale] = attributes;
   if (out.shape() != shape) require(false, "out", out, to_string(shape));
@@ -202,7 +221,7 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
                               scale && scale->count() != 1,
                               relu,
                               result.shape().size() - 2,
-                              choose_tiles(left, right)};
+                              choose_tiles(left, right, isa)};
   HeldArguments arguments{left, right};
   if (bias) arguments.emplace_back(as_vector(*bias));
   if (scale) arguments.emplace_back(as_vector(*scale));
@@ -217,12 +236,19 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
     }
     return all;
   };
+  if (variant.tiles.covers_depth)
+    call.for_any_sizes = [looping = variant]() mutable {
+      looping.tiles.covers_depth = false;
+      return matmul_kernel(looping);
+    };
   return call;
 }
 
 void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
             const Options& options) {
-  const Call call = plan_matmul(a, b, out, attributes);
+  const bool forces_isa = !options.isa.empty() && options.backend == Backend::cpu;
+  const Call call =
+      plan_matmul(a, b, out, attributes, forces_isa ? cross_target(options.isa).isa : host_instruction_set());
   const HeldArguments& arguments = call.arguments;
   const auto overlaps_out = [&](const auto& held) { return may_share_memory(std::get<Tensor>(held), out); };
   if (std::none_of(arguments.begin(), arguments.end() - 1, overlaps_out)) return call.run(options);

@@ -4,6 +4,7 @@
 #include "kernwright/language.h"
 #include "kernwright/ops.h"
 #include "ops/operator.h"
+#include "target/cpu_target.h"
 
 namespace kw::ops {
 
@@ -16,6 +17,8 @@ struct MatmulTiles {
   int64_t depth;
   /// Whether the sums are kept as [columns, rows].
   bool transposed;
+  /// Whether one tile must hold the whole depth. Then no sums are kept from one tile to the next.
+  bool covers_depth = false;
 };
 
 /// All that a kernel is specialised for. Its tensors are a [..., m, k] and b [..., k, n], then bias [n] and
@@ -33,7 +36,7 @@ struct MatmulVariant {
 };
 
 /// For `a` [..., m, k] and `b` [..., k, n], of which only the layouts and the last sizes count.
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b);
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa = host_instruction_set());
 /// Others that tuning may try, with their names.
 std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& usual);
 /// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
@@ -54,7 +57,8 @@ Kernel matmul_kernel(const MatmulVariant& variant);
 /// Checks everything but the output, and gives its shape.
 Shape matmul_shape(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes);
 void check_matmul_output_type(DType a, DType out, bool scaled);
-Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes);
+Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
+                 const InstructionSet& isa = host_instruction_set());
 
 Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out);
 

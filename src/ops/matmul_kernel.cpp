@@ -27,6 +27,13 @@ Value even_step(Builder& k, const Value& size, int64_t capacity) {
 
 Value product_tile(Builder& k, const MatmulTiles& tile, const ProductOperand& a, const ProductOperand& b) {
   auto depth = a.tensor.size(static_cast<int>(a.batch.size()) + 1);
+  if (tile.covers_depth) {
+    k.require(depth <= tile.depth, "matmul: k is {}, which is deeper than this kernel's tile", {depth});
+    const Dim all = upto(tile.depth, depth);
+    auto x = a.tensor.load(with(a.batch, a.first, 0), {a.count, all}, Bounds::exact);
+    auto y = b.tensor.load(with(b.batch, 0, b.first), {all, b.count}, Bounds::exact);
+    return tile.transposed ? matmul(y.transpose(), x.transpose()).transpose() : matmul(x, y);
+  }
   auto sums =
       k.zeros(a.tensor.dtype() == i8 ? i32 : f32, tile.transposed ? Dims{b.count, a.count} : Dims{a.count, b.count});
   for (auto p : k.range(0, depth, tile.depth)) {

@@ -43,6 +43,8 @@ struct Call {
   std::vector<std::pair<Tensor, bool>> allocations{};
   /// For the tuner.
   std::function<Alternatives()> alternatives{};
+  /// What to ship instead, if `kernel` refuses sizes that the operator takes.
+  std::function<Kernel()> for_any_sizes{};
 
   static Call of(const Kernel& kernel, HeldArguments arguments = {}, NamedTensors outputs = {});
   Call with_outputs(NamedTensors named) && {

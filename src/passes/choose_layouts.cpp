@@ -141,7 +141,7 @@ class Layouts {
   MatmulForm form(const Op& op, int vector_operand) {
     const ProductShape product = product_shape(op, vector_operand);
     const bool has_many_dots = lies_along_depth(op, vector_operand) && product.columns >= kLongDot / 2;
-    if (product.rows > (has_many_dots ? most_rows_of_dots(product.depth) : kFewRows) ||
+    if (product.rows > (has_many_dots ? most_rows_of_dots(target_.isa, product.input, product.depth) : kFewRows) ||
         product.columns < product.rows || defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_depth(op, vector_operand))
@@ -198,11 +198,13 @@ class Layouts {
     const Value rows = op.operands[1 - vector_operand];
     const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
     ProductShape product = product_shape(op, vector_operand);
-    product.rows_along_depth = !along_rows;
+    product.columns_along_depth = lies_along_depth(op, vector_operand);
+    const Op* load = fused_load(schedule_, rows);
+    product.rows_are_gathered = load != nullptr && load->code == Opcode::gather;
     product.rows_are_in_memory = is_in_memory(kernel_, schedule_, rows, rank(rows) - 2 + vector_operand);
     const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product);
-    schedule_.matmuls.emplace(&op,
-                              MatmulPlan{blocking, vector_operand, !along_rows || blocking.form != MatmulForm::packed});
+    schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand,
+                                              !along_rows || blocking.on_tiles || blocking.form != MatmulForm::packed});
   }
 
   const Kernel& kernel_;

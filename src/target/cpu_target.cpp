@@ -37,7 +37,7 @@ constexpr InstructionSet kAvx512Vnni = extended(kAvx512, "avx512_vnni", "+avx512
 constexpr InstructionSet kAvx512Bf16 =
     extended(kAvx512, "avx512_bf16", "+avx512vnni,+avx512bf16", kOffsetQuads | kBf16Pairs);
 constexpr InstructionSet kAmx =
-    extended(kAvx512, "amx", "+avx512vnni,+amx-tile,+amx-int8,+amx-bf16", kOffsetQuads | kTiles);
+    extended(kAvx512, "amx", "+avx512vnni,+avx512bf16,+amx-tile,+amx-int8,+amx-bf16", kOffsetQuads | kTiles);
 constexpr InstructionSet kNeonDot = extended(kNeon, "neon_dot", "+neon,+dotprod", kInt8Quads);
 constexpr InstructionSet kNeonBf16 = extended(kNeon, "neon_bf16", "+neon,+dotprod,+bf16", kInt8Quads | kBf16Pairs);
 constexpr InstructionSet kNeonMmla =
@@ -53,7 +53,7 @@ bool host_runs(const InstructionSet& isa) {
   if (isa.lanes == kAvx2.lanes)
     return __builtin_cpu_supports("x86-64-v3") && (!isa.has(kOffsetQuads) || __builtin_cpu_supports("avxvnni"));
   return __builtin_cpu_supports("x86-64-v4") && (!isa.has(kOffsetQuads) || __builtin_cpu_supports("avx512vnni")) &&
-         (!isa.has(kBf16Pairs) || __builtin_cpu_supports("avx512bf16")) &&
+         (!(isa.has(kBf16Pairs) || isa.has(kTiles)) || __builtin_cpu_supports("avx512bf16")) &&
          (!isa.has(kTiles) ||
           (__builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") && may_use_tiles()));
 }
@@ -101,6 +101,11 @@ std::vector<std::string_view> instruction_set_names() {
   names.reserve(kInstructionSets.size());
   for (const InstructionSet& isa : kInstructionSets) names.push_back(isa.name);
   return names;
+}
+
+const InstructionSet& host_instruction_set() {
+  static const InstructionSet best = best_for_host();
+  return best;
 }
 
 const std::string& this_cpu() {

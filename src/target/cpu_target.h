@@ -60,6 +60,8 @@ struct CpuTarget {
 };
 
 std::vector<std::string_view> instruction_set_names();
+/// The best that this CPU runs.
+const InstructionSet& host_instruction_set();
 /// Such as "AMD EPYC 7763 64-Core Processor".
 const std::string& this_cpu();
 /// Memory this large is not held in this CPU's caches from one pass over it to the next.

@@ -37,16 +37,30 @@ bool needs_spare_registers(const CpuTarget& target, const ProductShape& product)
 }
 
 bool suits_tiles(const CpuTarget& target, const ProductShape& product) {
-  return target.isa.has(kTiles) && (product.input == bf16 || product.input == i8) && product.rows_along_depth &&
+  return has_tiles_for(target.isa, product.input) &&
          std::min({2 * product.rows, 2 * product.columns, product.depth}) >= kTileSide;
 }
 
 /// Up to four tiles of sums, and two of each operand, take all eight.
-void choose_tiles(const ProductShape& product, MatmulBlocking& blocking) {
+void block_for_tiles(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
+  constexpr int64_t kNarrowBlock = 128, kShallowWords = 512;
   blocking.on_tiles = true;
-  blocking.instruction = product.input == bf16 ? MultiplyAdd::bf16_pairs : MultiplyAdd::int8_quads;
+  blocking.instruction = tile_instruction(product.input);
   blocking.rows = product.rows > kTileSide ? 2 * kTileSide : kTileSide;
   blocking.vectors = product.columns > kTileSide ? 2 : 1;
+  blocking.rows_in_place = product.rows_are_in_memory && !product.rows_are_gathered && !is_float8(product.input);
+  const int64_t words = ceil_div(product.depth, blocking.elements_per_word());
+  // The packed columns of a deep product are read in wide, shallow blocks, which leave most of L2 to the partial sums.
+  // Wider still if each depth is a stream of its own, and so few rows follow that packing is most of the work.
+  const bool is_narrow_or_shallow = product.columns <= kNarrowBlock || words <= kShallowWords;
+  const bool is_mostly_packing = !product.columns_along_depth && product.rows <= kNarrowBlock;
+  const int64_t widening = is_narrow_or_shallow ? 1 : is_mostly_packing ? 8 : 4;
+  const int64_t room = target.l2_bytes / std::max<int64_t>(widening, 2) / blocking.word_bytes();
+  blocking.block_columns =
+      even_part(product.columns, scaled(std::max(kNarrowBlock * widening, room / words), target.columns_scale),
+                blocking.columns());
+  const int64_t most = scaled(room / blocking.block_columns, target.depth_scale);
+  blocking.block_depth = words <= most ? words : even_part(words, most, kTileSide);
 }
 
 /// Packing only copies such rows, which pays if the copy is read many times.
@@ -72,7 +86,8 @@ void choose_microkernel(const CpuTarget& target, const ProductShape& product, Ma
 }
 
 void block_packed(const CpuTarget& target, const ProductShape& product, MatmulBlocking& blocking) {
-  suits_tiles(target, product) ? choose_tiles(product, blocking) : choose_microkernel(target, product, blocking);
+  if (suits_tiles(target, product)) return block_for_tiles(target, product, blocking);
+  choose_microkernel(target, product, blocking);
   const int64_t words = ceil_div(product.depth, blocking.elements_per_word());
   blocking.block_depth = words <= scaled(kMaxSinglePassDepth, target.depth_scale)
                              ? words
@@ -102,6 +117,15 @@ void block_few_rows(const CpuTarget& target, const ProductShape& product, Matmul
 }
 
 }  // namespace
+
+bool has_tiles_for(const InstructionSet& isa, DType input) {
+  return isa.has(kTiles) && (input == bf16 || input == i8 || is_float8(input));
+}
+
+int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t depth) {
+  if (depth < kLongDot || has_tiles_for(isa, input)) return kFewRows;
+  return depth < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
+}
 
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
   if (input == bf16 && isa.has(kBf16Pairs)) return MultiplyAdd::bf16_pairs;

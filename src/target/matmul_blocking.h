@@ -48,9 +48,11 @@ enum class MatmulForm : uint8_t {
 inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
 /// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
-constexpr int64_t most_rows_of_dots(int64_t depth) {
-  if (depth < kLongDot) return kFewRows;
-  return depth < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
+int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t depth);
+/// Whether AMX multiplies operands of this type.
+bool has_tiles_for(const InstructionSet& isa, DType input);
+constexpr MultiplyAdd tile_instruction(DType input) {
+  return input == i8 ? MultiplyAdd::int8_quads : MultiplyAdd::bf16_pairs;
 }
 /// The rows of an AMX tile, and the words in each.
 inline constexpr int kTileSide = 16;
@@ -81,7 +83,8 @@ struct ProductShape {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  bool rows_along_depth = true;
+  bool columns_along_depth = true;
+  bool rows_are_gathered = false;
   bool rows_are_in_memory = false;  ///< Each as one run, with nothing left to compute.
 };
 

@@ -85,10 +85,8 @@ Reg OperandReader::start_of(const Reg& line) const {
   return address_of(context_, tile_, index_of(line, code_.index(0)));
 }
 
-void OperandReader::prefetch(const Reg& line, const Reg& depth) const {
-  // Rows that are read in place may share a few sets of L1, and the next ones would push them out.
-  const bool is_in_place = blocking().rows_in_place && operand_ != plan_.vector_operand;
-  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth), is_in_place ? Cache::l2 : Cache::l1);
+void OperandReader::prefetch(const Reg& line, const Reg& depth, Cache cache) const {
+  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth), cache);
 }
 
 std::pair<int64_t, int64_t> OperandReader::cache_line_shape() const {
@@ -121,6 +119,8 @@ Reg OperandReader::elements(const Reg& line, const Reg& depth, int axis, int lan
 
 Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::float32) return cast(code_, elements, dtype(), f32);
+  if (blocking().instruction == MultiplyAdd::bf16_pairs && dtype() != bf16)  // an 8-bit float, which it holds exactly
+    return as_bits(code_, cast(code_, elements, dtype(), f32)).logical_shift(16).resize(16);
   if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != plan_.vector_operand) return elements ^ -128;
   return blocking().instruction == MultiplyAdd::int16_pairs ? elements.resize(16) : elements;
 }

@@ -35,6 +35,7 @@ class OperandReader {
   DType dtype() const { return context_.dtype(tile_); }
   int cost() const { return context_.schedule.tiles.at(tile_).reading_cost(); }
   bool lies_along_depth() const { return context_.schedule.tiles.at(tile_).lane_axis == depth_axis_; }
+  bool lies_along_lines() const { return context_.schedule.tiles.at(tile_).lane_axis == line_axis_; }
   bool reads_tensor() const { return passes::fused_load(context_.schedule, tile_) != nullptr; }
   /// Elements that lie together in an NZ tensor, or 0.
   int64_t tensor_block() const;
@@ -51,7 +52,7 @@ class OperandReader {
   /// For rows that are read in place.
   Reg start_of(const Reg& line) const;
   /// The place may lie outside the tile.
-  void prefetch(const Reg& line, const Reg& depth) const;
+  void prefetch(const Reg& line, const Reg& depth, Cache cache = Cache::l1) const;
   /// How far apart, in lines and in depth, places must be to lie in different cache lines.
   std::pair<int64_t, int64_t> cache_line_shape() const;
   void prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_depth, int64_t depth) const;

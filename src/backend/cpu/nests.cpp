@@ -164,13 +164,13 @@ void emit_nest(Context& context, const ir::Op& root) {
   const auto result = [&](const Position& position, const Reg& sums) {
     return source.at(position, {{matmul.result(), sums}});
   };
-  const bool packs = context.schedule.matmuls.at(&matmul).blocking.form == MatmulForm::packed;
+  const MatmulBlocking& blocking = context.schedule.matmuls.at(&matmul).blocking;
+  const auto emit_packed = blocking.on_tiles ? emit_tile_matmul : emit_register_matmul;
+  const auto emit = blocking.form == MatmulForm::packed ? emit_packed : emit_few_rows_matmul;
   // The product drives the loops, but an empty axis of capacity 1 in another operand empties the result too.
   Reg has_elements = context.code.truth(true);
   for (const Reg& extent : context.extents(source.tile)) has_elements = has_elements & (extent > 0);
-  context.code.when(has_elements, [&] {
-    (packs ? emit_packed_matmul : emit_few_rows_matmul)(context, matmul, {result, source.cost, to.view});
-  });
+  context.code.when(has_elements, [&] { emit(context, matmul, {result, source.cost, to.view}); });
 }
 
 void emit_move(Context& context, ir::Value from, ir::Value to) {

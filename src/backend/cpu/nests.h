@@ -23,7 +23,8 @@ struct Epilogue {
   View destination;
 };
 /// The product must not be empty.
-void emit_packed_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
+void emit_register_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
+void emit_tile_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_few_rows_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 
 }  // namespace kw::cpu

@@ -7,6 +7,8 @@ namespace {
 
 /// Panels are read in runs too short for the CPU's own prefetcher.
 constexpr int kWordsAhead = 4;
+/// A CPU with AMX reads memory quickest from this many depths side by side, left to its own prefetcher.
+constexpr int kStreamsForTiles = 16;
 
 class Packer {
  public:
@@ -21,7 +23,10 @@ class Packer {
         lanes_(source.blocking().lanes) {}
 
   void emit() {
-    if (layout_.width == 1) return plain_rows();
+    if (layout_.width == 1) {
+      source_.blocking().on_tiles&& source_.lies_along_lines() ? transposed_rows() : plain_rows();
+      return clear_last_rows();
+    }
     clear_last_panel();
     source_.lies_along_depth() ? transposed_panels() : panels();
     if (source_.blocking().on_tiles) clear_rest_of_tiles();
@@ -48,6 +53,23 @@ class Packer {
         store_in_a_row(words, address(line, span.start.quotient(per_word_)));
       });
     });
+  }
+
+  /// Whole squares are written, so each row is padded with zeros as the others are.
+  void transposed_rows() {
+    emit_transposition(
+        code_, {.rows = block_.words,
+                .columns = block_.lines,
+                .lanes = lanes_,
+                .word = word_,
+                .columns_per_word = 1,
+                .cost = source_.cost() * per_word_,
+                .read = [&](const Reg& word, const Span& lines) { return source_.words_along_lines(lines, word); },
+                .write = [&](const Reg& line, const Span& words,
+                             const Reg& vector) { code_.store(vector, address(line, words.start)); }});
+  }
+
+  void clear_last_rows() {
     if (const int64_t granule = layout_.line_granule; granule > 1) {
       const Reg multiplied = (block_.lines.max(1) + (granule - 1)).quotient(granule) * granule;
       clear(address(block_.lines, code_.index(0)), (multiplied - block_.lines) * layout_.panel_stride);
@@ -76,12 +98,26 @@ class Packer {
   void panels() {
     const int vectors = static_cast<int>(layout_.width / lanes_);
     const Stepping stepping{block_.lines, block_.max_lines, lanes_, unroll_for(source_.cost()) > 1 ? vectors : 1};
-    code_.repeat(block_.words, [&](const Reg& word) {
+    const auto pack_word = [&](const std::vector<Span>& spans, const Reg& word, bool is_partial) {
+      Regs words;
+      for (const Span& span : spans) words.push_back(source_.words_along_lines(span, word, is_partial));
+      store_in_a_row(words, address(spans[0].start, word));  // a group never crosses from one panel to the next
+    };
+    Reg done = code_.index(0);
+    if (source_.blocking().on_tiles) {
+      const int64_t together = kStreamsForTiles / per_word_;
+      done = source_.depth().quotient(per_word_).round_down(together);
+      code_.loop(code_.index(0), done, together, [&](const Reg& first) {
+        for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+          code_.repeat(code_.index(together), [&](const Reg& word) { pack_word(spans, first + word, false); });
+          return none;
+        });
+      });
+    }
+    code_.loop(done, block_.words, 1, [&](const Reg& word) {
       for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
         source_.prefetch_patch(spans[0].start, std::ssize(spans) * lanes_, (word + kWordsAhead) * per_word_, per_word_);
-        Regs words;
-        for (const Span& span : spans) words.push_back(source_.words_along_lines(span, word));
-        store_in_a_row(words, address(spans[0].start, word));  // a group never crosses from one panel to the next
+        pack_word(spans, word, true);
         return none;
       });
     });

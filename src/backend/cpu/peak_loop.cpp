@@ -2,6 +2,7 @@
 
 #include "backend/cpu/matmul_operand.h"
 #include "backend/cpu/microkernel.h"
+#include "backend/cpu/tile_unit.h"
 
 namespace kw::cpu {
 
@@ -24,6 +25,17 @@ void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction
     return next;
   });
   for (int64_t i = 0; i < std::ssize(sums); ++i) code.store(sums[i], slot(i));
+}
+
+void emit_tile_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {
+  const MatmulBlocking blocking{MatmulForm::packed, instruction, kTileSide, 2 * kTileSide, 2, kTileSide, 0, true};
+  const Reg operands = code.advance(words, code.int_type(8), code.index(kCacheLine));
+  TileUnit tiles(code, target, blocking);
+  tiles.clear_sums();
+  tiles.add_product({operands, code.index(kCacheLine)}, {operands, blocking.column_layout(kTileSide)}, code.index(0));
+  code.repeat(code.load(code.int_type(64), words), [&](const Reg& /*round*/) { tiles.add_product_again(); });
+  tiles.store_sums(operands);
+  tiles.release();
 }
 
 }  // namespace kw::cpu

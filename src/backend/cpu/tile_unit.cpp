@@ -1,11 +1,15 @@
 #include "backend/cpu/tile_unit.h"
 
+#include <array>
+
 namespace kw::cpu {
 namespace {
 
 // The sums are in registers 0 to 3.
 constexpr int kFirstOfRows = 4, kFirstOfColumns = 6, kRegisters = 8;
 constexpr int64_t kWordBytes = 4;
+/// From this depth a panel of columns and a strip of rows do not both fit L1, and only the strip is read again.
+constexpr int64_t kDeepPanelWords = 256;
 
 }  // namespace
 
@@ -45,38 +49,42 @@ void TileUnit::for_each_sum(const Reg& area, const std::function<void(int, const
 }
 
 void TileUnit::load_sums(const Reg& area) {
-  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, blocking_.columns(), true); });
+  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, panel_stride_bytes(), Move::load); });
 }
 
 void TileUnit::store_sums(const Reg& area) {
-  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, blocking_.columns(), false); });
+  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, panel_stride_bytes(), Move::store); });
 }
 
-void TileUnit::add_product(const PackedOperand& rows, const PackedOperand& panel, const Reg& words,
-                           const std::function<void(const Reg&)>& each_trip) {
-  const int64_t row_stride = rows.layout.line_stride();
-  code_.loop(code_.index(0), words, kTileSide, [&](const Reg& word) {
-    for (int done = 0; done < kTileSide; done += kWordsPerTrip) each_trip(word + done);
-    for (int i = 0; i < blocking_.rows / kTileSide; ++i) {
-      move(kFirstOfRows + i, advance(rows.base, word + i * kTileSide * row_stride), row_stride, true);
-      for (int j = 0; j < blocking_.vectors; ++j) {
-        if (i == 0)
-          move(kFirstOfColumns + j, advance(panel.base, word * panel.layout.width + j * kTileSide), panel.layout.width,
-               true);
-        multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
-      }
+void TileUnit::add_product(const TileRows& rows, const PackedOperand& panel, const Reg& word) {
+  const Move columns = blocking_.block_depth >= kDeepPanelWords ? Move::load_in_passing : Move::load;
+  for (int i = 0; i < blocking_.rows / kTileSide; ++i) {
+    const Reg first = code_.advance(rows.first, code_.int_type(8), rows.stride_bytes * (i * kTileSide));
+    move(kFirstOfRows + i, advance(first, word), rows.stride_bytes, Move::load);
+    for (int j = 0; j < blocking_.vectors; ++j) {
+      if (i == 0)
+        move(kFirstOfColumns + j, advance(panel.base, word * panel.layout.width + j * kTileSide), panel_stride_bytes(),
+             columns);
+      multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
     }
-  });
+  }
 }
 
-void TileUnit::move(int tile, const Reg& address, int64_t stride, bool loads) {
+void TileUnit::add_product_again() {
+  for (int i = 0; i < blocking_.rows / kTileSide; ++i)
+    for (int j = 0; j < blocking_.vectors; ++j)
+      multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
+}
+
+void TileUnit::move(int tile, const Reg& address, const Reg& stride_bytes, Move direction) {
   if (!memory_) {
-    code_.intrinsic(loads ? "llvm.x86.tileloadd64" : "llvm.x86.tilestored64", {},
-                    {number(tile), address, code_.index(stride * kWordBytes)});
+    constexpr std::array kNames{"llvm.x86.tileloadd64", "llvm.x86.tileloaddt164", "llvm.x86.tilestored64"};
+    code_.intrinsic(kNames[static_cast<size_t>(direction)], {}, {number(tile), address, stride_bytes});
     return;
   }
+  const bool loads = direction != Move::store;
   code_.repeat(code_.index(kTileSide), [&](const Reg& row) {
-    const Reg inside = emulated_row(tile, row), outside = advance(address, row * stride);
+    const Reg inside = emulated_row(tile, row), outside = code_.advance(address, code_.int_type(8), row * stride_bytes);
     code_.store(code_.load(vector_of(code_.int_type(32), kTileSide), loads ? outside : inside),
                 loads ? inside : outside);
   });

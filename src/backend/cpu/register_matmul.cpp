@@ -1,12 +1,7 @@
-// The loops around the microkernel. A block of columns is packed into L2. Then each strip of rows is packed into L1,
-// or read in place, and swept across that block, so both the packed columns and the result are walked in address order.
+// A packed product whose sums are in vector registers.
 #include <bit>
 
-#include "backend/cpu/loops.h"
-#include "backend/cpu/microkernel.h"
-#include "backend/cpu/packing.h"
-#include "backend/cpu/product_nest.h"
-#include "backend/cpu/tile_unit.h"
+#include "backend/cpu/packed_nest.h"
 
 namespace kw::cpu {
 namespace {
@@ -14,84 +9,30 @@ namespace {
 /// An addend or an epilogue up to this cost is written out for each accumulator; a larger one runs in a loop.
 constexpr int kMaxUnrolledCost = 12;
 
-class Matmul : ProductNest {
+class RegisterMatmul : public PackedNest {
  public:
-  Matmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
-      : ProductNest(context, op, epilogue),
-        sums_type_(vector_of(sum_type(code_, blocking_.instruction), blocking_.lanes)) {}
+  RegisterMatmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
+      : PackedNest(context, op, epilogue), sums_type_(vector_of(sum_, blocking_.lanes)) {}
 
   void emit() {
-    if (max_words_ > blocking_.block_depth)
-      partial_sums_ = context_.temporary(
-          round_up(shape_[row_axis_], blocking_.rows) * blocking_.block_columns * blocking_.word_bytes(), used_);
     if (blocking_.instruction == MultiplyAdd::offset_quads)
       offsets_ = context_.temporary(blocking_.block_columns * blocking_.word_bytes(), used_);
-    if (blocking_.on_tiles) tiles_.emplace(code_, context_.target, blocking_);
-    for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
-      index_ = index;
-      for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
-                     [&](const Reg& start, const Reg& count) {
-                       columns_ = {start, count};
-                       passes_over_depth();
-                     });
-    });
-    if (tiles_) tiles_->release();
+    for_each_pass();
   }
 
  private:
-  void passes_over_depth() {
-    if (!partial_sums_) return pass({code_.index(0), words_}, code_.truth(true));
-    // A product of no depth still needs a pass, to write its zeros.
-    code_.loop(code_.index(0), words_.max(1), blocking_.block_depth, [&](const Reg& start) {
-      const bool all_whole = words_.remainder(blocking_.block_depth).known() == 0 && words_.known() != 0;
-      const Reg count = all_whole ? code_.index(blocking_.block_depth) : (words_ - start).min(blocking_.block_depth);
-      pass({start, count}, words_ <= start + blocking_.block_depth);
-    });
-  }
-
-  PackedOperand packed(int operand, const Span& lines, int64_t max_lines) {
-    return packed_block(context_, op_, operand, operand_block(lines, max_lines), used_);
-  }
-
-  OperandBlock operand_block(const Span& lines, int64_t max_lines) const {
-    return {{index_.begin(), index_.end() - 2},
-            lines.start,
-            lines.count,
-            max_lines,
-            depth_.start,
-            depth_.count,
-            blocking_.block_depth};
-  }
-
   int64_t strip_height() const {
     return std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_depth).width, blocking_.rows);
   }
-  int64_t max_columns() const { return std::min(blocking_.block_columns, shape_[column_axis_]); }
 
-  /// Asks for a share of what the next strip has at one trip's depth. The microkernels of this strip take turns, so the
-  /// misses come evenly and their arithmetic hides them.
   void prefetch_next_strip(const Reg& turn, const Reg& word) {
     const int64_t height = strip_height();
-    const OperandReader next(context_, op_, 1 - plan_.vector_operand,
+    const OperandReader next(context_, op_, row_operand(),
                              operand_block({strip_start_ + height, code_.index(height)}, height));
-    if (!next.reads_tensor()) return;
-    const auto [lines_apart, depth_apart] = next.cache_line_shape();
-    const int64_t across = ceil_div(height, lines_apart);
-    const int64_t requests = across * ceil_div(int64_t{kWordsPerTrip} * per_word_, depth_apart);
-    const int64_t each = ceil_div(requests, height / blocking_.rows * ceil_div(max_columns(), blocking_.columns()));
-    for (int64_t i = 0; i < each; ++i) {
-      const Reg request = (turn * each + i).min(requests - 1);
-      next.prefetch(request.remainder(across) * lines_apart, word * per_word_ + request.quotient(across) * depth_apart);
-    }
-  }
-
-  Reg advance(const Reg& pointer, const Reg& words) {
-    return code_.advance(pointer, word_type(code_, blocking_.instruction), words);
-  }
-
-  PackedOperand panel_at(const Reg& column) {
-    const PackedLayout& layout = packed_columns_.layout;
-    return {advance(packed_columns_.base, column.quotient(layout.width) * layout.panel_stride), layout};
+    // Rows that are read in place may share a few sets of L1, and the next ones would push them out.
+    prefetch_share(next, word, kWordsPerTrip, turn,
+                   height / blocking_.rows * ceil_div(max_columns(), blocking_.columns()),
+                   blocking_.rows_in_place ? Cache::l2 : Cache::l1);
   }
 
   /// What this pass will add to each column only because the rows are offset.
@@ -111,16 +52,12 @@ class Matmul : ProductNest {
     });
   }
 
-  void pass(const Span& depth, const Reg& is_last) {
-    depth_ = depth;
-    is_last_pass_ = is_last;
-    packed_columns_ = packed(plan_.vector_operand, columns_, max_columns());
+  void sweep_strips() override {
     if (offsets_) sum_offsets();
     const int64_t strip = strip_height();
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
       strip_start_ = start;
-      if (!blocking_.rows_in_place)
-        strip_ = packed(1 - plan_.vector_operand, {start, count}, std::min(strip, shape_[row_axis_]));
+      if (!blocking_.rows_in_place) strip_ = packed(row_operand(), {start, count}, std::min(strip, shape_[row_axis_]));
       sweep_strip({start, count});
     });
   }
@@ -134,7 +71,7 @@ class Matmul : ProductNest {
         starts.push_back(advance(base, code_.index(row * strip_.layout.line_stride())));
       return {starts, strip_.layout.width, code_.truth(false)};
     }
-    const OperandReader source(context_, op_, 1 - plan_.vector_operand,
+    const OperandReader source(context_, op_, row_operand(),
                                operand_block({strip_start_ + first, code_.index(height)}, height));
     for (int row = 0; row < height; ++row) starts.push_back(source.start_of(code_.index(row)));
     const Reg depth = context_.extents(op_.operands[0]).back();
@@ -146,11 +83,9 @@ class Matmul : ProductNest {
     const auto sweep = [&](const Reg& row, int height) {
       const MicrokernelRows starts = rows_at(row, height);
       for_each_block(
-          code_, columns_.count, max_columns(), blocking_.columns(), [&](const Reg& start, const Reg& count) {
-            multiply(starts, {rows.start + row, height, {start, count}, tiles_ ? rows.count : code_.index(height)});
-          });
+          code_, columns_.count, max_columns(), blocking_.columns(),
+          [&](const Reg& start, const Reg& count) { multiply(starts, {rows.start + row, height, {start, count}}); });
     };
-    if (tiles_) return sweep(code_.index(0), blocking_.rows);
     // Lower microkernels take what is left. Two tall ones beat a full one and a low one, whose latency shows.
     const int full = blocking_.rows;
     const auto lower = static_cast<int>(std::bit_floor(full - 1U));
@@ -170,22 +105,11 @@ class Matmul : ProductNest {
     }
   }
 
-  /// The part of the product that one microkernel covers. Its columns count from the start of the block.
-  struct Patch {
-    Reg first_row;
-    int height;
-    Span columns;
-    Reg rows;  ///< Those within the extent.
-  };
-
   void multiply(const MicrokernelRows& rows, const Patch& patch) {
     const PackedOperand panel = panel_at(patch.columns.start);
     const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
                      (patch.first_row - strip_start_).quotient(blocking_.rows);
     const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
-    if (tiles_)
-      return multiply_on_tiles(*tiles_, patch,
-                               [&](TileUnit& tiles) { tiles.add_product(strip_, panel, depth_.count, each_trip); });
     const auto run = [&](Regs sums) {
       for (int64_t i = 0; offsets_ && i < std::ssize(sums); ++i)
         sums[i] = sums[i] - code_.load(sums_type_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
@@ -198,25 +122,6 @@ class Matmul : ProductNest {
     const Regs sums =
         run(code_.choose(depth_.start > 0, [&] { return restore(patch, saved); }, [&] { return start(patch); }));
     code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved); });
-  }
-
-  /// Each patch's sums lie together, in the order in which they are visited.
-  Reg saved_sums(const Patch& patch) {
-    return advance(partial_sums_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
-  }
-
-  /// Sums get into a tile register, and out of it, only through memory.
-  void multiply_on_tiles(TileUnit& tiles, const Patch& patch, const std::function<void(TileUnit&)>& add_product) {
-    const Reg area = partial_sums_ ? saved_sums(patch) : spill_area(patch);
-    const auto begin = [&] {
-      if (op_.operands.size() == 2) return tiles.clear_sums();
-      spill_addend(patch, area);
-      tiles.load_sums(area);
-    };
-    code_.when(depth_.start > 0, [&] { tiles.load_sums(area); }, begin);
-    add_product(tiles);
-    tiles.store_sums(area);
-    code_.when(is_last_pass_, [&] { finish_spilled(patch, area); });
   }
 
   int64_t vectors_in(const Patch& patch) const { return int64_t{patch.height} * blocking_.vectors; }
@@ -232,16 +137,9 @@ class Matmul : ProductNest {
     return sums;
   }
 
-  Position position(const Patch& patch, const Reg& row, const Span& span) const {
-    Regs index = index_;
-    index[row_axis_] = patch.first_row + row;
-    return along(std::move(index), column_axis_, blocking_.lanes,
-                 {columns_.start + patch.columns.start + span.start, span.count});
-  }
-
   Position position_of_sum(const Patch& patch, int64_t sum) const {
     return position(patch, code_.index(sum / blocking_.vectors),
-                    {code_.index(sum % blocking_.vectors * blocking_.lanes)});
+                    {code_.index(sum % blocking_.vectors * blocking_.lanes)}, blocking_.lanes);
   }
 
   /// Whether an expression is worth writing out for each accumulator, and no vector of the patch is partial.
@@ -257,9 +155,9 @@ class Matmul : ProductNest {
   /// Visits each vector that lies within the extent, with its address in a spill area.
   void for_each_spilled(const Patch& patch, const Reg& area,
                         const std::function<void(const Position&, const Reg&)>& body) {
-    code_.repeat(patch.rows, [&](const Reg& row) {
+    code_.repeat(code_.index(patch.height), [&](const Reg& row) {
       for_each_vector(code_, {patch.columns.count, blocking_.columns(), blocking_.lanes, 1}, [&](const Span& span) {
-        body(position(patch, row, span), advance(area, row * blocking_.columns() + span.start));
+        body(position(patch, row, span, blocking_.lanes), advance(area, row * blocking_.columns() + span.start));
       });
     });
   }
@@ -282,7 +180,7 @@ class Matmul : ProductNest {
     if (context_.kernel.type(addend).bytes() <= context_.target.l2_bytes / 2) return;
     for (int row = 0; row < patch.height; ++row)
       for (int64_t column = 0; column < blocking_.columns(); column += kCacheLine / blocking_.word_bytes())
-        prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}).index);
+        prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}, 0).index);
   }
 
   /// Zeros, or the addend.
@@ -324,22 +222,15 @@ class Matmul : ProductNest {
   }
 
   LLVMTypeRef sums_type_;
-  Reg partial_sums_;  // null if one pass covers the depth
-  Reg offsets_;       // null unless the rows are offset
-  std::optional<TileUnit> tiles_;
-
-  // Where the loops stand, outermost first.
-  Span depth_;
-  Reg is_last_pass_;
-  PackedOperand packed_columns_{};
+  Reg offsets_;  // null unless the rows are offset
   Reg strip_start_;
   PackedOperand strip_{};
 };
 
 }  // namespace
 
-void emit_packed_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
-  Matmul(context, op, epilogue).emit();
+void emit_register_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
+  RegisterMatmul(context, op, epilogue).emit();
 }
 
 }  // namespace kw::cpu
