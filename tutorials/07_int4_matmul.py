@@ -1,7 +1,7 @@
 """A linear layer for decoding, whose weights have 4 bits and a scale for each group of 128.
 
 There is no 4-bit type, so a byte holds two: the first half of a group in its low bits, and the second in its high ones.
-They are unpacked as the product reads them.
+They are unpacked as the products read them.
 """
 
 import torch
@@ -9,17 +9,20 @@ from beside import check_and_time
 
 import kernwright as kw
 
-GROUP = 128
+GROUP, COLUMNS = 128, 128
 
 
 @kw.kernel
 def int4_linear(x: kw.In, packed: kw.In, scales: kw.In, y: kw.Out) -> None:
     tokens = int(x.shape[0])  # so the kernel is compiled for each number of them
-    for columns in kw.tiles(y.shape[1], 128):
-        pairs = packed[columns].astype(kw.int32)[:, :, None, :]  # [columns, groups, 1, 64]
-        codes = (pairs << (28 - 4 * kw.arange(2, dtype=kw.int32))[:, None]) >> 28
-        weights = codes.astype(kw.float32) * scales[columns][:, :, None, None]
-        y[:tokens, columns] = x[:tokens].astype(kw.float32) @ weights.reshape(128, -1).T
+    halves = x[:tokens].astype(kw.float32).reshape(tokens, -1, 2, GROUP // 2)
+    first, second = halves[:, :, 0].reshape(tokens, -1), halves[:, :, 1].reshape(tokens, -1)
+    for columns in kw.tiles(y.shape[1], COLUMNS):
+        pairs = packed[columns].astype(kw.int32)  # [columns, groups, 64]
+        # One instruction leaves each code with its sign, times a power of two that is taken off the sums.
+        low = (pairs << 28).astype(kw.float32) * scales[columns][:, :, None]
+        high = (pairs & -16).astype(kw.float32) * scales[columns][:, :, None]
+        y[:tokens, columns] = first @ low.reshape(COLUMNS, -1).T / 2**28 + second @ high.reshape(COLUMNS, -1).T / 16
 
 
 def main() -> None:
