@@ -266,7 +266,8 @@ Value Generator::product(const Want& want) {
   const Frame widest = with_axis(
       want.frame, want.frame[last]->capacity < want.frame[last - 1]->capacity ? last : last - 1, full_axis(1));
   const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
-  const AxisRef depth = deep ? new_axis(random_.integer(641, 1400)) : some_axis(widest);
+  const auto often_in_whole_lines = [](int64_t length) { return length % 2 == 0 ? round_up(length, 64) : length; };
+  const AxisRef depth = deep ? new_axis(often_in_whole_lines(random_.integer(641, 1400))) : some_axis(widest);
   const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i16, i32, i64, f8e4m3});
   const auto operand = [&](size_t position) {
     Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
