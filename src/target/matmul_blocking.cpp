@@ -37,8 +37,8 @@ bool needs_spare_registers(const CpuTarget& target, const ProductShape& product)
 }
 
 bool suits_tiles(const CpuTarget& target, const ProductShape& product) {
-  return has_tiles_for(target.isa, product.input) &&
-         std::min({2 * product.rows, 2 * product.columns, product.depth}) >= kTileSide;
+  return has_tiles_for(target.isa, product.input) && std::min(product.rows, product.columns) > kFewRows &&
+         product.depth >= kTileSide;
 }
 
 /// Up to four tiles of sums, and two of each operand, take all eight.
