@@ -63,8 +63,8 @@ TEST(HiFloat8, CodesAndRounding) {
 TEST(Rounding, AModeWithoutMeaningIsRefusedAtItsLine) {
   Builder k("refused");
   const Value tile = k.zeros(i32, {4});
-  EXPECT_THAT(error_of([&] { tile.to(i8, Round::floor, Saturation::on); }),
-              AllOf(at_line(__LINE__ - 1), HasSubstr("`floor` has no meaning for int32 to int8")));
+  const std::string error = error_of([&] { tile.to(i8, Round::floor, Saturation::on); });
+  EXPECT_THAT(error, AllOf(at_line(__LINE__ - 1), HasSubstr("`floor` has no meaning for int32 to int8")));
   EXPECT_THAT(error_of([&] { tile.to(f32, static_cast<Round>(-1), Saturation::on); }), HasSubstr("no such mode"));
   EXPECT_THAT(error_of([&] { tile.bitcast(f16); }), HasSubstr("the same size"));
 }
@@ -136,6 +136,7 @@ TEST_P(Casts, EveryInstructionSetGivesTheInterpretersBitsInEveryMode) {
     for (const std::string isa : {"generic", "avx2", "avx512", "cuda"}) {  // one of each vector width, and a GPU
       const Tensor got =
           cast_in_every_way(x, to, roundings, isa == "cuda" ? on_gpu() : Options{.isa = isa, .cache = false});
+      if (same_bits(got, wanted)) continue;
       for (int64_t i = 0; i < got.count(); ++i)
         if (number_at(got, i) != number_at(wanted, i))
           FAIL() << fmt::format("{:#x} to {} in way {} on `{}` is {}, not {}", bits[i % got.shape()[1]], name_of(to),

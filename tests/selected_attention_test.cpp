@@ -18,7 +18,8 @@ struct Problem {
     ops::launch(compile(call.kernel(), options), call.arguments);
     return call.outputs.at("out");
   }
-  ops::Agreement check(const Tensor& out) const { return ops::compare(out, op.reference(inputs, settings).at("out")); }
+  ops::Expected expected() const { return op.reference(inputs, settings).at("out"); }
+  ops::Agreement check(const Tensor& out) const { return ops::compare(out, expected()); }
   const Tensor& operator[](const char* name) const { return inputs.at(name); }
 
   const ops::Operator& op = *ops::find_operator("selected_attention");
@@ -50,9 +51,10 @@ TEST(SelectedAttention, MatchesTheReferenceAtFullSizeWithOneCompilation) {
 
 TEST(SelectedAttention, BitsDoNotDependOnTheThreadCount) {
   const Problem problem({"batch=3", "length=1100"});
+  const ops::Expected expected = problem.expected();
   for (const std::string_view isa : instruction_set_names()) {
     const Tensor alone = problem.run({.threads = 1, .isa = std::string(isa)});
-    EXPECT_EQ(problem.check(alone).mismatches, 0) << isa;
+    EXPECT_EQ(ops::compare(alone, expected).mismatches, 0) << isa;
     for (const int threads : {2, 7, 32})
       EXPECT_TRUE(same_bits(alone, problem.run({.threads = threads, .isa = std::string(isa)}))) << isa << threads;
   }

@@ -48,9 +48,8 @@ TEST(Tracing, AssertThrowsWithItsMessage) {
   ASSERT(1 + 1 == 2) << ++evaluated;
   ASSERT(7, SymbolicScalar(2) > 1);
   EXPECT_EQ(evaluated, 0);
-  const int line = __LINE__ + 1;
-  EXPECT_THAT(error_of([&] { ASSERT(evaluated > 0) << "it is " << 0; }),
-              AllOf(at_line(line), HasSubstr("ASSERT(evaluated > 0) failed: it is 0")));
+  const std::string error = error_of([&] { ASSERT(evaluated > 0) << "it is " << 0; });
+  EXPECT_THAT(error, AllOf(at_line(__LINE__ - 1), HasSubstr("ASSERT(evaluated > 0) failed: it is 0")));
   EXPECT_THAT(error_of([] { ASSERT(7, false); }), HasSubstr("ASSERT(7, false) failed"));
 }
 
