@@ -13,7 +13,7 @@ namespace {
 std::string generate(const ir::Kernel&, const passes::Schedule&, const CpuTarget&, Format, const std::string&) {
   refuse();
 }
-std::string generate_peak_probe(const CpuTarget&, MultiplyAdd) { refuse(); }
+std::string generate_peak_probe(const CpuTarget&, MultiplyAdd, bool) { refuse(); }
 std::shared_ptr<const Executable> load_object(const std::string&, const std::string&) { refuse(); }
 std::string llvm_version() { refuse(); }
 
