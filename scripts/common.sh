@@ -5,6 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 cmake_options=()
 
+# in_turn COMMAND...: scripts may run side by side, but only one at a time installs or builds.
+in_turn() { flock --close "$root/scripts/common.sh" "$@"; }
+
 # need PACKAGE...: installs those that are missing on Debian or Ubuntu. Elsewhere it names them.
 need() {
   if ! command -v apt-get >/dev/null; then
@@ -18,8 +21,8 @@ need() {
   ((${#missing[@]} > 0)) || return 0
   ((EUID == 0)) || as_root=(sudo)
   echo "Installing ${missing[*]}" >&2
-  "${as_root[@]}" apt-get update -qq >&2 || true # one broken source need not stop the install
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 || {
+  in_turn "${as_root[@]}" apt-get update -qq >&2 || true # one broken source need not stop the install
+  in_turn "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 || {
     echo "Could not install ${missing[*]}. Debian 12 and Ubuntu 24.04, or later, have them all." >&2
     exit 2
   }
@@ -37,12 +40,12 @@ build_targets() {
   need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
     libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev
   if ((${#options[@]} > 0)) || [[ ! -f $build/build.ninja ]]; then
-    cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
+    in_turn cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
       [[ -z ${elsewhere[*]:-} ]] || echo "Install your system's versions of these Debian packages: ${elsewhere[*]}" >&2
       exit 2
     }
   fi
-  cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" >&2
+  in_turn cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
 # The checks build the library four times: with the tests, in a wheel, to install, and inside another project.
