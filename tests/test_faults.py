@@ -19,6 +19,9 @@ full_or_killed = pytest.mark.parametrize(("is_killed", "status"), [(False, 2), (
 
 
 def with_room(room, *arguments, is_killed=False):
+    if os.environ.get("KERNWRIGHT_SANITIZED") == "thread":
+        pytest.skip("the thread sanitizer writes a large file as it starts")
+
     def prepare():
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if is_killed else signal.SIG_IGN)
 

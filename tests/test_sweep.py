@@ -108,8 +108,8 @@ def test_a_killed_sweep_keeps_its_rows_and_resumes():
 
 
 def test_two_ranks_share_the_rows():
-    if not shutil.which("mpirun"):
-        pytest.skip("MPI is not installed")
+    if not shutil.which("mpirun") or "KERNWRIGHT_SANITIZED" in os.environ:
+        pytest.skip("MPI is not installed, or not in this build")
     # Shared memory only, so that no interface but this machine's own is tried.
     environment = os.environ | {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -1,5 +1,6 @@
 #include "compiler/profile.h"
 
+#include <atomic>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -18,20 +19,23 @@ class Observer : public Watcher {
  public:
   explicit Observer(int threads) : lanes(threads) {}
 
-  const abi::Site* volatile* marker(int thread) override { return &lanes[thread].site; }
+  const abi::Site* volatile* marker(int thread) override { return &lanes[thread].marker; }
   void loop_starts(int64_t tasks, int threads) override {
     if (keeps_events) loops.push_back({tasks, threads});
   }
   void chunk_starts(int thread) override { lanes[thread].start_us = keeps_events ? 1000 * clock.milliseconds() : 0; }
   void chunk_ends(int thread, int64_t first_task, int64_t tasks) override {
     Lane& lane = lanes[thread];
-    lane.site = nullptr;
+    lane.site() = nullptr;
     if (keeps_events)
       lane.chunks.push_back({thread, loops.size() - 1, first_task, tasks, lane.start_us, 1000 * clock.milliseconds()});
   }
 
   struct alignas(kCacheLine) Lane {
-    const abi::Site* volatile site = nullptr;
+    /// Generated code writes the marker whole, while the sampler reads it.
+    std::atomic_ref<const abi::Site*> site() { return std::atomic_ref(marker); }
+
+    const abi::Site* marker = nullptr;
     double start_us = 0;
     std::vector<Profile::Chunk> chunks;
   };
@@ -49,8 +53,8 @@ std::map<const abi::Site*, double> sample(Observer& observer, const std::functio
   std::jthread sampler([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++looks) {
       std::this_thread::sleep_for(kSamplingPeriod);
-      for (const Observer::Lane& lane : observer.lanes)
-        if (const abi::Site* site = lane.site) ++times[site];
+      for (Observer::Lane& lane : observer.lanes)
+        if (const abi::Site* site = lane.site()) ++times[site];
     }
   });
   launches();
@@ -82,7 +86,7 @@ Profile::Profile(const Variant& variant, std::span<const Argument> arguments, in
   const auto launches = [&] {
     for (const Stopwatch watch; watch.milliseconds() < kSamplingMilliseconds;) {
       launching += rehearsal.run(*marked, 1, &observer) / 1000;
-      observer.lanes[0].site = nullptr;
+      observer.lanes[0].site() = nullptr;
     }
   };
   const std::map<const abi::Site*, double> at_sites = sample(observer, launches);
