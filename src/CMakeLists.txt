@@ -27,8 +27,6 @@ add_library(kernwright STATIC ${library_sources})
 add_library(kernwright::kernwright ALIAS kernwright)
 add_dependencies(kernwright kernwright_build_id)
 target_compile_features(kernwright PUBLIC cxx_std_20)
-# For scripts/sanitize: the tests spend their time here, and optimising the rest would take longer than it saves.
-target_compile_options(kernwright PRIVATE $<$<CONFIG:Sanitize>:-O1>)
 target_include_directories(kernwright
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/generated)
