@@ -18,11 +18,13 @@ enum class DType : uint8_t {
   float8_e4m3fn,
   float8_e5m2,
   hifloat8,
-  int16
+  int16,
+  uint8
 };
 
 inline constexpr DType boolean = DType::boolean;
 inline constexpr DType i8 = DType::int8;
+inline constexpr DType u8 = DType::uint8;
 inline constexpr DType i16 = DType::int16;
 inline constexpr DType i32 = DType::int32;
 inline constexpr DType i64 = DType::int64;

@@ -160,7 +160,8 @@ Value exp(const Operand& a);
 Value log(const Operand& a);
 Value tanh(const Operand& a);
 
-/// Reductions keep the axis, with size 1. Narrow floats sum in float32; bool and int8 in int32.
+/// Reductions keep the axis, with size 1. Narrow floats sum in float32. Bools and narrow integers sum in int32, or in
+/// int64 if the axis has room for so many that int32 could wrap.
 Value sum(const Operand& tile, int axis);
 Value mean(const Operand& tile, int axis);
 Value amax(const Operand& tile, int axis);
@@ -189,9 +190,10 @@ Value gather(const Operand& tile, const Operand& indices, int axis);
 Value scatter(const Operand& tile, const Operand& indices, const Operand& values, int axis,
               Combine combine = Combine::replace);
 
-/// [..., M, K] times [..., K, N]. Floats give float32, and int8 gives int32.
+/// [..., M, K] times [..., K, N]. Floats give float32. Integers give int32 if no sum of K products can wrap it, as with
+/// int8 up to a capacity of 131,071, and otherwise int64.
 Value matmul(const Operand& a, const Operand& b);
-/// The same, summed onto `addend`, which has the product's type and shape. This is quicker than adding afterwards.
+/// The same plus `addend`, which has the product's shape, and gives the result its type: float32, int32 or int64.
 Value matmul(const Operand& a, const Operand& b, const Operand& addend);
 /// Joins tiles by their extents, leaving no gaps.
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here = Here());
@@ -301,7 +303,7 @@ class Builder {
   /// Iterations run in order, and variables carry over.
   Loop range(const Operand& end, Here here = Here());
   Loop range(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
-  /// Iterations run in any order, on any thread. None may touch what another writes.
+  /// Iterations run in any order, on any thread. None may touch what another writes, except by scatters that combine.
   Loop parallel(const Operand& end, Here here = Here());
   Loop parallel(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
   void when(const Operand& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {},

@@ -65,6 +65,7 @@ __version__: str = _core.version
 
 boolean = DType.boolean
 int8 = DType.int8
+uint8 = DType.uint8
 int16 = DType.int16
 int32 = DType.int32
 int64 = DType.int64
@@ -168,6 +169,7 @@ __all__ = [
     "to_nz",
     "top_k",
     "torch_op",
+    "uint8",
     "unroll",
     "upto",
     "where",

@@ -198,10 +198,10 @@ Array as_nz(const Array& storage, const Shape& shape) {
 
 std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
   static const std::map<DType, Code> codes{
-      {boolean, Code::Bool},         {f16, Code::Float},         {f32, Code::Float}, {bf16, Code::Bfloat},
-      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}};
+      {boolean, Code::Bool},         {f16, Code::Float},          {f32, Code::Float}, {bf16, Code::Bfloat},
+      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}, {u8, Code::UInt}};
   if (dtype == hif8) return std::nullopt;
-  return type_with_code(is_integer(dtype) ? Code::Int : codes.at(dtype), dtype);
+  return type_with_code(codes.contains(dtype) ? codes.at(dtype) : Code::Int, dtype);
 }
 
 nb::dlpack::device dlpack_device(const Tensor& tensor) {
@@ -255,6 +255,7 @@ void bind_arrays(nb::module_& module) {
     return std::string(name_of(dtype));
   });
   module.def("casts_exactly", &casts_exactly);
+  module.def("promoted", &promoted);
 
   nb::class_<Array>(module, "Tensor", "Memory with a type and a shape, in ND or NZ. kw.asarray makes one.")
       .def_prop_ro("dtype", [](const Array& self) { return self.tensor.dtype(); })

@@ -66,7 +66,7 @@ Wide on_integers(Opcode code, DType dtype, Wide a, Wide b) {
     case Opcode::bit_or: return a | b;
     case Opcode::bit_xor: return a ^ b;
     case Opcode::shl: return shifts_everything_out ? 0 : a << b;
-    case Opcode::shr: return a >> (shifts_everything_out ? bits - 1 : b);
+    case Opcode::shr: return a >> (shifts_everything_out ? bits : b);
     case Opcode::neg: return -a;
     case Opcode::abs: return a < 0 ? -a : a;
     case Opcode::bit_not: return dtype == boolean ? 1 - a : ~a;

@@ -109,9 +109,15 @@ class Parser {
     if (!dtype_named(in_.peek_word())) return kernel_.constant(in_.integer());
     const DType type = dtype();
     in_.expect("(");
-    const Number number = is_float(type) ? number_from_real(in_.real(), type) : integer_of(type);
+    const Number number = is_float(type) ? real_of(type) : integer_of(type);
     in_.expect(")");
     return kernel_.constant(type, number);
+  }
+
+  Number real_of(DType dtype) {
+    const double real = in_.real();
+    if (overflows(real, dtype)) fail_at(in_.location(), "{} does not fit {}", real, name_of(dtype));
+    return number_from_real(real, dtype);
   }
 
   Number integer_of(DType dtype) {

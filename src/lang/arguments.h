@@ -1,6 +1,8 @@
 // Small conversions from what the author writes to what the IR holds.
 #pragma once
 
+#include <utility>
+
 #include "lang/trace.h"
 
 namespace kw::lang {
@@ -24,5 +26,31 @@ inline ir::Bounds ir_bounds(Bounds bounds) {
   if (bounds == Bounds::automatic) return ir::Bounds::automatic;
   return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;
 }
+
+inline Dims dims_of(const Value& tile) {
+  Dims dims;
+  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
+  return dims;
+}
+
+/// Records what is traced during its life at the line that made `operand`, and not in the library.
+class OnBehalfOf {
+ public:
+  explicit OnBehalfOf(const Operand& operand)
+      : trace_(Trace::of({&operand, 1}, Trace::here(operand))),
+        place_(trace_.place(Trace::here(operand))),
+        before_(trace_.record_at(place_)) {}
+  OnBehalfOf(const OnBehalfOf&) = delete;
+  OnBehalfOf& operator=(const OnBehalfOf&) = delete;
+  ~OnBehalfOf() { trace_.record_at(std::move(before_)); }
+
+  Trace& trace() const { return trace_; }
+  const ir::Location& place() const { return place_; }
+
+ private:
+  Trace& trace_;
+  ir::Location place_;
+  std::optional<ir::Location> before_;
+};
 
 }  // namespace kw::lang

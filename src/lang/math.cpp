@@ -1,4 +1,4 @@
-// Maps, reductions, scans, products and joins, with the rules that bring their operands to one type.
+// Maps, reductions, scans and joins, with the rules that bring their operands to one type.
 #include "ir/typing.h"
 #include "lang/arguments.h"
 
@@ -11,12 +11,6 @@ using lang::Trace;
 
 namespace {
 
-/// A type that loses nothing of either, as far as one exists.
-DType wider(DType a, DType b) {
-  if (casts_exactly(a, b)) return b;
-  return casts_exactly(b, a) ? a : f32;
-}
-
 /// A literal takes the type of the values beside it, unless it is of a higher kind: bool, integer, float.
 DType common_type(std::span<const Operand> operands) {
   std::optional<DType> of_values;
@@ -24,22 +18,21 @@ DType common_type(std::span<const Operand> operands) {
   for (const Operand& operand : operands) {
     const DType dtype = Trace::dtype(operand);
     if (Trace::is_literal(operand))
-      of_literals = wider(of_literals, dtype);
+      of_literals = promoted(of_literals, dtype);
     else
-      of_values = wider(of_values.value_or(dtype), dtype);
+      of_values = promoted(of_values.value_or(dtype), dtype);
   }
   if (!of_values || *of_values == boolean || (is_float(of_literals) && !is_float(*of_values))) return of_literals;
   return *of_values;
 }
 
-/// Records `op` on `operands`. Those from `first` up to `end` are brought to one type.
-Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t first = 0, size_t end = SIZE_MAX) {
+/// Records `op` on `operands`. Those from `first` on are brought to one type.
+Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t first = 0) {
   Trace& trace = Trace::of(operands, here);
-  const DType dtype = common_type(std::span(operands).first(std::min(end, operands.size())).subspan(first));
+  const DType dtype = common_type(std::span(operands).subspan(first));
   ir::Writer writer = trace.writer(here);
   for (size_t i = 0; i < operands.size(); ++i)
-    op.operands.push_back(i < first || i >= end ? trace.read(operands[i])
-                                                : writer.cast(trace.read(operands[i], dtype), dtype));
+    op.operands.push_back(i < first ? trace.read(operands[i]) : writer.cast(trace.read(operands[i], dtype), dtype));
   return trace.wrap(writer.value(std::move(op)), here);
 }
 
@@ -63,6 +56,13 @@ Value scan(Opcode combiner, const Operand& tile, int axis) {
 
 Operand converted(const Operand& operand, DType dtype) {
   return {as_value(operand).to(dtype, Trace::here(operand)), Trace::here(operand)};
+}
+
+Operand widened_to_sum(const Operand& tile, int axis) {
+  const DType dtype = Trace::dtype(tile), usual = ir::accumulator_type(dtype);
+  const bool could_wrap = usual == i32 && dtype != i32 &&
+                          as_value(tile).shape()[axis_of(tile, axis)] > most_products_in_int32(dtype, boolean);
+  return converted(tile, could_wrap ? i64 : usual);
 }
 
 }  // namespace
@@ -105,9 +105,7 @@ Value where(const Operand& condition, const Operand& if_true, const Operand& if_
   return apply({Opcode::select}, {condition, if_true, if_false}, Trace::here(condition), 1);
 }
 
-Value sum(const Operand& tile, int axis) {
-  return reduce(Opcode::add, converted(tile, ir::accumulator_type(Trace::dtype(tile))), axis);
-}
+Value sum(const Operand& tile, int axis) { return reduce(Opcode::add, widened_to_sum(tile, axis), axis); }
 
 Value mean(const Operand& tile, int axis) {
   const Here here = Trace::here(tile);
@@ -117,17 +115,9 @@ Value mean(const Operand& tile, int axis) {
 Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }
 Value amin(const Operand& tile, int axis) { return reduce(Opcode::min, tile, axis); }
 
-Value cumsum(const Operand& tile, int axis) {
-  return scan(Opcode::add, converted(tile, ir::accumulator_type(Trace::dtype(tile))), axis);
-}
-
+Value cumsum(const Operand& tile, int axis) { return scan(Opcode::add, widened_to_sum(tile, axis), axis); }
 Value cummax(const Operand& tile, int axis) { return scan(Opcode::max, tile, axis); }
 Value cummin(const Operand& tile, int axis) { return scan(Opcode::min, tile, axis); }
-Value matmul(const Operand& a, const Operand& b) { return map(Opcode::matmul, a, b); }
-
-Value matmul(const Operand& a, const Operand& b, const Operand& addend) {
-  return apply({Opcode::matmul}, {a, b, addend}, Trace::here(a), 0, 2);
-}
 
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here) {
   if (tiles.empty()) ir::fail_at(Trace::locate(here), "concatenate needs at least one tile");

@@ -7,29 +7,11 @@ namespace kw {
 
 using lang::as_value;
 using lang::axis_of;
+using lang::dims_of;
+using lang::OnBehalfOf;
 using lang::Trace;
 
 namespace {
-
-/// Records what is traced during its life at the line that made `operand`, and not in this file.
-class OnBehalfOf {
- public:
-  explicit OnBehalfOf(const Operand& operand)
-      : trace_(Trace::of({&operand, 1}, Trace::here(operand))),
-        place_(trace_.place(Trace::here(operand))),
-        before_(trace_.record_at(place_)) {}
-  OnBehalfOf(const OnBehalfOf&) = delete;
-  OnBehalfOf& operator=(const OnBehalfOf&) = delete;
-  ~OnBehalfOf() { trace_.record_at(std::move(before_)); }
-
-  Trace& trace() const { return trace_; }
-  const ir::Location& place() const { return place_; }
-
- private:
-  Trace& trace_;
-  ir::Location place_;
-  std::optional<ir::Location> before_;
-};
 
 /// Each position on one axis of `like`, in a tile that broadcasts with it.
 Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
@@ -38,12 +20,6 @@ Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
   const ir::Op iota{ir::Opcode::iota, {trace.kernel().constant(shape[axis])}};
   const Value all = trace.wrap(trace.writer(Here()).value(iota, {dtype, {shape[axis]}}), Here());
   return all.reshape(shape).narrow(axis, like.extent(axis));
-}
-
-Dims dims_of(const Value& tile) {
-  Dims dims;
-  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
-  return dims;
 }
 
 /// A tile in memory, and the places in it that `indices` name.

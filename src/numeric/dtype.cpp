@@ -27,7 +27,8 @@ const Facts& facts(DType dtype) {
                                                                 {"float8_e4m3fn", 1, 4, 4},
                                                                 {"float8_e5m2", 1, 3, 5},
                                                                 {"hifloat8", 1, 4, 5},
-                                                                {"int16", 2, 15, 0}}};
+                                                                {"int16", 2, 15, 0},
+                                                                {"uint8", 1, 8, 0}}};
   return kFacts[static_cast<size_t>(dtype)];
 }
 
@@ -43,11 +44,24 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 int64_t greatest_integer(DType dtype) { return static_cast<int64_t>((uint64_t{1} << facts(dtype).precision) - 1); }
-int64_t least_integer(DType dtype) { return dtype == boolean ? 0 : -greatest_integer(dtype) - 1; }
+int64_t least_integer(DType dtype) { return dtype == boolean || dtype == u8 ? 0 : -greatest_integer(dtype) - 1; }
 
 bool casts_exactly(DType from, DType to) {
-  if (to == hif8) return from == hif8 || from == boolean;  // its precision tapers
+  // HiFloat8's precision tapers, and uint8 has no sign.
+  if (to == hif8 || to == u8) return from == to || from == boolean;
   return facts(from).precision <= facts(to).precision && facts(from).exponent_bits <= facts(to).exponent_bits;
+}
+
+DType promoted(DType a, DType b) {
+  if (casts_exactly(a, b)) return b;
+  if (casts_exactly(b, a)) return a;
+  return is_integer(a) && is_integer(b) ? i16 : f32;  // of integers, only int8 and uint8 get here
+}
+
+int64_t most_products_in_int32(DType a, DType b) {
+  if (a == i64 || b == i64) return 0;
+  const auto magnitude = [](DType dtype) { return std::max(-least_integer(dtype), greatest_integer(dtype)); };
+  return INT32_MAX / (magnitude(a) * magnitude(b));
 }
 
 int64_t element_count(const Shape& shape) {

@@ -45,7 +45,7 @@ double FloatFormat::decode(uint32_t code) const {
   const double sign = (code & sign_bit()) != 0 ? -1 : 1;
   const uint32_t magnitude = code & (sign_bit() - 1);
   if (magnitude == overflow_code() && has_infinity) return sign * std::numeric_limits<double>::infinity();
-  if (magnitude >= overflow_code()) return std::numeric_limits<double>::quiet_NaN();
+  if (magnitude >= overflow_code()) return std::copysign(std::numeric_limits<double>::quiet_NaN(), sign);
   const auto field = static_cast<int>(magnitude >> mantissa_bits);
   const uint32_t one = 1U << mantissa_bits;
   return sign * ((magnitude & (one - 1)) + (field > 0 ? one : 0)) *

@@ -12,6 +12,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "elements are read as the low bytes of a word");
 
 int64_t wrap(uint64_t value, DType dtype) {
+  if (dtype == u8) return static_cast<uint8_t>(value);
   const auto unused = static_cast<int>(64 - 8 * size_of(dtype));
   return static_cast<int64_t>(value << unused) >> unused;
 }
@@ -57,6 +58,11 @@ Number cast(Number value, DType from, DType to, Rounding rounding) {
   const Exact exact = is_float(from) ? Exact::of(value.real()) : Exact::of(value.integer());
   if (rounding.mode != Round::hybrid) return from_bits(encode(exact, to, rounding), to);
   return from_bits(hifloat8::encode(exact, rounding, hifloat8::Threshold::of(from, to_bits(value, from))), to);
+}
+
+bool overflows(double value, DType dtype) {
+  const double rounded = number_from_real(value, dtype).real();
+  return !std::isfinite(rounded) && !std::isnan(value) && rounded != value;
 }
 
 uint64_t to_bits(Number value, DType dtype) {

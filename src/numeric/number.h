@@ -31,6 +31,8 @@ Number cast(Number value, DType from, DType to, Rounding rounding);
 inline Number cast(Number value, DType from, DType to) { return cast(value, from, to, default_rounding(from, to)); }
 inline Number number_from_real(double value, DType dtype) { return cast(Number::of_real(value), f32, dtype); }
 inline Number number_from_integer(int64_t value, DType dtype) { return cast(Number::of_integer(value), i64, dtype); }
+/// Whether `value` would turn into an infinity or a NaN that it is not, as a float of this type.
+bool overflows(double value, DType dtype);
 inline double to_double(Number value, DType dtype) {
   return is_float(dtype) ? value.real() : static_cast<double>(value.integer());
 }

@@ -132,7 +132,7 @@ MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
   if (is_float(input)) return MultiplyAdd::float32;
   if (input == i8 && isa.has(kInt8Quads)) return MultiplyAdd::int8_quads;
   if (input == i8 && isa.has(kOffsetQuads)) return MultiplyAdd::offset_quads;
-  if (input == i8 || input == i16) return MultiplyAdd::int16_pairs;
+  if (size_of(input) <= 2) return MultiplyAdd::int16_pairs;
   return input == i32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
 

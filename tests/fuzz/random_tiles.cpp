@@ -48,7 +48,8 @@ Value Generator::fresh_tile(const Want& want) {
 }
 
 Value Generator::converted(const Want& want) {
-  const Value source = tile(want.below(some_dtype()));
+  const DType from = some_dtype();
+  const Value source = tile(want.below(want.tame && from == u8 ? i8 : from));  // as uint8, -3 is not small
   const Round mode = random_.pick(kAllRounds);
   // The bits of a NaN are not defined, so only integers are reinterpreted.
   if (!want.tame && is_integer(source.dtype()) && want.dtype != boolean &&
@@ -66,7 +67,8 @@ Value Generator::leaf(const Want& want) {
     const auto axis = random_.integer(0, std::ssize(want.frame) - 1);
     Shape shape(want.frame.size(), 1);
     shape[axis] = want.frame[axis]->capacity;
-    const Value counted = k_.iota(want.frame[axis]->capacity, random_.pick(std::array{i8, i32, i64})).reshape(shape);
+    const Value counted =
+        k_.iota(want.frame[axis]->capacity, random_.pick(std::array{i8, u8, i32, i64})).reshape(shape);
     const Value spread =
         counted.narrow(static_cast<int>(axis), want.frame[axis]->extent).broadcast(dims_of(want.frame));
     return (want.tame ? spread % 4 : spread).to(want.dtype);
@@ -137,7 +139,7 @@ Value Generator::arithmetic(const Want& want) {
     case 6: return a + b;
     case 8:
     case 9: {
-      const Value divisor = is_float(want.dtype) || random_.chance(10 * kMistakeRate) ? b : where(b == 0, -1, b);
+      const Value divisor = is_float(want.dtype) || random_.chance(10 * kMistakeRate) ? b : where(b == 0, ~b, b);
       return choice == 8 ? a / divisor : a % divisor;
     }
     default: break;
@@ -268,7 +270,7 @@ Value Generator::product(const Want& want) {
   const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
   const auto often_in_whole_lines = [](int64_t length) { return length % 2 == 0 ? round_up(length, 64) : length; };
   const AxisRef depth = deep ? new_axis(often_in_whole_lines(random_.integer(641, 1400))) : some_axis(widest);
-  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, i16, i32, i64, f8e4m3});
+  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, u8, i16, i32, i64, f8e4m3});
   const auto operand = [&](size_t position) {
     Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
               is_float(dtype)};

@@ -1,5 +1,7 @@
 #include "backend/cpu/casts.h"
 
+#include <algorithm>
+
 #include "backend/cpu/narrow_floats.h"
 #include "numeric/float_format.h"
 
@@ -36,7 +38,8 @@ Reg saturate(Code& code, const Reg& value, DType to) {
 Reg wrap(Code& code, const Reg& integral, DType to) {
   const double period = power_of_two(bits_of(to));
   const Reg rest = integral - to_integral(code, integral * (1 / period), Round::rint) * period;
-  return rest.is_nan().choose(integral, rest.equals(period / 2).choose(-rest, rest));
+  const Reg within = to == u8 ? (rest < 0).choose(rest + period, rest) : rest.equals(period / 2).choose(-rest, rest);
+  return rest.is_nan().choose(integral, within);
 }
 
 Reg float_to_integer(Code& code, const Reg& value, DType to, Rounding rounding) {
@@ -70,6 +73,7 @@ Reg constant(const Code& code, DType dtype, Number number) {
 
 Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding) {
   if (from == to && rounding == Rounding{}) return value;
+  if (from == u8) return cast(code, value.resize(16, false), i16, to, rounding);  // all below is signed
   if (to == boolean) return (is_float(from) ? widen(code, value, from) : value).differs(0);
   if (is_float(from)) {
     const Reg wide = widen(code, value, from);
@@ -80,8 +84,8 @@ Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding) 
   }
   if (is_integer(to)) {
     const bool clamps = rounding.saturate && !casts_exactly(from, to);
-    return (clamps ? value.max(least_integer(to)).min(greatest_integer(to)) : value)
-        .resize(bits_of(to), from != boolean);
+    const int64_t greatest = std::min(greatest_integer(from), greatest_integer(to));
+    return (clamps ? value.max(least_integer(to)).min(greatest) : value).resize(bits_of(to), from != boolean);
   }
   if (to == f32) return integer_to_float32(code, value, from, rounding.mode);
   // Integers too long for float32 overflow the other floats anyway. For bfloat16, rounding to odd keeps all that a

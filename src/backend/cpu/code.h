@@ -25,6 +25,9 @@ class Code {
     return machine_.lanes == 16 && (machine_.extras & extras) == extras && value.lanes() > 0 && value.lanes() % 16 == 0;
   }
 
+  /// Without them LLVM calls functions of libgcc, which a process need not export.
+  bool converts_halves() const { return machine_.architecture != Architecture::x86_64 || machine_.lanes > 4; }
+
   LLVMModuleRef module() const { return module_.get(); }
   LLVMContextRef context() const { return context_.get(); }
   LLVMTypeRef int_type(int bits) const { return LLVMIntTypeInContext(context(), bits); }

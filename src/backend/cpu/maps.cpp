@@ -102,8 +102,8 @@ Reg emit_map(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& b)
     if (opcode == Opcode::neg) return a ^ a.like(INT16_MIN);
     if (opcode == Opcode::abs) return a & INT16_MAX;
   }
-  // As a signed i1, true would be less than false.
-  const DType wide = dtype == boolean && is_comparison(opcode) ? i8 : compute_type(dtype);
+  // The instructions are signed: as an i1 true would be less than false, and as an i8 255 less than 0.
+  const DType wide = dtype == u8 ? i16 : dtype == boolean && is_comparison(opcode) ? i8 : compute_type(dtype);
   const Reg x = cast(code, a, dtype, wide);
   const Reg y = cast(code, b, dtype, wide);
   return is_comparison(opcode) ? compare(opcode, x, y) : cast(code, arithmetic(code, opcode, wide, x, y), wide, dtype);

@@ -122,7 +122,7 @@ Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::bf16_pairs && dtype() != bf16)  // an 8-bit float, which it holds exactly
     return as_bits(code_, cast(code_, elements, dtype(), f32)).logical_shift(16).resize(16);
   if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != plan_.vector_operand) return elements ^ -128;
-  return blocking().instruction == MultiplyAdd::int16_pairs ? elements.resize(16) : elements;
+  return blocking().instruction == MultiplyAdd::int16_pairs ? cast(code_, elements, dtype(), i16) : elements;
 }
 
 }  // namespace kw::cpu

@@ -15,7 +15,15 @@ constexpr int kAllDropped = 26;
 constexpr int32_t bits_of_power(int exponent) { return (exponent + kExponentBias) * kOne; }
 
 Reg widen_half(const Code& code, const Reg& bits) {
-  return bits.convert(LLVMBitCast, LLVMHalfTypeInContext(code.context())).convert(LLVMFPExt, code.float_type());
+  if (code.converts_halves())
+    return bits.convert(LLVMBitCast, LLVMHalfTypeInContext(code.context())).convert(LLVMFPExt, code.float_type());
+  const FloatFormat half = format_of(f16);
+  const Reg wide = bits.resize(32), magnitude = wide & (half.sign_bit() - 1);
+  const Reg fields = magnitude << (kMantissaBits - half.mantissa_bits);
+  const Reg normal = (magnitude >= half.overflow_code())
+                         .choose(fields | kInfinity, fields + bits_of_power(half.least_normal_exponent() - 1));
+  const Reg subnormal = as_bits(code, magnitude.convert(LLVMSIToFP, code.float_type()) * least_positive(f16));
+  return as_float(code, (magnitude < 1 << half.mantissa_bits).choose(subnormal, normal) | (wide & INT32_MIN));
 }
 
 /// A float32 taken apart.
@@ -107,8 +115,8 @@ Reg narrow_to_fixed_fields(const Parts& x, DType to, Rounding rounding) {
                         shift_right_rounding(x.significand, dropped, rounding.mode, x.negative);
   const Reg magnitude = unbounded.min(x.bits.like(format.overflow_code()) - x.stays_finite(rounding).resize(32, false));
   const auto width = static_cast<int>(8 * size_of(to));
-  const Reg with_sign = magnitude | (x.bits.logical_shift(32 - width) & format.sign_bit());
-  return x.is_nan().choose(x.bits.like(rounding.saturate ? 0 : format.nan_code()), with_sign).resize(width);
+  const Reg sign = x.bits.logical_shift(32 - width) & format.sign_bit();
+  return x.is_nan().choose(rounding.saturate ? sign.like(0) : sign | format.nan_code(), sign | magnitude).resize(width);
 }
 
 /// To nearest even, by adding a float so large that the steps of the result end up in its last bits.
@@ -124,14 +132,14 @@ Reg narrow_to_8_bits(Code& code, Reg value, DType to, bool saturate) {
   // Its own last bits take the float32's bias off the exponent that is added next.
   const Reg large = binade + (dropped * kOne + (-(bits_of_power(least) >> dropped) & 0xFF));
   const Reg signless = as_bits(code, as_float(code, magnitude) + as_float(code, large)) + binade.logical_shift(dropped);
-  const Reg with_sign = signless | (bits.logical_shift(24) & format.sign_bit());
-  return (saturate ? with_sign : value.is_nan().choose(bits.like(format.nan_code()), with_sign)).resize(8);
+  const Reg sign = bits.logical_shift(24) & format.sign_bit();
+  return ((saturate ? signless : value.is_nan().choose(bits.like(format.nan_code()), signless)) | sign).resize(8);
 }
 
 Reg round_to_bf16(const Code& code, const Reg& value) {
   const Reg bits = as_bits(code, value);
   const Reg rounded = bits + 0x7FFF + (bits.logical_shift(16) & 1);
-  return value.is_nan().choose(bits.like(kNan), rounded).logical_shift(16).resize(16);
+  return value.is_nan().choose((bits & INT32_MIN) | kNan, rounded).logical_shift(16).resize(16);
 }
 
 /// vcvtne2ps2bf16 flushes subnormals and keeps a NaN's payload, so vectors that hold either go the long way.
@@ -194,7 +202,7 @@ Reg widen(Code& code, const Reg& value, DType from) {
 }
 
 Reg narrow(Code& code, const Reg& value, DType to, Rounding rounding) {
-  if (to != hif8 && rounding.is_nearest_even())
+  if (to != hif8 && rounding.is_nearest_even() && (to != f16 || code.converts_halves()))
     return (size_of(to) == 2 ? narrow_to_16_bits : narrow_to_8_bits)(code, value, to, rounding.saturate);
   const Parts parts(code, value);
   return to == hif8 ? narrow_to_hifloat8(parts, rounding, {}) : narrow_to_fixed_fields(parts, to, rounding);

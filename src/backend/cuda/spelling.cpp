@@ -35,6 +35,7 @@ std::string integer_as_float(const std::string& value, DType from, DType to, Rou
 std::string type_name(DType dtype) {
   switch (dtype) {
     case boolean: return "kw::flag";
+    case u8: return "kw::u8";
     case f32: return "float";
     case f16: return "kw::f16";
     case bf16: return "kw::bf16";
@@ -59,6 +60,8 @@ std::string literal(Number number, DType dtype) {
 std::string cast_of(const std::string& value, DType from, DType to, Rounding rounding) {
   if (from == to && rounding == Rounding{}) return value;
   std::string wide = is_narrow_float(from) ? fmt::format("kw::widen({})", value) : value;
+  if (is_narrow_float(to) && (from == f16 || from == f8e4m3 || from == f8e5m2))
+    wide = fmt::format("kw::widen_with_sign({})", value);
   if (to == boolean) return fmt::format("kw::flag({} != 0)", wide);
   if (is_integer(to) && is_float(from))
     return fmt::format("kw::to_integer<{}, {}, {}>({})", type_name(to), mode_of(rounding.mode), rounding.saturate,
@@ -77,7 +80,8 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
 }
 
 std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
-  if (code == Opcode::bit_not) return (dtype == boolean ? "!" : "~") + operands[0];
+  if (code == Opcode::bit_not)
+    return dtype == boolean ? "!" + operands[0] : fmt::format("{}(~{})", type_name(dtype), operands[0]);
   const DType wide = is_float(dtype) ? f32 : dtype;
   for (std::string& operand : operands) operand = cast_of(operand, dtype, wide);
   const std::string_view symbol = symbol_of(code, dtype);

@@ -30,6 +30,12 @@ KW_INLINE float widen(f8e4m3 x) {
   return 256 * widen(f16(magnitude == 0x7F ? 0x7E00 : (u32(x) & 0x80) << 8 | magnitude << 7));
 }
 
+/// The instruction for float16 drops the sign of a NaN.
+template <class T>
+KW_INLINE float widen_with_sign(T x) {
+  return copysignf(widen(x), from_bits(u32(x) << (32 - 8 * sizeof(T))));
+}
+
 // HiFloat8's normal numbers fall into five ranges, by the width of their exponent field.
 KW_INLINE u32 hif8_prefix(int width) { return width == 4 ? 0x60 : 8 << width; }
 KW_INLINE int hif8_mantissa_bits(int width) { return width < 3 ? 3 : 5 - width; }
@@ -123,10 +129,11 @@ KW_INLINE hif8 encode_hif8(float x, int bits, u32 threshold) {
 template <class T, Round Mode = Round::none, bool Saturate = false>
 KW_INLINE T narrow(float x) {
   constexpr bool kUsual = (Mode == Round::none || Mode == Round::rint) && !Saturate;
+  const u32 sign = __float_as_uint(x) >> 16 & 0x8000;  // which the instructions drop from a NaN
   if constexpr (same<T, f16>)
-    return kUsual ? nearest_f16(x) : T(encode<5, 10, Mode, Saturate>(x));
+    return !kUsual ? T(encode<5, 10, Mode, Saturate>(x)) : x == x ? nearest_f16(x) : T(sign | 0x7E00);
   else if constexpr (same<T, bf16>)
-    return kUsual ? nearest_bf16(x) : T(encode<8, 7, Mode, Saturate>(x));
+    return !kUsual ? T(encode<8, 7, Mode, Saturate>(x)) : x == x ? nearest_bf16(x) : T(sign | 0x7FC0);
   else if constexpr (same<T, f8e5m2>)
     return T(encode<5, 2, Mode, Saturate>(x));
   else if constexpr (same<T, f8e4m3>)
@@ -151,21 +158,23 @@ KW_INLINE float to_integral(float x) {
 }
 
 template <class T>
-inline constexpr T greatest = T((u64(1) << (8 * sizeof(T) - 1)) - 1);
+inline constexpr T greatest = same<T, u8> ? T(255) : T((u64(1) << (8 * sizeof(T) - 1)) - 1);
+template <class T>
+inline constexpr T least = T(~greatest<T>);
 
 template <class T>
 KW_INLINE T saturate(i64 x) {
-  return x > greatest<T> ? greatest<T> : x < ~greatest<T> ? T(~greatest<T>) : T(x);
+  return x > greatest<T> ? greatest<T> : x < least<T> ? least<T> : T(x);
 }
 
 template <class T, Round Mode, bool Saturate>
 KW_INLINE T to_integer(float x) {
-  constexpr float kLimit = float(u64(1) << (8 * sizeof(T) - 1));
+  constexpr float kLimit = float(u64(greatest<T>) + 1);
   const float whole = to_integral<Mode>(x);
-  if (fabsf(whole) < kLimit) return T(whole);
+  if (whole >= float(least<T>) && whole < kLimit) return T(whole);
   if (x != x) return 0;
   const u32 bits = __float_as_uint(fabsf(whole));
-  if (Saturate || bits == 0x7F800000) return whole > 0 ? greatest<T> : T(~greatest<T>);
+  if (Saturate || bits == 0x7F800000) return whole > 0 ? greatest<T> : least<T>;
   const int shift = int(bits >> 23) - 150;
   const u64 significand = (bits & 0x7FFFFF) | 0x800000;
   const u64 low_bits = shift < 0 ? significand >> -shift : shift < 64 ? significand << shift : 0;

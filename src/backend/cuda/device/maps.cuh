@@ -29,6 +29,7 @@ KW_INLINE T div(T a, T b) {
   if (b == 0 || b == -1) return mul(a, b);
   return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
 }
+KW_INLINE u8 div(u8 a, u8 b) { return b == 0 ? u8(0) : u8(a / b); }
 template <class T>
 KW_INLINE T mod(T a, T b) {
   return sub(a, mul(div(a, b), b));
@@ -54,6 +55,7 @@ template <class T>
 KW_INLINE T shr(T a, T b) {
   return T(a >> (u64(b) < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1));
 }
+KW_INLINE u8 shr(u8 a, u8 b) { return b < 8 ? u8(a >> b) : u8(0); }
 template <class T>
 KW_INLINE T neg(T a) {
   return sub(T(0), a);
@@ -62,6 +64,7 @@ template <class T>
 KW_INLINE T abs(T a) {
   return a < 0 ? neg(a) : a;
 }
+KW_INLINE u8 abs(u8 a) { return a; }
 KW_INLINE float neg(float a) { return -a; }
 KW_INLINE float abs(float a) { return fabsf(a); }
 KW_INLINE float floor(float a) { return floorf(a); }
