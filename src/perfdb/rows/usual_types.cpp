@@ -12,7 +12,7 @@ class TypeChooser {
   TypeChooser(const ops::Operator& op, const Tensors& tensors, DType floats)
       : op_(op), settings_(op.example_settings({})), floats_(floats) {
     const ops::Declaration* first = input(0, tensors.inputs.size());
-    const std::optional<DType> told = tensors.inputs.empty() ? std::nullopt : dtype_of(tensors.inputs[0].type);
+    const std::optional<DType> told = dtype_of(tensors.inputs.empty() ? "" : tensors.inputs[0].type);
     if (first != nullptr && first->variable != nullptr && told) types_[first->variable->letter] = *told;
     if (told && is_wide_float(*told)) floats_ = *told;
     if (settings_.knows("dst_type")) types_['U'] = types_.contains('T') && types_['T'] == f32 ? bf16 : f32;
