@@ -234,9 +234,10 @@ def paged_cache_load(key_cache, value_cache, block_table, context_lens, key, val
 def apply_top_k_top_p(sorted_value, sorted_indices, p=None, k=None, **_):
     v = sorted_value
     if k is not None:
-        v = v.masked_fill(v < v.gather(1, (v.shape[1] - k.clamp(1, v.shape[1]).long())[:, None]), -math.inf)
+        first = (v.shape[1] - k.long()).clamp(min=0).where(k > 0, 0)
+        v = v.masked_fill(v < v.gather(1, first[:, None]), -math.inf)
     if p is not None:
-        dropped = wide(v).softmax(1).cumsum(1) <= 1 - p[:, None]
+        dropped = (wide(v).softmax(1).cumsum(1) <= 1 - p[:, None]) & (p[:, None] < 1)
         dropped[:, -1] = False
         v = v.masked_fill(dropped, -math.inf)
     return torch.empty_like(v).scatter_(1, sorted_indices.long(), v)
@@ -253,9 +254,11 @@ def as_bnsd(x, layout, heads):
 def visibility(queries, keys, mask, sparse_mode, pre_tokens, next_tokens, **_):
     ahead = torch.arange(keys) - torch.arange(queries)[:, None] - (keys - queries if sparse_mode >= 3 else 0)
     band = (ahead >= -pre_tokens) & (ahead <= next_tokens)
-    if sparse_mode >= 2:
-        return band if sparse_mode == 4 else ahead <= 0 if queries > 1 or sparse_mode == 2 else None
-    return None if mask is None else (mask[:queries, :keys] == 0) & (band | (sparse_mode == 1))
+    if sparse_mode in (2, 3):
+        band &= ahead <= 0
+    if mask is not None:
+        return (mask[:queries, :keys] == 0) & (band | (sparse_mode == 1))
+    return None if sparse_mode == 0 or band.all() else band
 
 
 def attend(q, k, v, keep, scale, wants_lse=False):

@@ -95,10 +95,12 @@ NamedTensors Request::read_inputs(const ops::Operator& op, const ops::Settings& 
            slot.is_list ? std::to_string(found.size()) : "", fmt::join(names, ", "));
   }
   for (const auto& [name, tensor] : unused) {
-    if (std::ranges::count(op.ascend_slots, name) > 0)
-      fail("{}: {} cannot take `{}` as a tensor: {}", inputs_path, op.name, name,
-           settings.knows(name) ? "give it with --set" : "it is not supported");
-    fmt::print(stderr, "kernwright: note: {}: {} does not use the tensor `{}`\n", inputs_path, op.name, name);
+    // A file may hold the results beside the inputs.
+    if (std::ranges::count(op.outputs, name, &ops::Slot::name) > 0) continue;
+    fail("{}: {} cannot take `{}` as a tensor: {}", inputs_path, op.name, name,
+         settings.knows(name)                            ? "give it with --set"
+         : std::ranges::count(op.ascend_slots, name) > 0 ? "it is not supported"
+                                                         : "it has no such input; `kernwright ops OP` lists them");
   }
   return inputs;
 }

@@ -113,16 +113,14 @@ MatmulTiles tiles_for_amx(int64_t m, int64_t n, int64_t depth, bool larger_lies_
 
 std::string key_of(const MatmulVariant& variant) {
   const auto name = [](const std::optional<DType>& dtype) { return dtype ? name_of(*dtype) : "-"; };
-  const auto& [rows, columns, depth, transposed, covers] = variant.tiles;
-  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b),
+  const auto& [rows, columns, depth, transposed, covers, is_deep] = variant.tiles;
+  return fmt::format("matmul {} {} {} {} {} {} {} {} {} {} {} {} {} {}", name(variant.a), name(variant.b),
                      name(variant.out), name(variant.bias), name(variant.scale), variant.scale_per_column, variant.relu,
-                     variant.batch_rank, rows, columns, depth, transposed, covers);
+                     variant.batch_rank, rows, columns, depth, transposed, covers, is_deep);
 }
 
-}  // namespace
-
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
+MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
   constexpr int64_t kRepaysPacking = 256;
   const int64_t m = a.shape().end()[-2];
   const int64_t n = b.shape().back();
@@ -144,6 +142,15 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet&
   const int64_t depth = few ? kDeepest : words * elements_per_word(choose_instruction(isa, a.dtype()));
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
+}
+
+}  // namespace
+
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
+  constexpr int64_t kDeepestInOneFloatSum = 65'536;
+  MatmulTiles tiles = fastest_tiles(a, b, isa);
+  tiles.is_deep = a.shape().back() > (a.dtype() == i8 ? kDeepestInInt32 : kDeepestInOneFloatSum);
+  return tiles;
 }
 
 std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& usual) {

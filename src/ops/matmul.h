@@ -11,6 +11,9 @@ namespace kw::ops {
 /// The bits of a float32 that Ascend keeps of a scale, which are also their place in a scale word.
 inline constexpr uint32_t kScaleBits = 0xFFFFE000;
 
+/// The most products of int8 that int32 can always sum.
+inline constexpr int64_t kDeepestInInt32 = 131'071;
+
 struct MatmulTiles {
   int64_t rows;
   int64_t columns;
@@ -19,6 +22,8 @@ struct MatmulTiles {
   bool transposed;
   /// Whether one tile must hold the whole depth. Then no sums are kept from one tile to the next.
   bool covers_depth = false;
+  /// Whether the depth is summed in parts. Integer parts are then added in int64.
+  bool is_deep = false;
 };
 
 /// All that a kernel is specialised for. Its tensors are a [..., m, k] and b [..., k, n], then bias [n] and
@@ -49,8 +54,11 @@ struct ProductOperand {
   Value first;
   Dim count;
 };
-/// One tile of sums, [rows, columns].
+/// One tile of sums, [rows, columns]. Integer ones never wrap.
 Value product_tile(Builder& k, const MatmulTiles& tile, const ProductOperand& a, const ProductOperand& b);
+
+/// As float32. Integers are added exactly, and rounded once.
+Value add_bias(const Value& sums, const Value& bias);
 
 Kernel matmul_kernel(const MatmulVariant& variant);
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "numeric/fail.h"
 #include "numeric/float_format.h"
 #include "numeric/index_range.h"
 #include "numeric/number.h"
@@ -62,7 +63,7 @@ class MatmulFormulas {
         scales_(scales(attributes.scale, n_)),
         relu_(attributes.relu),
         scaled_(attributes.scale.has_value()),
-        sum_type_(a.dtype() == i8 ? i32 : f32),
+        sum_type_(a.dtype() == i8 ? i64 : f32),
         out_(out) {}
 
   Expected compute() const {
@@ -70,6 +71,9 @@ class MatmulFormulas {
     Expected expected{std::vector<double>(count), std::vector<double>(count), relative_tolerance()};
 #pragma omp parallel for
     for (int64_t first = 0; first < count; first += std::max<int64_t>(n_, 1)) row(first, expected);
+    for (const double value : expected.values)
+      if (out_ == i32 && (value < INT32_MIN || value > INT32_MAX))
+        fail("matmul: with k = {} a result is {}, which int32 cannot hold; make `out` a float type", k_, value);
     return expected;
   }
 
@@ -96,18 +100,19 @@ class MatmulFormulas {
 
   double epilogue(double exact, float scale) const {
     DType type = sum_type_;
-    Number value = type == i32 ? number_from_integer(static_cast<int64_t>(exact), i32) : number_from_real(exact, f32);
+    Number value = type == i64 ? number_from_integer(static_cast<int64_t>(exact), i64) : number_from_real(exact, f32);
     if (relu_ && to_double(value, type) <= 0) value = number_from_integer(0, type);
     if (scaled_) {
       value = number_from_real(cast(value, type, f32).real() * scale, f32);
       type = f32;
     }
+    if (out_ == i32) return to_double(value, type);
     return to_double(cast(value, type, out_, {Round::none, out_ == i8}), out_);
   }
 
   // docs/golden.md explains these two.
   double absolute_tolerance(double magnitude, double sum, float scale) const {
-    if (sum_type_ == i32) return is_float(out_) ? least_positive(out_) : 0;
+    if (sum_type_ == i64) return is_float(out_) ? least_positive(out_) : 0;
     const auto terms = static_cast<double>(k_ + 1);
     const double summing = (0x1p-23 * std::sqrt(terms) * magnitude + 0x1p-25 * terms * std::abs(sum)) * std::abs(scale);
     return summing + (is_float(out_) ? least_positive(out_) : 1);

@@ -13,6 +13,7 @@
 #include "ops/library/library.h"
 #include "ops/matmul.h"
 #include "ops/selected_attention.h"
+#include "ops/unused_arguments.h"
 
 namespace kw::ops {
 
@@ -29,6 +30,7 @@ const std::vector<Operator>& registry() {
     std::vector<Operator> all{block_quant_operator(), block_dequant_operator(), block_matmul_operator(),
                               chunk_cat_operator(),   matmul_operator(),        selected_attention_operator()};
     for (const Definition& definition : definitions()) all.push_back(operator_of(definition));
+    std::ranges::for_each(all, refuse_unused_arguments);
     return all;
   }();
   return operators;

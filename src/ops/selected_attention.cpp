@@ -96,6 +96,7 @@ NamedTensors blank_attention(const Settings& settings) {
   const Attributes attributes = attributes_of(settings);
   const auto size = [&](const char* name, int64_t least) { return size_setting(settings, name, least); };
   const DType dtype = settings.dtype("dtype");
+  if (dtype != f16 && dtype != bf16) fail("`dtype` must be float16 or bfloat16, not {}", name_of(dtype));
   const int64_t b = size("batch", 0), s = size("queries", 0), heads = size("heads", 1), kv_heads = size("kv_heads", 1);
   const int64_t d = size("d", 1), r = size("r", 0), n = size("topk", 0) - attributes.front - attributes.near;
   if (n < 0) fail("`topk` must be at least `front` + `near`, which is {}", attributes.front + attributes.near);

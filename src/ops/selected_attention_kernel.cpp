@@ -1,4 +1,4 @@
-#include <cmath>
+#include <cfloat>
 #include <numeric>
 
 #include "kernwright/language.h"
@@ -63,8 +63,9 @@ Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_on
         auto query = concatenate(
             {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
 
-        // Online softmax: the sums so far are relative to the largest score so far.
-        auto largest = k.full(f32, {group, 1}, -INFINITY);
+        // Online softmax: the sums so far are relative to `base`, which is at or near the largest score so far.
+        auto largest = k.full(f32, {group, 1}, -FLT_MAX);
+        auto base = largest;
         auto total = k.zeros(f32, {group, 1});
         auto weighted = k.zeros(f32, {group, d});
         for (auto first : k.range(0, count, keys_at_once)) {
@@ -73,12 +74,15 @@ Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_on
           auto keys = concatenate({values, rope_cache.gather({places, g * r}, {rotary})}, 1);
 
           auto scores = matmul(query, keys.transpose()) * scale;
-          auto new_largest = maximum(largest, amax(scores, 1));
-          auto weights = exp(scores - new_largest);
-          auto decay = exp(largest - new_largest);
+          auto largest_here = amax(scores, 1);
+          largest = maximum(largest, largest_here);
+          // Small weights would underflow in float16, so there each tile's largest is brought to the top of its range.
+          auto new_base = dtype == f16 ? maximum(largest_here, largest - 16) : largest;
+          auto weights = dtype == f16 ? exp(scores - new_base) * 0x1p15 : exp(scores - new_base);
+          auto decay = exp(base - new_base);
           total = total * decay + sum(weights, 1);
           weighted = matmul(weights.to(dtype), values, weighted * decay);
-          largest = new_largest;
+          base = new_base;
         }
         out.store({b, s, g * group, 0}, weighted * where(total == 0, 0, 1 / total));  // no keys give zeros
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <optional>
 #include <ranges>
 
 #include "numeric/dtype.h"
@@ -31,6 +32,14 @@ Shape parse_shape(const std::string& name, std::string_view text) {
   return shape;
 }
 
+std::optional<double> number_in(std::string_view text) {
+  if (text == "true" || text == "True") return 1;
+  if (text == "false" || text == "False") return 0;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::string_view> split(std::string_view text, const char* separators) {
@@ -56,6 +65,15 @@ void Settings::set(const std::string& name, std::string text) {
   entry->second = {std::move(text), true};
 }
 
+void Settings::forget_reads() const {
+  for (const auto& [name, entry] : entries_) entry.was_read = false;
+}
+
+bool Settings::is(const std::string& name, std::string_view text) const {
+  const std::string& own = entries_.at(name).text;
+  return own == text || (number_in(own) && number_in(own) == number_in(text));
+}
+
 std::map<std::string, std::string> Settings::values() const {
   std::map<std::string, std::string> all;
   for (const auto& [name, entry] : entries_)
@@ -64,9 +82,10 @@ std::map<std::string, std::string> Settings::values() const {
 }
 
 const std::string& Settings::text(const std::string& name) const {
-  const std::string& text = entries_.at(name).text;
-  if (text.empty()) fail("`{}` needs a value; on the command line, give it with --set {}=VALUE", name, name);
-  return text;
+  const Entry& entry = entries_.at(name);
+  if (entry.text.empty()) fail("`{}` needs a value; on the command line, give it with --set {}=VALUE", name, name);
+  entry.was_read = true;
+  return entry.text;
 }
 
 int64_t Settings::integer(const std::string& name, int64_t least) const {

@@ -30,6 +30,11 @@ class Settings {
   bool knows(const std::string& name) const { return entries_.contains(name); }
   /// Whether an assignment named it.
   bool given(const std::string& name) const { return entries_.at(name).given; }
+  /// Whether its value has been asked for since `forget_reads`.
+  bool was_read(const std::string& name) const { return entries_.at(name).was_read; }
+  void forget_reads() const;
+  /// Whether its value is `text`, or the same number or truth in another spelling.
+  bool is(const std::string& name, std::string_view text) const;
   /// Every one that has a value, by default or not.
   std::map<std::string, std::string> values() const;
   int64_t integer(const std::string& name, int64_t least = INT64_MIN) const;
@@ -50,6 +55,7 @@ class Settings {
   struct Entry {
     std::string text;
     bool given = false;
+    mutable bool was_read = false;
   };
 
   std::map<std::string, Entry> entries_;

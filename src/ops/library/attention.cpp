@@ -82,11 +82,28 @@ class Operands {
 
 Band band_of(const Invocation& call) {
   const auto limit = [&](const char* name) { return std::clamp(call.settings.integer(name), -kNoLimit, kNoLimit); };
+  const auto side = [&](const char* name) { return limit(name) >= INT32_MAX ? kNoLimit : limit(name); };
   const int64_t mode = call.settings.integer("sparse_mode", 0);
   if (mode > 4) call.refuse("`sparse_mode` must be from 0 to 4, not {}", mode);
   if (mode == 1 && !call.has("atten_mask")) call.refuse("`sparse_mode` 1 needs `atten_mask`");
-  if (mode == 4 || (mode == 0 && call.has("atten_mask"))) return {limit("pre_tokens"), limit("next_tokens"), mode == 4};
-  return mode < 2 ? Band{} : Band{kNoLimit, 0, mode == 3};
+  if (mode == 1 || (mode == 0 && !call.has("atten_mask"))) return {};
+  Band band{side("pre_tokens"), side("next_tokens"), mode >= 3};
+  if (mode != 2 && mode != 3) return band;
+  if (band.after > 0 && band.after != kNoLimit)
+    call.refuse("`next_tokens` is {}, but `sparse_mode` {} is causal; mode 4 lets a query see later keys", band.after,
+                mode);
+  band.after = std::min<int64_t>(band.after, 0);
+  return band;
+}
+
+/// In modes 2 to 4 Ascend takes a fixed triangle, whatever the lengths. So a square there is that triangle, unless it
+/// has just the shape of the scores.
+bool is_template(const Settings& settings, const Shape& mask, int64_t queries, int64_t keys) {
+  constexpr int64_t kUsualSide = 2048;
+  if (settings.integer("sparse_mode") < 2 || mask.size() < 2) return false;
+  const int64_t side = mask.back();
+  return mask.end()[-2] == side && count_between(mask, 0, static_cast<int>(mask.size()) - 2) == 1 &&
+         (side == kUsualSide || side != queries || side != keys);
 }
 
 Tensor mask_of(const Invocation& call, const Operands& operands, int64_t batch, int64_t positions) {
@@ -112,7 +129,7 @@ int64_t checked_batch(const Invocation& call, const Layout& layout, const Tensor
       call.refuse_tensor(name, fmt::format("for a batch of {}, as `query` is", batch));
   if (!is_paged && key.shape()[0] != query.shape()[0])
     call.refuse_tensor("key", fmt::format("for a batch of {}, as `query` is", batch));
-  const int64_t page = call.settings.integer("block_size", 0);
+  const int64_t page = is_paged ? call.settings.integer("block_size", 0) : 0;
   if (is_paged && (key.shape()[2] == 0 || (page != 0 && page != key.shape()[2])))
     call.refuse_tensor("key", page == 0 ? "of blocks that have rows"
                                         : fmt::format("of blocks of {} rows, as `block_size` says", page));
@@ -120,6 +137,7 @@ int64_t checked_batch(const Invocation& call, const Layout& layout, const Tensor
 }
 
 void plan_fused_attention(Invocation& call) {
+  call.settings.choice("inner_precise", {"0"});
   const Operands operands(call);
   const Layout& layout = operands.layout;
   const Tensor query = operands.queries("query"), key = operands.keys("key"), value = operands.keys("value");
@@ -159,8 +177,16 @@ void plan_fused_attention(Invocation& call) {
     attention.lse = operands.grouped(as_bnsd(
         call.output("softmax_lse", shape_in(order, batch, operands.heads, positions, 1)), order, operands.heads));
   }
-  if (call.has("atten_mask") && call.settings.integer("sparse_mode") < 2)
-    attention.mask = mask_of(call, operands, batch, positions);
+  if (call.has("atten_mask")) {
+    const Tensor& mask = call["atten_mask"];
+    const int64_t keys = call.has("block_table") ? positions : key.shape()[2];
+    const bool is_a_template = is_template(call.settings, mask.shape(), positions, keys);
+    call.bindings().bind("applies_mask", is_a_template ? 0 : 1);
+    if (is_a_template)
+      require_causal_template(call, call.reshape(as_bits(mask), {mask.shape().back(), mask.shape().back()}));
+    else
+      attention.mask = mask_of(call, operands, batch, positions);
+  }
   attend(call, attention);
 }
 
@@ -205,7 +231,9 @@ Cost attention_cost(const Invocation& call) {
 
 /// `queries` or `keys`: one length for every sequence, or a list.
 Shape lengths_of(const Generator& g, const char* name) {
+  constexpr int64_t kMostSequences = 1 << 24;
   Shape lengths = g.settings.shape(name);
+  if (g.size("b") > kMostSequences) fail("`b` must be at most {}, not {}", kMostSequences, g.size("b"));
   if (lengths.size() == 1) lengths.resize(g.size("b"), lengths[0]);
   if (std::ssize(lengths) != g.size("b") ||
       std::ranges::any_of(lengths, [](int64_t length) { return length < 0 || length > INT32_MAX; }))
@@ -222,6 +250,9 @@ void generate_attention(Generator& g) {
   const auto room = [&](const Shape& lengths) {
     return layout.is_packed() ? std::reduce(lengths.begin(), lengths.end()) : longest(lengths);
   };
+  if (page == 0 && g.wants("block_table")) fail("fused_attention: `with` names `block_table`, so set `block_size` too");
+  if (g.size("r") == 0 && (g.wants("query_rope") || g.wants("key_rope")))
+    fail("fused_attention: `with` names the rotary parts, so set their width `r` too");
   const int64_t width = page > 0 ? ceil_div(longest(keys), page) : 0;
   const auto make = [&](const char* query, const char* key, int64_t channels) {
     if (query != nullptr) g.make(query, shape_in(layout.input, b, heads, room(queries), channels));
@@ -245,6 +276,12 @@ Fill lengths(const char* name) {
   };
 }
 
+void fill_mask(const Tensor& mask, Generator& g) {
+  const int64_t side = mask.shape().back();
+  if (!is_template(g.settings, mask.shape(), side, side)) return integers(0, 1)(mask, g);
+  for (int64_t i = 0; i < mask.count(); ++i) mask.set(i, i % side > i / side ? 1 : 0);
+}
+
 void fill_block_table(const Tensor& table, Generator& g) {
   fill_distinct(table, g.random(), g.tensors.at("key").shape()[0]);
 }
@@ -262,9 +299,9 @@ Definitions attention_operators() {
              "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, kv_heads*d]"},
             {"value: F[*]", "like key, but of any width"},
             {"atten_mask?: M[*]",
-             "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; read only in "
-             "modes 0 and 1",
-             integers(0, 1)},
+             "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; in modes "
+             "2 to 4 it may instead be Ascend's causal template",
+             fill_mask},
             {"actual_seq_lengths?: I[b]", "of the queries; running totals with T in the layout", lengths("queries")},
             {"actual_seq_lengths_kv?: I[b]", "of the keys; running totals with T in the layout, unless they are paged",
              lengths("keys")},
@@ -282,11 +319,13 @@ Definitions attention_operators() {
                       {"sparse_mode", "0",
                        "0: all keys, or the mask within the band; 1: the mask; 2: causal from the top left; 3: causal "
                        "from the bottom right; 4: the band from there"},
-                      {"pre_tokens", "2147483647", "keys in the band before a query's own"},
-                      {"next_tokens", "2147483647", "and after it"},
-                      {"block_size", "0", "if not 0, it must be that of the keys"},
+                      {"pre_tokens", "2147483647",
+                       "keys in the band before a query's own; for modes 2 to 4, and mode 0 with a mask"},
+                      {"next_tokens", "2147483647",
+                       "keys in the band after it; for the same modes, and at most 0 in the causal ones"},
+                      {"block_size", "0", "with a block table: 0, or the rows in a block of the keys"},
                       {"softmax_lse_flag", "false", "also give softmax_lse"},
-                      {"inner_precise", "0", "has no effect"}},
+                      {"inner_precise", "0", "no other is supported"}},
        .example = "b=1 queries=1024 keys=2048 dk=128 dv=128 r=0 pool_layout=BNSD "
                   "with=actual_seq_lengths,actual_seq_lengths_kv num_heads=64 "
                   "num_key_value_heads=8 scale=0.0884 input_layout=TND sparse_mode=3",

@@ -33,9 +33,13 @@ struct Attention {
   bool is_packed = false;
   Band band{};
   double scale = 1;
+  const char* key_lengths_name = "actual_seq_lengths_kv";  ///< For errors.
 };
 
 void attend(Invocation& call, const Attention& attention);
+
+/// Adds a launch that fails unless a square matrix is nonzero above its diagonal, and only there.
+void require_causal_template(Invocation& call, const Tensor& mask);
 
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
 Value weigh_values(const Value& weights, const Value& values, const Value& addend);

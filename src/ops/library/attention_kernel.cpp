@@ -25,6 +25,7 @@ struct Tiles {
   int64_t page;  ///< 0 if the keys are not paged.
   int64_t is_packed;
   int64_t splits_keys;
+  int64_t hides_keys;  ///< Whether a tile may hold a key that only some of its queries see.
 };
 
 struct Softmax {
@@ -50,10 +51,11 @@ Softmax merge(Builder& k, const Value& parts, const Dim& rows, const Dim& channe
 
 class AttentionKernel {
  public:
-  AttentionKernel(Builder& k, const Parameters& p, Tiles tiles)
+  AttentionKernel(Builder& k, const Parameters& p, Tiles tiles, const char* key_lengths_name)
       : k_(k),
         p_(p),
         tiles_(tiles),
+        key_lengths_name_(key_lengths_name),
         rows_(tiles.queries * tiles.heads),
         positions_(p["query"].size(2)),
         sequences_(k.local("sequences", i64, {p.number("batch"), int{kFields}})),
@@ -102,7 +104,7 @@ class AttentionKernel {
     if (!p_.has(lengths)) return {k_.constant(0), room};
     auto given = p_[lengths].at({b});
     auto start = is_packed ? end : k_.constant(0);
-    k_.require(given >= start && given <= room, fmt::format("{}[{{}}] is {{}}, but must be from {{}} to {{}}", name),
+    k_.require(given >= start && given <= room, fmt::format("`{}`[{{}}] is {{}}, but must be from {{}} to {{}}", name),
                {b, given, start, room});
     return {start, given - start};
   }
@@ -112,15 +114,20 @@ class AttentionKernel {
     auto query_end = k_.constant(0), key_end = k_.constant(0);
     for (auto b : k_.range(p_.number("batch"))) {
       const auto [query_start, queries] =
-          span_of(b, "query_lengths", "the queries' lengths", is_packed, query_end, positions_);
+          span_of(b, "query_lengths", "actual_seq_lengths", is_packed, query_end, positions_);
       const auto [key_start, keys] =
-          span_of(b, "key_lengths", "the keys' lengths", is_packed && tiles_.page == 0, key_end,
+          span_of(b, "key_lengths", key_lengths_name_, is_packed && tiles_.page == 0, key_end,
                   tiles_.page > 0 ? p_["block_table"].size(1) * tiles_.page : p_["key"].size(2));
+      auto padded = is_packed ? queries : positions_;
+      if (p_.has("mask"))
+        k_.require(queries == 0 || keys == 0 || (padded <= p_["mask"].size(2) && keys <= p_["mask"].size(4)),
+                   "`atten_mask` covers {} queries and {} keys, but a sequence has {} and {}",
+                   {p_["mask"].size(2), p_["mask"].size(4), padded, keys});
       sequences_.store({b, int{kQueryStart}}, query_start);
       sequences_.store({b, int{kQueries}}, queries);
       sequences_.store({b, int{kKeyStart}}, key_start);
       sequences_.store({b, int{kKeyCount}}, keys);
-      for (auto first : k_.range(0, is_packed ? queries : positions_, tiles_.queries)) {
+      for (auto first : k_.range(0, padded, tiles_.queries)) {
         tasks_.store({count_, 0}, b);
         tasks_.store({count_, 1}, first);
         count_ += 1;
@@ -129,7 +136,7 @@ class AttentionKernel {
       key_end = key_start + keys;
     }
     if (is_packed)
-      k_.require(query_end == positions_, "the queries' lengths end at {}, but there are {} queries",
+      k_.require(query_end == positions_, "`actual_seq_lengths` ends at {}, but there are {} queries",
                  {query_end, positions_});
   }
 
@@ -188,7 +195,28 @@ class AttentionKernel {
     return [=, this](const char* name, int64_t width) { return p_[name].gather(offsets, {width}); };
   }
 
+  /// A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
   Softmax attend(const Place& place, const Operand& part, const Operand& parts) {
+    Softmax result = sweep(place, part, parts, false);
+    if (tiles_.hides_keys != 0)
+      k_.when(!holds_everywhere(is_finite(result.out)), [&] { result.out = sweep(place, part, parts, true).out; });
+    return result;
+  }
+
+  /// Gives the bits of `weigh_values`, but a value that is not finite reaches only the queries that see its key.
+  Value weigh_visible_values(const Value& scores, const Value& weights, const Value& values, const Value& addend) {
+    auto weighted = weigh_values(weights, where(is_finite(values), values, 0), addend);
+    for (auto key : k_.range(values.extent(0))) {
+      auto row = values.slice({key, 0}, {1, tiles_.value_width}, Bounds::exact).to(f32);
+      k_.when(!holds_everywhere(is_finite(row)), [&] {
+        auto is_seen = scores.slice({0, key}, {scores.dim(0), 1}, Bounds::exact) != -INFINITY;
+        weighted = where(is_seen && !is_finite(row), weighted + row, weighted);
+      });
+    }
+    return weighted;
+  }
+
+  Softmax sweep(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
     auto queries = field(place.sequence, kQueries), keys = field(place.sequence, kKeyCount);
     auto origin = place.first + p_.number("aligns_ends") * (keys - queries);
     auto real = minimum(place.count, queries - place.first);
@@ -230,7 +258,9 @@ class AttentionKernel {
       auto weights = exp(scores - base);
       auto decay = exp(largest - base);
       total = total * decay + sum(weights, 1);
-      weighted = weigh_values(weights, load("value", tiles_.value_width), weighted * decay);
+      auto values = load("value", tiles_.value_width);
+      weighted = is_careful ? weigh_visible_values(scores, weights, values, weighted * decay)
+                            : weigh_values(weights, values, weighted * decay);
       largest = new_largest;
     }
     return {where(total == 0, 0, weighted * (1 / total)), largest + log(total)};
@@ -246,6 +276,7 @@ class AttentionKernel {
   Builder& k_;
   const Parameters& p_;
   Tiles tiles_;
+  const char* key_lengths_name_;
   int64_t rows_;
   Value positions_;
   TensorRef sequences_;
@@ -253,9 +284,28 @@ class AttentionKernel {
   Value count_;
 };
 
-void attention_kernel(Builder& k, const Parameters& p, Tiles tiles) { AttentionKernel(k, p, tiles).record(); }
+void attention_kernel(Builder& k, const Parameters& p, Tiles tiles, const char* key_lengths_name) {
+  AttentionKernel(k, p, tiles, key_lengths_name).record();
+}
+
+void template_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+  const TensorRef& mask = p["atten_mask"];
+  for (auto row : k.parallel(mask.size(0))) {
+    const auto bytes = [&](const Operand& first, const Value& count) {
+      return mask.load({row, first}, {upto(capacity, count)}) != 0;
+    };
+    k.require(!amax(bytes(0, row + 1), 0).item() && amin(bytes(row + 1, mask.size(1) - row - 1), 0).item(),
+              "in modes 2 to 4 a square `atten_mask` must be the causal template, which hides just what is above its "
+              "diagonal, but row {} is not; for another mask use `sparse_mode` 1",
+              {row});
+  }
+}
 
 }  // namespace
+
+void require_causal_template(Invocation& call, const Tensor& mask) {
+  call.launch(template_kernel, {reads("atten_mask", mask)}, coarse_capacity_for(mask.shape()[1]));
+}
 
 Value weigh_values(const Value& weights, const Value& values, const Value& addend) {
   const DType dtype = values.dtype() == bf16 ? bf16 : f32;
@@ -284,7 +334,8 @@ void attend(Invocation& call, const Attention& a) {
                     a.value.shape()[3],
                     page,
                     a.is_packed ? 1 : 0,
-                    parts > 1 ? 1 : 0};
+                    parts > 1 ? 1 : 0,
+                    a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = usual;
     tiles.keys = keys;
@@ -306,7 +357,7 @@ void attend(Invocation& call, const Attention& a) {
                  {"after", a.band.after},
                  {"aligns_ends", int64_t{a.band.aligns_ends ? 1 : 0}},
                  {"scale", a.scale}},
-                tiles);
+                tiles, a.key_lengths_name);
   };
   launch(usual.keys);
   for (const int64_t keys : {usual.keys / 2, usual.keys * 2})

@@ -24,7 +24,12 @@ int64_t position_in(std::string_view layout, const Shape& shape, int64_t heads, 
 class FusedAttention {
  public:
   explicit FusedAttention(Reference& r)
-      : r_(r), mode_(r.settings.integer("sparse_mode")), is_paged_(r.has("block_table")) {
+      : r_(r),
+        mode_(r.settings.integer("sparse_mode")),
+        before_(r.settings.integer("pre_tokens")),
+        after_(r.settings.integer("next_tokens")),
+        applies_mask_(r.has("atten_mask") && r.size("applies_mask") != 0),
+        is_paged_(r.has("block_table")) {
     std::string both = r.settings.text("input_layout");
     std::ranges::transform(both, both.begin(), ::toupper);
     input_ = both.substr(0, both.find('_'));
@@ -52,12 +57,12 @@ class FusedAttention {
 
   bool sees(int64_t head, int64_t i, int64_t j) const {
     const int64_t ahead = j - i - (mode_ >= 3 ? keys_ - queries_ : 0);
-    if (mode_ == 2 || mode_ == 3) return ahead <= 0;
+    if ((mode_ == 2 || mode_ == 3) && ahead > 0) return false;
     if (mode_ < 2 && !r_.has("atten_mask")) return true;
-    if (mode_ < 2 &&
+    if (applies_mask_ &&
         r_["atten_mask"].broadcast(r_["atten_mask"].shape.size() == 3 ? Shape{b_, i, j} : Shape{b_, head, i, j}) != 0)
       return false;
-    return mode_ == 1 || (-ahead <= r_.settings.integer("pre_tokens") && ahead <= r_.settings.integer("next_tokens"));
+    return mode_ == 1 || (-ahead <= before_ && ahead <= after_);
   }
 
   std::string_view layout_of_keys(const Array& x) const {
@@ -109,6 +114,9 @@ class FusedAttention {
 
   Reference& r_;
   int64_t mode_;
+  int64_t before_;
+  int64_t after_;
+  bool applies_mask_;
   bool is_paged_;
   bool is_packed_;
   std::string input_;

@@ -80,11 +80,12 @@ struct Gating {
 
 Gating gating_of(const Settings& settings, int64_t experts) {
   const auto is_one = [&](const char* name) { return settings.choice(name, {"0", "1"}) == "1" ? 1 : 0; };
+  const int64_t groups = settings.integer("group_count", 1), kept_groups = settings.integer("k_group", 1);
   return {experts,
           settings.integer("k"),
-          settings.integer("group_count", 1),
-          settings.integer("k_group", 1),
-          1 + is_one("group_select_mode"),
+          groups,
+          kept_groups,
+          kept_groups < groups ? 1 + is_one("group_select_mode") : 1,
           is_one("norm_type"),
           is_one("norm_type") | is_one("renorm")};
 }
@@ -122,11 +123,12 @@ void plan_gating(Invocation& call) {
                 gating.experts, gating.groups, gating.scored_by, gating.kept_groups);
   if (gating.k > size * gating.kept_groups)
     call.refuse("`k` is {}, but there are {} experts to choose from", gating.k, size * gating.kept_groups);
-  call.launch(gating_kernel,
-              {call.in("x"), call.in("bias"), call.out("y"), call.out("expert_idx"),
-               call.settings.flag("out_flag") ? call.out("norm_out") : reads("norm_out", std::nullopt),
-               call.real("eps"), call.real("routed_scaling_factor")},
-              gating);
+  call.launch(
+      gating_kernel,
+      {call.in("x"), call.in("bias"), call.out("y"), call.out("expert_idx"),
+       call.settings.flag("out_flag") ? call.out("norm_out") : reads("norm_out", std::nullopt),
+       gating.renormalises != 0 ? call.real("eps") : Passed{"eps", std::nullopt}, call.real("routed_scaling_factor")},
+      gating);
 }
 
 /// `product.y` is the int8 result, which has half the columns of the weights.
@@ -334,12 +336,13 @@ Definitions expert_operators() {
        .attributes = {{.name = "k", .default_value = "", .meaning = "experts to choose", .is_a_size = true},
                       {"group_count", "1", "equal groups of experts"},
                       {"k_group", "1", "groups to choose from"},
-                      {"group_select_mode", "0", "a group's merit: 0 its largest score, 1 the sum of its two largest"},
+                      {"group_select_mode", "0",
+                       "where groups are dropped, a group's merit: 0 its largest score, 1 the sum of its two largest"},
                       {"norm_type", "0", "0 for softmax, 1 for sigmoid"},
                       {"renorm", "0", "1 divides y by its sum, as sigmoid always does"},
                       {"out_flag", "false", "also give norm_out"},
                       {"routed_scaling_factor", "1", "multiplies y last"},
-                      {"eps", "1e-20", "added to that sum"}},
+                      {"eps", "1e-20", "added to the sum that y is divided by, with sigmoid or renorm"}},
        .example = "t=1024 experts=256 k=8",
        .plan = plan_gating,
        .reference = gating_reference,

@@ -18,7 +18,7 @@ void norm_kernel(Builder& k, const Parameters& p, int64_t capacity) {
       x = (x + rows.load(p["x2"])).to(input.dtype()).to(f32);
       rows.store(p[p.has("x") ? "x" : "x2"], x);
     }
-    auto rstd = inverse_rms(x, p.number("epsilon"));
+    auto rstd = inverse_rms(k, x, p.number("epsilon"));
     auto y = x * rstd * rows.load_row(p["gamma"]);
     if (p.has("beta")) y = y + rows.load_row(p["beta"]);
     if (!p.has("y1")) {

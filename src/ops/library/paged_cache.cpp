@@ -42,7 +42,8 @@ void load_kernel(Builder& k, const Parameters& p, TokenShape token) {
     auto start = p.has("seq_starts") ? p["seq_starts"].at({b}) : k.constant(0);
     k.require(length >= 0 && length <= room - row,
               "`context_lens`[{}] is {}, but must be from 0 to the {} rows left in `key`", {b, length, room - row});
-    k.require(start >= 0, "`seq_starts`[{}] is {}, but cannot be negative", {b, start});
+    k.require(start >= 0 && start % page == 0, "`seq_starts`[{}] is {}, but must be the start of a block of {} rows",
+              {b, start, page});
     for (auto j : k.range(0, length, page)) {
       runs.store({count, 0}, page_at(k, p["block_table"], b, start / page + j / page, pages));
       runs.store({count, 1}, row + j);
@@ -149,7 +150,7 @@ Definitions paged_cache_operators() {
                   {"context_lens: J[b]", "", share_tokens},
                   key,
                   value,
-                  {"seq_starts?: J[b]", "each sequence's first token, rounded down to a block", fill_starts}},
+                  {"seq_starts?: J[b]", "each sequence's first token, which must start a block", fill_starts}},
        .outputs = {key, value},
        .example = "t=1024 b=4 width=4 heads=1 dk=512 dv=64 blocks=64 page=128",
        .plan = plan_load,

@@ -39,7 +39,7 @@ std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, int6
 }
 
 void grouped_kernel(Builder& k, const Parameters& p, int64_t most_rows, int64_t most_columns, int64_t depth,
-                    bool transposed, bool covers_depth, bool lists_counts) {
+                    bool transposed, bool covers_depth, bool is_deep, bool lists_counts) {
   const auto [tiles, count] = list_row_tiles(k, p, most_rows, lists_counts);
   auto n = p["y"].size(1), step = even_step(k, n, most_columns);
   for (auto j : k.parallel(0, n, step)) {
@@ -47,10 +47,9 @@ void grouped_kernel(Builder& k, const Parameters& p, int64_t most_rows, int64_t 
       auto group = tiles.at({tile, 0}), i = tiles.at({tile, 1});
       const Dim rows = upto(most_rows, tiles.at({tile, 2})), columns = upto(most_columns, minimum(step, n - j));
       const auto per_column = [&](const char* name) { return p[name].load({group, j}, {columns}, Bounds::exact); };
-      auto sums = product_tile(k, {most_rows, most_columns, depth, transposed, covers_depth}, {p["x"], {}, i, rows},
-                               {p["weight"], {group}, j, columns});
-      if (p.has("bias") && p["bias"].dtype() == i32) sums = sums + per_column("bias");
-      auto y = sums.to(f32);
+      auto sums = product_tile(k, {most_rows, most_columns, depth, transposed, covers_depth, is_deep},
+                               {p["x"], {}, i, rows}, {p["weight"], {group}, j, columns});
+      auto y = p.has("bias") && p["bias"].dtype() == i32 ? add_bias(sums, per_column("bias")) : sums.to(f32);
       if (p.has("scale")) y = y * per_column("scale");
       if (p.has("token_scale")) y = y * p["token_scale"].load({i}, {rows}, Bounds::exact).reshape({most_rows, 1});
       if (p.has("bias") && p["bias"].dtype() != i32) y = y + per_column("bias");
@@ -216,7 +215,8 @@ void multiply(Invocation& call, const GroupedProduct& product) {
                 {reads("x", product.x), reads("weight", product.weight), reads("group_list", product.group_list),
                  reads("scale", product.scale), reads("token_scale", product.token_scale), reads("bias", product.bias),
                  (product.group_list ? updates : writes)("y", product.y)},
-                tile.rows, tile.columns, tile.depth, tile.transposed, tile.covers_depth, product.lists_counts);
+                tile.rows, tile.columns, tile.depth, tile.transposed, tile.covers_depth, tile.is_deep,
+                product.lists_counts);
   };
   launch(usual);
   for (const auto& other : other_tiles(usual)) call.offer(other.first, [&] { launch(other.second); });

@@ -96,7 +96,7 @@ void split_qkv_kernel(Builder& k, const Parameters& p, int64_t d, int64_t r) {
           continue;
         }
         const auto vector = [&](const char* suffix) { return p[name + suffix].load({0}, {d}, Bounds::exact).to(f32); };
-        auto normed = x.to(f32) * inverse_rms(x.to(f32), p.number("eps")) * vector("_weight");
+        auto normed = x.to(f32) * inverse_rms(k, x.to(f32), p.number("eps")) * vector("_weight");
         auto h = (p.has(name + "_bias") ? normed + vector("_bias") : normed).to(x.dtype());
         store_halves(y, {t, head, 0}, rotated_by_table(halves_of(h, r / 2), p["table"], p["positions"].at({t})));
         if (r < d) y.store({t, head, r}, h.slice({0, r}, {h.dim(0), d - r}));
@@ -113,8 +113,8 @@ void kv_cache_kernel(Builder& k, const Parameters& p, int64_t c, int64_t r, int6
   for (auto b : k.parallel(kv.size(0))) {
     for (auto s : k.parallel(kv.size(2))) {
       auto latent = kv.load({b, 0, s, 0}, {1, c}, Bounds::exact).to(f32);
-      auto normed =
-          (latent * inverse_rms(latent, p.number("epsilon")) * p["gamma"].load({0}, {c}, Bounds::exact)).to(kv.dtype());
+      auto normed = (latent * inverse_rms(k, latent, p.number("epsilon")) * p["gamma"].load({0}, {c}, Bounds::exact))
+                        .to(kv.dtype());
       const Pairs turned = interleaved(kv.load({b, 0, s, c}, {1, r}, Bounds::exact), p, b, s);
       auto slot = p["index"].at({b * kv.size(2) + s});
       k.when(slot >= 0, [&] {

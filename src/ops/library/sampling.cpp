@@ -20,7 +20,7 @@ void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
     y.store({row, 0}, k.full(y.dtype(), {upto(capacity, vocabulary)}, -INFINITY));
     auto first = k.constant(0);
     if (p.has("k")) {
-      first = vocabulary - minimum(maximum(p["k"].at({row}), 1), vocabulary);
+      first = where(p["k"].at({row}) > 0, maximum(vocabulary - p["k"].at({row}), 0), 0);
       auto least = sorted.at({row, first});
       // Ties with the least survive. A search by halves finds where they start.
       const int halvings = 64 - std::countl_zero(static_cast<uint64_t>(capacity));
@@ -32,9 +32,12 @@ void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
     if (p.has("p")) {
       auto kept = sorted.load({row, first}, {upto(capacity, vocabulary - first)}).to(f32);
       auto dropped = sum((cumsum(softmax_of(kept), 0) <= 1 - p["p"].at({row})).to(i32), 0).item();
-      first = minimum(first + dropped, vocabulary - 1);
+      first = where(p["p"].at({row}) >= 1, first, minimum(first + dropped, vocabulary - 1));
     }
+    auto before = sorted.at({row, 0});
     for (auto i : k.range(first, vocabulary)) {
+      k.require(!(before > sorted.at({row, i})), "`sorted_value` must ascend, but row {} has fallen at {}", {row, i});
+      before = sorted.at({row, i});
       auto place = p["sorted_indices"].at({row, i});
       k.require(place >= 0 && place < vocabulary, "`sorted_indices`[{}, {}] is {}, but a row has {} logits",
                 {row, i, place, vocabulary});
@@ -54,7 +57,8 @@ void filter_reference(Reference& r) {
   const int64_t v = r.size("v");
   const Array& sorted = r["sorted_value"];
   for (int64_t row = 0; row < r.size("b") && v > 0; ++row) {
-    const double least = sorted(row, r.has("k") ? v - std::clamp<int64_t>(r["k"].integer(row), 1, v) : 0);
+    const auto k = static_cast<int64_t>(r.value_or(0, "k", row));
+    const double least = sorted(row, k > 0 && k < v ? v - k : 0);
     const auto weight = [&](int64_t i) {
       return sorted(row, i) < least ? 0 : portable_exp(sorted(row, i) - sorted(row, v - 1));
     };
@@ -64,7 +68,7 @@ void filter_reference(Reference& r) {
     for (int64_t i = 0; i < v; ++i) {
       running += weight(i) / total;
       const bool is_below = sorted(row, i) < least;
-      const double margin = r.has("p") && i < v - 1 && !is_below ? running - (1 - r["p"](row)) : 1;
+      const double margin = r.value_or(1, "p", row) < 1 && i < v - 1 && !is_below ? running - (1 - r["p"](row)) : 1;
       const Shape at{row, r["sorted_indices"].integer(row, i)};
       const double value = is_below || margin <= 0 ? -HUGE_VAL : sorted(row, i);
       std::abs(margin) < kUndecided ? r.result("y").set(at, value, HUGE_VAL) : r.result("y").set_exactly(at, value);
@@ -99,9 +103,10 @@ Definitions sampling_operators() {
        .summary = "Puts sorted logits back in their places, with -inf for those that top-k and then top-p drop.",
        .inputs = {{"sorted_value: F[b, v]", "ascending", normal(3)},
                   {"sorted_indices: J[b, v]", "where each was; only those of survivors are read", fill_sorted},
-                  {"p?: F[b]", "drops the least, while their probabilities sum to 1 - p at most, but never all",
+                  {"p?: F[b]",
+                   "drops the least, while their probabilities sum to 1 - p at most, but never all; 1 is no limit",
                    uniform(0.5, 1)},
-                  {"k?: int32[b]", "drops what is below the k-th largest; held between 1 and v", integers(1, 1024)}},
+                  {"k?: int32[b]", "drops what is below the k-th largest; 0 or less is no limit", integers(1, 1024)}},
        .outputs = {"y: F[b, v]"},
        .example = "b=32 v=129280 dtype=float32 with=p,k",
        .plan = plan_filter,

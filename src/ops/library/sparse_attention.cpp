@@ -158,7 +158,8 @@ void plan_window_attention(Invocation& call) {
                 .key_lengths = call["seq_lens"],
                 .block_table = call["block_table"],
                 .band = {std::min(call.settings.integer("window", 1), kNoLimit) - 1, 0, true},
-                .scale = scale_of(call.settings, call.size("d") + call.size("r"))});
+                .scale = scale_of(call.settings, call.size("d") + call.size("r")),
+                .key_lengths_name = "seq_lens"});
 }
 
 void plan_gate(Invocation& call) {

@@ -32,6 +32,18 @@ void Rows::store_quantised(const TensorRef& codes, const TensorRef& scales, cons
   scales.store({first}, (largest / 127).reshape({largest.shape()[0]}));
 }
 
+Value inverse_rms(Builder& k, const Value& x, const Value& epsilon) {
+  auto squares = mean(x * x, -1) + epsilon;
+  auto inverse = rsqrt(squares);
+  auto is_tiny = squares < 0x1p-100, is_huge = squares == INFINITY;
+  k.when(!holds_everywhere(!(is_tiny || is_huge)), [&] {
+    auto factor = where(is_tiny, 0x1p90, where(is_huge, 0x1p-80, 1.0));
+    auto scaled = x * factor;
+    inverse = rsqrt(mean(scaled * scaled, -1) + epsilon * factor * factor) * factor;
+  });
+  return inverse;
+}
+
 Value softmax_of(const Value& x) {
   auto weights = exp(x - amax(x, -1));
   return weights * (1 / sum(weights, -1));
