@@ -43,7 +43,9 @@ find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(SQLite3 REQUIRED)
-# libcsv has no CMake package, and yaml-cpp's names its target differently from version to version.
+# libcsv has no CMake package, cpuinfo's is broken in Debian 12, and yaml-cpp's names its target differently from version
+# to version.
+find_library(KERNWRIGHT_CPUINFO_LIBRARY cpuinfo REQUIRED)
 find_library(KERNWRIGHT_CSV_LIBRARY csv REQUIRED)
 find_library(KERNWRIGHT_YAML_LIBRARY yaml-cpp REQUIRED)
 if(KERNWRIGHT_MPI)

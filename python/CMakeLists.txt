@@ -36,5 +36,5 @@ if(SKBUILD)
   install(TARGETS kernwright_python RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION kernwright COMPONENT python)
   # These are missing on many systems, or differ in version.
   install(RUNTIME_DEPENDENCY_SET libraries DESTINATION kernwright COMPONENT python
-    PRE_INCLUDE_REGEXES "^lib(fmt|csv|yaml-cpp)[.]" PRE_EXCLUDE_REGEXES ".*")
+    PRE_INCLUDE_REGEXES "^lib(cpuinfo|fmt|csv|yaml-cpp)[.]" PRE_EXCLUDE_REGEXES ".*")
 endif()

@@ -38,7 +38,7 @@ build_targets() {
   [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
   shift
   need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
-    libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev
+    libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev libcpuinfo-dev
   if ((${#options[@]} > 0)) || [[ ! -f $build/build.ninja ]]; then
     in_turn cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
       [[ -z ${elsewhere[*]:-} ]] || echo "Install your system's versions of these Debian packages: ${elsewhere[*]}" >&2

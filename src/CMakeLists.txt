@@ -20,7 +20,8 @@ add_custom_target(kernwright_build_id
 include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 embed(default_grid.h kDefaultGrid perfdb/grid/default.yaml)
 embed(shipped_runtime.h kShippedRuntime
-  runtime/abi.h target/grid.h target/tile_permission.h runtime/threads.h runtime/threads.cpp runtime/shipped.cpp)
+  runtime/abi.h target/grid.h target/cpu_features.h target/tile_permission.h runtime/cpu_quota.h runtime/float_mode.h
+  runtime/threads.h runtime/threads.cpp runtime/shipped.cpp)
 embed_cuda_prelude()
 
 add_library(kernwright STATIC ${library_sources})
@@ -33,7 +34,7 @@ target_include_directories(kernwright
 target_link_libraries(kernwright
   PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           $<BUILD_INTERFACE:Eigen3::Eigen> SQLite::SQLite3 ${KERNWRIGHT_CSV_LIBRARY} ${KERNWRIGHT_YAML_LIBRARY}
-          ${CMAKE_DL_LIBS})
+          ${KERNWRIGHT_CPUINFO_LIBRARY} ${CMAKE_DL_LIBS})
 if(KERNWRIGHT_CPU)
   list(TRANSFORM LLVM_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE llvm_headers)
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS "${llvm_headers}")

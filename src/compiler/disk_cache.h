@@ -1,4 +1,5 @@
-// Compiled objects on disk. The cache only saves time: if it is missing, damaged or read-only, kernels are compiled.
+// Compiled objects on disk. The cache only saves time: if it is missing, damaged, read-only or open to other users,
+// kernels are compiled.
 #pragma once
 
 #include <optional>
@@ -7,6 +8,7 @@
 namespace kw::disk_cache {
 
 std::optional<std::string> find(const std::string& key);
+/// Removes the entries that were used longest ago, if the cache has outgrown its limit.
 void save(const std::string& key, const std::string& object);
 
 }  // namespace kw::disk_cache

@@ -1,9 +1,10 @@
 // One kernel's code for GPUs: a piece for each device and each combination of layouts.
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
 #include "runtime/cuda/launch.h"
+#include "runtime/fork_safety.h"
 
 namespace kw {
 
@@ -20,7 +21,7 @@ class GpuCode {
  private:
   const ir::Kernel& kernel_;
   bool uses_cache_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<std::pair<Layouts, std::shared_ptr<const cuda::Executable>>> pieces_;
 };
 

@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/interruption.h"
 
 namespace kw {
 namespace {
@@ -80,6 +81,20 @@ std::string shown(const ir::Kernel& kernel, const Layouts& layouts, const Target
   return all;
 }
 
+std::string shown_for_isa(const ir::Kernel& kernel, const Layouts& layouts, std::string_view isa,
+                          std::string_view stage) {
+  if (stage != "cuda" && stage != "ptx" && !isa.starts_with("sm_"))
+    return shown(kernel, layouts, cross_target(isa), stage);
+  const GpuTarget target = gpu_target(isa);
+  if (stage == "llvm" || stage == "asm") fail("`{}` is a stage for CPUs; for {} there are cuda and ptx", stage, isa);
+  if (stage != "cuda" && stage != "ptx") return shown(kernel, layouts, target, stage);
+  const cuda::Module module = generate_code(kernel, layouts, target);
+  if (stage == "cuda") return module.source;
+  const cuda::Compiled compiled = cuda::compile_source(module.source, target.architecture);
+  return fmt::format("/*\n{}A launch gives each block {} bytes of shared memory.\n*/\n{}", compiled.report,
+                     module.shared_bytes, compiled.ptx);
+}
+
 }  // namespace
 
 ir::Kernel lower(ir::Kernel kernel, const Layouts& layouts, const CpuTarget& target, PassLog* log) {
@@ -109,17 +124,15 @@ std::string generate_code(const ir::Kernel& kernel, const Layouts& layouts, cons
   return cpu::generate(lowered, make_schedule(lowered, target), target, format);
 }
 
+std::shared_ptr<const Executable> load_code(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target) {
+  return result_of_compilation(
+      [=] { return cpu::load_object(generate_code(kernel, layouts, target, cpu::Format::object), kernel.name); });
+}
+
 std::string show_code(const ir::Kernel& kernel, const Layouts& layouts, std::string_view isa, std::string_view stage) {
-  if (stage != "cuda" && stage != "ptx" && !isa.starts_with("sm_"))
-    return shown(kernel, layouts, cross_target(isa), stage);
-  const GpuTarget target = gpu_target(isa);
-  if (stage == "llvm" || stage == "asm") fail("`{}` is a stage for CPUs; for {} there are cuda and ptx", stage, isa);
-  if (stage != "cuda" && stage != "ptx") return shown(kernel, layouts, target, stage);
-  const cuda::Module module = generate_code(kernel, layouts, target);
-  if (stage == "cuda") return module.source;
-  const cuda::Compiled compiled = cuda::compile_source(module.source, target.architecture);
-  return fmt::format("/*\n{}A launch gives each block {} bytes of shared memory.\n*/\n{}", compiled.report,
-                     module.shared_bytes, compiled.ptx);
+  return result_of_compilation([kernel, layouts, isa = std::string(isa), stage = std::string(stage)] {
+    return shown_for_isa(kernel, layouts, isa, stage);
+  });
 }
 
 }  // namespace kw

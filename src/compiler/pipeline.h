@@ -23,6 +23,8 @@ passes::Schedule make_schedule(const ir::Kernel& lowered, const CpuTarget& targe
 /// The whole way from a kernel as written to code.
 std::string generate_code(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target,
                           cpu::Format format);
+/// The same, and into this process.
+std::shared_ptr<const Executable> load_code(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target);
 cuda::Module generate_code(const ir::Kernel& kernel, const Layouts& layouts, const GpuTarget& target);
 /// A kernel as text, at one of these stages: "ir", "passes", "lowered", "llvm", "asm", "cuda" or "ptx". `isa` is an
 /// instruction set or a GPU's architecture.

@@ -71,7 +71,7 @@ Profile::Profile(const Variant& variant, std::span<const Argument> arguments, in
   const auto code_for = [&](bool marks_lines) {
     CpuTarget target = variant.target;
     target.marks_lines = marks_lines;
-    return cpu::load_object(generate_code(kernel, rehearsal.layouts, target, cpu::Format::object), kernel.name);
+    return load_code(kernel, rehearsal.layouts, target);
   };
   const std::shared_ptr<const Executable> plain = code_for(false), marked = code_for(true);
   shared_scratch = plain->scratch.shared;

@@ -15,6 +15,9 @@
 #include "ir/text.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/environment.h"
+#include "runtime/float_mode.h"
+#include "runtime/fork_safety.h"
+#include "runtime/interruption.h"
 
 namespace kw {
 
@@ -34,7 +37,7 @@ Backend chosen_backend(Backend requested) {
   return named == Backend::cpu ? requested : *named;
 }
 
-class Program::State {
+class Program::State : public std::enable_shared_from_this<State> {
  public:
   State(Kernel kernel, const Options& options, Alternatives alternatives)
       : usual_{std::move(kernel), host_target(options.isa)},
@@ -54,14 +57,14 @@ class Program::State {
   }
 
   void compile(const Layouts& layouts) {
-    const std::lock_guard lock(mutex_);
-    if (options_.backend == Backend::cpu) executable(layouts, {});
+    if (options_.backend == Backend::cpu) compiled(layouts, {});
     if (options_.backend == Backend::cuda) gpu_code_.executable(0, layouts);
   }
 
   void launch(std::span<const Argument> arguments) {
     thread_local Binding binding;
     thread_local Layouts layouts;
+    const DefaultFloatMode mode;  // for the scalars, and the interpreter
     bind_arguments(kernel_, arguments, binding);
     clear_output_padding(kernel_, binding);
     const int device = cuda_device_of(kernel_, binding);
@@ -77,6 +80,7 @@ class Program::State {
 
   std::optional<BoundLaunch> bind(std::span<const Argument> arguments) {
     if (options_.backend != Backend::cpu) return std::nullopt;
+    const DefaultFloatMode mode;
     const auto [binding, layouts] = checked(arguments);
     if (cuda_device_of(kernel_, binding) >= 0) return std::nullopt;
     // A list has a table to fill, and an NZ output has padding to clear.
@@ -179,34 +183,53 @@ class Program::State {
   }
 
   const Executable& code_for(const Binding& binding, const Layouts& layouts) {
-    const std::lock_guard lock(mutex_);
-    return executable(layouts, choices_for(binding, layouts));
+    std::unique_lock lock(mutex_);
+    const Choices& chosen = choices_for(binding, layouts);
+    if (const Executable* known = find_code(layouts, chosen)) return *known;
+    const Choices choices = chosen;
+    lock.unlock();
+    return compiled(layouts, choices);
   }
 
-  const Executable& executable(const Layouts& layouts, const Choices& choices) {
+  const Executable* find_code(const Layouts& layouts, const Choices& choices) const {
     for (const Code& code : codes_)
-      if (code.layouts == layouts && code.choices == choices) return *code.executable;
-    codes_.push_back({layouts, choices, cpu::load_object(object(layouts, choices), kernel_.name)});
-    const Executable& code = *codes_.back().executable;
-    report_.scratch_bytes = std::max(report_.scratch_bytes, code.scratch.shared + code.scratch.per_thread);
-    return code;
+      if (code.layouts == layouts && code.choices == choices) return code.executable.get();
+    return nullptr;
   }
 
-  std::string object(const Layouts& layouts, const Choices& choices) {
+  const Executable& compiled(const Layouts& layouts, const Choices& choices) {
+    return *result_of_compilation(
+        [self = shared_from_this(), layouts, choices] { return self->add_code(layouts, choices); });
+  }
+
+  /// Launches of other code go on meanwhile.
+  const Executable* add_code(const Layouts& layouts, const Choices& choices) {
+    const std::lock_guard one_at_a_time(compiling_);
+    std::unique_lock lock(mutex_);
+    if (const Executable* known = find_code(layouts, choices)) return known;
+    lock.unlock();
+    const auto [bytes, is_from_disk] = object(layouts, choices);
+    const std::shared_ptr<const Executable> code = cpu::load_object(bytes, kernel_.name);
+    lock.lock();
+    ++(is_from_disk ? report_.loaded : report_.compiled);
+    report_.scratch_bytes = std::max(report_.scratch_bytes, code->scratch.shared + code->scratch.per_thread);
+    codes_.push_back({layouts, choices, code});
+    return code.get();
+  }
+
+  /// And whether it was found on disk.
+  std::pair<std::string, bool> object(const Layouts& layouts, const Choices& choices) const {
     const Variant chosen = choices.empty() ? usual_ : space().variant(choices);
     const ir::Kernel& kernel = KernelAccess::ir(chosen.kernel);
     const std::string key =
         !options_.cache ? ""
                         : cache_key(fmt::format("layouts {} choices {} {}", to_string(numbers_of(layouts)),
                                                 to_string(choices), &kernel == &kernel_ ? "" : ir::print(kernel)));
-    if (std::optional<std::string> found = options_.cache ? disk_cache::find(key) : std::nullopt) {
-      ++report_.loaded;
-      return std::move(*found);
-    }
+    if (std::optional<std::string> found = options_.cache ? disk_cache::find(key) : std::nullopt)
+      return {std::move(*found), true};
     std::string object = generate_code(kernel, layouts, chosen.target, cpu::Format::object);
-    ++report_.compiled;
     if (options_.cache) disk_cache::save(key, object);
-    return object;
+    return {std::move(object), false};
   }
 
   Variant usual_;
@@ -214,7 +237,8 @@ class Program::State {
   Options options_;
   Alternatives alternatives_;
   GpuCode gpu_code_;
-  std::mutex mutex_;  // for all that follows
+  ForkSafeMutex compiling_;
+  ForkSafeMutex mutex_;  // for all that follows
   bool is_tuned_;
   std::map<Shape, Choices> tunings_;
   std::vector<Code> codes_;
@@ -222,6 +246,7 @@ class Program::State {
 };
 
 Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alternatives alternatives) {
+  const ForkGuard guard;  // the first fills statics, which a child would wait for
   return Program(std::make_shared<Program::State>(kernel, options, std::move(alternatives)));
 }
 

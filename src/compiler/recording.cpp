@@ -5,6 +5,7 @@
 #include "compiler/program.h"
 #include "kernwright/recording.h"
 #include "runtime/cuda/launch.h"
+#include "runtime/interruption.h"
 #include "runtime/tensor_access.h"
 
 namespace kw {
@@ -67,7 +68,10 @@ void Recording::replay() const {
   if (is_recording()) fail("a recording cannot be replayed inside another");
   keep_threads_awake(steps_->threads, [&] {
     cuda::without_waiting([&] {
-      for (const std::function<void()>& action : steps_->actions) action();
+      for (const std::function<void()>& action : steps_->actions) {
+        check_interruption();
+        action();
+      }
     });
   });
 }

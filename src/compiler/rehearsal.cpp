@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runtime/copy.h"
+#include "runtime/interruption.h"
 #include "runtime/stopwatch.h"
 #include "runtime/tensor_access.h"
 
@@ -49,6 +50,7 @@ double Rehearsal::run(const Executable& code, int64_t count, Watcher* watcher) {
   fill_words(kernel_, binding, words);
   double milliseconds = 0;
   for (int64_t i = 0; i < count; ++i) {
+    check_interruption();
     restore(false);
     const Stopwatch watch;
     launch(code, kernel_, words.data(), threads_, watcher);

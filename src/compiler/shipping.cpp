@@ -5,6 +5,7 @@
 
 #include "compiler/pipeline.h"
 #include "shipped_runtime.h"
+#include "target/host_cpu.h"
 
 namespace kw {
 namespace {
@@ -17,7 +18,7 @@ constexpr const char* kCommon = R"(#include <stddef.h>
 #ifndef KERNWRIGHT_CALL
 #define KERNWRIGHT_CALL
 typedef struct {
-  int threads;     /* 0 for as many as OpenMP allows. */
+  int threads;     /* 0 for as many as OpenMP and a container allow. */
   char error[512]; /* Set when a call gives 1. */
 } kernwright_call;
 
@@ -30,6 +31,7 @@ static inline int kernwright_refuse(kernwright_call* call, const char* cause) {
 #ifdef __cplusplus
 extern "C" {
 #endif
+int kernwright_check_cpu(const char* isa, uint64_t features, char* error, size_t error_bytes);
 int kernwright_launch(int32_t (*entry)(const int64_t*, void*), const int64_t* scratch, int uses_tiles,
                       const int64_t* words, int threads, char* error, size_t error_bytes);
 )";
@@ -67,14 +69,15 @@ class HeaderWriter {
         " * What is written must overlap nothing, unless that is allowed here.\n *\n{notes} */\n"
         "static inline int {name}(\n    {parameters}{comma}kernwright_call* call) {{\n"
         "  kernwright_call unused = {{0, \"\"}};\n  int64_t words[{count}] = {{0}};\n  if (!call) call = "
-        "&unused;\n{body}"
+        "&unused;\n"
+        "  if (kernwright_check_cpu(\"{isa}\", {features:#x}, call->error, sizeof call->error)) return 1;\n{body}"
         "  return kernwright_launch({name}_entry, {name}_scratch, {tiles}, words, call->threads, call->error, sizeof "
         "call->error);\n}}\n",
         fmt::arg("kernel", identifier(kernel_.name)), fmt::arg("isa", target.isa.name), fmt::arg("common", kCommon),
         fmt::arg("name", name), fmt::arg("notes", notes_),
         fmt::arg("parameters", fmt::to_string(fmt::join(parameters_, ",\n    "))),
         fmt::arg("comma", parameters_.empty() ? "" : ",\n    "), fmt::arg("count", words_ + 1), fmt::arg("body", body_),
-        fmt::arg("tiles", target.isa.has(kTiles) ? 1 : 0));
+        fmt::arg("features", required_features(target.machine)), fmt::arg("tiles", target.isa.has(kTiles) ? 1 : 0));
   }
 
  private:

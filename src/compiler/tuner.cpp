@@ -82,9 +82,7 @@ class Search {
 
  private:
   std::shared_ptr<const Executable> code_of(const Variant& variant) const {
-    const ir::Kernel& kernel = KernelAccess::ir(variant.kernel);
-    return cpu::load_object(generate_code(kernel, rehearsal_.layouts, variant.target, cpu::Format::object),
-                            kernel.name);
+    return load_code(KernelAccess::ir(variant.kernel), rehearsal_.layouts, variant.target);
   }
 
   /// In alternation, so that a busy machine slows both. Gives the first's time, and the second's share of that.

@@ -1,7 +1,6 @@
 #include "ops/operator.h"
 
 #include <algorithm>
-#include <mutex>
 #include <tuple>
 
 #include "compiler/program.h"
@@ -14,6 +13,7 @@
 #include "ops/matmul.h"
 #include "ops/selected_attention.h"
 #include "ops/unused_arguments.h"
+#include "runtime/fork_safety.h"
 
 namespace kw::ops {
 
@@ -103,7 +103,7 @@ Program Call::compile(const Options& options) const {
 
 Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build,
                        const std::function<Alternatives()>& alternatives) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool, bool>, Program> programs;
   const std::tuple key{
       variant,      chosen_backend(options.backend), options.threads, options.isa, options.cache, options.stop_at_nan,

@@ -6,6 +6,7 @@
 
 #include "compiler/program.h"
 #include "compiler/recording.h"
+#include "runtime/fork_safety.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {
@@ -47,6 +48,7 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
 }
 
 Call plan(const Operator& op, const Arguments& arguments) {
+  const ForkGuard guard;  // planning fills statics
   Settings settings = op.plan ? Settings(op.attributes, {}) : op.settings({});
   for (const auto& [name, text] : arguments.attributes) settings.set(name, text);
   return (op.plan ? op.plan : op.prepare)({arguments.tensors.begin(), arguments.tensors.end()}, settings);

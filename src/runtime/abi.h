@@ -41,6 +41,9 @@ struct Frame {
   const Site* volatile* marker;
   const Site* fault;
   std::array<int64_t, kMaxFaultValues> fault_values;
+  /// Loops take their work from this, and call `refuel` when it is negative. That gives 1 if the launch must stop.
+  int64_t fuel = INT64_MAX;
+  int32_t (*refuel)(Frame* frame) = nullptr;
 };
 
 struct ScratchSizes {
@@ -51,5 +54,7 @@ struct ScratchSizes {
 inline constexpr const char* kEntrySymbol = "kw_entry";
 inline constexpr const char* kScratchSymbol = "kw_scratch_sizes";
 inline constexpr int64_t kScratchAlignment = 64;
+/// A millisecond or so of work, in the units of ir::estimate_work.
+inline constexpr int64_t kFuel = 1 << 24;
 
 }  // namespace kw::abi

@@ -3,8 +3,12 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <exception>
+#include <utility>
 
 #include "ir/faults.h"
+#include "runtime/cpu_quota.h"
+#include "runtime/interruption.h"
 #include "runtime/print.h"
 
 namespace kw {
@@ -14,6 +18,19 @@ static_assert(abi::kMaxFaultValues >= ir::kMaxCheckValues);
 
 void print_local(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes) {
   print_tensor(label, Tensor::view(data, static_cast<DType>(dtype), {sizes, sizes + rank}));
+}
+
+/// No exception may pass through generated code, so it waits here.
+thread_local std::exception_ptr pending_interruption;
+
+bool is_interrupted() {
+  try {
+    check_interruption();
+    return false;
+  } catch (...) {
+    pending_interruption = std::current_exception();
+    return true;
+  }
 }
 
 void fill_table(std::span<const Tensor> list, std::vector<int64_t>& table) {
@@ -51,7 +68,9 @@ void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<in
 int thread_count(int requested) {
   if (requested < 0 || requested > kMaxThreads)
     fail("the number of threads must be from 1 to {}, or 0 for every core, not {}", kMaxThreads, requested);
-  return requested > 0 ? requested : omp_get_num_procs();
+  if (requested > 0) return requested;
+  static const int quota = cpu_quota();
+  return std::min(omp_get_num_procs(), quota);
 }
 
 int threads_to_use(int requested) {
@@ -67,8 +86,10 @@ void launch(const Executable& executable, const ir::Kernel& kernel, const Bindin
 
 void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads,
             Watcher* watcher) {
-  const Fault fault = run_entry(executable, words, threads, print_local, watcher);
+  const Fault fault =
+      run_entry(executable, words, threads, print_local, watcher, is_interruptible() ? is_interrupted : nullptr);
   if (fault.site == nullptr) return;
+  if (pending_interruption) std::rethrow_exception(std::exchange(pending_interruption, nullptr));
   const abi::Site& site = *fault.site;
   ir::faults::raise(site.file == nullptr ? kernel.location : ir::Location{site.file, static_cast<int>(site.line)},
                     site.message, std::span(fault.values).first(site.value_count));

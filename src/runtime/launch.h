@@ -6,7 +6,7 @@
 
 namespace kw {
 
-/// `requested`, or for 0 the number of cores that this process may use.
+/// `requested`, or for 0 the number of cores that this process may use, within its cgroup's quota.
 int thread_count(int requested);
 
 /// The same, but 0 also keeps to OpenMP's limit for the calling thread. A forked worker of PyTorch sets that to 1.

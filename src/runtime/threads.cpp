@@ -7,12 +7,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "runtime/float_mode.h"
 #include "target/grid.h"
 
 namespace kw {
@@ -22,15 +24,22 @@ namespace {
 constexpr double kWorkPerThread = 100'000;
 constexpr int64_t kChunksPerThread = 8;
 
-/// Memory that only grows, so that a launch like an earlier one allocates nothing.
+// What a thread may keep from launch to launch. The calling one also holds what lies outside parallel loops.
+constexpr int64_t kKeptByCaller = 32 << 20;
+constexpr int64_t kKeptByHelper = 8 << 20;
+
+/// Memory that is kept, so that a launch like an earlier one allocates nothing.
 class Arena {
  public:
-  std::byte* reserve(int64_t bytes) noexcept {
+  /// Counts its growth in `total`.
+  std::byte* reserve(int64_t bytes, int64_t& total) noexcept {
     if (bytes > size_) {
       memory_.reset();
+      total -= std::max<int64_t>(size_, 0);
       const size_t rounded = (static_cast<size_t>(bytes) / abi::kScratchAlignment + 1) * abi::kScratchAlignment;
       memory_.reset(static_cast<std::byte*>(std::aligned_alloc(abi::kScratchAlignment, rounded)));
       size_ = memory_ ? bytes : -1;
+      total += std::max<int64_t>(size_, 0);
     }
     return memory_.get();
   }
@@ -47,19 +56,27 @@ struct ThreadMemory {
   Arena shared;
   Arena own;
   std::vector<Arena> locals;
+  int64_t bytes = 0;
+
+  void release_above(int64_t most) {
+    if (bytes > most) *this = {};
+  }
 };
 thread_local ThreadMemory memory;
 
 struct LaunchFrame : abi::Frame {
   int64_t scratch_per_thread;
   Watcher* watcher;
+  bool (*should_stop)();  ///< Null on all but the calling thread.
+  std::atomic<bool>* is_stopped;
 };
 
+constexpr abi::Site kInterrupted{nullptr, "the launch was interrupted", 0, 0};
 constexpr abi::Site kOutOfMemory{nullptr, "there is not enough memory for {} bytes of scratch; use smaller tiles", 0,
                                  1};
 
 bool reserve_scratch(abi::Frame& frame, Arena& arena, int64_t bytes) {
-  frame.scratch = arena.reserve(bytes);
+  frame.scratch = arena.reserve(bytes, memory.bytes);
   if (frame.scratch != nullptr) return true;
   frame.fault = &kOutOfMemory;
   frame.fault_values = {bytes};
@@ -68,7 +85,28 @@ bool reserve_scratch(abi::Frame& frame, Arena& arena, int64_t bytes) {
 
 void* allocate_local(abi::Frame* /*frame*/, int64_t tensor, int64_t bytes) {
   if (std::ssize(memory.locals) <= tensor) memory.locals.resize(tensor + 1);
-  return memory.locals[tensor].reserve(bytes);
+  return memory.locals[tensor].reserve(bytes, memory.bytes);
+}
+
+int32_t refuel(abi::Frame* frame) {
+  const auto& launch = *static_cast<LaunchFrame*>(frame);
+  frame->fuel = abi::kFuel;
+  if (!*launch.is_stopped && launch.should_stop != nullptr && launch.should_stop()) *launch.is_stopped = true;
+  if (!*launch.is_stopped) return 0;
+  frame->fault = &kInterrupted;
+  return 1;
+}
+
+template <typename Condition>
+void spin_until(const Condition& holds) {
+  // After this many looks, the thread that is awaited may be waiting for this core.
+  constexpr int kPatience = 20'000;
+  for (int64_t looks = 0; !holds(); ++looks) {
+    if (looks > kPatience) std::this_thread::yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
 }
 
 /// Hands out chunks in order. A fault stops later chunks only, so the error is the same whatever the timing.
@@ -84,7 +122,23 @@ class ParallelLoop {
         first_fault_(count) {}
 
   void work(int thread) {
-    abi::Frame frame = prototype_;
+    LaunchFrame frame = prototype_;
+    if (thread == 0) {
+      take_chunks(frame, 0);
+      parent_.fuel = frame.fuel;
+      if (frame.should_stop != nullptr) await_helpers(frame);
+      return;
+    }
+    const DefaultFloatMode mode;
+    frame.should_stop = nullptr;
+    ++busy_helpers_;
+    take_chunks(frame, thread);
+    --busy_helpers_;
+    memory.release_above(kKeptByHelper);
+  }
+
+ private:
+  void take_chunks(LaunchFrame& frame, int thread) {
     Watcher* watcher = prototype_.watcher;
     if (watcher != nullptr) frame.marker = watcher->marker(thread);
     if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
@@ -98,7 +152,17 @@ class ParallelLoop {
     }
   }
 
- private:
+  /// Only the calling thread can learn of an interruption, and in OpenMP's barrier it would not.
+  void await_helpers(LaunchFrame& frame) {
+    constexpr int64_t kLooksBetweenChecks = 256, kLooksBeforeSleeping = 100'000;
+    int64_t looks = 0;
+    spin_until([&] {
+      if (++looks % kLooksBetweenChecks == 0) refuel(&frame);
+      if (looks > kLooksBeforeSleeping) std::this_thread::sleep_for(std::chrono::microseconds(100));
+      return busy_helpers_ == 0;
+    });
+  }
+
   void record_fault(const abi::Frame& frame, uint64_t begin) {
     const std::lock_guard lock(mutex_);
     if (begin >= first_fault_) return;
@@ -115,20 +179,9 @@ class ParallelLoop {
   int64_t chunk_;
   std::atomic<uint64_t> next_ = 0;
   std::atomic<uint64_t> first_fault_;
+  std::atomic<int> busy_helpers_ = 0;
   std::mutex mutex_;
 };
-
-template <typename Condition>
-void spin_until(const Condition& holds) {
-  // After this many looks, the thread that is awaited may be waiting for this core.
-  constexpr int kPatience = 20'000;
-  for (int64_t looks = 0; !holds(); ++looks) {
-    if (looks > kPatience) std::this_thread::yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-  }
-}
 
 /// Threads that stay in one OpenMP region, and take each loop that the first posts.
 class Team {
@@ -205,13 +258,16 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
     team->share(loop);
   else
     on_threads(threads, [&](int thread) { loop.work(thread); });
+  if (*launch.is_stopped) frame->fault = &kInterrupted;
   return frame->fault != nullptr ? 1 : 0;
 }
 
 }  // namespace
 
 Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
-                Watcher* watcher) {
+                Watcher* watcher, bool (*should_stop)()) {
+  const DefaultFloatMode mode;
+  std::atomic<bool> is_stopped = false;
   LaunchFrame frame{{nullptr,
                      threads,
                      run_parallel,
@@ -220,13 +276,18 @@ Fault run_entry(const Executable& executable, const int64_t* words, int threads,
                      print,
                      watcher != nullptr ? watcher->marker(0) : nullptr,
                      nullptr,
-                     {}},
+                     {},
+                     abi::kFuel,
+                     refuel},
                     executable.scratch.per_thread,
-                    watcher};
+                    watcher,
+                    should_stop,
+                    &is_stopped};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
 #ifdef __x86_64__
   __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop
 #endif
+  memory.release_above(kKeptByCaller);
   return {frame.fault, frame.fault_values};
 }
 

@@ -30,8 +30,10 @@ class Watcher {
   virtual void chunk_ends(int thread, int64_t first_task, int64_t tasks) = 0;
 };
 
+/// A long launch calls `should_stop`, unless that is null, every few milliseconds on this thread, and ends with a fault
+/// once it gives true.
 Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
-                Watcher* watcher);
+                Watcher* watcher, bool (*should_stop)());
 
 /// While `launches` runs, its threads wait for the next parallel loop without sleeping.
 void keep_threads_awake(int threads, const std::function<void()>& launches);

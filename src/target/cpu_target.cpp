@@ -1,14 +1,10 @@
 #include "target/cpu_target.h"
 
-#include <sys/auxv.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <fstream>
 
 #include "numeric/fail.h"
-#include "target/tile_permission.h"
+#include "target/host_cpu.h"
 
 namespace kw {
 namespace {
@@ -46,49 +42,20 @@ constexpr InstructionSet kNeonMmla =
 constexpr std::array kInstructionSets{kGeneric, kAvx2, kAvxVnni, kAvx512,   kAvx512Vnni, kAvx512Bf16,
                                       kAmx,     kNeon, kNeonDot, kNeonBf16, kNeonMmla};
 
-#if defined(__x86_64__)
-bool host_runs(const InstructionSet& isa) {
-  if (isa.architecture != Architecture::x86_64) return false;
-  if (isa.name == kGeneric.name) return true;
-  if (isa.lanes == kAvx2.lanes)
-    return __builtin_cpu_supports("x86-64-v3") && (!isa.has(kOffsetQuads) || __builtin_cpu_supports("avxvnni"));
-  return __builtin_cpu_supports("x86-64-v4") && (!isa.has(kOffsetQuads) || __builtin_cpu_supports("avx512vnni")) &&
-         (!(isa.has(kBf16Pairs) || isa.has(kTiles)) || __builtin_cpu_supports("avx512bf16")) &&
-         (!isa.has(kTiles) ||
-          (__builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") && may_use_tiles()));
+bool runs(const HostCpu& cpu, const InstructionSet& isa) {
+  return isa.name == kGeneric.name ||
+         (isa.architecture == cpu.architecture && (required_features(isa) & ~cpu.features) == 0);
 }
 
 /// Published throughputs put vdpbf16ps at twice FMA on AMD, and at no more than FMA on Intel.
-bool is_worthwhile(const InstructionSet& isa) { return !isa.has(kBf16Pairs) || __builtin_cpu_is("amd"); }
+bool is_worthwhile(const HostCpu& cpu, const InstructionSet& isa) { return isa.name != kAvx512Bf16.name || cpu.is_amd; }
 
-/// Measured on Skylake, whose mesh the other two share: a core fills memory half as fast again through its caches.
-bool streams_slowly() {
-  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
-}
-#else
-bool host_runs(const InstructionSet& isa) {
-  return isa.architecture == Architecture::aarch64 &&
-         (!isa.has(kInt8Quads) || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) &&
-         (!isa.has(kBf16Pairs) || (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) &&
-         (!isa.has(kTwoByTwo) || (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0);
-}
-bool is_worthwhile(const InstructionSet& /*isa*/) { return true; }
-bool streams_slowly() { return false; }
-#endif
-
-InstructionSet best_for_host() {
+InstructionSet best_for(const HostCpu& cpu) {
   return *std::find_if(kInstructionSets.rbegin(), kInstructionSets.rend(),
-                       [](const InstructionSet& isa) { return host_runs(isa) && is_worthwhile(isa); });
-}
-
-/// The C library does not know the caches of most Arm CPUs.
-int64_t cache_bytes(int name, int64_t typical) {
-  const int64_t bytes = sysconf(name);
-  return bytes > 0 ? bytes : typical;
+                       [&](const InstructionSet& isa) { return runs(cpu, isa) && is_worthwhile(cpu, isa); });
 }
 
 InstructionSet instruction_set(std::string_view name) {
-  if (name.empty()) return best_for_host();
   for (const InstructionSet& isa : kInstructionSets)
     if (isa.name == name) return isa;
   fail("there is no instruction set `{}`; choose from {}", name, fmt::join(instruction_set_names(), ", "));
@@ -103,42 +70,36 @@ std::vector<std::string_view> instruction_set_names() {
   return names;
 }
 
-const InstructionSet& host_instruction_set() {
-  static const InstructionSet best = best_for_host();
-  return best;
+CpuFeatures required_features(const InstructionSet& isa) {
+  constexpr CpuFeatures kLevel3 = cpu_features("avx,avx2,fma,f16c,bmi,bmi2,lzcnt,movbe,popcnt");
+  constexpr CpuFeatures kLevel4 = kLevel3 | cpu_features("avx512f,avx512bw,avx512cd,avx512dq,avx512vl");
+  const CpuFeatures level = isa.llvm_cpu == kAvx512.llvm_cpu ? kLevel4 : isa.llvm_cpu == kAvx2.llvm_cpu ? kLevel3 : 0;
+  return level | cpu_features(isa.llvm_features);
 }
 
-const std::string& this_cpu() {
-  static const std::string name = [] {
-    std::ifstream file("/proc/cpuinfo");
-    // Arm's kernels give a number in place of a name.
-    for (std::string line; std::getline(file, line);)
-      if (const size_t colon = line.find(": ");
-          colon != std::string::npos && (line.starts_with("model name") || line.starts_with("CPU part")))
-        return (line[0] == 'C' ? "Arm CPU " : "") + line.substr(colon + 2);
-    return std::string("CPU");
-  }();
-  return name;
-}
-
-int64_t bytes_beyond_caches() {
-  return std::clamp<int64_t>(3 * cache_bytes(_SC_LEVEL3_CACHE_SIZE, 32 << 20), int64_t{64} << 20, int64_t{512} << 20);
-}
-
-CpuTarget cross_target(std::string_view isa) {
-  static const int64_t l1 = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
-  static const int64_t l2 = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 1 << 20);
-  CpuTarget target{instruction_set(isa), instruction_set(isa), l1, l2};
-  if (streams_slowly()) {
+CpuTarget target_for(const HostCpu& cpu, std::string_view isa) {
+  const InstructionSet chosen = isa.empty() ? best_for(cpu) : instruction_set(isa);
+  CpuTarget target{chosen, runs(cpu, chosen) ? chosen : best_for(cpu), cpu.l1_bytes, cpu.l2_bytes};
+  // Measured on Skylake, whose mesh the other two share: a core fills memory half as fast again through its caches.
+  if (cpu.is_skylake_server) {
     target.prefetches_outputs = true;
-    target.large_output_bytes = 2 * l2;
+    target.large_output_bytes = 2 * cpu.l2_bytes;
   }
   return target;
 }
 
-CpuTarget host_target(std::string_view isa) {
-  CpuTarget target = cross_target(isa);
-  if (!host_runs(target.isa)) target.machine = best_for_host();
+const InstructionSet& host_instruction_set() {
+  static const InstructionSet best = best_for(host_cpu());
+  return best;
+}
+
+int64_t bytes_beyond_caches() { return std::clamp(3 * host_cpu().l3_bytes, int64_t{64} << 20, int64_t{512} << 20); }
+
+CpuTarget host_target(std::string_view isa) { return target_for(host_cpu(), isa); }
+
+CpuTarget cross_target(std::string_view isa) {
+  CpuTarget target = host_target(isa);
+  target.machine = target.isa;
   return target;
 }
 

@@ -196,16 +196,30 @@ std::pair<Reg, Reg> Code::closure(const char* name, std::vector<LLVMTypeRef> par
   return {reg(inner), slots};
 }
 
-void Code::fail_unless(const Reg& condition, const std::function<void()>& failure) {
-  LLVMBasicBlockRef failed = new_block();
-  LLVMBasicBlockRef passed = new_block();
-  LLVMValueRef branch = LLVMBuildCondBr(builder(), condition.get(), passed, failed);
+void Code::branch_mostly(const Reg& condition, LLVMBasicBlockRef usual, LLVMBasicBlockRef rare) {
+  LLVMValueRef branch = LLVMBuildCondBr(builder(), condition.get(), usual, rare);
   const std::string_view kind = "branch_weights";
   std::array weights{LLVMMDStringInContext2(context(), kind.data(), kind.size()),
                      LLVMValueAsMetadata(index(1 << 20).resize(32).get()),
                      LLVMValueAsMetadata(index(1).resize(32).get())};
   LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(context(), "prof", 4),
                   LLVMMetadataAsValue(context(), LLVMMDNodeInContext2(context(), weights.data(), weights.size())));
+}
+
+void Code::when_rarely(const Reg& condition, const std::function<void()>& body) {
+  LLVMBasicBlockRef rare = new_block();
+  LLVMBasicBlockRef after = new_block();
+  branch_mostly(~condition, after, rare);
+  jump_to(rare);
+  body();
+  LLVMBuildBr(builder(), after);
+  jump_to(after);
+}
+
+void Code::fail_unless(const Reg& condition, const std::function<void()>& failure) {
+  LLVMBasicBlockRef failed = new_block();
+  LLVMBasicBlockRef passed = new_block();
+  branch_mostly(condition, passed, failed);
   jump_to(failed);
   failure();
   LLVMBuildRet(builder(), LLVMConstInt(int_type(32), 1, 0));

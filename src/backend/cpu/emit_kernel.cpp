@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
+#include <optional>
 #include <utility>
 
 #include "backend/cpu/casts.h"
@@ -19,6 +21,8 @@ using ir::Opcode;
 /// A partial vector at the very end of scratch is still read whole.
 constexpr int64_t kScratchSlack = 512;
 constexpr int64_t kMaxScratchBytes = int64_t{8} << 30;
+/// Beside this much work, in the units of ir::estimate_work, burning fuel costs nothing.
+constexpr int64_t kHeavyTrip = 4096;
 
 class KernelEmitter {
  public:
@@ -266,12 +270,51 @@ class KernelEmitter {
             (bounds[0] < bounds[1]).choose((trips < 0).choose(trips.like(INT64_MAX), trips), trips.like(0))};
   }
 
+  void burn_fuel(const Reg& work) {
+    const Reg left = field(code_.int_type(64), offsetof(abi::Frame, fuel)) - work;
+    code_.store(left, field_address(offsetof(abi::Frame, fuel)));
+    code_.when_rarely(left < 0, [&] {
+      const Reg status =
+          code_.call(field(code_.pointer_type(), offsetof(abi::Frame, refuel)), code_.int_type(32), {frame_});
+      code_.fail_unless(status.equals(0), [] {});
+    });
+  }
+
+  /// A loop of the kernel, which burns fuel so that it can be interrupted. One with light trips does so for many at
+  /// once, which leaves its innermost loop as it would be without.
+  Regs metered_loop(const ir::Block& block, const Reg& begin, const Reg& end, const Regs& initial,
+                    const std::function<Regs(const Reg&, const Regs&)>& body) {
+    const auto work = static_cast<int64_t>(std::clamp<double>(ir::estimate_work(kernel_, block), 1, abi::kFuel));
+    // The estimate for any loop around it has all of such a loop's work.
+    if (const std::optional<int64_t> trips = (end - begin).known(); trips && *trips <= abi::kFuel / work)
+      return code_.loop(begin, end, 1, initial, body);
+    if (work >= kHeavyTrip)
+      return code_.loop(begin, end, 1, initial, [&](const Reg& trip, const Regs& carried) {
+        burn_fuel(code_.index(work));
+        return body(trip, carried);
+      });
+    const int64_t stint = abi::kFuel / work;
+    return code_.loop(begin, end, stint, initial, [&](const Reg& first, const Regs& carried) {
+      const Reg trips = (end - first).min(stint);
+      burn_fuel(trips * work);
+      return code_.loop(first, first + trips, 1, carried, body);
+    });
+  }
+
+  void metered_loop(const ir::Block& block, const Reg& begin, const Reg& end,
+                    const std::function<void(const Reg&)>& body) {
+    metered_loop(block, begin, end, {}, [&](const Reg& trip, const Regs& none) {
+      body(trip);
+      return none;
+    });
+  }
+
   void loop(const ir::Op& op) {
     const ir::Block& body = op.blocks[0];
     const Range indices = range(op, 0);
     const Regs initial = hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
     receive(op.results,
-            code_.loop(code_.index(0), indices.trips, 1, initial, [&](const Reg& trip, const Regs& carried) {
+            metered_loop(body, code_.index(0), indices.trips, initial, [&](const Reg& trip, const Regs& carried) {
               context_.define(body.arguments[0], indices.index(trip));
               receive(std::span(body.arguments).subspan(1), carried);
               block(body);
@@ -296,14 +339,14 @@ class KernelEmitter {
       }
       block(body);
     };
-    if (context_.per_thread.base) return code_.repeat(count, iteration);  // the threads are taken
+    if (context_.per_thread.base) return metered_loop(body, code_.index(0), count, iteration);  // the threads are taken
 
     LLVMTypeRef pointer = code_.pointer_type();
     const auto [task, closure] = code_.closure(
         "kw_task", {pointer, pointer, code_.int_type(64), code_.int_type(64)}, [&](const Regs& arguments) {
           const Reg outer_frame = std::exchange(frame_, arguments[1]);
           context_.per_thread.base = field(pointer, offsetof(abi::Frame, scratch));
-          code_.loop(arguments[2], arguments[3], 1, iteration);
+          metered_loop(body, arguments[2], arguments[3], iteration);
           context_.per_thread.base = {};
           frame_ = outer_frame;
         });

@@ -7,6 +7,7 @@
 #include "backend/interp/tile_ops.h"
 #include "ir/evaluate.h"
 #include "ir/faults.h"
+#include "runtime/interruption.h"
 #include "runtime/print.h"
 
 namespace kw::interp {
@@ -110,6 +111,7 @@ class Interpreter {
     const Range indices = range(op, 0);
     std::vector<Tile> carried = copies(std::span(op.operands).subspan(ir::kRangeOperands));
     for (uint64_t trip = 0; trip < indices.trips(); ++trip) {
+      check_interruption();
       value(body.arguments[0]) = indices.index(trip);
       assign(std::span(body.arguments).subspan(1), std::move(carried));
       carried = block(body);
@@ -127,6 +129,7 @@ class Interpreter {
     const Range indices = range(op, index);
     clock_.enter_parallel();
     for (uint64_t trip = 0; trip < indices.trips(); ++trip) {
+      check_interruption();
       clock_.next_iteration();
       value(body.arguments[index]) = indices.index(trip);
       parallel(op, index + 1);

@@ -8,6 +8,7 @@
 
 #include "kernwright/cuda.h"
 #include "numeric/fail.h"
+#include "runtime/fork_safety.h"
 
 namespace kw::cuda {
 namespace {
@@ -73,7 +74,7 @@ void expect(int status, std::string_view doing) {
 }
 
 const Device& device(int number) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static auto& opened = *new std::map<int, Device>;  // never destroyed, since static tensors are freed on them
   const std::lock_guard lock(mutex);
   const auto found = opened.find(number);
