@@ -1,6 +1,5 @@
 """Tensors outside kernels: wrapping, casting and changing layout. Results are of the same library as what goes in."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from typing import cast as cast_type
@@ -46,16 +45,6 @@ def to_host(array: Array) -> Tensor:
     return _core.to_host(asarray(array))
 
 
-def like(model: Array, result: Tensor) -> Array:
-    """Only a kw.Tensor can be NZ or HiFloat8."""
-    if result.c0 == 0 and result.dtype != DType.hifloat8:
-        if "torch" in sys.modules and isinstance(model, sys.modules["torch"].Tensor):
-            return sys.modules["torch"].from_dlpack(result)
-        if "numpy" in sys.modules and isinstance(model, sys.modules["numpy"].ndarray):
-            return to_numpy(result)
-    return result
-
-
 @rewritten  # the package's own functions are not, unless they ask
 def _cast_from(outer: tuple[Index | Span, ...], x: In, y: Out, mode: str | None, saturate: bool | None) -> None:
     axis = len(outer)
@@ -79,7 +68,7 @@ def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | 
     source = asarray(array)
     result = _core.zeros_like(source, as_dtype(dtype))
     _cast(source, result, (mode, saturate))
-    return like(array, result)
+    return _core.like("cast", array, result)
 
 
 def to_nz(array: Array, c0: int = 0) -> Tensor:
@@ -89,9 +78,9 @@ def to_nz(array: Array, c0: int = 0) -> Tensor:
 
 def to_nd(array: Array) -> Array:
     """A row-major copy."""
-    return like(array, _core.to_nd(asarray(array)))
+    return _core.to_nd(array, asarray(array))
 
 
 def prepack(weights: Array, trans_b: bool = False) -> Array:
     """A copy with the same shape and values, in the layout that ops.matmul reads fastest."""
-    return like(weights, _core.prepack(asarray(weights), trans_b))
+    return _core.prepack(weights, asarray(weights), trans_b)

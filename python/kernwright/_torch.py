@@ -54,5 +54,9 @@ def torch_op(name: str, kernel: Kernel, outputs: Callable[..., Any] | None = Non
     mutated = [each.name for each in taken if marks[each.name] in ("output", "inout")]
     op = torch.library.custom_op(name, run, mutates_args=mutated, device_types=("cpu", "cuda"))
     op.register_fake(allocate)
+    if mutated:
+        from kernwright._autograd import mark_writes
+
+        mark_writes(name, signature, mutated)
     registered: Callable[..., Any] = op
     return registered

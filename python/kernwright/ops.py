@@ -1,7 +1,9 @@
 """The operator library. Each function is made from its entry in the registry; help() on one describes it."""
 
+import copyreg as _copyreg
 import inspect as _inspect
 from collections.abc import Callable as _Callable
+from importlib import import_module as _import_module
 from typing import cast as _cast
 
 from kernwright import _arrays, _core
@@ -39,6 +41,12 @@ def _function(op: _core.Operator) -> _Callable[..., _arrays.Array]:
     return _cast("_Callable[..., _arrays.Array]", op.function(f"{op.name}{signature}\n--\n\n{_description(op)}"))
 
 
+def _reduce(op: _core.Operator) -> tuple[object, ...]:
+    """Pickle keeps a built-in function as an attribute of the object that it is bound to, which here is its entry."""
+    return _import_module, (__name__,)
+
+
+_copyreg.pickle(_core.Operator, _reduce)  # type: ignore[arg-type]
 _FUNCTIONS = {
     name: function for op in _core.registry() for function in [_function(op)] for name in (op.name, *op.kernel_types)
 }

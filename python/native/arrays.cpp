@@ -9,10 +9,11 @@
 #include <map>
 
 #include "kernwright/cuda.h"
-#include "module.h"
+#include "loan.h"
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
+#include "pytorch.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/tensor_access.h"
 
@@ -72,15 +73,20 @@ Tensor view(void* data, bool writable, DType dtype, Shape shape, Shape strides) 
 }
 
 Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
-  static const std::array names{name("is_cpu"), name("is_neg"), name("data_ptr"), name("shape"), name("stride")};
-  const auto [is_cpu, is_neg, data_ptr, shape, stride] = names;
-  if (nb::cast<bool>(tensor.attr(is_neg)())) fail("its memory holds its negation; call resolve_neg() first");
-  if (std::optional<Tensor> quickly = dtype ? std::nullopt : view_through_exchange(tensor)) return std::move(*quickly);
-  const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : join_torch_stream(tensor);
-  return TensorAccess::on_device(
-      Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
-                   integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)())),
-      device);
+  static const std::array names{name("is_cpu"), name("data_ptr"), name("shape"), name("stride")};
+  const auto [is_cpu, data_ptr, shape, stride] = names;
+  require_plain_tensor(tensor);
+  std::optional<Tensor> view = dtype ? std::nullopt : view_through_exchange(tensor);
+  if (!view) {
+    require_dense_tensor(tensor);
+    const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : join_torch_stream(tensor);
+    view = TensorAccess::on_device(
+        Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
+                     integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)())),
+        device);
+  }
+  require_within_storage(tensor, *view);
+  return std::move(*view);
 }
 
 /// The C side of NumPy's array interface protocol.
@@ -125,7 +131,7 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
   if (array.device_type() != nb::device::cpu::value && !is_on_gpu)
     fail("it is neither on the CPU nor on an NVIDIA GPU");
   // No stream was named to its owner, who has therefore made it ready on the default one.
-  if (is_on_gpu && !nb::isinstance<Array>(object)) set_cuda_stream(nullptr);
+  if (is_on_gpu) set_cuda_stream(nullptr);
   if (dtype && array.dtype().bits * array.dtype().lanes != 8 * size_of(*dtype))
     fail("its elements do not have the size of {}", name_of(*dtype));
   if (!dtype) dtype = dtype_from_dlpack(array.dtype());
@@ -143,6 +149,22 @@ void require_strides(const Tensor& tensor) {
   if (tensor.c0() > 0) fail("an NZ tensor has no strides; take its storage(), or convert it with kw.to_nd");
 }
 
+/// Another view of a kw.Tensor's memory.
+Array sharing(Array& source, Tensor view) {
+  if (!source.owner) source.owner = lend(source);
+  return {std::move(view), source.owner};
+}
+
+Array from_own(Array& array, std::optional<DType> dtype) {
+  Array view = sharing(array, array.tensor);
+  loan_of(view.owner)->require_intact(view.tensor);
+  if (!dtype) return view;
+  require_strides(view.tensor);
+  if (size_of(*dtype) != size_of(view.tensor.dtype())) fail("its elements do not have the size of {}", name_of(*dtype));
+  view.tensor = TensorAccess::retyped(std::move(view.tensor), *dtype);
+  return view;
+}
+
 /// With a `dtype`, the bits are taken as that.
 std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
   const bool is_torch = is_torch_tensor(object);
@@ -151,8 +173,7 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
       fail("its elements do not have the size of {}", name_of(*dtype));
     return Array{is_torch ? from_torch(object, dtype) : from_numpy(object, dtype), nb::borrow(object)};
   }
-  if (!dtype && nb::isinstance<Array>(object)) return nb::cast<Array>(object);
-  if (nb::isinstance<Array>(object)) require_strides(nb::cast<const Array&>(object).tensor);
+  if (nb::isinstance<Array>(object)) return from_own(nb::cast<Array&>(object), dtype);
   if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
   std::optional<Array> array = from_dlpack<nb::ndarray<>>(object, dtype);
   if (!array) array = from_dlpack<nb::ndarray<nb::ro>>(object, dtype);
@@ -160,17 +181,18 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
   return array;
 }
 
-/// A PyTorch tensor lets go of its memory when it is given other memory, as a module's weights are by to().
 std::optional<Array> borrow_lastingly(nb::handle object, std::optional<DType> dtype) {
   std::optional<Array> array = borrow_as(object, dtype);
-  if (array && is_torch_tensor(object)) array->owner = object.attr("untyped_storage")();
+  if (array) array->owner = lend(*array);
   return array;
 }
 
 template <typename Framework>
 nb::object exported(nb::handle self, nb::dlpack::dtype type) {
-  const Tensor& tensor = nb::cast<const Array&>(self).tensor;
+  const auto& array = nb::cast<const Array&>(self);
+  const Tensor& tensor = array.tensor;
   require_strides(tensor);
+  if (const Loan* loan = loan_of(array.owner)) loan->pin(tensor);
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::device device = dlpack_device(tensor);
   const auto make = [&]<typename... Traits>(auto* data) -> nb::object {
@@ -182,7 +204,7 @@ nb::object exported(nb::handle self, nb::dlpack::dtype type) {
                             : make.template operator()<>(tensor.mutable_data());
 }
 
-Array as_nz(const Array& storage, const Shape& shape) {
+Array as_nz(Array& storage, const Shape& shape) {
   const Tensor& blocks = storage.tensor;
   const Shape& stored = blocks.shape();
   if (stored.size() < 4 || blocks.c0() > 0 || nz::storage_shape(shape, stored.back()) != stored)
@@ -191,7 +213,7 @@ Array as_nz(const Array& storage, const Shape& shape) {
   for (size_t axis = stored.size() - 3; axis < stored.size(); ++axis)
     if (stored[axis] > 1 && blocks.count() > 0 && blocks.strides()[axis] != dense[axis])
       fail("the blocks of an NZ tensor must be contiguous");
-  return {TensorAccess::from_storage(blocks, shape), storage.owner};
+  return sharing(storage, TensorAccess::from_storage(blocks, shape));
 }
 
 }  // namespace
@@ -242,11 +264,7 @@ bool is_torch_tensor(nb::handle object) {
   return torch_tensor.holds(object);
 }
 
-std::optional<Array> borrow_array(nb::handle object) {
-  std::optional<Array> array = borrow_as(object, std::nullopt);
-  if (array) keep_if_recording(object, *array);
-  return array;
-}
+std::optional<Array> borrow_array(nb::handle object) { return borrow_as(object, std::nullopt); }
 
 void bind_arrays(nb::module_& module) {
   nb::enum_<DType> types(module, "DType", "The type of one element.");
@@ -257,7 +275,8 @@ void bind_arrays(nb::module_& module) {
   module.def("casts_exactly", &casts_exactly);
   module.def("promoted", &promoted);
 
-  nb::class_<Array>(module, "Tensor", "Memory with a type and a shape, in ND or NZ. kw.asarray makes one.")
+  nb::class_<Array>(module, "Tensor", "Memory with a type and a shape, in ND or NZ. kw.asarray makes one.",
+                    collected<Array>())
       .def_prop_ro("dtype", [](const Array& self) { return self.tensor.dtype(); })
       .def_prop_ro("shape",
                    [](const Array& self) {
@@ -266,10 +285,9 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro(
           "c0", [](const Array& self) { return self.tensor.c0(); }, "The width of an NZ block, or 0 for ND.")
       .def_prop_ro(
-          "T", [](const Array& self) { return Array{self.tensor.transposed(), self.owner}; },
-          "With the last two axes swapped.")
+          "T", [](Array& self) { return sharing(self, self.tensor.transposed()); }, "With the last two axes swapped.")
       .def(
-          "storage", [](const Array& self) { return Array{self.tensor.storage(), self.owner}; },
+          "storage", [](Array& self) { return sharing(self, self.tensor.storage()); },
           "The memory as an ND tensor: for NZ, [..., N1, M1, 16, C0].")
       .def("__repr__",
            [](const Array& self) {
@@ -284,6 +302,8 @@ void bind_arrays(nb::module_& module) {
       .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
         const Tensor& tensor = nb::cast<const Array&>(self).tensor;
         const DType dtype = tensor.dtype();
+        if (const Loan* loan = loan_of(nb::cast<const Array&>(self).owner); loan != nullptr && loan->gradient_source())
+          fail("DLPack would lose this tensor's need of a gradient; use torch.no_grad(), or detach what it came from");
         if (tensor.cuda_device() >= 0) {  // whichever stream the taker names, it finds the tensor finished
           const cuda::OnDevice current(tensor.cuda_device());
           cuda::synchronise();
@@ -296,11 +316,6 @@ void bind_arrays(nb::module_& module) {
   module.def("zeros_like", [](const Array& model, DType dtype) {
     return Array{zeros_beside(model.tensor, dtype, model.tensor.shape())};
   });
-  module.def("to_cuda", [](const Array& from, int device) {
-    return Array{to_cuda(from.tensor, device), from.tensor.cuda_device() == device ? from.owner : nb::object()};
-  });
-  module.def("to_host",
-             [](const Array& from) { return from.tensor.cuda_device() < 0 ? from : Array{to_host(from.tensor)}; });
   module.def("as_nz", &as_nz);
   module.def("to_numpy", &to_numpy);
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "access.h"
 #include "compiler/explanation.h"
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
@@ -139,11 +140,14 @@ class Launcher {
     const std::vector<Actual> actuals = launcher.bind(positional, named);
     const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
     const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
-    for (size_t i = 0; i < actuals.size(); ++i)
-      if (found->parameters[i].is_written && is_torch_tensor(actuals[i].object))
-        launcher.about_parameter(i, [&] { note_write(actuals[i].object); });
-    const nb::gil_scoped_release released;
-    found->program.launch(arguments);
+    Access access(launcher.name_);
+    for (size_t i = 0; i < actuals.size(); ++i) {
+      if (const std::optional<Array>& array = actuals[i].array)
+        launcher.about_parameter(i, [&] { access.add(*array, found->parameters[i].is_written); });
+      for (size_t item = 0; item < actuals[i].tensors.size(); ++item)
+        access.add({actuals[i].tensors[item], actuals[i].owners[item]}, false);
+    }
+    access.launch([&] { found->program.launch(arguments); });
   }
 
   /// The kernel for these arguments at a stage of the compiler, or its remarks.
@@ -159,7 +163,7 @@ class Launcher {
     Layouts layouts;
     bind_arguments(kernel, arguments, binding);
     find_layouts(kernel, binding, layouts);
-    return show_code(kernel, layouts, launcher.options_.isa, stage);
+    return without_gil([&] { return show_code(kernel, layouts, launcher.options_.isa, stage); });
   }
 
   static Tuning tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
@@ -205,8 +209,7 @@ class Launcher {
     const std::vector<Actual> actuals = launcher.bind(positional, named);
     const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
     const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
-    const nb::gil_scoped_release released;
-    return action(found->program, arguments);
+    return without_gil([&] { return action(found->program, arguments); });
   }
 
   template <typename Action>

@@ -1,6 +1,14 @@
 #include "module.h"
 
+#include <unistd.h>
+
 #include "kernwright/error.h"
+
+void kw::python::handle_signals() {
+  if (gettid() != getpid()) return;  // only the main thread runs them
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 NB_MODULE(_core, module) {
   using namespace kw::python;
@@ -13,7 +21,9 @@ NB_MODULE(_core, module) {
   });
   nb::set_leak_warnings(false);  // PyTorch keeps registered operators, and so their kernels, past the end
   module.attr("version") = KERNWRIGHT_VERSION;
+  bind_loans(module);
   bind_arrays(module);
+  bind_copies(module);
   bind_tracer(module);
   bind_launcher(module);
   bind_operators(module);

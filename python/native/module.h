@@ -4,18 +4,31 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <array>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "kernwright/safetensors.h"
+#include "runtime/float_mode.h"
+#include "runtime/interruption.h"
 
 namespace kw::python {
 
 namespace nb = nanobind;
 
-/// A tensor, with the Python object that keeps its memory alive if the tensor itself does not.
+/// A tensor, with the Python object that keeps its memory alive if the tensor itself does not. In a kw.Tensor that is a
+/// Loan.
 struct Array {
   Tensor tensor;
   nb::object owner{};
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(owner.ptr());
+    return 0;
+  }
+  /// The memory must last as long as the tensor. Whatever owns it breaks a cycle.
+  void clear() const {}
 };
 
 using Arrays = std::map<std::string, Array>;
@@ -33,7 +46,7 @@ inline NamedTensors tensors_of(const Arrays& arrays) {
 }
 
 /// The memory of a PyTorch tensor, a NumPy array, an Array or anything with DLPack, without a copy. Nothing for an
-/// object of another kind.
+/// object of another kind. A call that launches anything on it then tells an Access.
 std::optional<Array> borrow_array(nb::handle object);
 std::optional<nb::dlpack::dtype> dlpack_type(DType dtype);
 nb::dlpack::device dlpack_device(const Tensor& tensor);
@@ -43,20 +56,38 @@ bool is_numpy_array(nb::handle object);
 /// The same memory. HiFloat8 comes as its codes.
 nb::object to_numpy(Array source);
 
-bool is_torch_tensor(nb::handle object);
-/// Has this thread launch on PyTorch's current stream for the tensor's GPU, and gives that GPU's number.
-int join_torch_stream(nb::handle tensor);
-/// Nothing if this PyTorch or this tensor has no quick way.
-std::optional<Tensor> view_through_exchange(nb::handle tensor);
-/// For a tensor that owns its memory. `model` is any tensor of PyTorch.
-bool has_quick_way_to_torch(nb::handle model, const Tensor& tensor);
-nb::object to_torch(nb::handle model, Tensor tensor);
-/// Autograd must learn of a write, or it would compute gradients from values that have changed.
-void note_write(nb::handle tensor);
+/// Runs Python's signal handlers, and throws what they raise.
+void handle_signals();
 
-/// A recording replays on the memory that it saw.
-void keep_if_recording(nb::handle object, const Array& array);
+/// How all long work is called: Ctrl-C ends it, and the caller's float mode does not reach it.
+template <typename Action>
+auto without_gil(const Action& action) {
+  const Interruptible interruptible(handle_signals);
+  const DefaultFloatMode mode;
+  const nb::gil_scoped_release released;
+  return action();
+}
 
+/// The slots of a class that holds Python objects, so that a cycle through it is collected. It has `traverse(visit,
+/// arg)` and `clear()`.
+template <typename Class>
+nb::type_slots collected() {
+  const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    return nb::inst_ready(self) ? nb::inst_ptr<Class>(self)->traverse(visit, arg) : 0;
+  };
+  const inquiry clear = [](PyObject* self) {
+    if (nb::inst_ready(self)) nb::inst_ptr<Class>(self)->clear();
+    return 0;
+  };
+  static const std::array<PyType_Slot, 3> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+                                                 {Py_tp_clear, reinterpret_cast<void*>(clear)},
+                                                 {0, nullptr}}};
+  return {slots.data()};
+}
+
+void bind_loans(nb::module_& module);
+void bind_copies(nb::module_& module);
 void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);

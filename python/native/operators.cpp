@@ -10,7 +10,7 @@
 #include <bitset>
 #include <deque>
 
-#include "module.h"
+#include "access.h"
 #include "numeric/fail.h"
 #include "ops/plan_cache.h"
 
@@ -43,7 +43,7 @@ auto find_named(const Items& items, std::string_view name) {
 /// The arguments of one call.
 class Request {
  public:
-  Request(const Operator& op, const nb::tuple& positional, nb::handle named) : op_(op) {
+  Request(const Operator& op, const nb::tuple& positional, nb::handle named) : op_(op), access_(op.name) {
     if (positional.size() > op.inputs.size())
       refuse(fmt::format("takes {} inputs, but is given {}", op.inputs.size(), positional.size()));
     arguments_.tensors.reserve(op.inputs.size() + op.outputs.size());
@@ -55,14 +55,10 @@ class Request {
       if (!op.inputs[i].optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
   }
 
-  nb::object run() const {
+  nb::object run() {
     const Options options =
         options_ ? nb::cast<Options>(package_function("kernwright._core", "options")(**options_)) : Options();
-    std::vector<ops::Output> outputs;
-    {
-      const nb::gil_scoped_release released;
-      outputs = ops::run(op_, arguments_, options);
-    }
+    std::vector<ops::Output> outputs = access_.launch([&] { return ops::run(op_, arguments_, options); });
     if (outputs.size() == 1) return result(std::move(outputs[0]));
     nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
     for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
@@ -79,7 +75,7 @@ class Request {
     try {
       std::optional<Array> array = borrow_array(given);
       if (!array) fail("it must be a tensor, not {}", nb::inst_name(given).c_str());
-      if (find_named(op_.outputs, name) != nullptr && is_torch_tensor(given)) note_write(given);
+      access_.add(*array, find_named(op_.outputs, name) != nullptr);
       arguments_.tensors.emplace_back(name, std::move(array->tensor));
       objects_.emplace_back(nb::borrow(given), std::move(array->owner));
     } catch (const Error& error) {
@@ -118,16 +114,11 @@ class Request {
   /// The caller's own object, or a new one of the library that the first tensor came from.
   nb::object result(ops::Output output) const {
     if (const auto* given = std::get_if<size_t>(&output)) return objects_[*given].first;
-    auto& tensor = std::get<Tensor>(output);
-    const nb::handle model = objects_.empty() ? Py_None : objects_[0].first.ptr();
-    if (is_torch_tensor(model) && has_quick_way_to_torch(model, tensor)) return to_torch(model, std::move(tensor));
-    if (is_numpy_array(model) && tensor.c0() == 0 && tensor.cuda_device() < 0 && tensor.dtype() != hif8)
-      return to_numpy({std::move(tensor)});
-    if (model.is_none() || nb::isinstance<Array>(model)) return nb::cast(Array{std::move(tensor)});
-    return package_function("kernwright._arrays", "like")(model, Array{std::move(tensor)});
+    return access_.result(objects_.empty() ? Py_None : objects_[0].first.ptr(), std::move(std::get<Tensor>(output)));
   }
 
   const Operator& op_;
+  Access access_;
   ops::Arguments arguments_;
   std::bitset<64> is_given_;
   std::vector<std::pair<nb::object, nb::object>> objects_;  // each tensor as it was given, and what keeps its memory

@@ -1,48 +1,132 @@
 #include "kernwright/recording.h"
 
-#include "module.h"
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <tuple>
+#include <vector>
+
+#include "access.h"
+#include "loan.h"
+#include "numeric/fail.h"
+#include "runtime/binding.h"
 
 namespace kw::python {
 namespace {
 
-/// What owns the memory that the launches of a recording borrow.
-thread_local nb::list* lenders = nullptr;
+class Recorded;
+thread_local Recorded* being_recorded = nullptr;
 
-struct Recorded {
-  nb::list lenders;
-  nb::object result;
-  std::optional<Recording> recording;
+class Recorded {
+ public:
+  explicit Recorded(const nb::callable& function) {
+    recording_.emplace([&] {
+      const std::unique_ptr<Recorded, void (*)(Recorded*)> stop(being_recorded = this,
+                                                                [](Recorded* /*self*/) { being_recorded = nullptr; });
+      result_ = function();
+    });
+    places_.clear();
+  }
+
+  void add(const Array& array, bool is_written) {
+    const auto [low, high] = address_range(array.tensor);
+    const auto [place, is_new] = places_.try_emplace({array.owner.ptr(), low, high}, uses_.size());
+    if (is_new) {
+      nb::object loan = lend(array);
+      const nb::handle tensor = loan_of(loan)->torch_tensor();
+      involves_torch_ = involves_torch_ || tensor || loan_of(loan)->history;
+      const bool is_direct = tensor && tensor.is(array.owner);
+      uses_.push_back({{array.tensor, std::move(loan)}, is_direct});
+    }
+    uses_[place->second].is_written |= is_written;
+  }
+
+  void replay() {
+    Access access("a replay");
+    if (involves_torch_) {
+      for (const Use& use : uses_)
+        if (!use.is_written) check_and_add(use, access);
+      const nb::object edges = access.gradient_sources().empty() ? nb::object() : gradient_edges(access);
+      for (const Use& use : uses_)
+        if (use.is_written) check_and_add(use, access);
+      // Or the graph would grow with every replay of a model whose weights require gradients.
+      if (edges && last_edges_ && nb::cast<bool>(torch_helper("same_edges")(edges, last_edges_)) && have_histories())
+        access.keep_histories();
+      last_edges_ = edges;
+    }
+    access.launch([&] { recording_.value().replay(); });
+  }
+
+  const nb::object& result() const { return result_; }
+  size_t size() const { return recording_.value().size(); }
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(result_.ptr());
+    Py_VISIT(last_edges_.ptr());
+    for (const Use& use : uses_) Py_VISIT(use.array.owner.ptr());
+    return 0;
+  }
+
+  void clear() {
+    result_ = nb::none();
+    last_edges_.reset();
+  }
+
+ private:
+  struct Use {
+    Array array;
+    bool is_direct;  ///< A launch was given the tensor of PyTorch itself, and not a kw.Tensor of its memory.
+    bool is_written = false;
+  };
+
+  static void check_and_add(const Use& use, Access& access) {
+    const Loan& loan = *loan_of(use.array.owner);
+    try {
+      loan.require_intact(use.array.tensor);
+      if (use.is_direct && use.array.tensor.count() > 0 &&
+          PyLong_AsVoidPtr(loan.torch_tensor().attr("data_ptr")().ptr()) != use.array.tensor.data())
+        fail("it has been given other memory since; call kw.record again");
+      access.add(use.array, use.is_written);
+    } catch (const Error& error) {
+      fail("a replay: a {} tensor of shape {}: {}", name_of(use.array.tensor.dtype()),
+           to_string(use.array.tensor.shape()), error.what());
+    }
+  }
+
+  static nb::object gradient_edges(const Access& access) {
+    nb::list sources;
+    for (const nb::object& source : access.gradient_sources()) sources.append(source);
+    return torch_helper("gradient_edges")(sources);
+  }
+
+  bool have_histories() const {
+    return std::ranges::all_of(uses_, [](const Use& use) {
+      return !use.is_written || !is_float(use.array.tensor.dtype()) || loan_of(use.array.owner)->gradient_source();
+    });
+  }
+
+  std::vector<Use> uses_;
+  std::map<std::tuple<PyObject*, intptr_t, intptr_t>, size_t> places_;
+  bool involves_torch_ = false;
+  nb::object result_;
+  nb::object last_edges_;
+  std::optional<Recording> recording_;
 };
-
-Recorded record(const nb::callable& function) {
-  Recorded recorded;
-  recorded.recording.emplace([&] {
-    const std::unique_ptr<nb::list, void (*)(nb::list*)> stop(lenders = &recorded.lenders,
-                                                              [](nb::list* /*list*/) { lenders = nullptr; });
-    recorded.result = function();
-  });
-  return recorded;
-}
 
 }  // namespace
 
-void keep_if_recording(nb::handle object, const Array& array) {
-  if (lenders == nullptr) return;
-  lenders->append(object);
-  if (array.owner) lenders->append(array.owner);
-  // A PyTorch tensor can be given other memory, and would then let go of this.
-  if (is_torch_tensor(object)) lenders->append(object.attr("untyped_storage")());
-}
+bool is_recording_tensors() { return being_recorded != nullptr; }
+void record_tensor(const Array& array, bool is_written) { being_recorded->add(array, is_written); }
 
 void bind_recording(nb::module_& module) {
-  nb::class_<Recorded>(module, "Recording", "Launches that can be repeated on the same memory. kw.record makes one.")
-      .def_ro("result", &Recorded::result, "What the function returned. A replay writes the same tensors again.")
-      .def(
-          "replay", [](const Recorded& self) { self.recording.value().replay(); },
-          nb::call_guard<nb::gil_scoped_release>(), "Reads the tensors as they are now. No Python runs.")
-      .def("__len__", [](const Recorded& self) { return self.recording.value().size(); });
-  module.def("record", &record, nb::arg("function"),
-             "Calls the function, and keeps the launches that it makes. Nothing else that it does is kept.");
+  nb::class_<Recorded>(module, "Recording", "Launches that can be repeated on the same memory. kw.record makes one.",
+                       collected<Recorded>())
+      .def_prop_ro("result", &Recorded::result, "What the function returned. A replay writes the same tensors again.")
+      .def("replay", &Recorded::replay, "Reads the tensors as they are now. The function is not called again.")
+      .def("__len__", &Recorded::size);
+  module.def(
+      "record", [](const nb::callable& function) { return Recorded(function); }, nb::arg("function"),
+      "Calls the function, and keeps the launches that it makes. Nothing else that it does is kept.");
 }
 
 }  // namespace kw::python

@@ -1,4 +1,4 @@
-// Layouts, golden data, comparison, plans and the command line.
+// Golden data, comparison, plans and the command line.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,7 +10,6 @@
 #include "golden/cases.h"
 #include "golden/generate.h"
 #include "golden/report.h"
-#include "kernwright/ops.h"
 #include "module.h"
 #include "numeric/fail.h"
 #include "ops/check.h"
@@ -19,25 +18,6 @@ namespace kw::python {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-template <typename Action>
-auto without_gil(const Action& action) {
-  const nb::gil_scoped_release released;
-  return action();
-}
-
-template <typename Action>
-Array copy_of(const Array& source, const Action& action) {
-  keep_if_recording(nb::none(), source);
-  return Array{without_gil(action)};
-}
-
-void bind_layouts(nb::module_& module) {
-  module.def("to_nz", [](const Array& x, int64_t c0) { return copy_of(x, [&] { return ops::to_nz(x.tensor, c0); }); });
-  module.def("to_nd", [](const Array& x) { return copy_of(x, [&] { return ops::to_nd(x.tensor); }); });
-  module.def("prepack",
-             [](const Array& b, bool trans_b) { return copy_of(b, [&] { return ops::prepack(b.tensor, trans_b); }); });
-}
 
 std::pair<Arrays, Arrays> read_golden(const std::string& folder) {
   const golden::Manifest manifest = golden::read_manifest(std::filesystem::path(folder) / golden::kManifestName);
@@ -153,7 +133,6 @@ int run_command(const std::vector<nb::bytes>& words) {
 }  // namespace
 
 void bind_tools(nb::module_& module) {
-  bind_layouts(module);
   bind_golden(module);
   bind_plans(module);
   module.def("run_command", &run_command);

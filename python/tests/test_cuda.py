@@ -137,7 +137,12 @@ def test_layouts_and_casts_stay_on_the_gpu():
 
 MOCK_TORCH = """
 import ctypes, sys, types
+from unittest import mock
 import numpy as np
+
+class Storage:
+    def nbytes(self): return 12
+    def data_ptr(self): return 0
 
 class Tensor:
     is_cpu, is_cuda, requires_grad, dtype, shape = False, True, False, "torch.float32", (3,)
@@ -145,11 +150,15 @@ class Tensor:
     def __init__(self, values): self.memory = kw.to_cuda(np.array(values, np.float32))
     def is_neg(self): return False
     def stride(self): return (1,)
+    def storage_offset(self): return 0
+    def untyped_storage(self): return Storage()
     def data_ptr(self): return kw._core.addresses(self.memory)[1]
 
-cuda = types.SimpleNamespace(current_stream=lambda device: types.SimpleNamespace(cuda_stream=1234))
-sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor, cuda=cuda)
-sys.modules["torch.autograd.graph"] = types.SimpleNamespace(increment_version=lambda tensor: None)
+torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, UntypedStorage=Storage)
+torch.cuda.current_stream.return_value.cuda_stream = 1234
+torch.autograd.forward_ad._current_level = -1
+helpers = sys.modules["kernwright._autograd"] = mock.Mock()
+helpers.objection_to_layout.return_value = helpers.objection_to_tracing.return_value = None
 import kernwright as kw
 y = Tensor([0, 0, 0])
 kw.ops.neg(Tensor([1, 2, 3]), y=y)

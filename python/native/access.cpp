@@ -1,0 +1,61 @@
+#include "access.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "loan.h"
+
+namespace kw::python {
+
+void Access::add(const Array& array, bool is_written) {
+  if (is_recording_tensors()) record_tensor(array, is_written);
+  const Loan* loan = loan_of(array.owner);
+  const nb::handle tensor = torch_tensor_of(array.owner);
+  if (is_written && (tensor || loan != nullptr)) written_.push_back({array.owner, is_float(array.tensor.dtype())});
+  const nb::handle history = loan != nullptr ? nb::handle(loan->history) : nb::handle();
+  if (!tensor && !history) return;
+  if (!modes_) modes_ = torch_modes();
+  if (modes_->forward && tensor) require_no_tangent(tensor);
+  if (!modes_->backward) return;
+  if (history) sources_.push_back(nb::borrow(history));
+  if (!tensor || !requires_grad(tensor)) return;
+  if (is_written) require_writable_with_gradient(tensor);
+  sources_.push_back(nb::borrow(tensor));
+}
+
+// Before the launch, which may fail halfway, and so that nothing is written if PyTorch objects.
+void Access::announce_writes() {
+  for (const auto& [owner, is_float] : written_) {
+    Loan* loan = loan_of(owner);
+    const nb::handle tensor = torch_tensor_of(owner);
+    if (tensor) increment_version(tensor);
+    if (sources_.empty()) continue;
+    if (tensor && nb::cast<bool>(tensor.attr("is_floating_point")()))
+      without_gradient(tensor);
+    else if (loan != nullptr && is_float)
+      loan->history = without_gradient(nb::none());
+  }
+}
+
+nb::object Access::without_gradient(nb::handle target) const {
+  return torch_helper("without_gradient")(name_, target, sources_);
+}
+
+nb::object Access::result(nb::handle model, Tensor tensor) const {
+  const bool is_common = tensor.c0() == 0 && tensor.dtype() != hif8;
+  const bool needs_gradient = !sources_.empty() && is_float(tensor.dtype());
+  if (is_common && is_torch_tensor(model)) {
+    nb::object made = to_torch(std::move(tensor));
+    if (needs_gradient) without_gradient(made);
+    if (is_recording_tensors()) record_tensor(borrow_array(made).value(), true);
+    return made;
+  }
+  if (is_common && tensor.cuda_device() < 0 && is_numpy_array(model)) return to_numpy({std::move(tensor)});
+  Array made{std::move(tensor)};
+  if (needs_gradient || is_recording_tensors()) made.owner = lend(made);
+  if (needs_gradient) loan_of(made.owner)->history = without_gradient(nb::none());
+  if (is_recording_tensors()) record_tensor(made, true);
+  return nb::cast(std::move(made));
+}
+
+}  // namespace kw::python

@@ -1,0 +1,42 @@
+// What is asked of PyTorch. All but the first are for use once one of its tensors has been seen.
+#pragma once
+
+#include "module.h"
+
+namespace kw::python {
+
+bool is_torch_tensor(nb::handle object);
+
+// Between them these refuse any tensor whose memory does not simply hold its values.
+void require_plain_tensor(nb::handle tensor);
+/// Slower, and implied by a view_through_exchange.
+void require_dense_tensor(nb::handle tensor);
+void require_within_storage(nb::handle tensor, const Tensor& view);
+
+/// Nothing if this PyTorch or this tensor has no quick way.
+std::optional<Tensor> view_through_exchange(nb::handle tensor);
+/// For a tensor that owns its memory, and is neither NZ nor HiFloat8.
+nb::object to_torch(Tensor tensor);
+/// Has this thread launch on PyTorch's current stream for the tensor's GPU, and gives that GPU's number.
+int join_torch_stream(nb::handle tensor);
+
+nb::object storage_of(nb::handle tensor);
+int64_t storage_bytes(nb::handle storage);
+intptr_t storage_address(nb::handle storage);
+
+struct TorchModes {
+  bool backward;  ///< Whether autograd is recording.
+  bool forward;   ///< Whether a tensor may have a tangent.
+};
+/// Refuses if PyTorch is tracing, since it would not see a launch.
+TorchModes torch_modes();
+bool is_grad_enabled();
+bool requires_grad(nb::handle tensor);
+void require_no_tangent(nb::handle tensor);
+void require_writable_with_gradient(nb::handle tensor);
+void increment_version(nb::handle tensor);
+
+/// A function of kernwright._autograd.
+nb::object torch_helper(const char* name);
+
+}  // namespace kw::python
