@@ -85,7 +85,8 @@ def write_gguf(folder: Path, path: Path) -> None:
     """The weights in float16, for timing alone: there is no vocabulary, and the rotary channels keep their order."""
     import gguf
 
-    config, weights = Config.read(folder), Weights(folder)
+    config = Config.read(folder)
+    weights = Weights(folder, config)
     writer = gguf.GGUFWriter(path, "llama")
     vocabulary, width = weights["model.embed_tokens"].shape
     writer.add_context_length(config.most_tokens)

@@ -1,7 +1,8 @@
-"""A Llama-style model as the Hugging Face hub stores it."""
+"""A Llama-style model as the Hugging Face hub stores it. It is loaded whole, or refused."""
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (it lets NumPy hold bfloat16)
 import numpy as np
 import numpy.typing as npt
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 Array = npt.NDArray[Any]
 
@@ -23,8 +24,79 @@ def folder_of(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
 
 
+# The keys of config.json that may have only some values, of which the first is the default.
+CHOICES: dict[str, list[object]] = {
+    "model_type": ["llama"],
+    "architectures": [["LlamaForCausalLM"], ["LLaMAForCausalLM"]],
+    "hidden_act": ["silu", "swish"],
+    "attention_bias": [False],
+    "mlp_bias": [False],
+    "rope_interleaved": [False],
+    "partial_rotary_factor": [1],
+    "tie_word_embeddings": [False, True],
+}
+# Those that change no logit. Any key that is neither read nor named here might.
+IGNORED = frozenset(
+    """_attn_implementation_autoset _name_or_path attention_dropout bos_token_id dtype initializer_range is_llama_config
+    pad_token_id pretraining_tp torch_dtype transformers.js_config transformers_version unsloth_fixed unsloth_version
+    use_cache""".split()  # noqa: SIM905
+)
+ROPE_KEYS = {
+    "default": ["rope_theta"],
+    "llama3": ["rope_theta", "factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"],
+}
+
+
+class Keys:
+    """An object of JSON whose keys are taken one by one, so that those left over are known. Null means absent."""
+
+    def __init__(self, given: object) -> None:
+        if not isinstance(given, dict):
+            raise ValueError(f"expected an object, but found {json.dumps(given)[:40]}")
+        self.left: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+
+    def choice(self, name: str, values: list[object]) -> Any:  # noqa: ANN401
+        if (value := self.left.pop(name, values[0])) not in values:
+            raise ValueError(f"`{name}` is {value}, but must be {' or '.join(map(str, values))}")
+        return value
+
+    def number(self, name: str, default: float | None = None) -> float:
+        value = self.left.pop(name, default)
+        if value is None:
+            raise ValueError(f"`{name}` is missing")
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise ValueError(f"`{name}` is {value!r}, but must be a positive number")
+        return float(value)
+
+    def size(self, name: str, default: int | None = None) -> int:
+        if not (value := self.number(name, default)).is_integer():
+            raise ValueError(f"`{name}` is {value}, but must be a whole number")
+        return int(value)
+
+    def require_none_left(self, ignored: frozenset[str] = frozenset()) -> None:
+        if unknown := sorted(self.left.keys() - ignored):
+            raise ValueError(f"`{unknown[0]}` is not implemented; if it changes no result, delete it")
+
+
+def read_rope(keys: Keys) -> dict[str, Any]:
+    new, old = keys.left.pop("rope_parameters", None), keys.left.pop("rope_scaling", None)
+    if new and old and new != old:
+        raise ValueError("`rope_parameters` and `rope_scaling` differ")
+    rope = Keys(new or old or {})
+    rope.left.setdefault("rope_theta", keys.number("rope_theta", 1e4))
+    rope.left.setdefault("rope_type", rope.left.pop("type", "default"))
+    kind = rope.choice("rope_type", list(ROPE_KEYS))
+    rope.choice("partial_rotary_factor", CHOICES["partial_rotary_factor"])
+    numbers = {name: rope.number(name) for name in ROPE_KEYS[kind]}
+    rope.require_none_left()
+    return {"rope_type": kind, **numbers}
+
+
 @dataclass(frozen=True)
 class Config:
+    vocabulary: int
+    width: int
+    mlp_width: int
     layers: int
     heads: int
     kv_heads: int
@@ -32,42 +104,55 @@ class Config:
     epsilon: float
     most_tokens: int
     rope: dict[str, Any]
+    ties_head: bool
     last_tokens: frozenset[int]
 
     @classmethod
     def read(cls, folder: Path) -> "Config":
         path = folder / "config.json"
         try:
-            given = json.loads(path.read_bytes())
-            rope = {"rope_theta": given.get("rope_theta", 1e4)} | (
-                given.get("rope_parameters") or given.get("rope_scaling") or {}
+            keys = Keys(json.loads(path.read_bytes()))
+            chosen = {name: keys.choice(name, values) for name, values in CHOICES.items()}
+            width, heads = keys.size("hidden_size"), keys.size("num_attention_heads")
+            last = keys.left.pop("eos_token_id", [])
+            config = cls(
+                vocabulary=keys.size("vocab_size"),
+                width=width,
+                mlp_width=keys.size("intermediate_size"),
+                layers=keys.size("num_hidden_layers"),
+                heads=heads,
+                kv_heads=keys.size("num_key_value_heads", heads),
+                head_size=keys.size("head_dim", width // heads),
+                epsilon=keys.number("rms_norm_eps"),
+                most_tokens=keys.size("max_position_embeddings"),
+                rope=read_rope(keys),
+                ties_head=chosen["tie_word_embeddings"],
+                last_tokens=frozenset(last if isinstance(last, list) else [last]),
             )
-            rope.setdefault("rope_type", rope.get("type", "default"))
-            supported: dict[str, list[object]] = {
-                "model_type": ["llama"],
-                "hidden_act": ["silu"],
-                "attention_bias": [False],
-                "mlp_bias": [False],
-                "rope_type": ["default", "llama3"],
-            }
-            for name, values in supported.items():
-                if (value := (given | rope).get(name, values[0])) not in values:
-                    raise ValueError(f"`{name}` is {value}, but must be {' or '.join(map(str, values))}")
-            heads, last = given["num_attention_heads"], given.get("eos_token_id")
-            return cls(
-                given["num_hidden_layers"],
-                heads,
-                given.get("num_key_value_heads") or heads,
-                given.get("head_dim") or given["hidden_size"] // heads,
-                given["rms_norm_eps"],
-                given["max_position_embeddings"],
-                rope,
-                frozenset(last if isinstance(last, list) else [last]),
-            )
-        except KeyError as error:
-            raise ValueError(f"{path}: {error} is missing") from None
-        except (ValueError, TypeError, AttributeError) as error:
+            keys.require_none_left(IGNORED)
+        except (ValueError, TypeError) as error:
             raise ValueError(f"{path}: {error}") from None
+        return config
+
+    def shapes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """Of every weight, by its name without `.weight`."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        yield "model.embed_tokens", (self.vocabulary, self.width)
+        yield "lm_head", (self.vocabulary, self.width)
+        yield "model.norm", (self.width,)
+        layer = {
+            "self_attn.q_proj": (queries, self.width),
+            "self_attn.k_proj": (keys, self.width),
+            "self_attn.v_proj": (keys, self.width),
+            "self_attn.o_proj": (self.width, queries),
+            "mlp.gate_proj": (self.mlp_width, self.width),
+            "mlp.up_proj": (self.mlp_width, self.width),
+            "mlp.down_proj": (self.width, self.mlp_width),
+            "input_layernorm": (self.width,),
+            "post_attention_layernorm": (self.width,),
+        }
+        for i in range(self.layers):
+            yield from ((f"model.layers.{i}.{part}", shape) for part, shape in layer.items())
 
     def rope_table(self, positions: int) -> Array:
         """Each row has the cosines and then the sines of a position."""
@@ -80,17 +165,68 @@ class Config:
         return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
+def open_tensors(path: Path) -> dict[str, Any]:
+    """The open file, by the name of each of its tensors."""
+    try:
+        file: Any = safe_open(path, "numpy")
+    except (OSError, SafetensorError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    return dict.fromkeys(file.keys(), file)
+
+
+def open_checkpoint(folder: Path) -> dict[str, Any]:
+    """As transformers does, this takes the single file, or else the shards that the index names, and no others."""
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists() or not index.exists():
+        return open_tensors(single)
+    try:
+        places = Keys(Keys(json.loads(index.read_bytes())).left.get("weight_map")).left
+        shards = {shard: open_tensors(folder / shard) for shard in sorted(set(places.values()))}
+        for shard, tensors in shards.items():
+            if differing := sorted(tensors.keys() ^ {name for name, place in places.items() if place == shard}):
+                raise ValueError(f"it disagrees with {shard} on whether that holds `{differing[0]}`")
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{index}: {error}") from None
+    return {name: shards[shard][name] for name, shard in places.items()}
+
+
 class Weights:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        files: list[Any] = [safe_open(path, "numpy") for path in sorted(folder.glob("*.safetensors"))]
-        self.files = {name: file for file in files for name in file.keys()}  # noqa: SIM118 (not a dict)
+    """Exactly those that the config describes. A head that is tied to the embedding is not among them."""
+
+    def __init__(self, folder: Path, config: Config) -> None:
+        self.files = open_checkpoint(folder)
+        try:
+            self._check(config)
+        except ValueError as error:
+            raise ValueError(f"{folder}: {error}") from None
+
+    def _check(self, config: Config) -> None:
+        # Older checkpoints hold a table that follows from the config.
+        unused = {name for name in self.files if not name.endswith(".rotary_emb.inv_freq")}
+        types = ["BF16", "F16", "F32"]
+        for part, shape in config.shapes():
+            name = f"{part}.weight"
+            if part not in self:
+                if part == "lm_head" and config.ties_head:
+                    continue
+                raise ValueError(f"`{name}` is missing")
+            unused.remove(name)
+            stored = self.files[name].get_slice(name)
+            if tuple(stored.get_shape()) != shape:
+                raise ValueError(f"`{name}` has the shape {stored.get_shape()}, but config.json gives {list(shape)}")
+            if stored.get_dtype() not in types:
+                raise ValueError(f"`{name}` is {stored.get_dtype()}, but must be {' or '.join(types)}")
+            types = [stored.get_dtype()]
+        if unused:
+            raise ValueError(f"`{min(unused)}` is no part of the model that config.json describes")
+        if config.ties_head and "lm_head" in self:
+            if not np.array_equal(self["lm_head"], self["model.embed_tokens"]):
+                raise ValueError("`lm_head.weight` differs from the embedding, but `tie_word_embeddings` is true")
+            del self.files["lm_head.weight"]
 
     def __contains__(self, name: str) -> bool:
         return f"{name}.weight" in self.files
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self:
-            raise ValueError(f"{self.folder}: no safetensors file has `{name}.weight`")
         weight: Array = self.files[f"{name}.weight"].get_tensor(f"{name}.weight")
         return weight

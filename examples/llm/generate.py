@@ -41,8 +41,8 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder, or a name on the hub")
     parser.add_argument("--tokens", type=int, default=64, help="the most to add")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
-    parser.add_argument("--top-k", type=int, default=50)
-    parser.add_argument("--top-p", type=float, default=1)
+    parser.add_argument("--top-k", type=int, default=50, help="0 is no limit")
+    parser.add_argument("--top-p", type=float, default=1, help="1 is no limit")
     parser.add_argument("--seed", type=int)
     try:
         generate(parser.parse_args())

@@ -65,11 +65,11 @@ class Heads:
 class Llama:
     def __init__(self, folder: Path, cached_tokens: int = 4096) -> None:
         self.config = config = Config.read(folder)
-        weights = Weights(folder)
+        weights = Weights(folder, config)
         self.free_pages = list(range(-(-cached_tokens // PAGE)))
         self.layers = [Layer(weights, f"model.layers.{i}", config, len(self.free_pages)) for i in range(config.layers)]
         self.embedding = kw.prepack(kw.asarray(weights["model.embed_tokens"]), trans_b=True)
-        self.head = kw.prepack(kw.asarray(weights["lm_head"]), trans_b=True) if "lm_head" in weights else self.embedding
+        self.head = self.embedding if config.ties_head else kw.prepack(kw.asarray(weights["lm_head"]), trans_b=True)
         self.norm = kw.asarray(weights["model.norm"])
         dtype = str(self.norm.dtype)
         self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
@@ -162,7 +162,9 @@ class Llama:
 def sample(
     logits: kw.Tensor, random: np.random.Generator, temperature: float = 0, top_k: int = 50, top_p: float = 1
 ) -> list[int]:
-    """A token for each row: the likeliest, if the temperature is 0."""
+    """A token for each row: the likeliest, if the temperature is 0. A `top_k` of 0 is no limit."""
+    if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1):
+        raise ValueError("the temperature and top-k cannot be negative, and top-p must be above 0 and at most 1")
     if temperature > 0:
         rows = logits.shape[0]
         ascending = ops.sort(ops.muls(ops.cast(logits, dst_type=kw.float32), value=1 / temperature))
