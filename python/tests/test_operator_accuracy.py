@@ -146,3 +146,27 @@ def test_an_integer_bias_does_not_wrap():
     with pytest.raises(kw.Error, match="2147503647, which int32 cannot hold"):
         ops.matmul(x, weight, bias)
     np.testing.assert_array_equal(ops.matmul(-x, weight, bias), exact(-x) @ weight + bias)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("depth", [30_000, 300_000])
+def test_deep_products_of_equal_terms(rows, depth):
+    x, weight = np.full((rows, depth), 0.1, np.float32), np.ones((depth, 8), np.float32)
+    for got in (
+        ops.matmul(x, weight),
+        ops.linear(x, weight.T.copy()),
+        ops.batch_matmul(x[None], weight[None]),
+        ops.grouped_matmul(x, weight[None], np.array([rows])),
+    ):
+        np.testing.assert_allclose(got, exact(x[0, 0]) * depth, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1 << 21, 1), (1 << 17, 16)], ids=["along", "across"])
+def test_long_lines_with_a_large_mean(shape):
+    x = np.full(shape, 1000.1, np.float32)
+    x[::7] += 1
+    np.testing.assert_allclose(ops.reduce_sum(x, axes=0), exact(x).sum(0), rtol=2e-6)
+    np.testing.assert_allclose(ops.cumsum(x, axis=0), exact(x).cumsum(0), rtol=1e-5)
+    np.testing.assert_allclose(ops.softmax(x, axes=0), softmax(exact(x).T).T, rtol=1e-5)
+    rstd = ops.rms_norm(x.T, np.ones(len(x), np.float32))[1]
+    np.testing.assert_allclose(rstd.ravel(), (exact(x) ** 2).mean(0) ** -0.5, rtol=1e-5)

@@ -142,6 +142,26 @@ def test_edge_values():
 
 
 @on_both_backends
+def test_unsigned_bytes():
+    a, b = rng.integers(1, 256, (2, 5, 70), np.uint8)
+    for got, wanted in (
+        (ops.sub(a, b), a - b),
+        (ops.neg(a), -a),
+        (ops.floor_div(a, b), a // b),
+        (ops.floor_mod(a, b), a % b),
+        (ops.less(a, b), a < b),
+        (ops.sort(a)[0], np.sort(a)),
+        (ops.argmax(a), a.argmax(1)),
+        (ops.cumsum(a), a.cumsum(1, np.uint8)),
+        (ops.cast(a, dst_type=np.float32), a.astype(np.float32)),
+    ):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+    x = normal(1, 70, 4)
+    by_bytes, by_bools = (ops.fused_attention(x[:, :5], x, x, mask, num_heads=1) for mask in (a & 128, a > 127))
+    np.testing.assert_array_equal(by_bytes, by_bools)
+
+
+@on_both_backends
 @pytest.mark.parametrize(("value", "total"), [(127, 1032256), (-128, 1048576)])
 def test_int8_products_do_not_saturate(value, total):
     x, weight = np.full((5, 64), value, np.int8), np.full((1, 4, 16, 32), value, np.int8)
@@ -321,6 +341,7 @@ X = normal(2, 6)
         (lambda: ops.inplace_add_rms_norm(X, X, X[0]), "are both written, but are the same memory"),
         (lambda: ops.muls(X), "`value` needs a value"),
         (lambda: ops.fill(dims=3, value=300, dtype=kw.int8), "`value` is 300, which int8 cannot hold"),
+        (lambda: ops.masked_fill(X.astype(np.float16), X > 0, value=-1e9), "which float16 cannot hold"),
         (lambda: ops.softmax(X, axes=2), "`axes` names axis 2, but there are 2 axes"),
         (lambda: ops.argmax(X[:, :0]), "is empty"),
         (lambda: ops.swiglu(X[:, :5]), "of an even size"),

@@ -147,7 +147,7 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const InstructionSet
 }  // namespace
 
 MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
-  constexpr int64_t kDeepestInOneFloatSum = 65'536;
+  constexpr int64_t kDeepestInOneFloatSum = 32'768;
   MatmulTiles tiles = fastest_tiles(a, b, isa);
   tiles.is_deep = a.shape().back() > (a.dtype() == i8 ? kDeepestInInt32 : kDeepestInOneFloatSum);
   return tiles;

@@ -106,6 +106,8 @@ bool Settings::flag(const std::string& name) const {
 Tensor Settings::scalar(const std::string& name, DType dtype) const {
   Tensor tensor = Tensor::zeros(dtype, {});
   if (!is_integer(dtype)) {
+    if (is_float(dtype) && overflows(real(name), dtype))
+      fail("`{}` is {}, which {} cannot hold", name, text(name), name_of(dtype));
     tensor.set(0, dtype == boolean ? static_cast<double>(flag(name)) : real(name));
     return tensor;
   }

@@ -35,7 +35,8 @@ const std::vector<TypeVariable>& type_variables() {
        [](DType dtype) { return is_wide_float(dtype) || is_integer(dtype); }, "dtype", "bfloat16"},
       {'I', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "index_dtype", "int64"},
       {'J', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "table_dtype", "int32"},
-      {'M', "bool or int8", [](DType dtype) { return dtype == boolean || dtype == i8; }, "mask_dtype", "bool"},
+      {'M', "bool, int8 or uint8", [](DType dtype) { return dtype == boolean || dtype == i8 || dtype == u8; },
+       "mask_dtype", "bool"},
       {'T', "any type", [](DType /*dtype*/) { return true; }, "dtype", "bfloat16"},
       {'U', "any type", [](DType /*dtype*/) { return true; }, "other_dtype", "float32"}};
   return variables;

@@ -28,6 +28,8 @@ struct Tiles {
   int64_t hides_keys;  ///< Whether a tile may hold a key that only some of its queries see.
 };
 
+Value is_finite(const Value& x) { return abs(x) < INFINITY; }
+
 struct Softmax {
   Value out;
   Value lse;
@@ -96,6 +98,13 @@ class AttentionKernel {
     Indices offsets;
     Dim queries;
     Dim rows;
+  };
+
+  /// Of the weights, and of the weighted values, both relative to the largest score.
+  struct Sums {
+    Value largest;
+    Value total;
+    Value weighted;
   };
 
   /// Gives where the sequence starts and how long it is. `end` is where the one before it ends.
@@ -195,12 +204,13 @@ class AttentionKernel {
     return [=, this](const char* name, int64_t width) { return p_[name].gather(offsets, {width}); };
   }
 
-  /// A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
   Softmax attend(const Place& place, const Operand& part, const Operand& parts) {
-    Softmax result = sweep(place, part, parts, false);
+    Sums sums = sweep(place, part, parts, false);
+    // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
     if (tiles_.hides_keys != 0)
-      k_.when(!holds_everywhere(is_finite(result.out)), [&] { result.out = sweep(place, part, parts, true).out; });
-    return result;
+      k_.when(!is_finite(sum(sum(sums.weighted, 0), 1).item()),
+              [&] { sums.weighted = sweep(place, part, parts, true).weighted; });
+    return {where(sums.total == 0, 0, sums.weighted * (1 / sums.total)), sums.largest + log(sums.total)};
   }
 
   /// Gives the bits of `weigh_values`, but a value that is not finite reaches only the queries that see its key.
@@ -208,7 +218,7 @@ class AttentionKernel {
     auto weighted = weigh_values(weights, where(is_finite(values), values, 0), addend);
     for (auto key : k_.range(values.extent(0))) {
       auto row = values.slice({key, 0}, {1, tiles_.value_width}, Bounds::exact).to(f32);
-      k_.when(!holds_everywhere(is_finite(row)), [&] {
+      k_.when(!amin(is_finite(row), 1).item(), [&] {
         auto is_seen = scores.slice({0, key}, {scores.dim(0), 1}, Bounds::exact) != -INFINITY;
         weighted = where(is_seen && !is_finite(row), weighted + row, weighted);
       });
@@ -216,7 +226,7 @@ class AttentionKernel {
     return weighted;
   }
 
-  Softmax sweep(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
+  Sums sweep(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
     auto queries = field(place.sequence, kQueries), keys = field(place.sequence, kKeyCount);
     auto origin = place.first + p_.number("aligns_ends") * (keys - queries);
     auto real = minimum(place.count, queries - place.first);
@@ -233,7 +243,6 @@ class AttentionKernel {
     auto query = load_queries(place, "query", tiles_.key_width);
     if (tiles_.rope_width > 0) query = concatenate({query, load_queries(place, "query_rope", tiles_.rope_width)}, 1);
     auto query_of_row = (k_.iota(query.dim(0)) / tiles_.heads).reshape({rows_, 1});
-    // The sums so far are relative to the largest score so far.
     auto largest = k_.full(f32, {query.dim(0), 1}, -INFINITY);
     auto total = k_.zeros(f32, {query.dim(0), 1});
     auto weighted = k_.zeros(f32, {query.dim(0), tiles_.value_width});
@@ -263,7 +272,7 @@ class AttentionKernel {
                             : weigh_values(weights, values, weighted * decay);
       largest = new_largest;
     }
-    return {where(total == 0, 0, weighted * (1 / total)), largest + log(total)};
+    return {largest, total, weighted};
   }
 
   Value load_mask(const Place& place, const Value& start, const Dim& count) const {

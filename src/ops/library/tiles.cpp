@@ -35,9 +35,8 @@ void Rows::store_quantised(const TensorRef& codes, const TensorRef& scales, cons
 Value inverse_rms(Builder& k, const Value& x, const Value& epsilon) {
   auto squares = mean(x * x, -1) + epsilon;
   auto inverse = rsqrt(squares);
-  auto is_tiny = squares < 0x1p-100, is_huge = squares == INFINITY;
-  k.when(!holds_everywhere(!(is_tiny || is_huge)), [&] {
-    auto factor = where(is_tiny, 0x1p90, where(is_huge, 0x1p-80, 1.0));
+  k.when(amax(squares < 0x1p-100 || squares == INFINITY, 0).item(), [&] {
+    auto factor = where(squares < 0x1p-100, 0x1p90, where(squares == INFINITY, 0x1p-80, 1.0));
     auto scaled = x * factor;
     inverse = rsqrt(mean(scaled * scaled, -1) + epsilon * factor * factor) * factor;
   });

@@ -1,7 +1,6 @@
 // Pieces that several of the library's kernels are made of.
 #pragma once
 
-#include <cmath>
 #include <functional>
 
 #include "ops/framework/parameters.h"
@@ -33,9 +32,6 @@ void for_each_rows(Builder& k, const Value& height, const Value& width, int64_t 
 
 inline Value sigmoid(const Value& a) { return 1 / (1 + exp(-a)); }
 inline Value silu(const Value& a) { return a / (1 + exp(-a)); }
-inline Value is_finite(const Value& x) { return abs(x) < INFINITY; }
-/// A scalar, of a matrix of bools.
-inline Value holds_everywhere(const Value& truths) { return amin(amin(truths, 1), 0).item(); }
 /// 1 / sqrt(mean(x^2) + epsilon) for each row of a float32 matrix, also where the squares are beyond float32's range.
 Value inverse_rms(Builder& k, const Value& x, const Value& epsilon);
 /// Along the last axis.
