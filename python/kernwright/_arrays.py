@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from typing import cast as cast_type
 
 from kernwright import _core
-from kernwright._core import DType, Tensor
+from kernwright._core import Tensor
 from kernwright._dtypes import as_dtype
 from kernwright._errors import Error
 from kernwright._kernel import kernel

@@ -42,9 +42,11 @@ def objection_to_tracing() -> str | None:
 
 
 def objection_to_tangent(tensor: torch.Tensor) -> str | None:
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is None:
+    # torch.func.jvp takes the tangents off before it calls a custom operator, and then gives zeros for its results'.
+    is_hidden = torch._functorch.eager_transforms.JVP_NESTING > 0 and torch._C._is_fwd_grad_enabled()
+    if not is_hidden and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None:
         return None
-    return "it has a tangent, but a launch computes none; call it from a torch.autograd.Function that has a jvp"
+    return "forward-mode AD is on, but a launch computes no tangent; call it from an autograd.Function that has a jvp"
 
 
 def objection_to_write(tensor: torch.Tensor) -> str | None:

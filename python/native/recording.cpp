@@ -122,7 +122,13 @@ void bind_recording(nb::module_& module) {
   nb::class_<Recorded>(module, "Recording", "Launches that can be repeated on the same memory. kw.record makes one.",
                        collected<Recorded>())
       .def_prop_ro("result", &Recorded::result, "What the function returned. A replay writes the same tensors again.")
-      .def("replay", &Recorded::replay, "Reads the tensors as they are now. The function is not called again.")
+      // torch.compile calls a method of nanobind's without its object, so this is one of Python's.
+      .def_prop_ro(
+          "replay",
+          [replay = nb::cpp_function(&Recorded::replay, nb::name("replay")).release()](nb::handle self) {
+            return nb::typed<nb::callable, void()>(nb::steal<nb::callable>(PyMethod_New(replay.ptr(), self.ptr())));
+          },
+          "replay() reads the tensors as they are now. The function is not called again.")
       .def("__len__", &Recorded::size);
   module.def(
       "record", [](const nb::callable& function) { return Recorded(function); }, nb::arg("function"),

@@ -1,10 +1,13 @@
 // PyTorch's tensors. From 2.10 it has DLPack's table of C functions, which takes a tenth as long as its attributes.
 #include <nanobind/ndarray.h>
 
+#include <memory>
+
 #include "kernwright/cuda.h"
 #include "numeric/fail.h"
 #include "pytorch.h"
 #include "runtime/binding.h"
+#include "torch_shortcuts.h"
 
 namespace kw::python {
 namespace {
@@ -43,46 +46,30 @@ const ExchangeApi* exchange_api(nb::handle tensor_type) {
   return api;
 }
 
-/// What every call asks of PyTorch, looked up once. Methods are unbound, which saves finding them on each tensor.
+/// What every call needs of PyTorch, looked up once.
 struct TorchApi {
   nb::object helpers = nb::module_::import_("kernwright._autograd");
   nb::object torch = nb::module_::import_("torch");
   nb::object tensor_type = torch.attr("Tensor");
   nb::object parameter_type = torch.attr("nn").attr("Parameter");
-  nb::object is_neg = tensor_type.attr("is_neg");
-  nb::object untyped_storage = tensor_type.attr("untyped_storage");
-  nb::object storage_offset = tensor_type.attr("storage_offset");
-  nb::object nbytes = torch.attr("UntypedStorage").attr("nbytes");
-  nb::object data_ptr = torch.attr("UntypedStorage").attr("data_ptr");
-  nb::object is_grad_enabled = torch.attr("is_grad_enabled");
   nb::object increment_version = torch.attr("autograd").attr("graph").attr("increment_version");
-  nb::object is_tracing = torch.attr("_C").attr("_is_tracing");
-  nb::object dispatch_modes = torch.attr("_C").attr("_len_torch_dispatch_stack");
-  nb::object has_function_mode = torch.attr("_C").attr("_is_torch_function_mode_enabled");
   nb::object forward_ad = torch.attr("autograd").attr("forward_ad").attr("__dict__");
   nb::object current_level = nb::steal(PyUnicode_InternFromString("_current_level"));
-  nb::object requires_grad = nb::steal(PyUnicode_InternFromString("requires_grad"));
+  nb::object nbytes = nb::steal(PyUnicode_InternFromString("nbytes"));
+  nb::object data_ptr = nb::steal(PyUnicode_InternFromString("data_ptr"));
+  std::optional<TorchShortcuts> shortcuts;
 };
 
-const TorchApi& torch_api() {
+/// The first call is given a tensor.
+const TorchApi& torch_api(nb::handle sample = {}) {
   // Not initialised here, since an import may release the GIL. It is never destroyed, since Python may be gone by then.
   static const TorchApi* api = nullptr;
-  if (api == nullptr) api = new TorchApi;
+  if (api == nullptr) {
+    auto found = std::make_unique<TorchApi>();
+    if (sample) found->shortcuts = TorchShortcuts::find(found->torch, sample);
+    api = found.release();
+  }
   return *api;
-}
-
-nb::object checked_result(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
-nb::object call_on(nb::handle method, nb::handle self) {
-  PyObject* argument = self.ptr();
-  return checked_result(PyObject_Vectorcall(method.ptr(), &argument, 1, nullptr));
-}
-
-bool answers_yes(nb::handle function) {
-  return PyObject_IsTrue(checked_result(PyObject_Vectorcall(function.ptr(), nullptr, 0, nullptr)).ptr()) != 0;
 }
 
 /// Asks one of the helpers that give a cause, or None.
@@ -97,42 +84,51 @@ void refuse_if(const char* objection, const Arguments&... arguments) {
 nb::object torch_helper(const char* name) { return torch_api().helpers.attr(name); }
 
 void require_plain_tensor(nb::handle tensor) {
-  const TorchApi& api = torch_api();
+  const TorchApi& api = torch_api(tensor);
   if (!tensor.type().is(api.tensor_type) && !tensor.type().is(api.parameter_type))
     refuse_if("objection_to_subclass", tensor);
-  if (call_on(api.is_neg, tensor).is(Py_True)) fail("its memory holds its negation; call resolve_neg() first");
+  if (api.shortcuts ? api.shortcuts->is_neg(tensor) : nb::cast<bool>(tensor.attr("is_neg")()))
+    fail("its memory holds its negation; call resolve_neg() first");
 }
 
 void require_dense_tensor(nb::handle tensor) { refuse_if("objection_to_layout", tensor); }
 
 void require_within_storage(nb::handle tensor, const Tensor& view) {
   if (view.count() == 0) return;
-  const TorchApi& api = torch_api();
-  const int64_t offset = nb::cast<int64_t>(call_on(api.storage_offset, tensor)) * size_of(view.dtype());
+  const std::optional<TorchShortcuts>& shortcuts = torch_api().shortcuts;
+  const int64_t offset = size_of(view.dtype()) * (shortcuts ? shortcuts->storage_offset(tensor)
+                                                            : nb::cast<int64_t>(tensor.attr("storage_offset")()));
+  const int64_t bytes = shortcuts ? shortcuts->storage_bytes(tensor) : storage_bytes(storage_of(tensor));
   const auto [start, end] = address_range(view);
-  const int64_t bytes = storage_bytes(storage_of(tensor));
   if (offset + end - start > bytes)
     fail("it needs {} bytes of its storage, which has been freed or shrunk to {}", offset + end - start, bytes);
   if (start == offset) fail("it has no memory of its own");
 }
 
-nb::object storage_of(nb::handle tensor) { return call_on(torch_api().untyped_storage, tensor); }
-int64_t storage_bytes(nb::handle storage) { return nb::cast<int64_t>(call_on(torch_api().nbytes, storage)); }
-intptr_t storage_address(nb::handle storage) { return nb::cast<intptr_t>(call_on(torch_api().data_ptr, storage)); }
+nb::object storage_of(nb::handle tensor) { return tensor.attr("untyped_storage")(); }
+int64_t storage_bytes(nb::handle storage) { return nb::cast<int64_t>(storage.attr(torch_api().nbytes)()); }
+intptr_t storage_address(nb::handle storage) { return nb::cast<intptr_t>(storage.attr(torch_api().data_ptr)()); }
 
 TorchModes torch_modes() {
   const TorchApi& api = torch_api();
-  if (answers_yes(api.is_tracing) || answers_yes(api.dispatch_modes) || answers_yes(api.has_function_mode))
-    refuse_if("objection_to_tracing");
+  if (!api.shortcuts || api.shortcuts->may_be_tracing()) refuse_if("objection_to_tracing");
   const nb::handle level = PyDict_GetItem(api.forward_ad.ptr(), api.current_level.ptr());
-  return {answers_yes(api.is_grad_enabled), !level || nb::cast<int>(level) >= 0};
+  return {is_grad_enabled(), !level || nb::cast<int>(level) >= 0};
 }
 
-bool is_grad_enabled() { return answers_yes(torch_api().is_grad_enabled); }
-bool requires_grad(nb::handle tensor) { return nb::getattr(tensor, torch_api().requires_grad).is(Py_True); }
+bool is_grad_enabled() {
+  const TorchApi& api = torch_api();
+  return api.shortcuts ? api.shortcuts->is_grad_enabled() : nb::cast<bool>(api.torch.attr("is_grad_enabled")());
+}
+
+bool requires_grad(nb::handle tensor) {
+  const TorchApi& api = torch_api();
+  return api.shortcuts ? api.shortcuts->requires_grad(tensor) : nb::cast<bool>(tensor.attr("requires_grad"));
+}
+
 void require_no_tangent(nb::handle tensor) { refuse_if("objection_to_tangent", tensor); }
 void require_writable_with_gradient(nb::handle tensor) { refuse_if("objection_to_write", tensor); }
-void increment_version(nb::handle tensor) { call_on(torch_api().increment_version, tensor); }
+void increment_version(nb::handle tensor) { torch_api().increment_version(tensor); }
 
 std::optional<Tensor> view_through_exchange(nb::handle tensor) {
   const ExchangeApi* api = exchange_api(torch_api().tensor_type);

@@ -142,7 +142,6 @@ import numpy as np
 
 class Storage:
     def nbytes(self): return 12
-    def data_ptr(self): return 0
 
 class Tensor:
     is_cpu, is_cuda, requires_grad, dtype, shape = False, True, False, "torch.float32", (3,)
@@ -154,7 +153,7 @@ class Tensor:
     def untyped_storage(self): return Storage()
     def data_ptr(self): return kw._core.addresses(self.memory)[1]
 
-torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, UntypedStorage=Storage)
+torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
 torch.cuda.current_stream.return_value.cuda_stream = 1234
 torch.autograd.forward_ad._current_level = -1
 helpers = sys.modules["kernwright._autograd"] = mock.Mock()
