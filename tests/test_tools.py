@@ -123,3 +123,34 @@ def test_an_object_runs_from_c_without_the_compiler(isa):
     assert stride_error == "b must have a stride of 1 on axis 0"
     assert re.search(r"\.cpp:\d+: .* 99", index_error)
     assert "is above the 259 that this was compiled for" in size_error
+
+
+CALL_NEG = """
+#include "neg.h"
+
+int main(void) {
+  float x[6] = {1, 2, 3, 4, 5, 6}, y[6];
+  kernwright_call call = {0};
+  printf("%s", kw_neg(1, 6, 1, 6, x, NULL, y, NULL, &call) ? call.error : y[5] == -6 ? "right" : "wrong");
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("machine", "isa", "verdicts"),
+    [
+        ("x86_64", "avx2", {"Haswell": "right", "Dhyana": "right", "IvyBridge": "lacks avx2, fma, bmi,"}),
+        ("aarch64", "neon_mmla", {"max": "right", "neoverse-n1": "lacks bf16, i8mm", "cortex-a72": "lacks dotprod,"}),
+    ],
+)
+def test_an_object_runs_only_on_a_cpu_that_has_its_instructions(machine, isa, verdicts):
+    compiler, emulator = f"{machine}-linux-gnu-g++", f"qemu-{machine}"
+    if not (shutil.which(compiler) and shutil.which(emulator)):
+        pytest.skip(f"this needs {emulator} and {compiler}")
+    kernwright(
+        "compile", "neg", *settings(shape=6, dtype="float32"), "--isa", isa, "--emit", "object", "--out", "neg.o"
+    )
+    Path("main.cpp").write_text(CALL_NEG)
+    subprocess.run([compiler, "-std=c++20", "-static", "main.cpp", "neg.o", "kernwright_runtime.cpp"], check=True)
+    for cpu, verdict in verdicts.items():
+        assert verdict in subprocess.check_output([emulator, "-cpu", cpu, "./a.out"], text=True)

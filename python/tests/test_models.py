@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -125,11 +127,74 @@ def test_llama_matches_transformers_in_a_mixed_batch(example, checkpoint):
         model.step([(llama.Sequence(), [1])])
 
 
-def test_a_model_of_another_kind_is_refused(example, checkpoint):
-    config = checkpoint[1] / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"attention_bias": True}))
-    with pytest.raises(ValueError, match=r"config\.json: `attention_bias` is True, but must be False"):
-        example("llama").Llama(checkpoint[1])
+TINY = {
+    "model_type": "llama",
+    "vocab_size": 10,
+    "hidden_size": 8,
+    "intermediate_size": 12,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "rms_norm_eps": 1e-5,
+    "max_position_embeddings": 16,
+    "rope_scaling": None,
+    "use_cache": True,
+}
+NORM, HEAD = "model.norm.weight", "lm_head.weight"
+
+
+@pytest.fixture
+def load(example):
+    """Saves a model of ones in two shards, with some keys and weights changed or taken out, and opens it."""
+    save_file, module = pytest.importorskip("safetensors.numpy").save_file, example("checkpoint")
+
+    def saved(keys=None, weights=None, damage=lambda: None):
+        Path("config.json").write_text(json.dumps(TINY))
+        usual = {f"{name}.weight": np.ones(shape, np.float32) for name, shape in module.Config.read(Path()).shapes()}
+        tensors = {name: each for name, each in (usual | (weights or {})).items() if each is not None}
+        places = {name: "b.safetensors" if name == NORM else "a.safetensors" for name in tensors}
+        for shard in set(places.values()):
+            save_file({name: each for name, each in tensors.items() if places[name] == shard}, shard)
+        Path("model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+        Path("config.json").write_text(json.dumps(TINY | (keys or {})))
+        damage()
+        return module.Weights(Path(), module.Config.read(Path()))
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"keys": {"attention_bias": True}}, r"config\.json: `attention_bias` is True, but must be False"),
+        ({"keys": {"sliding_window": 4}}, "`sliding_window` is not implemented"),
+        ({"keys": {"quantization_config": {"bits": 4}}}, "`quantization_config` is not implemented"),
+        ({"keys": {"architectures": ["LlamaForSequenceClassification"]}}, "`architectures`"),
+        ({"keys": {"rope_scaling": {"type": "linear", "factor": 2}}}, "`rope_type` is linear"),
+        ({"keys": {"rope_parameters": {"partial_rotary_factor": 0.5}}}, "`partial_rotary_factor` is 0.5"),
+        ({"keys": {"rope_scaling": {"factor": 2}}}, "`factor` is not implemented"),
+        ({"keys": {"rms_norm_eps": "1e-5"}}, "must be a positive number"),
+        ({"keys": {"num_hidden_layers": 1 << 40}}, "layers.1.self_attn.q_proj.weight` is missing"),
+        ({"keys": {"num_key_value_heads": 1}}, r"k_proj.weight` has the shape \[8, 8\], but .* \[4, 8\]"),
+        ({"weights": {HEAD: None}}, "`lm_head.weight` is missing"),
+        ({"weights": {"model.layers.0.mlp.up_proj.bias": np.ones(12, np.float32)}}, "bias` is no part"),
+        ({"weights": {NORM: np.ones(8, np.int8)}}, "is I8, but must be F32"),
+        ({"keys": {"tie_word_embeddings": True}, "weights": {HEAD: np.zeros((10, 8), np.float32)}}, "differs"),
+        ({"damage": lambda: Path("b.safetensors").unlink()}, "cannot read b.safetensors"),
+        ({"damage": lambda: os.truncate("a.safetensors", 2000)}, "cannot read a.safetensors"),
+        ({"damage": lambda: shutil.copy("a.safetensors", "b.safetensors")}, "disagrees with b.safetensors"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_loaded_whole_is_refused(load, changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(**changes)
+
+
+def test_what_changes_no_result_is_passed_over(load):
+    for head in (None, np.ones((10, 8), np.float32)):
+        extras = {HEAD: head, "model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(2, np.float32)}
+        weights = load({"tie_word_embeddings": True}, extras, lambda: Path("stray.safetensors").write_text("junk"))
+        assert "lm_head" not in weights
+        assert weights["model.norm"].tolist() == [1] * 8
 
 
 def test_sampling_draws_from_what_top_k_keeps(example):
@@ -137,3 +202,5 @@ def test_sampling_draws_from_what_top_k_keeps(example):
     logits = kw.asarray(np.tile(np.log(np.float32([0.1, 0.6, 0.1, 0.2])) * 2, (4000, 1)))
     tokens = example("llama").sample(logits, np.random.default_rng(0), temperature=2, top_k=2)
     np.testing.assert_allclose(np.bincount(tokens) / 4000, [0, 0.75, 0, 0.25], atol=0.03)
+    tokens = example("llama").sample(logits, np.random.default_rng(0), temperature=2, top_k=0)
+    np.testing.assert_allclose(np.bincount(tokens) / 4000, [0.1, 0.6, 0.1, 0.2], atol=0.03)
