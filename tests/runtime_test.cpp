@@ -1,8 +1,11 @@
-// Threads, fork and the kernel cache.
+// Threads, fork, the float mode and the kernel cache.
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <cfenv>
 #include <thread>
 
+#include "compiler/disk_cache.h"
 #include "compiler/program.h"
 #include "runtime/files.h"
 #include "support.h"
@@ -61,6 +64,42 @@ TEST(Threads, WorkOnBothSidesOfAFork) {
   EXPECT_EQ(x.get(0), 2);
 }
 
+/// Rounds upwards and, on x86, flushes subnormals.
+void choose_odd_float_mode() {
+  std::fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+}
+
+TEST(FloatMode, OfTheCallerChangesNoBitAndIsKept) {
+  Builder k("scale");
+  const Value n = k.size("n");
+  const TensorRef x = k.input("x", f32, {n}), y = k.output("y", f32, {n});
+  const Value factor = k.scalar("factor", f32);
+  for (const Value i : k.parallel(0, n, 4096)) y.store({i}, x.load({i}, {4096}) * factor);
+  const Kernel kernel = k.finish();
+  for (const auto& [options, count] :
+       {std::pair(Options{.threads = 3, .cache = false}, kLarge), std::pair(kInterpreter, int64_t{64})}) {
+    std::vector<float> given(count), wanted(count), got(count);
+    for (int64_t i = 0; i < count; ++i) {
+      given[i] = static_cast<float>(i) * (i % 2 == 0 ? 1e-44F : 0.1F);
+      wanted[i] = given[i] * 0.7F;
+    }
+    // A new thread starts OpenMP's threads anew, and they inherit its mode.
+    std::jthread([&, chosen = options] {
+      choose_odd_float_mode();
+      run_on_each_thread(3, [] {});
+      const Shape shape{std::ssize(given)};
+      compile(kernel, chosen)(Tensor::view(given.data(), f32, shape), Tensor::view(got.data(), f32, shape), 0.7);
+      EXPECT_EQ(std::fegetround(), FE_UPWARD);
+      const volatile float one = 1, little = 1e-10F;
+      EXPECT_GT(one + little, 1);
+    }).join();
+    EXPECT_TRUE(got == wanted);
+  }
+}
+
 class Cache : public testing::Test {
  protected:
   void SetUp() override { setenv("KERNWRIGHT_CACHE_DIR", (folder / "cache").c_str(), 1); }
@@ -98,6 +137,51 @@ TEST_F(Cache, ReplacesADamagedEntry) {
     EXPECT_FALSE(cached(1));
     EXPECT_TRUE(cached(1));
   }
+}
+
+TEST_F(Cache, IsPrivateWhateverTheUmaskAndIsNotUsedOtherwise) {
+  namespace fs = std::filesystem;
+  const mode_t usual = umask(0);
+  disk_cache::save("key", "code");
+  umask(usual);
+  const fs::path cache = folder / "cache", entry = fs::directory_iterator(cache)->path();
+  for (const fs::path& path : {cache, entry}) {
+    const fs::perms made = fs::status(path).permissions();
+    EXPECT_EQ(made & ~fs::perms::owner_all, fs::perms::none);
+    for (const fs::perms opened : {fs::perms::group_write, fs::perms::others_write}) {
+      fs::permissions(path, made | opened);
+      EXPECT_EQ(disk_cache::find("key"), std::nullopt);
+    }
+    fs::permissions(path, made);
+    if (geteuid() == 0 && chown(path.c_str(), 65534, -1) == 0) {
+      EXPECT_EQ(disk_cache::find("key"), std::nullopt);
+      ASSERT_EQ(chown(path.c_str(), 0, -1), 0);
+    }
+    EXPECT_EQ(disk_cache::find("key"), "code");
+  }
+}
+
+TEST_F(Cache, EvictsItsOwnFilesThatWereUsedLongestAgo) {
+  namespace fs = std::filesystem;
+  setenv("KERNWRIGHT_CACHE_MIB", "1", 1);
+  disk_cache::save("favourite", "code");
+  write_file(folder / "cache/notes.kernel", "the user's own");
+  for (int i = 0; i < 40; ++i) {
+    // The clock of a file system is too coarse to order these.
+    for (const fs::directory_entry& file : fs::directory_iterator(folder / "cache"))
+      fs::last_write_time(file, file.last_write_time() - std::chrono::minutes(1));
+    ASSERT_EQ(disk_cache::find("favourite"), "code");
+    disk_cache::save(std::to_string(i), std::string(50'000, 'x'));
+    uintmax_t total = 0;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder / "cache")) total += file.file_size();
+    ASSERT_LE(total, 1 << 20);
+  }
+  EXPECT_FALSE(disk_cache::find("10"));
+  EXPECT_TRUE(disk_cache::find("30"));
+  EXPECT_TRUE(fs::exists(folder / "cache/notes.kernel"));
+  setenv("KERNWRIGHT_CACHE_MIB", "1G", 1);
+  EXPECT_THAT(error_of([] { disk_cache::save("key", "code"); }), HasSubstr("KERNWRIGHT_CACHE_MIB is `1G`"));
+  unsetenv("KERNWRIGHT_CACHE_MIB");
 }
 
 TEST_F(Cache, IsOptional) {
