@@ -106,20 +106,24 @@ class Fusion {
     const int begin = order_.place(load).begin;
     const Op* loop = order_.loop_entered_after(begin, *use.root);
     const int end = order_.place(loop != nullptr ? *loop : *use.root).end;
-    return std::ranges::any_of(stores_[kernel_.tensors[load.tensor].memory], [&](const Op* store) {
+    const std::vector<const Op*>& stores = stores_[kernel_.tensors[load.tensor].memory];
+    const auto first_after = [&](int position) {
+      return std::ranges::upper_bound(stores, position, {},
+                                      [&](const Op* store) { return order_.place(*store).begin; });
+    };
+    return std::any_of(first_after(begin), first_after(end), [&](const Op* store) {
       const bool updates_in_place = store == use.root && loop == nullptr && use.path == 0 &&
                                     load.code == Opcode::load && store->code == Opcode::store &&
                                     store->tensor == load.tensor &&
                                     std::ranges::equal(kernel_.offsets(*store), kernel_.offsets(load));
-      const int position = order_.place(*store).begin;
-      return position > begin && position <= end && !updates_in_place;
+      return !updates_in_place;
     });
   }
 
   const Kernel& kernel_;
   Schedule& schedule_;
   const ProgramOrder& order_;
-  std::map<int, std::vector<const Op*>> stores_;  // by memory
+  std::map<int, std::vector<const Op*>> stores_;  // by memory, in order
   ValueMap<std::vector<Use>> uses_;
   std::unordered_set<const Op*> driven_;
   int paths_ = 0;

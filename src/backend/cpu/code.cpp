@@ -2,7 +2,9 @@
 
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "backend/cpu/instructions.h"
 #include "numeric/fail.h"
 
 namespace kw::cpu {
@@ -20,19 +22,6 @@ void add_incoming(const Regs& phis, const Regs& values, LLVMBasicBlockRef from) 
     LLVMValueRef value = values[i].get();
     LLVMAddIncoming(phis[i].get(), &value, &from, 1);
   }
-}
-
-/// The function that computes `value`, or null for a constant.
-LLVMValueRef owner_of(LLVMValueRef value) {
-  if (LLVMIsAArgument(value) != nullptr) return LLVMGetParamParent(value);
-  return LLVMIsAInstruction(value) != nullptr ? LLVMGetBasicBlockParent(LLVMGetInstructionParent(value)) : nullptr;
-}
-
-template <typename Visit>
-void for_each_operand(LLVMValueRef function, const Visit& visit) {
-  for (auto* block = LLVMGetFirstBasicBlock(function); block != nullptr; block = LLVMGetNextBasicBlock(block))
-    for (auto* user = LLVMGetFirstInstruction(block); user != nullptr; user = LLVMGetNextInstruction(user))
-      for (int i = 0; i < LLVMGetNumOperands(user); ++i) visit(user, i);
 }
 
 }  // namespace
@@ -169,19 +158,29 @@ Reg Code::function(const char* name, std::vector<LLVMTypeRef> parameters,
   return reg(function);
 }
 
+Reg Code::subroutine(const char* name, std::vector<LLVMTypeRef> parameters,
+                     const std::function<void(const Regs&)>& body) {
+  LLVMBasicBlockRef resume = here();
+  const Reg inner = function(name, std::move(parameters), body);
+  LLVMSetLinkage(inner.get(), LLVMInternalLinkage);
+  jump_to(resume);
+  return inner;
+}
+
 std::pair<Reg, Reg> Code::closure(const char* name, std::vector<LLVMTypeRef> parameters,
                                   const std::function<void(const Regs&)>& body) {
   constexpr int64_t kSlotBytes = 8;  // only scalars and pointers cross
   LLVMBasicBlockRef resume = here();
-  LLVMValueRef inner = function(name, std::move(parameters), body).get();
-  LLVMSetLinkage(inner, LLVMInternalLinkage);
+  LLVMValueRef inner = subroutine(name, std::move(parameters), body).get();
+  std::unordered_set<LLVMValueRef> within;  // itself, and the subroutines that its body made
+  for (LLVMValueRef later = inner; later != nullptr; later = LLVMGetNextFunction(later)) within.insert(later);
 
   LLVMPositionBuilderBefore(builder(), LLVMGetBasicBlockTerminator(LLVMGetEntryBasicBlock(inner)));
   Regs captured;
   std::unordered_map<LLVMValueRef, LLVMValueRef> loaded;
   for_each_operand(inner, [&](LLVMValueRef user, int position) {
     LLVMValueRef value = LLVMGetOperand(user, position);
-    if (owner_of(value) != LLVMGetBasicBlockParent(resume)) return;
+    if (owner_of(value) == nullptr || within.contains(owner_of(value))) return;
     if (!loaded.contains(value)) {
       const Reg slot = advance_bytes(reg(LLVMGetParam(inner, 0)), kSlotBytes * std::ssize(captured));
       loaded[value] = load(LLVMTypeOf(value), slot).get();

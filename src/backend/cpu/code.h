@@ -75,7 +75,10 @@ class Code {
 
   /// Defines a function that returns an int32 status: 0 unless `body` leaves early.
   Reg function(const char* name, std::vector<LLVMTypeRef> parameters, const std::function<void(const Regs&)>& body);
-  /// Like `function`, within another. Its first parameter is a closure, with the values that `body` takes from the
+  /// Like `function`, within another.
+  Reg subroutine(const char* name, std::vector<LLVMTypeRef> parameters, const std::function<void(const Regs&)>& body);
+  LLVMValueRef current_function() const { return LLVMGetBasicBlockParent(here()); }
+  /// Like `subroutine`. Its first parameter is a closure, with the values that `body` takes from the
   /// enclosing function. Gives the function and the closure.
   std::pair<Reg, Reg> closure(const char* name, std::vector<LLVMTypeRef> parameters,
                               const std::function<void(const Regs&)>& body);

@@ -1,6 +1,7 @@
 // What every part of the emitter shares while it turns one scheduled kernel into LLVM IR.
 #pragma once
 
+#include "backend/cpu/outliner.h"
 #include "backend/cpu/view.h"
 #include "passes/schedule.h"
 
@@ -49,6 +50,7 @@ class Context {
   const ir::Kernel& kernel;
   const passes::Schedule& schedule;
   const CpuTarget& target;
+  Outliner outliner{code};
   std::vector<View> tensors;
   std::map<int, Reg> outgrows_caches;  ///< For outputs that may be written past them.
   Arena shared;

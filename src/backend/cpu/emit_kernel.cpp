@@ -35,6 +35,7 @@ class KernelEmitter {
       parameters(arguments[0]);
       block(kernel_.body);
     });
+    context_.outliner.connect();
     const int64_t needed = std::max(context_.shared.peak, context_.per_thread.peak);
     if (needed > kMaxScratchBytes)
       ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
@@ -86,7 +87,10 @@ class KernelEmitter {
   }
 
   void block(const ir::Block& block) {
-    for (const ir::Op& op : block.ops) operation(op);
+    std::vector<int64_t> lengths;
+    lengths.reserve(block.ops.size());
+    for (const ir::Op& op : block.ops) lengths.push_back(length_of(context_, op));
+    context_.outliner.emit_all(lengths, [&](size_t i) { operation(block.ops[i]); });
   }
 
   /// A nest counts for the line of its matmul, if it has one, and otherwise for that of its last operation.

@@ -11,6 +11,8 @@ namespace {
 using ir::Opcode;
 using passes::kAnyAxis;
 
+constexpr int64_t kNestLength = 10;
+
 struct Source {
   ir::Value tile;
   int axis;
@@ -124,10 +126,11 @@ void emit_concat(Context& context, const ir::Op& op) {
   const Destination whole = buffer_destination(context, op.result());
   const int rank = context.kernel.type(op.result()).rank();
   Regs offsets(rank, context.code.index(0));
-  for (const ir::Value piece : op.operands) {
+  context.outliner.emit_all(std::vector(op.operands.size(), kNestLength), [&](size_t i) {
+    const ir::Value piece = op.operands[i];
     emit_copy(context, operand_source(context, piece), {whole.view.window(context.code, offsets, rank), whole.axis});
     offsets[op.axis] = offsets[op.axis] + context.extents(piece)[op.axis];
-  }
+  });
 }
 
 /// The result's buffer is dense, so writing the operand densely into it regroups the axes.
@@ -144,6 +147,20 @@ bool share_buffer(const passes::Schedule& schedule, ir::Value a, ir::Value b) {
 }
 
 }  // namespace
+
+int64_t length_of(const Context& context, const ir::Op& op) {
+  constexpr int64_t kLoopLength = 4, kMicrokernelsLength = 40;
+  if (op.code == Opcode::concat) return kNestLength * std::ssize(op.operands);
+  if (op.code == Opcode::matmul || op.code == Opcode::sort) return kMicrokernelsLength;
+  if (!is_control(op.code)) {
+    const bool gives_tile = !op.results.empty() && context.kernel.is_tile(op.result());
+    return is_write(op.code) || (gives_tile && context.schedule.fused(op.result()) == nullptr) ? kNestLength : 1;
+  }
+  int64_t length = kLoopLength;
+  for (const ir::Block& block : op.blocks)
+    for (const ir::Op& inner : block.ops) length += length_of(context, inner);
+  return length;
+}
 
 void emit_nest(Context& context, const ir::Op& root) {
   if (root.code == Opcode::reduce || root.code == Opcode::scan) return emit_reduction(context, root);

@@ -5,6 +5,9 @@
 
 namespace kw::cpu {
 
+/// Roughly how much code an operation gives, with all that it holds, where one on scalars gives 1.
+int64_t length_of(const Context& context, const ir::Op& op);
+
 /// Emits a store, or the nest that fills the buffer of a stored tile.
 void emit_nest(Context& context, const ir::Op& root);
 /// Copies one stored tile to the buffer of another, unless they share it.
