@@ -13,7 +13,9 @@ namespace {
 
 template <typename Target>
 ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& target, PassLog* log) {
+  std::vector<int> twins;
   for (size_t i = 0; i < layouts.size(); ++i) {
+    twins.push_back(layouts[i].twin < 0 ? static_cast<int>(i) : layouts[i].twin);
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
     kernel.tensors[i].memory = layouts[kernel.root(static_cast<int>(i))].memory;
     kernel.tensors[i].block = layouts[i].block;
@@ -21,7 +23,9 @@ ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& t
   const auto done = [&](std::string_view pass) {
     if (log != nullptr && log->observe) log->observe(pass, kernel);
   };
-  // First: an operation may be dropped or moved only once its checks stand by themselves.
+  passes::cut_deep_products(kernel, target);
+  done("cut_deep_products");
+  // Before the rest: an operation may be dropped or moved only once its checks stand by themselves.
   passes::lower_extents(kernel);
   done("lower_extents");
   passes::simplify(kernel);
@@ -31,7 +35,7 @@ ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& t
   done("forward_stores");
   // After simplify, which moves the bounds of inner loops out of outer ones, and drops carried values that nothing
   // reads.
-  passes::Remarks remarks = passes::parallelise(kernel, target.work_worth_sharing);
+  passes::Remarks remarks = passes::parallelise(kernel, target.work_worth_sharing, twins);
   if (log != nullptr) log->remarks = std::move(remarks);
   done("parallelise");
   passes::enclose_serial_work(kernel, target.work_worth_sharing);

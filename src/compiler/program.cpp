@@ -150,7 +150,7 @@ class Program::State : public std::enable_shared_from_this<State> {
   static Shape numbers_of(const Layouts& layouts) {
     Shape numbers;
     for (const TensorLayout& layout : layouts)
-      numbers.insert(numbers.end(), {layout.unit_axis, layout.memory, layout.block});
+      numbers.insert(numbers.end(), {layout.unit_axis, layout.memory, layout.block, layout.twin});
     return numbers;
   }
 

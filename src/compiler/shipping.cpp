@@ -104,7 +104,7 @@ class HeaderWriter {
 
   void add_tensor(int index) {
     const ir::TensorInfo& tensor = kernel_.tensors[index];
-    const auto [unit_axis, memory, block] = layouts_[index];
+    const auto [unit_axis, memory, block, twin] = layouts_[index];
     const std::string name = identifier(tensor.name), strides = name + "_strides";
     std::vector<std::string> sizes;
     for (const ir::Value size : tensor.shape) sizes.push_back(size_of(size));
@@ -123,7 +123,10 @@ class HeaderWriter {
           "; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has; its padding is not touched", block,
           unit_axis);
     if (block == 0 && unit_axis >= 0) notes_ += fmt::format("; axis {} is the contiguous one", unit_axis);
-    if (memory != index) notes_ += "; it may overlap " + identifier(kernel_.tensors[memory].name);
+    if (twin >= 0)
+      notes_ += "; it may have the address and the strides of " + identifier(kernel_.tensors[twin].name);
+    else if (memory != index)
+      notes_ += "; it may overlap " + identifier(kernel_.tensors[memory].name);
     notes_ += "\n";
 
     if (block > 0) refuse_if("!" + strides, name + " is NZ, and needs its strides");

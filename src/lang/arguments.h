@@ -27,12 +27,6 @@ inline ir::Bounds ir_bounds(Bounds bounds) {
   return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;
 }
 
-inline Dims dims_of(const Value& tile) {
-  Dims dims;
-  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
-  return dims;
-}
-
 /// Records what is traced during its life at the line that made `operand`, and not in the library.
 class OnBehalfOf {
  public:

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/faults.h"
+#include "ir/deep_product.h"
 #include "lang/arguments.h"
 
 namespace kw {
 
 using lang::as_value;
-using lang::dims_of;
 using lang::OnBehalfOf;
 using lang::Trace;
 
@@ -26,28 +25,6 @@ Value multiply_as(DType dtype, Trace& trace, const Value& a, const Value& b, con
   return trace.wrap(trace.writer(Here()).value(std::move(op)), Here());
 }
 
-Value piece_of(const Value& tile, int axis_from_end, const Operand& start, int64_t length) {
-  Dims dims = dims_of(tile);
-  Indices offsets(dims.size(), 0);
-  dims.end()[axis_from_end] = length;
-  offsets.end()[axis_from_end] = start;
-  return tile.slice(offsets, dims, Bounds::clipped);
-}
-
-Value multiply_in_pieces(DType dtype, Trace& trace, const Value& a, const Value& b, int64_t step) {
-  const Value depth = a.extent(-1), other = b.extent(-2);
-  const ir::Value agree = trace.read(depth == other);
-  trace.writer(Here()).check(agree, ir::faults::inner_extents_differ(), {trace.read(depth), trace.read(other)});
-  const auto piece = [&](const Operand& start) {
-    return multiply_as(dtype, trace, piece_of(a, -1, start, step), piece_of(b, -2, start, step)).to(i64);
-  };
-  Value total = piece(0);
-  trace.open({ir::Opcode::loop, {trace.read(step), trace.read(depth), trace.read(step)}}, Here());
-  total += piece(trace.wrap(trace.loop_index(), Here()));
-  trace.close();
-  return total;
-}
-
 Value multiply(const OnBehalfOf& caller, const Value& a, const Value& b, const Addend& addend) {
   Trace& trace = caller.trace();
   const DType dtype = promoted(a.dtype(), b.dtype());
@@ -58,9 +35,13 @@ Value multiply(const OnBehalfOf& caller, const Value& a, const Value& b, const A
   const int64_t depth = left.back(), most = most_products_in_int32(a.dtype(), b.dtype());
   if (addend ? addend->dtype() != i64 : depth <= most) return multiply_as(dtype, trace, a, b, addend);
   if (most < std::min(depth, kShallowestPiece)) return multiply_as(i64, trace, a, b, addend);
-  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
-  const Value product =
-      depth <= most ? multiply_as(dtype, trace, a, b).to(i64) : multiply_in_pieces(dtype, trace, a, b, step);
+  const auto in_pieces = [&] {
+    const ir::Value x = trace.read(a.to(dtype)), y = trace.read(b.to(dtype));
+    const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
+    return trace.wrap(ir::multiply_in_pieces(trace.kernel(), trace.writer(Here()), caller.place(), x, y, step, i64),
+                      Here());
+  };
+  const Value product = depth <= most ? multiply_as(dtype, trace, a, b).to(i64) : in_pieces();
   return addend ? *addend + product : product;
 }
 

@@ -7,7 +7,6 @@ namespace kw {
 
 using lang::as_value;
 using lang::axis_of;
-using lang::dims_of;
 using lang::OnBehalfOf;
 using lang::Trace;
 
@@ -20,6 +19,12 @@ Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
   const ir::Op iota{ir::Opcode::iota, {trace.kernel().constant(shape[axis])}};
   const Value all = trace.wrap(trace.writer(Here()).value(iota, {dtype, {shape[axis]}}), Here());
   return all.reshape(shape).narrow(axis, like.extent(axis));
+}
+
+Dims dims_of(const Value& tile) {
+  Dims dims;
+  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
+  return dims;
 }
 
 /// A tile in memory, and the places in it that `indices` name.

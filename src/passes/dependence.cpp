@@ -19,14 +19,15 @@ struct Reach {
   std::optional<Value> extent{};
 };
 
+bool is_update(const Op& op) { return op.code == Opcode::scatter && op.combiner != Opcode::store; }
+
 class Analysis {
  public:
-  Analysis(const Kernel& kernel, const ScalarFacts& facts, const Op& loop)
-      : kernel_(kernel), facts_(facts), loop_(loop), prover_(kernel, facts, loop) {}
+  Analysis(const Kernel& kernel, const ScalarFacts& facts, const Op& loop, std::span<const int> twins = {})
+      : kernel_(kernel), facts_(facts), loop_(loop), twins_(twins), prover_(kernel, facts, loop) {}
 
-  std::optional<std::string> run() {
-    if (!loop_.results.empty()) return "it carries a value from one iteration to the next";
-    if (contains(loop_.blocks[0], Opcode::print)) return "it prints";
+  /// Unless it doubts all, it leaves out the pairs of accesses that the author of a parallel loop answers for.
+  std::optional<std::string> run(bool doubts_all) {
     std::set<int> shared = memories_written(kernel_, loop_.blocks[0]);
     std::map<int, std::vector<const Op*>> accesses;
     walk(loop_.blocks[0], [&](const Op& op) {
@@ -38,18 +39,26 @@ class Analysis {
         changing_.insert(op.tensor);
       if (is_access(op.code) && shared.contains(tensor.memory)) accesses[tensor.memory].push_back(&op);
     });
-    for (const auto& [memory, all] : accesses)
-      for (const Op* write : all)
+    for (const auto& [memory, all] : accesses) {
+      const auto root = [&](const Op* op) { return kernel_.root(op->tensor); };
+      const auto may_race = [&](const Op* a, const Op* b) {
+        return is_update(*a) || is_update(*b) || root(a) != root(b);
+      };
+      if (!doubts_all && std::ranges::none_of(all, [&](const Op* op) { return may_race(op, all[0]); })) continue;
+      for (const Op* write : all) {
+        if (!is_write(write->code)) continue;
         for (const Op* other : all)
-          if (std::optional<std::string> reason = is_write(write->code) ? conflict(*write, *other) : std::nullopt)
+          if (auto reason = doubts_all || may_race(write, other) ? conflict(*write, *other) : std::nullopt)
             return reason;
+      }
+    }
     return std::nullopt;
   }
 
  private:
   std::optional<std::string> conflict(const Op& write, const Op& other) {
     const std::string& name = kernel_.tensors[write.tensor].name;
-    if (write.tensor != other.tensor)
+    if (write.tensor != other.tensor && (twins_.empty() || twins_[write.tensor] != twins_[other.tensor]))
       return fmt::format("line {} writes `{}`, which shares memory with `{}` at line {}", write.location.line, name,
                          kernel_.tensors[other.tensor].name, other.location.line);
     if (++pairs_ > kMaxPairs) return fmt::format("it reads and writes `{}` in too many places to compare", name);
@@ -119,6 +128,7 @@ class Analysis {
   const Kernel& kernel_;
   const ScalarFacts& facts_;
   const Op& loop_;
+  std::span<const int> twins_;
   Prover prover_;
   std::set<int> changing_;  // tensors whose shapes differ from one iteration to the next
   size_t pairs_ = 0;
@@ -127,7 +137,14 @@ class Analysis {
 }  // namespace
 
 std::optional<std::string> find_dependence(const Kernel& kernel, const ScalarFacts& facts, const Op& loop) {
-  return Analysis(kernel, facts, loop).run();
+  if (!loop.results.empty()) return "it carries a value from one iteration to the next";
+  if (contains(loop.blocks[0], Opcode::print)) return "it prints";
+  return Analysis(kernel, facts, loop).run(true);
+}
+
+std::optional<std::string> find_race(const Kernel& kernel, const ScalarFacts& facts, const Op& loop,
+                                     const std::vector<int>& twins) {
+  return Analysis(kernel, facts, loop, twins).run(false);
 }
 
 }  // namespace kw::passes

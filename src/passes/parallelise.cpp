@@ -74,12 +74,31 @@ void merge_chain(Kernel& kernel, Op& outer, std::vector<Op>& before,
   for (; !guards.empty(); guards.pop_back()) guard(body, guards.back().first, guards.back().second);
 }
 
+/// Leaves a parallel loop its first index, and gives the others to one inside it.
+void nest_further_indices(Op& outer) {
+  Block& body = outer.blocks[0];
+  if (body.arguments.size() == 1) return;
+  Op inner{Opcode::parallel, {outer.operands.begin() + kRangeOperands, outer.operands.end()}, outer.location};
+  inner.blocks.push_back({{body.arguments.begin() + 1, body.arguments.end()}, std::exchange(body.ops, {}), {}});
+  outer.operands.resize(kRangeOperands);
+  body.arguments.resize(1);
+  body.ops.push_back(std::move(inner));
+}
+
 class Paralleliser {
  public:
   Paralleliser(Kernel& kernel, double work_worth_sharing)
       : kernel_(kernel), work_worth_sharing_(work_worth_sharing), facts_(kernel) {}
 
-  Remarks run() {
+  Remarks run(const std::vector<int>& twins) {
+    walk(kernel_.body, [&](Op& op) {
+      if (op.code != Opcode::parallel) return;
+      nest_further_indices(op);
+      if (const std::optional<std::string> reason = find_race(kernel_, facts_, op, twins)) {
+        op.code = Opcode::loop;
+        keep_in_order(op, *reason);
+      }
+    });
     block(kernel_.body);
     return std::move(remarks_);
   }
@@ -100,12 +119,16 @@ class Paralleliser {
     }
   }
 
+  void keep_in_order(const Op& loop, const std::string& reason) {
+    if (in_order_.insert(loop.blocks[0].arguments[0]).second)
+      remarks_.push_back(
+          fmt::format("{}:{}: this loop runs in order: {}", loop.location.file, loop.location.line, reason));
+  }
+
   bool should_be_parallel(const Op& loop) {
     if (contains(loop.blocks[0], Opcode::parallel)) return false;  // the author has said where the threads go
     const std::optional<std::string> reason = find_dependence(kernel_, facts_, loop);
-    if (reason)
-      remarks_.push_back(
-          fmt::format("{}:{}: this loop runs in order: {}", loop.location.file, loop.location.line, *reason));
+    if (reason) keep_in_order(loop, *reason);
     const bool is_fixed = kernel_.known(loop.operands[0]) && kernel_.known(loop.operands[1]);
     return !reason && (!is_fixed || estimate_work(kernel_, loop) >= work_worth_sharing_);
   }
@@ -113,13 +136,14 @@ class Paralleliser {
   Kernel& kernel_;
   double work_worth_sharing_;
   ScalarFacts facts_;
+  ValueSet in_order_;  // the indices of the loops that have a remark
   Remarks remarks_;
 };
 
 }  // namespace
 
-Remarks parallelise(Kernel& kernel, double work_worth_sharing) {
-  return Paralleliser(kernel, work_worth_sharing).run();
+Remarks parallelise(Kernel& kernel, double work_worth_sharing, const std::vector<int>& twins) {
+  return Paralleliser(kernel, work_worth_sharing).run(twins);
 }
 
 }  // namespace kw::passes

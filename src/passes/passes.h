@@ -7,6 +7,11 @@
 
 namespace kw::passes {
 
+/// Cuts a very deep product of floats into pieces, where the back end would keep one sum through all its depth, and so
+/// lose accuracy. The microkernels of a CPU's vector units sum in blocks by themselves.
+void cut_deep_products(ir::Kernel& kernel, const CpuTarget& target);
+void cut_deep_products(ir::Kernel& kernel, const GpuTarget& target);
+
 /// Gives every tile explicit extents, and turns each run-time rule into a `check`. After this an operation cannot
 /// fail, so later passes may move, merge and drop it.
 void lower_extents(ir::Kernel& kernel);
@@ -23,8 +28,9 @@ void forward_stores(ir::Kernel& kernel);
 using Remarks = std::vector<std::string>;
 
 /// Makes loops parallel whose iterations it can prove independent, and merges nested ones, so that threads share all
-/// their iterations.
-Remarks parallelise(ir::Kernel& kernel, double work_worth_sharing);
+/// their iterations. A parallel loop whose updates may meet, or whose arguments overlap, is put in order instead.
+/// Tensors with the same number in `twins` have the same address at every index.
+Remarks parallelise(ir::Kernel& kernel, double work_worth_sharing, const std::vector<int>& twins);
 
 /// Puts work that stands outside every parallel loop into one of a single iteration, where `split` can cut it up.
 void enclose_serial_work(ir::Kernel& kernel, double work_worth_sharing);

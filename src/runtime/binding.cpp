@@ -90,6 +90,41 @@ void merge_memories(Layouts& layouts, int a, int b) {
     if (layout.memory == std::max(a, b)) layout.memory = std::min(a, b);
 }
 
+bool are_twins(const Tensor& a, const Tensor& b) {
+  if (a.data() != b.data() || size_of(a.dtype()) != size_of(b.dtype()) || a.shape() != b.shape() || a.c0() != b.c0())
+    return false;
+  for (size_t axis = 0; axis < a.shape().size(); ++axis)
+    if ((a.shape()[axis] > 1 || a.c0() > 0) && a.strides()[axis] != b.strides()[axis]) return false;
+  return true;
+}
+
+/// Whether each keeps to its own part of every `period` bytes.
+bool take_turns(const Tensor& a, const Tensor& b, int64_t period) {
+  const auto part = [&](const Tensor& tensor) {
+    auto low = reinterpret_cast<intptr_t>(tensor.data());
+    int64_t length = size_of(tensor.dtype());
+    for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+      const int64_t stride = tensor.strides()[axis] * size_of(tensor.dtype());
+      const int64_t reach = stride % period == 0 ? 0 : stride * (tensor.shape()[axis] - 1);
+      low += std::min<int64_t>(reach, 0);
+      length += std::abs(reach);
+    }
+    return std::pair(low, length);
+  };
+  const auto [low, length] = part(a);
+  const auto [other_low, other_length] = part(b);
+  const int64_t distance = ((other_low - low) % period + period) % period;
+  return length <= distance && distance + other_length <= period;
+}
+
+/// Slices of one tensor, as the keys and values of a joint cache are, can lie between each other and yet be apart.
+bool may_share_elements(const Tensor& a, const Tensor& b) {
+  const auto separates = [&](int64_t stride) {
+    return stride != 0 && take_turns(a, b, std::abs(stride) * size_of(a.dtype()));
+  };
+  return may_share_memory(a, b) && (a.c0() > 0 || b.c0() > 0 || std::ranges::none_of(a.strides(), separates));
+}
+
 template <typename Visit>
 void for_each_tensor(const ir::Kernel& kernel, const Binding& binding, const Visit& visit) {
   for (size_t i = 0; i < kernel.tensors.size(); ++i) {
@@ -209,12 +244,16 @@ void find_layouts(const ir::Kernel& kernel, const Binding& binding, Layouts& lay
     layouts[i].unit_axis = unit_axis(*binding.tensors[i], layouts[i].unit_axis);
     layouts[i].block = binding.tensors[i]->c0();
     if (kernel.tensors[i].role == ir::Role::input) continue;
-    const auto overlaps = [&](const Tensor& other) { return may_share_memory(*binding.tensors[i], other); };
+    const auto overlaps = [&](const Tensor& other) { return may_share_elements(*binding.tensors[i], other); };
     for (size_t other = 0; other < layouts.size(); ++other)
       if (binding.tensors[other] != nullptr ? other != i && overlaps(*binding.tensors[other])
                                             : std::ranges::any_of(binding.lists[other], overlaps))
         merge_memories(layouts, layouts[i].memory, layouts[other].memory);
   }
+  for (int i = 0; i < std::ssize(layouts); ++i)
+    for (int earlier = i; binding.tensors[i] != nullptr && earlier-- > layouts[i].memory;)
+      if (binding.tensors[earlier] != nullptr && are_twins(*binding.tensors[earlier], *binding.tensors[i]))
+        layouts[i].twin = earlier;
 }
 
 }  // namespace kw

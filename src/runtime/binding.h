@@ -41,6 +41,7 @@ struct TensorLayout {
   int unit_axis;
   int memory;
   int64_t block = 0;
+  int twin = -1;  ///< The first tensor, if an earlier one, that has the same address at every index.
 
   bool operator==(const TensorLayout&) const = default;
 };

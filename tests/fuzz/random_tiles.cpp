@@ -18,7 +18,8 @@ Value Generator::tile(const Want& want) {
     if (known.want.frame == want.frame && (known.want.tame || !want.tame)) matches.push_back(&known);
   if (!matches.empty() && random_.chance(want.depth <= 0 ? 0.6 : 0.2)) {
     const Value reused = *random_.pick(matches)->variable;
-    return (want.tame && reused.dtype() != boolean ? minimum(maximum(reused, -3), 3) : reused).to(want.dtype);
+    if (!want.tame || reused.dtype() == boolean) return reused.to(want.dtype);
+    return minimum(reused.dtype() == u8 ? reused : maximum(reused, -3), 3).to(want.dtype);
   }
   const Value value = want.depth <= 0 || --budget_ < 0 ? leaf(want) : fresh_tile(want);
   known_.push_back({want, std::make_shared<Value>(value)});
@@ -284,7 +285,8 @@ Value Generator::product(const Want& want) {
   if (random_.chance(0.4)) return matmul(a, operand(last - 1)).to(want.dtype);
   if (random_.chance(0.6)) {
     // Adding 0 turns -0 into +0: the sign of a sum of zeros is not defined.
-    Value sums = tile({want.frame, ir::accumulator_type(dtype), want.depth - 1, is_float(dtype)}) + 0;
+    const DType total = is_integer(dtype) && random_.chance(0.3) ? i64 : ir::accumulator_type(dtype);
+    Value sums = tile({want.frame, total, want.depth - 1, is_float(dtype)}) + 0;
     const auto add_product = [&] {
       const Value b = operand(last - 1);
       sums = matmul(a, b, random_.chance(0.5) ? sums : sums + 1);

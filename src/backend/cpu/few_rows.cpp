@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kCacheLinesAhead = 16;
 constexpr int64_t kBlocksInPass = 8;
+/// A float that has had this many products added to it joins a total, and starts again.
+constexpr int64_t kMostTerms = 1024;
 /// Dot products are stored this many at a time.
 constexpr int kTotals = 4;
 
@@ -41,7 +43,7 @@ class FewRows : ProductNest {
         sum_(sum_type(code_, blocking_.instruction)),
         all_rows_(round_up(shape_[row_axis_], blocking_.rows)),
         sums_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
-        sums_(context.temporary(all_rows_ * sums_stride_ * blocking_.word_bytes(), used_)) {}
+        sums_(room_for_sums()) {}
 
   void emit() {
     for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
@@ -54,12 +56,25 @@ class FewRows : ProductNest {
   }
 
  private:
+  Reg room_for_sums() { return context_.temporary(all_rows_ * sums_stride_ * blocking_.word_bytes(), used_); }
+  bool rounds() const { return is_float(context_.dtype(op_.result())); }
+
   OperandBlock whole_depth(const Span& lines, int64_t max_lines) const {
     return {
         {index_.begin(), index_.end() - 2}, lines.start, lines.count, max_lines, code_.index(0), words_, max_words_};
   }
 
-  Reg sum_address(const Reg& row, const Reg& column) { return code_.advance(sums_, sum_, row * sums_stride_ + column); }
+  Reg sum_address(const Reg& sums, const Reg& row, const Reg& column) {
+    return code_.advance(sums, sum_, row * sums_stride_ + column);
+  }
+
+  void clear(const Reg& sums) {
+    for (int row = 0; row < all_rows_; ++row)
+      code_.loop(code_.index(0), columns_.count + kTotals, blocking_.lanes, [&](const Reg& column) {
+        code_.store(code_.zero(vector_of(sum_, blocking_.lanes)), sum_address(sums, code_.index(row), column));
+      });
+  }
+
   /// Adds the products of `columns` with a group of rows. `load` reads a row's words from their address.
   void accumulate(const Reg& word, const Regs& columns, Regs& sums, const std::function<Reg(const Reg&)>& load) {
     const Reg first = code_.advance(rows_.base, word_, word);
@@ -76,26 +91,22 @@ class FewRows : ProductNest {
       const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes, cost <= 2 ? 2 : 1};
       for_each_vector(code_, stepping, [&](const Span& span) {
         body(along(index, column_axis_, blocking_.lanes, {columns_.start + span.start, span.count}),
-             sum_address(row, span.start));
+             sum_address(sums_, row, span.start));
       });
     });
   }
 
   void column_block(const Span& columns) {
     columns_ = columns;
-    LLVMTypeRef vector = vector_of(sum_, blocking_.lanes);
-    for (int row = 0; row < all_rows_; ++row)
-      code_.loop(code_.index(0), columns.count + kTotals, blocking_.lanes,
-                 [&](const Reg& column) { code_.store(code_.zero(vector), sum_address(code_.index(row), column)); });
-    if (op_.operands.size() > 2)
-      for_each_sum(context_.schedule.tiles.at(op_.operands[2]).reading_cost(),
-                   [&](const Position& place, const Reg& address) {
-                     code_.store(read(context_, op_.operands[2], place), address);
-                   });
+    clear(sums_);
     const OperandReader source(context_, op_, plan_.vector_operand, whole_depth(columns, blocking_.block_columns));
     blocking_.form == MatmulForm::dots ? dots(source) : sweeps(source);
-    for_each_sum(epilogue_.cost, [&](const Position& place, const Reg& address) {
-      context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(vector, address)));
+    const bool has_addend = op_.operands.size() > 2;
+    const int cost = epilogue_.cost + (has_addend ? context_.schedule.tiles.at(op_.operands[2]).reading_cost() : 0);
+    for_each_sum(cost, [&](const Position& place, const Reg& address) {
+      Reg sums = code_.load(vector_of(sum_, blocking_.lanes), address);
+      if (has_addend) sums = sums + read(context_, op_.operands[2], place);
+      context_.store(epilogue_.destination, place, epilogue_.result(place, sums));
     });
   }
 
@@ -117,8 +128,9 @@ class FewRows : ProductNest {
 
   /// NZ blocks lie across the depth, so there a pass takes only a few of them.
   void dots(const OperandReader& whole) {
+    const int64_t deepest = rounds() ? kMostTerms * blocking_.lanes : max_words_;
     const int64_t depth =
-        whole.tensor_block() > 0 ? std::max(kBlocksInPass * whole.tensor_block(), kCacheLine) / per_word_ : max_words_;
+        whole.tensor_block() > 0 ? std::max(kBlocksInPass * whole.tensor_block(), kCacheLine) / per_word_ : deepest;
     for_each_block(code_, words_, max_words_, depth, [&](const Reg& start, const Reg& count) {
       OperandBlock part = whole.block();
       part.first_word = start;
@@ -153,7 +165,7 @@ class FewRows : ProductNest {
     });
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       const Reg totals = add_lanes({sums.begin() + row * width, sums.begin() + (row + 1) * width});
-      const Reg address = sum_address(group * blocking_.rows + row, column);
+      const Reg address = sum_address(sums_, group * blocking_.rows + row, column);
       code_.store(code_.load(totals.type(), address) + totals, address);
     }
   }
@@ -168,23 +180,46 @@ class FewRows : ProductNest {
     }
   }
 
-  /// Each sweep adds a few words of depth to all the sums. An NZ block lies along the depth, so there one does it all.
   void sweeps(const OperandReader& source) {
     const Reg whole_words = source.depth().quotient(per_word_);
-    const int64_t depth = source.tensor_block() > 0 ? max_words_ : blocking_.block_depth;
-    for_each_block(code_, whole_words, max_words_, depth,
-                   [&](const Reg& start, const Reg& count) { sweep(source, {start, count}, false); });
-    code_.when(whole_words < words_, [&] { sweep(source, {whole_words, code_.index(1)}, true); });
+    if (rounds() && max_words_ > kMostTerms) {
+      const Reg recent = room_for_sums();
+      for_each_block(code_, whole_words, max_words_, kMostTerms, [&](const Reg& start, const Reg& count) {
+        clear(recent);
+        sweep_run(source, recent, {start, count}, kMostTerms);
+        add_to_sums(recent);
+      });
+    } else {
+      sweep_run(source, sums_, {code_.index(0), whole_words}, max_words_);
+    }
+    code_.when(whole_words < words_, [&] { sweep(source, sums_, {whole_words, code_.index(1)}, true); });
+  }
+
+  void add_to_sums(const Reg& recent) {
+    LLVMTypeRef vector = vector_of(sum_, blocking_.lanes);
+    code_.repeat(extents_[row_axis_], [&](const Reg& row) {
+      code_.loop(code_.index(0), columns_.count, blocking_.lanes, [&](const Reg& column) {
+        const Reg total = sum_address(sums_, row, column);
+        code_.store(code_.load(vector, total) + code_.load(vector, sum_address(recent, row, column)), total);
+      });
+    });
+  }
+
+  /// Each sweep adds a few words of depth to all the sums. An NZ block lies along the depth, so there one does it all.
+  void sweep_run(const OperandReader& source, const Reg& into, const Span& words, int64_t max_words) {
+    for_each_block(
+        code_, words.count, max_words, source.tensor_block() > 0 ? max_words : blocking_.block_depth,
+        [&](const Reg& start, const Reg& count) { sweep(source, into, {words.start + start, count}, false); });
   }
 
   /// `is_partial` is for a last word that the depth does not fill.
-  void sweep(const OperandReader& source, const Span& words, bool is_partial) {
+  void sweep(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
     const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
                             is_partial || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
     for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
-        for (const Span& span : spans) addresses.push_back(sum_address(code_.index(row), span.start));
+        for (const Span& span : spans) addresses.push_back(sum_address(into, code_.index(row), span.start));
       Regs sums;
       for (const Reg& address : addresses) sums.push_back(code_.load(vector_of(sum_, blocking_.lanes), address));
       const Ahead ahead = ahead_of(source, spans[0].start, columns_.count, blocking_.block_depth * per_word_);

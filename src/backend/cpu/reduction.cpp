@@ -1,4 +1,5 @@
 // Reductions and scans.
+#include <functional>
 #include <numeric>
 
 #include "backend/cpu/casts.h"
@@ -9,6 +10,9 @@
 
 namespace kw::cpu {
 namespace {
+
+/// The rounding error of a float sum grows with its terms, so after this many it joins a total in double precision.
+constexpr int64_t kLongestRun = 128;
 
 class Reduction {
  public:
@@ -46,24 +50,56 @@ class Reduction {
     context_.store(context_.buffer(op_.result()), position, cast(code_, total, dtype_, context_.dtype(source_)));
   }
 
+  /// Gives the totals of a run of the axis. `earlier` has those of all the runs before it, unless there is only one.
+  using Run = std::function<Regs(const Stepping& stepping, const Reg& start, const Regs& earlier)>;
+
+  /// Covers the axis with runs, in which each of `count` vectors takes a term for every `step` elements.
+  Regs in_runs(int64_t step, size_t count, const Run& run) {
+    const int64_t capacity = context_.shape(source_)[op_.axis], length = kLongestRun * step;
+    const Reg& extent = extents_[op_.axis];
+    const auto stepping = [&](const Reg& own, int64_t most) {
+      return Stepping{own, most, stepping_.lanes, stepping_.unroll};
+    };
+    if (op_.combiner != ir::Opcode::add || !is_float(dtype_) || capacity <= length)
+      return run(stepping(extent, capacity), code_.index(0), {});
+    LLVMTypeRef wide = LLVMDoubleTypeInContext(code_.context());
+    const auto rounded = [&](Regs totals) {
+      for (Reg& total : totals) total = total.convert(LLVMFPTrunc, code_.float_type());
+      return totals;
+    };
+    const bool all_whole = extent.remainder(length).known() == 0;
+    const Regs zeros(count, identity_.convert(LLVMFPExt, wide));
+    return rounded(code_.loop(code_.index(0), extent, length, zeros, [&](const Reg& start, Regs totals) {
+      const Reg own = all_whole ? code_.index(length) : (extent - start).min(length);
+      const Regs sums = run(stepping(own, length), start, rounded(totals));
+      for (size_t i = 0; i < count; ++i) totals[i] = totals[i] + sums[i].convert(LLVMFPExt, wide);
+      return totals;
+    }));
+  }
+
   /// Each lane gathers a share of one result, and the lanes are combined at the end.
   void along_lanes(const Regs& index) {
     const int lanes = context_.lanes();
     const int count = stepping_.capacity >= int64_t{stepping_.unroll} * lanes ? stepping_.unroll : 1;
-    Regs totals =
-        for_each_group(code_, stepping_, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
-          if (spans.size() > 1)
-            prefetch_ahead(context_, op_, along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, spans[0]));
-          for (size_t i = 0; i < spans.size(); ++i) {
-            Reg value = element(position(index, spans[i]));
-            if (spans[i].count) value = code_.lane_mask(lanes, spans[i].count).choose(value, identity_);
-            next[i] = combine(next[i], value);
-          }
-          return next;
-        });
-    for (int half = count / 2; half > 0; half /= 2)
-      for (int i = 0; i < half; ++i) totals[i] = combine(totals[i], totals[i + half]);
-    Reg total = totals[0];
+    const auto run = [&](const Stepping& stepping, const Reg& start, const Regs& /*earlier*/) {
+      Regs totals =
+          for_each_group(code_, stepping, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
+            if (spans.size() > 1)
+              prefetch_ahead(
+                  context_, op_,
+                  along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start}));
+            for (size_t i = 0; i < spans.size(); ++i) {
+              Reg value = element(position(index, {start + spans[i].start, spans[i].count}));
+              if (spans[i].count) value = code_.lane_mask(lanes, spans[i].count).choose(value, identity_);
+              next[i] = combine(next[i], value);
+            }
+            return next;
+          });
+      for (int half = count / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; ++i) totals[i] = combine(totals[i], totals[i + half]);
+      return Regs{totals[0]};
+    };
+    Reg total = in_runs(int64_t{count} * lanes, 1, run)[0];
     for (int half = lanes / 2; half > 0; half /= 2) {
       std::vector<int> low(half);
       std::vector<int> high(half);
@@ -77,34 +113,38 @@ class Reduction {
   /// Each vector is scanned by itself, in steps that double, so only one operation waits for the vector before.
   void scan_along_lanes(const Regs& index) {
     const int lanes = context_.lanes();
-    Stepping singly = stepping_;
-    singly.unroll = 1;
     // If LLVM sees zeros it shifts them in with vexpandps, which on AMD waits for its register's old value.
     const Reg filler = code_.has_avx512_for(identity_) && size_of(dtype_) == 4 ? code_.pin(identity_, 'v') : identity_;
-    for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
-      const Position place = position(index, spans[0]);
-      Reg totals = element(place);
-      std::vector<int> picks(lanes);
-      for (int distance = 1; distance < lanes; distance *= 2) {
-        std::iota(picks.begin(), picks.end(), lanes - distance);
-        totals = combine(filler.shuffle(totals, picks), totals);
-      }
-      finish(place, combine(before[0], totals));
-      return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};
+    in_runs(lanes, 1, [&](Stepping singly, const Reg& start, const Regs& earlier) {
+      singly.unroll = 1;
+      return for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
+        const Position place = position(index, {start + spans[0].start, spans[0].count});
+        Reg totals = element(place);
+        std::vector<int> picks(lanes);
+        for (int distance = 1; distance < lanes; distance *= 2) {
+          std::iota(picks.begin(), picks.end(), lanes - distance);
+          totals = combine(filler.shuffle(totals, picks), totals);
+        }
+        const Reg in_run = combine(before[0], totals);
+        finish(place, earlier.empty() ? in_run : earlier[0] + in_run);
+        return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};
+      });
     });
   }
 
   /// Each lane gathers a result of its own.
   void across_lanes(const Regs& index) {
     for_each_group(code_, stepping_, {}, [&](const std::vector<Span>& spans, const Regs& none) {
-      const auto add_row = [&](const Reg& row, Regs next) {
-        Regs at = index;
-        at[op_.axis] = row;
-        for (size_t i = 0; i < spans.size(); ++i) next[i] = combine(next[i], element(position(at, spans[i])));
-        for (size_t i = 0; i < spans.size() && is_scan(); ++i) finish(position(at, spans[i]), next[i]);
-        return next;
-      };
-      const Regs totals = code_.loop(code_.index(0), extents_[op_.axis], 1, Regs(spans.size(), identity_), add_row);
+      const Regs totals = in_runs(1, spans.size(), [&](const Stepping& rows, const Reg& start, const Regs& earlier) {
+        return code_.loop(start, start + rows.extent, 1, Regs(spans.size(), identity_), [&](const Reg& row, Regs next) {
+          Regs at = index;
+          at[op_.axis] = row;
+          for (size_t i = 0; i < spans.size(); ++i) next[i] = combine(next[i], element(position(at, spans[i])));
+          for (size_t i = 0; i < spans.size() && is_scan(); ++i)
+            finish(position(at, spans[i]), earlier.empty() ? next[i] : earlier[i] + next[i]);
+          return next;
+        });
+      });
       for (size_t i = 0; i < spans.size() && !is_scan(); ++i) finish(position(index, spans[i]), totals[i]);
       return none;
     });

@@ -116,12 +116,23 @@ class RegisterMatmul : public PackedNest {
       const Reg whole_words = rows.ends_in_half_word.choose(depth_.count - 1, depth_.count);
       return emit_microkernel(code_, context_.target, blocking_, rows, panel, sums, whole_words, each_trip);
     };
-    if (!partial_sums_) return finish(patch, run(start(patch)));
+    // Floats start from zero in each pass, so that a small product is never rounded at the size of the whole sum.
+    const Regs zeros(vectors_in(patch), code_.zero(sums_type_));
+    const Regs sums = zeros[0].is_float() ? plus_earlier(patch, run(zeros)) : run(plus_earlier(patch, zeros));
+    if (!partial_sums_) return finish(patch, sums);
+    code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved_sums(patch)); });
+  }
 
-    const Reg saved = saved_sums(patch);
-    const Regs sums =
-        run(code_.choose(depth_.start > 0, [&] { return restore(patch, saved); }, [&] { return start(patch); }));
-    code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved); });
+  /// Adds the sums of the passes before, or in the first the addend.
+  Regs plus_earlier(const Patch& patch, const Regs& sums) {
+    if (!partial_sums_) return plus_addend(patch, sums);
+    const auto plus_saved = [&] {
+      const Reg saved = saved_sums(patch);
+      Regs totals;
+      for (int64_t i = 0; i < std::ssize(sums); ++i) totals.push_back(sums[i] + code_.load(sums_type_, slot(saved, i)));
+      return totals;
+    };
+    return code_.choose(depth_.start > 0, plus_saved, [&] { return plus_addend(patch, sums); });
   }
 
   int64_t vectors_in(const Patch& patch) const { return int64_t{patch.height} * blocking_.vectors; }
@@ -162,9 +173,9 @@ class RegisterMatmul : public PackedNest {
     });
   }
 
-  void spill_addend(const Patch& patch, const Reg& area) {
+  void add_to_spilled(const Patch& patch, const Reg& area) {
     for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
-      code_.store(read(context_, op_.operands[2], place), address);
+      code_.store(code_.load(sums_type_, address) + read(context_, op_.operands[2], place), address);
     });
   }
 
@@ -183,21 +194,20 @@ class RegisterMatmul : public PackedNest {
         prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}, 0).index);
   }
 
-  /// Zeros, or the addend.
-  Regs start(const Patch& patch) {
-    Regs zeros(vectors_in(patch), code_.zero(sums_type_));
-    if (op_.operands.size() == 2) return zeros;
+  Regs plus_addend(const Patch& patch, const Regs& sums) {
+    if (op_.operands.size() == 2) return sums;
     const ir::Value addend = op_.operands[2];
     const auto directly = [&] {
       prefetch_next_addend(patch);
-      Regs sums;
-      for (int64_t i = 0; i < vectors_in(patch); ++i) sums.push_back(read(context_, addend, position_of_sum(patch, i)));
-      return sums;
+      Regs totals;
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        totals.push_back(sums[i] + read(context_, addend, position_of_sum(patch, i)));
+      return totals;
     };
     const auto through_memory = [&] {
       const Reg area = spill_area(patch);
-      save(zeros, area);
-      spill_addend(patch, area);
+      save(sums, area);
+      add_to_spilled(patch, area);
       return restore(patch, area);
     };
     return code_.choose(stays_in_registers(patch, context_.schedule.tiles.at(addend).reading_cost()), directly,

@@ -7,6 +7,9 @@ namespace {
 
 using ir::Opcode;
 
+/// A thread that adds up more floats than this does so in double precision.
+constexpr int64_t kMostFloatTerms = 256;
+
 class AlongAxis {
  public:
   AlongAxis(Context& context, const ir::Op& op, const Nest& nest)
@@ -29,27 +32,37 @@ class AlongAxis {
  private:
   Traversal over_source() const { return {out_, nest_.spread, context_.extents(source_), nest_.uses_registers}; }
 
+  /// Of the total that each of so many threads keeps for a line.
+  std::string running_type(int threads) const {
+    const bool is_long = context_.shape(source_)[op_.axis] > kMostFloatTerms * threads;
+    return wide_ == f32 && op_.combiner == Opcode::add && is_long ? "double" : type_name(wide_);
+  }
+
   /// Adding zero turns -0 into +0.
   void finish(const Position& position, const Lanes& total) {
-    const std::string value = cast_of(total.at_lane() + (wide_ == f32 ? " + 0.0f" : ""), wide_, dtype_);
+    const std::string value =
+        cast_of(wide_ == f32 ? fmt::format("float({}) + 0.0f", total.at_lane()) : total.at_lane(), wide_, dtype_);
     context_.buffer(op_.result()).store(out_, position, define(out_, dtype_, position.lanes, total.varies, value));
   }
 
-  std::string combined(const std::string& total, const Lanes& next) const {
-    return fmt::format("{0} = kw::combine<{1}>({0}, {2});", total, how_, cast_of(next.at_lane(), dtype_, wide_));
+  std::string combined(const std::string& type, const std::string& total, const Lanes& next) const {
+    return fmt::format("{0} = kw::combine<{1}, {2}>({0}, {3});", total, how_, type,
+                       cast_of(next.at_lane(), dtype_, wide_));
   }
 
   /// The threads of a line each total their runs, and then shuffle.
   void reduce_together() {
     const Traversal traversal = over_source();
     traversal.lines([&](const Position& line, const std::string& exists) {
-      const std::string total = out_.fresh('t');
-      out_.line("{} {} = {};", type_name(wide_), total, identity_);
+      const std::string total = out_.fresh('t'), type = running_type(nest_.spread.across);
+      out_.line("{} {} = {};", type, total, identity_);
       traversal.runs_of_line(line, exists, {[&](const Position& run) {
                                const Lanes next = read(context_, source_, run);
-                               out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count, combined(total, next));
+                               out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
+                                         combined(type, total, next));
                              }});
-      out_.line("{0} = kw::reduce<{1}, {2}>({0}, {3});", total, how_, nest_.spread.across, totals_);
+      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, nest_.spread.across, type_name(wide_),
+                totals_);
       out_.when(both(exists, fmt::format("thread % {} == 0", nest_.spread.across)), [&] { finish(line, {total}); });
     });
   }
@@ -57,12 +70,12 @@ class AlongAxis {
   void reduce_apart() {
     Traversal(out_, nest_.spread, context_.extents(op_.result()), false).runs({[&](const Position& place) {
       const Lanes total{out_.fresh('t'), true};
-      out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", type_name(wide_), total.name, place.lanes, identity_);
+      out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", running_type(1), total.name, place.lanes, identity_);
       out_.repeat(context_.extents(source_)[op_.axis], false, [&](const std::string& along) {
         Position run = place;
         run.index[op_.axis] = along;
         const Lanes next = read(context_, source_, run);
-        out_.line("KW_LANES({}) {}", place.lanes, combined(total.at_lane(), next));
+        out_.line("KW_LANES({}) {}", place.lanes, combined(running_type(1), total.at_lane(), next));
       });
       finish(place, place.axis < 0 ? Lanes{total.name + "[0]"} : total);
     }});
@@ -81,7 +94,8 @@ class AlongAxis {
     if (op_.code == Opcode::sort) {
       out_.line("kw::sort({});", lines);
     } else {
-      out_.line("kw::scan<{}, {}>({}, {}, {});", how_, nest_.spread.across, lines, identity_, totals_);
+      out_.line("kw::scan<{}, {}, {}>({}, {}, {});", how_, nest_.spread.across, running_type(nest_.spread.across),
+                lines, identity_, totals_);
       out_.line("__syncthreads();");
     }
     Traversal(out_, context_.plan.spread_along(context_.shape(op_.result()), op_.axis), context_.extents(op_.result()),

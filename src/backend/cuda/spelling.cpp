@@ -60,8 +60,6 @@ std::string literal(Number number, DType dtype) {
 std::string cast_of(const std::string& value, DType from, DType to, Rounding rounding) {
   if (from == to && rounding == Rounding{}) return value;
   std::string wide = is_narrow_float(from) ? fmt::format("kw::widen({})", value) : value;
-  if (is_narrow_float(to) && (from == f16 || from == f8e4m3 || from == f8e5m2))
-    wide = fmt::format("kw::widen_with_sign({})", value);
   if (to == boolean) return fmt::format("kw::flag({} != 0)", wide);
   if (is_integer(to) && is_float(from))
     return fmt::format("kw::to_integer<{}, {}, {}>({})", type_name(to), mode_of(rounding.mode), rounding.saturate,
@@ -94,8 +92,12 @@ std::string map_of(const ir::Kernel& kernel, const ir::Op& op, const Expressions
   const DType from = kernel.type(op.operands[0]).dtype, to = kernel.type(op.result()).dtype;
   if (op.code == Opcode::select) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
   if (op.code == Opcode::bitcast) return fmt::format("kw::bitcast<{}>({})", type_name(to), operands[0]);
-  if (op.code == Opcode::cast) return cast_of(operands[0], from, to, kernel.rounding(op));
-  return arithmetic(op.code, from, operands);
+  if (op.code != Opcode::cast) return arithmetic(op.code, from, operands);
+  // Only a cast promises the sign of a NaN, so arithmetic does not pay for it.
+  const Rounding rounding = kernel.rounding(op);
+  if ((from == f16 || from == f8e4m3 || from == f8e5m2) && is_float(to) && to != hif8)
+    return cast_of(fmt::format("kw::widen_with_sign({})", operands[0]), f32, to, rounding);
+  return cast_of(operands[0], from, to, rounding);
 }
 
 }  // namespace kw::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/evaluate.h"
 #include "numeric/index_range.h"
 #include "runtime/tensor_access.h"
 
@@ -37,13 +38,17 @@ CheckedTensor::History& CheckedTensor::history(const Shape& index) {
   return histories_->at(position);
 }
 
+void CheckedTensor::require_written(const Shape& index, const ir::Location& location) {
+  if (history(index).written == 0 && role_ != Role::inout)
+    ir::fail_at(location, "`{}`{} is read before it is written; store it first{}", info_->name, to_string(index),
+                role_ == Role::output ? ", or declare the tensor with inout()" : "");
+}
+
 Number CheckedTensor::read(const Shape& index, const Clock& clock, const ir::Location& location) {
   if (!is_read_only(role_)) {
+    require_written(index, location);
     History& past = history(index);
-    if (past.written == 0 && role_ != Role::inout)
-      ir::fail_at(location, "`{}`{} is read before it is written; store it first{}", info_->name, to_string(index),
-                  role_ == Role::output ? ", or declare the tensor with inout()" : "");
-    if (clock.concurrent(past.written))
+    if (clock.concurrent(past.written) || clock.concurrent(past.updated))
       ir::fail_at(location, "`{}`{} is read here and written by another parallel iteration; use range(), or two stages",
                   info_->name, to_string(index));
     // A read by another iteration is the one to remember, in case this iteration goes on to write.
@@ -52,16 +57,31 @@ Number CheckedTensor::read(const Shape& index, const Clock& clock, const ir::Loc
   return read_number(static_cast<const std::byte*>(tensor_.data()) + byte_offset(index), info_->dtype);
 }
 
-void CheckedTensor::write(const Shape& index, Number value, const Clock& clock, const ir::Location& location) {
-  History& past = history(index);
-  if (clock.concurrent(past.written))
+void CheckedTensor::require_unshared(const Shape& index, int64_t written, const Clock& clock,
+                                     const ir::Location& location) {
+  if (clock.concurrent(written))
     ir::fail_at(location, "`{}`{} is written by two parallel iterations; give each its own place, or use range()",
                 info_->name, to_string(index));
-  if (clock.concurrent(past.read))
+  if (clock.concurrent(history(index).read))
     ir::fail_at(location, "`{}`{} is written here and read by another parallel iteration; use range(), or two stages",
                 info_->name, to_string(index));
+}
+
+void CheckedTensor::write(const Shape& index, Number value, const Clock& clock, const ir::Location& location) {
+  History& past = history(index);
+  require_unshared(index, clock.concurrent(past.updated) ? past.updated : past.written, clock, location);
   past.written = clock.now();
   write_number(static_cast<std::byte*>(tensor_.mutable_data()) + byte_offset(index), info_->dtype, value);
+}
+
+void CheckedTensor::update(const Shape& index, ir::Opcode combiner, Number value, const Clock& clock,
+                           const ir::Location& location) {
+  History& past = history(index);
+  require_written(index, location);
+  require_unshared(index, past.written, clock, location);
+  if (!clock.concurrent(past.updated)) past.updated = clock.now();
+  std::byte* element = static_cast<std::byte*>(tensor_.mutable_data()) + byte_offset(index);
+  write_number(element, info_->dtype, ir::evaluate(combiner, info_->dtype, read_number(element, info_->dtype), value));
 }
 
 void CheckedTensor::check_complete() const {

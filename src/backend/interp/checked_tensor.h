@@ -40,6 +40,8 @@ class CheckedTensor {
   const Shape& shape() const { return tensor_.shape(); }
   Number read(const Shape& index, const Clock& clock, const ir::Location& location);
   void write(const Shape& index, Number value, const Clock& clock, const ir::Location& location);
+  /// Combines `value` with what is there. Any number of parallel iterations may do so at one place.
+  void update(const Shape& index, ir::Opcode combiner, Number value, const Clock& clock, const ir::Location& location);
   /// Throws if an output has an element that was never written.
   void check_complete() const;
 
@@ -48,9 +50,13 @@ class CheckedTensor {
   struct History {
     int64_t written = 0;
     int64_t read = 0;
+    int64_t updated = 0;
   };
   int64_t byte_offset(const Shape& index) const;
   History& history(const Shape& index);
+  void require_written(const Shape& index, const ir::Location& location);
+  /// Throws if another parallel iteration has read the element, or has written it at the time `written`.
+  void require_unshared(const Shape& index, int64_t written, const Clock& clock, const ir::Location& location);
 
   const ir::TensorInfo* info_;
   ir::Role role_;  // of what a view shows

@@ -5,7 +5,6 @@
 #include "backend/interp/checked_tensor.h"
 #include "backend/interp/indexed_window.h"
 #include "backend/interp/tile_ops.h"
-#include "ir/evaluate.h"
 #include "ir/faults.h"
 #include "runtime/interruption.h"
 #include "runtime/print.h"
@@ -201,11 +200,10 @@ class Interpreter {
     CheckedTensor& tensor = tensors_.at(op.tensor);
     const IndexedWindow window(kernel_, op, operands, tensor.shape());
     for_each_index(window.extents(), [&](const Shape& index) {
-      const Shape place = window.place(index);
-      Number number = operands[0]->at(index);
-      if (op.combiner != Opcode::store)
-        number = ir::evaluate(op.combiner, tensor.tensor().dtype(), tensor.read(place, clock_, op.location), number);
-      tensor.write(place, number, clock_, op.location);
+      if (op.combiner == Opcode::store)
+        tensor.write(window.place(index), operands[0]->at(index), clock_, op.location);
+      else
+        tensor.update(window.place(index), op.combiner, operands[0]->at(index), clock_, op.location);
     });
   }
 

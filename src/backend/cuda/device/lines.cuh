@@ -30,31 +30,34 @@ KW_INLINE T reduce(T total, T* room) {
   return total;
 }
 
-/// Each run of `Across` threads takes a line, and each of those threads a part of it.
-template <Combiner How, int Across, class T>
+/// Each run of `Across` threads takes a line, and each of those threads a part of it, which it adds up as `Total`.
+template <Combiner How, int Across, class Total, class T>
 KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* room) {
   const int lane = threadIdx.x % (Across < 32 ? Across : 32);
   const int part = (length + Across - 1) / Across | 1;  // odd, so that the parts start in different banks
   const int begin = threadIdx.x % Across * part;
   for (int first = 0; first < lines; first += blockDim.x / Across) {
     const int number = first + threadIdx.x / Across, end = number < lines ? min(begin + part, length) : 0;
-    T total = identity;
-    for (int i = begin; i < end; ++i) total = combine<How>(total, data[number * pitch + i]);
+    Total own = identity;
+    for (int i = begin; i < end; ++i) own = combine<How, Total>(own, data[number * pitch + i]);
+    T total = T(own);
     KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) {
       const T earlier = __shfl_up_sync(kWholeWarp, total, gap);
       if (lane >= gap) total = combine<How>(earlier, total);
     }
     const T neighbours = __shfl_up_sync(kWholeWarp, total, 1);
-    T running = lane > 0 ? neighbours : identity;
+    Total running = lane > 0 ? neighbours : identity;
     if constexpr (Across > 32) {
       if (lane == 31) room[threadIdx.x / 32] = total;
       __syncthreads();
       for (u32 warp = threadIdx.x / Across * (Across / 32); warp < threadIdx.x / 32; ++warp)
-        running = combine<How>(room[warp], running);
+        running = combine<How, Total>(room[warp], running);
       __syncthreads();
     }
-    for (int i = begin; i < end; ++i)
-      data[number * pitch + i] = running = combine<How>(running, data[number * pitch + i]);
+    for (int i = begin; i < end; ++i) {
+      running = combine<How, Total>(running, data[number * pitch + i]);
+      data[number * pitch + i] = T(running);
+    }
   }
 }
 

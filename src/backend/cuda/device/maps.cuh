@@ -19,6 +19,7 @@ KW_INLINE T mul(T a, T b) {
   return T(u64(a) * u64(b));
 }
 KW_INLINE float add(float a, float b) { return a + b; }
+KW_INLINE double add(double a, double b) { return a + b; }
 KW_INLINE float sub(float a, float b) { return a - b; }
 KW_INLINE float mul(float a, float b) { return __fmul_rn(a, b); }
 KW_INLINE float div(float a, float b) { return __fdiv_rn(a, b); }
