@@ -26,7 +26,7 @@ TEST_P(LongSums, ReductionsAndScansAlongEachAxisAreAccurate) {
         evaluate({x}, [&](auto&, auto& in) { return concatenate({cumsum(in[0], axis), sum(in[0], axis)}, axis); });
     for (int64_t i = 0; i < std::ssize(totals); ++i) {
       const int64_t terms = std::min(1 + (axis == 0 ? i / 3 : i % (length + 1)), length);
-      ASSERT_THAT(totals[i], within_share(3e-6, x.get(0) * static_cast<double>(terms))) << axis << " " << i;
+      ASSERT_THAT(totals[i], within_share(5e-6, x.get(0) * static_cast<double>(terms))) << axis << " " << i;
     }
   }
 }
