@@ -44,7 +44,8 @@ def objection_to_tracing() -> str | None:
 def objection_to_tangent(tensor: torch.Tensor) -> str | None:
     # torch.func.jvp takes the tangents off before it calls a custom operator, and then gives zeros for its results'.
     is_hidden = torch._functorch.eager_transforms.JVP_NESTING > 0 and torch._C._is_fwd_grad_enabled()
-    if not is_hidden and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None:
+    forward_ad: Any = torch.autograd.forward_ad
+    if not is_hidden and forward_ad.unpack_dual(tensor).tangent is None:
         return None
     return "forward-mode AD is on, but a launch computes no tangent; call it from an autograd.Function that has a jvp"
 
@@ -97,7 +98,7 @@ def same_edges(first: Sequence[object], second: Sequence[object]) -> bool:
     return list(map(id, first)) == list(map(id, second))
 
 
-_libraries: dict[str, torch.library.Library] = {}
+_libraries: dict[str, Any] = {}
 
 
 def mark_writes(name: str, signature: inspect.Signature, written: Sequence[str]) -> None:
@@ -123,6 +124,6 @@ def mark_writes(name: str, signature: inspect.Signature, written: Sequence[str])
     # An operator can be registered again under its name.
     if name in _libraries:
         _libraries[name]._destroy()
-    _libraries[name] = library = torch.library.Library(namespace, "FRAGMENT")
+    _libraries[name] = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call, unused-ignore]
     for key in ("AutogradCPU", "AutogradCUDA"):
-        library.impl(short_name, with_autograd, key)
+        _libraries[name].impl(short_name, with_autograd, key)

@@ -104,6 +104,9 @@ struct ArrayInterface {
 
 Tensor from_numpy(nb::handle array, std::optional<DType> given) {
   static const nb::handle attribute = name("__array_struct__");
+  static ForeignClass masked_array("numpy.ma", "MaskedArray");
+  if (PyType_HasFeature(Py_TYPE(array.ptr()), Py_TPFLAGS_HEAPTYPE) != 0 && masked_array.holds(array))
+    fail("it is a masked array, whose mask a launch would not see; pass its filled(), or its data");
   const DType dtype = given ? *given : dtype_of(array);
   const nb::object capsule = array.attr(attribute);
   const auto& fields = *static_cast<const ArrayInterface*>(nb::borrow<nb::capsule>(capsule).data());

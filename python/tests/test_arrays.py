@@ -82,6 +82,8 @@ def test_memory_that_cannot_be_described_is_refused():
     y = np.zeros(2, np.float32)
     with pytest.raises(kw.Error, match=">f4 is not supported"):
         copy(np.zeros(2, ">f4"), y)
+    with pytest.raises(kw.Error, match="masked array"):
+        copy(np.ma.masked_equal(y, 0), y)
     with pytest.raises(kw.Error, match="a stride of 5 bytes"):
         copy(np.zeros(2, "f4,i1")["f0"], y)
 

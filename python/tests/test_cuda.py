@@ -111,6 +111,20 @@ def test_local_tensors_get_more_memory_unless_the_launch_cannot_start_again():
         kw.kernel(updating)(1 << 20, y)
 
 
+@needs_stand_in
+def test_large_local_tensors_are_given_back(driver):
+    @kw.kernel
+    def writing(length: int, y: kw.Out):
+        uses_a_local(length, y)
+
+    y, driver.stand_in_allocated_bytes.restype = kw.to_cuda(np.zeros(2, np.int64)), ctypes.c_size_t
+    writing(1, y)
+    usual = driver.stand_in_allocated_bytes()
+    writing(1 << 22, y)
+    assert on_host(y).tolist() == [5, 6]
+    assert driver.stand_in_allocated_bytes() <= usual
+
+
 def test_what_needs_the_host_says_so():
     x = kw.to_cuda(TABLE)
     arguments = (x, np.array([0]), np.zeros((1, 4), np.float32))

@@ -6,6 +6,7 @@
 
 #include "compiler/program.h"
 #include "compiler/recording.h"
+#include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/tensor_access.h"
 
@@ -48,7 +49,8 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
 }
 
 Call plan(const Operator& op, const Arguments& arguments) {
-  const ForkGuard guard;  // planning fills statics
+  const ForkGuard guard;  // planning fills statics, which a child would wait for
+  const DefaultFloatMode mode;
   Settings settings = op.plan ? Settings(op.attributes, {}) : op.settings({});
   for (const auto& [name, text] : arguments.attributes) settings.set(name, text);
   return (op.plan ? op.plan : op.prepare)({arguments.tensors.begin(), arguments.tensors.end()}, settings);

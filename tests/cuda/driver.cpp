@@ -91,6 +91,12 @@ KW_CUDA_DRIVER(KW_DECLARE)
 // For tests.
 Handle stand_in_last_stream() { return last_stream; }
 size_t stand_in_copied_bytes() { return copied_bytes; }
+size_t stand_in_allocated_bytes() {
+  const std::lock_guard lock(mutex);
+  size_t bytes = 0;
+  for (const auto& [data, allocation] : allocations()) bytes += allocation.room;
+  return bytes;
+}
 
 int cuInit(unsigned) { return 0; }
 int cuGetErrorString(int status, const char** text) {

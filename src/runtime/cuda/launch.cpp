@@ -26,7 +26,7 @@ constexpr int64_t kAllBlocksBytes = int64_t{1} << 30;
 
 bool has(const Module& module, Kind kind) { return std::ranges::count(module.sites, kind, &Site::kind) > 0; }
 
-/// Memory that only grows.
+/// Memory that is kept from launch to launch.
 class Arena {
  public:
   bool reserve(int device, int64_t bytes) {
@@ -93,6 +93,9 @@ class Queue {
                                                         stream(), parameters.data(), nullptr),
            "launch a kernel");
     if (!code->module.sites.empty()) unchecked_.push_back(code);
+    // Local tensors that needed more than usual are given back. The stream frees them once the kernel has ended.
+    if (grid_bytes > code->module.grid_bytes + kGridLocalBytes) grid_ = {};
+    if (block_bytes > code->module.block_bytes + kBlockLocalBytes) blocks_ = {};
   }
 
   /// Waits for the launches that can fail. `printed` gets what the last of them has printed.
