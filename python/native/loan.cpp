@@ -34,7 +34,9 @@ void Loan::require_intact(const Tensor& view) const {
 
 void Loan::pin(const Tensor& view) const {
   require_intact(view);
-  if (storage_ && view.cuda_device() < 0) torch_helper("forbid_resizing")(storage_);
+  if (!storage_) return;
+  torch_modes();  // a trace would take what is exported for a constant
+  if (view.cuda_device() < 0) torch_helper("forbid_resizing")(storage_);
 }
 
 nb::handle Loan::gradient_source() const {

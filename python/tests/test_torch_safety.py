@@ -201,7 +201,9 @@ def test_what_would_not_see_a_launch_is_refused(apply):
 
 
 @pytest.mark.parametrize("trace", [jit_traced, fx()], ids=["jit", "make_fx"])
-def test_a_replay_cannot_be_traced(trace):
+def test_replays_and_exports_cannot_be_traced(trace):
+    with pytest.raises(kw.Error, match="tracing"):
+        trace(lambda x: torch.from_dlpack(kw.asarray(x)) + 1)
     x = torch.zeros(4, 4)
     step = kw.record(lambda: kw.ops.neg(x))
     with pytest.raises(kw.Error, match="tracing"):
