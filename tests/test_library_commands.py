@@ -44,3 +44,11 @@ def test_an_input_of_ascend_that_is_not_supported_is_refused(tmp_path):
         "run", "fused_attention", "--inputs", tmp_path / "in.safetensors", *settings(num_heads=1), status=2
     )
     assert "cannot take `pse_shift` as a tensor: it is not supported" in error
+
+
+def test_a_misnamed_input_is_refused_but_an_output_may_be_there(tmp_path):
+    file, x = tmp_path / "in.safetensors", np.ones((2, 2), np.float32)
+    save_file({"a": x, "b": x, "bais": x[0]}, file)
+    assert "cannot take `bais` as a tensor" in kernwright("run", "matmul", "--inputs", file, status=2)
+    save_file({"a": x, "b": x, "out": x}, file)
+    kernwright("run", "matmul", "--inputs", file, "--check")

@@ -122,7 +122,7 @@ class DeepSeekLayer:
             k=n.choices,
             group_count=n.groups,
             k_group=n.kept_groups,
-            group_select_mode=1,
+            group_select_mode=1 if n.kept_groups < n.groups else None,
             norm_type=1,
             routed_scaling_factor=2.5,
         )

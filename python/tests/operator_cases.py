@@ -126,6 +126,7 @@ STANDALONE = [
     "matmul m=150 n=140 k=200 trans_b=true bias=true relu=true",
     "matmul m=33 n=270 k=130 dtype=float16 trans_a=true",
     "matmul m=40 n=70 k=300 dtype=int8 scale=channel batch=2",
+    "matmul m=20 n=9 k=50 dtype=int8 bias=true",
     "matmul m=20 n=9 k=50 dtype=float32",
     "selected_attention batch=2 length=1100 heads=128",
     "selected_attention batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtype=float16",

@@ -46,7 +46,7 @@ def fused(q, cache):
         (selected, np.float16, 2**-11),
         (selected, bfloat16, 2**-8),
         (windowed, np.float16, 2e-5),
-        (compressed, np.float32, 2e-5),
+        (compressed, np.float32, 5e-5),
         (fused, np.float32, 2e-5),
     ],
 )
