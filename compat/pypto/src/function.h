@@ -1,9 +1,8 @@
 #pragma once
 
-#include <mutex>
-
 #include "kernwright/program.h"
 #include "recording.h"
+#include "runtime/fork_safety.h"
 
 namespace npu::tile_fwk {
 
@@ -27,7 +26,7 @@ class Function {
   size_t optional_slots_;
   std::vector<detail::HintedOperation> hinted_;
 
-  std::mutex mutex_;
+  kw::ForkSafeMutex mutex_;
   std::map<std::string, kw::Program> programs_;  // by their options
 };
 
