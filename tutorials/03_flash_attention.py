@@ -18,11 +18,11 @@ def attention(q: kw.In, k: kw.In, v: kw.In, out: kw.Out) -> None:
     for b in range(batch):
         for h in range(heads):
             for queries in kw.tiles(length, 128):
-                query = q[b, h, queries] / math.sqrt(d)  # Python needs d here, so the kernel is compiled for each d
+                query = q[b, h, queries] / math.sqrt(d)
                 # The sums so far are relative to the largest score so far.
                 largest = kw.full((queries, 1), -math.inf)
                 total = kw.zeros((queries, 1))
-                weighted = kw.zeros((queries, d))
+                weighted = kw.zeros((queries, d))  # a tile's size is a constant, so the kernel is compiled for each d
                 for keys in kw.tiles(queries.stop, 128):
                     scores = query @ k[b, h, keys].T
                     if keys.stop > queries.start:  # only the tile on the diagonal has keys from the future

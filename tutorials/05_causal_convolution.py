@@ -16,7 +16,7 @@ def causal_convolution(x: kw.In, weight: kw.In, bias: kw.In, y: kw.Out) -> None:
     taps = weight.shape[0]
     for b in range(batch):
         for t in range(length):
-            total = bias[:]
+            total = bias[:].copy()
             for tap in kw.unroll(taps):
                 earlier = t - (taps - 1) + tap
                 total += kw.where(earlier >= 0, x[b, kw.maximum(earlier, 0)], 0) * weight[tap]

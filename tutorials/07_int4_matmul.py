@@ -22,7 +22,8 @@ def int4_linear(x: kw.In, packed: kw.In, scales: kw.In, y: kw.Out) -> None:
         # One instruction leaves each code with its sign, times a power of two that is taken off the sums.
         low = (pairs << 28).astype(kw.float32) * scales[columns][:, :, None]
         high = (pairs & -16).astype(kw.float32) * scales[columns][:, :, None]
-        y[:tokens, columns] = first @ low.reshape(COLUMNS, -1).T / 2**28 + second @ high.reshape(COLUMNS, -1).T / 16
+        low, high = low.reshape(len(pairs), -1), high.reshape(len(pairs), -1)
+        y[:tokens, columns] = first @ low.T / 2**28 + second @ high.T / 16
 
 
 def main() -> None:

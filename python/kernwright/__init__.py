@@ -3,7 +3,7 @@
 from kernwright import _core, ops
 from kernwright._arrays import asarray, cast, prepack, to_cuda, to_host, to_nd, to_numpy, to_nz
 from kernwright._core import DType, ModelPrediction, Plan, Prediction, Recording, Tensor, Tuning, record
-from kernwright._errors import Error
+from kernwright._errors import Error, RecompileWarning
 from kernwright._functions import (
     abs,
     arange,
@@ -90,6 +90,7 @@ __all__ = [
     "Plan",
     "Prediction",
     "Predictor",
+    "RecompileWarning",
     "Recording",
     "Ref",
     "Refs",

@@ -5,15 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from typing import cast as cast_type
 
 from kernwright import _core
+from kernwright._cast_kernel import cast_all
 from kernwright._core import Tensor
 from kernwright._dtypes import as_dtype
 from kernwright._errors import Error
-from kernwright._kernel import kernel
-from kernwright._ranges import tiles
-from kernwright._refs import In, Out
-from kernwright._rewrite import rewritten
-from kernwright._spans import Span
-from kernwright._tile import Index
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -45,29 +40,11 @@ def to_host(array: Array) -> Tensor:
     return _core.to_host(asarray(array))
 
 
-@rewritten  # the package's own functions are not, unless they ask
-def _cast_from(outer: tuple[Index | Span, ...], x: In, y: Out, mode: str | None, saturate: bool | None) -> None:
-    axis = len(outer)
-    if axis == x.ndim:
-        y[outer] = x[outer].astype(y.dtype, mode, saturate)
-    elif axis < x.ndim - 2:
-        for i in range(x.shape[axis]):
-            _cast_from((*outer, i), x, y, mode, saturate)
-    else:
-        for span in tiles(x.shape[axis], 1024 if axis == x.ndim - 1 else 16):
-            _cast_from((*outer, span), x, y, mode, saturate)
-
-
-@kernel
-def _cast(x: In, y: Out, choices: tuple[str | None, bool | None]) -> None:
-    _cast_from((), x, y, *choices)
-
-
 def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Array:
     """A copy in another type, by the rules of Tile.astype."""
     source = asarray(array)
     result = _core.zeros_like(source, as_dtype(dtype))
-    _cast(source, result, (mode, saturate))
+    cast_all(source, result, (mode, saturate))
     return _core.like("cast", array, result)
 
 

@@ -67,13 +67,13 @@ class NoGradient(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """Says that `target` now depends on `sources`, in a way that cannot be differentiated."""
 
     @staticmethod
-    def forward(context: Any, target: torch.Tensor, name: str, *sources: torch.Tensor) -> torch.Tensor:  # noqa: ANN401
+    def forward(context: Any, target: torch.Tensor, name: str, *sources: torch.Tensor) -> torch.Tensor:
         context.launch = name
         context.mark_dirty(target)
         return target
 
     @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:  # noqa: ANN401
+    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
         raise NoGradientError(
             f"{context.launch} has no gradient, but backward has reached what it computed; detach its inputs, "
             "or call it from a torch.autograd.Function that has a backward"

@@ -1,282 +1,211 @@
-"""What a rewritten function calls. Each `for` and `if` runs as Python would, or is recorded to run with the kernel."""
+"""Records a run-time loop or branch, whose body Python runs while tracing."""
 
-import builtins
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, cast
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from kernwright import _functions
-from kernwright._captures import is_library
-from kernwright._core import DType, Value, casts_exactly
-from kernwright._dtypes import dtype_of_number
-from kernwright._ranges import Range, run_time_range
-from kernwright._refs import Ref, Refs
-from kernwright._rewrite import PREFIX, rewritten
-from kernwright._spans import Span
-from kernwright._tile import Tile, Undefined, term
-from kernwright._trace import called, fail, tracer, users_line
+from kernwright._core import Value
+from kernwright._dtypes import INT
+from kernwright._errors import Error
+from kernwright._merge import IRRELEVANT, Conflict, Sample, Slot, Unchanged, filled, slot_for
+from kernwright._places import UNBOUND, Place, Region
+from kernwright._ranges import Range
+from kernwright._tile import Index, Tile, Unusable, bounds_of, term
+from kernwright._trace import current, fail, fix, tracer
 
-Variables = Mapping[str, object]
-_CONTAINER_DEPTH = 3
+_MOST_PASSES = 32
 
 
-def _is_tile(value: object) -> bool:
-    return isinstance(value, Tile) and not isinstance(value, Undefined)
+def described(error: Exception) -> str:
+    """An exception of Python's, or of the kernel's own, as the message of an error."""
+    text = str(error)
+    if "incompatible function arguments" in text:  # the bindings' words would be no help
+        text = "an argument has the wrong type, or is too large"
+    return text if isinstance(error, AssertionError) else f"{type(error).__name__}: {text}"
 
 
-def _converted(value: object, dtype: DType, shape: Iterable[int]) -> Value | None:
-    """`value` in that type, if it loses nothing there."""
-    if isinstance(value, int | float):
-        fits = not list(shape) and (
-            dtype.is_float or (dtype_of_number(value) == DType.boolean) == (dtype == DType.boolean)
-        )
-        return tracer().full(dtype, [], value) if fits and (dtype.is_float or isinstance(value, int)) else None
-    if (
-        isinstance(value, Tile)
-        and _is_tile(value)
-        and value.shape == tuple(shape)
-        and casts_exactly(value.dtype, dtype)
-    ):
-        return value.astype(dtype)._value
-    return None
+@contextmanager
+def _entered(region: Region) -> Iterator[Region]:
+    """Python's state is as before when it ends."""
+    trace = current()
+    trace.regions.append(region)
+    try:
+        yield region
+    finally:
+        trace.regions.pop()
+        region.undo()
 
 
-def _contents(value: object, depth: int = _CONTAINER_DEPTH) -> list[object]:
-    """An object with those that it holds, to notice a change in any."""
-    held: Iterable[object] = ()
-    if isinstance(value, dict):
-        held = [*value, *value.values()]
-    elif isinstance(value, list | tuple | set):
-        held = value
-    elif not is_library(value) and not is_library(type(value)):
-        held = getattr(value, "__dict__", {}).values()
-    return [value, *(inner for item in (held if depth else ()) for inner in _contents(item, depth - 1))]
+@contextmanager
+def _discarded_on_error() -> Iterator[None]:
+    trace = current()
+    printed = len(trace.output)
+    try:
+        yield
+    except Exception:
+        trace.native.discard()
+        del trace.output[printed:]
+        raise
 
 
-class _Statement:
-    """`assigned` are the variables that its bodies assign to. After each step, the function takes over `updates`."""
-
-    kind: str
-
-    def __init__(self, is_recorded: bool, assigned: tuple[str, ...], variables: Variables) -> None:
-        self.is_recorded = is_recorded
-        self.updates: dict[str, object] = {}
-        if is_recorded:
-            self.where = f"the run-time `{self.kind}` at line {users_line()[1]}"
-            self.before = {
-                name: variables.get(name, self.undefined(name, "is not assigned on every path through"))
-                for name in assigned
-            }
-            self.others = {name: _contents(value) for name, value in variables.items() if not name.startswith(PREFIX)}
-
-    def undefined(self, name: str, cause: str) -> Undefined:
-        return Undefined(f"{'the result' if name.startswith(PREFIX) else f'`{name}`'} {cause} {self.where}")
-
-    def refuse(self, jump: str) -> None:
-        if self.is_recorded:
-            fail(f"`{jump}` cannot leave {self.where}; put the rest of the body under an `if`")
-
-    def check_others(self, variables: Variables) -> None:
-        for name, before in self.others.items():
-            now = _contents(before[0] if name in self.before else variables.get(name))
-            if list(map(id, now)) != list(map(id, before)):
-                fail(
-                    f"`{name}` changes inside {self.where}, which Python runs just once; "
-                    "assign to a plain variable there, or loop with kw.unroll()"
-                )
+def _write(place: Place, slot: Slot, values: Iterator[Value]) -> None:
+    value = slot.read(values)
+    is_state = isinstance(place.owner, Tile) and isinstance(value, Tile)
+    place.write(value._state if is_state else value)  # type: ignore[attr-defined]
 
 
-class Loop(_Statement):
-    kind = "for"
-
-    def __init__(
-        self, iterable: Iterable[object], assigned: tuple[str, ...], read_first: tuple[str, ...], variables: Variables
-    ) -> None:
-        """`read_first` may be read in an iteration before it assigns to them."""
-        super().__init__(isinstance(iterable, Range), assigned, variables)
-        self.iterable = iterable
-        self.read_first = read_first
-
-    def __iter__(self) -> Iterator[object]:
-        loop = self.iterable
-        if not isinstance(loop, Range):
-            return iter(loop)
-        # Each of these is a variable of the kernel, which the loop carries.
-        self.carriers = (
-            self.before if loop.is_parallel else {name: self._copy(value) for name, value in self.before.items()}
-        )
-        backwards = isinstance(loop.step, int) and loop.step < 0
-        bounds = [term(-bound if backwards else bound) for bound in (loop.start, loop.stop, loop.step)]
-        counter = Tile(tracer().open_loop(loop.is_parallel, bounds))
-        self.is_parallel = loop.is_parallel
-        self.updates = (
-            dict(self.before)
-            if loop.is_parallel
-            else {name: self._copy(value) for name, value in self.carriers.items()}
-        )
-        index = -counter if backwards else counter
-        return iter([Span(index, loop.stop - index, int(loop.step)) if loop.gives_spans else index])
-
-    def _copy(self, value: object) -> object:
-        if type(value) is tuple:
-            return tuple(map(self._copy, value))
-        return Tile(tracer().copy(term(value))) if isinstance(value, int | float) or _is_tile(value) else value
-
-    def _carry(self, carrier: object, value: object) -> bool:
-        if type(carrier) is tuple and type(value) is tuple and len(carrier) == len(value):
-            return all(map(self._carry, carrier, value))
-        if not isinstance(carrier, Tile) or not _is_tile(carrier):
-            return carrier is value
-        converted = _converted(value, carrier.dtype, carrier.shape)
-        if converted is not None:
-            tracer().assign(carrier._value, converted)
-        return converted is not None
-
-    def leave(self, variables: Variables) -> None:
-        if not self.is_recorded:
-            return
-        self.check_others(variables)
-        after = {}
-        for name, before in self.before.items():
-            value = variables.get(name)
-            if value is self.updates[name]:
-                after[name] = before
-            elif not self.is_parallel and self._carry(self.carriers[name], value):
-                after[name] = self.carriers[name]
-            elif name not in self.read_first or isinstance(before, Undefined):
-                after[name] = self.undefined(
-                    name, "must be given a value of the same type and shape before, to outlast"
-                )
-            elif self.is_parallel:
-                fail(f"a parallel loop cannot carry `{name}` to its next iteration; use range()")
-            else:
-                fail(
-                    f"`{name}` is {before!r} before the loop, but {value!r} after an iteration; "
-                    "a loop carries only tiles "
-                    "and numbers that keep their type and shape, so start it with kw.zeros() or 0.0, say"
-                )
-        tracer().close()
-        self.updates = after
-
-
-class Branch(_Statement):
-    kind = "if"
-
-    def __init__(self, test: object, assigned: tuple[str, ...], variables: Variables) -> None:
-        super().__init__(isinstance(test, Tile), assigned, variables)
-        condition = truth(test)
-        self.runs_first = isinstance(condition, Tile) or condition
-        self.runs_second = isinstance(condition, Tile) or not condition
-        self.first: dict[str, tuple[object, object]] | None = None
-        if isinstance(condition, Tile):
-            tracer().open_branch(condition._value)
-
-    def _set_aside(self, value: object) -> object:
-        """A variable outside the branch, which holds a tile of the first arm."""
-        if type(value) is tuple:
-            return tuple(map(self._set_aside, value))
-        if not isinstance(value, Tile) or not _is_tile(value):
+def _arm(title: str, body: Callable[[], object]) -> dict[Place, object] | None:
+    """What it leaves in the places that it changes. An exception becomes an error of the launches that get there."""
+    with _entered(Region(title)) as region:
+        try:
+            body()
+        except Error:
+            raise
+        except Exception as error:
+            tracer().require(False, described(error), getattr(error, "shown", []))
             return None
-        carrier = tracer().declare_outside(value.dtype, value.shape, False)
-        tracer().assign(carrier, value._value)
-        return carrier
-
-    def _merge(self, name: str, first: object, carrier: object, second: object) -> object:
-        if first is second or (isinstance(first, int | float | str) and repr(first) == repr(second)):
-            return first
-        if type(first) is tuple and type(second) is tuple and isinstance(carrier, tuple) and len(first) == len(second):
-            return tuple(map(functools.partial(self._merge, name), first, carrier, second))
-        if isinstance(first, int | float) and (_is_tile(second) or isinstance(second, int | float)):
-            dtype = second.dtype if isinstance(second, Tile) else dtype_of_number(cast(float, second))
-            if _converted(first, dtype, ()) is None:
-                dtype = dtype_of_number(first)
-            carrier = tracer().declare_outside(dtype, [], first)
-        if isinstance(carrier, Value) and (converted := _converted(second, carrier.dtype, carrier.shape)) is not None:
-            tracer().assign(carrier, converted)
-            return Tile(carrier)
-        unassigned = [value for value in (first, second) if isinstance(value, Undefined)]
-        return (
-            unassigned[0]
-            if unassigned
-            else self.undefined(name, f"is {first!r} in one arm and {second!r} in the other of")
-        )
-
-    def leave(self, variables: Variables) -> None:
-        if not self.is_recorded:
-            return
-        self.check_others(variables)
-        values = {name: variables.get(name, before) for name, before in self.before.items()}
-        if self.first is None:
-            self.first = {name: (value, self._set_aside(value)) for name, value in values.items()}
-            tracer().begin_else()
-            self.updates = dict(self.before)
-        else:
-            self.updates = {name: self._merge(name, *self.first[name], value) for name, value in values.items()}
-            tracer().close()
+        return {place: place.get() for place in region.before}
 
 
-def truth(test: object) -> Tile | bool:
-    return test.astype(DType.boolean) if isinstance(test, Tile) and not test.shape else bool(test)
+def _left_by(changes: dict[Place, object] | None, places: list[Place]) -> list[Sample]:
+    """An arm that leaves a variable alone may still change its tile or list in place."""
+    if changes is None:
+        return [Sample(IRRELEVANT) for _ in places]
+    with _entered(Region("")):
+        for place, value in changes.items():
+            place.write(value)
+        return [Sample(place.get()) for place in places]
 
 
-def negation(test: object) -> Tile | bool:
-    condition = truth(test)
-    return ~condition if isinstance(condition, Tile) else not condition
+def record_branch(condition: Tile, first: Callable[[], object], second: Callable[[], object]) -> None:
+    trace = current()
+    line, title = trace.line, f"the run-time `if` at line {trace.line.number}"
+    known = condition._held.known
+    origins = known.origins if known else frozenset()
+    tracer().open_branch(condition._value)
+    with _discarded_on_error():
+        try:
+            arms = [_arm(title, first)]
+            trace.native.begin_else()
+            arms.append(_arm(title, second))
+        except Error:
+            if origins:  # the arm that is refused may never be taken with these arguments
+                fix(origins)
+            raise
+        trace.line = line
+        places = list(dict.fromkeys(place for changes in arms for place in changes or ()))
+        samples = [_left_by(changes, places) for changes in arms]
+        slots = [slot_for(pair, place.name, title, origins) for place, *pair in zip(places, *samples, strict=True)]
+        # A flag that only says which arm ran is the condition itself, of which more may be known.
+        flags = {at for at, (a, b) in enumerate(zip(*samples, strict=True)) if a.value is True and b.value is False}
+        slots = [Unchanged(condition) if at in flags else slot for at, slot in enumerate(slots)]
+        variables = [tracer().declare_outside(*each, False) for slot in slots for each in slot.variables()]
+        for left in samples:
+            trace.native.switch_arm()
+            values = [value for slot, sample in zip(slots, left, strict=True) for value in slot.values(sample)]
+            for variable, value in zip(variables, values, strict=True):
+                if value is not None:
+                    tracer().assign(variable, value)
+    tracer().close()
+    results = iter(variables)
+    for place, slot in zip(places, slots, strict=True):
+        _write(place, slot, results)
+    if all(changes is None for changes in arms):
+        raise AssertionError("this cannot be reached")
 
 
-def choose(test: object, first: Callable[[], object], second: Callable[[], object]) -> object:
-    branch = Branch(test, (PREFIX,), {})
-    if not branch.is_recorded:
-        return first() if branch.runs_first else second()
-    branch.leave({PREFIX: first()})
-    branch.leave({PREFIX: second()})
-    return branch.updates[PREFIX]
+def choose(condition: Tile | bool, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    if not isinstance(condition, Tile):
+        return first() if condition else second()
+    place = Place({0: IRRELEVANT}, 0, current().now(), "the result")
+    record_branch(condition, lambda: place.write(first()), lambda: place.write(second()))
+    return place.get()
 
 
-def both(left: object, right: Callable[[], object]) -> object:
-    return choose(left, right, lambda: left)
+def _sharing(slots: dict[Place, Slot], opened: int) -> set[object]:
+    """Which of the carried tiles may be views of each other, or of something older than the loop."""
+    tiles = [((place, at), each) for place, slot in slots.items() for at, each in enumerate(slot.memories())]
+    older: set[object] = {(key, memory) for key, each in tiles for memory in each if memory.made < opened}
+    return older | {frozenset([a, b]) for (a, x), (b, y) in itertools.combinations(tiles, 2) if x & y}
 
 
-def either(left: object, right: Callable[[], object]) -> object:
-    return choose(left, lambda: left, right)
+def _index(loop: Range[Any]) -> Tile:
+    backwards = isinstance(loop.step, int) and loop.step < 0
+    bounds = [term(-bound if backwards else bound) for bound in (loop.start, loop.stop, loop.step)]
+    value = tracer().open_loop(loop.is_parallel, bounds)
+    start, stop = bounds_of(loop.start), bounds_of(loop.stop)
+    low, high = (-start[1], -stop[0] - 1) if backwards else (start[0], stop[1] - 1)
+    counter = Tile.of(value, frozenset([INT]), bounds=(low, max(high, low)))
+    return -counter if backwards else counter
 
 
-def check(test: object, message: Callable[[], object]) -> None:
-    if isinstance(test, Tile):
-        _functions.require(truth(test), str(message()))
-    elif not test:
-        fail(str(message()))
+def _holds_nothing(sample: Sample) -> bool:
+    return sample.value is UNBOUND or isinstance(sample.state, Unusable)
 
 
-def loop_over(function: Callable[..., object]) -> Callable[..., object]:
-    return run_time_range if function is range else callee(function)
+def _carrying(loop: Range[Any], place: Place, samples: list[Sample], title: str) -> Slot:
+    slot = slot_for(samples, place.name, title, frozenset())
+    if loop.is_parallel and not isinstance(slot, Unchanged):
+        return Conflict(Unusable(f"a parallel loop cannot carry {place.name} from one iteration on; use range()"))
+    return slot
 
 
-def _is_traced(value: object) -> bool:
-    return isinstance(value, Tile | Ref | Refs | Span) or (
-        isinstance(value, tuple | list) and any(map(_is_traced, value))
+def record_loop(loop: Range[Any], body: Callable[[Index], object]) -> None:
+    """What the body changes is not known until it has run, so it is recorded anew until it changes nothing more."""
+    trace = current()
+    line = trace.line
+    title, opened = f"the run-time `for` at line {line.number}", trace.now()
+    samples: dict[Place, list[Sample]] = {}
+    slots: dict[Place, Slot] = {}
+    for _ in range(_MOST_PASSES):
+        trace.line, printed = line, len(trace.output)
+        variables = [
+            filled(*type_, value)
+            for place, slot in slots.items()
+            for type_, value in zip(slot.variables(), slot.values(samples[place][0]), strict=True)
+        ]
+        index = _index(loop)
+        with _discarded_on_error():
+            with _entered(Region(title, is_loop=True, opened=opened)) as region:
+                carried = iter([tracer().copy(variable) for variable in variables])
+                for place, slot in slots.items():
+                    if not (isinstance(slot, Conflict) and _holds_nothing(samples[place][0])):
+                        _write(place, slot, carried)
+                body(index)
+                trace.line = line
+                left = {place: Sample(place.get()) for place in region.before}
+                for older in region.slices:
+                    older.note_use()
+            for place, sample in left.items():
+                samples.setdefault(place, [Sample(place.get())]).append(sample)
+            needed = {place: _carrying(loop, place, each, title) for place, each in samples.items()}
+            if _is_settled(slots, needed, samples) and _sharing(needed, opened) <= _sharing(slots, opened):
+                values = [
+                    value
+                    for place, slot in slots.items()
+                    for value in slot.values(left.get(place) or samples[place][0])
+                ]
+                for variable, value in zip(variables, values, strict=True):
+                    if value is not None:
+                        tracer().assign(variable, value)
+                break
+        trace.native.discard()
+        del trace.output[printed:]
+        slots = needed
+    else:
+        fail("the types that this loop carries do not settle; start each variable with the type that it ends with")
+    tracer().close()
+    results = iter(variables)
+    for place, slot in needed.items():
+        _write(place, slot, results)
+
+
+def _is_settled(slots: dict[Place, Slot], needed: dict[Place, Slot], samples: dict[Place, list[Sample]]) -> bool:
+    """Whether the body was recorded with all that it carries. A temporary needs no second pass."""
+    return all(
+        slot == slots.get(place)
+        or isinstance(slot, Unchanged)
+        or (isinstance(slot, Conflict) and _holds_nothing(samples[place][0]))
+        for place, slot in needed.items()
     )
-
-
-def callee(function: Callable[..., Any]) -> Callable[..., object]:
-    """What a call goes to. A function of the user's that is passed a value of the kernel is rewritten too."""
-    original = function
-    if function is not min and function is not max and (is_library(function) or isinstance(function, type)):
-        return function
-    if code := getattr(function, "__code__", None):
-        called.get(set()).add(code)
-
-    def call(*arguments: Any, **named: object) -> object:  # noqa: ANN401
-        if not _is_traced([*arguments, *named.values()]):
-            return original(*arguments, **named)
-        if function is not min and function is not max:
-            return rewritten(function)(*arguments, **named)
-        if named or (len(arguments) == 1 and not isinstance(arguments[0], tuple | list)):
-            fail(f"{function.__name__}() takes run-time values one by one; for a tile, use its method")
-        combine = _functions.minimum if function is min else _functions.maximum
-        return functools.reduce(combine, arguments if len(arguments) > 1 else arguments[0])
-
-    return call
-
-
-variables = builtins.locals

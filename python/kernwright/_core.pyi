@@ -31,13 +31,36 @@ class DType(enum.Enum):
 
     int16 = 10
 
+    uint8 = 11
+
     @property
     def itemsize(self) -> int: ...
 
     @property
     def is_float(self) -> bool: ...
 
+    @property
+    def dtype(self) -> object:
+        """NumPy's, which takes any object that has this."""
+
+    @property
+    def kind(self) -> object: ...
+
+    @property
+    def type(self) -> object: ...
+
+    def __eq__(self, other: object | None) -> bool: ...
+
+    def __ne__(self, other: object | None) -> bool: ...
+
+    def __hash__(self) -> int: ...
+
 def casts_exactly(arg0: DType, arg1: DType, /) -> bool: ...
+
+def promoted(arg0: DType, arg1: DType, /) -> DType: ...
+
+class _Loan:
+    pass
 
 class Tensor:
     """Memory with a type and a shape, in ND or NZ. kw.asarray makes one."""
@@ -69,13 +92,21 @@ def borrow(array: object | None, dtype: DType | None = None) -> Tensor | None: .
 
 def zeros_like(arg0: Tensor, arg1: DType, /) -> Tensor: ...
 
+def as_nz(arg0: Tensor, arg1: Sequence[int], /) -> Tensor: ...
+
+def to_numpy(arg: Tensor, /) -> object: ...
+
+def to_nz(arg0: Tensor, arg1: int, /) -> Tensor: ...
+
+def to_nd(arg0: object, arg1: Tensor, /) -> object: ...
+
+def prepack(arg0: object, arg1: Tensor, arg2: bool, /) -> object: ...
+
 def to_cuda(arg0: Tensor, arg1: int, /) -> Tensor: ...
 
 def to_host(arg: Tensor, /) -> Tensor: ...
 
-def as_nz(arg0: Tensor, arg1: Sequence[int], /) -> Tensor: ...
-
-def to_numpy(arg: Tensor, /) -> object: ...
+def like(arg0: str, arg1: object, arg2: Tensor, /) -> object: ...
 
 class Combine(enum.Enum):
     replace = 0
@@ -178,6 +209,10 @@ class Tracer:
 
     def begin_else(self) -> None: ...
 
+    def switch_arm(self) -> None: ...
+
+    def discard(self) -> None: ...
+
     def close(self) -> None: ...
 
     def declare_outside(self, arg0: DType, arg1: Sequence[int], arg2: Value | bool | int | float, /) -> Value: ...
@@ -193,13 +228,7 @@ class Kind(enum.Enum):
 
     tensors = 1
 
-    integer = 2
-
-    real = 3
-
-    truth = 4
-
-    constant = 5
+    other = 2
 
 class Description:
     @property
@@ -312,8 +341,11 @@ class Recording:
     def result(self) -> object:
         """What the function returned. A replay writes the same tensors again."""
 
-    def replay(self) -> None:
-        """Reads the tensors as they are now. No Python runs."""
+    @property
+    def replay(self) -> Callable[[], None]:
+        """
+        replay() reads the tensors as they are now. The function is not called again.
+        """
 
     def __len__(self) -> int: ...
 
@@ -408,12 +440,6 @@ class Predictor:
     def predict(self, kernel: str, inputs: Sequence[Sequence[int]], dtype: DType | None, cells: Mapping[str, str]) -> Prediction: ...
 
     def predict_model(self, config: str, batch: int, context: int, tp: int, ep: int, dtype: DType | None, link_gbps: float, cells: Mapping[str, str]) -> ModelPrediction: ...
-
-def to_nz(arg0: Tensor, arg1: int, /) -> Tensor: ...
-
-def to_nd(arg: Tensor, /) -> Tensor: ...
-
-def prepack(arg0: Tensor, arg1: bool, /) -> Tensor: ...
 
 class Report:
     @property

@@ -1,4 +1,11 @@
-from kernwright._core import DType
+"""Element types, and NumPy's rules for the type of a result."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from kernwright._core import DType, casts_exactly, promoted
 from kernwright._errors import Error
 
 _BY_NAME = {str(dtype): dtype for dtype in DType} | {"int": DType.int64, "float": DType.float32}
@@ -12,5 +19,74 @@ def as_dtype(dtype: object) -> DType:
     return _BY_NAME[name]
 
 
-def dtype_of_number(number: float) -> DType:
-    return DType.boolean if isinstance(number, bool) else DType.int64 if isinstance(number, int) else DType.float32
+class Type(NamedTuple):
+    """The type that a value would have in Python."""
+
+    dtype: DType
+    # A bool, int or float of Python's own, which yields to the type of an array beside it.
+    is_python: bool = False
+    # It would be float64, and is held in float32.
+    is_double: bool = False
+
+    @property
+    def rank(self) -> int:
+        """Bools come before integers, and those before floats."""
+        return 2 if self.dtype.is_float else int(self.dtype is not DType.boolean)
+
+    @property
+    def python_class(self) -> type:
+        if self.is_python:
+            return (bool, int, float)[self.rank]
+        return (
+            np.float64
+            if self.is_double
+            else np.generic
+            if self.dtype is DType.hifloat8
+            else np.dtype(str(self.dtype)).type
+        )
+
+    def __str__(self) -> str:
+        return self.python_class.__name__ if self.is_python else str(self.dtype)
+
+
+BOOL, INT, FLOAT = Type(DType.boolean, True), Type(DType.int64, True), Type(DType.float32, True, True)
+DOUBLE = Type(DType.float32, is_double=True)
+# After a run-time branch or loop, a value may have one of several types.
+Types = frozenset[Type]
+
+
+def type_of_number(number: object) -> Type | None:
+    cls: type = type(number)
+    return _type_of_class(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_of_class(cls: type) -> Type | None:
+    if issubclass(cls, np.generic):
+        name = str(np.dtype(cls))
+        return DOUBLE if name == "float64" else Type(_BY_NAME[name]) if name in _BY_NAME else None
+    return next((type_ for type_ in (BOOL, INT, FLOAT) if issubclass(cls, type_.python_class)), None)
+
+
+def promote(a: Type, b: Type) -> Type:
+    """NumPy 2's rule."""
+    if a.is_python and b.is_python:
+        return a if a.rank >= b.rank else b
+    if a.is_python or b.is_python:
+        number, array = (a, b) if a.is_python else (b, a)
+        return array if number.rank <= array.rank else number._replace(is_python=False)
+    dtype = promoted(a.dtype, b.dtype)
+    is_inexact = not (casts_exactly(a.dtype, dtype) and casts_exactly(b.dtype, dtype))
+    return Type(dtype, is_double=a.is_double or b.is_double or is_inexact)
+
+
+@functools.cache
+def holder(types: Types) -> DType:
+    """The type that holds a value of any of these."""
+    return functools.reduce(promoted, sorted({each.dtype for each in types}, key=lambda dtype: dtype.value))
+
+
+@functools.cache
+def limits(dtype: DType) -> tuple[int, int]:
+    """Of an integer type, or of bool."""
+    return (0, 1) if dtype is DType.boolean else (int(np.iinfo(str(dtype)).min), int(np.iinfo(str(dtype)).max))

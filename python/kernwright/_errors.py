@@ -11,3 +11,7 @@ class Error(Exception):
         place = re.match(r"(.+?):(\d+): ", message)
         source = linecache.getline(place[1], int(place[2])).strip() if place else ""
         return f"{message}\n    {source}" if source else message
+
+
+class RecompileWarning(UserWarning):
+    """One size, constant or captured value keeps a kernel compiling."""

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 
+from kernwright import _arithmetic
+from kernwright._arithmetic import binary, elementwise, promoted_types, unary
+from kernwright._casts import as_float, assigned, converted, named_type
 from kernwright._core import DType
-from kernwright._dtypes import as_dtype
-from kernwright._indexing import with_axes, without_axes
+from kernwright._dtypes import DOUBLE, Type, holder
 from kernwright._refs import as_combine
-from kernwright._spans import ShapeLike, Span, axes_of, span_of_slice, spans_of
-from kernwright._tile import Index, Operand, Tile, as_float, as_tile, binary, static, term, unary
+from kernwright._shapes import broadcast, with_axes, with_capacities, without_axes
+from kernwright._spans import ShapeLike, Span, as_index, as_spans, span_of_length, spans_of
+from kernwright._tile import Index, Operand, Tile, as_operand, as_tile, check, checked_axis, static
 from kernwright._trace import fail, tracer
 
 
 def full(shape: ShapeLike, fill: Operand, dtype: object = None) -> Tile:
     """Each size is a number, or a span that gives the axis its extent too."""
-    return Tile(tracer().full(as_tile(fill).dtype if dtype is None else as_dtype(dtype), axes_of(shape), term(fill)))
+    tile = as_tile(fill)
+    if dtype is not None:
+        type_ = named_type(dtype)
+        value = converted(as_operand(fill), type_.dtype, "clip it, or choose a wider type")
+        tile = Tile.of(value, frozenset([type_]), tile._sizes)
+    return broadcast(tile, as_spans(shape))
 
 
 def zeros(shape: ShapeLike, dtype: object = DType.float32) -> Tile:
@@ -24,64 +32,66 @@ def ones(shape: ShapeLike, dtype: object = DType.float32) -> Tile:
     return full(shape, 1, dtype)
 
 
-def full_like(tile: Tile, fill: Operand, dtype: object = None) -> Tile:
-    return full(spans_of(tile), fill, tile.dtype if dtype is None else dtype)
+def full_like(tile: Operand, fill: Operand, dtype: object = None) -> Tile:
+    tile = as_tile(tile)
+    own = float if tile._types == {DOUBLE} else tile.dtype if dtype is None else None
+    return full(spans_of(tile), fill, own if dtype is None else dtype)
 
 
-def zeros_like(tile: Tile, dtype: object = None) -> Tile:
+def zeros_like(tile: Operand, dtype: object = None) -> Tile:
     return full_like(tile, 0, dtype)
 
 
 def broadcast_to(x: Operand, shape: ShapeLike) -> Tile:
-    return full(shape, x)
+    tile = as_tile(x)
+    return full(shape, tile)._as_view_of(tile)
 
 
 def arange(start: Index, stop: Index | None = None, step: int = 1, dtype: object = DType.int64) -> Tile:
-    def unlimited() -> int:
-        fail("arange needs a length that is known when compiling; write kw.upto(64, n).indices")
-
-    if stop is None:
-        start, stop = 0, start
-    if static(step) < 1:
-        fail("arange needs a positive step")
-    whole = span_of_slice(slice(0, None), stop - start, unlimited, False)
-    span = Span(0, (whole.length + step - 1) // step, -(-whole.capacity // step))
-    return (span.indices * step + start).astype(dtype)
+    start, stop = map(as_index, (0, start) if stop is None else (start, stop))
+    stride = max(static(step), -static(step))
+    if not stride:
+        fail("the step of arange cannot be 0")
+    whole = span_of_length(stop - start if step > 0 else start - stop)
+    span = Span(0, (whole.length + stride - 1) // stride, -(-whole.capacity // stride))
+    return (span.indices * static(step) + start).astype(dtype)
 
 
 def sqrt(x: Operand) -> Tile:
-    return unary("sqrt", as_float(x))
+    return elementwise("sqrt", as_float(x))
 
 
 def rsqrt(x: Operand) -> Tile:
-    return unary("rsqrt", as_float(x))
+    return elementwise("rsqrt", as_float(x))
 
 
 def exp(x: Operand) -> Tile:
-    return unary("exp", as_float(x))
+    return elementwise("exp", as_float(x))
 
 
 def log(x: Operand) -> Tile:
-    return unary("log", as_float(x))
+    return elementwise("log", as_float(x))
 
 
 def tanh(x: Operand) -> Tile:
-    return unary("tanh", as_float(x))
+    return elementwise("tanh", as_float(x))
+
+
+def _rounded(name: str, x: Operand) -> Tile:
+    tile = as_tile(x)
+    return elementwise(name, as_float(tile)) if holder(tile._types).is_float else full(spans_of(tile), tile)
 
 
 def floor(x: Operand) -> Tile:
-    tile = as_tile(x)
-    return unary("floor", tile) if tile.dtype.is_float else tile
+    return _rounded("floor", x)
 
 
 def ceil(x: Operand) -> Tile:
-    tile = as_tile(x)
-    return unary("ceil", tile) if tile.dtype.is_float else tile
+    return _rounded("ceil", x)
 
 
 def rint(x: Operand) -> Tile:
-    tile = as_tile(x)
-    return unary("rint", tile) if tile.dtype.is_float else tile
+    return _rounded("rint", x)
 
 
 def abs(x: Operand) -> Tile:
@@ -89,22 +99,12 @@ def abs(x: Operand) -> Tile:
 
 
 def isnan(x: Operand) -> Tile:
-    return binary("!=", x, x)
+    return binary("!=", as_float(x), as_float(x))
 
 
-def power(x: Operand, exponent: float) -> Tile:
+def power(x: Operand, exponent: Operand) -> Tile:
     """For a whole exponent, or 0.5 or -0.5."""
-    exponent = float(exponent)
-    if exponent in (0.5, -0.5):
-        return sqrt(x) if exponent > 0 else rsqrt(x)
-    if not exponent.is_integer():
-        fail(f"the exponent must be whole, or 0.5 or -0.5, not {exponent}; write kw.exp(kw.log(x) * {exponent})")
-    if exponent < 0:
-        return 1 / power(as_float(x), -exponent)
-    if exponent < 2:
-        return as_tile(x) if exponent else full_like(as_tile(x), 1)
-    root = power(x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
+    return binary("**", as_tile(x), exponent)
 
 
 def minimum(a: Operand, b: Operand) -> Tile:
@@ -116,56 +116,90 @@ def maximum(a: Operand, b: Operand) -> Tile:
 
 
 def clip(x: Operand, low: Operand | None, high: Operand | None) -> Tile:
-    raised = as_tile(x) if low is None else maximum(x, low)
+    raised = as_tile(x).copy() if low is None else maximum(x, low)
     return raised if high is None else minimum(raised, high)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tile:
-    return Tile(tracer().where(as_tile(condition).astype(DType.boolean)._value, term(a), term(b)))
+    return _arithmetic.where(condition, a, b)
 
 
-def matmul(a: Tile, b: Tile, addend: Tile | None = None) -> Tile:
-    """Floats give float32, and int8 gives int32. Summing onto `addend` is quicker than adding afterwards."""
+def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
+    """Floats give float32, and integers are exact. Summing onto `addend` is quicker than adding afterwards."""
     a, b = as_tile(a), as_tile(b)
+    if not a.ndim or not b.ndim:
+        raise ValueError("a matrix product does not take a scalar; use *")
     if b.ndim == 1 or a.ndim == 1:
         product = matmul(with_axes(a, [0] * (a.ndim == 1)), with_axes(b, [1] * (b.ndim == 1)))
         product = without_axes(product, [product.ndim - 2] * (a.ndim == 1) + [product.ndim - 1] * (b.ndim == 1))
         return product if addend is None else product + addend
+    if a.capacity(-1) > b.capacity(-2):
+        a = with_capacities(a, spans_of(b)[-2:-1])
+    elif a.capacity(-1) < b.capacity(-2):
+        b = with_capacities(b.mT, spans_of(a)[-1:]).mT
     if addend is None:
-        return Tile(tracer().binary("@", a._value, b._value))
-    return Tile(tracer().matmul_onto(a._value, b._value, term(addend)))
+        value = tracer().binary("@", a._value, b._value)
+    else:
+        value = tracer().matmul_onto(a._value, b._value, as_tile(addend)._value)
+    type_ = Type(value.dtype, is_double=any(each.is_double for each in promoted_types((a, b))))
+    batches = a._sizes[:-2] if b.ndim == 2 else (None,) * (len(value.shape) - 2)
+    return Tile.of(value, frozenset([type_]), (*batches, a._sizes[-2], b._sizes[-1]))
 
 
-def concatenate(tiles: Sequence[Tile], axis: int = 0) -> Tile:
-    return Tile(tracer().concatenate(list(map(term, tiles)), axis))
+def concatenate(tiles: Sequence[Operand], axis: int = 0) -> Tile:
+    parts = list(map(as_tile, tiles))
+    if len({part.ndim for part in parts}) != 1:
+        raise ValueError("concatenate needs one tile or more, all with the same number of axes")
+    axis, types = checked_axis(axis, parts[0].ndim), promoted_types(parts)
+    for other in range(parts[0].ndim):
+        smallest = min(parts, key=lambda part: part.capacity(other))
+        for position, part in enumerate(parts):
+            if other != axis and part.capacity(other) > smallest.capacity(other):
+                spans = spans_of(part)
+                spans[other] = spans_of(smallest)[other]
+                parts[position] = with_capacities(part, spans)
+    value = tracer().concatenate([converted(part, holder(types)) for part in parts], axis)
+    sizes, lengths = list(parts[0]._sizes), [part._sizes[axis] for part in parts]
+    constants = [length for length in lengths if isinstance(length, int)]
+    sizes[axis] = sum(constants) if constants == lengths else None
+    return Tile.of(value, types, sizes)
 
 
-def expand_dims(tile: Tile, axis: int) -> Tile:
+def expand_dims(tile: Operand, axis: int) -> Tile:
+    tile = as_tile(tile)
     return with_axes(tile, [checked_axis(axis, tile.ndim + 1)])
 
 
 def stack(tiles: Sequence[Operand], axis: int = 0) -> Tile:
-    return concatenate([expand_dims(as_tile(tile), axis) for tile in tiles], axis)
+    return concatenate([expand_dims(tile, axis) for tile in tiles], axis)
 
 
-def take_along_axis(tile: Tile, indices: Tile, axis: int) -> Tile:
-    return Tile(tracer().take(term(tile), term(indices), axis))
+def take_along_axis(tile: Operand, indices: Operand, axis: int = -1) -> Tile:
+    tile, indices = as_tile(tile), as_tile(indices)
+    axis = checked_axis(axis, tile.ndim)
+    if indices.ndim != tile.ndim:
+        raise ValueError(f"the indices need as many axes as the tile, {tile.ndim}, but have {indices.ndim}")
+    spans = spans_of(indices)
+    for other in range(tile.ndim):
+        if other != axis and indices.capacity(other) == 1:
+            spans[other] = spans_of(tile)[other]
+        elif other != axis:
+            is_repeated = (indices.extent(other) == 1) & (tile.extent(other) > 1)
+            check(is_repeated ^ True, "at an edge these indices hold one row, which NumPy would repeat; cut both alike")
+    indices = broadcast(indices, spans)
+    return Tile.of(tracer().take(tile._value, indices._value, axis), tile._types, indices._sizes)
 
 
 def scatter(tile: Tile, indices: Tile, values: Operand, axis: int, combine: str = "replace") -> Tile:
     """As torch.scatter: a copy of `tile`, with `values` put where `indices` say."""
-    return Tile(tracer().put(term(tile), term(indices), term(values), axis, as_combine(combine)))
-
-
-def checked_axis(axis: int, rank: int) -> int:
-    if not -rank <= static(axis) < rank:
-        fail(f"there is no axis {axis} among {rank} axes")
-    return axis % rank
+    tile = as_tile(tile)
+    operands = tile._value, as_tile(indices)._value, assigned(values, tile.dtype)._value
+    return Tile.of(tracer().put(*operands, checked_axis(axis, tile.ndim), as_combine(combine)), sizes=tile._sizes)
 
 
 def require(condition: Operand, message: str, *values: Index) -> None:
     """Ends the launch with an error unless `condition` holds. Each {} in `message` shows one of the integers."""
-    tracer().require(as_tile(condition).astype(DType.boolean)._value, message, list(map(term, values)))
+    check(as_tile(condition).astype(DType.boolean), str(message), *map(as_index, values))
 
 
 def print(*items: object) -> None:

@@ -4,59 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import kernwright
+import numpy as np
+
+from kernwright._arithmetic import where
+from kernwright._casts import assigned
 from kernwright._core import Combine, DType, TensorRef
-from kernwright._spans import Span, axes_of, from_the_end, least, span_of_slice, spans_of
-from kernwright._tile import Index, Operand, Tile, as_tile, binary, static, term
+from kernwright._dtypes import holder
+from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, without_axes
+from kernwright._spans import Span, as_index, axes_of, from_the_end, least, size_of, span_of_slice, spans_of
+from kernwright._tile import Array, Index, Operand, Size, Tile, as_tile, check, static, term
 from kernwright._trace import fail, tracer
 
 
-def without_axes(tile: Tile, axes: Sequence[int]) -> Tile:
-    kept = [axis for axis in range(tile.ndim) if axis not in axes]
-    shape = [tile.shape[axis] for axis in kept]
-    # A reshape pairs axes of capacity 1 in order, so where some stay, those that go are put last.
-    return (tile.transpose(*kept, *axes) if 1 in shape else tile).reshape(shape) if axes else tile
+def _is_mask(item: object) -> bool:
+    return isinstance(item, bool | np.bool_) or (isinstance(item, Tile) and any(each.rank == 0 for each in item._types))
 
 
-def with_axes(tile: Tile, axes: Sequence[int]) -> Tile:
-    """`axes` are places in the result."""
-    order = [*(axis for axis in range(tile.ndim + len(axes)) if axis not in axes), *axes]
-    return (
-        tile.reshape(*tile.shape, *[1] * len(axes)).transpose([order.index(axis) for axis in sorted(order)])
-        if axes
-        else tile
-    )
-
-
-def _with_capacities(tile: Tile, spans: Sequence[Span]) -> Tile:
-    """Slices of one length may differ in capacity, which is only a limit on it."""
-    own = spans_of(tile)
-    for axis in range(-min(tile.ndim, len(spans)), 0):
-        if own[axis].capacity not in (1, spans[axis].capacity):
-            lengths = [as_tile(own[axis].length), as_tile(least(spans[axis].length, spans[axis].capacity))]
-            fits = lengths[0] == binary("maximum", lengths[1], 0)
-            tracer().require(term(fits), "a length of {} does not broadcast to one of {}", list(map(term, lengths)))
-            own[axis] = replace(own[axis], capacity=spans[axis].capacity)
-    is_same = tuple(span.capacity for span in own) == tile.shape
-    return tile if is_same else Tile(tracer().slice(tile._value, [0] * tile.ndim, axes_of(own)))
-
-
-def broadcast(operand: Operand, spans: Sequence[Span], dtype: DType) -> Tile:
-    if isinstance(operand, Tile):
-        extra = range(operand.ndim - len(spans))
-        operand = without_axes(operand, extra) if all(operand.shape[axis] == 1 for axis in extra) else operand
-        operand = _with_capacities(operand, spans)
-    return Tile(
-        tracer().full(
-            dtype, axes_of(spans), term(operand if isinstance(operand, Tile) or dtype.is_float else as_tile(operand))
-        )
-    )
+def _as_item(item: object) -> object:
+    is_constant = isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim)
+    return as_tile(item) if is_constant or isinstance(item, Array) else item
 
 
 @dataclass
 class Selection:
     """A key, with one entry for each axis of what it indexes."""
 
+    sizes: Sequence[Index]
     entries: list[Index | Span] = field(default_factory=list)
     # By their places in the result.
     new_axes: list[int] = field(default_factory=list)
@@ -64,13 +37,15 @@ class Selection:
 
     @classmethod
     def of(cls, key: object, sizes: Sequence[Index], capacities: Sequence[int] | None = None) -> "Selection":
-        items = list(key) if isinstance(key, tuple) else [key]
+        items = list(map(_as_item, key if isinstance(key, tuple) else [key]))
         missing = len(sizes) - sum(item is not None and item is not ... for item in items)
         gaps = [place for place, item in enumerate(items) if item is ...] or [len(items)]
         if missing < 0 or len(gaps) > 1:
-            fail(f"there are too many indices for {len(sizes)} axes")
+            raise IndexError(f"there are too many indices for {len(sizes)} axes")
+        if not missing and 0 < gaps[0] < len(items) - 1 and any(isinstance(item, Tile) and item.ndim for item in items):
+            fail("beside a tile of indices, leave out a ... that stands for no axis")
         items[gaps[0] : gaps[0] + 1] = [slice(None)] * missing
-        selection = cls()
+        selection = cls(sizes)
         for item in items:
             axis = len(selection.entries)
             place = len(selection.spans) + len(selection.new_axes)
@@ -78,18 +53,19 @@ class Selection:
                 selection.new_axes.append(place)
             elif isinstance(item, slice):
                 step = 1 if item.step is None else static(item.step)
-                if step < 1 and (step, item.start, item.stop) != (-1, None, None):
-                    fail("a slice's step must be positive, except in [::-1]")
+                if step < 1 and (step == 0 or item.start is not None or item.stop is not None):
+                    fail("a slice with a negative step cannot have bounds; slice first, as in x[2:6][::-1]")
                 if step != 1:
                     selection.steps[place] = step
                 most = partial(static, (capacities or sizes)[axis])
-                selection.entries.append(span_of_slice(item, sizes[axis], most, capacities is not None))
-            elif isinstance(item, bool) or (isinstance(item, Tile) and item.dtype == DType.boolean):
+                is_free = capacities is not None or isinstance(sizes[axis], int)
+                selection.entries.append(span_of_slice(item, sizes[axis], most, is_free))
+            elif _is_mask(item):
                 fail("a mask cannot index, since the result would have no fixed size; use kw.where")
-            elif isinstance(item, Tile | Span):
+            elif isinstance(item, Span) or (isinstance(item, Tile) and item.ndim):
                 selection.entries.append(item)
             else:
-                selection.entries.append(from_the_end(static(item), sizes[axis]))
+                selection.entries.append(from_the_end(as_index(item), sizes[axis]))
         return selection
 
     @property
@@ -98,27 +74,42 @@ class Selection:
 
     @property
     def has_tiles(self) -> bool:
-        return any(isinstance(entry, Tile) and entry.shape for entry in self.entries)
+        return any(isinstance(entry, Tile) and entry.ndim for entry in self.entries)
 
-    def clipped(self, sizes: Sequence[Index]) -> "Selection":
+    def clipped(self) -> "Selection":
         def clip(entry: Index | Span, size: Index) -> Index | Span:
             return replace(entry, length=least(entry.length, size - entry.start)) if isinstance(entry, Span) else entry
 
-        return replace(self, entries=list(map(clip, self.entries, sizes)))
+        return replace(self, entries=list(map(clip, self.entries, self.sizes)))
 
-    def window(self, sizes: Sequence[Index], first: int) -> tuple[list[Index], list[Span], list[int]]:
+    def bounds(self) -> list[tuple[Index, Index]]:
+        """The start and the stop on each axis."""
+
+        def of(entry: Index | Span, size: Index) -> tuple[Index, Index]:
+            if isinstance(entry, Span):
+                return entry.start, least(entry.stop, size)
+            return (0, size) if isinstance(entry, Tile) and entry.ndim else (entry, entry + 1)
+
+        return list(map(of, self.entries, self.sizes))
+
+    def window(self, first: int) -> tuple[list[Index], list[Span], list[int]]:
         """The offsets; the window from axis `first` on; and those axes of that which are single positions."""
         offsets = [entry.start if isinstance(entry, Span) else entry for entry in self.entries]
-        singles = [axis for axis in range(first, len(sizes)) if not isinstance(self.entries[axis], Span)]
+        singles = [axis for axis in range(first, len(offsets)) if not isinstance(self.entries[axis], Span)]
         for axis in singles:
-            inside = (as_tile(offsets[axis]) >= 0) & (as_tile(offsets[axis]) < sizes[axis])
-            message = f"the index on axis {axis} is {{}}, but its size is {{}}"
-            tracer().require(term(inside), message, [term(offsets[axis]), term(sizes[axis])])
+            offset, size = offsets[axis], self.sizes[axis]
+            check(
+                (offset >= 0) & (offset < size), f"the index on axis {axis} is {{}}, but its size is {{}}", offset, size
+            )
         spans = [entry if isinstance(entry, Span) else Span(0, 1, 1) for entry in self.entries[first:]]
         return offsets, spans, [axis - first for axis in singles]
 
     def first_span(self) -> int:
         return next((axis for axis, entry in enumerate(self.entries) if isinstance(entry, Span)), len(self.entries))
+
+    def window_sizes(self, first: int) -> list[Size]:
+        pairs = list(zip(self.entries, self.sizes, strict=True))[first:]
+        return [size_of(entry, size) if isinstance(entry, Span) else 1 for entry, size in pairs]
 
     def indexed(self) -> tuple[list[Index], list[Span]]:
         """The offsets and the window of a gather. The spans before its tiles become tiles too."""
@@ -129,59 +120,102 @@ class Selection:
         offsets = [entry.start if isinstance(entry, Span) else entry for entry in self.entries]
         for axis, span in enumerate(self.spans[: axes[0]]):
             offsets[axis] = with_axes(span.indices, range(1, rank - axis))
-        return offsets, self.spans[axes[0] :]
+        return aligned(*offsets), self.spans[axes[0] :]
 
     def finish(self, tile: Tile) -> Tile:
         tile = with_axes(tile, self.new_axes)
         for axis, step in self.steps.items():
             spans = spans_of(tile)
-            whole = spans[axis]
-            spans[axis] = Span(0, (whole.length + abs(step) - 1) // abs(step), -(-whole.capacity // abs(step)))
-            places = spans[axis].indices * step + (whole.length - 1 if step < 0 else 0)
-            indices = broadcast(with_axes(places, range(1, tile.ndim - axis)), spans, DType.int32)
-            tile = kernwright.take_along_axis(tile, indices, axis)
+            spans[axis], places = _stepped(spans[axis], step)
+            indices = broadcast(with_axes(places, range(1, tile.ndim - axis)).astype(DType.int32), spans)
+            tile = tile._rearranged(tracer().take(tile._value, indices._value, axis), indices._sizes)
         return tile
 
 
-def load(tensor: TensorRef, sizes: Sequence[Index], key: object) -> Tile:
-    selection = Selection.of(key, sizes)
+def _stepped(whole: Span, step: int) -> tuple[Span, Tile]:
+    span = Span(0, (least(whole.length, whole.capacity) + abs(step) - 1) // abs(step), -(-whole.capacity // abs(step)))
+    return span, span.indices * step + (whole.stop - 1 if step < 0 else whole.start)
+
+
+def _gather(tensor: TensorRef, selection: Selection) -> Tile:
+    offsets, spans = selection.clipped().indexed()
+    value = tracer().gather(tensor, list(map(term, offsets)), axes_of(spans))
+    leading = common_sizes(value.shape[: len(value.shape) - len(spans)], *offsets)
+    return Tile.of(value, sizes=leading + list(map(size_of, spans)))
+
+
+def load(tensor: TensorRef, selection: Selection) -> Tile:
     if selection.has_tiles:
-        offsets, spans = selection.clipped(sizes).indexed()
-        return Tile(tracer().gather(tensor, list(map(term, offsets)), axes_of(spans)))
-    offsets, spans, singles = selection.window(sizes, selection.first_span())
-    tile = selection.finish(
-        without_axes(Tile(tracer().load(tensor, list(map(term, offsets)), axes_of(spans))), singles)
-    )
-    # One integer is usually on its way to an offset, which must not wrap.
-    return tile if tile.shape or tile.dtype.is_float or tile.dtype == DType.boolean else tile.astype(DType.int64)
+        return _gather(tensor, selection)
+    first = selection.first_span()
+    offsets, spans, singles = selection.window(first)
+    value = tracer().load(tensor, list(map(term, offsets)), axes_of(spans))
+    return selection.finish(without_axes(Tile.of(value, sizes=selection.window_sizes(first)), singles))
 
 
-def store(tensor: TensorRef, sizes: Sequence[Index], key: object, value: Operand, combine: Combine) -> None:
-    selection = Selection.of(key, sizes).clipped(sizes)
+def store(tensor: TensorRef, selection: Selection, value: Operand, combine: Combine) -> None:
+    selection = selection.clipped()
+    if len(selection.steps) == 1 and not selection.new_axes and not selection.has_tiles:
+        [(place, step)] = selection.steps.items()
+        span = selection.spans[place]
+        entries = [_stepped(span, step)[1] if entry is span else entry for entry in selection.entries]
+        selection = replace(selection, entries=entries, steps={})
     if selection.steps or selection.new_axes:
-        fail("a store takes no None and no step; index with a tile, such as kw.arange(0, 64, 2)")
+        fail("a store takes no None, and a step on one axis at most; index with a tile, such as kw.arange(0, 64, 2)")
+    tile = assigned(value, tensor.dtype)
     if selection.has_tiles:
         offsets, spans = selection.indexed()
-        outline = sum((offset for offset in offsets if isinstance(offset, Tile)), as_tile(0))
-        tile = broadcast(value, spans_of(outline) + spans, tensor.dtype)
+        outline = sum((offset.astype(DType.int64) for offset in offsets if isinstance(offset, Tile)), as_tile(0))
+        tile = broadcast(tile, spans_of(outline) + spans)
     else:
-        offsets, _, singles = selection.window(sizes, selection.first_span())
-        tile = with_axes(broadcast(value, selection.spans, tensor.dtype), singles)
+        offsets, _, singles = selection.window(selection.first_span())
+        tile = with_axes(broadcast(tile, selection.spans), singles)
     if selection.has_tiles or combine != Combine.replace:
         tracer().scatter(tensor, list(map(term, offsets)), tile._value, combine)
     else:
         tracer().store(tensor, list(map(term, offsets)), tile._value)
 
 
+def _in_memory(tile: Tile) -> TensorRef:
+    memory = tracer().tensor("local", "tile", tile._value.dtype, list(map(term, tile.shape)))
+    tracer().store(memory, [0] * tile.ndim, tile._value)
+    return memory
+
+
 def index_tile(tile: Tile, key: object) -> Tile:
-    sizes = [tile.extent(axis) for axis in range(tile.ndim)]
-    selection = Selection.of(key, sizes, tile.shape)
+    selection = Selection.of(key, tile.shape, tile._capacities)
     if selection.has_tiles:
-        memory = tracer().tensor("local", "tile", tile.dtype, list(map(term, sizes)))
-        tracer().store(memory, [0] * tile.ndim, tile._value)
-        offsets, spans = selection.clipped(sizes).indexed()
-        return Tile(tracer().gather(memory, list(map(term, offsets)), axes_of(spans)))
-    offsets, spans, singles = selection.window(sizes, 0)
-    return selection.finish(
-        without_axes(Tile(tracer().slice(tile._value, list(map(term, offsets)), axes_of(spans))), singles)
-    )
+        gathered = _gather(_in_memory(tile), selection)
+        return Tile.of(gathered._value, tile._types, gathered._sizes)
+    offsets, spans, singles = selection.window(0)
+    value = tracer().slice(tile._value, list(map(term, offsets)), axes_of(spans))
+    return selection.finish(without_axes(tile._rearranged(value, selection.window_sizes(0)), singles))
+
+
+def assign_to_tile(tile: Tile, key: object, value: Operand) -> None:
+    if not tile.ndim:
+        raise TypeError("a scalar has no items to assign to")
+    for name in [memory.name for memory in tile._buffers() if memory.name]:
+        fail(f"this is a slice of `{name}`; to store there, index it just once, and otherwise add .copy() to the slice")
+    if isinstance(key, Tile) and _is_mask(key) and key.ndim == tile.ndim and not as_tile(value).ndim:
+        new = where(broadcast(key, spans_of(tile)), assigned(value, tile.dtype), tile)
+    else:
+        memory = _in_memory(tile)
+        store(memory, Selection.of(key, tile.shape, tile._capacities), assigned(value, tile.dtype), Combine.replace)
+        new = Tile.of(tracer().load(memory, [0] * tile.ndim, axes_of(spans_of(tile))), tile._types)
+    tile._overwrite(new)
+
+
+def in_place_result(old: Tile, new: Tile) -> Tile:
+    """What `old += ...` leaves in an array, if `new` is `old + ...`."""
+    if len({each.dtype for each in old._types}) > 1:
+        fail(f"{old!r} has a type that depends on the path taken, so it cannot be changed in place; write `a = a + b`")
+    dtype, wider = holder(old._types), holder(new._types)
+    rank, new_rank = (max(each.rank for each in tile._types) for tile in (old, new))
+    if new_rank > rank or (dtype is DType.uint8 and wider is not dtype):
+        raise TypeError(f"the result is {wider}, which cannot go in place into {dtype}; write `a = a + b`")
+    if new.ndim > old.ndim:
+        raise ValueError(f"the result is {new!r}, which does not fit in place into {old!r}")
+    result = Tile.of(tracer().cast(new._value, dtype), old._types, new._sizes)
+    may_be_emptier = any(old._capacities[axis] == 1 != size for axis, size in enumerate(new._sizes, -new.ndim))
+    return result if new._capacities == old._capacities and not may_be_emptier else broadcast(result, spans_of(old))

@@ -3,22 +3,28 @@
 import functools
 import inspect
 import re
+import sys
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Literal, TypedDict, overload
+from typing import Any, Literal, TypedDict, get_args, overload
 
 from typing_extensions import Unpack
 
-from kernwright import _control, _core  # noqa: F401 (rewritten functions call _control)
-from kernwright._captures import Guard, guards_for
-from kernwright._core import Description, DType, Kind, Tracer
-from kernwright._errors import Error
-from kernwright._refs import Ref, Refs
-from kernwright._rewrite import rewritten
-from kernwright._tile import Index, Tile, term
-from kernwright._trace import Origin, Retrace, fail, tracing
+from kernwright import _core
+from kernwright._aliases import Memory
+from kernwright._calls import call
+from kernwright._control import described
+from kernwright._core import Description, Kind, Tracer
+from kernwright._dtypes import type_of_number
+from kernwright._errors import Error, RecompileWarning
+from kernwright._guards import Check, Known, Line, Origin
+from kernwright._refs import Ref, Refs, as_size
+from kernwright._source import remember
+from kernwright._tile import Index, State, Tile, passed_at_launch, term
+from kernwright._trace import Lessons, Retrace, Trace, current, fail, tracer, tracing
 
-_SCALARS = {Kind.integer: DType.int64, Kind.real: DType.float32, Kind.truth: DType.boolean}
+_TRACES_BEFORE_WARNING = 8
 ROLES = ("input", "output", "inout")
 
 
@@ -68,9 +74,31 @@ class Kernel(_core.Launcher):
         super().__init__(function.__name__, tuple(parameters), defaults, _core.options(**options))
         functools.update_wrapper(self, function)
         self._function = function
-        self._rewritten = rewritten(function)
+        self._code = inspect.unwrap(function).__code__
+        remember(self._code)
         self._parameters = parameters
         self._options = options
+        # For each combination of types and ranks: what its last trace held fixed, and its guards with their lines.
+        self._last: dict[object, tuple[dict[Origin, object], Check, list[Line]]] = {}
+        self._causes: Counter[tuple[Line, str]] = Counter()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By its name, as a function is, or else by its function."""
+        name = self._function.__qualname__
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        if isinstance(found, Kernel) and found._function is self._function:
+            return _with_options, (found, self._options)
+        return functools.partial(Kernel, **self._options), (self._function,)
+
+    def __copy__(self) -> "Kernel":
+        return self
+
+    def __deepcopy__(self, _: object) -> "Kernel":
+        return self
 
     def with_options(self, **options: Unpack[Options]) -> "Kernel":
         """The same function as another kernel: with_options(backend="interp"), say."""
@@ -94,59 +122,120 @@ class Kernel(_core.Launcher):
         """Finds the fastest code for arguments of about these sizes, and uses it from then on. None is changed."""
         return self._tune(arguments, named)
 
-    def _trace(self, arguments: Sequence[Description]) -> tuple[_core.Kernel, list[bool], list[Guard]]:
-        """Also gives which arguments a launch passes, and what else the result depends on."""
-        if any(isinstance(argument.value, Tile | Ref | Refs) for argument in arguments):
-            fail("a kernel cannot call another; call a function without @kw.kernel")
-        marks = {name: mark_of(annotation) for name, annotation in annotations_of(self._function).items()}
-        described = dict(zip(self._parameters, arguments, strict=True))
-        fixed: set[Origin] = {(name, None) for name, mark in marks.items() if mark == "constant"}
-        calls = {self._function.__code__, inspect.unwrap(self._function).__code__}
+    def _trace(self, arguments: Sequence[Description]) -> tuple[_core.Kernel, Check, list[tuple[int, int, str]]]:
+        """Also gives what a launch must check first: the guards, and which tensors must not share memory."""
+        annotations = annotations_of(self._function)
+        line = Line(self._code.co_filename, self._code.co_firstlineno)
+        lessons = Lessons({(name, None): line for name, each in annotations.items() if mark_of(each) == "constant"})
         while True:
+            trace = Trace(Tracer(_as_name(self._code.co_name), *line), line, lessons, call)
             try:
-                kernel, values = self._record(described, marks, fixed, calls)
+                with tracing(trace):
+                    kernel = self._record(arguments, annotations)
                 break
-            except Retrace as retrace:
-                fixed |= retrace.origins
-        passed = [isinstance(value, Tile | Ref | Refs) for value in values.values()]
-        constants = [value for value, is_passed in zip(values.values(), passed, strict=True) if not is_passed]
-        return kernel, passed, guards_for([self._function, *constants], calls)
+            except Retrace:
+                trace.output.clear()
+            except Error as error:
+                raise error.with_traceback(None) from None  # the tracer's own frames would bury the user's line
+            except Exception as error:
+                raise Error(f"{trace.line}: {described(error)}") from None
+            finally:
+                for action in trace.output:
+                    action()
+        guards, lines = trace.tape.finish(list(trace.computed))
+        self._note_trace(arguments, lessons, guards, lines)
+        return kernel, guards, [(*pair, message) for pair, message in trace.disjoint.items()]
 
-    def _record(
-        self, described: dict[str, Description], marks: dict[str, str | None], fixed: set[Origin], calls: set[CodeType]
-    ) -> tuple[_core.Kernel, dict[str, object]]:
-        code = inspect.unwrap(self._function).__code__
-        place = f"{code.co_filename}:{code.co_firstlineno}"
-        tracer = Tracer(_as_name(code.co_name), code.co_filename, code.co_firstlineno)
-        values: dict[str, object] = {}
-        for name, argument in described.items():
-            if marks[name] in ROLES and argument.kind not in (Kind.tensor, Kind.tensors) and argument.value is not None:
-                raise Error(f"{place}: `{name}` must be a tensor, not a {type(argument.value).__name__}")
-            values[name] = _declare(tracer, name, argument, marks[name], fixed)
+    def _record(self, arguments: Sequence[Description], annotations: dict[str, object]) -> _core.Kernel:
+        trace = current()
+        given = {
+            name: (each, trace.tape.argument(each.value, name))
+            for name, each in zip(annotations, arguments, strict=True)
+        }
+        values = {}
+        # A launch passes its tensors first.
+        for name, (argument, known) in sorted(given.items(), key=lambda pair: pair[1][0].kind == Kind.other):
+            declare = _declare_other if argument.kind == Kind.other else _declare_tensor
+            values[name] = declare(name, argument, known, annotations[name])
         by_position = [values[name] for name, each in self._parameters.items() if each.kind != each.KEYWORD_ONLY]
         by_name = {name: values[name] for name, each in self._parameters.items() if each.kind == each.KEYWORD_ONLY}
-        with tracing(tracer, calls):
-            result = self._rewritten(*by_position, **by_name)
-        if result is not None:
-            raise Error(f"{place}: a kernel returns nothing; store its result, as in out[i : i + 8] = tile")
-        return tracer.finish({_as_name(name) for name, mark in marks.items() if mark not in ROLES}), values
+        if call(trace.tape.read(_itself, self._function), *by_position, **by_name) is not None:
+            fail("a kernel returns nothing; store its result, as in out[i : i + 8] = tile")
+        return tracer().finish({_as_name(name) for name, each in annotations.items() if mark_of(each) not in ROLES})
+
+    def _note_trace(self, arguments: Sequence[Description], lessons: Lessons, guards: Check, lines: list[Line]) -> None:
+        """Warns once if one cause keeps the kernel compiling."""
+        named = dict(zip(self._parameters, arguments, strict=True))
+        fixed = {
+            (name, axis): repr(named[name].value) if axis is None else named[name].shape[axis]
+            for name, axis in lessons.fixed
+        }
+        key = tuple((each.kind, each.dtype, len(each.shape)) for each in arguments)
+        last = self._last.get(key)
+        self._last[key] = fixed, guards, lines  # type: ignore[assignment]
+        if last is None:
+            return
+        causes = [_why_fixed(origin, lessons.fixed[origin]) for origin in fixed if fixed[origin] != last[0].get(origin)]
+        if not causes and isinstance(failed := last[1](*(each.value for each in arguments)), int) and last[2]:
+            causes = [(last[2][failed], "a value that is read here keeps changing; pass it as a number or a tensor")]
+        self._causes.update(causes)
+        for line, cause in [each for each in causes if self._causes[each] == _TRACES_BEFORE_WARNING - 1][:1]:
+            message = f"`{self._code.co_name}` has been compiled {_TRACES_BEFORE_WARNING} times, because {cause}"
+            warnings.warn_explicit(message, RecompileWarning, *line)
 
 
-def _declare(tracer: Tracer, name: str, argument: Description, mark: str | None, fixed: set[Origin]) -> object:
-    label = _as_name(name)
+def _with_options(kernel: Kernel, options: Options) -> Kernel:
+    return Kernel(kernel._function, **options)
+
+
+def _itself(value: object) -> object:
+    return value
+
+
+def _why_fixed(origin: Origin, line: Line) -> tuple[Line, str]:
+    name, axis = origin
+    if axis is None:
+        return line, f"this line needs `{name}` as a constant"
+    advice = "give the slice a limit, as in x[:4096], or loop over it with kw.tiles()"
+    return line, f"this line needs `{name}.shape[{axis}]` as a constant; to share one kernel, {advice}"
+
+
+def _size(tensor: Any, axis: int) -> int:
+    described: Any = tensor if hasattr(tensor, "shape") else _core.borrow(tensor, None)
+    return int(described.shape[axis])
+
+
+def _declare_tensor(name: str, argument: Description, known: Known, annotation: object) -> Ref | Refs:
+    trace, label, mark = current(), _as_name(name), mark_of(annotation)
     if argument.kind == Kind.tensors:
-        return Refs(tracer.tensor_list(label, argument.dtype, len(argument.shape)), len(argument.shape))
-    if argument.kind == Kind.tensor:
-        shape: list[Index] = [
-            size if (name, axis) in fixed else Tile(tracer.size(f"{label}.shape{axis}"), frozenset([(name, axis)]))
-            for axis, size in enumerate(argument.shape)
-        ]
-        return Ref(
-            tracer.tensor(mark if mark in ROLES else "inout", label, argument.dtype, list(map(term, shape))), shape
-        )
-    if argument.kind == Kind.constant or (name, None) in fixed:
-        return argument.value
-    return Tile(tracer.scalar(label, _SCALARS[argument.kind]), frozenset([(name, None)]))
+        return Refs(name, tracer().tensor_list(label, argument.dtype, len(argument.shape)), len(argument.shape))
+    shape: list[Index] = [
+        size
+        if (name, axis) in trace.lessons.fixed
+        else as_size(tracer().size(f"{label}.shape{axis}"), trace.tape.step(_size, known, axis, origin=(name, axis)))
+        for axis, size in enumerate(argument.shape)
+    ]
+    tensor = tracer().tensor(mark if mark in ROLES else "inout", label, argument.dtype, list(map(term, shape)))
+    return Ref(tensor, shape, Memory(name, trace.tape.arguments.index(known), mark == "input"))
+
+
+def _declare_other(name: str, argument: Description, known: Known, annotation: object) -> object:
+    trace, value = current(), argument.value
+    if (
+        Refs in (annotation, *get_args(annotation))
+        and isinstance(value, list | tuple)
+        and not trace.tape.read(len, known)
+    ):
+        trace.tape.expect_type(known)
+        return Refs(name, None, 0)
+    if mark_of(annotation) in ROLES and value is not None:
+        fail(f"`{name}` must be a tensor, not a {type(value).__name__}")
+    type_ = type_of_number(value)
+    if type_ is None or type(value) is not type_.python_class or (name, None) in trace.lessons.fixed:
+        return trace.tape.observe(known)
+    trace.tape.expect_type(known)
+    state = State(None, frozenset([type_]), known=known)
+    return Tile.of(passed_at_launch(state, _as_name(name)), state.types, known=known)
 
 
 @overload

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernwright._trace import Origin
+from kernwright._guards import Origin
 
 
 @dataclass(frozen=True, eq=False)

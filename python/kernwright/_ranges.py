@@ -1,17 +1,18 @@
 """What a kernel's `for` can run over."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
-from kernwright._spans import Span
-from kernwright._tile import Index, Tile, static
+from kernwright._places import own
+from kernwright._spans import Span, as_index, greatest, least
+from kernwright._tile import Index, Tile, check, static
 from kernwright._trace import fail
 
 _Item = TypeVar("_Item", Tile, Span)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Range(Generic[_Item]):
     start: Index
     stop: Index
@@ -20,16 +21,60 @@ class Range(Generic[_Item]):
     is_parallel: bool = False
 
     def __iter__(self) -> Iterator[_Item]:
-        fail(
-            "a run-time loop must be a `for` statement over just this, in a function whose source Python can find: "
-            "one in a file or a notebook"
-        )
+        fail("a run-time loop must be a `for` statement over just this")
+
+    def trips(self) -> int | None:
+        """If its bounds are constants."""
+        start, stop, step = self.start, self.stop, self.step
+        is_constant = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        return len(range(start, stop, step)) if is_constant else None
+
+    def item(self, index: Index) -> Index | Span:
+        return Span(index, self.stop - index, static(self.step)) if self.gives_spans else index
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """A loop, with the item that it gives for each index."""
+
+    loop: Range[Any]
+    item: Callable[[Index], object]
+
+    def unrolled(self) -> Iterator[object]:
+        return own(map(self.item, range(*map(static, (self.loop.start, self.loop.stop, self.loop.step)))))  # type: ignore[no-any-return]
+
+    def _count(self) -> Index:
+        step = static(self.loop.step)
+        return greatest((self.loop.stop - self.loop.start + step - (1 if step > 0 else -1)) // step, 0)
+
+    def _at(self, position: Index) -> object:
+        return self.item(self.loop.start + position * static(self.loop.step))
+
+    @classmethod
+    def through(cls, function: object, parts: Sequence[Any], named: Mapping[str, Any]) -> "Walk | None":
+        """reversed, enumerate or zip of walks."""
+        walks = [part for part in parts if isinstance(part, Walk)]
+        if not walks or walks[0] is not parts[0]:
+            return None
+        first, count = walks[0], walks[0]._count()
+        is_parallel = any(walk.loop.is_parallel for walk in walks)
+        if function is reversed and len(parts) == 1 and not named:
+            return cls(Range(0, count, is_parallel=is_parallel), lambda at: first._at(count - 1 - at))
+        if function is enumerate and len(walks) == 1 and len(parts) + len(named) <= 2 and set(named) <= {"start"}:
+            start = as_index([*parts[1:], *named.values(), 0][0])
+            return cls(Range(0, count, is_parallel=is_parallel), lambda at: (at + start, first._at(at)))
+        if function is not zip or len(walks) < len(parts) or not set(named) <= {"strict"}:
+            return None
+        for other in [walk._count() for walk in walks[1:]]:
+            check(other == count if named.get("strict") else True, "zip() is given {} items and {}", count, other)
+            count = least(count, other)
+        return cls(Range(0, count, is_parallel=is_parallel), lambda at: tuple(walk._at(at) for walk in walks))
 
 
 def run_time_range(*bounds: Index) -> Range[Tile]:
     if not 1 <= len(bounds) <= 3:
         fail("a range takes its stop; or its start, its stop and perhaps a step")
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    start, stop, step = map(as_index, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
     return Range(start, stop, step)
 
 
@@ -37,8 +82,8 @@ def tiles(*bounds: Index) -> Range[Span]:
     """tiles(stop, size) or tiles(start, stop, size): a loop over spans of `size`, of which the last may be shorter."""
     if len(bounds) not in (2, 3) or static(bounds[-1]) < 1:
         fail("write kw.tiles(stop, size) or kw.tiles(start, stop, size), with a positive size")
-    start, stop, size = (0, *bounds)[-3:]
-    return Range(start, stop, size, gives_spans=True)
+    start, stop = map(as_index, (0, *bounds)[-3:-1])
+    return Range(start, stop, static(bounds[-1]), gives_spans=True)
 
 
 @overload

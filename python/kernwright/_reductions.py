@@ -1,83 +1,120 @@
 """Reducing, scanning and ordering along axes, under NumPy's names."""
 
+import builtins
 from collections.abc import Sequence
 
 from kernwright._core import DType
-from kernwright._functions import checked_axis
-from kernwright._indexing import without_axes
-from kernwright._tile import Axes, Tile, as_tile, static
-from kernwright._trace import fail, tracer
+from kernwright._dtypes import Type, holder
+from kernwright._shapes import with_axes, without_axes
+from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
+from kernwright._trace import tracer
+
+
+def _along(name: str, tile: Tile, axis: int) -> Tile:
+    value = tracer().along(name, tile._value, axis)
+    sizes = [1 if each == axis and not name.startswith("cum") else size for each, size in enumerate(tile._sizes)]
+    is_double = builtins.any(each.is_double for each in tile._types)
+    return Tile.of(
+        value,
+        tile._types if value.dtype is holder(tile._types) else frozenset([Type(value.dtype, False, is_double)]),
+        sizes,
+    )
 
 
 def _reduce(name: str, tile: Tile, axis: Axes, keepdims: bool) -> Tile:
-    tile = as_tile(tile)
     given = range(tile.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = sorted({checked_axis(each, tile.ndim) for each in given})
+    if not axes:
+        return tile._rearranged(tile._value, tile._sizes).copy()
     for each in reversed(axes):
-        tile = Tile(tracer().along(name, tile._value, each))
+        tile = _along(name, tile, each)
     return tile if keepdims else without_axes(tile, axes)
 
 
-def _one_axis(tile: Tile, axis: int | None) -> int:
-    if axis is None and tile.ndim != 1:
-        fail(f"{tile!r} has several axes, so name one")
-    return checked_axis(axis or 0, tile.ndim)
+def _widened(tile: Operand, dtype: object) -> Tile:
+    """NumPy sums integers in 64 bits."""
+    tile = as_tile(tile) if dtype is None else as_tile(tile).astype(dtype)
+    return tile if holder(tile._types).is_float else tile.astype(DType.int64)
 
 
-def sum(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("sum", tile, axis, keepdims)
+def _one_axis(tile: Tile, axis: int | None) -> tuple[Tile, int]:
+    return (tile.reshape(-1), 0) if axis is None else (tile, checked_axis(axis, tile.ndim))
 
 
-def mean(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("mean", tile, axis, keepdims)
+def sum(tile: Operand, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> Tile:
+    """Integers give int64, and floats float32."""
+    total = _reduce("sum", _widened(tile, dtype), axis, keepdims)
+    return total if dtype is None else total.astype(dtype)
 
 
-def max(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("max", tile, axis, keepdims)
+def mean(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    tile = as_tile(tile)
+    return _reduce("mean", tile if holder(tile._types).is_float else tile.astype(float), axis, keepdims)
 
 
-def min(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("min", tile, axis, keepdims)
+def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("max", as_tile(tile), axis, keepdims)
 
 
-def any(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("max", tile.astype(DType.boolean), axis, keepdims)
+def min(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("min", as_tile(tile), axis, keepdims)
 
 
-def all(tile: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("min", tile.astype(DType.boolean), axis, keepdims)
+def any(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("max", as_tile(tile).astype(DType.boolean), axis, keepdims)
 
 
-def cumsum(tile: Tile, axis: int | None = None) -> Tile:
-    return Tile(tracer().along("cumsum", as_tile(tile)._value, _one_axis(tile, axis)))
+def all(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("min", as_tile(tile).astype(DType.boolean), axis, keepdims)
 
 
-def cummax(tile: Tile, axis: int | None = None) -> Tile:
-    return Tile(tracer().along("cummax", as_tile(tile)._value, _one_axis(tile, axis)))
+def cumsum(tile: Operand, axis: int | None = None, *, dtype: object = None) -> Tile:
+    totals = _along("cumsum", *_one_axis(_widened(tile, dtype), axis))
+    return totals if dtype is None else totals.astype(dtype)
 
 
-def cummin(tile: Tile, axis: int | None = None) -> Tile:
-    return Tile(tracer().along("cummin", as_tile(tile)._value, _one_axis(tile, axis)))
+def cummax(tile: Operand, axis: int | None = None) -> Tile:
+    return _along("cummax", *_one_axis(as_tile(tile), axis))
 
 
-def top_k(tile: Tile, k: int, axis: int = -1, largest: bool = True) -> tuple[Tile, Tile]:
+def cummin(tile: Operand, axis: int | None = None) -> Tile:
+    return _along("cummin", *_one_axis(as_tile(tile), axis))
+
+
+def _first(tile: Tile, k: int, axis: int, largest: bool) -> tuple[Tile, Tile]:
+    values, indices = tracer().top_k(tile._value, k, axis, bool(largest))
+    sizes, size = list(tile._sizes), tile._sizes[axis]
+    if k < tile.capacity(axis):
+        sizes[axis] = builtins.min(size, k) if isinstance(size, int) else None
+    return Tile.of(values, tile._types, sizes), Tile.of(indices, sizes=sizes)
+
+
+def top_k(tile: Operand, k: int, axis: int = -1, largest: bool = True) -> tuple[Tile, Tile]:
     """The values and their int32 indices, the best first. Equal values keep their order, and NaN is the greatest."""
-    values, indices = tracer().top_k(as_tile(tile)._value, static(k), axis, largest)
-    return Tile(values), Tile(indices)
+    tile = as_tile(tile)
+    return _first(tile, static(k), checked_axis(axis, tile.ndim), largest)
 
 
-def sort(tile: Tile, axis: int = -1, descending: bool = False) -> Tile:
-    return top_k(tile, tile.shape[_one_axis(tile, axis)], axis, descending)[0]
+def _sorted(tile: Operand, axis: int | None, descending: bool) -> tuple[Tile, Tile]:
+    tile, axis = _one_axis(as_tile(tile), axis)
+    return _first(tile, tile.capacity(axis), axis, descending)
 
 
-def argsort(tile: Tile, axis: int = -1, descending: bool = False) -> Tile:
-    return top_k(tile, tile.shape[_one_axis(tile, axis)], axis, descending)[1]
+def sort(tile: Operand, axis: int | None = -1, descending: bool = False) -> Tile:
+    return _sorted(tile, axis, descending)[0]
 
 
-def argmax(tile: Tile, axis: int | None = None, keepdims: bool = False) -> Tile:
-    axis = _one_axis(tile, axis)
-    return without_axes(top_k(tile, 1, axis)[1], [] if keepdims else [axis])
+def argsort(tile: Operand, axis: int | None = -1, descending: bool = False) -> Tile:
+    return _sorted(tile, axis, descending)[1].astype(DType.int64)
 
 
-def argmin(tile: Tile, axis: int | None = None, keepdims: bool = False) -> Tile:
+def argmax(tile: Operand, axis: int | None = None, keepdims: bool = False) -> Tile:
+    whole = as_tile(tile)
+    tile, along = _one_axis(whole, axis)
+    position = without_axes(_first(tile, 1, along, True)[1], [along]).astype(DType.int64)
+    return with_axes(position, range(whole.ndim) if axis is None else [along]) if keepdims else position
+
+
+def argmin(tile: Operand, axis: int | None = None, keepdims: bool = False) -> Tile:
+    tile = Tile.of(as_tile(tile)._value, sizes=as_tile(tile)._sizes)
     return argmax(-tile if tile.dtype.is_float else ~tile, axis, keepdims)

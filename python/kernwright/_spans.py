@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import kernwright
 from kernwright._core import DType, Value
-from kernwright._linear import Linear
-from kernwright._tile import Index, Tile, binary, form_of, static, term
-from kernwright._trace import Retrace, fail, tracer
+from kernwright._tile import Index, Size, Tile, bounds_of, check, form_of, known_of, static, term
+from kernwright._trace import current, fail, fix, tracer
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,55 +24,110 @@ class Span:
 
     @property
     def indices(self) -> Tile:
-        return Tile(tracer().iota(axes_of(self), DType.int64)) + self.start
+        return Tile.of(tracer().iota(axes_of([self]), DType.int64), sizes=[size_of(self)]) + self.start
 
     def __add__(self, offset: Index) -> "Span":
-        return Span(self.start + offset, self.length, self.capacity)
+        return Span(self.start + as_index(offset), self.length, self.capacity)
 
 
 ShapeLike: TypeAlias = Index | Span | Sequence[Index | Span]
 
 
+def as_index(value: object) -> Index:
+    """As Python's own integer, whatever type it was loaded in."""
+    if not isinstance(value, Tile):
+        return static(value)
+    form_of(value)
+    return kernwright._casts.as_int(value)
+
+
 def upto(capacity: Index, length: Index) -> Span:
     """`length` positions from 0, held between 0 and `capacity`. Add an offset to move them."""
-    return Span(0, length, static(capacity))
+    return Span(0, as_index(length), static(capacity))
+
+
+def _extreme(name: str, a: Index, b: Index) -> Index:
+    if isinstance(a, Tile) or isinstance(b, Tile):
+        return kernwright._arithmetic.binary(name, a, b)
+    return min(a, b) if name == "min" else max(a, b)
 
 
 def least(a: Index, b: Index) -> Index:
-    return binary("minimum", a, b) if isinstance(a, Tile) or isinstance(b, Tile) else min(a, b)
+    return _extreme("min", a, b)
 
 
-def axes_of(shape: ShapeLike) -> list[tuple[int, Value | float]]:
-    sizes = shape if isinstance(shape, Sequence) else [shape]
-    return [
-        (size.capacity, term(size.length)) if isinstance(size, Span) else (static(size), static(size)) for size in sizes
-    ]
+def greatest(a: Index, b: Index) -> Index:
+    return _extreme("max", a, b)
+
+
+def as_spans(shape: ShapeLike) -> list[Span]:
+    def as_span(size: Index | Span) -> Span:
+        if isinstance(size, Tile) and size._held.capacity:
+            return Span(0, size, size._held.capacity)
+        if not isinstance(size, Span) and static(size) < 0:
+            raise ValueError(f"a size cannot be {size}")
+        return size if isinstance(size, Span) else Span(0, static(size), max(static(size), 1))
+
+    return list(map(as_span, shape if isinstance(shape, Sequence) else [shape]))
+
+
+def axes_of(spans: Sequence[Span]) -> list[tuple[int, Value | float]]:
+    return [(span.capacity, term(span.length)) for span in spans]
 
 
 def spans_of(tile: Tile) -> list[Span]:
-    return [Span(0, tile.extent(axis), capacity) for axis, capacity in enumerate(tile.shape)]
+    return [Span(0, tile.extent(axis), capacity) for axis, capacity in enumerate(tile._capacities)]
+
+
+def _extent(capacity: int, length: int, start: int = 0, size: int | None = None) -> int:
+    return max(min(length, capacity, length if size is None else size - start), 0)
+
+
+def size_of(span: Span, within: Index | None = None) -> Size:
+    """What is known of its extent, once it has been clipped to an axis of that size."""
+    operands = [known_of(each) for each in ((span.length,) if within is None else (span.length, span.start, within))]
+    if any(each is None for each in operands):
+        return None
+    extent = current().tape.step(_extent, span.capacity, *operands)
+    return extent if extent.origins else int(extent.value)
 
 
 def from_the_end(position: Index, size: Index) -> Index:
-    """Only a Python number counts from the end. A negative run-time position is an error."""
-    return size + position if not isinstance(position, Tile) and static(position) < 0 else position
+    """A negative run-time index stays as it is, and is an error: it is more often a bad page number than meant."""
+    return size + position if not isinstance(position, Tile) and position < 0 else position
+
+
+def _may_be_negative(bound: object) -> bool:
+    return isinstance(bound, Tile) and bounds_of(bound)[0] < 0
 
 
 def span_of_slice(key: slice, size: Index, most: Callable[[], int], most_is_free: bool) -> Span:
     """`most` gives a static limit on `size`. Unless it is free, asking makes the kernel specific to that size."""
-    start = from_the_end(0 if key.start is None else key.start, size)
-    stop = size if key.stop is None else from_the_end(key.stop, size)
+    first = 0 if key.start is None else as_index(key.start)
+    last = size if key.stop is None else as_index(key.stop)
+    start, stop = from_the_end(first, size), from_the_end(last, size)
     lengths = (form_of(stop) + form_of(start) * -1).candidates()
     capacities = [length.constant for length in lengths if not length.factors]
-    fixed_start = not isinstance(start, Tile)
-    if not capacities and not most_is_free:
-        if origins := next((origins for length in lengths if (origins := length.origins())), None):
-            raise Retrace(origins)
-        if not fixed_start and key.stop is not None:
-            fail("a slice needs a limit on its length that is known when compiling; write x[kw.upto(64, n) + start]")
+    if capacities and _may_be_negative(last):
+        # Counted from the end, the slice would be longer than it looks.
+        check(last >= 0, "this slice stops at {}, and so would count from the end; write max(stop, 0)", last)
+    if not capacities:
+        if not most_is_free and (origins := next((found for each in lengths if (found := each.origins())), None)):
+            fix(origins)
+        if _may_be_negative(last):
+            stop = last + size * (last < 0)
+        if _may_be_negative(first):
+            start = first + size * (first < 0)
+    if start is not first:
+        start = greatest(start, 0)
     if not capacities or most_is_free:
-        capacities.append(most() - (max(static(start), 0) if fixed_start else 0))
-    if start is not key.start and key.start is not None:
-        start = binary("maximum", start, 0) if isinstance(start, Tile) else max(start, 0)
-    length: Linear = form_of(stop) + form_of(start) * -1
+        capacities.append(most() - (0 if isinstance(start, Tile) else start))
+    length = form_of(stop) + form_of(start) * -1
     return Span(start, stop - start if length.factors else length.constant, max(min(capacities), 1))
+
+
+def span_of_length(length: Index) -> Span:
+    def unlimited() -> int:
+        fail("this needs a limit on its length that is known when compiling; write kw.upto(64, n).indices")
+
+    return span_of_slice(slice(0, None), greatest(length, 0) if isinstance(length, int) else length, unlimited, False)

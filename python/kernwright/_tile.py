@@ -1,70 +1,157 @@
-"""Tiles and scalars, with NumPy's operators."""
+"""Tiles and scalars: what the tracer knows of each, and the methods that NumPy's arrays have."""
 
+import copy
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+
 import kernwright
+from kernwright._aliases import Memory, Slice
 from kernwright._core import DType, Value
-from kernwright._dtypes import as_dtype
+from kernwright._dtypes import INT, Type, Types, holder, limits, type_of_number
+from kernwright._guards import Known, Origin
 from kernwright._linear import Linear, Unknown
-from kernwright._trace import Origin, Retrace, fail, tracer
+from kernwright._places import Place
+from kernwright._trace import Retrace, current, fail, fix, is_tracing, tracer
 
 Axes = int | Sequence[int] | None
-_UFUNCS = {
-    "add": "+", "subtract": "-", "multiply": "*", "remainder": "%", "bitwise_and": "&", "bitwise_or": "|",
-    "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>", "equal": "==", "not_equal": "!=",
-    "less": "<", "less_equal": "<=",
-}  # fmt: skip
+# An extent: a constant, or one that follows from the arguments, or one that only the running kernel knows.
+Size: TypeAlias = int | Known | None
+_MOST_CONSTANTS = 1024
 
 
-class Tile:
-    """A value of a kernel. Each axis has a static capacity and a run-time extent. A scalar has no axes."""
+@dataclass(frozen=True, eq=False)
+class State:
+    """What a tile holds. An operation in place gives the tile another."""
 
-    def __init__(self, value: Value, origins: frozenset[Origin] | None = None, form: Linear | None = None) -> None:
-        self._value = value
-        self._origins = origins
-        self._form = form or Linear(0, {Unknown(origins): 1})
+    # None for a scalar that a launch computes, until the kernel needs it.
+    value: Value | None
+    types: Types
+    capacities: tuple[int, ...] = ()
+    sizes: tuple[Size, ...] = ()
+    known: Known | None = None
+    # For an integer scalar: the same as int64, the least and the greatest that it can be, and it as a sum.
+    index: Value | None = None
+    bounds: tuple[int, int] | None = None
+    form: Linear | None = None
+    # For the extent of an axis.
+    capacity: int | None = None
+    # After a run-time loop or branch, its variable may hold None instead, or nothing at all.
+    is_present: Value | None = None
+    is_assigned: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    """The state of a variable that has no one value after a run-time loop or branch."""
+
+    reason: str
+    # It would have a value if these were constants, or if the paths that assign to this variable were noted.
+    origins: frozenset[Origin] = frozenset()
+    variable: str | None = None
+
+    def refuse(self) -> NoReturn:
+        partly_assigned = current().lessons.partly_assigned
+        if self.variable and self.variable not in partly_assigned:
+            partly_assigned.add(self.variable)
+            raise Retrace
+        if self.origins:
+            fix(self.origins)
+        fail(self.reason)
+
+
+def _operator(name: str, is_reflected: bool = False) -> Callable[[Any, "Operand"], "Tile"]:
+    def method(self: "Tile", other: "Operand") -> "Tile":
+        return kernwright._arithmetic.binary(name, *((other, self) if is_reflected else (self, other)))
+
+    return method
+
+
+class Array:
+    """What tiles and tensors have in common. A tensor is loaded whole for these."""
+
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __lt__, __gt__ = _operator("<"), _operator("<", True)
+    __le__, __ge__ = _operator("<="), _operator("<=", True)
+    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
+
+    def __matmul__(self, other: "Operand") -> "Tile":
+        return kernwright.matmul(self, other)
+
+    def __rmatmul__(self, other: "Operand") -> "Tile":
+        return kernwright.matmul(other, self)
+
+    def __neg__(self) -> "Tile":
+        return kernwright._arithmetic.unary("-", self)
+
+    def __pos__(self) -> "Tile":
+        return kernwright._arithmetic.unary("+", self)
+
+    def __abs__(self) -> "Tile":
+        return kernwright._arithmetic.unary("abs", self)
+
+    def __invert__(self) -> "Tile":
+        return kernwright._arithmetic.unary("~", self)
+
+    def __getitem__(self, key: object) -> "Tile":
+        raise NotImplementedError
 
     @property
-    def dtype(self) -> DType:
-        return self._value.dtype
+    def shape(self) -> tuple["Index", ...]:
+        raise NotImplementedError
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The capacities."""
-        return tuple(self._value.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def extent(self, axis: int) -> "Tile":
-        """How much of an axis holds data."""
-        return Tile(tracer().extent(self._value, axis))
+    def size(self) -> "Index":
+        return math.prod(self.shape)
 
     def astype(self, dtype: object, mode: str | None = None, saturate: bool | None = None) -> "Tile":
         """`mode` is rint, round, floor, ceil, trunc, odd or hybrid."""
-        return Tile(tracer().cast(self._value, as_dtype(dtype), mode, saturate))
+        return kernwright._casts.cast(self, dtype, mode, saturate)
 
     to = astype
 
     def view(self, dtype: object) -> "Tile":
         """The same bits as another type of the same size."""
-        return Tile(tracer().bitcast(self._value, as_dtype(dtype)))
+        tile = as_tile(self)
+        bits = tracer().bitcast(tile._value, kernwright._casts.named_type(dtype).dtype)
+        return Tile.of(bits, sizes=tile._sizes)._as_view_of(tile)
 
-    def reshape(self, *shape: "Index | Sequence[Index]") -> "Tile":
-        sizes = [static(size) for size in unpacked(shape)]
-        if sizes.count(-1) == 1 and 0 not in sizes:
-            sizes[sizes.index(-1)] = math.prod(self.shape) // -math.prod(sizes)
-        return Tile(tracer().reshape(self._value, sizes))
+    def copy(self) -> "Tile":
+        """It shares memory with nothing, so it can be changed in place, and outlasts a store."""
+        tile = as_tile(self)
+        return Tile.of(tile._value, tile._types, tile._sizes) if tile.ndim else tile
 
     def item(self) -> "Tile":
-        return self.reshape()
+        """Its one element, as a Python number."""
+        return kernwright._casts.as_python(as_tile(self).reshape())
+
+    def ravel(self) -> "Tile":
+        return as_tile(self).reshape(-1)
+
+    def flatten(self) -> "Tile":
+        return self.ravel().copy()
 
     def transpose(self, *axes: int | Sequence[int]) -> "Tile":
-        return Tile(tracer().permute(self._value, unpacked(axes) or list(reversed(range(self.ndim)))))
+        tile = as_tile(self)
+        order = [checked_axis(axis, tile.ndim) for axis in unpacked(axes)] or list(reversed(range(tile.ndim)))
+        return tile._rearranged(tracer().permute(tile._value, order), [tile._sizes[axis] for axis in order])
 
     @property
     def T(self) -> "Tile":
@@ -73,10 +160,13 @@ class Tile:
     @property
     def mT(self) -> "Tile":
         """With the last two axes swapped."""
-        return self.transpose(*range(self.ndim - 2), -1, -2)
+        return self.transpose(*range(as_tile(self).ndim - 2), -1, -2)
 
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.sum(self, axis, keepdims)
+    def clip(self, min: "Operand | None" = None, max: "Operand | None" = None) -> "Tile":
+        return kernwright.clip(self, min, max)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> "Tile":
+        return kernwright.sum(self, axis, keepdims, dtype=dtype)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
         return kernwright.mean(self, axis, keepdims)
@@ -99,178 +189,245 @@ class Tile:
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> "Tile":
         return kernwright.argmin(self, axis, keepdims)
 
-    def cumsum(self, axis: int | None = None) -> "Tile":
-        return kernwright.cumsum(self, axis)
-
-    def __getitem__(self, key: object) -> "Tile":
-        from kernwright._indexing import index_tile  # which needs this module
-
-        return index_tile(self, key)
-
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        fail("a tile cannot be changed; make another with kw.where or kw.concatenate, or write to a kw.local")
-
-    def __add__(self, other: "Operand") -> "Tile":
-        return binary("+", self, other)
-
-    def __radd__(self, other: "Operand") -> "Tile":
-        return binary("+", other, self)
-
-    def __sub__(self, other: "Operand") -> "Tile":
-        return binary("-", self, other)
-
-    def __rsub__(self, other: "Operand") -> "Tile":
-        return binary("-", other, self)
-
-    def __mul__(self, other: "Operand") -> "Tile":
-        return binary("*", self, other)
-
-    def __rmul__(self, other: "Operand") -> "Tile":
-        return binary("*", other, self)
-
-    def __mod__(self, other: "Operand") -> "Tile":
-        return binary("%", self, other)
-
-    def __rmod__(self, other: "Operand") -> "Tile":
-        return binary("%", other, self)
-
-    def __and__(self, other: "Operand") -> "Tile":
-        return binary("&", self, other)
-
-    def __rand__(self, other: "Operand") -> "Tile":
-        return binary("&", other, self)
-
-    def __or__(self, other: "Operand") -> "Tile":
-        return binary("|", self, other)
-
-    def __ror__(self, other: "Operand") -> "Tile":
-        return binary("|", other, self)
-
-    def __xor__(self, other: "Operand") -> "Tile":
-        return binary("^", self, other)
-
-    def __rxor__(self, other: "Operand") -> "Tile":
-        return binary("^", other, self)
-
-    def __lshift__(self, other: "Operand") -> "Tile":
-        return binary("<<", self, other)
-
-    def __rlshift__(self, other: "Operand") -> "Tile":
-        return binary("<<", other, self)
-
-    def __rshift__(self, other: "Operand") -> "Tile":
-        return binary(">>", self, other)
-
-    def __rrshift__(self, other: "Operand") -> "Tile":
-        return binary(">>", other, self)
-
-    def __truediv__(self, other: "Operand") -> "Tile":
-        return divide(self, other)
-
-    def __rtruediv__(self, other: "Operand") -> "Tile":
-        return divide(other, self)
-
-    def __floordiv__(self, other: "Operand") -> "Tile":
-        return floor_divide(self, other)
-
-    def __rfloordiv__(self, other: "Operand") -> "Tile":
-        return floor_divide(other, self)
-
-    def __matmul__(self, other: "Tile") -> "Tile":
-        return kernwright.matmul(self, other)
-
-    def __eq__(self, other: "Operand") -> "Tile":  # type: ignore[override]
-        return binary("==", self, other)
-
-    def __ne__(self, other: "Operand") -> "Tile":  # type: ignore[override]
-        return binary("!=", self, other)
-
-    def __lt__(self, other: "Operand") -> "Tile":
-        return binary("<", self, other)
-
-    def __le__(self, other: "Operand") -> "Tile":
-        return binary("<=", self, other)
-
-    def __gt__(self, other: "Operand") -> "Tile":
-        return binary("<", other, self)
-
-    def __ge__(self, other: "Operand") -> "Tile":
-        return binary("<=", other, self)
-
-    def __pow__(self, exponent: float) -> "Tile":
-        return kernwright.power(self, exponent)
-
-    def __neg__(self) -> "Tile":
-        return binary("-", 0, self) if is_index(self) else unary("-", self)
-
-    def __pos__(self) -> "Tile":
-        return self
-
-    def __abs__(self) -> "Tile":
-        return unary("abs", self)
-
-    def __invert__(self) -> "Tile":
-        return unary("~", self)
-
-    def __array_ufunc__(self, ufunc: Callable[..., object], method: str, *inputs: "Operand", **options: object) -> Any:  # noqa: ANN401
-        name = ufunc.__name__
-        if method == "__call__" and not options:
-            if name in _UFUNCS:
-                return binary(_UFUNCS[name], *inputs)
-            if name in ("greater", "greater_equal"):
-                return binary("<" if name == "greater" else "<=", *reversed(inputs))
-            function = {"divide": divide, "floor_divide": floor_divide, "absolute": abs}.get(name)
-            if callable(function := function or getattr(kernwright, name, None)):
-                return function(*inputs)
-        fail(f"numpy.{name} cannot take a tile; use the functions of kernwright")
+    def cumsum(self, axis: int | None = None, *, dtype: object = None) -> "Tile":
+        return kernwright.cumsum(self, axis, dtype=dtype)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        fail("this function of NumPy cannot take a tile; use the one of kernwright")
+        fail("this function of NumPy cannot take a tile or a tensor; use the one of kernwright")
 
-    def __iter__(self) -> NoReturn:
-        fail("Python cannot iterate over a tile; index it in a loop over range()")
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return static(self.shape[0])
 
-    def __bool__(self) -> NoReturn:
-        if self.shape:
+    def __iter__(self) -> Iterator["Tile"]:
+        return (self[position] for position in range(len(self)))
+
+
+class Tile(Array):
+    """A value of a kernel. Each axis has a static capacity and a run-time extent. A scalar has no axes."""
+
+    def __init__(self, state: State | Unusable) -> None:
+        self._state = state
+        self._made = current().now()
+        # The buffers that NumPy might hold it in, and the parts of tensors that it might be.
+        self._memories: tuple[Memory, ...] = ()
+        self._slices: tuple[Slice, ...] = ()
+
+    @classmethod
+    def of(cls, value: Value, types: Types | None = None, sizes: Sequence[Size] | None = None, **facts: Any) -> "Tile":
+        capacities = tuple(value.shape)
+        sizes = (None,) * len(capacities) if sizes is None else tuple(sizes)
+        if not capacities and not facts.get("form") and not value.dtype.is_float:
+            facts["form"] = Linear(0, {Unknown(known.origins if (known := facts.get("known")) else None): 1})
+        return cls(State(value, types or frozenset([Type(value.dtype)]), capacities, sizes, **facts))
+
+    @property
+    def _held(self) -> State:
+        if isinstance(self._state, Unusable):
+            self._state.refuse()
+        return self._state
+
+    @property
+    def _types(self) -> Types:
+        return self._used.types
+
+    @property
+    def _sizes(self) -> tuple[Size, ...]:
+        return self._held.sizes
+
+    @property
+    def _capacities(self) -> tuple[int, ...]:
+        return self._held.capacities
+
+    @property
+    def _used(self) -> State:
+        state = self._held
+        if state.is_present is not None:
+            tracer().require(state.is_present, "a value that is used here is None", [])
+        return state
+
+    @property
+    def _value(self) -> Value:
+        state = self._used
+        for each in self._slices:
+            each.note_use()
+        return passed_at_launch(state) if state.value is None else state.value
+
+    @property
+    def _bounds(self) -> tuple[int, int]:
+        return self._held.bounds or limits(holder(self._held.types))
+
+    def _assumed_present(self) -> "Tile":
+        """The same value, whatever it holds on the paths where it is None."""
+        tile = copy.copy(self)
+        tile._state = replace(self._held, is_present=None)
+        return tile
+
+    def _buffers(self) -> tuple[Memory, ...]:
+        if not self._memories and self._capacities:
+            self._share((Memory(made=self._made),))
+        return self._memories
+
+    def _share(self, memories: tuple[Memory, ...], slices: tuple[Slice, ...] = ()) -> "Tile":
+        self._memories, self._slices = memories, slices
+        for memory in memories:
+            memory.tiles[id(self)] = self
+        return self
+
+    def _as_view_of(self, other: "Tile") -> "Tile":
+        return self._share(other._buffers(), other._slices) if self._capacities else self
+
+    def _rearranged(self, value: Value, sizes: Sequence[Size] | None) -> "Tile":
+        """Its elements in another shape."""
+        types = frozenset(each._replace(is_python=False) for each in self._types)
+        return Tile.of(value, types, sizes)._as_view_of(self)
+
+    def _overwrite(self, new: "Tile") -> None:
+        """An operation in place. Every name for this tile sees it, and views of it can no longer be used."""
+        for memory in self._buffers():
+            if memory.name and not memory.is_input:
+                fail(
+                    f"this is a slice of `{memory.name}`, so NumPy would change the tensor; to do that, assign to "
+                    f"{memory.name}[...], and otherwise add .copy() to the slice, or write `a = a + b`"
+                )
+            for other in list(memory.tiles.values()):
+                if other is not self:
+                    reason = (
+                        f"in NumPy this may share memory with the tile that line {current().line.number} changes in "
+                        "place; use .copy(), or write `a = a + b` there"
+                    )
+                    other._place().write(Unusable(reason))
+        self._place().write(replace(new._held, value=new._value, sizes=self._sizes))
+
+    def _place(self) -> Place:
+        return Place(self, "_state", self._made, "a tile that is changed in place")
+
+    @property
+    def dtype(self) -> DType:
+        dtypes = {each.dtype for each in self._types if not each.is_python} or {holder(self._types)}
+        if len(dtypes) > 1:
+            fail(f"its type depends on the path taken: {self!r}; convert it with .astype() on each")
+        return dtypes.pop()
+
+    @property
+    def ndim(self) -> int:
+        return len(self._capacities)
+
+    @property
+    def shape(self) -> tuple["Index", ...]:
+        """As in NumPy, so at the edge of a tensor it is less than the capacities."""
+        return tuple(map(self.extent, range(self.ndim)))
+
+    def capacity(self, axis: int) -> int:
+        """The most that an axis can hold."""
+        return self._capacities[checked_axis(axis, self.ndim)]
+
+    def extent(self, axis: int) -> "Index":
+        """How much of an axis holds data."""
+        size, capacity = self._sizes[checked_axis(axis, self.ndim)], self.capacity(axis)
+        if isinstance(size, int):
+            return size
+        value = self._used.value
+        assert value is not None
+        form = Linear(0, {Unknown(size.origins if size else None, (Linear(capacity),)): 1})
+        facts: dict[str, Any] = {"known": size, "bounds": (0, capacity), "form": form, "capacity": capacity}
+        return Tile.of(tracer().extent(value, axis), frozenset([INT]), **facts)
+
+    def reshape(self, *shape: "Index | Sequence[Index]") -> "Tile":
+        return kernwright._shapes.reshape(self, unpacked(shape))
+
+    def __getitem__(self, key: object) -> "Tile":
+        return kernwright._indexing.index_tile(self, key)
+
+    def __setitem__(self, key: object, value: "Operand") -> None:
+        kernwright._indexing.assign_to_tile(self, key, value)
+
+    def _as_constant(self, advice: str) -> int:
+        state = self._used
+        if state.known:
+            fix(state.known.origins)
+        if state.capacity is None:
+            fail(advice)
+        message = "Python needs a constant here, but at an edge the tile holds {} of its {}; use .capacity(axis)"
+        tracer().require(term(self == state.capacity), message, [self._value, state.capacity])
+        return state.capacity
+
+    def __bool__(self) -> bool:
+        if self.ndim:
             fail(f"{self!r} has many truth values; use kw.where, & and |, or .any() and .all()")
-        fail(
-            "Python cannot test a run-time value here; write an `if` or a conditional expression in a kernel or in a "
-            "`def` whose source is in a file, or use kw.where. "
-            "For `while`, write `for` over a range with an `if` inside"
+        return bool(
+            self._as_constant(
+                "Python cannot test a run-time value here; write an `if`, a conditional expression or kw.where. "
+                "For `while`, write `for` over a range, with an `if` and a `break` inside"
+            )
         )
 
     def __index__(self) -> int:
-        if self._origins is None:
-            fail(
-                "Python needs a number here, but this value is known only at run time; "
-                "if it is a loop's index, write kw.unroll() in place of range()"
-            )
-        raise Retrace(self._origins)
+        return self._as_constant(
+            "Python needs a number here, but this value is known only at run time; "
+            "if it is a loop's index, write kw.unroll() in place of range()"
+        )
 
     def __float__(self) -> float:
-        return self.__index__()
+        return float(self.__index__())
+
+    def __hash__(self) -> int:
+        return hash(self.__index__())
+
+    def __format__(self, specification: str) -> str:
+        message = current().shown if is_tracing() else ([], 0)
+        if message is None:
+            return format(self.__index__(), specification)
+        shown, most = message
+        if len(shown) < most and isinstance(self._state, State) and self._state.form:
+            shown.append(tracer().cast(self._value, DType.int64))
+            return "{}"
+        return repr(self)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
-        return f"<run-time {self.dtype}{list(self.shape) or ''}>"
+        state = self._state
+        if isinstance(state, Unusable):
+            return "<no one value>"
+        return f"<run-time {' or '.join(sorted(map(str, state.types)))}{list(state.capacities) or ''}>"
 
 
-class Undefined(Tile):
-    """Stands for a variable that has no one value after a run-time loop or branch."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        fail(self.reason)
-
-    def __repr__(self) -> str:
-        return f"<undefined: {self.reason}>"
-
-
-Operand: TypeAlias = Tile | float
+Operand: TypeAlias = Array | float
 Index: TypeAlias = Tile | int
+
+
+def passed_at_launch(state: State, name: str = "") -> Value:
+    trace = current()
+    assert state.known is not None
+    if state.known not in trace.computed:
+        dtype = holder(state.types)
+        passed = DType.float32 if dtype.is_float else dtype if dtype is DType.boolean else DType.int64
+        trace.computed[state.known] = tracer().scalar(name or f"computed.{len(trace.computed)}", passed)
+    return tracer().cast(trace.computed[state.known], holder(state.types))
+
+
+def computed_by_launch(function: Callable[..., object], *operands: object) -> "Tile":
+    """For operands that are constants, or follow from the arguments. Python does it, so it is exactly Python's."""
+    tape = current().tape
+    known = tape.guarded_step(function, *map(known_of, operands))
+    type_ = type_of_number(known.value)
+    if type_ is None:
+        fix(known.origins)
+    tape.expect_type(known)
+    form = None if type_.dtype.is_float else Linear(0, {Unknown(known.origins): 1})
+    return Tile(State(None, frozenset([type_]), known=known, form=form))
+
+
+def known_of(operand: object) -> object:
+    """What a launch knows of it, or None."""
+    return operand._held.known if isinstance(operand, Tile) else operand if type_of_number(operand) else None
+
+
+def are_known(*operands: object) -> bool:
+    return any(isinstance(each, Tile) for each in operands) and all(known_of(each) is not None for each in operands)
 
 
 def unpacked(items: Sequence[Any]) -> list[Any]:
@@ -284,73 +441,67 @@ def static(number: object) -> int:
     return operator.index(number)
 
 
-def term(operand: object) -> Value | float:
+def checked_axis(axis: object, rank: int) -> int:
+    if not -rank <= static(axis) < rank:
+        fail(f"there is no axis {axis} among {rank} axes")
+    return static(axis) % rank
+
+
+def as_operand(value: object) -> Any:
+    """A tile, or a number of Python's or of NumPy's."""
+    if isinstance(value, Tile) or type_of_number(value):
+        return value
+    if isinstance(value, Array):
+        return value[...]
+    if value is None or isinstance(value, str):
+        raise TypeError(f"a number or a tile is needed here, not {value!r}")
+    if isinstance(value, list | tuple) and value:
+        return kernwright.stack(value)
+    if isinstance(value, np.ndarray) and 0 < value.size <= _MOST_CONSTANTS:
+        return as_operand(list(value) if value.ndim else value[()])
+    if isinstance(value, np.generic):
+        fail(f"a kernel has no type {value.dtype}; its types are {', '.join(map(str, DType))}")
+    fail(f"a kernel cannot compute with this {type(value).__name__}; pass an array to it as an argument")
+
+
+def types_of(operand: object) -> Types:
+    """For what as_operand gives."""
+    return operand._types if isinstance(operand, Tile) else frozenset([type_of_number(operand) or INT])
+
+
+def as_tile(value: object) -> Tile:
+    operand = as_operand(value)
     if isinstance(operand, Tile):
-        return operand._value
-    if isinstance(operand, int | float):
         return operand
-    if isinstance(operand, kernwright.Ref):
-        fail("a tensor is not a tile; load from it, as in x[i : i + 8, :] or x[...]")
-    if getattr(operand, "ndim", None) == 0 and hasattr(operand, "item"):
-        return term(operand.item())
-    fail(f"a kernel cannot compute with a {type(operand).__name__}; pass an array to it as an argument")
+    types = types_of(operand)
+    bounds = None if holder(types).is_float else (int(operand), int(operand))
+    return Tile.of(kernwright._casts.converted(operand, holder(types)), types, bounds=bounds)
 
 
-def as_tile(operand: Operand) -> Tile:
-    return operand if isinstance(operand, Tile) else Tile(tracer().copy(term(operand)))
+def term(value: object) -> Value | float:
+    """For an offset, a size or a condition."""
+    operand = as_operand(value)
+    if isinstance(operand, Tile):
+        return operand._used.index or operand._value
+    if isinstance(operand, int) and not -(2**63) <= operand < 2**63:
+        fail(f"{operand} does not fit 64 bits")
+    return operand.item() if isinstance(operand, np.generic) else operand  # type: ignore[no-any-return]
 
 
-def is_index(operand: object) -> bool:
-    return type(operand) is int or (isinstance(operand, Tile) and operand.dtype == DType.int64 and not operand.shape)
+def form_of(index: object) -> Linear:
+    if not isinstance(index, Tile):
+        return Linear(static(index))
+    form = index._held.form
+    if form is None:
+        fail(f"an integer is needed here, not {index!r}")
+    return form
 
 
-def form_of(index: Index) -> Linear:
-    return index._form if isinstance(index, Tile) else Linear(static(index))
+def bounds_of(index: object) -> tuple[int, int]:
+    return index._bounds if isinstance(index, Tile) else (int(index), int(index))  # type: ignore[call-overload]
 
 
-def _origins_of(*operands: Operand) -> frozenset[Origin] | None:
-    found = [operand._origins for operand in operands if isinstance(operand, Tile)]
-    return None if None in found or not found else frozenset(origin for each in found for origin in each or ())
-
-
-def unary(name: str, a: Operand) -> Tile:
-    a = as_tile(a)
-    return Tile(tracer().unary(name, a._value), a._origins)
-
-
-def binary(name: str, a: Operand, b: Operand) -> Tile:
-    if not isinstance(a, Tile) and not isinstance(b, Tile):
-        a = as_tile(a)
-    value = tracer().binary(name, term(a), term(b))
-    origins = _origins_of(a, b)
-    form = None
-    if is_index(a) and is_index(b):
-        x, y = (each._form if isinstance(each, Tile) else Linear(int(each)) for each in (a, b))
-        if name in ("+", "-"):
-            form = x + y * (1 if name == "+" else -1)
-        elif name == "*" and not (x.factors and y.factors):
-            form = x * y.constant if x.factors else y * x.constant
-        elif name == "minimum":
-            form = Linear(0, {Unknown(origins, (x, y)): 1})
-    return Tile(value, origins, form)
-
-
-def as_float(operand: Operand) -> Tile:
-    tile = as_tile(operand)
-    return tile if tile.dtype.is_float else Tile(tile.astype(DType.float32)._value, tile._origins)
-
-
-def divide(a: Operand, b: Operand) -> Tile:
-    if isinstance(b, Tile) and b.dtype.is_float:
-        return binary("/", a, b)
-    return binary("/", as_float(a), b)
-
-
-def floor_divide(a: Operand, b: Operand) -> Tile:
-    quotient = binary("/", a, b)
-    if not quotient.dtype.is_float:
-        return quotient
-    # As Python does it. The floor of a rounded quotient would be one too many for 1 // 0.1.
-    rest = binary("%", a, b)
-    whole = kernwright.where(abs(rest) == math.inf, -1, unary("rint", (a - rest) / b))
-    return Tile(kernwright.where(binary("==", b, 0), quotient, whole)._value, quotient._origins)
+def check(condition: "Tile | bool", message: str, *values: object) -> None:
+    """Stops the launch unless it holds."""
+    if condition is not True:
+        tracer().require(term(condition), message, list(map(term, values)))

@@ -39,12 +39,12 @@ def torch_op(name: str, kernel: Kernel, outputs: Callable[..., Any] | None = Non
     result = None if not returned else torch.Tensor if len(returned) == 1 else tuple[(torch.Tensor,) * len(returned)]  # type: ignore[misc]
     signature = inspect.Signature(taken, return_annotation=result)
 
-    def allocate(*arguments: object, **named: object) -> Any:  # noqa: ANN401
+    def allocate(*arguments: object, **named: object) -> Any:
         bound = signature.bind(*arguments, **named)
         bound.apply_defaults()
         return outputs(*bound.args, **bound.kwargs) if outputs is not None and returned else None
 
-    def run(*arguments: object, **named: object) -> Any:  # noqa: ANN401
+    def run(*arguments: object, **named: object) -> Any:
         made = allocate(*arguments, **named)
         results = [made] if len(returned) == 1 else made or []
         kernel(**signature.bind(*arguments, **named).arguments, **dict(zip(returned, results, strict=True)))

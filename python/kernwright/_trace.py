@@ -1,56 +1,107 @@
 """The kernel that this thread is tracing."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import CodeType
-from typing import NoReturn
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from kernwright._core import Tracer
+from kernwright._core import Tracer, Value
 from kernwright._errors import Error
+from kernwright._guards import Known, Line, Origin, Tape
 
-# A scalar parameter, with no axis, or one size of a tensor parameter.
-Origin = tuple[str, int | None]
+if TYPE_CHECKING:
+    from kernwright._aliases import Memory
+    from kernwright._places import Region
 
-_current: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
-# The functions that the kernel has called.
-called: ContextVar[set[CodeType]] = ContextVar("called")
+MOST_SHOWN = 4
+
+
+@dataclass
+class Lessons:
+    """What a trace learnt too late to act on. Tracing has no side effects, so it simply starts again."""
+
+    # The sizes and scalars that must be Python numbers, each with the line that needs it.
+    fixed: dict[Origin, Line] = field(default_factory=dict)
+    # The variables that are read though only some paths assign to them.
+    partly_assigned: set[str] = field(default_factory=set)
+    # The lines of a slice and of a store, where the slice is used after the store.
+    stale_slices: set[tuple[Line, Line]] = field(default_factory=set)
+    # Whether np.arange and np.array must give tiles, since a result is changed or depends on the path taken.
+    has_no_constant_arrays: bool = False
 
 
 class Retrace(BaseException):
-    """Starts the trace again, with these as Python numbers. It is no Exception, so that a kernel cannot catch it."""
-
-    def __init__(self, origins: frozenset[Origin]) -> None:
-        self.origins = origins
+    """There is a new lesson."""
 
 
-def users_line() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+class Trace:
+    def __init__(self, native: Tracer, line: Line, lessons: Lessons, call: Callable[..., Any]) -> None:
+        self.native = native
+        self.line = line
+        self.lessons = lessons
+        # Calls any function as the kernel would.
+        self.call = call
+        self.tape = Tape(lambda: self.line)
+        self.regions: list[Region] = []
+        self.operations = 0
+        self._clock = 0
+        # The objects that the kernel made, each with when. Without a time it can no longer change.
+        self.made: dict[int, tuple[object, int | None]] = {}
+        # The scalars that a launch computes, and passes after its arguments.
+        self.computed: dict[Known, Value] = {}
+        # When each line last stored to each tensor.
+        self.stores: dict[tuple[Memory, Line], int] = {}
+        # The positions of arguments that must not share memory, with the error if they do.
+        self.disjoint: dict[tuple[int, int], str] = {}
+        # Printing waits for the end, since a part of the kernel may be traced several times.
+        self.output: list[Callable[[], object]] = []
+        # While a message is put together: the integers that its {} stand for, and how many there may be.
+        self.shown: tuple[list[Value], int] | None = None
+
+    def now(self) -> int:
+        self._clock += 1
+        return self._clock
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def is_tracing() -> bool:
+    return _current.get() is not None
+
+
+def current() -> Trace:
+    trace = _current.get()
+    if trace is None:
+        raise Error("this works only inside a function that @kw.kernel decorates")
+    return trace
 
 
 def fail(message: str) -> NoReturn:
-    file, line = users_line()
-    raise Error(f"{file}:{line}: {message}")
+    """Refuses the kernel. What Python or NumPy would refuse too is raised as they would, since a branch may skip it."""
+    raise Error(f"{current().line}: {message}")
+
+
+def fix(origins: frozenset[Origin]) -> NoReturn:
+    """Starts again, with these as Python numbers."""
+    trace = current()
+    trace.lessons.fixed |= dict.fromkeys(origins, trace.line)
+    raise Retrace
 
 
 def tracer() -> Tracer:
     """Ready to record an operation at the line that asks for it."""
-    current = _current.get()
-    if current is None:
-        fail("this works only inside a function that @kw.kernel decorates")
-    current.at(*users_line())
-    return current
+    trace = current()
+    trace.operations += 1
+    trace.native.at(*trace.line)
+    return trace.native
 
 
 @contextmanager
-def tracing(new: Tracer, calls: set[CodeType]) -> Iterator[None]:
-    tracer_token, calls_token = _current.set(new), called.set(calls)
+def tracing(trace: Trace) -> Iterator[None]:
+    token = _current.set(trace)
     try:
         yield
     finally:
-        _current.reset(tracer_token)
-        called.reset(calls_token)
+        _current.reset(token)

@@ -270,14 +270,6 @@ bool is_torch_tensor(nb::handle object) {
 std::optional<Array> borrow_array(nb::handle object) { return borrow_as(object, std::nullopt); }
 
 void bind_arrays(nb::module_& module) {
-  nb::enum_<DType> types(module, "DType", "The type of one element.");
-  for (const DType dtype : kAllDTypes) types.value(dtype == boolean ? "boolean" : name_of(dtype).data(), dtype);
-  types.def_prop_ro("itemsize", &size_of).def_prop_ro("is_float", &is_float).def("__str__", [](DType dtype) {
-    return std::string(name_of(dtype));
-  });
-  module.def("casts_exactly", &casts_exactly);
-  module.def("promoted", &promoted);
-
   nb::class_<Array>(module, "Tensor", "Memory with a type and a shape, in ND or NZ. kw.asarray makes one.",
                     collected<Array>())
       .def_prop_ro("dtype", [](const Array& self) { return self.tensor.dtype(); })

@@ -1,12 +1,12 @@
-// Calls a Python kernel. A call like an earlier one runs no Python: it finds its program here and launches it.
+// Calls a Python kernel. A call like an earlier one is not traced again: it finds its program here and launches it.
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <bit>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "access.h"
@@ -19,50 +19,25 @@
 namespace kw::python {
 namespace {
 
-enum class Kind : uint8_t { tensor, tensors, integer, real, truth, constant };
+enum class Kind : uint8_t { tensor, tensors, other };
 constexpr int64_t kAnySize = -1;
 /// A kernel that is traced for ever new constants must not fill the memory. The disk's cache keeps the rest.
 constexpr size_t kMostSpecialisations = 1024;
 
-/// Stricter than ==: 1 is not 1.0, and 0.0 is not -0.0.
-bool same_constant(nb::handle a, nb::handle b) {
-  if (a.is(b)) return true;
-  if (!a.type().is(b.type())) return false;
-  if (PyFloat_Check(a.ptr()))
-    return std::bit_cast<int64_t>(nb::cast<double>(a)) == std::bit_cast<int64_t>(nb::cast<double>(b));
-  if (PyTuple_Check(a.ptr())) {
-    bool same = nb::len(a) == nb::len(b);
-    for (size_t i = 0; same && i < nb::len(a); ++i) same = same_constant(a[i], b[i]);
-    return same;
-  }
-  return (PyLong_Check(a.ptr()) || PyUnicode_Check(a.ptr()) || PyBytes_Check(a.ptr())) && a.equal(b);
-}
-
 /// One argument of a call.
 struct Actual {
-  Kind kind = Kind::constant;
+  Kind kind = Kind::other;
   nb::object object;
   std::optional<Array> array{};
   std::vector<Tensor> tensors{};
   std::vector<nb::object> owners{};
 
   explicit Actual(nb::handle given) : object(nb::borrow(given)) {
-    if (PyBool_Check(given.ptr())) {
-      kind = Kind::truth;
-    } else if (PyLong_Check(given.ptr())) {
-      kind = Kind::integer;
-    } else if (PyFloat_Check(given.ptr())) {
-      kind = Kind::real;
-    } else if (array = borrow_array(given); array) {
+    if (PyLong_Check(given.ptr()) || PyFloat_Check(given.ptr())) return;
+    if (array = borrow_array(given); array)
       kind = Kind::tensor;
-    } else if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr())) {
+    else if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr()))
       take_list();
-    } else if (nb::hasattr(given, "itemsize") && nb::hasattr(given, "item") && !PyType_Check(given.ptr())) {
-      // A scalar of NumPy. One that Python has no type for gives itself.
-      const nb::object item = given.attr("item")();
-      if (item.type().is(given.type())) fail("its type {} is not supported", nb::inst_name(given).c_str());
-      *this = Actual(item);
-    }
   }
 
   void take_list() {
@@ -78,46 +53,50 @@ struct Actual {
 
   /// The tensor, or the first of the list.
   const Tensor* sample() const { return array ? &array->tensor : tensors.empty() ? nullptr : tensors.data(); }
-
-  Argument argument() const {
-    if (array) return array->tensor;
-    if (kind == Kind::tensors) return tensors;
-    if (kind == Kind::real) return nb::cast<double>(object);
-    int64_t integer = object.is(Py_True) ? 1 : 0;
-    if (kind == Kind::integer && !nb::try_cast(object, integer))
-      fail("{} does not fit 64 bits", nb::str(object).c_str());
-    return integer;
-  }
 };
 
-/// What an argument must be for a program to serve it.
+/// What an argument must be for a program to serve it. The guards see to all that is not a tensor.
 struct Expected {
   Kind kind;
   DType dtype = f32;
-  Shape shape{};       ///< With kAnySize where it is free.
-  nb::object value{};  ///< If the program was made for just this one, and so is not passed it.
+  Shape shape{};  ///< With kAnySize where it is free.
   bool is_written = false;
 
   bool admits(const Actual& actual) const {
     if (actual.kind != kind) return false;
     const Tensor* tensor = actual.sample();
-    if (tensor == nullptr) return !value || same_constant(value, actual.object);
+    if (tensor == nullptr) return true;
     return tensor->dtype() == dtype && std::ranges::equal(shape, tensor->shape(), [](int64_t wanted, int64_t size) {
              return wanted == kAnySize || wanted == size;
            });
   }
 };
 
-/// A function that reads something that the kernel captured, and what it gave when the kernel was traced.
-using Guard = std::pair<nb::object, nb::object>;
+/// The positions of two tensors that must not share memory, and the error if they do.
+using Disjoint = std::tuple<size_t, size_t, std::string>;
 
 struct Specialisation {
   Kernel kernel;
   Program program;
   Backend backend;
   std::vector<Expected> parameters;
-  std::vector<Guard> guards;
+  /// Takes a call's arguments. If the trace holds for them it gives a tuple, of the scalars that follow the tensors.
+  nb::object guards;
+  std::vector<Disjoint> disjoint;
 };
+
+/// A specialisation that serves a call, and what to launch it with.
+struct Match {
+  std::shared_ptr<const Specialisation> found;
+  std::vector<Argument> arguments;
+};
+
+bool share_memory(const Array& a, const Array& b) {
+  if (!may_share_memory(a.tensor, b.tensor)) return false;
+  if (a.tensor.cuda_device() >= 0 || a.tensor.c0() > 0 || b.tensor.c0() > 0) return true;
+  // Columns of one buffer lie within each other's range, and yet apart.
+  return nb::cast<bool>(nb::module_::import_("numpy").attr("shares_memory")(to_numpy(a), to_numpy(b)));
+}
 
 /// What Python is told of an argument, to trace a kernel for it.
 struct Description {
@@ -138,8 +117,12 @@ class Launcher {
   static void call(nb::handle self, const nb::args& positional, const nb::kwargs& named) {
     auto& launcher = nb::cast<Launcher&>(self);
     const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
-    const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
+    const Match match = launcher.match(self, actuals);
+    const Specialisation* found = match.found.get();
+    for (const auto& [first, second, message] : found->disjoint)
+      if (const std::optional<Array>&a = actuals[first].array, &b = actuals[second].array;
+          a && b && share_memory(*a, *b))
+        fail("{}", message);
     Access access(launcher.name_);
     for (size_t i = 0; i < actuals.size(); ++i) {
       if (const std::optional<Array>& array = actuals[i].array)
@@ -147,7 +130,7 @@ class Launcher {
       for (size_t item = 0; item < actuals[i].tensors.size(); ++item)
         access.add({actuals[i].tensors[item], actuals[i].owners[item]}, false);
     }
-    access.launch([&] { found->program.launch(arguments); });
+    access.launch([&] { found->program.launch(match.arguments); });
   }
 
   /// The kernel for these arguments at a stage of the compiler, or its remarks.
@@ -155,10 +138,9 @@ class Launcher {
                           const nb::dict& named) {
     auto& launcher = nb::cast<Launcher&>(self);
     const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
+    const auto [found, arguments] = launcher.match(self, actuals);
     if (stage == "remarks") return fmt::to_string(fmt::join(found->program.remarks(), "\n"));
     const ir::Kernel& kernel = KernelAccess::ir(found->kernel);
-    const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
     Binding binding;
     Layouts layouts;
     bind_arguments(kernel, arguments, binding);
@@ -179,25 +161,13 @@ class Launcher {
   }
 
   /// Lets Python's collector see the cycle from a kernel through the globals that its guards read.
-  static int traverse(PyObject* self, visitproc visit, void* arg) {
-    Py_VISIT(Py_TYPE(self));
-    if (!nb::inst_ready(self)) return 0;
-    const Launcher& launcher = *nb::inst_ptr<Launcher>(self);
-    Py_VISIT(launcher.defaults_.ptr());
-    for (const auto& known : launcher.known_) {
-      for (const Expected& parameter : known->parameters) Py_VISIT(parameter.value.ptr());
-      for (const auto& [read, value] : known->guards) {
-        Py_VISIT(read.ptr());
-        Py_VISIT(value.ptr());
-      }
-    }
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(defaults_.ptr());
+    for (const auto& known : known_) Py_VISIT(known->guards.ptr());
     return 0;
   }
 
-  static int clear(PyObject* self) {
-    if (nb::inst_ready(self)) std::exchange(nb::inst_ptr<Launcher>(self)->known_, {});
-    return 0;
-  }
+  void clear() { std::exchange(known_, {}); }
 
  private:
   template <typename Action>
@@ -207,9 +177,8 @@ class Launcher {
                                                                                    const Action& action) {
     auto& launcher = nb::cast<Launcher&>(self);
     const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const std::shared_ptr<const Specialisation> found = launcher.specialisation(self, actuals);
-    const std::vector<Argument> arguments = launcher.arguments(*found, actuals);
-    return without_gil([&] { return action(found->program, arguments); });
+    const Match match = launcher.match(self, actuals);
+    return without_gil([&] { return action(match.found->program, match.arguments); });
   }
 
   template <typename Action>
@@ -243,27 +212,47 @@ class Launcher {
     return actuals;
   }
 
-  std::vector<Argument> arguments(const Specialisation& found, const std::vector<Actual>& actuals) const {
+  /// Nothing if a guard fails.
+  std::optional<std::vector<Argument>> arguments(const Specialisation& found,
+                                                 const std::vector<Actual>& actuals) const {
+    std::vector<PyObject*> objects(actuals.size());
+    std::ranges::transform(actuals, objects.begin(), [](const Actual& actual) { return actual.object.ptr(); });
+    const nb::object scalars =
+        nb::steal(PyObject_Vectorcall(found.guards.ptr(), objects.data(), objects.size(), nullptr));
+    if (!scalars) throw nb::python_error();
+    if (!PyTuple_Check(scalars.ptr())) return std::nullopt;
+    const ir::Kernel& kernel = KernelAccess::ir(found.kernel);
     std::vector<Argument> all;
-    all.reserve(actuals.size());
-    for (size_t i = 0; i < actuals.size(); ++i)
-      if (!found.parameters[i].value) all.push_back(about_parameter(i, [&] { return actuals[i].argument(); }));
+    all.reserve(kernel.parameters.size());
+    for (const Actual& actual : actuals) {
+      if (actual.array) all.emplace_back(actual.array->tensor);
+      if (actual.kind == Kind::tensors) all.emplace_back(actual.tensors);
+    }
+    for (const nb::handle scalar : nb::borrow<nb::tuple>(scalars)) {
+      const ir::ValueInfo& parameter = kernel[kernel.parameters[all.size()].scalar];
+      if (int64_t integer = 0; is_float(parameter.type.dtype))
+        all.emplace_back(nb::cast<double>(nb::float_(scalar)));
+      else if (nb::try_cast(nb::int_(scalar), integer))
+        all.emplace_back(integer);
+      else
+        fail("{}: `{}`: {} does not fit 64 bits", name_, parameter.name, nb::str(scalar).c_str());
+    }
     return all;
   }
 
-  std::shared_ptr<const Specialisation> specialisation(nb::handle self, const std::vector<Actual>& actuals) {
+  Match match(nb::handle self, const std::vector<Actual>& actuals) {
     const Backend backend = chosen_backend(options_.backend);
-    // By position, and by copy: a guard runs Python, so another thread may change the list meanwhile.
+    // By position, and by copy: the guards run Python, so another thread may change the list meanwhile.
     for (size_t i = known_.size(); i-- > 0;) {
       if (i >= known_.size()) continue;
       std::shared_ptr<const Specialisation> known = known_[i];
       if (known->backend != backend || !std::ranges::equal(known->parameters, actuals, &Expected::admits)) continue;
-      if (std::ranges::all_of(known->guards,
-                              [](const Guard& guard) { return same_constant(guard.first(), guard.second); }))
-        return known;
-      std::erase(known_, known);
+      if (auto passed = arguments(*known, actuals)) return {std::move(known), std::move(*passed)};
     }
-    return specialise(self, actuals, backend);
+    std::shared_ptr<const Specialisation> made = specialise(self, actuals, backend);
+    auto passed = arguments(*made, actuals);
+    if (!passed) fail("{}: something that it reads changes each time it is read; pass that as an argument", name_);
+    return {std::move(made), std::move(*passed)};
   }
 
   std::shared_ptr<const Specialisation> specialise(nb::handle self, const std::vector<Actual>& actuals,
@@ -281,23 +270,21 @@ class Launcher {
     auto next = ir.parameters.begin();
     for (size_t i = 0; i < actuals.size(); ++i) {
       Expected& expected = parameters.emplace_back(Expected{actuals[i].kind, described[i].dtype});
-      if (!nb::cast<bool>(traced[1][i])) {
-        expected.value = actuals[i].object;
-      } else if (const ir::Parameter& parameter = *next++; parameter.is_tensor()) {
-        const ir::TensorInfo& info = ir.tensors[parameter.tensor];
-        expected.is_written = !is_read_only(info.role);
-        for (int axis = 0; axis < info.rank; ++axis)
-          expected.shape.push_back(info.role == ir::Role::list ? kAnySize
-                                                               : ir.known(info.shape[axis]).value_or(kAnySize));
-      }
+      if (expected.kind == Kind::other) continue;
+      const ir::TensorInfo& info = ir.tensors[next++->tensor];
+      expected.is_written = !is_read_only(info.role);
+      for (int axis = 0; axis < info.rank; ++axis)
+        expected.shape.push_back(info.role == ir::Role::list ? kAnySize
+                                                             : ir.known(info.shape[axis]).value_or(kAnySize));
     }
     // A captured value may change, and change back.
     const std::string key = fmt::format("{} {}", static_cast<int>(backend), kernel.text());
     if (known_.size() >= kMostSpecialisations) known_.erase(known_.begin());
     if (programs_.size() >= kMostSpecialisations) programs_.clear();
     if (!programs_.contains(key)) programs_.emplace(key, ProgramAccess::create(kernel, options_));
-    return known_.emplace_back(std::make_shared<Specialisation>(Specialisation{
-        kernel, programs_.at(key), backend, std::move(parameters), nb::cast<std::vector<Guard>>(traced[2])}));
+    return known_.emplace_back(
+        std::make_shared<Specialisation>(Specialisation{kernel, programs_.at(key), backend, std::move(parameters),
+                                                        traced[1], nb::cast<std::vector<Disjoint>>(traced[2])}));
   }
 
   std::string name_;
@@ -321,10 +308,7 @@ void bind_launcher(nb::module_& module) {
   nb::enum_<Kind>(module, "Kind")
       .value("tensor", Kind::tensor)
       .value("tensors", Kind::tensors)
-      .value("integer", Kind::integer)
-      .value("real", Kind::real)
-      .value("truth", Kind::truth)
-      .value("constant", Kind::constant);
+      .value("other", Kind::other);
   nb::class_<Description>(module, "Description")
       .def_ro("kind", &Description::kind)
       .def_ro("value", &Description::value)
@@ -334,10 +318,7 @@ void bind_launcher(nb::module_& module) {
   module.def("options", &make_options, nb::arg("backend") = "cpu", nb::arg("threads") = 0, nb::arg("isa") = "",
              nb::arg("cache") = true, nb::arg("stop_at_nan") = false, nb::arg("tuned") = false);
 
-  static const std::array<PyType_Slot, 3> slots{{{Py_tp_traverse, reinterpret_cast<void*>(&Launcher::traverse)},
-                                                 {Py_tp_clear, reinterpret_cast<void*>(&Launcher::clear)},
-                                                 {0, nullptr}}};
-  nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
+  nb::class_<Launcher>(module, "Launcher", collected<Launcher>())
       .def(nb::init<std::string, nb::tuple, nb::dict, Options>())
       .def("__call__", &Launcher::call)
       .def("_show", &Launcher::show)

@@ -86,6 +86,7 @@ nb::type_slots collected() {
   return {slots.data()};
 }
 
+void bind_dtypes(nb::module_& module);
 void bind_loans(nb::module_& module);
 void bind_copies(nb::module_& module);
 void bind_arrays(nb::module_& module);

@@ -136,13 +136,14 @@ Value cast(Tracer& t, const Value& value, DType dtype, const std::optional<std::
   return value.to(dtype, *round, saturate.value_or(rounding.saturate) ? Saturation::on : Saturation::off, t.here());
 }
 
+// A variable of an outer scope is returned on the heap, because a copy of a Value would belong to the inner one.
 void bind_declarations(nb::class_<Tracer>& tracer) {
   tracer.def(nb::init<const std::string&, const std::string&, int>())
       .def("at", &Tracer::at)
       .def("finish", &Tracer::finish)
       .def("size", [](Tracer& t, const std::string& name) { return t.k().size(name, t.here()); })
-      .def("scalar",
-           [](Tracer& t, const std::string& name, DType dtype) { return t.k().scalar(name, dtype, t.here()); })
+      .def("scalar", [](Tracer& t, const std::string& name,
+                        DType dtype) { return new Value(t.trace().declare_parameter(name, dtype, t.here())); })
       .def("tensor",
            [](Tracer& t, const std::string& role, const std::string& name, DType dtype, const Terms& shape) {
              static const std::map<std::string, decltype(&Builder::input)> table{{"input", &Builder::input},
@@ -229,10 +230,11 @@ void bind_control(nb::class_<Tracer>& tracer) {
              t.trace().open({ir::Opcode::branch, {t.trace().read(t.operand(&condition))}}, t.here());
            })
       .def("begin_else", [](Tracer& t) { t.trace().begin_else(); })
+      .def("switch_arm", [](Tracer& t) { t.trace().switch_arm(); })
+      .def("discard", [](Tracer& t) { t.trace().discard(); })
       .def("close", [](Tracer& t) { t.trace().close(); })
       .def("declare_outside",
            [](Tracer& t, DType dtype, const Shape& shape, const Term& fill) {
-             // On the heap, because a copy of a Value would be a variable of the inner scope.
              return new Value(t.trace().declare_outside({dtype, shape}, t.operand(fill)));
            })
       .def("assign", [](Tracer& t, Value& variable, const Value& value) { variable = t.operand(&value); })

@@ -1,5 +1,9 @@
 """Each function is run as a kernel and by Python, on the same arrays."""
 
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -93,6 +97,139 @@ def a_name_may_be_reused_with_another_shape(x, y):
         y[i] = t
 
 
+def jumps_leave_loops(x, y):
+    def position(limit):
+        for i in range(len(x)):
+            if x[i] > limit:
+                return i
+        return -1
+
+    for i in range(len(x)):
+        for j in range(i):
+            if x[j] < 0:
+                break
+            y[i] += 1
+        else:
+            y[i] += 10
+        if x[i] == 5:
+            break
+    y[5] = i * 100 + position(4) * 10 + position(9)
+
+
+def none_is_a_value(x, y):
+    best = None
+    for value in x:
+        if best is None or value > best:
+            best = value
+        y[0] += best
+    bias = x[0] if x[0] > 5 else None
+    y[1] = -1 if bias is None else bias
+    y[2] = bias or 9
+
+
+def an_iteration_reads_what_the_last_one_assigned(x, y):
+    for i, value in enumerate(x):
+        if i > 0:
+            y[i] = value - previous  # noqa: F821
+        previous = value  # noqa: F841
+
+
+@dataclass
+class Mean:
+    total: float = 0
+    counts: list = field(default_factory=lambda: [0])
+
+    def add(self, value):
+        self.total += value
+        self.counts[0] += 1
+
+    @property
+    def value(self):
+        return self.total / self.counts[0]
+
+
+class Doubled(Mean):
+    def add(self, value):
+        super().add(2 * value)
+
+
+class Pair(NamedTuple):
+    low: int
+    high: int
+
+
+def objects_carry_state(x, y):
+    mean, table, pair, calls = Doubled(), {"odd": 0}, Pair(9, -9), 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+
+    for i in reversed(range(len(x))):
+        mean.add(x[i])
+        pair = Pair(min(pair.low, x[i]), max(pair.high, x[i]))
+        if x[i] % 2:
+            table["odd"] += 1
+            count()
+    y[:5] = [mean.value * 3, table["odd"], calls, *pair]
+
+
+def tiles_change_in_place(x, y):
+    def bump(tile):
+        tile += 1
+
+    total = alias = np.zeros(3, np.float32)
+    parts = [y[:3] + 1, y[:3] + 2]
+    for i in range(len(x)):
+        if x[i] > 0:
+            bump(total)
+        else:
+            total[1:] *= 2
+        parts[0] += x[i]
+        parts[1][parts[1] > 1] = 5
+    y[:3], y[3:] = alias, parts[0] + parts[1]
+
+
+def a_short_loop_unrolls_if_it_must(x, y):
+    scales = []
+    for i in range(3):
+        scales.append((1, 2, 4)[i] * x[0])
+    y[0] = sum(scales)
+
+
+def slices_that_a_store_misses_stay_usable(x, y):
+    head = y[:2]
+    for i in range(2, 2 + min(len(x), 4)):
+        y[i] = head.sum() + x[i - 2]
+
+
+def generators_and_patterns(x, y):
+    def neighbours(count):
+        for i in (0, 1, 2)[:count]:
+            yield i, x[0] + i
+
+    for place, value in neighbours(2):
+        match value:
+            case 3 | 7:
+                y[place] = 1
+            case other if other > 5:
+                y[place] = 2
+            case _:
+                y[place] = 3
+    for a, b in itertools.pairwise(x):
+        y[5] += a * b * (a in (3, 6))
+
+
+def exceptions_wait_for_their_branch(x, y):
+    try:
+        scale = {}["scale"]
+    except KeyError:
+        scale = 2
+    if x[0] < 0:
+        raise ValueError("negative")
+    y[0] = scale if x[0] > 0 else 1 // 0
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -104,6 +241,15 @@ def a_name_may_be_reused_with_another_shape(x, y):
         helpers_have_branches,
         python_loops_unroll,
         a_name_may_be_reused_with_another_shape,
+        jumps_leave_loops,
+        none_is_a_value,
+        an_iteration_reads_what_the_last_one_assigned,
+        objects_carry_state,
+        tiles_change_in_place,
+        a_short_loop_unrolls_if_it_must,
+        slices_that_a_store_misses_stay_usable,
+        generators_and_patterns,
+        exceptions_wait_for_their_branch,
     ],
 )
 def test_a_kernel_does_what_python_does(function):

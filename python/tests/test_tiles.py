@@ -175,3 +175,76 @@ def test_narrow_floats_compute_as_floats():
     out = np.zeros((), np.float32)
     dot(np.array([1, -2], ml_dtypes.bfloat16), np.array([3, 4], ml_dtypes.bfloat16), out)
     assert out == -5
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_number_beside_a_narrow_float_keeps_its_range_as_a_literal_and_as_an_argument(dtype):
+    @kw.kernel
+    def scale(x, y, large, small):
+        y[0], y[1], y[2], y[3] = x * 131072.0, x * large, x / 1e-8, x / small
+        y[4] = x == 0.1
+
+    x, y = np.array([0, 2**-14, 0.1, -0.25], dtype), np.zeros((5, 4), np.float32)
+    scale(x, y, 131072.0, 1e-8)
+    wide = x.astype(np.float32)
+    with np.errstate(over="ignore"):
+        wanted = [wide * 131072] * 2 + [wide / np.float32(1e-8)] * 2 + [[0, 0, 1, 0]]
+        np.testing.assert_array_equal(y, np.array(wanted, np.float32).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda m, big, small: big.sum() + big.cumsum() + small.sum(),
+        lambda m, big, small: small * 2 + small * np.int32(2) + small * small[1] + small.shape[0],
+        lambda m, big, small: (small < 1000) * 1 + (big > 2**30 + 0.5) * 2 + (big == big.astype(np.float32)) * 4,
+        lambda m, big, small: ((small > 0) + (small < 0)) * 1 + (small > 0) * (big > 0),
+        lambda m, big, small: small.argmax() * 2**40 + m.argsort(small) * 2**40,
+        lambda m, big, small: small[: -small[3]].sum() + small[-small[3] :].sum() * 1000,
+    ],
+)
+def test_integers_have_numpys_types(expression):
+    big, small = np.int32([2**30, 2**30 + 1, 2**31 - 1, -5]), np.int8([100, -128, 127, 1])
+    wanted = np.asarray(expression(np, big, small))
+
+    @kw.kernel
+    def run(big, small, out):
+        out[...] = expression(kw, big[:], small[:])
+
+    got = np.zeros(wanted.shape, np.int64)
+    run(big, small, got)
+    np.testing.assert_array_equal(got, wanted)
+
+
+def test_shapes_are_what_a_tile_holds():
+    def blocks(x, y):
+        assert x.shape == y.shape, f"{x.shape[0]} is not {y.shape[0]}"
+        for i in range(0, len(x), 4):
+            block = x[i : i + 4]
+            flat = (block + np.ones(block.shape)).reshape(block.shape[0], -1)
+            y[i : i + 4] = flat.sum() / block.size + len(flat)
+
+    got, wanted = np.zeros((2, *X.shape), np.float32)
+    kw.kernel(blocks)(X, got)
+    blocks(X, wanted)
+    np.testing.assert_allclose(got, wanted, rtol=1e-6)
+    with pytest.raises(kw.Error, match="5 is not 3"):
+        kw.kernel(blocks)(X, got[:3])
+
+
+def test_a_slice_of_an_input_is_a_copy():
+    @kw.kernel
+    def add_one(x: kw.In, y: kw.Out):
+        total = x[:]
+        total += 1
+        y[:] = total + x[:]
+
+    x, y = np.ones((2, 3), np.float32)
+    add_one(x, y)
+    assert (x.tolist(), y.tolist()) == ([1] * 3, [3] * 3)
+
+
+def test_a_dtype_answers_as_numpys_does():
+    assert kw.float32 == np.float32 == np.dtype("float32") == kw.float32 == "float32"
+    assert kw.float32 not in (float, np.float16, None, "nothing", kw.hifloat8)
+    assert (np.finfo(kw.float16).max, {np.dtype(np.int8): 1}[kw.int8]) == (65504, 1)

@@ -3,6 +3,10 @@
 namespace kw::ir::faults {
 namespace {
 
+// In words that hold for every front end.
+constexpr std::string_view kSameExtent =
+    "a load stops at its tensor's end, so cut both tiles to one length, or size them with upto()";
+
 std::string subject(const Kernel& kernel, const Op& op) {
   if (op.code == Opcode::slice) return "slice";
   return fmt::format("{} {} `{}`", name_of(op.code), is_write(op.code) ? "to" : "from", kernel.tensors[op.tensor].name);
@@ -25,13 +29,11 @@ std::string negative_offset(const Kernel& kernel, const Op& op, int axis) {
 }
 
 std::string extents_differ(const Op& op, int axis) {
-  return fmt::format(
-      "{}: extents differ on axis {}: {{}} and {{}}; give both tiles the same extent, with upto(), dim() or narrow()",
-      name_of(op.code), axis);
+  return fmt::format("{}: extents differ on axis {}: {{}} and {{}}; {}", name_of(op.code), axis, kSameExtent);
 }
 
 std::string inner_extents_differ() {
-  return "matmul: inner extents differ: {} and {}; give both tiles the same extent, with upto(), dim() or narrow()";
+  return fmt::format("matmul: inner extents differ: {{}} and {{}}; {}", kSameExtent);
 }
 
 std::string partial_axis(int axis, int64_t capacity) {
@@ -40,7 +42,7 @@ std::string partial_axis(int axis, int64_t capacity) {
 }
 
 std::string partial_row(int64_t row) {
-  return fmt::format("reshape: {{}} elements do not fill whole rows of {}; narrow the tile to a multiple", row);
+  return fmt::format("reshape: {{}} elements do not fill whole rows of {}; cut the tile to a multiple", row);
 }
 
 std::string bad_pick(const Kernel& kernel, const Op& op) {

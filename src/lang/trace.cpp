@@ -194,6 +194,15 @@ Value Trace::declare_outside(const ir::Type& type, const Operand& fill) {
       std::make_shared<Variable>(Variable{shared_from_this(), value, depth, scopes_[depth].serial, depth, fill.here_}));
 }
 
+Value Trace::declare_parameter(const std::string& name, DType dtype, Here here) {
+  require_usable(here);
+  ir::check_name(name, locate(here));
+  const ir::Value value = kernel_.add_value({dtype});
+  kernel_[value].name = name;
+  kernel_.parameters.push_back({.scalar = value});
+  return Value(std::make_shared<Variable>(Variable{shared_from_this(), value, 0, scopes_[0].serial, 0, here}));
+}
+
 void Trace::open(ir::Op op, Here here) {
   require_usable(here);
   op.location = place(here);
@@ -202,6 +211,7 @@ void Trace::open(ir::Op op, Here here) {
     fail_at(op.location, "loops and branches nest more than {} deep", ir::kMaxNesting);
   Scope scope{next_serial_++, std::move(op)};
   if (scope.op.code != Opcode::branch) scope.block.arguments = {kernel_.add_value({i64})};
+  scope.tensors_before = kernel_.tensors.size();
   scopes_.push_back(std::move(scope));
 }
 
@@ -209,9 +219,26 @@ void Trace::begin_else() {
   Scope& scope = scopes_.back();
   require_usable(Here());
   scope.op.blocks.push_back(std::exchange(scope.block, {}));
-  scope.serial = next_serial_++;
+  scope.other_serial = std::exchange(scope.serial, next_serial_++);
   for (Crossing& crossing : scope.crossings)
     crossing.after_then = std::exchange(crossing.variable->value, crossing.before);
+}
+
+void Trace::switch_arm() {
+  Scope& scope = scopes_.back();
+  std::swap(scope.block, scope.op.blocks[0]);
+  std::swap(scope.serial, scope.other_serial);
+  for (Crossing& crossing : scope.crossings)
+    crossing.after_then = std::exchange(crossing.variable->value, crossing.after_then.value_or(crossing.before));
+}
+
+void Trace::discard() {
+  for (const Crossing& crossing : scopes_.back().crossings) {
+    --crossing.variable->tracked;
+    crossing.variable->value = crossing.before;
+  }
+  kernel_.tensors.resize(scopes_.back().tensors_before);
+  scopes_.pop_back();
 }
 
 void Trace::abandon(Here here) noexcept {

@@ -63,11 +63,18 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// A variable of the scope around the innermost one, which starts full of `fill`. It lets a value leave a branch.
   Value declare_outside(const ir::Type& type, const Operand& fill);
 
+  /// A scalar parameter, which a front end may find that it needs while a loop or branch is open.
+  Value declare_parameter(const std::string& name, DType dtype, Here here);
+
   /// Opens a loop, parallel loop or branch, whose operands are already set.
   void open(ir::Op op, Here here);
   ir::Value loop_index() const { return scopes_.back().block.arguments[0]; }
   void begin_else();
+  /// After `begin_else`, goes on recording at the end of the other arm. The second must be current at `close`.
+  void switch_arm();
   void close();
+  /// Forgets the innermost loop or branch, and all that it did.
+  void discard();
   /// Marks the trace as unusable, because C++ control flow left a scope open.
   void abandon(Here here) noexcept;
 
@@ -84,6 +91,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
     ir::Op op{};
     ir::Block block{};
     std::vector<Crossing> crossings{};
+    int other_serial = -1;  ///< Of the arm that is not being recorded.
+    size_t tensors_before = 0;
   };
 
   std::shared_ptr<Variable> declare(ir::Value value, Here here);

@@ -1,0 +1,150 @@
+"""Conversions between element types: those that a kernel asks for, and those of a store."""
+
+import math
+from typing import Any
+
+from kernwright._core import DType, Value
+from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, as_dtype, holder, limits
+from kernwright._errors import Error
+from kernwright._tile import (
+    Operand,
+    Tile,
+    are_known,
+    as_operand,
+    as_tile,
+    check,
+    computed_by_launch,
+    types_of,
+)
+from kernwright._trace import current, fail, tracer
+
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def named_type(dtype: object) -> Type:
+    try:
+        return DOUBLE if dtype is float else Type(as_dtype(dtype))
+    except Error as error:
+        fail(error.args[0])
+
+
+def _check_fit(tile: Tile, dtype: DType, advice: str) -> None:
+    low, high = limits(dtype)
+    if holder(tile._types).is_float:
+        fits = (tile > low - 1) & (tile < high + 1) if dtype.itemsize < 4 else (tile >= low) & (tile < high + 1)
+        check(fits, f"this float does not fit {dtype}; {advice}")
+    elif not low <= tile._bounds[0] <= tile._bounds[1] <= high:
+        whole = Tile.of(converted(tile, DType.int64))
+        check((whole >= low) & (whole <= high), f"{{}} does not fit {dtype}; {advice}", whole)
+
+
+def _check_precision(tile: Tile, dtype: DType) -> None:
+    if dtype.itemsize >= 4 and any(each.is_double or each.rank < 2 for each in tile._types):
+        is_coarse = (abs(tile) >= _EXACT_IN_FLOAT32) & (abs(tile) < math.inf)
+        message = (
+            "NumPy would compute this in float64, and float32 does not hold every integer from 2^24; "
+            "compute in integers, or accept the rounding with .astype(kw.float32)"
+        )
+        check(~is_coarse.any(), message)
+
+
+def converted(operand: Any, dtype: DType, advice: str = "widen the other operand with .astype()") -> Value:
+    """A Python number must fit an integer type. Anything else is cast."""
+    is_integer = not dtype.is_float and dtype is not DType.boolean
+    if not isinstance(operand, Tile):
+        if dtype.is_float:
+            # By way of float32, as an argument goes.
+            number = float(operand) if abs(float(operand)) < 2.0**128 - 2.0**103 else float(operand) * math.inf
+            return tracer().cast(tracer().full(DType.float32, [], number), dtype)
+        number = int(operand) if is_integer else bool(operand)
+        if not limits(dtype)[0] <= number <= limits(dtype)[1]:
+            raise OverflowError(f"{operand} does not fit {dtype}; {advice}")
+        return tracer().full(dtype, [], number)
+    source = holder(operand._types)
+    if is_integer and source.is_float:
+        if are_known(operand):
+            return converted(computed_by_launch(int, operand), dtype, advice)
+        _check_precision(operand, dtype)
+    if is_integer and source is not dtype and any(each.is_python for each in operand._types):
+        if source.is_float or dtype is not DType.int64:
+            _check_fit(operand, dtype, advice)
+    elif dtype is DType.boolean and source.is_float and are_known(operand):
+        return computed_by_launch(bool, operand)._value
+    if dtype is DType.int64 and (index := operand._held.index):
+        return index
+    return operand._value if source is dtype else tracer().cast(operand._value, dtype)
+
+
+def assigned(value: Operand, dtype: DType) -> Tile:
+    """As NumPy converts what is assigned to an array: a scalar must fit an integer type, and a tile wraps."""
+    operand, advice = as_operand(value), "clip it, or convert it with .astype()"
+    if not isinstance(operand, Tile):
+        return Tile.of(converted(operand, dtype, advice))
+    is_integer = not dtype.is_float and dtype is not DType.boolean
+    if is_integer and not operand.ndim and not any(each.is_python for each in operand._types):
+        _check_fit(operand, dtype, advice)
+    return Tile.of(converted(operand, dtype, advice), sizes=operand._sizes)
+
+
+def cast(value: Operand, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Tile:
+    tile, type_ = as_tile(value), named_type(dtype)
+    if not isinstance(mode, str | None) or not isinstance(saturate, bool | None):
+        fail("`mode` must be the name of a rounding mode, and `saturate` True or False")
+    source = holder(tile._types)
+    if mode is None and saturate is None and source.is_float and type_.rank == 1:
+        _check_precision(tile, type_.dtype)
+    result = tracer().cast(tile._value, type_.dtype, mode, saturate)
+    if not tile.ndim and not source.is_float and type_.rank == 1:
+        low, high = limits(type_.dtype)
+        if low <= tile._bounds[0] <= tile._bounds[1] <= high:
+            index = converted(tile, DType.int64)
+            return Tile.of(result, index=index, bounds=tile._bounds, form=tile._held.form, known=tile._held.known)
+    return Tile.of(result, frozenset([type_]), tile._sizes)
+
+
+def _as(value: Operand, type_: Type) -> Tile:
+    tile = as_tile(value)
+    if tile.ndim:
+        raise TypeError(f"{tile!r} is not one number; index it, or use .astype()")
+    if tile._types == {type_}:
+        return tile
+    if are_known(tile) and (type_ is FLOAT or holder(tile._types).is_float):
+        return computed_by_launch(type_.python_class, tile)
+    known = current().tape.step(type_.python_class, tile._held.known) if are_known(tile) else None
+    if type_ is not INT:
+        return Tile.of(converted(tile, type_.dtype), frozenset([type_]), known=known)
+    whole = assigned(tile, DType.int64)._value
+    facts: dict[str, Any] = {} if holder(tile._types).is_float else {"bounds": tile._bounds, "form": tile._held.form}
+    return Tile.of(whole, frozenset([INT]), known=known, **facts)
+
+
+def as_int(value: Operand) -> Tile:
+    return _as(value, INT)
+
+
+def as_python_float(value: Operand) -> Tile:
+    return _as(value, FLOAT)
+
+
+def as_bool(value: Operand) -> Tile:
+    return _as(value, BOOL)
+
+
+def as_python(tile: Tile) -> Tile:
+    ranks = {each.rank for each in tile._types}
+    return _as(tile, (BOOL, INT, FLOAT)[max(ranks)]) if len(ranks) == 1 else tile
+
+
+def as_float(value: Operand) -> Tile:
+    tile = as_tile(value)
+    types = types_of(tile)
+    if all(each.dtype.is_float and not each.is_python for each in types):
+        return tile
+    # NumPy takes 8-bit integers to float16. float32 is only more exact.
+    floats = {
+        DOUBLE
+        if each.is_python or (each.rank == 1 and each.dtype.itemsize >= 4)
+        else each._replace(dtype=DType.float32)
+        for each in types
+    }
+    return Tile.of(converted(tile, DType.float32), frozenset(floats), tile._sizes)

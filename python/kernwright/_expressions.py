@@ -1,0 +1,298 @@
+"""Evaluates the expressions of a kernel's Python."""
+
+import ast
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kernwright import _functions
+from kernwright._control import choose
+from kernwright._core import Value
+from kernwright._frames import Closure, Frame
+from kernwright._natives import is_output
+from kernwright._objects import attribute, call_pure, item, iterate, set_attribute, set_item
+from kernwright._operators import Truth, binary, both, contains, either, is_identical, negation, truth, unary
+from kernwright._places import adopt
+from kernwright._source import Definition, assigned_in
+from kernwright._trace import MOST_SHOWN, current, fail
+
+_UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+
+
+@functools.singledispatch
+def _value(node: ast.expr, frame: Frame) -> Any:
+    fail(f"a kernel cannot hold `{ast.unparse(node)}`")
+
+
+def evaluate(node: ast.expr | None, frame: Frame) -> Any:
+    if node is None:
+        return None
+    frame.at(node)
+    return _value(node, frame)
+
+
+def _operands(node: ast.expr, frame: Frame, *parts: ast.expr | None) -> list[Any]:
+    values = [evaluate(part, frame) for part in parts]
+    frame.at(node)
+    return values
+
+
+def condition(node: ast.expr, frame: Frame) -> Truth:
+    """Only its truth matters, so the operands of `and` and `or` may differ in type."""
+    if isinstance(node, ast.BoolOp):
+        join = both if isinstance(node.op, ast.And) else either
+        result = condition(node.values[0], frame)
+        for part in node.values[1:]:
+            result = join(result, functools.partial(condition, part, frame))
+        return result
+    return truth(*_operands(node, frame, node))
+
+
+def title_of(node: ast.expr) -> str:
+    return f"`{ast.unparse(node)}`"
+
+
+def assign(target: ast.expr, value: object, frame: Frame) -> None:
+    if isinstance(target, ast.Name):
+        frame.write(target.id, value)
+    elif isinstance(target, ast.Attribute):
+        set_attribute(_operands(target, frame, target.value)[0], target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        owner, key = _operands(target, frame, target.value, target.slice)
+        set_item(owner, key, value, title_of(target.value))
+    elif isinstance(target, ast.Starred):
+        assign(target.value, value, frame)
+    elif isinstance(target, ast.Tuple | ast.List):
+        values, count = list(iterate(value)), len(target.elts)
+        for first in [
+            at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred) and len(values) >= count - 1
+        ]:
+            rest = slice(first, len(values) - (count - 1 - first))
+            values[rest] = [adopt(values[rest])]
+        if len(values) != count:
+            raise ValueError(f"{len(values)} values cannot be unpacked into {count}")
+        for each, part in zip(target.elts, values, strict=True):
+            assign(each, part, frame)
+
+
+@contextmanager
+def message(shows_values: bool) -> Iterator[list[Value]]:
+    """Here a run-time value is described, where elsewhere its text would have to be a constant."""
+    trace, shown = current(), list[Value]()
+    outer, trace.shown = trace.shown, (shown, MOST_SHOWN if shows_values else 0)
+    try:
+        yield shown
+    finally:
+        trace.shown = outer
+
+
+def closure(definition: Definition, frame: Frame) -> Closure:
+    given = definition.args
+    named = {
+        each.arg: evaluate(value, frame)
+        for each, value in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+        if value
+    }
+    return Closure(definition, frame, tuple(evaluate(each, frame) for each in given.defaults), named)
+
+
+def _items(parts: list[ast.expr], frame: Frame) -> list[Any]:
+    items: list[Any] = []
+    for part in parts:
+        items += iterate(evaluate(part.value, frame)) if isinstance(part, ast.Starred) else [evaluate(part, frame)]
+    return items
+
+
+def _pairs(mapping: Any) -> list[tuple[Any, Any]]:
+    return [(key, item(mapping, key)) for key in iterate(mapping)]
+
+
+def _dict(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    result: dict[Any, Any] = adopt({})
+    for key, value in pairs:
+        set_item(result, key, value, "a dict")
+    return result
+
+
+def arguments_of(node: ast.Call, frame: Frame) -> tuple[list[Any], dict[str, Any]]:
+    arguments, named = _items(node.args, frame), {}
+    for keyword in node.keywords:
+        value = evaluate(keyword.value, frame)
+        for name, each in [(keyword.arg, value)] if keyword.arg else _pairs(value):
+            if name in named:
+                raise TypeError(f"the argument `{name}` is given twice")
+            named[name] = each
+    frame.at(node)
+    return arguments, named
+
+
+def call(function: Any, node: ast.Call, frame: Frame) -> Any:
+    if function is super and not node.args:
+        return super(frame.read("__class__"), frame.read(frame.function.__code__.co_varnames[0]))
+    if is_output(function) or function is _functions.print or function is _functions.require:
+        with message(shows_values=False):
+            arguments, named = arguments_of(node, frame)
+    else:
+        arguments, named = arguments_of(node, frame)
+    return current().call(function, *arguments, **named)
+
+
+def _comprehension(
+    node: ast.expr, generators: list[ast.comprehension], frame: Frame, element: Callable[[Frame], Any]
+) -> Iterator[Any]:
+    inner = Frame(frozenset(assigned_in(each.target for each in generators)), frame, {})
+    first = iterate(*_operands(node, frame, generators[0].iter))
+
+    def run(depth: int) -> Iterator[Any]:
+        generator = generators[depth]
+        for value in iterate(evaluate(generator.iter, inner)) if depth else first:
+            assign(generator.target, value, inner)
+            if all(condition(test, inner) for test in generator.ifs):
+                yield from run(depth + 1) if depth + 1 < len(generators) else [element(inner)]
+
+    return run(0)
+
+
+def _compare(kind: type, a: Any, b: Any) -> Any:
+    if kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
+        result = is_identical(a, b) if kind in (ast.Is, ast.IsNot) else contains(b, a)
+        return negation(result) if kind in (ast.IsNot, ast.NotIn) else result
+    return binary(kind, a, b)
+
+
+@_value.register
+def _(node: ast.Constant, frame: Frame) -> Any:
+    return node.value
+
+
+@_value.register
+def _(node: ast.Name, frame: Frame) -> Any:
+    return frame.read(node.id)
+
+
+@_value.register
+def _(node: ast.Attribute, frame: Frame) -> Any:
+    return attribute(_operands(node, frame, node.value)[0], node.attr)
+
+
+@_value.register
+def _(node: ast.Subscript, frame: Frame) -> Any:
+    return item(*_operands(node, frame, node.value, node.slice))
+
+
+@_value.register
+def _(node: ast.Slice, frame: Frame) -> slice:
+    return slice(*_operands(node, frame, node.lower, node.upper, node.step))
+
+
+@_value.register
+def _(node: ast.Call, frame: Frame) -> Any:
+    return call(evaluate(node.func, frame), node, frame)
+
+
+@_value.register
+def _(node: ast.BinOp, frame: Frame) -> Any:
+    return binary(type(node.op), *_operands(node, frame, node.left, node.right))
+
+
+@_value.register
+def _(node: ast.UnaryOp, frame: Frame) -> Any:
+    if isinstance(node.op, ast.Not):
+        return negation(condition(node.operand, frame))
+    return unary(_UNARY[type(node.op)], *_operands(node, frame, node.operand))
+
+
+@_value.register
+def _(node: ast.BoolOp, frame: Frame) -> Any:
+    def starting(at: int) -> Any:
+        [value] = _operands(node, frame, node.values[at])
+        if at + 1 == len(node.values):
+            return value
+        arms = [lambda: starting(at + 1), lambda: value]
+        return choose(truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
+
+    return starting(0)
+
+
+@_value.register
+def _(node: ast.Compare, frame: Frame) -> Any:
+    def starting(at: int, left: Any) -> Any:
+        [right] = _operands(node, frame, node.comparators[at])
+        result = _compare(type(node.ops[at]), left, right)
+        if at + 1 == len(node.ops):
+            return result
+        return choose(truth(result), lambda: starting(at + 1, right), lambda: result)
+
+    return starting(0, evaluate(node.left, frame))
+
+
+@_value.register
+def _(node: ast.IfExp, frame: Frame) -> Any:
+    return choose(condition(node.test, frame), lambda: evaluate(node.body, frame), lambda: evaluate(node.orelse, frame))
+
+
+@_value.register
+def _(node: ast.NamedExpr, frame: Frame) -> Any:
+    value = evaluate(node.value, frame)
+    frame.write(node.target.id, value)
+    return value
+
+
+@_value.register
+def _(node: ast.Lambda, frame: Frame) -> Closure:
+    return closure(node, frame)
+
+
+@_value.register
+def _(node: ast.Tuple, frame: Frame) -> Any:
+    return tuple(_items(node.elts, frame))
+
+
+@_value.register
+def _(node: ast.List, frame: Frame) -> Any:
+    return adopt(_items(node.elts, frame))
+
+
+@_value.register
+def _(node: ast.Set, frame: Frame) -> Any:
+    return call_pure(set, tuple(_items(node.elts, frame)))
+
+
+@_value.register
+def _(node: ast.Dict, frame: Frame) -> Any:
+    pairs = []
+    for key, value in zip(node.keys, node.values, strict=True):
+        pairs += [(evaluate(key, frame), evaluate(value, frame))] if key else _pairs(evaluate(value, frame))
+    return _dict(pairs)
+
+
+@_value.register(ast.ListComp)
+@_value.register(ast.SetComp)
+@_value.register(ast.GeneratorExp)
+def _(node: ast.ListComp | ast.SetComp | ast.GeneratorExp, frame: Frame) -> Any:
+    items = _comprehension(node, node.generators, frame, functools.partial(evaluate, node.elt))
+    if isinstance(node, ast.SetComp):
+        return call_pure(set, tuple(items))
+    return adopt(list(items) if isinstance(node, ast.ListComp) else items)
+
+
+@_value.register
+def _(node: ast.DictComp, frame: Frame) -> Any:
+    def pair(inner: Frame) -> tuple[Any, Any]:
+        return evaluate(node.key, inner), evaluate(node.value, inner)
+
+    return _dict(list(_comprehension(node, node.generators, frame, pair)))
+
+
+@_value.register
+def _(node: ast.JoinedStr, frame: Frame) -> str:
+    return "".join(evaluate(part, frame) for part in node.values)
+
+
+@_value.register
+def _(node: ast.FormattedValue, frame: Frame) -> Any:
+    value, specification = evaluate(node.value, frame), evaluate(node.format_spec, frame)
+    if node.conversion >= 0:
+        value = current().call({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value)
+    return current().call(format, value, specification or "")
