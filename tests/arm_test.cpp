@@ -9,6 +9,7 @@
 #include "fuzz/differential.h"
 #include "ir/faults.h"
 #include "ops/check.h"
+#include "ops/operator.h"
 #include "runtime/files.h"
 #include "support.h"
 

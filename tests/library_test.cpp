@@ -3,6 +3,7 @@
 #include <kernwright/library.h>
 
 #include "ops/check.h"
+#include "ops/operator.h"
 
 namespace kw::ops {
 namespace {
@@ -26,7 +27,7 @@ void check(const std::string& example, const std::function<void(const Tensors&)>
   const Tensors tensors{inputs, op.prepare(inputs, settings).outputs};
   call(tensors);
   for (const auto& [name, expected] : op.reference(inputs, settings))
-    EXPECT_EQ(compare(tensors.outputs.at(name), expected).mismatches, 0) << example << ": " << name;
+    EXPECT_TRUE(compare(tensors.outputs.at(name), expected).passed()) << example << ": " << name;
 }
 
 TEST(Library, ElementwiseFunctions) {

@@ -56,7 +56,7 @@ TEST_F(Safetensors, InconsistentHeadersAreNamed) {
   const std::string good = entry("F32", "2", "0,8");
   EXPECT_EQ(error_with(Entries{R"("__metadata__":{"format":"pt"})", good}, 8), "no error");
   EXPECT_THAT(error_with(Entries{entry("F32", "3", "0,8")}, 8), HasSubstr("`a` is F32 [3], which takes 12 bytes"));
-  EXPECT_THAT(error_with(Entries{entry("F64", "1", "0,8")}, 8), HasSubstr("`a` has the type F64"));
+  EXPECT_THAT(error_with(Entries{entry("F64", "1", "0,8")}, 8), HasSubstr("`a` is float64"));
   EXPECT_THAT(error_with(Entries{entry("F32", "-2", "0,8")}, 8), HasSubstr("`a` needs `shape`"));
   EXPECT_THAT(error_with(Entries{entry("F32", "4611686018427387904,4", "0,0")}, 0), HasSubstr("too large"));
   EXPECT_THAT(error_with(Entries{entry("F32", "2", "8,0")}, 8), HasSubstr("not a start and an end"));
@@ -69,6 +69,15 @@ TEST_F(Safetensors, InconsistentHeadersAreNamed) {
   EXPECT_THAT(error_with("{\"a\":", 0), HasSubstr("not valid JSON"));
   EXPECT_THAT(error_with(std::string(1'000'000, '['), 0), HasSubstr("nests too deeply"));
   EXPECT_THAT(error_reading("just some text"), HasSubstr("not a safetensors file"));
+}
+
+TEST_F(Safetensors, ChosenTensorsAreReadWhateverTheOthersAre) {
+  EXPECT_THAT(error_with(std::vector{entry("F3", "8", "0,3"), entry("U8", "2", "3,5", "b")}, 5),
+              HasSubstr("`a` has the type F3"));
+  EXPECT_THAT(safetensors_names(path), testing::ElementsAre("a", "b"));
+  EXPECT_EQ(read_safetensors(path, {"b"}).at("b").dtype(), u8);
+  EXPECT_EQ(read_safetensors(path, {"b"}, hif8).at("b").dtype(), hif8);
+  EXPECT_THAT(error_of([&] { read_safetensors(path, {"c"}); }), HasSubstr("needs a tensor `c`, but has: a, b"));
 }
 
 TEST_F(Safetensors, PathsThatFailAreNamed) {

@@ -4,6 +4,7 @@
 
 #include "compiler/program.h"
 #include "ops/check.h"
+#include "ops/operator.h"
 #include "support.h"
 
 namespace kw::test {
@@ -178,7 +179,8 @@ TEST_P(Attention, APageOutOfRangeIsNamed) {
 }
 
 TEST(Check, FindsEveryKindOfMismatch) {
-  const ops::Expected expected{{1, 2, NAN, HUGE_VAL, 5, 6}, std::vector<double>(6, 0.25)};
+  ops::Expected expected(f32, {1, 2, NAN, HUGE_VAL, 5, 6});
+  for (int64_t i = 0; i < 6; ++i) expected.set(i, ops::Bounded::within(expected.values[i], 0.25));
   EXPECT_EQ(ops::compare(vector_of(f32, {1.25, 2, NAN, HUGE_VAL, 5, 6}), expected).mismatches, 0);
   EXPECT_EQ(ops::compare(vector_of(f32, {1.5, NAN, 3, -HUGE_VAL, HUGE_VAL, 6}), expected).mismatches, 5);
 }

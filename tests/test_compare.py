@@ -123,13 +123,11 @@ def test_files_of_many_tensors_are_read_once():
 def test_a_file_that_does_not_fit_is_refused(right):
     right.tofile("nd.bin")
     np.save("turned.npy", right.T)
-    np.save("double.npy", right.astype(float))
     Path("short.npy").write_bytes(Path("turned.npy").read_bytes()[:-4])
     Path("text.npy").write_text("1, 2, 3, 4, 5")
     for got, cause in {
         "nd.bin": "28000 bytes of data, but float32[13, 5, 16, 8] takes 33280",
         "turned.npy": "is [100, 70], but must be [70, 100], or in NZ [13, 5, 16, 8]",
-        "double.npy": "`<f8` is not float32",
         "short.npy": "27996 bytes",
         "text.npy": "not a .npy file",
         "absent.bin": "cannot read absent.bin",
@@ -141,8 +139,9 @@ def test_a_file_that_does_not_fit_is_refused(right):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "needs a newer Kernwright"),
+        ('"version": 2', '"version": 3', "needs a newer Kernwright"),
         ('"mat_c.bin"', '"../mat_c.bin"', "outputs[0]: `file` must be the name of a file beside"),
+        ('"bounds.safetensors"', '"/bounds.safetensors"', "outputs[0]: `bounds` must be the name of a file beside"),
         ('"NZ",\n      "stored', '"ND",\n      "stored', "outputs[0]: `stored_shape` must be [70, 100]"),
         ('"atol"', '"atol": 1, "atol"', "the key `atol` twice"),
         ('"seed"', "seed", "line 6"),

@@ -10,7 +10,7 @@ import pytest
 from program import kernwright, kernwright_json, load, numpy_type, settings, shared_file
 from safetensors.numpy import save_file
 
-DIGESTS = ["586f70b9369fb686", "951bbcd3369faf92", "2c54fd218a279cd5"]
+DIGESTS = ["1d8c408549ce7028", "951bbcd3369faf92", "2c54fd218a279cd5"]
 C0 = {"int8": 32, "float8_e4m3fn": 32, "float16": 16, "bfloat16": 16, "float32": 8, "int32": 16}
 
 
@@ -64,7 +64,7 @@ def test_a_named_case_matches_numpy_and_the_kernel(number):
     kernwright("golden", f"DynamicMatmulTest.{name}", "--out", "case")
     tensors = check_against_numpy("case")
     files = {f"mat_{'c' if name == 'out' else name}.bin" for name in tensors}
-    assert {path.name for path in Path("case").iterdir()} == files | {"manifest.json"}
+    assert {path.name for path in Path("case").iterdir()} - {"bounds.safetensors"} == files | {"manifest.json"}
     assert np.abs(tensors["a"].astype(float)).max() == pytest.approx(4 if "int8" in name else 1, rel=0.02)
     check_kernel("case")
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "kernwright/tensor.h"
 
@@ -9,9 +10,15 @@ namespace kw {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// U8 is read as HiFloat8, and U64 as int64.
+/// Of every tensor in the file, whatever its type.
+std::vector<std::string> safetensors_names(const std::string& path);
+/// Reads just these tensors, so the others may be of types that Kernwright lacks. U64 is read as int64. U8 is what the
+/// file's metadata says, and otherwise `bytes`: u8 or hif8.
+NamedTensors read_safetensors(const std::string& path, const std::vector<std::string>& names, DType bytes = u8);
+/// Reads them all. None is left out silently: one of a type that Kernwright lacks is an error.
 NamedTensors read_safetensors(const std::string& path);
-/// The file appears whole or not at all. Of an NZ tensor it holds the storage.
+/// The file appears whole or not at all. Of an NZ tensor it holds the storage. HiFloat8 is written as U8, and the
+/// metadata says so.
 void write_safetensors(const std::string& path, const NamedTensors& tensors);
 
 }  // namespace kw

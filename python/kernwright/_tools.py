@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,18 +29,39 @@ def read_golden(folder: Path) -> Golden:
     return Golden(*_core.read_golden(os.fspath(folder)))
 
 
+def _named(inputs: Mapping[str, Array | Sequence[Array]]) -> dict[str, Tensor]:
+    """The tensors of a list `x` are named x0, x1 and so on."""
+    tensors: dict[str, Tensor] = {}
+    for name, given in inputs.items():
+        if isinstance(given, list | tuple):
+            tensors |= {f"{name}{i}": asarray(array) for i, array in enumerate(given)}
+        else:
+            tensors[name] = asarray(given)
+    return tensors
+
+
 def golden(
     subject: str,
     folder: Path,
     *,
+    inputs: Mapping[str, Array | Sequence[Array]] | Path | None = None,
     seed: int = 0,
     format: Literal["bin", "npy", "safetensors"] = "bin",
     **settings: object,
 ) -> Golden:
-    """Writes seeded inputs for a named case or an operator, and the outputs that they should give."""
+    """Writes inputs for a named case or an operator, and the outputs that they should give.
+
+    The inputs are seeded, unless `inputs` has them: as arrays by name, in a safetensors file or in golden data.
+    """
     if format not in ("bin", "npy", "safetensors"):
         raise Error(f"the format must be bin, npy or safetensors, not `{format}`")
-    _core.write_golden(subject, assignments(settings), seed, format, os.fspath(folder))
+    if inputs is not None and seed != 0:
+        raise Error("`seed` is for generated inputs, so it cannot go with `inputs`")
+    path = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
+    tensors = _named(inputs) if isinstance(inputs, Mapping) else None
+    if inputs is not None and path is None and tensors is None:
+        raise Error(f"`inputs` must be a dict of arrays or a path, not {type(inputs).__name__}")
+    _core.write_golden(subject, assignments(settings), seed, format, os.fspath(folder), path, tensors)
     return read_golden(folder)
 
 

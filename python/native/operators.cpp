@@ -158,7 +158,7 @@ void bind_examples(nb::class_<Operator>& op) {
            [](const Operator& self, const Arrays& inputs, const Strings& settings) {
              std::map<std::string, std::pair<Numbers, Numbers>> all;
              for (auto& [name, expected] : self.reference(tensors_of(inputs), self.example_settings(settings)))
-               all[name] = {std::move(expected.values), std::move(expected.tolerances)};
+               all[name] = {expected.values, expected.tolerances()};
              return all;
            })
       .def("cost", [](const Operator& self, const Arrays& inputs, const Strings& settings) {

@@ -12,7 +12,6 @@
 #include "golden/report.h"
 #include "module.h"
 #include "numeric/fail.h"
-#include "ops/check.h"
 
 namespace kw::python {
 namespace {
@@ -21,10 +20,8 @@ using Strings = std::vector<std::string>;
 
 std::pair<Arrays, Arrays> read_golden(const std::string& folder) {
   const golden::Manifest manifest = golden::read_manifest(std::filesystem::path(folder) / golden::kManifestName);
-  NamedTensors outputs;
-  for (const golden::Entry& entry : manifest.outputs)
-    outputs.emplace(entry.name, golden::read_tensor(std::filesystem::path(folder) / entry.file, entry));
-  return {arrays_of(golden::read_inputs(folder, manifest)), arrays_of(outputs)};
+  return {arrays_of(golden::read_tensors(folder, manifest.inputs)),
+          arrays_of(golden::read_tensors(folder, manifest.outputs))};
 }
 
 golden::Pair checked(golden::Pair pair) {
@@ -58,10 +55,18 @@ void bind_golden(nb::module_& module) {
     for (const golden::NamedCase& named : golden::named_cases()) names.push_back(named.name);
     return names;
   });
-  module.def("write_golden", [](const std::string& subject, const Strings& assignments, uint64_t seed,
-                                const std::string& format, const std::string& folder) {
-    without_gil([&] { golden::generate(subject, assignments, seed, golden::file_format("file." + format), folder); });
-  });
+  module.def(
+      "write_golden",
+      [](const std::string& subject, const Strings& assignments, uint64_t seed, const std::string& format,
+         const std::string& folder, const std::optional<std::string>& inputs_path,
+         const std::optional<Arrays>& inputs) {
+        golden::Request request{subject, assignments, seed, golden::file_format("file." + format)};
+        if (inputs_path) request.inputs = std::filesystem::path(*inputs_path);
+        if (inputs) request.inputs = tensors_of(*inputs);
+        without_gil([&] { golden::generate(request, folder); });
+      },
+      nb::arg("subject"), nb::arg("assignments"), nb::arg("seed"), nb::arg("format"), nb::arg("folder"),
+      nb::arg("inputs_path").none(), nb::arg("inputs").none());
   module.def("read_golden", &read_golden);
   module.def(
       "compare_files",
@@ -79,9 +84,7 @@ void bind_golden(nb::module_& module) {
       "compare_arrays",
       [](const Array& got, const Array& wanted, Limit atol, Limit rtol) {
         return without_gil([&] {
-          const auto [absolute, relative] = ops::tolerance_by_type(wanted.tensor);
-          return golden::compare({checked({"result", got.tensor, wanted.tensor, {absolute, relative}, false})},
-                                 {atol, rtol});
+          return golden::compare({checked(golden::plain_pair("result", got.tensor, wanted.tensor))}, {atol, rtol});
         });
       },
       nb::arg("got"), nb::arg("wanted"), limits.first, limits.second);

@@ -10,11 +10,10 @@ namespace kw::cli {
 namespace {
 
 struct GoldenFlags {
-  std::string subject;
-  std::vector<std::string> assignments;
+  golden::Request request;
+  std::optional<std::string> inputs;
   std::string out;
   std::string format = "bin";
-  uint64_t seed = 0;
   bool list = false;
   bool json = false;
 };
@@ -35,16 +34,19 @@ void print_manifest(const golden::Manifest& manifest, const std::filesystem::pat
     for (const golden::Entry& entry : *entries)
       fmt::print("{:<14}{:<22}{}{}{}\n", entry.name, entry.file, name_of(entry.dtype), to_string(entry.shape),
                  entry.c0 > 0 ? ", in NZ as " + to_string(entry.stored_shape()) : "");
-  fmt::print("Seed {}. {} describes the files.\n", manifest.seed, (folder / golden::kManifestName).string());
+  if (manifest.seed) fmt::print("Seed {}. ", *manifest.seed);
+  fmt::print("{} describes the files.\n", (folder / golden::kManifestName).string());
 }
 
 void write_golden(const GoldenFlags& flags) {
-  if (flags.subject.empty())
+  if (flags.request.subject.empty())
     fail("name a case or an operator; `kernwright golden --list` and `kernwright ops` list them");
   if (flags.out.empty()) fail("--out must name a folder for the files");
   progress("computing the reference");
-  const golden::Manifest manifest = golden::generate(flags.subject, flags.assignments, flags.seed,
-                                                     golden::file_format("file." + flags.format), flags.out);
+  golden::Request request = flags.request;
+  request.format = golden::file_format("file." + flags.format);
+  if (flags.inputs) request.inputs = std::filesystem::path(*flags.inputs);
+  const golden::Manifest manifest = golden::generate(request, flags.out);
   progress("");
   flags.json ? fmt::print("{}", to_text(manifest)) : print_manifest(manifest, flags.out);
 }
@@ -54,13 +56,17 @@ void write_golden(const GoldenFlags& flags) {
 void add_golden(CLI::App& app) {
   const auto flags = std::make_shared<GoldenFlags>();
   CLI::App& command = *app.add_subcommand("golden", "Write seeded inputs and the outputs that they should give");
-  CLI::Option* subject = command.add_option("CASE_OR_OP", flags->subject, "A named case, or an operator");
+  CLI::Option* subject = command.add_option("CASE_OR_OP", flags->request.subject, "A named case, or an operator");
   command.add_flag("--list", flags->list, "List the named cases with their settings")->excludes(subject);
-  command.add_option("--set", flags->assignments, "An attribute or a size; `kernwright ops OP` lists them")
+  command.add_option("--set", flags->request.assignments, "An attribute or a size; `kernwright ops OP` lists them")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--out", flags->out, "The folder to write")->type_name("DIR");
-  command.add_option("--seed", flags->seed, "0 unless given")->check(CLI::NonNegativeNumber);
+  CLI::Option* seed =
+      command.add_option("--seed", flags->request.seed, "0 unless given")->check(CLI::NonNegativeNumber);
+  command.add_option("--inputs", flags->inputs, "Your own inputs: a safetensors file, or a folder of golden data")
+      ->type_name("PATH")
+      ->excludes(seed);
   command.add_option("--format", flags->format, "bin unless given")
       ->check(CLI::IsMember({"bin", "npy", "safetensors"}));
   command.add_flag("--json", flags->json, "Print JSON");

@@ -6,6 +6,7 @@
 #include "cli/request.h"
 #include "compiler/peaks.h"
 #include "compiler/program.h"
+#include "golden/report.h"
 #include "numeric/index_range.h"
 #include "ops/check.h"
 #include "ops/timing.h"
@@ -109,16 +110,21 @@ class Run {
     for (const auto& [name, expected] : op_.reference(inputs, settings_)) {
       const Tensor& got = outputs.at(name);
       const ops::Agreement agreement = ops::compare(got, expected);
-      checks[name] = {{"elements", got.count()},
+      checks[name] = {{"passed", agreement.passed()},
+                      {"elements", got.count()},
                       {"mismatches", agreement.mismatches},
                       {"max_error", agreement.max_error},
                       {"share_of_tolerance", agreement.worst_share}};
-      if (agreement.mismatches == 0) continue;
+      if (agreement.statistics) checks[name]["statistics"] = golden::statistics_json(*agreement.statistics);
+      if (agreement.passed()) continue;
       passed = false;
       progress("");
-      fmt::print(stderr, "kernwright: `{}`{} is {}, but should be {} within {:.3g}\n", name,
-                 to_string(index_at(got.shape(), agreement.worst)), got.get(agreement.worst),
-                 expected.values[agreement.worst], expected.tolerance(agreement.worst));
+      const int64_t worst = agreement.worst;
+      if (agreement.mismatches > 0)
+        fmt::print(stderr, "kernwright: `{}`{} is {}, but should be {}, or from {:.9g} to {:.9g}\n", name,
+                   to_string(index_at(got.shape(), worst)), got.get(worst), expected.values[worst], expected.low[worst],
+                   expected.high[worst]);
+      if (agreement.statistics) fmt::print(stderr, "kernwright: `{}` has {}\n", name, agreement.statistics->text());
     }
     result_["check"] = {{"passed", passed}, {"outputs", checks}};
   }
@@ -147,12 +153,9 @@ void print_table(const Json& result) {
   for (const Json& remark : result["remarks"]) fmt::print("remark    {}\n", remark.get<std::string>());
   if (!result.contains("check")) return;
   for (const auto& [name, check] : result["check"]["outputs"].items())
-    fmt::print(
-        "check     {}: {}; {} of {} elements out of tolerance; largest error {:.3g}, at most {:.0f}% of the "
-        "tolerance\n",
-        name, check["mismatches"] == 0 ? "passed" : "FAILED", check["mismatches"].get<int64_t>(),
-        check["elements"].get<int64_t>(), check["max_error"].get<double>(),
-        100 * check["share_of_tolerance"].get<double>());
+    fmt::print("check     {}: {}; {} of {} elements out of tolerance; largest error {:.3g}\n", name,
+               check["passed"] == true ? "passed" : "FAILED", check["mismatches"].get<int64_t>(),
+               check["elements"].get<int64_t>(), check["max_error"].get<double>());
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
@@ -81,19 +80,6 @@ class Places {
   Map map_;
 };
 
-/// A double would round away a small difference between large integers.
-double distance_between_int64(const Tensor& a, const Tensor& b, int64_t position) {
-  const Shape index = index_at(a.shape(), position);
-  const auto element = [&](const Tensor& tensor) {
-    const int64_t offset = TensorAccess::offset(tensor, index) * size_of(i64);
-    int64_t value = 0;
-    std::memcpy(&value, static_cast<const std::byte*>(tensor.data()) + offset, sizeof value);
-    return value;
-  };
-  const auto [low, high] = std::minmax({element(a), element(b)});
-  return static_cast<double>(static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
-}
-
 /// With no tolerance every share is infinite, so the error itself decides.
 bool is_worse(const BadElement& a, const BadElement& b) {
   const auto badness = [](const BadElement& element) {
@@ -104,29 +90,45 @@ bool is_worse(const BadElement& a, const BadElement& b) {
 
 }  // namespace
 
-Differences find_differences(const Tensor& got, const Tensor& wanted, Tolerance tolerance, size_t shown) {
+Differences find_differences(const Pair& pair, size_t shown) {
   Differences differences;
-  differences.elements = got.count();
-  if (got.count() == 0) return differences;
-  const bool are_int64 = got.dtype() == i64 && wanted.dtype() == i64;
-  Places places(got.shape());
+  differences.elements = pair.got.bits.count();
+  if (differences.elements == 0) return differences;
+  const io::Elements got(pair.got), wanted(pair.wanted);
+  const ops::Expected* expected = pair.expected ? &*pair.expected : nullptr;
+  // Bounds are for results that have been rounded to their type, which one that is saved in another may not have been.
+  const bool rounds = expected != nullptr && is_float(expected->dtype) && pair.got.type->dtype != expected->dtype;
+  const auto result = [&](int64_t i) {
+    return rounds ? ops::rounded(static_cast<double>(got[i]), expected->dtype) : got[i];
+  };
+  Places places(pair.got.shape());
   std::vector<BadElement>& worst = differences.worst;
-  for (int64_t i = 0; i < got.count(); ++i) {
-    const double value = got.get(i);
-    const double right = wanted.get(i);
-    const double error = are_int64 ? distance_between_int64(got, wanted, i) : ops::error_between(value, right);
-    const double allowed = std::isfinite(right) ? tolerance.absolute + tolerance.relative * std::abs(right) : 0;
-    differences.max_error = std::max(differences.max_error, error);
-    if (std::isfinite(error) && error <= allowed) continue;
+  for (int64_t i = 0; i < differences.elements; ++i) {
+    const long double value = result(i), right = wanted[i];
+    const double error = ops::error_between(value, right);
+    if (error == 0) continue;
+    const long double allowed =
+        std::isfinite(right) ? pair.tolerance.absolute + pair.tolerance.relative * std::abs(right) : 0;
+    const bool passes = expected != nullptr ? expected->admits(i, static_cast<double>(value))
+                                            : std::isfinite(error) && error <= allowed;
+    if (!passes || std::isfinite(error)) differences.max_error = std::max(differences.max_error, error);
+    if (passes) continue;
     ++differences.mismatches;
     differences.unexpected_nans += std::isnan(value) ? 1 : 0;
-    const Shape index = index_at(got.shape(), i);
+    const Shape index = index_at(pair.got.shape(), i);
     places.add(index, i);
-    const BadElement element{
-        index, TensorAccess::offset(got, index), value, right, allowed, std::isfinite(error) ? error / allowed : error};
+    const long double low = expected != nullptr ? expected->low[i] : right - allowed;
+    const long double high = expected != nullptr ? expected->high[i] : right + allowed;
+    const double tolerance = ops::error_between(value < right ? low : high, right);
+    const BadElement element{index,     TensorAccess::offset(pair.got.bits, index),      got[i], right, low, high,
+                             tolerance, std::isfinite(error) ? error / tolerance : error};
+    if (worst.size() == shown && (shown == 0 || !is_worse(element, worst.back()))) continue;
     worst.insert(std::ranges::upper_bound(worst, element, is_worse), element);
     if (worst.size() > shown) worst.pop_back();
   }
+  if (expected != nullptr)
+    differences.statistics =
+        ops::statistics_of([&](int64_t i) { return static_cast<double>(result(i)); }, pair.got.shape(), *expected);
   if (differences.mismatches > 0) places.report(differences);
   return differences;
 }

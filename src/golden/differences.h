@@ -1,17 +1,19 @@
 // How one tensor differs from another, and where.
 #pragma once
 
-#include "golden/manifest.h"
+#include "golden/pairs.h"
 
 namespace kw::golden {
 
 struct BadElement {
   Shape index;
   int64_t stored_position;  ///< In the storage of what was got.
-  double got;
-  double wanted;
-  double tolerance;
-  double share;  ///< Of the tolerance that its error is.
+  long double got;
+  long double wanted;
+  long double low;  ///< The least that would have passed.
+  long double high;
+  double tolerance;  ///< On its side of what is wanted.
+  double share;      ///< Of the tolerance that its error is.
 };
 
 /// From `first` to `last`, both included.
@@ -47,9 +49,12 @@ struct Differences {
   /// These two are empty unless there are mismatches.
   std::vector<Spread> axes;
   Map map;
+  std::optional<ops::Statistics> statistics;
+
+  bool passed() const { return mismatches == 0 && (!statistics || statistics->passed()); }
 };
 
 /// The tensors have the same logical shape. At most `shown` elements are kept as the worst.
-Differences find_differences(const Tensor& got, const Tensor& wanted, Tolerance tolerance, size_t shown);
+Differences find_differences(const Pair& pair, size_t shown);
 
 }  // namespace kw::golden

@@ -1,9 +1,12 @@
 #include "golden/generate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "golden/bounds.h"
 #include "golden/cases.h"
+#include "golden/inputs.h"
 #include "io/npy.h"
 #include "io/raw.h"
 #include "numeric/fail.h"
@@ -31,16 +34,13 @@ std::vector<Entry> describe(const std::vector<ops::Slot>& slots, const NamedTens
   return entries;
 }
 
-/// Fills `tensor`, and gives one tolerance that covers every element and what storing it rounded away.
-Tolerance store_expected(const ops::Expected& expected, const Tensor& tensor) {
-  Tolerance tolerance{0, expected.relative};
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    tensor.set(i, expected.values[i]);
-    if (std::isfinite(expected.tolerances[i]) && std::isfinite(tensor.get(i)))
-      tolerance.absolute =
-          std::max(tolerance.absolute, expected.tolerances[i] + std::abs(tensor.get(i) - expected.values[i]));
-  }
-  return tolerance;
+/// A reference computes with doubles.
+void require_exact_integers(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors)
+    for (int64_t i = 0; tensor.dtype() == i64 && i < tensor.count(); ++i)
+      if (std::abs(tensor.get(i)) >= 0x1p53)
+        fail("element {} of `{}` is about {:.3g}, but golden data has int64 values only below 2^53", i, name,
+             tensor.get(i));
 }
 
 /// New files are written apart, so that a full disk or a kill leaves the old ones as they were.
@@ -60,7 +60,12 @@ class Replacement {
   const fs::path& staging() const { return staging_; }
 
   /// The manifest goes first and comes last, so that it never stands beside the wrong files.
-  void finish(const Manifest& manifest) {
+  /// `source` is a file of the user's, which must stay.
+  void finish(const Manifest& manifest, const fs::path& source) {
+    for (const Manifest& each : {manifest, old_.value_or(Manifest())})
+      for (const std::string& file : files_of(each))
+        if (std::error_code absent; fs::equivalent(source, folder_ / file, absent))
+          fail("{} would be replaced; write to another folder", source.string());
     fs::remove(folder_ / kManifestName, error_);
     for (const std::string& file : old_ ? files_of(*old_) : std::set<std::string>())
       if (!error_) fs::remove(folder_ / file, error_);
@@ -74,7 +79,8 @@ class Replacement {
   static std::set<std::string> files_of(const Manifest& manifest) {
     std::set<std::string> files;
     for (const std::vector<Entry>* entries : {&manifest.inputs, &manifest.outputs})
-      for (const Entry& entry : *entries) files.insert(entry.file);
+      for (const Entry& entry : *entries) files.insert({entry.file, entry.bounds.value_or("")});
+    files.erase("");
     return files;
   }
   void check() const {
@@ -94,42 +100,62 @@ void write_tensors(const fs::path& folder, const std::vector<Entry>& entries, co
     (format == FileFormat::npy ? io::write_npy : io::write_raw)(folder / entry.file, tensors.at(entry.name));
 }
 
+/// Only what bears on inputs that were not generated.
+std::map<std::string, std::string> settings_of_given(const ops::Operator& op, const ops::Settings& settings) {
+  std::map<std::string, std::string> values = settings.values();
+  for (const ops::Setting& size : op.sizes)
+    if (!settings.given(size.name)) values.erase(size.name);
+  return values;
+}
+
 }  // namespace
 
-Manifest generate(const ops::Operator& op, const Request& request, const fs::path& folder) {
-  const ops::Settings settings = op.example_settings(request.settings);
-  const NamedTensors inputs = op.random_inputs(settings, request.seed);
-  const NamedTensors outputs = op.prepare(inputs, settings).outputs;  // blank: its kernel is never launched
-  const ops::NamedExpected expected = op.reference(inputs, settings);
+Manifest generate(const Request& request, const fs::path& folder) {
+  const NamedCase* named = find_case(request.subject);
+  const ops::Operator* op = ops::find_operator(named != nullptr ? named->op : request.subject);
+  if (op == nullptr)
+    fail("`{}` is neither a case nor an operator; `kernwright golden --list` and `kernwright ops` list them",
+         request.subject);
+  const bool generates = std::holds_alternative<std::monostate>(request.inputs);
+  if (named != nullptr && !generates)
+    fail("the case {} has inputs of its own; name the operator, {}", named->name, op->name);
+  const fs::path source = std::holds_alternative<fs::path>(request.inputs) ? std::get<fs::path>(request.inputs) : "";
+  std::vector<std::string> assignments = request.assignments;
+  if (named != nullptr) assignments.insert(assignments.begin(), named->settings.begin(), named->settings.end());
 
-  Manifest manifest{op.name,
-                    request.case_name,
-                    request.seed,
-                    settings.values(),
-                    describe(op.inputs, inputs, request.format, "inputs"),
-                    describe(op.outputs, outputs, request.format, "outputs", inputs)};
-  for (Entry& entry : manifest.outputs)
-    entry.tolerance = store_expected(expected.at(entry.name), outputs.at(entry.name));
+  const ops::Settings settings = generates ? op->example_settings(assignments) : settings_for(*op, source, assignments);
+  NamedTensors inputs;
+  if (generates) {
+    // The named cases keep the distributions of PyPTO's script.
+    inputs = named != nullptr ? op->random_inputs(settings, request.seed) : op->hard_inputs(settings, request.seed);
+  } else {
+    const auto* given = std::get_if<NamedTensors>(&request.inputs);
+    inputs = given != nullptr ? checked_inputs(*op, settings, *given) : read_inputs(*op, settings, source);
+    require_exact_integers(inputs);
+  }
+  const ops::Call call = op->prepare(inputs, settings);
+  // The kernel refuses indices and lengths that make no sense, which the reference takes on trust.
+  if (!generates) call.run({});
+  const NamedTensors& outputs = call.outputs;
+  const ops::NamedExpected expected = op->reference(inputs, settings);
+
+  Manifest manifest{op->name,
+                    named != nullptr && request.assignments.empty() ? named->name : "",
+                    generates ? std::optional(request.seed) : std::nullopt,
+                    generates ? settings.values() : settings_of_given(*op, settings),
+                    describe(op->inputs, inputs, request.format, "inputs"),
+                    describe(op->outputs, outputs, request.format, "outputs", inputs)};
+  NamedTensors bounds;
+  for (Entry& entry : manifest.outputs) store_expected(expected.at(entry.name), outputs.at(entry.name), entry, bounds);
+  if (!generates) require_exact_integers(outputs);
 
   Replacement replacement(folder);
   write_tensors(replacement.staging(), manifest.inputs, inputs, request.format);
   write_tensors(replacement.staging(), manifest.outputs, outputs, request.format);
+  if (!bounds.empty()) write_safetensors(replacement.staging() / kBoundsName, bounds);
   write_file(replacement.staging() / kManifestName, to_text(manifest));
-  replacement.finish(manifest);
+  replacement.finish(manifest, source);
   return manifest;
-}
-
-Manifest generate(const std::string& subject, const std::vector<std::string>& assignments, uint64_t seed,
-                  FileFormat format, const std::filesystem::path& folder) {
-  const NamedCase* named = find_case(subject);
-  const ops::Operator* op = ops::find_operator(named != nullptr ? named->op : subject);
-  if (op == nullptr)
-    fail("`{}` is neither a case nor an operator; `kernwright golden --list` and `kernwright ops` list them", subject);
-  Request request{"", {}, seed, format};
-  if (named != nullptr) request.settings = named->settings;
-  if (named != nullptr && assignments.empty()) request.case_name = named->name;
-  request.settings.insert(request.settings.end(), assignments.begin(), assignments.end());
-  return generate(*op, request, folder);
 }
 
 }  // namespace kw::golden

@@ -13,7 +13,7 @@ using io::Fields;
 using io::Json;
 
 constexpr const char* kFormat = "kernwright golden";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 Json to_json(const std::vector<Entry>& entries, bool are_outputs) {
   Json list = Json::array();
@@ -24,18 +24,24 @@ Json to_json(const std::vector<Entry>& entries, bool are_outputs) {
                     {"shape", entry.shape},
                     {"layout", entry.c0 > 0 ? "NZ" : "ND"},
                     {"stored_shape", entry.stored_shape()}});
-    if (are_outputs) list.back().update({{"atol", entry.tolerance.absolute}, {"rtol", entry.tolerance.relative}});
+    if (!are_outputs) continue;
+    list.back().update({{"atol", entry.tolerance.absolute}, {"rtol", entry.tolerance.relative}});
+    if (entry.bounds && !entry.bounds->empty()) list.back()["bounds"] = *entry.bounds;
   }
   return list;
+}
+
+std::string file_beside(const Fields& fields, const char* key) {
+  std::string file = fields.text(key);
+  if (file.find_first_of(std::string_view("/\0", 2)) != std::string::npos || file.starts_with('.') || file.empty())
+    fields.error(key, "the name of a file beside the manifest");
+  return file;
 }
 
 Entry entry_of(const Fields& fields, bool is_output) {
   const std::optional<DType> dtype = dtype_named(fields.text("dtype"));
   if (!dtype) fields.error("dtype", "a type such as float16");
-  Entry entry{fields.text("name"), fields.text("file"), *dtype, fields.shape("shape")};
-  if (entry.file.find_first_of(std::string_view("/\0", 2)) != std::string::npos || entry.file.starts_with('.') ||
-      entry.file.empty())
-    fields.error("file", "the name of a file beside the manifest");
+  Entry entry{fields.text("name"), file_beside(fields, "file"), *dtype, fields.shape("shape")};
   const std::string layout = fields.text("layout");
   const Shape stored = fields.shape("stored_shape");
   if (layout != "ND" && layout != "NZ") fields.error("layout", "ND or NZ");
@@ -57,6 +63,8 @@ std::vector<Entry> entries_of(const Fields& top, const std::string& path, const 
     const Fields fields(item, fmt::format("{}: {}[{}]", path, key, entries.size()));
     if (!names.insert(entries.emplace_back(entry_of(fields, are_outputs)).name).second)
       fields.error("name", "unlike the others");
+    if (are_outputs && top.count("version") > 1)
+      entries.back().bounds = item.contains("bounds") ? file_beside(fields, "bounds") : "";
   }
   return entries;
 }
@@ -70,7 +78,7 @@ std::string to_text(const Manifest& manifest) {
                   {"version", kVersion},
                   {"op", manifest.op},
                   {"case", manifest.case_name},
-                  {"seed", manifest.seed},
+                  {"seed", manifest.seed ? Json(*manifest.seed) : Json()},
                   {"settings", manifest.settings},
                   {"inputs", to_json(manifest.inputs, false)},
                   {"outputs", to_json(manifest.outputs, true)}};
@@ -81,11 +89,11 @@ Manifest read_manifest(const std::filesystem::path& path) {
   const Json json = io::read_json(path);
   const Fields top(json, path);
   if (top.text("format") != kFormat) top.error("format", fmt::format("\"{}\"", kFormat));
-  if (top.count("version") != kVersion)
-    top.error("version", fmt::format("{}; a later one needs a newer Kernwright", kVersion));
+  if (top.count("version") < 1 || top.count("version") > kVersion)
+    top.error("version", fmt::format("from 1 to {}; a later one needs a newer Kernwright", kVersion));
   Manifest manifest{top.text("op"),
                     top.text("case"),
-                    top.count("seed"),
+                    json.contains("seed") && json["seed"].is_null() ? std::nullopt : std::optional(top.count("seed")),
                     {},
                     entries_of(top, path, "inputs", false),
                     entries_of(top, path, "outputs", true)};

@@ -3,20 +3,18 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "kernwright/tensor.h"
+#include "ops/check.h"
 
 namespace kw::golden {
 
 inline constexpr const char* kManifestName = "manifest.json";
+inline constexpr const char* kBoundsName = "bounds.safetensors";
 
-/// An element may lie absolute + relative * |wanted| from what is wanted.
-struct Tolerance {
-  double absolute = 0;
-  double relative = 0;
-};
+using ops::Tolerance;
 
 struct Entry {
   std::string name;
@@ -24,7 +22,9 @@ struct Entry {
   DType dtype;
   Shape shape;            ///< The logical one.
   int64_t c0 = 0;         ///< 0 for ND.
-  Tolerance tolerance{};  ///< Of an output.
+  Tolerance tolerance{};  ///< Of an output. It covers the bounds of all its elements.
+  /// The file with those bounds; empty if they are all exact, and nothing in version 1, which has only the tolerance.
+  std::optional<std::string> bounds{};
 
   Shape stored_shape() const;
 };
@@ -32,7 +32,7 @@ struct Entry {
 struct Manifest {
   std::string op;
   std::string case_name;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;  ///< Nothing if the inputs are a user's.
   std::map<std::string, std::string> settings;
   std::vector<Entry> inputs;
   std::vector<Entry> outputs;

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "golden/bounds.h"
 #include "golden/tensor_files.h"
 #include "io/npy.h"
 #include "numeric/fail.h"
-#include "ops/check.h"
 #include "runtime/files.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::golden {
 namespace {
@@ -23,10 +24,7 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-Pair pair_of(TensorReader& reader, const fs::path& got, const Entry& entry, const Tensor& wanted, bool from_manifest) {
-  return {entry.name, reader.read(is_folder(got) ? got / entry.file : got, entry), wanted, entry.tolerance,
-          from_manifest};
-}
+fs::path file_in(const fs::path& got, const Entry& entry) { return is_folder(got) ? got / entry.file : got; }
 
 std::vector<Pair> by_manifest(const fs::path& got, const fs::path& folder, std::vector<Entry> entries) {
   if (entries.size() > 1 && !is_folder(got) && file_format(got) != FileFormat::safetensors) {
@@ -38,8 +36,11 @@ std::vector<Pair> by_manifest(const fs::path& got, const fs::path& folder, std::
   TensorReader reader;
   std::vector<Pair> pairs;
   pairs.reserve(entries.size());
-  for (const Entry& entry : entries)
-    pairs.push_back(pair_of(reader, got, entry, reader.read(folder / entry.file, entry), true));
+  for (const Entry& entry : entries) {
+    Pair& pair = pairs.emplace_back(Pair{entry.name, reader.read(file_in(got, entry), entry),
+                                         reader.read(folder / entry.file, entry), entry.tolerance, true});
+    if (entry.bounds) pair.expected = read_bounds(reader, folder, entry, pair.wanted);
+  }
   return pairs;
 }
 
@@ -47,23 +48,36 @@ std::vector<Pair> by_file_alone(const fs::path& got, const fs::path& wanted) {
   if (file_format(wanted) == FileFormat::raw)
     fail("{}: a raw file has no shape or type, and no {} beside it lists it as an output", wanted.string(),
          kManifestName);
-  const NamedTensors tensors = file_format(wanted) == FileFormat::npy
-                                   ? NamedTensors{{wanted.stem(), io::read_npy(wanted, std::nullopt)}}
-                                   : read_safetensors(wanted);
-  if (tensors.empty()) fail("{}: it holds no tensor to compare with", wanted.string());
-  if (tensors.size() > 1 && !is_folder(got) && file_format(got) != FileFormat::safetensors)
-    fail("{} holds one tensor, but {} holds {}", got.string(), wanted.string(), tensors.size());
   TensorReader reader;
+  const bool is_npy = file_format(wanted) == FileFormat::npy;
+  const std::vector<std::string> names =
+      is_npy ? std::vector{wanted.stem().string()} : reader.safetensors(wanted).names();
+  if (names.empty()) fail("{}: it holds no tensor to compare with", wanted.string());
+  if (names.size() > 1 && !is_folder(got) && file_format(got) != FileFormat::safetensors)
+    fail("{} holds one tensor, but {} holds {}", got.string(), wanted.string(), names.size());
   std::vector<Pair> pairs;
-  for (const auto& [name, tensor] : tensors) {
-    const auto [absolute, relative] = ops::tolerance_by_type(tensor);
-    const Entry entry{name, wanted.filename(), tensor.dtype(), tensor.shape(), 0, {absolute, relative}};
-    pairs.push_back(pair_of(reader, got, entry, tensor, false));
+  for (const std::string& name : names) {
+    io::FileTensor right = is_npy ? io::read_npy(wanted) : reader.safetensors(wanted).read(name);
+    const Entry entry{name, wanted.filename(), right.bits.dtype(), right.shape()};
+    const io::FileTensor result = reader.read(file_in(got, entry), entry, right.type);
+    // Either file's metadata may say that bytes are HiFloat8.
+    if (result.type->dtype == hif8 && right.type->dtype == u8)
+      right = is_npy ? TensorAccess::retyped(right.bits, hif8) : reader.safetensors(wanted).read(name, hif8);
+    pairs.push_back(plain_pair(name, result, right));
   }
   return pairs;
 }
 
 }  // namespace
+
+Pair plain_pair(const std::string& name, const io::FileTensor& got, const io::FileTensor& wanted) {
+  Pair pair{name, got, wanted, {}, false};
+  if (wanted.type->step == 0) return pair;
+  const io::Elements values(wanted);
+  pair.tolerance = ops::tolerance_by_type([&](int64_t i) { return static_cast<double>(values[i]); },
+                                          wanted.bits.count(), std::max(wanted.type->step, got.type->step));
+  return pair;
+}
 
 std::vector<Pair> read_pairs(const fs::path& got, const fs::path& wanted) {
   if (is_folder(wanted)) return by_manifest(got, wanted, read_manifest(wanted / kManifestName).outputs);

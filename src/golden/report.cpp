@@ -25,7 +25,24 @@ double bad_share(const Differences& found) {
 }
 
 /// JSON has no NaN or infinity, so those are strings.
-Json number(double value) { return std::isfinite(value) ? Json(value) : Json(fmt::to_string(value)); }
+Json number(long double value) {
+  const auto nearest = static_cast<double>(value);
+  if (!std::isfinite(nearest)) return fmt::to_string(nearest);
+  if (nearest == value || std::floor(value) != value || value < INT64_MIN || value > UINT64_MAX) return nearest;
+  return value < 0 ? Json(static_cast<int64_t>(value)) : Json(static_cast<uint64_t>(value));
+}
+
+std::string digits_of(long double value, const io::ElementType& type) {
+  const int digits = type.bits < 32 || type.step > 0x1p-30 ? 9 : type.step > 0 ? 17 : 20;
+  return fmt::format("{:.{}g}", value, digits);
+}
+
+Json scatter_json(const ops::Scatter& scatter) {
+  return {{"rms", number(scatter.rms)},
+          {"most_rms", scatter.most_rms},
+          {"bias", number(scatter.bias)},
+          {"most_bias", scatter.most_bias}};
+}
 
 Json to_json(const std::vector<Run>& runs) {
   Json list = Json::array();
@@ -40,20 +57,25 @@ Json to_json(const Pair& pair, const Differences& found) {
                      {"stored_position", element.stored_position},
                      {"got", number(element.got)},
                      {"want", number(element.wanted)},
-                     {"tolerance", element.tolerance}});
+                     {"low", number(element.low)},
+                     {"high", number(element.high)},
+                     {"tolerance", number(element.tolerance)}});
   Json axes = Json::array();
   for (const Spread& spread : found.axes)
     axes.push_back({{"ranges", to_json(spread.runs)},
                     {"period", spread.period},
                     {"ranges_in_period", to_json(spread.runs_in_period)},
                     {"ragged_tile", spread.ragged_tile}});
-  return {{"elements", found.elements},
+  return {{"passed", found.passed()},
+          {"elements", found.elements},
           {"mismatches", found.mismatches},
           {"share", bad_share(found)},
           {"unexpected_nans", found.unexpected_nans},
           {"max_error", number(found.max_error)},
           {"atol", pair.tolerance.absolute},
           {"rtol", pair.tolerance.relative},
+          {"per_element", pair.expected.has_value()},
+          {"statistics", found.statistics ? statistics_json(*found.statistics) : Json()},
           {"worst", worst},
           {"axes", axes}};
 }
@@ -94,21 +116,41 @@ void write_places(const Differences& found, Text out) {
 
 void write_table(const Pair& pair, const Differences& found, Text out) {
   fmt::format_to(out, "{}: {}; {} of {} elements ({:.3g}%) out of tolerance; largest error {:.3g}\n", pair.name,
-                 found.mismatches == 0 ? "passed" : "FAILED", found.mismatches, found.elements, 100 * bad_share(found),
+                 found.passed() ? "passed" : "FAILED", found.mismatches, found.elements, 100 * bad_share(found),
                  found.max_error);
-  fmt::format_to(out, "  {}{}{}, within {:.3g} + {:.3g} |want|{}\n", name_of(pair.wanted.dtype()),
-                 to_string(pair.wanted.shape()), pair.wanted.c0() > 0 ? " in NZ" : "", pair.tolerance.absolute,
-                 pair.tolerance.relative, pair.from_manifest ? "" : " (no manifest lists it, so K is not known)");
+  const io::ElementType& type = *pair.wanted.type;
+  fmt::format_to(out, "  {}{}{}, ", type.name, to_string(pair.wanted.shape()),
+                 pair.wanted.bits.c0() > 0 ? " in NZ" : "");
+  if (pair.expected)
+    fmt::format_to(
+        out, "{}\n",
+        pair.tolerance.absolute + pair.tolerance.relative > 0 ? "within each element's own bounds" : "exactly");
+  else
+    fmt::format_to(out, "within {:.3g} + {:.3g} |want|{}\n", pair.tolerance.absolute, pair.tolerance.relative,
+                   pair.from_manifest ? "" : " (no manifest lists it, so K is not known)");
+  if (found.statistics) fmt::format_to(out, "  {}\n", found.statistics->text());
   if (found.mismatches == 0) return;
   if (found.unexpected_nans > 0) fmt::format_to(out, "  unexpected NaN: {}\n", found.unexpected_nans);
-  fmt::format_to(out, "\n  {:<22}{:>16}{:>16}{:>12}{:>12}\n", "worst", "got", "want", "tolerance", "stored at");
+  constexpr std::string_view kLine = "  {:<18} {:>15} {:>15} {:>15} {:>15} {:>10}\n";
+  fmt::format_to(out, "\n");
+  fmt::format_to(out, kLine, "worst", "got", "want", "from", "to", "stored at");
   for (const BadElement& element : found.worst)
-    fmt::format_to(out, "  {:<22}{:>16.9g}{:>16.9g}{:>12.3g}{:>12}\n", to_string(element.index), element.got,
-                   element.wanted, element.tolerance, element.stored_position);
+    fmt::format_to(out, kLine, to_string(element.index), digits_of(element.got, type), digits_of(element.wanted, type),
+                   digits_of(element.low, type), digits_of(element.high, type), element.stored_position);
   if (!found.axes.empty()) write_places(found, out);
 }
 
 }  // namespace
+
+Json statistics_json(const ops::Statistics& found) {
+  Json json = scatter_json(found.whole);
+  json.update({{"passed", found.passed()},
+               {"rows", found.rows},
+               {"bad_rows", found.bad_rows},
+               {"worst_row", scatter_json(found.worst_row)}});
+  json["worst_row"]["index"] = found.worst_row_index;
+  return json;
+}
 
 Report compare(std::vector<Pair> pairs, const Comparison& comparison) {
   for (const std::optional<double>& given : {comparison.atol, comparison.rtol})
@@ -119,8 +161,11 @@ Report compare(std::vector<Pair> pairs, const Comparison& comparison) {
   for (Pair& pair : pairs) {
     pair.tolerance = {comparison.atol.value_or(pair.tolerance.absolute),
                       comparison.rtol.value_or(pair.tolerance.relative)};
-    const Differences found = find_differences(pair.got, pair.wanted, pair.tolerance, comparison.worst);
-    report.passed = report.passed && found.mismatches == 0;
+    if (comparison.atol || comparison.rtol) pair.expected.reset();
+    if (pair.got.type->is_complex != pair.wanted.type->is_complex)
+      fail("`{}` is {}, which cannot be compared with {}", pair.name, pair.got.type->name, pair.wanted.type->name);
+    const Differences found = find_differences(pair, comparison.worst);
+    report.passed = report.passed && found.passed();
     outputs[pair.name] = to_json(pair, found);
     write_table(pair, found, std::back_inserter(report.table));
   }

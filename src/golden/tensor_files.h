@@ -2,6 +2,7 @@
 #pragma once
 
 #include "golden/manifest.h"
+#include "io/safetensors_file.h"
 #include "kernwright/safetensors.h"
 
 namespace kw::golden {
@@ -11,24 +12,21 @@ enum class FileFormat : uint8_t { raw, npy, safetensors };
 /// By its extension, in any letter case. Whatever is not .npy or .safetensors is raw.
 FileFormat file_format(const std::filesystem::path& path);
 
-/// Reads a safetensors file once, however many of its tensors are asked for.
+/// Opens a safetensors file once, however many of its tensors are asked for.
 class TensorReader {
  public:
   /// The entry's tensor, with its logical shape. A file that states shapes and types may hold it as ND or as stored,
-  /// and in any type.
-  Tensor read(const std::filesystem::path& path, const Entry& entry);
+  /// and in any type. Bytes that it leaves open are of the entry's type, or else of that which is `meant`.
+  io::FileTensor read(const std::filesystem::path& path, const Entry& entry, const io::ElementType* meant = nullptr);
+  io::SafetensorsFile& safetensors(const std::filesystem::path& path);
 
  private:
-  Tensor as_stored(const std::filesystem::path& path, const Entry& entry);
+  io::FileTensor as_stored(const std::filesystem::path& path, const Entry& entry, const io::ElementType& meant);
 
-  std::map<std::filesystem::path, NamedTensors> safetensors_;
+  std::map<std::filesystem::path, io::SafetensorsFile> safetensors_;
 };
 
-inline Tensor read_tensor(const std::filesystem::path& path, const Entry& entry) {
-  return TensorReader().read(path, entry);
-}
-
-/// The inputs of a folder of golden data.
-NamedTensors read_inputs(const std::filesystem::path& folder, const Manifest& manifest);
+/// The inputs or the outputs of a folder of golden data.
+NamedTensors read_tensors(const std::filesystem::path& folder, const std::vector<Entry>& entries);
 
 }  // namespace kw::golden

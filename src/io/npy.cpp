@@ -19,9 +19,8 @@ constexpr uint32_t kMaxNpyHeaderBytes = 65535;
 
 /// Without the byte order.
 std::string descriptor_of(DType dtype) {
-  char kind = dtype == f16 || dtype == f32 ? 'f' : 'u';
-  if (!is_float(dtype)) kind = dtype == boolean ? 'b' : 'i';
-  return fmt::format("{}{}", kind, size_of(dtype));
+  const std::string_view own = element_type(dtype).in_npy;
+  return own.empty() ? fmt::format("u{}", size_of(dtype)) : std::string(own);
 }
 
 class Header {
@@ -46,18 +45,21 @@ class Header {
   int64_t end() const { return end_; }
   bool is_column_major() const { return text_.find("'fortran_order':True") != std::string::npos; }
 
-  DType dtype(std::optional<DType> meant) const {
-    const std::string_view descriptor = field("'descr':'", '\'');
-    if (descriptor.starts_with('>'))
-      fail("{}: it is big-endian; save it with astype('<{}')", path_, descriptor.substr(1));
-    const std::string_view type = descriptor.substr(std::min<size_t>(1, descriptor.size()));
-    const bool is_bits = type.starts_with('u') || type.starts_with('V') || type == "f1";
-    if (is_bits && meant && type.substr(1) == std::to_string(size_of(*meant))) return *meant;
-    for (const DType dtype : kAllDTypes)
-      if (!is_bits && type == descriptor_of(dtype)) return dtype;
-    fail("{}: its type `{}` is not {}", path_, descriptor,
-         meant ? fmt::format("{}, or another that Kernwright has", name_of(*meant))
-               : "one that can be read without a manifest");
+  bool is_big_endian() const { return descriptor().starts_with('>'); }
+
+  const ElementType& type(const ElementType* meant) const {
+    std::string_view code = descriptor();
+    if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+    // ml_dtypes saves float8_e5m2 as f1, and its other types as opaque.
+    if (code == "f1") return element_type(f8e5m2);
+    const bool is_opaque = code.starts_with('V');
+    if ((is_opaque || code.starts_with('u')) && meant != nullptr && meant->in_npy.empty() &&
+        code.substr(1) == std::to_string(meant->bits / 8))
+      return *meant;
+    const auto found = std::ranges::find(element_types(), code, &ElementType::in_npy);
+    if (found != element_types().end() && !code.empty()) return *found;
+    fail("{}: its type `{}` {}", path_, descriptor(),
+         is_opaque ? "does not say what its bits mean; save it as float32, or in safetensors" : "is not a number");
   }
 
   Shape shape() const {
@@ -73,6 +75,11 @@ class Header {
   }
 
  private:
+  std::string_view descriptor() const {
+    if (text_.find("'descr':[") != std::string::npos) fail("{}: it holds records, not numbers", path_);
+    return field("'descr':'", '\'');
+  }
+
   std::string_view field(std::string_view opening, char closing) const {
     const size_t found = text_.find(opening);
     const size_t end = found == std::string::npos ? found : text_.find(closing, found + opening.size());
@@ -87,13 +94,18 @@ class Header {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path, std::optional<DType> meant) {
+FileTensor read_npy(const std::filesystem::path& path, const ElementType* meant) {
   const Header header(path);
   const Shape shape = header.shape();
-  Tensor tensor = read_raw(path, header.dtype(meant), shape, header.end());
+  FileTensor tensor = read_raw(path, header.type(meant), shape, header.end(), header.is_big_endian());
   if (!header.is_column_major()) return tensor;
-  const Shape strides = row_major_strides({shape.rbegin(), shape.rend()});
-  return dense_copy(TensorAccess::restrided(tensor, shape, {strides.rbegin(), strides.rend()}));
+  // The parts of a complex number stay side by side.
+  Shape reversed = tensor.shape();
+  std::reverse(reversed.begin(), reversed.begin() + std::ssize(shape));
+  Shape strides = row_major_strides(reversed);
+  std::reverse(strides.begin(), strides.begin() + std::ssize(shape));
+  tensor.bits = dense_copy(TensorAccess::restrided(tensor.bits, tensor.shape(), strides));
+  return tensor;
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
-#include "kernwright/tensor.h"
+#include "io/file_tensor.h"
 
 namespace kw::io {
 
-/// Unsigned and opaque elements are taken as the bits of `meant`, which must have their size.
-Tensor read_npy(const std::filesystem::path& path, std::optional<DType> meant);
+/// If NumPy lacks the type that is `meant`, unsigned and opaque elements of its size are taken as its bits.
+FileTensor read_npy(const std::filesystem::path& path, const ElementType* meant = nullptr);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace kw::io

@@ -8,16 +8,13 @@
 
 namespace kw::io {
 
-Tensor read_raw(const std::filesystem::path& path, DType dtype, const Shape& shape, int64_t offset) {
-  const std::optional<int64_t> bytes = checked_byte_count(dtype, shape);
+FileTensor read_raw(const std::filesystem::path& path, const ElementType& type, const Shape& shape, int64_t offset,
+                    bool is_big_endian) {
+  const std::optional<int64_t> bytes = packed_byte_count(type, shape);
   if (!bytes) fail("{}: the shape {} is too large", path.string(), to_string(shape));
   if (const int64_t found = size_of_file(path) - offset; found != *bytes)
-    fail("{}: it has {} bytes of data, but {}{} takes {}", path.string(), found, name_of(dtype), to_string(shape),
-         *bytes);
-  Tensor tensor = Tensor::zeros(dtype, shape);
-  if (!std::ifstream(path, std::ios::binary).seekg(offset).read(static_cast<char*>(tensor.mutable_data()), *bytes))
-    fail_to_read(path);
-  return tensor;
+    fail("{}: it has {} bytes of data, but {}{} takes {}", path.string(), found, type.name, to_string(shape), *bytes);
+  return read_elements(std::ifstream(path, std::ios::binary).seekg(offset), path, type, shape, is_big_endian);
 }
 
 void write_raw(const std::filesystem::path& path, const Tensor& tensor) {

@@ -3,12 +3,13 @@
 
 #include <filesystem>
 
-#include "kernwright/tensor.h"
+#include "io/file_tensor.h"
 
 namespace kw::io {
 
 /// Reads a row-major tensor from byte `offset` to the end of the file, which must be just the right size.
-Tensor read_raw(const std::filesystem::path& path, DType dtype, const Shape& shape, int64_t offset = 0);
+FileTensor read_raw(const std::filesystem::path& path, const ElementType& type, const Shape& shape, int64_t offset = 0,
+                    bool is_big_endian = false);
 void write_raw(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace kw::io

@@ -8,7 +8,6 @@
 namespace kw::ops {
 namespace {
 
-constexpr double kLeastNormal = 0x1p-126;
 constexpr int32_t kExponentBits = 0x7F800000;
 
 /// As integers, magnitudes keep their order, and NaN ranks above infinity.

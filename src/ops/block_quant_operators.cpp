@@ -2,6 +2,7 @@
 #include "numeric/fail.h"
 #include "numeric/float_format.h"
 #include "ops/block_quant.h"
+#include "ops/hard_inputs.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {
@@ -11,6 +12,10 @@ std::vector<Setting> with_block_size(std::vector<Setting> others) {
   others.insert(others.begin(),
                 {{"row_block_size", "1", "1, 64, 128, 256 or 512"}, {"col_block_size", "128", "64, 128, 192 or 256"}});
   return others;
+}
+
+Slot codes_slot(const char* name, const char* description) {
+  return {.name = name, .description = description, .takes_hifloat8 = true};
 }
 
 BlockSize block_of(const Settings& settings) {
@@ -97,6 +102,7 @@ Operator block_quant_operator() {
                             4 * static_cast<double>(element_count(problem_of(inputs, settings).scale_shape())),
                         f32};
           },
+      .harden = harden_block_quant,
   };
 }
 
@@ -105,7 +111,8 @@ Operator block_dequant_operator() {
       .name = "block_dequant",
       .kernel_types = {},
       .summary = "The inverse of block_quant: y * scale.",
-      .inputs = {{"y", "[m, n] or [batch, m, n]: int8 or an 8-bit float"}, {"scale", "float32, one for each block"}},
+      .inputs = {codes_slot("y", "[m, n] or [batch, m, n]: int8 or an 8-bit float"),
+                 {"scale", "float32, one for each block"}},
       .outputs = {{"out", "the shape of y"}},
       .attributes = with_block_size({{"out_dtype", "float32", "float32, float16 or bfloat16"}}),
       .sizes = {{"shape", "2048x7168", "of y"}, {"dtype", "float8_e5m2", "of y"}},
@@ -135,6 +142,7 @@ Operator block_dequant_operator() {
             return Cost{count, bytes_in(inputs) + count * static_cast<double>(size_of(settings.dtype("out_dtype"))),
                         f32};
           },
+      .harden = harden_block_dequant,
   };
 }
 
@@ -143,9 +151,9 @@ Operator block_matmul_operator() {
       .name = "block_matmul",
       .kernel_types = {},
       .summary = "a w^T, for block-quantised operands as DeepSeek-V3 stores them.",
-      .inputs = {{"a", "[m, k]: int8 or an 8-bit float"},
+      .inputs = {codes_slot("a", "[m, k]: int8 or an 8-bit float"),
                  {"a_scale", "float32, for blocks of 1 x 128"},
-                 {"w", "[n, k]"},
+                 codes_slot("w", "[n, k]"),
                  {"w_scale", "float32, for blocks of 128 x 128"}},
       .outputs = {{"out", "[m, n]"}},
       .attributes = {{"out_dtype", "bfloat16", "float32, float16 or bfloat16"}},

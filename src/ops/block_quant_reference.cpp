@@ -2,7 +2,6 @@
 #include <cmath>
 #include <limits>
 
-#include "numeric/float_format.h"
 #include "numeric/number.h"
 #include "ops/block_quant.h"
 
@@ -49,11 +48,6 @@ float gain_on_a2(float largest, float min_scale) {
   return min_scale > 0 ? std::max(gain, min_scale) : gain;
 }
 
-Expected exactly(std::vector<double> values) {
-  std::vector<double> tolerances(values.size());
-  return {std::move(values), std::move(tolerances)};
-}
-
 std::vector<double> all_of(const Tensor& tensor) {
   std::vector<double> values(tensor.count());
   for (int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.get(i);
@@ -75,20 +69,28 @@ NamedExpected block_quant_reference(const Tensor& x, const BlockQuantProblem& pr
   for (size_t block = 0; block < largest.size(); ++block)
     scales[block] =
         a2 ? scale_on_a2(largest[block], problem.attributes.min_scale) : scale_on_950(largest[block], problem);
+  // A device's divider may be a last bit off: in a scale, and so in a code that is next to a tie.
+  const bool is_exact = problem.attributes.power_of_two;
+  Expected y(problem.y, values), scale(f32, scales);
+  for (int64_t block = 0; block < std::ssize(scales) && !is_exact; ++block)
+    scale.set(block, Bounded::within_share(scales[block], kFloatStep));
+  const auto code = [&](double scaled) {
+    return to_double(cast(Number::of_real(scaled), f32, problem.y, {problem.round_mode(), true}), problem.y);
+  };
   for (int64_t i = 0; i < x.count(); ++i) {
     const auto value = static_cast<float>(values[i]);
     const float scaled = a2 ? value * gain_on_a2(largest[blocks.of(i)], problem.attributes.min_scale)
                             : divide_as_950(value, static_cast<float>(scales[blocks.of(i)]));
-    values[i] = to_double(cast(Number::of_real(scaled), f32, problem.y, {problem.round_mode(), true}), problem.y);
+    y.set(i, Bounded::within_share(scaled, is_exact ? 0 : 3 * kFloatStep).through(code));
   }
-  return {{"y", exactly(std::move(values))}, {"scale", exactly(std::move(scales))}};
+  return {{"y", std::move(y)}, {"scale", std::move(scale)}};
 }
 
 Expected block_dequant_reference(const Tensor& y, const Tensor& scale, BlockSize block, DType out) {
   std::vector<double> values = all_of(y);
   for (int64_t i = 0; i < y.count(); ++i)
     values[i] = cast(number_from_real(values[i] * scale.get(Blocks{y.shape(), block}.of(i)), f32), f32, out).real();
-  return exactly(std::move(values));
+  return {out, std::move(values)};
 }
 
 Expected block_matmul_reference(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
@@ -104,20 +106,12 @@ Expected block_matmul_reference(const Tensor& a, const Tensor& a_scale, const Te
   const int64_t n = w.shape()[0];
   const int64_t k = w.shape()[1];
   const int64_t count = a.shape()[0] * n;
-  Expected expected{std::vector<double>(count), std::vector<double>(count), relative_step(out)};
+  Expected expected(out, std::vector<double>(count));
 #pragma omp parallel for
   for (int64_t i = 0; i < count; ++i) {
-    double sum = 0;
-    double magnitude = 0;
-    for (int64_t p = 0; p < k; ++p) {
-      const double product = left[i / n * k + p] * right[i % n * k + p];
-      sum += product;
-      magnitude += std::abs(product);
-    }
-    expected.values[i] = number_from_real(sum, out).real();
-    // The worst case for a block's sum, its two scales, and the sum of the blocks.
-    expected.tolerances[i] =
-        0x1p-24 * static_cast<double>(kMatmulBlock + 2 + ceil_div(k, kMatmulBlock)) * magnitude + least_positive(out);
+    Sum sum;
+    for (int64_t p = 0; p < k; ++p) sum.add(left[i / n * k + p] * right[i % n * k + p]);
+    expected.set(i, sum.total());
   }
   return expected;
 }

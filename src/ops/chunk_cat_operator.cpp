@@ -1,6 +1,7 @@
 // chunk_cat's entry in the registry, with its reference.
 #include "numeric/number.h"
 #include "ops/chunk_cat.h"
+#include "ops/hard_inputs.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {
@@ -51,7 +52,7 @@ Call prepare_chunk_cat(const NamedTensors& inputs, const Settings& settings) {
 NamedExpected expect_chunk_cat(const NamedTensors& inputs, const Settings& settings) {
   const ChunkCatInputs problem(inputs, settings);
   const int64_t chunks = problem.geometry.chunks;
-  Expected expected;
+  std::vector<double> values;
   for (int64_t row = 0; row < problem.geometry.rows; ++row) {
     for (const Tensor& x : problem.inputs) {
       const int64_t length = x.count() / (problem.geometry.rows / chunks);
@@ -59,13 +60,11 @@ NamedExpected expect_chunk_cat(const NamedTensors& inputs, const Settings& setti
       const int64_t width = ceil_div(extent, chunks) * (length / extent);
       for (int64_t place = row % chunks * width; place < (row % chunks + 1) * width; ++place) {
         const double value = place < length ? x.get(row / chunks * length + place) : 0;
-        expected.values.push_back(
-            to_double(cast(number_from_real(value, x.dtype()), x.dtype(), problem.out), problem.out));
+        values.push_back(to_double(cast(number_from_real(value, x.dtype()), x.dtype(), problem.out), problem.out));
       }
     }
   }
-  expected.tolerances.resize(expected.values.size());
-  return {{"y", std::move(expected)}};
+  return {{"y", Expected(problem.out, std::move(values))}};
 }
 
 Cost chunk_cat_cost(const NamedTensors& inputs, const Settings& settings) {
@@ -94,6 +93,7 @@ Operator chunk_cat_operator() {
       .prepare = prepare_chunk_cat,
       .reference = expect_chunk_cat,
       .cost = chunk_cat_cost,
+      .harden = harden_values,
   };
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/ir.h"
+#include "numeric/float_format.h"
 #include "ops/check.h"
 #include "ops/operator.h"
 #include "runtime/copy.h"
@@ -66,9 +67,17 @@ Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& s
 }
 
 Expected with_tolerance(const Tensor& tensor) {
-  const auto [absolute, relative] = tolerance_by_type(tensor);
-  Expected expected{{}, std::vector(tensor.count(), absolute), relative};
-  for (int64_t i = 0; i < tensor.count(); ++i) expected.values.push_back(tensor.get(i));
+  std::vector<double> values(tensor.count());
+  for (int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.get(i);
+  Expected expected(tensor.dtype(), values);
+  if (!is_float(tensor.dtype())) return expected;
+  // What is rounded to 8 bits may fall on the other side of a tie.
+  const double step = relative_step(tensor.dtype());
+  const auto [absolute, relative] = is_float8(tensor.dtype())
+                                        ? Tolerance{0, std::min(step, 0.25)}
+                                        : tolerance_by_type([&](int64_t i) { return values[i]; }, tensor.count(), step);
+  for (int64_t i = 0; i < tensor.count(); ++i)
+    expected.set(i, Bounded::within(values[i], absolute + relative * std::abs(values[i])));
   return expected;
 }
 
@@ -90,7 +99,8 @@ Operator operator_from_kernel(const Kernel& kernel) {
     if (tensor.role == Role::list)
       ir::fail_at(tensor.location, "`{}` is a list, which only a program can pass to a kernel of its own", tensor.name);
     if (is_read(tensor)) {
-      op.inputs.push_back({tensor.name, ir.signature(tensor)});
+      op.inputs.push_back(
+          {.name = tensor.name, .description = ir.signature(tensor), .takes_hifloat8 = tensor.dtype == hif8});
       input_sizes.insert(input_sizes.end(), tensor.shape.begin(), tensor.shape.end());
     }
     if (tensor.role != Role::input) op.outputs.push_back({tensor.name, ir.signature(tensor)});
@@ -113,7 +123,7 @@ Operator operator_from_kernel(const Kernel& kernel) {
     const Call call = prepare(kernel, inputs, settings);
     launch(compile(kernel, {.backend = Backend::interp}), call.arguments);
     NamedExpected expected;
-    for (const auto& [name, tensor] : call.outputs) expected[name] = with_tolerance(tensor);
+    for (const auto& [name, tensor] : call.outputs) expected.emplace(name, with_tolerance(tensor));
     return expected;
   };
   return op;

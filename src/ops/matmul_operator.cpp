@@ -4,6 +4,7 @@
 #include "compiler/recording.h"
 #include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
+#include "ops/hard_inputs.h"
 #include "ops/matmul.h"
 #include "runtime/copy.h"
 #include "runtime/tensor_access.h"
@@ -175,8 +176,8 @@ Operator matmul_operator() {
       .name = "matmul",
       .kernel_types = {},
       .summary = "relu(a b + bias) * scale, with batches, in ND or NZ.",
-      .inputs = {{"a", "[..., m, k], or [..., k, m] with trans_a", false, "mat_a"},
-                 {"b", "[..., k, n], or [..., n, k] with trans_b", false, "mat_b"},
+      .inputs = {{"a", "[..., m, k], or [..., k, m] with trans_a", false, "mat_a", false, true},
+                 {"b", "[..., k, n], or [..., n, k] with trans_b", false, "mat_b", false, true},
                  {"bias", "[n] or [1, n]: int32 for int8 inputs, and otherwise a float", true, "mat_bias"},
                  {"scale", "one value, [n] or [1, n]: float32, or 64-bit scale words", true, "mat_scale"}},
       .outputs = {{"out", "[..., m, n]", false, "mat_c"}},
@@ -206,6 +207,7 @@ Operator matmul_operator() {
       .prepare = prepare_product,
       .reference = expect_product,
       .cost = product_cost,
+      .harden = harden_matmul,
   };
 }
 

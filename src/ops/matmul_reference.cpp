@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "numeric/fail.h"
-#include "numeric/float_format.h"
 #include "numeric/index_range.h"
 #include "numeric/number.h"
 #include "ops/matmul.h"
@@ -68,7 +67,7 @@ class MatmulFormulas {
 
   Expected compute() const {
     const int64_t count = element_count(shape_);
-    Expected expected{std::vector<double>(count), std::vector<double>(count), relative_tolerance()};
+    Expected expected(out_, std::vector<double>(count));
 #pragma omp parallel for
     for (int64_t first = 0; first < count; first += std::max<int64_t>(n_, 1)) row(first, expected);
     for (const double value : expected.values)
@@ -82,19 +81,22 @@ class MatmulFormulas {
     const Shape index = index_at(shape_, first);
     const float* left = a_.at(index) + index.end()[-2] * k_;
     const float* right = b_.at(index);
-    double* sums = &expected.values[first];
-    double* magnitudes = &expected.tolerances[first];
-    for (int64_t p = 0; p < k_; ++p) {
-#pragma omp simd
-      for (int64_t j = 0; j < n_; ++j) {
-        const double product = static_cast<double>(left[p]) * right[p * n_ + j];
-        sums[j] += product;
-        magnitudes[j] += std::abs(product);
-      }
-    }
+    std::vector<Sum> sums(n_);
+    for (int64_t p = 0; p < k_; ++p)
+      for (int64_t j = 0; j < n_; ++j) sums[j].add(static_cast<double>(left[p]) * right[p * n_ + j]);
     for (int64_t j = 0; j < n_; ++j) {
-      magnitudes[j] = absolute_tolerance(magnitudes[j] + std::abs(biases_[j]), sums[j], scales_[j]);
-      sums[j] = epilogue(sums[j] + biases_[j], scales_[j]);
+      const double exact = sums[j].value() + biases_[j];
+      sums[j].add(biases_[j]);
+      const Bounded result =
+          (sum_type_ == f32 ? sums[j].total() : exact).through([&](double sum) { return epilogue(sum, scales_[j]); });
+      expected.values[first + j] = result.value;
+      expected.low[first + j] = result.low;
+      expected.high[first + j] = result.high;
+      // How precisely a chip scales an integer sum is not documented.
+      if (sum_type_ != f32 && scaled_ && is_float(out_)) {
+        const Bounded scaled = (Bounded(relu_ ? std::max(exact, 0.0) : exact).in_float32() * scales_[j]).rounded(out_);
+        expected.set(first + j, {result.value, scaled.low, scaled.high});
+      }
     }
   }
 
@@ -109,15 +111,6 @@ class MatmulFormulas {
     if (out_ == i32) return to_double(value, type);
     return to_double(cast(value, type, out_, {Round::none, out_ == i8}), out_);
   }
-
-  // docs/golden.md explains these two.
-  double absolute_tolerance(double magnitude, double sum, float scale) const {
-    if (sum_type_ == i64) return is_float(out_) ? least_positive(out_) : 0;
-    const auto terms = static_cast<double>(k_ + 1);
-    const double summing = (0x1p-23 * std::sqrt(terms) * magnitude + 0x1p-25 * terms * std::abs(sum)) * std::abs(scale);
-    return summing + (is_float(out_) ? least_positive(out_) : 1);
-  }
-  double relative_tolerance() const { return is_float(out_) ? relative_step(out_) : 0; }
 
   Shape shape_;
   Matrices a_;

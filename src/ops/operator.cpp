@@ -61,6 +61,14 @@ NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) co
   return tensors;
 }
 
+NamedTensors Operator::hard_inputs(const Settings& settings, uint64_t seed) const {
+  NamedTensors tensors = random_inputs(settings, seed);
+  prepare(tensors, settings);  // refuses what `harden` could not make sense of
+  Random random(~seed);
+  if (harden != nullptr) harden(tensors, settings, random);
+  return tensors;
+}
+
 std::vector<Argument> borrow(const HeldArguments& arguments) {
   std::vector<Argument> list;
   list.reserve(arguments.size());

@@ -9,6 +9,7 @@
 #include "kernwright/program.h"
 #include "kernwright/safetensors.h"
 #include "numeric/random.h"
+#include "ops/expected.h"
 #include "ops/settings.h"
 #include "runtime/binding.h"
 
@@ -18,8 +19,9 @@ struct Slot {
   std::string name;
   std::string description;
   bool optional = false;
-  std::string file_stem{};  ///< Of its golden file, if that is not its name.
-  bool is_list = false;     ///< Its tensors are named by its name and 0, 1, 2, ...
+  std::string file_stem{};      ///< Of its golden file, if that is not its name.
+  bool is_list = false;         ///< Its tensors are named by its name and 0, 1, 2, ...
+  bool takes_hifloat8 = false;  ///< And not uint8, so that is what a file's U8 means.
 
   /// The names of its tensors that are there, in order.
   std::vector<std::string> names_in(const NamedTensors& tensors) const;
@@ -61,18 +63,6 @@ struct Call {
   Program compile(const Options& options) const;
 };
 
-/// An output as it should be. Each element may lie its own tolerance from that, plus `relative` times its magnitude.
-struct Expected {
-  std::vector<double> values;
-  std::vector<double> tolerances;
-  double relative = 0;
-
-  double tolerance(int64_t position) const {
-    return tolerances.at(position) + relative * std::abs(values.at(position));
-  }
-};
-using NamedExpected = std::map<std::string, Expected>;
-
 struct Cost {
   double flops;
   double bytes;  ///< That must be read or written at least once.
@@ -80,6 +70,9 @@ struct Cost {
 };
 
 struct Definition;
+
+/// Changes valid random inputs into ones on which the usual mistakes show.
+using Harden = void (*)(const NamedTensors&, const Settings&, Random&);
 
 struct Operator {
   std::string name;
@@ -110,11 +103,14 @@ struct Operator {
   std::vector<std::string> ascend_slots{};
   /// Null unless the operator is the library's.
   const Definition* definition = nullptr;
+  Harden harden = nullptr;
 
   Settings settings(const std::vector<std::string>& assignments) const;
   /// The same for inputs that are generated.
   Settings example_settings(const std::vector<std::string>& assignments) const;
   NamedTensors random_inputs(const Settings& settings, uint64_t seed) const;
+  /// For golden data. Timings use the usual ones.
+  NamedTensors hard_inputs(const Settings& settings, uint64_t seed) const;
 };
 
 const std::vector<Operator>& registry();

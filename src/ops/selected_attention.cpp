@@ -6,6 +6,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/fail.h"
+#include "ops/hard_inputs.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {
@@ -191,6 +192,7 @@ Operator selected_attention_operator() {
           },
       .cost = [](const NamedTensors& inputs,
                  const Settings& settings) { return selected_attention_cost(inputs, attributes_of(settings)); },
+      .harden = harden_latent_attention,
   };
 }
 

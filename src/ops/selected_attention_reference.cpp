@@ -1,12 +1,11 @@
 // Selected attention from its definition, in double precision.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "numeric/index_range.h"
-#include "numeric/portable_math.h"
 #include "ops/selected_attention.h"
+#include "ops/softmax_average.h"
 
 namespace kw::ops {
 namespace {
@@ -54,28 +53,18 @@ class AttentionFormulas {
     return row;
   }
 
-  void attend(const Row& query, const std::vector<Row>& keys, Expected& out) const {
+  void attend(int64_t head, const std::vector<Row>& keys, Expected& out) const {
     const double scale = attributes_.scale.value_or(1 / std::sqrt(static_cast<double>(d + r)));
-    Row weights;
-    for (const Row& key : keys)
-      weights.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
-    const double largest = keys.empty() ? 0 : std::ranges::max(weights);
-    for (double& weight : weights) weight = portable_exp(weight - largest);
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-
-    Row sum(d);
-    Row magnitude(d);
-    for (size_t t = 0; t < keys.size(); ++t) {
-      const double probability = weights[t] / total;
-      for (int64_t i = 0; i < d; ++i) {
-        sum[i] += probability * keys[t][i];
-        magnitude[i] += probability * std::abs(keys[t][i]);
-      }
+    const Row query = joined("q", "q_rope", head);
+    std::vector<Bounded> scores;
+    std::vector<const double*> values;
+    for (const Row& key : keys) {
+      Sum score;
+      for (int64_t i = 0; i < d + r; ++i) score.add(query[i] * key[i]);
+      scores.push_back(score.total() * scale);
+      values.push_back(key.data());
     }
-    // The kernel may round each probability to the input type.
-    const double unit_roundoff = inputs_.at("q").dtype() == bf16 ? 0x1p-8 : 0x1p-11;
-    out.values.insert(out.values.end(), sum.begin(), sum.end());
-    for (const double bound : magnitude) out.tolerances.push_back(unit_roundoff * bound + 1e-5);
+    SoftmaxAverage(scores, inputs_.at("q").dtype()).store(out, head * d, d, values);
   }
 
  private:
@@ -95,13 +84,13 @@ class AttentionFormulas {
 
 Expected selected_attention_reference(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes) {
   const AttentionFormulas op(inputs, attributes);
-  Expected out;
+  Expected out(f32, Row(inputs.at("q").count()));
   int64_t head = 0;
   for_each_index({op.batch, op.queries, op.kv_heads}, [&](const Shape& at) {
     std::vector<Row> keys;
     for (const int64_t row : op.selected_rows(at[0], at[1], at[2]))
       keys.push_back(op.joined("kv_cache", "rope_cache", row * op.kv_heads + at[2]));
-    for (int64_t i = 0; i < op.heads / op.kv_heads; ++i) op.attend(op.joined("q", "q_rope", head++), keys, out);
+    for (int64_t i = 0; i < op.heads / op.kv_heads; ++i) op.attend(head++, keys, out);
   });
   return out;
 }

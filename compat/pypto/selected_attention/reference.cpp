@@ -53,7 +53,7 @@ ops::Expected attention_reference(const NamedTensors& inputs, const AttentionAtt
   const int64_t d = q.shape()[3];
   const int64_t r = inputs.at("q_rope").shape()[3];
   const int64_t kv_heads = inputs.at("kv_cache").shape()[1] / d;
-  ops::Expected out{Row(q.count()), Row(q.count(), kTolerance)};
+  ops::Expected out(f32, Row(q.count()));
   int64_t head = 0;
   for_each_index({q.shape()[0], q.shape()[1], kv_heads}, [&](const Shape& at) {
     std::vector<Row> keys;
@@ -73,6 +73,7 @@ ops::Expected attention_reference(const NamedTensors& inputs, const AttentionAtt
       }
     }
   });
+  for (int64_t i = 0; i < q.count(); ++i) out.set(i, ops::Bounded::within(out.values[i], kTolerance));
   return out;
 }
 

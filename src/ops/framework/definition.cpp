@@ -92,7 +92,7 @@ Operator operator_of(const Definition& definition) {
             const Invocation call(definition, inputs, settings);
             Reference reference(call);
             definition.reference(reference);
-            return reference.expected();
+            return std::move(reference).expected();
           },
       .cost =
           [&definition](const NamedTensors& inputs, const Settings& settings) {
@@ -101,6 +101,7 @@ Operator operator_of(const Definition& definition) {
           },
       .plan = plan,
       .definition = &definition,
+      .harden = definition.harden,
   };
   add_settings(definition, op);
   if (definition.ascend_slots.empty() && !definition.kernel_types.empty())

@@ -47,6 +47,8 @@ struct Definition {
   Cost (*cost)(const Invocation&) = nullptr;
   /// Makes the inputs whose shapes their signatures do not give, before the others are made.
   void (*generate)(Generator&) = nullptr;
+  /// From ops/hard_inputs.h.
+  Harden harden = nullptr;
 };
 
 /// `definition` must outlive the result.

@@ -22,6 +22,7 @@ double nearly_normal(Random& random) {
 
 Fill usual_fill(DType dtype) {
   if (is_float(dtype)) return normal();
+  if (dtype == u8) return integers(0, 255);
   return dtype == boolean ? integers(0, 1) : integers(-127, 127);
 }
 

@@ -1,31 +1,21 @@
 #include "ops/framework/reference.h"
 
 #include "numeric/dtype.h"
-#include "numeric/float_format.h"
-#include "numeric/number.h"
 
 namespace kw::ops {
 
-double summing_error(int64_t terms) { return (8 + 2 * std::sqrt(static_cast<double>(terms))) * kFloatStep; }
-
-double rounded(double value, DType dtype) { return to_double(number_from_real(value, dtype), dtype); }
-
-double step_at(double value, DType dtype) {
-  return is_float(dtype) ? std::max(std::abs(value) * relative_step(dtype), least_positive(dtype)) : 0;
+Array::Array(const Tensor& tensor) : Indexed{tensor.shape(), tensor.count()}, dtype(tensor.dtype()), values(count) {
+  for (int64_t i = 0; i < count; ++i) values[i] = tensor.get(i);
 }
 
-Array::Array(const Tensor& tensor) : dtype(tensor.dtype()), shape(tensor.shape()), values(tensor.count()) {
-  for (int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.get(i);
-}
-
-int64_t Array::position(const Shape& index) const {
+int64_t Indexed::position(const Shape& index) const {
   int64_t position = index.empty() ? 0 : index[0];
   bool is_inside = position >= 0;
   for (int64_t axis = 1 - std::ssize(index); axis < 0; ++axis) {
     is_inside = is_inside && index.end()[axis] >= 0 && index.end()[axis] < shape.end()[axis];
     position = position * shape.end()[axis] + index.end()[axis];
   }
-  if (!is_inside || position >= std::ssize(values))
+  if (!is_inside || position >= count)
     fail("the index {} is outside a tensor of shape {}", to_string(index), to_string(shape));
   return position;
 }
@@ -38,33 +28,68 @@ double Array::broadcast(const Shape& index) const {
 }
 
 void Result::set(const Shape& index, double value, double slack) {
-  const int64_t place = position(index);
-  const double stored = rounded(value, dtype);
-  values[place] = std::isfinite(stored) && is_float(dtype) ? value : stored;
-  tolerances[place] = std::isfinite(stored) ? slack + step_at(value, dtype) : slack == HUGE_VAL ? slack : 0;
+  const Bounded result = Bounded::within(value, slack);
+  set(index, is_float(dtype) ? result.in_float32() : result);
 }
 
 Reference::Reference(const Invocation& call) : settings(call.settings), call_(call) {
   for (const auto& [name, tensor] : call.given()) inputs_.emplace(name, tensor);
   for (const auto& [name, tensor] : call.outputs())
-    results_.emplace(name, has(name) ? tensor : Tensor::zeros(tensor.dtype(), tensor.shape()));
+    results_.emplace(name, Array(has(name) ? tensor : Tensor::zeros(tensor.dtype(), tensor.shape())));
 }
 
-NamedExpected Reference::expected() const {
+NamedExpected Reference::expected() && {
   NamedExpected all;
-  for (const auto& [name, result] : results_) all.emplace(name, Expected{result.values, result.tolerances});
+  for (auto& [name, result] : results_) all.emplace(name, std::move(result));
   return all;
 }
 
-QuantisedRow::QuantisedRow(const std::vector<double>& row) {
-  for (const double value : row)
-    if (std::isnan(value) || std::abs(value) / 127 > scale) scale = std::abs(value) / 127;
-  for (const double value : row) codes.push_back(std::isnan(value / scale) ? 0 : std::nearbyint(value / scale));
+QuantisedRow::QuantisedRow(const std::vector<Bounded>& row) {
+  Bounded largest;
+  for (const Bounded& x : row) {
+    if (std::isnan(x.value) || std::abs(x.value) > largest.value) largest.value = std::abs(x.value);
+    largest.low = std::max({largest.low, x.low, -x.high});
+    largest.high = std::max({largest.high, x.high, -x.low});
+  }
+  // Even an exact scale may be a last bit off, from a reciprocal.
+  scale = {largest.value / 127, largest.low / 127 * (1 - kFloatStep), largest.high / 127 * (1 + kFloatStep)};
+  const bool may_underflow = scale.value > 0 && scale.low < kLeastNormal;
+  const auto code = [](double quotient) {
+    return std::isnan(quotient) ? 0 : std::clamp(std::nearbyint(quotient), -128.0, 127.0);
+  };
+  for (const Bounded& x : row)
+    codes.push_back(may_underflow ? Bounded(code(x.value / scale.value), 0, code(x.value * HUGE_VAL))
+                                  : (x / scale).through(code));
+  if (may_underflow) scale = scale.in_float32();
 }
 
-void QuantisedRow::store(Result& codes_out, Result& scale_out, int64_t t, double error) const {
-  for (int64_t i = 0; i < std::ssize(codes); ++i) codes_out.set({t, i}, codes[i], 1);
-  scale_out.set({t}, scale, scale * error);
+void QuantisedRow::store(Result& codes_out, Result& scale_out, int64_t t) const {
+  for (int64_t i = 0; i < std::ssize(codes); ++i) codes_out.set({t, i}, codes[i]);
+  scale_out.set({t}, scale);
+}
+
+Bounded sigmoid_of(double a) {
+  // exp multiplies the error of its argument, which a kernel has scaled by log2(e).
+  const double steps = 4 + std::clamp(-a, 0.0, 128.0);
+  return Bounded::within_share(1 / (1 + portable_exp(-a)), steps * kFloatStep).in_float32();
+}
+
+Bounded silu_of(const Bounded& a) {
+  constexpr double kSteepest = 1.1;
+  const Bounded y = a.value * sigmoid_of(a.value);
+  return {y.value, y.low - kSteepest * a.slack(), y.high + kSteepest * a.slack()};
+}
+
+Bounded inverse_rms_of(std::span<const double> x, double epsilon) {
+  double squares = 0;
+  for (const double each : x) squares += each * each;
+  return Bounded::within_share(1 / std::sqrt(squares / static_cast<double>(x.size()) + epsilon),
+                               summing_error(std::ssize(x)));
+}
+
+Bounded normalised(double x, const Bounded& rstd, double gamma, std::optional<double> bias, DType dtype) {
+  const Bounded y = (x * rstd).perhaps_rounded(dtype) * gamma;
+  return bias ? y.perhaps_rounded(dtype) + *bias : y;
 }
 
 Shape ranking(const std::vector<double>& values, bool descending) {
@@ -79,7 +104,7 @@ bool is_nearly_tied(const std::vector<double>& values, const Shape& order, int64
   return std::ranges::any_of(std::array{place - 1, place}, [&](int64_t first) {
     if (first < 0 || first + 1 >= std::ssize(order)) return false;
     const double a = values[order[first]], b = values[order[first + 1]];
-    return a != b && std::isfinite(a - b) && std::abs(a - b) <= error * (std::abs(a) + std::abs(b));
+    return a != b && std::isfinite(a - b) && std::abs(a - b) <= error * (std::abs(a) + std::abs(b)) + kLeastNormal;
   });
 }
 

@@ -1,26 +1,25 @@
 // What an operator's reference works with: its tensors as doubles.
 #pragma once
 
+#include <span>
+
 #include "numeric/index_range.h"
 #include "numeric/portable_math.h"
 #include "ops/framework/invocation.h"
 
 namespace kw::ops {
 
-/// Two roundings in float32.
-inline constexpr double kFloatStep = 0x1p-23;
-/// How far a float32 sum of `terms` may be from the exact one, as a share of the sum of their magnitudes. This is the
-/// growth of random errors, with a wide margin, and not the worst case.
-double summing_error(int64_t terms);
-double rounded(double value, DType dtype);
-/// One unit in the last place of `value`, at most.
-double step_at(double value, DType dtype);
-
-struct Array {
-  explicit Array(const Tensor& tensor);
-
+struct Indexed {
   /// With fewer indices than axes, the first runs over all the leading ones. An index out of range is an error.
   int64_t position(const Shape& index) const;
+
+  Shape shape;
+  int64_t count;
+};
+
+struct Array : Indexed {
+  explicit Array(const Tensor& tensor);
+
   template <std::integral... Index>
   double operator()(Index... index) const {
     return values[position({static_cast<int64_t>(index)...})];
@@ -33,20 +32,18 @@ struct Array {
   double broadcast(const Shape& index) const;
 
   DType dtype;
-  Shape shape;
   std::vector<double> values;
 };
 
 /// An output. It starts as zeros, or as the input that it updates.
-struct Result : Array {
-  using Array::Array;
+struct Result : Indexed, Expected {
+  explicit Result(Array start) : Indexed(start), Expected(start.dtype, std::move(start.values)) {}
 
   /// For a copy, an integer or a choice.
-  void set_exactly(const Shape& index, double value) { values[position(index)] = value; }
-  /// A float may lie one unit in the last place further off than `slack`.
+  void set_exactly(const Shape& index, double value) { set(index, Bounded(value)); }
+  void set(const Shape& index, const Bounded& result) { Expected::set(position(index), result); }
+  /// `slack` is what float32 may have lost before its last operation. With HUGE_VAL, anything passes.
   void set(const Shape& index, double value, double slack);
-
-  std::vector<double> tolerances = std::vector<double>(values.size());
 };
 
 class Reference {
@@ -62,10 +59,13 @@ class Reference {
   double value_or(double otherwise, const std::string& input, Index... index) const {
     return has(input) ? inputs_.at(input)(index...) : otherwise;
   }
+  std::optional<double> optional(const std::string& input, int64_t position) const {
+    return has(input) ? std::optional(inputs_.at(input)(position)) : std::nullopt;
+  }
   bool makes(const std::string& output) const { return results_.contains(output); }
   Result& result(const std::string& output) { return results_.at(output); }
 
-  NamedExpected expected() const;
+  NamedExpected expected() &&;
 
  private:
   const Invocation& call_;
@@ -73,17 +73,23 @@ class Reference {
   std::map<std::string, Result> results_;
 };
 
-/// The int8 codes of a row, and its scale.
+/// The int8 codes of a row, and its scale. A code may differ only next to a tie.
 struct QuantisedRow {
-  explicit QuantisedRow(const std::vector<double>& row);
-  /// As row `t` of two outputs. Each value of the row may have been `error` times the largest from the exact one.
-  void store(Result& codes_out, Result& scale_out, int64_t t, double error) const;
+  explicit QuantisedRow(const std::vector<Bounded>& row);
+  /// As row `t` of two outputs.
+  void store(Result& codes_out, Result& scale_out, int64_t t) const;
 
-  std::vector<double> codes;
-  double scale = 0;
+  std::vector<Bounded> codes;
+  Bounded scale;
 };
 
-inline double sigmoid_of(double a) { return 1 / (1 + portable_exp(-a)); }
+Bounded sigmoid_of(double a);
+Bounded silu_of(const Bounded& a);
+/// 1 / sqrt(mean(x^2) + epsilon).
+Bounded inverse_rms_of(std::span<const double> x, double epsilon);
+/// An element of an RMS norm. Many kernels round to `dtype` before they multiply by gamma, and again before a bias.
+Bounded normalised(double x, const Bounded& rstd, double gamma, std::optional<double> bias, DType dtype);
+
 /// The places of the values from the greatest down, with NaN first and the lower place winning a tie.
 Shape ranking(const std::vector<double>& values, bool descending = true);
 /// Whether the value at a place of a ranking differs from a neighbour's by so small a share that rounding may swap

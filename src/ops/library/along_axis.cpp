@@ -1,8 +1,10 @@
 // Operators that work on each line along some axes: softmax, sums, sorting and argmax.
 #include "numeric/dtype.h"
+#include "numeric/number.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 
@@ -224,26 +226,20 @@ void softmax_reference(Reference& r) {
     for (const double value : values) total += portable_exp(value - largest);
     for (size_t i = 0; i < values.size(); ++i) {
       const double p = portable_exp(values[i] - largest) / total;
-      const double error = summing_error(std::ssize(values)) + kFloatStep * std::min(largest - values[i], 200.0);
-      r.result("y").set({positions[i]}, p, p * error + 0x1p-126);
+      const double error =
+          summing_error(std::ssize(values)) + kFloatStep * std::min(largest - values[i] + std::abs(largest), 400.0);
+      r.result("y").set({positions[i]}, p, p * error);
     }
   }
 }
 
-struct Total {
-  void add(double term) {
-    sum += term;
-    magnitude += std::abs(term);
-    ++terms;
-  }
+struct Total : Sum {
   void store(Result& y, int64_t position) const {
-    if (is_float(y.dtype)) return y.set({position}, sum, magnitude * summing_error(terms));
-    y.set_exactly({position}, std::remainder(sum + 0.25, std::ldexp(1, 8 * static_cast<int>(size_of(y.dtype)))) - 0.25);
+    if (is_float(y.dtype)) return y.set({position}, total());
+    const double wrapped =
+        to_double(number_from_integer(static_cast<int64_t>(std::fmod(value(), 0x1p63)), y.dtype), y.dtype);
+    y.set_exactly({position}, wrapped);
   }
-
-  double sum = 0;
-  double magnitude = 0;
-  int64_t terms = 0;
 };
 
 void cumsum_reference(Reference& r) {
@@ -298,7 +294,8 @@ Definitions along_axis_operators() {
        .works_in_place = true,
        .plan = plan_softmax,
        .reference = softmax_reference,
-       .flops = "5*count"},
+       .flops = "5*count",
+       .harden = harden_softmax},
       {.name = "cumsum",
        .kernel_types = {"Cumsum"},
        .summary = "Running sums. Floats are summed in float32, and integers wrap.",
@@ -311,7 +308,8 @@ Definitions along_axis_operators() {
        .ascend_slots = "x axis",
        .plan = plan_cumsum,
        .reference = cumsum_reference,
-       .flops = "count"},
+       .flops = "count",
+       .harden = harden_sum},
       {.name = "reduce_sum",
        .kernel_types = {"ReduceSum"},
        .summary = "Sums. Floats are summed in float32, and integers wrap.",
@@ -322,7 +320,8 @@ Definitions along_axis_operators() {
        .ascend_slots = "x axes",
        .plan = plan_reduce_sum,
        .reference = reduce_sum_reference,
-       .flops = "count"},
+       .flops = "count",
+       .harden = harden_sum},
       {.name = "sort",
        .kernel_types = {"Sort"},
        .summary = "A stable sort. NaN is the greatest, and -0 equals 0.",
@@ -339,7 +338,8 @@ Definitions along_axis_operators() {
              const auto length = static_cast<double>(x.shape()[call.axis("axis", rank_of(x))]);
              return Cost{count * std::log2(std::max(length, 1.0)),
                          count * static_cast<double>(2 * size_of(x.dtype()) + 4), f32};
-           }},
+           },
+       .harden = harden_ranking},
       {.name = "argmax",
        .kernel_types = {"ArgMaxV2"},
        .summary = "The first place of the largest value. NaN is the largest.",
@@ -350,7 +350,8 @@ Definitions along_axis_operators() {
        .ascend_slots = "x axis",
        .plan = plan_argmax,
        .reference = argmax_reference,
-       .flops = "count"},
+       .flops = "count",
+       .harden = harden_ranking},
   };
 }
 

@@ -1,5 +1,6 @@
 // FusedInferAttentionScore's layouts, modes and checks, and AttentionUpdate.
 #include "ops/library/attention.h"
+#include "ops/hard_inputs.h"
 
 #include "numeric/dtype.h"
 #include "ops/framework/generator.h"
@@ -340,7 +341,8 @@ Definitions attention_operators() {
        .plan = plan_fused_attention,
        .reference = fused_attention_reference,
        .cost = attention_cost,
-       .generate = generate_attention},
+       .generate = generate_attention,
+       .harden = harden_fused_attention},
       {.name = "attention_update",
        .kernel_types = {"AttentionUpdate"},
        .summary = "Merges the results of attention over disjoint keys.",
@@ -356,7 +358,8 @@ Definitions attention_operators() {
                         d = static_cast<double>(call.size("d"));
              return Cost{parts * q * (2 * d + 5),
                          (parts + 1) * q * (static_cast<double>(size_of(call["out0"].dtype())) * d + 4), f32};
-           }},
+           },
+       .harden = harden_attention_parts},
   };
 }
 

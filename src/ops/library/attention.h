@@ -51,17 +51,4 @@ class Reference;
 void fused_attention_reference(Reference& r);
 void attention_update_reference(Reference& r);
 
-struct Result;
-/// One query's result, from its scores. `magnitudes` are the sums of the absolute values of their `depth` terms.
-struct SoftmaxAverage {
-  SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth,
-                 DType values = f32);
-  void store(Result& out, int64_t position, const std::function<double(int64_t key)>& value) const;
-
-  std::vector<double> weights;
-  double lse;
-  double error = 0;     ///< Of a weight, as a share of it.
-  double rounding = 0;  ///< More of that, just before it meets its value.
-};
-
 }  // namespace kw::ops

@@ -1,6 +1,7 @@
 // Attention from its definition, one query at a time.
 #include "ops/framework/reference.h"
 #include "ops/library/attention.h"
+#include "ops/softmax_average.h"
 
 namespace kw::ops {
 namespace {
@@ -40,7 +41,8 @@ class FusedAttention {
   }
 
   void run() {
-    if (r_.makes("softmax_lse")) std::ranges::fill(r_.result("softmax_lse").values, -HUGE_VAL);
+    for (int64_t i = 0; r_.makes("softmax_lse") && i < r_.result("softmax_lse").count; ++i)
+      r_.result("softmax_lse").set_exactly({i}, -HUGE_VAL);
     for (b_ = 0; b_ < (is_packed_ ? r_.size("b") : r_["query"].shape[0]); ++b_) {
       std::tie(query_start_, queries_) = span("actual_seq_lengths", "query", is_packed_);
       std::tie(key_start_, keys_) = span("actual_seq_lengths_kv", "key", is_packed_ && !is_paged_);
@@ -79,37 +81,29 @@ class FusedAttention {
   }
 
   void one_query(int64_t head, int64_t i) {
-    const auto place = [&](std::string_view layout, const Array& x) {
+    const auto place = [&](std::string_view layout, const Indexed& x) {
       return position_in(layout, x.shape, heads_, b_, head, query_start_ + i, 0);
     };
     const double scale = r_.settings.real("scale");
     std::vector<const double*> values;
-    std::vector<double> scores, magnitudes;
-    int64_t depth = 0;
+    std::vector<Bounded> scores;
     for (int64_t j = 0; j < keys_; ++j) {
       if (!sees(head, i, j)) continue;
       values.push_back(key_row(r_["value"], head, j));
-      double score = 0, magnitude = 0;
-      depth = 0;
+      Sum score;
       for (const auto& [query_name, key_name] : {std::pair{"query", "key"}, {"query_rope", "key_rope"}}) {
         if (!r_.has(key_name)) continue;
         const double* query = &r_[query_name].values[place(input_, r_[query_name])];
         const double* key = key_row(r_[key_name], head, j);
-        for (int64_t c = 0, channels = width(r_[key_name]); c < channels; ++c, ++depth) {
-          score += query[c] * key[c];
-          magnitude += std::abs(query[c] * key[c]);
-        }
+        for (int64_t c = 0, channels = width(r_[key_name]); c < channels; ++c) score.add(query[c] * key[c]);
       }
-      scores.push_back(score * scale);
-      magnitudes.push_back(magnitude * std::abs(scale));
+      scores.push_back(score.total() * scale);
     }
-    const SoftmaxAverage average(scores, magnitudes, depth, r_["value"].dtype);
+    const SoftmaxAverage average(scores, r_["value"].dtype);
     Result& out = r_.result("attention_out");
-    for (int64_t c = 0; c < width(r_["value"]); ++c)
-      average.store(out, place(output_, out) + c, [&](int64_t key) { return values[key][c]; });
+    average.store(out, place(output_, out), width(r_["value"]), values);
     if (r_.makes("softmax_lse"))
-      r_.result("softmax_lse")
-          .set({place(is_packed_ ? "TND" : "BNSD", r_.result("softmax_lse"))}, average.lse, average.error);
+      r_.result("softmax_lse").set({place(is_packed_ ? "TND" : "BNSD", r_.result("softmax_lse"))}, average.lse());
   }
 
   Reference& r_;
@@ -134,45 +128,21 @@ class FusedAttention {
 
 }  // namespace
 
-SoftmaxAverage::SoftmaxAverage(const std::vector<double>& scores, const std::vector<double>& magnitudes, int64_t depth,
-                               DType values)
-    : lse(-HUGE_VAL), rounding(values == bf16 ? 0x1p-8 : 0) {
-  if (scores.empty()) return;
-  const double largest = std::ranges::max(scores);
-  double total = 0;
-  for (const double score : scores) total += weights.emplace_back(portable_exp(score - largest));
-  for (double& weight : weights) weight /= total;
-  lse = largest + std::log(total);
-  error = 2 * summing_error(depth) * std::ranges::max(magnitudes) + 2 * summing_error(std::ssize(scores));
-}
-
-void SoftmaxAverage::store(Result& out, int64_t position, const std::function<double(int64_t key)>& value) const {
-  double sum = 0, magnitude = 0;
-  for (int64_t key = 0; key < std::ssize(weights); ++key) {
-    const double term = weights[key] * value(key);
-    sum += term;
-    magnitude += std::abs(term);
-  }
-  out.set({position}, sum, magnitude * (error + rounding));
-}
-
 void fused_attention_reference(Reference& r) { FusedAttention(r).run(); }
 
 void attention_update_reference(Reference& r) {
   for (int64_t q = 0; q < r.size("q"); ++q) {
-    std::vector<const Array*> outs;
-    std::vector<double> scores, magnitudes;
+    std::vector<const double*> outs;
+    std::vector<Bounded> scores;
     for (int part = 0; r.has("lse" + std::to_string(part)); ++part) {
       const double lse = r["lse" + std::to_string(part)](q);
       if (std::isinf(lse)) continue;
-      outs.push_back(&r["out" + std::to_string(part)]);
-      scores.push_back(lse);
-      magnitudes.push_back(std::abs(lse));
+      outs.push_back(r["out" + std::to_string(part)].values.data() + q * r.size("d"));
+      scores.emplace_back(lse);
     }
-    const SoftmaxAverage average(scores, magnitudes, 1);
-    for (int64_t c = 0; c < r.size("d"); ++c)
-      average.store(r.result("merged"), q * r.size("d") + c, [&](int64_t part) { return (*outs[part])(q, c); });
-    if (r.makes("merged_lse")) r.result("merged_lse").set({q}, average.lse, average.error);
+    const SoftmaxAverage average(scores);
+    average.store(r.result("merged"), q * r.size("d"), r.size("d"), outs);
+    if (r.makes("merged_lse")) r.result("merged_lse").set({q}, average.lse());
   }
 }
 

@@ -4,6 +4,7 @@
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 
 namespace kw::ops {
@@ -108,7 +109,7 @@ void floor_division_reference(Reference& r) {
         const double quotient = (a - rest) / b - (differs ? 1 : 0);
         return is_integer(dtype) && a == static_cast<double>(least_integer(dtype)) && b == -1 ? a : quotient;
       },
-      is_float(dtype) ? kFloatStep : 0);
+      is_float(dtype) ? kFloatStep / 2 : 0);
 }
 
 template <auto Function>
@@ -124,13 +125,15 @@ void cast_reference(Reference& r) {
       r, [&](const Shape& at) { return to_double(cast(number_from_real(x.broadcast(at), x.dtype), x.dtype, to), to); });
 }
 
+void quotient_reference(Reference& r) {
+  Result& y = r.result("y");
+  for_each_index(y.shape, [&](const Shape& at) { y.set(at, Bounded(r["a"].broadcast(at)) / r["b"].broadcast(at)); });
+}
+
 void muls_add_reference(Reference& r) {
   Result& y = r.result("y");
-  const double scale = rounded(r.settings.real("scale"), f32);
-  for_each_index(y.shape, [&](const Shape& at) {
-    const double product = r["a"].broadcast(at) * scale;
-    y.set(at, product + r["b"].broadcast(at), kFloatStep * std::abs(product));
-  });
+  const Bounded scale = rounded(r.settings.real("scale"), f32);
+  for_each_index(y.shape, [&](const Shape& at) { y.set(at, r["a"].broadcast(at) * scale + r["b"].broadcast(at)); });
 }
 
 void fill_dividend(const Tensor& a, Generator& g) {
@@ -140,7 +143,7 @@ void fill_dividend(const Tensor& a, Generator& g) {
 constexpr const char* kExample = "shape=1024x7168";
 
 Definition binary(const char* name, std::vector<std::string> kernel_types, const char* summary,
-                  void (*plan)(Invocation&), void (*reference)(Reference&)) {
+                  void (*plan)(Invocation&), void (*reference)(Reference&), Harden harden = harden_values) {
   return {.name = name,
           .kernel_types = std::move(kernel_types),
           .summary = summary,
@@ -150,12 +153,14 @@ Definition binary(const char* name, std::vector<std::string> kernel_types, const
           .works_in_place = true,
           .plan = plan,
           .reference = reference,
-          .flops = "count"};
+          .flops = "count",
+          .harden = harden};
 }
 
 Definition unary(const char* name, std::vector<std::string> kernel_types, const char* summary, Declaration x,
-                 const char* y, void (*plan)(Invocation&), void (*reference)(Reference&)) {
-  Definition definition = binary(name, std::move(kernel_types), summary, plan, reference);
+                 const char* y, void (*plan)(Invocation&), void (*reference)(Reference&),
+                 Harden harden = harden_values) {
+  Definition definition = binary(name, std::move(kernel_types), summary, plan, reference, harden);
   definition.inputs = {std::move(x)};
   definition.outputs = {y};
   return definition;
@@ -164,7 +169,7 @@ Definition unary(const char* name, std::vector<std::string> kernel_types, const 
 template <auto Function, auto Plain>
 Definition comparison(const char* name, std::vector<std::string> kernel_types, const char* summary) {
   Definition definition =
-      binary(name, std::move(kernel_types), summary, plan_binary<Function>, binary_reference<Plain>);
+      binary(name, std::move(kernel_types), summary, plan_binary<Function>, binary_reference<Plain>, harden_comparison);
   definition.inputs = {{"a: T[*]", "", integers(-4, 3)}, {"b: T[*]", "", integers(-4, 3)}};
   definition.outputs = {"y: bool[*]"};
   return definition;
@@ -172,8 +177,8 @@ Definition comparison(const char* name, std::vector<std::string> kernel_types, c
 
 template <auto Function, bool WantsQuotient>
 Definition floor_division(const char* name, const char* kernel_type, const char* summary) {
-  Definition definition =
-      binary(name, {kernel_type}, summary, plan_binary<Function>, floor_division_reference<WantsQuotient>);
+  Definition definition = binary(name, {kernel_type}, summary, plan_binary<Function>,
+                                 floor_division_reference<WantsQuotient>, harden_division);
   definition.inputs = {{"a: N[*]", "", fill_dividend}, {"b: N[*]", "", away_from_zero(1, 1001)}};
   definition.example += " dtype=int32";
   return definition;
@@ -186,7 +191,7 @@ Definitions elementwise_operators() {
       binary("add", {"Add", "AddAiCore"}, "a + b.", plan_binary<[](const Values& x) { return x[0] + x[1]; }>,
              arithmetic_reference<std::plus{}>),
       binary("mul", {"Mul", "MulAiCore"}, "a * b.", plan_binary<[](const Values& x) { return x[0] * x[1]; }>,
-             arithmetic_reference<std::multiplies{}>),
+             arithmetic_reference<std::multiplies{}>, harden_factors),
       binary("sub", {"Sub", "SubAiCore"}, "a - b.", plan_binary<[](const Values& x) { return x[0] - x[1]; }>,
              arithmetic_reference<std::minus{}>),
       {.name = "real_div",
@@ -197,8 +202,9 @@ Definitions elementwise_operators() {
        .example = kExample,
        .works_in_place = true,
        .plan = plan_binary<[](const Values& x) { return x[0] / x[1]; }>,
-       .reference = binary_reference<std::divides{}>,
-       .flops = "count"},
+       .reference = quotient_reference,
+       .flops = "count",
+       .harden = harden_factors},
       floor_division<floor_quotient, true>("floor_div", "FloorDiv", "a / b, rounded down. An integer over 0 gives 0."),
       floor_division<floor_remainder, false>("floor_mod", "FloorMod",
                                              "The remainder, with the sign of b. An integer over 0 gives 0."),
@@ -235,7 +241,8 @@ Definitions elementwise_operators() {
              each_element(r,
                           [&](const Shape& at) { return r["mask"].broadcast(at) != 0 ? value : r["x"].broadcast(at); });
            },
-       .flops = "count"},
+       .flops = "count",
+       .harden = harden_values},
       {.name = "muls_add",
        .kernel_types = {"muls_add_kernel"},
        .summary = "a * scale + b, in float32.",
@@ -246,7 +253,8 @@ Definitions elementwise_operators() {
        .works_in_place = true,
        .plan = plan_muls_add,
        .reference = muls_add_reference,
-       .flops = "2*count"},
+       .flops = "2*count",
+       .harden = harden_factors},
       {.name = "cast",
        .kernel_types = {"Cast", "CastAiCore"},
        .summary = "x in another type. A float becomes an integer by truncating and saturating; an integer wraps.",
@@ -256,7 +264,8 @@ Definitions elementwise_operators() {
        .example = "shape=1024x7168 dst_type=float32",
        .works_in_place = true,
        .plan = plan_cast,
-       .reference = cast_reference},
+       .reference = cast_reference,
+       .harden = harden_cast},
       {.name = "zeros_like",
        .kernel_types = {"ZerosLike"},
        .summary = "Zeros.",
@@ -284,11 +293,13 @@ Definitions elementwise_operators() {
              const double value = r.settings.scalar("value", r.result("y").dtype).get(0);
              each_element(r, [&](const Shape& /*at*/) { return value; });
            }},
-      unary("log", {"Log"}, "The natural logarithm.", {"x: F[*]", "", uniform(0.01, 10)}, "y: F[*]",
-            plan_unary<[](const Values& x) { return log(x[0]); }>,
-            [](Reference& r) {
-              each_element(r, [&](const Shape& at) { return std::log(r["x"].broadcast(at)); }, kFloatStep);
-            }),
+      unary(
+          "log", {"Log"}, "The natural logarithm.", {"x: F[*]", "", uniform(0.01, 10)}, "y: F[*]",
+          plan_unary<[](const Values& x) { return log(x[0]); }>,
+          [](Reference& r) {
+            each_element(r, [&](const Shape& at) { return std::log(r["x"].broadcast(at)); }, kFloatStep);
+          },
+          harden_log),
       unary("logical_not", {"LogicalNot", "LogicalNotAiCore"}, "not x.", "x: bool[*]", "y: bool[*]",
             plan_unary<[](const Values& x) { return !x[0]; }>, unary_reference<std::logical_not{}>),
       {.name = "muls",
@@ -305,12 +316,19 @@ Definitions elementwise_operators() {
              const double value = rounded(r.settings.real("value"), f32);
              each_element(r, [&](const Shape& at) { return rounded(r["x"].broadcast(at) * value, f32); });
            },
-       .flops = "count"},
+       .flops = "count",
+       .harden = harden_factors},
       unary("neg", {"Neg"}, "-x.", "x: N[*]", "y: N[*]", plan_unary<[](const Values& x) { return -x[0]; }>,
             [](Reference& r) {
               const Array& x = r["x"];
-              const double wraps = is_integer(x.dtype) ? static_cast<double>(least_integer(x.dtype)) : NAN;
-              each_element(r, [&](const Shape& at) { return x.broadcast(at) == wraps ? wraps : -x.broadcast(at); });
+              each_element(r, [&](const Shape& at) {
+                const double value = x.broadcast(at);
+                if (is_float(x.dtype)) return -value;
+                return to_double(
+                    number_from_integer(static_cast<int64_t>(0 - static_cast<uint64_t>(static_cast<int64_t>(value))),
+                                        x.dtype),
+                    x.dtype);
+              });
             }),
   };
 }

@@ -5,6 +5,7 @@
 #include "numeric/dtype.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/movement.h"
 #include "ops/library/products.h"
@@ -181,60 +182,60 @@ void plan_layer(Invocation& call) {
   call.launch(combine_kernel, {reads("z", z), reads("row_of_choice", row_of_choice), call.in("probs"), call.out("y")});
 }
 
-/// One row times an expert's int8 weights, with both scales.
-std::vector<double> dequantised_product(const std::vector<double>& codes, double row_scale, const Array& weight,
-                                        const Array& scales, int64_t expert, int64_t n) {
-  std::vector<double> sums = RowProduct(codes, weight, weight.shape.size() == 5, expert, n).sums;
-  for (int64_t j = 0; j < n; ++j) sums[j] *= scales(expert * n + j) * row_scale;
-  return sums;
+/// One row of codes times an expert's int8 weights, with both scales.
+std::vector<Bounded> dequantised_product(const std::vector<Bounded>& codes, const Bounded& row_scale,
+                                         const Array& weight, const Array& scales, int64_t expert, int64_t n) {
+  const auto product = [&](auto part) {
+    std::vector<double> row(codes.size());
+    std::ranges::transform(codes, row.begin(), part);
+    return RowProduct(row, weight, weight.shape.size() == 5, expert, n).sums;
+  };
+  // Any of the codes that are next to a tie may have gone the other way.
+  const std::vector<Sum> sums = product(&Bounded::value), doubts = product(&Bounded::slack);
+  std::vector<Bounded> row(n);
+  for (int64_t j = 0; j < n; ++j)
+    row[j] = Bounded::within(sums[j].value(), doubts[j].reach()).in_float32() * scales(expert * n + j) * row_scale;
+  return row;
 }
 
-std::vector<double> swiglu_of(const std::vector<double>& row) {
-  std::vector<double> gated(row.size() / 2);
-  for (size_t j = 0; j < gated.size(); ++j) gated[j] = row[j] * sigmoid_of(row[j]) * row[gated.size() + j];
+std::vector<Bounded> swiglu_of(const std::vector<Bounded>& row) {
+  std::vector<Bounded> gated(row.size() / 2);
+  for (size_t j = 0; j < gated.size(); ++j) gated[j] = silu_of(row[j]) * row[gated.size() + j];
   return gated;
+}
+
+std::vector<Bounded> exact_row(const Array& matrix, int64_t t) {
+  const std::vector<double> row = row_of(matrix, t);
+  return {row.begin(), row.end()};
 }
 
 void swiglu_quant_reference(Reference& r) {
   int64_t t = 0;
   for (int64_t expert = 0; expert < r.size("experts"); ++expert)
     for (; t < r["group_list"].integer(expert); ++t)
-      QuantisedRow(swiglu_of(dequantised_product(row_of(r["x"], t), r["x_scale"](t), r["weight"], r["weight_scale"],
+      QuantisedRow(swiglu_of(dequantised_product(exact_row(r["x"], t), r["x_scale"](t), r["weight"], r["weight_scale"],
                                                  expert, r.size("n"))))
-          .store(r.result("y"), r.result("y_scale"), t, 64 * kFloatStep);
-}
-
-/// Whether float32 may give a value another code than this does.
-bool is_near_a_tie(double value, double scale) {
-  return std::abs(std::abs(std::remainder(value / scale, 1)) - 0.5) < 1e-3;
+          .store(r.result("y"), r.result("y_scale"), t);
 }
 
 void layer_reference(Reference& r) {
   const int64_t h = r.size("h");
-  Result& y = r.result("y");
+  Result &y = r.result("y"), &counts = r.result("expert_token_nums");
   for (int64_t t = 0; t < r.size("t"); ++t) {
-    const std::vector<double> row = row_of(r["x"], t);
-    const QuantisedRow x(row);
-    std::vector<double> total(h), slack(h);
+    const QuantisedRow x(exact_row(r["x"], t));
+    std::vector<Bounded> total(h);
     for (int64_t j = 0; j < r.size("choices"); ++j) {
       const int64_t expert = r["expert_idx"].integer(t, j);
-      r.result("expert_token_nums").set_exactly({expert}, r.result("expert_token_nums")(expert) + 1);
-      const std::vector<double> gated =
-          swiglu_of(dequantised_product(x.codes, x.scale, r["w1"], r["scale1"], expert, r.size("2*half")));
-      const QuantisedRow hidden(gated);
-      const std::vector<double> z = dequantised_product(hidden.codes, hidden.scale, r["w2"], r["scale2"], expert, h);
-      // One other code spreads over the whole row. If it is one of x, any number of the hidden ones may move.
-      auto moved = std::ranges::count_if(gated, [&](double value) { return is_near_a_tie(value, hidden.scale); });
-      if (std::ranges::any_of(row, [&](double value) { return is_near_a_tie(value, x.scale); }))
-        moved += std::ssize(gated);
+      counts.set_exactly({expert}, counts.values.at(expert) + 1);
+      const QuantisedRow hidden(
+          swiglu_of(dequantised_product(x.codes, x.scale, r["w1"], r["scale1"], expert, r.size("2*half"))));
+      const std::vector<Bounded> z = dequantised_product(hidden.codes, hidden.scale, r["w2"], r["scale2"], expert, h);
       for (int64_t i = 0; i < h; ++i) {
-        total[i] += r["probs"](t, j) * rounded(z[i], y.dtype);
-        const double drift =
-            2 * 127 * std::sqrt(static_cast<double>(moved)) * hidden.scale * std::abs(r["scale2"](expert * h + i));
-        slack[i] += std::abs(r["probs"](t, j)) * (step_at(z[i], y.dtype) + 64 * kFloatStep * std::abs(z[i]) + drift);
+        const Bounded stored = z[i].perhaps_rounded(y.dtype);
+        total[i] = total[i] + r["probs"](t, j) * Bounded(rounded(z[i].value, y.dtype), stored.low, stored.high);
       }
     }
-    for (int64_t i = 0; i < h; ++i) y.set({t, i}, total[i], slack[i]);
+    for (int64_t i = 0; i < h; ++i) y.set({t, i}, total[i]);
   }
 }
 
@@ -242,12 +243,14 @@ void gating_reference(Reference& r) {
   const auto [experts, k, groups, kept_groups, scored_by, uses_sigmoid, renormalises] =
       gating_of(r.settings, r.size("experts"));
   const int64_t size = experts / groups;
-  const double error = 4 * summing_error(experts);
   for (int64_t t = 0; t < r.size("t"); ++t) {
     std::vector<double> scores = row_of(r["x"], t), ranked(experts), merits(groups);
     const double largest = std::ranges::max(scores);
+    const double error = 2 * summing_error(experts) +
+                         2 * kFloatStep * std::min(std::abs(largest) + std::abs(std::ranges::min(scores)), 256.0);
     double total = 0;
-    for (double& score : scores) total += score = uses_sigmoid != 0 ? sigmoid_of(score) : portable_exp(score - largest);
+    for (double& score : scores)
+      total += score = uses_sigmoid != 0 ? sigmoid_of(score).value : portable_exp(score - largest);
     for (int64_t i = 0; i < experts; ++i) {
       if (uses_sigmoid == 0) scores[i] /= total;
       if (r.makes("norm_out")) r.result("norm_out").set({t, i}, scores[i], scores[i] * error);
@@ -308,7 +311,8 @@ Definitions expert_operators() {
        .plan = plan_swiglu_quant,
        .reference = swiglu_quant_reference,
        .cost = grouped_cost,
-       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("2*half")}); }},
+       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("2*half")}); },
+       .harden = harden_gated_product},
       {.name = "dispatch_ffn_combine",
        .kernel_types = {"DispatchFFNCombine"},
        .summary =
@@ -325,7 +329,8 @@ Definitions expert_operators() {
        .plan = plan_layer,
        .reference = layer_reference,
        .cost = layer_cost,
-       .generate = generate_layer},
+       .generate = generate_layer,
+       .harden = harden_expert_layer},
       {.name = "moe_gating_top_k",
        .kernel_types = {"MoeGatingTopK"},
        .summary = "Each token's best experts and their weights. The lower index wins a tie.",
@@ -346,7 +351,8 @@ Definitions expert_operators() {
        .example = "t=1024 experts=256 k=8",
        .plan = plan_gating,
        .reference = gating_reference,
-       .flops = "5*t*experts+k*t*experts"},
+       .flops = "5*t*experts+k*t*experts",
+       .harden = harden_gating},
   };
 }
 

@@ -4,6 +4,7 @@
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 #include "runtime/tensor_access.h"
@@ -316,7 +317,8 @@ Definitions movement_operators() {
        .example = "shape=1024x7168",
        .works_in_place = true,
        .plan = [](Invocation& call) { copy_to_output(call, call["x"]); },
-       .reference = [](Reference& r) { moved_from(r, [](Shape& /*at*/) {}); }},
+       .reference = [](Reference& r) { moved_from(r, [](Shape& /*at*/) {}); },
+       .harden = harden_values},
       {.name = "gather",
        .kernel_types = {"GatherV2", "GatherV2AiCore", "GatherV3"},
        .summary = "The slices of x that the indices name, as numpy.take.",
@@ -327,7 +329,8 @@ Definitions movement_operators() {
        .ascend_slots = "x indices axis",
        .plan = [](Invocation& call) { plan_gather(call, call.axis("axis", rank_of(call["x"])), false); },
        .reference = [](Reference& r) { gather_reference(r, r.settings.integer("axis"), false); },
-       .cost = cost_of_result},
+       .cost = cost_of_result,
+       .harden = harden_indices},
       {.name = "index",
        .kernel_types = {"Index"},
        .summary = "x[indices]. A negative index counts from the end.",
@@ -337,7 +340,8 @@ Definitions movement_operators() {
        .ascend_slots = "x indexed_sizes indexed_strides indices",
        .plan = [](Invocation& call) { plan_gather(call, call.checked_axis("indices", 0, rank_of(call["x"])), true); },
        .reference = [](Reference& r) { gather_reference(r, 0, true); },
-       .cost = cost_of_result},
+       .cost = cost_of_result,
+       .harden = harden_indices},
       {.name = "linear_index",
        .kernel_types = {"LinearIndex"},
        .summary = "Indices for a scatter, with the negative ones counted from the end.",
@@ -350,7 +354,8 @@ Definitions movement_operators() {
        .ascend_slots = "x target_shape",
        .plan = plan_linear_index,
        .reference = linear_index_reference,
-       .flops = "2*count"},
+       .flops = "2*count",
+       .harden = harden_indices},
       {.name = "slice",
        .kernel_types = {"Slice", "SliceAiCore"},
        .summary = "A copy of a box.",
@@ -366,7 +371,8 @@ Definitions movement_operators() {
              const Shape offsets = r.settings.shape("offsets");
              moved_from(r, [&](Shape& at) { std::ranges::transform(at, offsets, at.begin(), std::plus()); });
            },
-       .cost = cost_of_result},
+       .cost = cost_of_result,
+       .harden = harden_values},
       {.name = "transpose",
        .kernel_types = {"Transpose", "TransposeAiCore"},
        .summary = "A copy with its axes in another order.",
@@ -383,7 +389,8 @@ Definitions movement_operators() {
                const Shape to = at;
                for (size_t i = 0; i < to.size(); ++i) at[plain_axis(order[i], to)] = to[i];
              });
-           }},
+           },
+       .harden = harden_values},
       {.name = "as_strided",
        .kernel_types = {"AsStrided", "AsStridedAiCore"},
        .summary = "A copy of a strided view of the elements of x, in row-major order.",
@@ -401,7 +408,8 @@ Definitions movement_operators() {
              const int64_t offset = r.settings.integer("storage_offset");
              moved_from(r, [&](Shape& at) { at = {offset + offset_of(at, strides)}; });
            },
-       .cost = cost_of_result},
+       .cost = cost_of_result,
+       .harden = harden_values},
       {.name = "broadcast_to",
        .kernel_types = {"BroadcastTo"},
        .summary = "x, repeated to a shape.",
@@ -415,7 +423,8 @@ Definitions movement_operators() {
            [](Reference& r) {
              for_each_index(r.result("y").shape,
                             [&](const Shape& at) { r.result("y").set_exactly(at, r["x"].broadcast(at)); });
-           }},
+           },
+       .harden = harden_values},
       {.name = "concat",
        .kernel_types = {"ConcatD"},
        .summary = "Joins tensors on an axis that they have.",
@@ -424,7 +433,8 @@ Definitions movement_operators() {
        .attributes = {{"concat_dim", "", "the axis"}},
        .example = "shape=1024x7168 parts=2 concat_dim=1",
        .plan = [](Invocation& call) { join(call, call.list("x"), call.axis("concat_dim", rank_of(call["x0"]))); },
-       .reference = [](Reference& r) { join_reference(r, "concat_dim", false); }},
+       .reference = [](Reference& r) { join_reference(r, "concat_dim", false); },
+       .harden = harden_values},
       {.name = "pack",
        .kernel_types = {"Pack"},
        .summary = "Stacks tensors of one shape on a new axis.",
@@ -433,7 +443,8 @@ Definitions movement_operators() {
        .attributes = {{"axis", "0", "of y"}},
        .example = "shape=1024x7168 parts=1",
        .plan = plan_pack,
-       .reference = [](Reference& r) { join_reference(r, "axis", true); }},
+       .reference = [](Reference& r) { join_reference(r, "axis", true); },
+       .harden = harden_values},
       {.name = "tile",
        .kernel_types = {"Tile"},
        .summary = "Repeats x whole, as numpy.tile.",
@@ -449,7 +460,8 @@ Definitions movement_operators() {
                at.erase(at.begin(), at.end() - std::ssize(r["x"].shape));
                std::ranges::transform(at, r["x"].shape, at.begin(), std::modulus());
              });
-           }},
+           },
+       .harden = harden_values},
       {.name = "pad",
        .kernel_types = {"PadV3", "PadV3AiCore"},
        .summary = "Pads with a value. A negative padding cuts.",
@@ -462,7 +474,8 @@ Definitions movement_operators() {
        .example = "shape=1020x7168 paddings=0,4,0,0",
        .ascend_slots = "x paddings value",
        .plan = plan_pad,
-       .reference = pad_reference},
+       .reference = pad_reference,
+       .harden = harden_values},
   };
 }
 

@@ -3,6 +3,7 @@
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 
@@ -113,36 +114,35 @@ void plan_swiglu(Invocation& call) {
 void norm_reference(Reference& r) {
   const int64_t d = r.size("d");
   const Array& input = r[r.has("x2") ? "x1" : "x"];
-  const double error = summing_error(d);
+  // What is quantised stays in float32.
+  const DType narrow = r.makes("y1") ? f32 : input.dtype;
   for (int64_t t = 0; t < r.size("t"); ++t) {
-    std::vector<double> x(d), y(d);
-    double squares = 0;
+    std::vector<double> x(d);
+    std::vector<Bounded> y(d);
     for (int64_t i = 0; i < d; ++i) {
       x[i] = rounded(input(t, i) + r.value_or(0, "x2", t, i), input.dtype);
-      squares += x[i] * x[i];
       if (r.has("x2")) r.result(r.makes("x") ? "x" : "x2").set_exactly({t, i}, x[i]);
     }
-    const double rstd = 1 / std::sqrt(squares / static_cast<double>(d) + r.settings.real("epsilon"));
-    if (r.makes("rstd")) r.result("rstd").set({t}, rstd, rstd * error);
+    const Bounded rstd = inverse_rms_of(x, r.settings.real("epsilon"));
+    if (r.makes("rstd")) r.result("rstd").set({t}, rstd);
     for (int64_t i = 0; i < d; ++i) {
-      const double scaled = x[i] * rstd * r["gamma"](i);
-      y[i] = scaled + r.value_or(0, "beta", i);
-      if (!r.makes("y1")) r.result(r.makes("y") ? "y" : "x1").set({t, i}, y[i], std::abs(scaled) * error);
+      y[i] = normalised(x[i], rstd, r["gamma"](i), r.optional("beta", i), narrow);
+      if (!r.makes("y1")) r.result(r.makes("y") ? "y" : "x1").set({t, i}, y[i]);
     }
     for (const std::string which : {"1", "2"}) {
       if (!r.makes("y" + which)) continue;
-      std::vector<double> smoothed = y;
-      for (int64_t i = 0; i < d; ++i) smoothed[i] *= r.value_or(1, "smooth" + which, i);
-      QuantisedRow(smoothed).store(r.result("y" + which), r.result("scale" + which), t, 4 * error);
+      std::vector<Bounded> smoothed = y;
+      for (int64_t i = 0; i < d; ++i) smoothed[i] = y[i] * r.value_or(1, "smooth" + which, i);
+      QuantisedRow(smoothed).store(r.result("y" + which), r.result("scale" + which), t);
     }
   }
 }
 
 void dynamic_quant_reference(Reference& r) {
-  std::vector<double> row(r.size("d"));
+  std::vector<Bounded> row(r.size("d"));
   for (int64_t t = 0; t < r.size("t"); ++t) {
-    for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = r["x"](t, i) * r.value_or(1, "smooth", i);
-    QuantisedRow(row).store(r.result("y"), r.result("scale"), t, kFloatStep);
+    for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = Bounded(r["x"](t, i)) * r.value_or(1, "smooth", i);
+    QuantisedRow(row).store(r.result("y"), r.result("scale"), t);
   }
 }
 
@@ -157,13 +157,11 @@ void ascend_quant_reference(Reference& r) {
                    i8);
   };
   const int64_t axis = (r.settings.integer("axis") + std::ssize(x.shape)) % std::ssize(x.shape);
-  const int power = r.settings.flag("sqrt_mode") ? 2 : 1;
+  const bool scales_twice = r.settings.flag("sqrt_mode");
   for_each_index(x.shape, [&](const Shape& at) {
     const int64_t channel = r.size("d") == 1 ? 0 : at[axis];
-    const double scaled = x.broadcast(at) * std::pow(r["scale"](channel), power);
-    const double value = scaled + r.value_or(0, "offset", channel);
-    const double doubt = 2 * kFloatStep * (std::abs(scaled) + std::abs(value));
-    r.result("y").set(at, code(value), code(value - doubt) != code(value + doubt) ? 1 : 0);
+    const Bounded scale = r["scale"](channel), scaled = x.broadcast(at) * (scales_twice ? scale * scale : scale);
+    r.result("y").set(at, (scaled + r.value_or(0, "offset", channel)).through(code));
   });
 }
 
@@ -174,9 +172,7 @@ void swiglu_reference(Reference& r) {
   for_each_index(y.shape, [&](const Shape& at) {
     Shape other = at;
     other[axis] += y.shape[axis];
-    const double a = x.broadcast(at), b = x.broadcast(other);
-    const double value = a * sigmoid_of(a) * b;
-    y.set(at, value, 4 * kFloatStep * std::abs(value) + 0x1p-120 * std::abs(b));
+    y.set(at, silu_of(x.broadcast(at)).perhaps_rounded(x.dtype) * x.broadcast(other));
   });
 }
 
@@ -198,7 +194,8 @@ Definitions norm_operators() {
        .works_in_place = true,
        .plan = plan_rms_norm,
        .reference = norm_reference,
-       .flops = "4*t*d"},
+       .flops = "4*t*d",
+       .harden = harden_norm},
       {.name = "add_rms_norm",
        .kernel_types = {"AddRmsNorm", "AddRmsNormBias"},
        .summary = "The RMS norm of x1 + x2, plus beta.",
@@ -209,7 +206,8 @@ Definitions norm_operators() {
        .works_in_place = true,
        .plan = plan_add_rms_norm,
        .reference = norm_reference,
-       .flops = "5*t*d"},
+       .flops = "5*t*d",
+       .harden = harden_norm},
       {.name = "inplace_add_rms_norm",
        .kernel_types = {"InplaceAddRmsNorm"},
        .summary = "add_rms_norm, in place.",
@@ -219,7 +217,8 @@ Definitions norm_operators() {
        .example = "t=1024 d=7168",
        .plan = plan_inplace_add_rms_norm,
        .reference = norm_reference,
-       .flops = "5*t*d"},
+       .flops = "5*t*d",
+       .harden = harden_norm},
       {.name = "add_rms_norm_dynamic_quant",
        .kernel_types = {"AddRmsNormDynamicQuant", "AddRmsNormDynamicQuantAiCore"},
        .summary = "add_rms_norm, kept in float32, and then dynamic_quant with each smooth vector.",
@@ -239,7 +238,8 @@ Definitions norm_operators() {
        .works_in_place = true,
        .plan = plan_add_rms_norm_dynamic_quant,
        .reference = norm_reference,
-       .flops = "10*t*d"},
+       .flops = "10*t*d",
+       .harden = harden_norm},
       {.name = "ascend_quant",
        .kernel_types = {"AscendQuantV2", "AscendQuantV2Aicore"},
        .summary = "x * scale + offset, rounded and held within int8.",
@@ -254,7 +254,8 @@ Definitions norm_operators() {
        .example = "shape=1024x7168 d=7168 second_dtype=bfloat16 with=offset",
        .plan = plan_ascend_quant,
        .reference = ascend_quant_reference,
-       .flops = "3*count"},
+       .flops = "3*count",
+       .harden = harden_static_quant},
       {.name = "dynamic_quant",
        .kernel_types = {"DynamicQuant"},
        .summary = "Each row as int8 codes and a scale, so that x * smooth is about y * scale.",
@@ -269,7 +270,8 @@ Definitions norm_operators() {
                          row_capacity(call));
            },
        .reference = dynamic_quant_reference,
-       .flops = "4*t*d"},
+       .flops = "4*t*d",
+       .harden = harden_norm},
       {.name = "swiglu",
        .kernel_types = {"SwiGlu"},
        .summary = "silu(a) * b, where a is the first half of x and b the second.",
@@ -283,7 +285,8 @@ Definitions norm_operators() {
            [](const Invocation& call) {
              const auto half = static_cast<double>(call["x"].count()) / 2;
              return Cost{5 * half, 3 * half * static_cast<double>(size_of(call["x"].dtype())), call["x"].dtype()};
-           }},
+           },
+       .harden = harden_gates},
   };
 }
 

@@ -2,6 +2,7 @@
 #include "numeric/dtype.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 
@@ -140,7 +141,8 @@ Definitions paged_cache_operators() {
        .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 index_dtype=int32",
        .plan = plan_write,
        .reference = write_reference,
-       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv+4*t"},
+       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv+4*t",
+       .harden = harden_cache_write},
       {.name = "paged_cache_load",
        .kernel_types = {"PagedCacheLoadNdKernel"},
        .summary = "Copies sequences out of the caches, one after another. Rows that are left over stay as they are.",
@@ -155,7 +157,8 @@ Definitions paged_cache_operators() {
        .example = "t=1024 b=4 width=4 heads=1 dk=512 dv=64 blocks=64 page=128",
        .plan = plan_load,
        .reference = load_reference,
-       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv"},
+       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv",
+       .harden = harden_cache_load},
   };
 }
 

@@ -1,5 +1,6 @@
 // Ascend's forms of matmul.
 #include "ops/library/products.h"
+#include "ops/hard_inputs.h"
 
 #include "numeric/fractal_nz.h"
 #include "ops/framework/generator.h"
@@ -138,13 +139,9 @@ void linear_reference(Reference& r) {
   const int64_t depth = r.size("k");
   const Array &x = r["x"], &weight = r["weight"];
   for_each_index({r.size("t"), r.size("n")}, [&](const Shape& at) {
-    double sum = 0, magnitude = 0;
-    for (int64_t p = 0; p < depth; ++p) {
-      const double term = x.values[at[0] * depth + p] * weight.values[at[1] * depth + p];
-      sum += term;
-      magnitude += std::abs(term);
-    }
-    r.result("y").set(at, sum, magnitude * summing_error(depth));
+    Sum sum;
+    for (int64_t p = 0; p < depth; ++p) sum.add(x.values[at[0] * depth + p] * weight.values[at[1] * depth + p]);
+    r.result("y").set(at, sum.total());
   });
 }
 
@@ -154,13 +151,10 @@ void batch_matmul_reference(Reference& r) {
   const Array &a = r["a"], &b = r["b"];
   for_each_index(r.result("y").shape, [&](const Shape& at) {
     const int64_t batch = at[y_by_rows ? 1 : 0], i = at[y_by_rows ? 0 : 1], j = at[2];
-    double sum = 0, magnitude = 0;
-    for (int64_t p = 0; p < a.shape[2]; ++p) {
-      const double term = (a_by_rows ? a(i, batch, p) : a(batch, i, p)) * (b_turned ? b(batch, j, p) : b(batch, p, j));
-      sum += term;
-      magnitude += std::abs(term);
-    }
-    r.result("y").set(at, sum, magnitude * summing_error(a.shape[2]));
+    Sum sum;
+    for (int64_t p = 0; p < a.shape[2]; ++p)
+      sum.add((a_by_rows ? a(i, batch, p) : a(batch, i, p)) * (b_turned ? b(batch, j, p) : b(batch, p, j)));
+    r.result("y").set(at, sum.total());
   });
 }
 
@@ -168,13 +162,12 @@ void scaled_row_reference(Reference& r, int64_t t, int64_t group, size_t storage
   const int64_t n = r.size("n");
   const RowProduct product(row_of(r["x"], t), r["weight"], r["weight"].shape.size() == storage_rank, group, n);
   const bool biases_first = r.has("bias") && r["bias"].dtype == i32;
-  const double error = r["x"].dtype == i8 ? 0 : summing_error(r.size("k"));
   for (int64_t j = 0; j < n; ++j) {
-    const double factor = r.value_or(1, "scale", group * n + j) * r.value_or(1, token_scale, t),
-                 bias = r.value_or(0, "bias", group * n + j);
-    const double scaled = (product.sums[j] + (biases_first ? bias : 0)) * factor;
-    r.result("y").set({t, j}, scaled + (biases_first ? 0 : bias),
-                      product.magnitudes[j] * std::abs(factor) * error + 2 * kFloatStep * std::abs(scaled));
+    const Bounded factor = Bounded(r.value_or(1, "scale", group * n + j)) * r.value_or(1, token_scale, t);
+    const double bias = r.value_or(0, "bias", group * n + j);
+    const Bounded sum = r["x"].dtype == i8 ? Bounded(product.sums[j].value() + (biases_first ? bias : 0)).in_float32()
+                                           : product.sums[j].total();
+    r.result("y").set({t, j}, sum * factor + (biases_first ? 0 : bias));
   }
 }
 
@@ -244,14 +237,14 @@ Tensor weights_of(Invocation& call, const char* name, Shape shape) {
 
 RowProduct::RowProduct(const std::vector<double>& row, const Array& weight, bool is_nz_storage, int64_t group,
                        int64_t n)
-    : sums(n), magnitudes(n) {
+    : sums(n) {
   const int64_t depth = std::ssize(row), c0 = weight.shape.back(), padded = round_up(depth, 16);
   for (int64_t p = 0; p < depth; ++p) {
+    if (row[p] == 0 && weight.dtype == i8) continue;
     for (int64_t j = 0; j < n; ++j) {
       const int64_t place =
           is_nz_storage ? ((group * ceil_div(n, c0) + j / c0) * padded + p) * c0 + j % c0 : (group * depth + p) * n + j;
-      sums[j] += row[p] * weight.values[place];
-      magnitudes[j] += std::abs(row[p] * weight.values[place]);
+      sums[j].add(row[p] * weight.values[place]);
     }
   }
 }
@@ -359,7 +352,8 @@ Definitions product_operators() {
              for (int64_t t = 0; t < r.size("t"); ++t) scaled_row_reference(r, t, 0, 4, "pertoken_scale");
            },
        .flops = "2*t*n*k",
-       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("k"), g.size("n")}); }},
+       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("k"), g.size("n")}); },
+       .harden = harden_scaled_product},
       {.name = "grouped_matmul",
        .kernel_types = {"GroupedMatmul"},
        .summary = "A product for each expert's rows. Rows past the last group are not written.",
@@ -381,7 +375,8 @@ Definitions product_operators() {
        .plan = plan_grouped_matmul,
        .reference = grouped_matmul_reference,
        .cost = grouped_cost,
-       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("n")}); }},
+       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("n")}); },
+       .harden = harden_scaled_product},
   };
 }
 

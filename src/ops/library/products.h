@@ -23,12 +23,11 @@ void multiply(Invocation& call, const GroupedProduct& product);
 Tensor weights_of(Invocation& call, const char* name, Shape shape);
 
 struct Array;
-/// For a reference: the sums of one row with a group's weights, and the sums of their terms' magnitudes.
+/// For a reference: the sums of one row with a group's weights.
 struct RowProduct {
   RowProduct(const std::vector<double>& row, const Array& weight, bool is_nz_storage, int64_t group, int64_t n);
 
-  std::vector<double> sums;
-  std::vector<double> magnitudes;
+  std::vector<Sum> sums;
 };
 std::vector<double> row_of(const Array& matrix, int64_t row);
 

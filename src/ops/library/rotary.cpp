@@ -2,6 +2,7 @@
 #include "numeric/dtype.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 
@@ -180,8 +181,9 @@ void plan_kv_cache(Invocation& call) {
               call.size("c"), rotary_size(call, 2 * call.size("half")), coarse_capacity_for(call["index"].count()));
 }
 
-void set_turned(Result& out, const Shape& at, double x, double cos, double y, double sin) {
-  out.set(at, x * cos + y * sin, kFloatStep * (std::abs(x * cos) + std::abs(y * sin)));
+/// Many kernels round each product to the type of the result.
+void set_turned(Result& out, const Shape& at, const Bounded& x, double cos, const Bounded& y, double sin) {
+  out.set(at, (x * cos).perhaps_rounded(out.dtype) + (y * sin).perhaps_rounded(out.dtype));
 }
 
 void interleave_reference(Reference& r, const Array& x, const Shape& at, int64_t offset, Result& y, int64_t row) {
@@ -217,35 +219,31 @@ void rope_reference(Reference& r) {
   }
 }
 
-double inverse_rms_of(const Array& x, int64_t row, int64_t first, int64_t count, double epsilon) {
-  double squares = 0;
-  for (int64_t i = first; i < first + count; ++i) squares += x(row, i) * x(row, i);
-  return 1 / std::sqrt(squares / static_cast<double>(count) + epsilon);
+std::span<const double> channels_of(const Array& x, int64_t row, int64_t first, int64_t count) {
+  return std::span(x.values).subspan(row * x.shape.back() + first, count);
 }
 
 void split_qkv_reference(Reference& r) {
   const Array& qkv = r["qkv"];
   const int64_t d = r.size("d"), half = r.size("half");
-  const double error = summing_error(d);
   int64_t offset = 0;
   for (const std::string name : {"q", "k"}) {
     Result& y = r.result(name);
     for_each_index({y.shape[0], y.shape[1] / d}, [&](const Shape& at) {
       const int64_t t = at[0], first = at[1] * d, position = r["positions"].integer(t);
-      const double rstd = inverse_rms_of(qkv, t, offset + first, d, r.settings.real("eps"));
-      std::vector<double> h(d), doubt(d);
+      const Bounded rstd = inverse_rms_of(channels_of(qkv, t, offset + first, d), r.settings.real("eps"));
+      std::vector<Bounded> h(d);
       for (int64_t i = 0; i < d; ++i) {
-        const double scaled = qkv(t, offset + first + i) * rstd * r[name + "_weight"](i);
-        h[i] = rounded(scaled + r.value_or(0, name + "_bias", i), y.dtype);
-        doubt[i] = step_at(h[i], y.dtype) + error * std::abs(scaled);
-        y.set({t, first + i}, h[i], doubt[i]);
+        const Bounded wide = normalised(qkv(t, offset + first + i), rstd, r[name + "_weight"](i),
+                                        r.optional(name + "_bias", i), y.dtype);
+        const Bounded narrow = wide.perhaps_rounded(y.dtype);
+        h[i] = {rounded(wide.value, y.dtype), narrow.low, narrow.high};
+        y.set({t, first + i}, h[i]);
       }
       for (int64_t i = 0; i < half; ++i) {
         const double cos = r["table"](position, i), sin = r["table"](position, half + i);
-        y.set({t, first + i}, h[i] * cos - h[half + i] * sin,
-              doubt[i] * std::abs(cos) + doubt[half + i] * std::abs(sin));
-        y.set({t, first + half + i}, h[half + i] * cos + h[i] * sin,
-              doubt[half + i] * std::abs(cos) + doubt[i] * std::abs(sin));
+        set_turned(y, {t, first + i}, h[i], cos, h[half + i], -sin);
+        set_turned(y, {t, first + half + i}, h[half + i], cos, h[i], sin);
       }
     });
     offset += y.shape[1];
@@ -257,13 +255,11 @@ void split_qkv_reference(Reference& r) {
 void kv_cache_reference(Reference& r) {
   const int64_t c = r.size("c"), s = r.size("s");
   for (int64_t t = 0; t < r.size("b*s"); ++t) {
-    const double rstd = inverse_rms_of(r["kv"], t, 0, c, r.settings.real("epsilon"));
+    const Bounded rstd = inverse_rms_of(channels_of(r["kv"], t, 0, c), r.settings.real("epsilon"));
     const auto write = [&](const char* rotary, const char* latent, int64_t row) {
       interleave_reference(r, r["kv"], {t / s, 0, t % s}, c, r.result(rotary), row);
-      for (int64_t i = 0; i < c; ++i) {
-        const double value = r["kv"](t, i) * rstd * r["gamma"](i);
-        r.result(latent).set({row, i}, value, std::abs(value) * summing_error(c));
-      }
+      for (int64_t i = 0; i < c; ++i)
+        r.result(latent).set({row, i}, normalised(r["kv"](t, i), rstd, r["gamma"](i), {}, r["kv"].dtype));
     };
     if (r["index"](t) >= 0) write("k_cache", "ckv_cache", r["index"].integer(t));
     if (r.makes("c_kv")) write("k_rope", "c_kv", t);
@@ -301,7 +297,8 @@ Definitions rotary_operators() {
        .example = "b=1024 heads=128 s=1 angles=1 half=32",
        .plan = plan_interleave_rope,
        .reference = interleave_rope_reference,
-       .flops = "3*count"},
+       .flops = "3*count",
+       .harden = harden_rotary},
       {.name = "rope",
        .kernel_types = {"_triton_rope"},
        .summary = "Rotates the first 2*half channels of each head of q and k, in place.",
@@ -313,7 +310,8 @@ Definitions rotary_operators() {
        .plan = plan_rope,
        .reference = rope_reference,
        .flops = "6*t*half*heads+6*t*half*kv_heads",
-       .bytes = "4*e*t*half*heads+4*e*t*half*kv_heads+2*e*t*half+8*t"},
+       .bytes = "4*e*t*half*heads+4*e*t*half*kv_heads+2*e*t*half+8*t",
+       .harden = harden_rotary},
       {.name = "split_qkv_rms_norm_rope",
        .kernel_types = {"split_qkv_rmsnorm_rope_kernel", "split_qkv_rmsnorm_rope_kernel_0"},
        .summary =
@@ -334,7 +332,8 @@ Definitions rotary_operators() {
        .plan = plan_split_qkv,
        .reference = split_qkv_reference,
        .flops = "7*t*d*num_heads+7*t*d*num_kv_heads",
-       .bytes = "2*e*t*d*num_heads+4*e*t*d*num_kv_heads+2*e*t*half+2*e*d+8*t"},
+       .bytes = "2*e*t*d*num_heads+4*e*t*d*num_kv_heads+2*e*t*half+2*e*d+8*t",
+       .harden = harden_rotary_norm},
       {.name = "kv_rms_norm_rope_cache",
        .kernel_types = {"KvRmsNormRopeCache"},
        .summary = "MLA's cache write: the RMS norm of the latent channels, and interleave_rope of the rest.",
@@ -358,7 +357,8 @@ Definitions rotary_operators() {
        .plan = plan_kv_cache,
        .reference = kv_cache_reference,
        .flops = "4*b*s*c+6*b*s*half",
-       .bytes = "3*e*b*s*c+10*e*b*s*half+e*c+8*b*s"},
+       .bytes = "3*e*b*s*c+10*e*b*s*half+e*c+8*b*s",
+       .harden = harden_rotary_norm},
   };
 }
 

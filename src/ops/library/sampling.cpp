@@ -3,14 +3,12 @@
 
 #include "ops/framework/generator.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
-
-/// A running sum this close to 1 - p may fall on either side of it.
-constexpr double kUndecided = 1e-4;
 
 /// What survives is the end of a sorted row, so the rest of the row is never read.
 void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
@@ -63,7 +61,11 @@ void filter_reference(Reference& r) {
       return sorted(row, i) < least ? 0 : portable_exp(sorted(row, i) - sorted(row, v - 1));
     };
     double total = 0;
-    for (int64_t i = 0; i < v; ++i) total += weight(i);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < v; ++i) {
+      total += weight(i);
+      kept += sorted(row, i) < least ? 0 : 1;
+    }
     double running = 0;
     for (int64_t i = 0; i < v; ++i) {
       running += weight(i) / total;
@@ -71,7 +73,9 @@ void filter_reference(Reference& r) {
       const double margin = r.value_or(1, "p", row) < 1 && i < v - 1 && !is_below ? running - (1 - r["p"](row)) : 1;
       const Shape at{row, r["sorted_indices"].integer(row, i)};
       const double value = is_below || margin <= 0 ? -HUGE_VAL : sorted(row, i);
-      std::abs(margin) < kUndecided ? r.result("y").set(at, value, HUGE_VAL) : r.result("y").set_exactly(at, value);
+      // A running sum this close to 1 - p may fall on either side of it.
+      const bool is_undecided = std::abs(margin) < 2 * summing_error(kept);
+      r.result("y").set(at, is_undecided ? Bounded(value, -HUGE_VAL, sorted(row, i)) : value);
     }
   }
 }
@@ -112,7 +116,8 @@ Definitions sampling_operators() {
        .plan = plan_filter,
        .reference = filter_reference,
        .flops = "7*b*v",
-       .bytes = "e*b*v"}};
+       .bytes = "e*b*v",
+       .harden = harden_sampling}};
 }
 
 }  // namespace kw::ops

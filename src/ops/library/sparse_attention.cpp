@@ -3,9 +3,11 @@
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
+#include "ops/hard_inputs.h"
 #include "ops/library/attention.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
+#include "ops/softmax_average.h"
 
 namespace kw::ops {
 namespace {
@@ -185,13 +187,10 @@ void compress_reference(Reference& r) {
     if (first + block > length ||
         (r.settings.given("new_tokens") && first + block <= length - r.settings.integer("new_tokens")))
       return;
-    double sum = 0, magnitude = 0;
-    for (int64_t i = 0; i < block; ++i) {
-      const double term = r["weights"](i, at[2] / r.size("d")) * r["kv_cache"](cache_row(r, at[0], first + i), at[2]);
-      sum += term;
-      magnitude += std::abs(term);
-    }
-    compressed.set(at, sum, magnitude * summing_error(block));
+    Sum sum;
+    for (int64_t i = 0; i < block; ++i)
+      sum.add(r["weights"](i, at[2] / r.size("d")) * r["kv_cache"](cache_row(r, at[0], first + i), at[2]));
+    compressed.set(at, sum.total());
   });
 }
 
@@ -200,25 +199,40 @@ SoftmaxAverage attend_to_rows(Reference& r, const Shape& at, const Array& latent
                               const Shape& rows) {
   const int64_t d = r.size("d"), width = d + r.size("r"), g = at[2] / (r.size("heads") / r.size("kv_heads"));
   const double scale = scale_of(r.settings, width);
-  const Array &q = r["q"], &q_rope = r["q_rope"];
-  std::vector<double> scores(rows.size()), magnitudes(rows.size());
-  for (int64_t c = 0; c < width; ++c) {
-    const double query = scale * (c < d ? q(at[0], at[1], at[2], c) : q_rope(at[0], at[1], at[2], c - d));
-    for (size_t j = 0; j < rows.size(); ++j) {
-      const double term = query * (c < d ? latent(rows[j], g * d + c) : rotary(rows[j], g * (width - d) + c - d));
-      scores[j] += term;
-      magnitudes[j] += std::abs(term);
-    }
+  const auto channels = [](const Array& x, int64_t row, int64_t first) {
+    return x.values.data() + row * x.shape.back() + first;
+  };
+  const int64_t head = (at[0] * r.size("s") + at[1]) * r.size("heads") + at[2];
+  const double *q = channels(r["q"], head, 0), *q_rope = channels(r["q_rope"], head, 0);
+  std::vector<Bounded> scores;
+  std::vector<const double*> values;
+  for (const int64_t row : rows) {
+    latent.position({row, 0});  // refuses a row that is not there
+    const double *key = values.emplace_back(channels(latent, row, g * d)),
+                 *key_rope = channels(rotary, row, g * (width - d));
+    Sum score;
+    for (int64_t c = 0; c < width; ++c) score.add(c < d ? q[c] * key[c] : q_rope[c - d] * key_rope[c - d]);
+    scores.push_back(score.total() * scale);
   }
-  SoftmaxAverage average(scores, magnitudes, width, latent.dtype);
-  Result& out = r.result("out");
-  for (int64_t c = 0; c < d; ++c)
-    average.store(out, out.position({at[0], at[1], at[2], c}), [&](int64_t j) { return latent(rows[j], g * d + c); });
+  SoftmaxAverage average(scores, latent.dtype);
+  average.store(r.result("out"), head * d, d, values);
   return average;
 }
 
 int64_t visible_tokens(const Reference& r, const Shape& at) {
   return std::max<int64_t>(r["seq_lens"].integer(at[0]) - r.size("s") + 1 + at[1], 0);
+}
+
+/// A place, between the first and the last of those that rounding may swap it with.
+Bounded nearly_tied(const std::vector<double>& values, const std::vector<double>& doubts, int64_t place) {
+  Bounded places = static_cast<double>(place);
+  for (int64_t other = 0; other < std::ssize(values); ++other) {
+    const double gap = std::abs(values[other] - values[place]);
+    if (gap == 0 || gap > doubts[other] + doubts[place]) continue;
+    places.low = std::min(places.low, static_cast<double>(other));
+    places.high = std::max(places.high, static_cast<double>(other));
+  }
+  return places;
 }
 
 void compressed_attention_reference(Reference& r) {
@@ -230,20 +244,24 @@ void compressed_attention_reference(Reference& r) {
     Shape rows;
     for (int64_t i = 0; i * stride + length <= visible; ++i) rows.push_back(at[0] * r.size("c") + i);
     std::vector<double> importance(std::max<int64_t>(ceil_div(visible, size) - r.settings.integer("near") - front, 0));
-    double error = 0;
+    std::vector<double> doubts(importance.size());
     for (int64_t head = at[2] * group; head < (at[2] + 1) * group; ++head) {
       const SoftmaxAverage average = attend_to_rows(r, {at[0], at[1], head}, r["kv"], r["rope"], rows);
-      error = std::max(error, average.error);
       for (int64_t i = 0; i < std::ssize(rows); ++i)
         for (int64_t token = i * stride; token < i * stride + length; token += stride)
-          if (const int64_t place = token / size - front; place >= 0 && place < std::ssize(importance))
-            importance[place] += average.weights[i];
+          if (const int64_t place = token / size - front; place >= 0 && place < std::ssize(importance)) {
+            importance[place] += average.weight(i).value;
+            doubts[place] += 2 * average.weight(i).slack();
+          }
     }
     const Shape order = ranking(importance);
     for (int64_t i = 0; i < r.size("n"); ++i)
       r.result("indices").set({at[0], at[1], at[2], i},
-                              i < std::ssize(order) ? static_cast<double>(order[i] + front) : -1,
-                              is_nearly_tied(importance, order, i, error) ? HUGE_VAL : 0);
+                              i < std::ssize(order)
+                                  ? nearly_tied(importance, doubts, order[i]).through([&](double place) {
+                                      return place + static_cast<double>(front);
+                                    })
+                                  : -1);
   });
 }
 
@@ -259,14 +277,11 @@ void window_attention_reference(Reference& r) {
 
 void gate_reference(Reference& r) {
   for_each_index({r.size("t"), r.size("d")}, [&](const Shape& at) {
-    double sum = 0, magnitude = 0;
+    Bounded sum;
     int gate = 0;
-    for (const char* branch : {"compressed", "selected", "window"}) {
-      const double term = sigmoid_of(r["gates"](at[0], gate++)) * r[branch](at[0], at[1]);
-      sum += term;
-      magnitude += std::abs(term);
-    }
-    r.result("y").set(at, sum, magnitude * summing_error(3));
+    for (const char* branch : {"compressed", "selected", "window"})
+      sum = sum + sigmoid_of(r["gates"](at[0], gate++)) * r[branch](at[0], at[1]);
+    r.result("y").set(at, sum);
   });
 }
 
@@ -333,7 +348,8 @@ Definitions sparse_attention_operators() {
        .example = "b=8 tokens=8192 shorter_by=0 kv_heads=1 d=512 block=32 c=511 pages=64 rows=65536",
        .plan = plan_compress,
        .reference = compress_reference,
-       .cost = compress_cost},
+       .cost = compress_cost,
+       .harden = harden_lengths},
       {.name = "compressed_attention",
        .summary = "Attention over compressed blocks, and the choice of blocks for selected_attention.",
        .inputs = {q,
@@ -357,7 +373,8 @@ Definitions sparse_attention_operators() {
        .cost =
            [](const Invocation& call) {
              return branch_cost(call, [&](double length) { return std::floor(length / call.settings.real("stride")); });
-           }},
+           },
+       .harden = harden_latent_attention},
       {.name = "window_attention",
        .summary = "Attention over the last tokens of a paged latent cache.",
        .inputs = {q, q_rope, "kv_cache: F[rows, kv_heads*d]", "rope_cache: F[rows, kv_heads*r]", seq_lens, block_table},
@@ -369,7 +386,8 @@ Definitions sparse_attention_operators() {
        .cost =
            [](const Invocation& call) {
              return branch_cost(call, [&](double length) { return std::min(length, call.settings.real("window")); });
-           }},
+           },
+       .harden = harden_latent_attention},
       {.name = "gate_branches",
        .summary = "The sum of sparse attention's three branches, each times the sigmoid of its gate.",
        .inputs = {"gates: F[..., 3]", "compressed: float32[..., d]", "selected: float32[..., d]",
@@ -378,7 +396,8 @@ Definitions sparse_attention_operators() {
        .example = "t=8x128 d=512",
        .plan = plan_gate,
        .reference = gate_reference,
-       .flops = "5*t*d"},
+       .flops = "5*t*d",
+       .harden = harden_gates},
   };
 }
 

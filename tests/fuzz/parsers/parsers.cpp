@@ -7,8 +7,8 @@
 
 #include "compiler/pipeline.h"
 #include "io/npy.h"
+#include "io/safetensors_file.h"
 #include "ir/text.h"
-#include "kernwright/safetensors.h"
 #include "numeric/fail.h"
 #include "ops/settings.h"
 #include "perfdb/grid/expression.h"
@@ -28,10 +28,11 @@ std::string as_file(std::string_view bytes) {
   return fmt::format("/proc/self/fd/{}", file);
 }
 
-void read_ends(const Tensor& tensor) {
-  if (tensor.count() == 0) return;
-  tensor.get(0);
-  tensor.get(tensor.count() - 1);
+void read_ends(const io::FileTensor& tensor) {
+  if (tensor.bits.count() == 0) return;
+  const io::Elements elements(tensor);
+  elements[0];
+  elements[tensor.bits.count() - 1];
 }
 
 /// What parses must also print as text that parses, and compile.
@@ -68,11 +69,12 @@ void shapes(std::string_view text) {
 }
 
 void safetensors(std::string_view bytes) {
-  for (const auto& [name, tensor] : read_safetensors(as_file(bytes))) read_ends(tensor);
+  io::SafetensorsFile file(as_file(bytes));
+  for (const std::string& name : file.names()) read_ends(file.read(name));
 }
 
 void npy(std::string_view bytes) {
-  read_ends(io::read_npy(as_file(bytes), bytes.size() % 2 == 0 ? std::optional(bf16) : std::nullopt));
+  read_ends(io::read_npy(as_file(bytes), bytes.size() % 2 == 0 ? &io::element_type(bf16) : nullptr));
 }
 
 }  // namespace
