@@ -115,11 +115,16 @@ moe_gating_top_k: t=3 experts=12 k=3 group_count=3 k_group=2 | t=0
 moe_gating_top_k: t=19 with=bias norm_type=1 group_count=8 k_group=4 group_select_mode=1 routed_scaling_factor=2.5
 """
 
-CASES = [
-    f"{name} {settings.strip()}"
-    for name, _, alternatives in (line.partition(": ") for line in TABLE.splitlines() if line)
-    for settings in alternatives.split("|")
-]
+
+def cases_in(table):
+    return [
+        f"{name} {settings.strip()}"
+        for name, _, alternatives in (line.partition(": ") for line in table.splitlines() if line)
+        for settings in alternatives.split("|")
+    ]
+
+
+CASES = cases_in(TABLE)
 
 # The operators that are not declared like the library's. Their own tests on the CPU are in C++.
 STANDALONE = [
