@@ -58,7 +58,8 @@ Bounded operator/(const Bounded& a, const Bounded& b) {
 Bounded Sum::total() const {
   // The second part is for errors that all fall one way: those of equal terms, or of a matrix unit that truncates.
   const double one_way = 0x1p-25 * static_cast<double>(std::min(terms_, kLongestChain)) * std::abs(sum_);
-  return Bounded::within(sum_, summing_error(terms_) * reach() + one_way);
+  const double flushed = magnitude_ > 0 ? static_cast<double>(terms_) * kLeastNormal : 0;
+  return Bounded::within(sum_, summing_error(terms_) * reach() + one_way + flushed);
 }
 
 }  // namespace kw::ops

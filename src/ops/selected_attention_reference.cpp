@@ -85,12 +85,16 @@ class AttentionFormulas {
 Expected selected_attention_reference(const NamedTensors& inputs, const SelectedAttentionAttributes& attributes) {
   const AttentionFormulas op(inputs, attributes);
   Expected out(f32, Row(inputs.at("q").count()));
+  out.deviations = out.drifts = out.values;  // before threads would race to make them
+  const int64_t group = op.heads / op.kv_heads;
   int64_t head = 0;
   for_each_index({op.batch, op.queries, op.kv_heads}, [&](const Shape& at) {
     std::vector<Row> keys;
     for (const int64_t row : op.selected_rows(at[0], at[1], at[2]))
       keys.push_back(op.joined("kv_cache", "rope_cache", row * op.kv_heads + at[2]));
-    for (int64_t i = 0; i < op.heads / op.kv_heads; ++i) op.attend(head++, keys, out);
+#pragma omp parallel for
+    for (int64_t i = 0; i < group; ++i) op.attend(head + i, keys, out);
+    head += group;
   });
   return out;
 }

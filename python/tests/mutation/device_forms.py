@@ -9,8 +9,8 @@ import torch
 from torch.nn import functional
 from torch_forms import form, interleave_rope, normalised, slots_of
 
-# The type of the operator's inputs, and whether attention divides its weights by their sum before it rounds them.
-DEVICE = {"stored": torch.float32, "divides_first": False}
+# The type of the operator's inputs.
+DEVICE = {"stored": torch.float32}
 
 
 def weighted(scores, values):
@@ -18,10 +18,7 @@ def weighted(scores, values):
     powers = (scores - largest).exp().nan_to_num(0, math.inf)
     total = powers.sum(-1, keepdim=True)
     weights = (powers / total).where(total != 0, 0)
-    if DEVICE["divides_first"]:
-        out = weights.to(DEVICE["stored"]).float() @ values
-    else:
-        out = (powers.to(DEVICE["stored"]).float() @ values / total).where(total != 0, 0)
+    out = (powers.to(DEVICE["stored"]).float() @ values / total).where(total != 0, 0)
     return out, weights, total.log() + largest
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from mutation.trial import Mistake
+from mutation.trial import Variant
 
 NORMS = "rms_norm add_rms_norm inplace_add_rms_norm add_rms_norm_dynamic_quant"
 NORMS += " split_qkv_rms_norm_rope kv_rms_norm_rope_cache"
@@ -16,7 +16,7 @@ EDITS = []
 
 def edit(operators, name, old, new, where=lambda _: True):
     """`where` tells the trials whose settings reach the edit."""
-    EDITS.append((operators.split(), Mistake(name, edit=(old, new)), where))
+    EDITS.append((operators.split(), Variant(name, edit=(old, new)), where))
 
 
 def own_mistakes(trial):

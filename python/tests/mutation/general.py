@@ -5,7 +5,7 @@ import itertools
 import torch
 
 from mutation.arithmetic import mistakes_of_arithmetic
-from mutation.trial import Mistake
+from mutation.trial import Variant
 
 # These copy their values, or compute exact ones, so there is nothing to round.
 EXACT = {"tensor_move", "gather", "index", "slice", "transpose", "as_strided", "broadcast_to", "concat", "pack", "tile"}
@@ -98,20 +98,20 @@ def mistakes_in_arguments(trial):
     }
     for slot in trial.op.inputs:
         if slot.optional and slot.name in tensors and not slot.name.startswith(("actual_", "block_table", "key_rope")):
-            yield Mistake(f"`{slot.name}` is ignored", {slot.name: None})
+            yield Variant(f"`{slot.name}` is ignored", {slot.name: None})
         if slot.is_list and len(parts := trial.inputs[slot.name]) > 1:
-            yield Mistake(f"the tensors of `{slot.name}` are taken in reverse", {slot.name: parts[::-1]})
-            yield Mistake(f"the last of `{slot.name}` is read as 0", {slot.name: [*parts[:-1], 0 * parts[-1]]})
+            yield Variant(f"the tensors of `{slot.name}` are taken in reverse", {slot.name: parts[::-1]})
+            yield Variant(f"the last of `{slot.name}` is read as 0", {slot.name: [*parts[:-1], 0 * parts[-1]]})
     for name, x in tensors.items():
-        yield from (Mistake(what, {name: read}) for what, read in mistakes_in_input(trial, name, x))
+        yield from (Variant(what, {name: read}) for what, read in mistakes_in_input(trial, name, x))
     for (first, a), (second, b) in itertools.combinations(tensors.items(), 2):
         if (a.shape, a.dtype) == (b.shape, b.dtype) and not is_among(COMMUTING, trial, f"{first} {second}"):
-            yield Mistake(f"`{first}` and `{second}` are swapped", {first: b, second: a})
+            yield Variant(f"`{first}` and `{second}` are swapped", {first: b, second: a})
     for each in trial.op.attributes:
         given = trial.attributes.get(each.name)
         usual = trial.value_of(each.name, each.default) if each.default else None
         if each.name not in LAYOUTS and given != usual and (each.default or f"{trial.name}.{each.name}" in OPTIONAL):
-            yield Mistake(f"`{each.name}` is ignored", {each.name: usual})
+            yield Variant(f"`{each.name}` is ignored", {each.name: usual})
 
 
 def mistakes_in_output(trial, name, wanted):
@@ -163,7 +163,7 @@ def without_the_least(y):
 def general_mistakes(trial):
     mistakes = list(mistakes_in_arguments(trial))
     for name, wanted in trial.wanted.items():
-        mistakes += [Mistake(what, output=name, store=store) for what, store in mistakes_in_output(trial, name, wanted)]
+        mistakes += [Variant(what, output=name, store=store) for what, store in mistakes_in_output(trial, name, wanted)]
     narrow = trial.stored if trial.stored == torch.float16 else torch.bfloat16
-    mistakes += [Mistake(what, arithmetic=arithmetic) for what, arithmetic in mistakes_of_arithmetic(narrow).items()]
+    mistakes += [Variant(what, arithmetic=arithmetic) for what, arithmetic in mistakes_of_arithmetic(narrow).items()]
     return [mistake for mistake in mistakes if not (mistake.name in HARMLESS and HARMLESS[mistake.name](trial))]

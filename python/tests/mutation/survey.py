@@ -11,7 +11,8 @@ import torch
 from mutation.cases import CASES
 from mutation.families import own_mistakes
 from mutation.general import general_mistakes
-from mutation.trial import Mistake, Trial
+from mutation.honest import honest_variants
+from mutation.trial import Trial
 
 LEAST_SHARE_CAUGHT = 0.98
 
@@ -24,10 +25,12 @@ class Survey:
     survivors: list = field(default_factory=list)
 
     def add(self, trial):
-        for how, results in honest_results(trial).items():
-            self.honest += 1
-            if not (verdict := trial.compare(results)):
-                self.wronged.append(f"{trial.case}: {how}\n{verdict}")
+        for variant in honest_variants(trial):
+            results = trial.results(variant)
+            if not variant.arithmetic or variant.arithmetic.struck:
+                self.honest += 1
+                if not (verdict := trial.compare(results)):
+                    self.wronged.append(f"{trial.case}: {variant.name}\n{verdict}")
         for mistake in [*general_mistakes(trial), *own_mistakes(trial)]:
             if (results := results_with(trial, mistake)) is not None:
                 self.planted += 1
@@ -37,13 +40,6 @@ class Survey:
     @property
     def share_caught(self):
         return 1 - len(self.survivors) / self.planted
-
-
-def honest_results(trial):
-    results = {"PyTorch in float32": trial.rounded(trial.honest)}
-    if trial.name.endswith("attention"):
-        results["the same, dividing first"] = trial.rounded(trial.unrounded(Mistake("none"), divides_first=True))
-    return results
 
 
 def results_with(trial, mistake):

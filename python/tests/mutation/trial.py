@@ -1,4 +1,4 @@
-"""One folder of golden data, and a device's kernel for it that can be given a mistake."""
+"""One folder of golden data, and a device's kernel for it that can be given a variant."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -32,12 +33,13 @@ def forms_with(old="", new=""):
 
 
 @dataclass
-class Mistake:
-    """Any of these: other arguments, another text, other arithmetic, and another way to store one output."""
+class Variant:
+    """A mistake or an honest change: other arguments, text, functions or arithmetic, or another way to store."""
 
     name: str
     arguments: dict | None = None
     edit: tuple[str, str] = ("", "")
+    functions: dict | None = None
     arithmetic: contextlib.AbstractContextManager | None = None
     output: str | None = None
     store: Callable | None = None
@@ -80,31 +82,32 @@ class Trial:
     def __getitem__(self, setting):
         return parsed(self.settings.get(setting, ""))
 
-    def unrounded(self, mistake, divides_first=False):
+    def unrounded(self, variant):
         def copied(x):
             return x.clone() if isinstance(x, torch.Tensor) else list(map(copied, x)) if isinstance(x, list) else x
 
         # Products leave their last rounding to `results`.
         stored = torch.float32 if self.name.endswith("matmul") else self.stored
-        arguments = self.inputs | self.attributes | {"stored": stored} | (mistake.arguments or {})
-        forms = forms_with(*mistake.edit)
-        forms["DEVICE"].update(stored=self.stored, divides_first=divides_first)
-        with mistake.arithmetic or contextlib.nullcontext(), warnings.catch_warnings():
+        arguments = self.inputs | self.attributes | {"stored": stored} | (variant.arguments or {})
+        forms = forms_with(*variant.edit)
+        forms["DEVICE"].update(stored=self.stored)
+        replaced = mock.patch.dict(forms, variant.functions or {})
+        with replaced, variant.arithmetic or contextlib.nullcontext(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "An output with one or more elements was resized")
             results = forms["FORMS"][self.name](**{name: copied(x) for name, x in arguments.items() if x is not None})
         return dict(zip(self.wanted, as_tuple(results), strict=False))
 
     @functools.cached_property
     def honest(self):
-        return self.unrounded(Mistake("none"))
+        return self.unrounded(Variant("none"))
 
     def rounded(self, results):
         return {name: x.to(self.wanted[name].dtype).contiguous() for name, x in results.items()}
 
-    def results(self, mistake):
-        if mistake.store:
-            return self.rounded(self.honest | {mistake.output: mistake.store(self.honest[mistake.output].clone())})
-        return self.rounded(self.unrounded(mistake))
+    def results(self, variant):
+        if variant.store:
+            return self.rounded(self.honest | {variant.output: variant.store(self.honest[variant.output].clone())})
+        return self.rounded(self.unrounded(variant))
 
     def compare(self, results):
         return kw.compare(results, self.folder)
