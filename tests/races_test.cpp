@@ -23,6 +23,18 @@ TEST_P(Races, UpdatesOfOnePlaceAreAppliedInOrder) {
   EXPECT_THAT(values(got), testing::ElementsAreArray(wanted));
 }
 
+TEST(ParallelUpdates, ByALoadAndAStoreAreNotLostEither) {
+  constexpr int64_t kCount = 1 << 20;
+  Builder k("count");
+  const TensorRef total = k.inout("total", i64, {1});
+  for (const Value i : k.parallel(kCount)) total.store({0}, total.at({0}) + i);
+  const Program program = compile(k.finish(), {.threads = 4, .cache = false});
+  const Tensor got = Tensor::zeros(i64, {1});
+  program(got);
+  EXPECT_EQ(got.get(0), kCount * (kCount - 1) / 2);
+  EXPECT_THAT(program.remarks(), ElementsAre(HasSubstr("this loop runs in order")));
+}
+
 std::vector<std::string> remarks_on_updating(const std::function<Indices(const Value& i, const Value& bins)>& place) {
   Builder k("updates");
   const Value n = k.size("n");

@@ -54,6 +54,7 @@ TEST(Text, ErrorsNameTheLine) {
             "sums.kw:9: reduce gives float32<2x1>, not float32<2x3>");
   EXPECT_THAT(error_with("axis 1", "axis 2"), HasSubstr("sums.kw:9: reduce: float32<2x3> has no axis 2"));
   EXPECT_THAT(error_with("%sums, %bias", "%sums, 1"), HasSubstr("sums.kw:10: add: the types differ"));
+  EXPECT_THAT(error_with("%sums, %bias", "%sums, float32(1e39)"), HasSubstr("sums.kw:10: 1e+39 does not fit float32"));
   EXPECT_THAT(error_with("clipped", "unchecked"), HasSubstr("sums.kw:8: expected `clipped` or `exact`"));
   EXPECT_THAT(error_with("add %sums, %bias", "pack %sums"), HasSubstr("internal to the compiler"));
   EXPECT_THAT(error_with("[2, 3] clipped", "[2] clipped"), HasSubstr("sums.kw:8: "));

@@ -70,14 +70,17 @@ ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type)
     return operand.snapshot_->value;
   }
   const DType type = literal_type.value_or(dtype(operand));
+  const auto refuse = [&](auto number) {
+    fail_at(place(operand.here_), "{} does not fit {}; widen the other operand with .to()", number, name_of(type));
+  };
   if (const auto* real = std::get_if<double>(&operand.literal_)) {
     if (!is_float(type))
       fail_at(locate(operand.here_), "the float {} stands where {} is needed; write an integer", *real, name_of(type));
+    if (overflows(*real, type)) refuse(*real);
     return kernel_.constant(type, number_from_real(*real, type));
   }
   const int64_t integer = std::visit([](auto number) { return static_cast<int64_t>(number); }, operand.literal_);
-  if (!is_float(type) && (integer < least_integer(type) || integer > greatest_integer(type)))
-    fail_at(locate(operand.here_), "{} does not fit {}; widen the other operand with .to()", integer, name_of(type));
+  if (is_float(type) ? overflows(static_cast<double>(integer), type) : integer < least_integer(type) || integer > greatest_integer(type)) refuse(integer);
   return kernel_.constant(type, number_from_integer(integer, type));
 }
 

@@ -42,7 +42,7 @@ class Analysis {
     for (const auto& [memory, all] : accesses) {
       const auto root = [&](const Op* op) { return kernel_.root(op->tensor); };
       const auto may_race = [&](const Op* a, const Op* b) {
-        return is_update(*a) || is_update(*b) || root(a) != root(b);
+        return is_update(*a) || is_update(*b) || is_write(a->code) != is_write(b->code) || root(a) != root(b);
       };
       if (!doubts_all && std::ranges::none_of(all, [&](const Op* op) { return may_race(op, all[0]); })) continue;
       for (const Op* write : all) {

@@ -17,12 +17,7 @@ BUGS = [
     ("a remainder's range is too narrow", "passes/intervals.cpp", "Interval{0, b.high - 1}", "Interval{1, b.high - 1}"),
     ("0 - x folds to x", "passes/fold.cpp", "gives_a = known == 0 && !swapped", "gives_a = known == 0"),
     ("a lossy cast is skipped", "passes/fold.cpp", "casts_exactly(from, middle) && !would_wrap", "!would_wrap"),
-    (
-        "a load moves past a store",
-        "passes/fuse.cpp",
-        "position <= end && !updates_in_place",
-        "0 > end && updates_in_place",
-    ),
+    ("a load moves past a store", "passes/fuse.cpp", "return !updates_in_place;", "return false;"),
     ("two uses share a carried tile", "passes/isolate_carries.cpp", "uses.at(operand) > 1", "uses.at(operand) > 9"),
     ("a vector is read past a tensor's end", "backend/cpu/view.cpp", "position, may_read_past_end)", "position, true)"),
 ]

@@ -95,7 +95,7 @@ kw::Value Term::get(Emitter& e, DataType dtype) const {
   const kw::DType storage = storage_of(dtype);
   if (const auto* integer = std::get_if<int64_t>(&value_)) return e.k.constant(*integer).to(storage);
   const double real = std::get<double>(value_);
-  if (is_float(dtype)) return e.k.full(storage, {}, real);
+  if (is_float(dtype)) return e.k.full(storage, {}, kw::number_from_real(real, storage).real());
   return e.k.constant(kw::cast(kw::Number::of_real(real), kw::f32, dtype == DT_BOOL ? kw::boolean : kw::i64).integer())
       .to(storage);
 }

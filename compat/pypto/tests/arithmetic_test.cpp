@@ -23,6 +23,7 @@ TEST_P(Arithmetic, MaximumAndMinimum) {
   const Data a{DT_FP16, {2, 2}, {1, -4, 3, 8}};
   const Data b{DT_FP16, {2}, {2, -5}};
   EXPECT_TRUE(agree(apply({a, b}, [&](Tensors& t) { return Maximum(t[0], t[1]); }), {DT_FP16, {2, 2}, {2, -4, 3, 8}}));
+  EXPECT_TRUE(agree(apply({a}, [&](Tensors& t) { return Maximum(t[0], Element(DT_FP32, -1e9)); }), a));
   EXPECT_TRUE(agree(apply({a, b}, [&](Tensors& t) { return Minimum(t[0], t[1]); }), {DT_FP16, {2, 2}, {1, -5, 2, -5}}));
   EXPECT_TRUE(
       agree(apply({a}, [&](Tensors& t) { return Minimum(Maximum(t[0], Element(DT_FP32, 0)), Element(DT_INT32, 3UL)); }),

@@ -46,7 +46,8 @@ class Reduction {
   }
 
   void finish(const Position& position, Reg total) {
-    if (is_float(dtype_)) total = total + 0.0;  // -0 becomes +0, as in the interpreter
+    // -0 becomes +0, as in the interpreter. A sum has started from +0 already.
+    if (is_float(dtype_) && op_.combiner != ir::Opcode::add) total = total + 0.0;
     context_.store(context_.buffer(op_.result()), position, cast(code_, total, dtype_, context_.dtype(source_)));
   }
 
