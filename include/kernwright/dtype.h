@@ -19,7 +19,8 @@ enum class DType : uint8_t {
   float8_e5m2,
   hifloat8,
   int16,
-  uint8
+  uint8,
+  float64  ///< Only for scalars inside a kernel: no tile or tensor holds it.
 };
 
 inline constexpr DType boolean = DType::boolean;
@@ -31,6 +32,7 @@ inline constexpr DType i64 = DType::int64;
 inline constexpr DType f16 = DType::float16;
 inline constexpr DType bf16 = DType::bfloat16;
 inline constexpr DType f32 = DType::float32;
+inline constexpr DType f64 = DType::float64;
 inline constexpr DType f8e4m3 = DType::float8_e4m3fn;
 inline constexpr DType f8e5m2 = DType::float8_e5m2;
 inline constexpr DType hif8 = DType::hifloat8;

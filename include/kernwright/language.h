@@ -280,7 +280,7 @@ class Builder {
 
   /// A size that each launch takes from its tensors. One compiled kernel serves all its values.
   Value size(const std::string& name, Here here = Here());
-  /// A number that each launch passes: int64, float32 or bool.
+  /// A number that each launch passes: int64, float32, float64 or bool.
   Value scalar(const std::string& name, DType dtype, Here here = Here());
   /// Each entry of `shape` is a constant or comes from `size`.
   TensorRef input(const std::string& name, DType dtype, const Indices& shape, Here here = Here());

@@ -93,12 +93,11 @@ class HeaderWriter {
   void add_scalar(ir::Value scalar) {
     const DType dtype = kernel_.type(scalar).dtype;
     const std::string name = identifier(kernel_[scalar].name) + "_value";
-    parameters_.push_back((dtype == f32 ? "float " : "int64_t ") + name);
-    if (dtype == f32) {
+    parameters_.push_back((dtype == f32 ? "float " : dtype == f64 ? "double " : "int64_t ") + name);
+    if (is_float(dtype)) {
       body_ += fmt::format("  memcpy(&words[{0}], &{1}, sizeof {1});\n", words_++, name);
       return;
     }
-    if (is_float(dtype)) notes_ += fmt::format(" *   {}: the bits of a {}\n", name, name_of(dtype));
     add_word(dtype == boolean ? name + " != 0" : name);
   }
 

@@ -83,6 +83,7 @@ Number evaluate(Opcode code, DType dtype, Number a, Number b) {
   }
   if (!is_float(dtype))
     return number_from_integer(static_cast<int64_t>(on_integers(code, dtype, a.integer(), b.integer())), dtype);
+  if (dtype == f64) return Number::of_real(on_floats(code, a.real(), b.real()));
   // Narrow floats compute in float32 and then round. A double holds enough bits to round to float32 correctly.
   return cast(number_from_real(on_floats(code, a.real(), b.real()), f32), f32, dtype);
 }

@@ -9,6 +9,8 @@
 namespace kw::ir {
 namespace {
 
+std::optional<DType> scalar_type_named(std::string_view name) { return name == name_of(f64) ? f64 : dtype_named(name); }
+
 class Parser {
  public:
   Parser(std::string_view text, std::string_view file) : in_(text, file), file_(file) {}
@@ -64,7 +66,7 @@ class Parser {
   }
 
   DType dtype() {
-    const std::optional<DType> dtype = dtype_named(in_.peek_word());
+    const std::optional<DType> dtype = scalar_type_named(in_.peek_word());
     if (!dtype) in_.expected("a type such as float32");
     in_.word("a type");
     return *dtype;
@@ -106,7 +108,7 @@ class Parser {
     }
     if (in_.accept("true")) return kernel_.constant(boolean, Number::of_integer(1));
     if (in_.accept("false")) return kernel_.constant(boolean, Number::of_integer(0));
-    if (!dtype_named(in_.peek_word())) return kernel_.constant(in_.integer());
+    if (!scalar_type_named(in_.peek_word())) return kernel_.constant(in_.integer());
     const DType type = dtype();
     in_.expect("(");
     const Number number = is_float(type) ? real_of(type) : integer_of(type);

@@ -45,7 +45,7 @@ class Printer {
     if (dtype == boolean) return info.constant->integer() != 0 ? "true" : "false";
     if (dtype == i64) return std::to_string(info.constant->integer());
     if (is_integer(dtype)) return fmt::format("{}({})", name_of(dtype), info.constant->integer());
-    return fmt::format("{}({:.9g})", name_of(dtype), info.constant->real());
+    return fmt::format("{}({:.{}g})", name_of(dtype), info.constant->real(), dtype == f64 ? 17 : 9);
   }
 
   std::string names(std::span<const Value> values) {

@@ -15,6 +15,8 @@ class Rules {
   Type result(const Type& requested) const {
     Type type = is_map(op_.code) ? map(requested) : tile_operation(requested);
     check_limits(type.shape);
+    if (type.dtype == f64 && !type.is_scalar())
+      error("only a scalar can be float64, not a tile; convert it to float32");
     return type;
   }
 
@@ -98,6 +100,7 @@ class Rules {
       if (!is_integer(dtype)) wanted = "integers";
     } else if (code >= Opcode::floor && code <= Opcode::tanh) {
       if (!is_float(dtype)) wanted = "floats";
+      if (dtype == f64 && code >= Opcode::exp) wanted = "float32 and narrower floats";
     } else if (dtype == boolean && !ordering && code != Opcode::select && code != Opcode::cast) {
       wanted = "numbers";
     }
@@ -107,6 +110,7 @@ class Rules {
   DType converted(DType from, DType to) const {
     if (op_.code == Opcode::bitcast && (size_of(from) != size_of(to) || to == boolean))
       error("{} and {} must be numbers of the same size", name_of(from), name_of(to));
+    if (op_.code == Opcode::bitcast && (from == f64 || to == f64)) error("it does not take float64");
     if (op_.rounding)
       if (const std::optional<std::string> objection = objection_to(op_.rounding->mode, from, to))
         error("{}", *objection);

@@ -80,7 +80,9 @@ ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type)
     return kernel_.constant(type, number_from_real(*real, type));
   }
   const int64_t integer = std::visit([](auto number) { return static_cast<int64_t>(number); }, operand.literal_);
-  if (is_float(type) ? overflows(static_cast<double>(integer), type) : integer < least_integer(type) || integer > greatest_integer(type)) refuse(integer);
+  if (is_float(type) ? overflows(static_cast<double>(integer), type)
+                     : integer < least_integer(type) || integer > greatest_integer(type))
+    refuse(integer);
   return kernel_.constant(type, number_from_integer(integer, type));
 }
 

@@ -17,18 +17,19 @@ struct Facts {
 };
 
 const Facts& facts(DType dtype) {
-  static constexpr std::array<Facts, kAllDTypes.size()> kFacts{{{"bool", 1, 1, 0},
-                                                                {"int8", 1, 7, 0},
-                                                                {"int32", 4, 31, 0},
-                                                                {"int64", 8, 63, 0},
-                                                                {"float16", 2, 11, 5},
-                                                                {"bfloat16", 2, 8, 8},
-                                                                {"float32", 4, 24, 8},
-                                                                {"float8_e4m3fn", 1, 4, 4},
-                                                                {"float8_e5m2", 1, 3, 5},
-                                                                {"hifloat8", 1, 4, 5},
-                                                                {"int16", 2, 15, 0},
-                                                                {"uint8", 1, 8, 0}}};
+  static constexpr std::array<Facts, kAllDTypes.size() + 1> kFacts{{{"bool", 1, 1, 0},
+                                                                    {"int8", 1, 7, 0},
+                                                                    {"int32", 4, 31, 0},
+                                                                    {"int64", 8, 63, 0},
+                                                                    {"float16", 2, 11, 5},
+                                                                    {"bfloat16", 2, 8, 8},
+                                                                    {"float32", 4, 24, 8},
+                                                                    {"float8_e4m3fn", 1, 4, 4},
+                                                                    {"float8_e5m2", 1, 3, 5},
+                                                                    {"hifloat8", 1, 4, 5},
+                                                                    {"int16", 2, 15, 0},
+                                                                    {"uint8", 1, 8, 0},
+                                                                    {"float64", 8, 53, 11}}};
   return kFacts[static_cast<size_t>(dtype)];
 }
 
@@ -53,8 +54,8 @@ bool casts_exactly(DType from, DType to) {
 }
 
 DType promoted(DType a, DType b) {
-  if (casts_exactly(a, b)) return b;
-  if (casts_exactly(b, a)) return a;
+  if (casts_exactly(a, b) || b == f64) return b;
+  if (casts_exactly(b, a) || a == f64) return a;
   return is_integer(a) && is_integer(b) ? i16 : f32;  // of integers, only int8 and uint8 get here
 }
 

@@ -9,14 +9,16 @@
 
 namespace kw {
 
+/// That a tensor can have.
 inline constexpr std::array kAllDTypes{boolean, i8, i32, i64, f16, bf16, f32, f8e4m3, f8e5m2, hif8, i16, u8};
 inline constexpr size_t kMaxRank = 8;
 
 constexpr bool is_float8(DType dtype) { return dtype == f8e4m3 || dtype == f8e5m2 || dtype == hif8; }
 constexpr bool is_wide_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32; }
-constexpr bool is_float(DType dtype) { return is_wide_float(dtype) || is_float8(dtype); }
+constexpr bool is_float(DType dtype) { return is_wide_float(dtype) || is_float8(dtype) || dtype == f64; }
 constexpr bool is_integer(DType dtype) { return dtype != boolean && !is_float(dtype); }
 
+/// Among those of tensors.
 std::optional<DType> dtype_named(std::string_view name);
 /// The range of an integer type or of bool.
 int64_t least_integer(DType dtype);
@@ -24,6 +26,7 @@ int64_t greatest_integer(DType dtype);
 /// Whether every value of `from` is also a value of `to`.
 bool casts_exactly(DType from, DType to);
 /// The type in which values of two types meet: the narrowest integer or the one of them that holds both, or float32.
+/// Beside float64 it is that.
 DType promoted(DType a, DType b);
 /// How many products of an integer of each type are sure to have a sum that int32 holds. Of int8 they are 131,071.
 int64_t most_products_in_int32(DType a, DType b);

@@ -52,6 +52,7 @@ Number cast(Number value, DType from, DType to, Rounding rounding) {
   if (is_integer(to))
     return Number::of_integer(rounding.saturate ? std::clamp(value.integer(), least_integer(to), greatest_integer(to))
                                                 : wrap(value.integer(), to));
+  if (to == f64) return Number::of_real(to_double(value, from));
   if (from == f32 && to == f32 && rounding.mode != Round::none)
     return Number::of_real(to_integral(value.real(), rounding.mode));
   if (to == f32) rounding.saturate = false;
@@ -66,6 +67,7 @@ bool overflows(double value, DType dtype) {
 }
 
 uint64_t to_bits(Number value, DType dtype) {
+  if (dtype == f64) return std::bit_cast<uint64_t>(value.real());
   if (is_float(dtype)) return encode(Exact::of(value.real()), dtype, {});
   return static_cast<uint64_t>(value.integer()) & (~uint64_t{0} >> (64 - 8 * size_of(dtype)));
 }
@@ -73,6 +75,7 @@ uint64_t to_bits(Number value, DType dtype) {
 Number from_bits(uint64_t bits, DType dtype) {
   if (dtype == boolean) return Number::of_integer(bits != 0 ? 1 : 0);
   if (is_integer(dtype)) return Number::of_integer(wrap(bits, dtype));
+  if (dtype == f64) return Number::of_real(std::bit_cast<double>(bits));
   const auto code = static_cast<uint32_t>(bits);
   return Number::of_real(dtype == hif8 ? hifloat8::decode(code) : format_of(dtype).decode(code));
 }

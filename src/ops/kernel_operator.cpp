@@ -48,7 +48,7 @@ Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& s
   for (const ir::Parameter& parameter : kernel.parameters) {
     if (!parameter.is_tensor()) {
       const ir::ValueInfo& scalar = kernel[parameter.scalar];
-      if (scalar.type.dtype == f32)
+      if (is_float(scalar.type.dtype))
         call.arguments.emplace_back(settings.real(scalar.name));
       else
         call.arguments.emplace_back(scalar.type.dtype == i64 ? settings.integer(scalar.name)

@@ -60,9 +60,19 @@ Reg integer_to_float32(Code& code, const Reg& value, DType from, Round mode) {
   return (value < 0).choose(-converted, converted);
 }
 
+/// Of a float64, which a narrower float can then round as if from that.
+Reg to_odd_float32(Code& code, const Reg& value) {
+  const Reg nearest = value.convert(LLVMFPTrunc, code.float_type());
+  const auto magnitude = [&](const Reg& real) { return code.intrinsic("llvm.fabs", {real.type()}, {real}); };
+  const Reg rounded = magnitude(nearest.convert(LLVMFPExt, value.type())), exact = magnitude(value);
+  const Reg truncated = as_bits(code, nearest) - (rounded > exact).resize(32, false);
+  return as_float(code, truncated | ((rounded > exact) | (rounded < exact)).resize(32, false));
+}
+
 }  // namespace
 
 LLVMTypeRef register_type(const Code& code, DType dtype) {
+  if (dtype == f64) return LLVMDoubleTypeInContext(code.context());
   return dtype == f32 ? code.float_type() : code.int_type(bits_of(dtype));
 }
 
@@ -75,6 +85,10 @@ Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding) 
   if (from == to && rounding == Rounding{}) return value;
   if (from == u8) return cast(code, value.resize(16, false), i16, to, rounding);  // all below is signed
   if (to == boolean) return (is_float(from) ? widen(code, value, from) : value).differs(0);
+  if (to == f64 && is_float(from)) return widen(code, value, from).convert(LLVMFPExt, register_type(code, f64));
+  if (to == f64) return value.convert(from == boolean ? LLVMUIToFP : LLVMSIToFP, register_type(code, f64));
+  if (from == f64 && to == f32) return value.convert(LLVMFPTrunc, code.float_type());
+  if (from == f64 && is_float(to)) return narrow(code, to_odd_float32(code, value), to, rounding);
   if (is_float(from)) {
     const Reg wide = widen(code, value, from);
     if (is_integer(to)) return float_to_integer(code, wide, to, rounding);

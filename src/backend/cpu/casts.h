@@ -15,6 +15,6 @@ inline Reg cast(Code& code, const Reg& value, DType from, DType to) {
 }
 
 /// The type in which arithmetic on `dtype` is done.
-constexpr DType compute_type(DType dtype) { return is_float(dtype) ? f32 : dtype; }
+constexpr DType compute_type(DType dtype) { return is_float(dtype) && dtype != f64 ? f32 : dtype; }
 
 }  // namespace kw::cpu

@@ -1,5 +1,7 @@
 #include "backend/cpu/maps.h"
 
+#include <cmath>
+
 #include "backend/cpu/casts.h"
 #include "backend/cpu/transcendental.h"
 
@@ -19,6 +21,7 @@ Reg compare(Opcode opcode, const Reg& a, const Reg& b) {
 
 /// All ones is a NaN, and setting bits is quicker than blending.
 Reg nan_where(Code& code, const Reg& condition, const Reg& value) {
+  if (value.element_type() != code.float_type()) return condition.choose(value.like(NAN), value);
   return as_float(code, as_bits(code, value) | condition.resize(32));
 }
 
@@ -47,7 +50,7 @@ Reg on_floats(Code& code, Opcode opcode, const Reg& a, const Reg& b) {
 
 /// No CPU here divides vectors of integers. In double precision the floor of the quotient is exact.
 Reg floored_division_of_lanes(Code& code, Opcode opcode, int bits, const Reg& a, const Reg& b) {
-  LLVMTypeRef real = LLVMDoubleTypeInContext(code.context());
+  LLVMTypeRef real = register_type(code, f64);
   const Reg special = b.equals(0) | b.equals(-1);
   const Reg ratio = a.convert(LLVMSIToFP, real) / special.choose(b.like(1), b).convert(LLVMSIToFP, real);
   const Reg quotient = special.choose(

@@ -63,7 +63,7 @@ class Reduction {
     };
     if (op_.combiner != ir::Opcode::add || !is_float(dtype_) || capacity <= length)
       return run(stepping(extent, capacity), code_.index(0), {});
-    LLVMTypeRef wide = LLVMDoubleTypeInContext(code_.context());
+    LLVMTypeRef wide = register_type(code_, f64);
     const auto rounded = [&](Regs totals) {
       for (Reg& total : totals) total = total.convert(LLVMFPTrunc, code_.float_type());
       return totals;

@@ -7,7 +7,7 @@ namespace {
 
 using ir::Opcode;
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != f32; }
+bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
 std::string mode_of(Round mode) { return fmt::format("kw::Round::{}", name_of(mode)); }
 
 std::string_view symbol_of(Opcode code, DType dtype) {
@@ -37,6 +37,7 @@ std::string type_name(DType dtype) {
     case boolean: return "kw::flag";
     case u8: return "kw::u8";
     case f32: return "float";
+    case f64: return "double";
     case f16: return "kw::f16";
     case bf16: return "kw::bf16";
     case f8e4m3: return "kw::f8e4m3";
@@ -47,6 +48,7 @@ std::string type_name(DType dtype) {
 }
 
 std::string literal(Number number, DType dtype) {
+  if (dtype == f64) return fmt::format("__longlong_as_double({:#x})", to_bits(number, f64));
   if (dtype == i64 && number.integer() != INT64_MIN) return fmt::format("{}LL", number.integer());
   if (dtype == f32 && std::isfinite(number.real())) {
     const std::string digits = fmt::to_string(static_cast<float>(number.real()));
@@ -66,6 +68,8 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
                        wide);
   if (is_integer(to))
     return fmt::format(fmt::runtime(rounding.saturate ? "kw::saturate<{}>({})" : "{}({})"), type_name(to), value);
+  if (to == f64) return fmt::format("double({})", wide);
+  if (from == f64) wide = fmt::format("{}({})", to == f32 ? "float" : "kw::to_odd_float", value);
   if (!is_float(from)) wide = integer_as_float(value, from, to, rounding);
   if (to == f32)
     return from == f32 && rounding.mode != Round::none
@@ -80,7 +84,7 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
 std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
   if (code == Opcode::bit_not)
     return dtype == boolean ? "!" + operands[0] : fmt::format("{}(~{})", type_name(dtype), operands[0]);
-  const DType wide = is_float(dtype) ? f32 : dtype;
+  const DType wide = is_narrow_float(dtype) ? f32 : dtype;
   for (std::string& operand : operands) operand = cast_of(operand, dtype, wide);
   const std::string_view symbol = symbol_of(code, dtype);
   const std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))

@@ -66,7 +66,11 @@ void Statements::parameters() {
   for (const ir::Parameter& parameter : kernel_.parameters) {
     if (!parameter.is_tensor()) {
       const DType dtype = context_.dtype(parameter.scalar);
-      define(parameter.scalar, fmt::format("{}({})", dtype == f32 ? "kw::from_bits" : type_name(dtype), word()));
+      define(parameter.scalar, fmt::format("{}({})",
+                                           dtype == f32   ? "kw::from_bits"
+                                           : dtype == f64 ? "__longlong_as_double"
+                                                          : type_name(dtype),
+                                           word()));
       continue;
     }
     const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];

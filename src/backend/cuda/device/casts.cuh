@@ -181,6 +181,29 @@ KW_INLINE T to_integer(float x) {
   return T(whole < 0 ? 0 - low_bits : low_bits);
 }
 
+template <class T, Round Mode, bool Saturate>
+KW_INLINE T to_integer(double x) {
+  const double cut = ::trunc(x);
+  double whole = Mode == Round::floor   ? ::floor(x)
+                 : Mode == Round::ceil  ? ::ceil(x)
+                 : Mode == Round::round ? ::round(x)
+                 : Mode == Round::trunc ? cut
+                                        : ::rint(x);
+  if (Mode == Round::odd && cut != x) whole = ::copysign(2 * ::trunc(::fabs(x) / 2) + 1, x);
+  if (whole >= double(least<T>) && whole < double(u64(greatest<T>) + 1)) return T(whole);
+  if (x != x) return 0;
+  if (Saturate || whole - whole != 0) return whole > 0 ? greatest<T> : least<T>;
+  const u64 low_bits = u64(::fmod(::fabs(whole), 0x1p64));
+  return T(whole < 0 ? 0 - low_bits : low_bits);
+}
+
+/// A narrower float can round this as if from the double.
+KW_INLINE float to_odd_float(double x) {
+  const float nearest = float(x);
+  const double rounded = ::fabs(double(nearest)), exact = ::fabs(x);
+  return from_bits((__float_as_uint(nearest) - (rounded > exact)) | (rounded > exact || rounded < exact));
+}
+
 /// Rounding to odd here lets a narrower float round again as if from the integer.
 template <Round Mode>
 KW_INLINE float to_float(i64 x) {

@@ -19,7 +19,6 @@ KW_INLINE T mul(T a, T b) {
   return T(u64(a) * u64(b));
 }
 KW_INLINE float add(float a, float b) { return a + b; }
-KW_INLINE double add(double a, double b) { return a + b; }
 KW_INLINE float sub(float a, float b) { return a - b; }
 KW_INLINE float mul(float a, float b) { return __fmul_rn(a, b); }
 KW_INLINE float div(float a, float b) { return __fdiv_rn(a, b); }
@@ -72,6 +71,21 @@ KW_INLINE float floor(float a) { return floorf(a); }
 KW_INLINE float ceil(float a) { return ceilf(a); }
 KW_INLINE float rint(float a) { return rintf(a); }
 KW_INLINE float sqrt(float a) { return __fsqrt_rn(a); }
+
+// For scalars of float64, and long sums.
+KW_INLINE double add(double a, double b) { return a + b; }
+KW_INLINE double mul(double a, double b) { return __dmul_rn(a, b); }
+KW_INLINE double div(double a, double b) { return a / b; }
+KW_INLINE double mod(double a, double b) {
+  const double rest = ::fmod(a, b);
+  return rest == 0 ? ::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+KW_INLINE double neg(double a) { return -a; }
+KW_INLINE double abs(double a) { return ::fabs(a); }
+KW_INLINE double floor(double a) { return ::floor(a); }
+KW_INLINE double ceil(double a) { return ::ceil(a); }
+KW_INLINE double rint(double a) { return ::rint(a); }
+KW_INLINE double sqrt(double a) { return ::sqrt(a); }
 
 // CUDA's own expf is not within the language's bound, so these three are the CPU's formulas, which
 // backend/cpu/transcendental.cpp explains.
