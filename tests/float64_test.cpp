@@ -71,8 +71,8 @@ TEST_P(Float64, CastsRoundOnce) {
 TEST(Float64Tiles, AreRefused) {
   Builder k("refused");
   const Value scalar = k.full(f64, {}, 0.1);
-  EXPECT_THAT(error_of([&] { k.zeros(f32, {4}) * scalar; }),
-              AllOf(at_line(__LINE__), HasSubstr("only a scalar can be float64")));
+  const std::string error = error_of([&] { k.zeros(f32, {4}) * scalar; });
+  EXPECT_THAT(error, AllOf(at_line(__LINE__ - 1), HasSubstr("only a scalar can be float64")));
   EXPECT_THAT(error_of([&] { exp(scalar); }), HasSubstr("not float64"));
   EXPECT_THAT(error_of([&] { Tensor::zeros(f64, {1}); }), HasSubstr("cannot be float64"));
   k.input("x", f64, {1});

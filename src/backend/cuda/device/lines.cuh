@@ -46,17 +46,18 @@ KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* ro
       if (lane >= gap) total = combine<How>(earlier, total);
     }
     const T neighbours = __shfl_up_sync(kWholeWarp, total, 1);
-    Total running = lane > 0 ? neighbours : identity;
+    T before = lane > 0 ? neighbours : identity;
     if constexpr (Across > 32) {
       if (lane == 31) room[threadIdx.x / 32] = total;
       __syncthreads();
       for (u32 warp = threadIdx.x / Across * (Across / 32); warp < threadIdx.x / 32; ++warp)
-        running = combine<How, Total>(room[warp], running);
+        before = combine<How>(room[warp], before);
       __syncthreads();
     }
+    own = identity;
     for (int i = begin; i < end; ++i) {
-      running = combine<How, Total>(running, data[number * pitch + i]);
-      data[number * pitch + i] = T(running);
+      own = combine<How, Total>(own, data[number * pitch + i]);
+      data[number * pitch + i] = combine<How>(before, T(own));
     }
   }
 }
