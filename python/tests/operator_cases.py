@@ -65,7 +65,8 @@ fused_attention: {HEADS} b=2 queries=9,3 keys=140,30 r=8 block_size=128 input_la
 fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BNSD_BSND sparse_mode=1 with=atten_mask mask_dtype=int8
 fused_attention: {HEADS} b=2 queries=29 keys=34 input_layout=BSH_BNSD sparse_mode=0 with=atten_mask {BAND}
 fused_attention: {HEADS} b=1 queries=9 keys=14 input_layout=BNSD sparse_mode=0 with=none num_key_value_heads=0 dv=24
-fused_attention: {HEADS} b=2 queries=50,9 keys=200,70 pre_tokens=20 | {HEADS} queries=9 keys=14 sparse_mode=2 pre_tokens=3
+fused_attention: {HEADS} b=2 queries=50,9 keys=200,70 pre_tokens=20
+fused_attention: {HEADS} queries=9 keys=14 sparse_mode=2 pre_tokens=3
 fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BSND with=atten_mask
 fused_attention: {HEADS} b=2 queries=1,2 keys=2500,40 block_size=128 softmax_lse_flag=true
 fused_attention: {HEADS} b=1 queries=1 keys=40 num_heads=130 num_key_value_heads=1 | {HEADS} b=2 queries=0 keys=5
