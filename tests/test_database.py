@@ -217,3 +217,25 @@ def test_the_audit_finds_what_was_planted_and_no_more():
     import_path(write_table("MatMulV2.csv", rows))
     found = [(each["kind"], each["shapes"].split("|")[0]) for each in kernwright_json("db", "audit", "--db", "db")]
     assert found == [(kind, rows[i]["Input Shapes"]) for kind, i in [("gap", 20), ("noisy", 90), ("outlier", 70)]]
+
+
+def test_an_import_accounts_for_every_launch_and_file():
+    launch = {"Type": "Neg", "Duration(us)": 2} | table_row("4", "4", 0)
+    changes = [
+        {},
+        {"Type": "hcom_allReduce_", "Input Shapes": "N/A"},
+        {"Output Shapes": "N/A"},
+        {"Input Shapes": "-1,4"},
+        {"Duration(us)": "N/A"},
+        {"Input Shapes": "", "Input Data Types": "", "Output Shapes": ""},
+    ]
+    write_table("run/ASCEND_PROFILER_OUTPUT/kernel_details.csv", [launch | change for change in changes])
+    others = ["run/ASCEND_PROFILER_OUTPUT/step_trace_time.csv", "run/Neg.tmp.csv"]
+    for name in others:
+        write_table(name, [{"Step": 1}])
+    result = import_path("run")
+    assert (result["launches"], result["launches_with_shapes"]) == (6, 1)
+    assert list(result["launches_left_out"].values()) == [1] * 5
+    assert result["files_left_out"] == others
+    said = kernwright("db", "import", "run", "--db", "db", "--device", "chip")
+    assert all(word in said for word in ["collectives", "no duration", "stored before", *others])

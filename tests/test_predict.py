@@ -150,8 +150,9 @@ def test_models_have_their_published_sizes(model, parameters):
     ("changes", "flags", "cause"),
     [
         ({}, ["--tp", "3"], "`tp` = 3"),
+        ({}, ["--set", "Thraeds=2"], "`Thraeds`"),
         ({}, ["--ep", "2"], "no experts"),
-        ({"num_experts": 4, "top_k": 2, "intermediate_size": None}, [], "`moe_intermediate_size`"),
+        ({"model_type": "mixtral"}, ["--ep", "3"], "the 8 experts"),
         ({"hidden_size": "wide"}, [], "`hidden_size`"),
     ],
 )

@@ -1,18 +1,24 @@
+import json
 import os
 import shutil
+import signal
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from program import PROGRAM, kernwright, kernwright_json, shared_file
 from tables import TIME, read_table, stored_rows, table_row, write_model, write_table
 
+# On a busy machine, rows on several threads may be skipped.
+ONE_THREAD = ("--threads", "1")
 SMALL_ROWS = ("--kernel", "Neg,Add", "--rows", "30", "--max-hbm-gb", "0.001")
 
 
 def sweep(*arguments):
-    return kernwright_json("sweep", "--db", "db", *arguments)
+    return kernwright_json("sweep", "--db", "db", *ONE_THREAD, *arguments)
 
 
 def measured():
@@ -27,7 +33,7 @@ def assert_each_once(count):
 @pytest.mark.parametrize("is_built_in", [True, False])
 def test_every_kernel_type_runs(is_built_in):
     config = [] if is_built_in else [shared_file("seeds/shape_grid_config.yaml")]
-    result = sweep(*config, "--rows", "1", "--max-hbm-gb", "0.01", "--threads", "1", "--max-launch", "100")
+    result = sweep(*config, "--rows", "1", "--max-hbm-gb", "0.01", "--max-launch", "100")
     assert result["unmeasured_kernel_types"] == []
     assert len({row["kernel"] for row in measured()}) == 85
     for row in measured():
@@ -93,7 +99,9 @@ def test_a_limit_must_be_a_number(flag):
 def test_a_killed_sweep_keeps_its_rows_and_resumes():
     kept = []
     for _ in range(3):
-        with subprocess.Popen([PROGRAM, "sweep", "--db", "db", *SMALL_ROWS], stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            [PROGRAM, "sweep", "--db", "db", *ONE_THREAD, *SMALL_ROWS], stdout=subprocess.DEVNULL
+        ) as process:
             while process.poll() is None and not (
                 Path("db").exists()
                 and sum(table["measured"] for table in kernwright_json("db", "list", "--db", "db")) > len(kept)
@@ -107,6 +115,52 @@ def test_a_killed_sweep_keeps_its_rows_and_resumes():
     assert sweep(*SMALL_ROWS)["measured"] == 0
 
 
+def with_pauses(*arguments):
+    """The command's JSON. It is stopped for 10 ms in every 12, as if another process had its core."""
+    with subprocess.Popen([PROGRAM, *arguments, "--json"], stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            for action, seconds in [(signal.SIGSTOP, 0.01), (signal.SIGCONT, 0.002)]:
+                process.send_signal(action)
+                time.sleep(seconds)
+        return json.load(process.stdout)
+
+
+def test_a_pause_is_in_no_stored_sample():
+    write_table("tables/Add.csv", [table_row(f"{n},1024;{n},1024", f"{n},1024", 0, "FLOAT") for n in (8, 16, 32)])
+    assert with_pauses("sweep", "--db", "db", "--database-path", "tables", *ONE_THREAD)["measured"] == 3
+    for row in measured():
+        # A sample has about 0.2 ms of launches, so one with a pause would be 50 times as long.
+        assert float(row["Kernwright Std Duration(us)"]) < 2 * float(row[TIME])
+
+
+def test_pauses_do_not_lower_the_peaks():
+    arguments = ("bench", "matmul", "--set", "m=1", "--set", "n=1", "--set", "k=1", "--seconds", "0.001")
+    ((usual,), (paused,)) = kernwright_json(*arguments), with_pauses(*arguments)
+    # With the pauses counted they would be a sixth.
+    for peak in ["peak_gflops", "peak_gbytes_per_second"]:
+        assert paused[peak] > usual[peak] / 3
+
+
+def test_a_sweep_goes_on_beside_a_reader_and_stores_its_rows_afterwards():
+    sweep("--kernel", "Log", "--rows", "1", "--max-hbm-gb", "0.001")
+    write_table("tables/Neg.csv", [table_row(size, size, 0) for size in ("4", "8")])
+    command = [PROGRAM, "sweep", "--db", "db", "--database-path", "tables", *ONE_THREAD]
+    with closing(sqlite3.connect("db", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM measurements").fetchall()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        said = process.stderr.readline()
+    process.communicate()
+    assert ("waiting to store" in said, process.returncode) == (True, 0)
+    assert_each_once(3)
+
+
+def test_a_short_budget_does_not_go_to_listing_rows():
+    result = sweep("--kernel", "MatMulV2", "--rows", "0", "--budget", "0.001")
+    assert result["partly_listed_kernel_types"] == 1
+    assert 0 < len(stored_rows()) < 1000
+
+
 def test_two_ranks_share_the_rows():
     if not shutil.which("mpirun") or "KERNWRIGHT_SANITIZED" in os.environ:
         pytest.skip("MPI is not installed, or not in this build")
@@ -117,7 +171,7 @@ def test_two_ranks_share_the_rows():
         "OMPI_MCA_btl": "self,vader",
         "OMPI_MCA_plm_rsh_agent": "false",
     }
-    command = ["mpirun", "-np", "2", "--oversubscribe", PROGRAM, "sweep", "--db", "db"]
+    command = ["mpirun", "-np", "2", "--oversubscribe", PROGRAM, "sweep", "--db", "db", *ONE_THREAD]
     subprocess.run([*command, *SMALL_ROWS], env=environment, check=True, timeout=300)
     assert_each_once(60)
     assert {row["Kernwright Measured By"][-6:] for row in measured()} == {"rank 0", "rank 1"}
@@ -132,9 +186,12 @@ def test_two_ranks_share_the_rows():
     "changes",
     [
         {},
-        {"q_lora_rank": 64, "kv_lora_rank": 64, "qk_nope_head_dim": 32, "v_head_dim": 32, "num_experts": 4, "top_k": 2},
+        {"model_type": "deepseek_v32", "q_lora_rank": 64, "kv_lora_rank": 64, "qk_nope_head_dim": 32, "v_head_dim": 32}
+        | {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "first_k_dense_replace": 1}
+        | {"index_n_heads": 4, "index_topk": 8},
+        {"model_type": "starcoder2", "sliding_window": 4},
     ],
-    ids=["dense", "latent with experts"],
+    ids=["dense", "sparse and latent with experts", "ungated with a window"],
 )
 def test_a_swept_model_is_answered_from_measurements(changes):
     model = ("--model", write_model(**changes), "--batch", "2", "--context", "16")

@@ -42,7 +42,7 @@ struct Serving {
   int64_t ep = 1;
   std::optional<DType> dtype{};  ///< Of the weights: the model's own unless given.
   double link_gbps = 0;          ///< GB/s between devices, for collectives that have no rows.
-  Cells cells{};                 ///< Added to each query whose table has the column.
+  Cells cells{};                 ///< Added to each query whose table has the column. Some table must.
 };
 
 struct ModelPrediction {
@@ -65,8 +65,9 @@ struct ModelPrediction {
   Phase next_token;
   /// On each device.
   double weight_bytes = 0, cache_bytes = 0;
-  double memory_bytes = 0;   ///< 0 if it is not known.
-  std::optional<bool> fits;  ///< Weights and cache alone.
+  double memory_bytes = 0;           ///< 0 if it is not known.
+  std::optional<bool> fits;          ///< Weights and cache alone.
+  std::vector<std::string> notes{};  ///< What the config describes and all this leaves out.
 };
 
 struct PredictorOptions {
@@ -83,7 +84,7 @@ class Predictor {
   /// `dtype` is that of the first input. Types that are left open are those of the stored rows.
   Prediction predict(const std::string& kernel, const std::vector<Shape>& inputs,
                      std::optional<DType> dtype = std::nullopt, const Cells& cells = {}) const;
-  /// `model` is a Hugging Face config.json, or its folder.
+  /// `model` is a Hugging Face config.json, or its folder. One with anything that is not modelled is refused.
   ModelPrediction predict_model(const std::string& model, const Serving& serving) const;
 
  private:

@@ -49,7 +49,8 @@ void bind_predictor(nb::module_& module) {
       .def_ro("weight_bytes", &ModelPrediction::weight_bytes)
       .def_ro("cache_bytes", &ModelPrediction::cache_bytes)
       .def_ro("memory_bytes", &ModelPrediction::memory_bytes)
-      .def_ro("fits", &ModelPrediction::fits);
+      .def_ro("fits", &ModelPrediction::fits)
+      .def_ro("notes", &ModelPrediction::notes);
   const nb::call_guard<nb::gil_scoped_release> released;
   nb::class_<Predictor>(module, "Predictor")
       .def("__init__",

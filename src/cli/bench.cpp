@@ -41,17 +41,19 @@ void bench(const BenchFlags& flags) {
     progress(op.name);
     const NamedTensors inputs = flags.inputs(op, settings);
     ops::Launches launches(op, inputs, settings, flags.options(), pool);
-    const Sample times = launches.repeat_until_stable(1000 * flags.seconds);
+    const auto [times, is_disturbed] = launches.repeat_until_stable(1000 * flags.seconds, 1000 * flags.seconds);
     const io::Json rates = roofline.rates(op, inputs, settings, launches.outputs, times.median());
     io::Json& entry = all.emplace_back(io::Json{{"op", op.name}});
     entry.update(machine);
     entry.update({{"median_us", times.median()}, {"best_us", times.quantile(0)}, {"samples", times.size()}});
+    entry["disturbed"] = is_disturbed;
     entry.update(rates);
     progress("");
     if (!flags.json)
-      fmt::print("{:<30}{:>12.1f}{:>12.1f}{:>10.1f}{:>8.1f}{:>9.0f}%  {}\n", op.name, times.median(), times.quantile(0),
-                 rates["gflops"].get<double>(), rates["gbytes_per_second"].get<double>(),
-                 100 * rates["share_of_roofline"].get<double>(), rates["bound"].get<std::string>());
+      fmt::print("{:<30}{:>12.1f}{:>12.1f}{:>10.1f}{:>8.1f}{:>9.0f}%  {}{}\n", op.name, times.median(),
+                 times.quantile(0), rates["gflops"].get<double>(), rates["gbytes_per_second"].get<double>(),
+                 100 * rates["share_of_roofline"].get<double>(), rates["bound"].get<std::string>(),
+                 is_disturbed ? " (the machine was too busy to time it)" : "");
   }
   if (flags.json) print_json(all);
 }

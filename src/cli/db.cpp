@@ -25,8 +25,17 @@ void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
     json.update({{"launches", moved.profiles.launches},
                  {"launches_with_shapes", moved.profiles.launches_with_shapes},
                  {"groups_by_shapes", moved.profiles.groups_by_shapes}});
-  if (flags.json) return print_json(json);
+  if (flags.json) {
+    if (moved.profiles.is_profile) json["launches_left_out"] = moved.profiles.left_out;
+    if (!moved.passed_over.empty()) json["files_left_out"] = moved.passed_over;
+    return print_json(json);
+  }
   for (const auto& [name, count] : json.items()) fmt::print("{:<22}{}\n", name, count.dump());
+  if (adds && moved.added < moved.rows) fmt::print("{:<22}{}\n", "stored before", moved.rows - moved.added);
+  for (const auto& [reason, count] : moved.profiles.left_out)
+    fmt::print("{:<22}{} launches: {}\n", "left out", count, reason);
+  for (const std::string& file : moved.passed_over)
+    fmt::print("{:<22}{}: it is temporary, or one of the profiler's other files\n", "left out", file);
   if (moved.profiles.is_profile && moved.profiles.launches_with_shapes == 0)
     fmt::print("No launch has shapes. Profile at level 1 or above, with record_shapes.\n");
 }

@@ -41,15 +41,13 @@ void GridRequest::add_options(CLI::App& command, const char* folder_help) {
 GridConfig GridRequest::read_config() const {
   Models models;
   for (const std::string& name : target_models)
-    if (!name.empty()) models.push_back(find_model(name));
+    if (!name.empty()) models.push_back(find_model_shape(name));
   return {config, models};
 }
 
 RowSource GridRequest::source(bool borrows) const {
   if (model.empty()) return rows_of_config(read_config(), patterns, borrows);
-  Serving typed = serving;
-  typed.dtype = type_named(dtype);
-  return rows_of_list(rows_of_model(find_model(model), typed, batches, contexts));
+  return rows_of_list(rows_of_model(find_model(model, type_named(dtype)), serving, batches, contexts));
 }
 
 RowSource GridRequest::filtered(RowSource source) const {

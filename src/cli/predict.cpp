@@ -104,16 +104,16 @@ void print_phase(const char* title, const ModelPrediction::Phase& phase) {
 }
 
 void predict_whole_model(PredictFlags& flags, Oracle& oracle) {
-  flags.serving.dtype = type_named(flags.dtype);
   flags.serving.cells = flags.cells();
-  const ModelPrediction result = predict_model(oracle, find_model(flags.model), flags.serving);
+  const ModelPrediction result = predict_model(oracle, find_model(flags.model, type_named(flags.dtype)), flags.serving);
   if (flags.json)
     return print_json({{"first_token", as_json(result.first_token)},
                        {"next_token", as_json(result.next_token)},
                        {"weight_bytes", result.weight_bytes},
                        {"cache_bytes", result.cache_bytes},
                        {"memory_bytes", result.fits ? Json(result.memory_bytes) : Json()},
-                       {"fits", result.fits ? Json(*result.fits) : Json()}});
+                       {"fits", result.fits ? Json(*result.fits) : Json()},
+                       {"notes", result.notes}});
   print_phase("Time to first token", result.first_token);
   print_phase("Time per token", result.next_token);
   fmt::print("Each device holds {:.2f} GiB of weights and {:.2f} GiB of KV cache. {}\n", result.weight_bytes / 0x1p30,
@@ -121,6 +121,7 @@ void predict_whole_model(PredictFlags& flags, Oracle& oracle) {
              result.fits ? fmt::format("They {} in its {:.0f} GiB.", *result.fits ? "fit" : "DO NOT FIT",
                                        result.memory_bytes / 0x1p30)
                          : "Its memory is not known; name its chip with --chip.");
+  for (const std::string& note : result.notes) fmt::print("Note: {}.\n", note);
   std::set<std::string> reasons;
   for (const auto* phase : {&result.first_token, &result.next_token})
     for (const ModelPrediction::Part& part : phase->parts)

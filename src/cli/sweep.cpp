@@ -44,16 +44,23 @@ std::unique_ptr<Ranks> join_ranks(JoinRanks join) {
   return ranks;
 }
 
-RowSource rows_of_folder(const std::string& folder) {
+/// `left_out` counts those that cannot be rows of a sweep, by the reason.
+RowSource rows_of_folder(const std::string& folder, std::map<std::string, int64_t>& left_out) {
   std::vector<std::pair<std::string, Row>> rows;
-  for (const std::filesystem::path& file : files_to_read(folder))
-    read_rows(file, [&](const std::string& kernel, const Row& row) {
-      if (!row.has(column::kMessageBytes)) rows.emplace_back(kernel, row.unmeasured());
+  std::vector<std::string> passed_over;
+  for (const std::filesystem::path& file : files_to_read(folder, passed_over)) {
+    const FileSummary summary = read_rows(file, [&](const std::string& kernel, const Row& row) {
+      if (row.has(column::kMessageBytes))
+        ++left_out["collectives, which a sweep does not run"];
+      else
+        rows.emplace_back(kernel, row.unmeasured());
     });
+    for (const auto& [reason, count] : summary.left_out) left_out[reason] += count;
+  }
   return rows_of_list(rows);
 }
 
-void print_summary(const SweepCounts& counts, const SweepFlags& flags) {
+void print_summary(const SweepCounts& counts, const std::map<std::string, int64_t>& left_out, const SweepFlags& flags) {
   const SweepOptions& options = flags.options;
   int64_t skipped = 0;
   for (const auto& [reason, count] : counts.skipped) skipped += count;
@@ -66,6 +73,8 @@ void print_summary(const SweepCounts& counts, const SweepFlags& flags) {
                        {"measured_before", counts.measured_before},
                        {"skipped", skipped},
                        {"reasons", counts.skipped},
+                       {"left_out", left_out},
+                       {"partly_listed_kernel_types", counts.partly_listed},
                        {"kernel_types", counts.kernel_types},
                        {"unmeasured_kernel_types", counts.unmeasured_types},
                        {"seconds", counts.seconds}});
@@ -77,6 +86,9 @@ void print_summary(const SweepCounts& counts, const SweepFlags& flags) {
              counts.kernel_types, counts.unmeasured_types.empty() ? "" : "; not ",
              fmt::join(counts.unmeasured_types, ", "));
   for (const auto& [reason, count] : counts.skipped) fmt::print("skipped       {}: {}\n", count, reason);
+  for (const auto& [reason, count] : left_out) fmt::print("left out      {}: {}\n", count, reason);
+  if (counts.partly_listed > 0)
+    fmt::print("not listed    the other rows of {} kernel types, for want of time\n", counts.partly_listed);
 }
 
 void lead(SweepFlags& flags, Ranks& ranks) {
@@ -92,11 +104,13 @@ void lead(SweepFlags& flags, Ranks& ranks) {
   if (options.threads == 0)
     options.threads =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks.on_this_machine, 1, threads_to_use(0));
-  const RowSource source = flags.filtered(flags.folder.empty() ? flags.source(true) : rows_of_folder(flags.folder));
+  std::map<std::string, int64_t> left_out;
+  const RowSource source =
+      flags.filtered(flags.folder.empty() ? flags.source(true) : rows_of_folder(flags.folder, left_out));
   Store store = Store::open_or_create(flags.database);
   progress("choosing rows");
   double next_line = 0;
-  const SweepCounts counts = sweep(source, store, options, ranks, [&](const SweepCounts& so_far, const Job& job) {
+  const auto show = [&](const SweepCounts& so_far, const Job& job) {
     const std::string line = fmt::format("{:.0f} s: {} measured, {} left; {} {:.36}", so_far.seconds, so_far.measured,
                                          so_far.waiting, job.kernel, spell_row(job.row));
     progress(line);
@@ -105,9 +119,12 @@ void lead(SweepFlags& flags, Ranks& ranks) {
     if (isatty(STDERR_FILENO) != 0 || so_far.seconds < next_line + kSecondsBetweenLines) return;
     fmt::print(stderr, "{}\n", line);
     next_line = so_far.seconds;
+  };
+  const SweepCounts counts = sweep(source, store, options, ranks, show, [&] {
+    fmt::print(stderr, "kernwright: another process holds {}; waiting to store the last rows\n", flags.database);
   });
   progress("");
-  print_summary(counts, flags);
+  print_summary(counts, left_out, flags);
 }
 
 }  // namespace

@@ -1,42 +1,53 @@
 #include "compiler/peaks.h"
 
+#include <omp.h>
+
 #include <algorithm>
-#include <cmath>
+#include <atomic>
 #include <cstring>
+#include <functional>
 #include <map>
+#include <vector>
 
 #include "backend/cpu/generate.h"
 #include "kernwright/language.h"
+#include "numeric/statistics.h"
 #include "runtime/stopwatch.h"
 #include "runtime/threads.h"
 
 namespace kw {
 namespace {
 
-template <typename Work>
-double best_seconds(int trials, const Work& work) {
-  double best = 1e30;
-  for (int trial = 0; trial < trials; ++trial) {
-    const Stopwatch stopwatch;
-    work();
-    best = std::min(best, stopwatch.milliseconds() / 1e3);
-  }
-  return best;
+/// The pace of `threads` that all do short pieces of work at once, in pieces a second. Each piece is timed alone, so
+/// the few in which a thread was descheduled lie beyond the quantile, and do not count.
+double pieces_a_second(int threads, int64_t pieces, double quantile, const std::function<void(int64_t)>& work) {
+  // Threads beyond the cores would only take turns.
+  threads = std::min(threads, omp_get_num_procs());
+  std::vector<double> seconds(pieces);
+  std::atomic<int64_t> next = 0;
+  run_on_each_thread(threads, [&] {
+    for (int64_t piece = next++; piece < pieces; piece = next++) {
+      const Stopwatch stopwatch;
+      work(piece);
+      seconds[piece] = stopwatch.milliseconds() / 1e3;
+    }
+  });
+  return threads / Sample(std::move(seconds)).quantile(quantile);
 }
 
 double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, bool on_tiles, int threads) {
+  // Not the best, which may have run while the core's other thread had not begun.
+  constexpr double kQuantile = 0.1;
   const InstructionSet& isa = target.isa;
-  const int64_t rounds = on_tiles ? 50'000 : 300'000;
+  const int64_t rounds = on_tiles ? 8'000 : 60'000, pieces = int64_t{100} * threads;
   const int words_per_round =
       on_tiles ? 4 * kTileSide * kTileSide * kTileSide : isa.matmul_rows * isa.matmul_vectors * isa.lanes;
   const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction, on_tiles));
-  const double seconds = best_seconds(25, [&] {
-    run_on_each_thread(threads, [&] {
-      alignas(kCacheLine) std::array<int64_t, 1024> words{rounds};
-      probe->entry(words.data(), nullptr);
-    });
-  });
-  return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) * threads / seconds;
+  return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) *
+         pieces_a_second(threads, pieces, kQuantile, [&](int64_t /*piece*/) {
+           alignas(kCacheLine) std::array<int64_t, 1024> words{rounds};
+           probe->entry(words.data(), nullptr);
+         });
 }
 
 }  // namespace
@@ -57,7 +68,7 @@ double measure_peak_flops(DType dtype, int threads) {
 }
 
 double measure_read_bandwidth(int threads) {
-  constexpr int64_t kRows = 128, kLength = 8192;
+  constexpr int64_t kRows = 64, kLength = 8192;
   const int64_t rows = round_up(3 * bytes_beyond_caches() / (kLength * size_of(f32)), kRows);
   // Kept, since filling it takes longer than measuring. Untouched pages would all be one page of zeros.
   static const Tensor data = [&] {
@@ -65,20 +76,26 @@ double measure_read_bandwidth(int threads) {
     std::memset(filled.mutable_data(), 0x3C, filled.count() * size_of(f32));
     return filled;
   }();
-  const Tensor sums = Tensor::zeros(f32, {rows, 1});
+  const int64_t blocks = rows / kRows, pieces = std::max<int64_t>(2 * blocks, int64_t{16} * threads);
+  std::vector<float> sums(pieces * kRows);
   // A sum is one stream, which the CPU prefetches. A product is several, which the code does. Either may be quicker.
-  double seconds = HUGE_VAL;
+  double pace = 0;
   for (const bool multiplies : {false, true}) {
     Builder k("read_bandwidth");
-    const TensorRef x = k.input("x", f32, {rows, kLength}), y = k.output("y", f32, {rows, 1});
-    for (const Value row : k.parallel(0, rows, kRows)) {
-      const Value tile = x.load({row, 0}, {kRows, kLength}, Bounds::exact);
-      y.store({row, 0}, multiplies ? matmul(tile, k.full(f32, {kLength, 1}, 1)) : sum(tile, 1));
-    }
-    const Program program = compile(k.finish(), {.threads = threads});
-    seconds = std::min(seconds, best_seconds(4, [&] { program(data, sums); }));
+    const TensorRef x = k.input("x", f32, {kRows, kLength}), y = k.output("y", f32, {kRows, 1});
+    const Value tile = x.load({0, 0}, {kRows, kLength}, Bounds::exact);
+    y.store({0, 0}, multiplies ? matmul(tile, k.full(f32, {kLength, 1}, 1)) : sum(tile, 1));
+    const Program program = compile(k.finish(), {.threads = 1});
+    const auto read = [&](int64_t piece) {
+      program(Tensor::view(static_cast<const float*>(data.data()) + piece % blocks * kRows * kLength, f32,
+                           {kRows, kLength}),
+              Tensor::view(sums.data() + piece * kRows, f32, {kRows, 1}));
+    };
+    read(blocks - 1);  // so that any error is thrown on this thread
+    // The median, since threads share the memory's bandwidth unevenly.
+    pace = std::max(pace, pieces_a_second(threads, pieces, 0.5, read));
   }
-  return static_cast<double>(data.count() * size_of(f32)) / seconds;
+  return pace * static_cast<double>(kRows * kLength * size_of(f32));
 }
 
 }  // namespace kw

@@ -1,4 +1,5 @@
-// The two roofs of this machine's roofline, measured now. Each takes a fraction of a second.
+// The two roofs of this machine's roofline, measured now. Each takes a fraction of a second, and leaves out the
+// time for which other processes had the cores.
 #pragma once
 
 #include "kernwright/dtype.h"

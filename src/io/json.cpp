@@ -1,5 +1,7 @@
 #include "io/json.h"
 
+#include <cmath>
+#include <deque>
 #include <set>
 
 #include "numeric/dtype.h"
@@ -11,12 +13,37 @@ namespace {
 
 constexpr size_t kMaxDepth = 16;
 
+/// Puts null, which the library reads, for each of Python's other numbers. `nulls` gets what every null stands for.
+std::string with_nulls(std::string_view text, std::deque<Json>& nulls) {
+  static const std::array<std::pair<std::string_view, Json>, 4> words{
+      {{"null", nullptr}, {"NaN", NAN}, {"Infinity", HUGE_VAL}, {"-Infinity", -HUGE_VAL}}};
+  std::string plain;
+  for (bool is_quoted = false; !text.empty();) {
+    const auto word = std::ranges::find_if(words, [&](const auto& each) { return text.starts_with(each.first); });
+    const bool is_word = !is_quoted && word != words.end();
+    const size_t length = std::min(is_word ? word->first.size() : text[0] == '\\' ? 2 : 1, text.size());
+    if (is_word) nulls.push_back(word->second);
+    is_quoted = is_quoted != (text[0] == '"');
+    plain += is_word ? fmt::format("{:<{}}", "null", length) : std::string(text.substr(0, length));
+    text.remove_prefix(length);
+  }
+  return plain;
+}
+
 /// The library's own takes quadratic time, both to call back and to keep keys in their order.
 class Builder final : public Json::json_sax_t {
  public:
   Builder(Json& root, const std::string& place) : root_(root), place_(place) {}
 
-  bool null() override { return add(nullptr); }
+  /// What the nulls that are still to come stand for, if any may be a number.
+  std::deque<Json> nulls;
+
+  bool null() override {
+    if (nulls.empty()) return add(nullptr);
+    Json meant = std::move(nulls.front());
+    nulls.pop_front();
+    return add(std::move(meant));
+  }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(int64_t value) override { return add(value); }
   bool number_unsigned(uint64_t value) override { return add(value); }
@@ -69,17 +96,20 @@ class Builder final : public Json::json_sax_t {
 
 }  // namespace
 
-Json parse_json(std::string_view text, const std::string& place) {
+Json parse_json(std::string_view text, const std::string& place, Numbers numbers) {
   Json root;
   Builder builder(root, place);
-  Json::sax_parse(text, &builder);
+  if (numbers == Numbers::of_python)
+    Json::sax_parse(with_nulls(text, builder.nulls), &builder);
+  else
+    Json::sax_parse(text, &builder);
   return root;
 }
 
-Json read_json(const std::filesystem::path& path) {
+Json read_json(const std::filesystem::path& path, Numbers numbers) {
   constexpr int64_t kMaxBytes = 16 << 20;
   if (size_of_file(path) > kMaxBytes) fail("{}: a JSON file may have at most {} MiB", path.string(), kMaxBytes >> 20);
-  return parse_json(read_file(path), path);
+  return parse_json(read_file(path), path, numbers);
 }
 
 const Json& Fields::at(const char* key, bool (Json::*is_right)() const noexcept, std::string_view kind) const {

@@ -10,10 +10,13 @@ namespace kw::io {
 
 using Json = nlohmann::ordered_json;
 
+/// Python writes NaN, Infinity and -Infinity too.
+enum class Numbers : uint8_t { finite, of_python };
+
 /// Both refuse a repeated key, and nesting more than 16 deep. `place` names the text in errors.
-Json parse_json(std::string_view text, const std::string& place);
+Json parse_json(std::string_view text, const std::string& place, Numbers numbers = Numbers::finite);
 /// A file has at most 16 MiB.
-Json read_json(const std::filesystem::path& path);
+Json read_json(const std::filesystem::path& path, Numbers numbers = Numbers::finite);
 
 /// An object, with its place for messages.
 class Fields {

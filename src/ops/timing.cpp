@@ -1,6 +1,7 @@
 #include "ops/timing.h"
 
 #include "numeric/dtype.h"
+#include "ops/delays.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/launch.h"
@@ -14,11 +15,13 @@ namespace {
 constexpr int64_t kLeastColdBytes = 64 << 10;
 constexpr int64_t kMemoryPage = 4096;
 // In milliseconds.
-constexpr double kWarmUp = 2, kLeastSample = 0.2;
+constexpr double kWarmUp = 2, kLeastSample = 0.2, kLeastBatch = 1;
 constexpr double kLeastShare = 0.1;  // of the time allowed
 constexpr size_t kLeastSamples = 3, kUsualSamples = 7;
 /// The standard error of the median, as a share of it, at which the times count as stable.
 constexpr double kStable = 0.01;
+/// A wait is no turn of another process unless it has this many milliseconds, and this share of its batch.
+constexpr double kLeastDelay = 0.25, kLeastDelayedShare = 0.05;
 
 int64_t stored_bytes(const Tensor& tensor) { return tensor.storage().count() * size_of(tensor.dtype()); }
 
@@ -128,18 +131,37 @@ double Launches::time(int64_t count) {
   return milliseconds_of(is_on_gpu_ ? Backend::cuda : Backend::cpu, launch_all) / static_cast<double>(count);
 }
 
-Sample Launches::repeat_until_stable(double most_ms) {
+Timing Launches::repeat_until_stable(double most_ms, double patience_ms) {
   constexpr double kLongLaunch = 1000;
   if (is_on_gpu_) turns_[0]();   // only a launch that is waited for can find that it needs more memory
   const double first = time(1);  // which compiles
   double guess = first;
-  for (const Stopwatch warming; first < kLongLaunch && warming.milliseconds() < kWarmUp;) guess = time(1);
-  const auto count = static_cast<int64_t>(std::ceil(kLeastSample / std::max(guess, 1e-4)));
-  std::vector<double> times;
+  for (const Stopwatch warming; first < kLongLaunch && warming.milliseconds() < kWarmUp;)
+    guess = std::min(guess, time(1));
+  const double count = std::ceil(kLeastSample / std::max(guess, 1e-4));
+  std::vector<double> times, corrected;
+  Delays before;
   for (const Stopwatch watch;;) {
-    times.push_back(1000 * time(count));
-    if (times.size() < kLeastSamples || watch.milliseconds() < kLeastShare * most_ms) continue;
-    if (Sample sample(times); watch.milliseconds() > most_ms || is_stable(sample)) return sample;
+    // Reading the counters disturbs the caches, so several samples share a reading.
+    std::vector<double> batch;
+    for (const Stopwatch taking; batch.empty() || taking.milliseconds() < kLeastBatch;)
+      batch.push_back(1000 * time(static_cast<int64_t>(count)));
+    Delays after;
+    // A GPU keeps its own time, while the process sleeps.
+    const double lost = is_on_gpu_ ? 0 : after.lost_since(before);
+    before = std::move(after);
+    const Sample taken(batch);
+    const double total = taken.mean() * static_cast<double>(batch.size()) * count / 1000;
+    if (lost < std::max(kLeastDelay, kLeastDelayedShare * total))
+      times.insert(times.end(), batch.begin(), batch.end());
+    else
+      corrected.push_back(lost < total ? taken.mean() * (1 - lost / total) : taken.median());
+    const double spent = watch.milliseconds();
+    if (times.size() >= kLeastSamples && spent >= kLeastShare * most_ms) {
+      if (Sample sample(times); spent > most_ms || is_stable(sample)) return {std::move(sample)};
+    } else if (corrected.size() >= kLeastSamples && spent > most_ms + patience_ms) {
+      return {Sample(corrected), true};
+    }
   }
 }
 

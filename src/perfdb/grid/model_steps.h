@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernwright/predict.h"
-#include "perfdb/grid/model_shape.h"
+#include "perfdb/model/model.h"
 #include "perfdb/rows/row.h"
 
 namespace kw::perfdb {
@@ -16,13 +16,15 @@ struct Launch {
 struct Step {
   std::string name;
   int64_t count;
-  /// Frameworks differ, so any one of these does it. The first is what a sweep runs.
+  /// Frameworks differ, so any one of these does it. The first is what a sweep runs, unless there are parts.
   std::vector<Launch> ways;
+  /// Of what some tables measure whole: the steps that it takes, each time.
+  std::vector<Step> parts{};
 };
 
 struct ModelPass {
   /// Over whole prompts, or for one more token of each sequence, with which it has `context`.
-  ModelPass(const ModelShape& model, const Serving& serving, bool decodes);
+  ModelPass(const Model& model, const Serving& serving, bool decodes);
 
   std::vector<Step> steps;
   double weight_bytes = 0;
@@ -30,7 +32,7 @@ struct ModelPass {
 };
 
 /// The rows of both passes, at each batch and context. Collectives are left out.
-std::vector<std::pair<std::string, Row>> rows_of_model(const ModelShape& model, Serving serving, const Shape& batches,
+std::vector<std::pair<std::string, Row>> rows_of_model(const Model& model, Serving serving, const Shape& batches,
                                                        const Shape& contexts);
 
 }  // namespace kw::perfdb

@@ -159,6 +159,11 @@ class Pattern {
     std::vector<std::string> fields;
     // YAML takes the format NULL for nothing.
     for (const Yaml& item : list.items()) fields.push_back(item.is_text() ? item.text() : "NULL");
+    try {
+      if (std::string_view(name).ends_with("Types")) std::ranges::for_each(fields, check_type);
+    } catch (const Error& error) {
+      list.refuse(error.what());
+    }
     if (fields.size() < slots)
       list.refuse(fmt::format("it has {} entries, but there are {} tensors", fields.size(), slots));
     cells_.emplace_back(name, fmt::to_string(fmt::join(fields, ";")));

@@ -24,7 +24,7 @@ Points Points::of(std::vector<Row> rows) {
 }
 
 std::vector<Row> choose_rows(const Points& points, const Limits& limits, std::string_view name,
-                             const std::function<bool(Row&)>& admit) {
+                             const std::function<bool(Row&)>& admit, const std::function<bool()>& is_enough) {
   const int64_t wanted = limits.rows == 0 ? points.count : std::min(limits.rows, points.count);
   if (wanted > kMostRows)
     fail("{}: `{}` has {} points, but at most {} can be listed; take a sample with --rows", points.place, name,
@@ -39,7 +39,8 @@ std::vector<Row> choose_rows(const Points& points, const Limits& limits, std::st
   };
   std::map<int64_t, Row> chosen;
   for (int64_t turn = 0, misses = 0; turn < points.count && std::ssize(chosen) < wanted; ++turn) {
-    const int64_t point = wanted == points.count ? turn : draw(turn);
+    if (is_enough && is_enough()) break;
+    const int64_t point = wanted == points.count && !is_enough ? turn : draw(turn);
     std::optional<Row> row = points.at(point);
     if (row && admit(*row) && (limits.gib == 0 || Tensors(*row).bytes() <= limits.gib * 0x1p30)) {
       chosen.emplace_hint(chosen.end(), point, std::move(*row));

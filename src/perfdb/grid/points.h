@@ -23,8 +23,9 @@ struct Limits {
 };
 
 /// Rows that `admit` has completed and accepted, and that fit the memory, in the order of their points. If there are
-/// too many, a uniform sample, which depends on the seed and on `name` but on no other sample.
+/// too many, a uniform sample, which depends on the seed and on `name` but on no other sample. With `is_enough`
+/// they always come in a random order, and it can end the sample early.
 std::vector<Row> choose_rows(const Points& points, const Limits& limits, std::string_view name,
-                             const std::function<bool(Row&)>& admit);
+                             const std::function<bool(Row&)>& admit, const std::function<bool()>& is_enough = {});
 
 }  // namespace kw::perfdb

@@ -24,11 +24,39 @@ Sample latencies_of(const Rows& rows) {
   return Sample(latencies);
 }
 
-/// A type that the query leaves open is that of the rows.
+/// A few delayed samples inflate the deviation, but not the distance from the least to the median.
+double spread_of(const Statistics& times) {
+  constexpr double kLeastLimit = 0.05;
+  if (!times.deviation || !times.latency) return 0;
+  const double spread = std::log1p(kNinetyPercent * *times.deviation / *times.latency);
+  if (!times.least || !times.median) return spread;
+  // A profile's time is a mean, which they move too.
+  return std::max(std::min(spread, kLeastLimit + 2 * std::log(std::max(*times.median / *times.least, 1.0))),
+                  std::abs(std::log(*times.latency / *times.median)));
+}
+
+/// How far repeats lie from their median, but for any that is far further than the others.
+template <typename Rows>
+double spread_of(const Rows& repeats, double median) {
+  constexpr double kLeastLimit = 0.1, kFar = 4;
+  std::vector<double> distances, spreads;
+  for (const auto* each : repeats) {
+    distances.push_back(std::abs(std::log(each->latency / median)));
+    spreads.push_back(each->spread);
+  }
+  const Sample apart(distances);
+  return std::max(std::min(apart.quantile(1), kLeastLimit + kFar * apart.median()), Sample(spreads).median());
+}
+
+void add_reason(Prediction& result, const std::string& reason) {
+  if (!reason.empty()) result.reason += (result.reason.empty() ? "" : "; ") + reason;
+}
+
+/// Of those tensors that the rows have too.
 double bytes_like(const std::vector<Traffic>& tensors, const std::vector<Traffic>& model) {
   double sum = 0;
   for (size_t i = 0; i < std::min(tensors.size(), model.size()); ++i)
-    sum += tensors[i].elements * element_bytes(tensors[i].type.empty() ? model[i].type : tensors[i].type);
+    sum += tensors[i].elements * element_bytes(tensors[i].type);
   return sum;
 }
 
@@ -51,9 +79,12 @@ void Family::add(const Workload& work, const Row& row, const Statistics& times, 
         feature.text.empty() ? feature.number : texts_[i].try_emplace(feature.text, texts_[i].size()).first->second);
   }
   const double latency = times.latency.value_or(0);
-  rows_.push_back({std::move(location), Workload::bytes_of(work.outputs), latency,
-                   times.deviation.value_or(0) / latency, stable_hash(row[column::kInputShapes]),
-                   stable_hash(spell_row(row)), number});
+  const uint64_t shapes = stable_hash(row[column::kInputShapes]);
+  rows_.push_back({std::move(location), Workload::bytes_of(work.outputs), latency, spread_of(times), shapes,
+                   stable_hash(spell_row(row)), number, row[column::kNote]});
+  if (peaks_) floor_.add(peaks_->bound(work), latency);
+  for (size_t i = 0; i < work.readings.size(); ++i)
+    if (!work.readings[i].is_assumed) told_[i][shapes].insert(work.readings[i].value);
 }
 
 std::optional<Family::Match> Family::match(const Workload& query) const {
@@ -87,8 +118,12 @@ bool Family::counts_outputs(const Mask& mask) const {
   return true;
 }
 
-Location Family::locate(const Workload& query, const Match& match) const {
+Location Family::locate(const Workload& asked, const Match& match) const {
+  const Workload query = typed(asked);
   Location location{{}, query.flops, bytes_like(query.inputs, first_.inputs)};
+  // Another type's arithmetic counts as so much of the rows' own.
+  if (match.other_types > 0 && query.flops > 0)
+    location.flops *= usual_costs(peaks_, query).flop / usual_costs(peaks_, first_).flop;
   if (counts_outputs(mask_of(match))) location.bytes += bytes_like(query.outputs, first_.outputs);
   for (size_t i = 0; i < match.places.size(); ++i) {
     if (match.places[i] < 0) continue;
@@ -98,6 +133,44 @@ Location Family::locate(const Workload& query, const Match& match) const {
                                                                  : -1);
   }
   return location;
+}
+
+Workload Family::typed(Workload query) const {
+  const bool is_wider = !query.inputs.empty() && !first_.inputs.empty() && !query.inputs[0].type.empty() &&
+                        element_bytes(query.inputs[0].type) >= element_bytes(first_.inputs[0].type);
+  for (const auto& [asked, held] : {std::pair(&query.inputs, &first_.inputs), {&query.outputs, &first_.outputs}})
+    for (size_t i = 0; i < std::min(asked->size(), held->size()); ++i)
+      if (std::string& type = (*asked)[i].type; type.empty())
+        type = is_wider && (*held)[i].type == first_.inputs[0].type ? query.inputs[0].type : (*held)[i].type;
+  return query;
+}
+
+std::string Family::assumptions(const Workload& query, const Row& row) const {
+  Prediction said;
+  for (const auto& [place, by_shapes] : told_) {
+    const Reading& reading = query.readings.at(place);
+    if (!reading.is_assumed) continue;
+    const auto twins = by_shapes.find(stable_hash(row[column::kInputShapes]));
+    if (twins != by_shapes.end() && twins->second != std::set{reading.value})
+      fail("stored rows of these shapes are not all of {}, so the query must have {}", reading.assumption,
+           reading.columns);
+    add_reason(said, reading.explain());
+  }
+  return said.reason;
+}
+
+void Family::keep_above_roofline(const Workload& query, const Match& match, Prediction& result) const {
+  if (!peaks_ || !query.work_is_known || query.may_touch_less) return;
+  const double roofline = peaks_->bound(typed(query));
+  const double least = match.other_types > 0 || result.latency_us >= roofline ? roofline : floor_.at(roofline);
+  if (result.source != Source::measured && result.latency_us < least) {
+    result.high_us *= least / result.latency_us;
+    result.latency_us = least;
+    result.method = "peaks of " + peaks_->name;
+  }
+  result.low_us = std::min(std::max(result.low_us, least), result.latency_us);
+  if (result.source != Source::measured && result.latency_us < roofline)
+    add_reason(result, "like the rows near it, it is faster than the peaks of " + peaks_->name + " allow");
 }
 
 Family::View& Family::view(const Mask& mask) {
@@ -115,7 +188,7 @@ Family::View& Family::view(const Mask& mask) {
       // A text may be only a label, unless the times differ with it.
       constexpr double kNoise = 0.1;
       const Feature& feature = first_.features[i];
-      if (row.location.values[i] != repeats[0]->location.values[i] &&
+      if (row.location.values[i] != repeats[0]->location.values[i] && !feature.is_a_label &&
           (feature.text.empty() || std::abs(std::log(row.latency / repeats[0]->latency)) > kNoise))
         seen.ambiguity = feature.is_of_an_output ? column::kOutputShapes : feature.name;
     }
@@ -135,7 +208,9 @@ Surface& Family::surface(const Mask& mask) {
   std::vector<bool> is_text;
   for (size_t i = 0; i < mask.size(); ++i)
     if (mask[i]) is_text.push_back(!texts_[i].empty());
-  return seen.surface.emplace(locations, latencies, is_text, first_.work_is_known || first_.kind == "collective");
+  const bool is_known = first_.work_is_known || first_.kind == "collective";
+  return seen.surface.emplace(locations, latencies, is_text,
+                              is_known ? std::optional(usual_costs(peaks_, first_)) : std::nullopt);
 }
 
 bool Family::has_measured(const Workload& query, const Match& match) {
@@ -161,9 +236,8 @@ Prediction Family::predict(const Workload& query, const Row& row, const Match& m
       if (!std::ranges::all_of(repeats, differs)) std::erase_if(repeats, differs);
     }
     const Sample times = latencies_of(repeats);
-    result = {.latency_us = times.median(), .source = Source::measured};
-    for (const Measured* each : repeats)
-      spread = std::max({spread, kNinetyPercent * each->scatter, std::abs(std::log(each->latency / times.median()))});
+    result = {.latency_us = times.median(), .source = Source::measured, .reason = repeats.back()->note};
+    spread = spread_of(repeats, times.median());
     if (spread == 0) spread = surface(mask).at(location).spread;
   } else {
     const Answer answer = surface(mask).at(location);
@@ -179,8 +253,13 @@ Prediction Family::predict(const Workload& query, const Row& row, const Match& m
                         : fmt::format("the rows do not record `{}`", fmt::join(match.unrecorded, "`, `"));
     spread = std::hypot(spread, match.other_types > 0 ? kDoubtOfOtherTypes : kDoubtOfUnrecorded);
   }
+  if (const std::string assumed = assumptions(query, row); !assumed.empty()) {
+    result.source = std::max(result.source, Source::interpolated);
+    add_reason(result, assumed);
+  }
   result.low_us = result.latency_us * std::exp(-spread);
   result.high_us = result.latency_us * std::exp(spread);
+  keep_above_roofline(query, match, result);
   result.rows = std::ssize(rows_);
   return result;
 }

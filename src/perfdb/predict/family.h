@@ -3,16 +3,18 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "kernwright/predict.h"
-#include "perfdb/predict/surface.h"
-#include "perfdb/predict/workload.h"
+#include "perfdb/predict/floor.h"
+#include "perfdb/predict/peaks.h"
 
 namespace kw::perfdb {
 
 class Family {
  public:
-  explicit Family(Workload first) : first_(std::move(first)), texts_(first_.features.size()) {}
+  Family(Workload first, std::optional<Peaks> peaks)
+      : first_(std::move(first)), peaks_(std::move(peaks)), texts_(first_.features.size()) {}
   /// Equal for rows of one family.
   static std::string key_of(const Workload& work);
 
@@ -25,6 +27,8 @@ class Family {
     int other_types = 0;
     std::vector<std::string> unrecorded{};  ///< The query's features that the rows lack.
     std::vector<int> places{};              ///< Where the query has each of theirs, or -1.
+
+    bool is_complete() const { return std::ranges::count(places, -1) == 0; }
   };
   /// Nothing if the query is of another kind.
   std::optional<Match> match(const Workload& query) const;
@@ -41,9 +45,10 @@ class Family {
     Location location;
     double output_bytes;
     double latency;
-    double scatter;  // the deviation over the latency, or 0
+    double spread;  // of its samples, as in an Answer; or 0
     uint64_t input_spelling, spelling;
     int64_t number;
+    std::string note;
   };
   /// The rows, seen through the features that a query has.
   struct View {
@@ -56,9 +61,18 @@ class Family {
   View& view(const Mask& mask);
   Surface& surface(const Mask& mask);
   bool counts_outputs(const Mask& mask) const;
-  Location locate(const Workload& query, const Match& match) const;
+  Location locate(const Workload& asked, const Match& match) const;
+  /// With the rows' types for those that it leaves open. Those like their first input's widen with its own.
+  Workload typed(Workload query) const;
+  /// What the query is taken to mean, where the rows say and it does not. Throws if those of its shapes say otherwise.
+  std::string assumptions(const Workload& query, const Row& row) const;
+  void keep_above_roofline(const Workload& query, const Match& match, Prediction& result) const;
 
   Workload first_;
+  std::optional<Peaks> peaks_;
+  Floor floor_;
+  /// By the place of a reading, and then by the hash of the input shapes: the values that rows' cells have given it.
+  std::map<size_t, std::map<uint64_t, std::set<double>>> told_;
   std::vector<std::map<std::string, double>> texts_;
   std::vector<Measured> rows_;
   std::map<Mask, View> views_;

@@ -1,6 +1,9 @@
 #include "perfdb/predict/kernel_table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 namespace kw::perfdb {
 
@@ -9,7 +12,7 @@ void KernelTable::add(const Row& row) {
   const Statistics times(row);
   if (!times.latency) return;
   const Workload work(kernel_, row);
-  families_.try_emplace(Family::key_of(work), work).first->second.add(work, row, times, number);
+  families_.try_emplace(Family::key_of(work), work, peaks_).first->second.add(work, row, times, number);
 }
 
 std::optional<Prediction> KernelTable::predict(const Workload& query, const Row& row) {
@@ -19,7 +22,8 @@ std::optional<Prediction> KernelTable::predict(const Workload& query, const Row&
   if (candidates.empty()) return std::nullopt;
   const auto& [family, match] = *std::ranges::min_element(candidates, {}, [&](const auto& candidate) {
     const auto& [each, how] = candidate;
-    return std::tuple(how.other_types, how.unrecorded.size(), !each->has_measured(query, how), -std::ssize(*each));
+    return std::tuple(how.other_types, how.unrecorded.size(), !each->has_measured(query, how),
+                      !(how.is_complete() && each->has_measured(query, how)), -std::ssize(*each));
   });
   Prediction result = family->predict(query, row, match);
   const bool had_a_choice = std::ranges::any_of(candidates, [&, chosen = family](const auto& other) {
@@ -27,6 +31,21 @@ std::optional<Prediction> KernelTable::predict(const Workload& query, const Row&
   });
   if (had_a_choice && result.reason.empty())
     result.reason = "the query leaves types open; these rows have " + family->types();
+  for (const auto& [other, how] : candidates) {
+    constexpr double kNoise = 0.1;
+    if (result.source != Source::measured || other == family || how.other_types > 0 || !how.unrecorded.empty() ||
+        !other->has_measured(query, how))
+      continue;
+    // Other rows fit it as well. Those that add columns to all that the query has are the less like it.
+    if (match.is_complete() && !how.is_complete()) continue;
+    const Prediction rival = other->predict(query, row, how);
+    if (std::abs(std::log(rival.latency_us / result.latency_us)) < kNoise) continue;
+    result.source = Source::interpolated;
+    result.low_us = std::min(result.low_us, rival.low_us);
+    result.high_us = std::max(result.high_us, rival.high_us);
+    result.reason = fmt::format("the query leaves types or columns open; these rows have {}, and others take {:.4g} us",
+                                family->types(), rival.latency_us);
+  }
   return result;
 }
 

@@ -7,7 +7,8 @@ namespace kw::perfdb {
 
 class KernelTable {
  public:
-  explicit KernelTable(std::string kernel) : kernel_(std::move(kernel)) {}
+  explicit KernelTable(std::string kernel, std::optional<Peaks> peaks = std::nullopt)
+      : kernel_(std::move(kernel)), peaks_(std::move(peaks)) {}
 
   /// A row without a time is only counted: rows are numbered in the order that they come.
   void add(const Row& row);
@@ -18,6 +19,7 @@ class KernelTable {
 
  private:
   std::string kernel_;
+  std::optional<Peaks> peaks_;
   int64_t count_ = 0;
   std::map<std::string, Family> families_;
 };

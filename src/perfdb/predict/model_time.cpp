@@ -38,13 +38,33 @@ ModelPrediction::Part predict_step(Oracle& oracle, const Step& step, const Servi
   return best;
 }
 
+/// The step whole, unless its parts rest on better evidence. Of those, the one that takes longest speaks for all.
+std::vector<ModelPrediction::Part> predict_parts(Oracle& oracle, const Step& step, const Serving& serving) {
+  const ModelPrediction::Part whole = predict_step(oracle, step, serving);
+  std::vector<ModelPrediction::Part> parts;
+  Source evidence = Source::missing;
+  double longest = 0;
+  for (const Step& each : step.parts) {
+    ModelPrediction::Part& part = parts.emplace_back(predict_step(oracle, each, serving));
+    part.count *= step.count;
+    const double time = part.each.source == Source::missing ? HUGE_VAL : part.each.latency_us;
+    if (time <= longest) continue;
+    longest = time;
+    evidence = part.each.source;
+  }
+  const bool is_whole = parts.empty() || (whole.each.source < Source::roofline && whole.each.source <= evidence);
+  return is_whole ? std::vector{whole} : parts;
+}
+
 ModelPrediction::Phase predict_phase(Oracle& oracle, const std::vector<Step>& steps, const Serving& serving) {
   ModelPrediction::Phase phase;
-  for (const Step& step : steps) {
-    const Prediction& each = phase.parts.emplace_back(predict_step(oracle, step, serving)).each;
+  for (const Step& step : steps)
+    std::ranges::move(predict_parts(oracle, step, serving), std::back_inserter(phase.parts));
+  for (const ModelPrediction::Part& part : phase.parts) {
+    const Prediction& each = part.each;
     phase.is_complete = phase.is_complete && each.source != Source::missing;
     if (each.source == Source::missing) continue;
-    const auto count = static_cast<double>(step.count);
+    const auto count = static_cast<double>(part.count);
     phase.latency_us += count * each.latency_us;
     phase.low_us += count * each.low_us;
     phase.high_us += count * each.high_us;
@@ -56,14 +76,16 @@ ModelPrediction::Phase predict_phase(Oracle& oracle, const std::vector<Step>& st
 
 }  // namespace
 
-ModelPrediction predict_model(Oracle& oracle, const ModelShape& model, const Serving& serving) {
+ModelPrediction predict_model(Oracle& oracle, const Model& model, const Serving& serving) {
+  oracle.check_hints(serving.cells);
   const ModelPass prefill(model, serving, false), decode(model, serving, true);
   ModelPrediction result{predict_phase(oracle, prefill.steps, serving),
                          predict_phase(oracle, decode.steps, serving),
                          decode.weight_bytes,
                          decode.cache_bytes,
                          oracle.peaks().value_or(Peaks()).memory_bytes,
-                         {}};
+                         {},
+                         model.notes};
   if (result.memory_bytes > 0) result.fits = result.weight_bytes + result.cache_bytes <= result.memory_bytes;
   return result;
 }

@@ -1,5 +1,7 @@
 #include "perfdb/predict/oracle.h"
 
+#include <mutex>
+
 #include "numeric/fail.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/table_files.h"
@@ -13,6 +15,7 @@ Row with_hints(Row query, const Cells& hints, const Table& table) {
   for (const auto& [name, cell] : hints)
     if (const auto column = std::ranges::find(table.columns, folded(name), folded); column != table.columns.end())
       query.set(*column, cell);
+  check_types(query);
   return query;
 }
 
@@ -53,7 +56,7 @@ const std::vector<const Table*>& Oracle::tables_for(const std::string& kernel) {
 
 KernelTable& Oracle::loaded(const Table& table) {
   if (!loaded_.contains(table.id)) {
-    KernelTable rows(table.kernel);
+    KernelTable rows(table.kernel, peaks_);
     store_.for_each_row(table, [&](const Row& row, std::string_view /*file*/) { rows.add(row); });
     loaded_.emplace(table.id, std::move(rows));
   }
@@ -85,9 +88,16 @@ Prediction Oracle::predict(const std::string& kernel, const Row& query, const Ce
   return without_rows(kernel, Workload(kernel, typed), has_other_rows);
 }
 
+void Oracle::check_hints(const Cells& hints) const {
+  for (const auto& hint : hints)
+    if (std::ranges::none_of(tables_, [&](const Table& table) { return !with_hints({}, {hint}, table).cells.empty(); }))
+      fail("no table of `{}` has the column `{}`, so it would change nothing", device_, hint.first);
+}
+
 Prediction Oracle::without_rows(const std::string& kernel, const Workload& work, bool has_other_rows) const {
   const std::string lack = fmt::format("`{}` has no measured rows of {}{}", device_, kernel,
                                        has_other_rows ? " whose tensors are like these" : "");
+  if (!work.lacks.empty()) return {.reason = fmt::format("{}; give its {}", lack, work.lacks)};
   if (!work.work_is_known)
     return {.reason = lack + (work.kind == "collective" ? "" : ", and the work of such a row is not known")};
   if (!peaks_) return {.reason = lack + ", and its peaks are not known; name its chip with --chip"};
@@ -95,6 +105,8 @@ Prediction Oracle::without_rows(const std::string& kernel, const Workload& work,
     return {.reason = fmt::format("{}, and the memory bandwidth of {} is not published", lack, peaks_->name)};
   Prediction estimate = peaks_->estimate(work);
   estimate.reason = lack + "; this is a model's estimate";
+  for (const Reading& reading : work.readings)
+    if (reading.is_assumed) estimate.reason += "; " + reading.explain();
   return estimate;
 }
 

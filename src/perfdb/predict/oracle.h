@@ -1,10 +1,9 @@
 // Answers for one device: from a kernel type's own rows, from those of another name for it, or from the roofline.
 #pragma once
 
-#include <mutex>
-
 #include "perfdb/predict/kernel_table.h"
 #include "perfdb/predict/peaks.h"
+#include "runtime/fork_safety.h"
 
 namespace kw::perfdb {
 
@@ -14,6 +13,8 @@ class Oracle {
 
   /// A hint is added to the query where the table has its column.
   Prediction predict(const std::string& kernel, const Row& query, const Cells& hints = {});
+  /// Throws if no table has the column of one of them.
+  void check_hints(const Cells& hints) const;
   const std::optional<Peaks>& peaks() const { return peaks_; }
 
  private:
@@ -22,7 +23,7 @@ class Oracle {
   KernelTable& loaded(const Table& table);
   Prediction without_rows(const std::string& kernel, const Workload& work, bool has_other_rows) const;
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Store store_;
   std::string device_;
   std::optional<Peaks> peaks_;

@@ -4,10 +4,12 @@
 
 #include "compiler/peaks.h"
 #include "numeric/fail.h"
+#include "ops/delays.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/store/exchange.h"
 #include "plan/targets.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/stopwatch.h"
 
 namespace kw::perfdb {
 namespace {
@@ -41,13 +43,17 @@ constexpr auto kFields = std::to_array<std::pair<const char*, double Peaks::*>>(
 }  // namespace
 
 Peaks Peaks::measure(int threads) {
+  constexpr double kMostShareQueued = 0.1;
+  const Stopwatch watch;
+  const ops::Delays before;
   return {.name = "this machine",
           .flops_16 = measure_peak_flops(bf16, threads),
           .flops_32 = measure_peak_flops(f32, threads),
           .int8_ops = measure_peak_flops(i8, threads),
           .bandwidth = measure_read_bandwidth(threads),
           .memory_bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)),
-          .threads = static_cast<double>(threads)};
+          .threads = static_cast<double>(threads),
+          .was_quiet = ops::Delays().queued_since(before) < kMostShareQueued * watch.milliseconds()};
 }
 
 Peaks Peaks::of_gpu() {
@@ -57,40 +63,59 @@ Peaks Peaks::of_gpu() {
           .int8_ops = measure_gpu_peak_flops(i8),
           .bandwidth = measure_gpu_bandwidth(),
           .memory_bytes = static_cast<double>(cuda::device(0).memory_bytes),
-          .threads = 1};
+          .threads = 1,
+          .was_quiet = true};
 }
 
 Peaks Peaks::from_json(std::string_view text, const std::string& place) {
   const io::Json json = io::parse_json(text, place);
   Peaks peaks{.name = "the machine that was swept"};
   for (const auto& [key, member] : kFields) peaks.*member = io::Fields(json, place).magnitude(key);
+  peaks.was_quiet = json.value("was_quiet", io::Json()) == true;
   return peaks;
 }
 
 std::string Peaks::json() const {
   io::Json json;
   for (const auto& [key, member] : kFields) json[key] = this->*member;
+  json["was_quiet"] = was_quiet;
   return json.dump(2);
 }
 
-double Peaks::bound(const Workload& work, double share_of_arithmetic, double share_of_bandwidth) const {
-  // The weights of a product say which instructions it takes.
-  const double width = work.inputs.size() > 1 ? element_bytes(work.inputs[1].type) : 2;
+double Peaks::rate_for(const Workload& work) const {
+  // The wider operand of a product says which instructions it takes.
+  const double width =
+      work.inputs.size() > 1 ? std::max(element_bytes(work.inputs[0].type), element_bytes(work.inputs[1].type)) : 2;
   const double rate = width <= 1 ? int8_ops : width == 2 ? flops_16 : flops_32;
+  return rate > 0 ? rate : flops_16 * 2 / width;
+}
+
+double Peaks::bound(const Workload& work, double share_of_arithmetic, double share_of_bandwidth) const {
   const bool lacks_outputs = work.outputs.empty() && work.flops == 0 && !work.inputs.empty();
   const double bytes = work.bytes() + (lacks_outputs ? Workload::bytes_of({work.inputs[0]}) : 0);
-  return 1e6 * std::max(work.flops / (rate * share_of_arithmetic), bytes / (bandwidth * share_of_bandwidth));
+  const auto seconds = [](double amount, double rate) { return rate > 0 ? amount / rate : 0; };
+  return 1e6 * std::max(seconds(work.flops, rate_for(work) * share_of_arithmetic),
+                        seconds(bytes, bandwidth * share_of_bandwidth));
 }
 
 Prediction Peaks::estimate(const Workload& work) const {
-  // A launch, as the shortest kernels in published tables take; and the most that events around one have added.
-  constexpr double kUsualLaunch = 5, kLongLaunch = 60;
   const double latency = bound(work, usual_share_of_arithmetic, usual_share_of_bandwidth);
   return {.latency_us = latency + kUsualLaunch,
           .low_us = bound(work),
           .high_us = 2.5 * latency + kLongLaunch,
           .source = Source::roofline,
           .method = "peaks of " + name};
+}
+
+UsualCosts usual_costs(const std::optional<Peaks>& peaks, const Workload& work) {
+  // Midway among the accelerators of 2020 to 2025, and their links.
+  static const Peaks any{.name = "", .flops_16 = 400e12, .flops_32 = 100e12, .int8_ops = 800e12, .bandwidth = 2e12};
+  constexpr double kLinkBandwidth = 50e9;
+  if (work.kind == "collective") return {0, 1e6 / kLinkBandwidth, false};
+  const bool is_known = peaks && peaks->bandwidth > 0 && peaks->flops_16 > 0;
+  const Peaks& of = is_known ? *peaks : any;
+  return {1e6 / (of.rate_for(work) * of.usual_share_of_arithmetic), 1e6 / (of.bandwidth * of.usual_share_of_bandwidth),
+          is_known};
 }
 
 std::optional<Peaks> chip_peaks(const std::string& name) {

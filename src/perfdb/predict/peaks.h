@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernwright/predict.h"
+#include "perfdb/predict/surface.h"
 #include "perfdb/predict/workload.h"
 #include "perfdb/store/store.h"
 
@@ -17,6 +18,8 @@ struct Peaks {
   /// The least time that the work could take, in microseconds.
   double bound(const Workload& work, double share_of_arithmetic = 1, double share_of_bandwidth = 1) const;
   Prediction estimate(const Workload& work) const;
+  /// Of the multiply-adds that the work's types take.
+  double rate_for(const Workload& work) const;
 
   std::string name;
   double flops_16 = 0, flops_32 = 0, int8_ops = 0;
@@ -25,7 +28,11 @@ struct Peaks {
   /// What kernels are taken to reach.
   double usual_share_of_arithmetic = 0.7, usual_share_of_bandwidth = 0.6;
   double threads = 0;  ///< That measured them.
+  /// They had the cores to themselves. Otherwise the bandwidth is only roughly right, since they took turns with it.
+  bool was_quiet = false;
 };
+
+UsualCosts usual_costs(const std::optional<Peaks>& peaks, const Workload& work);
 
 /// A chip that `kernwright targets` lists, or one of msmodeling's device names.
 std::optional<Peaks> chip_peaks(const std::string& name);

@@ -16,7 +16,7 @@ Prediction Predictor::predict(const std::string& kernel, const std::vector<Shape
 }
 
 ModelPrediction Predictor::predict_model(const std::string& model, const Serving& serving) const {
-  return perfdb::predict_model(*oracle_, perfdb::find_model(model), serving);
+  return perfdb::predict_model(*oracle_, perfdb::find_model(model, serving.dtype), serving);
 }
 
 }  // namespace kw

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "perfdb/predict/envelope.h"
 #include "perfdb/predict/region.h"
 #include "perfdb/predict/roofline.h"
 
@@ -19,6 +20,9 @@ constexpr double kTolerance = 1e-6;
 /// say nothing about, where the time might not grow at all or might double.
 constexpr double kDoubtAlongAxis = 0.2;
 constexpr double kDoubtUnseen = 0.45;
+/// However far it is, an answer is no less sure than a known device's roofline makes it.
+constexpr double kMostDoubt = 1;
+constexpr double kOctavesOfLikeWork = 0.5;
 
 double logarithm(double size) { return size == 0 ? -1 : std::clamp(std::log2(size), -32.0, 128.0); }
 
@@ -110,8 +114,8 @@ struct Node {
 class Surface::Fit {
  public:
   Fit(const std::vector<Location>& locations, const std::vector<double>& latencies, const std::vector<bool>& is_text,
-      bool work_is_known)
-      : coordinates_(locations, is_text), work_is_known_(work_is_known) {
+      const std::optional<UsualCosts>& usual)
+      : coordinates_(locations, is_text), usual_(usual) {
     const Index n = std::ssize(locations);
     Vector flops(n), bytes(n);
     rows_ = {Matrix(n, coordinates_.point(locations[0]).size()), coordinates_.axes(), Vector(n), Vector(n), {}};
@@ -121,7 +125,9 @@ class Surface::Fit {
       flops[i] = flops_of(locations[i]);
       bytes[i] = locations[i].bytes;
     }
+    most_work_ = rows_.points.rightCols(2).colwise().maxCoeff();
     roofline_ = Roofline(flops, bytes, rows_.log_times);
+    if (usual) envelope_.emplace(*usual, flops, bytes, rows_.log_times);
     for (Index i = 0; i < n; ++i) rows_.rooflines[i] = roofline_.log_time(flops[i], bytes[i]);
     rows_.noisiness = (rows_.rooflines.minCoeff() - rows_.rooflines.array()).exp();
 
@@ -135,10 +141,16 @@ class Surface::Fit {
 
   Answer at(const Location& location) {
     const Vector point = coordinates_.point(location);
-    const double doubt = coordinates_.doubt(location);
+    double doubt = coordinates_.doubt(location);
     const auto [centre, half_width, method] =
         leaf_for(point).region->at(point, roofline_.log_time(flops_of(location), location.bytes), doubt == 0);
-    return {std::exp(centre), std::hypot(half_width, doubt), doubt > 0, method};
+    const double restrained = envelope_ ? envelope_->restrain(centre, location.flops, location.bytes) : centre;
+    // Each size may lie among the rows', and yet all together make far more work.
+    const double beyond = (point.tail(2) - most_work_).maxCoeff() - kOctavesOfLikeWork;
+    if (doubt == 0 && beyond > 0) doubt = kDoubtAlongAxis * beyond;
+    if (usual_ && usual_->are_the_devices) doubt /= std::hypot(1, doubt / kMostDoubt);
+    return {std::exp(restrained), std::hypot(half_width, doubt), doubt > 0,
+            restrained == centre ? method : "usual roofline, within the rows' range"};
   }
 
   Answer left_out(Index row) {
@@ -150,7 +162,7 @@ class Surface::Fit {
 
  private:
   double flops_of(const Location& location) const {
-    return work_is_known_ ? location.flops : coordinates_.product_of_sizes(location);
+    return usual_ ? location.flops : coordinates_.product_of_sizes(location);
   }
 
   /// Across its widest axis. The halves overlap a little, so that a point near the cut has neighbours on both sides.
@@ -184,16 +196,18 @@ class Surface::Fit {
   }
 
   Coordinates coordinates_;
-  bool work_is_known_;
+  std::optional<UsualCosts> usual_;
   RegionRows rows_;
+  Vector most_work_;  // the points' last two coordinates
   Roofline roofline_;
+  std::optional<Envelope> envelope_;
   Covariance covariance_;
   Node root_;
 };
 
 Surface::Surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-                 const std::vector<bool>& is_text, bool work_is_known)
-    : fit_(std::make_unique<Fit>(locations, latencies, is_text, work_is_known)) {}
+                 const std::vector<bool>& is_text, const std::optional<UsualCosts>& usual)
+    : fit_(std::make_unique<Fit>(locations, latencies, is_text, usual)) {}
 Surface::Surface(Surface&&) noexcept = default;
 Surface::~Surface() = default;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,15 @@ struct Location {
   auto operator<=>(const Location&) const = default;
 };
 
+/// In microseconds: what the shortest kernels in published tables take, and the most that events around one have added.
+inline constexpr double kUsualLaunch = 5, kLongLaunch = 60;
+
+/// The microseconds that a flop and a byte would be taken to cost without any rows.
+struct UsualCosts {
+  double flop, byte;
+  bool are_the_devices;  ///< Or else those of any accelerator.
+};
+
 struct Answer {
   double latency;
   double spread;  ///< The 90% interval reaches this factor's natural logarithm to each side.
@@ -26,9 +36,10 @@ struct Answer {
 /// It is fitted region by region as it is asked, so it is not for several threads at once.
 class Surface {
  public:
-  /// The locations are distinct. Unless `work_is_known`, the product of the sizes stands for the flops.
+  /// The locations are distinct. Without `usual` the work is not known, and the product of the sizes stands for the
+  /// flops.
   Surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-          const std::vector<bool>& is_text, bool work_is_known);
+          const std::vector<bool>& is_text, const std::optional<UsualCosts>& usual);
   Surface(Surface&&) noexcept;
   ~Surface();
 

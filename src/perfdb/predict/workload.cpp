@@ -45,7 +45,25 @@ void describe_attention(const AttentionRow& it, const Tensors& tensors, Workload
   work.inputs = {{batch * queries * real(it.heads) * width, query.type, ""},
                  {batch * keys * real(it.kv_heads) * key_width, key.type, ""}};
   work.flops = 2 * it.pairs() * real(it.heads) * width;
+  work.readings = {{"`Batch` and `Seq Len`", "one sequence", batch, it.batch_is_guessed},
+                   {"`Runtime sparse_mode`", "a causal mask", it.sparse_mode < 2 && queries > 1 ? 0.0 : 1.0,
+                    it.mode_is_guessed && queries > 1}};
 }
+
+/// Tokens are taken to choose their experts at random.
+void describe_expert_layer(const ExpertLayer& it, const Tensors& tensors, Workload& work) {
+  const double tokens = real(it.tokens), hidden = real(it.hidden), weights = 3 * hidden * real(it.width);
+  const double chance = real(it.top_k) / real(it.experts);
+  const Slot &x = tensors.inputs[0], &weight = tensors.inputs[1];
+  work.kind = "expert layer";
+  work.features = {{"experts", real(it.experts)}, {"top k", real(it.top_k)}, {"local experts", real(it.local)},
+                   {"width", real(it.width)},     {"hidden", hidden},        {"tokens", tokens}};
+  work.inputs = {{2 * tokens * hidden, x.type, ""},
+                 {real(it.local) * (1 - std::pow(1 - chance, tokens)) * weights, weight.type, ""}};
+  work.flops = 2 * tokens * chance * real(it.local) * weights;
+}
+
+bool takes_a_part(const std::string& op) { return op == "index" || op == "slice" || op == "as_strided"; }
 
 /// Whether only the last axis of its tensors is special.
 bool works_by_rows(const ops::Operator& op, const Tensors& tensors) {
@@ -69,8 +87,7 @@ double touched(const ops::Operator& op, const std::string& name, const Slot& slo
   if (&slot != &first || first.elements() == 0) return slot.elements();
   if (op.name == "gather" && tensors.inputs.size() > 1)
     return tensors.inputs[1].elements() * first.elements() / real(first.shape[0]);
-  const bool takes_a_part = op.name == "index" || op.name == "slice" || op.name == "as_strided";
-  return takes_a_part && !tensors.outputs.empty() ? tensors.outputs[0].elements() : slot.elements();
+  return takes_a_part(op.name) && !tensors.outputs.empty() ? tensors.outputs[0].elements() : slot.elements();
 }
 
 void describe_shapes(const ops::Operator* op, const Tensors& tensors, Workload& work) {
@@ -114,6 +131,7 @@ Workload::Workload(const std::string& kernel, const Row& row) {
   const Tensors tensors(row);
   const std::optional<AttentionRow> attention = name == "fused_attention" ? attention_of(row, tensors) : std::nullopt;
   const bool is_attention = attention && !attention->lengths_are_guessed;
+  const std::optional<ExpertLayer> experts = name == "grouped_matmul" ? expert_layer_of(row, tensors) : std::nullopt;
   const bool is_collective = !row[column::kMessageBytes].empty();
   if (is_collective) {
     kind = "collective";
@@ -122,21 +140,29 @@ Workload::Workload(const std::string& kernel, const Row& row) {
     describe_product(name, *product, tensors, *this);
   } else if (attention && is_attention) {
     describe_attention(*attention, tensors, *this);
+  } else if (experts) {
+    describe_expert_layer(*experts, tensors, *this);
   } else {
     describe_shapes(op, tensors, *this);
+    may_touch_less = takes_a_part(name) && outputs.empty();
+    if (attention) lacks = "`Seq Len`";
+    if (name == "grouped_matmul" && tensors.inputs.size() == 2) lacks = "`TopK` and `Num Experts`";
     if (name == "dispatch_ffn_combine") flops = expert_layer_flops(tensors.inputs);
   }
   work_is_known = op != nullptr && !inputs.empty() && (flops > 0 || !multiplies(name));
 
   const auto first_cell = std::ssize(features);
   for (const auto& [column, cell] : row.cells) {
-    if (role_of(column) != Role::key || is_blank(cell) || (is_attention && describes_attention(column))) continue;
+    if (role_of(column) != Role::key || is_blank(cell) || (is_attention && describes_attention(column)) ||
+        (experts && describes_expert_layer(column)))
+      continue;
     const double number = number_in(cell).value_or(-1);
     const bool is_a_size = number >= 0 && std::isfinite(number) && column != "topology_tier";
     features.push_back({column, is_a_size ? number : 0,
                         is_a_size           ? ""
                         : column == "dtype" ? usual_type(cell)
                                             : comparable(cell)});
+    features.back().is_a_label = experts && folded(column) == "model";
   }
   std::ranges::sort(features.begin() + first_cell, features.end(), {},
                     [](const Feature& each) { return folded(each.name); });

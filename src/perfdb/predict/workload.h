@@ -10,6 +10,17 @@ struct Feature {
   double number = 0;
   std::string text{};  ///< If it is not a number.
   bool is_of_an_output = false;
+  bool is_a_label = false;  ///< It only tells apart rows that measured the same.
+};
+
+/// Something that the shapes do not show and a cell may say.
+struct Reading {
+  const char* columns;
+  const char* assumption;  ///< Where the row does not say.
+  double value;
+  bool is_assumed;
+
+  std::string explain() const { return std::string("without ") + columns + " it is taken to have " + assumption; }
 };
 
 /// A tensor, or as much of one as is touched.
@@ -31,6 +42,9 @@ struct Workload {
   std::vector<Traffic> inputs, outputs;
   double flops = 0;  ///< Of its multiply-adds; 0 if it has none, or they are not known.
   bool work_is_known = false;
+  bool may_touch_less = false;  ///< It takes a part of its input, and the row does not say how much.
+  std::vector<Reading> readings{};
+  std::string_view lacks{};  ///< The columns without which its work is not known.
 };
 
 }  // namespace kw::perfdb

@@ -200,12 +200,14 @@ void CsvWriter::add_line(const Fields& fields) {
 
 void CsvWriter::save(const fs::path& path) const { write_file(path, text_); }
 
-std::vector<fs::path> csv_files_under(const fs::path& folder) {
+bool is_temporary(const fs::path& file) { return upper_case(file.filename().string()).ends_with(".TMP.CSV"); }
+
+std::vector<fs::path> csv_files_under(const fs::path& folder, bool with_temporary) {
   std::vector<fs::path> files;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = upper_case(entry->path().filename().string());
-    if (name.ends_with(".CSV") && !name.ends_with(".TMP.CSV") && !name.starts_with("._"))
+    if (name.ends_with(".CSV") && (with_temporary || !is_temporary(entry->path())) && !name.starts_with("._"))
       files.push_back(entry->path());
   }
   if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());

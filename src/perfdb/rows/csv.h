@@ -42,8 +42,10 @@ class CsvWriter {
   std::string text_;
 };
 
-/// Every CSV file under a folder, in order, but for msmodeling's temporary ones.
-std::vector<std::filesystem::path> csv_files_under(const std::filesystem::path& folder);
+/// Whether msmodeling was still writing it.
+bool is_temporary(const std::filesystem::path& file);
+/// Every CSV file under a folder, in order.
+std::vector<std::filesystem::path> csv_files_under(const std::filesystem::path& folder, bool with_temporary = false);
 
 /// Any text as the name of a file or folder that stays where it is put, and back.
 std::string as_file_name(std::string_view text);

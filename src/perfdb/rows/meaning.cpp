@@ -144,6 +144,8 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
   it.batch = !is_packed                      ? query[0]
              : !input(kQueryLengths).empty() ? input(kQueryLengths)[0]
                                              : count_in(row, {"Batch", "Runtime batch_size"}).value_or(1);
+  it.batch_is_guessed =
+      is_packed && query[0] > 1 && input(kQueryLengths).empty() && !count_in(row, {"Batch", "Runtime batch_size"});
   it.key_width = layout == "BSH" && it.heads > 0 ? query[2] / it.heads : query.back();
   if (it.heads == 0 || it.batch == 0 || it.key_width == 0) return std::nullopt;
   const std::optional<int64_t> length = count_in(row, {"Runtime avg_seq_len", "avg_seq_len", "Seq Len"});
@@ -167,6 +169,7 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
                                               std::max(it.page, kUsualPage)
                                         : share(key))};
   it.sparse_mode = count_in(row, {"Runtime sparse_mode"}, 0).value_or(3);
+  it.mode_is_guessed = !count_in(row, {"Runtime sparse_mode"}, 0);
   return it;
 }
 
@@ -178,6 +181,22 @@ bool describes_attention(const std::string& column) {
   return std::ranges::any_of(
       std::array{"actualseqlengths", "avgseqlen", "block", "batchsize", "num", "sparsemode", "inputlayout"},
       [&](const char* start) { return name.starts_with(std::string("runtime") + start); });
+}
+
+std::optional<ExpertLayer> expert_layer_of(const Row& row, const Tensors& tensors) {
+  const Shape &x = shape_at(tensors.inputs, 0), &weight = shape_at(tensors.inputs, 1);
+  const std::optional<int64_t> top_k = count_in(row, {"TopK"});
+  if (!top_k || tensors.inputs.size() != 2 || x.size() != 2 || weight.size() != 3 || weight[2] != x[1] ||
+      weight[0] == 0 || weight[0] > 1 << 20)
+    return std::nullopt;
+  const int64_t experts = count_in(row, {"Num Experts"}).value_or(weight[0] * count_in(row, {"EP Size"}).value_or(1));
+  return ExpertLayer{x[0], x[1], weight[1] / 2, weight[0], std::max(experts, *top_k), *top_k};
+}
+
+bool describes_expert_layer(const std::string& column) {
+  static const std::set<std::string> names{"numtokens", "hiddensize", "intermediatesize", "numexperts",
+                                           "topk",      "epsize",     "localexperts"};
+  return names.contains(folded(column));
 }
 
 std::string comparable(const std::string& cell) {

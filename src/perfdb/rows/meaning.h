@@ -38,6 +38,7 @@ struct AttentionRow {
   std::string layout;
   int64_t sparse_mode;
   bool lengths_are_guessed;
+  bool batch_is_guessed = false, mode_is_guessed = false;
 
   /// Of a query and a key that it sees.
   double pairs() const;
@@ -46,6 +47,16 @@ struct AttentionRow {
 std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors);
 /// Whether `attention_of` has accounted for a column.
 bool describes_attention(const std::string& column);
+
+/// A whole layer of gated experts with its routing, as one device runs it: [tokens, hidden] and [local, 2 width,
+/// hidden].
+struct ExpertLayer {
+  int64_t tokens, hidden, width, local, experts, top_k;
+};
+/// Nothing unless it has those two inputs and `TopK`.
+std::optional<ExpertLayer> expert_layer_of(const Row& row, const Tensors& tensors);
+/// Whether `expert_layer_of` has accounted for a column.
+bool describes_expert_layer(const std::string& column);
 
 /// Equal for rows of one kernel type that describe the same launch.
 std::string identity_of(const std::string& kernel, const Row& row);

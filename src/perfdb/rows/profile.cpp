@@ -26,7 +26,7 @@ struct Group {
 
 class Profile {
  public:
-  explicit Profile(const CsvFile& file) {
+  explicit Profile(const CsvFile& file) : has_core_(file.has(kCore)) {
     type_ = file.has("Type") ? "Type" : "Op Type";
     duration_ = file.has(kDuration) ? kDuration : "Task Duration(us)";
     file.require_any({"Type", "Op Type"});
@@ -57,18 +57,31 @@ class Profile {
   }
 
  private:
+  /// Null if there is none.
+  const char* reason_to_leave_out(const Row& launch) const {
+    const auto either_has = [&](const auto& is_so) {
+      return std::ranges::any_of(std::array{kInputShapes, kOutputShapes}, is_so);
+    };
+    const bool is_collective =
+        folded(launch[type_]).starts_with("hcom") || launch[core()] == "HCCL" || launch[core()] == "COMMUNICATION";
+    const char* without_shapes = is_collective ? "collectives, whose sizes a profile does not give" : "no shapes";
+    if (is_blank(launch[type_]) || either_has([&](const char* name) {
+          return !launch.has(name) || upper_case(trimmed(launch[name], "\"")) == "N/A";
+        }))
+      return without_shapes;
+    if (either_has([&](const char* name) { return launch[name].find('-') != std::string::npos; }))
+      return "a size of -1, which was not known when the graph was compiled";
+    if (is_blank(launch[duration_])) return "no duration";
+    return nullptr;
+  }
+  const char* core() const { return has_core_ ? kCore : "Task Type"; }
+
   void add(Row& launch) {
     ++summary_.launches;
     std::string type = launch[type_];
     has_types_ = has_types_ || !is_blank(type);
-    // A size of -1 was not known when the graph was compiled.
-    const auto is_unknown = [&](const char* name) {
-      const std::string_view shapes = trimmed(launch[name], "\"");
-      return !launch.has(name) || upper_case(shapes) == "N/A" || shapes.find('-') != std::string_view::npos;
-    };
-    if (is_blank(type) || is_unknown(kInputShapes) || is_unknown(kOutputShapes)) return;
+    if (const char* reason = reason_to_leave_out(launch)) return static_cast<void>(++summary_.left_out[reason]);
     const double duration = number_in(launch[duration_]).value_or(-1);
-    if (is_blank(launch[duration_])) return;
     if (duration < 0 || !std::isfinite(duration))
       fail("`{}` is `{:.40}`, which is not a time", duration_, launch[duration_]);
     if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
@@ -76,14 +89,15 @@ class Profile {
 
     Row row;
     Tensors(launch).write_to(row);
-    if (lacks_tensors(row)) return;
+    if (lacks_tensors(row)) return static_cast<void>(++summary_.left_out["no tensors"]);
+    check_types(row);
     ++summary_.launches_with_shapes;
     by_shapes_.insert(type + "|" + spell_row(row));
     std::string key;
     for (const auto& [name, cell] : row.cells) key += cell + "|";
     Group& group = groups_[{type, key}];
     if (group.durations.empty()) {
-      group.row.cells = {{kState, launch[kState]}, {kCore, launch[launch.has(kCore) ? kCore : "Task Type"]}};
+      group.row.cells = {{kState, launch[kState]}, {kCore, launch[core()]}};
       group.row.cells.insert(group.row.cells.end(), row.cells.begin(), row.cells.end());
     }
     group.durations.push_back(duration);
@@ -105,6 +119,7 @@ class Profile {
 
   const char* type_;
   const char* duration_;
+  bool has_core_;
   bool has_types_ = false;
   FileSummary summary_{.is_profile = true};
   std::map<std::pair<std::string, std::string>, Group> groups_;

@@ -28,9 +28,9 @@ const std::map<std::string, std::string>& usual_names() {
          {kState, kCore, kAverage, kDuration, kProfileMean, kProfileMedian, kProfileDeviation, kOldAverage, kOldMedian,
           kOldDeviation, kMessageBytes, kThreads, kSamples, kLeast, kMean, kDeviation, kMeasuredBy, kNote})
       add(name);
-    for (const char* name :
-         {"Type", "Op Type", "Task Type", "Task Duration(us)", "EP Size", "Batch", "Seq Len", "Num Heads",
-          "Num KV Heads", "Head Size", "avg_seq_len", "num_devices", "dtype", "topology_tier", "bandwidth_gbps"})
+    for (const char* name : {"Type", "Op Type", "Task Type", "Task Duration(us)", "EP Size", "TopK", "Num Experts",
+                             "Batch", "Seq Len", "Num Heads", "Num KV Heads", "Head Size", "avg_seq_len", "num_devices",
+                             "dtype", "topology_tier", "bandwidth_gbps"})
       add(name);
     for (const char* name : {"actual_seq_lengths_values", "actual_seq_lengths_kv_values", "avg_seq_len", "batch_size",
                              "num_heads", "num_key_value_heads", "sparse_mode", "input_layout", "block_size"})

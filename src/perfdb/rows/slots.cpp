@@ -31,13 +31,32 @@ constexpr auto kTypes = std::to_array<Type>({
     {"DT_FLOAT8_E4M3", "FLOAT8_E4M3FN", 1, f8e4m3},
     {"DT_FLOAT8_E5M2", "", 1, f8e5m2},
     {"DT_HIFLOAT8", "", 1, hif8},
-    {"UINT8", "", 1, i8},
+    {"UINT8", "", 1, u8},
     {"UINT16", "", 2, i16},
     {"UINT32", "", 4, i32},
     {"UINT64", "", 8, i64},
     {"DOUBLE", "FLOAT64", 8, {}},
     {"COMPLEX64", "", 8, {}},
     {"INT4", "", 0.5, {}},
+    {"DT_FLOAT4_E2M1", "", 0.5, {}},
+    {"DT_FLOAT4_E1M2", "", 0.5, {}},
+    {"DT_FLOAT6_E2M3", "", 0.75, {}},
+    {"DT_FLOAT6_E3M2", "", 0.75, {}},
+    {"DT_FLOAT8_E8M0", "", 1, {}},
+    {"INT2", "", 0.25, {}},
+    {"UINT2", "", 0.25, {}},
+    {"UINT1", "", 0.125, {}},
+    {"QINT8", "", 1, {}},
+    {"QUINT8", "", 1, {}},
+    {"QINT16", "", 2, {}},
+    {"QUINT16", "", 2, {}},
+    {"QINT32", "", 4, {}},
+    {"COMPLEX32", "", 4, {}},
+    {"COMPLEX128", "", 16, {}},
+    // Handles, whose contents are elsewhere.
+    {"STRING", "", 8, {}},
+    {"RESOURCE", "", 8, {}},
+    {"VARIANT", "", 8, {}},
     {"DT_UNDEFINED", "NONE", 2, {}},
 });
 
@@ -144,7 +163,7 @@ std::string usual_type(std::string_view name) {
   const std::string_view bare = without("DT_", upper);
   for (const Type& type : kTypes)
     if (bare == without("DT_", type.usual) || bare == type.other) return std::string(type.usual);
-  return bare == "NULL" ? "DT_UNDEFINED" : upper;
+  return bare == "NULL" || bare == "UNKNOWN" ? "DT_UNDEFINED" : upper;
 }
 
 std::string profiler_name(DType dtype) { return std::string(std::ranges::find(kTypes, dtype, &Type::dtype)->usual); }
@@ -157,6 +176,17 @@ std::optional<DType> dtype_of(const std::string& usual) {
 double element_bytes(const std::string& usual) {
   const Type* type = find_type(usual);
   return type == nullptr ? 2 : type->bytes;
+}
+
+void check_type(std::string_view name) {
+  if (const std::string usual = usual_type(name); !usual.empty() && find_type(usual) == nullptr)
+    fail("there is no type `{:.40}`; the profiler's are DT_BF16, FLOAT16, FLOAT, INT8, INT32 and the like", name);
+}
+
+void check_types(const Row& row) {
+  for (const char* name : {column::kInputTypes, column::kOutputTypes})
+    for (const std::string_view type : fields_of(row[name])) check_type(type);
+  if (row.has(column::kMessageBytes)) check_type(row["dtype"]);
 }
 
 bool lacks_tensors(const Row& row) {

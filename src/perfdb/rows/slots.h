@@ -27,7 +27,7 @@ struct Tensors {
   explicit Tensors(const Row& row);
   /// Sets the six cells.
   void write_to(Row& row) const;
-  /// A type that is not known takes 2 bytes.
+  /// A type that is left open takes 2 bytes.
   double bytes() const;
 
   Slots inputs;
@@ -37,9 +37,12 @@ struct Tensors {
 /// The profiler's commonest name for a type that it or we have other names for. Any other is only put in upper case.
 std::string usual_type(std::string_view name);
 std::string profiler_name(DType dtype);
-/// Unsigned types give the signed ones.
+/// Unsigned types wider than 8 bits give the signed ones.
 std::optional<DType> dtype_of(const std::string& usual);
 double element_bytes(const std::string& usual);
+/// They throw for a name that is no type's. One may be left empty.
+void check_type(std::string_view name);
+void check_types(const Row& row);
 
 /// Whether it has no shape, nor even the type of a scalar input.
 bool lacks_tensors(const Row& row);

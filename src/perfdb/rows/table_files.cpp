@@ -1,6 +1,7 @@
 #include "perfdb/rows/table_files.h"
 
 #include <cmath>
+#include <set>
 
 #include "numeric/fail.h"
 #include "perfdb/rows/profile.h"
@@ -61,6 +62,7 @@ void check_row(Row& row) {
       fail("`{}` is `{:.40}`, which is not a count", name, cell);
     }
   }
+  check_types(row);
   if (has_lost_its_comma(Tensors(row)))
     fail("`{}` is {}, as if a spreadsheet had taken a shape for a number; open the column as text", kOutputShapes,
          row[kOutputShapes]);
@@ -82,12 +84,17 @@ FileSummary read_rows(const fs::path& path, const RowSink& take) {
   return summary;
 }
 
-std::vector<fs::path> files_to_read(const fs::path& path) {
+std::vector<fs::path> files_to_read(const fs::path& path, std::vector<std::string>& passed_over) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return {path};
-  std::vector<fs::path> files = csv_files_under(path);
+  std::vector<fs::path> files = csv_files_under(path, true);
+  const std::vector<fs::path> all = files;
+  std::erase_if(files, is_temporary);
   if (files.empty()) fail("there is no CSV file under {}", path.string());
   drop_profilers_other_files(files);
+  const std::set<fs::path> kept(files.begin(), files.end());
+  for (const fs::path& file : all)
+    if (!kept.contains(file)) passed_over.push_back(file);
   return files;
 }
 

@@ -47,7 +47,7 @@ Moved import_files(const fs::path& path, Store& store, const std::string& device
   Moved moved;
   std::set<std::string> kernels;
   Change change(store);
-  for (const fs::path& file : files_to_read(path)) {
+  for (const fs::path& file : files_to_read(path, moved.passed_over)) {
     const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
     const Dataset dataset{device, version ? *version : version_of(folder)};
     change.start_another_file();
@@ -64,6 +64,7 @@ Moved import_files(const fs::path& path, Store& store, const std::string& device
     moved.profiles.launches += summary.launches;
     moved.profiles.launches_with_shapes += summary.launches_with_shapes;
     moved.profiles.groups_by_shapes += summary.groups_by_shapes;
+    for (const auto& [reason, count] : summary.left_out) moved.profiles.left_out[reason] += count;
   }
   change.commit();
   moved.kernel_types = std::ssize(kernels);

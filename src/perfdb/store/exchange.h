@@ -14,7 +14,8 @@ struct Moved {
   int64_t kernel_types = 0;
   int64_t rows = 0;
   int64_t added = 0;
-  FileSummary profiles{};  ///< Of them all together.
+  FileSummary profiles{};                  ///< Of them all together.
+  std::vector<std::string> passed_over{};  ///< Temporary files, and the profiler's that list no launches.
 };
 
 /// Without a version, each file takes its folder's.

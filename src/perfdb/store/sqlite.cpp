@@ -43,8 +43,10 @@ Sqlite::Sqlite(const std::filesystem::path& path, bool may_create) : path_(path)
                                      SQLITE_OPEN_READWRITE | (may_create ? SQLITE_OPEN_CREATE : 0), nullptr);
   handle_.reset(handle, sqlite3_close_v2);
   check(status);
-  sqlite3_busy_timeout(handle, kPatienceMs);
+  set_patience(kPatienceMs);
 }
+
+void Sqlite::set_patience(int milliseconds) { sqlite3_busy_timeout(handle_.get(), milliseconds); }
 
 int64_t Sqlite::integer(const char* sql) const {
   Cursor cursor = query(sql);
@@ -58,6 +60,7 @@ void Sqlite::run_script(const std::string& sql) {
 void Sqlite::roll_back() noexcept { sqlite3_exec(handle_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
 void Sqlite::check(int status) const {
+  if (status == SQLITE_BUSY) throw DatabaseBusy(path_ + ": another process holds it; try again when that has finished");
   if (status != SQLITE_OK) fail("{}: {}", path_, sqlite3_errmsg(handle_.get()));
 }
 

@@ -7,10 +7,18 @@
 #include <optional>
 #include <string>
 
+#include "kernwright/error.h"
+
 struct sqlite3;
 struct sqlite3_stmt;
 
 namespace kw::perfdb {
+
+/// Another process has held the database for longer than we would wait.
+class DatabaseBusy : public Error {
+ public:
+  using Error::Error;
+};
 
 /// The rows of a statement that has been given its values.
 class Cursor {
@@ -52,6 +60,8 @@ class Sqlite {
   int64_t integer(const char* sql) const;
   void run_script(const std::string& sql);
   void roll_back() noexcept;
+  /// How long to wait for another process.
+  void set_patience(int milliseconds);
 
   const std::string& path() const { return path_; }
   void check(int status) const;

@@ -31,6 +31,7 @@ class Store {
   static Store open_or_create(const std::filesystem::path& path);
 
   const std::string& path() const { return database_.path(); }
+  void set_patience(int milliseconds) { database_.set_patience(milliseconds); }
   /// In the order that they were made.
   std::vector<Table> tables() const;
   std::vector<Dataset> datasets() const;

@@ -34,10 +34,10 @@ void Backlog::learn(const Row& row) {
   measured_ += Statistics(row).latency ? 1 : 0;
 }
 
-void Backlog::learn(const Outcome& outcome, double bytes) {
+void Backlog::learn(const Outcome& outcome, double bytes, double share_running) {
   learn(outcome.row);
   seconds_spent += outcome.seconds;
-  preparing_seconds_ += std::max(outcome.preparing_seconds - kLeastCost, 0.0);
+  preparing_seconds_ += std::max(outcome.preparing_seconds * share_running - kLeastCost, 0.0);
   prepared_bytes_ += bytes;
 }
 
@@ -47,9 +47,9 @@ void Backlog::refit_if_stale() {
   for (Waiting& each : rows_) {
     const std::optional<Prediction> answer = known_.predict(each.work, each.row);
     const double bound = peaks_.bound(each.work);
-    each.doubt = answer ? std::log(answer->high_us / answer->low_us) : kUtterDoubt;
+    each.doubt = answer ? std::log(answer->high_us / answer->latency_us) : kUtterDoubt;
     each.launch_seconds = 1e-6 * std::max(answer ? answer->latency_us : 0, bound);
-    // A few small rows say little of a large one, since most of their time is the cost of any launch.
+    // Where the work is not known, a few small rows say little of a large one.
     constexpr double kSlowest = 100;
     if (answer && answer->source == Source::extrapolated)
       each.launch_seconds = std::min(each.launch_seconds, 1e-6 * kSlowest * bound);
@@ -65,7 +65,7 @@ std::optional<Backlog::Choice> Backlog::take(double seconds, double longest_laun
   const auto merit = [&](const Waiting& each) {
     const double cost = cost_of(each);
     const bool is_allowed = cost <= seconds && each.launch_seconds <= longest_launch;
-    return std::tuple(is_allowed, by_doubt ? each.doubt : 0, -cost);
+    return std::tuple(is_allowed, !each.was_tried, by_doubt ? each.doubt : 0, -cost);
   };
   const auto best = std::ranges::max_element(rows_, {}, merit);
   if (best == rows_.end() || !std::get<0>(merit(*best))) return std::nullopt;
@@ -74,11 +74,18 @@ std::optional<Backlog::Choice> Backlog::take(double seconds, double longest_laun
   rows_.pop_back();
   // Until the next fit, this row is taken to settle those near it.
   for (Waiting& each : rows_) each.doubt *= by_doubt ? 1 - 0.8 * std::exp2(-distance(each.work, chosen.work)) : 1;
-  return Choice{std::move(chosen.row), chosen.bytes};
+  return Choice{std::move(chosen.row), chosen.bytes, chosen.launch_seconds, chosen.was_tried};
 }
 
-void Backlog::for_each_left(const std::function<void(const Row&, double)>& take) {
-  for (const Waiting& each : rows_) take(each.row, std::max(each.launch_seconds, 1e-6 * peaks_.bound(each.work)));
+bool Backlog::put_back(const Choice& choice) {
+  if (choice.was_tried) return false;
+  rows_.push_back({choice.row, Workload(kernel, choice.row), choice.bytes, choice.launch_seconds, 0, true});
+  return true;
+}
+
+void Backlog::for_each_left(const std::function<void(const Row&, double, bool)>& take) {
+  for (const Waiting& each : rows_)
+    take(each.row, std::max(each.launch_seconds, 1e-6 * peaks_.bound(each.work)), each.was_tried);
 }
 
 }  // namespace kw::perfdb

@@ -43,7 +43,7 @@ void Crew::serve(Ranks& ranks) {
   for (std::string message; !(message = await(ranks).second).empty();) {
     const Json job = Json::parse(message);
     const Outcome outcome =
-        measurer.measure({job.at(0), {job.at(1).get<std::vector<Row::Cell>>()}, job.at(2), job.at(3)});
+        measurer.measure({job.at(0), {job.at(1).get<std::vector<Row::Cell>>()}, job.at(2), job.at(3), job.at(4)});
     ranks.send(0, Json::array({this_cpu(), outcome.row.cells, outcome.seconds, outcome.preparing_seconds}).dump());
   }
 }
@@ -60,7 +60,9 @@ void Crew::work(const std::function<std::optional<Job>(int)>& next,
     while (!idle.empty()) {
       const std::optional<Job> job = next(idle.back());
       if (!job) break;
-      ranks_.send(idle.back(), Json::array({job->kernel, job->row.cells, job->threads, job->most_table_bytes}).dump());
+      ranks_.send(
+          idle.back(),
+          Json::array({job->kernel, job->row.cells, job->threads, job->most_table_bytes, job->seconds_left}).dump());
       idle.pop_back();
     }
     const std::optional<Job> own = ranks_.size <= kMostRanksWhereAllMeasure ? next(0) : std::nullopt;

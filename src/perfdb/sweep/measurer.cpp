@@ -42,7 +42,13 @@ Outcome Measurer::measure(const Job& job) {
     ops::Launches launches(replay.op, inputs, replay.settings, options, pool_);
     replay.note_differences(inputs, launches.outputs);
     outcome.preparing_seconds = watch.milliseconds() / 1000;
-    const Sample times = launches.repeat_until_stable();
+    // In milliseconds.
+    constexpr double kUsualTime = 100, kPatience = 200;
+    const double left = std::max(1000 * job.seconds_left - watch.milliseconds(), 0.0);
+    const auto [times, is_disturbed] =
+        launches.repeat_until_stable(std::min(kUsualTime, left), std::clamp(left - kUsualTime, 0.0, kPatience));
+    if (is_disturbed && job.threads > 1) throw Error(kTooBusy);
+    if (is_disturbed) replay.notes.emplace_back("the machine was busy, so the time that it waited was taken off");
     for (const auto& [name, value] : {std::pair(column::kAverage, times.median()),
                                       {column::kLeast, times.quantile(0)},
                                       {column::kMean, times.mean()},

@@ -11,6 +11,7 @@ struct Job {
   Row row;
   int threads;
   double most_table_bytes;
+  double seconds_left;  ///< Of the budget.
 };
 
 struct Outcome {
@@ -19,6 +20,9 @@ struct Outcome {
   double seconds = 0;
   double preparing_seconds = 0;
 };
+
+/// The note of a row that may do better at another time.
+inline constexpr const char* kTooBusy = "other processes kept taking its cores; try fewer --threads";
 
 class Measurer {
  public:

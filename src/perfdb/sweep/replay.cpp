@@ -34,6 +34,9 @@ Replay::Replay(const std::string& kernel, const Row& row, double most_table_byte
       tensors_(row),
       most_table_bytes_(most_table_bytes) {
   give_usual_types(kernel, tensors_);
+  // No type of ours could stand in for these, since it would move more bytes.
+  for (const Slot& slot : tensors_.inputs)
+    if (element_bytes(slot.type) < 1) known_type(slot);
   for (size_t i = 0; i < std::min(tensors_.inputs.size(), op.ascend_slots.size()); ++i)
     if (!tensors_.inputs[i].is_absent()) given_[op.ascend_slots[i]] = tensors_.inputs[i];
   if (const auto reader = readers().find(op.name); reader != readers().end()) (this->*reader->second)();

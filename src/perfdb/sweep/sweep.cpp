@@ -3,9 +3,11 @@
 #include <deque>
 
 #include "numeric/fail.h"
+#include "ops/delays.h"
 #include "perfdb/rows/usual_types.h"
 #include "perfdb/store/exchange.h"
 #include "perfdb/sweep/backlog.h"
+#include "perfdb/sweep/outbox.h"
 #include "perfdb/sweep/replay.h"
 #include "runtime/stopwatch.h"
 
@@ -18,7 +20,10 @@ constexpr double kMostTableBytes = 512 << 20;
 constexpr double kCopiesOfARow = 3;
 /// Under a budget, a kernel type's share is meant to buy at least this many rows.
 constexpr double kRowsInAShare = 12;
-constexpr double kSecondsToStoreASkip = 2.5e-5;
+/// Of a budget, this much may go to listing rows, though each kernel type gets a few whatever it takes.
+constexpr double kShareForListing = 0.1;
+constexpr int64_t kLeastListed = 32;
+constexpr double kSecondsToStoreASkip = 4e-5;
 constexpr double kSecondsOfAnEarlierRow = 0.05;
 
 class Sweep {
@@ -31,16 +36,19 @@ class Sweep {
         machine_bytes_(available_memory() / kCopiesOfARow / ranks.on_this_machine),
         most_bytes_(options.limits.gib > 0 ? options.limits.gib * 0x1p30 : INFINITY),
         table_bytes_(std::min({kMostTableBytes, most_bytes_ / 4, machine_bytes_ / 4})),
+        outbox_(store, options.dataset),
         peaks_(stored_or_measured_peaks()) {}
 
   void gather(const RowSource& source) {
+    const double share = kShareForListing * options_.budget_seconds / static_cast<double>(source.kernels.size());
     for (const std::string& kernel : source.kernels)
-      if (const std::optional<Points> points = source.points(kernel, {})) gather(kernel, *points);
+      if (const std::optional<Points> points = source.points(kernel, {})) gather(kernel, *points, share);
     if (backlogs_.empty()) fail("these filters leave no kernel type with rows");
-    store_skips();
+    outbox_.try_to_store();
   }
 
-  SweepCounts run(const std::function<void(const SweepCounts&, const Job&)>& show) {
+  SweepCounts run(const std::function<void(const SweepCounts&, const Job&)>& show,
+                  const std::function<void()>& say_waiting) {
     allowance_ = options_.budget_seconds * ranks_.size / static_cast<double>(backlogs_.size()) / kRowsInAShare;
     Crew(ranks_, options_.backend)
         .work(
@@ -52,15 +60,16 @@ class Sweep {
             },
             [&](int rank, const Outcome& outcome) { finish(rank, outcome); });
     for (Backlog& backlog : backlogs_) {
-      backlog.for_each_left([&](const Row& row, double launch_seconds) {
+      backlog.for_each_left([&](const Row& row, double launch_seconds, bool was_tried) {
         skip(backlog.kernel, row,
-             launch_seconds > options_.longest_launch_seconds
+             was_tried ? kTooBusy
+             : launch_seconds > options_.longest_launch_seconds
                  ? fmt::format("a launch would take more than {} s", options_.longest_launch_seconds)
                  : "the time budget ran out");
       });
       if (backlog.has_no_measurements()) counts_.unmeasured_types.push_back(backlog.kernel);
     }
-    store_skips();
+    outbox_.store(say_waiting);
     counts_.waiting = 0;
     counts_.kernel_types = std::ssize(backlogs_);
     counts_.seconds = clock_.milliseconds() / 1000;
@@ -68,20 +77,19 @@ class Sweep {
   }
 
  private:
+  /// Only those of a quiet machine are used again.
   Peaks stored_or_measured_peaks() {
     const std::map<std::string, std::string> files = store_.attachments(options_.dataset);
     if (files.contains(kPeaksFile)) {
       Peaks stored = Peaks::from_json(files.at(kPeaksFile), store_.path() + ": " + kPeaksFile);
-      if (stored.threads == options_.threads) return stored;
+      if (stored.threads == options_.threads && stored.was_quiet) return stored;
     }
     Peaks peaks = options_.backend == Backend::cuda ? Peaks::of_gpu() : Peaks::measure(options_.threads);
-    Change change(store_);
-    change.attach(options_.dataset, kPeaksFile, peaks.json());
-    change.commit();
+    outbox_.attach(kPeaksFile, peaks.json());
     return peaks;
   }
 
-  void gather(const std::string& kernel, const Points& points) {
+  void gather(const std::string& kernel, const Points& points, double seconds) {
     Backlog& backlog = backlogs_.emplace_back(kernel, peaks_);
     const std::string threads = std::to_string(options_.threads);
     Identities measured, seen;
@@ -89,23 +97,32 @@ class Sweep {
       if (table.dataset != options_.dataset || table.kernel != kernel) continue;
       store_.for_each_row(table, [&](const Row& row, std::string_view /*file*/) {
         if (row[column::kThreads] != threads) return;
-        if (!Statistics(row).latency)
-          return static_cast<void>(earlier_skips_[{kernel, identity_of(kernel, row)}] = row);
+        if (!Statistics(row).latency) return outbox_.note_skipped_before(kernel, row);
         measured.insert(identity_of(kernel, row));
         backlog.learn(row);
         backlog.seconds_spent += kSecondsOfAnEarlierRow;
       });
     }
+    const Stopwatch listing;
+    const int64_t waiting_before = counts_.waiting;
+    const std::function<bool()> is_enough = [&] {
+      const bool is_so = counts_.waiting - waiting_before >= kLeastListed && listing.milliseconds() > 1000 * seconds;
+      counts_.partly_listed += is_so ? 1 : 0;
+      return is_so;
+    };
     // Rows that were measured count towards the cap, so that a second run chooses the same ones.
-    choose_rows(points, {options_.limits.rows, options_.limits.seed, 0}, kernel, [&](Row& row) {
-      give_usual_types(kernel, row);
-      row.set(column::kThreads, threads);
-      const std::string identity = identity_of(kernel, row);
-      if (!seen.insert(identity).second) return false;
-      if (!measured.contains(identity)) return admit(backlog, row);
-      ++counts_.measured_before;
-      return true;
-    });
+    choose_rows(
+        points, {options_.limits.rows, options_.limits.seed, 0}, kernel,
+        [&](Row& row) {
+          give_usual_types(kernel, row);
+          row.set(column::kThreads, threads);
+          const std::string identity = identity_of(kernel, row);
+          if (!seen.insert(identity).second) return false;
+          if (!measured.contains(identity)) return admit(backlog, row);
+          ++counts_.measured_before;
+          return true;
+        },
+        std::isfinite(seconds) ? is_enough : nullptr);
   }
 
   /// Whether it counts as one of the grid's rows.
@@ -134,9 +151,14 @@ class Sweep {
     for (Backlog& backlog : backlogs_) turns.push_back(&backlog);
     std::ranges::stable_sort(turns, {}, [](const Backlog* each) { return each->seconds_spent; });
     const bool has_budget = std::isfinite(options_.budget_seconds);
+    // Costs are those of a quiet machine.
+    const double share_running =
+        has_budget ? std::max(1 - ops::Delays().queued_since(delays_) / clock_.milliseconds(), 0.01) : 1;
     for (;; allowance_ *= 2) {
-      const double left = options_.budget_seconds - clock_.milliseconds() / 1000 -
-                          kSecondsToStoreASkip * static_cast<double>(counts_.waiting);
+      const double seconds_left = std::min(options_.budget_seconds, 1e9) - clock_.milliseconds() / 1000 -
+                                  kSecondsToStoreASkip / share_running * static_cast<double>(counts_.waiting);
+      if (seconds_left <= 0) return std::nullopt;
+      const double left = seconds_left * share_running;
       for (Backlog* backlog : turns) {
         // Each kernel type starts with its cheapest row, whatever that costs.
         const bool is_first = backlog->has_no_measurements();
@@ -144,70 +166,58 @@ class Sweep {
                                                               options_.longest_launch_seconds, has_budget && !is_first);
         if (!choice) continue;
         backlog->seconds_spent += kSecondsOfAnEarlierRow / 10;  // so that the next rank gets another kernel type
-        under_way_[rank] = {backlog, choice->bytes};
-        return Job{backlog->kernel, std::move(choice->row), options_.threads, table_bytes_};
+        under_way_[rank] = {backlog, *choice, share_running};
+        return Job{backlog->kernel, std::move(choice->row), options_.threads, table_bytes_, seconds_left};
       }
       if (allowance_ >= left) return std::nullopt;
     }
   }
 
   void finish(int rank, const Outcome& outcome) {
-    const auto [backlog, bytes] = under_way_.at(rank);
-    backlog->learn(outcome, bytes);
-    --counts_.waiting;
+    const auto& [backlog, choice, share_running] = under_way_.at(rank);
     const std::string& note = outcome.row[column::kNote];
+    backlog->learn(outcome, choice.bytes, share_running);
+    if (note == kTooBusy && backlog->put_back(choice)) return;
+    --counts_.waiting;
     if (Statistics(outcome.row).latency) {
       ++counts_.measured;
       counts_.altered += note.empty() ? 0 : 1;
     } else {
       ++counts_.skipped[note];
     }
-    Change change(store_);
-    replace(change, backlog->kernel, outcome.row);
-    change.commit();
-  }
-
-  /// A row that was skipped has only its latest outcome.
-  void replace(Change& change, const std::string& kernel, const Row& row) {
-    if (const auto earlier = earlier_skips_.extract({kernel, identity_of(kernel, row)}))
-      change.remove(options_.dataset, kernel, earlier.mapped());
-    change.add(options_.dataset, kernel, row, "");
+    outbox_.add(backlog->kernel, outcome.row);
+    outbox_.try_to_store();
   }
 
   void skip(const std::string& kernel, Row row, const std::string& reason) {
     row.set(column::kNote, reason);
     ++counts_.skipped[reason];
-    skips_.emplace_back(kernel, std::move(row));
-  }
-
-  void store_skips() {
-    Change change(store_);
-    for (const auto& [kernel, row] : std::exchange(skips_, {})) replace(change, kernel, row);
-    change.commit();
+    outbox_.add(kernel, std::move(row));
   }
 
   Stopwatch clock_;
+  ops::Delays delays_;
   Store& store_;
   const SweepOptions& options_;
   Ranks& ranks_;
   std::vector<Table> tables_;
   double machine_bytes_, most_bytes_, table_bytes_;
+  Outbox outbox_;
   Peaks peaks_;
   std::deque<Backlog> backlogs_;
-  double allowance_ = 0;  // the seconds that one row may cost
-  std::map<int, std::pair<Backlog*, double>> under_way_;
-  std::map<std::pair<std::string, std::string>, Row> earlier_skips_;
-  std::vector<std::pair<std::string, Row>> skips_;
+  double allowance_ = 0;                                                    // the seconds that one row may cost
+  std::map<int, std::tuple<Backlog*, Backlog::Choice, double>> under_way_;  // with the share of time that we ran
   SweepCounts counts_;
 };
 
 }  // namespace
 
 SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks,
-                  const std::function<void(const SweepCounts&, const Job&)>& show) {
+                  const std::function<void(const SweepCounts&, const Job&)>& show,
+                  const std::function<void()>& say_waiting) {
   Sweep sweep(store, options, ranks);
   sweep.gather(source);
-  return sweep.run(show);
+  return sweep.run(show, say_waiting);
 }
 
 }  // namespace kw::perfdb

@@ -22,13 +22,17 @@ struct SweepCounts {
   int64_t measured_before = 0;
   int64_t waiting = 0;
   std::map<std::string, int64_t> skipped{};  ///< By the reason.
+  /// Kernel types with more rows than there was time even to list.
+  int64_t partly_listed = 0;
   int64_t kernel_types = 0;
   std::vector<std::string> unmeasured_types{};
   double seconds = 0;
 };
 
-/// Each outcome is stored before the next row is chosen, and `show` is called then.
+/// Each outcome is stored before the next row is chosen, unless another process holds the database, and `show` is
+/// called then. At the end it waits for the database for as long as it takes, and calls `say_waiting` first.
 SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks,
-                  const std::function<void(const SweepCounts&, const Job&)>& show);
+                  const std::function<void(const SweepCounts&, const Job&)>& show,
+                  const std::function<void()>& say_waiting);
 
 }  // namespace kw::perfdb

@@ -1,0 +1,177 @@
+#include "perfdb/model/model.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "numeric/dtype.h"
+#include "numeric/fail.h"
+#include "perfdb/model/harmless_keys.h"
+#include "perfdb/model/quantisation.h"
+#include "perfdb/rows/text.h"
+
+namespace kw::perfdb {
+namespace {
+
+namespace fs = std::filesystem;
+
+template <typename Family>
+const Family* of_type(const std::vector<Family>& families, std::string_view type) {
+  const auto found = std::ranges::find(families, type, &Family::type);
+  return found == families.end() ? nullptr : &*found;
+}
+
+const ModelFamily& family_of(ModelConfig& config, std::string_view type) {
+  if (const ModelFamily* family = of_type(model_families(), type)) return *family;
+  std::vector<std::string_view> types;
+  for (const ModelFamily& family : model_families()) types.push_back(family.type);
+  for (const MultimodalFamily& family : multimodal_families()) types.push_back(family.type);
+  std::ranges::sort(types);
+  config.refuse("model_type", fmt::format("it may be {}", fmt::join(types, ", ")));
+}
+
+/// Another head, such as a classifier's, has other weights and generates nothing.
+void check_architecture(ModelConfig& config, std::string_view stem, std::string_view other_stem = "") {
+  for (const std::string& name : config.texts("architectures")) {
+    const auto is_of = [&](std::string_view start) {
+      return folded(name) == folded(start) + "forcausallm" ||
+             folded(name) == folded(start) + "forconditionalgeneration";
+    };
+    if (!is_of(stem) && !is_of(other_stem))
+      config.refuse("architectures", fmt::format("its `model_type` is that of {}'s language models", stem));
+  }
+}
+
+class ModelReader {
+ public:
+  ModelReader(ModelConfig whole, std::optional<DType> weights) : whole_(std::move(whole)), weights_(weights) {}
+
+  /// `beside` is the hf_quant_config.json that goes with it, if there is one.
+  Model read(std::optional<ModelConfig> beside) {
+    const std::string type = whole_.text("model_type");
+    const MultimodalFamily* towers = of_type(multimodal_families(), type);
+    if (towers != nullptr) text_ = whole_.part("text_config");
+    const std::string text_type = text_ ? text_->text("model_type") : "";
+    const ModelFamily& family = towers == nullptr                        ? family_of(whole_, type)
+                                : text_type.empty() || text_type == type ? family_of(whole_, towers->text_type)
+                                                                         : family_of(text(), text_type);
+    check_architecture(whole_, towers != nullptr ? towers->architecture : family.architecture);
+    if (text_ && towers != nullptr) check_architecture(*text_, family.architecture, towers->architecture);
+
+    Model model = compose(family, text());
+    if (towers != nullptr) read_towers(*towers, model);
+    read_draft_layers(model);
+    read_type(model);
+    read_quantisation(model, family.renames, std::move(beside));
+    if (text_) {
+      ignore_harmless_keys(*text_);
+      text_->refuse_the_rest(family.type);
+      whole_.ignore_copies_of(*text_);
+    }
+    ignore_harmless_keys(whole_);
+    whole_.refuse_the_rest(type);
+    return model;
+  }
+
+ private:
+  ModelConfig& text() { return text_ ? *text_ : whole_; }
+  /// The language model's own object if it has the key, or else the outer one.
+  ModelConfig& holder_of(const KeyNames& keys) { return text().value(keys).is_null() ? whole_ : text(); }
+
+  void read_towers(const MultimodalFamily& towers, Model& model) {
+    constexpr const char* kTies = "tie_word_embeddings";
+    ignore_keys_of_towers(whole_);
+    ignore_keys_of_towers(text());
+    model.notes.emplace_back("only the language model is counted, without the towers for images and sound");
+    if (!text().contains(kTies) && !whole_.contains(kTies) && !towers.ties_embeddings)
+      whole_.refuse(kTies, "add it, as false if the checkpoint has a lm_head");
+    const bool inner = model.ties_embeddings;
+    const bool outer = whole_.flag(kTies, text().contains(kTies) ? inner : towers.ties_embeddings.value_or(false));
+    using Ties = MultimodalFamily::Ties;
+    model.ties_embeddings = towers.ties == Ties::text ? inner : outer || (towers.ties == Ties::either && inner);
+  }
+
+  void read_draft_layers(Model& model) {
+    text().ignore({"mtp_transformer_layers", "use_mtp"});
+    if (text().count("num_nextn_predict_layers") + text().count("num_mtp_modules") > 0)
+      model.notes.emplace_back("the draft layers for predicting several tokens are not counted");
+  }
+
+  void read_type(Model& model) {
+    const KeyNames keys{"dtype", "torch_dtype"};
+    whole_.value(keys);
+    ModelConfig& holder = holder_of(keys);
+    const std::string name = holder.text(keys);
+    const std::optional<DType> stored = name.empty() ? bf16 : dtype_named(name);
+    if (weights_ && is_wide_float(*weights_))
+      model.dtype = *weights_;
+    else if (stored && is_wide_float(*stored))
+      model.dtype = *stored;
+    else
+      holder.refuse(holder.value("dtype").is_null() ? "torch_dtype" : "dtype",
+                    "it may be bfloat16, float16 or float32");
+  }
+
+  void read_quantisation(Model& model, const Renames& renames, std::optional<ModelConfig> beside) {
+    constexpr const char* kKey = "quantization_config";
+    if (weights_) {
+      for (ModelConfig* config : {&whole_, &text()}) config->ignore({kKey});
+      if (*weights_ == i8) quantise_to_int8(model);
+      return;
+    }
+    if (beside) {
+      std::optional<ModelConfig> scheme = beside->part("quantization");
+      if (!scheme) beside->refuse("quantization", "it must say how the weights are stored");
+      quantise(model, *scheme, renames);
+    }
+    if (std::optional<ModelConfig> scheme = holder_of(kKey).part(kKey)) quantise(model, *scheme, renames);
+  }
+
+  ModelConfig whole_;
+  std::optional<ModelConfig> text_;
+  std::optional<DType> weights_;
+};
+
+/// hf_quant_config.json for config.json, and NAME_hf_quant_config.json for NAME_config.json.
+std::optional<ModelConfig> quantisation_beside(const std::string& file) {
+  constexpr std::string_view kEnd = "config.json";
+  if (!file.ends_with(kEnd)) return std::nullopt;
+  const std::string beside = file.substr(0, file.size() - kEnd.size()) + "hf_quant_config.json";
+  std::error_code ignored;
+  return fs::exists(beside, ignored) ? std::optional(ModelConfig::read(beside)) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> config_file(const std::string& path) {
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored)) return path;
+  const fs::path inside = fs::path(path) / "config.json";
+  return fs::exists(inside, ignored) ? std::optional(inside.string()) : std::nullopt;
+}
+
+std::string model_key(const std::string& file) {
+  const fs::path whole = fs::absolute(file).lexically_normal();
+  return folded((whole.stem() == "config" ? whole.parent_path().filename() : whole.stem()).string());
+}
+
+Model find_model(const std::string& id_or_path, std::optional<DType> weights) {
+  if (weights && !is_wide_float(*weights) && *weights != i8)
+    fail("a model's type must be bfloat16, float16, float32 or int8, not {}", name_of(*weights));
+  if (const std::optional<std::string> file = config_file(id_or_path)) {
+    Model model = ModelReader(ModelConfig::read(*file), weights).read(quantisation_beside(*file));
+    model.key = model_key(*file);
+    return model;
+  }
+  return built_in(built_in_model(id_or_path), weights);
+}
+
+Model built_in(const BuiltInModel& known, std::optional<DType> weights) {
+  const std::string id(known.id);
+  Model model = ModelReader({io::parse_json(known.config, id), id}, weights).read(std::nullopt);
+  model.key = known.key;
+  return model;
+}
+
+}  // namespace kw::perfdb
