@@ -72,13 +72,17 @@ def _check_one_meaning(name: str, types: Types, is_tile: bool) -> None:
         )
 
 
+def _has_axes(*operands: object) -> bool:
+    return any(isinstance(each, Tile) and each.ndim for each in operands)
+
+
 def _raw(name: str, a: Any, b: Any, dtype: DType, types: Types | None = None) -> Tile:
     value = tracer().binary(name, converted(a, dtype), converted(b, dtype))
     return Tile.of(value, types, common_sizes(value.shape, a, b))
 
 
 def _in(types: Types, tile: Tile) -> Tile:
-    return Tile.of(converted(Tile.of(tile._value), holder(types)), types, tile._sizes)
+    return Tile.of(tracer().cast(tile._value, holder(types, tile.ndim > 0)), types, tile._sizes)
 
 
 def _known(function: Callable[..., object], *operands: object) -> Any:
@@ -98,7 +102,7 @@ def binary(name: str, left: Operand, right: Operand) -> Tile:
     a, b = aligned(a, b)
     if name in _COMPARISONS:
         return _compare(name, a, b, types)
-    is_tile = any(isinstance(each, Tile) and each.ndim for each in (a, b))
+    is_tile = _has_axes(a, b)
     _check_one_meaning(name, types, is_tile)
     if name == "**":
         return _power(a, b, types)
@@ -131,7 +135,9 @@ def extreme(name: str, left: Any, right: Any) -> Tile:
 def _on_floats(name: str, a: Any, b: Any, types: Types) -> Tile:
     # Beside a narrow float a Python number keeps float32's range and precision, and only the result is rounded.
     has_number = any(each.is_python for each in types_of(a) | types_of(b))
-    dtype = DType.float32 if name == "//" or (has_number and name in _ROUNDED) else holder(types)
+    dtype = holder(types, _has_axes(a, b))
+    if dtype.itemsize < 4 and (name == "//" or (has_number and name in _ROUNDED)):
+        dtype = DType.float32
     if FLOAT in types and name in ("/", "//", "%"):
         check(b != 0, "division by zero")
     if name != "//":
@@ -222,11 +228,7 @@ def _compare_exactly(name: str, a: Any, b: Any) -> Tile:
     is_float_first = holder(types_of(a)).is_float
     real, whole = (a, b) if is_float_first else (b, a)
     low, high = (
-        _integer_near(real, rounding)
-        if not isinstance(real, Tile)
-        else computed_by_launch(_NEAR[mode], real)
-        if are_known(real)
-        else real.astype(DType.int64, mode, True)
+        _integer_near(real, rounding) if not isinstance(real, Tile) else real.astype(DType.int64, mode, True)
         for mode, rounding in (("floor", math.floor), ("ceil", math.ceil))
     )
     if name in ("==", "!="):
@@ -239,21 +241,17 @@ def _compare_exactly(name: str, a: Any, b: Any) -> Tile:
     return binary("^", result, True) if name == "!=" else result
 
 
-_NEAR = {"floor": lambda x: _integer_near(x, math.floor), "ceil": lambda x: _integer_near(x, math.ceil)}
-
-
 def _compare(name: str, a: Any, b: Any, types: Types) -> Tile:
     truths = frozenset(BOOL._replace(is_python=each.is_python) for each in types)
-    dtype = holder(types)
+    dtype = holder(types, _has_axes(a, b))
     integers = [each for each in (a, b) if not holder(types_of(each)).is_float]
-    if dtype.is_float and len(integers) == 1 and all(each.is_double for each in types):
+    if len(integers) == 1 and dtype is not holder(types):
         real = b if integers[0] is a else a
-        if known_of(real) is not None or max(map(abs, bounds_of(integers[0]))) > 2**24:
+        if not _has_axes(real) or max(map(abs, bounds_of(integers[0]))) > 2**24:
             return _in(truths, _compare_exactly(name, a, b))
     if not dtype.is_float:
         low, high = limits(dtype)
-        is_scalar = not any(isinstance(each, Tile) and each.ndim for each in (a, b))
-        if is_scalar or not all(low <= bounds_of(each)[0] <= bounds_of(each)[1] <= high for each in (a, b)):
+        if not _has_axes(a, b) or not all(low <= bounds_of(each)[0] <= bounds_of(each)[1] <= high for each in (a, b)):
             dtype = DType.int64
     result = _raw(name, a, b, dtype)
     return Tile.of(result._value, truths, result._sizes, known=_known(_PYTHON[name], a, b))
@@ -277,7 +275,7 @@ def _power(a: Any, exponent: Any, types: Types) -> Tile:
         check(a != 0 if exponent < 0 else True, "zero cannot be raised to a negative power")
         check(~as_tile(a < 0) if exponent % 1 else True, "a negative number to this power is complex")
     if dtype.is_float:
-        base = Tile.of(converted(a, DType.float32), sizes=a._sizes)
+        base = Tile.of(converted(a, holder(types | {Type(DType.float32)}, a.ndim > 0)), sizes=a._sizes)
     else:
         converted(exponent, dtype)  # it must fit
         base = Tile.of(converted(a, dtype), types, a._sizes, bounds=None if a.ndim else a._bounds)
@@ -297,7 +295,7 @@ def unary(name: str, value: Operand) -> Tile:
     if are_known(a) and holder(a._types).is_float:
         return computed_by_launch(function, a)
     types = frozenset(INT if each == BOOL else each for each in a._types)
-    dtype = holder(types)
+    dtype = holder(types, a.ndim > 0)
     if name == "~" and any(each.rank == 2 for each in types):
         raise TypeError(f"`~` takes integers or bools, not {a!r}")
     if name in ("-", "+") and any(each.rank == 0 for each in types):
@@ -312,7 +310,8 @@ def unary(name: str, value: Operand) -> Tile:
 
 def elementwise(name: str, tile: Tile) -> Tile:
     """A function from floats to floats."""
-    return Tile.of(tracer().unary(name, tile._value), tile._types, tile._sizes)
+    value = tile._element if name in ("exp", "log", "tanh") else tile._value
+    return Tile.of(tracer().unary(name, value), tile._types, tile._sizes)
 
 
 def promoted_types(operands: Iterable[object]) -> Types:
@@ -326,5 +325,6 @@ def promoted_types(operands: Iterable[object]) -> Types:
 def where(condition: Operand, a: Operand, b: Operand) -> Tile:
     mask, x, y = aligned(as_tile(condition), as_operand(a), as_operand(b))
     types = promoted_types((x, y))
-    value = tracer().where(converted(mask, DType.boolean), *(converted(each, holder(types)) for each in (x, y)))
+    dtype = holder(types, _has_axes(mask, x, y))
+    value = tracer().where(converted(mask, DType.boolean), *(converted(each, dtype) for each in (x, y)))
     return Tile.of(value, types, common_sizes(value.shape, mask, x, y))

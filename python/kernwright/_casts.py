@@ -21,9 +21,10 @@ from kernwright._trace import current, fail, tracer
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def named_type(dtype: object) -> Type:
+def named_type(dtype: object, is_scalar: bool = False) -> Type:
+    """A tile that is asked for as float64 by name is refused, since it would be less exact than was asked."""
     try:
-        return DOUBLE if dtype is float else Type(as_dtype(dtype))
+        return DOUBLE if dtype is float or (is_scalar and DType.float64 == dtype) else Type(as_dtype(dtype))
     except Error as error:
         fail(error.args[0])
 
@@ -31,7 +32,8 @@ def named_type(dtype: object) -> Type:
 def _check_fit(tile: Tile, dtype: DType, advice: str) -> None:
     low, high = limits(dtype)
     if holder(tile._types).is_float:
-        fits = (tile > low - 1) & (tile < high + 1) if dtype.itemsize < 4 else (tile >= low) & (tile < high + 1)
+        real = Tile.of(converted(tile, DType.float64))
+        fits = ((real > low - 1) | (real == low)) & (real < high + 1)
         check(fits, f"this float does not fit {dtype}; {advice}")
     elif not low <= tile._bounds[0] <= tile._bounds[1] <= high:
         whole = Tile.of(converted(tile, DType.int64))
@@ -39,7 +41,7 @@ def _check_fit(tile: Tile, dtype: DType, advice: str) -> None:
 
 
 def _check_precision(tile: Tile, dtype: DType) -> None:
-    if dtype.itemsize >= 4 and any(each.is_double or each.rank < 2 for each in tile._types):
+    if tile.ndim and dtype.itemsize >= 4 and holder(tile._types) is DType.float64:
         is_coarse = (abs(tile) >= _EXACT_IN_FLOAT32) & (abs(tile) < math.inf)
         message = (
             "NumPy would compute this in float64, and float32 does not hold every integer from 2^24; "
@@ -53,14 +55,12 @@ def converted(operand: Any, dtype: DType, advice: str = "widen the other operand
     is_integer = not dtype.is_float and dtype is not DType.boolean
     if not isinstance(operand, Tile):
         if dtype.is_float:
-            # By way of float32, as an argument goes.
-            number = float(operand) if abs(float(operand)) < 2.0**128 - 2.0**103 else float(operand) * math.inf
-            return tracer().cast(tracer().full(DType.float32, [], number), dtype)
+            return tracer().cast(tracer().full(DType.float64, [], float(operand)), dtype)
         number = int(operand) if is_integer else bool(operand)
         if not limits(dtype)[0] <= number <= limits(dtype)[1]:
             raise OverflowError(f"{operand} does not fit {dtype}; {advice}")
         return tracer().full(dtype, [], number)
-    source = holder(operand._types)
+    source = holder(operand._types, operand.ndim > 0)
     if is_integer and source.is_float:
         if are_known(operand):
             return converted(computed_by_launch(int, operand), dtype, advice)
@@ -87,13 +87,14 @@ def assigned(value: Operand, dtype: DType) -> Tile:
 
 
 def cast(value: Operand, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Tile:
-    tile, type_ = as_tile(value), named_type(dtype)
+    tile = as_tile(value)
+    type_ = named_type(dtype, not tile.ndim)
     if not isinstance(mode, str | None) or not isinstance(saturate, bool | None):
         fail("`mode` must be the name of a rounding mode, and `saturate` True or False")
-    source = holder(tile._types)
+    source, held = holder(tile._types), holder(frozenset([type_]), tile.ndim > 0)
     if mode is None and saturate is None and source.is_float and type_.rank == 1:
         _check_precision(tile, type_.dtype)
-    result = tracer().cast(tile._value, type_.dtype, mode, saturate)
+    result = tracer().cast(tile._value if type_.rank == 1 or mode is None else tile._element, held, mode, saturate)
     if not tile.ndim and not source.is_float and type_.rank == 1:
         low, high = limits(type_.dtype)
         if low <= tile._bounds[0] <= tile._bounds[1] <= high:
@@ -141,10 +142,8 @@ def as_float(value: Operand) -> Tile:
     if all(each.dtype.is_float and not each.is_python for each in types):
         return tile
     # NumPy takes 8-bit integers to float16. float32 is only more exact.
-    floats = {
-        DOUBLE
-        if each.is_python or (each.rank == 1 and each.dtype.itemsize >= 4)
-        else each._replace(dtype=DType.float32)
-        for each in types
-    }
-    return Tile.of(converted(tile, DType.float32), frozenset(floats), tile._sizes)
+    singles = {each for each in types if each.rank < 2 and each.dtype.itemsize < 4 and not each.is_python}
+    floats = frozenset(
+        Type(DType.float32) if each in singles else Type(each.dtype) if each.rank == 2 else DOUBLE for each in types
+    )
+    return Tile.of(converted(tile, holder(floats, tile.ndim > 0)), floats, tile._sizes)

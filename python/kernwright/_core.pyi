@@ -33,6 +33,8 @@ class DType(enum.Enum):
 
     uint8 = 11
 
+    float64 = 12
+
     @property
     def itemsize(self) -> int: ...
 
@@ -434,6 +436,9 @@ class ModelPrediction:
     @property
     def fits(self) -> bool | None: ...
 
+    @property
+    def notes(self) -> list[str]: ...
+
 class Predictor:
     def __init__(self, arg0: str, arg1: str, arg2: str, arg3: str, /) -> None: ...
 
@@ -453,7 +458,7 @@ class Report:
 
 def case_names() -> list[str]: ...
 
-def write_golden(arg0: str, arg1: Sequence[str], arg2: int, arg3: str, arg4: str, /) -> None: ...
+def write_golden(subject: str, assignments: Sequence[str], seed: int, format: str, folder: str, inputs_path: str | None, inputs: Mapping[str, Tensor] | None) -> None: ...
 
 def read_golden(arg: str, /) -> tuple[dict[str, Tensor], dict[str, Tensor]]: ...
 

@@ -8,14 +8,15 @@ import numpy as np
 from kernwright._core import DType, casts_exactly, promoted
 from kernwright._errors import Error
 
-_BY_NAME = {str(dtype): dtype for dtype in DType} | {"int": DType.int64, "float": DType.float32}
+_OF_TENSORS = [dtype for dtype in DType if dtype is not DType.float64]
+_BY_NAME = {str(dtype): dtype for dtype in _OF_TENSORS} | {"int": DType.int64, "float": DType.float32}
 
 
 def as_dtype(dtype: object) -> DType:
     """From one of ours, of NumPy's or of PyTorch's, or from a name."""
     name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
     if name not in _BY_NAME:
-        raise Error(f"`{name}` is not one of the types {', '.join(map(str, DType))}")
+        raise Error(f"`{name}` is not one of the types {', '.join(map(str, _OF_TENSORS))}")
     return _BY_NAME[name]
 
 
@@ -25,8 +26,6 @@ class Type(NamedTuple):
     dtype: DType
     # A bool, int or float of Python's own, which yields to the type of an array beside it.
     is_python: bool = False
-    # It would be float64, and is held in float32.
-    is_double: bool = False
 
     @property
     def rank(self) -> int:
@@ -37,20 +36,14 @@ class Type(NamedTuple):
     def python_class(self) -> type:
         if self.is_python:
             return (bool, int, float)[self.rank]
-        return (
-            np.float64
-            if self.is_double
-            else np.generic
-            if self.dtype is DType.hifloat8
-            else np.dtype(str(self.dtype)).type
-        )
+        return np.generic if self.dtype is DType.hifloat8 else np.dtype(str(self.dtype)).type
 
     def __str__(self) -> str:
         return self.python_class.__name__ if self.is_python else str(self.dtype)
 
 
-BOOL, INT, FLOAT = Type(DType.boolean, True), Type(DType.int64, True), Type(DType.float32, True, True)
-DOUBLE = Type(DType.float32, is_double=True)
+BOOL, INT, FLOAT = Type(DType.boolean, True), Type(DType.int64, True), Type(DType.float64, True)
+DOUBLE = Type(DType.float64)
 # After a run-time branch or loop, a value may have one of several types.
 Types = frozenset[Type]
 
@@ -77,13 +70,15 @@ def promote(a: Type, b: Type) -> Type:
         return array if number.rank <= array.rank else number._replace(is_python=False)
     dtype = promoted(a.dtype, b.dtype)
     is_inexact = not (casts_exactly(a.dtype, dtype) and casts_exactly(b.dtype, dtype))
-    return Type(dtype, is_double=a.is_double or b.is_double or is_inexact)
+    return DOUBLE if is_inexact else Type(dtype)
 
 
 @functools.cache
-def holder(types: Types) -> DType:
-    """The type that holds a value of any of these."""
-    return functools.reduce(promoted, sorted({each.dtype for each in types}, key=lambda dtype: dtype.value))
+def holder(types: Types, is_tile: bool = False) -> DType:
+    """The type that holds a value of any of these. No tile is float64, so there float32 stands in for it."""
+    arrays = sorted((each._replace(is_python=False) for each in types), key=lambda each: each.dtype.value)
+    dtype = functools.reduce(promote, arrays).dtype
+    return DType.float32 if is_tile and dtype is DType.float64 else dtype
 
 
 @functools.cache

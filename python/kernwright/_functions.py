@@ -19,7 +19,9 @@ def full(shape: ShapeLike, fill: Operand, dtype: object = None) -> Tile:
     tile = as_tile(fill)
     if dtype is not None:
         type_ = named_type(dtype)
-        value = converted(as_operand(fill), type_.dtype, "clip it, or choose a wider type")
+        value = converted(
+            as_operand(fill), holder(frozenset([type_]), tile.ndim > 0), "clip it, or choose a wider type"
+        )
         tile = Tile.of(value, frozenset([type_]), tile._sizes)
     return broadcast(tile, as_spans(shape))
 
@@ -140,8 +142,8 @@ def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
     if addend is None:
         value = tracer().binary("@", a._value, b._value)
     else:
-        value = tracer().matmul_onto(a._value, b._value, as_tile(addend)._value)
-    type_ = Type(value.dtype, is_double=any(each.is_double for each in promoted_types((a, b))))
+        value = tracer().matmul_onto(a._value, b._value, as_tile(addend)._element)
+    type_ = DOUBLE if DOUBLE in promoted_types((a, b)) else Type(value.dtype)
     batches = a._sizes[:-2] if b.ndim == 2 else (None,) * (len(value.shape) - 2)
     return Tile.of(value, frozenset([type_]), (*batches, a._sizes[-2], b._sizes[-1]))
 
@@ -158,7 +160,7 @@ def concatenate(tiles: Sequence[Operand], axis: int = 0) -> Tile:
                 spans = spans_of(part)
                 spans[other] = spans_of(smallest)[other]
                 parts[position] = with_capacities(part, spans)
-    value = tracer().concatenate([converted(part, holder(types)) for part in parts], axis)
+    value = tracer().concatenate([converted(part, holder(types, is_tile=True)) for part in parts], axis)
     sizes, lengths = list(parts[0]._sizes), [part._sizes[axis] for part in parts]
     constants = [length for length in lengths if isinstance(length, int)]
     sizes[axis] = sum(constants) if constants == lengths else None

@@ -188,7 +188,7 @@ def index_tile(tile: Tile, key: object) -> Tile:
         gathered = _gather(_in_memory(tile), selection)
         return Tile.of(gathered._value, tile._types, gathered._sizes)
     offsets, spans, singles = selection.window(0)
-    value = tracer().slice(tile._value, list(map(term, offsets)), axes_of(spans))
+    value = tracer().slice(tile._element, list(map(term, offsets)), axes_of(spans))
     return selection.finish(without_axes(tile._rearranged(value, selection.window_sizes(0)), singles))
 
 
@@ -210,7 +210,7 @@ def in_place_result(old: Tile, new: Tile) -> Tile:
     """What `old += ...` leaves in an array, if `new` is `old + ...`."""
     if len({each.dtype for each in old._types}) > 1:
         fail(f"{old!r} has a type that depends on the path taken, so it cannot be changed in place; write `a = a + b`")
-    dtype, wider = holder(old._types), holder(new._types)
+    dtype, wider = holder(old._types, is_tile=True), holder(new._types)
     rank, new_rank = (max(each.rank for each in tile._types) for tile in (old, new))
     if new_rank > rank or (dtype is DType.uint8 and wider is not dtype):
         raise TypeError(f"the result is {wider}, which cannot go in place into {dtype}; write `a = a + b`")

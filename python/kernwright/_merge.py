@@ -113,14 +113,18 @@ class Variable(Slot):
     flags: tuple[str, ...]
     buffers: frozenset[Memory] = field(compare=False)
 
+    @property
+    def dtype(self) -> DType:
+        return holder(self.types, bool(self.capacities))
+
     def variables(self) -> Iterator[tuple[DType, tuple[int, ...]]]:
-        yield holder(self.types), self.capacities
+        yield self.dtype, self.capacities
         yield from [(DType.boolean, ())] * len(self.flags)
 
     def values(self, sample: Sample) -> Iterator[Value | None]:
         value = sample.frozen._assumed_present() if isinstance(sample.state, State) else sample.frozen
         has_value = isinstance(sample.state, State) or type_of_number(value) is not None
-        yield converted(value, holder(self.types)) if has_value else None
+        yield converted(value, self.dtype) if has_value else None
         for name in self.flags:
             holds = value is not None if name == "is_present" else not sample.is_unassigned
             yield getattr(sample.state, name, None) or converted(holds, DType.boolean)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright import _functions, _reductions
-from kernwright._casts import assigned, named_type
-from kernwright._core import DType
+from kernwright._casts import as_float, assigned, named_type
 from kernwright._objects import TRACED, call_pure, expose, iterate
 from kernwright._operators import binary
 from kernwright._refs import Ref
@@ -110,8 +109,8 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.negative: lambda a: -_array(a),
     np.invert: lambda a: ~_array(a),
     np.square: lambda a: _array(a) * _array(a),
-    np.isinf: lambda a: abs(_array(a).astype(DType.float32)) == math.inf,
-    np.isfinite: lambda a: abs(_array(a).astype(DType.float32)) < math.inf,
+    np.isinf: lambda a: abs(as_float(a)) == math.inf,
+    np.isfinite: lambda a: abs(as_float(a)) < math.inf,
     np.logical_and: _logical(ast.BitAnd),
     np.logical_or: _logical(ast.BitOr),
     np.logical_xor: _logical(ast.BitXor),
@@ -143,7 +142,7 @@ def _scalar(cls: type, value: Any) -> Tile:
     """np.float32(value), say."""
     if are_known(value):
         return computed_by_launch(cls, value)
-    tile, type_ = as_tile(value), named_type(cls)
+    tile, type_ = as_tile(value), named_type(cls, is_scalar=True)
     return assigned(tile, type_.dtype) if any(each.is_python for each in tile._types) else tile.astype(cls)
 
 

@@ -1,10 +1,11 @@
 """Reducing, scanning and ordering along axes, under NumPy's names."""
 
 import builtins
+import math
 from collections.abc import Sequence
 
 from kernwright._core import DType
-from kernwright._dtypes import Type, holder
+from kernwright._dtypes import holder
 from kernwright._shapes import with_axes, without_axes
 from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
 from kernwright._trace import tracer
@@ -13,17 +14,16 @@ from kernwright._trace import tracer
 def _along(name: str, tile: Tile, axis: int) -> Tile:
     value = tracer().along(name, tile._value, axis)
     sizes = [1 if each == axis and not name.startswith("cum") else size for each, size in enumerate(tile._sizes)]
-    is_double = builtins.any(each.is_double for each in tile._types)
-    return Tile.of(
-        value,
-        tile._types if value.dtype is holder(tile._types) else frozenset([Type(value.dtype, False, is_double)]),
-        sizes,
-    )
+    return Tile.of(value, tile._types if value.dtype is holder(tile._types, is_tile=True) else None, sizes)
+
+
+def _axes(tile: Tile, axis: Axes) -> list[int]:
+    given = range(tile.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    return sorted({checked_axis(each, tile.ndim) for each in given})
 
 
 def _reduce(name: str, tile: Tile, axis: Axes, keepdims: bool) -> Tile:
-    given = range(tile.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = sorted({checked_axis(each, tile.ndim) for each in given})
+    axes = _axes(tile, axis)
     if not axes:
         return tile._rearranged(tile._value, tile._sizes).copy()
     for each in reversed(axes):
@@ -49,7 +49,9 @@ def sum(tile: Operand, axis: Axes = None, keepdims: bool = False, *, dtype: obje
 
 def mean(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
     tile = as_tile(tile)
-    return _reduce("mean", tile if holder(tile._types).is_float else tile.astype(float), axis, keepdims)
+    if holder(tile._types).is_float:
+        return _reduce("mean", tile, axis, keepdims)
+    return sum(tile, axis, keepdims) / math.prod(map(tile.extent, _axes(tile, axis)))
 
 
 def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:

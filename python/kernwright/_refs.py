@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn, TypeVar
 from kernwright._aliases import Memory, Slice, note_store
 from kernwright._casts import named_type
 from kernwright._core import Combine, DType, TensorList, TensorRef, Value
-from kernwright._dtypes import INT
+from kernwright._dtypes import INT, holder
 from kernwright._guards import Known
 from kernwright._indexing import Selection, load, store
 from kernwright._spans import as_index
@@ -116,7 +116,9 @@ class Refs:
 def local(shape: Index | Sequence[Index], dtype: object = DType.float32) -> Ref:
     """Uninitialised memory of any run-time shape, until the enclosing loop body, branch or kernel ends."""
     sizes = list(map(as_index, unpacked([shape])))
-    tensor = tracer().tensor("local", "local", named_type(dtype).dtype, list(map(term, sizes)))
+    tensor = tracer().tensor(
+        "local", "local", holder(frozenset([named_type(dtype)]), is_tile=True), list(map(term, sizes))
+    )
     return Ref(tensor, sizes, Memory("local"))
 
 

@@ -10,7 +10,7 @@ from kernwright._trace import current, fail, tracer
 
 
 def regrouped(tile: Tile, capacities: Sequence[int], sizes: Sequence[Size] | None) -> Tile:
-    return tile._rearranged(tracer().reshape(tile._value, list(capacities)), sizes)
+    return tile._rearranged(tracer().reshape(tile._element, list(capacities)), sizes)
 
 
 def without_axes(tile: Tile, axes: Sequence[int]) -> Tile:
@@ -113,6 +113,6 @@ def common_sizes(capacities: Sequence[int], *operands: object) -> list[Size]:
 def broadcast(tile: Tile, spans: Sequence[Span]) -> Tile:
     extra = range(tile.ndim - len(spans))
     tile = without_axes(tile, extra) if all(tile._capacities[axis] == 1 for axis in extra) else tile
-    value = with_capacities(tile, spans)._value
+    value = with_capacities(tile, spans)._element if spans else tile._value
     types = frozenset(each._replace(is_python=False) for each in tile._types)
     return Tile.of(tracer().full(value.dtype, axes_of(spans), value), types, list(map(size_of, spans)))

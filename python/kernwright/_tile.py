@@ -151,6 +151,8 @@ class Array:
     def transpose(self, *axes: int | Sequence[int]) -> "Tile":
         tile = as_tile(self)
         order = [checked_axis(axis, tile.ndim) for axis in unpacked(axes)] or list(reversed(range(tile.ndim)))
+        if not order:
+            return tile
         return tile._rearranged(tracer().permute(tile._value, order), [tile._sizes[axis] for axis in order])
 
     @property
@@ -218,6 +220,8 @@ class Tile(Array):
     def of(cls, value: Value, types: Types | None = None, sizes: Sequence[Size] | None = None, **facts: Any) -> "Tile":
         capacities = tuple(value.shape)
         sizes = (None,) * len(capacities) if sizes is None else tuple(sizes)
+        if not capacities and types and holder(types) is DType.float64:
+            value = tracer().cast(value, DType.float64)
         if not capacities and not facts.get("form") and not value.dtype.is_float:
             facts["form"] = Linear(0, {Unknown(known.origins if (known := facts.get("known")) else None): 1})
         return cls(State(value, types or frozenset([Type(value.dtype)]), capacities, sizes, **facts))
@@ -253,6 +257,12 @@ class Tile(Array):
         for each in self._slices:
             each.note_use()
         return passed_at_launch(state) if state.value is None else state.value
+
+    @property
+    def _element(self) -> Value:
+        """In a type that a tile can have."""
+        value = self._value
+        return tracer().cast(value, DType.float32) if value.dtype is DType.float64 else value
 
     @property
     def _bounds(self) -> tuple[int, int]:
@@ -308,7 +318,7 @@ class Tile(Array):
         dtypes = {each.dtype for each in self._types if not each.is_python} or {holder(self._types)}
         if len(dtypes) > 1:
             fail(f"its type depends on the path taken: {self!r}; convert it with .astype() on each")
-        return dtypes.pop()
+        return holder(frozenset(map(Type, dtypes)), is_tile=True)
 
     @property
     def ndim(self) -> int:
@@ -404,7 +414,7 @@ def passed_at_launch(state: State, name: str = "") -> Value:
     assert state.known is not None
     if state.known not in trace.computed:
         dtype = holder(state.types)
-        passed = DType.float32 if dtype.is_float else dtype if dtype is DType.boolean else DType.int64
+        passed = DType.float64 if dtype.is_float else dtype if dtype is DType.boolean else DType.int64
         trace.computed[state.known] = tracer().scalar(name or f"computed.{len(trace.computed)}", passed)
     return tracer().cast(trace.computed[state.known], holder(state.types))
 

@@ -269,3 +269,19 @@ def test_an_assertion_is_checked_at_run_time():
     checked(np.array([1]))
     with pytest.raises(kw.Error, match=r"test_control.py:\d+: the first must be positive\n    assert x"):
         checked(np.array([0]))
+
+
+def test_a_python_float_is_a_double_wherever_it_goes():
+    def decay(x, y, beta):
+        factor, position = 1.0, 0.0
+        for i in range(100):
+            factor *= beta if x[0] > 0 else 0.5
+            position += 0.1
+            y[2] += int(i * 0.29)
+        y[0], y[1] = 1 - factor, (position - 10) * 1e15
+        y[3] = x[1] / 3 - 2**28
+
+    x, got, wanted = np.int32([1, 3 * 2**28 + 1]), np.zeros(4, np.float32), np.zeros(4, np.float32)
+    kw.kernel(decay)(x, got, 1 - 1e-10)
+    decay(x, wanted, 1 - 1e-10)
+    np.testing.assert_array_equal(got, wanted)
