@@ -103,7 +103,7 @@ def test_an_import_that_is_cut_short_changes_nothing(is_killed, status):
 def test_a_sweep_that_is_cut_short_keeps_its_rows_and_resumes(is_killed, status):
     rows = 60
     write_table("rows/MatMulV2.csv", [matmul_row(1, 32, 32 + i, time=0) for i in range(rows)])
-    arguments = ("sweep", "--db", "db", "--database-path", "rows")
+    arguments = ("sweep", "--db", "db", "--database-path", "rows", "--threads", "1")
     cut = with_room(45_000, *arguments, is_killed=is_killed)
     assert cut.returncode == status
     kept = stored_rows()

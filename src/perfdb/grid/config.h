@@ -1,6 +1,8 @@
 // A shape-grid config: patterns of shapes, and the pattern of each kernel type.
 #pragma once
 
+#include <filesystem>
+
 #include "perfdb/grid/generators.h"
 #include "perfdb/grid/points.h"
 

@@ -1,6 +1,8 @@
 // Adds rows that are yet to be measured to a folder of msmodeling's CSV files.
 #pragma once
 
+#include <filesystem>
+
 #include "perfdb/grid/kernel_rows.h"
 
 namespace kw::perfdb {

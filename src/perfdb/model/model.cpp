@@ -117,7 +117,7 @@ class ModelReader {
     constexpr const char* kKey = "quantization_config";
     if (weights_) {
       for (ModelConfig* config : {&whole_, &text()}) config->ignore({kKey});
-      if (*weights_ == i8) quantise_to_int8(model);
+      if (weights_ == i8) quantise_to_int8(model);
       return;
     }
     if (beside) {

@@ -60,7 +60,7 @@ void Sqlite::run_script(const std::string& sql) {
 void Sqlite::roll_back() noexcept { sqlite3_exec(handle_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
 void Sqlite::check(int status) const {
-  if (status == SQLITE_BUSY) throw DatabaseBusy(path_ + ": another process holds it; try again when that has finished");
+  if (status == SQLITE_BUSY) throw DatabaseBusy(path_ + ": database is locked by another process; try again later");
   if (status != SQLITE_OK) fail("{}: {}", path_, sqlite3_errmsg(handle_.get()));
 }
 
