@@ -109,6 +109,10 @@ def call(function: Any, /, *arguments: Any, **named: Any) -> Any:
             return _construct(function, arguments, named)
     elif method := users_method(function, "__call__"):
         return method(*arguments, **named)
+    elif forward := users_method(function, "forward"):
+        hooks = [getattr(function, name, None) for name in ("_forward_hooks", "_forward_pre_hooks")]
+        if all(each is not None and not current().tape.read(len, each) for each in hooks):
+            return forward(*arguments, **named)  # which is all that calling a torch.nn.Module then does
     if not callable(function):
         raise TypeError(f"{function!r} cannot be called")
     return call_native(function, arguments, named)

@@ -60,7 +60,7 @@ def _arm(title: str, body: Callable[[], object]) -> dict[Place, object] | None:
     with _entered(Region(title)) as region:
         try:
             body()
-        except Error:
+        except (Error, RecursionError):
             raise
         except Exception as error:
             tracer().require(False, described(error), getattr(error, "shown", []))
@@ -89,7 +89,7 @@ def record_branch(condition: Tile, first: Callable[[], object], second: Callable
             arms = [_arm(title, first)]
             trace.native.begin_else()
             arms.append(_arm(title, second))
-        except Error:
+        except (Error, RecursionError):
             if origins:  # the arm that is refused may never be taken with these arguments
                 fix(origins)
             raise

@@ -92,6 +92,9 @@ class Closure:
     defaults: tuple[object, ...]
     named_defaults: dict[str, object]
 
+    def __repr__(self) -> str:
+        return f"<the function of line {self.definition.lineno}>"
+
     def __call__(self, *arguments: object, **named: object) -> Any:
         return current().call(self, *arguments, **named)
 

@@ -192,13 +192,21 @@ def index_tile(tile: Tile, key: object) -> Tile:
     return selection.finish(without_axes(tile._rearranged(value, selection.window_sizes(0)), singles))
 
 
+def is_masked_fill(key: object, rank: int, value: Operand) -> bool:
+    return isinstance(key, Tile) and _is_mask(key) and key.ndim == rank > 0 and not as_tile(value).ndim
+
+
+def masked_fill(tile: Tile, mask: object, value: Operand) -> Tile:
+    return where(broadcast(as_tile(mask), spans_of(tile)), assigned(value, tile.dtype), tile)
+
+
 def assign_to_tile(tile: Tile, key: object, value: Operand) -> None:
     if not tile.ndim:
         raise TypeError("a scalar has no items to assign to")
     for name in [memory.name for memory in tile._buffers() if memory.name]:
         fail(f"this is a slice of `{name}`; to store there, index it just once, and otherwise add .copy() to the slice")
-    if isinstance(key, Tile) and _is_mask(key) and key.ndim == tile.ndim and not as_tile(value).ndim:
-        new = where(broadcast(key, spans_of(tile)), assigned(value, tile.dtype), tile)
+    if is_masked_fill(key, tile.ndim, value):
+        new = masked_fill(tile, key, value)
     else:
         memory = _in_memory(tile)
         store(memory, Selection.of(key, tile.shape, tile._capacities), assigned(value, tile.dtype), Combine.replace)

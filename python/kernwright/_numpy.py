@@ -42,8 +42,9 @@ def _dot(a: Any, b: Any) -> Tile:
     return _functions.matmul(a, b)
 
 
-def _variance(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tile:
-    return _reductions.mean((as_tile(a) - _reductions.mean(a, axis, True)) ** 2, axis, keepdims)
+def _sign(a: Any) -> Tile:
+    a = _array(a)
+    return _functions.where(a == a, (a > 0).astype(a.dtype) - (a < 0).astype(a.dtype), a)
 
 
 def _copy(value: Any, dtype: object = None) -> Tile:
@@ -99,8 +100,8 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.amin: _reduction(_reductions.min),
     np.sort: lambda a, axis=-1, kind=None: _reductions.sort(a, axis),
     np.argsort: lambda a, axis=-1, kind=None: _reductions.argsort(a, axis),
-    np.var: _variance,
-    np.std: lambda *arguments, **named: _functions.sqrt(_variance(*arguments, **named)),
+    np.var: _reduction(_reductions.var),
+    np.std: _reduction(Array.std),
     np.concatenate: lambda arrays, axis=0: _functions.concatenate(list(iterate(arrays)), axis),
     np.stack: lambda arrays, axis=0: _functions.stack(list(iterate(arrays)), axis),
     np.clip: lambda a, a_min, a_max: _functions.clip(a, a_min, a_max),
@@ -108,6 +109,7 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.round: _functions.rint,
     np.negative: lambda a: -_array(a),
     np.invert: lambda a: ~_array(a),
+    np.sign: _sign,
     np.square: lambda a: _array(a) * _array(a),
     np.isinf: lambda a: abs(as_float(a)) == math.inf,
     np.isfinite: lambda a: abs(as_float(a)) < math.inf,

@@ -54,6 +54,10 @@ def mean(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
     return sum(tile, axis, keepdims) / math.prod(map(tile.extent, _axes(tile, axis)))
 
 
+def var(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return mean((as_tile(tile) - mean(tile, axis, keepdims=True)) ** 2, axis, keepdims)
+
+
 def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
     return _reduce("max", as_tile(tile), axis, keepdims)
 

@@ -9,7 +9,7 @@ from kernwright._casts import named_type
 from kernwright._core import Combine, DType, TensorList, TensorRef, Value
 from kernwright._dtypes import INT, holder
 from kernwright._guards import Known
-from kernwright._indexing import Selection, load, store
+from kernwright._indexing import Selection, is_masked_fill, load, masked_fill, store
 from kernwright._spans import as_index
 from kernwright._tile import Array, Index, Operand, Tile, check, term, unpacked
 from kernwright._trace import current, fail, tracer
@@ -58,6 +58,8 @@ class Ref(Array):
         return tile._share((self._memory,), (Slice(self._memory, current().line, (self, selection.bounds)),))
 
     def __setitem__(self, key: object, value: Operand) -> None:
+        if is_masked_fill(key, self.ndim, value):
+            key, value = ..., masked_fill(self[...], key, value)
         self._store(key, value, Combine.replace)
 
     def update(self, key: object, value: Operand, combine: str = "add") -> None:

@@ -173,6 +173,12 @@ class Array:
     def mean(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
         return kernwright.mean(self, axis, keepdims)
 
+    def var(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
+        return kernwright._reductions.var(self, axis, keepdims)
+
+    def std(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
+        return kernwright.sqrt(self.var(axis, keepdims))
+
     def max(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
         return kernwright.max(self, axis, keepdims)
 

@@ -283,6 +283,11 @@ def dividing_by_a_size_of_zero(x, y):
     y[0] = 1 / (len(x) - 4)  # here
 
 
+@mistake("RecursionError")
+def recursing_on_data(x, y):
+    y[0] = (count := lambda n: count(n - 1) + count(n - 2) if n > 1 else 1)(x[3])  # here
+
+
 @mistake("NameError: `missing` is not defined")
 def a_name_that_does_not_exist(x, y):
     y[0] = missing  # here  # noqa: F821

@@ -50,6 +50,7 @@ def same_as_numpy(expression, *arrays, loads=True):
         lambda m, x, n: x.argmax(axis=1) * 100 + x.argmin(1) + n.argmin(axis=1),
         lambda m, x, n: m.take_along_axis(x, n % 12, 1),
         lambda m, x, n: x.T @ x,
+        lambda m, x, n: np.sign(x) * x.std(axis=0) + np.sign(n) * np.var(n / 64, 1, keepdims=True) + n.mean(),
         lambda m, x, n: x @ x[0] + x[:, 0] @ x[:, :5] + x[1] @ x[2],
         lambda m, x, n: m.concatenate([x, x * 2], axis=1).reshape(-1, 3, 4).transpose(1, 2, 0).mT,
         lambda m, x, n: m.stack([n, -n], axis=1) + m.expand_dims(n, -2),
@@ -107,6 +108,8 @@ def test_stores_broadcast_convert_and_stop_at_the_edge():
         y[1:9, 2, :, 1] = x[0, 0, :, 0] * 10
         y[-1, rows[:2]] = x[1, 1]
         y[1, 1, 1, 1] += 100
+        y[y < 0] = 9
+        y[2, 0, ::2] = 3
 
     @kw.kernel
     def run(y, x, rows):

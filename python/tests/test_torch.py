@@ -143,3 +143,27 @@ loader = torch.utils.data.DataLoader(Data(), batch_size=4, num_workers=2, multip
 assert next(iter(loader)).tolist() == [0, 256, 1024, 2304]
 {"check_kernwright()" if parent_launches else ""}
 """)
+
+
+def test_a_kernel_may_call_a_module_and_read_its_attributes():
+    class Scale(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.gain = torch.nn.Linear(3, 2), torch.tensor(2.0)
+
+        def forward(self, tile):
+            return tile * self.gain.item() + self.layer.weight.shape[1]
+
+    module, x = Scale(), torch.ones(2)
+
+    @kw.kernel
+    def apply(x):
+        x[:] = module(x[:])
+
+    apply(x)
+    module.gain += 1
+    apply(x)
+    assert x.tolist() == [18, 18]
+    module.register_forward_hook(lambda *_: 0)
+    with pytest.raises(kw.Error, match="cannot call `Scale`"):
+        apply(x)
