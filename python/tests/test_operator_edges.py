@@ -152,13 +152,25 @@ def test_unsigned_bytes():
         (ops.less(a, b), a < b),
         (ops.sort(a)[0], np.sort(a)),
         (ops.argmax(a), a.argmax(1)),
-        (ops.cumsum(a), a.cumsum(1, np.uint8)),
+        (ops.cumsum(a % 4), (a % 4).cumsum(1, np.uint8)),
         (ops.cast(a, dst_type=np.float32), a.astype(np.float32)),
     ):
         np.testing.assert_array_equal(got, wanted, strict=True)
     x = normal(1, 70, 4)
     by_bytes, by_bools = (ops.fused_attention(x[:, :5], x, x, mask, num_heads=1) for mask in (a & 128, a > 127))
     np.testing.assert_array_equal(by_bytes, by_bools)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "length"), [(np.int8, -100, 2), (np.int32, 2**30, 3), (np.int32, 2**16, 2**15)]
+)
+def test_an_integer_sum_that_does_not_fit_is_an_error(dtype, value, length):
+    x = np.full((2, length), value, dtype)
+    for operator in (ops.reduce_sum, ops.cumsum):
+        with pytest.raises(kw.Error, match=f"a sum of `x` is {value * length}, which does not fit {dtype.__name__}"):
+            operator(x)
+        assert operator(x.astype(np.int64)).ravel()[-1] == value * length
+    assert ops.reduce_sum(np.concatenate([x, -x], axis=1)).tolist() == [0, 0]
 
 
 @on_both_backends

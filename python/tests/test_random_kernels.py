@@ -63,7 +63,8 @@ def verdict(seed, folder):
         if isinstance(wanted, Exception):
             return "wrong", f"NumPy raises {wanted!r}"
         for position, (ours, theirs) in enumerate(zip(got[:8], wanted, strict=False)):
-            if not np.allclose(ours, theirs, rtol=1e-5 * (ours.dtype.kind == "f"), atol=0, equal_nan=True):
+            rounding = 1e-6 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if ours.dtype == np.float32 else 0
+            if not (np.array_equal(ours, theirs) or (rounding and np.allclose(ours, theirs, 0, rounding, True))):
                 return "wrong", f"launch {launch}, argument {position}: {ours}, but NumPy gives {theirs}"
     return "agrees", ""
 

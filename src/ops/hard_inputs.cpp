@@ -237,7 +237,7 @@ void harden_sum(const NamedTensors& inputs, const Settings& settings, Random& ra
   const DType dtype = inputs.at("x").dtype();
   change_lines(inputs.at("x"), settings, [&](int64_t line, int64_t place, int64_t length, double x) {
     if (dtype == i32 || dtype == i64) return drawn(-127, (int64_t{1} << (dtype == i32 ? 30 : 50)) / length, random);
-    if (!is_float(dtype)) return x;
+    if (!is_float(dtype)) return (length - 1 - place) % (length / 40 + 1) == 0 ? drawn(1, 3, random) : 0.0;
     const double root = std::sqrt(static_cast<double>(length));
     if (place == 0 || place == length - 1) return either_sign(random.real(1, 2) * std::max(root / 8, 1.0), random);
     return line % 3 == 1 ? x + std::min(4 / root, 1.0) : x;

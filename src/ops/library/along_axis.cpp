@@ -1,5 +1,6 @@
 // Operators that work on each line along some axes: softmax, sums, sorting and argmax.
 #include "numeric/dtype.h"
+#include "numeric/fail.h"
 #include "numeric/number.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
@@ -75,9 +76,23 @@ void softmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
                  [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32)).to(x.dtype())); });
 }
 
+Value widened(const Value& terms) { return is_float(terms.dtype()) ? terms : terms.to(i64); }
+
+/// The sums keep the type of their terms, so an integer that does not fit it is an error.
+Value fitted(Builder& k, const Value& sums, DType dtype) {
+  if (is_integer(dtype) && dtype != i64) {
+    auto least = amin(amin(sums, 1), 0).item(), greatest = amax(amax(sums, 1), 0).item();
+    k.require(least >= least_integer(dtype) && greatest <= greatest_integer(dtype),
+              fmt::format("a sum of `x` is {{}}, which does not fit {}; cast `x` to a wider type", name_of(dtype)),
+              {where(least < least_integer(dtype), least, greatest)});
+  }
+  return sums.to(dtype);
+}
+
 void cumsum_kernel(Builder& k, const Parameters& p, LineTile tile) {
-  for_each_lines(k, p["x"], tile,
-                 [&](const Value& x, const Indices& at) { p["y"].store(at, cumsum(x, 1).to(x.dtype())); });
+  for_each_lines(k, p["x"], tile, [&](const Value& x, const Indices& at) {
+    p["y"].store(at, fitted(k, cumsum(widened(x), 1), x.dtype()));
+  });
 }
 
 void sort_kernel(Builder& k, const Parameters& p, LineTile tile, Order order) {
@@ -104,7 +119,7 @@ void sum_kernel(Builder& k, const Parameters& p, LineTile tile) {
         const Dim lines = tile.lines == 1 ? Dim(1) : upto(tile.lines, x.size(1) - line);
         auto first = part * tile.capacity;
         auto terms = x.load({outer, line, first}, {lines, upto(tile.capacity, x.size(2) - first)}, Bounds::exact);
-        y.store({outer, line, part}, sum(terms, 1).to(y.dtype()));
+        y.store({outer, line, part}, fitted(k, sum(widened(terms), 1), y.dtype()));
       }
     }
   }
@@ -233,12 +248,21 @@ void softmax_reference(Reference& r) {
   }
 }
 
+/// Narrow integers are mostly 0, so that no sum of them leaves its type.
+void summable(const Tensor& x, Generator& g) {
+  if (is_float(x.dtype())) return normal()(x, g);
+  if (size_of(x.dtype()) >= 4) return integers(-127, 127)(x, g);
+  for (int64_t i = 0; i < std::min<int64_t>(x.count(), 40); ++i)
+    x.set(g.random().integer(0, x.count() - 1), static_cast<double>(g.random().integer(1, 3)));
+}
+
 struct Total : Sum {
   void store(Result& y, int64_t position) const {
     if (is_float(y.dtype)) return y.set({position}, total());
-    const double wrapped =
-        to_double(number_from_integer(static_cast<int64_t>(std::fmod(value(), 0x1p63)), y.dtype), y.dtype);
-    y.set_exactly({position}, wrapped);
+    if (value() < static_cast<double>(least_integer(y.dtype)) ||
+        value() > static_cast<double>(greatest_integer(y.dtype)))
+      fail("a sum of `x` is {}, which does not fit {}", value(), name_of(y.dtype));
+    y.set_exactly({position}, value());
   }
 };
 
@@ -298,8 +322,8 @@ Definitions along_axis_operators() {
        .harden = harden_softmax},
       {.name = "cumsum",
        .kernel_types = {"Cumsum"},
-       .summary = "Running sums. Floats are summed in float32, and integers wrap.",
-       .inputs = {"x: N[*]"},
+       .summary = "Running sums. Floats are summed in float32, and an integer that does not fit is an error.",
+       .inputs = {{"x: N[*]", "", summable}},
        .outputs = {"y: N[*]"},
        .attributes = {axis,
                       {"exclusive", "false", "leave out each element's own value"},
@@ -312,8 +336,8 @@ Definitions along_axis_operators() {
        .harden = harden_sum},
       {.name = "reduce_sum",
        .kernel_types = {"ReduceSum"},
-       .summary = "Sums. Floats are summed in float32, and integers wrap.",
-       .inputs = {"x: N[*]"},
+       .summary = "Sums. Floats are summed in float32, and an integer that does not fit is an error.",
+       .inputs = {{"x: N[*]", "", summable}},
        .outputs = {"y: N[*]"},
        .attributes = {axes, {"keep_dims", "false", "keep the summed axes, with size 1"}},
        .example = "shape=1024x7168 keep_dims=true",
