@@ -56,8 +56,9 @@ Bounded operator/(const Bounded& a, const Bounded& b) {
 }
 
 Bounded Sum::total() const {
-  // The second part is for errors that all fall one way: those of equal terms, or of a matrix unit that truncates.
-  const double one_way = 0x1p-25 * static_cast<double>(std::min(terms_, kLongestChain)) * std::abs(sum_);
+  // Errors may also all fall one way: those of equal terms, or less so those of a matrix unit that truncates.
+  const double alike = magnitude_ > 0 ? std::max(std::abs(sum_) / magnitude_, 0.125) : 0;
+  const double one_way = 0x1p-25 * alike * static_cast<double>(std::min(terms_, kLongestChain)) * std::abs(sum_);
   const double flushed = magnitude_ > 0 ? static_cast<double>(terms_) * kLeastNormal : 0;
   return Bounded::within(sum_, summing_error(terms_) * reach() + one_way + flushed);
 }

@@ -84,7 +84,7 @@ void spread(const Tensor& tensor, int factors, Random& random) {
 void vary_rows(const Tensor& x, double tiny) {
   const std::array factors{tiny, 1.0, 300.0, 1.0 / 16, 1.0, tiny == 1 ? 1.0 : 0.0, 4.0};
   change_rows(x, x.shape().back(), [&](int64_t row, int64_t place, int64_t length, double value) {
-    if (row % 7 == 4) value += 3;
+    value += row % 7 == 4 ? 3 : 0.25;
     if (row % 3 == 0 && place == length - 1) value = -9 - value / 4;
     if (row % 3 == 1 && place == 0) value = 9 + value / 4;
     return value * factors[row % 7];
@@ -133,8 +133,8 @@ void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& n
                  double scale) {
   const Tensor &query = inputs.at(names[0]), &key = inputs.at(names[1]);
   if (width < 2 || scale == 0) return;
-  constexpr std::array kDeviations{1.0, 1.0, 0.5, 2.0, 1.0, 4.0, 0.5};
-  constexpr std::array kShifts{0.0, kOverflows, 0.0, 0.0, kUnderflows, 0.0, 0.0};
+  constexpr std::array kDeviations{0.5, 1.0, 1.0, 2.0, 0.25, 4.0, 1.0};
+  constexpr std::array kShifts{0.0, kOverflows, kUnderflows, 0.0, 0.0, 0.0, 0.0};
   const double usual = std::abs(scale) * std::sqrt(static_cast<double>(depth)) * rms_of(query) * rms_of(key);
   const auto scaled = [&](int64_t row, double x) {
     return x * std::clamp(kDeviations[row % 7] / usual, 0x1p-8, 0x1p10);
@@ -143,7 +143,7 @@ void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& n
   constexpr double kCommon = 4;
   change(key, [&](int64_t i, double x) { return i % width == width / 2 ? kCommon + x / 32 : x; });
   change_rows(query, width, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
-    const double shift = place == width / 2 ? kShifts[row % 7] : 0;
+    const double shift = place != width / 2 ? 0 : query.count() == width ? kOverflows : kShifts[row % 7];
     return shift != 0 ? std::clamp(shift / (kCommon * scale), -0x1p15, 0x1p15) : scaled(row, x);
   });
   if (inputs.contains(names[2]))
@@ -244,32 +244,30 @@ void harden_sum(const NamedTensors& inputs, const Settings& settings, Random& ra
   });
 }
 
-/// The greatest is last, tied, negative, only just the greatest, or first.
+/// The greatest is last and only just the greatest, or negative and tied, or first.
 void harden_ranking(const NamedTensors& inputs, const Settings& settings, Random& /*random*/) {
   const DType dtype = inputs.at("x").dtype();
   const auto greatest = static_cast<double>(is_float(dtype) ? 8 : std::min<int64_t>(greatest_integer(dtype), 1 << 30));
   const double next = greatest - (is_float(dtype) ? 4 * relative_step(dtype) : 1);
   change_lines(inputs.at("x"), settings, [&](int64_t line, int64_t place, int64_t length, double x) {
     const bool is_last = place == length - 1, is_inner = place == length / 3;
-    const double usual = place % 8 == 3 ? 1 : std::min(x, next);
-    return std::array{is_last    ? greatest
-                      : is_inner ? next
-                                 : usual,
-                      is_last || is_inner || place == length / 3 + 1 ? greatest : usual, -1 - std::abs(usual),
-                      place == 0 ? greatest : usual, x}[line % 5];
+    const double usual = place == 1 ? -greatest - 1 : place % 8 == 3 ? 1 : std::min(x, next);
+    if (line % 4 == 0) return is_last ? greatest : is_inner ? next : usual;
+    if (line % 4 == 1) return is_last || is_inner || place == length / 3 + 1 ? -1 : -2 - std::abs(usual);
+    return line % 4 == 2 && place == 0 ? greatest : x;
   });
 }
 
 /// Rows in which each limit decides, or is no limit; a tie with the k-th; and logits that exp cannot take.
 void harden_sampling(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
   const Tensor& sorted = inputs.at("sorted_value");
+  const bool has_k = inputs.contains("k");
   const int64_t v = sorted.shape()[1], few = std::clamp<int64_t>(v / 4, 1, 25);
   change_rows(sorted, v, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
-    if (row % 7 == 1 && place == v - few - 1) return sorted.get(row * v + place + 1);
-    return row % 7 == 0 ? x + 2 * kUnderflows : row % 7 == 2 ? x / 4 + kOverflows : x;
+    if (row % 7 < 2 && place == v - few - 1) x = sorted.get(row * v + place + 1);
+    return row % 7 == 0 ? (has_k ? x : 2 * x) + 2 * kUnderflows : row % 7 == 2 ? x / 4 + kOverflows : x;
   });
   const auto some = static_cast<double>(few);
-  const bool has_k = inputs.contains("k");
   if (has_k)
     change(inputs.at("k"), [&](int64_t row, double k) {
       return std::array{some, some, 0.0, 1.0, static_cast<double>(v + 3), k, k}[row % 7];
@@ -339,7 +337,7 @@ void harden_indices(const NamedTensors& inputs, const Settings& settings, Random
 /// One token is padding.
 void harden_cache_write(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
   const Tensor& slots = inputs.at("slot_mapping");
-  if (slots.count() > 3) slots.set(slots.count() - 2, -1);
+  if (slots.count() > 1) slots.set(slots.count() - 2, -1);
 }
 
 /// Sequences of different lengths that end within a page, and that do not all start at their first.
@@ -441,7 +439,7 @@ void harden_block_quant(const NamedTensors& inputs, const Settings& settings, Ra
   const BlockQuantProblem problem(x.shape(), x.dtype(), settings.dtype("dst_type"), block_quant_attributes(settings));
   const BlockSize block = problem.attributes.block;
   const double limit = problem.attributes.min_scale > 0 ? problem.greatest_code() / problem.attributes.min_scale : 1;
-  const std::array factors{3.0, 0.3, 0.01, 11.0, 0.7, 0.0, 0x1p-12};
+  const std::array factors{3.0, 0.3, 0.01, 0.0, 11.0, 0.7, 0x1p-12};
   const int64_t rows = x.shape().end()[-2], columns = x.shape().back();
   change_rows(x, columns, [&](int64_t line, int64_t column, int64_t /*length*/, double value) {
     const int64_t row = line % rows;

@@ -1,4 +1,4 @@
-"""The golden data that mistakes are planted on. Each operator's first case is small, and its last has a real size."""
+"""The golden data that mistakes are planted on. Each operator starts small, and goes on to a real width."""
 
 from operator_cases import cases_in
 
@@ -116,4 +116,38 @@ block_quant: shape=9x300 | shape=130x200 row_block_size=64 dst_type=int8 min_sca
 block_quant: shape=9x300 dst_type=float8_e4m3fn power_of_two=true x_dtype=float32 | shape=8x7168 dst_type=float8_e4m3fn
 block_dequant: shape=9x300 out_dtype=bfloat16 | shape=130x200 row_block_size=64 dtype=int8 | shape=8x7168
 block_matmul: m=5 n=140 k=300 | m=5 n=140 k=300 dtype=int8 out_dtype=float32 | m=8 n=256
+""")
+
+# Few rows, very long sums and lengths that fill their pages, where the inputs have less room to show a mistake.
+CASES += cases_in("""
+fused_attention: queries=1 keys=4096 num_heads=8 num_key_value_heads=2 block_size=128 b=2
+fused_attention: queries=64 keys=512 num_heads=4 num_key_value_heads=1
+fused_attention: queries=256 keys=256 num_heads=2 num_key_value_heads=1 dk=64 dv=64 scale=0.125
+fused_attention: queries=1 keys=1000 num_heads=1 num_key_value_heads=1
+fused_attention: queries=4 keys=2000 num_heads=4 num_key_value_heads=1 dk=512 dv=512 r=64 scale=0.04 dtype=float16
+fused_attention: queries=8 keys=3 num_heads=2 num_key_value_heads=1 scale=1 sparse_mode=0
+selected_attention: batch=1 length=8192 heads=8 | batch=2 length=1100 heads=4 dtype=float16
+window_attention: b=1 heads=4 tokens=1000 pages=8 rows=1024 dtype=float32
+compressed_attention: b=1 heads=32 tokens=4000 c=255
+rms_norm: t=2 d=128 | t=64 d=512 dtype=float16 epsilon=1e-5 | t=4 d=16384 dtype=float32
+add_rms_norm_dynamic_quant: t=4 d=4096 dtype=float16
+softmax: shape=4x128 | shape=2x32000 | shape=8x4096 dtype=float16 | shape=512x16 axes=0
+reduce_sum: shape=4x100000 | shape=1x7168 | shape=4096x16 axes=0 dtype=float16
+cumsum: shape=2x65536 dtype=float32 | shape=4x4096 dtype=float16
+linear: t=1 n=64 k=16384 | t=8 n=64 k=4096 dtype=float32
+matmul: m=4 n=32 k=32768 dtype=float16 | m=16 n=64 k=4096 dtype=int8 scale=tensor bias=true
+matmul: m=16 n=64 k=4096 dtype=float32 bias=true
+quant_matmul: t=1 n=64 k=7168 with=bias,pertoken_scale | t=4 n=64 k=512 with=bias other_dtype=bfloat16 out_dtype=float16
+dispatch_ffn_combine: t=4 h=512 half=512 experts=4 dtype=float16
+grouped_matmul_swiglu_quant: t=8 experts=4 k=1024 half=256
+moe_gating_top_k: t=16 experts=64 k=6 norm_type=1 dtype=float32 | t=16 renorm=1 dtype=float16
+apply_top_k_top_p: b=8 v=32000 dtype=bfloat16 | b=2 v=32000 with=p | b=1 v=5000 with=k
+block_quant: shape=4x512 dst_type=int8 x_dtype=float16 | shape=256x256 row_block_size=128 dst_type=float8_e4m3fn
+dynamic_quant: t=2 d=128 dtype=float16
+swiglu: shape=1x256
+rope: t=1 heads=8
+kv_rms_norm_rope_cache: b=2 blocks=1
+attention_update: q=4 parts=8 dtype=float16
+argmax: shape=2x50000 dtype=float32
+sort: shape=1x1000 dtype=float32
 """)

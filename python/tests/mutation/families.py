@@ -581,7 +581,7 @@ edit(
     "values.sort(descending=True, stable=True)[1]",
     "values.sort(stable=True)[1].flip(1)",
 )
-edit("moe_gating_top_k", "no eps", ' + more["eps"])', ")", lambda t: t["norm_type"] or t["renorm"])
+edit("moe_gating_top_k", "no eps", ' + more["eps"])', ")", lambda t: t["norm_type"] or t["eps"] > 1e-7)
 edit("moe_gating_top_k", "renorm is inverted", "if norm_type or renorm else y", "if not (norm_type or renorm) else y")
 edit("block_quant", "the maximum ignores signs", "blocks.abs().amax(-1)", "blocks.amax(-1).abs()")
 edit("block_quant", "the maximum misses the last element", "blocks.abs().amax(-1)", "blocks[..., :-1].abs().amax(-1)")

@@ -137,7 +137,7 @@ def mistakes_in_output(trial, name, wanted):
     if dtype == torch.bool:
         return
     if trial.name != "fill" and wanted.numel() >= 8:
-        yield f"the least tenth of `{name}` is 0", without_the_least
+        yield f"the least tenth of `{name}` is 0", lambda y: without_the_least(y.to(dtype))
     if not dtype.is_floating_point:
         yield f"`{name}` is one too large", lambda y: y + 1
         return
@@ -157,7 +157,7 @@ def mistakes_in_output(trial, name, wanted):
 def without_the_least(y):
     magnitudes = y.double().abs()
     some = magnitudes[(magnitudes > 0) & magnitudes.isfinite()]
-    return y.where(magnitudes > some.kthvalue(len(some) // 10 + 1).values, 0)
+    return y.double().where(magnitudes > some.kthvalue(len(some) // 10 + 1).values, 0)
 
 
 def general_mistakes(trial):

@@ -84,7 +84,7 @@ Bounded inverse_rms_of(std::span<const double> x, double epsilon) {
   double squares = 0;
   for (const double each : x) squares += each * each;
   return Bounded::within_share(1 / std::sqrt(squares / static_cast<double>(x.size()) + epsilon),
-                               summing_error(std::ssize(x)));
+                               summing_error(std::ssize(x)) / 2 + 2 * kFloatStep);
 }
 
 Bounded normalised(double x, const Bounded& rstd, double gamma, std::optional<double> bias, DType dtype) {
