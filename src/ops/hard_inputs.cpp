@@ -10,24 +10,10 @@
 #include "numeric/index_range.h"
 #include "numeric/portable_math.h"
 #include "ops/block_quant.h"
+#include "ops/input_changes.h"
 
 namespace kw::ops {
 namespace {
-
-/// exp of the first overflows float32, and of the second underflows it.
-constexpr double kOverflows = 96;
-constexpr double kUnderflows = -112;
-
-using Change = std::function<double(int64_t position, double value)>;
-using LineChange = std::function<double(int64_t line, int64_t place, int64_t length, double value)>;
-
-void change(const Tensor& tensor, const Change& to) {
-  for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, to(i, tensor.get(i)));
-}
-
-void change_rows(const Tensor& tensor, int64_t length, const LineChange& to) {
-  change(tensor, [&](int64_t i, double x) { return to(i / length, i % length, length, x); });
-}
 
 /// Lines lie along the attribute `axes` or `axis`.
 void change_lines(const Tensor& tensor, const Settings& settings, const LineChange& to) {
@@ -57,15 +43,8 @@ void plant(const Tensor& tensor, const std::vector<double>& values) {
 }
 
 double either_sign(double magnitude, Random& random) { return random.chance(0.5) ? magnitude : -magnitude; }
-double drawn(int64_t low, int64_t high, Random& random) { return static_cast<double>(random.integer(low, high)); }
 double drawn_power(int64_t low, int64_t high, Random& random) {
   return power_of_two(static_cast<int>(random.integer(low, high)));
-}
-
-double rms_of(const Tensor& tensor) {
-  double squares = 0;
-  for (int64_t i = 0; i < tensor.count(); ++i) squares += tensor.get(i) * tensor.get(i);
-  return squares > 0 ? std::sqrt(squares / static_cast<double>(tensor.count())) : 1;
 }
 
 /// Some elements get any size for which a product of `factors` of them, or a sum of two, fits the type.
@@ -118,36 +97,6 @@ double near_a_cut(const Tensor& sorted, int64_t row, int64_t first, double p) {
   const double cut = *(std::ranges::upper_bound(sums, (1 - p) * sums.back()) - 1) / sums.back();
   const double margin = 8 * summing_error(v - first);
   return cut > margin ? 1 - cut + (row % 2 == 0 ? margin : -margin) : p;
-}
-
-/// Some channels get a mean. Their averages then stand clear of the noise of the weights' rounding, and show how the
-/// weights are normalised and the result is rounded.
-void add_means(const Tensor& values, int64_t width) {
-  change_rows(values, width, [](int64_t /*row*/, int64_t c, int64_t /*length*/, double x) {
-    return c % 4 == 1 ? x + (c % 8 == 1 ? 1 : -1) * (2.1 + static_cast<double>(c % 13) / 5) : x;
-  });
-}
-
-/// Queries whose weights are flat or peaked, and whose scores all lie where exp overflows, or underflows.
-void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t depth,
-                 double scale) {
-  const Tensor &query = inputs.at(names[0]), &key = inputs.at(names[1]);
-  if (width < 2 || scale == 0) return;
-  constexpr std::array kDeviations{0.5, 1.0, 1.0, 2.0, 0.25, 4.0, 1.0};
-  constexpr std::array kShifts{0.0, kOverflows, kUnderflows, 0.0, 0.0, 0.0, 0.0};
-  const double usual = std::abs(scale) * std::sqrt(static_cast<double>(depth)) * rms_of(query) * rms_of(key);
-  const auto scaled = [&](int64_t row, double x) {
-    return x * std::clamp(kDeviations[row % 7] / usual, 0x1p-8, 0x1p10);
-  };
-  // One channel is nearly the same in every key, so that a query can shift all its scores.
-  constexpr double kCommon = 4;
-  change(key, [&](int64_t i, double x) { return i % width == width / 2 ? kCommon + x / 32 : x; });
-  change_rows(query, width, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
-    const double shift = place != width / 2 ? 0 : query.count() == width ? kOverflows : kShifts[row % 7];
-    return shift != 0 ? std::clamp(shift / (kCommon * scale), -0x1p15, 0x1p15) : scaled(row, x);
-  });
-  if (inputs.contains(names[2]))
-    change(inputs.at(names[2]), [&](int64_t i, double x) { return scaled(i / (depth - width), x); });
 }
 
 }  // namespace
@@ -460,44 +409,6 @@ void harden_block_dequant(const NamedTensors& inputs, const Settings& /*settings
   const Tensor& y = inputs.at("y");
   const int binades = is_float(y.dtype()) ? std::ilogb(largest_finite(y.dtype()) / least_positive(y.dtype())) : 7;
   change(y, [&](int64_t i, double x) { return i % 3 == 0 ? x * drawn_power(-binades, 0, random) : x; });
-}
-
-void harden_fused_attention(const NamedTensors& inputs, const Settings& settings, Random& /*random*/) {
-  const int64_t width = settings.integer("dk");
-  vary_scores(inputs, {"query", "key", "query_rope"}, width, width + settings.integer("r"), settings.real("scale"));
-  add_means(inputs.at("value"), settings.integer("dv"));
-}
-
-void harden_latent_attention(const NamedTensors& inputs, const Settings& settings, Random& random) {
-  const int64_t width = settings.integer("d"), depth = width + settings.integer("r");
-  const double scale = settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(depth));
-  const char* latent = inputs.contains("kv") ? "kv" : "kv_cache";
-  vary_scores(inputs, {"q", latent, "q_rope"}, width, depth, scale);
-  add_means(inputs.at(latent), width);
-  harden_lengths(inputs, settings, random);
-}
-
-/// Unless the settings say by how much, sequences after the first are a little shorter. They end by turns within a
-/// block and at its edge.
-void harden_lengths(const NamedTensors& inputs, const Settings& settings, Random& random) {
-  if (settings.knows("shorter_by") && settings.given("shorter_by")) return;
-  constexpr double kBlock = 32;
-  change(inputs.at("seq_lens"), [&](int64_t b, double length) {
-    if (b == 0 || length <= 2 * kBlock) return length;
-    const double edge = std::floor((length - 1) / kBlock) * kBlock;
-    return (b % 2 == 0) == (std::fmod(length, kBlock) == 0) ? edge : length - drawn(1, 7, random);
-  });
-}
-
-/// Sums of exponentials beyond float32, and a part that is empty.
-void harden_attention_parts(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
-  for (const auto& [name, tensor] : inputs) {
-    if (!name.starts_with("lse")) continue;
-    const bool is_second = name == "lse1";
-    change(tensor, [&](int64_t query, double x) {
-      return std::array{x / 3, x + kOverflows, x + kUnderflows, is_second ? -HUGE_VAL : x, x}[query % 5];
-    });
-  }
 }
 
 }  // namespace kw::ops
