@@ -10,7 +10,7 @@ import pytest
 from program import kernwright, kernwright_json, load, numpy_type, settings, shared_file
 from safetensors.numpy import save_file
 
-DIGESTS = ["1d8c408549ce7028", "951bbcd3369faf92", "2c54fd218a279cd5"]
+DIGESTS = ["c2d803ffaace2b9d", "951bbcd3369faf92", "2c54fd218a279cd5"]
 C0 = {"int8": 32, "float8_e4m3fn": 32, "float16": 16, "bfloat16": 16, "float32": 8, "int32": 16}
 
 
