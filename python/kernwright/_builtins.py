@@ -15,9 +15,9 @@ from kernwright import _arithmetic, _functions
 from kernwright._casts import as_bool, as_int, as_python_float
 from kernwright._core import DType
 from kernwright._dtypes import INT
-from kernwright._objects import attribute, call_pure, expose, item, iterate, set_attribute, users_method
+from kernwright._objects import attribute, call_pure, expose, is_own_view, item, iterate, set_attribute, users_method
 from kernwright._operators import BINARY, Truth, binary, both, either, truth, unary
-from kernwright._places import UNBOUND, adopt, is_own, own
+from kernwright._places import UNBOUND, Region, adopt, is_own, own
 from kernwright._refs import Refs
 from kernwright._tile import Array, Tile, are_known, as_tile, check, computed_by_launch
 from kernwright._trace import current, fail, fix
@@ -92,7 +92,8 @@ def _len(value: Any) -> Any:
         return value.shape[0] if value.shape else len(value)
     if method := users_method(value, "__len__"):
         return method()
-    return len(value) if is_own(value) or isinstance(value, tuple | str | range) else current().tape.read(len, value)
+    is_settled = is_own(value) or isinstance(value, tuple | str | range) or is_own_view(value)
+    return len(value) if is_settled else current().tape.read(len, value)
 
 
 @_stands_for(bool)
@@ -166,14 +167,30 @@ def _prod(iterable: Any, *, start: Any = 1) -> Any:
     return functools.reduce(functools.partial(binary, ast.Mult), iterate(iterable), start)
 
 
+def _next_unasked(items: Iterator[Any], began: int) -> Any:
+    """Python may have stopped before this item, so taking it must change nothing that is older than the call."""
+    trace = current()
+    region, stores = Region("an any() or all() that may have stopped", opened=began), dict(trace.stores)
+    trace.regions.append(region)
+    try:
+        item = next(items, UNBOUND)
+    finally:
+        trace.regions.pop()
+    if region.before or trace.stores != stores:
+        fail("any() and all() stop at the item that decides, so their items cannot change anything; write a `for`")
+    return item
+
+
 def _any_or_all(is_all: bool, iterable: Any) -> Truth:
     if isinstance(iterable, Array) and len(iterable.shape) == 1:
         return as_bool(iterable.all() if is_all else iterable.any())
+    began, items = current().call_began, iterate(iterable)
     result: Truth = is_all
-    for each in iterate(iterable):
-        result = (both if is_all else either)(result, functools.partial(truth, each))
-        if result is (not is_all):
+    while result is not (not is_all):
+        each = next(items, UNBOUND) if result is is_all else _next_unasked(items, began)
+        if each is UNBOUND:
             break
+        result = (both if is_all else either)(result, functools.partial(truth, each))
     return result
 
 
@@ -209,7 +226,8 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
 def _reversed(sequence: Any) -> Any:
     if isinstance(sequence, Iterator):
         raise TypeError("an iterator cannot be reversed")
-    return adopt(reversed(sequence) if isinstance(sequence, Array) else reversed(list(iterate(sequence))))
+    is_live = isinstance(sequence, Array) or (is_own(sequence) and type(sequence) is list)  # the loop may change it
+    return adopt(reversed(sequence if is_live else list(iterate(sequence))))
 
 
 @_stands_for(next)
@@ -238,7 +256,8 @@ def _collect(function: Callable[..., Any], count: int | None, *arguments: Any, *
 
 _COLLECTORS: dict[Callable[..., Any], int | None] = {
     **dict.fromkeys((zip, itertools.chain, itertools.product, itertools.zip_longest)),
-    **dict.fromkeys((list, tuple, enumerate, itertools.islice, itertools.pairwise, itertools.combinations), 1),
+    **dict.fromkeys((list, tuple, enumerate, itertools.islice, itertools.pairwise), 1),
+    **dict.fromkeys((itertools.combinations, itertools.permutations), 1),
 }
 STAND_INS |= {function: functools.partial(_collect, function, count) for function, count in _COLLECTORS.items()}
 

@@ -8,10 +8,10 @@ from typing import Any
 from kernwright._core import Value
 from kernwright._dtypes import INT
 from kernwright._errors import Error
-from kernwright._merge import IRRELEVANT, Conflict, Sample, Slot, Unchanged, filled, slot_for
+from kernwright._merge import IRRELEVANT, Conflict, Sample, Slot, Unchanged, Variable, filled, slot_for
 from kernwright._places import UNBOUND, Place, Region
 from kernwright._ranges import Range
-from kernwright._tile import Index, Tile, Unusable, bounds_of, term
+from kernwright._tile import Index, State, Tile, Unusable, are_known, bounds_of, known_of, term
 from kernwright._trace import current, fail, fix, tracer
 
 _MOST_PASSES = 32
@@ -78,6 +78,17 @@ def _left_by(changes: dict[Place, object] | None, places: list[Place]) -> list[S
         return [Sample(place.get()) for place in places]
 
 
+def _chosen(condition: object, first: object, second: object) -> object:
+    return first if condition else second
+
+
+def _note_choice(result: Tile, *operands: object) -> None:
+    """A number that the arguments choose follows from them, so it can become a constant where Python needs one."""
+    if all(not isinstance(each, Tile) or isinstance(each._state, State) for each in operands) and are_known(*operands):
+        known = current().tape.step(_chosen, *map(known_of, operands))
+        result._state = Tile.of(result._value, result._types, known=known)._state
+
+
 def record_branch(condition: Tile, first: Callable[[], object], second: Callable[[], object]) -> None:
     trace = current()
     line, title = trace.line, f"the run-time `if` at line {trace.line.number}"
@@ -109,8 +120,10 @@ def record_branch(condition: Tile, first: Callable[[], object], second: Callable
                     tracer().assign(variable, value)
     tracer().close()
     results = iter(variables)
-    for place, slot in zip(places, slots, strict=True):
+    for place, slot, *pair in zip(places, slots, *samples, strict=True):
         _write(place, slot, results)
+        if isinstance(slot, Variable) and not slot.flags and len(slot.types) == 1:
+            _note_choice(place.get(), condition, *(each.frozen for each in pair))
     if all(changes is None for changes in arms):
         raise AssertionError("this cannot be reached")
 

@@ -130,11 +130,13 @@ def arguments_of(node: ast.Call, frame: Frame) -> tuple[list[Any], dict[str, Any
 def call(function: Any, node: ast.Call, frame: Frame) -> Any:
     if function is super and not node.args:
         return super(frame.read("__class__"), frame.read(frame.function.__code__.co_varnames[0]))
+    began = current().now()
     if is_output(function) or function is _functions.print or function is _functions.require:
         with message(shows_values=False):
             arguments, named = arguments_of(node, frame)
     else:
         arguments, named = arguments_of(node, frame)
+    current().call_began = began
     return current().call(function, *arguments, **named)
 
 

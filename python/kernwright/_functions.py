@@ -131,6 +131,8 @@ def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
     a, b = as_tile(a), as_tile(b)
     if not a.ndim or not b.ndim:
         raise ValueError("a matrix product does not take a scalar; use *")
+    if holder(a._types) is holder(b._types) is DType.boolean:
+        fail("a matrix product does not take two tiles of bools; convert one with .astype()")
     if b.ndim == 1 or a.ndim == 1:
         product = matmul(with_axes(a, [0] * (a.ndim == 1)), with_axes(b, [1] * (b.ndim == 1)))
         product = without_axes(product, [product.ndim - 2] * (a.ndim == 1) + [product.ndim - 1] * (b.ndim == 1))

@@ -36,7 +36,7 @@ def _logical(kind: type) -> Callable[..., Any]:
     return lambda a, b: binary(kind, as_tile(a).astype(bool), as_tile(b).astype(bool))
 
 
-def _dot(a: Any, b: Any) -> Tile:
+def dot(a: Any, b: Any) -> Tile:
     if as_tile(b).ndim > 2:
         fail("np.dot on more than two axes is not supported; use @")
     return _functions.matmul(a, b)
@@ -117,7 +117,10 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.logical_or: _logical(ast.BitOr),
     np.logical_xor: _logical(ast.BitXor),
     np.logical_not: lambda a: ~as_tile(a).astype(bool),
-    np.dot: _dot,
+    np.dot: dot,
+    np.outer: lambda a, b: as_tile(a).ravel()[:, None] * as_tile(b).ravel(),
+    np.swapaxes: lambda a, axis1, axis2: as_tile(a).swapaxes(axis1, axis2),
+    np.count_nonzero: lambda a, axis=None: as_tile(a).astype(bool).sum(axis),
     np.reshape: lambda a, shape: (a if isinstance(a, Ref) else as_tile(a)).reshape(shape),
     np.transpose: lambda a, axes=(): as_tile(a).transpose(axes),
     np.array: _copy,

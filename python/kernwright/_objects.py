@@ -16,7 +16,7 @@ from kernwright._ranges import Range
 from kernwright._refs import Refs
 from kernwright._source import is_library
 from kernwright._spans import Span
-from kernwright._tile import Array, Tile, static
+from kernwright._tile import Array, Tile, as_tile, known_of, static
 from kernwright._trace import current, fail
 
 TRACED = (Array, Refs, Span, Range)
@@ -71,6 +71,11 @@ def _contents(value: Any) -> tuple[object, ...]:
     return tuple(value.items() if isinstance(value, dict) else value)
 
 
+def is_own_view(value: object) -> bool:
+    """Whether it is the keys(), values() or items() of a dict, asked for by the kernel, and guarded then."""
+    return isinstance(value, _VIEWS) and not current().tape.is_from_outside(value)
+
+
 def expose(value: Any, is_deep: bool = True) -> bool:
     """Guards all that C code can see of it, if that is possible."""
     tape = current().tape
@@ -80,8 +85,7 @@ def expose(value: Any, is_deep: bool = True) -> bool:
         return False
     parts: Any
     if isinstance(value, slice):
-        tape.pin(value)
-        parts = value.start, value.stop, value.step
+        parts = [attribute(value, name) for name in ("start", "stop", "step")]
     elif isinstance(value, np.ndarray):
         return not value.dtype.hasobject and (is_own(value) or bool(tape.read(_contents, value)))
     elif isinstance(value, _CONTAINERS + _VIEWS):
@@ -90,11 +94,11 @@ def expose(value: Any, is_deep: bool = True) -> bool:
     elif dataclasses.is_dataclass(value):
         parts = [attribute(value, each.name) for each in dataclasses.fields(value)]
     else:
-        tape.pin(value)
         is_bare = in_class(type(value), "__eq__") is object.__eq__ and not is_library(type(value))
-        return (
-            is_bare or is_immutable(type(value)) or isinstance(value, FunctionType | BaseException | functools.partial)
-        )
+        is_opaque = is_immutable(type(value)) or isinstance(value, FunctionType | BaseException | functools.partial)
+        if is_bare or is_opaque:
+            tape.pin(value)
+        return is_bare or is_opaque
     return not is_deep or all([expose(part) for part in parts])
 
 
@@ -199,7 +203,7 @@ def set_attribute(owner: Any, name: str, value: object, is_plain_store: bool = F
 def _as_key(key: Any) -> Any:
     """Python's containers need constants."""
     if isinstance(key, slice):
-        return slice(*map(_as_key, (key.start, key.stop, key.step)))
+        return slice(*(_as_key(attribute(key, name)) for name in ("start", "stop", "step")))
     return static(key) if isinstance(key, Tile) else tuple(map(_as_key, key)) if type(key) is tuple else key
 
 
@@ -214,6 +218,10 @@ def item(owner: Any, key: Any) -> Any:
         return owner[_exposed_key(key)]  # type: ignore[index]
     if method := users_method(owner, "__getitem__"):
         return method(key)
+    is_lookup = isinstance(owner, np.ndarray) and isinstance(key, Array) and known_of(key) is None
+    # A tile would round the doubles that an unrolled loop reads exactly.
+    if is_lookup and (key.shape or owner.dtype != np.float64) and expose(owner):
+        return as_tile(owner)[key]
     key = _as_key(key)
     if is_own(owner) or is_plain(owner) or isinstance(owner, tuple) or isinstance(key, slice):
         if not expose(owner, is_deep=False):
@@ -239,7 +247,8 @@ def set_item(owner: Any, key: Any, value: Any, name: str) -> None:
     else:
         made, key = made_at(owner, name), _exposed_key(_as_key(key))
         if isinstance(owner, list) and not isinstance(key, slice):
-            key = range(len(owner))[key]
+            owner[key]  # raises as Python would
+            key = operator.index(key) % len(owner)
         elif isinstance(owner, list) or key not in owner:
             about_to_resize(owner, name)
             owner[key] = list(iterate(value)) if isinstance(owner, list) else value
@@ -264,7 +273,7 @@ def iterate(value: Any) -> Iterator[Any]:
             fail("a kernel cannot trace an iterator that has its own __next__; write a generator")
     if isinstance(value, Iterator):
         return _consumed(value)
-    if isinstance(value, type) or not expose(value, is_deep=False) or not hasattr(type(value), "__iter__"):
+    if is_unique(value) or not expose(value, is_deep=False) or not hasattr(type(value), "__iter__"):
         value = call_at_each_launch(tuple, value)
     items: Iterator[Any] = iter(value)
     return map(adopt, items) if isinstance(value, np.ndarray) else items

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from kernwright._arithmetic import binary as on_tiles
-from kernwright._casts import as_bool
+from kernwright._casts import as_bool, as_python
 from kernwright._control import choose
 from kernwright._core import DType
 from kernwright._dtypes import BOOL, type_of_number
 from kernwright._functions import matmul
 from kernwright._guards import is_plain
 from kernwright._indexing import in_place_result
-from kernwright._objects import TRACED, call_at_each_launch, call_pure, expose, iterate, users_method
+from kernwright._objects import TRACED, call_at_each_launch, call_pure, expose, is_own_view, iterate, users_method
 from kernwright._places import about_to_resize, about_to_vary, is_own
 from kernwright._refs import Ref, Refs
 from kernwright._spans import Span
@@ -61,7 +61,7 @@ def truth(value: Any) -> Truth:
         return value.count > 0
     if method := users_method(value, "__bool__") or users_method(value, "__len__"):
         return truth(method())
-    is_settled = is_plain(value) or is_own(value) or isinstance(value, (*TRACED, tuple)) or callable(value)
+    is_settled = is_plain(value) or is_own(value) or is_own_view(value) or isinstance(value, (*TRACED, tuple))
     return bool(value) if is_settled and not current().tape.is_from_outside(value) else current().tape.read(bool, value)
 
 
@@ -139,7 +139,7 @@ def contains(container: Any, value: Any) -> Truth:
     if isinstance(container, Array):
         return truth((container == value).any())
     if isinstance(container, range) and _is_scalar(value):
-        ends = min(container, default=1), max(container, default=0)
+        ends, value = sorted((container[0], container[-1])) if container else [1, 0], as_python(value)
         return truth((value >= ends[0]) & (value <= ends[1]) & ((value - ends[0]) % container.step == 0))
     is_dtype = isinstance(value, DType) and isinstance(container, tuple | list)
     if is_dtype or _holds_tiles(value) or _holds_tiles(container):

@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 
 from kernwright._core import DType
-from kernwright._dtypes import holder
+from kernwright._dtypes import holder, type_of_number
 from kernwright._shapes import with_axes, without_axes
 from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
-from kernwright._trace import tracer
+from kernwright._trace import fail, tracer
 
 
 def _along(name: str, tile: Tile, axis: int) -> Tile:
@@ -22,8 +22,14 @@ def _axes(tile: Tile, axis: Axes) -> list[int]:
     return sorted({checked_axis(each, tile.ndim) for each in given})
 
 
+def _as_keepdims(keepdims: object) -> bool:
+    if not type_of_number(keepdims) and not (isinstance(keepdims, Tile) and not keepdims.ndim):
+        fail("the argument after `axis` is `keepdims` in a kernel; give any other by its name")
+    return bool(keepdims)
+
+
 def _reduce(name: str, tile: Tile, axis: Axes, keepdims: bool) -> Tile:
-    axes = _axes(tile, axis)
+    axes, keepdims = _axes(tile, axis), _as_keepdims(keepdims)
     if not axes:
         return tile._rearranged(tile._value, tile._sizes).copy()
     for each in reversed(axes):
@@ -118,7 +124,7 @@ def argmax(tile: Operand, axis: int | None = None, keepdims: bool = False) -> Ti
     whole = as_tile(tile)
     tile, along = _one_axis(whole, axis)
     position = without_axes(_first(tile, 1, along, True)[1], [along]).astype(DType.int64)
-    return with_axes(position, range(whole.ndim) if axis is None else [along]) if keepdims else position
+    return with_axes(position, range(whole.ndim) if axis is None else [along]) if _as_keepdims(keepdims) else position
 
 
 def argmin(tile: Operand, axis: int | None = None, keepdims: bool = False) -> Tile:

@@ -113,6 +113,8 @@ def common_sizes(capacities: Sequence[int], *operands: object) -> list[Size]:
 def broadcast(tile: Tile, spans: Sequence[Span]) -> Tile:
     extra = range(tile.ndim - len(spans))
     tile = without_axes(tile, extra) if all(tile._capacities[axis] == 1 for axis in extra) else tile
+    if tile.ndim > len(spans):
+        raise ValueError(f"{tile!r} has more axes than the {len(spans)} that it must fit; index it, or reduce it")
     value = with_capacities(tile, spans)._element if spans else tile._value
     types = frozenset(each._replace(is_python=False) for each in tile._types)
     return Tile.of(tracer().full(value.dtype, axes_of(spans), value), types, list(map(size_of, spans)))

@@ -167,6 +167,15 @@ class Array:
     def clip(self, min: "Operand | None" = None, max: "Operand | None" = None) -> "Tile":
         return kernwright.clip(self, min, max)
 
+    def dot(self, other: "Operand") -> "Tile":
+        return kernwright._numpy.dot(self, other)
+
+    def swapaxes(self, first: int, second: int) -> "Tile":
+        order = list(range(as_tile(self).ndim))
+        first, second = checked_axis(first, len(order)), checked_axis(second, len(order))
+        order[first], order[second] = second, first
+        return self.transpose(order)
+
     def sum(self, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> "Tile":
         return kernwright.sum(self, axis, keepdims, dtype=dtype)
 
@@ -349,6 +358,11 @@ class Tile(Array):
         form = Linear(0, {Unknown(size.origins if size else None, (Linear(capacity),)): 1})
         facts: dict[str, Any] = {"known": size, "bounds": (0, capacity), "form": form, "capacity": capacity}
         return Tile.of(tracer().extent(value, axis), frozenset([INT]), **facts)
+
+    def bit_length(self) -> "Tile":
+        if not are_known(self):
+            fail("bit_length() takes constants, sizes and scalar arguments, but not this run-time value")
+        return computed_by_launch(int.bit_length, self)
 
     def reshape(self, *shape: "Index | Sequence[Index]") -> "Tile":
         return kernwright._shapes.reshape(self, unpacked(shape))

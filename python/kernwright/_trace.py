@@ -46,6 +46,8 @@ class Trace:
         self.regions: list[Region] = []
         self.operations = 0
         self._clock = 0
+        # When the latest call began to evaluate its arguments.
+        self.call_began = 0
         # The objects that the kernel made, each with when. Without a time it can no longer change.
         self.made: dict[int, tuple[object, int | None]] = {}
         # The scalars that a launch computes, and passes after its arguments.

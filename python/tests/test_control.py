@@ -230,9 +230,40 @@ def exceptions_wait_for_their_branch(x, y):
     y[0] = scale if x[0] > 0 else 1 // 0
 
 
+def lists_and_views_are_read_as_they_are_now(x, y):
+    items, table = [1, 2, 3], {}
+    for each in reversed(items):
+        items[0] += each
+    values = table.values()
+    y[1] = len(values) + bool(values)
+    table[0] = 1
+    y[0], y[2] = items[0], len(values) + bool(values)
+
+
+def sizes_choose_constants(x, y):
+    width = 4 if len(x) > 2 else 2
+    y[:width] = np.ones(width)
+    y[5] = (1, 2, 4, 8)[len(x).bit_length()]
+
+
+def membership_and_any(x, y):
+    y[0], y[1] = x[0].astype(np.int8) in range(-201, 2**40, 4), x[0] in range(5, 0, -2)
+    y[2] = any(x[0] > a + b for a, b in zip((9, 5), (0, 1), strict=True))
+
+
+def constant_arrays_are_tables(x, y):
+    squares = np.arange(8) ** 2
+    y[0], y[1] = squares[x[0]], squares[abs(x)].sum()
+    y[2:5] = np.outer(x, x + 1).swapaxes(0, 1)[0].sum(), np.count_nonzero(x), x.dot(x)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        lists_and_views_are_read_as_they_are_now,
+        sizes_choose_constants,
+        membership_and_any,
+        constant_arrays_are_tables,
         loops_carry_numbers,
         loops_carry_tiles_and_tuples,
         branches_merge,

@@ -28,6 +28,21 @@ def branching_on_a_tile(x, y):
         y[0] = 1
 
 
+@mistake("the argument after `axis` is `keepdims`")
+def a_type_in_place_of_keepdims(x, y):
+    y[0] = x.sum(0, np.float32)  # here
+
+
+@mistake("stop at the item that decides")
+def a_store_that_any_may_skip(x, y):
+    any(y.fill(i) or x[i] > 0 for i in (1, 2))  # here
+
+
+@mistake("index it, or reduce it")
+def a_tile_stored_to_one_element(x, y):
+    y[0] = x[:4]  # here
+
+
 @mistake("For `while`, write")
 def a_while_loop(x, y):
     while x[0] > 0:  # here

@@ -295,3 +295,34 @@ def test_kernels_are_pickled_and_copied():
     assert pickle.loads(pickle.dumps(seven)) is copy.deepcopy(seven) is seven
     copies = pickle.loads(pickle.dumps([seven.with_options(backend="interp"), kw.kernel(eight, threads=1)]))
     assert [(result(each), each._options) for each in copies] == [(7, {"backend": "interp"}), (8, {"threads": 1})]
+
+
+def test_an_equal_slice_is_not_traced_again(capsys):
+    @kw.kernel(backend="interp")
+    def total(y, part):
+        print("traced")
+        y[part] = sum([1, 2, 4][part])
+
+    for stop, wanted in [(1, [1, 0, 0]), (1, [1, 0, 0]), (2, [3, 3, 0])]:
+        y = np.zeros(3, np.float32)
+        total(y, slice(stop))
+        assert y.tolist() == wanted
+    assert capsys.readouterr().out.count("traced") == 2
+
+
+def test_a_module_list_and_a_captured_tensor_are_read_afresh():
+    torch = pytest.importorskip("torch")
+    layers, scales = torch.nn.ModuleList(), torch.ones(2)
+
+    @kw.kernel(backend="interp")
+    def widths(y):
+        y[0], y[1], y[2] = sum(layer.in_features for layer in layers), bool(layers), float(scales[1])
+
+    y = np.zeros(3, np.float32)
+    widths(y)
+    layers.append(torch.nn.Linear(3, 1))
+    widths(y)
+    assert y.tolist() == [3, 1, 1]
+    layers.append(torch.nn.Linear(4, 1))
+    widths(y)
+    assert y.tolist() == [7, 1, 1]
