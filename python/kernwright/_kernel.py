@@ -46,7 +46,7 @@ def annotations_of(function: Callable[..., object]) -> dict[str, object]:
     def evaluated(annotation: object) -> object:
         try:
             return eval(annotation, scope) if isinstance(annotation, str) else annotation
-        except NameError:
+        except (NameError, AttributeError):
             return None  # a name for type checkers alone
 
     scope = dict(getattr(inspect.unwrap(function), "__globals__", {}))
@@ -67,6 +67,8 @@ class Kernel(_core.Launcher):
     """Calling it launches it. It is traced for each new combination of types, ranks and constants."""
 
     def __init__(self, function: Callable[..., None], **options: Unpack[Options]) -> None:
+        if not hasattr(inspect.unwrap(function), "__code__"):
+            raise Error(f"a kernel must be a function, not a {type(function).__name__}; call that from a `def`")
         parameters = inspect.signature(function).parameters
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()):
             raise Error(f"{function.__name__}: a kernel cannot take *args or **kwargs; pass a list of tensors")
@@ -143,6 +145,8 @@ class Kernel(_core.Launcher):
                 for action in trace.output:
                     action()
         guards, lines = trace.tape.finish(list(trace.computed))
+        if isinstance(failed := guards(*(each.value for each in arguments)), int):
+            raise Error(f"{lines[failed]}: what is read here changes each time it is read; pass it as an argument")
         self._note_trace(arguments, lessons, guards, lines)
         return kernel, guards, [(*pair, message) for pair, message in trace.disjoint.items()]
 

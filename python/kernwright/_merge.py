@@ -94,10 +94,9 @@ class Several(Slot):
 
     def read(self, values: Iterator[Value]) -> object:
         items = [item.read(values) for item in self.items]
-        if self.kind is not list:
-            return tuple.__new__(self.kind, items)
-        freeze(items)
-        return items
+        merged = items if self.kind is list else tuple.__new__(self.kind, items)
+        freeze(merged)
+        return merged
 
     def memories(self) -> Iterator[frozenset[Memory]]:
         for item in self.items:

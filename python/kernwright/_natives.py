@@ -6,6 +6,7 @@ import io
 import logging
 import operator
 import os
+import re
 import typing
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -101,6 +102,8 @@ def _call_method(method: Any, owner: Any, arguments: tuple[Any, ...], named: dic
         return _call_on_container(method, owner, arguments, named)
     if isinstance(owner, np.ndarray) and name in _ON_ARRAYS and "out" not in named and expose(owner):
         return call_pure(method, *arguments, **named)
+    if isinstance(owner, str) and name in ("format", "format_map") and re.search(r"\{\w*[.\[]", owner):
+        fail("a kernel cannot see the attributes and items that format() reads; write an f-string")
     if is_plain(owner) or any(owner is each for each in (int, float, str, bytes, dict)):
         return call_pure(method, *arguments, **named)
     if name in _QUERIES and (isinstance(owner, Mapping) or module_of(type(owner)).startswith("torch")):
@@ -121,6 +124,9 @@ def _call_allowed(function: Any, arguments: tuple[Any, ...], named: dict[str, An
         return current().output.append(functools.partial(function, *arguments, **named))
     if _is_among(function, _TEXT):
         return _text(function, *arguments, **named)
+    if function is dict and arguments and not hasattr(arguments[0], "keys"):
+        arguments = ([tuple(iterate(pair)) for pair in iterate(arguments[0])], *arguments[1:])
+        adopt(arguments[0])
     if (function is dict or function is SimpleNamespace) and all(expose(each, is_deep=False) for each in arguments):
         return _run(function, arguments, named)
     if function is typing.cast:

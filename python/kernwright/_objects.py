@@ -223,6 +223,8 @@ def item(owner: Any, key: Any) -> Any:
     if is_lookup and (key.shape or owner.dtype != np.float64) and expose(owner):
         return as_tile(owner)[key]
     key = _as_key(key)
+    if isinstance(key, slice) and is_unique(owner):  # a torch.nn.ModuleList, say
+        return adopt(list(iterate(owner))[key])
     if is_own(owner) or is_plain(owner) or isinstance(owner, tuple) or isinstance(key, slice):
         if not expose(owner, is_deep=False):
             return call_at_each_launch(operator.getitem, owner, key)

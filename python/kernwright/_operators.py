@@ -17,7 +17,7 @@ from kernwright._functions import matmul
 from kernwright._guards import is_plain
 from kernwright._indexing import in_place_result
 from kernwright._objects import TRACED, call_at_each_launch, call_pure, expose, is_own_view, iterate, users_method
-from kernwright._places import about_to_resize, about_to_vary, is_own
+from kernwright._places import about_to_resize, about_to_vary, is_frozen, is_own
 from kernwright._refs import Ref, Refs
 from kernwright._spans import Span
 from kernwright._tile import Array, Tile, are_known, known_of, static
@@ -41,6 +41,10 @@ def _special(name: str) -> Callable[..., Any]:
 
 def _is_scalar(value: object) -> bool:
     return isinstance(value, Tile) and not value.ndim
+
+
+def _may_be_none(value: object) -> bool:
+    return isinstance(value, Tile) and value._held.is_present is not None
 
 
 def _is_present(tile: Tile) -> Truth:
@@ -93,7 +97,9 @@ def _is_identical(a: Any, b: Any) -> Truth:
     if b is None:
         return negation(_is_present(a))
     if a is b:
-        return bool(a._used)
+        return bool(a._held)
+    if _may_be_none(a):
+        return choose(_is_present(a), lambda: _is_identical(a._assumed_present(), b), lambda: is_identical(b, None))  # type: ignore[no-any-return]
     if a.ndim:
         if isinstance(b, Tile) and set(a._buffers()) & set(b._buffers()):
             fail("`is` cannot tell whether these are one array or two views of one; compare what chose them")
@@ -112,6 +118,10 @@ def is_identical(a: Any, b: Any) -> Truth:
     tape = current().tape
     if isinstance(a, Tile) or isinstance(b, Tile):
         return _is_identical(a, b) if isinstance(a, Tile) else _is_identical(b, a)
+    if a is not b and type(a) is type(b) and (is_frozen(a) or is_frozen(b)):
+        fail(
+            f"after a run-time loop or branch, `is` cannot tell which {type(a).__name__} this is; compare what chose it"
+        )
     if isinstance(a, Ref) and isinstance(b, Ref) and a._memory is not b._memory:
         positions = [each._memory.position for each in (a, b)]
         arguments = [tape.arguments[position] for position in positions if position is not None]
@@ -176,6 +186,10 @@ def binary(kind: type, a: Any, b: Any) -> Any:
             return result
     if name == "ne" and (users_method(a, "__eq__") or users_method(b, "__eq__")):
         return negation(truth(binary(ast.Eq, a, b)))
+    if name in ("eq", "ne") and _may_be_none(a):
+        return choose(_is_present(a), lambda: binary(kind, a._assumed_present(), b), lambda: binary(kind, None, b))
+    if name in ("eq", "ne") and _may_be_none(b):
+        return binary(kind, b, a)
     if isinstance(a, Span):
         return _special(name)(a, b)
     if isinstance(a, Array) or isinstance(b, Array):

@@ -101,8 +101,12 @@ def about_to_vary(array: object) -> None:
 
 
 def freeze(value: object) -> None:
-    """For a list that has been merged with another, and so may or may not be the same object as that."""
+    """For a list or tuple that has been merged with another, and so may or may not be the same object as that."""
     current().made[id(value)] = value, None
+
+
+def is_frozen(value: object) -> bool:
+    return is_own(value) and current().made[id(value)][1] is None
 
 
 def made_at(owner: object, name: str) -> int:
@@ -122,6 +126,8 @@ def about_to_resize(owner: object, name: str) -> None:
     """Only the values in a container can differ from one path to another."""
     regions = current().regions
     if made_at(owner, name) < (regions[-1].opened if regions else 0):
+        if isinstance(owner, Iterator):
+            fail(f"an iterator cannot be advanced inside {regions[-1].title}; make a list of its items first")
         fail(
             f"{name} changes inside {regions[-1].title}, where only its existing items can be assigned; "
             "store to a kw.local, or loop with kw.unroll()"

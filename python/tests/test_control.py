@@ -257,9 +257,21 @@ def constant_arrays_are_tables(x, y):
     y[2:5] = np.outer(x, x + 1).swapaxes(0, 1)[0].sum(), np.count_nonzero(x), x.dot(x)
 
 
+def what_may_be_none_can_be_compared(x, y):
+    last = None
+    for i in range(len(x)):
+        if x[i] // 2 != last:
+            y[0] += 1
+        y[1] += last == 1
+        last = x[i] // 2
+    a, b = (None, None) if x[0] > 5 else (y[:2] + 1, y[:2] + 2)
+    y[2], y[3] = a is b, dict([[1, 2], (3, 4)], other=5)[3]
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        what_may_be_none_can_be_compared,
         lists_and_views_are_read_as_they_are_now,
         sizes_choose_constants,
         membership_and_any,

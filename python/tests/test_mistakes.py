@@ -43,6 +43,39 @@ def a_tile_stored_to_one_element(x, y):
     y[0] = x[:4]  # here
 
 
+@mistake("cannot tell which list")
+def the_identity_of_a_chosen_list(x, y):
+    first = [1]
+    chosen = first if x[1] > 0 else [1]
+    y[0] = chosen is first  # here
+
+
+@mistake("write an f-string")
+def an_attribute_that_format_reads(x, y):
+    template = "{0.pi}"
+    y[0] = len(template.format(np))  # here
+
+
+@mistake("make a list of its items")
+def breaking_out_of_a_generator(x, y):
+    for i in (each + 1 for each in (0, 1)):  # here
+        if x[i] > 0:
+            break
+
+
+class Clock:
+    def __getattr__(self, name):
+        return time.perf_counter_ns()
+
+
+CLOCK = Clock()
+
+
+@mistake("changes each time")
+def a_value_that_is_never_the_same(x, y):
+    y[0] = CLOCK.now  # here
+
+
 @mistake("For `while`, write")
 def a_while_loop(x, y):
     while x[0] > 0:  # here
@@ -73,14 +106,14 @@ def adding_a_key_in_a_branch(x, y):
     y[0] = len(state)
 
 
-@mistake("an iterator changes inside")
+@mistake("an iterator cannot be advanced inside")
 def advancing_an_iterator_in_a_loop(x, y):
     scales = iter([1, 2, 3, 4])
     for i in range(len(x)):
         y[i] = next(scales)  # here
 
 
-@mistake("an iterator changes inside")
+@mistake("an iterator cannot be advanced inside")
 def leaving_a_named_iterator_half_used(x, y):
     scales = iter([1, 2, 3, 4])
     for scale in scales:  # here
@@ -360,6 +393,11 @@ def test_mistakes(function, message):
     assert str(caught.value).startswith(f"{__file__}:{line}: ")
     assert message in str(caught.value)
     assert str(caught.value).endswith(lines[line - first].strip())
+
+
+def test_a_kernel_is_a_function():
+    with pytest.raises(kw.Error, match="must be a function, not a ufunc"):
+        kw.kernel(np.add)
 
 
 def test_wrong_arguments():

@@ -316,13 +316,14 @@ def test_a_module_list_and_a_captured_tensor_are_read_afresh():
 
     @kw.kernel(backend="interp")
     def widths(y):
-        y[0], y[1], y[2] = sum(layer.in_features for layer in layers), bool(layers), float(scales[1])
+        y[3] = len(list(layers))
+        y[0], y[1], y[2] = sum(layer.in_features for layer in layers[:2]), bool(layers), float(scales[1])
 
-    y = np.zeros(3, np.float32)
+    y = np.zeros(4, np.float32)
     widths(y)
     layers.append(torch.nn.Linear(3, 1))
     widths(y)
-    assert y.tolist() == [3, 1, 1]
+    assert y.tolist() == [3, 1, 1, 1]
     layers.append(torch.nn.Linear(4, 1))
     widths(y)
-    assert y.tolist() == [7, 1, 1]
+    assert y.tolist() == [7, 1, 1, 2]
