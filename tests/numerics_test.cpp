@@ -94,7 +94,7 @@ double worst_ulps(const Options& options, Value (*function)(const Operand&), dou
     const double wanted = exact(x.get(i));
     const double rounded = number_from_real(wanted, f32).real();
     if (!std::isfinite(rounded) || !std::isfinite(y.get(i))) {
-      if (Number::of_real(rounded) != Number::of_real(y.get(i))) return HUGE_VAL;
+      if (std::isnan(rounded) ? !std::isnan(y.get(i)) : rounded != y.get(i)) return HUGE_VAL;
       continue;
     }
     worst = std::max(worst, std::abs(y.get(i) - wanted) / std::ldexp(1, std::max(std::ilogb(wanted), -126) - 23));

@@ -24,7 +24,11 @@ _EXACT_IN_FLOAT32 = 2**24
 def named_type(dtype: object, is_scalar: bool = False) -> Type:
     """A tile that is asked for as float64 by name is refused, since it would be less exact than was asked."""
     try:
-        return DOUBLE if dtype is float or (is_scalar and DType.float64 == dtype) else Type(as_dtype(dtype))
+        return (
+            DOUBLE
+            if dtype is float or dtype is DType.float64 or (is_scalar and DType.float64 == dtype)
+            else Type(as_dtype(dtype))
+        )
     except Error as error:
         fail(error.args[0])
 

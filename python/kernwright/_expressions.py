@@ -14,7 +14,10 @@ from kernwright._natives import is_output
 from kernwright._objects import attribute, call_pure, item, iterate, set_attribute, set_item
 from kernwright._operators import Truth, binary, both, contains, either, is_identical, negation, truth, unary
 from kernwright._places import adopt
+from kernwright._refs import Ref
 from kernwright._source import Definition, assigned_in
+from kernwright._spans import Span
+from kernwright._tile import Tile
 from kernwright._trace import MOST_SHOWN, current, fail
 
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
@@ -53,13 +56,32 @@ def title_of(node: ast.expr) -> str:
     return f"`{ast.unparse(node)}`"
 
 
+def _is_position(key: object) -> bool:
+    return type(key) is int or (isinstance(key, Tile) and not key.ndim)
+
+
+def subscripted(node: ast.Subscript, frame: Frame) -> tuple[Any, Any]:
+    """What is indexed, and the key. On a tensor x[i][j] is x[i, j], so that it can be assigned to."""
+    if not isinstance(node.value, ast.Subscript):
+        owner, key = _operands(node, frame, node.value, node.slice)
+        return owner, key
+    outer, first = subscripted(node.value, frame)
+    positions = first if isinstance(first, tuple) else (first,)
+    if not isinstance(outer, Ref) or len(positions) >= outer.ndim or not all(map(_is_position, positions)):
+        return item(outer, first), *_operands(node, frame, node.slice)
+    [key] = _operands(node, frame, node.slice)
+    keys = key if isinstance(key, tuple) else (key,)
+    is_plain = all(_is_position(each) or isinstance(each, slice | Span) for each in keys)
+    return (outer, (*positions, *keys)) if is_plain else (item(outer, first), key)
+
+
 def assign(target: ast.expr, value: object, frame: Frame) -> None:
     if isinstance(target, ast.Name):
         frame.write(target.id, value)
     elif isinstance(target, ast.Attribute):
         set_attribute(_operands(target, frame, target.value)[0], target.attr, value)
     elif isinstance(target, ast.Subscript):
-        owner, key = _operands(target, frame, target.value, target.slice)
+        owner, key = subscripted(target, frame)
         set_item(owner, key, value, title_of(target.value))
     elif isinstance(target, ast.Starred):
         assign(target.value, value, frame)
@@ -180,7 +202,7 @@ def _(node: ast.Attribute, frame: Frame) -> Any:
 
 @_value.register
 def _(node: ast.Subscript, frame: Frame) -> Any:
-    return item(*_operands(node, frame, node.value, node.slice))
+    return item(*subscripted(node, frame))
 
 
 @_value.register

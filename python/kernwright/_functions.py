@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kernwright import _arithmetic
+from kernwright._aliases import Memory
 from kernwright._arithmetic import binary, elementwise, promoted_types, unary
 from kernwright._casts import as_float, assigned, converted, named_type
 from kernwright._core import DType
@@ -23,7 +24,7 @@ def full(shape: ShapeLike, fill: Operand, dtype: object = None) -> Tile:
             as_operand(fill), holder(frozenset([type_]), tile.ndim > 0), "clip it, or choose a wider type"
         )
         tile = Tile.of(value, frozenset([type_]), tile._sizes)
-    return broadcast(tile, as_spans(shape))
+    return broadcast(tile, as_spans(shape))._share((Memory(),))  # an array, even without axes
 
 
 def zeros(shape: ShapeLike, dtype: object = DType.float32) -> Tile:
@@ -36,8 +37,7 @@ def ones(shape: ShapeLike, dtype: object = DType.float32) -> Tile:
 
 def full_like(tile: Operand, fill: Operand, dtype: object = None) -> Tile:
     tile = as_tile(tile)
-    own = float if tile._types == {DOUBLE} else tile.dtype if dtype is None else None
-    return full(spans_of(tile), fill, own if dtype is None else dtype)
+    return full(spans_of(tile), fill, tile.dtype if dtype is None else dtype)
 
 
 def zeros_like(tile: Operand, dtype: object = None) -> Tile:
@@ -81,7 +81,7 @@ def tanh(x: Operand) -> Tile:
 
 def _rounded(name: str, x: Operand) -> Tile:
     tile = as_tile(x)
-    return elementwise(name, as_float(tile)) if holder(tile._types).is_float else full(spans_of(tile), tile)
+    return elementwise(name, as_float(tile)) if holder(tile._types).is_float else broadcast(tile, spans_of(tile))
 
 
 def floor(x: Operand) -> Tile:
@@ -197,7 +197,7 @@ def take_along_axis(tile: Operand, indices: Operand, axis: int = -1) -> Tile:
 def scatter(tile: Tile, indices: Tile, values: Operand, axis: int, combine: str = "replace") -> Tile:
     """As torch.scatter: a copy of `tile`, with `values` put where `indices` say."""
     tile = as_tile(tile)
-    operands = tile._value, as_tile(indices)._value, assigned(values, tile.dtype)._value
+    operands = tile._value, as_tile(indices)._value, assigned(values, tile._element.dtype)._value
     return Tile.of(tracer().put(*operands, checked_axis(axis, tile.ndim), as_combine(combine)), sizes=tile._sizes)
 
 

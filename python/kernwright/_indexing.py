@@ -197,7 +197,7 @@ def is_masked_fill(key: object, rank: int, value: Operand) -> bool:
 
 
 def masked_fill(tile: Tile, mask: object, value: Operand) -> Tile:
-    return where(broadcast(as_tile(mask), spans_of(tile)), assigned(value, tile.dtype), tile)
+    return where(broadcast(as_tile(mask), spans_of(tile)), assigned(value, tile._element.dtype), tile)
 
 
 def assign_to_tile(tile: Tile, key: object, value: Operand) -> None:
@@ -209,7 +209,12 @@ def assign_to_tile(tile: Tile, key: object, value: Operand) -> None:
         new = masked_fill(tile, key, value)
     else:
         memory = _in_memory(tile)
-        store(memory, Selection.of(key, tile.shape, tile._capacities), assigned(value, tile.dtype), Combine.replace)
+        store(
+            memory,
+            Selection.of(key, tile.shape, tile._capacities),
+            assigned(value, tile._element.dtype),
+            Combine.replace,
+        )
         new = Tile.of(tracer().load(memory, [0] * tile.ndim, axes_of(spans_of(tile))), tile._types)
     tile._overwrite(new)
 
@@ -218,7 +223,7 @@ def in_place_result(old: Tile, new: Tile) -> Tile:
     """What `old += ...` leaves in an array, if `new` is `old + ...`."""
     if len({each.dtype for each in old._types}) > 1:
         fail(f"{old!r} has a type that depends on the path taken, so it cannot be changed in place; write `a = a + b`")
-    dtype, wider = holder(old._types, is_tile=True), holder(new._types)
+    dtype, wider = holder(old._types, old.ndim > 0), holder(new._types)
     rank, new_rank = (max(each.rank for each in tile._types) for tile in (old, new))
     if new_rank > rank or (dtype is DType.uint8 and wider is not dtype):
         raise TypeError(f"the result is {wider}, which cannot go in place into {dtype}; write `a = a + b`")

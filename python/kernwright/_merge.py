@@ -181,7 +181,9 @@ def slot_for(all_samples: Sequence[Sample], name: str, title: str, origins: froz
         parts = zip(*(each.items or () for each in samples), strict=True)
         return Several(type(first.value), [slot_for([*part, *skipped], name, title, origins) for part in parts])
     may_be_unassigned = name in current().lessons.partly_assigned
-    if variable := _variable(samples, may_be_unassigned):
+    # Where scalar arguments choose between None and a number, a kernel for each choice can use either freely.
+    is_option = origins and all(axis is None for _, axis in origins) and any(each.value is None for each in samples)
+    if not is_option and (variable := _variable(samples, may_be_unassigned)):
         return variable
     if all(_is_same(first.value, each.value) for each in samples):
         return Unchanged(first.value)

@@ -213,7 +213,7 @@ def in_place(kind: type, old: Any, value: Any, title: str) -> Any:
     name = BINARY[kind][1]
     if isinstance(old, Ref):
         old[...] = new_items(kind, old[...], value)
-    elif isinstance(old, Tile) and old.ndim:
+    elif isinstance(old, Tile) and old._buffers():
         old._overwrite(new_items(kind, old, value))
     elif isinstance(old, np.ndarray):
         about_to_vary(old)
@@ -236,4 +236,4 @@ def in_place(kind: type, old: Any, value: Any, title: str) -> Any:
 def new_items(kind: type, old: Tile, value: Any) -> Tile:
     """For `array[key] += value`, where `old` is `array[key]`."""
     new: Tile = binary(kind, old, value)
-    return in_place_result(old, new) if old.ndim else new
+    return in_place_result(old, new) if old._buffers() else new

@@ -51,7 +51,8 @@ class Ref(Array):
     def __getitem__(self, key: object) -> Tile:
         selection = Selection.of(key, self.shape)
         tile = load(self._tensor, selection)
-        if selection.has_tiles or not tile.ndim:
+        has_ellipsis = any(each is ... for each in (key if isinstance(key, tuple) else [key]))
+        if selection.has_tiles or not (tile.ndim or has_ellipsis):
             return tile
         if self._memory.is_input:
             return tile._share((Memory(self._memory.name, is_input=True),))

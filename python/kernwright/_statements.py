@@ -12,9 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from kernwright._control import record_branch, record_loop
+from kernwright._control import choose, record_branch, record_loop
 from kernwright._errors import Error
-from kernwright._expressions import arguments_of, assign, call, closure, condition, evaluate, message, title_of
+from kernwright._expressions import (
+    arguments_of,
+    assign,
+    call,
+    closure,
+    condition,
+    evaluate,
+    message,
+    subscripted,
+    title_of,
+)
 from kernwright._frames import Exits, Frame
 from kernwright._objects import attribute, item, iterate, set_attribute, set_item
 from kernwright._operators import Truth, binary, both, either, in_place, is_identical, new_items, truth
@@ -118,7 +128,7 @@ def _(node: ast.AugAssign, frame: Frame) -> None:
         owner = evaluate(target.value, frame)
         set_attribute(owner, target.attr, updated(attribute(owner, target.attr)))
     else:
-        owner, key = evaluate(target.value, frame), evaluate(target.slice, frame)
+        owner, key = subscripted(target, frame)
         new = updated(item(owner, key), new_items if isinstance(owner, Array) else in_place)
         set_item(owner, key, new, title_of(target.value))
 
@@ -211,13 +221,18 @@ def _(node: ast.Match, frame: Frame) -> Steps:
 @_execute.register
 def _(node: ast.Assert, frame: Frame) -> None:
     test = condition(node.test, frame)
-    if test is not True:
+
+    def complain() -> None:
         with message(shows_values=True) as shown:
             text = str(evaluate(node.msg, frame)) if node.msg else f"assert {ast.unparse(node.test)}"
         frame.at(node)
-        if test is False:
-            raise _showing(AssertionError(text), shown)
-        check(test, text, *map(Tile.of, shown))
+        raise _showing(AssertionError(text), shown)
+
+    frame.at(node)
+    if isinstance(test, Tile) and not node.msg:
+        check(test, f"assert {ast.unparse(node.test)}")
+    else:
+        choose(test, lambda: None, complain)
 
 
 def _showing(error: Any, shown: list[Any]) -> BaseException:

@@ -136,7 +136,7 @@ class Array:
     def copy(self) -> "Tile":
         """It shares memory with nothing, so it can be changed in place, and outlasts a store."""
         tile = as_tile(self)
-        return Tile.of(tile._value, tile._types, tile._sizes) if tile.ndim else tile
+        return Tile.of(tile._value, tile._types, tile._sizes) if tile._buffers() else tile
 
     def item(self) -> "Tile":
         """Its one element, as a Python number."""
@@ -333,7 +333,7 @@ class Tile(Array):
         dtypes = {each.dtype for each in self._types if not each.is_python} or {holder(self._types)}
         if len(dtypes) > 1:
             fail(f"its type depends on the path taken: {self!r}; convert it with .astype() on each")
-        return holder(frozenset(map(Type, dtypes)), is_tile=True)
+        return dtypes.pop()
 
     @property
     def ndim(self) -> int:

@@ -203,6 +203,21 @@ def slices_that_a_store_misses_stay_usable(x, y):
         y[i] = head.sum() + x[i - 2]
 
 
+def arrays_without_axes_have_aliases(x, y):
+    total = alias = np.zeros((), np.int64)
+    for i in range(len(x)):
+        total += x[i]
+    y[0] = alias
+
+
+def indices_may_come_one_by_one(x, y):
+    square = y.reshape(2, 3)
+    for i in range(2):
+        assert i < 2, f"{x[i + 9]}"
+        square[i][1:] = x[0]
+        square[i][0] += square[i][2] * ((x[:1] / 2).dtype == np.float64)
+
+
 def generators_and_patterns(x, y):
     def neighbours(count):
         for i in (0, 1, 2)[:count]:
@@ -292,6 +307,8 @@ def what_may_be_none_can_be_compared(x, y):
         a_short_loop_unrolls_if_it_must,
         slices_that_a_store_misses_stay_usable,
         generators_and_patterns,
+        arrays_without_axes_have_aliases,
+        indices_may_come_one_by_one,
         exceptions_wait_for_their_branch,
     ],
 )

@@ -251,6 +251,12 @@ def changing_a_slice_in_place(x, y):
     total += 1  # here
 
 
+@mistake("NumPy would change the tensor")
+def changing_a_view_without_axes_in_place(x, y):
+    first = x[..., 0]
+    first += 1  # here
+
+
 @mistake("add .copy() there")
 def swapping_slices(x, y):
     kept = x[:2]

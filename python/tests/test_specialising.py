@@ -250,9 +250,9 @@ def test_an_arm_that_cannot_be_traced_is_left_out_by_an_argument():
     @kw.kernel(backend="interp")
     def scale(y, use_tanh):
         function = kw.tanh if use_tanh else kw.exp
-        y[0] = function(y[0])
+        y[0] = kw.clip(function(y[0]), 0.5 if use_tanh else None, None)
 
-    assert (result(scale, True), result(scale, False)) == (0, 1)
+    assert (result(scale, True), result(scale, False)) == (0.5, 1)
 
 
 def test_a_size_that_keeps_a_kernel_compiling_is_named_once():
