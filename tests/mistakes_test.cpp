@@ -44,7 +44,7 @@ TEST_F(Mistakes, InTypes) {
   expect([&] { exp(n); }, {"floats", ".to()"});
   expect([&] { tile << 1; }, {"integers"});
   expect([&] { tile.to(i8) + 300; }, {"300 does not fit int8"});
-  expect([&] { tile.to(u8) < -1; }, {"-1 does not fit uint8"});
+  expect([&] { minimum(tile.to(u8), -1); }, {"-1 does not fit uint8"});
   expect([&] { tile.to(f16) / 65536.0; }, {"65536 does not fit float16"});
   expect([&] { maximum(tile.to(f8e4m3), -500); }, {"-500 does not fit float8_e4m3fn"});
   expect([&] { where(tile < 0, tile.to(f8e4m3), HUGE_VAL); }, {"inf does not fit float8_e4m3fn"});

@@ -61,7 +61,7 @@ def test_a_read_only_cache_is_read_and_left_as_it_is():
 def test_a_full_cache_costs_only_time():
     assert with_room(1000, *CHECKED_RUN).returncode == 0
     assert contents("cache") == {}
-    assert with_room(1000, *CHECKED_RUN, is_killed=True).returncode == -signal.SIGXFSZ
+    assert with_room(0, *CHECKED_RUN, is_killed=True).returncode == -signal.SIGXFSZ
     assert [kernwright_json(*CHECKED_RUN)["cached"] for _ in range(2)] == [False, True]
 
 

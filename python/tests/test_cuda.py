@@ -130,7 +130,6 @@ def test_what_needs_the_host_says_so():
     arguments = (x, np.array([0]), np.zeros((1, 4), np.float32))
     for attempt in (
         lambda: kw.to_numpy(x),
-        lambda: kw.compare(x, TABLE),
         lambda: pick.with_options(backend="interp")(*arguments),
         lambda: pick.tune(*arguments),
         lambda: pick.explain(*arguments),
@@ -138,6 +137,7 @@ def test_what_needs_the_host_says_so():
     ):
         with pytest.raises(kw.Error, match="GPU"):
             attempt()
+    assert [kw.compare(x, wanted).passed for wanted in (TABLE, TABLE + 1)] == [True, False]
 
 
 def test_layouts_and_casts_stay_on_the_gpu():
