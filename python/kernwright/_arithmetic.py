@@ -107,7 +107,7 @@ def binary(name: str, left: Operand, right: Operand) -> Tile:
     if name == "**":
         return _power(a, b, types)
     if dtype.is_float:
-        return _on_floats(name, a, b, types)
+        return _checked_as_integer(name, _on_floats(name, a, b, types))
     if dtype is DType.boolean:
         result = _raw({"+": "|", "*": "&"}.get(name) or _CHOICES.get(name, name), a, b, dtype)
         return Tile.of(result._value, types, result._sizes, known=_known(_PYTHON[name], a, b))
@@ -130,6 +130,18 @@ def extreme(name: str, left: Any, right: Any) -> Tile:
         return Tile(replace(index, value=tracer().cast(index.value, holder(types)), types=types))
     takes_second = as_tile(binary("<", *((right, left) if name == "min" else (left, right))))
     return Tile.of(tracer().where(takes_second._value, *(converted(each, holder(types)) for each in (b, a))), types)
+
+
+def _checked_as_integer(name: str, result: Tile) -> Tile:
+    """On another path this float is an integer of NumPy's, which would overflow."""
+    for dtype in sorted({each.dtype for each in result._types if each.rank == 1 and not each.is_python}, key=str):
+        if name in _WRAPPING:
+            real, (low, high) = Tile.of(converted(result, DType.float64)), limits(dtype)
+            message = (
+                f"depending on the path taken, `{name}` overflows {dtype}; convert its operand with float() on each"
+            )
+            check(~((real < low) | (real > high)), message)
+    return result
 
 
 def _on_floats(name: str, a: Any, b: Any, types: Types) -> Tile:
@@ -178,13 +190,15 @@ def _check_int64(name: str, a: Tile, b: Tile, result: Tile) -> None:
     check(is_exact, "a Python integer here needs more than 64 bits; use np.int64, which wraps, or floats")
 
 
-def _form(name: str, a: Any, b: Any, known: Any) -> Linear | None:
+def _form(name: str, a: Any, b: Any, known: Any) -> Linear:
     x, y = (form_of(each if isinstance(each, Tile) else int(each)) for each in (a, b))
     if name in ("+", "-"):
         return x + y * (1 if name == "+" else -1)
     if name == "*" and not (x.factors and y.factors):
         return x * y.constant if x.factors else y * x.constant
-    return Linear(0, {Unknown(known.origins if known else None, (x, y)): 1}) if name in ("minimum", "min") else None
+    # The same expression gives the same unknown, so that x[i * n : i * n + 8] has a length of 8.
+    unknown = Unknown(known.origins if known else None, (x, y) if name in ("minimum", "min") else ())
+    return Linear(0, {current().unknowns.setdefault((name, x.key(), y.key()), unknown): 1})
 
 
 def _on_indices(name: str, a: Any, b: Any, types: Types) -> Tile:

@@ -25,6 +25,9 @@ class Linear:
     def __mul__(self, number: int) -> "Linear":
         return Linear(self.constant * number, {key: factor * number for key, factor in self.factors.items() if number})
 
+    def key(self) -> object:
+        return self.constant, frozenset(self.factors.items())
+
     def candidates(self) -> list["Linear"]:
         """Itself, and what it is no greater than."""
         return [self] + [

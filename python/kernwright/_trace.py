@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from kernwright._core import Tracer, Value
 from kernwright._errors import Error
 from kernwright._guards import Known, Line, Origin, Tape
+from kernwright._linear import Unknown
 
 if TYPE_CHECKING:
     from kernwright._aliases import Memory
@@ -52,6 +53,8 @@ class Trace:
         self.made: dict[int, tuple[object, int | None]] = {}
         # The scalars that a launch computes, and passes after its arguments.
         self.computed: dict[Known, Value] = {}
+        # The integers that are no sums of others, by how they were computed.
+        self.unknowns: dict[object, Unknown] = {}
         # When each line last stored to each tensor.
         self.stores: dict[tuple[Memory, Line], int] = {}
         # The positions of arguments that must not share memory, with the error if they do.

@@ -308,6 +308,12 @@ def overflowing_a_narrow_scalar(x, y):
     y[0] = x[3].astype(np.int8) * 100  # here
 
 
+@mistake("`*` overflows int8")
+def overflowing_on_the_path_where_it_is_an_integer(x, y):
+    value = x[3].astype(np.int8) if x[3] > 0 else x[1]
+    y[0] = value * 100  # here
+
+
 @mistake("needs more than 64 bits")
 def outgrowing_64_bits(x, y):
     power = 1

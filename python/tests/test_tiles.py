@@ -135,6 +135,8 @@ def test_the_length_of_a_slice_may_be_written_in_several_ways():
             y[2, kw.upto(8, n - i) + i] = x[i : i + 8]
         for span in kw.parallel(kw.tiles(n, 5)):
             y[3, span] = span.indices
+        for i in range(n):
+            assert x[i * width % n : i * width % n + 2].capacity(0) == 2
 
     x, y = np.arange(13), np.zeros((4, 13), np.int64)
     run(x, y, 6)
