@@ -132,7 +132,9 @@ def _among_lambdas(found: Sequence[Definition], code: CodeType) -> Sequence[Defi
     """Several may share a line. From 3.11, Python notes the columns of each instruction."""
     if not hasattr(code, "co_positions"):
         names = code.co_varnames[: code.co_argcount]
-        return [node for node in found if tuple(each.arg for each in node.args.args) == names]
+        depth = sum(each.co_name == "<lambda>" for each in _all_code(code))
+        alike = [node for node in found if tuple(each.arg for each in node.args.args) == names]
+        return [node for node in alike if sum(isinstance(each, ast.Lambda) for each in ast.walk(node)) == depth]
     places = [(line, start) for line, _, start, end in code.co_positions() if line and start is not None and end]
 
     def holds(body: ast.expr) -> bool:

@@ -177,7 +177,8 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
     return Array{is_torch ? from_torch(object, dtype) : from_numpy(object, dtype), nb::borrow(object)};
   }
   if (nb::isinstance<Array>(object)) return from_own(nb::cast<Array&>(object), dtype);
-  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
+  static ForeignClass numpy_scalar("numpy", "generic");  // from NumPy 2.6 it has DLPack, but it is still a number
+  if (numpy_scalar.holds(object) || !nb::hasattr(object, "__dlpack__")) return std::nullopt;
   std::optional<Array> array = from_dlpack<nb::ndarray<>>(object, dtype);
   if (!array) array = from_dlpack<nb::ndarray<nb::ro>>(object, dtype);
   if (!array) fail("its __dlpack__ failed");
