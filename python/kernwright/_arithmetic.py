@@ -204,9 +204,10 @@ def _form(name: str, a: Any, b: Any, known: Any) -> Linear:
 def _on_indices(name: str, a: Any, b: Any, types: Types) -> Tile:
     """Integer scalars are on their way to offsets, so the kernel stops where NumPy would warn of an overflow."""
     narrowest = min((each.dtype for each in types), key=lambda dtype: limits(dtype)[1])
-    if len(types) == 1 and narrowest is not DType.int64:
-        for number in [each for each in (a, b) if all(type_.is_python for type_ in types_of(each))]:
-            converted(number, narrowest)  # it must fit
+    for number, other in ((a, b), (b, a)):
+        beside = [each.dtype for each in types_of(other) if each.rank == 1 and not each.is_python]
+        if beside and INT in types_of(number):
+            converted(number, min(beside, key=lambda dtype: limits(dtype)[1]))  # a Python integer must fit
     if INT in types and name in ("<<", ">>") and bounds_of(b)[0] < 0:
         check(b >= 0, "the count of a shift is {}", b)
     index = _raw({"//": "/"}.get(name) or _CHOICES.get(name, name), a, b, DType.int64)

@@ -19,7 +19,7 @@ _MOST_PASSES = 32
 
 def described(error: Exception) -> str:
     """An exception of Python's, or of the kernel's own, as the message of an error."""
-    text = str(error)
+    text = str(error).replace("Array.", "Tile.")
     if "incompatible function arguments" in text:  # the bindings' words would be no help
         text = "an argument has the wrong type, or is too large"
     return text if isinstance(error, AssertionError) else f"{type(error).__name__}: {text}"

@@ -4,12 +4,13 @@ import __future__
 
 import ast
 import functools
+import inspect
 import linecache
 import sys
 import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -64,15 +65,21 @@ def assigned_in(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
-def _text(file: str) -> str:
+def _text(code: CodeType) -> str:
+    file = code.co_filename
     if file == "<string>" and "-c" in sys.orig_argv[:-1]:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1]
     linecache.checkcache(file)
-    return "".join(linecache.getlines(file))
+    function = FunctionType(code, {"__name__": "__main__"}, closure=tuple(CellType() for _ in code.co_freevars))
+    try:
+        # inspect also knows the prompt of Python 3.13, but is slow.
+        return "".join(linecache.getlines(file) or inspect.findsource(function)[0])
+    except OSError:
+        return ""
 
 
 def remember(code: CodeType) -> None:
-    _remembered[code.co_filename] = _text(code.co_filename)
+    _remembered[code.co_filename] = _text(code)
 
 
 def _all_code(code: CodeType) -> Iterator[CodeType]:
@@ -121,10 +128,7 @@ def _compiles_to(node: ast.Module | ast.stmt, code: CodeType) -> bool:
 def _starts(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
         first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-        return (node.name, first) == (
-            code.co_name,
-            code.co_firstlineno,
-        )
+        return (node.name, first) == (code.co_name, code.co_firstlineno)
     return isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
 
 
@@ -148,7 +152,7 @@ def _among_lambdas(found: Sequence[Definition], code: CodeType) -> Sequence[Defi
 @functools.lru_cache(maxsize=4096)
 def definition_of(code: CodeType, file: str) -> Definition | str:
     """Or else why there is none. Code objects from two files can be equal, so `file` is part of the key."""
-    texts = [text for text in dict.fromkeys((_remembered.get(file), _text(file))) if text]
+    texts = [text for text in dict.fromkeys((_remembered.get(file), _text(code))) if text]
     for text in texts:
         try:
             with warnings.catch_warnings():

@@ -314,6 +314,11 @@ def overflowing_on_the_path_where_it_is_an_integer(x, y):
     y[0] = value * 100  # here
 
 
+@mistake("-1 does not fit uint8")
+def a_number_that_does_not_fit_on_the_path_taken(x, y):
+    y[0] = x[3].astype(np.uint8) + (-1 if x[1] > 0 else x[2].astype(np.uint8))  # here
+
+
 @mistake("needs more than 64 bits")
 def outgrowing_64_bits(x, y):
     power = 1
