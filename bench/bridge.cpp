@@ -6,10 +6,10 @@
 #include "golden/cases.h"
 #include "indexing.h"
 #include "matmul.h"
-#include "numeric/fail.h"
 #include "ops/operator.h"
 #include "rms_norm.h"
 #include "softmax.h"
+#include "support/fail.h"
 
 namespace {
 

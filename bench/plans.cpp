@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "numeric/random.h"
-#include "plan/targets.h"
-#include "runtime/stopwatch.h"
+#include "support/random.h"
+#include "support/stopwatch.h"
+#include "tiling/targets.h"
 
 namespace {
 

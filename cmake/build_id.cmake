@@ -1,6 +1,6 @@
-# Writes a digest of the compiler's sources, so that a changed compiler never reuses a cached kernel.
+# Defines what src/compiler/build_id.h declares.
 file(GLOB_RECURSE sources ${SOURCE_DIR}/include/*.h)
-foreach(folder numeric target ir passes runtime backend compiler)
+foreach(folder support numeric target ir analysis passes runtime backend autotune compiler)
   file(GLOB_RECURSE found ${SOURCE_DIR}/src/${folder}/*)
   list(APPEND sources ${found})
 endforeach()
@@ -9,4 +9,4 @@ foreach(source ${sources})
   string(APPEND digests ${digest})
 endforeach()
 string(SHA256 id "${digests}")
-file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "#pragma once\ninline constexpr const char* kBuildId = \"${id}\";\n")
+file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "#include \"compiler/build_id.h\"\nconst char* const kw::kBuildId = \"${id}\";\n")

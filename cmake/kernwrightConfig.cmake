@@ -1,5 +1,4 @@
 include(CMakeFindDependencyMacro)
 find_dependency(OpenMP COMPONENTS CXX)
 find_dependency(fmt)
-find_dependency(SQLite3)
 include(${CMAKE_CURRENT_LIST_DIR}/kernwrightTargets.cmake)

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(kernwright_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
-join_sources(kernwright_python)
+compile_in_batches(kernwright_python)
 target_compile_definitions(kernwright_python PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 
 # The module holds its own LLVM, so it runs where none is installed. Triton and Numba hold theirs, so it exports

@@ -1,6 +1,6 @@
 add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
   fuzz/memory.cpp fuzz/differential.cpp)
-join_sources(kernwright_random_kernels)
+compile_in_batches(kernwright_random_kernels)
 target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
 
@@ -10,7 +10,7 @@ foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()
 
-add_subdirectory(cuda)
+add_subdirectory(runtime/cuda_stand_in cuda)
 set(on_stand_in LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda KERNWRIGHT_BACKEND=cuda)
 foreach(first 0 40)
   add_test(NAME RandomKernels.OnGpuFrom${first} COMMAND kernwright_fuzz ${first} 40)
@@ -23,9 +23,9 @@ target_link_libraries(kernwright_from_other_builds PRIVATE kernwright_internals)
 
 find_package(GTest REQUIRED)
 include(GoogleTest)
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernwright_tests ${test_sources})
-join_sources(kernwright_tests arm_test.cpp)
+compile_in_batches(kernwright_tests)
 target_include_directories(kernwright_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(kernwright_tests PRIVATE KERNWRIGHT_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/cuda")
 target_link_libraries(kernwright_tests PRIVATE kernwright_random_kernels GTest::gmock GTest::gtest_main)
@@ -36,12 +36,12 @@ find_program(QEMU qemu-aarch64)
 if(ARM_COMPILER AND QEMU)
   set(arm_driver ${CMAKE_CURRENT_BINARY_DIR}/arm_driver.o)
   add_custom_command(OUTPUT ${arm_driver}
-    COMMAND ${ARM_COMPILER} -std=c++20 -O1 -I${PROJECT_SOURCE_DIR}/src -c ${CMAKE_CURRENT_SOURCE_DIR}/arm/driver.cpp -o ${arm_driver}
-    DEPENDS arm/driver.cpp ${PROJECT_SOURCE_DIR}/src/runtime/abi.h ${PROJECT_SOURCE_DIR}/src/target/grid.h)
+    COMMAND ${ARM_COMPILER} -std=c++20 -O1 -I${PROJECT_SOURCE_DIR}/src -c ${CMAKE_CURRENT_SOURCE_DIR}/backend/cpu/arm_driver.cpp -o ${arm_driver}
+    DEPENDS backend/cpu/arm_driver.cpp ${PROJECT_SOURCE_DIR}/src/runtime/abi.h ${PROJECT_SOURCE_DIR}/src/target/grid.h)
   add_custom_target(kernwright_arm_driver DEPENDS ${arm_driver})
   add_dependencies(kernwright_tests kernwright_arm_driver)
 endif()
-set_source_files_properties(arm_test.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(backend/cpu/arm_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "KERNWRIGHT_ARM_COMPILER=\"${ARM_COMPILER}\";KERNWRIGHT_QEMU=\"${QEMU}\";KERNWRIGHT_ARM_DRIVER=\"${arm_driver}\"")
 
 gtest_discover_tests(kernwright_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)

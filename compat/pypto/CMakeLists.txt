@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(kernwright_pypto STATIC ${sources})
-join_sources(kernwright_pypto)
+compile_in_batches(kernwright_pypto)
 add_library(kernwright::pypto ALIAS kernwright_pypto)
 # Operator files include their own header by its bare name.
 # Installed, the headers have a folder of their own, since names such as interface/ are common.

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "loan.h"
+#include "numeric/dtype.h"
 
 namespace kw::python {
 

@@ -11,11 +11,11 @@
 #include "kernwright/cuda.h"
 #include "loan.h"
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
 #include "pytorch.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "compiler/pipeline.h"
+#include "ir/ir.h"
 #include "module.h"
 #include "ops/operator.h"
 #include "runtime/cuda/launch.h"

@@ -13,8 +13,9 @@
 #include "compiler/explanation.h"
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
+#include "ir/ir.h"
 #include "module.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

@@ -1,8 +1,8 @@
 #include "loan.h"
 
-#include "numeric/fail.h"
 #include "pytorch.h"
 #include "runtime/binding.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

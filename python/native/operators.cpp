@@ -11,8 +11,8 @@
 #include <deque>
 
 #include "access.h"
-#include "numeric/fail.h"
 #include "ops/plan_cache.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

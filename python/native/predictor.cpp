@@ -6,7 +6,7 @@
 
 #include "kernwright/predict.h"
 #include "module.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::python {
 

@@ -8,8 +8,8 @@
 
 #include "access.h"
 #include "loan.h"
-#include "numeric/fail.h"
 #include "runtime/binding.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

@@ -11,7 +11,7 @@
 #include "golden/generate.h"
 #include "golden/report.h"
 #include "module.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::python {
 namespace {

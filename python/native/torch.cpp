@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "kernwright/cuda.h"
-#include "numeric/fail.h"
 #include "pytorch.h"
 #include "runtime/binding.h"
+#include "support/fail.h"
 #include "torch_shortcuts.h"
 
 namespace kw::python {

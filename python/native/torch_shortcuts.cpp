@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::python {
 

@@ -8,7 +8,8 @@
 
 #include <set>
 
-#include "lang/trace.h"
+#include "frontend/tracer/trace.h"
+#include "ir/ir.h"
 #include "module.h"
 
 namespace kw::python {

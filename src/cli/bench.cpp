@@ -5,8 +5,8 @@
 #include "cli/request.h"
 #include "cli/roofline.h"
 #include "ops/timing.h"
+#include "runtime/cpu/launch.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/launch.h"
 
 namespace kw::cli {
 namespace {

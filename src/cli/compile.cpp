@@ -2,7 +2,8 @@
 #include "cli/request.h"
 #include "compiler/pipeline.h"
 #include "compiler/shipping.h"
-#include "runtime/files.h"
+#include "ir/ir.h"
+#include "support/files.h"
 
 namespace kw::cli {
 namespace {

@@ -4,8 +4,9 @@
 #include "cli/request.h"
 #include "cli/roofline.h"
 #include "compiler/explanation.h"
-#include "runtime/files.h"
-#include "runtime/launch.h"
+#include "ir/ir.h"
+#include "runtime/cpu/launch.h"
+#include "support/files.h"
 
 namespace kw::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "golden/cases.h"
 #include "golden/generate.h"
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::cli {
 namespace {

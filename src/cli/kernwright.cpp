@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "kernwright/error.h"
 
-int kw::cli::run_kernwright(int argc, char** argv, JoinRanks join) {
+int kw::cli::run_kernwright(int argc, char** argv, [[maybe_unused]] JoinRanks join) {
   return run_program("kernwright", argc, argv, [=](CLI::App& app, int& status) {
     app.description("Compiles and runs tile kernels for LLM operators.");
     app.set_version_flag("--version", KERNWRIGHT_VERSION);
@@ -18,11 +18,13 @@ int kw::cli::run_kernwright(int argc, char** argv, JoinRanks join) {
     add_compare(app, status);
     add_plan(app, status);
     add_targets(app);
+#ifdef KERNWRIGHT_HAS_PERFDB
     add_grid(app);
     add_sweep(app, join);
     add_db(app);
     add_predict(app);
     add_report(app);
+#endif
     app.callback([&app] {
       if (app.get_subcommands().empty()) throw kw::Error("a subcommand is needed\n\n" + app.help());
     });

@@ -2,8 +2,8 @@
 #include "cli/plan_request.h"
 #include "cli/progress.h"
 #include "io/json.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::cli {
 namespace {

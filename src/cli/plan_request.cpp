@@ -1,9 +1,9 @@
 #include "cli/plan_request.h"
 
 #include "io/json.h"
-#include "numeric/fail.h"
 #include "ops/block_quant.h"
-#include "plan/targets.h"
+#include "support/fail.h"
+#include "tiling/targets.h"
 
 namespace kw::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "compiler/program.h"
 #include "golden/inputs.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
-#include "runtime/threads.h"
+#include "runtime/cpu/threads.h"
+#include "support/fail.h"
+#include "support/files.h"
 #include "target/cpu_target.h"
 
 namespace kw::cli {

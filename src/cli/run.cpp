@@ -12,7 +12,7 @@
 #include "ops/timing.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/stopwatch.h"
+#include "support/stopwatch.h"
 
 namespace kw::cli {
 namespace {

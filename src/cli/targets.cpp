@@ -1,4 +1,4 @@
-#include "plan/targets.h"
+#include "tiling/targets.h"
 
 #include <fmt/format.h>
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "runtime/binding.h"
 #include "target/cpu_target.h"

@@ -13,8 +13,8 @@
 #include <tuple>
 #include <vector>
 
-#include "numeric/fail.h"
 #include "runtime/fork_safety.h"
+#include "support/fail.h"
 
 namespace kw::disk_cache {
 namespace {

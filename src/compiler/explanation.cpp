@@ -5,6 +5,7 @@
 
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
+#include "ir/ir.h"
 
 namespace kw {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/generate.h"
 #include "compiler/peaks.h"
+#include "ir/ir.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/launch.h"

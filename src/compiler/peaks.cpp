@@ -11,9 +11,9 @@
 
 #include "backend/cpu/generate.h"
 #include "kernwright/language.h"
-#include "numeric/statistics.h"
-#include "runtime/stopwatch.h"
-#include "runtime/threads.h"
+#include "runtime/cpu/threads.h"
+#include "support/statistics.h"
+#include "support/stopwatch.h"
 
 namespace kw {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "backend/interp/interpreter.h"
-#include "build_id.h"
+#include "compiler/build_id.h"
 #include "compiler/disk_cache.h"
 #include "compiler/gpu_code.h"
 #include "compiler/pipeline.h"
@@ -14,10 +14,10 @@
 #include "compiler/tuner.h"
 #include "ir/text.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/environment.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/interruption.h"
+#include "support/environment.h"
 
 namespace kw {
 

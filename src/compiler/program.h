@@ -3,7 +3,7 @@
 
 #include "compiler/choices.h"
 #include "kernwright/program.h"
-#include "runtime/launch.h"
+#include "runtime/cpu/launch.h"
 
 namespace kw {
 

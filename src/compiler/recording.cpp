@@ -7,6 +7,7 @@
 #include "runtime/cuda/launch.h"
 #include "runtime/interruption.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw {
 

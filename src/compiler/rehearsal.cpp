@@ -2,10 +2,11 @@
 
 #include <cstring>
 
+#include "ir/ir.h"
 #include "runtime/copy.h"
 #include "runtime/interruption.h"
-#include "runtime/stopwatch.h"
 #include "runtime/tensor_access.h"
+#include "support/stopwatch.h"
 
 namespace kw {
 

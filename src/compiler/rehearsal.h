@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "runtime/launch.h"
+#include "runtime/cpu/launch.h"
 
 namespace kw {
 

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "compiler/pipeline.h"
+#include "ir/ir.h"
 #include "shipped_runtime.h"
 #include "target/host_cpu.h"
 

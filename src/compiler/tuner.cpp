@@ -6,8 +6,9 @@
 
 #include "compiler/pipeline.h"
 #include "compiler/rehearsal.h"
-#include "numeric/statistics.h"
-#include "runtime/stopwatch.h"
+#include "ir/ir.h"
+#include "support/statistics.h"
+#include "support/stopwatch.h"
 
 namespace kw {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/float_format.h"
+#include "support/fail.h"
 
 namespace kw::golden {
 namespace {

@@ -9,8 +9,8 @@
 #include "golden/inputs.h"
 #include "io/npy.h"
 #include "io/raw.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::golden {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "golden/tensor_files.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::golden {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "io/json.h"
-#include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
+#include "support/fail.h"
 
 namespace kw::golden {
 namespace {

@@ -5,9 +5,9 @@
 #include "golden/bounds.h"
 #include "golden/tensor_files.h"
 #include "io/npy.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::golden {
 namespace {

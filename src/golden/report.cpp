@@ -5,7 +5,7 @@
 
 #include "golden/differences.h"
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::golden {
 namespace {

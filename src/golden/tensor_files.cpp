@@ -6,8 +6,8 @@
 #include "io/npy.h"
 #include "io/raw.h"
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::golden {
 

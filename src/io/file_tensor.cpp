@@ -4,9 +4,9 @@
 #include <array>
 
 #include "kernwright/cuda.h"
-#include "numeric/fail.h"
 #include "runtime/copy.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::io {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::io {
 namespace {

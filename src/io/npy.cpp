@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "io/raw.h"
-#include "numeric/fail.h"
 #include "runtime/copy.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::io {
 namespace {

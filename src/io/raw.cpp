@@ -2,9 +2,9 @@
 
 #include <fstream>
 
-#include "numeric/fail.h"
 #include "runtime/copy.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::io {
 

@@ -9,7 +9,7 @@
 #include "io/safetensors_file.h"
 #include "numeric/dtype.h"
 #include "runtime/copy.h"
-#include "runtime/files.h"
+#include "support/files.h"
 
 namespace kw {
 namespace {

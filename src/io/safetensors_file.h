@@ -7,7 +7,7 @@
 
 #include "io/file_tensor.h"
 #include "io/json.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::io {
 

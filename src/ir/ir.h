@@ -9,8 +9,8 @@
 
 #include "ir/opcode.h"
 #include "kernwright/kernel.h"
-#include "numeric/fail.h"
 #include "numeric/number.h"
+#include "support/fail.h"
 
 namespace kw::ir {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "numeric/fail.h"
 #include "numeric/hifloat8.h"
+#include "support/fail.h"
 
 namespace kw {
 

@@ -1,6 +1,6 @@
 #include "numeric/fractal_nz.h"
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::nz {
 

@@ -5,9 +5,9 @@
 #include <bit>
 #include <cmath>
 
-#include "numeric/fail.h"
 #include "numeric/float_format.h"
 #include "ops/framework/views.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

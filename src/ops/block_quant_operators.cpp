@@ -1,9 +1,9 @@
 // The registry's entries for block quantisation, its inverse and its matmul.
-#include "numeric/fail.h"
 #include "numeric/float_format.h"
 #include "ops/block_quant.h"
 #include "ops/hard_inputs.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

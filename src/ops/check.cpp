@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "numeric/index_range.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 #include "target/grid.h"
 
 namespace kw::ops {

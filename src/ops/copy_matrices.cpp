@@ -2,10 +2,10 @@
 
 #include "kernwright/library.h"
 #include "kernwright/ops.h"
-#include "numeric/fail.h"
 #include "ops/batches.h"
 #include "ops/operator.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "kernwright/tensor.h"
-#include "numeric/random.h"
+#include "support/random.h"
 
 namespace kw::ops {
 

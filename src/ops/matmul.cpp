@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "ops/copy_matrices.h"
 #include "runtime/binding.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::ops {

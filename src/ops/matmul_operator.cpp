@@ -2,12 +2,12 @@
 #include <bit>
 
 #include "compiler/recording.h"
-#include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
 #include "ops/hard_inputs.h"
 #include "ops/matmul.h"
 #include "runtime/copy.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -3,11 +3,11 @@
 #include <bit>
 #include <cmath>
 
-#include "numeric/fail.h"
 #include "numeric/index_range.h"
 #include "numeric/number.h"
 #include "ops/matmul.h"
 #include "runtime/copy.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "compiler/program.h"
 #include "compiler/recording.h"
+#include "ir/ir.h"
 #include "kernwright/cuda.h"
 #include "numeric/number.h"
 #include "ops/block_quant.h"

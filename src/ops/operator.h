@@ -8,10 +8,10 @@
 #include "compiler/choices.h"
 #include "kernwright/program.h"
 #include "kernwright/safetensors.h"
-#include "numeric/random.h"
 #include "ops/expected.h"
 #include "ops/settings.h"
 #include "runtime/binding.h"
+#include "support/random.h"
 
 namespace kw::ops {
 

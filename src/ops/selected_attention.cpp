@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "ops/hard_inputs.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

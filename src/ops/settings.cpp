@@ -7,8 +7,8 @@
 #include <ranges>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "numeric/number.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

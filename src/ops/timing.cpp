@@ -5,8 +5,8 @@
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/launch.h"
-#include "runtime/stopwatch.h"
 #include "runtime/tensor_access.h"
+#include "support/stopwatch.h"
 
 namespace kw::ops {
 namespace {

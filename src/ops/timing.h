@@ -1,8 +1,8 @@
 // Times an operator as a model would meet it.
 #pragma once
 
-#include "numeric/statistics.h"
 #include "ops/plan_cache.h"
+#include "support/statistics.h"
 
 namespace kw::ops {
 

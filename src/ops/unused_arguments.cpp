@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -2,7 +2,7 @@
 // layout is gathered element by element. The aim is to transpose seldom, and then in whole blocks.
 #include <algorithm>
 
-#include "passes/queries.h"
+#include "analysis/queries.h"
 #include "passes/schedule.h"
 
 namespace kw::passes {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "analysis/queries.h"
 #include "ir/writer.h"
-#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/separable_axes.h"
+#include "analysis/separable_axes.h"
 
 namespace kw::passes {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/cost.h"
+#include "analysis/cost.h"
+#include "analysis/queries.h"
 #include "passes/passes.h"
-#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/intervals.h"
+#include "analysis/intervals.h"
 
 namespace kw::passes {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/queries.h"
 #include "ir/writer.h"
 #include "passes/passes.h"
-#include "passes/queries.h"
 #include "passes/schedule.h"
 
 namespace kw::passes {

@@ -1,8 +1,8 @@
 #include <utility>
 
+#include "analysis/queries.h"
 #include "ir/writer.h"
 #include "passes/passes.h"
-#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {

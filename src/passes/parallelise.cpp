@@ -2,11 +2,11 @@
 #include <functional>
 #include <utility>
 
-#include "ir/cost.h"
+#include "analysis/cost.h"
+#include "analysis/dependence.h"
+#include "analysis/queries.h"
 #include "ir/writer.h"
-#include "passes/dependence.h"
 #include "passes/passes.h"
-#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {

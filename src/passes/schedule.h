@@ -7,7 +7,7 @@
 #include <functional>
 #include <set>
 
-#include "passes/program_order.h"
+#include "analysis/program_order.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::passes {

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <utility>
 
-#include "ir/cost.h"
+#include "analysis/cost.h"
+#include "analysis/queries.h"
 #include "ir/writer.h"
 #include "passes/cut_axis.h"
 #include "passes/passes.h"
-#include "passes/queries.h"
 
 namespace kw::passes {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/ir.h"
 #include "runtime/tensor_access.h"
 
 namespace kw {

@@ -1,8 +1,8 @@
 // Checks a launch's arguments against a kernel's signature.
 #pragma once
 
-#include "ir/ir.h"
 #include "kernwright/program.h"
+#include "numeric/number.h"
 
 namespace kw {
 

@@ -10,9 +10,9 @@
 #include <thread>
 #include <utility>
 
-#include "numeric/fail.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
+#include "support/fail.h"
 
 namespace kw {
 namespace {

@@ -5,12 +5,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "numeric/fail.h"
 #include "numeric/fractal_nz.h"
 #include "numeric/index_range.h"
 #include "numeric/number.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 #include "target/host_cpu.h"
 
 namespace kw {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw {
 

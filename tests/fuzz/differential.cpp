@@ -11,10 +11,10 @@
 #include "compiler/program.h"
 #include "fuzz/memory.h"
 #include "ir/text.h"
-#include "numeric/random.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/nvrtc.h"
+#include "support/random.h"
 
 namespace kw::fuzz {
 namespace {

@@ -7,7 +7,7 @@
 #include "fuzz/random_kernel.h"
 #include "kernwright/language.h"
 #include "numeric/dtype.h"
-#include "numeric/random.h"
+#include "support/random.h"
 
 namespace kw::fuzz {
 

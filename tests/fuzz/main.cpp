@@ -2,7 +2,7 @@
 
 #include "fuzz/differential.h"
 #include "fuzz/shrink.h"
-#include "runtime/files.h"
+#include "support/files.h"
 
 namespace {
 

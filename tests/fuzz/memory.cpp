@@ -7,9 +7,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "ir/ir.h"
 #include "numeric/fractal_nz.h"
-#include "numeric/random.h"
 #include "runtime/tensor_access.h"
+#include "support/random.h"
 
 namespace kw::fuzz {
 namespace {

@@ -14,7 +14,7 @@ BATCH, MOST_KERNELS = 50, 5000
 
 # What is wrong, the file, and the right and the wrong text.
 BUGS = [
-    ("a remainder's range is too narrow", "passes/intervals.cpp", "Interval{0, b.high - 1}", "Interval{1, b.high - 1}"),
+    ("a remainder's range is too narrow", "analysis/intervals.cpp", "Interval{0, b.high - 1}", "Interval{1, b.high - 1}"),
     ("0 - x folds to x", "passes/fold.cpp", "gives_a = known == 0 && !swapped", "gives_a = known == 0"),
     ("a lossy cast is skipped", "passes/fold.cpp", "casts_exactly(from, middle) && !would_wrap", "!would_wrap"),
     ("a load moves past a store", "passes/fuse.cpp", "return !updates_in_place;", "return false;"),

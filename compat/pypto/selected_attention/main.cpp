@@ -5,10 +5,10 @@
 #include "cli/commands.h"
 #include "kernwright/pypto.h"
 #include "nsa_selected_attention.h"
-#include "numeric/fail.h"
 #include "reference.h"
 #include "runtime/copy.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace {
 

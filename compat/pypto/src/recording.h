@@ -7,7 +7,7 @@
 #include <span>
 
 #include "kernwright/language.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 #include "tilefwk/tilefwk.h"
 
 namespace npu::tile_fwk::detail {

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kernwright_pypto_tests support.cpp ${test_sources})
-join_sources(kernwright_pypto_tests)
+compile_in_batches(kernwright_pypto_tests)
 target_link_libraries(kernwright_pypto_tests PRIVATE kernwright_pypto_examples GTest::gmock GTest::gtest_main)
 target_compile_options(kernwright_pypto_tests PRIVATE -O0)  # GoogleTest's macros are slow to optimise
 gtest_discover_tests(kernwright_pypto_tests TEST_PREFIX PyPTO. NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "backend/cpu/instructions.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::cpu {
 namespace {

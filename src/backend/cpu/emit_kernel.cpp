@@ -7,9 +7,9 @@
 #include <optional>
 #include <utility>
 
+#include "analysis/cost.h"
 #include "backend/cpu/casts.h"
 #include "backend/cpu/nests.h"
-#include "ir/cost.h"
 #include "ir/faults.h"
 #include "runtime/abi.h"
 

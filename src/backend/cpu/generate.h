@@ -5,7 +5,7 @@
 #include <string>
 
 #include "passes/schedule.h"
-#include "runtime/launch.h"
+#include "runtime/cpu/launch.h"
 
 namespace kw::cpu {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "backend/cpu/code.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::cpu {
 

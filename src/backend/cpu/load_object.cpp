@@ -6,7 +6,7 @@
 
 #include "backend/cpu/generate.h"
 #include "backend/cpu/llvm_support.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace kw::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/queries.h"
+#include "analysis/queries.h"
 
 namespace kw::cuda {
 namespace {

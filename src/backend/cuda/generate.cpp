@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/queries.h"
 #include "backend/cuda/statements.h"
 #include "cuda_prelude.h"
-#include "passes/queries.h"
 
 namespace kw::cuda {
 namespace {

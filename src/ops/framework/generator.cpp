@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -6,6 +6,7 @@
 #include "numeric/dtype.h"
 #include "ops/framework/map.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 

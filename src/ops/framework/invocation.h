@@ -3,10 +3,10 @@
 
 #include <type_traits>
 
-#include "numeric/fail.h"
 #include "ops/framework/definition.h"
 #include "ops/framework/parameters.h"
 #include "ops/framework/views.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 

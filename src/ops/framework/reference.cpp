@@ -1,6 +1,7 @@
 #include "ops/framework/reference.h"
 
 #include "numeric/dtype.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 

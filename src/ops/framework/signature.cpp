@@ -5,8 +5,8 @@
 #include <span>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "ops/settings.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

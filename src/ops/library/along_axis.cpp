@@ -1,6 +1,5 @@
 // Operators that work on each line along some axes: softmax, sums, sorting and argmax.
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "numeric/number.h"
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
@@ -8,6 +7,7 @@
 #include "ops/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

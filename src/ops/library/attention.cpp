@@ -7,6 +7,7 @@
 #include "ops/framework/reference.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -8,6 +8,7 @@
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {

@@ -1,8 +1,8 @@
 #include "perfdb/grid/config.h"
 
 #include "default_grid.h"
-#include "numeric/fail.h"
 #include "perfdb/grid/pattern.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

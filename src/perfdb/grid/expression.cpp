@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/table_files.h"
 #include "perfdb/rows/usual_types.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

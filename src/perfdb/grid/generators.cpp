@@ -4,7 +4,7 @@
 #include <set>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "perfdb/grid/generators.h"
 #include "perfdb/rows/usual_types.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "numeric/fail.h"
 #include "perfdb/grid/expression.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

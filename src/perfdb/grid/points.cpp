@@ -4,10 +4,10 @@
 #include <memory>
 #include <unordered_map>
 
-#include "numeric/fail.h"
-#include "numeric/random.h"
 #include "perfdb/rows/slots.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
+#include "support/random.h"
 
 namespace kw::perfdb {
 namespace {

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "io/json.h"
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::perfdb {
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 

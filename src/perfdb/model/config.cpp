@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -6,10 +6,10 @@
 #include <filesystem>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "perfdb/model/harmless_keys.h"
 #include "perfdb/model/quantisation.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

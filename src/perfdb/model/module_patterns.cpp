@@ -6,9 +6,9 @@
 #include <array>
 #include <cstdlib>
 
-#include "numeric/fail.h"
 #include "ops/settings.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

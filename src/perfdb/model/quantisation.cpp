@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "numeric/fail.h"
 #include "perfdb/model/module_patterns.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

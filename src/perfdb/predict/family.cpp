@@ -1,8 +1,8 @@
 #include "perfdb/predict/family.h"
 
-#include "numeric/fail.h"
-#include "numeric/statistics.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
+#include "support/statistics.h"
 
 namespace kw::perfdb {
 namespace {

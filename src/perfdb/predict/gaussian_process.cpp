@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "numeric/random.h"
+#include "support/random.h"
 
 namespace kw::perfdb {
 namespace {

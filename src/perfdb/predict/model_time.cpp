@@ -1,8 +1,8 @@
 #include "perfdb/predict/model_time.h"
 
-#include "numeric/fail.h"
 #include "perfdb/grid/model_steps.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

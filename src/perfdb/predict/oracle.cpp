@@ -2,11 +2,11 @@
 
 #include <mutex>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/table_files.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/rows/usual_types.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

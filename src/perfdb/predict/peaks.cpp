@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include "compiler/peaks.h"
-#include "numeric/fail.h"
 #include "ops/delays.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/store/exchange.h"
-#include "plan/targets.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/stopwatch.h"
+#include "support/fail.h"
+#include "support/stopwatch.h"
+#include "tiling/targets.h"
 
 namespace kw::perfdb {
 namespace {

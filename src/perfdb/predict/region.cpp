@@ -1,6 +1,6 @@
 #include "perfdb/predict/region.h"
 
-#include "numeric/statistics.h"
+#include "support/statistics.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "numeric/fail.h"
-#include "numeric/statistics.h"
 #include "ops/framework/definition.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
+#include "support/statistics.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "numeric/fail.h"
 #include "perfdb/predict/kernel_table.h"
 #include "perfdb/report/survey.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

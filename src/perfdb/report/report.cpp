@@ -3,11 +3,11 @@
 #include <cmath>
 #include <ranges>
 
-#include "numeric/fail.h"
 #include "ops/operator.h"
 #include "perfdb/predict/peaks.h"
 #include "perfdb/report/chart.h"
 #include "perfdb/report/comparison.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

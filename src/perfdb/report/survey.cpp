@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "numeric/fail.h"
 #include "perfdb/predict/family.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

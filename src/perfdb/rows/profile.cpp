@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "numeric/fail.h"
-#include "numeric/statistics.h"
 #include "perfdb/rows/slots.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
+#include "support/statistics.h"
 
 namespace kw::perfdb {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "ops/settings.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

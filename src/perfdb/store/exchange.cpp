@@ -3,8 +3,8 @@
 #include <set>
 
 #include "io/json.h"
-#include "numeric/fail.h"
-#include "runtime/files.h"
+#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::perfdb {
 namespace {

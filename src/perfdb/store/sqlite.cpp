@@ -2,7 +2,7 @@
 
 #include <sqlite3.h>
 
-#include "numeric/fail.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "numeric/fail.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/text.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

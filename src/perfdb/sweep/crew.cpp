@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "numeric/fail.h"
 #include "runtime/cuda/driver.h"
+#include "support/fail.h"
 #include "target/cpu_target.h"
 
 namespace kw::perfdb {

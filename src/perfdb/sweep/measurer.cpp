@@ -3,11 +3,11 @@
 #include <fstream>
 
 #include "kernwright/ops.h"
-#include "numeric/fail.h"
 #include "ops/timing.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/sweep/replay.h"
-#include "runtime/stopwatch.h"
+#include "support/fail.h"
+#include "support/stopwatch.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "perfdb/store/store.h"
-#include "runtime/stopwatch.h"
+#include "support/stopwatch.h"
 
 namespace kw::perfdb {
 

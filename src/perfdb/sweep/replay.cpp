@@ -1,8 +1,8 @@
 #include "perfdb/sweep/replay.h"
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "perfdb/rows/usual_types.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "numeric/dtype.h"
-#include "numeric/fail.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/sweep/replay.h"
+#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

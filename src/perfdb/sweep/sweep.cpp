@@ -2,14 +2,14 @@
 
 #include <deque>
 
-#include "numeric/fail.h"
 #include "ops/delays.h"
 #include "perfdb/rows/usual_types.h"
 #include "perfdb/store/exchange.h"
 #include "perfdb/sweep/backlog.h"
 #include "perfdb/sweep/outbox.h"
 #include "perfdb/sweep/replay.h"
-#include "runtime/stopwatch.h"
+#include "support/fail.h"
+#include "support/stopwatch.h"
 
 namespace kw::perfdb {
 namespace {

@@ -1,5 +1,5 @@
 // The functions of CUDA's driver and of NVRTC that are used. They are declared here so that a build needs no toolkit;
-// where there is one, tests/cuda/api_check.cpp compares them with its headers.
+// where there is one, tests/runtime/cuda_stand_in/api_check.cpp compares them with its headers.
 #pragma once
 
 #include <cstddef>

@@ -7,8 +7,8 @@
 #include <mutex>
 
 #include "kernwright/cuda.h"
-#include "numeric/fail.h"
 #include "runtime/fork_safety.h"
+#include "support/fail.h"
 
 namespace kw::cuda {
 namespace {

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "ir/faults.h"
+#include "runtime/cpu/launch.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/frame.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/cuda/transfer.h"
-#include "runtime/launch.h"
 #include "runtime/print.h"
 
 namespace kw::cuda {

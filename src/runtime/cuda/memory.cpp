@@ -1,9 +1,9 @@
 #include "runtime/cuda/memory.h"
 
-#include "numeric/fail.h"
 #include "runtime/binding.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
+#include "support/fail.h"
 
 namespace kw::cuda {
 namespace {

@@ -6,9 +6,9 @@
 #include <memory>
 #include <regex>
 
-#include "numeric/fail.h"
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/module.h"
+#include "support/fail.h"
 
 namespace kw::cuda {
 namespace {

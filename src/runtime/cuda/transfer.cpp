@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ir.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/tensor_access.h"
 

@@ -9,10 +9,10 @@
 #include "io/npy.h"
 #include "io/safetensors_file.h"
 #include "ir/text.h"
-#include "numeric/fail.h"
 #include "ops/settings.h"
 #include "perfdb/grid/expression.h"
 #include "perfdb/rows/slots.h"
+#include "support/fail.h"
 
 namespace {
 

@@ -1,0 +1,91 @@
+#include "analysis/intervals.h"
+
+#include <algorithm>
+
+#include "ir/evaluate.h"
+
+namespace kw::passes {
+namespace {
+
+using ir::Opcode;
+
+Interval whole(DType dtype) {
+  return is_float(dtype) ? Interval{} : Interval{least_integer(dtype), greatest_integer(dtype)};
+}
+
+Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
+
+/// For an operation that is monotonic in each operand. `combine` says whether it overflowed.
+template <typename Combine>
+Interval from_corners(Interval a, Interval b, const Combine& combine) {
+  Interval result{INT64_MAX, INT64_MIN};
+  for (const int64_t x : {a.low, a.high}) {
+    for (const int64_t y : {b.low, b.high}) {
+      int64_t corner = 0;
+      if (combine(x, y, &corner)) return {};
+      result = {std::min(result.low, corner), std::max(result.high, corner)};
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Intervals::Intervals(const ir::Kernel& kernel) : kernel_(kernel) {
+  for (const ir::Value size : kernel.sizes) set(size, {0, INT64_MAX});
+}
+
+Interval Intervals::of(ir::Value value) const {
+  if (const std::optional<int64_t> known = kernel_.known(value)) return {*known, *known};
+  const auto found = known_.find(value);
+  return found != known_.end() ? found->second : whole(kernel_.type(value).dtype);
+}
+
+void Intervals::set_indices(const ir::Op& loop) {
+  for (size_t i = 0; i < index_count(loop); ++i) {
+    const int64_t low = of(loop.operands[i * ir::kRangeOperands]).low;
+    const int64_t end = of(loop.operands[i * ir::kRangeOperands + 1]).high;
+    set(loop.blocks[0].arguments[i], {low, low < end ? end - 1 : low});
+  }
+}
+
+Interval Intervals::of_result(const ir::Op& op) const {
+  const DType dtype = kernel_.type(op.result()).dtype;
+  if (op.code == Opcode::pieces) return {1, INT32_MAX};
+  if (!is_map(op.code) || is_float(dtype) || is_float(kernel_.type(op.operands.back()).dtype)) return whole(dtype);
+  const Interval result = of_arithmetic(op);
+  const bool wraps = result.low < least_integer(dtype) || result.high > greatest_integer(dtype);
+  return wraps ? whole(dtype) : result;
+}
+
+Interval Intervals::of_arithmetic(const ir::Op& op) const {
+  const Interval a = of(op.operands[op.code == Opcode::select ? 1 : 0]);
+  const Interval b = of(op.operands.back());
+  const bool same = op.operands.front() == op.operands.back();
+  const bool apart = a.high < b.low || b.high < a.low;
+  switch (op.code) {
+    case Opcode::add:
+      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_add_overflow(x, y, out); });
+    case Opcode::sub:
+      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_sub_overflow(x, y, out); });
+    case Opcode::mul:
+      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_mul_overflow(x, y, out); });
+    case Opcode::div:
+      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) {
+        *out = ir::evaluate(Opcode::div, i64, Number::of_integer(x), Number::of_integer(y)).integer();
+        return y < 1;
+      });
+    case Opcode::mod: return b.low > 0 ? Interval{0, b.high - 1} : Interval{};
+    case Opcode::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+    case Opcode::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Opcode::select: return {std::min(a.low, b.low), std::max(a.high, b.high)};
+    case Opcode::cast: return a;
+    case Opcode::eq: return truth(same, apart);
+    case Opcode::ne: return truth(apart, same);
+    case Opcode::lt: return truth(a.high < b.low, same || a.low >= b.high);
+    case Opcode::le: return truth(same || a.high <= b.low, a.low > b.high);
+    default: return {};
+  }
+}
+
+}  // namespace kw::passes

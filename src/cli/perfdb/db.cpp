@@ -1,0 +1,162 @@
+#include "cli/commands.h"
+#include "cli/print_json.h"
+#include "cli/progress.h"
+#include "perfdb/report/audit.h"
+#include "perfdb/store/exchange.h"
+#include "support/fail.h"
+
+namespace kw::cli {
+namespace {
+
+using namespace perfdb;
+
+struct DbFlags {
+  std::string path, database, device;
+  std::vector<std::string> others;
+  std::optional<std::string> version;
+  bool json = false;
+};
+
+void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
+  progress("");
+  io::Json json{{"files", moved.files}, {"kernel_types", moved.kernel_types}, {"rows", moved.rows}};
+  if (adds) json["added"] = moved.added;
+  if (moved.profiles.is_profile)
+    json.update({{"launches", moved.profiles.launches},
+                 {"launches_with_shapes", moved.profiles.launches_with_shapes},
+                 {"groups_by_shapes", moved.profiles.groups_by_shapes}});
+  if (flags.json) {
+    if (moved.profiles.is_profile) json["launches_left_out"] = moved.profiles.left_out;
+    if (!moved.passed_over.empty()) json["files_left_out"] = moved.passed_over;
+    return print_json(json);
+  }
+  for (const auto& [name, count] : json.items()) fmt::print("{:<22}{}\n", name, count.dump());
+  if (adds && moved.added < moved.rows) fmt::print("{:<22}{}\n", "stored before", moved.rows - moved.added);
+  for (const auto& [reason, count] : moved.profiles.left_out)
+    fmt::print("{:<22}{} launches: {}\n", "left out", count, reason);
+  for (const std::string& file : moved.passed_over)
+    fmt::print("{:<22}{}: it is temporary, or one of the profiler's other files\n", "left out", file);
+  if (moved.profiles.is_profile && moved.profiles.launches_with_shapes == 0)
+    fmt::print("No launch has shapes. Profile at level 1 or above, with record_shapes.\n");
+}
+
+/// A first import that fails leaves no file behind.
+Moved add_to(const std::string& database, const std::function<Moved(Store&)>& add) {
+  std::error_code ignored;
+  const bool is_new = !std::filesystem::exists(database, ignored);
+  try {
+    Store store = Store::open_or_create(database);
+    return add(store);
+  } catch (...) {
+    if (is_new && std::filesystem::is_empty(database, ignored)) std::filesystem::remove(database, ignored);
+    throw;
+  }
+}
+
+void import_path(const DbFlags& flags) {
+  progress("importing");
+  print_moved(add_to(flags.database,
+                     [&](Store& store) { return import_files(flags.path, store, flags.device, flags.version); }),
+              true, flags);
+}
+
+void export_to_path(const DbFlags& flags) {
+  const Store store = Store::open(flags.database);
+  progress("exporting");
+  print_moved(export_folder(store, flags.path, store.device(flags.device), flags.version), false, flags);
+}
+
+void merge_others(const DbFlags& flags) {
+  std::vector<Store> others;
+  for (const std::string& path : flags.others) {
+    others.push_back(Store::open(path));
+    if (std::error_code ignored; std::filesystem::equivalent(path, flags.database, ignored))
+      fail("{} cannot be merged into itself", path);
+  }
+  print_moved(add_to(flags.database, [&](Store& store) { return merge(others, store); }), true, flags);
+}
+
+std::vector<Table> chosen_tables(const Store& store, const DbFlags& flags) {
+  std::vector<Table> tables = store.tables();
+  const std::string device = flags.device.empty() ? "" : store.device(flags.device);
+  std::erase_if(tables, [&](const Table& table) {
+    return (!device.empty() && table.dataset.device != device) ||
+           flags.version.value_or(table.dataset.version) != table.dataset.version;
+  });
+  std::ranges::sort(tables, {}, [](const Table& table) { return std::tie(table.dataset, table.kernel); });
+  return tables;
+}
+
+io::Json entry_of(const Table& table) {
+  return {{"device", table.dataset.device}, {"software_version", table.dataset.version}, {"kernel", table.kernel}};
+}
+
+void list_tables(const DbFlags& flags) {
+  const Store store = Store::open(flags.database);
+  io::Json all = io::Json::array();
+  std::string heading;
+  for (const Table& table : chosen_tables(store, flags)) {
+    const auto [rows, measured] = store.count_rows(table);
+    all.emplace_back(entry_of(table)).update({{"rows", rows}, {"measured", measured}});
+    if (flags.json) continue;
+    if (std::exchange(heading, table.dataset.label()) != table.dataset.label())
+      fmt::print("{:<42}{:>10}{:>10}\n", heading, "rows", "measured");
+    fmt::print("  {:<40}{:>10}{:>10}\n", table.kernel, rows, measured);
+  }
+  if (flags.json) print_json(all);
+}
+
+void audit_tables(const DbFlags& flags) {
+  constexpr int kMostShown = 3;
+  const Store store = Store::open(flags.database);
+  io::Json all = io::Json::array();
+  std::map<std::string_view, int64_t> totals;
+  for (const Table& table : chosen_tables(store, flags)) {
+    progress(table.kernel);
+    const std::vector<Finding> findings = audit(store, table);
+    progress("");
+    if (!flags.json && !findings.empty()) fmt::print("{} on {}\n", table.kernel, table.dataset.label());
+    std::map<std::string_view, int64_t> counts;
+    for (const auto& [kind, shapes, detail] : findings) {
+      ++totals[kind];
+      if (flags.json)
+        all.emplace_back(entry_of(table)).update({{"kind", kind}, {"shapes", shapes}, {"detail", detail}});
+      else if (++counts[kind] <= kMostShown)
+        fmt::print("  {:<9}{:.60}: {}\n", kind, shapes, detail);
+    }
+    for (const auto& [kind, count] : counts)
+      if (count > kMostShown) fmt::print("  {:<9}and {} more\n", kind, count - kMostShown);
+  }
+  if (flags.json) return print_json(all);
+  fmt::print("{} gaps, {} noisy rows and {} outliers; --json lists them all\n", totals["gap"], totals["noisy"],
+             totals["outlier"]);
+}
+
+}  // namespace
+
+void add_db(CLI::App& app) {
+  const auto flags = std::make_shared<DbFlags>();
+  CLI::App& group = *app.add_subcommand("db", "Import, export, merge, list or audit a performance database");
+  group.require_subcommand(1);
+  const auto add = [&](const char* name, const char* help, void (*action)(const DbFlags&)) -> CLI::App& {
+    CLI::App& command = *group.add_subcommand(name, help);
+    command.add_option("--db", flags->database, "The database")->required()->type_name("FILE");
+    if (action != merge_others) {
+      command.add_option("--device", flags->device, "The name that the rows go by")->required(action == import_path);
+      command.add_option("--software-version", flags->version, "On import, that of each file's folder unless given");
+    }
+    command.add_flag("--json", flags->json, "Print JSON");
+    return *command.callback([flags, action] { action(*flags); });
+  };
+  add("import", "Add msmodeling's tables, or the Ascend profiler's files", import_path)
+      .add_option("PATH", flags->path, "A CSV file or a folder")
+      ->required();
+  add("export", "Write a device's rows as msmodeling's CSV files", export_to_path)
+      .add_option("DIR", flags->path)
+      ->required();
+  add("merge", "Add the rows of other databases", merge_others).add_option("OTHER", flags->others)->required();
+  add("list", "Count the rows of each kernel type", list_tables);
+  add("audit", "List gaps, noisy rows and outliers", audit_tables);
+}
+
+}  // namespace kw::cli

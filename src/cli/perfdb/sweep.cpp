@@ -1,0 +1,161 @@
+#include "perfdb/sweep/sweep.h"
+
+#include <thread>
+
+#include "cli/commands.h"
+#include "cli/number_between.h"
+#include "cli/perfdb/grid_request.h"
+#include "cli/print_json.h"
+#include "cli/progress.h"
+#include "cli/request.h"
+#include "perfdb/rows/table_files.h"
+#include "runtime/cpu/launch.h"
+#include "runtime/cuda/driver.h"
+#include "support/fail.h"
+
+namespace kw::cli {
+namespace {
+
+using namespace perfdb;
+
+struct SweepFlags : GridRequest {
+  std::string database;
+  SweepOptions options{.dataset = {"", "kernwright" KERNWRIGHT_VERSION}, .limits = {}, .threads = 0};
+  std::string backend = "cpu";
+  bool json = false;
+};
+
+/// How many processes mpirun or srun has started with this one.
+int launched_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"})
+    if (const char* value = std::getenv(name)) return static_cast<int>(std::strtol(value, nullptr, 10));
+  return 1;
+}
+
+std::unique_ptr<Ranks> join_ranks(JoinRanks join) {
+  const int launched = launched_ranks();
+  if (launched <= 1) return std::make_unique<Ranks>();
+  if (join == nullptr)
+    fail("{} ranks were started, but this build has no MPI; install Open MPI's headers and build it with CMake",
+         launched);
+  std::unique_ptr<Ranks> ranks = join();
+  if (ranks->size != launched)
+    fail("{} ranks were started, but MPI sees {}; try srun --mpi=pmix", launched, ranks->size);
+  return ranks;
+}
+
+/// `left_out` counts those that cannot be rows of a sweep, by the reason.
+RowSource rows_of_folder(const std::string& folder, std::map<std::string, int64_t>& left_out) {
+  std::vector<std::pair<std::string, Row>> rows;
+  std::vector<std::string> passed_over;
+  for (const std::filesystem::path& file : files_to_read(folder, passed_over)) {
+    const FileSummary summary = read_rows(file, [&](const std::string& kernel, const Row& row) {
+      if (row.has(column::kMessageBytes))
+        ++left_out["collectives, which a sweep does not run"];
+      else
+        rows.emplace_back(kernel, row.unmeasured());
+    });
+    for (const auto& [reason, count] : summary.left_out) left_out[reason] += count;
+  }
+  return rows_of_list(rows);
+}
+
+void print_summary(const SweepCounts& counts, const std::map<std::string, int64_t>& left_out, const SweepFlags& flags) {
+  const SweepOptions& options = flags.options;
+  int64_t skipped = 0;
+  for (const auto& [reason, count] : counts.skipped) skipped += count;
+  if (flags.json)
+    return print_json({{"device", options.dataset.device},
+                       {"software_version", options.dataset.version},
+                       {"threads", options.threads},
+                       {"measured", counts.measured},
+                       {"altered", counts.altered},
+                       {"measured_before", counts.measured_before},
+                       {"skipped", skipped},
+                       {"reasons", counts.skipped},
+                       {"left_out", left_out},
+                       {"partly_listed_kernel_types", counts.partly_listed},
+                       {"kernel_types", counts.kernel_types},
+                       {"unmeasured_kernel_types", counts.unmeasured_types},
+                       {"seconds", counts.seconds}});
+  fmt::print("device        {}, {} threads\n", options.dataset.label(), options.threads);
+  fmt::print("measured      {} rows in {:.0f} s; {} were shrunk or altered, as their notes say\n", counts.measured,
+             counts.seconds, counts.altered);
+  if (counts.measured_before > 0) fmt::print("stored before {} rows\n", counts.measured_before);
+  fmt::print("kernel types  {} of {} have times{}{}\n", counts.kernel_types - std::ssize(counts.unmeasured_types),
+             counts.kernel_types, counts.unmeasured_types.empty() ? "" : "; not ",
+             fmt::join(counts.unmeasured_types, ", "));
+  for (const auto& [reason, count] : counts.skipped) fmt::print("skipped       {}: {}\n", count, reason);
+  for (const auto& [reason, count] : left_out) fmt::print("left out      {}: {}\n", count, reason);
+  if (counts.partly_listed > 0)
+    fmt::print("not listed    the other rows of {} kernel types, for want of time\n", counts.partly_listed);
+}
+
+void lead(SweepFlags& flags, Ranks& ranks) {
+  SweepOptions& options = flags.options;
+  options.limits = flags.limits;
+  options.backend = backend_for(flags.backend);
+  if (options.backend == Backend::cuda) {
+    if (ranks.size > 1) fail("a sweep on a GPU takes one rank, but {} were started", ranks.size);
+    options.threads = 1;
+  }
+  if (options.dataset.device.empty())
+    options.dataset.device = options.backend == Backend::cuda ? cuda::device(0).name : this_cpu();
+  if (options.threads == 0)
+    options.threads =
+        std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks.on_this_machine, 1, threads_to_use(0));
+  std::map<std::string, int64_t> left_out;
+  const RowSource source =
+      flags.filtered(flags.folder.empty() ? flags.source(true) : rows_of_folder(flags.folder, left_out));
+  Store store = Store::open_or_create(flags.database);
+  progress("choosing rows");
+  double next_line = 0;
+  const auto show = [&](const SweepCounts& so_far, const Job& job) {
+    const std::string line = fmt::format("{:.0f} s: {} measured, {} left; {} {:.36}", so_far.seconds, so_far.measured,
+                                         so_far.waiting, job.kernel, spell_row(job.row));
+    progress(line);
+    // A batch job's log gets a line now and then.
+    constexpr double kSecondsBetweenLines = 30;
+    if (isatty(STDERR_FILENO) != 0 || so_far.seconds < next_line + kSecondsBetweenLines) return;
+    fmt::print(stderr, "{}\n", line);
+    next_line = so_far.seconds;
+  };
+  const SweepCounts counts = sweep(source, store, options, ranks, show, [&] {
+    fmt::print(stderr, "kernwright: another process holds {}; waiting to store the last rows\n", flags.database);
+  });
+  progress("");
+  print_summary(counts, left_out, flags);
+}
+
+}  // namespace
+
+void add_sweep(CLI::App& app, JoinRanks join) {
+  const auto flags = std::make_shared<SweepFlags>();
+  SweepOptions& options = flags->options;
+  CLI::App& command = *app.add_subcommand("sweep", "Measure a grid's rows on this machine, and store the times");
+  command.add_option("--db", flags->database, "Made if need be. Rows that it has are not measured again")
+      ->required()
+      ->type_name("FILE");
+  flags->add_options(command, "In place of a config: the rows of these tables or profiles");
+  command.get_option("--database-path")->excludes("CONFIG", "--model", "--pattern");
+  const CLI::Validator seconds = number_between(1e-6, 1e9);
+  command.add_option("--budget", options.budget_seconds, "Stop after this long")->type_name("SECONDS")->check(seconds);
+  command.add_option("--max-launch", options.longest_launch_seconds, "Skip a row whose launch would take longer")
+      ->type_name("SECONDS")
+      ->check(seconds)
+      ->capture_default_str();
+  command.add_option("--threads", options.threads, "This rank's share of the cores unless given")
+      ->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--backend", flags->backend, "Where the rows run")->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_option("--device", options.dataset.device, "The processor's name unless given");
+  command.add_option("--software-version", options.dataset.version)->capture_default_str();
+  command.add_flag("--json", flags->json, "Print JSON");
+  command.callback([flags, join] {
+    const std::unique_ptr<Ranks> ranks = join_ranks(join);
+    if (ranks->rank > 0) return Crew::serve(*ranks);
+    lead(*flags, *ranks);
+    Crew::dismiss(*ranks);
+  });
+}
+
+}  // namespace kw::cli

@@ -1,0 +1,50 @@
+// Small conversions from what the author writes to what the IR holds.
+#pragma once
+
+#include <utility>
+
+#include "frontend/tracer/trace.h"
+
+namespace kw::lang {
+
+/// Resolves an axis that may count from the end.
+inline int resolve_axis(int axis, int rank, Here here) {
+  if (axis < -rank || axis >= rank) ir::fail_at(Trace::locate(here), "there is no axis {} among {} axes", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+inline Value as_value(const Operand& operand) {
+  Trace& trace = Trace::of({&operand, 1}, Trace::here(operand));
+  return trace.wrap(trace.read(operand), Trace::here(operand));
+}
+
+inline int axis_of(const Operand& tile, int axis) {
+  return resolve_axis(axis, static_cast<int>(as_value(tile).shape().size()), Trace::here(tile));
+}
+
+inline ir::Bounds ir_bounds(Bounds bounds) {
+  if (bounds == Bounds::automatic) return ir::Bounds::automatic;
+  return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;
+}
+
+/// Records what is traced during its life at the line that made `operand`, and not in the library.
+class OnBehalfOf {
+ public:
+  explicit OnBehalfOf(const Operand& operand)
+      : trace_(Trace::of({&operand, 1}, Trace::here(operand))),
+        place_(trace_.place(Trace::here(operand))),
+        before_(trace_.record_at(place_)) {}
+  OnBehalfOf(const OnBehalfOf&) = delete;
+  OnBehalfOf& operator=(const OnBehalfOf&) = delete;
+  ~OnBehalfOf() { trace_.record_at(std::move(before_)); }
+
+  Trace& trace() const { return trace_; }
+  const ir::Location& place() const { return place_; }
+
+ private:
+  Trace& trace_;
+  ir::Location place_;
+  std::optional<ir::Location> before_;
+};
+
+}  // namespace kw::lang

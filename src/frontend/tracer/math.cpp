@@ -1,0 +1,127 @@
+// Maps, reductions, scans and joins, with the rules that bring their operands to one type.
+#include "frontend/tracer/arguments.h"
+#include "ir/typing.h"
+
+namespace kw {
+
+using ir::Opcode;
+using lang::as_value;
+using lang::axis_of;
+using lang::Trace;
+
+namespace {
+
+/// A literal takes the type of the values beside it, unless it is of a higher kind: bool, integer, float.
+DType common_type(std::span<const Operand> operands) {
+  std::optional<DType> of_values;
+  DType of_literals = boolean;
+  for (const Operand& operand : operands) {
+    const DType dtype = Trace::dtype(operand);
+    if (Trace::is_literal(operand))
+      of_literals = promoted(of_literals, dtype);
+    else
+      of_values = promoted(of_values.value_or(dtype), dtype);
+  }
+  if (!of_values || *of_values == boolean || (is_float(of_literals) && !is_float(*of_values))) return of_literals;
+  return *of_values;
+}
+
+/// Records `op` on `operands`. Those from `first` on are brought to one type.
+Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t first = 0) {
+  Trace& trace = Trace::of(operands, here);
+  const DType dtype = common_type(std::span(operands).subspan(first));
+  ir::Writer writer = trace.writer(here);
+  for (size_t i = 0; i < operands.size(); ++i)
+    op.operands.push_back(i < first ? trace.read(operands[i]) : writer.cast(trace.read(operands[i], dtype), dtype));
+  return trace.wrap(writer.value(std::move(op)), here);
+}
+
+Value map(Opcode code, const Operand& a) { return apply({code}, {a}, Trace::here(a)); }
+Value map(Opcode code, const Operand& a, const Operand& b) { return apply({code}, {a, b}, Trace::here(a)); }
+
+Operand truth(const Operand& operand) {
+  if (Trace::dtype(operand) != boolean)
+    ir::fail_at(Trace::locate(Trace::here(operand)), "!, && and || work on bools, not {}; compare it with 0",
+                name_of(Trace::dtype(operand)));
+  return operand;
+}
+
+Value reduce(Opcode combiner, const Operand& tile, int axis) {
+  return apply({.code = Opcode::reduce, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
+}
+
+Value scan(Opcode combiner, const Operand& tile, int axis) {
+  return apply({.code = Opcode::scan, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
+}
+
+Operand converted(const Operand& operand, DType dtype) {
+  return {as_value(operand).to(dtype, Trace::here(operand)), Trace::here(operand)};
+}
+
+Operand widened_to_sum(const Operand& tile, int axis) {
+  const DType dtype = Trace::dtype(tile), usual = ir::accumulator_type(dtype);
+  const bool could_wrap = usual == i32 && dtype != i32 &&
+                          as_value(tile).shape()[axis_of(tile, axis)] > most_products_in_int32(dtype, boolean);
+  return converted(tile, could_wrap ? i64 : usual);
+}
+
+}  // namespace
+
+Value operator+(const Operand& a, const Operand& b) { return map(Opcode::add, a, b); }
+Value operator-(const Operand& a, const Operand& b) { return map(Opcode::sub, a, b); }
+Value operator*(const Operand& a, const Operand& b) { return map(Opcode::mul, a, b); }
+Value operator/(const Operand& a, const Operand& b) { return map(Opcode::div, a, b); }
+Value operator%(const Operand& a, const Operand& b) { return map(Opcode::mod, a, b); }
+Value operator&(const Operand& a, const Operand& b) { return map(Opcode::bit_and, a, b); }
+Value operator|(const Operand& a, const Operand& b) { return map(Opcode::bit_or, a, b); }
+Value operator^(const Operand& a, const Operand& b) { return map(Opcode::bit_xor, a, b); }
+Value operator<<(const Operand& a, const Operand& b) { return map(Opcode::shl, a, b); }
+Value operator>>(const Operand& a, const Operand& b) { return map(Opcode::shr, a, b); }
+Value operator==(const Operand& a, const Operand& b) { return map(Opcode::eq, a, b); }
+Value operator!=(const Operand& a, const Operand& b) { return map(Opcode::ne, a, b); }
+Value operator<(const Operand& a, const Operand& b) { return map(Opcode::lt, a, b); }
+Value operator<=(const Operand& a, const Operand& b) { return map(Opcode::le, a, b); }
+Value operator>(const Operand& a, const Operand& b) { return b < a; }
+Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
+Value operator&&(const Operand& a, const Operand& b) { return truth(a) & truth(b); }
+Value operator||(const Operand& a, const Operand& b) { return truth(a) | truth(b); }
+Value operator-(const Operand& a) { return map(Opcode::neg, a); }
+Value operator!(const Operand& a) { return ~truth(a); }
+Value operator~(const Operand& a) { return map(Opcode::bit_not, a); }
+
+Value minimum(const Operand& a, const Operand& b) { return map(Opcode::min, a, b); }
+Value maximum(const Operand& a, const Operand& b) { return map(Opcode::max, a, b); }
+Value abs(const Operand& a) { return map(Opcode::abs, a); }
+Value floor(const Operand& a) { return map(Opcode::floor, a); }
+Value ceil(const Operand& a) { return map(Opcode::ceil, a); }
+Value rint(const Operand& a) { return map(Opcode::rint, a); }
+Value sqrt(const Operand& a) { return map(Opcode::sqrt, a); }
+Value rsqrt(const Operand& a) { return Operand(1, Trace::here(a)) / Operand(sqrt(a), Trace::here(a)); }
+Value exp(const Operand& a) { return map(Opcode::exp, a); }
+Value log(const Operand& a) { return map(Opcode::log, a); }
+Value tanh(const Operand& a) { return map(Opcode::tanh, a); }
+
+Value where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
+  return apply({Opcode::select}, {condition, if_true, if_false}, Trace::here(condition), 1);
+}
+
+Value sum(const Operand& tile, int axis) { return reduce(Opcode::add, widened_to_sum(tile, axis), axis); }
+
+Value mean(const Operand& tile, int axis) {
+  const Here here = Trace::here(tile);
+  return Operand(sum(converted(tile, f32), axis), here) / Operand(as_value(tile).extent(axis, here), here);
+}
+
+Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }
+Value amin(const Operand& tile, int axis) { return reduce(Opcode::min, tile, axis); }
+
+Value cumsum(const Operand& tile, int axis) { return scan(Opcode::add, widened_to_sum(tile, axis), axis); }
+Value cummax(const Operand& tile, int axis) { return scan(Opcode::max, tile, axis); }
+Value cummin(const Operand& tile, int axis) { return scan(Opcode::min, tile, axis); }
+
+Value concatenate(const std::vector<Operand>& tiles, int axis, Here here) {
+  if (tiles.empty()) ir::fail_at(Trace::locate(here), "concatenate needs at least one tile");
+  return apply({.code = Opcode::concat, .axis = axis_of(tiles[0], axis)}, tiles, here);
+}
+
+}  // namespace kw

@@ -1,0 +1,142 @@
+// Sorting a tile, and indexing one by another. These are written in the language itself, over its simpler operations.
+#include <utility>
+
+#include "frontend/tracer/arguments.h"
+
+namespace kw {
+
+using lang::as_value;
+using lang::axis_of;
+using lang::OnBehalfOf;
+using lang::Trace;
+
+namespace {
+
+/// Each position on one axis of `like`, in a tile that broadcasts with it.
+Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
+  Shape shape(like.shape().size(), 1);
+  shape[axis] = like.shape()[axis];
+  const ir::Op iota{ir::Opcode::iota, {trace.kernel().constant(shape[axis])}};
+  const Value all = trace.wrap(trace.writer(Here()).value(iota, {dtype, {shape[axis]}}), Here());
+  return all.reshape(shape).narrow(axis, like.extent(axis));
+}
+
+Dims dims_of(const Value& tile) {
+  Dims dims;
+  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
+  return dims;
+}
+
+/// A tile in memory, and the places in it that `indices` name.
+struct Indexed {
+  TensorRef memory;
+  Indices offsets;
+};
+
+Indexed index_along(const OnBehalfOf& caller, const Value& tile, const Value& indices, int axis) {
+  const Shape shape = tile.shape();
+  if (indices.shape().size() != shape.size() || !is_integer(indices.dtype()))
+    ir::fail_at(caller.place(), "the indices must be integers with the {} axes of the tile, but are {}", shape.size(),
+                ir::to_string({indices.dtype(), indices.shape()}));
+  Indices sizes;
+  Indices offsets;
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    sizes.emplace_back(tile.extent(other));
+    if (other == axis)
+      offsets.emplace_back(indices);
+    else
+      offsets.emplace_back(positions(caller.trace(), indices, other, i32));
+  }
+  const TensorRef memory = caller.trace().declare_tensor({"tile", tile.dtype(), ir::Role::local}, sizes, Here());
+  memory.store(Indices(shape.size(), 0), tile);
+  return {memory, offsets};
+}
+
+/// Packs each value and its position into one integer, so that a sort of integers is a stable sort of values.
+/// The value takes the high half. The last bit marks -0, which sorts as +0.
+class Keys {
+ public:
+  Keys(DType dtype, int64_t length, Order order)
+      : dtype_(dtype),
+        bits_(size_of(dtype) <= 2 && length <= 1 << 15 ? 16 : 32),
+        half_(bits_ == 16 ? i16 : i32),
+        whole_(bits_ == 16 ? i32 : i64),
+        real_(bits_ == 32    ? f32
+              : dtype == f16 ? f16
+                             : bf16),
+        flip_(order == Order::descending ? -1 : 0) {}
+
+  Value encode(Trace& trace, const Value& tile, int axis) const {
+    Value low = positions(trace, tile, axis, i32) << 1;
+    Value high = is_float(dtype_) ? tile.to(real_).bitcast(half_).to(i32) : tile.to(i32);
+    if (is_float(dtype_)) {
+      const Value is_minus_zero = high == least_integer(half_);
+      low = low | is_minus_zero.to(i32);
+      high = where(tile != tile, greatest_integer(half_), where(is_minus_zero, 0, mirror_negatives(high)));
+    }
+    return ((high ^ flip_).to(whole_) << bits_) | low.to(whole_);
+  }
+
+  Sorted decode(const Value& keys) const {
+    const Value high = (keys >> bits_).to(i32) ^ flip_;
+    const Value low = keys.to(i32) & (bits_ == 16 ? 0xFFFF : -1);
+    if (!is_float(dtype_)) return {high.to(dtype_), low >> 1};
+    const Value bits = where((low & 1) == 1, least_integer(half_), mirror_negatives(high));
+    return {bits.to(half_).bitcast(real_).to(dtype_), low >> 1};
+  }
+
+ private:
+  /// The bits of negative floats run backwards.
+  Value mirror_negatives(const Value& bits) const { return bits ^ ((bits >> 31) & greatest_integer(half_)); }
+
+  DType dtype_;
+  int bits_;
+  DType half_;
+  DType whole_;
+  DType real_;
+  int flip_;
+};
+
+Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Order order) {
+  Shape shape = tile.shape();
+  if (tile.dtype() == i64) {
+    // Too long for a key, so by the low half, and then stably by the high one.
+    const Value by_low = first_sorted(trace, tile.to(i32) ^ INT32_MIN, shape[axis], axis, order).indices;
+    const Value partly = gather(tile, by_low, axis);
+    const Value by_high = first_sorted(trace, (partly >> 32).to(i32), count, axis, order).indices;
+    return {gather(partly, by_high, axis), gather(by_low, by_high, axis)};
+  }
+  const Keys keys(tile.dtype(), std::exchange(shape[axis], count), order);
+  const ir::Op sort{.code = ir::Opcode::sort, .operands = {trace.read(keys.encode(trace, tile, axis))}, .axis = axis};
+  return keys.decode(trace.wrap(trace.writer(Here()).value(sort, {i64, shape}), Here()));
+}
+
+}  // namespace
+
+Sorted sort(const Operand& tile, int axis, Order order) {
+  return top_k(tile, as_value(tile).shape()[axis_of(tile, axis)], axis, order);
+}
+
+Sorted top_k(const Operand& tile, int64_t k, int axis, Order order) {
+  const OnBehalfOf caller(tile);
+  axis = axis_of(tile, axis);
+  const int64_t capacity = as_value(tile).shape()[axis];
+  if (k < 1 || k > capacity) ir::fail_at(caller.place(), "top_k: k is {}, but must be from 1 to {}", k, capacity);
+  return first_sorted(caller.trace(), as_value(tile), k, axis, order);
+}
+
+Value gather(const Operand& tile, const Operand& indices, int axis) {
+  const OnBehalfOf caller(tile);
+  const auto [memory, offsets] = index_along(caller, as_value(tile), as_value(indices), axis_of(tile, axis));
+  return memory.gather(offsets, {}, Trace::here(tile));
+}
+
+Value scatter(const Operand& tile, const Operand& indices, const Operand& values, int axis, Combine combine) {
+  const OnBehalfOf caller(tile);
+  const auto [memory, offsets] = index_along(caller, as_value(tile), as_value(indices), axis_of(tile, axis));
+  const Value typed = caller.trace().wrap(caller.trace().read(values, memory.dtype()), Trace::here(values));
+  memory.scatter(offsets, typed.broadcast(dims_of(as_value(indices))), combine);
+  return memory.load(Indices(offsets.size(), 0), dims_of(as_value(tile)), Bounds::exact, Trace::here(tile));
+}
+
+}  // namespace kw

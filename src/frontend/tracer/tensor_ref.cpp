@@ -1,0 +1,90 @@
+#include <array>
+
+#include "frontend/tracer/arguments.h"
+
+namespace kw {
+
+using ir::Opcode;
+using lang::Trace;
+
+DType TensorRef::dtype() const { return trace_->kernel().tensors[index_].dtype; }
+
+Value TensorRef::size(int axis, Here here) const {
+  const ir::TensorInfo& tensor = trace_->kernel().tensors[index_];
+  return trace_->wrap(tensor.shape[lang::resolve_axis(axis, tensor.rank, here)], here);
+}
+
+Value TensorRef::load(const Indices& offsets, const Dims& dims, Bounds bounds, Here here) const {
+  ir::Op op{.code = Opcode::load, .tensor = index_, .bounds = lang::ir_bounds(bounds)};
+  trace_->append_indices(op.operands, offsets);
+  const Shape capacities = trace_->append_dims(op.operands, dims);
+  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+}
+
+Value TensorRef::load(Here here) const {
+  const ir::TensorInfo tensor = trace_->kernel().tensors[index_];
+  Dims dims;
+  for (const ir::Value size : tensor.shape) {
+    const std::optional<int64_t> known = trace_->kernel().known(size);
+    if (!known)
+      ir::fail_at(Trace::locate(here), "load `{}`: its sizes are not all constants; give offsets and a tile shape",
+                  tensor.name);
+    dims.push_back(upto(std::max<int64_t>(*known, 1), *known));
+  }
+  return load(Indices(dims.size(), 0), dims, Bounds::exact, here);
+}
+
+Value TensorRef::at(const Indices& indices, Here here) const {
+  const Value element = load(indices, {}, Bounds::exact, here);
+  if (dtype() == boolean) return element;
+  return element.to(is_float(dtype()) ? f32 : i64, here);
+}
+
+void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) const {
+  ir::Op op{.code = Opcode::store, .operands = {trace_->read(tile, dtype())}, .tensor = index_};
+  trace_->append_indices(op.operands, offsets);
+  trace_->writer(here).statement(std::move(op));
+}
+
+Value TensorRef::gather(const Indices& offsets, const Dims& dims, Here here) const {
+  const ir::TensorInfo& tensor = trace_->kernel().tensors[index_];
+  if (std::ssize(offsets) != tensor.rank)
+    ir::fail_at(trace_->place(here), "gather `{}`: it has {} axes, but {} offsets are given; give one for each axis",
+                tensor.name, tensor.rank, offsets.size());
+  ir::Op op{.code = Opcode::gather, .tensor = index_};
+  trace_->append_indices(op.operands, offsets);
+  const Shape capacities = trace_->append_dims(op.operands, dims);
+  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+}
+
+void TensorRef::scatter(const Indices& offsets, const Operand& tile, Combine combine, Here here) const {
+  static constexpr std::array kCombiners{Opcode::store, Opcode::add, Opcode::mul, Opcode::min, Opcode::max};
+  ir::Op op{.code = Opcode::scatter,
+            .operands = {trace_->read(tile, dtype())},
+            .tensor = index_,
+            .combiner = kCombiners.at(static_cast<size_t>(combine))};
+  trace_->append_indices(op.operands, offsets);
+  trace_->writer(here).statement(std::move(op));
+}
+
+TensorRef TensorRef::reshape(const Indices& shape, Here here) const {
+  const std::string name = trace_->kernel().tensors[index_].name + ".reshaped";
+  return trace_->declare_tensor({.name = name, .dtype = dtype(), .role = ir::Role::view, .source = index_}, shape,
+                                here);
+}
+
+Value TensorList::count(Here here) const { return trace_->wrap(trace_->kernel().tensors[index_].shape[0], here); }
+
+TensorRef TensorList::at(const Operand& index, Here here) const {
+  std::vector<ir::TensorInfo>& tensors = trace_->kernel().tensors;
+  const ir::TensorInfo list = tensors[index_];
+  const auto item = static_cast<int>(tensors.size());
+  tensors.push_back(
+      {fmt::format("{}.{}", list.name, item), list.dtype, ir::Role::item, list.rank, {}, Trace::locate(here), index_});
+  trace_->writer(here).statement({.code = Opcode::pick, .operands = {trace_->index(index)}, .tensor = item});
+  for (int axis = 0; axis < list.rank; ++axis)
+    tensors[item].shape.push_back(trace_->writer(here).value({.code = Opcode::size, .tensor = item, .axis = axis}));
+  return trace_->wrap_tensor(item);
+}
+
+}  // namespace kw

@@ -1,0 +1,316 @@
+#include "runtime/cpu/threads.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <pthread.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "runtime/float_mode.h"
+#include "target/grid.h"
+
+namespace kw {
+namespace {
+
+/// Work that takes a few microseconds: less than this is not worth waking a thread for.
+constexpr double kWorkPerThread = 100'000;
+constexpr int64_t kChunksPerThread = 8;
+
+// What a thread may keep from launch to launch. The calling one also holds what lies outside parallel loops.
+constexpr int64_t kKeptByCaller = 32 << 20;
+constexpr int64_t kKeptByHelper = 8 << 20;
+
+/// Memory that is kept, so that a launch like an earlier one allocates nothing.
+class Arena {
+ public:
+  /// Counts its growth in `total`.
+  std::byte* reserve(int64_t bytes, int64_t& total) noexcept {
+    if (bytes > size_) {
+      memory_.reset();
+      total -= std::max<int64_t>(size_, 0);
+      const size_t rounded = (static_cast<size_t>(bytes) / abi::kScratchAlignment + 1) * abi::kScratchAlignment;
+      memory_.reset(static_cast<std::byte*>(std::aligned_alloc(abi::kScratchAlignment, rounded)));
+      size_ = memory_ ? bytes : -1;
+      total += std::max<int64_t>(size_, 0);
+    }
+    return memory_.get();
+  }
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<std::byte, Free> memory_;
+  int64_t size_ = -1;
+};
+
+struct ThreadMemory {
+  Arena shared;
+  Arena own;
+  std::vector<Arena> locals;
+  int64_t bytes = 0;
+
+  void release_above(int64_t most) {
+    if (bytes > most) *this = {};
+  }
+};
+thread_local ThreadMemory memory;
+
+struct LaunchFrame : abi::Frame {
+  int64_t scratch_per_thread;
+  Watcher* watcher;
+  bool (*should_stop)();  ///< Null on all but the calling thread.
+  std::atomic<bool>* is_stopped;
+};
+
+constexpr abi::Site kInterrupted{nullptr, "the launch was interrupted", 0, 0};
+constexpr abi::Site kOutOfMemory{nullptr, "there is not enough memory for {} bytes of scratch; use smaller tiles", 0,
+                                 1};
+
+bool reserve_scratch(abi::Frame& frame, Arena& arena, int64_t bytes) {
+  frame.scratch = arena.reserve(bytes, memory.bytes);
+  if (frame.scratch != nullptr) return true;
+  frame.fault = &kOutOfMemory;
+  frame.fault_values = {bytes};
+  return false;
+}
+
+void* allocate_local(abi::Frame* /*frame*/, int64_t tensor, int64_t bytes) {
+  if (std::ssize(memory.locals) <= tensor) memory.locals.resize(tensor + 1);
+  return memory.locals[tensor].reserve(bytes, memory.bytes);
+}
+
+int32_t refuel(abi::Frame* frame) {
+  const auto& launch = *static_cast<LaunchFrame*>(frame);
+  frame->fuel = abi::kFuel;
+  if (!*launch.is_stopped && launch.should_stop != nullptr && launch.should_stop()) *launch.is_stopped = true;
+  if (!*launch.is_stopped) return 0;
+  frame->fault = &kInterrupted;
+  return 1;
+}
+
+template <typename Condition>
+void spin_until(const Condition& holds) {
+  // After this many looks, the thread that is awaited may be waiting for this core.
+  constexpr int kPatience = 20'000;
+  for (int64_t looks = 0; !holds(); ++looks) {
+    if (looks > kPatience) std::this_thread::yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+}
+
+/// Hands out chunks in order. A fault stops later chunks only, so the error is the same whatever the timing.
+class ParallelLoop {
+ public:
+  ParallelLoop(LaunchFrame& parent, abi::Task task, const void* closure, int64_t count, int threads)
+      : parent_(parent),
+        prototype_(parent),
+        task_(task),
+        closure_(closure),
+        count_(count),
+        chunk_(threads == 1 ? count : std::max<int64_t>(1, count / (threads * kChunksPerThread))),
+        first_fault_(count) {}
+
+  void work(int thread) {
+    LaunchFrame frame = prototype_;
+    if (thread == 0) {
+      take_chunks(frame, 0);
+      parent_.fuel = frame.fuel;
+      if (frame.should_stop != nullptr) await_helpers(frame);
+      return;
+    }
+    const DefaultFloatMode mode;
+    frame.should_stop = nullptr;
+    ++busy_helpers_;
+    take_chunks(frame, thread);
+    --busy_helpers_;
+    memory.release_above(kKeptByHelper);
+  }
+
+ private:
+  void take_chunks(LaunchFrame& frame, int thread) {
+    Watcher* watcher = prototype_.watcher;
+    if (watcher != nullptr) frame.marker = watcher->marker(thread);
+    if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
+    // Unsigned, because the counter runs past the end. Its locked addition also publishes streamed stores.
+    for (uint64_t next = next_.fetch_add(chunk_); next < first_fault_; next = next_.fetch_add(chunk_)) {
+      const auto begin = static_cast<int64_t>(next);
+      const int64_t tasks = std::min(chunk_, count_ - begin);
+      if (watcher != nullptr) watcher->chunk_starts(thread);
+      if (task_(closure_, &frame, begin, begin + tasks) != 0) return record_fault(frame, next);
+      if (watcher != nullptr) watcher->chunk_ends(thread, begin, tasks);
+    }
+  }
+
+  /// Only the calling thread can learn of an interruption, and in OpenMP's barrier it would not.
+  void await_helpers(LaunchFrame& frame) {
+    constexpr int64_t kLooksBetweenChecks = 256, kLooksBeforeSleeping = 100'000;
+    int64_t looks = 0;
+    spin_until([&] {
+      if (++looks % kLooksBetweenChecks == 0) refuel(&frame);
+      if (looks > kLooksBeforeSleeping) std::this_thread::sleep_for(std::chrono::microseconds(100));
+      return busy_helpers_ == 0;
+    });
+  }
+
+  void record_fault(const abi::Frame& frame, uint64_t begin) {
+    const std::lock_guard lock(mutex_);
+    if (begin >= first_fault_) return;
+    first_fault_ = begin;
+    parent_.fault = frame.fault;
+    parent_.fault_values = frame.fault_values;
+  }
+
+  LaunchFrame& parent_;
+  const LaunchFrame prototype_;
+  abi::Task task_;
+  const void* closure_;
+  int64_t count_;
+  int64_t chunk_;
+  std::atomic<uint64_t> next_ = 0;
+  std::atomic<uint64_t> first_fault_;
+  std::atomic<int> busy_helpers_ = 0;
+  std::mutex mutex_;
+};
+
+/// Threads that stay in one OpenMP region, and take each loop that the first posts.
+class Team {
+ public:
+  void share(ParallelLoop& loop) {
+    loop_ = &loop;
+    ++posts_;
+    loop.work(0);
+    // One that has not looked yet will find nothing, so it is not waited for.
+    loop_ = nullptr;
+    spin_until([&] { return helpers_ == 0; });
+  }
+
+  void help(int thread) {
+    for (uint64_t seen = 0; !is_over_;) {
+      spin_until([&] { return posts_ != seen; });
+      seen = posts_;
+      ++helpers_;
+      if (ParallelLoop* loop = loop_) loop->work(thread);
+      --helpers_;
+    }
+  }
+
+  void disband() {
+    is_over_ = true;
+    ++posts_;
+  }
+
+ private:
+  std::atomic<ParallelLoop*> loop_ = nullptr;
+  std::atomic<uint64_t> posts_ = 0;
+  std::atomic<int> helpers_ = 0;
+  std::atomic<bool> is_over_ = false;
+};
+thread_local Team* team = nullptr;
+
+#if defined(__SANITIZE_THREAD__)
+/// The thread sanitizer cannot see how OpenMP's threads wait for each other.
+template <typename Work>
+void on_threads(int threads, const Work& work) {
+  std::vector<std::jthread> others;
+  for (int thread = 1; thread < threads; ++thread) others.emplace_back([&work, thread] { work(thread); });
+  work(0);
+}
+#elif defined(_OPENMP)
+/// A child process has none of OpenMP's threads and would wait for them for ever, so they are ended before a fork.
+/// Another library may have started them, so this does not wait for a launch.
+void end_threads() noexcept { omp_pause_resource_all(omp_pause_soft); }
+[[maybe_unused]] const int kForkHandler = pthread_atfork(end_threads, nullptr, nullptr);
+
+template <typename Work>
+void on_threads(int threads, const Work& work) {
+#pragma omp parallel num_threads(threads)
+  work(omp_get_thread_num());
+}
+#else
+template <typename Work>
+void on_threads(int /*threads*/, const Work& work) {
+  work(0);
+}
+#endif
+
+int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
+  if (count == 0) return 0;
+  const double worth_waking = static_cast<double>(count) * static_cast<double>(work) / kWorkPerThread;
+  // All or one: OpenMP is slow to change the size of its team.
+  const int threads = count > 1 && worth_waking >= 2 ? static_cast<int>(frame->workers) : 1;
+  auto& launch = *static_cast<LaunchFrame*>(frame);
+  if (launch.watcher != nullptr) launch.watcher->loop_starts(count, threads);
+  ParallelLoop loop(launch, task, closure, count, threads);
+  if (threads == 1)
+    loop.work(0);
+  else if (team != nullptr)
+    team->share(loop);
+  else
+    on_threads(threads, [&](int thread) { loop.work(thread); });
+  if (*launch.is_stopped) frame->fault = &kInterrupted;
+  return frame->fault != nullptr ? 1 : 0;
+}
+
+}  // namespace
+
+Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
+                Watcher* watcher, bool (*should_stop)()) {
+  const DefaultFloatMode mode;
+  std::atomic<bool> is_stopped = false;
+  LaunchFrame frame{{nullptr,
+                     threads,
+                     run_parallel,
+                     allocate_local,
+                     pieces_for_threads,
+                     print,
+                     watcher != nullptr ? watcher->marker(0) : nullptr,
+                     nullptr,
+                     {},
+                     abi::kFuel,
+                     refuel},
+                    executable.scratch.per_thread,
+                    watcher,
+                    should_stop,
+                    &is_stopped};
+  if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
+#ifdef __x86_64__
+  __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop
+#endif
+  memory.release_above(kKeptByCaller);
+  return {frame.fault, frame.fault_values};
+}
+
+void run_on_each_thread(int threads, const std::function<void()>& work) {
+  on_threads(threads, [&](int /*thread*/) { work(); });
+}
+
+void keep_threads_awake(int threads, const std::function<void()>& launches) {
+  if (threads == 1 || team != nullptr) return launches();
+  Team awake;
+  std::exception_ptr thrown;
+  on_threads(threads, [&](int thread) {
+    if (thread > 0) return awake.help(thread);
+    team = &awake;
+    try {
+      launches();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    team = nullptr;
+    awake.disband();
+  });
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+}  // namespace kw

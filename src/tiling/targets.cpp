@@ -1,0 +1,145 @@
+#include "tiling/targets.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "runtime/cpu/launch.h"
+#include "support/fail.h"
+#include "target/cpu_target.h"
+
+namespace kw::plan {
+namespace {
+
+constexpr int64_t kMaxCores = 4096;
+constexpr int64_t kMaxBuffer = int64_t{1} << 40;
+constexpr auto kA2 = ops::Family::a2;
+constexpr auto k950 = ops::Family::ascend950;
+
+struct Chip {
+  const char* name;
+  ops::Family family;
+  int64_t cube_cores, cube_mhz, l2_mib, memory_gib;
+};
+
+// From the platform files of CANN's runtime, commit 681ef761. An A3 chip is one of its package's two dies.
+constexpr auto kChips = std::to_array<Chip>({
+    {"Ascend910B1", kA2, 24, 1850, 192, 64},        {"Ascend910B2", kA2, 24, 1800, 192, 64},
+    {"Ascend910B2C", kA2, 24, 1800, 192, 0},        {"Ascend910B3", kA2, 20, 1800, 192, 64},
+    {"Ascend910B4", kA2, 20, 1500, 96, 32},         {"Ascend910B4-1", kA2, 20, 1500, 168, 32},
+    {"Ascend910_9362", kA2, 20, 1500, 168, 64},     {"Ascend910_9363", kA2, 20, 1500, 168, 32},
+    {"Ascend910_9372", kA2, 20, 1800, 192, 64},     {"Ascend910_9381", kA2, 24, 1800, 192, 64},
+    {"Ascend910_9382", kA2, 24, 1800, 192, 64},     {"Ascend910_9391", kA2, 24, 1850, 192, 64},
+    {"Ascend910_9392", kA2, 24, 1850, 192, 64},     {"Ascend950PR_9579", k950, 28, 1650, 128, 128},
+    {"Ascend950PR_957b", k950, 28, 1650, 112, 112}, {"Ascend950PR_957c", k950, 28, 1650, 112, 84},
+    {"Ascend950PR_9589", k950, 32, 1650, 128, 128}, {"Ascend950PR_9599", k950, 36, 1800, 128, 128},
+    {"Ascend950DT_9572", k950, 28, 1650, 128, 96},  {"Ascend950DT_9581", k950, 32, 1650, 128, 144},
+    {"Ascend950DT_9582", k950, 32, 1650, 128, 96},  {"Ascend950DT_9591", k950, 36, 1800, 128, 144},
+});
+
+Target target_of(const Chip& chip) {
+  const bool a2 = chip.family == kA2;
+  return {.name = chip.name,
+          .family = chip.family,
+          .vector_cores = 2 * chip.cube_cores,
+          .ub_bytes = a2 ? 196352 : 253952,
+          .cube_cores = chip.cube_cores,
+          .cube_mhz = chip.cube_mhz,
+          .l0a_bytes = 65536,
+          .l0b_bytes = 65536,
+          .l0c_bytes = a2 ? 131072 : 262144,
+          .l1_bytes = 524288,
+          .l2_bytes = chip.l2_mib << 20,
+          .memory_bytes = chip.memory_gib << 30};
+}
+
+constexpr auto kNumbers =
+    std::to_array<std::pair<const char*, int64_t Target::*>>({{"vector_cores", &Target::vector_cores},
+                                                              {"ub_bytes", &Target::ub_bytes},
+                                                              {"cube_cores", &Target::cube_cores},
+                                                              {"cube_mhz", &Target::cube_mhz},
+                                                              {"l0a_bytes", &Target::l0a_bytes},
+                                                              {"l0b_bytes", &Target::l0b_bytes},
+                                                              {"l0c_bytes", &Target::l0c_bytes},
+                                                              {"l1_bytes", &Target::l1_bytes},
+                                                              {"l2_bytes", &Target::l2_bytes},
+                                                              {"memory_bytes", &Target::memory_bytes}});
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+std::optional<Target> known_target(const std::string& name) {
+  for (const Target& target : known_targets())
+    if (lower_case(target.name) == lower_case(name) || lower_case(target.name) == "ascend" + lower_case(name))
+      return target;
+  return std::nullopt;
+}
+
+ops::Family family_in(const io::Json& json, const io::Fields& fields) {
+  const std::string name = json.contains("family") && json["family"] == 950 ? "950" : lower_case(fields.text("family"));
+  if (name != "950" && name != "a2" && name != "a3") fields.error("family", "950, a2 or a3");
+  return name == "950" ? k950 : kA2;
+}
+
+Target read_target(const std::filesystem::path& path) {
+  const io::Json json = io::read_json(path);
+  const io::Fields fields(json, path);
+  const bool has_base = json.contains("base");
+  std::optional<Target> target =
+      has_base ? known_target(fields.text("base")) : Target{"", family_in(json, fields), 0, 0};
+  if (!target) fields.error("base", "a name that `kernwright targets` lists");
+  if (json.contains("family")) target->family = family_in(json, fields);
+  target->name = json.contains("name") ? fields.text("name") : path.stem().string();
+  for (const auto& [key, member] : kNumbers) {
+    const bool needed = !has_base && (member == &Target::vector_cores || member == &Target::ub_bytes);
+    if (needed || json.contains(key))
+      (*target).*member = static_cast<int64_t>(std::min<uint64_t>(fields.count(key), INT64_MAX));
+  }
+  const io::Json known = to_json(*target);
+  for (const auto& [key, value] : json.items())
+    if (key != "base" && !known.contains(key))
+      fail("{}: a target has no `{}`; `kernwright targets host --json` shows the keys", path.string(), key);
+  return *target;
+}
+
+}  // namespace
+
+std::vector<Target> known_targets() {
+  std::vector<Target> targets(kChips.size());
+  std::ranges::transform(kChips, targets.begin(), target_of);
+  // A core's L2 stands for its buffer, and the 950's plans are the ones that suit any cores.
+  const CpuTarget host = host_target();
+  targets.push_back({.name = "host",
+                     .family = k950,
+                     .vector_cores = thread_count(0),
+                     .ub_bytes = host.l2_bytes,
+                     .l1_bytes = host.l1_bytes,
+                     .l2_bytes = host.l2_bytes});
+  return targets;
+}
+
+io::Json to_json(const Target& target) {
+  io::Json json{{"name", target.name}, {"family", name_of(target.family)}};
+  for (const auto& [key, member] : kNumbers) json[key] = target.*member;
+  return json;
+}
+
+std::string_view name_of(ops::Family family) { return family == kA2 ? "a2" : "950"; }
+
+void check_target(const Target& target) {
+  if (target.vector_cores < 1 || target.vector_cores > kMaxCores)
+    fail("`core_num`, the target's vector cores, must be from 1 to {}, not {}", kMaxCores, target.vector_cores);
+  if (target.ub_bytes < 1 || target.ub_bytes > kMaxBuffer)
+    fail("`ub_size`, the target's buffer, must be from 1 to 2^40 bytes, not {}", target.ub_bytes);
+}
+
+}  // namespace kw::plan
+
+kw::Target kw::find_target(const std::string& name_or_file) {
+  if (const std::optional<Target> target = plan::known_target(name_or_file)) return *target;
+  std::error_code ignored;
+  if (!std::filesystem::exists(name_or_file, ignored))
+    fail("`{}` is neither a target nor a file; `kernwright targets` lists the targets", name_or_file);
+  return plan::read_target(name_or_file);
+}
