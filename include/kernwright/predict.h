@@ -13,7 +13,7 @@
 namespace kw {
 
 namespace perfdb {
-class Oracle;
+class TablePredictor;
 }
 
 /// From the best evidence to none.
@@ -88,7 +88,7 @@ class Predictor {
   ModelPrediction predict_model(const std::string& model, const Serving& serving) const;
 
  private:
-  std::shared_ptr<perfdb::Oracle> oracle_;
+  std::shared_ptr<perfdb::TablePredictor> predictor_;
 };
 
 }  // namespace kw

@@ -4,7 +4,7 @@
 #include <mpi.h>
 
 #include "cli/commands.h"
-#include "perfdb/sweep/crew.h"
+#include "perfdb/sweep/worker_pool.h"
 
 namespace kw::cli {
 namespace {

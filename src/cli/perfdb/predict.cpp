@@ -50,12 +50,12 @@ std::string as_text(const Prediction& answer) {
 
 std::string heading() { return fmt::format("{:>12}{:>24}  {:<13}", "us", "90% interval", "source"); }
 
-void predict_rows(const PredictFlags& flags, Oracle& oracle) {
+void predict_rows(const PredictFlags& flags, TablePredictor& predictor) {
   Json all = Json::array();
   std::string table = heading() + "shapes\n";
   const Cells cells = flags.cells();
   const auto answer = [&](const std::string& kernel, const Row& row) {
-    const Prediction result = oracle.predict(kernel, row);
+    const Prediction result = predictor.predict(kernel, row);
     if (flags.json) return all.push_back(as_json(result));
     table += fmt::format("{}{:.60}{}\n", as_text(result),
                          row[row.has(column::kMessageBytes) ? column::kMessageBytes : column::kInputShapes],
@@ -103,9 +103,10 @@ void print_phase(const char* title, const ModelPrediction::Phase& phase) {
   fmt::print("\n");
 }
 
-void predict_whole_model(PredictFlags& flags, Oracle& oracle) {
+void predict_whole_model(PredictFlags& flags, TablePredictor& predictor) {
   flags.serving.cells = flags.cells();
-  const ModelPrediction result = predict_model(oracle, find_model(flags.model, type_named(flags.dtype)), flags.serving);
+  const ModelPrediction result =
+      predict_model(predictor, find_model(flags.model, type_named(flags.dtype)), flags.serving);
   if (flags.json)
     return print_json({{"first_token", as_json(result.first_token)},
                        {"next_token", as_json(result.next_token)},
@@ -162,8 +163,8 @@ void add_predict(CLI::App& app) {
   command.add_flag("--json", flags->json, "Print JSON");
   command.callback([flags] {
     if ((flags->queries + flags->kernel + flags->model).empty()) fail("give --queries, --kernel or --model");
-    Oracle oracle(flags->database, flags->options);
-    flags->model.empty() ? predict_rows(*flags, oracle) : predict_whole_model(*flags, oracle);
+    TablePredictor predictor(flags->database, flags->options);
+    flags->model.empty() ? predict_rows(*flags, predictor) : predict_whole_model(*flags, predictor);
   });
 }
 

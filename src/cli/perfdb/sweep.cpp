@@ -152,9 +152,9 @@ void add_sweep(CLI::App& app, JoinRanks join) {
   command.add_flag("--json", flags->json, "Print JSON");
   command.callback([flags, join] {
     const std::unique_ptr<Ranks> ranks = join_ranks(join);
-    if (ranks->rank > 0) return Crew::serve(*ranks);
+    if (ranks->rank > 0) return WorkerPool::serve(*ranks);
     lead(*flags, *ranks);
-    Crew::dismiss(*ranks);
+    WorkerPool::dismiss(*ranks);
   });
 }
 

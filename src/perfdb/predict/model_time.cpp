@@ -22,12 +22,12 @@ Prediction over_a_ring(const Launch& launch, double link_gbps) {
           .reason = "there are no measured rows; this is a model's estimate"};
 }
 
-ModelPrediction::Part predict_step(Oracle& oracle, const Step& step, const Serving& serving) {
+ModelPrediction::Part predict_step(TablePredictor& predictor, const Step& step, const Serving& serving) {
   ModelPrediction::Part best{};
   for (const Launch& launch : step.ways) {
     Cells hints = serving.cells;
     hints.insert(launch.hints.begin(), launch.hints.end());
-    Prediction each = oracle.predict(launch.kernel, launch.row, hints);
+    Prediction each = predictor.predict(launch.kernel, launch.row, hints);
     if (each.source == Source::missing && launch.row.has(column::kMessageBytes)) {
       each.reason += "; import its table, or give --link-gbps";
       if (serving.link_gbps > 0) each = over_a_ring(launch, serving.link_gbps);
@@ -39,13 +39,13 @@ ModelPrediction::Part predict_step(Oracle& oracle, const Step& step, const Servi
 }
 
 /// The step whole, unless its parts rest on better evidence. Of those, the one that takes longest speaks for all.
-std::vector<ModelPrediction::Part> predict_parts(Oracle& oracle, const Step& step, const Serving& serving) {
-  const ModelPrediction::Part whole = predict_step(oracle, step, serving);
+std::vector<ModelPrediction::Part> predict_parts(TablePredictor& predictor, const Step& step, const Serving& serving) {
+  const ModelPrediction::Part whole = predict_step(predictor, step, serving);
   std::vector<ModelPrediction::Part> parts;
   Source evidence = Source::missing;
   double longest = 0;
   for (const Step& each : step.parts) {
-    ModelPrediction::Part& part = parts.emplace_back(predict_step(oracle, each, serving));
+    ModelPrediction::Part& part = parts.emplace_back(predict_step(predictor, each, serving));
     part.count *= step.count;
     const double time = part.each.source == Source::missing ? HUGE_VAL : part.each.latency_us;
     if (time <= longest) continue;
@@ -56,10 +56,11 @@ std::vector<ModelPrediction::Part> predict_parts(Oracle& oracle, const Step& ste
   return is_whole ? std::vector{whole} : parts;
 }
 
-ModelPrediction::Phase predict_phase(Oracle& oracle, const std::vector<Step>& steps, const Serving& serving) {
+ModelPrediction::Phase predict_phase(TablePredictor& predictor, const std::vector<Step>& steps,
+                                     const Serving& serving) {
   ModelPrediction::Phase phase;
   for (const Step& step : steps)
-    std::ranges::move(predict_parts(oracle, step, serving), std::back_inserter(phase.parts));
+    std::ranges::move(predict_parts(predictor, step, serving), std::back_inserter(phase.parts));
   for (const ModelPrediction::Part& part : phase.parts) {
     const Prediction& each = part.each;
     phase.is_complete = phase.is_complete && each.source != Source::missing;
@@ -76,14 +77,14 @@ ModelPrediction::Phase predict_phase(Oracle& oracle, const std::vector<Step>& st
 
 }  // namespace
 
-ModelPrediction predict_model(Oracle& oracle, const Model& model, const Serving& serving) {
-  oracle.check_hints(serving.cells);
+ModelPrediction predict_model(TablePredictor& predictor, const Model& model, const Serving& serving) {
+  predictor.check_hints(serving.cells);
   const ModelPass prefill(model, serving, false), decode(model, serving, true);
-  ModelPrediction result{predict_phase(oracle, prefill.steps, serving),
-                         predict_phase(oracle, decode.steps, serving),
+  ModelPrediction result{predict_phase(predictor, prefill.steps, serving),
+                         predict_phase(predictor, decode.steps, serving),
                          decode.weight_bytes,
                          decode.cache_bytes,
-                         oracle.peaks().value_or(Peaks()).memory_bytes,
+                         predictor.peaks().value_or(Peaks()).memory_bytes,
                          {},
                          model.notes};
   if (result.memory_bytes > 0) result.fits = result.weight_bytes + result.cache_bytes <= result.memory_bytes;

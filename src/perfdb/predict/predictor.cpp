@@ -7,16 +7,16 @@ std::string_view name_of(Source source) {
 }
 
 Predictor::Predictor(const std::string& database, const PredictorOptions& options)
-    : oracle_(std::make_shared<perfdb::Oracle>(database, options)) {}
+    : predictor_(std::make_shared<perfdb::TablePredictor>(database, options)) {}
 
 Prediction Predictor::predict(const std::string& kernel, const std::vector<Shape>& inputs, std::optional<DType> dtype,
                               const Cells& cells) const {
-  return oracle_->predict(
+  return predictor_->predict(
       kernel, perfdb::query_row(perfdb::spell_shapes(inputs), dtype ? perfdb::profiler_name(*dtype) : "", cells));
 }
 
 ModelPrediction Predictor::predict_model(const std::string& model, const Serving& serving) const {
-  return perfdb::predict_model(*oracle_, perfdb::find_model(model, serving.dtype), serving);
+  return perfdb::predict_model(*predictor_, perfdb::find_model(model, serving.dtype), serving);
 }
 
 }  // namespace kw

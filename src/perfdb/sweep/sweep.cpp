@@ -5,8 +5,8 @@
 #include "ops/delays.h"
 #include "perfdb/rows/usual_types.h"
 #include "perfdb/store/exchange.h"
-#include "perfdb/sweep/backlog.h"
 #include "perfdb/sweep/outbox.h"
+#include "perfdb/sweep/pending_rows.h"
 #include "perfdb/sweep/replay.h"
 #include "support/fail.h"
 #include "support/stopwatch.h"
@@ -43,14 +43,14 @@ class Sweep {
     const double share = kShareForListing * options_.budget_seconds / static_cast<double>(source.kernels.size());
     for (const std::string& kernel : source.kernels)
       if (const std::optional<Points> points = source.points(kernel, {})) gather(kernel, *points, share);
-    if (backlogs_.empty()) fail("these filters leave no kernel type with rows");
+    if (pending_.empty()) fail("these filters leave no kernel type with rows");
     outbox_.try_to_store();
   }
 
   SweepCounts run(const std::function<void(const SweepCounts&, const Job&)>& show,
                   const std::function<void()>& say_waiting) {
-    allowance_ = options_.budget_seconds * ranks_.size / static_cast<double>(backlogs_.size()) / kRowsInAShare;
-    Crew(ranks_, options_.backend)
+    allowance_ = options_.budget_seconds * ranks_.size / static_cast<double>(pending_.size()) / kRowsInAShare;
+    WorkerPool(ranks_, options_.backend)
         .work(
             [&](int rank) {
               std::optional<Job> job = next(rank);
@@ -59,19 +59,19 @@ class Sweep {
               return job;
             },
             [&](int rank, const Outcome& outcome) { finish(rank, outcome); });
-    for (Backlog& backlog : backlogs_) {
-      backlog.for_each_left([&](const Row& row, double launch_seconds, bool was_tried) {
-        skip(backlog.kernel, row,
+    for (PendingRows& pending : pending_) {
+      pending.for_each_left([&](const Row& row, double launch_seconds, bool was_tried) {
+        skip(pending.kernel, row,
              was_tried ? kTooBusy
              : launch_seconds > options_.longest_launch_seconds
                  ? fmt::format("a launch would take more than {} s", options_.longest_launch_seconds)
                  : "the time budget ran out");
       });
-      if (backlog.has_no_measurements()) counts_.unmeasured_types.push_back(backlog.kernel);
+      if (pending.has_no_measurements()) counts_.unmeasured_types.push_back(pending.kernel);
     }
     outbox_.store(say_waiting);
     counts_.waiting = 0;
-    counts_.kernel_types = std::ssize(backlogs_);
+    counts_.kernel_types = std::ssize(pending_);
     counts_.seconds = clock_.milliseconds() / 1000;
     return counts_;
   }
@@ -90,7 +90,7 @@ class Sweep {
   }
 
   void gather(const std::string& kernel, const Points& points, double seconds) {
-    Backlog& backlog = backlogs_.emplace_back(kernel, peaks_);
+    PendingRows& pending = pending_.emplace_back(kernel, peaks_);
     const std::string threads = std::to_string(options_.threads);
     Identities measured, seen;
     for (const Table& table : tables_) {
@@ -99,8 +99,8 @@ class Sweep {
         if (row[column::kThreads] != threads) return;
         if (!Statistics(row).latency) return outbox_.note_skipped_before(kernel, row);
         measured.insert(identity_of(kernel, row));
-        backlog.learn(row);
-        backlog.seconds_spent += kSecondsOfAnEarlierRow;
+        pending.learn(row);
+        pending.seconds_spent += kSecondsOfAnEarlierRow;
       });
     }
     const Stopwatch listing;
@@ -118,7 +118,7 @@ class Sweep {
           row.set(column::kThreads, threads);
           const std::string identity = identity_of(kernel, row);
           if (!seen.insert(identity).second) return false;
-          if (!measured.contains(identity)) return admit(backlog, row);
+          if (!measured.contains(identity)) return admit(pending, row);
           ++counts_.measured_before;
           return true;
         },
@@ -126,30 +126,30 @@ class Sweep {
   }
 
   /// Whether it counts as one of the grid's rows.
-  bool admit(Backlog& backlog, const Row& row) {
+  bool admit(PendingRows& pending, const Row& row) {
     double bytes = Tensors(row).bytes();
     try {
-      if (bytes > table_bytes_) bytes = Replay(backlog.kernel, row, table_bytes_).bytes();
+      if (bytes > table_bytes_) bytes = Replay(pending.kernel, row, table_bytes_).bytes();
     } catch (const Error& error) {
-      skip(backlog.kernel, row, error.what());
+      skip(pending.kernel, row, error.what());
       return true;
     }
     if (bytes > most_bytes_) {
-      skip(backlog.kernel, row, fmt::format("its tensors take more than the {} GiB allowed", options_.limits.gib));
+      skip(pending.kernel, row, fmt::format("its tensors take more than the {} GiB allowed", options_.limits.gib));
     } else if (bytes > machine_bytes_) {
-      skip(backlog.kernel, row, "its tensors take too much of this machine's memory");
+      skip(pending.kernel, row, "its tensors take too much of this machine's memory");
     } else {
-      backlog.add(row, bytes);
+      pending.add(row, bytes);
       ++counts_.waiting;
     }
     return bytes <= most_bytes_;
   }
 
   std::optional<Job> next(int rank) {
-    std::vector<Backlog*> turns;
-    turns.reserve(backlogs_.size());
-    for (Backlog& backlog : backlogs_) turns.push_back(&backlog);
-    std::ranges::stable_sort(turns, {}, [](const Backlog* each) { return each->seconds_spent; });
+    std::vector<PendingRows*> turns;
+    turns.reserve(pending_.size());
+    for (PendingRows& pending : pending_) turns.push_back(&pending);
+    std::ranges::stable_sort(turns, {}, [](const PendingRows* each) { return each->seconds_spent; });
     const bool has_budget = std::isfinite(options_.budget_seconds);
     // Costs are those of a quiet machine.
     const double share_running =
@@ -159,25 +159,25 @@ class Sweep {
                                   kSecondsToStoreASkip / share_running * static_cast<double>(counts_.waiting);
       if (seconds_left <= 0) return std::nullopt;
       const double left = seconds_left * share_running;
-      for (Backlog* backlog : turns) {
+      for (PendingRows* pending : turns) {
         // Each kernel type starts with its cheapest row, whatever that costs.
-        const bool is_first = backlog->has_no_measurements();
-        std::optional<Backlog::Choice> choice = backlog->take(is_first ? left : std::min(allowance_, left),
-                                                              options_.longest_launch_seconds, has_budget && !is_first);
+        const bool is_first = pending->has_no_measurements();
+        std::optional<PendingRows::Choice> choice = pending->take(
+            is_first ? left : std::min(allowance_, left), options_.longest_launch_seconds, has_budget && !is_first);
         if (!choice) continue;
-        backlog->seconds_spent += kSecondsOfAnEarlierRow / 10;  // so that the next rank gets another kernel type
-        under_way_[rank] = {backlog, *choice, share_running};
-        return Job{backlog->kernel, std::move(choice->row), options_.threads, table_bytes_, seconds_left};
+        pending->seconds_spent += kSecondsOfAnEarlierRow / 10;  // so that the next rank gets another kernel type
+        under_way_[rank] = {pending, *choice, share_running};
+        return Job{pending->kernel, std::move(choice->row), options_.threads, table_bytes_, seconds_left};
       }
       if (allowance_ >= left) return std::nullopt;
     }
   }
 
   void finish(int rank, const Outcome& outcome) {
-    const auto& [backlog, choice, share_running] = under_way_.at(rank);
+    const auto& [pending, choice, share_running] = under_way_.at(rank);
     const std::string& note = outcome.row[column::kNote];
-    backlog->learn(outcome, choice.bytes, share_running);
-    if (note == kTooBusy && backlog->put_back(choice)) return;
+    pending->learn(outcome, choice.bytes, share_running);
+    if (note == kTooBusy && pending->put_back(choice)) return;
     --counts_.waiting;
     if (Statistics(outcome.row).latency) {
       ++counts_.measured;
@@ -185,7 +185,7 @@ class Sweep {
     } else {
       ++counts_.skipped[note];
     }
-    outbox_.add(backlog->kernel, outcome.row);
+    outbox_.add(pending->kernel, outcome.row);
     outbox_.try_to_store();
   }
 
@@ -204,9 +204,10 @@ class Sweep {
   double machine_bytes_, most_bytes_, table_bytes_;
   Outbox outbox_;
   Peaks peaks_;
-  std::deque<Backlog> backlogs_;
-  double allowance_ = 0;                                                    // the seconds that one row may cost
-  std::map<int, std::tuple<Backlog*, Backlog::Choice, double>> under_way_;  // with the share of time that we ran
+  std::deque<PendingRows> pending_;
+  double allowance_ = 0;  // the seconds that one row may cost
+  std::map<int, std::tuple<PendingRows*, PendingRows::Choice, double>>
+      under_way_;  // with the share of time that we ran
   SweepCounts counts_;
 };
 

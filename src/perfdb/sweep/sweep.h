@@ -3,7 +3,7 @@
 
 #include "perfdb/grid/kernel_rows.h"
 #include "perfdb/store/store.h"
-#include "perfdb/sweep/crew.h"
+#include "perfdb/sweep/worker_pool.h"
 
 namespace kw::perfdb {
 

@@ -7,9 +7,9 @@
 
 namespace kw::perfdb {
 
-class Oracle {
+class TablePredictor {
  public:
-  Oracle(const std::string& database, const PredictorOptions& options);
+  TablePredictor(const std::string& database, const PredictorOptions& options);
 
   /// A hint is added to the query where the table has its column.
   Prediction predict(const std::string& kernel, const Row& query, const Cells& hints = {});

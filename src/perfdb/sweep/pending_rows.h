@@ -7,9 +7,9 @@
 
 namespace kw::perfdb {
 
-class Backlog {
+class PendingRows {
  public:
-  Backlog(std::string kernel, Peaks peaks)
+  PendingRows(std::string kernel, Peaks peaks)
       : kernel(std::move(kernel)), peaks_(std::move(peaks)), known_(this->kernel, peaks_) {}
 
   /// `bytes` are those that must be filled to run it.

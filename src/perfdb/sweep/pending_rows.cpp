@@ -1,4 +1,4 @@
-#include "perfdb/sweep/backlog.h"
+#include "perfdb/sweep/pending_rows.h"
 
 #include <cmath>
 
@@ -24,24 +24,24 @@ double distance(const Workload& a, const Workload& b) {
 
 }  // namespace
 
-void Backlog::add(Row row, double bytes) {
+void PendingRows::add(Row row, double bytes) {
   Workload work(kernel, row);
   rows_.push_back({std::move(row), std::move(work), bytes});
 }
 
-void Backlog::learn(const Row& row) {
+void PendingRows::learn(const Row& row) {
   known_.add(row);
   measured_ += Statistics(row).latency ? 1 : 0;
 }
 
-void Backlog::learn(const Outcome& outcome, double bytes, double share_running) {
+void PendingRows::learn(const Outcome& outcome, double bytes, double share_running) {
   learn(outcome.row);
   seconds_spent += outcome.seconds;
   preparing_seconds_ += std::max(outcome.preparing_seconds * share_running - kLeastCost, 0.0);
   prepared_bytes_ += bytes;
 }
 
-void Backlog::refit_if_stale() {
+void PendingRows::refit_if_stale() {
   if (measured_ < next_fit_) return;
   next_fit_ = measured_ + 1 + measured_ / 3;
   for (Waiting& each : rows_) {
@@ -56,11 +56,11 @@ void Backlog::refit_if_stale() {
   }
 }
 
-double Backlog::cost_of(const Waiting& row) const {
+double PendingRows::cost_of(const Waiting& row) const {
   return kLeastCost + row.bytes * preparing_seconds_ / prepared_bytes_ + kLaunchesInARow * row.launch_seconds;
 }
 
-std::optional<Backlog::Choice> Backlog::take(double seconds, double longest_launch, bool by_doubt) {
+std::optional<PendingRows::Choice> PendingRows::take(double seconds, double longest_launch, bool by_doubt) {
   refit_if_stale();
   const auto merit = [&](const Waiting& each) {
     const double cost = cost_of(each);
@@ -77,13 +77,13 @@ std::optional<Backlog::Choice> Backlog::take(double seconds, double longest_laun
   return Choice{std::move(chosen.row), chosen.bytes, chosen.launch_seconds, chosen.was_tried};
 }
 
-bool Backlog::put_back(const Choice& choice) {
+bool PendingRows::put_back(const Choice& choice) {
   if (choice.was_tried) return false;
   rows_.push_back({choice.row, Workload(kernel, choice.row), choice.bytes, choice.launch_seconds, 0, true});
   return true;
 }
 
-void Backlog::for_each_left(const std::function<void(const Row&, double, bool)>& take) {
+void PendingRows::for_each_left(const std::function<void(const Row&, double, bool)>& take) {
   for (const Waiting& each : rows_)
     take(each.row, std::max(each.launch_seconds, 1e-6 * peaks_.bound(each.work)), each.was_tried);
 }

@@ -1,4 +1,4 @@
-#include "perfdb/predict/oracle.h"
+#include "perfdb/predict/table_predictor.h"
 
 #include <mutex>
 
@@ -25,7 +25,7 @@ bool is_better(const Prediction& a, const Prediction& b) {
 
 }  // namespace
 
-Oracle::Oracle(const std::string& database, const PredictorOptions& options)
+TablePredictor::TablePredictor(const std::string& database, const PredictorOptions& options)
     : store_(Store::open(database)),
       device_(store_.tables().empty() && options.device.empty() && !options.chip.empty()
                   ? options.chip
@@ -44,7 +44,7 @@ Oracle::Oracle(const std::string& database, const PredictorOptions& options)
   });
 }
 
-const std::vector<const Table*>& Oracle::tables_for(const std::string& kernel) {
+const std::vector<const Table*>& TablePredictor::tables_for(const std::string& kernel) {
   const auto [entry, is_new] = relatives_.try_emplace(kernel);
   if (!is_new) return entry->second;
   const ops::Operator* op = operator_for(kernel);
@@ -54,7 +54,7 @@ const std::vector<const Table*>& Oracle::tables_for(const std::string& kernel) {
   return entry->second;
 }
 
-KernelTable& Oracle::loaded(const Table& table) {
+KernelTable& TablePredictor::loaded(const Table& table) {
   if (!loaded_.contains(table.id)) {
     KernelTable rows(table.kernel, peaks_);
     store_.for_each_row(table, [&](const Row& row, std::string_view /*file*/) { rows.add(row); });
@@ -63,7 +63,7 @@ KernelTable& Oracle::loaded(const Table& table) {
   return loaded_.at(table.id);
 }
 
-Prediction Oracle::predict(const std::string& kernel, const Row& query, const Cells& hints) {
+Prediction TablePredictor::predict(const std::string& kernel, const Row& query, const Cells& hints) {
   const std::lock_guard lock(mutex_);
   const Workload plain(kernel, query);
   std::optional<Prediction> best;
@@ -88,13 +88,13 @@ Prediction Oracle::predict(const std::string& kernel, const Row& query, const Ce
   return without_rows(kernel, Workload(kernel, typed), has_other_rows);
 }
 
-void Oracle::check_hints(const Cells& hints) const {
+void TablePredictor::check_hints(const Cells& hints) const {
   for (const auto& hint : hints)
     if (std::ranges::none_of(tables_, [&](const Table& table) { return !with_hints({}, {hint}, table).cells.empty(); }))
       fail("no table of `{}` has the column `{}`, so it would change nothing", device_, hint.first);
 }
 
-Prediction Oracle::without_rows(const std::string& kernel, const Workload& work, bool has_other_rows) const {
+Prediction TablePredictor::without_rows(const std::string& kernel, const Workload& work, bool has_other_rows) const {
   const std::string lack = fmt::format("`{}` has no measured rows of {}{}", device_, kernel,
                                        has_other_rows ? " whose tensors are like these" : "");
   if (!work.lacks.empty()) return {.reason = fmt::format("{}; give its {}", lack, work.lacks)};

@@ -1,4 +1,4 @@
-#include "perfdb/sweep/crew.h"
+#include "perfdb/sweep/worker_pool.h"
 
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -35,10 +35,10 @@ Outcome outcome_in(const std::string& message, int rank) {
 
 }  // namespace
 
-Crew::Crew(Ranks& ranks, Backend backend)
+WorkerPool::WorkerPool(Ranks& ranks, Backend backend)
     : ranks_(ranks), measurer_(backend == Backend::cuda ? cuda::device(0).name : name_of(ranks), backend) {}
 
-void Crew::serve(Ranks& ranks) {
+void WorkerPool::serve(Ranks& ranks) {
   Measurer measurer(name_of(ranks), Backend::cpu);
   for (std::string message; !(message = await(ranks).second).empty();) {
     const Json job = Json::parse(message);
@@ -48,12 +48,12 @@ void Crew::serve(Ranks& ranks) {
   }
 }
 
-void Crew::dismiss(Ranks& ranks) {
+void WorkerPool::dismiss(Ranks& ranks) {
   for (int rank = 1; rank < ranks.size; ++rank) ranks.send(rank, "");
 }
 
-void Crew::work(const std::function<std::optional<Job>(int)>& next,
-                const std::function<void(int, const Outcome&)>& done) {
+void WorkerPool::work(const std::function<std::optional<Job>(int)>& next,
+                      const std::function<void(int, const Outcome&)>& done) {
   std::vector<int> idle;
   for (int rank = 1; rank < ranks_.size; ++rank) idle.push_back(rank);
   while (true) {

@@ -20,10 +20,10 @@ class Ranks {
   int on_this_machine = 1;
 };
 
-class Crew {
+class WorkerPool {
  public:
-  /// A GPU is for a crew of one.
-  Crew(Ranks& ranks, Backend backend);
+  /// A GPU is for a pool of one.
+  WorkerPool(Ranks& ranks, Backend backend);
 
   /// For every rank but 0: measures what it is sent, until it is dismissed.
   static void serve(Ranks& ranks);
