@@ -6,7 +6,7 @@
 #include "golden/cases.h"
 #include "indexing.h"
 #include "matmul.h"
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 #include "rms_norm.h"
 #include "softmax.h"
 #include "support/fail.h"

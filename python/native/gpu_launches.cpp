@@ -7,7 +7,7 @@
 #include "compiler/pipeline.h"
 #include "ir/ir.h"
 #include "module.h"
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 #include "runtime/cuda/launch.h"
 
 namespace kw::python {

@@ -11,7 +11,7 @@
 #include <deque>
 
 #include "access.h"
-#include "ops/plan_cache.h"
+#include "ops/framework/plan_cache.h"
 #include "support/fail.h"
 
 namespace kw::python {

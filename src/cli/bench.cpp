@@ -4,7 +4,7 @@
 #include "cli/progress.h"
 #include "cli/request.h"
 #include "cli/roofline.h"
-#include "ops/timing.h"
+#include "ops/framework/timing.h"
 #include "runtime/cpu/launch.h"
 #include "runtime/cuda/driver.h"
 

@@ -1,7 +1,7 @@
 #include "cli/plan_request.h"
 
 #include "io/json.h"
-#include "ops/block_quant.h"
+#include "ops/library/quant/block_quant.h"
 #include "support/fail.h"
 #include "tiling/targets.h"
 

@@ -3,7 +3,7 @@
 
 #include <CLI/App.hpp>
 
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 
 namespace kw::cli {
 

@@ -2,7 +2,7 @@
 
 #include "compiler/peaks.h"
 #include "io/json.h"
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 
 namespace kw::cli {
 

@@ -5,7 +5,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
-#include "ops/check.h"
+#include "ops/framework/check.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::golden {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 
 namespace kw::golden {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/check.h"
+#include "ops/framework/check.h"
 
 namespace kw::golden {
 

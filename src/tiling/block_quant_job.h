@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/block_quant.h"
+#include "ops/library/quant/block_quant.h"
 #include "tiling/job.h"
 
 namespace kw::plan {

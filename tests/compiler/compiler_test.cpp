@@ -3,7 +3,7 @@
 #include "compiler/program.h"
 #include "fuzz/differential.h"
 #include "ir/text.h"
-#include "ops/selected_attention.h"
+#include "ops/library/attention/selected_attention.h"
 #include "rms_norm.h"
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include "ops/selected_attention.h"
+#include "ops/library/attention/selected_attention.h"
 #include "support.h"
 
 namespace kw::test {

@@ -1,9 +1,9 @@
-#include "ops/block_quant.h"
+#include "ops/library/quant/block_quant.h"
 
 #include <cmath>
 
 #include "numeric/number.h"
-#include "ops/check.h"
+#include "ops/framework/check.h"
 #include "runtime/copy.h"
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include "ops/chunk_cat.h"
+#include "ops/library/memory/chunk_cat.h"
 
 #include "compiler/program.h"
 #include "runtime/copy.h"

@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 #include <kernwright/library.h>
 
-#include "ops/check.h"
-#include "ops/operator.h"
+#include "ops/framework/check.h"
+#include "ops/framework/operator.h"
 
 namespace kw::ops {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/matmul.h"
+#include "ops/library/matmul/matmul.h"
 
 #include <cmath>
 
-#include "ops/check.h"
+#include "ops/framework/check.h"
 #include "runtime/copy.h"
 #include "support.h"
 

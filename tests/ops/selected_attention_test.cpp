@@ -1,10 +1,10 @@
-#include "ops/selected_attention.h"
+#include "ops/library/attention/selected_attention.h"
 
 #include <cmath>
 
 #include "compiler/program.h"
-#include "ops/check.h"
-#include "ops/operator.h"
+#include "ops/framework/check.h"
+#include "ops/framework/operator.h"
 #include "support.h"
 
 namespace kw::test {

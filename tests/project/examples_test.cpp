@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "matmul.h"
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 #include "rms_norm.h"
 #include "softmax.h"
 #include "support.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 
 namespace kw::pypto {
 

@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "call.h"
-#include "ops/matmul.h"
+#include "ops/library/matmul/matmul.h"
 
 namespace npu::tile_fwk::Matrix {
 

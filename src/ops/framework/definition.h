@@ -1,8 +1,8 @@
 // An operator, declared. Its entry in the registry is worked out from this.
 #pragma once
 
+#include "ops/framework/operator.h"
 #include "ops/framework/signature.h"
-#include "ops/operator.h"
 
 namespace kw::ops {
 
@@ -47,7 +47,7 @@ struct Definition {
   Cost (*cost)(const Invocation&) = nullptr;
   /// Makes the inputs whose shapes their signatures do not give, before the others are made.
   void (*generate)(Generator&) = nullptr;
-  /// From ops/hard_inputs.h.
+  /// From ops/library/hard_inputs.h.
   Harden harden = nullptr;
 };
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "numeric/dtype.h"
-#include "ops/batches.h"
+#include "ops/framework/batches.h"
 #include "runtime/tensor_access.h"
 
 namespace kw::ops {

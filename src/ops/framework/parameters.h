@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernwright/language.h"
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 
 namespace kw::ops {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "numeric/dtype.h"
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 #include "support/fail.h"
 
 namespace kw::ops {

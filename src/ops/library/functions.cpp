@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "kernwright/library.h"
-#include "ops/plan_cache.h"
+#include "ops/framework/plan_cache.h"
 
 namespace kw::ops {
 namespace {

@@ -3,7 +3,7 @@
 #include "ops/framework/generator.h"
 #include "ops/framework/map.h"
 #include "ops/framework/reference.h"
-#include "ops/hard_inputs.h"
+#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
 #include "ops/library/tiles.h"
 

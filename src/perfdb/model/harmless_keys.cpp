@@ -1,6 +1,6 @@
 #include "perfdb/model/harmless_keys.h"
 
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 
 namespace kw::perfdb {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 #include "perfdb/rows/text.h"
 #include "support/fail.h"
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "compiler/peaks.h"
-#include "ops/delays.h"
+#include "ops/framework/delays.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/store/exchange.h"
 #include "runtime/cuda/driver.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <ranges>
 
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 #include "perfdb/predict/peaks.h"
 #include "perfdb/report/chart.h"
 #include "perfdb/report/comparison.h"

@@ -1,7 +1,7 @@
 // What the shapes of a row mean, for the kernel types whose work they do not show by themselves.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/framework/operator.h"
 #include "perfdb/rows/slots.h"
 
 namespace kw::perfdb {

@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 #include "perfdb/rows/text.h"
 
 namespace kw::perfdb {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "numeric/dtype.h"
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 #include "perfdb/rows/text.h"
 #include "support/fail.h"
 

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "kernwright/ops.h"
-#include "ops/timing.h"
+#include "ops/framework/timing.h"
 #include "perfdb/rows/text.h"
 #include "perfdb/sweep/replay.h"
 #include "support/fail.h"

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "ops/delays.h"
+#include "ops/framework/delays.h"
 #include "perfdb/rows/usual_types.h"
 #include "perfdb/store/exchange.h"
 #include "perfdb/sweep/outbox.h"

@@ -8,8 +8,8 @@
 #include "compiler/pipeline.h"
 #include "fuzz/differential.h"
 #include "ir/faults.h"
-#include "ops/check.h"
-#include "ops/operator.h"
+#include "ops/framework/check.h"
+#include "ops/framework/operator.h"
 #include "support.h"
 #include "support/files.h"
 

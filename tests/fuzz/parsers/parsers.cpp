@@ -9,7 +9,7 @@
 #include "io/npy.h"
 #include "io/safetensors_file.h"
 #include "ir/text.h"
-#include "ops/settings.h"
+#include "ops/framework/settings.h"
 #include "perfdb/grid/expression.h"
 #include "perfdb/rows/slots.h"
 #include "support/fail.h"

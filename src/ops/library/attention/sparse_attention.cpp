@@ -1,0 +1,404 @@
+// The branches of Native Sparse Attention beside selected_attention, on the same paged latent cache, and their gate.
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/map.h"
+#include "ops/framework/reference.h"
+#include "ops/library/attention/attention.h"
+#include "ops/library/attention/softmax_average.h"
+#include "ops/library/hard_inputs.h"
+#include "ops/library/library.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+constexpr int64_t kMostWeightsInBlock = 1024;
+
+void compress_kernel(Builder& k, const Parameters& p, int64_t block, int64_t d) {
+  const TensorRef &cache = p["kv_cache"], &compressed = p["compressed"];
+  const Value &stride = p.number("stride"), &page = p.number("page_size");
+  const auto complete = [&](const Value& tokens) { return where(tokens < block, 0, (tokens - block) / stride + 1); };
+  for (auto b : k.range(compressed.size(0))) {
+    auto length = p["seq_lens"].at({b});
+    k.require(length >= 0 && complete(length) <= compressed.size(1),
+              "`seq_lens`[{}] is {}, but `compressed` has room for {} blocks", {b, length, compressed.size(1)});
+    for (auto entry : k.range(complete(length - p.number("new_tokens")) * stride / page, (length + page - 1) / page))
+      page_at(k, p["block_table"], b, entry, cache.size(0) / page);
+  }
+  for (auto b : k.range(compressed.size(0))) {
+    auto length = p["seq_lens"].at({b});
+    for (auto i : k.parallel(complete(length - p.number("new_tokens")), complete(length))) {
+      auto tokens = k.iota(block) + i * stride;
+      auto rows = p["block_table"].gather({b, tokens / page}).to(i64) * page + tokens % page;
+      for (auto g : k.range(p["weights"].size(1))) {
+        auto weights = p["weights"].load({0, g}, {block, 1}, Bounds::exact).to(f32);
+        compressed.store({b, i, g * d},
+                         sum(cache.gather({rows, g * d}, {fixed(d)}).to(f32) * weights, 0).to(cache.dtype()));
+      }
+    }
+  }
+}
+
+struct Compression {
+  int64_t group;
+  int64_t d;
+  int64_t r;
+  int64_t keys;  ///< A capacity, as is the next.
+  int64_t blocks;
+  int64_t length;  ///< Of a compressed block, in strides.
+  int64_t size;    ///< Of a block that can be selected, in strides.
+  int64_t n;
+};
+
+/// How many strides compressed block `offset` shares with the selectable block that starts at stride 0.
+int64_t shared_strides(const Compression& c, int64_t offset) {
+  return std::min(offset + c.length, c.size) - std::max<int64_t>(offset, 0);
+}
+
+void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c) {
+  const TensorRef &q = p["q"], &indices = p["indices"];
+  const Value &stride = p.number("stride"), &front = p.number("front");
+  for (auto b : k.parallel(q.size(0))) {
+    for (auto s : k.parallel(q.size(1))) {
+      for (auto g : k.parallel(indices.size(2))) {
+        auto length = p["seq_lens"].at({b});
+        auto visible = maximum(length - q.size(1) + 1 + s, 0);
+        auto count = maximum(visible / stride - c.length + 1, 0);
+        k.require(length >= 0 && count <= p["kv"].size(1), "`seq_lens`[{}] is {}, but `kv` has {} compressed blocks",
+                  {b, length, p["kv"].size(1)});
+        const Dim keys = upto(c.keys, count);
+        auto query = concatenate({q.load({b, s, g * c.group, 0}, {c.group, c.d}, Bounds::exact),
+                                  p["q_rope"].load({b, s, g * c.group, 0}, {c.group, fixed(c.r)}, Bounds::exact)},
+                                 1);
+        auto values = p["kv"].load({b, 0, g * c.d}, {keys, c.d}, Bounds::exact);
+        auto key = concatenate({values, p["rope"].load({b, 0, g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
+        auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
+        p["out"].store({b, s, g * c.group, 0}, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
+
+        // A zero at the end stands for the compressed blocks that are not there.
+        auto attended = concatenate({sum(weights, 0).reshape({c.keys}), k.zeros(f32, {1})}, 0);
+        auto blocks = (visible + stride * c.size - 1) / (stride * c.size);
+        auto candidates = k.iota(upto(c.blocks, blocks - p.number("near") - front)) + front;
+        auto importance = k.zeros(f32, {candidates.dim(0)});
+        for (int64_t offset = 1 - c.length; offset < c.size; ++offset) {
+          auto place = candidates * c.size + offset;
+          importance = importance + gather(attended, where(place >= 0 && place < count, place, count), 0) *
+                                        shared_strides(c, offset);
+        }
+        indices.store({b, s, g, 0}, k.full(i32, {c.n}, -1));
+        indices.store({b, s, g, 0}, top_k(importance, std::min(c.n, c.blocks), 0).indices + front.to(i32));
+      }
+    }
+  }
+}
+
+double scale_of(const Settings& settings, int64_t width) {
+  return settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(width));
+}
+
+int64_t group_of(const Invocation& call) {
+  if (call.size("d") == 0 || call.size("kv_heads") == 0 || call.size("heads") == 0 ||
+      call.size("heads") % call.size("kv_heads") != 0)
+    call.refuse_tensor(
+        "q", fmt::format("of a positive multiple of the {} key heads, with some channels", call.size("kv_heads")));
+  return call.size("heads") / call.size("kv_heads");
+}
+
+void plan_compress(Invocation& call) {
+  if (call.size("block") == 0) call.refuse_tensor("weights", "of one row or more");
+  call.launch(compress_kernel,
+              {call.in("kv_cache"),
+               call.in("weights"),
+               call.in("seq_lens"),
+               call.in("block_table"),
+               call.out("compressed"),
+               {"stride", call.settings.integer("stride", 1)},
+               {"page_size", call.size("page_size")},
+               {"new_tokens", call.settings.given("new_tokens") ? call.settings.integer("new_tokens", 0) : kNoLimit}},
+              call.size("block"), call.size("d"));
+}
+
+void plan_compressed_attention(Invocation& call) {
+  const Settings& settings = call.settings;
+  const int64_t stride = settings.integer("stride", 1), length = settings.integer("compressed_size", 1),
+                size = settings.integer("block_size", 1);
+  if (length % stride != 0 || size % stride != 0 || std::max(length, size) / stride > kMostWeightsInBlock)
+    call.refuse("`compressed_size` {} and `block_size` {} must be multiples of `stride` {}, by {} at most", length,
+                size, stride, kMostWeightsInBlock);
+  const int64_t keys = capacity_for(call.size("c"));
+  const auto blocks = [&](const char* name) { return Passed{name, std::min(settings.integer(name, 0), kNoLimit)}; };
+  call.launch(compressed_attention_kernel,
+              {call.in("q"),
+               call.in("q_rope"),
+               call.in("kv"),
+               call.in("rope"),
+               call.in("seq_lens"),
+               call.out("out"),
+               call.out("indices"),
+               {"stride", stride},
+               blocks("front"),
+               blocks("near"),
+               {"scale", scale_of(settings, call.size("d") + call.size("r"))}},
+              Compression{group_of(call), call.size("d"), call.size("r"), keys, ceil_div(keys * stride + length, size),
+                          length / stride, size / stride, call.size("n")});
+}
+
+void plan_window_attention(Invocation& call) {
+  const int64_t kv_heads = call.size("kv_heads"), group = group_of(call), page = call.size("page_size"),
+                pages = call.size("rows") / page;
+  const auto queries = [&](const Tensor& x) { return permuted(split_axis(x, 2, kv_heads, group), {0, 2, 1, 3, 4}); };
+  const auto keys = [&](const Tensor& x) {
+    return permuted(split_axis(split_axis(x, 1, kv_heads, x.shape()[1] / kv_heads), 0, pages, page), {0, 2, 1, 3});
+  };
+  const Tensor latent = keys(call["kv_cache"]);
+  attend(call, {.query = queries(call["q"]),
+                .key = latent,
+                .value = latent,
+                .out = queries(call.output("out")),
+                .query_rope = queries(call["q_rope"]),
+                .key_rope = keys(call["rope_cache"]),
+                .key_lengths = call["seq_lens"],
+                .block_table = call["block_table"],
+                .band = {std::min(call.settings.integer("window", 1), kNoLimit) - 1, 0, true},
+                .scale = scale_of(call.settings, call.size("d") + call.size("r")),
+                .key_lengths_name = "seq_lens"});
+}
+
+void plan_gate(Invocation& call) {
+  const Tensor& gates = call["gates"];
+  const auto gate = [&](int branch) { return narrowed(gates, rank_of(gates) - 1, branch, 1); };
+  map(
+      call,
+      [](const Values& x) {
+        return sigmoid(x[0].to(f32)) * x[3] + sigmoid(x[1].to(f32)) * x[4] + sigmoid(x[2].to(f32)) * x[5];
+      },
+      {gate(0), gate(1), gate(2), call["compressed"], call["selected"], call["window"]}, call.output("y"));
+}
+
+int64_t cache_row(const Reference& r, int64_t b, int64_t token) {
+  return r["block_table"].integer(b, token / r.size("page_size")) * r.size("page_size") + token % r.size("page_size");
+}
+
+void compress_reference(Reference& r) {
+  const int64_t block = r.size("block"), stride = r.settings.integer("stride");
+  Result& compressed = r.result("compressed");
+  for_each_index(compressed.shape, [&](const Shape& at) {
+    const int64_t first = at[1] * stride, length = r["seq_lens"].integer(at[0]);
+    if (first + block > length ||
+        (r.settings.given("new_tokens") && first + block <= length - r.settings.integer("new_tokens")))
+      return;
+    Sum sum;
+    for (int64_t i = 0; i < block; ++i)
+      sum.add(r["weights"](i, at[2] / r.size("d")) * r["kv_cache"](cache_row(r, at[0], first + i), at[2]));
+    compressed.set(at, sum.total());
+  });
+}
+
+/// `at` is a batch, a position and a head. Gives the weights of the `rows` of the two arrays of keys.
+SoftmaxAverage attend_to_rows(Reference& r, const Shape& at, const Array& latent, const Array& rotary,
+                              const Shape& rows) {
+  const int64_t d = r.size("d"), width = d + r.size("r"), g = at[2] / (r.size("heads") / r.size("kv_heads"));
+  const double scale = scale_of(r.settings, width);
+  const auto channels = [](const Array& x, int64_t row, int64_t first) {
+    return x.values.data() + row * x.shape.back() + first;
+  };
+  const int64_t head = (at[0] * r.size("s") + at[1]) * r.size("heads") + at[2];
+  const double *q = channels(r["q"], head, 0), *q_rope = channels(r["q_rope"], head, 0);
+  std::vector<Bounded> scores;
+  std::vector<const double*> values;
+  for (const int64_t row : rows) {
+    latent.position({row, 0});  // refuses a row that is not there
+    const double *key = values.emplace_back(channels(latent, row, g * d)),
+                 *key_rope = channels(rotary, row, g * (width - d));
+    Sum score;
+    for (int64_t c = 0; c < width; ++c) score.add(c < d ? q[c] * key[c] : q_rope[c - d] * key_rope[c - d]);
+    scores.push_back(score.total() * scale);
+  }
+  SoftmaxAverage average(scores, latent.dtype);
+  average.store(r.result("out"), head * d, d, values);
+  return average;
+}
+
+int64_t visible_tokens(const Reference& r, const Shape& at) {
+  return std::max<int64_t>(r["seq_lens"].integer(at[0]) - r.size("s") + 1 + at[1], 0);
+}
+
+/// A place, between the first and the last of those that rounding may swap it with.
+Bounded nearly_tied(const std::vector<double>& values, const std::vector<double>& doubts, int64_t place) {
+  Bounded places = static_cast<double>(place);
+  for (int64_t other = 0; other < std::ssize(values); ++other) {
+    const double gap = std::abs(values[other] - values[place]);
+    if (gap == 0 || gap > doubts[other] + doubts[place]) continue;
+    places.low = std::min(places.low, static_cast<double>(other));
+    places.high = std::max(places.high, static_cast<double>(other));
+  }
+  return places;
+}
+
+void compressed_attention_reference(Reference& r) {
+  const int64_t stride = r.settings.integer("stride"), length = r.settings.integer("compressed_size"),
+                size = r.settings.integer("block_size");
+  const int64_t group = r.size("heads") / r.size("kv_heads"), front = r.settings.integer("front");
+  for_each_index({r.size("b"), r.size("s"), r.size("kv_heads")}, [&](const Shape& at) {
+    const int64_t visible = visible_tokens(r, at);
+    Shape rows;
+    for (int64_t i = 0; i * stride + length <= visible; ++i) rows.push_back(at[0] * r.size("c") + i);
+    std::vector<double> importance(std::max<int64_t>(ceil_div(visible, size) - r.settings.integer("near") - front, 0));
+    std::vector<double> doubts(importance.size());
+    for (int64_t head = at[2] * group; head < (at[2] + 1) * group; ++head) {
+      const SoftmaxAverage average = attend_to_rows(r, {at[0], at[1], head}, r["kv"], r["rope"], rows);
+      for (int64_t i = 0; i < std::ssize(rows); ++i)
+        for (int64_t token = i * stride; token < i * stride + length; token += stride)
+          if (const int64_t place = token / size - front; place >= 0 && place < std::ssize(importance)) {
+            importance[place] += average.weight(i).value;
+            doubts[place] += 2 * average.weight(i).slack();
+          }
+    }
+    const Shape order = ranking(importance);
+    for (int64_t i = 0; i < r.size("n"); ++i)
+      r.result("indices").set({at[0], at[1], at[2], i},
+                              i < std::ssize(order)
+                                  ? nearly_tied(importance, doubts, order[i]).through([&](double place) {
+                                      return place + static_cast<double>(front);
+                                    })
+                                  : -1);
+  });
+}
+
+void window_attention_reference(Reference& r) {
+  for_each_index({r.size("b"), r.size("s"), r.size("heads")}, [&](const Shape& at) {
+    const int64_t visible = visible_tokens(r, at);
+    Shape rows;
+    for (int64_t token = std::max<int64_t>(visible - r.settings.integer("window"), 0); token < visible; ++token)
+      rows.push_back(cache_row(r, at[0], token));
+    attend_to_rows(r, at, r["kv_cache"], r["rope_cache"], rows);
+  });
+}
+
+void gate_reference(Reference& r) {
+  for_each_index({r.size("t"), r.size("d")}, [&](const Shape& at) {
+    Bounded sum;
+    int gate = 0;
+    for (const char* branch : {"compressed", "selected", "window"})
+      sum = sum + sigmoid_of(r["gates"](at[0], gate++)) * r[branch](at[0], at[1]);
+    r.result("y").set(at, sum);
+  });
+}
+
+/// `keys` gives how many each query of a sequence of that length attends to.
+Cost branch_cost(const Invocation& call, const std::function<double(double)>& keys) {
+  double pairs = 0;
+  for (int64_t b = 0; b < call.size("b"); ++b) pairs += keys(call["seq_lens"].get(b));
+  const auto e = static_cast<double>(size_of(call["q"].dtype()));
+  return {pairs * static_cast<double>(call.size("4*s*heads*d+2*s*heads*r+5*s*heads")),
+          e * (pairs * static_cast<double>(call.size("kv_heads*d+kv_heads*r")) +
+               static_cast<double>(call.size("b*s*heads*d+b*s*heads*r"))) +
+              static_cast<double>(call.size("4*b*s*heads*d")),
+          call["q"].dtype()};
+}
+
+Cost compress_cost(const Invocation& call) {
+  const int64_t block = call.size("block"), stride = call.settings.integer("stride");
+  const auto complete = [&](int64_t tokens) { return tokens < block ? 0 : (tokens - block) / stride + 1; };
+  int64_t written = 0, read = 0;
+  for (int64_t b = 0; b < call.size("b"); ++b) {
+    const auto length = static_cast<int64_t>(call["seq_lens"].get(b));
+    const int64_t count =
+        complete(length) -
+        (call.settings.given("new_tokens") ? complete(length - call.settings.integer("new_tokens")) : 0);
+    written += count;
+    read += count > 0 ? (count - 1) * std::min(stride, block) + block : 0;
+  }
+  const DType dtype = call["kv_cache"].dtype();
+  const auto width = static_cast<double>(call.size("kv_heads*d"));
+  return {2 * width * static_cast<double>(written * block),
+          width * static_cast<double>((read + written) * size_of(dtype)), dtype};
+}
+
+void fill_lengths(const Tensor& lengths, Generator& g) {
+  for (int64_t b = 0; b < lengths.count(); ++b)
+    lengths.set(b, static_cast<double>(std::max<int64_t>(g.size("tokens") - b * g.size("shorter_by"), 0)));
+}
+
+void fill_pages(const Tensor& table, Generator& g) {
+  fill_distinct(table, g.random(), g.size("rows") / g.settings.integer("page_size", 1));
+}
+
+}  // namespace
+
+Definitions sparse_attention_operators() {
+  const Declaration q{"q: F[b, s, heads, d]"}, q_rope{"q_rope: F[b, s, heads, r]"}, out{"out: float32[b, s, heads, d]"};
+  const Declaration seq_lens{"seq_lens: int32[b]", "cached tokens, the new ones included", fill_lengths};
+  const Declaration block_table{"block_table: int32[b, pages]", "", fill_pages};
+  const Setting scale{"scale", "", "1/sqrt(d + r) unless given"},
+      stride{"stride", "16", "tokens from one compressed block to the next"};
+  const Setting page_size{.name = "page_size", .default_value = "128", .meaning = "rows in a page", .is_a_size = true};
+  return {
+      {.name = "compress_cache",
+       .summary = "Weighted sums of each complete block of a paged cache, for compressed_attention.",
+       .inputs = {"kv_cache: F[rows, kv_heads*d]",
+                  {"weights: F[block, kv_heads]", "for each token of a block", weights("block")},
+                  seq_lens,
+                  block_table,
+                  "compressed: F[b, c, kv_heads*d]"},
+       .outputs = {"compressed: F[b, c, kv_heads*d]"},
+       .attributes = {stride,
+                      page_size,
+                      {"new_tokens", "", "if given, only the blocks that these last tokens complete are written"}},
+       .example = "b=8 tokens=8192 shorter_by=0 kv_heads=1 d=512 block=32 c=511 pages=64 rows=65536",
+       .plan = plan_compress,
+       .reference = compress_reference,
+       .cost = compress_cost,
+       .harden = harden_lengths},
+      {.name = "compressed_attention",
+       .summary = "Attention over compressed blocks, and the choice of blocks for selected_attention.",
+       .inputs = {q,
+                  q_rope,
+                  {"kv: F[b, c, kv_heads*d]", "compressed keys, which are also the values"},
+                  "rope: F[b, c, kv_heads*r]",
+                  seq_lens},
+       .outputs = {out,
+                   {"indices: int32[b, s, kv_heads, n]",
+                    "the most important blocks first, and -1 when there are no more"}},
+       .attributes = {scale,
+                      stride,
+                      {"compressed_size", "32", "tokens in a compressed block"},
+                      {"block_size", "64", "tokens in a block that can be chosen"},
+                      {.name = "n", .default_value = "13", .meaning = "blocks to choose", .is_a_size = true},
+                      {"front", "1", "first blocks that are always selected, and so are not chosen"},
+                      {"near", "2", "last blocks that are the same"}},
+       .example = "b=8 s=1 tokens=8192 shorter_by=0 heads=128 kv_heads=1 d=512 r=64 c=511",
+       .plan = plan_compressed_attention,
+       .reference = compressed_attention_reference,
+       .cost =
+           [](const Invocation& call) {
+             return branch_cost(call, [&](double length) { return std::floor(length / call.settings.real("stride")); });
+           },
+       .harden = harden_latent_attention},
+      {.name = "window_attention",
+       .summary = "Attention over the last tokens of a paged latent cache.",
+       .inputs = {q, q_rope, "kv_cache: F[rows, kv_heads*d]", "rope_cache: F[rows, kv_heads*r]", seq_lens, block_table},
+       .outputs = {out},
+       .attributes = {scale, page_size, {"window", "512", "tokens, the query's own included"}},
+       .example = "b=8 s=1 tokens=8192 shorter_by=0 heads=128 kv_heads=1 d=512 r=64 pages=64 rows=65536",
+       .plan = plan_window_attention,
+       .reference = window_attention_reference,
+       .cost =
+           [](const Invocation& call) {
+             return branch_cost(call, [&](double length) { return std::min(length, call.settings.real("window")); });
+           },
+       .harden = harden_latent_attention},
+      {.name = "gate_branches",
+       .summary = "The sum of sparse attention's three branches, each times the sigmoid of its gate.",
+       .inputs = {"gates: F[..., 3]", "compressed: float32[..., d]", "selected: float32[..., d]",
+                  "window: float32[..., d]"},
+       .outputs = {"y: F[..., d]"},
+       .example = "t=8x128 d=512",
+       .plan = plan_gate,
+       .reference = gate_reference,
+       .flops = "5*t*d",
+       .harden = harden_gates},
+  };
+}
+
+}  // namespace kw::ops

@@ -1,0 +1,359 @@
+// Mixture of experts: gating, the fused expert products, and the whole layer.
+#include <set>
+#include <utility>
+
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/reference.h"
+#include "ops/library/hard_inputs.h"
+#include "ops/library/library.h"
+#include "ops/library/matmul/fused.h"
+#include "ops/library/memory/movement.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+/// Of the rows in use: all, or as many as the last of `ends` says.
+void quantise_kernel(Builder& k, const Parameters& p, int64_t capacity, bool applies_swiglu) {
+  const TensorRef &x = p["x"], &y = p["y"];
+  auto height = x.size(0);
+  if (p.has("ends")) height = maximum(amax(p["ends"].load({maximum(p["ends"].size(0) - 1, 0)}, {1}), 0).item(), 0);
+  for_each_rows(k, height, y.size(1), capacity, [&](const Rows& rows) {
+    auto tile = rows.load(x);
+    if (applies_swiglu) tile = silu(tile) * x.load({rows.first, y.size(1)}, {rows.height, rows.width}, Bounds::exact);
+    rows.store_quantised(y, p["scale"], tile);
+  });
+}
+
+/// A counting sort of the pairs of a token and a choice, by expert.
+void route_kernel(Builder& k, const Parameters& p) {
+  const TensorRef &chosen = p["expert_idx"], &counts = p["counts"], &ends = p["ends"];
+  auto experts = counts.size(0);
+  const auto for_each_choice = [&](const std::function<void(const Value&, const Value&, const Value&)>& body) {
+    for (auto t : k.range(chosen.size(0)))
+      for (auto j : k.range(chosen.size(1))) body(t, j, chosen.at({t, j}));
+  };
+  for (auto expert : k.range(experts)) ends.store({expert}, k.constant(0));
+  for_each_choice([&](const Value& t, const Value& j, const Value& expert) {
+    k.require(expert >= 0 && expert < experts, "`expert_idx`[{}, {}] is {}, but there are {} experts",
+              {t, j, expert, experts});
+    ends.store({expert}, ends.at({expert}) + 1);
+  });
+  auto total = k.constant(0);
+  for (auto expert : k.range(experts)) {
+    auto count = ends.at({expert});
+    counts.store({expert}, count.to(i32));
+    ends.store({expert}, total);
+    total += count;
+  }
+  for_each_choice([&](const Value& t, const Value& j, const Value& expert) {
+    auto row = ends.at({expert});
+    ends.store({expert}, row + 1);
+    p["row_of_choice"].store({t, j}, row);
+    p["token_of_row"].store({row}, t);
+  });
+}
+
+void combine_kernel(Builder& k, const Parameters& p) {
+  constexpr int64_t kColumns = 2048;
+  const TensorRef& y = p["y"];
+  for (auto t : k.parallel(y.size(0))) {
+    for (auto column : k.parallel(0, y.size(1), kColumns)) {
+      const Dim width = upto(kColumns, y.size(1) - column);
+      auto total = k.zeros(f32, {width});
+      for (auto j : k.range(p["probs"].size(1)))
+        total += p["z"].load({p["row_of_choice"].at({t, j}), column}, {width}).to(f32) * p["probs"].at({t, j});
+      y.store({t, column}, total.to(y.dtype()));
+    }
+  }
+}
+
+struct Gating {
+  int64_t experts;
+  int64_t k;
+  int64_t groups;
+  int64_t kept_groups;
+  int64_t scored_by;  ///< How many of a group's largest are summed.
+  int64_t uses_sigmoid;
+  int64_t renormalises;
+};
+
+Gating gating_of(const Settings& settings, int64_t experts) {
+  const auto is_one = [&](const char* name) { return settings.choice(name, {"0", "1"}) == "1" ? 1 : 0; };
+  const int64_t groups = settings.integer("group_count", 1), kept_groups = settings.integer("k_group", 1);
+  return {experts,
+          settings.integer("k"),
+          groups,
+          kept_groups,
+          kept_groups < groups ? 1 + is_one("group_select_mode") : 1,
+          is_one("norm_type"),
+          is_one("norm_type") | is_one("renorm")};
+}
+
+void gating_kernel(Builder& k, const Parameters& p, Gating gating) {
+  constexpr int64_t kRows = 8;
+  for (auto t : k.parallel(0, p["x"].size(0), kRows)) {
+    const Dim rows = upto(kRows, p["x"].size(0) - t);
+    auto x = p["x"].load({t, 0}, {rows, gating.experts}, Bounds::exact).to(f32);
+    auto scores = gating.uses_sigmoid != 0 ? sigmoid(x) : softmax_of(x);
+    if (p.has("norm_out")) p["norm_out"].store({t, 0}, scores);
+    auto ranked = p.has("bias") ? scores + p["bias"].load({0}, {gating.experts}, Bounds::exact) : scores;
+    if (gating.kept_groups < gating.groups) {
+      auto grouped = ranked.reshape({kRows, gating.groups, gating.experts / gating.groups});
+      auto merit = (gating.scored_by == 1 ? amax(grouped, 2) : sum(top_k(grouped, 2, 2).values, 2))
+                       .reshape({kRows, gating.groups});
+      auto is_kept = scatter(k.zeros(i32, {rows, gating.groups}), top_k(merit, gating.kept_groups, 1).indices, 1, 1);
+      ranked =
+          where(is_kept.reshape({kRows, gating.groups, 1}) != 0, grouped, -INFINITY).reshape({kRows, gating.experts});
+    }
+    auto chosen = top_k(ranked, gating.k, 1).indices;
+    auto y = gather(scores, chosen, 1);
+    if (gating.renormalises != 0) y = y / (sum(y, 1) + p.number("eps"));
+    p["y"].store({t, 0}, (y * p.number("routed_scaling_factor")).to(p["y"].dtype()));
+    p["expert_idx"].store({t, 0}, chosen);
+  }
+}
+
+void plan_gating(Invocation& call) {
+  const Gating gating = gating_of(call.settings, call.size("experts"));
+  const int64_t size = gating.experts / gating.groups;
+  if (gating.experts % gating.groups != 0 || gating.kept_groups > gating.groups ||
+      (gating.groups > 1 && size < gating.scored_by))
+    call.refuse("{} experts cannot make `group_count`={} groups of {} or more, of which `k_group`={} are kept",
+                gating.experts, gating.groups, gating.scored_by, gating.kept_groups);
+  if (gating.k > size * gating.kept_groups)
+    call.refuse("`k` is {}, but there are {} experts to choose from", gating.k, size * gating.kept_groups);
+  call.launch(
+      gating_kernel,
+      {call.in("x"), call.in("bias"), call.out("y"), call.out("expert_idx"),
+       call.settings.flag("out_flag") ? call.out("norm_out") : reads("norm_out", std::nullopt),
+       gating.renormalises != 0 ? call.real("eps") : Passed{"eps", std::nullopt}, call.real("routed_scaling_factor")},
+      gating);
+}
+
+/// `product.y` is the int8 result, which has half the columns of the weights.
+void multiply_and_gate(Invocation& call, GroupedProduct product, const Tensor& scale) {
+  const Tensor codes = std::exchange(product.y, call.scratch(f32, {product.x.shape()[0], product.weight.shape()[2]}));
+  multiply(call, product);
+  call.launch(quantise_kernel,
+              {reads("x", product.y), reads("ends", product.group_list), updates("y", codes), updates("scale", scale)},
+              capacity_for(codes.shape()[1]), true);
+}
+
+void plan_swiglu_quant(Invocation& call) {
+  call.bindings().bind("n", 2 * call.size("half"));
+  const Tensor weight = weights_of(call, "weight", {call.size("experts"), call.size("k"), call.size("n")});
+  multiply_and_gate(
+      call,
+      {call["x"], weight, call.partial_output("y"), call["group_list"], false, call["weight_scale"], call["x_scale"]},
+      call.partial_output("y_scale"));
+}
+
+void plan_layer(Invocation& call) {
+  const int64_t t = call.size("t"), h = call.size("h"), choices = call.size("choices"), rows = t * choices;
+  if (rank_of(call["w1"]) < 3) call.refuse_tensor("w1", "[experts, h, 2*half]");
+  const int64_t experts = call["w1"].shape()[0], n = experts > 0 ? call["scale1"].count() / experts : 0;
+  if (experts == 0 || n % 2 != 0 || n * experts != call["scale1"].count())
+    call.refuse_tensor("scale1", fmt::format("of an even number of values for each of {} experts", experts));
+  if (call["scale2"].count() != experts * h)
+    call.refuse_tensor("scale2", fmt::format("of {} values for each of {} experts", h, experts));
+  call.bindings().bind("experts", experts);
+  call.bindings().bind("half", n / 2);
+  const Tensor w1 = weights_of(call, "w1", {experts, h, n}), w2 = weights_of(call, "w2", {experts, n / 2, h});
+
+  const Tensor ends = call.scratch(i64, {experts}), row_of_choice = call.scratch(i64, {t, choices}),
+               token_of_row = call.scratch(i64, {rows});
+  call.launch(route_kernel,
+              {call.in("expert_idx"), writes("counts", call.output("expert_token_nums")), writes("ends", ends),
+               writes("row_of_choice", row_of_choice), writes("token_of_row", token_of_row)});
+  const Tensor codes = call.scratch(i8, {t, h}), scales = call.scratch(f32, {t});
+  call.launch(quantise_kernel, {call.in("x"), writes("y", codes), writes("scale", scales)}, capacity_for(h), false);
+  const Tensor sorted_codes = call.scratch(i8, {rows, h}), sorted_scales = call.scratch(f32, {rows});
+  gather_into(call, codes, 0, token_of_row, sorted_codes);
+  gather_into(call, scales, 0, token_of_row, sorted_scales);
+
+  const Tensor hidden = call.scratch(i8, {rows, n / 2}), hidden_scales = call.scratch(f32, {rows}),
+               z = call.scratch(call["x"].dtype(), {rows, h});
+  multiply_and_gate(call,
+                    {sorted_codes, w1, hidden, ends, false, call.reshape(call["scale1"], {experts, n}), sorted_scales},
+                    hidden_scales);
+  multiply(call, {hidden, w2, z, ends, false, call.reshape(call["scale2"], {experts, h}), hidden_scales});
+  call.launch(combine_kernel, {reads("z", z), reads("row_of_choice", row_of_choice), call.in("probs"), call.out("y")});
+}
+
+/// One row of codes times an expert's int8 weights, with both scales.
+std::vector<Bounded> dequantised_product(const std::vector<Bounded>& codes, const Bounded& row_scale,
+                                         const Array& weight, const Array& scales, int64_t expert, int64_t n) {
+  const auto product = [&](auto part) {
+    std::vector<double> row(codes.size());
+    std::ranges::transform(codes, row.begin(), part);
+    return RowProduct(row, weight, weight.shape.size() == 5, expert, n).sums;
+  };
+  // Any of the codes that are next to a tie may have gone the other way.
+  const std::vector<Sum> sums = product(&Bounded::value), doubts = product(&Bounded::slack);
+  std::vector<Bounded> row(n);
+  for (int64_t j = 0; j < n; ++j)
+    row[j] = Bounded::within(sums[j].value(), doubts[j].reach()).in_float32() * scales(expert * n + j) * row_scale;
+  return row;
+}
+
+std::vector<Bounded> swiglu_of(const std::vector<Bounded>& row) {
+  std::vector<Bounded> gated(row.size() / 2);
+  for (size_t j = 0; j < gated.size(); ++j) gated[j] = silu_of(row[j]) * row[gated.size() + j];
+  return gated;
+}
+
+std::vector<Bounded> exact_row(const Array& matrix, int64_t t) {
+  const std::vector<double> row = row_of(matrix, t);
+  return {row.begin(), row.end()};
+}
+
+void swiglu_quant_reference(Reference& r) {
+  int64_t t = 0;
+  for (int64_t expert = 0; expert < r.size("experts"); ++expert)
+    for (; t < r["group_list"].integer(expert); ++t)
+      QuantisedRow(swiglu_of(dequantised_product(exact_row(r["x"], t), r["x_scale"](t), r["weight"], r["weight_scale"],
+                                                 expert, r.size("n"))))
+          .store(r.result("y"), r.result("y_scale"), t);
+}
+
+void layer_reference(Reference& r) {
+  const int64_t h = r.size("h");
+  Result &y = r.result("y"), &counts = r.result("expert_token_nums");
+  for (int64_t t = 0; t < r.size("t"); ++t) {
+    const QuantisedRow x(exact_row(r["x"], t));
+    std::vector<Bounded> total(h);
+    for (int64_t j = 0; j < r.size("choices"); ++j) {
+      const int64_t expert = r["expert_idx"].integer(t, j);
+      counts.set_exactly({expert}, counts.values.at(expert) + 1);
+      const QuantisedRow hidden(
+          swiglu_of(dequantised_product(x.codes, x.scale, r["w1"], r["scale1"], expert, r.size("2*half"))));
+      const std::vector<Bounded> z = dequantised_product(hidden.codes, hidden.scale, r["w2"], r["scale2"], expert, h);
+      for (int64_t i = 0; i < h; ++i) {
+        const Bounded stored = z[i].perhaps_rounded(y.dtype);
+        total[i] = total[i] + r["probs"](t, j) * Bounded(rounded(z[i].value, y.dtype), stored.low, stored.high);
+      }
+    }
+    for (int64_t i = 0; i < h; ++i) y.set({t, i}, total[i]);
+  }
+}
+
+void gating_reference(Reference& r) {
+  const auto [experts, k, groups, kept_groups, scored_by, uses_sigmoid, renormalises] =
+      gating_of(r.settings, r.size("experts"));
+  const int64_t size = experts / groups;
+  for (int64_t t = 0; t < r.size("t"); ++t) {
+    std::vector<double> scores = row_of(r["x"], t), ranked(experts), merits(groups);
+    const double largest = std::ranges::max(scores);
+    const double error = 2 * summing_error(experts) +
+                         2 * kFloatStep * std::min(std::abs(largest) + std::abs(std::ranges::min(scores)), 256.0);
+    double total = 0;
+    for (double& score : scores)
+      total += score = uses_sigmoid != 0 ? sigmoid_of(score).value : portable_exp(score - largest);
+    for (int64_t i = 0; i < experts; ++i) {
+      if (uses_sigmoid == 0) scores[i] /= total;
+      if (r.makes("norm_out")) r.result("norm_out").set({t, i}, scores[i], scores[i] * error);
+      ranked[i] = scores[i] + r.value_or(0, "bias", i);
+    }
+    for (int64_t group = 0; group < groups && groups > 1; ++group) {
+      const std::vector<double> members(ranked.begin() + group * size, ranked.begin() + (group + 1) * size);
+      for (int64_t i = 0; i < scored_by; ++i) merits[group] += members[ranking(members)[i]];
+    }
+    const Shape best_groups = ranking(merits);
+    for (int64_t i = kept_groups; i < groups; ++i) std::fill_n(ranked.begin() + best_groups[i] * size, size, -HUGE_VAL);
+    const Shape order = ranking(ranked);
+    bool is_undecided = is_nearly_tied(merits, best_groups, kept_groups - 1, 4 * kFloatStep);
+    double chosen = r.settings.real("eps");
+    for (int64_t i = 0; i < k; ++i) {
+      chosen += scores[order[i]];
+      is_undecided = is_undecided || is_nearly_tied(ranked, order, i, 4 * kFloatStep);
+    }
+    for (int64_t i = 0; i < k; ++i) {
+      const double y = scores[order[i]] / (renormalises != 0 ? chosen : 1) * r.settings.real("routed_scaling_factor");
+      r.result("y").set({t, i}, y, is_undecided ? HUGE_VAL : std::abs(y) * error);
+      r.result("expert_idx").set({t, i}, static_cast<double>(order[i]), is_undecided ? HUGE_VAL : 0);
+    }
+  }
+}
+
+Cost layer_cost(const Invocation& call) {
+  std::set<double> active;
+  for (int64_t i = 0; i < call["expert_idx"].count(); ++i) active.insert(call["expert_idx"].get(i));
+  return {static_cast<double>(call.size("6*t*choices*h*half")),
+          static_cast<double>(size_of(call["x"].dtype()) * call.size("2*t*h") +
+                              std::ssize(active) * call.size("3*h*half+8*half+4*h") + call.size("8*t*choices")),
+          i8};
+}
+
+void generate_layer(Generator& g) {
+  make_weights(g, "w1", {g.size("experts"), g.size("h"), g.size("2*half")});
+  make_weights(g, "w2", {g.size("experts"), g.size("half"), g.size("h")});
+  g.make("scale1", {g.size("2*experts*half")});
+  g.make("scale2", {g.size("experts*h")});
+}
+
+}  // namespace
+
+Definitions expert_operators() {
+  return {
+      {.name = "grouped_matmul_swiglu_quant",
+       .kernel_types = {"GroupedMatmulSwigluQuant"},
+       .summary = "grouped_matmul in float32, then swiglu and dynamic_quant.",
+       .inputs = {"x: int8[t, k]",
+                  {"weight: int8[*]", "[experts, k, 2*half], in any form that grouped_matmul takes", {}, true},
+                  {"weight_scale: float32[experts, 2*half]", "", dequantising_scales("k")},
+                  {"x_scale: float32[t]", "", dequantising_scales()},
+                  {"group_list: I[experts]", "running totals", share_rows}},
+       .outputs = {"y: int8[t, half]", "y_scale: float32[t]"},
+       .example = "t=1024 experts=8 k=7168 half=2048 weight_layout=ND",
+       .ascend_slots = "x weight bias weight_scale offset antiquant_scale antiquant_offset group_list x_scale",
+       .plan = plan_swiglu_quant,
+       .reference = swiglu_quant_reference,
+       .cost = grouped_cost,
+       .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("2*half")}); },
+       .harden = harden_gated_product},
+      {.name = "dispatch_ffn_combine",
+       .kernel_types = {"DispatchFFNCombine"},
+       .summary =
+           "An int8 expert layer on one device: each token through its experts' two products, and the weighted sum.",
+       .inputs = {"x: F[t, h]",
+                  {"w1: int8[*]", "[experts, h, 2*half], in any form that grouped_matmul takes", {}, true},
+                  {"w2: int8[*]", "[experts, half, h]", {}, true},
+                  {"expert_idx: J[t, choices]", "", indices("experts")},
+                  {"scale1: float32[*]", "for each column of w1", dequantising_scales("h")},
+                  {"scale2: float32[*]", "for each column of w2", dequantising_scales("half")},
+                  {"probs: float32[t, choices]", "used as they are", uniform(0, 1)}},
+       .outputs = {"y: F[t, h]", {"expert_token_nums: int32[experts]", "how often each was chosen"}},
+       .example = "t=1024 h=7168 half=2048 experts=8 choices=2 weight_layout=ND",
+       .plan = plan_layer,
+       .reference = layer_reference,
+       .cost = layer_cost,
+       .generate = generate_layer,
+       .harden = harden_expert_layer},
+      {.name = "moe_gating_top_k",
+       .kernel_types = {"MoeGatingTopK"},
+       .summary = "Each token's best experts and their weights. The lower index wins a tie.",
+       .inputs = {"x: F[t, experts]", {"bias?: G[experts]", "counts in the choice, but not in y", normal(0.1)}},
+       .outputs = {"y: F[t, k]",
+                   "expert_idx: int32[t, k]",
+                   {"norm_out?: float32[t, experts]", "with out_flag: all the scores"}},
+       .attributes = {{.name = "k", .default_value = "", .meaning = "experts to choose", .is_a_size = true},
+                      {"group_count", "1", "equal groups of experts"},
+                      {"k_group", "1", "groups to choose from"},
+                      {"group_select_mode", "0",
+                       "where groups are dropped, a group's merit: 0 its largest score, 1 the sum of its two largest"},
+                      {"norm_type", "0", "0 for softmax, 1 for sigmoid"},
+                      {"renorm", "0", "1 divides y by its sum, as sigmoid always does"},
+                      {"out_flag", "false", "also give norm_out"},
+                      {"routed_scaling_factor", "1", "multiplies y last"},
+                      {"eps", "1e-20", "added to the sum that y is divided by, with sigmoid or renorm"}},
+       .example = "t=1024 experts=256 k=8",
+       .plan = plan_gating,
+       .reference = gating_reference,
+       .flops = "5*t*experts+k*t*experts",
+       .harden = harden_gating},
+  };
+}
+
+}  // namespace kw::ops

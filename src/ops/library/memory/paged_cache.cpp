@@ -1,0 +1,165 @@
+// Writing tokens to a paged cache, and reading whole sequences back.
+#include "numeric/dtype.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/reference.h"
+#include "ops/library/hard_inputs.h"
+#include "ops/library/library.h"
+#include "ops/library/tiles.h"
+
+namespace kw::ops {
+namespace {
+
+constexpr int64_t kTokens = 32;
+
+struct TokenShape {
+  int64_t heads;
+  int64_t key_width;
+  int64_t value_width;
+
+  Dims dims(const std::string& part) const { return {fixed(heads), fixed(part == "key" ? key_width : value_width)}; }
+};
+
+void write_kernel(Builder& k, const Parameters& p, TokenShape token, int64_t slots) {
+  auto page = p["key_cache"].size(1);
+  require_slots(k, p["slot_mapping"], "slot_mapping", p["key_cache"].size(0) * page, slots);
+  for (auto t : k.parallel(p["key"].size(0))) {
+    auto slot = p["slot_mapping"].at({t});
+    k.when(slot >= 0, [&] {
+      for (const std::string part : {"key", "value"})
+        p[part + "_cache"].store({slot / page, slot % page, 0, 0},
+                                 p[part].load({t, 0, 0}, token.dims(part), Bounds::exact));
+    });
+  }
+}
+
+void load_kernel(Builder& k, const Parameters& p, TokenShape token) {
+  const TensorRef& lengths = p["context_lens"];
+  auto pages = p["key_cache"].size(0), page = p["key_cache"].size(1), room = p["key"].size(0);
+  // For each page to read: its block, its first row in the result, and its tokens.
+  const TensorRef runs = k.local("runs", i64, {room / page + lengths.size(0), 3});
+  auto count = k.constant(0), row = k.constant(0);
+  for (auto b : k.range(lengths.size(0))) {
+    auto length = lengths.at({b});
+    auto start = p.has("seq_starts") ? p["seq_starts"].at({b}) : k.constant(0);
+    k.require(length >= 0 && length <= room - row,
+              "`context_lens`[{}] is {}, but must be from 0 to the {} rows left in `key`", {b, length, room - row});
+    k.require(start >= 0 && start % page == 0, "`seq_starts`[{}] is {}, but must be the start of a block of {} rows",
+              {b, start, page});
+    for (auto j : k.range(0, length, page)) {
+      runs.store({count, 0}, page_at(k, p["block_table"], b, start / page + j / page, pages));
+      runs.store({count, 1}, row + j);
+      runs.store({count, 2}, minimum(page, length - j));
+      count += 1;
+    }
+    row += length;
+  }
+  for (auto run : k.parallel(count)) {
+    auto tokens = runs.at({run, 2});
+    for (auto j : k.range(0, tokens, kTokens)) {
+      for (const std::string part : {"key", "value"}) {
+        Dims dims = token.dims(part);
+        dims.insert(dims.begin(), upto(kTokens, tokens - j));
+        p[part].store({runs.at({run, 1}) + j, 0, 0}, p[part + "_cache"].load({runs.at({run, 0}), j, 0, 0}, dims));
+      }
+    }
+  }
+}
+
+TokenShape token_shape(const Invocation& call) {
+  if (call.size("page") == 0) call.refuse_tensor("key_cache", "of blocks that have rows");
+  return {call.size("heads"), call.size("dk"), call.size("dv")};
+}
+
+void plan_write(Invocation& call) {
+  call.launch(write_kernel,
+              {reads("key", as_bits(call["key"])), reads("value", as_bits(call["value"])),
+               updates("key_cache", as_bits(call.output("key_cache"))),
+               updates("value_cache", as_bits(call.output("value_cache"))), call.in("slot_mapping")},
+              token_shape(call), coarse_capacity_for(call.size("t")));
+}
+
+void plan_load(Invocation& call) {
+  call.launch(load_kernel,
+              {reads("key_cache", as_bits(call["key_cache"])), reads("value_cache", as_bits(call["value_cache"])),
+               call.in("block_table"), call.in("context_lens"), call.in("seq_starts"),
+               updates("key", as_bits(call.output("key"))), updates("value", as_bits(call.output("value")))},
+              token_shape(call));
+}
+
+void copy_token(const Array& from, int64_t from_row, Result& to, int64_t to_row) {
+  for_each_index({to.shape.end() - 2, to.shape.end()},
+                 [&](const Shape& at) { to.set_exactly({to_row, at[0], at[1]}, from(from_row, at[0], at[1])); });
+}
+
+void write_reference(Reference& r) {
+  for (int64_t t = 0; t < r.size("t"); ++t)
+    for (const std::string part : {"key", "value"})
+      if (r["slot_mapping"](t) >= 0) copy_token(r[part], t, r.result(part + "_cache"), r["slot_mapping"].integer(t));
+}
+
+void load_reference(Reference& r) {
+  const int64_t page = r.size("page");
+  int64_t row = 0;
+  for (int64_t b = 0; b < r.size("b"); ++b) {
+    for (int64_t j = 0; j < r["context_lens"].integer(b); ++j, ++row) {
+      const int64_t block =
+          r["block_table"].integer(b, static_cast<int64_t>(r.value_or(0, "seq_starts", b)) / page + j / page);
+      for (const std::string part : {"key", "value"})
+        copy_token(r[part + "_cache"], block * page + j % page, r.result(part), row);
+    }
+  }
+}
+
+void share_tokens(const Tensor& lengths, Generator& g) {
+  const int64_t each = g.size("t") / lengths.count();
+  for (int64_t b = 0; b < lengths.count(); ++b)
+    lengths.set(b, static_cast<double>(each + (b < g.size("t") % lengths.count() ? 1 : 0)));
+}
+
+void fill_starts(const Tensor& starts, Generator& g) {
+  const int64_t page = g.settings.integer("page", 1);
+  const int64_t spare = std::max<int64_t>(g.size("width") - ceil_div(ceil_div(g.size("t"), starts.count()), page), 0);
+  fill_with(starts, [&] { return static_cast<double>(g.random().integer(0, spare) * page); });
+}
+
+}  // namespace
+
+Definitions paged_cache_operators() {
+  const Declaration key{"key: T[t, heads, dk]"}, value{"value: T[t, heads, dv]"};
+  const Declaration key_cache{"key_cache: T[blocks, page, heads, dk]"},
+      value_cache{"value_cache: T[blocks, page, heads, dv]"};
+  return {
+      {.name = "reshape_and_cache",
+       .kernel_types = {"ReshapeAndCacheNdKernel", "reshape_and_cache_200000000"},
+       .summary = "Copies each token to its row of the caches.",
+       .inputs = {key,
+                  value,
+                  key_cache,
+                  value_cache,
+                  {"slot_mapping: I[t]", "distinct rows; a negative one writes nothing", distinct("blocks*page")}},
+       .outputs = {key_cache, value_cache},
+       .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 index_dtype=int32",
+       .plan = plan_write,
+       .reference = write_reference,
+       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv+4*t",
+       .harden = harden_cache_write},
+      {.name = "paged_cache_load",
+       .kernel_types = {"PagedCacheLoadNdKernel"},
+       .summary = "Copies sequences out of the caches, one after another. Rows that are left over stay as they are.",
+       .inputs = {key_cache,
+                  value_cache,
+                  {"block_table: J[b, width]", "", distinct("blocks")},
+                  {"context_lens: J[b]", "", share_tokens},
+                  key,
+                  value,
+                  {"seq_starts?: J[b]", "each sequence's first token, which must start a block", fill_starts}},
+       .outputs = {key, value},
+       .example = "t=1024 b=4 width=4 heads=1 dk=512 dv=64 blocks=64 page=128",
+       .plan = plan_load,
+       .reference = load_reference,
+       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv",
+       .harden = harden_cache_load},
+  };
+}
+
+}  // namespace kw::ops
