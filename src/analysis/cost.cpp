@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
-namespace kw::ir {
+namespace kw::analysis {
 namespace {
+
+using namespace ir;
+using ir::Kernel;  // not the public one
 
 constexpr double kAssumedTrips = 16;
 constexpr double kMultiplyAddCost = 0.25;  // a microkernel touches memory far less than a map does
@@ -53,4 +56,4 @@ double estimate_work(const Kernel& kernel, const Block& block) {
   return total;
 }
 
-}  // namespace kw::ir
+}  // namespace kw::analysis

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kw::passes {
+namespace kw::analysis {
 namespace {
 
 using namespace ir;
@@ -23,11 +23,11 @@ bool is_update(const Op& op) { return op.code == Opcode::scatter && op.combiner 
 
 class Analysis {
  public:
-  Analysis(const Kernel& kernel, const ScalarFacts& facts, const Op& loop, std::span<const int> twins = {})
-      : kernel_(kernel), facts_(facts), loop_(loop), twins_(twins), prover_(kernel, facts, loop) {}
-
   /// Unless it doubts all, it leaves out the pairs of accesses that the author of a parallel loop answers for.
-  std::optional<std::string> run(bool doubts_all) {
+  Analysis(const Kernel& kernel, const ScalarFacts& facts, const Op& loop, bool doubts_all)
+      : kernel_(kernel), facts_(facts), loop_(loop), doubts_all_(doubts_all), prover_(kernel, facts, loop) {}
+
+  std::optional<std::string> run() {
     std::set<int> shared = memories_written(kernel_, loop_.blocks[0]);
     std::map<int, std::vector<const Op*>> accesses;
     walk(loop_.blocks[0], [&](const Op& op) {
@@ -44,11 +44,11 @@ class Analysis {
       const auto may_race = [&](const Op* a, const Op* b) {
         return is_update(*a) || is_update(*b) || is_write(a->code) != is_write(b->code) || root(a) != root(b);
       };
-      if (!doubts_all && std::ranges::none_of(all, [&](const Op* op) { return may_race(op, all[0]); })) continue;
+      if (!doubts_all_ && std::ranges::none_of(all, [&](const Op* op) { return may_race(op, all[0]); })) continue;
       for (const Op* write : all) {
         if (!is_write(write->code)) continue;
         for (const Op* other : all)
-          if (auto reason = doubts_all || may_race(write, other) ? conflict(*write, *other) : std::nullopt)
+          if (auto reason = doubts_all_ || may_race(write, other) ? conflict(*write, *other) : std::nullopt)
             return reason;
       }
     }
@@ -56,9 +56,14 @@ class Analysis {
   }
 
  private:
+  int first_twin(const Op& access) const {
+    const int twin = kernel_.tensors[access.tensor].twin;
+    return twin < 0 ? access.tensor : twin;
+  }
+
   std::optional<std::string> conflict(const Op& write, const Op& other) {
     const std::string& name = kernel_.tensors[write.tensor].name;
-    if (write.tensor != other.tensor && (twins_.empty() || twins_[write.tensor] != twins_[other.tensor]))
+    if (write.tensor != other.tensor && (doubts_all_ || first_twin(write) != first_twin(other)))
       return fmt::format("line {} writes `{}`, which shares memory with `{}` at line {}", write.location.line, name,
                          kernel_.tensors[other.tensor].name, other.location.line);
     if (++pairs_ > kMaxPairs) return fmt::format("it reads and writes `{}` in too many places to compare", name);
@@ -128,7 +133,7 @@ class Analysis {
   const Kernel& kernel_;
   const ScalarFacts& facts_;
   const Op& loop_;
-  std::span<const int> twins_;
+  bool doubts_all_;
   Prover prover_;
   std::set<int> changing_;  // tensors whose shapes differ from one iteration to the next
   size_t pairs_ = 0;
@@ -139,12 +144,11 @@ class Analysis {
 std::optional<std::string> find_dependence(const Kernel& kernel, const ScalarFacts& facts, const Op& loop) {
   if (!loop.results.empty()) return "it carries a value from one iteration to the next";
   if (contains(loop.blocks[0], Opcode::print)) return "it prints";
-  return Analysis(kernel, facts, loop).run(true);
+  return Analysis(kernel, facts, loop, true).run();
 }
 
-std::optional<std::string> find_race(const Kernel& kernel, const ScalarFacts& facts, const Op& loop,
-                                     const std::vector<int>& twins) {
-  return Analysis(kernel, facts, loop, twins).run(false);
+std::optional<std::string> find_race(const Kernel& kernel, const ScalarFacts& facts, const Op& loop) {
+  return Analysis(kernel, facts, loop, false).run();
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

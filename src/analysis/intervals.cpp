@@ -4,7 +4,7 @@
 
 #include "ir/evaluate.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 namespace {
 
 using ir::Opcode;
@@ -88,4 +88,4 @@ Interval Intervals::of_arithmetic(const ir::Op& op) const {
   }
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

@@ -4,7 +4,7 @@
 
 #include "ir/ir.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 struct Interval {
   int64_t low = INT64_MIN;
@@ -28,4 +28,4 @@ class Intervals {
   ir::ValueMap<Interval> known_;
 };
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

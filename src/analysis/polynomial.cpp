@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kw::passes {
+namespace kw::analysis {
 namespace {
 
 constexpr size_t kMaxTerms = 64;
@@ -66,4 +66,4 @@ std::pair<Polynomial, Polynomial> Polynomial::split(Atom atom) const {
   return {factor, rest};
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

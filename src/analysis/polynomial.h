@@ -5,7 +5,7 @@
 
 #include "ir/ir.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 /// A scalar as two different iterations of one loop see it. One that the loop does not change is the same in both.
 enum class Iteration : uint8_t { any, earlier, later };
@@ -43,4 +43,4 @@ class Polynomial {
   bool valid_ = true;
 };
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

@@ -2,7 +2,7 @@
 
 #include "ir/ir.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 /// Numbers a kernel's operations in the order of its text, and knows where each value is defined.
 class ProgramOrder {
@@ -54,4 +54,4 @@ class ProgramOrder {
   ir::ValueMap<const ir::Op*> definitions_;
 };
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace kw::passes {
+namespace kw::analysis {
 namespace {
 
 using namespace ir;
@@ -130,4 +130,4 @@ bool Prover::prove_by_bounding(Atom atom, const Polynomial& factor, const Polyno
   return holds_at(from_below ? range.low : range.high);
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

@@ -6,7 +6,7 @@
 #include "analysis/polynomial.h"
 #include "analysis/queries.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 /// How each scalar of a lowered kernel comes about. It outlasts changes to the kernel's operations.
 class ScalarFacts {
@@ -56,4 +56,4 @@ class Prover {
   int effort_left_ = 0;
 };
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

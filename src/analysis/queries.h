@@ -7,7 +7,7 @@
 
 #include "ir/ir.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 using ValueSet = std::unordered_set<ir::Value>;
 
@@ -19,6 +19,14 @@ inline ValueSet defined_in(const ir::Block& block) {
     for (const ir::Block& inner : op.blocks) values.insert(inner.arguments.begin(), inner.arguments.end());
   });
   return values;
+}
+
+/// Whether `holds` is true of an operation at any depth under the block.
+template <typename Predicate>
+bool any_op(const ir::Block& block, const Predicate& holds) {
+  bool found = false;
+  ir::walk(block, [&](const ir::Op& op) { found = found || holds(op); });
+  return found;
 }
 
 /// Whether it is a parallel loop, or has one under it.
@@ -36,4 +44,4 @@ inline std::set<int> memories_written(const ir::Kernel& kernel, const ir::Block&
   return memories;
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

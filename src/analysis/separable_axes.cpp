@@ -7,7 +7,7 @@
 #include "analysis/queries.h"
 #include "ir/typing.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 namespace {
 
 using namespace ir;
@@ -210,4 +210,4 @@ std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& blo
   return axes;
 }
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

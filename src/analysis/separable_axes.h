@@ -3,7 +3,7 @@
 
 #include "ir/ir.h"
 
-namespace kw::passes {
+namespace kw::analysis {
 
 /// One axis as it runs through a block, from loads to stores. Nothing in the block combines two positions on it.
 struct SeparableAxis {
@@ -15,4 +15,4 @@ struct SeparableAxis {
 /// In the order of the axes of the block's first store to a tensor from outside it.
 std::vector<SeparableAxis> separable_axes(const ir::Kernel& kernel, const ir::Block& block);
 
-}  // namespace kw::passes
+}  // namespace kw::analysis

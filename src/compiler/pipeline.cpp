@@ -11,11 +11,39 @@
 namespace kw {
 namespace {
 
+passes::MatmulFilter on_matrix_unit(const CpuTarget& target) {
+  return [isa = target.isa](DType input, const Shape& result) {
+    return has_tiles_for(isa, input) && std::min(result.end()[-2], result.back()) > kFewRows;
+  };
+}
+
+passes::MatmulFilter on_matrix_unit(const GpuTarget& /*target*/) {
+  return [](DType /*input*/, const Shape& /*result*/) { return true; };
+}
+
+passes::SplitLimits split_limits(const CpuTarget& target) {
+  constexpr int64_t kLiveTiles = 3;  // around a reduction: the input, a temporary and the output
+  const auto scaled = [&](int64_t bytes) { return static_cast<double>(bytes) * target.tile_scale; };
+  return {.matmul_granule = int64_t{target.isa.lanes} * target.isa.matmul_vectors,
+          .elementwise_bytes = scaled(target.l2_bytes / 2),
+          .reduction_bytes = scaled(target.l1_bytes / kLiveTiles),
+          // A plain matmul walks its accumulator in order, so that may spill, and a larger tile packs less.
+          .matmul_bytes = scaled(target.l2_bytes),
+          .matmul_reduction_bytes = scaled(target.l2_bytes / 2),
+          .min_parallel_work = target.work_worth_sharing / target.work_scale};
+}
+
+passes::SplitLimits split_limits(const GpuTarget& target) {
+  constexpr int64_t kTensorCoreRows = 16;
+  const auto tile = static_cast<double>(target.tile_bytes);
+  const auto accumulator = static_cast<double>(4 * target.product_side * target.product_side);
+  return {kTensorCoreRows, tile, tile, accumulator, accumulator, target.product_side};
+}
+
 template <typename Target>
 ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& target, PassLog* log) {
-  std::vector<int> twins;
   for (size_t i = 0; i < layouts.size(); ++i) {
-    twins.push_back(layouts[i].twin < 0 ? static_cast<int>(i) : layouts[i].twin);
+    kernel.tensors[i].twin = layouts[i].twin;
     kernel.tensors[i].unit_axis = layouts[i].unit_axis;
     kernel.tensors[i].memory = layouts[kernel.root(static_cast<int>(i))].memory;
     kernel.tensors[i].block = layouts[i].block;
@@ -23,8 +51,8 @@ ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& t
   const auto done = [&](std::string_view pass) {
     if (log != nullptr && log->observe) log->observe(pass, kernel);
   };
-  passes::cut_deep_products(kernel, target);
-  done("cut_deep_products");
+  passes::chunk_matmul_k(kernel, on_matrix_unit(target));
+  done("chunk_matmul_k");
   // Before the rest: an operation may be dropped or moved only once its checks stand by themselves.
   passes::lower_extents(kernel);
   done("lower_extents");
@@ -35,12 +63,16 @@ ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& t
   done("forward_stores");
   // After simplify, which moves the bounds of inner loops out of outer ones, and drops carried values that nothing
   // reads.
-  passes::Remarks remarks = passes::parallelise(kernel, target.work_worth_sharing, twins);
+  passes::Remarks remarks = passes::parallelise(kernel, target.work_worth_sharing);
   if (log != nullptr) log->remarks = std::move(remarks);
   done("parallelise");
   passes::enclose_serial_work(kernel, target.work_worth_sharing);
   done("enclose_serial_work");
-  passes::split(kernel, target);
+  if constexpr (std::is_same_v<Target, CpuTarget>) {
+    passes::version_single_trip_loops(kernel, on_matrix_unit(target));
+    done("version_single_trip_loops");
+  }
+  passes::split(kernel, split_limits(target));
   done("split");
   passes::simplify(kernel);
   done("simplify");
@@ -52,8 +84,8 @@ ir::Kernel run_passes(ir::Kernel kernel, const Layouts& layouts, const Target& t
   } else {
     passes::hoist(kernel, 0);
     done("hoist");
-    passes::release_sums(kernel);
-    done("release_sums");
+    passes::copy_accumulators(kernel);
+    done("copy_accumulators");
   }
   // Last: simplify would remove the copies.
   passes::isolate_carries(kernel);

@@ -112,6 +112,7 @@ struct TensorInfo {
   // What the launches that share one piece of machine code have in common.
   int unit_axis = -1;  ///< The axis whose stride is 1, if any.
   int memory = -1;     ///< Tensors that may overlap have the same number.
+  int twin = -1;       ///< The first tensor, if an earlier one, that has the same address at every index.
   int64_t block = 0;   ///< For NZ, C0: the unit axis is contiguous only within blocks this long.
 };
 

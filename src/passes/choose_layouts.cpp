@@ -210,7 +210,7 @@ class Layouts {
   const Kernel& kernel_;
   const CpuTarget& target_;
   Schedule& schedule_;
-  ValueSet carried_;
+  analysis::ValueSet carried_;
 };
 
 }  // namespace

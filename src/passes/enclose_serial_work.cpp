@@ -8,6 +8,7 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 
@@ -70,7 +71,7 @@ std::vector<size_t> last_users(const Kernel& kernel, const std::vector<Op>& ops)
 
 }  // namespace
 
-void enclose_serial_work(Kernel& kernel, double work_worth_sharing) {
+void enclose_serial_work(Kernel& kernel, double min_parallel_work) {
   std::vector<Op>& body = kernel.body.ops;
   if (!contains(kernel.body, Opcode::parallel)) {
     Op once = run_once(kernel, std::exchange(body, {}));
@@ -83,7 +84,7 @@ void enclose_serial_work(Kernel& kernel, double work_worth_sharing) {
   std::vector<Op> reversed;
   Block run;
   const auto close_run = [&] {
-    if (!run.ops.empty() && estimate_work(kernel, run) >= work_worth_sharing) {
+    if (!run.ops.empty() && estimate_work(kernel, run) >= min_parallel_work) {
       std::ranges::reverse(run.ops);
       reversed.push_back(run_once(kernel, std::exchange(run.ops, {})));
     }

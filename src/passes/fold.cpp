@@ -6,6 +6,7 @@
 
 namespace kw::passes {
 
+using namespace analysis;
 using namespace ir;
 
 namespace {
@@ -20,12 +21,13 @@ bool can_skip(DType from, DType middle, DType to) {
 }  // namespace
 
 void Folder::remember(const Op& op) {
-  if ((op.code == Opcode::cast && !op.rounding) || (op.code >= Opcode::reshape && op.code <= Opcode::concat))
+  if ((op.code == Opcode::cast && !op.rounding) || (op.code >= Opcode::broadcast && op.code <= Opcode::concat))
     definitions_.emplace(op.result(), op);
 }
 
 std::optional<Value> Folder::fold(Op& op) {
   if (op.operands.empty()) return std::nullopt;
+  if (op.code == Opcode::matmul && op.operands.size() == 3 && is_zeros(op.operands[2])) op.operands.pop_back();
   // A stated rounding can change a value even within one type, and hybrid rounding depends on the operand's type.
   if (op.rounding && undoes_a_widening(op, *op.rounding)) op.rounding.reset();
   if (!op.rounding) {
@@ -41,6 +43,12 @@ const Op* Folder::producer(const Op& op, Opcode code) const {
   return found != definitions_.end() && found->second.code == code ? &found->second : nullptr;
 }
 
+bool Folder::is_zeros(Value tile) const {
+  const auto found = definitions_.find(tile);
+  return found != definitions_.end() && found->second.code == Opcode::broadcast &&
+         kernel_[found->second.operands[0]].constant == Number();
+}
+
 bool Folder::undoes_a_widening(const Op& cast, Rounding rounding) const {
   const Op* inner = producer(cast, Opcode::cast);
   const DType dtype = kernel_.type(cast.result()).dtype;
@@ -54,7 +62,7 @@ bool Folder::starts_at_zero(const Op& slice) const {
 }
 
 void Folder::look_through_operand(Op& op) const {
-  if (op.code == Opcode::concat) return;
+  if (op.code == Opcode::concat || op.code == Opcode::broadcast) return;
   if (const Op* concat = op.code == Opcode::slice ? producer(op, Opcode::concat) : nullptr) {
     const int axis = concat->axis;
     const Interval offset = intervals_.of(kernel_.offsets(op)[axis]);

@@ -7,7 +7,7 @@ namespace kw::passes {
 /// Rewrites of single pure operations of a lowered kernel. None changes a bit of any result.
 class Folder {
  public:
-  Folder(ir::Kernel& kernel, const Intervals& intervals) : kernel_(kernel), intervals_(intervals) {}
+  Folder(ir::Kernel& kernel, const analysis::Intervals& intervals) : kernel_(kernel), intervals_(intervals) {}
 
   /// An existing value or a constant that equals the result of `op`. Failing that, `op` may be made simpler in place.
   std::optional<ir::Value> fold(ir::Op& op);
@@ -17,6 +17,8 @@ class Folder {
  private:
   /// The operation that made the first operand, if it has this code.
   const ir::Op* producer(const ir::Op& op, ir::Opcode code) const;
+  /// Of floats, +0, which is where a matmul without an addend starts.
+  bool is_zeros(ir::Value tile) const;
   bool undoes_a_widening(const ir::Op& cast, Rounding rounding) const;
   bool starts_at_zero(const ir::Op& slice) const;
   void look_through_operand(ir::Op& op) const;
@@ -25,7 +27,7 @@ class Folder {
   std::optional<ir::Value> integer_identity(const ir::Op& op);
 
   ir::Kernel& kernel_;
-  const Intervals& intervals_;
+  const analysis::Intervals& intervals_;
   ir::ValueMap<ir::Op> definitions_;
 };
 

@@ -11,6 +11,7 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 

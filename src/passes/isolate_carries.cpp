@@ -7,6 +7,7 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 

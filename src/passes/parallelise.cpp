@@ -11,6 +11,7 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 
@@ -87,14 +88,14 @@ void nest_further_indices(Op& outer) {
 
 class Paralleliser {
  public:
-  Paralleliser(Kernel& kernel, double work_worth_sharing)
-      : kernel_(kernel), work_worth_sharing_(work_worth_sharing), facts_(kernel) {}
+  Paralleliser(Kernel& kernel, double min_parallel_work)
+      : kernel_(kernel), min_parallel_work_(min_parallel_work), facts_(kernel) {}
 
-  Remarks run(const std::vector<int>& twins) {
+  Remarks run() {
     walk(kernel_.body, [&](Op& op) {
       if (op.code != Opcode::parallel) return;
       nest_further_indices(op);
-      if (const std::optional<std::string> reason = find_race(kernel_, facts_, op, twins)) {
+      if (const std::optional<std::string> reason = find_race(kernel_, facts_, op)) {
         op.code = Opcode::loop;
         keep_in_order(op, *reason);
       }
@@ -130,11 +131,11 @@ class Paralleliser {
     const std::optional<std::string> reason = find_dependence(kernel_, facts_, loop);
     if (reason) keep_in_order(loop, *reason);
     const bool is_fixed = kernel_.known(loop.operands[0]) && kernel_.known(loop.operands[1]);
-    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= work_worth_sharing_);
+    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= min_parallel_work_);
   }
 
   Kernel& kernel_;
-  double work_worth_sharing_;
+  double min_parallel_work_;
   ScalarFacts facts_;
   ValueSet in_order_;  // the indices of the loops that have a remark
   Remarks remarks_;
@@ -142,8 +143,6 @@ class Paralleliser {
 
 }  // namespace
 
-Remarks parallelise(Kernel& kernel, double work_worth_sharing, const std::vector<int>& twins) {
-  return Paralleliser(kernel, work_worth_sharing).run(twins);
-}
+Remarks parallelise(Kernel& kernel, double min_parallel_work) { return Paralleliser(kernel, min_parallel_work).run(); }
 
 }  // namespace kw::passes

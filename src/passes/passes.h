@@ -1,53 +1,45 @@
-// The IR-to-IR passes, in the order in which src/compiler/pipeline.cpp runs them.
+// The passes that every back end may list. The head of each one's source file shows what it does, and says where in a
+// list it must stand. None knows a target: a back end passes the numbers that describe its own.
 #pragma once
 
+#include <cmath>
+#include <functional>
+
 #include "ir/ir.h"
-#include "target/cpu_target.h"
-#include "target/gpu_target.h"
 
 namespace kw::passes {
 
-/// Cuts a very deep product of floats into pieces, where the back end would keep one sum through all its depth, and so
-/// lose accuracy. The microkernels of a CPU's vector units sum in blocks by themselves.
-void cut_deep_products(ir::Kernel& kernel, const CpuTarget& target);
-void cut_deep_products(ir::Kernel& kernel, const GpuTarget& target);
+/// Picks matmuls by the type of their operands and the capacities of their result.
+using MatmulFilter = std::function<bool(DType input, const Shape& result)>;
 
-/// Gives every tile explicit extents, and turns each run-time rule into a `check`. After this an operation cannot
-/// fail, so later passes may move, merge and drop it.
+/// `has_one_accumulator` picks those that the back end would sum through all of K without blocking it.
+void chunk_matmul_k(ir::Kernel& kernel, const MatmulFilter& has_one_accumulator);
 void lower_extents(ir::Kernel& kernel);
-
-/// Folds constants and checks that must hold, merges equal operations, moves scalars out of loops, and drops what is
-/// unused.
 void simplify(ir::Kernel& kernel);
 void remove_dead_code(ir::Kernel& kernel);
-
-/// Hands the pieces that a local tensor is put together from straight to those who read it.
 void forward_stores(ir::Kernel& kernel);
 
 /// What an author may want to know about speed, each with its source line.
 using Remarks = std::vector<std::string>;
 
-/// Makes loops parallel whose iterations it can prove independent, and merges nested ones, so that threads share all
-/// their iterations. A parallel loop whose updates may meet, or whose arguments overlap, is put in order instead.
-/// Tensors with the same number in `twins` have the same address at every index.
-Remarks parallelise(ir::Kernel& kernel, double work_worth_sharing, const std::vector<int>& twins);
+/// Less work than `min_parallel_work`, in the units of analysis::estimate_work, is left to one thread.
+Remarks parallelise(ir::Kernel& kernel, double min_parallel_work);
+void enclose_serial_work(ir::Kernel& kernel, double min_parallel_work);
+/// `blocks_k_itself` picks the matmuls that run faster given all of K at once.
+void version_single_trip_loops(ir::Kernel& kernel, const MatmulFilter& blocks_k_itself);
 
-/// Puts work that stands outside every parallel loop into one of a single iteration, where `split` can cut it up.
-void enclose_serial_work(ir::Kernel& kernel, double work_worth_sharing);
+struct SplitLimits {
+  int64_t matmul_granule;  ///< The rows and columns of a matmul are cut at multiples of this.
+  // The bytes of the largest tile in a loop whose body has neither reductions nor matmuls, one kind of them, or both.
+  double elementwise_bytes, reduction_bytes, matmul_bytes, matmul_reduction_bytes;
+  int64_t longest_matmul_side = INT64_MAX;
+  /// An iteration with this much work is also cut at run time, if the loop has too few to occupy the threads.
+  double min_parallel_work = HUGE_VAL;
+};
+void split(ir::Kernel& kernel, const SplitLimits& limits);
 
-/// Cuts the body of a parallel loop along an axis whose positions never meet, to fit the caches and to occupy threads.
-void split(ir::Kernel& kernel, const CpuTarget& target);
-/// The same, to fit a block.
-void split(ir::Kernel& kernel, const GpuTarget& target);
-
-/// Moves tile operations, and the packing of matmul operands up to a size, out of loops that do not change them.
 void hoist(ir::Kernel& kernel, int64_t most_packed_elements);
-
-/// Copies the sums of products that a loop carries once it ends, so that how they are read later need not keep them out
-/// of a GPU's registers.
-void release_sums(ir::Kernel& kernel);
-
-/// Inserts copies until each tile that a block yields, or a loop starts from, is made just there for that one purpose.
+void copy_accumulators(ir::Kernel& kernel);
 void isolate_carries(ir::Kernel& kernel);
 
 }  // namespace kw::passes

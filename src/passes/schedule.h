@@ -12,6 +12,8 @@
 
 namespace kw::passes {
 
+using analysis::ProgramOrder;
+
 inline constexpr int kAnyAxis = -1;
 /// A larger expression is stored, which bounds the size of the code and the depth of recursion.
 inline constexpr int kMaxCost = 160;

@@ -9,6 +9,7 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 
@@ -73,7 +74,9 @@ class Simplifier {
     for (const Value result : op.results) substitute(kernel_[result].extents);
     if (is_pure(op.code)) return pure(op);
     if (op.code == Opcode::check && already_holds(op.operands[0])) return;
-    if (op.code == Opcode::branch && kernel_[op.operands[0]].constant) return inline_arm(op);
+    if (op.code == Opcode::branch && kernel_[op.operands[0]].constant)
+      return inline_block(op, op.blocks[kernel_.known(op.operands[0]) == 1 ? 0 : 1]);
+    if (op.code == Opcode::loop && makes_one_trip(op)) return inline_trip(op);
     if (is_control(op.code)) control(op);
     keep(op, scopes_.size() - 1);
   }
@@ -111,10 +114,22 @@ class Simplifier {
     keep(op, depth);
   }
 
-  void inline_arm(Op& branch) {
-    Block& arm = branch.blocks[kernel_.known(branch.operands[0]) == 1 ? 0 : 1];
-    for (Op& op : arm.ops) operation(op);
-    for (size_t i = 0; i < branch.results.size(); ++i) replacements_[branch.results[i]] = arm.yields[i];
+  void inline_block(const Op& owner, Block& block) {
+    for (Op& op : block.ops) operation(op);
+    for (size_t i = 0; i < owner.results.size(); ++i) replacements_[owner.results[i]] = block.yields[i];
+  }
+
+  bool makes_one_trip(const Op& loop) const {
+    const Interval begin = intervals_.of(loop.operands[0]), end = intervals_.of(loop.operands[1]);
+    return begin.low >= 0 && begin.high < end.low && end.high - begin.low <= intervals_.of(loop.operands[2]).low;
+  }
+
+  void inline_trip(Op& loop) {
+    Block& body = loop.blocks[0];
+    replacements_[body.arguments[0]] = loop.operands[0];
+    for (size_t i = 0; i < loop.results.size(); ++i)
+      replacements_[body.arguments[1 + i]] = loop.operands[kRangeOperands + i];
+    inline_block(loop, body);
   }
 
   void control(Op& op) {

@@ -12,25 +12,16 @@
 namespace kw::passes {
 namespace {
 
+using namespace analysis;
 using namespace ir;
 using ir::Kernel;  // not the public one
 
-/// A chain of maps and reductions keeps about this many tiles in use: its input, a temporary and its output.
-constexpr int64_t kTilesInChain = 3;
 /// Shorter runs of contiguous elements waste cache lines and defeat the prefetcher.
 constexpr int64_t kShortestRun = 64;
 
-struct Limits {
-  int64_t product_granule;
-  // The bytes of the largest tile: in a body of maps, one with reductions, one with a product, and one with both.
-  double of_maps, of_chain, of_product, of_product_chain;
-  int64_t longest_product_side = INT64_MAX;
-  double work_to_cut_for_threads = HUGE_VAL;
-};
-
 class Splitter {
  public:
-  Splitter(Kernel& kernel, const Limits& limits, Op& parallel)
+  Splitter(Kernel& kernel, const SplitLimits& limits, Op& parallel)
       : kernel_(kernel), limits_(limits), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
 
   void run(std::vector<Op>& before) {
@@ -38,7 +29,7 @@ class Splitter {
     }
     while (has_matmul_ && cut_long_side()) {
     }
-    if (estimate_work(kernel_, body()) >= limits_.work_to_cut_for_threads)
+    if (estimate_work(kernel_, body()) >= limits_.min_parallel_work)
       cut_for_threads({kernel_, before, parallel_.location});
   }
 
@@ -66,7 +57,7 @@ class Splitter {
     if (has_matmul_ && std::ranges::any_of(axis.position, [&](const auto& entry) {
           return entry.second >= kernel_.type(entry.first).rank() - 2;
         }))
-      return limits_.product_granule;
+      return limits_.matmul_granule;
     const bool innermost = std::ranges::any_of(axis.position, [&](const auto& entry) {
       const Type& type = kernel_.type(entry.first);
       return entry.second == type.rank() - 1 && type.rank() > 1;
@@ -105,8 +96,8 @@ class Splitter {
       else
         is_chain = true;
     });
-    if (is_chain) return has_matmul_ ? limits_.of_product_chain : limits_.of_chain;
-    return has_matmul_ ? limits_.of_product : limits_.of_maps;
+    if (is_chain) return has_matmul_ ? limits_.matmul_reduction_bytes : limits_.reduction_bytes;
+    return has_matmul_ ? limits_.matmul_bytes : limits_.elementwise_bytes;
   }
 
   bool cut_for_cache() {
@@ -131,9 +122,9 @@ class Splitter {
   }
 
   bool cut_long_side() {
-    if (limits_.longest_product_side == INT64_MAX) return false;
+    if (limits_.longest_matmul_side == INT64_MAX) return false;
     for (const SeparableAxis& axis : separable_axes(kernel_, body())) {
-      const int64_t length = round_up(std::max(limits_.longest_product_side, shortest_worthwhile(axis)), granule(axis));
+      const int64_t length = round_up(std::max(limits_.longest_matmul_side, shortest_worthwhile(axis)), granule(axis));
       if (length >= axis.capacity) continue;
       cut_axis(kernel_, parallel_, axis, length, kernel_.constant(length), granule(axis));
       return true;
@@ -170,12 +161,12 @@ class Splitter {
   }
 
   Kernel& kernel_;
-  const Limits& limits_;
+  const SplitLimits& limits_;
   Op& parallel_;
   bool has_matmul_;
 };
 
-void split_outermost(Kernel& kernel, const Limits& limits, Block& block) {
+void split_outermost(Kernel& kernel, const SplitLimits& limits, Block& block) {
   for (Op& op : std::exchange(block.ops, {})) {
     if (op.code == Opcode::parallel) {
       Splitter(kernel, limits, op).run(block.ops);
@@ -188,24 +179,6 @@ void split_outermost(Kernel& kernel, const Limits& limits, Block& block) {
 
 }  // namespace
 
-void split(Kernel& kernel, const CpuTarget& target) {
-  const auto scaled = [&](int64_t bytes) { return static_cast<double>(bytes) * target.tile_scale; };
-  split_outermost(kernel,
-                  {.product_granule = int64_t{target.isa.lanes} * target.isa.matmul_vectors,
-                   .of_maps = scaled(target.l2_bytes / 2),
-                   .of_chain = scaled(target.l1_bytes / kTilesInChain),
-                   // A plain product walks its sums in order, so they may spill, and a larger tile packs less.
-                   .of_product = scaled(target.l2_bytes),
-                   .of_product_chain = scaled(target.l2_bytes / 2),
-                   .work_to_cut_for_threads = target.work_worth_sharing / target.work_scale},
-                  kernel.body);
-}
-
-void split(Kernel& kernel, const GpuTarget& target) {
-  constexpr int64_t kTensorCoreRows = 16;
-  const auto tile = static_cast<double>(target.tile_bytes);
-  const auto sums = static_cast<double>(4 * target.product_side * target.product_side);
-  split_outermost(kernel, {kTensorCoreRows, tile, tile, sums, sums, target.product_side}, kernel.body);
-}
+void split(Kernel& kernel, const SplitLimits& limits) { split_outermost(kernel, limits, kernel.body); }
 
 }  // namespace kw::passes

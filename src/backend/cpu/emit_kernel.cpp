@@ -21,7 +21,7 @@ using ir::Opcode;
 /// A partial vector at the very end of scratch is still read whole.
 constexpr int64_t kScratchSlack = 512;
 constexpr int64_t kMaxScratchBytes = int64_t{8} << 30;
-/// Beside this much work, in the units of ir::estimate_work, burning fuel costs nothing.
+/// Beside this much work, in the units of analysis::estimate_work, burning fuel costs nothing.
 constexpr int64_t kHeavyTrip = 4096;
 
 class KernelEmitter {
@@ -288,7 +288,7 @@ class KernelEmitter {
   /// once, which leaves its innermost loop as it would be without.
   Regs metered_loop(const ir::Block& block, const Reg& begin, const Reg& end, const Regs& initial,
                     const std::function<Regs(const Reg&, const Regs&)>& body) {
-    const auto work = static_cast<int64_t>(std::clamp<double>(ir::estimate_work(kernel_, block), 1, abi::kFuel));
+    const auto work = static_cast<int64_t>(std::clamp<double>(analysis::estimate_work(kernel_, block), 1, abi::kFuel));
     // The estimate for any loop around it has all of such a loop's work.
     if (const std::optional<int64_t> trips = (end - begin).known(); trips && *trips <= abi::kFuel / work)
       return code_.loop(begin, end, 1, initial, body);
@@ -355,7 +355,7 @@ class KernelEmitter {
           frame_ = outer_frame;
         });
     const Reg work = code_.index(
-        static_cast<int64_t>(std::min(ir::estimate_work(kernel_, body) * context_.target.work_scale, 1e15)));
+        static_cast<int64_t>(std::min(analysis::estimate_work(kernel_, body) * context_.target.work_scale, 1e15)));
     const Reg status = code_.call(field(pointer, offsetof(abi::Frame, run_parallel)), code_.int_type(32),
                                   {frame_, task, closure, count, work});
     code_.fail_unless(status.equals(0), [] {});

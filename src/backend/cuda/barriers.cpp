@@ -15,7 +15,7 @@ bool clash(const Touch& a, const Touch& b) {
 }  // namespace
 
 Barriers::Barriers(const ir::Kernel& kernel, const Plan& plan, Source& out)
-    : kernel_(kernel), plan_(plan), out_(out), written_(passes::memories_written(kernel, kernel.body)) {}
+    : kernel_(kernel), plan_(plan), out_(out), written_(analysis::memories_written(kernel, kernel.body)) {}
 
 void Barriers::add(Touches& touches, size_t home, bool writes) const {
   const Home& place = plan_.homes[home];

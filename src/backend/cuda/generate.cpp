@@ -111,12 +111,12 @@ class Grid : Statements {
   void block(const ir::Block& block) override {
     if (is_in_phase_) return Statements::block(block);
     const std::string top = place_.pool_top;
-    const auto ends_run = [](const ir::Op& op) { return passes::holds_parallel(op) || declares_tensor(op.code); };
+    const auto ends_run = [](const ir::Op& op) { return analysis::holds_parallel(op) || declares_tensor(op.code); };
     for (auto op = block.ops.begin(); op != block.ops.end();) {
       auto end = op + 1;
       if (op->code == Opcode::parallel) {
         share_tasks(*op);
-      } else if (passes::holds_parallel(*op) || !is_for_one_block(*op)) {
+      } else if (analysis::holds_parallel(*op) || !is_for_one_block(*op)) {
         operation(*op++);
         continue;
       } else {

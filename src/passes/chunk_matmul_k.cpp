@@ -4,7 +4,6 @@
 
 #include "ir/deep_product.h"
 #include "passes/passes.h"
-#include "target/matmul_blocking.h"
 
 namespace kw::passes {
 namespace {
@@ -14,9 +13,7 @@ using ir::Kernel;  // not the public one
 
 constexpr int64_t kDeepestUncut = 16384, kPieceDepth = 4096;
 
-using ProductFilter = std::function<bool(DType input, const Shape& product)>;
-
-void cut_products_in(Kernel& kernel, Block& block, const ProductFilter& keeps_one_sum, ValueMap<Value>& replacements) {
+void cut_products_in(Kernel& kernel, Block& block, const MatmulFilter& keeps_one_sum, ValueMap<Value>& replacements) {
   const auto is_too_deep = [&](const Op& op) {
     const Type& a = kernel.type(op.operands[0]);
     return is_float(a.dtype) && a.shape.back() > kDeepestUncut &&
@@ -35,22 +32,12 @@ void cut_products_in(Kernel& kernel, Block& block, const ProductFilter& keeps_on
   }
 }
 
-void cut_products(Kernel& kernel, const ProductFilter& keeps_one_sum) {
+}  // namespace
+
+void chunk_matmul_k(Kernel& kernel, const MatmulFilter& keeps_one_sum) {
   ValueMap<Value> replacements;
   cut_products_in(kernel, kernel.body, keeps_one_sum, replacements);
   replace_uses(kernel, replacements);
-}
-
-}  // namespace
-
-void cut_deep_products(Kernel& kernel, const CpuTarget& target) {
-  cut_products(kernel, [&](DType input, const Shape& product) {
-    return has_tiles_for(target.isa, input) && std::min(product.end()[-2], product.back()) > kFewRows;
-  });
-}
-
-void cut_deep_products(Kernel& kernel, const GpuTarget& /*target*/) {
-  cut_products(kernel, [](DType /*input*/, const Shape& /*product*/) { return true; });
 }
 
 }  // namespace kw::passes

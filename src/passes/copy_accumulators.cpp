@@ -32,6 +32,6 @@ void release(Kernel& kernel, Block& block) {
 
 }  // namespace
 
-void release_sums(Kernel& kernel) { release(kernel, kernel.body); }
+void copy_accumulators(Kernel& kernel) { release(kernel, kernel.body); }
 
 }  // namespace kw::passes

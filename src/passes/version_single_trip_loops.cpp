@@ -1,0 +1,94 @@
+// Gives a parallel loop a second version, for launches in which its loops over K make one trip. That version has no
+// accumulator in memory to zero and read back, and the epilogue fuses into the matmul. One kernel still serves every K.
+//
+//   parallel ... {                                    if 0 < %k <= 512 {
+//     %c = for %p in 0 to %k step 512                   parallel ... {
+//          carry %sum = zeros {               ->          %c = matmul %a, %b
+//       yield matmul %a, %b, %sum                         store %c ...
+//     }                                                 }
+//     store %c ...                                    } else { the loop as it was }
+//   }
+//
+// It stands after the passes that make parallel loops, and before `split`, which sizes each version by its own work.
+#include <algorithm>
+#include <utility>
+
+#include "analysis/queries.h"
+#include "ir/writer.h"
+#include "passes/passes.h"
+
+namespace kw::passes {
+namespace {
+
+using namespace analysis;
+using namespace ir;
+using ir::Kernel;  // not the public one
+
+/// Gives a copy of an operation values of its own.
+void renumber(Kernel& kernel, Op& copy) {
+  ValueMap<Value> fresh;
+  for (const Value value : defined_in(copy.blocks[0])) fresh[value] = kernel.add_value(kernel.type(value));
+  const auto renumbered = [&](Values values) {
+    for (Value& value : values) value = resolve(fresh, value);
+    return values;
+  };
+  for (const auto& [old, value] : fresh) kernel[value].extents = renumbered(kernel[old].extents);
+  const auto visit = [&](Op& op) {
+    op.operands = renumbered(op.operands);
+    op.results = renumbered(op.results);
+    for (Block& block : op.blocks) {
+      block.arguments = renumbered(block.arguments);
+      block.yields = renumbered(block.yields);
+    }
+  };
+  visit(copy);
+  walk(copy.blocks[0], visit);
+}
+
+/// Gives whether it made a second version.
+bool version(Kernel& kernel, Op& parallel, Writer before, const MatmulFilter& blocks_k_itself) {
+  const ValueSet varying = defined_in(parallel.blocks[0]);
+  const auto is_loop_over_k = [&](const Op& loop) {
+    if (loop.code != Opcode::loop || kernel.known(loop.operands[0]) != 0) return false;
+    if (varying.contains(loop.operands[1]) || !kernel.known(loop.operands[2])) return false;
+    const Block& body = loop.blocks[0];
+    return std::ranges::any_of(body.ops, [&](const Op& op) {
+      return op.code == Opcode::matmul && op.operands.size() == 3 &&
+             std::ranges::count(body.arguments, op.operands[2]) > 0 &&
+             blocks_k_itself(kernel.type(op.operands[0]).dtype, kernel.type(op.result()).shape);
+    });
+  };
+  // A tensor is declared in one place only, so such a body cannot be copied.
+  if (any_op(parallel.blocks[0], [](const Op& op) { return declares_tensor(op.code); })) return false;
+  if (!any_op(parallel.blocks[0], is_loop_over_k)) return false;
+
+  Op once = parallel;
+  Value is_single = kernel.constant(boolean, Number::of_integer(1));
+  walk(once.blocks[0], [&](Op& loop) {
+    if (!is_loop_over_k(loop)) return;
+    // With an end of 1, `simplify` sees the single trip.
+    const Value end = std::exchange(loop.operands[1], kernel.constant(1));
+    is_single = before.map(Opcode::bit_and, {is_single, before.map(Opcode::lt, {kernel.constant(0), end})});
+    is_single = before.map(Opcode::bit_and, {is_single, before.map(Opcode::le, {end, loop.operands[2]})});
+  });
+  renumber(kernel, once);
+  Op branch{Opcode::branch, {is_single}, parallel.location, {}, {{}, {}}};
+  branch.blocks[0].ops.push_back(std::move(once));
+  branch.blocks[1].ops.push_back(std::move(parallel));
+  parallel = std::move(branch);
+  return true;
+}
+
+}  // namespace
+
+void version_single_trip_loops(Kernel& kernel, const MatmulFilter& blocks_k_itself) {
+  bool changed = false;
+  for (Op& op : std::exchange(kernel.body.ops, {})) {
+    if (op.code == Opcode::parallel && version(kernel, op, {kernel, kernel.body.ops, op.location}, blocks_k_itself))
+      changed = true;
+    kernel.body.ops.push_back(std::move(op));
+  }
+  if (changed) simplify(kernel);
+}
+
+}  // namespace kw::passes
