@@ -1,6 +1,2 @@
-add_library(kernwright_bench MODULE bridge.cpp)
-target_include_directories(kernwright_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(kernwright_bench PRIVATE kernwright_internals)
-
-add_executable(kernwright_plan_survey plans.cpp)
+add_executable(kernwright_plan_survey tiling/plans.cpp)
 target_link_libraries(kernwright_plan_survey PRIVATE kernwright_internals)

@@ -22,8 +22,9 @@ def reply(verb: str, op: str, settings: str, *flags: object) -> Any:  # noqa: AN
 
 
 @functools.cache
-def roofs(dtype: str) -> tuple[float, float]:
+def roofs(dtype: str, threads: int | None = None) -> tuple[float, float]:
     """Operations and bytes a second: the best of a few measurements, since a busy machine only lowers them."""
     product = f"dtype={dtype if dtype in ('int8', 'bfloat16') else 'float32'} m=1 n=1 k=1"
-    runs = [reply("bench", "matmul", product, "--seconds", 0.001)[0] for _ in range(3)]
+    flags = ("--threads", threads) if threads else ()
+    runs = [reply("bench", "matmul", product, "--seconds", 0.001, *flags)[0] for _ in range(3)]
     return 1e9 * max(run["peak_gflops"] for run in runs), 1e9 * max(run["peak_gbytes_per_second"] for run in runs)

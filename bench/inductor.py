@@ -4,13 +4,15 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+from bench.ours import Launch
 
 
 @functools.cache
@@ -28,3 +30,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     _require_vectors()
     result: Callable[..., Any] = torch.compile(function, dynamic=False)
     return result
+
+
+def eager_and_compiled(
+    function: Callable[..., Any], inputs: Sequence[Sequence[torch.Tensor]]
+) -> dict[str, list[Launch]]:
+    forms = {"eager": function, "torch.compile": compiled(function)}
+    return {name: [functools.partial(form, *tensors) for tensors in inputs] for name, form in forms.items()}

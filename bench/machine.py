@@ -3,9 +3,10 @@
 import platform
 from importlib.metadata import version
 
-import onednn
 import torch
-from command import reply, roofs
+
+from bench import onednn
+from bench.command import reply, roofs
 
 
 def main() -> None:

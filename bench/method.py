@@ -2,11 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from bridge import Launch
+
+import kernwright as kw
+from bench.ours import Launch
 
 # A formulation this much slower than the best peer on the first inputs is not timed again.
 HOPELESS = 2.0
@@ -24,8 +26,6 @@ class Case:
     traffic: float
     dtype: torch.dtype
     tolerance: float
-    # Brings a peer's result to our layout, for the check alone.
-    as_ours: Callable[[torch.Tensor], torch.Tensor] = torch.clone
     # Each formulation's best time, once the case is measured.
     peer_times: dict[str, float] = field(default_factory=dict)
 
@@ -49,10 +49,16 @@ def time_each(launches: Sequence[Launch]) -> list[float]:
     return seconds
 
 
+def first_result(launch: Launch) -> torch.Tensor:
+    result = launch()
+    result = result[0] if isinstance(result, tuple) else result
+    return (torch.from_dlpack(kw.to_nd(result)) if isinstance(result, kw.Tensor) else result).double()
+
+
 def check_agreement(case: Case, names: Sequence[str], index: int) -> None:
-    ours = case.ours[index]().double()
+    ours = first_result(case.ours[index])
     for name in names:
-        theirs = case.as_ours(case.peers[name][index]()).double().reshape(ours.shape)
+        theirs = first_result(case.peers[name][index]).reshape(ours.shape)
         error = (theirs - ours).abs().max() / ours.abs().max()
         if not error <= case.tolerance:
             raise AssertionError(f"{case.name}: {name} differs from Kernwright by {error:.3g} of the largest value")

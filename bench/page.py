@@ -6,7 +6,8 @@ from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from records import Record, read_suites
+
+from bench.records import Record, read_suites
 
 Suites = dict[str, list[Record]]
 INTRODUCTION = """# Every benchmark

@@ -48,10 +48,11 @@ build_targets() {
   in_turn cmake --build "$build" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
-# The checks build the library four times: with the tests, in a wheel, to install, and inside another project.
+# The checks build the library several times: with the tests, in a wheel, and without LLVM.
 share_objects() {
   need ccache
   export CC=${CC:-cc} CXX=${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$build/ccache
+  export CCACHE_BASEDIR=$build    # so that a batch of files has the same name in every build folder
   export CCACHE_SLOPPINESS=locale # where there is no locale, pip sets one
 }
 

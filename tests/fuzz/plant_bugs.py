@@ -14,7 +14,12 @@ BATCH, MOST_KERNELS = 50, 5000
 
 # What is wrong, the file, and the right and the wrong text.
 BUGS = [
-    ("a remainder's range is too narrow", "analysis/intervals.cpp", "Interval{0, b.high - 1}", "Interval{1, b.high - 1}"),
+    (
+        "a remainder's range is too narrow",
+        "analysis/intervals.cpp",
+        "Interval{0, b.high - 1}",
+        "Interval{1, b.high - 1}",
+    ),
     ("0 - x folds to x", "passes/fold.cpp", "gives_a = known == 0 && !swapped", "gives_a = known == 0"),
     ("a lossy cast is skipped", "passes/fold.cpp", "casts_exactly(from, middle) && !would_wrap", "!would_wrap"),
     ("a load moves past a store", "passes/fuse.cpp", "return !updates_in_place;", "return false;"),
@@ -29,9 +34,12 @@ def fuzzer_with(file, right, wrong, folder):
     text = source.read_text()
     assert text.count(right) == 1, f"{file} has changed, so this bug must be planted anew"
     (folder / "planted.cpp").write_text(text.replace(right, wrong))
-    commands = (entry["command"] for entry in json.loads((BUILD / "compile_commands.json").read_text()))
-    (command,) = (command for command in commands if str(source) in command)
-    words = shlex.split(command.replace(str(source), "planted.cpp"))
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    (entry,) = (
+        entry for entry in entries if "/Unity/" in entry["file"] and str(source) in Path(entry["file"]).read_text()
+    )
+    (folder / "batch.cpp").write_text(Path(entry["file"]).read_text().replace(str(source), "planted.cpp"))
+    words = shlex.split(entry["command"].replace(entry["file"], "batch.cpp"))
     words[words.index("-o") + 1] = "planted.o"
     subprocess.run([*words, "-w"], cwd=folder, check=True)
     last = subprocess.check_output(["ninja", "-t", "commands", "-s", "bin/kernwright_fuzz"], cwd=BUILD, text=True)

@@ -1,24 +1,40 @@
-"""Each folder includes only those that docs/architecture.md lists before it."""
+"""Each folder of src includes only those before it, and a public header counts as part of the folder that defines it."""
 
+import functools
 import re
 from pathlib import Path
 
 from program import ROOT
 
 SOURCE = ROOT / "src"
+# src/CMakeLists.txt orders the top folders. These have an order inside too.
+PARTS = {
+    "backend": ["interp", "cpu", "cuda"],
+    "ops": ["framework", "library"],
+    "perfdb": ["rows", "model", "grid", "store", "predict", "sweep", "report"],
+}
+PUBLIC = {
+    "error.h": "support",
+    "dtype.h": "numeric",
+    "kernel.h": "ir",
+    "language.h": "frontend",
+    "tensor.h": "runtime",
+    "cuda.h": "runtime",
+    "program.h": "compiler",
+    "recording.h": "compiler",
+    "ops.h": "ops",
+    "library.h": "ops",
+    "safetensors.h": "io",
+    "plan.h": "tiling",
+    "predict.h": "perfdb",
+    "kernwright.h": "cli",
+}
 
 
-def names_in(text):
-    return re.findall(r"`([a-z/]+)`", text)
-
-
-def layers():
-    table = (ROOT / "docs/architecture.md").read_text().split("| folder | job |")[1].split("\n\n")[0]
-    folders = []
-    for names, job in re.findall(r"^\| (`.*?) \| (.*) \|$", table, re.MULTILINE):
-        for name in names_in(names):
-            folders += [f"{name}/{part}" for part in names_in(job)] if name == "perfdb" else [name]
-    return folders
+@functools.cache
+def top_folders():
+    layers = re.findall(r"add_layer\(\w+ FOLDERS ([a-z ]+)", (SOURCE / "CMakeLists.txt").read_text())
+    return [*dict.fromkeys(" ".join(layers).split()), "cli"]
 
 
 def includes(folder):
@@ -28,22 +44,32 @@ def includes(folder):
                 yield path.relative_to(folder), Path(header)
 
 
+def folder_of(path):
+    return Path(PUBLIC[path.name]) if path.parts[0] == "kernwright" else path.parent
+
+
+def is_later(used, user):
+    """A file at the top of a folder with parts may use them all, and they may use it."""
+    if used.parts[0] != user.parts[0]:
+        return top_folders().index(used.parts[0]) > top_folders().index(user.parts[0])
+    parts = PARTS.get(used.parts[0], [])
+    inner = [parts.index(path.parts[1]) for path in (used, user) if set(path.parts[1:2]) & set(parts)]
+    return len(inner) == 2 and inner[0] > inner[1]
+
+
 def test_no_folder_uses_a_later_one():
-    order = layers()
-
-    def place(path):
-        (found,) = (i for i, folder in enumerate(order) if path.is_relative_to(folder))
-        return found
-
-    ours = [(path, header) for path, header in includes(SOURCE) if (SOURCE / header).is_file()]
+    edges = [*includes(SOURCE), *includes(ROOT / "include")]
+    ours = [(path, header) for path, header in edges if header.parts[0] == "kernwright" or (SOURCE / header).is_file()]
     assert len(ours) > 500
-    assert [f"{path} includes {header}" for path, header in ours if place(header) > place(path)] == []
+    assert [f"{path} includes {header}" for path, header in ours if is_later(folder_of(header), folder_of(path))] == []
 
 
-def test_only_the_cpu_back_end_sees_llvm():
-    assert {path.parent for path, header in includes(SOURCE) if header.parts[0].startswith("llvm")} == {
-        Path("backend/cpu")
-    }
+def test_each_dependency_stays_in_its_layer():
+    def users(*libraries):
+        return {path.parent for path, header in includes(SOURCE) if header.parts[0].startswith(libraries)}
+
+    assert users("llvm") == {Path("backend/cpu")}
+    assert {path.parts[0] for path in users("sqlite3", "Eigen", "yaml-cpp", "csv.h")} == {"perfdb"}
 
 
 def test_nothing_depends_on_the_pypto_dialect():

@@ -12,3 +12,6 @@ endif()
 
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE kernwright::kernwright kernwright::pypto)
+
+add_executable(compiler_only compiler_only.cpp)
+target_link_libraries(compiler_only PRIVATE kernwright::compiler)

@@ -1,4 +1,4 @@
-"""Times Kernwright beside PyTorch and oneDNN, and prints Markdown tables. Start it through scripts/bench."""
+"""Times Kernwright beside PyTorch and oneDNN, and prints Markdown tables."""
 
 import argparse
 import os
@@ -6,20 +6,16 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 
-import attention
-import data_movement
-import indexing
-import named_cases
-import onednn
-import products
 import torch
-from bridge import Kernwright
-from method import Case, measure
-from records import Record, add_option
 
-import examples
+from bench import onednn
+from bench.command import roofs
+from bench.compiler import indexing, simple_kernels
+from bench.method import Case, measure
+from bench.ops import attention, data_movement, gemm, named_cases
+from bench.ours import Kernwright, type_name
+from bench.records import Record, add_option
 
 Suite = Callable[[Kernwright], Iterable[Case]]
 
@@ -28,16 +24,16 @@ SUITES: dict[str, Suite] = {
     "attention-8-fp16": lambda kw: [attention.selected_attention(kw, 8, torch.float16)],
     "attention-1-bf16": lambda kw: [attention.selected_attention(kw, 1, torch.bfloat16)],
     "pypto": attention.pypto_source,
-    "softmax-fp32": lambda kw: [examples.row_wise(kw, "softmax", 4096, 4096, torch.float32)],
-    "rms-norm-bf16": lambda kw: [examples.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16)],
-    "matmul-fp32": lambda kw: [examples.matmul(kw, 1024, torch.float32)],
-    "matmul-bf16": lambda kw: [examples.matmul(kw, 1024, torch.bfloat16)],
-    "matmul-gpu-tiles": lambda kw: [examples.matmul(kw, 1024, torch.float32, "matmul_gpu_tiles")],
+    "softmax-fp32": lambda kw: [simple_kernels.row_wise(kw, "softmax", 4096, 4096, torch.float32)],
+    "rms-norm-bf16": lambda kw: [simple_kernels.row_wise(kw, "rms_norm", 4096, 7168, torch.bfloat16)],
+    "matmul-fp32": lambda kw: [simple_kernels.matmul(kw, 1024, torch.float32)],
+    "matmul-bf16": lambda kw: [simple_kernels.matmul(kw, 1024, torch.bfloat16)],
+    "matmul-gpu-tiles": lambda kw: [simple_kernels.matmul(kw, 1024, torch.float32, gpu_tiles=True)],
     "block-quant": lambda kw: (data_movement.block_quant(kw, rows) for rows in (1, 128)),
     "chunk-cat": lambda kw: [data_movement.chunk_cat(kw)],
     "indexing": indexing.cases,
     "named-cases": named_cases.all_cases,
-    **{f"layers-{form}": partial(products.layers, form) for form in products.FORMS},
+    **{f"layers-{form}": partial(gemm.layers, form) for form in gemm.FORMS},
 }
 HEADINGS = {
     "layers-nk": "matmul, weights [n, k]",
@@ -50,10 +46,8 @@ HEADINGS = {
 
 def report(kernwright: Kernwright, suite: str, case: Case, arguments: argparse.Namespace) -> float:
     """Prints the case's row, and gives its ratio."""
-    # Clock rate and bandwidth drift, so the roofs are taken on both sides of the measurement.
-    before = kernwright.peak_flops(case.dtype), kernwright.bandwidth()
     ours, peers = measure(case, arguments.rounds, arguments.seconds)
-    peak, bandwidth = max(before[0], kernwright.peak_flops(case.dtype)), max(before[1], kernwright.bandwidth())
+    peak, bandwidth = roofs(type_name(case.dtype), kernwright.threads)
     name, peer = min(peers.items(), key=lambda item: item[1].best)
     print(
         f"| {case.name} | {kernwright.threads} | {ours.best * 1e3:.4g} (+{ours.spread:.0%}) "
@@ -62,7 +56,7 @@ def report(kernwright: Kernwright, suite: str, case: Case, arguments: argparse.N
         flush=True,
     )
     others = "; ".join(f"{name} {time * 1e3:.3g}" for name, time in sorted(case.peer_times.items(), key=lambda x: x[1]))
-    print(f"  {kernwright.isa}, {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s. {others}", file=sys.stderr)
+    print(f"  {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s. {others}", file=sys.stderr)
     roofline = max(case.flops / peak, case.traffic / bandwidth)
     Record(suite, case.name, ours.best, case.peer_times, roofline).keep(arguments.records)
     return peer.best / ours.best
@@ -70,10 +64,8 @@ def report(kernwright: Kernwright, suite: str, case: Case, arguments: argparse.N
 
 def run_suite(name: str, kernwright: Kernwright, arguments: argparse.Namespace) -> None:
     torch.compiler.reset()  # compiled code is specialised for a thread count
-    ratios = []
-    for case in SUITES[name](kernwright):
-        ratios.append(report(kernwright, HEADINGS.get(name, "attention, quantisers and examples"), case, arguments))
-        kernwright.release()
+    heading = HEADINGS.get(name, "attention, quantisers and examples")
+    ratios = [report(kernwright, heading, case, arguments) for case in SUITES[name](kernwright)]
     if len(ratios) > 2:
         summary = f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
         print(f"| **{name}** | {kernwright.threads} | | | | {summary} | | |", flush=True)
@@ -81,7 +73,6 @@ def run_suite(name: str, kernwright: Kernwright, arguments: argparse.Namespace) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=5, help="start no more rounds of a case after this long")
@@ -98,7 +89,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     for threads in arguments.threads:
         torch.set_num_threads(threads)
-        kernwright = Kernwright(arguments.library, threads, arguments.isa)
+        kernwright = Kernwright(threads, arguments.isa)
         for name in SUITES:
             if arguments.only in name:
                 run_suite(name, kernwright, arguments)

@@ -3,11 +3,11 @@
 from functools import partial
 
 import torch
-from bridge import Kernwright, Launch
-from method import Case
 from torch import Tensor
 
-from examples import eager_and_compiled
+from bench.inductor import eager_and_compiled
+from bench.method import Case
+from bench.ours import Kernwright
 
 COPIES = 8
 LARGEST_CODE = 448
@@ -22,14 +22,11 @@ def block_quant(kernwright: Kernwright, block_rows: int) -> Case:
         scale = blocks.abs().amax((1, 3), keepdim=True).float() / LARGEST_CODE
         return (blocks / scale).to(torch.float8_e4m3fn), scale
 
-    def codes_of(launch: Launch) -> Launch:
-        return lambda: launch()[0]
-
     settings = {"dst_type": "float8_e4m3fn", "row_block_size": block_rows}
     return Case(
         name=f"block_quant, {rows} x {columns}, bfloat16 to E4M3FN, {block_rows} x 128",
         ours=[kernwright.operator("block_quant", {"x": x}, **settings) for (x,) in inputs],
-        peers={name: [codes_of(f) for f in launches] for name, launches in eager_and_compiled(peer, inputs).items()},
+        peers=eager_and_compiled(peer, inputs),
         flops=0,
         traffic=3 * rows * columns,
         dtype=torch.float32,
@@ -56,10 +53,9 @@ def chunk_cat(kernwright: Kernwright) -> Case:
         return out
 
     parts = out.split([gradient.numel() // chunks for gradient in gradients], 1)
-    named = {f"x{index}": gradient for index, gradient in enumerate(gradients)}
     return Case(
         name=f"chunk_cat, {count / 1e6:.0f} million bfloat16 to float32",
-        ours=[kernwright.operator("chunk_cat", named, num_chunks=chunks, out_dtype="float32")],
+        ours=[kernwright.operator("chunk_cat", {"x": gradients}, num_chunks=chunks, out_dtype="float32")],
         peers={
             "_chunk_cat": [partial(torch._chunk_cat, gradients, 0, chunks, out=out)],
             "a plain copy_ for each input": [copied],

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from command import command
 
 import kernwright as kw
+from bench.command import command
 
 Row = dict[str, str]
 Split = Callable[[list[Row]], list[bool]]

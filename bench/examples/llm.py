@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples/llm"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples/llm"))
 from checkpoint import Config, Weights, folder_of
 from llama import Llama, Sequence
 

@@ -36,7 +36,7 @@ def first_call(call: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
         output = subprocess.check_output(
             [sys.executable, "-c", FIRST_CALL.format(call=call)],
-            cwd=Path(__file__).parents[1] / "tutorials",
+            cwd=Path(__file__).parents[2] / "tutorials",
             env=os.environ | {"KERNWRIGHT_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache},
         )
     return float(output)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import fused_kernels
 import numpy as np
 import onnx
 import onnxruntime
-from command import roofs
 from numpy.typing import NDArray
-from records import Record, add_option
 
+from bench.command import roofs
+from bench.compiler import fused_kernels
+from bench.records import Record, add_option
 from kernwright import ops
 
 Array = NDArray[np.generic]

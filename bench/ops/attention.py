@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import inductor
 import torch
-from bridge import Kernwright, Launch, type_name
-from method import Case
 from torch import Tensor
 from torch.nn import functional
+
+from bench import inductor
+from bench.method import Case
+from bench.ours import Kernwright, Launch, type_name
 
 HEADS, LATENT, ROTARY = 128, 512, 64
 LENGTH, BLOCK, PAGE = 8192, 64, 128
@@ -110,7 +111,7 @@ def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype, t
         if traced:
             tensors = [inputs[name] for name in ("indices", "kv_cache", "rope_cache", "seq_lens", "block_table")]
             rows = [q.view(-1, LATENT), q_rope.view(-1, ROTARY), torch.empty(q.shape)]
-            pypto.append(kernwright.example(traced, tensors + rows))
+            pypto.append(kernwright.kernel(traced, tensors + rows))
         # The peer is handed its physical blocks for free, and masks nothing.
         tokens = torch.cat([fixed, indices], 1) * BLOCK
         physical = (table.gather(1, tokens // PAGE) * PAGE + tokens % PAGE) // BLOCK
@@ -132,7 +133,7 @@ def selected_attention(kernwright: Kernwright, batch: int, dtype: torch.dtype, t
 
 
 def pypto_source(kernwright: Kernwright) -> Iterator[Case]:
-    program = kernwright.programs / "pypto_selected_attention"
+    program = Path(__file__).parents[2] / "build/bin/pypto_selected_attention"
     if not program.exists():
         print("Skipping PyPTO's source: KERNWRIGHT_PYPTO_SOURCE was not given to the build.", file=sys.stderr)
         return

@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 from typing import Any
 
-from command import PROGRAM, as_flags, reply
-from library_cases import cases
+from bench.command import PROGRAM, as_flags, reply
+from bench.ops.library_cases import cases
 
 MANY_CORES = 64
 

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import inductor
 import torch
-from command import roofs
-from library_cases import cases
-from records import Record, add_option
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/tests"))
+from bench import inductor
+from bench.command import roofs
+from bench.ops.library_cases import cases
+from bench.records import Record, add_option
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "python/tests"))
 examples = importlib.import_module("examples")
 FORMS = importlib.import_module("torch_forms").FORMS
 

@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import onednn
 import torch
-from bridge import Kernwright, Launch, type_name
-from method import Case
 from torch import Tensor
+
+import kernwright as kw
+from bench import onednn
+from bench.method import Case
+from bench.ours import Kernwright, Launch, type_name
 
 ROWS = (1, 4, 16, 64, 512, 2048)
 WEIGHT_SHAPES = ((4096, 4096), (1536, 7168), (7168, 2048))
@@ -99,7 +101,7 @@ def layer(kernwright: Kernwright, form: str, a: Tensor, weights: list[Tensor], s
                 peers[name] = [formulation(a, b) for b in weights]
     return Case(
         name=f"{type_name(a.dtype)} {m} x {n} x {k}",
-        ours=[kernwright.operator("matmul", {"a": a, "b": b}, prepack=prepack) for b in weights],
+        ours=[kernwright.operator("matmul", {"a": a, "b": kw.prepack(b) if prepack else b}) for b in weights],
         peers=peers,
         flops=2 * m * n * k,
         traffic=a.nbytes + weights[0].nbytes + result_for(a, weights[0]).nbytes,

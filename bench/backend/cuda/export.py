@@ -17,7 +17,7 @@ import kernwright as kw
 from kernwright import _core
 
 HERE = Path(__file__).parent
-TESTS = HERE.parents[1] / "python/tests"
+TESTS = HERE.parents[2] / "python/tests"
 sys.path.insert(0, str(TESTS))
 examples = importlib.import_module("examples")
 operator_cases = importlib.import_module("operator_cases")

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from command import command
 
 import kernwright as kw
+from bench.command import command
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples/llm"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples/llm"))
 from checkpoint import folder_of
 from llama import Llama, Sequence, sample
 

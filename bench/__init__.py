@@ -1,0 +1,1 @@
+"""Benchmarks beside peers. The folders mirror src, and scripts/bench starts them."""
