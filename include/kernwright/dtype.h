@@ -20,15 +20,21 @@ enum class DType : uint8_t {
   hifloat8,
   int16,
   uint8,
-  float64  ///< Only for scalars inside a kernel: no tile or tensor holds it.
+  float64,
+  uint16,
+  uint32,
+  uint64,
 };
 
 inline constexpr DType boolean = DType::boolean;
 inline constexpr DType i8 = DType::int8;
-inline constexpr DType u8 = DType::uint8;
 inline constexpr DType i16 = DType::int16;
 inline constexpr DType i32 = DType::int32;
 inline constexpr DType i64 = DType::int64;
+inline constexpr DType u8 = DType::uint8;
+inline constexpr DType u16 = DType::uint16;
+inline constexpr DType u32 = DType::uint32;
+inline constexpr DType u64 = DType::uint64;
 inline constexpr DType f16 = DType::float16;
 inline constexpr DType bf16 = DType::bfloat16;
 inline constexpr DType f32 = DType::float32;

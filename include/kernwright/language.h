@@ -36,13 +36,14 @@ class Operand {
   Operand(std::same_as<bool> auto truth, Here here = Here()) : literal_(truth), here_(here) {}
   template <std::integral Integer>
     requires(!std::same_as<Integer, bool>)
-  Operand(Integer number, Here here = Here()) : literal_(static_cast<int64_t>(number)), here_(here) {}
+  Operand(Integer number, Here here = Here())
+      : literal_(std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>{number}), here_(here) {}
   Operand(std::floating_point auto number, Here here = Here()) : literal_(static_cast<double>(number)), here_(here) {}
 
  private:
   friend class lang::Trace;
   std::shared_ptr<lang::Variable> snapshot_;
-  std::variant<bool, int64_t, double> literal_;
+  std::variant<bool, int64_t, uint64_t, double> literal_;
   Here here_;
 };
 

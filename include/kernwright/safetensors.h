@@ -12,7 +12,7 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 /// Of every tensor in the file, whatever its type.
 std::vector<std::string> safetensors_names(const std::string& path);
-/// Reads just these tensors, so the others may be of types that Kernwright lacks. U64 is read as int64. U8 is what the
+/// Reads just these tensors, so the others may be of types that Kernwright lacks. U8 is what the
 /// file's metadata says, and otherwise `bytes`: u8 or hif8.
 NamedTensors read_safetensors(const std::string& path, const std::vector<std::string>& names, DType bytes = u8);
 /// Reads them all. None is left out silently: one of a type that Kernwright lacks is an error.

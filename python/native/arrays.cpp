@@ -223,11 +223,8 @@ Array as_nz(Array& storage, const Shape& shape) {
 }  // namespace
 
 std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
-  static const std::map<DType, Code> codes{
-      {boolean, Code::Bool},         {f16, Code::Float},          {f32, Code::Float}, {bf16, Code::Bfloat},
-      {f8e4m3, Code::Float8_E4M3FN}, {f8e5m2, Code::Float8_E5M2}, {u8, Code::UInt}};
-  if (dtype == hif8) return std::nullopt;
-  return type_with_code(codes.contains(dtype) ? codes.at(dtype) : Code::Int, dtype);
+  const int code = info_of(dtype).dlpack;
+  return code < 0 ? std::nullopt : std::optional(type_with_code(static_cast<Code>(code), dtype));
 }
 
 nb::dlpack::device dlpack_device(const Tensor& tensor) {

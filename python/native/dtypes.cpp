@@ -38,8 +38,6 @@ void bind_dtypes(nb::module_& module) {
     types.value(dtype == boolean ? "boolean" : name_of(dtype).data(), dtype);
     hashes[dtype] = dtype == hif8 ? 0 : nb::hash(numpy_dtype(dtype));
   }
-  types.value("float64", f64);
-  hashes[f64] = nb::hash(numpy_dtype(f64));
   types.def_prop_ro("itemsize", &size_of)
       .def_prop_ro("is_float", &is_float)
       .def_prop_ro("dtype", &numpy_dtype, "NumPy's, which takes any object that has this.")

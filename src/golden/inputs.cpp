@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "golden/tensor_files.h"
+#include "runtime/tensor_access.h"
 #include "support/fail.h"
 
 namespace kw::golden {
@@ -55,6 +56,15 @@ NamedTensors take_inputs(const ops::Operator& op, const std::string& source, std
                                                        : "it has no such input; `kernwright ops OP` lists them");
 }
 
+/// Ascend's tools save packed scales as uint64, and operators take them as int64.
+Tensor as_operator_takes(const Tensor& tensor, const std::string& path, const std::string& name) {
+  if (tensor.dtype() != u64) return tensor;
+  Tensor as_signed = TensorAccess::retyped(tensor, i64);
+  for (int64_t i = 0; i < as_signed.count(); ++i)
+    if (as_signed.get(i) < 0) fail("{}: tensor `{}`: element {} is too large for int64", path, name, i);
+  return as_signed;
+}
+
 std::vector<std::string> names_of(const NamedTensors& tensors) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors) names.push_back(name);
@@ -85,7 +95,8 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
   TensorReader reader;
   std::vector<std::string> unused = manifest ? names_of(listed) : reader.safetensors(path).names();
   NamedTensors inputs = take_inputs(op, path, unused, [&](const std::string& name, const ops::Slot& slot) {
-    return manifest ? listed.at(name) : reader.safetensors(path).tensor(name, slot.takes_hifloat8 ? hif8 : u8);
+    if (manifest) return listed.at(name);
+    return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8 ? hif8 : u8), path, name);
   });
   for (const std::string& name : unused) {
     // One that no kernel could take is not a misspelt input.

@@ -1,10 +1,11 @@
 #include "io/element_type.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
+#include <iterator>
 #include <limits>
+#include <vector>
 
 #include "numeric/dtype.h"
 #include "numeric/float_format.h"
@@ -22,12 +23,6 @@ long double decode_plain(const std::byte* bytes) {
   return static_cast<long double>(value);
 }
 
-template <DType Type>
-long double decode_ours(const std::byte* bytes) {
-  const Number number = read_number(bytes, Type);
-  return is_float(Type) ? number.real() : static_cast<long double>(number.integer());
-}
-
 /// A float without infinities. One of 8 bits has NaN in place of -0, and the smaller ones have no NaN.
 template <int ExponentBits, int MantissaBits, int Bias>
 long double decode_finite(const std::byte* byte) {
@@ -43,54 +38,47 @@ long double decode_e8m0(const std::byte* byte) {
   return code == 0xFF ? NAN : std::ldexp(1.0, code - 127);
 }
 
-template <DType Type>
-ElementType ours(std::string_view in_safetensors, std::string_view in_npy = "") {
-  return {name_of(Type),
-          in_safetensors,
-          in_npy,
-          8 * static_cast<int>(size_of(Type)),
-          decode_ours<Type>,
-          is_wide_float(Type) ? relative_step(Type) : 0,
-          Type};
+ElementType element_type_of(const DTypeInfo& row) {
+  // NumPy has the integers, and the floats that DLPack just calls floats.
+  constexpr std::string_view kLetters = "biuf";  // in the order of TypeKind
+  const bool is_in_numpy = !is_float(row.dtype) || row.dlpack == info_of(f32).dlpack;
+  return {.name = row.name,
+          .in_safetensors = row.safetensors,
+          .in_npy = is_in_numpy ? kLetters[static_cast<size_t>(row.kind)] + std::to_string(row.bytes) : "",
+          .bits = 8 * row.bytes,
+          .decode = nullptr,
+          .step = is_float(row.dtype) && !is_float8(row.dtype) ? relative_step(row.dtype) : 0,
+          .dtype = row.dtype};
 }
 
 }  // namespace
 
 std::span<const ElementType> element_types() {
-  constexpr double kDoubleStep = 0x1p-52;
-  // uint8 comes before HiFloat8, which safetensors lacks, so that U8 is found as the first.
-  static const auto types = std::to_array<ElementType>(
-      {ours<boolean>("BOOL", "b1"),
-       ours<i8>("I8", "i1"),
-       ours<i16>("I16", "i2"),
-       ours<i32>("I32", "i4"),
-       ours<i64>("I64", "i8"),
-       ours<u8>("U8", "u1"),
-       ours<f16>("F16", "f2"),
-       ours<bf16>("BF16"),
-       ours<f32>("F32", "f4"),
-       ours<f8e4m3>("F8_E4M3"),
-       ours<f8e5m2>("F8_E5M2"),
-       ours<hif8>("U8"),
-       {"uint16", "U16", "u2", 16, decode_plain<uint16_t>},
-       {"uint32", "U32", "u4", 32, decode_plain<uint32_t>},
-       {"uint64", "U64", "u8", 64, decode_plain<uint64_t>},
-       {"float64", "F64", "f8", 64, decode_plain<double>, kDoubleStep},
-       {"longdouble", "", "f16", 128, decode_plain<long double>, kDoubleStep},
-       {"complex64", "C64", "c8", 32, decode_plain<float>, relative_step(f32), std::nullopt, true},
-       {"complex128", "", "c16", 64, decode_plain<double>, kDoubleStep, std::nullopt, true},
-       {"clongdouble", "", "c32", 128, decode_plain<long double>, kDoubleStep, std::nullopt, true},
-       {"float8_e8m0fnu", "F8_E8M0", "", 8, decode_e8m0},
-       {"float8_e4m3fnuz", "F8_E4M3FNUZ", "", 8, decode_finite<4, 3, 8>},
-       {"float8_e5m2fnuz", "F8_E5M2FNUZ", "", 8, decode_finite<5, 2, 16>},
-       {"float6_e2m3fn", "F6_E2M3", "", 6, decode_finite<2, 3, 1>},
-       {"float6_e3m2fn", "F6_E3M2", "", 6, decode_finite<3, 2, 3>},
-       {"float4_e2m1fn", "F4", "", 4, decode_finite<2, 1, 1>}});
+  static const std::vector<ElementType> types = [] {
+    std::vector<ElementType> all;
+    std::ranges::transform(kDTypeTable, std::back_inserter(all), element_type_of);
+    all.insert(all.end(),
+               {{"longdouble", "", "f16", 128, decode_plain<long double>, relative_step(f64)},
+                {"complex64", "C64", "c8", 32, decode_plain<float>, relative_step(f32), std::nullopt, true},
+                {"complex128", "", "c16", 64, decode_plain<double>, relative_step(f64), std::nullopt, true},
+                {"clongdouble", "", "c32", 128, decode_plain<long double>, relative_step(f64), std::nullopt, true},
+                {"float8_e8m0fnu", "F8_E8M0", "", 8, decode_e8m0},
+                {"float8_e4m3fnuz", "F8_E4M3FNUZ", "", 8, decode_finite<4, 3, 8>},
+                {"float8_e5m2fnuz", "F8_E5M2FNUZ", "", 8, decode_finite<5, 2, 16>},
+                {"float6_e2m3fn", "F6_E2M3", "", 6, decode_finite<2, 3, 1>},
+                {"float6_e3m2fn", "F6_E3M2", "", 6, decode_finite<3, 2, 3>},
+                {"float4_e2m1fn", "F4", "", 4, decode_finite<2, 1, 1>}});
+    return all;
+  }();
   return types;
 }
 
-const ElementType& element_type(DType dtype) {
-  return *std::ranges::find(element_types(), std::optional(dtype), &ElementType::dtype);
+const ElementType& element_type(DType dtype) { return element_types()[static_cast<size_t>(dtype)]; }
+
+long double ElementType::value_at(const std::byte* bytes) const {
+  if (!dtype) return decode(bytes);
+  const Number number = read_number(bytes, *dtype);
+  return is_float(*dtype) ? number.real() : static_cast<long double>(integer_value(number, *dtype));
 }
 
 }  // namespace kw::io

@@ -4,14 +4,14 @@
 #include <array>
 
 #include "kernwright/cuda.h"
+#include "numeric/dtype.h"
 #include "runtime/copy.h"
+#include "runtime/tensor_access.h"
 #include "support/fail.h"
 #include "support/files.h"
 
 namespace kw::io {
 namespace {
-
-DType integer_of(int bits) { return bits <= 8 ? i8 : bits == 16 ? i16 : bits == 32 ? i32 : i64; }
 
 void unpack(std::string_view packed, int bits, std::span<char> codes) {
   for (size_t i = 0; i < codes.size(); ++i) {
@@ -24,15 +24,12 @@ void unpack(std::string_view packed, int bits, std::span<char> codes) {
 }  // namespace
 
 Tensor FileTensor::tensor(const std::string& place) const {
-  if (type->dtype) return bits;
-  if (type->name != "uint64") fail("{} is {}, which Kernwright can compare but not compute with", place, type->name);
-  for (int64_t i = 0; i < bits.count(); ++i)
-    if (bits.get(i) < 0) fail("{}: element {} is too large for int64", place, i);
+  if (!type->dtype) fail("{} is {}, which Kernwright can compare but not compute with", place, type->name);
   return bits;
 }
 
 Elements::Elements(const FileTensor& tensor)
-    : decode_(tensor.type->decode), dense_(to_host(tensor.bits)), size_(size_of(dense_.dtype())) {
+    : type_(tensor.type), dense_(to_host(tensor.bits)), size_(size_of(dense_.dtype())) {
   if (!is_dense(dense_)) dense_ = dense_copy(dense_);
 }
 
@@ -47,7 +44,7 @@ FileTensor read_elements(std::istream& in, const std::string& path, const Elemen
                          bool is_big_endian) {
   const int64_t bytes = packed_byte_count(type, shape).value();
   if (type.is_complex) shape.push_back(2);
-  const Tensor bits = Tensor::zeros(type.dtype.value_or(integer_of(type.bits)), std::move(shape));
+  const Tensor bits = Tensor::zeros(type.dtype.value_or(integer_type(std::min(type.bits, 64))), std::move(shape));
   char* const elements = static_cast<char*>(bits.mutable_data());
   const bool is_converted = type.bits < 8 || type.bits > 64;
   std::string packed(is_converted ? bytes : 0, '\0');
@@ -60,8 +57,9 @@ FileTensor read_elements(std::istream& in, const std::string& path, const Elemen
   // No Tensor has elements as wide as a long double.
   for (int64_t i = 0; i < bits.count(); ++i)
     static_cast<double*>(bits.mutable_data())[i] =
-        static_cast<double>(type.decode(reinterpret_cast<const std::byte*>(stored) + i * type.bits / 8));
-  return {*std::ranges::find(element_types(), type.is_complex ? "complex128" : "float64", &ElementType::name), bits};
+        static_cast<double>(type.value_at(reinterpret_cast<const std::byte*>(stored) + i * type.bits / 8));
+  if (!type.is_complex) return TensorAccess::retyped(bits, f64);
+  return {*std::ranges::find(element_types(), "complex128", &ElementType::name), bits};
 }
 
 }  // namespace kw::io

@@ -15,7 +15,7 @@ struct FileTensor {
 
   /// That of complex numbers has one more axis, for the real and the imaginary part.
   const Shape& shape() const { return bits.shape(); }
-  /// For kernels, which take uint64 as int64. `place` names the tensor if they cannot take it.
+  /// For kernels. `place` names the tensor if they cannot take it.
   Tensor tensor(const std::string& place) const;
 
   const ElementType* type;
@@ -28,11 +28,11 @@ class Elements {
  public:
   explicit Elements(const FileTensor& tensor);
   long double operator[](int64_t position) const {
-    return decode_(static_cast<const std::byte*>(dense_.data()) + position * size_);
+    return type_->value_at(static_cast<const std::byte*>(dense_.data()) + position * size_);
   }
 
  private:
-  long double (*decode_)(const std::byte*);
+  const ElementType* type_;
   Tensor dense_;
   int64_t size_;
 };

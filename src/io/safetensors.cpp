@@ -150,7 +150,7 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     const int64_t bytes = tensor.count() * size_of(tensor.dtype());
-    const std::string_view type = io::element_type(tensor.dtype()).in_safetensors;
+    const std::string_view type = info_of(tensor.dtype() == hif8 ? u8 : tensor.dtype()).safetensors;
     header[name] = {{"dtype", type}, {"shape", tensor.shape()}, {"data_offsets", {offset, offset + bytes}}};
     if (type == "U8") header[kMetadata][kTypeKey + name] = name_of(tensor.dtype());
     parts.push_back(bytes_of(tensor));

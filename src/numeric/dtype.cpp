@@ -6,61 +6,62 @@
 #include <functional>
 #include <numeric>
 
+#include "support/fail.h"
+
 namespace kw {
 namespace {
 
-struct Facts {
-  std::string_view name;
-  int64_t bytes;
-  int precision;  // significant bits
-  int exponent_bits;
-};
+static_assert(std::ranges::all_of(kDTypeTable, [](const DTypeInfo& row) { return &info_of(row.dtype) == &row; }),
+              "the rows must be in the order of the enum");
+static_assert(std::ranges::all_of(kDTypeTable,
+                                  [](const DTypeInfo& row) {
+                                    return row.dtype == boolean || (row.bits == 8 * row.bytes && row.bits <= 64);
+                                  }),
+              "a number fills its bytes, and fits a Number");
 
-const Facts& facts(DType dtype) {
-  static constexpr std::array<Facts, kAllDTypes.size() + 1> kFacts{{{"bool", 1, 1, 0},
-                                                                    {"int8", 1, 7, 0},
-                                                                    {"int32", 4, 31, 0},
-                                                                    {"int64", 8, 63, 0},
-                                                                    {"float16", 2, 11, 5},
-                                                                    {"bfloat16", 2, 8, 8},
-                                                                    {"float32", 4, 24, 8},
-                                                                    {"float8_e4m3fn", 1, 4, 4},
-                                                                    {"float8_e5m2", 1, 3, 5},
-                                                                    {"hifloat8", 1, 4, 5},
-                                                                    {"int16", 2, 15, 0},
-                                                                    {"uint8", 1, 8, 0},
-                                                                    {"float64", 8, 53, 11}}};
-  return kFacts[static_cast<size_t>(dtype)];
+/// The significant bits of the magnitude.
+int precision_of(DType dtype) {
+  return is_float(dtype) ? info_of(dtype).mantissa_bits + 1 : bits_of(dtype) - (is_signed_integer(dtype) ? 1 : 0);
 }
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return facts(dtype).name; }
-int64_t size_of(DType dtype) { return facts(dtype).bytes; }
+std::string_view name_of(DType dtype) { return info_of(dtype).name; }
+int64_t size_of(DType dtype) { return info_of(dtype).bytes; }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (const DType dtype : kAllDTypes)
-    if (name_of(dtype) == name) return dtype;
-  return std::nullopt;
+  const auto* row = std::ranges::find(kDTypeTable, name, &DTypeInfo::name);
+  return row == kDTypeTable.end() ? std::nullopt : std::optional(row->dtype);
 }
 
-int64_t greatest_integer(DType dtype) { return static_cast<int64_t>((uint64_t{1} << facts(dtype).precision) - 1); }
-int64_t least_integer(DType dtype) { return dtype == boolean || dtype == u8 ? 0 : -greatest_integer(dtype) - 1; }
+DType integer_type(int bits, TypeKind kind) {
+  const DTypeInfo* best = nullptr;
+  for (const DTypeInfo& row : kDTypeTable)
+    if (row.kind == kind && row.bits >= bits && (best == nullptr || row.bits < best->bits)) best = &row;
+  if (best == nullptr) internal_error("no integer type is so wide");
+  return best->dtype;
+}
+
+int64_t greatest_integer(DType dtype) { return INT64_MAX >> std::max(63 - precision_of(dtype), 0); }
+int64_t least_integer(DType dtype) { return is_signed_integer(dtype) ? -greatest_integer(dtype) - 1 : 0; }
 
 bool casts_exactly(DType from, DType to) {
-  // HiFloat8's precision tapers, and uint8 has no sign.
-  if (to == hif8 || to == u8) return from == to || from == boolean;
-  return facts(from).precision <= facts(to).precision && facts(from).exponent_bits <= facts(to).exponent_bits;
+  if (from == to || from == boolean) return true;
+  if (info_of(to).encoding == FloatEncoding::tapered || (is_unsigned_integer(to) && !is_unsigned_integer(from)))
+    return false;
+  return precision_of(from) <= precision_of(to) && info_of(from).exponent_bits <= info_of(to).exponent_bits;
 }
 
 DType promoted(DType a, DType b) {
   if (casts_exactly(a, b) || b == f64) return b;
   if (casts_exactly(b, a) || a == f64) return a;
-  return is_integer(a) && is_integer(b) ? i16 : f32;  // of integers, only int8 and uint8 get here
+  if (is_float(a) || is_float(b)) return f32;
+  const int bits = std::max(precision_of(a), precision_of(b)) + 1;
+  return bits <= 64 ? integer_type(bits) : f64;
 }
 
 int64_t most_products_in_int32(DType a, DType b) {
-  if (a == i64 || b == i64) return 0;
+  if (!casts_exactly(a, i32) || !casts_exactly(b, i32)) return 0;
   const auto magnitude = [](DType dtype) { return std::max(-least_integer(dtype), greatest_integer(dtype)); };
   return INT32_MAX / (magnitude(a) * magnitude(b));
 }

@@ -19,15 +19,14 @@ Exact Exact::of(double value) {
   return {kind, std::signbit(value), bits % one + (field > 0 ? one : 0), std::max(field, 1) - 1075};
 }
 
-Exact Exact::of(int64_t value) {
-  const auto bits = static_cast<uint64_t>(value);
-  return {Kind::finite, value < 0, value < 0 ? -bits : bits, 0};
+Exact Exact::of_integer(Int128 value) {
+  return {Kind::finite, value < 0, static_cast<uint64_t>(value < 0 ? -value : value), 0};
 }
 
 int Exact::binade() const { return 63 - std::countl_zero(significand) + exponent; }
 
-uint32_t FloatFormat::encode(const Exact& value, Rounding rounding) const {
-  const uint32_t sign = value.negative ? sign_bit() : 0;
+uint64_t FloatFormat::encode(const Exact& value, Rounding rounding) const {
+  const uint64_t sign = value.negative ? sign_bit() : 0;
   if (value.kind == Exact::Kind::nan) return rounding.saturate ? 0 : sign | nan_code();
   if (value.kind == Exact::Kind::infinite) return sign | (overflow_code() - (rounding.saturate ? 1 : 0));
   if (value.significand == 0) return sign;
@@ -37,30 +36,26 @@ uint32_t FloatFormat::encode(const Exact& value, Rounding rounding) const {
   // The implicit one in the steps carries into the exponent field, as does rounding up out of the binade.
   const uint64_t code = (static_cast<uint64_t>(binade - least) << mantissa_bits) + steps.low +
                         (steps.rounds_up(rounding.mode, value.negative) ? 1 : 0);
-  if (code < overflow_code()) return sign | static_cast<uint32_t>(code);
+  if (code < overflow_code()) return sign | code;
   return sign | (overflow_code() - (rounding.saturate || overflow_stays_finite(rounding.mode, value.negative) ? 1 : 0));
 }
 
-double FloatFormat::decode(uint32_t code) const {
+double FloatFormat::decode(uint64_t code) const {
+  if (mantissa_bits == info_of(f64).mantissa_bits) return std::bit_cast<double>(code);
   const double sign = (code & sign_bit()) != 0 ? -1 : 1;
-  const uint32_t magnitude = code & (sign_bit() - 1);
+  const uint64_t magnitude = code & (sign_bit() - 1);
   if (magnitude == overflow_code() && has_infinity) return sign * std::numeric_limits<double>::infinity();
   if (magnitude >= overflow_code()) return std::copysign(std::numeric_limits<double>::quiet_NaN(), sign);
   const auto field = static_cast<int>(magnitude >> mantissa_bits);
-  const uint32_t one = 1U << mantissa_bits;
-  return sign * ((magnitude & (one - 1)) + (field > 0 ? one : 0)) *
+  const uint64_t one = uint64_t{1} << mantissa_bits;
+  return sign * static_cast<int>((magnitude & (one - 1)) + (field > 0 ? one : 0)) *
          power_of_two(std::max(field, 1) - 1 + least_normal_exponent() - mantissa_bits);
 }
 
 FloatFormat format_of(DType dtype) {
-  switch (dtype) {
-    case f32: return {8, 23};
-    case bf16: return {8, 7};
-    case f16: return {5, 10};
-    case f8e5m2: return {5, 2};
-    case f8e4m3: return {4, 3, false};
-    default: internal_error("not a float with fixed fields");
-  }
+  const DTypeInfo& row = info_of(dtype);
+  if (!is_float(dtype) || row.encoding == FloatEncoding::tapered) internal_error("not a float with fixed fields");
+  return {row.exponent_bits, row.mantissa_bits, row.encoding == FloatEncoding::ieee};
 }
 
 double largest_finite(DType dtype) {

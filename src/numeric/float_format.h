@@ -7,12 +7,15 @@
 
 namespace kw {
 
+/// It holds every integer of every type.
+__extension__ using Int128 = __int128;
+
 /// Any float or integer, exactly. If finite, it is ±significand * 2^exponent.
 struct Exact {
   enum class Kind : uint8_t { finite, infinite, nan };
 
   static Exact of(double value);
-  static Exact of(int64_t value);
+  static Exact of_integer(Int128 value);
   /// The floor of the logarithm of a magnitude above 0.
   int binade() const;
 
@@ -30,13 +33,13 @@ struct FloatFormat {
   bool has_infinity = true;
 
   int least_normal_exponent() const { return 2 - (1 << (exponent_bits - 1)); }
-  uint32_t sign_bit() const { return 1U << (exponent_bits + mantissa_bits); }
+  uint64_t sign_bit() const { return uint64_t{1} << (exponent_bits + mantissa_bits); }
   /// Infinity, or else NaN. The largest finite value has the code before.
-  uint32_t overflow_code() const { return sign_bit() - (has_infinity ? 1U << mantissa_bits : 1); }
-  uint32_t nan_code() const { return overflow_code() | (1U << (mantissa_bits - 1)); }
+  uint64_t overflow_code() const { return sign_bit() - (has_infinity ? uint64_t{1} << mantissa_bits : 1); }
+  uint64_t nan_code() const { return overflow_code() | (uint64_t{1} << (mantissa_bits - 1)); }
 
-  uint32_t encode(const Exact& value, Rounding rounding) const;
-  double decode(uint32_t code) const;
+  uint64_t encode(const Exact& value, Rounding rounding) const;
+  double decode(uint64_t code) const;
 };
 
 FloatFormat format_of(DType dtype);

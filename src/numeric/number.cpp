@@ -12,9 +12,9 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "elements are read as the low bytes of a word");
 
 int64_t wrap(uint64_t value, DType dtype) {
-  if (dtype == u8) return static_cast<uint8_t>(value);
-  const auto unused = static_cast<int>(64 - 8 * size_of(dtype));
-  return static_cast<int64_t>(value << unused) >> unused;
+  const int unused = 64 - bits_of(dtype);
+  return is_signed_integer(dtype) ? static_cast<int64_t>(value << unused) >> unused
+                                  : static_cast<int64_t>(value << unused >> unused);
 }
 
 /// The low 64 bits of the rounded magnitude.
@@ -29,34 +29,48 @@ double to_integral(double value, Round mode) {
   return std::copysign(static_cast<double>(integral_magnitude(exact, mode)), value);
 }
 
-int64_t float_to_integer(double value, DType to, Rounding rounding) {
-  if (std::isnan(value)) return 0;
+Number float_to_integer(double value, DType to, Rounding rounding) {
+  if (std::isnan(value)) return {};
   const double integral = to_integral(value, rounding.mode);
   if (rounding.saturate || std::isinf(value)) {
-    if (integral <= static_cast<double>(least_integer(to))) return least_integer(to);
-    if (integral >= static_cast<double>(greatest_integer(to))) return greatest_integer(to);
+    if (integral <= to_double(least_number(to), to)) return least_number(to);
+    if (integral >= to_double(greatest_number(to), to)) return greatest_number(to);
   }
   const uint64_t magnitude = integral_magnitude(Exact::of(integral), Round::trunc);
-  return wrap(integral < 0 ? -magnitude : magnitude, to);
+  return Number::of_integer(wrap(integral < 0 ? -magnitude : magnitude, to));
 }
 
-uint32_t encode(const Exact& value, DType dtype, Rounding rounding) {
+uint64_t encode(const Exact& value, DType dtype, Rounding rounding) {
   return dtype == hif8 ? hifloat8::encode(value, rounding) : format_of(dtype).encode(value, rounding);
 }
 
 }  // namespace
 
+Number least_number(DType dtype) {
+  return is_float(dtype) ? Number::of_real(-greatest_number(dtype).real()) : Number::of_integer(least_integer(dtype));
+}
+
+Number greatest_number(DType dtype) {
+  if (is_float(dtype))
+    return Number::of_real(info_of(dtype).encoding == FloatEncoding::finite ? largest_finite(dtype) : HUGE_VAL);
+  return Number::of_integer(is_signed_integer(dtype) ? greatest_integer(dtype) : wrap(UINT64_MAX, dtype));
+}
+
+bool holds_integer(DType dtype, Int128 value) {
+  return value >= least_integer(dtype) && value <= integer_value(greatest_number(dtype), dtype);
+}
+
 Number cast(Number value, DType from, DType to, Rounding rounding) {
   if (to == boolean) return Number::of_integer(to_double(value, from) != 0 ? 1 : 0);
-  if (is_integer(to) && is_float(from)) return Number::of_integer(float_to_integer(value.real(), to, rounding));
-  if (is_integer(to))
-    return Number::of_integer(rounding.saturate ? std::clamp(value.integer(), least_integer(to), greatest_integer(to))
-                                                : wrap(value.integer(), to));
-  if (to == f64) return Number::of_real(to_double(value, from));
-  if (from == f32 && to == f32 && rounding.mode != Round::none)
+  if (is_integer(to) && is_float(from)) return float_to_integer(value.real(), to, rounding);
+  if (is_integer(to) && rounding.saturate && !holds_integer(to, integer_value(value, from)))
+    return integer_value(value, from) < 0 ? least_number(to) : greatest_number(to);
+  if (is_integer(to)) return Number::of_integer(wrap(value.integer(), to));
+  if (rounds_to_integral(from, to) && rounding.mode != Round::none)
     return Number::of_real(to_integral(value.real(), rounding.mode));
-  if (to == f32) rounding.saturate = false;
-  const Exact exact = is_float(from) ? Exact::of(value.real()) : Exact::of(value.integer());
+  if (to == f64 && is_float(from)) return value;
+  rounding.saturate = rounding.saturate && can_saturate(from, to);
+  const Exact exact = is_float(from) ? Exact::of(value.real()) : Exact::of_integer(integer_value(value, from));
   if (rounding.mode != Round::hybrid) return from_bits(encode(exact, to, rounding), to);
   return from_bits(hifloat8::encode(exact, rounding, hifloat8::Threshold::of(from, to_bits(value, from))), to);
 }
@@ -75,9 +89,7 @@ uint64_t to_bits(Number value, DType dtype) {
 Number from_bits(uint64_t bits, DType dtype) {
   if (dtype == boolean) return Number::of_integer(bits != 0 ? 1 : 0);
   if (is_integer(dtype)) return Number::of_integer(wrap(bits, dtype));
-  if (dtype == f64) return Number::of_real(std::bit_cast<double>(bits));
-  const auto code = static_cast<uint32_t>(bits);
-  return Number::of_real(dtype == hif8 ? hifloat8::decode(code) : format_of(dtype).decode(code));
+  return Number::of_real(dtype == hif8 ? hifloat8::decode(static_cast<uint32_t>(bits)) : format_of(dtype).decode(bits));
 }
 
 Number read_number(const void* address, DType dtype) {

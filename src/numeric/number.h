@@ -5,11 +5,12 @@
 #include <compare>
 #include <cstdint>
 
-#include "numeric/rounding.h"
+#include "numeric/float_format.h"
 
 namespace kw {
 
 /// A float held as a double, or an integer or bool held as an int64. The holder knows which.
+/// A uint64 from 2^63 up is held as the negative int64 with its bits, so integer_value() gives the number itself.
 class Number {
  public:
   Number() = default;
@@ -26,14 +27,28 @@ class Number {
   int64_t bits_ = 0;
 };
 
+/// Of an integer type or bool.
+inline Int128 integer_value(Number value, DType dtype) {
+  return is_unsigned_integer(dtype) ? Int128{static_cast<uint64_t>(value.integer())} : Int128{value.integer()};
+}
+/// The ends of any type's range, which are the infinities for a float that has them.
+Number least_number(DType dtype);
+Number greatest_number(DType dtype);
+/// Whether an integer type, or bool, has that value.
+bool holds_integer(DType dtype, Int128 value);
+
 /// The language's cast, which docs/formats.md defines. The mode must have a meaning for the types.
 Number cast(Number value, DType from, DType to, Rounding rounding);
 inline Number cast(Number value, DType from, DType to) { return cast(value, from, to, default_rounding(from, to)); }
-inline Number number_from_real(double value, DType dtype) { return cast(Number::of_real(value), f32, dtype); }
-inline Number number_from_integer(int64_t value, DType dtype) { return cast(Number::of_integer(value), i64, dtype); }
+inline Number number_from_real(double value, DType dtype) { return cast(Number::of_real(value), f64, dtype); }
+/// `value` is an int64 or a uint64 if `dtype` is a float. Otherwise it may be anything, and wraps.
+inline Number number_from_integer(Int128 value, DType dtype) {
+  return cast(Number::of_integer(static_cast<int64_t>(value)), value < 0 ? i64 : u64, dtype);
+}
 /// Whether `value` would turn into an infinity or a NaN that it is not, as a float of this type.
 bool overflows(double value, DType dtype);
 inline double to_double(Number value, DType dtype) {
+  if (is_unsigned_integer(dtype)) return static_cast<double>(static_cast<uint64_t>(value.integer()));
   return is_float(dtype) ? value.real() : static_cast<double>(value.integer());
 }
 

@@ -27,11 +27,9 @@ std::optional<std::string> objection_to(Round mode, DType from, DType to) {
     reason = "there is no such mode";
   } else if (mode == Round::hybrid) {
     if (to != hif8 || (from != f32 && from != f16)) reason = "it is for float32 or float16 to hifloat8";
-  } else if (mode != Round::none && (from != f32 || to != f32)) {
+  } else if (mode != Round::none && !rounds_to_integral(from, to)) {
     if (to == boolean || casts_exactly(from, to) || (!is_float(from) && !is_float(to)))
       reason = "that cast never rounds, so use `none`";
-    else if (mode != Round::rint && (to == f64 || (from == f64 && to == f32)))
-      reason = "that cast only rounds to nearest";
   }
   if (reason.empty()) return std::nullopt;
   return fmt::format("the rounding mode `{}` has no meaning for {} to {}: {}", name_of(mode), name_of(from),

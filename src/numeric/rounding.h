@@ -26,6 +26,12 @@ std::optional<Round> round_named(std::string_view name);
 
 /// What a cast does unless its author says otherwise.
 Rounding default_rounding(DType from, DType to);
+/// Whether the cast is float32 or float64 to itself, where a mode rounds to a whole number.
+constexpr bool rounds_to_integral(DType from, DType to) { return from == to && is_float(to) && to == compute_type(to); }
+/// Saturation changes nothing in a cast to float32 or float64, unless it is from a wider float.
+constexpr bool can_saturate(DType from, DType to) {
+  return !is_float(to) || to != compute_type(to) || (is_float(from) && bits_of(from) > bits_of(to));
+}
 /// Why `mode` means nothing for this pair of types; nothing if it does mean something.
 std::optional<std::string> objection_to(Round mode, DType from, DType to);
 

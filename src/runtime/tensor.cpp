@@ -18,7 +18,6 @@ namespace {
 constexpr size_t kAlignment = 64;
 
 int64_t byte_count(DType dtype, const Shape& shape) {
-  if (dtype == f64) fail("a tensor cannot be float64, which is only for scalars in a kernel; use float32");
   const std::optional<int64_t> bytes = checked_byte_count(dtype, shape);
   if (!bytes) fail("a tensor cannot have the shape {}: a size is negative, or it is too large", to_string(shape));
   return *bytes;

@@ -69,7 +69,9 @@ class Generator {
   Frame some_frame();
   /// From 0 to `limit`, known only at run time.
   Value small_integer(int64_t limit);
-  DType some_dtype() { return random_.chance(0.3) ? f32 : random_.pick(kAllDTypes); }
+  DType some_dtype() {
+    return random_.chance(0.3) ? f32 : kAllDTypes[static_cast<size_t>(random_.pick(kAllDTypes)) % 12];
+  }
 
   // Expressions: random_tiles.cpp.
   Value tile(const Want& want);

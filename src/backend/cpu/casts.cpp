@@ -8,8 +8,6 @@
 namespace kw::cpu {
 namespace {
 
-int bits_of(DType dtype) { return dtype == boolean ? 1 : static_cast<int>(8 * size_of(dtype)); }
-
 Reg to_integral(Code& code, const Reg& value, Round mode) {
   const auto call = [&](std::string_view name, const Reg& operand) {
     return code.intrinsic(name, {value.type()}, {operand});

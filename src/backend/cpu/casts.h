@@ -14,7 +14,4 @@ inline Reg cast(Code& code, const Reg& value, DType from, DType to) {
   return cast(code, value, from, to, default_rounding(from, to));
 }
 
-/// The type in which arithmetic on `dtype` is done.
-constexpr DType compute_type(DType dtype) { return is_float(dtype) && dtype != f64 ? f32 : dtype; }
-
 }  // namespace kw::cpu

@@ -126,7 +126,8 @@ Reg narrow_to_8_bits(Code& code, Reg value, DType to, bool saturate) {
   const int dropped = kMantissaBits - format.mantissa_bits;
   if (saturate) value = value.is_nan().choose(value.like(0), value);
   const Reg bits = as_bits(code, value);
-  const int64_t greatest = bits_of_power(least - 1) + (int64_t{format.overflow_code() - (saturate ? 1 : 0)} << dropped);
+  const int64_t greatest =
+      bits_of_power(least - 1) + static_cast<int64_t>((format.overflow_code() - (saturate ? 1 : 0)) << dropped);
   const Reg magnitude = (bits & INT32_MAX).min(greatest);
   const Reg binade = (magnitude & kInfinity).max(bits_of_power(least));
   // Its own last bits take the float32's bias off the exponent that is added next.

@@ -32,20 +32,7 @@ std::string integer_as_float(const std::string& value, DType from, DType to, Rou
 
 }  // namespace
 
-std::string type_name(DType dtype) {
-  switch (dtype) {
-    case boolean: return "kw::flag";
-    case u8: return "kw::u8";
-    case f32: return "float";
-    case f64: return "double";
-    case f16: return "kw::f16";
-    case bf16: return "kw::bf16";
-    case f8e4m3: return "kw::f8e4m3";
-    case f8e5m2: return "kw::f8e5m2";
-    case hif8: return "kw::hif8";
-    default: return fmt::format("kw::i{}", 8 * size_of(dtype));
-  }
-}
+std::string type_name(DType dtype) { return std::string(info_of(dtype).cuda); }
 
 std::string literal(Number number, DType dtype) {
   if (dtype == f64) return fmt::format("__longlong_as_double({:#x})", to_bits(number, f64));

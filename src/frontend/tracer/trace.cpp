@@ -61,6 +61,7 @@ ir::Kernel Trace::finish(Here here) {
 DType Trace::dtype(const Operand& operand) {
   if (!is_literal(operand)) return operand.snapshot_->trace->kernel_.type(operand.snapshot_->value).dtype;
   if (std::holds_alternative<double>(operand.literal_)) return f32;
+  if (const auto* large = std::get_if<uint64_t>(&operand.literal_); large != nullptr && *large > INT64_MAX) return u64;
   return std::holds_alternative<bool>(operand.literal_) ? boolean : i64;
 }
 
@@ -79,10 +80,8 @@ ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type)
     if (overflows(*real, type)) refuse(*real);
     return kernel_.constant(type, number_from_real(*real, type));
   }
-  const int64_t integer = std::visit([](auto number) { return static_cast<int64_t>(number); }, operand.literal_);
-  if (is_float(type) ? overflows(static_cast<double>(integer), type)
-                     : integer < least_integer(type) || integer > greatest_integer(type))
-    refuse(integer);
+  const Int128 integer = std::visit([](auto number) { return static_cast<Int128>(number); }, operand.literal_);
+  if (is_float(type) ? overflows(static_cast<double>(integer), type) : !holds_integer(type, integer)) refuse(integer);
   return kernel_.constant(type, number_from_integer(integer, type));
 }
 

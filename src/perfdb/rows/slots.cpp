@@ -1,5 +1,6 @@
 #include "perfdb/rows/slots.h"
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -17,48 +18,42 @@ struct Type {
   std::string_view usual;
   std::string_view other;
   double bytes;
-  std::optional<DType> dtype;
+  std::optional<DType> dtype{};
 };
-constexpr auto kTypes = std::to_array<Type>({
-    {"DT_BF16", "BFLOAT16", 2, bf16},
-    {"FLOAT16", "FP16", 2, f16},
-    {"FLOAT", "FLOAT32", 4, f32},
-    {"INT8", "", 1, i8},
-    {"INT16", "", 2, i16},
-    {"INT32", "", 4, i32},
-    {"INT64", "", 8, i64},
-    {"BOOL", "", 1, boolean},
-    {"DT_FLOAT8_E4M3", "FLOAT8_E4M3FN", 1, f8e4m3},
-    {"DT_FLOAT8_E5M2", "", 1, f8e5m2},
-    {"DT_HIFLOAT8", "", 1, hif8},
-    {"UINT8", "", 1, u8},
-    {"UINT16", "", 2, i16},
-    {"UINT32", "", 4, i32},
-    {"UINT64", "", 8, i64},
-    {"DOUBLE", "FLOAT64", 8, {}},
-    {"COMPLEX64", "", 8, {}},
-    {"INT4", "", 0.5, {}},
-    {"DT_FLOAT4_E2M1", "", 0.5, {}},
-    {"DT_FLOAT4_E1M2", "", 0.5, {}},
-    {"DT_FLOAT6_E2M3", "", 0.75, {}},
-    {"DT_FLOAT6_E3M2", "", 0.75, {}},
-    {"DT_FLOAT8_E8M0", "", 1, {}},
-    {"INT2", "", 0.25, {}},
-    {"UINT2", "", 0.25, {}},
-    {"UINT1", "", 0.125, {}},
-    {"QINT8", "", 1, {}},
-    {"QUINT8", "", 1, {}},
-    {"QINT16", "", 2, {}},
-    {"QUINT16", "", 2, {}},
-    {"QINT32", "", 4, {}},
-    {"COMPLEX32", "", 4, {}},
-    {"COMPLEX128", "", 16, {}},
+/// Those that the language lacks.
+constexpr auto kOtherTypes = std::to_array<Type>({
+    {"COMPLEX64", "", 8},
+    {"INT4", "", 0.5},
+    {"DT_FLOAT4_E2M1", "", 0.5},
+    {"DT_FLOAT4_E1M2", "", 0.5},
+    {"DT_FLOAT6_E2M3", "", 0.75},
+    {"DT_FLOAT6_E3M2", "", 0.75},
+    {"DT_FLOAT8_E8M0", "", 1},
+    {"INT2", "", 0.25},
+    {"UINT2", "", 0.25},
+    {"UINT1", "", 0.125},
+    {"QINT8", "", 1},
+    {"QUINT8", "", 1},
+    {"QINT16", "", 2},
+    {"QUINT16", "", 2},
+    {"QINT32", "", 4},
+    {"COMPLEX32", "", 4},
+    {"COMPLEX128", "", 16},
     // Handles, whose contents are elsewhere.
-    {"STRING", "", 8, {}},
-    {"RESOURCE", "", 8, {}},
-    {"VARIANT", "", 8, {}},
-    {"DT_UNDEFINED", "NONE", 2, {}},
+    {"STRING", "", 8},
+    {"RESOURCE", "", 8},
+    {"VARIANT", "", 8},
+    {"DT_UNDEFINED", "NONE", 2},
 });
+
+constexpr auto kTypes = [] {
+  std::array<Type, kDTypeTable.size() + kOtherTypes.size()> all{};
+  std::ranges::transform(kDTypeTable, all.begin(), [](const DTypeInfo& row) {
+    return Type{row.ascend, row.dtype == f16 ? "FP16" : "", static_cast<double>(row.bytes), row.dtype};
+  });
+  std::ranges::copy(kOtherTypes, all.begin() + kDTypeTable.size());
+  return all;
+}();
 
 std::string_view without(std::string_view prefix, std::string_view name) {
   return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
@@ -162,11 +157,13 @@ std::string usual_type(std::string_view name) {
   if (is_blank(upper)) return "";
   const std::string_view bare = without("DT_", upper);
   for (const Type& type : kTypes)
-    if (bare == without("DT_", type.usual) || bare == type.other) return std::string(type.usual);
+    if (bare == without("DT_", type.usual) || bare == type.other ||
+        (type.dtype && bare == upper_case(name_of(*type.dtype))))
+      return std::string(type.usual);
   return bare == "NULL" || bare == "UNKNOWN" ? "DT_UNDEFINED" : upper;
 }
 
-std::string profiler_name(DType dtype) { return std::string(std::ranges::find(kTypes, dtype, &Type::dtype)->usual); }
+std::string profiler_name(DType dtype) { return std::string(info_of(dtype).ascend); }
 
 std::optional<DType> dtype_of(const std::string& usual) {
   const Type* type = find_type(usual);

@@ -37,7 +37,6 @@ struct Tensors {
 /// The profiler's commonest name for a type that it or we have other names for. Any other is only put in upper case.
 std::string usual_type(std::string_view name);
 std::string profiler_name(DType dtype);
-/// Unsigned types wider than 8 bits give the signed ones.
 std::optional<DType> dtype_of(const std::string& usual);
 double element_bytes(const std::string& usual);
 /// They throw for a name that is no type's. One may be left empty.

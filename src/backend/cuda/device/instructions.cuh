@@ -10,10 +10,10 @@ namespace kw {
 
 using flag = unsigned char;
 using i8 = signed char;
-using i16 = short;
 using i32 = int;
 using i64 = long long;
 using u8 = unsigned char;
+using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 enum class f16 : unsigned short {};
