@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace kw::ir {
 
@@ -35,19 +36,39 @@ std::string Kernel::signature(const TensorInfo& tensor) const {
   return fmt::format("{}[{}]", name_of(tensor.dtype), fmt::join(shown, ", "));
 }
 
-std::span<const Value> Kernel::offsets(const Op& op) const {
-  const int count = op.code == Opcode::slice ? type(op.operands[0]).rank() : tensors[op.tensor].rank;
-  return std::span(op.operands).subspan(op.code == Opcode::slice || is_write(op.code) ? 1 : 0, count);
+std::span<const Value> Kernel::operands(const Op& op, Group group) const {
+  std::span<const Value> left = op.operands;
+  const auto size = [&](Count count) -> size_t {
+    switch (count) {
+      case Count::zero: return 0;
+      case Count::optional:
+      case Count::one: return 1;
+      case Count::two: return 2;
+      case Count::three: return 3;
+      case Count::tensor_rank: return tensors[op.tensor].rank;
+      case Count::input_rank: return type(op.operands[0]).rank();
+      case Count::tile_rank: return is_indexed(op.code) ? window_rank(op) : type(op.result()).rank();
+      case Count::rest: break;
+    }
+    return left.size();
+  };
+  for (const OperandGroup& next : info_of(op.code).operands) {
+    const std::span<const Value> taken = left.first(std::min(size(next.count), left.size()));
+    if (next.group == group) return taken;
+    left = left.subspan(taken.size());
+  }
+  return {};
+}
+
+std::span<Value> Kernel::operands(Op& op, Group group) const {
+  const std::span<const Value> found = operands(std::as_const(op), group);
+  return {const_cast<Value*>(found.data()), found.size()};
 }
 
 int Kernel::index_rank(const Op& op) const {
   int rank = 0;
   for (const Value offset : offsets(op)) rank = std::max(rank, type(offset).rank());
   return rank;
-}
-
-std::span<const Value> Kernel::extents(const Op& op) const {
-  return std::span(op.operands).last(op.code == Opcode::gather ? window_rank(op) : type(op.result()).rank());
 }
 
 bool contains(const Block& block, Opcode code) {

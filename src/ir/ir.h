@@ -53,14 +53,7 @@ struct Block {
   Values yields;
 };
 
-/// Operands, by opcode:
-///   load: an offset for each tensor axis, then an extent for each tile axis.   store: the tile, then offsets.
-///   gather, scatter: the same, but offsets may be tiles, whose axes come before those of the window.
-///   print: once lowered, the sizes of its tensor.   view: the sizes, and once lowered those of its source.
-///   slice: the tile, offsets, extents.   broadcast: the tile, extents.   iota: the extent.   alloc: the sizes.
-///   loop: begin, end, step, then the initial values; the block's arguments are the index, then the carried values.
-///   parallel: begin, end and step for each index.   branch: the condition.   check: the condition, shown values.
-///   pick: the index in the list.   pieces: the tasks, and the most pieces of each.
+/// The opcode's row in opcode.h names the groups of operands, and Kernel::operands finds them.
 struct Op {
   Opcode code{};
   Values operands{};
@@ -162,9 +155,11 @@ struct Kernel {
   int index_rank(const Op& op) const;
   int window_rank(const Op& op) const { return type(accessed(op)).rank() - index_rank(op); }
 
-  /// The parts of the operands of an access or a slice (and, for `extents`, a broadcast or iota).
-  std::span<const Value> offsets(const Op& op) const;
-  std::span<const Value> extents(const Op& op) const;
+  /// One group of an operation's operands. It is empty if the operation has no such group.
+  std::span<const Value> operands(const Op& op, Group group) const;
+  std::span<Value> operands(Op& op, Group group) const;
+  std::span<const Value> offsets(const Op& op) const { return operands(op, Group::offsets); }
+  std::span<const Value> extents(const Op& op) const { return operands(op, Group::extents); }
 
  private:
   std::map<std::pair<DType, Number>, Value> constants_;

@@ -1,44 +1,212 @@
+// The opcode table: one row says all that a pass needs to know of an operation. docs/ir.md gives the meaning of each.
+// The enum is generated from the rows, and nothing depends on their order.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 namespace kw::ir {
 
-// docs/ir.md gives the operands and the meaning of each.
 // clang-format off
-enum class Opcode : uint8_t {
-  // Maps work element by element, and broadcast.
-  add, sub, mul, div, mod, min, max, bit_and, bit_or, bit_xor, shl, shr, eq, ne, lt, le,
-  neg, abs, bit_not, floor, ceil, rint, sqrt, exp, log, tanh, select, bitcast, cast,
-  // Tiles.
-  iota, broadcast, reshape, transpose, slice, concat, reduce, scan, sort, matmul, extent,
-  // Memory.
-  alloc, view, pick, size, load, gather, store, scatter,
-  // Control.
-  loop, parallel, branch, check, print,
-  // Only passes make these.
-  copy, pack, pieces,
-};
+
+/// Elementwise arithmetic: operands of one type, which broadcast. A new row here needs its meaning in evaluate.cpp and
+/// its code in each back end; the passes, the text form, the Python binding and the fuzzer go by the row.
+//      opcode   name     operands  takes        gives    cost  commutative
+#define KW_ARITHMETIC_OPCODES(ROW)                                          \
+  ROW(  add,     "add",   2,        numbers,     same,    1,    true  )     \
+  ROW(  sub,     "sub",   2,        numbers,     same,    1,    false )     \
+  ROW(  mul,     "mul",   2,        numbers,     same,    1,    true  )     \
+  ROW(  div,     "div",   2,        numbers,     same,    1,    false )     \
+  ROW(  mod,     "mod",   2,        numbers,     same,    1,    false )     \
+  ROW(  min,     "min",   2,        any,         same,    1,    true  )     \
+  ROW(  max,     "max",   2,        any,         same,    1,    true  )     \
+  ROW(  bit_and, "and",   2,        bits,        same,    1,    true  )     \
+  ROW(  bit_or,  "or",    2,        bits,        same,    1,    true  )     \
+  ROW(  bit_xor, "xor",   2,        bits,        same,    1,    true  )     \
+  ROW(  shl,     "shl",   2,        integers,    same,    1,    false )     \
+  ROW(  shr,     "shr",   2,        integers,    same,    1,    false )     \
+  ROW(  eq,      "eq",    2,        any,         boolean, 1,    true  )     \
+  ROW(  ne,      "ne",    2,        any,         boolean, 1,    true  )     \
+  ROW(  lt,      "lt",    2,        any,         boolean, 1,    false )     \
+  ROW(  le,      "le",    2,        any,         boolean, 1,    false )     \
+  ROW(  neg,     "neg",   1,        numbers,     same,    1,    false )     \
+  ROW(  abs,     "abs",   1,        numbers,     same,    1,    false )     \
+  ROW(  bit_not, "not",   1,        bits,        same,    1,    false )     \
+  ROW(  floor,   "floor", 1,        floats,      same,    1,    false )     \
+  ROW(  ceil,    "ceil",  1,        floats,      same,    1,    false )     \
+  ROW(  rint,    "rint",  1,        floats,      same,    1,    false )     \
+  ROW(  sqrt,    "sqrt",  1,        floats,      same,    1,    false )     \
+  ROW(  exp,     "exp",   1,        up_to_f32,   same,    4,    false )     \
+  ROW(  log,     "log",   1,        up_to_f32,   same,    4,    false )     \
+  ROW(  tanh,    "tanh",  1,        up_to_f32,   same,    4,    false )
+
+/// Every other operation has a type rule of its own in typing.cpp. A new row here stops each switch over opcodes from
+/// compiling until it has been given a case.
+//    opcode     name         kind         effects         gives    cost  operands: {group, how many}, in order
+#define KW_OTHER_OPCODES(ROW)                                                                                          \
+  ROW(select,    "select",    elementwise, none,           value,   1,    {condition, one}, {inputs, two})             \
+  ROW(bitcast,   "bitcast",   elementwise, none,           value,   1,    {inputs, one})                               \
+  ROW(cast,      "cast",      elementwise, none,           value,   1,    {inputs, one})                               \
+  ROW(iota,      "iota",      shape,       none,           value,   1,    {extents, one})                              \
+  ROW(broadcast, "broadcast", shape,       none,           value,   1,    {inputs, one}, {extents, tile_rank})       \
+  ROW(reshape,   "reshape",   shape,       none,           value,   1,    {inputs, one})                               \
+  ROW(transpose, "transpose", shape,       none,           value,   1,    {inputs, one})                               \
+  ROW(slice,     "slice",     shape,       none,           value,   1,    {inputs, one}, {offsets, input_rank},        \
+                                                                          {extents, input_rank})                       \
+  ROW(concat,    "concat",    shape,       none,           value,   1,    {inputs, rest})                              \
+  ROW(reduce,    "reduce",    along_axis,  none,           value,   1,    {inputs, one})                               \
+  ROW(scan,      "scan",      along_axis,  none,           value,   1,    {inputs, one})                               \
+  ROW(sort,      "sort",      along_axis,  none,           value,   32,   {inputs, one})                               \
+  ROW(matmul,    "matmul",    matmul,      none,           value,   0.25, {inputs, two}, {addend, optional})           \
+  ROW(extent,    "extent",    query,       none,           value,   1,    {inputs, one})                               \
+  ROW(size,      "size",      query,       reads,          value,   1,    {})                                          \
+  ROW(alloc,     "alloc",     declaration, declares|fails, nothing, 1,    {sizes, tensor_rank})                        \
+  ROW(view,      "view",      declaration, declares|fails, nothing, 1,    {sizes, tensor_rank}, {source_sizes, rest})  \
+  ROW(pick,      "pick",      declaration, declares,       nothing, 1,    {index, one})                                \
+  ROW(load,      "load",      access,      reads,          value,   1,    {offsets, tensor_rank}, {extents, tile_rank})\
+  ROW(store,     "store",     access,      writes,         nothing, 1,    {inputs, one}, {offsets, tensor_rank})       \
+  ROW(gather,    "gather",    indexed,     reads,          value,   1,    {offsets, tensor_rank}, {extents, tile_rank})\
+  ROW(scatter,   "scatter",   indexed,     reads|writes,   nothing, 1,    {inputs, one}, {offsets, tensor_rank})       \
+  ROW(loop,      "for",       control,     nested,         yields,  1,    {ranges, three}, {initial, rest})            \
+  ROW(parallel,  "parallel",  control,     nested,         yields,  1,    {ranges, rest})                              \
+  ROW(branch,    "if",        control,     nested,         yields,  1,    {condition, one})                            \
+  ROW(check,     "check",     diagnostic,  fails,          nothing, 1,    {condition, one}, {shown, rest})             \
+  ROW(print,     "print",     diagnostic,  reads|prints,   nothing, 1,    {source_sizes, rest})                        \
+  ROW(copy,      "copy",      lowered,     none,           value,   1,    {inputs, one})                               \
+  ROW(pack,      "pack",      lowered,     none,           value,   1,    {inputs, one})                               \
+  ROW(pieces,    "pieces",    lowered,     none,           value,   1,    {inputs, two})
+
+#define KW_ENUMERATOR(code, ...) code,
+enum class Opcode : uint8_t { KW_ARITHMETIC_OPCODES(KW_ENUMERATOR) KW_OTHER_OPCODES(KW_ENUMERATOR) };
+#undef KW_ENUMERATOR
+
+/// `case KW_ELEMENTWISE:` stands for every elementwise opcode, so that a switch over opcodes needs no default.
+#define KW_LABEL(code, ...) ::kw::ir::Opcode::code: case
+#define KW_ELEMENTWISE \
+  KW_ARITHMETIC_OPCODES(KW_LABEL) ::kw::ir::Opcode::select: case ::kw::ir::Opcode::bitcast: case ::kw::ir::Opcode::cast
+
 // clang-format on
 
-constexpr bool is_map(Opcode code) { return code <= Opcode::cast; }
-constexpr bool is_comparison(Opcode code) { return code >= Opcode::eq && code <= Opcode::le; }
-constexpr bool is_unary_map(Opcode code) { return code >= Opcode::neg && is_map(code) && code != Opcode::select; }
-constexpr bool is_control(Opcode code) { return code >= Opcode::loop && code <= Opcode::branch; }
-/// Whether it reads or writes the elements of a tensor.
-constexpr bool is_access(Opcode code) { return code >= Opcode::load && code <= Opcode::scatter; }
-constexpr bool is_write(Opcode code) { return code == Opcode::store || code == Opcode::scatter; }
-constexpr bool is_indexed(Opcode code) { return code == Opcode::gather || code == Opcode::scatter; }
-constexpr bool declares_tensor(Opcode code) { return code >= Opcode::alloc && code <= Opcode::pick; }
-/// Whether it combines or reorders the elements along one axis.
-constexpr bool works_along_axis(Opcode code) { return code >= Opcode::reduce && code <= Opcode::sort; }
-constexpr bool is_lowered(Opcode code) { return code >= Opcode::copy; }
-/// Whether the result depends on the operands alone.
-constexpr bool is_pure(Opcode code) { return code <= Opcode::extent || is_lowered(code); }
+enum class Kind : uint8_t {
+  elementwise,  ///< Each element comes from the elements at the same place in the operands, which broadcast.
+  shape,        ///< Numbers or rearranges elements, and does no arithmetic on them.
+  along_axis,   ///< Combines or reorders the elements along Op::axis.
+  matmul,
+  query,        ///< Gives a tile's extent or a tensor's size.
+  declaration,  ///< Brings Op::tensor into scope, until the end of its block.
+  access,       ///< Reads or writes a window of Op::tensor, at scalar offsets.
+  indexed,      ///< The same at tiles of offsets, whose axes come before those of the window.
+  control,      ///< Has blocks.
+  diagnostic,
+  lowered,  ///< Only the passes make these.
+};
 
-std::string_view name_of(Opcode code);
-std::optional<Opcode> opcode_named(std::string_view name);
+/// What an operation does besides giving its results, as a set of bits. Until lower_extents has turned their rules
+/// into `check` operations, any tile operation and any division may also fail.
+namespace effects {
+enum : uint8_t { none = 0, reads = 1, writes = 2, declares = 4, fails = 8, prints = 16, nested = 32 };
+}
+
+/// The element types that arithmetic takes. `bits` are integers and bools, and `numbers` all but bools.
+enum class Takes : uint8_t { any, numbers, floats, up_to_f32, integers, bits };
+
+/// The results of an operation.
+enum class Gives : uint8_t {
+  same,     ///< One, of the operands' element type.
+  boolean,  ///< One, of bools.
+  value,    ///< One, whose type has a rule of its own.
+  yields,   ///< As many as its blocks yield.
+  nothing,
+};
+
+/// The name of some consecutive operands. Kernel::operands finds them.
+enum class Group : uint8_t {
+  inputs,        ///< The tiles or scalars that it computes on, or the tile that it writes.
+  condition,     ///< A bool.
+  offsets,       ///< Where the window starts on each axis.
+  extents,       ///< How much is asked for on each axis of the window.
+  addend,        ///< What a matmul accumulates onto.
+  sizes,         ///< Of the tensor that it declares.
+  source_sizes,  ///< Of the tensor that it views or prints. Absent until the kernel is lowered.
+  index,         ///< In a list of tensors.
+  ranges,        ///< The begin, end and step of each index.
+  initial,       ///< Of the carried values. A loop's block takes the index, then those.
+  shown,         ///< The values in a message.
+};
+
+/// How many operands a group has. `optional` is one if any is left, so such groups come last, like default arguments.
+/// `tile_rank` is the rank of the result, without the axes that tiles of offsets give it.
+enum class Count : uint8_t { zero, one, two, three, optional, tensor_rank, input_rank, tile_rank, rest };
+
+struct OperandGroup {
+  Group group = Group::inputs;
+  Count count = Count::zero;
+};
+
+struct OpcodeInfo {
+  Opcode code;
+  std::string_view name;  ///< In the text form.
+  Kind kind;
+  int effects;
+  Gives gives;
+  double cost;  ///< Of one element, in additions; for a matmul, of one multiply-add.
+  std::array<OperandGroup, 4> operands;
+
+  // Of arithmetic only.
+  int arity = 0;
+  Takes takes = Takes::any;
+  bool commutative = false;  ///< On integers. On floats, the order can show in a NaN or in the sign of a zero.
+};
+
+// clang-format off
+/// Every opcode's row.
+inline constexpr std::array kOpcodes = [] {
+  using enum Group;
+  using enum Count;
+  using namespace effects;
+#define KW_ARITHMETIC_ROW(code, name, arity, takes, gives, cost, commutative)                             \
+  OpcodeInfo{Opcode::code, name, Kind::elementwise, none, Gives::gives, cost,                          \
+             {{{inputs, (arity) == 1 ? one : two}}}, arity, Takes::takes, commutative},
+#define KW_OTHER_ROW(code, name, kind, effects, gives, cost, ...) \
+  OpcodeInfo{Opcode::code, name, Kind::kind, effects, Gives::gives, cost, {{__VA_ARGS__}}},
+  return std::array{KW_ARITHMETIC_OPCODES(KW_ARITHMETIC_ROW) KW_OTHER_OPCODES(KW_OTHER_ROW)};
+#undef KW_ARITHMETIC_ROW
+#undef KW_OTHER_ROW
+}();
+// clang-format on
+
+constexpr const OpcodeInfo& info_of(Opcode code) { return kOpcodes[static_cast<size_t>(code)]; }
+constexpr std::string_view name_of(Opcode code) { return info_of(code).name; }
+constexpr Kind kind_of(Opcode code) { return info_of(code).kind; }
+
+constexpr std::optional<Opcode> opcode_named(std::string_view name) {
+  for (const OpcodeInfo& info : kOpcodes)
+    if (info.name == name) return info.code;
+  return std::nullopt;
+}
+
+constexpr bool is_map(Opcode code) { return kind_of(code) == Kind::elementwise; }
+constexpr bool is_arithmetic(Opcode code) { return info_of(code).arity > 0; }
+constexpr bool is_comparison(Opcode code) { return info_of(code).gives == Gives::boolean; }
+constexpr bool is_control(Opcode code) { return kind_of(code) == Kind::control; }
+constexpr bool is_indexed(Opcode code) { return kind_of(code) == Kind::indexed; }
+/// Whether it reads or writes the elements of a tensor.
+constexpr bool is_access(Opcode code) { return kind_of(code) == Kind::access || is_indexed(code); }
+constexpr bool declares_tensor(Opcode code) { return kind_of(code) == Kind::declaration; }
+constexpr bool works_along_axis(Opcode code) { return kind_of(code) == Kind::along_axis; }
+constexpr bool is_lowered(Opcode code) { return kind_of(code) == Kind::lowered; }
+constexpr bool has_one_result(Opcode code) {
+  return info_of(code).gives != Gives::yields && info_of(code).gives != Gives::nothing;
+}
+
+constexpr bool is_write(Opcode code) { return (info_of(code).effects & effects::writes) != 0; }
+/// Whether the result depends on the operands alone, so that it may be moved, and shared with an equal operation.
+constexpr bool is_pure(Opcode code) { return info_of(code).effects == effects::none; }
+/// Whether it must run even if nothing uses its results. For control flow, that depends on what its blocks hold.
+constexpr bool has_side_effects(Opcode code) {
+  return (info_of(code).effects & ~(effects::reads | effects::nested)) != 0;
+}
 
 }  // namespace kw::ir

@@ -13,7 +13,8 @@ class Rules {
   Rules(const Kernel& kernel, const Op& op) : kernel_(kernel), op_(op) {}
 
   Type result(const Type& requested) const {
-    Type type = is_map(op_.code) ? map(requested) : tile_operation(requested);
+    if (!has_one_result(op_.code)) error("it has no result");
+    Type type = rule(requested);
     check_limits(type.shape);
     if (type.dtype == f64 && !type.is_scalar())
       error("only a scalar can be float64, not a tile; convert it to float32");
@@ -21,24 +22,8 @@ class Rules {
   }
 
   void statement() const {
-    switch (op_.code) {
-      case Opcode::alloc: return indices(0, tensor().rank, "size");
-      case Opcode::pick: arity(1); return indices(0, 1, "index");
-      case Opcode::view: return view();
-      case Opcode::print:
-        if (tensor().role != Role::local) error("it shows a local tensor; store the tile in one");
-        return;
-      case Opcode::store: return store();
-      case Opcode::scatter: return scatter();
-      case Opcode::check: return check();
-      case Opcode::branch: arity(1); return condition();
-      case Opcode::loop: return range(0);
-      case Opcode::parallel:
-        if (op_.operands.empty()) error("it needs an index");
-        for (size_t first = 0; first < op_.operands.size(); first += kRangeOperands) range(first);
-        return;
-      default: error("it must have one result");
-    }
+    if (has_one_result(op_.code)) error("it must have one result");
+    rule({});
   }
 
  private:
@@ -89,26 +74,22 @@ class Rules {
     return a;
   }
 
-  void check_map_dtype(DType dtype) const {
-    const Opcode code = op_.code;
-    const bool bitwise = (code >= Opcode::bit_and && code <= Opcode::bit_xor) || code == Opcode::bit_not;
-    const bool ordering = is_comparison(code) || code == Opcode::min || code == Opcode::max;
-    std::string_view wanted;
-    if (bitwise) {
-      if (is_float(dtype)) wanted = "integers or bools";
-    } else if (code == Opcode::shl || code == Opcode::shr) {
-      if (!is_integer(dtype)) wanted = "integers";
-    } else if (code >= Opcode::floor && code <= Opcode::tanh) {
-      if (!is_float(dtype)) wanted = "floats";
-      if (dtype == f64 && code >= Opcode::exp) wanted = "float32 and narrower floats";
-    } else if (dtype == boolean && !ordering && code != Opcode::select && code != Opcode::cast) {
-      wanted = "numbers";
+  void check_takes(DType dtype) const {
+    const auto require = [&](bool holds, std::string_view wanted) {
+      if (!holds) error("it works on {}, not {}; convert with .to()", wanted, name_of(dtype));
+    };
+    switch (info_of(op_.code).takes) {
+      case Takes::any: return;
+      case Takes::numbers: return require(dtype != boolean, "numbers");
+      case Takes::up_to_f32: require(dtype != f64, "float32 and narrower floats"); [[fallthrough]];
+      case Takes::floats: return require(is_float(dtype), "floats");
+      case Takes::integers: return require(is_integer(dtype), "integers");
+      case Takes::bits: return require(!is_float(dtype), "integers or bools");
     }
-    if (!wanted.empty()) error("it works on {}, not {}; convert with .to()", wanted, name_of(dtype));
   }
 
   DType converted(DType from, DType to) const {
-    if (op_.code == Opcode::bitcast && (size_of(from) != size_of(to) || to == boolean))
+    if (op_.code == Opcode::bitcast && (size_of(from) != size_of(to) || from == boolean || to == boolean))
       error("{} and {} must be numbers of the same size", name_of(from), name_of(to));
     if (op_.code == Opcode::bitcast && (from == f64 || to == f64)) error("it does not take float64");
     if (op_.rounding)
@@ -119,12 +100,12 @@ class Rules {
 
   Type map(const Type& requested) const {
     const size_t first = op_.code == Opcode::select ? 1 : 0;
-    arity(is_unary_map(op_.code) ? 1 : first + 2);
+    arity(first == 1 ? 3 : std::max(1, info_of(op_.code).arity));
     if (first == 1 && operand(0).dtype != boolean) error("the condition is {}, not bool; compare it", shown(0));
     const DType dtype = operand(first).dtype;
     if (operand(op_.operands.size() - 1).dtype != dtype)
       error("the types differ: {} and {}; cast one", shown(first), shown(first + 1));
-    check_map_dtype(dtype);
+    check_takes(dtype);
     Type type = operand(0);
     for (size_t i = 1; i < op_.operands.size(); ++i)
       type.shape = broadcast_shapes(type.shape, operand(i).shape, type, operand(i));
@@ -133,8 +114,10 @@ class Rules {
     return type;
   }
 
-  Type tile_operation(const Type& requested) const {
+  /// Checks the operands, and gives the type of the result if there is one.
+  Type rule(const Type& requested) const {
     switch (op_.code) {
+      case KW_ELEMENTWISE: return map(requested);
       case Opcode::iota: return iota(requested);
       case Opcode::broadcast: return broadcast(requested.shape);
       case Opcode::reshape: return reshape(requested.shape);
@@ -159,8 +142,29 @@ class Rules {
           error("it is for an item of a list; other tensors' sizes are named where they are declared");
         if (op_.axis < 0 || op_.axis >= tensor().rank) error("there is no axis {}", op_.axis);
         return {i64};
-      default: error("it has no result");
+      case Opcode::alloc: indices(0, tensor().rank, "size"); break;
+      case Opcode::view: view(); break;
+      case Opcode::pick:
+        arity(1);
+        indices(0, 1, "index");
+        break;
+      case Opcode::store: store(); break;
+      case Opcode::scatter: scatter(); break;
+      case Opcode::loop: range(0); break;
+      case Opcode::parallel:
+        if (op_.operands.empty()) error("it needs an index");
+        for (size_t first = 0; first < op_.operands.size(); first += kRangeOperands) range(first);
+        break;
+      case Opcode::branch:
+        arity(1);
+        condition();
+        break;
+      case Opcode::check: check(); break;
+      case Opcode::print:
+        if (tensor().role != Role::local) error("it shows a local tensor; store the tile in one");
+        break;
     }
+    return {};
   }
 
   Type iota(const Type& requested) const {
