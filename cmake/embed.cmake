@@ -12,7 +12,7 @@ function(embed header constant)
 endfunction()
 
 function(embed_cuda_prelude)
-  set(files instructions casts maps vectors lines products grid)
+  set(files instructions casts maps vectors lines matmul grid)
   list(TRANSFORM files REPLACE ".+" "backend/cuda/device/\\0.cuh")
   embed(cuda_prelude.h kCudaPrelude runtime/cuda/frame.h ${files})
 endfunction()

@@ -49,12 +49,12 @@ double product_cost(const ir::Kernel& kernel, const ir::Op& op, const passes::Ma
   const double columns = real(std::min(shape.end()[plan.vector_operand - 2], blocking.block_columns));
   const int registers = target.isa.architecture == Architecture::x86_64 && target.isa.lanes < 16 ? 16 : 32;
   constexpr double kSumsToHideLatency = 8, kForPacking = 4, kForSaving = 4;
-  const double microkernel = blocking.on_tiles || sums + blocking.vectors + 1 <= registers
+  const double microkernel = blocking.on_amx || sums + blocking.vectors + 1 <= registers
                                  ? std::max({1.0, (blocking.rows + blocking.vectors) / sums, kSumsToHideLatency / sums})
                                  : 1.5;
-  const double beyond_l2 = columns * real(blocking.block_depth * blocking.word_bytes()) / real(target.l2_bytes);
+  const double beyond_l2 = columns * real(blocking.block_k * blocking.word_bytes()) / real(target.l2_bytes);
   return microkernel * (1 + 0.1 * std::max(0.0, std::log2(beyond_l2))) + kForPacking * (1 / rows + 1 / columns) +
-         kForSaving / real(blocking.block_depth);
+         kForSaving / real(blocking.block_k);
 }
 
 }  // namespace
@@ -114,7 +114,7 @@ Forecast::Forecast(const Variant& variant, const Layouts& layouts, const Binding
     if (!schedule.matmuls.contains(&op)) return;
     const MatmulBlocking& blocking = schedule.matmuls.at(&op).blocking;
     fingerprint += fmt::format(" {}x{}/{}/{}", blocking.rows, blocking.vectors,
-                               blocking.form == MatmulForm::dots ? 0 : blocking.block_depth, blocking.block_columns);
+                               blocking.form == MatmulForm::dot_gemv ? 0 : blocking.block_k, blocking.block_columns);
     products.push_back(product_cost(lowered, op, schedule.matmuls.at(&op), target));
   });
   const int64_t cache = products.empty() ? target.l1_bytes : target.l2_bytes;

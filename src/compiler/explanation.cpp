@@ -14,10 +14,10 @@ using ir::Opcode;
 
 std::string described(const MatmulBlocking& blocking) {
   if (blocking.form != MatmulForm::packed)
-    return fmt::format("{}, {} rows at a time, read in place", blocking.form == MatmulForm::dots ? "dots" : "sweeps",
-                       blocking.rows);
+    return fmt::format("{}, {} rows at a time, read in place",
+                       blocking.form == MatmulForm::dot_gemv ? "dots" : "sweeps", blocking.rows);
   return fmt::format("packed, {} x {} sums in {}, blocks {} deep and {} wide{}", blocking.rows, blocking.columns(),
-                     blocking.on_tiles ? "tiles" : "registers", blocking.block_depth * blocking.elements_per_word(),
+                     blocking.on_amx ? "tiles" : "registers", blocking.block_k * blocking.elements_per_word(),
                      blocking.block_columns, blocking.rows_in_place ? ", with rows read in place" : "");
 }
 

@@ -128,26 +128,26 @@ class Layouts {
     return axis;
   }
 
-  ProductShape product_shape(const Op& op, int vector_operand) const {
+  MatmulShape product_shape(const Op& op, int vector_operand) const {
     const Shape& product = shape(op.result());
     return {kernel_.type(op.operands[0]).dtype, product.end()[-1 - vector_operand], product.end()[vector_operand - 2],
             shape(op.operands[0]).back()};
   }
 
-  bool lies_along_depth(const Op& op, int operand) {
+  bool lies_along_k(const Op& op, int operand) {
     return plan(op.operands[operand]).lane_axis == rank(op.operands[operand]) - 1 - operand;
   }
 
   MatmulForm form(const Op& op, int vector_operand) {
-    const ProductShape product = product_shape(op, vector_operand);
-    const bool has_many_dots = lies_along_depth(op, vector_operand) && product.columns >= kLongDot / 2;
-    if (product.rows > (has_many_dots ? most_rows_of_dots(target_.isa, product.input, product.depth) : kFewRows) ||
+    const MatmulShape product = product_shape(op, vector_operand);
+    const bool has_many_dots = lies_along_k(op, vector_operand) && product.columns >= kLongDot / 2;
+    if (product.rows > (has_many_dots ? most_rows_of_dots(target_.isa, product.input, product.k) : kFewRows) ||
         product.columns < product.rows || defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
-    if (!lies_along_depth(op, vector_operand))
-      return product.columns >= target_.isa.lanes ? MatmulForm::sweeps : MatmulForm::packed;
+    if (!lies_along_k(op, vector_operand))
+      return product.columns >= target_.isa.lanes ? MatmulForm::axpy_gemv : MatmulForm::packed;
     // Adding up the lanes of a short dot product would take longer than the product.
-    return product.depth >= int64_t{4} * target_.isa.lanes ? MatmulForm::dots : MatmulForm::packed;
+    return product.k >= int64_t{4} * target_.isa.lanes ? MatmulForm::dot_gemv : MatmulForm::packed;
   }
 
   /// The result's axis that the microkernel's vectors run along: whichever costs less in packing and idle lanes.
@@ -164,10 +164,10 @@ class Layouts {
     const auto depth = static_cast<double>(shape(op.operands[0]).back());
     const auto work = [&](int vector_operand) {
       const Value operand = op.operands[vector_operand];
-      const bool along_depth = lies_along_depth(op, vector_operand);
+      const bool along_k = lies_along_k(op, vector_operand);
       const int64_t width = shape(op.result())[last - 1 + vector_operand];
       const double height = vector_operand == 1 ? rows : columns;
-      const double transposing = along_depth && !defined_by(operand, Opcode::pack) ? kTransposeCost - 1 : 0;
+      const double transposing = along_k && !defined_by(operand, Opcode::pack) ? kTransposeCost - 1 : 0;
       return depth * (static_cast<double>(round_up(width, target_.isa.lanes)) * height / 2 +
                       static_cast<double>(width) * transposing);
     };
@@ -197,14 +197,14 @@ class Layouts {
       if (defined_by(operand, Opcode::pack)) schedule_.packed_for[operand] = &op;
     const Value rows = op.operands[1 - vector_operand];
     const bool along_rows = plan(rows).lane_axis == rank(rows) - 1 - vector_operand;
-    ProductShape product = product_shape(op, vector_operand);
-    product.columns_along_depth = lies_along_depth(op, vector_operand);
+    MatmulShape product = product_shape(op, vector_operand);
+    product.columns_along_k = lies_along_k(op, vector_operand);
     const Op* load = fused_load(schedule_, rows);
     product.rows_are_gathered = load != nullptr && load->code == Opcode::gather;
     product.rows_are_in_memory = is_in_memory(kernel_, schedule_, rows, rank(rows) - 2 + vector_operand);
     const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product);
     schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand,
-                                              !along_rows || blocking.on_tiles || blocking.form != MatmulForm::packed});
+                                              !along_rows || blocking.on_amx || blocking.form != MatmulForm::packed});
   }
 
   const Kernel& kernel_;

@@ -136,7 +136,7 @@ Shape seams(const Kernel& kernel, const Schedule& schedule, Value tile, int axis
 
 PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_words) {
   return operand == plan.vector_operand ? plan.blocking.column_layout(depth_words)
-                                        : plan.blocking.row_layout(depth_words, plan.rows_along_depth);
+                                        : plan.blocking.row_layout(depth_words, plan.rows_along_k);
 }
 
 }  // namespace kw::passes

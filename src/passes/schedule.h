@@ -56,7 +56,7 @@ struct MatmulPlan {
   /// The operand, 0 or 1, that is read in vectors. The other is broadcast.
   int vector_operand;
   /// Whether the broadcast operand is packed along its depth.
-  bool rows_along_depth;
+  bool rows_along_k;
 };
 
 struct Schedule {

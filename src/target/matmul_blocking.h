@@ -1,7 +1,7 @@
-// How a product is cut into registers and caches.
+// How a matmul is cut into registers and caches.
 //
 // The microkernel multiplies single words of one operand, broadcast, by vectors of the other. The first operand
-// supplies the microkernel's rows and the second its columns; either side of the product can play either part.
+// supplies the microkernel's rows and the second its columns; either side of the matmul can play either part.
 #pragma once
 
 #include "numeric/dtype.h"
@@ -14,7 +14,8 @@ enum class MultiplyAdd : uint8_t {
   bf16_pairs,
   int16_pairs,
   int8_quads,
-  offset_quads,  ///< The rows have 128 added, to make them unsigned. What that adds to the sums is taken off again.
+  offset_quads,  ///< The rows have 128 added, to make them unsigned. What that adds to the accumulators is taken off
+                 ///< again.
   int32,
   int64,
 };
@@ -26,9 +27,9 @@ constexpr int elements_per_word(MultiplyAdd instruction) {
   return instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int16_pairs ? 2 : 1;
 }
 
-/// Packed operands hold words: one element, or two or four that are neighbours in depth.
+/// Packed operands hold words: one element, or two or four that are neighbours in K.
 struct PackedLayout {
-  /// Panels hold [depth][width] words for `width` rows or columns. With a width of 1, a panel is a plain row.
+  /// Panels hold [K][width] words for `width` rows or columns. With a width of 1, a panel is a plain row.
   int64_t width;
   int64_t panel_stride;  ///< In words.
   /// Plain rows are multiplied this many at a time, so there is room for a multiple of it.
@@ -42,13 +43,13 @@ struct PackedLayout {
 enum class MatmulForm : uint8_t {
   packed,  ///< Both operands are packed for the microkernel.
   // With few rows the columns are read once, from where they are, in the order in which they lie.
-  dots,    ///< Along the depth: the lanes share one sum.
-  sweeps,  ///< Across it: each lane has a sum of its own.
+  dot_gemv,   ///< Along K: the lanes share one sum.
+  axpy_gemv,  ///< Across it: each lane has a sum of its own.
 };
 inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
-/// Dots take more rows, in groups, if they are so long that adding up the lanes costs little.
-int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t depth);
+/// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.
+int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t k);
 /// Whether AMX multiplies operands of this type.
 bool has_tiles_for(const InstructionSet& isa, DType input);
 constexpr MultiplyAdd tile_instruction(DType input) {
@@ -62,32 +63,32 @@ struct MatmulBlocking {
   MultiplyAdd instruction;
   int lanes;
   int rows;               ///< Of the microkernel.
-  int vectors;            ///< In each of those rows. For dots, each is a column.
-  int64_t block_depth;    ///< Words of depth that one pass covers.
+  int vectors;            ///< In each of those rows. In a dot-product GEMV, each is a column.
+  int64_t block_k;        ///< Words of K that one pass covers.
   int64_t block_columns;  ///< Columns that are finished before the next are begun.
-  bool on_tiles = false;
+  bool on_amx = false;
   bool rows_in_place = false;  ///< Whether the microkernel reads its rows where they are.
 
   int elements_per_word() const { return kw::elements_per_word(instruction); }
   int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
   int64_t columns() const { return int64_t{lanes} * vectors; }
 
-  PackedLayout column_layout(int64_t depth_words) const;
+  PackedLayout column_layout(int64_t k_words) const;
   /// Broadcasts can read any layout, so rows are packed in whichever needs no transposition.
-  PackedLayout row_layout(int64_t depth_words, bool depth_is_contiguous) const;
+  PackedLayout row_layout(int64_t k_words, bool k_is_contiguous) const;
 };
 
-/// The capacities of a product, in the microkernel's terms.
-struct ProductShape {
+/// The capacities of a matmul, in the microkernel's terms.
+struct MatmulShape {
   DType input;
   int64_t rows;
   int64_t columns;
-  int64_t depth;
-  bool columns_along_depth = true;
+  int64_t k;
+  bool columns_along_k = true;
   bool rows_are_gathered = false;
   bool rows_are_in_memory = false;  ///< Each as one run, with nothing left to compute.
 };
 
-MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const ProductShape& product);
+MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const MatmulShape& shape);
 
 }  // namespace kw

@@ -63,8 +63,8 @@ std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule,
   return compile_module(code, target, format);
 }
 
-std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_tiles) {
-  const auto emit = on_tiles ? emit_tile_peak_loop : emit_peak_loop;
+std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_amx) {
+  const auto emit = on_amx ? emit_amx_peak_loop : emit_peak_loop;
   Code code("peak", target.machine);
   code.function(abi::kEntrySymbol, {code.pointer_type(), code.pointer_type()},
                 [&](const Regs& arguments) { emit(code, target, instruction, arguments[0]); });

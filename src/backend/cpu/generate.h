@@ -18,7 +18,7 @@ std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule,
 /// An object whose entry runs `words[0]` rounds of independent multiply-adds in registers, one for each accumulator
 /// of the instruction set's microkernel, or for each of four tiles. It needs no frame, and overwrites up to 8 KiB from
 /// `words`.
-std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_tiles);
+std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_amx);
 
 /// Links an object from `generate` into this process. The code lives as long as the pointer. With KERNWRIGHT_PERF=1
 /// in the environment, `perf` shows it under `name`.

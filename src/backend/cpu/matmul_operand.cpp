@@ -28,11 +28,10 @@ OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand
       block_(std::move(block)),
       per_word_(plan_.blocking.elements_per_word()),
       line_axis_(context.kernel.type(tile).rank() - 2 + operand),
-      depth_axis_(context.kernel.type(tile).rank() - 1 - operand),
-      depth_(per_word_ == 1
-                 ? block_.words
-                 : (context.extents(tile)[depth_axis_] - block_.first_word * per_word_).min(block_.words * per_word_)) {
-}
+      k_axis_(context.kernel.type(tile).rank() - 1 - operand),
+      k_(per_word_ == 1
+             ? block_.words
+             : (context.extents(tile)[k_axis_] - block_.first_word * per_word_).min(block_.words * per_word_)) {}
 
 int64_t OperandReader::tensor_block() const {
   const ir::Op* load = passes::fused_load(context_.schedule, tile_);
@@ -45,21 +44,20 @@ int OperandReader::elements_per_cache_line() const {
                           size_of(load != nullptr ? context_.kernel.tensors[load->tensor].dtype : dtype()));
 }
 
-Shape OperandReader::seams_along_depth() const {
-  return block_.first_word.known() == 0 ? passes::seams(context_.kernel, context_.schedule, tile_, depth_axis_)
-                                        : Shape();
+Shape OperandReader::seams_along_k() const {
+  return block_.first_word.known() == 0 ? passes::seams(context_.kernel, context_.schedule, tile_, k_axis_) : Shape();
 }
 
 /// The two bfloat16 in a word become float32 with a shift and a mask, and no shuffle.
 bool OperandReader::splits_pairs() const {
-  return blocking().form == MatmulForm::dots && dtype() == bf16 && per_word_ == 1;
+  return blocking().form == MatmulForm::dot_gemv && dtype() == bf16 && per_word_ == 1;
 }
 
-int OperandReader::depth_per_read() const { return blocking().lanes * (splits_pairs() ? 2 : per_word_); }
+int OperandReader::k_per_read() const { return blocking().lanes * (splits_pairs() ? 2 : per_word_); }
 
-Reg OperandReader::words_along_depth(const Reg& line, const Span& depth, int vector) const {
+Reg OperandReader::words_along_k(const Reg& line, const Span& k, int vector) const {
   const int lanes = blocking().lanes;
-  const Reg run = elements(line, depth.start, depth_axis_, depth_per_read(), depth.count);
+  const Reg run = elements(line, k.start, k_axis_, k_per_read(), k.count);
   if (!splits_pairs()) return multiplicand(run).reinterpret(word_type(code_, blocking().instruction), lanes);
   const Reg pairs = run.reinterpret(code_.int_type(32), lanes);
   return as_float(code_, vector == 0 ? pairs << 16 : pairs & ~0xFFFF);
@@ -67,15 +65,14 @@ Reg OperandReader::words_along_depth(const Reg& line, const Span& depth, int vec
 
 Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool may_be_partial) const {
   const int lanes = blocking().lanes;
-  const auto at = [&](const Reg& depth) { return elements(lines.start, depth, line_axis_, lanes, lines.count); };
+  const auto at = [&](const Reg& k) { return elements(lines.start, k, line_axis_, lanes, lines.count); };
   if (per_word_ == 1) return multiplicand(at(word));
-  const bool is_whole = !may_be_partial || depth_.remainder(per_word_).known() == 0;
+  const bool is_whole = !may_be_partial || k_.remainder(per_word_).known() == 0;
   Regs parts{at(word * per_word_)};
   for (int part = 1; part < per_word_; ++part) {
-    const Reg depth = word * per_word_ + part;
+    const Reg k = word * per_word_ + part;
     parts.push_back(code_.choose(
-        is_whole ? code_.truth(true) : depth < depth_, [&] { return Regs{at(depth)}; },
-        [&] { return Regs{parts[0].like(0)}; })[0]);
+        is_whole ? code_.truth(true) : k < k_, [&] { return Regs{at(k)}; }, [&] { return Regs{parts[0].like(0)}; })[0]);
   }
   if (per_word_ == 4) parts = {alternated(parts[0], parts[2]), alternated(parts[1], parts[3])};
   return multiplicand(alternated(parts[0], parts[1])).reinterpret(code_.int_type(32), lanes);
@@ -85,35 +82,35 @@ Reg OperandReader::start_of(const Reg& line) const {
   return address_of(context_, tile_, index_of(line, code_.index(0)));
 }
 
-void OperandReader::prefetch(const Reg& line, const Reg& depth, Cache cache) const {
-  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, depth), cache);
+void OperandReader::prefetch(const Reg& line, const Reg& k, Cache cache) const {
+  if (reads_tensor()) cpu::prefetch(context_, tile_, index_of(line, k), cache);
 }
 
 std::pair<int64_t, int64_t> OperandReader::cache_line_shape() const {
   const int64_t elements = elements_per_cache_line();
   const int64_t run = tensor_block() > 0 ? std::min(elements, tensor_block()) : elements;
-  return lies_along_depth() ? std::pair(elements / run, run) : std::pair(run, elements / run);
+  return lies_along_k() ? std::pair(elements / run, run) : std::pair(run, elements / run);
 }
 
-void OperandReader::prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_depth, int64_t depth) const {
-  const auto [lines_apart, depth_apart] = cache_line_shape();
+void OperandReader::prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_k, int64_t k) const {
+  const auto [lines_apart, k_apart] = cache_line_shape();
   for (int64_t line = 0; line < lines; line += lines_apart)
-    for (int64_t deeper = 0; deeper < depth; deeper += depth_apart) prefetch(first_line + line, first_depth + deeper);
+    for (int64_t deeper = 0; deeper < k; deeper += k_apart) prefetch(first_line + line, first_k + deeper);
 }
 
-Regs OperandReader::index_of(const Reg& line, const Reg& depth) const {
+Regs OperandReader::index_of(const Reg& line, const Reg& k) const {
   const Shape& shape = context_.shape(tile_);
   Regs index(block_.batch.end() - (std::ssize(shape) - 2), block_.batch.end());
   for (size_t batch = 0; batch < index.size(); ++batch)
     if (shape[batch] == 1) index[batch] = code_.index(0);
   index.resize(shape.size());
   index[line_axis_] = block_.first_line + line;
-  index[depth_axis_] = block_.first_word * per_word_ + depth;
+  index[k_axis_] = block_.first_word * per_word_ + k;
   return index;
 }
 
-Reg OperandReader::elements(const Reg& line, const Reg& depth, int axis, int lanes, const Reg& count) const {
-  const Reg value = read(context_, tile_, {index_of(line, depth), axis, lanes, count});
+Reg OperandReader::elements(const Reg& line, const Reg& k, int axis, int lanes, const Reg& count) const {
+  const Reg value = read(context_, tile_, {index_of(line, k), axis, lanes, count});
   return count ? code_.lane_mask(lanes, count).choose(value, value.like(0)) : value;
 }
 

@@ -10,16 +10,16 @@ LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction);
 
 /// Part of an operand. Its lines are the rows of operand 0, or the columns of operand 1.
 struct OperandBlock {
-  Regs batch;  ///< An index on each batch axis of the product.
+  Regs batch;  ///< An index on each batch axis of the matmul.
   Reg first_line;
   Reg lines;
   int64_t max_lines;
-  Reg first_word;  ///< Along the depth.
+  Reg first_word;  ///< Along K.
   Reg words;
   int64_t max_words;
 };
 
-/// Lines, depths and words count from the start of the block. What lies beyond a span's count reads as zero.
+/// Lines, k and words count from the start of the block. What lies beyond a span's count reads as zero.
 class OperandReader {
  public:
   /// `tile` is operand 0 or 1 of `matmul`, or what that is packed from.
@@ -31,36 +31,36 @@ class OperandReader {
   PackedLayout packed_layout() const { return passes::packed_layout(plan_, operand_, block_.max_words); }
   const MatmulBlocking& blocking() const { return plan_.blocking; }
   /// Of the block, in elements.
-  const Reg& depth() const { return depth_; }
+  const Reg& k() const { return k_; }
   DType dtype() const { return context_.dtype(tile_); }
   int cost() const { return context_.schedule.tiles.at(tile_).reading_cost(); }
-  bool lies_along_depth() const { return context_.schedule.tiles.at(tile_).lane_axis == depth_axis_; }
+  bool lies_along_k() const { return context_.schedule.tiles.at(tile_).lane_axis == k_axis_; }
   bool lies_along_lines() const { return context_.schedule.tiles.at(tile_).lane_axis == line_axis_; }
   bool reads_tensor() const { return passes::fused_load(context_.schedule, tile_) != nullptr; }
   /// Elements that lie together in an NZ tensor, or 0.
   int64_t tensor_block() const;
   /// In the tensor that it comes from, whose type may be narrower.
   int elements_per_cache_line() const;
-  Shape seams_along_depth() const;
+  Shape seams_along_k() const;
 
   /// The elements that words_along_depth takes at once.
-  int depth_per_read() const;
-  /// They make one vector, except where a dot product may take the depth in any order and two are quicker.
+  int k_per_read() const;
+  /// They make one vector, except where a dot product may take K in any order and two are quicker.
   int vectors_per_read() const { return splits_pairs() ? 2 : 1; }
-  Reg words_along_depth(const Reg& line, const Span& depth, int vector = 0) const;
+  Reg words_along_k(const Reg& line, const Span& k, int vector = 0) const;
   Reg words_along_lines(const Span& lines, const Reg& word, bool may_be_partial = true) const;
   /// For rows that are read in place.
   Reg start_of(const Reg& line) const;
   /// The place may lie outside the tile.
-  void prefetch(const Reg& line, const Reg& depth, Cache cache = Cache::l1) const;
-  /// How far apart, in lines and in depth, places must be to lie in different cache lines.
+  void prefetch(const Reg& line, const Reg& k, Cache cache = Cache::l1) const;
+  /// How far apart, in lines and in K, places must be to lie in different cache lines.
   std::pair<int64_t, int64_t> cache_line_shape() const;
-  void prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_depth, int64_t depth) const;
+  void prefetch_patch(const Reg& first_line, int64_t lines, const Reg& first_k, int64_t k) const;
 
  private:
   bool splits_pairs() const;
-  Regs index_of(const Reg& line, const Reg& depth) const;
-  Reg elements(const Reg& line, const Reg& depth, int axis, int lanes, const Reg& count) const;
+  Regs index_of(const Reg& line, const Reg& k) const;
+  Reg elements(const Reg& line, const Reg& k, int axis, int lanes, const Reg& count) const;
   Reg multiplicand(const Reg& elements) const;
 
   Context& context_;
@@ -71,8 +71,8 @@ class OperandReader {
   OperandBlock block_;
   int per_word_;
   int line_axis_;
-  int depth_axis_;
-  Reg depth_;
+  int k_axis_;
+  Reg k_;
 };
 
 }  // namespace kw::cpu

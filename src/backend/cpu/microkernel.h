@@ -4,7 +4,7 @@
 
 namespace kw::cpu {
 
-/// Packed words, from the first line and depth of interest.
+/// Packed words, from the first line and word of interest.
 struct PackedOperand {
   Reg base;
   PackedLayout layout;
@@ -21,15 +21,16 @@ struct MicrokernelRows {
 /// Lower microkernels run only at an edge, where small code matters more than speed.
 inline bool is_tall(const MatmulBlocking& blocking, int height) { return 2 * height > blocking.rows; }
 
-/// Words of depth in one trip of a tall microkernel's loop.
+/// Words of K in one trip of a tall microkernel's loop.
 inline constexpr int kWordsPerTrip = 4;
 
-/// Adds to `sums` the product of rows and one panel of columns, over `words` of depth, in order of depth.
-/// The sums go row by row, `blocking.vectors` to a row. `each_trip` adds other work, given the trip's first word.
+/// Adds to `acc` the product of rows and one panel of columns, over `words` of K, in order of K.
+/// The accumulators go row by row, `blocking.vectors` to a row. `each_trip` adds other work, given the trip's first
+/// word.
 Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
-                      const PackedOperand& panel, Regs sums, const Reg& words,
+                      const PackedOperand& panel, Regs acc, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip);
 
-LLVMTypeRef sum_type(const Code& code, MultiplyAdd instruction);
+LLVMTypeRef acc_type(const Code& code, MultiplyAdd instruction);
 
 }  // namespace kw::cpu

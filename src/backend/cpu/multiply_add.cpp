@@ -14,7 +14,7 @@ Reg as_bf16(const Code& code, const Reg& words) {
 }
 Reg as_bytes(const Code& code, const Reg& words) { return words.reinterpret(code.int_type(8), 4 * words.lanes()); }
 
-/// Arm's are overloaded on the types of the sums and of the operands.
+/// Arm's are overloaded on the types of the accumulators and of the operands.
 Reg on_arm(Code& code, std::string_view name, const Reg& sum, const Reg& a, const Reg& b) {
   return code.intrinsic(fmt::format("llvm.aarch64.neon.{}", name), {sum.type(), a.type()}, {sum, a, b});
 }
@@ -49,7 +49,7 @@ Reg multiply_int16_pairs(Code& code, const CpuTarget& target, const Reg& a, cons
   return code.intrinsic(name, {}, {pairs(a), pairs(b)});
 }
 
-/// Null if the product and the sum are two instructions.
+/// Null if the multiply and the add are two instructions.
 Reg fused(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& a, const Reg& b, const Reg& sum) {
   switch (instruction) {
     case MultiplyAdd::float32: return code.multiply_add(a, b, sum);
@@ -70,18 +70,18 @@ Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const
 }
 
 void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
-                  std::span<Reg> sums) {
+                  std::span<Reg> acc) {
   const auto pinned = [&](const Reg& vector) { return in_order(code, target, instruction, vector); };
   size_t done = 0;
-  for (Reg sum; done < columns.size() && (sum = fused(code, target, instruction, row, columns[done], sums[done]));)
-    sums[done++] = pinned(sum);
-  // Two products and then two sums spread best over the pipes.
+  for (Reg sum; done < columns.size() && (sum = fused(code, target, instruction, row, columns[done], acc[done]));)
+    acc[done++] = pinned(sum);
+  // Two multiplies and then two adds spread best over the pipes.
   for (; done < columns.size(); done += 2) {
     Regs products;
     for (const Reg& column : std::span(columns).subspan(done, std::min<size_t>(2, columns.size() - done)))
       products.push_back(pinned(
           instruction == MultiplyAdd::int16_pairs ? multiply_int16_pairs(code, target, row, column) : row * column));
-    for (size_t i = 0; i < products.size(); ++i) sums[done + i] = pinned(sums[done + i] + products[i]);
+    for (size_t i = 0; i < products.size(); ++i) acc[done + i] = pinned(acc[done + i] + products[i]);
   }
 }
 

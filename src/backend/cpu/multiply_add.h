@@ -8,16 +8,16 @@
 
 namespace kw::cpu {
 
-/// Adds to each of a row's sums the products of the words of `row` and those of one of `columns`.
+/// Adds to each of a row's accumulators the products of the words of `row` and those of one of `columns`.
 void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
-                  std::span<Reg> sums);
+                  std::span<Reg> acc);
 
 bool has_squares(const CpuTarget& target, MultiplyAdd instruction);
-/// `sum` is two rows of two sums. The operands are two lines of two words.
+/// `sum` is two rows of two accumulators. The operands are two lines of two words.
 Reg add_square(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
                const Reg& sum);
 
-/// Left alone, LLVM regroups integer sums and loads far ahead, and then spills the accumulators.
+/// Left alone, LLVM regroups integer additions and loads far ahead, and then spills the accumulators.
 Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector);
 
 }  // namespace kw::cpu

@@ -1,7 +1,7 @@
 #include "backend/cpu/nests.h"
 
 #include "backend/cpu/casts.h"
-#include "backend/cpu/next_trip.h"
+#include "backend/cpu/next_iteration_prefetch.h"
 #include "backend/cpu/packing.h"
 #include "backend/cpu/transpose.h"
 
@@ -106,12 +106,13 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           passes::seams(context.kernel, context.schedule, source.tile, to.axis)};
-  const NextTrip next_trip = root != nullptr && root->code == Opcode::store ? NextTrip(context, *root) : NextTrip();
+  const NextIterationPrefetch next_iteration =
+      root != nullptr && root->code == Opcode::store ? NextIterationPrefetch(context, *root) : NextIterationPrefetch();
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
     const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       Position position = along(index, to.axis, lanes, span);
-      next_trip.prefetch(context.code, position);
+      next_iteration.prefetch(context.code, position);
       if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
       if (lanes == stepping.unroll * stepping.lanes) prefetch_output(context, to, position);
       const Reg value = source.at(position, {});
@@ -178,13 +179,13 @@ void emit_nest(Context& context, const ir::Op& root) {
   const auto fused = context.schedule.fused_matmuls.find(&root);
   if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to, &root);
   const ir::Op& matmul = *fused->second;
-  const auto result = [&](const Position& position, const Reg& sums) {
-    return source.at(position, {{matmul.result(), sums}});
+  const auto result = [&](const Position& position, const Reg& acc) {
+    return source.at(position, {{matmul.result(), acc}});
   };
   const MatmulBlocking& blocking = context.schedule.matmuls.at(&matmul).blocking;
-  const auto emit_packed = blocking.on_tiles ? emit_tile_matmul : emit_register_matmul;
-  const auto emit = blocking.form == MatmulForm::packed ? emit_packed : emit_few_rows_matmul;
-  // The product drives the loops, but an empty axis of capacity 1 in another operand empties the result too.
+  const auto emit_packed = blocking.on_amx ? emit_amx_matmul : emit_register_matmul;
+  const auto emit = blocking.form == MatmulForm::packed ? emit_packed : emit_gemv;
+  // The matmul drives the loops, but an empty axis of capacity 1 in another operand empties the result too.
   Reg has_elements = context.code.truth(true);
   for (const Reg& extent : context.extents(source.tile)) has_elements = has_elements & (extent > 0);
   context.code.when(has_elements, [&] { emit(context, matmul, {result, source.cost, to.view}); });

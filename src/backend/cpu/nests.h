@@ -20,14 +20,14 @@ void emit_scatter(Context& context, const ir::Op& op);
 
 /// What follows a matmul in its nest.
 struct Epilogue {
-  /// What to store, from the finished accumulators at a position of the product.
+  /// What to store, from the finished accumulators at a position of the matmul.
   std::function<Reg(const Position&, const Reg&)> result;
   int cost;
   View destination;
 };
-/// The product must not be empty.
+/// The matmul must not be empty.
 void emit_register_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
-void emit_tile_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
-void emit_few_rows_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
+void emit_amx_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
+void emit_gemv(Context& context, const ir::Op& op, const Epilogue& epilogue);
 
 }  // namespace kw::cpu

@@ -3,9 +3,9 @@
 namespace kw::cpu {
 
 PackedNest::PackedNest(Context& context, const ir::Op& op, const Epilogue& epilogue)
-    : ProductNest(context, op, epilogue), sum_(sum_type(code_, blocking_.instruction)) {
-  if (max_words_ > blocking_.block_depth)
-    partial_sums_ = context_.temporary(
+    : MatmulNest(context, op, epilogue), acc_type_(acc_type(code_, blocking_.instruction)) {
+  if (max_words_ > blocking_.block_k)
+    partial_acc_ = context_.temporary(
         round_up(shape_[row_axis_], blocking_.rows) * blocking_.block_columns * blocking_.word_bytes(), used_);
 }
 
@@ -15,36 +15,31 @@ void PackedNest::for_each_pass() {
     for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                    [&](const Reg& start, const Reg& count) {
                      columns_ = {start, count};
-                     passes_over_depth();
+                     passes_over_k();
                    });
   });
 }
 
-void PackedNest::passes_over_depth() {
-  if (!partial_sums_) return pass({code_.index(0), words_}, code_.truth(true));
-  // A product of no depth still needs a pass, to write its zeros.
-  code_.loop(code_.index(0), words_.max(1), blocking_.block_depth, [&](const Reg& start) {
-    const bool all_whole = words_.remainder(blocking_.block_depth).known() == 0 && words_.known() != 0;
-    const Reg count = all_whole ? code_.index(blocking_.block_depth) : (words_ - start).min(blocking_.block_depth);
-    pass({start, count}, words_ <= start + blocking_.block_depth);
+void PackedNest::passes_over_k() {
+  if (!partial_acc_) return pass({code_.index(0), words_}, code_.truth(true));
+  // With K = 0 there is still one pass, to write the zeros.
+  code_.loop(code_.index(0), words_.max(1), blocking_.block_k, [&](const Reg& start) {
+    const bool all_whole = words_.remainder(blocking_.block_k).known() == 0 && words_.known() != 0;
+    const Reg count = all_whole ? code_.index(blocking_.block_k) : (words_ - start).min(blocking_.block_k);
+    pass({start, count}, words_ <= start + blocking_.block_k);
   });
 }
 
-void PackedNest::pass(const Span& depth, const Reg& is_last) {
-  depth_ = depth;
+void PackedNest::pass(const Span& k, const Reg& is_last) {
+  k_ = k;
   is_last_pass_ = is_last;
   packed_columns_ = packed(plan_.vector_operand, columns_, max_columns());
-  sweep_strips();
+  multiply_strips();
 }
 
 OperandBlock PackedNest::operand_block(const Span& lines, int64_t max_lines) const {
-  return {{index_.begin(), index_.end() - 2},
-          lines.start,
-          lines.count,
-          max_lines,
-          depth_.start,
-          depth_.count,
-          blocking_.block_depth};
+  return {
+      {index_.begin(), index_.end() - 2}, lines.start, lines.count, max_lines, k_.start, k_.count, blocking_.block_k};
 }
 
 PackedOperand PackedNest::packed(int operand, const Span& lines, int64_t max_lines) {
@@ -56,8 +51,8 @@ PackedOperand PackedNest::panel_at(const Reg& column) {
   return {advance(packed_columns_.base, column.quotient(layout.width) * layout.panel_stride), layout};
 }
 
-Reg PackedNest::saved_sums(const Patch& patch) {
-  return advance(partial_sums_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
+Reg PackedNest::saved_acc(const Patch& patch) {
+  return advance(partial_acc_, patch.first_row * blocking_.block_columns + patch.columns.start * patch.height);
 }
 
 Position PackedNest::position(const Patch& patch, const Reg& row, const Span& span, int lanes) const {
@@ -73,13 +68,13 @@ Reg PackedNest::advance(const Reg& pointer, const Reg& words) {
 void PackedNest::prefetch_share(const OperandReader& lines, const Reg& first_word, int64_t words, const Reg& turn,
                                 int64_t turns, Cache cache) const {
   if (!lines.reads_tensor()) return;
-  const auto [lines_apart, depth_apart] = lines.cache_line_shape();
+  const auto [lines_apart, k_apart] = lines.cache_line_shape();
   const int64_t across = ceil_div(lines.block().max_lines, lines_apart);
-  const int64_t requests = across * ceil_div(words * per_word_, depth_apart), each = ceil_div(requests, turns);
+  const int64_t requests = across * ceil_div(words * per_word_, k_apart), each = ceil_div(requests, turns);
   for (int64_t i = 0; i < each; ++i) {
     const Reg request = (turn * each + i).min(requests - 1);
-    lines.prefetch(request.remainder(across) * lines_apart,
-                   first_word * per_word_ + request.quotient(across) * depth_apart, cache);
+    lines.prefetch(request.remainder(across) * lines_apart, first_word * per_word_ + request.quotient(across) * k_apart,
+                   cache);
   }
 }
 

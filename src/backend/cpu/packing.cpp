@@ -7,8 +7,8 @@ namespace {
 
 /// Panels are read in runs too short for the CPU's own prefetcher.
 constexpr int kWordsAhead = 4;
-/// A CPU with AMX reads memory quickest from this many depths side by side, left to its own prefetcher.
-constexpr int kStreamsForTiles = 16;
+/// A CPU with AMX reads memory quickest from this many positions along K side by side, left to its own prefetcher.
+constexpr int kStreamsForAmx = 16;
 
 class Packer {
  public:
@@ -24,12 +24,12 @@ class Packer {
 
   void emit() {
     if (layout_.width == 1) {
-      source_.blocking().on_tiles&& source_.lies_along_lines() ? transposed_rows() : plain_rows();
+      source_.blocking().on_amx&& source_.lies_along_lines() ? transposed_rows() : plain_rows();
       return clear_last_rows();
     }
     clear_last_panel();
-    source_.lies_along_depth() ? transposed_panels() : panels();
-    if (source_.blocking().on_tiles) clear_rest_of_tiles();
+    source_.lies_along_k() ? transposed_panels() : panels();
+    if (source_.blocking().on_amx) clear_rest_of_tiles();
   }
 
  private:
@@ -44,12 +44,12 @@ class Packer {
   }
 
   void plain_rows() {
-    const Stepping stepping{source_.depth(), block_.max_words * per_word_, source_.depth_per_read(),
-                            unroll_for(source_.cost()), source_.seams_along_depth()};
+    const Stepping stepping{source_.k(), block_.max_words * per_word_, source_.k_per_read(), unroll_for(source_.cost()),
+                            source_.seams_along_k()};
     code_.repeat(block_.lines, [&](const Reg& line) {
       for_each_vector(code_, stepping, [&](const Span& span) {
         Regs words(source_.vectors_per_read());
-        for (int i = 0; i < std::ssize(words); ++i) words[i] = source_.words_along_depth(line, span, i);
+        for (int i = 0; i < std::ssize(words); ++i) words[i] = source_.words_along_k(line, span, i);
         store_in_a_row(words, address(line, span.start.quotient(per_word_)));
       });
     });
@@ -88,7 +88,7 @@ class Packer {
     code_.when(used > 0, [&] { clear(address(block_.lines - used, code_.index(0)), block_.words * layout_.width); });
   }
 
-  /// A tile's whole depth is multiplied.
+  /// AMX always multiplies 16 words of K.
   void clear_rest_of_tiles() {
     code_.loop(code_.index(0), block_.lines, layout_.width, [&](const Reg& line) {
       clear(address(line, block_.words), (-block_.words & (kTileSide - 1)) * layout_.width);
@@ -104,9 +104,9 @@ class Packer {
       store_in_a_row(words, address(spans[0].start, word));  // a group never crosses from one panel to the next
     };
     Reg done = code_.index(0);
-    if (source_.blocking().on_tiles) {
-      const int64_t together = kStreamsForTiles / per_word_;
-      done = source_.depth().quotient(per_word_).round_down(together);
+    if (source_.blocking().on_amx) {
+      const int64_t together = kStreamsForAmx / per_word_;
+      done = source_.k().quotient(per_word_).round_down(together);
       code_.loop(code_.index(0), done, together, [&](const Reg& first) {
         for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
           code_.repeat(code_.index(together), [&](const Reg& word) { pack_word(spans, first + word, false); });
@@ -125,15 +125,15 @@ class Packer {
 
   void transposed_panels() {
     emit_transposition(code_, {.rows = block_.lines,
-                               .columns = source_.depth(),
+                               .columns = source_.k(),
                                .lanes = lanes_,
                                .word = word_,
                                .columns_per_word = per_word_,
                                .cost = source_.cost(),
                                .read =
-                                   [&](const Reg& line, const Span& depth) {
-                                     if (!depth.count) source_.prefetch(line + lanes_, depth.start);
-                                     return source_.words_along_depth(line, depth);
+                                   [&](const Reg& line, const Span& k) {
+                                     if (!k.count) source_.prefetch(line + lanes_, k.start);
+                                     return source_.words_along_k(line, k);
                                    },
                                .write = [&](const Reg& word, const Span& lines,
                                             const Reg& words) { code_.store(words, address(lines.start, word)); }});

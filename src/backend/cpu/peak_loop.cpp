@@ -1,41 +1,41 @@
 #include "backend/cpu/peak_loop.h"
 
+#include "backend/cpu/amx.h"
 #include "backend/cpu/matmul_operand.h"
 #include "backend/cpu/microkernel.h"
-#include "backend/cpu/tile_unit.h"
 
 namespace kw::cpu {
 
 void emit_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {
   // Everything comes from memory and goes back there, so that LLVM can neither merge nor drop the chains.
   const InstructionSet& isa = target.isa;
-  LLVMTypeRef type = vector_of(sum_type(code, instruction), isa.lanes);
+  LLVMTypeRef type = vector_of(acc_type(code, instruction), isa.lanes);
   const auto slot = [&](int64_t index) { return code.advance(words, type, code.index(1 + index)); };
-  Regs sums;
-  for (int i = 0; i < isa.matmul_rows * isa.matmul_vectors; ++i) sums.push_back(code.load(type, slot(i)));
+  Regs acc;
+  for (int i = 0; i < isa.matmul_rows * isa.matmul_vectors; ++i) acc.push_back(code.load(type, slot(i)));
   Regs factors;
   for (int i = 0; i < 2; ++i)
-    factors.push_back(code.load(vector_of(word_type(code, instruction), isa.lanes), slot(std::ssize(sums) + i)));
-  sums = code.loop(code.index(0), code.load(code.int_type(64), words), 1, sums, [&](const Reg& /*round*/, Regs next) {
-    // An integer product is a separate instruction, so each pair of sums gets a row that LLVM takes to be new.
+    factors.push_back(code.load(vector_of(word_type(code, instruction), isa.lanes), slot(std::ssize(acc) + i)));
+  acc = code.loop(code.index(0), code.load(code.int_type(64), words), 1, acc, [&](const Reg& /*round*/, Regs next) {
+    // An integer multiply is a separate instruction, so each pair of accumulators gets a row that LLVM takes to be new.
     for (size_t i = 0; i < next.size(); i += 2)
       multiply_add(code, target, instruction,
                    next[i].is_float() ? factors[0] : in_order(code, target, instruction, factors[0]), factors,
                    std::span(next).subspan(i));
     return next;
   });
-  for (int64_t i = 0; i < std::ssize(sums); ++i) code.store(sums[i], slot(i));
+  for (int64_t i = 0; i < std::ssize(acc); ++i) code.store(acc[i], slot(i));
 }
 
-void emit_tile_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {
+void emit_amx_peak_loop(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& words) {
   const MatmulBlocking blocking{MatmulForm::packed, instruction, kTileSide, 2 * kTileSide, 2, kTileSide, 0, true};
   const Reg operands = code.advance(words, code.int_type(8), code.index(kCacheLine));
-  TileUnit tiles(code, target, blocking);
-  tiles.clear_sums();
-  tiles.add_product({operands, code.index(kCacheLine)}, {operands, blocking.column_layout(kTileSide)}, code.index(0));
-  code.repeat(code.load(code.int_type(64), words), [&](const Reg& /*round*/) { tiles.add_product_again(); });
-  tiles.store_sums(operands);
-  tiles.release();
+  Amx amx(code, target, blocking);
+  amx.clear_acc();
+  amx.accumulate({operands, code.index(kCacheLine)}, operands, code.index(0));
+  code.repeat(code.load(code.int_type(64), words), [&](const Reg& /*round*/) { amx.accumulate_again(); });
+  amx.store_acc(operands);
+  amx.release();
 }
 
 }  // namespace kw::cpu

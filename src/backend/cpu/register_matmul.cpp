@@ -1,4 +1,4 @@
-// A packed product whose sums are in vector registers.
+// A packed matmul whose accumulators are in vector registers.
 #include <bit>
 
 #include "backend/cpu/packed_nest.h"
@@ -12,7 +12,7 @@ constexpr int kMaxUnrolledCost = 12;
 class RegisterMatmul : public PackedNest {
  public:
   RegisterMatmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
-      : PackedNest(context, op, epilogue), sums_type_(vector_of(sum_, blocking_.lanes)) {}
+      : PackedNest(context, op, epilogue), acc_vector_(vector_of(acc_type_, blocking_.lanes)) {}
 
   void emit() {
     if (blocking_.instruction == MultiplyAdd::offset_quads)
@@ -22,7 +22,7 @@ class RegisterMatmul : public PackedNest {
 
  private:
   int64_t strip_height() const {
-    return std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_depth).width, blocking_.rows);
+    return std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_k).width, blocking_.rows);
   }
 
   void prefetch_next_strip(const Reg& turn, const Reg& word) {
@@ -39,26 +39,26 @@ class RegisterMatmul : public PackedNest {
   void sum_offsets() {
     code_.loop(code_.index(0), columns_.count, blocking_.columns(), [&](const Reg& column) {
       const Reg panel = panel_at(column).base;
-      const Regs zeros(blocking_.vectors, code_.zero(sums_type_));
-      const auto add_word = [&](const Reg& word, Regs sums) {
+      const Regs zeros(blocking_.vectors, code_.zero(acc_vector_));
+      const auto add_word = [&](const Reg& word, Regs acc) {
         Regs words;
         for (int v = 0; v < blocking_.vectors; ++v)
-          words.push_back(code_.load(sums_type_, slot(advance(panel, word * blocking_.columns()), v)));
+          words.push_back(code_.load(acc_vector_, slot(advance(panel, word * blocking_.columns()), v)));
         multiply_add(code_, context_.target, blocking_.instruction, zeros[0].like(static_cast<int32_t>(0x80808080)),
-                     words, sums);
-        return sums;
+                     words, acc);
+        return acc;
       };
-      save(code_.loop(code_.index(0), depth_.count, 1, zeros, add_word), advance(offsets_, column));
+      save(code_.loop(code_.index(0), k_.count, 1, zeros, add_word), advance(offsets_, column));
     });
   }
 
-  void sweep_strips() override {
+  void multiply_strips() override {
     if (offsets_) sum_offsets();
     const int64_t strip = strip_height();
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
       strip_start_ = start;
       if (!blocking_.rows_in_place) strip_ = packed(row_operand(), {start, count}, std::min(strip, shape_[row_axis_]));
-      sweep_strip({start, count});
+      multiply_strip({start, count});
     });
   }
 
@@ -74,13 +74,13 @@ class RegisterMatmul : public PackedNest {
     const OperandReader source(context_, op_, row_operand(),
                                operand_block({strip_start_ + first, code_.index(height)}, height));
     for (int row = 0; row < height; ++row) starts.push_back(source.start_of(code_.index(row)));
-    const Reg depth = context_.extents(op_.operands[0]).back();
-    const Reg is_odd = depth.remainder(per_word_).differs(0);
+    const Reg k = context_.extents(op_.operands[0]).back();
+    const Reg is_odd = k.remainder(per_word_).differs(0);
     return {starts, 1, is_odd.known() == 0 ? is_odd : is_odd & is_last_pass_};
   }
 
-  void sweep_strip(const Span& rows) {
-    const auto sweep = [&](const Reg& row, int height) {
+  void multiply_strip(const Span& rows) {
+    const auto across_columns = [&](const Reg& row, int height) {
       const MicrokernelRows starts = rows_at(row, height);
       for_each_block(
           code_, columns_.count, max_columns(), blocking_.columns(),
@@ -93,14 +93,14 @@ class RegisterMatmul : public PackedNest {
     const Reg rebalance =
         is_tall(blocking_, lower) ? (left + full).equals(2 * lower) & (rows.count > full) : code_.truth(false);
     Reg done = rows.count - rebalance.choose(left + full, left);
-    code_.loop(code_.index(0), done, full, [&](const Reg& row) { sweep(row, full); });
+    code_.loop(code_.index(0), done, full, [&](const Reg& row) { across_columns(row, full); });
     const std::optional<int64_t> all_rows = extents_[row_axis_].known();
     for (int height = lower; height > 0; height /= 2) {
       // With a constant extent, only the heights that can occur are worth their code.
       if (all_rows && (*all_rows % full & height) == 0 && (height != lower || *all_rows % full + full != 2 * lower))
         continue;
       const Reg end = rows.count - (rows.count - done).remainder(height);
-      code_.loop(done, end, height, [&](const Reg& row) { sweep(row, height); });
+      code_.loop(done, end, height, [&](const Reg& row) { across_columns(row, height); });
       done = end;
     }
   }
@@ -110,45 +110,45 @@ class RegisterMatmul : public PackedNest {
     const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
                      (patch.first_row - strip_start_).quotient(blocking_.rows);
     const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
-    const auto run = [&](Regs sums) {
-      for (int64_t i = 0; offsets_ && i < std::ssize(sums); ++i)
-        sums[i] = sums[i] - code_.load(sums_type_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
-      const Reg whole_words = rows.ends_in_half_word.choose(depth_.count - 1, depth_.count);
-      return emit_microkernel(code_, context_.target, blocking_, rows, panel, sums, whole_words, each_trip);
+    const auto run = [&](Regs acc) {
+      for (int64_t i = 0; offsets_ && i < std::ssize(acc); ++i)
+        acc[i] = acc[i] - code_.load(acc_vector_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
+      const Reg whole_words = rows.ends_in_half_word.choose(k_.count - 1, k_.count);
+      return emit_microkernel(code_, context_.target, blocking_, rows, panel, acc, whole_words, each_trip);
     };
     // Floats start from zero in each pass, so that a small product is never rounded at the size of the whole sum.
-    const Regs zeros(vectors_in(patch), code_.zero(sums_type_));
-    const Regs sums = zeros[0].is_float() ? plus_earlier(patch, run(zeros)) : run(plus_earlier(patch, zeros));
-    if (!partial_sums_) return finish(patch, sums);
-    code_.when(is_last_pass_, [&] { finish(patch, sums); }, [&] { save(sums, saved_sums(patch)); });
+    const Regs zeros(vectors_in(patch), code_.zero(acc_vector_));
+    const Regs acc = zeros[0].is_float() ? plus_earlier(patch, run(zeros)) : run(plus_earlier(patch, zeros));
+    if (!partial_acc_) return finish(patch, acc);
+    code_.when(is_last_pass_, [&] { finish(patch, acc); }, [&] { save(acc, saved_acc(patch)); });
   }
 
-  /// Adds the sums of the passes before, or in the first the addend.
-  Regs plus_earlier(const Patch& patch, const Regs& sums) {
-    if (!partial_sums_) return plus_addend(patch, sums);
+  /// Adds the accumulators of the passes before, or in the first the addend.
+  Regs plus_earlier(const Patch& patch, const Regs& acc) {
+    if (!partial_acc_) return plus_addend(patch, acc);
     const auto plus_saved = [&] {
-      const Reg saved = saved_sums(patch);
+      const Reg saved = saved_acc(patch);
       Regs totals;
-      for (int64_t i = 0; i < std::ssize(sums); ++i) totals.push_back(sums[i] + code_.load(sums_type_, slot(saved, i)));
+      for (int64_t i = 0; i < std::ssize(acc); ++i) totals.push_back(acc[i] + code_.load(acc_vector_, slot(saved, i)));
       return totals;
     };
-    return code_.choose(depth_.start > 0, plus_saved, [&] { return plus_addend(patch, sums); });
+    return code_.choose(k_.start > 0, plus_saved, [&] { return plus_addend(patch, acc); });
   }
 
   int64_t vectors_in(const Patch& patch) const { return int64_t{patch.height} * blocking_.vectors; }
-  Reg slot(const Reg& base, int64_t index) { return code_.advance(base, sums_type_, code_.index(index)); }
+  Reg slot(const Reg& base, int64_t index) { return code_.advance(base, acc_vector_, code_.index(index)); }
 
-  void save(const Regs& sums, const Reg& base) {
-    for (int64_t i = 0; i < std::ssize(sums); ++i) code_.store(sums[i], slot(base, i));
+  void save(const Regs& acc, const Reg& base) {
+    for (int64_t i = 0; i < std::ssize(acc); ++i) code_.store(acc[i], slot(base, i));
   }
 
   Regs restore(const Patch& patch, const Reg& base) {
-    Regs sums;
-    for (int64_t i = 0; i < vectors_in(patch); ++i) sums.push_back(code_.load(sums_type_, slot(base, i)));
-    return sums;
+    Regs acc;
+    for (int64_t i = 0; i < vectors_in(patch); ++i) acc.push_back(code_.load(acc_vector_, slot(base, i)));
+    return acc;
   }
 
-  Position position_of_sum(const Patch& patch, int64_t sum) const {
+  Position position_of_acc(const Patch& patch, int64_t sum) const {
     return position(patch, code_.index(sum / blocking_.vectors),
                     {code_.index(sum % blocking_.vectors * blocking_.lanes)}, blocking_.lanes);
   }
@@ -175,13 +175,13 @@ class RegisterMatmul : public PackedNest {
 
   void add_to_spilled(const Patch& patch, const Reg& area) {
     for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
-      code_.store(code_.load(sums_type_, address) + read(context_, op_.operands[2], place), address);
+      code_.store(code_.load(acc_vector_, address) + read(context_, op_.operands[2], place), address);
     });
   }
 
   void finish_spilled(const Patch& patch, const Reg& area) {
     for_each_spilled(patch, area, [&](const Position& place, const Reg& address) {
-      context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(sums_type_, address)));
+      context_.store(epilogue_.destination, place, epilogue_.result(place, code_.load(acc_vector_, address)));
     });
   }
 
@@ -194,19 +194,19 @@ class RegisterMatmul : public PackedNest {
         prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}, 0).index);
   }
 
-  Regs plus_addend(const Patch& patch, const Regs& sums) {
-    if (op_.operands.size() == 2) return sums;
+  Regs plus_addend(const Patch& patch, const Regs& acc) {
+    if (op_.operands.size() == 2) return acc;
     const ir::Value addend = op_.operands[2];
     const auto directly = [&] {
       prefetch_next_addend(patch);
       Regs totals;
-      for (int64_t i = 0; i < std::ssize(sums); ++i)
-        totals.push_back(sums[i] + read(context_, addend, position_of_sum(patch, i)));
+      for (int64_t i = 0; i < std::ssize(acc); ++i)
+        totals.push_back(acc[i] + read(context_, addend, position_of_acc(patch, i)));
       return totals;
     };
     const auto through_memory = [&] {
       const Reg area = spill_area(patch);
-      save(sums, area);
+      save(acc, area);
       add_to_spilled(patch, area);
       return restore(patch, area);
     };
@@ -214,24 +214,24 @@ class RegisterMatmul : public PackedNest {
                         through_memory);
   }
 
-  void finish(const Patch& patch, const Regs& sums) {
+  void finish(const Patch& patch, const Regs& acc) {
     const auto directly = [&] {
       // Every load comes before any store, or LLVM would have to repeat those that a row or a column shares.
       Regs results;
-      for (int64_t i = 0; i < std::ssize(sums); ++i)
-        results.push_back(epilogue_.result(position_of_sum(patch, i), sums[i]));
-      for (int64_t i = 0; i < std::ssize(sums); ++i)
-        context_.store(epilogue_.destination, position_of_sum(patch, i), results[i]);
+      for (int64_t i = 0; i < std::ssize(acc); ++i)
+        results.push_back(epilogue_.result(position_of_acc(patch, i), acc[i]));
+      for (int64_t i = 0; i < std::ssize(acc); ++i)
+        context_.store(epilogue_.destination, position_of_acc(patch, i), results[i]);
     };
     const auto through_memory = [&] {
       const Reg area = spill_area(patch);
-      save(sums, area);
+      save(acc, area);
       finish_spilled(patch, area);
     };
     code_.when(stays_in_registers(patch, epilogue_.cost), directly, through_memory);
   }
 
-  LLVMTypeRef sums_type_;
+  LLVMTypeRef acc_vector_;
   Reg offsets_;  // null unless the rows are offset
   Reg strip_start_;
   PackedOperand strip_{};

@@ -26,11 +26,11 @@ class AlongAxis {
 
   void emit() {
     if (op_.code != Opcode::reduce) return rewrite_lines();
-    nest_.spread.axis == op_.axis ? reduce_together() : reduce_apart();
+    nest_.layout.axis == op_.axis ? reduce_together() : reduce_apart();
   }
 
  private:
-  Traversal over_source() const { return {out_, nest_.spread, context_.extents(source_), nest_.uses_registers}; }
+  Traversal over_source() const { return {out_, nest_.layout, context_.extents(source_), nest_.uses_registers}; }
 
   /// Of the total that each of so many threads keeps for a line.
   std::string running_type(int threads) const {
@@ -54,21 +54,21 @@ class AlongAxis {
   void reduce_together() {
     const Traversal traversal = over_source();
     traversal.lines([&](const Position& line, const std::string& exists) {
-      const std::string total = out_.fresh('t'), type = running_type(nest_.spread.across);
+      const std::string total = out_.fresh('t'), type = running_type(nest_.layout.across);
       out_.line("{} {} = {};", type, total, identity_);
       traversal.runs_of_line(line, exists, {[&](const Position& run) {
                                const Lanes next = read(context_, source_, run);
                                out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
                                          combined(type, total, next));
                              }});
-      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, nest_.spread.across, type_name(wide_),
+      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, nest_.layout.across, type_name(wide_),
                 totals_);
-      out_.when(both(exists, fmt::format("thread % {} == 0", nest_.spread.across)), [&] { finish(line, {total}); });
+      out_.when(both(exists, fmt::format("thread % {} == 0", nest_.layout.across)), [&] { finish(line, {total}); });
     });
   }
 
   void reduce_apart() {
-    Traversal(out_, nest_.spread, context_.extents(op_.result()), false).runs({[&](const Position& place) {
+    Traversal(out_, nest_.layout, context_.extents(op_.result()), false).runs({[&](const Position& place) {
       const Lanes total{out_.fresh('t'), true};
       out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", running_type(1), total.name, place.lanes, identity_);
       out_.repeat(context_.extents(source_)[op_.axis], false, [&](const std::string& along) {
@@ -94,11 +94,11 @@ class AlongAxis {
     if (op_.code == Opcode::sort) {
       out_.line("kw::sort({});", lines);
     } else {
-      out_.line("kw::scan<{}, {}, {}>({}, {}, {});", how_, nest_.spread.across, running_type(nest_.spread.across),
+      out_.line("kw::scan<{}, {}, {}>({}, {}, {});", how_, nest_.layout.across, running_type(nest_.layout.across),
                 lines, identity_, totals_);
       out_.line("__syncthreads();");
     }
-    Traversal(out_, context_.plan.spread_along(context_.shape(op_.result()), op_.axis), context_.extents(op_.result()),
+    Traversal(out_, context_.plan.layout_along(context_.shape(op_.result()), op_.axis), context_.extents(op_.result()),
               false)
         .runs({[&](const Position& run) { finish(run, work.load(out_, run)); }});
   }

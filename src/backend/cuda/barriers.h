@@ -1,4 +1,4 @@
-// Puts __syncthreads between two uses of memory where a thread could meet what another has touched, and only there.
+// Puts __syncthreads between two uses of memory where one thread could race with another, and only there.
 #pragma once
 
 #include "backend/cuda/plan.h"
@@ -6,35 +6,35 @@
 namespace kw::cuda {
 
 /// A whole tensor's memory, or some bytes of a Space.
-struct Touch {
+struct MemoryAccess {
   bool writes;
   bool is_of_tensor;
   int memory;
   int64_t begin = 0;
   int64_t end = 1;
 
-  auto operator<=>(const Touch&) const = default;
+  auto operator<=>(const MemoryAccess&) const = default;
 };
-using Touches = std::set<Touch>;
+using MemoryAccesses = std::set<MemoryAccess>;
 
 class Barriers {
  public:
   Barriers(const ir::Kernel& kernel, const Plan& plan, Source& out);
 
   /// What a root reads and writes, apart from registers and tensors that the kernel never writes.
-  Touches touches_of(const ir::Op& root) const;
-  void add(Touches& touches, size_t home, bool writes) const;
+  MemoryAccesses accesses_of(const ir::Op& root) const;
+  void add(MemoryAccesses& accesses, size_t home, bool writes) const;
 
   /// Before code that makes these.
-  void prepare(const Touches& touches);
-  /// A barrier, unless nothing has been touched since the last.
+  void prepare(const MemoryAccesses& accesses);
+  /// A barrier, unless no memory has been accessed since the last.
   void settle();
 
   /// Around the body of a loop. Tasks share no tensor that is a parameter.
   void repeating(bool are_tasks, const Source::Body& body);
   /// Around code that may be skipped.
   void optional(const Source::Body& body);
-  /// Around code that each thread runs by itself, and after which all blocks meet.
+  /// Around code that each thread runs by itself, and that a grid barrier follows.
   void suspended(const Source::Body& body);
   void forget() { pending_.clear(); }
 
@@ -43,7 +43,7 @@ class Barriers {
   const Plan& plan_;
   Source& out_;
   std::set<int> written_;
-  Touches pending_;
+  MemoryAccesses pending_;
   size_t preparations_ = 0;
   bool is_suspended_ = false;
 };

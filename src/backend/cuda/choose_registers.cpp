@@ -1,5 +1,5 @@
 // A buffer can stay in registers if each of its elements is only ever touched by one thread: that is, if all its nests
-// have one spread and use it at their own index.
+// have one thread layout and use it at their own index.
 #include <algorithm>
 
 #include "backend/cuda/plan.h"
@@ -23,8 +23,8 @@ class Registers {
       if (is_control(op.code)) note_moves(op);
       if (is_root(kernel_, schedule_, op)) note_uses(op);
     });
-    for (const bool of_sums : {true, false})
-      for (size_t buffer = 0; buffer < uses_.size(); ++buffer) consider(buffer, of_sums);
+    for (const bool mma : {true, false})
+      for (size_t buffer = 0; buffer < uses_.size(); ++buffer) consider(buffer, mma);
   }
 
  private:
@@ -54,7 +54,7 @@ class Registers {
     if (!root.results.empty() && kernel_.is_tile(root.result()))
       note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat);
     const bool has_nest = plan_.nests.contains(&root);
-    if (has_nest && works_along_axis(root.code) && plan_.nests.at(&root).spread.axis == root.axis) {
+    if (has_nest && works_along_axis(root.code) && plan_.nests.at(&root).layout.axis == root.axis) {
       // This nest runs over its operand.
       note(root.operands[0], true);
       if (const ir::Op* fused = schedule_.fused(root.operands[0]))
@@ -72,28 +72,28 @@ class Registers {
     return total;
   }
 
-  /// A product decides the spread of the plain nests that share its buffers.
-  void consider(size_t buffer, bool of_sums) {
+  /// A matmul decides the thread layout of the plain nests that share its buffers.
+  void consider(size_t buffer, bool mma) {
     Home& home = plan_.homes[buffer];
     const auto& [roots, is_shared] = uses_[buffer];
     if (home.space != Space::shared || is_shared || roots.empty()) return;
     const auto nest = [&](const ir::Op* root) -> Nest& { return plan_.nests.at(root); };
     const auto leader =
-        std::ranges::find_if(roots, [&](const ir::Op* root) { return (nest(root).matmul != nullptr) == of_sums; });
+        std::ranges::find_if(roots, [&](const ir::Op* root) { return (nest(root).matmul != nullptr) == mma; });
     if (leader == roots.end()) return;
-    const Spread spread = nest(*leader).spread;
+    const ThreadLayout layout = nest(*leader).layout;
     const auto agrees = [&](const ir::Op* root) {
-      return nest(root).spread == spread || (of_sums && !works_along_axis(root->code));
+      return nest(root).layout == layout || (mma && !works_along_axis(root->code));
     };
-    const int64_t registers = spread.slots() * ceil_div(size_of(home.dtype), 4);
-    if (!spread.takes_one_pass() || !std::ranges::all_of(roots, agrees) ||
-        (!spread.is_of_sums() && registers > kMostForPlainTile) || in_use_during(home.life) + registers > kMostAtOnce)
+    const int64_t registers = layout.slots() * ceil_div(size_of(home.dtype), 4);
+    if (!layout.takes_one_pass() || !std::ranges::all_of(roots, agrees) ||
+        (!layout.is_mma() && registers > kMostForPlainTile) || in_use_during(home.life) + registers > kMostAtOnce)
       return;
     home.space = Space::registers;
-    home.elements = spread.slots();
+    home.elements = layout.slots();
     chosen_.push_back(buffer);
     for (const ir::Op* root : roots) {
-      nest(root).spread = spread;
+      nest(root).layout = layout;
       nest(root).uses_registers = true;
     }
   }

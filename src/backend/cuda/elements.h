@@ -7,7 +7,7 @@ namespace kw::cuda {
 
 using Known = ir::ValueMap<Lanes>;
 
-/// From its buffer if it has one. `known` holds the sums of the nest's matmul.
+/// From its buffer if it has one. `known` holds the accumulators of the nest's matmul.
 Lanes read(Context& context, ir::Value value, const Position& position, Known known = {});
 /// The operation itself, even if its result is stored.
 Lanes compute(Context& context, const ir::Op& op, const Position& position, Known known = {});

@@ -1,5 +1,5 @@
 // A kernel is one launch, whose blocks take the tasks of each parallel loop in turn. Between those loops, every block
-// works out the scalars that it can, and the first does the rest for all. The blocks meet after each such phase, so
+// works out the scalars that it can, and the first does the rest for all. A grid barrier follows each such phase, so
 // bounds may depend on data without the host looking at it.
 #include "backend/cuda/generate.h"
 
@@ -104,7 +104,7 @@ class Grid : Statements {
   bool is_for_one_block(const ir::Op& op) const {
     return anywhere(op, [&](const ir::Op& each) {
       return each.code == Opcode::print || makes_tiles(each) ||
-             (is_root(kernel_, context_.plan.schedule, each) && !context_.barriers.touches_of(each).empty());
+             (is_root(kernel_, context_.plan.schedule, each) && !context_.barriers.accesses_of(each).empty());
     });
   }
 
@@ -126,12 +126,12 @@ class Grid : Statements {
         op = end;
         continue;
       }
-      if (op = end; &block != &kernel_.body || op != block.ops.end()) meet();
+      if (op = end; &block != &kernel_.body || op != block.ops.end()) grid_barrier();
     }
     // The next trip of a loop may publish again, or take this one's local tensors.
     if (&block != &kernel_.body && !block.ops.empty() && block.ops.back().code != Opcode::parallel &&
         contains(block, Opcode::parallel))
-      meet();
+      grid_barrier();
     place_.pool_top = top;
   }
 
@@ -139,7 +139,7 @@ class Grid : Statements {
     if (is_in_phase_) return Statements::move_tiles(from, to);
     if (std::ranges::none_of(from, [&](ir::Value value) { return kernel_.is_tile(value); })) return;
     as_phase([&] { out_.when("blockIdx.x == 0", [&] { Statements::move_tiles(from, to); }); });
-    meet();
+    grid_barrier();
   }
 
   void as_phase(const Source::Body& body) {
@@ -150,7 +150,7 @@ class Grid : Statements {
     place_ = outside;
   }
 
-  void meet() {
+  void grid_barrier() {
     out_.line("if (!kw::meet(frame, phase)) return;");
     context_.barriers.forget();
     module_.meets = true;
@@ -172,7 +172,7 @@ class Grid : Statements {
           out_.line("if (thread == 0) {} = {};", place, context_.scalar(scalar));
       });
     });
-    if (!is_last) meet();
+    if (!is_last) grid_barrier();
     for (const auto& [scalar, place] : published) define(scalar, place);
   }
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "backend/cuda/spread.h"
+#include "backend/cuda/thread_layout.h"
 #include "passes/schedule.h"
 
 namespace kw::cuda {
@@ -23,17 +23,17 @@ struct Home {
   int64_t bytes() const { return round_up(elements * size_of(dtype), 128); }
 };
 
-/// A product's operands pass through a ring of stages in shared memory, a chunk of their depth at a time.
-struct Staging {
+/// A matmul's operands pass through a ring of stages in shared memory, a chunk of their K at a time.
+struct Pipeline {
   struct Panel {
-    bool is_read_along_depth;
+    bool is_read_along_k;
     int64_t line_stride;
-    int64_t depth_stride;
+    int64_t k_stride;
     int64_t elements;
   };
 
   DType dtype = f32;
-  int64_t depth = 0;
+  int64_t k = 0;
   int stages = 0;
   std::array<Panel, 2> panels{};
 
@@ -42,11 +42,11 @@ struct Staging {
 };
 
 struct Nest {
-  Spread spread;
+  ThreadLayout layout;
   bool uses_registers = false;
   const ir::Op* matmul = nullptr;
-  Staging staging{};
-  /// Homes that last only as long as the nest: a product's ring or the lines of a scan or sort, and a total for each
+  Pipeline pipeline{};
+  /// Homes that last only as long as the nest: a matmul's ring or the lines of a scan or sort, and a total for each
   /// warp.
   std::optional<size_t> work{}, totals{};
 };
@@ -54,8 +54,8 @@ struct Nest {
 struct Plan {
   Plan(const ir::Kernel& kernel, const GpuTarget& target);
 
-  /// For a tile of this shape that is not a product's.
-  Spread spread_along(const Shape& shape, int axis) const;
+  /// For a tile of this shape that is not a matmul's.
+  ThreadLayout layout_along(const Shape& shape, int axis) const;
 
   passes::Schedule schedule;
   int widest_run = 8;

@@ -1,4 +1,4 @@
-// Gives each loop nest its spread, and the memory that it works in.
+// Gives each loop nest its thread layout, and the memory that it works in.
 #include "backend/cuda/plan.h"
 
 namespace kw::cuda {
@@ -7,18 +7,18 @@ namespace {
 using ir::Opcode;
 using passes::kAnyAxis;
 
-constexpr int64_t kTensorCoreDepthBytes = 32;
+constexpr int64_t kTensorCoreKBytes = 32;
 constexpr int kStages = 3;
 
 /// Tensor cores take 8-bit floats as the float16 that holds them exactly.
 DType staged_type(DType dtype) { return is_float8(dtype) ? f16 : dtype; }
 
 /// A packet more in each row puts the rows that ldmatrix reads together into different banks.
-Staging::Panel panel_of(DType dtype, int64_t lines, int64_t depth, bool is_read_along_depth) {
+Pipeline::Panel panel_of(DType dtype, int64_t lines, int64_t k, bool is_read_along_k) {
   const int64_t padding = kPacketBytes / size_of(dtype);
   // ldmatrix transposes only halves.
-  if (is_read_along_depth || dtype == i8) return {is_read_along_depth, depth + padding, 1, lines * (depth + padding)};
-  return {false, 1, lines + padding, depth * (lines + padding)};
+  if (is_read_along_k || dtype == i8) return {is_read_along_k, k + padding, 1, lines * (k + padding)};
+  return {false, 1, lines + padding, k * (lines + padding)};
 }
 
 class Nests {
@@ -57,11 +57,11 @@ class Nests {
     const ir::Value tile = ir::Kernel::accessed(root);
     const int written_along = is_write(root.code) ? passes::contiguous_axis(kernel_, root) : kAnyAxis;
     if (root.code != Opcode::scatter)
-      return {plan_.spread_along(shape(tile), written_along == kAnyAxis ? axis_of(tile) : written_along)};
+      return {plan_.layout_along(shape(tile), written_along == kAnyAxis ? axis_of(tile) : written_along)};
     const int leading = kernel_.index_rank(root);
     Shape window(shape(tile).begin() + leading, shape(tile).end());
     if (window.empty()) window = {1};
-    return {plan_.spread_along(window,
+    return {plan_.layout_along(window,
                                written_along == kAnyAxis ? passes::innermost_axis(window) : written_along - leading)};
   }
 
@@ -69,10 +69,10 @@ class Nests {
     const ir::Value source = root.operands[0];
     const Shape& lines = shape(source);
     if (root.code == Opcode::reduce && axis_of(source) != root.axis && lines[axis_of(source)] >= kWarpThreads)
-      return {plan_.spread_along(shape(root.result()), axis_of(source))};  // each thread has totals of its own
+      return {plan_.layout_along(shape(root.result()), axis_of(source))};  // each thread has totals of its own
     const DType dtype = total_type(kernel_.type(source).dtype);
-    Nest nest{plan_.spread_along(lines, root.axis)};
-    if (root.code != Opcode::sort && nest.spread.across > kWarpThreads)
+    Nest nest{plan_.layout_along(lines, root.axis)};
+    if (root.code != Opcode::sort && nest.layout.across > kWarpThreads)
       nest.totals = home_for(root, dtype, kBlockWarps);
     if (root.code != Opcode::reduce)
       nest.work =
@@ -81,22 +81,22 @@ class Nests {
   }
 
   Nest product(const ir::Op& root, const ir::Op& matmul) {
-    Nest nest{.spread = Spread::of_sums(shape(matmul.result())), .matmul = &matmul};
-    Staging& staging = nest.staging;
-    staging.dtype = staged_type(kernel_.type(matmul.operands[0]).dtype);
-    const int64_t element = size_of(staging.dtype), depth = shape(matmul.operands[0]).back();
+    Nest nest{.layout = ThreadLayout::mma(shape(matmul.result())), .matmul = &matmul};
+    Pipeline& pipeline = nest.pipeline;
+    pipeline.dtype = staged_type(kernel_.type(matmul.operands[0]).dtype);
+    const int64_t element = size_of(pipeline.dtype), k = shape(matmul.operands[0]).back();
     // Two blocks' rings should fit a multiprocessor.
-    for (int64_t bytes = 4 * kTensorCoreDepthBytes; bytes >= kTensorCoreDepthBytes; bytes /= 2) {
-      staging.depth = bytes / element;
+    for (int64_t bytes = 4 * kTensorCoreKBytes; bytes >= kTensorCoreKBytes; bytes /= 2) {
+      pipeline.k = bytes / element;
       for (int side = 0; side < 2; ++side) {
         const ir::Value operand = matmul.operands[side];
-        staging.panels[side] = panel_of(staging.dtype, side == 0 ? nest.spread.rows() : nest.spread.columns(),
-                                        staging.depth, axis_of(operand) != std::ssize(shape(operand)) - 2 + side);
+        pipeline.panels[side] = panel_of(pipeline.dtype, side == 0 ? nest.layout.rows() : nest.layout.columns(),
+                                         pipeline.k, axis_of(operand) != std::ssize(shape(operand)) - 2 + side);
       }
-      if (staging.depth / 2 < depth && 2 * kStages * staging.stage_elements() * element <= target_.shared_bytes) break;
+      if (pipeline.k / 2 < k && 2 * kStages * pipeline.stage_elements() * element <= target_.shared_bytes) break;
     }
-    staging.stages = static_cast<int>(std::min<int64_t>(kStages, ceil_div(depth, staging.depth)));
-    nest.work = home_for(root, staging.dtype, staging.stages * staging.stage_elements());
+    pipeline.stages = static_cast<int>(std::min<int64_t>(kStages, ceil_div(k, pipeline.k)));
+    nest.work = home_for(root, pipeline.dtype, pipeline.stages * pipeline.stage_elements());
     return nest;
   }
 
@@ -110,10 +110,10 @@ class Nests {
 
 DType total_type(DType dtype) { return is_float(dtype) ? f32 : dtype == i64 ? i64 : i32; }
 
-Spread Plan::spread_along(const Shape& shape, int axis) const {
+ThreadLayout Plan::layout_along(const Shape& shape, int axis) const {
   // A small tile has shorter runs, so that more threads take part.
   const int64_t share = ceil_div(element_count(shape), kBlockThreads);
-  return Spread::along(shape, axis, static_cast<int>(std::min<int64_t>(share, widest_run)));
+  return ThreadLayout::along(shape, axis, static_cast<int>(std::min<int64_t>(share, widest_run)));
 }
 
 Plan::Plan(const ir::Kernel& kernel, const GpuTarget& target) : schedule(kernel) {

@@ -18,7 +18,7 @@ void Statements::block(const ir::Block& block) {
 void Statements::operation(const ir::Op& op) {
   if (context_.plan.nests.contains(&op)) return emit_nest(context_, op);
   if (!is_control(op.code) && !is_root(kernel_, context_.plan.schedule, op)) return;
-  if (!is_control(op.code)) context_.barriers.prepare(context_.barriers.touches_of(op));
+  if (!is_control(op.code)) context_.barriers.prepare(context_.barriers.accesses_of(op));
   switch (op.code) {
     case Opcode::loop: return loop(op);
     case Opcode::branch: return branch(op);

@@ -1,7 +1,7 @@
 // Memory as the generated code addresses it.
 #pragma once
 
-#include "backend/cuda/spread.h"
+#include "backend/cuda/thread_layout.h"
 
 namespace kw::cuda {
 

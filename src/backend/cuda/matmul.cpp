@@ -1,4 +1,4 @@
-// A matmul. While the warps multiply one chunk of its depth, the next two are on their way into shared memory.
+// A matmul. While the warps multiply one chunk of K, the next two are on their way into shared memory.
 #include "backend/cuda/nests.h"
 
 namespace kw::cuda {
@@ -6,26 +6,26 @@ namespace {
 
 using ir::Opcode;
 
-class Product {
+class Matmul {
  public:
-  Product(Context& context, const ir::Op& root, const Nest& nest)
+  Matmul(Context& context, const ir::Op& root, const Nest& nest)
       : context_(context),
         out_(context.out),
         root_(root),
         op_(*nest.matmul),
-        spread_(nest.spread),
-        staging_(nest.staging),
+        layout_(nest.layout),
+        pipeline_(nest.pipeline),
         ring_(context.home(nest.work.value()).base),
         extents_(context.extents(op_.result())),
-        depth_(context.extents(op_.operands[0]).back()),
-        traversal_(out_, spread_, extents_, true) {}
+        k_(context.extents(op_.operands[0]).back()),
+        traversal_(out_, layout_, extents_, true) {}
 
   void emit() {
     const size_t axis = corner_.size(), rank = extents_.size();
     if (axis == rank) return pass();
-    const int64_t step = axis + 2 < rank ? 1 : axis + 2 == rank ? spread_.rows() : spread_.columns();
+    const int64_t step = axis + 2 < rank ? 1 : axis + 2 == rank ? layout_.rows() : layout_.columns();
     const std::string trips =
-        spread_.shape[axis] <= step ? "1" : fmt::format("({} + {}) / {}", extents_[axis], step - 1, step);
+        layout_.shape[axis] <= step ? "1" : fmt::format("({} + {}) / {}", extents_[axis], step - 1, step);
     out_.repeat(trips, false, [&](const std::string& trip) {
       corner_.push_back(out_.index(times(trip, std::to_string(step))));
       emit();
@@ -35,25 +35,25 @@ class Product {
  private:
   void pass() {
     const DType dtype = context_.dtype(op_.result());
-    const View sums{out_.fresh('s'), {}, dtype, true};
-    out_.line("{} {}[{}] = {{}};", type_name(dtype), sums.base, spread_.slots());
+    const View acc{out_.fresh('s'), {}, dtype, true};
+    out_.line("{} {}[{}] = {{}};", type_name(dtype), acc.base, layout_.slots());
     if (op_.operands.size() > 2)
-      traversal_.sums(corner_,
-                      {[&](const Position& run) { sums.store(out_, run, read(context_, op_.operands[2], run)); }});
+      traversal_.acc(corner_,
+                     {[&](const Position& run) { acc.store(out_, run, read(context_, op_.operands[2], run)); }});
     std::string has_elements;
     for (size_t axis = 0; axis < extents_.size(); ++axis)
-      if (extents_[axis] != std::to_string(spread_.shape[axis]))
+      if (extents_[axis] != std::to_string(layout_.shape[axis]))
         has_elements = both(has_elements, extents_[axis] + " > 0");
-    out_.when(has_elements, [&] { accumulate(sums.base); });
-    const auto known = [&](const Position& run) { return Known{{op_.result(), sums.load(out_, run)}}; };
-    Traversal(out_, spread_, context_.extents(ir::Kernel::accessed(root_)), true)
-        .sums(corner_, result_writer(context_, root_, known));
-    if (!spread_.takes_one_pass()) out_.line("__syncthreads();");
+    out_.when(has_elements, [&] { accumulate(acc.base); });
+    const auto known = [&](const Position& run) { return Known{{op_.result(), acc.load(out_, run)}}; };
+    Traversal(out_, layout_, context_.extents(ir::Kernel::accessed(root_)), true)
+        .acc(corner_, result_writer(context_, root_, known));
+    if (!layout_.takes_one_pass()) out_.line("__syncthreads();");
   }
 
-  void accumulate(const std::string& sums) {
-    const int ahead = std::max(staging_.stages - 1, 1);
-    const std::string chunks = out_.index(fmt::format("({} + {}) / {}", depth_, staging_.depth - 1, staging_.depth));
+  void accumulate(const std::string& acc) {
+    const int ahead = std::max(pipeline_.stages - 1, 1);
+    const std::string chunks = out_.index(fmt::format("({} + {}) / {}", k_, pipeline_.k - 1, pipeline_.k));
     out_.scope(fmt::format("KW_ROLLED for (int chunk = -{}; chunk < {}; ++chunk)", ahead, chunks), [&] {
       // After this the chunk is there, and the stage of the one before it is free.
       out_.when("chunk >= 0", [&] {
@@ -67,23 +67,23 @@ class Product {
       });
       out_.line("kw::commit_copies();");
       out_.when("chunk >= 0", [&] {
-        out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", staging_.uses_tensor_cores() ? "on_tensor_cores" : "in_lanes",
-                  spread_.tiles_down, spread_.tiles_across, staging_.depth, sums, panel(0));
+        out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", pipeline_.uses_tensor_cores() ? "on_tensor_cores" : "in_lanes",
+                  layout_.tiles_down, layout_.tiles_across, pipeline_.k, acc, panel(0));
         out_.line("    {});", panel(1));
       });
     });
   }
 
-  int64_t lines(int side) const { return side == 0 ? spread_.rows() : spread_.columns(); }
+  int64_t lines(int side) const { return side == 0 ? layout_.rows() : layout_.columns(); }
   const std::string& first_line(int side) const { return corner_.end()[side - 2]; }
 
-  /// Indexed by line, then depth.
+  /// Indexed by line, then K.
   View stage_of(int side, const std::string& chunk) const {
-    const Staging::Panel& panel = staging_.panels[side];
-    return {fmt::format("({} + {} % {} * {} + {})", ring_, chunk, staging_.stages, staging_.stage_elements(),
-                        side * staging_.panels[0].elements),
-            {std::to_string(panel.line_stride), std::to_string(panel.depth_stride)},
-            staging_.dtype};
+    const Pipeline::Panel& panel = pipeline_.panels[side];
+    return {fmt::format("({} + {} % {} * {} + {})", ring_, chunk, pipeline_.stages, pipeline_.stage_elements(),
+                        side * pipeline_.panels[0].elements),
+            {std::to_string(panel.line_stride), std::to_string(panel.k_stride)},
+            pipeline_.dtype};
   }
 
   /// The same for an operand that is stored in shared memory, if it can be read from there: it needs no zeros after it.
@@ -91,8 +91,8 @@ class Product {
     const passes::Schedule& schedule = context_.plan.schedule;
     ir::Value tile = op_.operands[side];
     const Shape& shape = context_.shape(tile);
-    if (shape.size() != 2 || context_.dtype(tile) != staging_.dtype || depth_ != std::to_string(shape[1 - side]) ||
-        shape[1 - side] % staging_.depth != 0 || shape[side] % lines(side) != 0)
+    if (shape.size() != 2 || context_.dtype(tile) != pipeline_.dtype || k_ != std::to_string(shape[1 - side]) ||
+        shape[1 - side] % pipeline_.k != 0 || shape[side] % lines(side) != 0)
       return std::nullopt;
     int line_axis = side;
     if (const ir::Op* op = schedule.fused(tile); op != nullptr && op->code == Opcode::transpose) {
@@ -110,9 +110,8 @@ class Product {
     const std::string line = side == 0 ? traversal_.first_row() : traversal_.first_column();
     const std::optional<View> whole = in_place(side);
     const View view = whole.value_or(stage_of(side, "chunk"));
-    const Expressions start = whole
-                                  ? Expressions{plus(first_line(side), line), fmt::format("chunk * {}", staging_.depth)}
-                                  : Expressions{line, "0"};
+    const Expressions start = whole ? Expressions{plus(first_line(side), line), fmt::format("chunk * {}", pipeline_.k)}
+                                    : Expressions{line, "0"};
     return fmt::format("kw::Panel<{}, {}>{{&{}}}", type_name(view.dtype), fmt::join(view.strides, ", "),
                        view.element(start));
   }
@@ -121,9 +120,9 @@ class Product {
     const ir::Value operand = op_.operands[side];
     const Shape& shape = context_.shape(operand);
     const auto rank = static_cast<int>(shape.size());
-    const std::array axes{rank - 2 + side, rank - 1 - side};  // of its lines and its depth
-    const std::array start{first_line(side), out_.index(fmt::format("{} * {}", chunk, staging_.depth))};
-    const Shape chunk_shape{lines(side), staging_.depth};
+    const std::array axes{rank - 2 + side, rank - 1 - side};  // of its lines and K
+    const std::array start{first_line(side), out_.index(fmt::format("{} * {}", chunk, pipeline_.k))};
+    const Shape chunk_shape{lines(side), pipeline_.k};
     Expressions left;
     for (int i = 0; i < 2; ++i) {
       const std::string extent = context_.extents(operand)[axes[i]];
@@ -131,8 +130,9 @@ class Product {
       left.push_back(is_full ? std::to_string(chunk_shape[i])
                              : out_.index(fmt::format("kw::min({} - {}, {})", extent, start[i], chunk_shape[i])));
     }
-    const int along = staging_.panels[side].is_read_along_depth ? 1 : 0;
-    const Spread spread = Spread::along(chunk_shape, along, static_cast<int>(kPacketBytes / size_of(staging_.dtype)));
+    const int along = pipeline_.panels[side].is_read_along_k ? 1 : 0;
+    const ThreadLayout layout =
+        ThreadLayout::along(chunk_shape, along, static_cast<int>(kPacketBytes / size_of(pipeline_.dtype)));
     const View to = stage_of(side, chunk);
     const auto whole = [](Position place) {
       place.count = std::to_string(place.lanes);
@@ -153,24 +153,24 @@ class Product {
         to.store(out_, whole(place), {type_name(to.dtype) + "()"});
       });
     };
-    Traversal(out_, spread, left, true).runs({copy, clear});
+    Traversal(out_, layout, left, true).runs({copy, clear});
   }
 
   Context& context_;
   Source& out_;
   const ir::Op& root_;
   const ir::Op& op_;
-  const Spread& spread_;
-  const Staging& staging_;
+  const ThreadLayout& layout_;
+  const Pipeline& pipeline_;
   std::string ring_;
   Expressions extents_;
-  std::string depth_;
+  std::string k_;
   Traversal traversal_;
   Expressions corner_;  // of the pass
 };
 
 }  // namespace
 
-void emit_product(Context& context, const ir::Op& root, const Nest& nest) { Product(context, root, nest).emit(); }
+void emit_matmul(Context& context, const ir::Op& root, const Nest& nest) { Matmul(context, root, nest).emit(); }
 
 }  // namespace kw::cuda

@@ -1,4 +1,4 @@
-#include "backend/cpu/next_trip.h"
+#include "backend/cpu/next_iteration_prefetch.h"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ bool moves_with(const analysis::ProgramOrder& order, ir::Value offset, ir::Value
 
 }  // namespace
 
-NextTrip::NextTrip(const Context& context, const ir::Op& store) {
+NextIterationPrefetch::NextIterationPrefetch(const Context& context, const ir::Op& store) {
   const ir::Value tile = store.operands[0];
   const ir::Op* load = passes::fused_load(context.schedule, tile);
   if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
@@ -42,7 +42,7 @@ NextTrip::NextTrip(const Context& context, const ir::Op& store) {
   }
 }
 
-void NextTrip::prefetch(Code& code, const Position& position) const {
+void NextIterationPrefetch::prefetch(Code& code, const Position& position) const {
   if (!window_ || position.count) return;
   Regs index = position.index;
   for (int64_t lane = 0; lane < position.lanes; lane += kCacheLine / size_of(window_->dtype)) {

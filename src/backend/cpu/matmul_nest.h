@@ -1,13 +1,14 @@
 // What the nests of every form of matmul know.
 #pragma once
 
+#include "backend/cpu/loops.h"
 #include "backend/cpu/nests.h"
 
 namespace kw::cpu {
 
-class ProductNest {
+class MatmulNest {
  protected:
-  ProductNest(Context& context, const ir::Op& op, const Epilogue& epilogue)
+  MatmulNest(Context& context, const ir::Op& op, const Epilogue& epilogue)
       : context_(context),
         code_(context.code),
         op_(op),

@@ -1,19 +1,20 @@
-#include "backend/cpu/tile_unit.h"
+#include "backend/cpu/amx.h"
 
 #include <array>
 
 namespace kw::cpu {
 namespace {
 
-// The sums are in registers 0 to 3.
+// The accumulators are in registers 0 to 3.
 constexpr int kFirstOfRows = 4, kFirstOfColumns = 6, kRegisters = 8;
 constexpr int64_t kWordBytes = 4;
-/// From this depth a panel of columns and a strip of rows do not both fit L1, and only the strip is read again.
-constexpr int64_t kDeepPanelWords = 256;
+/// From this many words of K, a panel of columns and a strip of rows do not both fit L1, and only the strip is read
+/// again.
+constexpr int64_t kLongPanelWords = 256;
 
 }  // namespace
 
-TileUnit::TileUnit(Code& code, const CpuTarget& target, const MatmulBlocking& blocking)
+Amx::Amx(Code& code, const CpuTarget& target, const MatmulBlocking& blocking)
     : code_(code), target_(target), blocking_(blocking) {
   if (target.emulated()) {
     memory_ = code.stack(kRegisters * kWordBytes * kTileSide * kTileSide);
@@ -26,11 +27,11 @@ TileUnit::TileUnit(Code& code, const CpuTarget& target, const MatmulBlocking& bl
                  {code.global({code.index(1), none, widths, widths, none, none, heights, none})});
 }
 
-void TileUnit::release() {
+void Amx::release() {
   if (!memory_) code_.intrinsic("llvm.x86.tilerelease", {}, {});
 }
 
-void TileUnit::clear_sums() {
+void Amx::clear_acc() {
   for (int tile = 0; tile < blocking_.rows / kTileSide * blocking_.vectors; ++tile) {
     if (!memory_) {
       code_.intrinsic("llvm.x86.tilezero", {}, {number(tile)});
@@ -42,41 +43,40 @@ void TileUnit::clear_sums() {
   }
 }
 
-void TileUnit::for_each_sum(const Reg& area, const std::function<void(int, const Reg&)>& body) {
+void Amx::for_each_acc_tile(const Reg& area, const std::function<void(int, const Reg&)>& body) {
   for (int tile = 0; tile < blocking_.rows / kTileSide * blocking_.vectors; ++tile)
     body(tile, advance(area, code_.index(kTileSide *
                                          (tile / blocking_.vectors * blocking_.columns() + tile % blocking_.vectors))));
 }
 
-void TileUnit::load_sums(const Reg& area) {
-  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, panel_stride_bytes(), Move::load); });
+void Amx::load_acc(const Reg& area) {
+  for_each_acc_tile(area, [&](int tile, const Reg& address) { move(tile, address, row_bytes(), Move::load); });
 }
 
-void TileUnit::store_sums(const Reg& area) {
-  for_each_sum(area, [&](int tile, const Reg& address) { move(tile, address, panel_stride_bytes(), Move::store); });
+void Amx::store_acc(const Reg& area) {
+  for_each_acc_tile(area, [&](int tile, const Reg& address) { move(tile, address, row_bytes(), Move::store); });
 }
 
-void TileUnit::add_product(const TileRows& rows, const PackedOperand& panel, const Reg& word) {
-  const Move columns = blocking_.block_depth >= kDeepPanelWords ? Move::load_in_passing : Move::load;
+void Amx::accumulate(const AmxRows& rows, const Reg& panel, const Reg& word) {
+  const Move columns = blocking_.block_k >= kLongPanelWords ? Move::load_in_passing : Move::load;
   for (int i = 0; i < blocking_.rows / kTileSide; ++i) {
     const Reg first = code_.advance(rows.first, code_.int_type(8), rows.stride_bytes * (i * kTileSide));
     move(kFirstOfRows + i, advance(first, word), rows.stride_bytes, Move::load);
     for (int j = 0; j < blocking_.vectors; ++j) {
       if (i == 0)
-        move(kFirstOfColumns + j, advance(panel.base, word * panel.layout.width + j * kTileSide), panel_stride_bytes(),
-             columns);
+        move(kFirstOfColumns + j, advance(panel, word * blocking_.columns() + j * kTileSide), row_bytes(), columns);
       multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
     }
   }
 }
 
-void TileUnit::add_product_again() {
+void Amx::accumulate_again() {
   for (int i = 0; i < blocking_.rows / kTileSide; ++i)
     for (int j = 0; j < blocking_.vectors; ++j)
       multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
 }
 
-void TileUnit::move(int tile, const Reg& address, const Reg& stride_bytes, Move direction) {
+void Amx::move(int tile, const Reg& address, const Reg& stride_bytes, Move direction) {
   if (!memory_) {
     constexpr std::array kNames{"llvm.x86.tileloadd64", "llvm.x86.tileloaddt164", "llvm.x86.tilestored64"};
     code_.intrinsic(kNames[static_cast<size_t>(direction)], {}, {number(tile), address, stride_bytes});
@@ -90,23 +90,22 @@ void TileUnit::move(int tile, const Reg& address, const Reg& stride_bytes, Move 
   });
 }
 
-void TileUnit::multiply(int sums, int rows, int columns) {
+void Amx::multiply(int acc, int rows, int columns) {
   if (!memory_) {
     code_.intrinsic(blocking_.instruction == MultiplyAdd::bf16_pairs ? "llvm.x86.tdpbf16ps" : "llvm.x86.tdpbssd", {},
-                    {number(sums), number(rows), number(columns)});
+                    {number(acc), number(rows), number(columns)});
     return;
   }
   LLVMTypeRef word = code_.int_type(32);
   code_.repeat(code_.index(kTileSide), [&](const Reg& row) {
-    const Reg before =
-        code_.load(vector_of(sum_type(code_, blocking_.instruction), kTileSide), emulated_row(sums, row));
-    const Regs after = code_.loop(code_.index(0), code_.index(kTileSide), 1, {before}, [&](const Reg& depth, Regs sum) {
+    const Reg before = code_.load(vector_of(acc_type(code_, blocking_.instruction), kTileSide), emulated_row(acc, row));
+    const Regs after = code_.loop(code_.index(0), code_.index(kTileSide), 1, {before}, [&](const Reg& k, Regs sum) {
       multiply_add(code_, target_, blocking_.instruction,
-                   code_.load(word, advance(emulated_row(rows, row), depth)).splat(kTileSide),
-                   {code_.load(vector_of(word, kTileSide), emulated_row(columns, depth))}, sum);
+                   code_.load(word, advance(emulated_row(rows, row), k)).splat(kTileSide),
+                   {code_.load(vector_of(word, kTileSide), emulated_row(columns, k))}, sum);
       return sum;
     });
-    code_.store(after[0], emulated_row(sums, row));
+    code_.store(after[0], emulated_row(acc, row));
   });
 }
 

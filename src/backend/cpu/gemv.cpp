@@ -1,9 +1,9 @@
-// A product with few rows, which takes as long as reading its columns does. They are read once, from where they are,
-// and always asked for ahead. Only the rows are packed.
+// GEMV: a matmul with few rows, which takes as long as reading its columns does. They are read once, from where they
+// are, and always asked for ahead. Only the rows are packed.
 #include <numeric>
 
+#include "backend/cpu/matmul_nest.h"
 #include "backend/cpu/packing.h"
-#include "backend/cpu/product_nest.h"
 
 namespace kw::cpu {
 namespace {
@@ -35,78 +35,78 @@ Reg add_lanes(Regs vectors) {
   return add_pairs(first, add_pairs(vectors[2], vectors[3]));
 }
 
-class FewRows : ProductNest {
+class Gemv : MatmulNest {
  public:
-  FewRows(Context& context, const ir::Op& op, const Epilogue& epilogue)
-      : ProductNest(context, op, epilogue),
+  Gemv(Context& context, const ir::Op& op, const Epilogue& epilogue)
+      : MatmulNest(context, op, epilogue),
         word_(word_type(code_, blocking_.instruction)),
-        sum_(sum_type(code_, blocking_.instruction)),
+        acc_type_(acc_type(code_, blocking_.instruction)),
         all_rows_(round_up(shape_[row_axis_], blocking_.rows)),
-        sums_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
-        sums_(room_for_sums()) {}
+        acc_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
+        acc_(room_for_acc()) {}
 
   void emit() {
     for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
       index_ = index;
       rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
-                           whole_depth({code_.index(0), extents_[row_axis_]}, all_rows_), used_);
+                           all_of_k({code_.index(0), extents_[row_axis_]}, all_rows_), used_);
       for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                      [&](const Reg& start, const Reg& count) { column_block({start, count}); });
     });
   }
 
  private:
-  Reg room_for_sums() { return context_.temporary(all_rows_ * sums_stride_ * blocking_.word_bytes(), used_); }
+  Reg room_for_acc() { return context_.temporary(all_rows_ * acc_stride_ * blocking_.word_bytes(), used_); }
   bool rounds() const { return is_float(context_.dtype(op_.result())); }
 
-  OperandBlock whole_depth(const Span& lines, int64_t max_lines) const {
+  OperandBlock all_of_k(const Span& lines, int64_t max_lines) const {
     return {
         {index_.begin(), index_.end() - 2}, lines.start, lines.count, max_lines, code_.index(0), words_, max_words_};
   }
 
-  Reg sum_address(const Reg& sums, const Reg& row, const Reg& column) {
-    return code_.advance(sums, sum_, row * sums_stride_ + column);
+  Reg acc_address(const Reg& acc, const Reg& row, const Reg& column) {
+    return code_.advance(acc, acc_type_, row * acc_stride_ + column);
   }
 
-  void clear(const Reg& sums) {
+  void clear(const Reg& acc) {
     for (int row = 0; row < all_rows_; ++row)
       code_.loop(code_.index(0), columns_.count + kTotals, blocking_.lanes, [&](const Reg& column) {
-        code_.store(code_.zero(vector_of(sum_, blocking_.lanes)), sum_address(sums, code_.index(row), column));
+        code_.store(code_.zero(vector_of(acc_type_, blocking_.lanes)), acc_address(acc, code_.index(row), column));
       });
   }
 
   /// Adds the products of `columns` with a group of rows. `load` reads a row's words from their address.
-  void accumulate(const Reg& word, const Regs& columns, Regs& sums, const std::function<Reg(const Reg&)>& load) {
+  void accumulate(const Reg& word, const Regs& columns, Regs& acc, const std::function<Reg(const Reg&)>& load) {
     const Reg first = code_.advance(rows_.base, word_, word);
     for (int64_t row = 0; row < blocking_.rows; ++row)
       multiply_add(code_, context_.target, blocking_.instruction,
                    load(code_.advance(first, word_, code_.index(row * rows_.layout.line_stride()))), columns,
-                   std::span(sums).subspan(row * columns.size()));
+                   std::span(acc).subspan(row * columns.size()));
   }
 
-  void for_each_sum(int cost, const std::function<void(const Position&, const Reg& address)>& body) {
+  void for_each_acc(int cost, const std::function<void(const Position&, const Reg& address)>& body) {
     code_.repeat(extents_[row_axis_], [&](const Reg& row) {
       Regs index = index_;
       index[row_axis_] = row;
       const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes, cost <= 2 ? 2 : 1};
       for_each_vector(code_, stepping, [&](const Span& span) {
         body(along(index, column_axis_, blocking_.lanes, {columns_.start + span.start, span.count}),
-             sum_address(sums_, row, span.start));
+             acc_address(acc_, row, span.start));
       });
     });
   }
 
   void column_block(const Span& columns) {
     columns_ = columns;
-    clear(sums_);
-    const OperandReader source(context_, op_, plan_.vector_operand, whole_depth(columns, blocking_.block_columns));
-    blocking_.form == MatmulForm::dots ? dots(source) : sweeps(source);
+    clear(acc_);
+    const OperandReader source(context_, op_, plan_.vector_operand, all_of_k(columns, blocking_.block_columns));
+    blocking_.form == MatmulForm::dot_gemv ? dot_gemv(source) : axpy_gemv(source);
     const bool has_addend = op_.operands.size() > 2;
     const int cost = epilogue_.cost + (has_addend ? context_.schedule.tiles.at(op_.operands[2]).reading_cost() : 0);
-    for_each_sum(cost, [&](const Position& place, const Reg& address) {
-      Reg sums = code_.load(vector_of(sum_, blocking_.lanes), address);
-      if (has_addend) sums = sums + read(context_, op_.operands[2], place);
-      context_.store(epilogue_.destination, place, epilogue_.result(place, sums));
+    for_each_acc(cost, [&](const Position& place, const Reg& address) {
+      Reg acc = code_.load(vector_of(acc_type_, blocking_.lanes), address);
+      if (has_addend) acc = acc + read(context_, op_.operands[2], place);
+      context_.store(epilogue_.destination, place, epilogue_.result(place, acc));
     });
   }
 
@@ -126,12 +126,12 @@ class FewRows : ProductNest {
     return {wraps.choose(code_.index(jump), code_.index(0)), wraps.choose(further - length, further)};
   }
 
-  /// NZ blocks lie across the depth, so there a pass takes only a few of them.
-  void dots(const OperandReader& whole) {
+  /// NZ blocks lie across K, so there a pass takes only a few of them.
+  void dot_gemv(const OperandReader& whole) {
     const int64_t deepest = rounds() ? kMostTerms * blocking_.lanes : max_words_;
-    const int64_t depth =
+    const int64_t k =
         whole.tensor_block() > 0 ? std::max(kBlocksInPass * whole.tensor_block(), kCacheLine) / per_word_ : deepest;
-    for_each_block(code_, words_, max_words_, depth, [&](const Reg& start, const Reg& count) {
+    for_each_block(code_, words_, max_words_, k, [&](const Reg& start, const Reg& count) {
       OperandBlock part = whole.block();
       part.first_word = start;
       part.words = count;
@@ -149,81 +149,81 @@ class FewRows : ProductNest {
     // Columns past the end repeat the last. They are pinned, or LLVM would work them out again in every trip.
     Regs lines;
     for (int i = 0; i < width; ++i) lines.push_back(code_.pin((column + i).min(columns_.count - 1)));
-    const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.depth_per_read());
-    const Stepping stepping{source.depth(), max_words_ * per_word_, source.depth_per_read(),
-                            unroll_for(source.cost()) > 1 ? reads_per_line : 1, source.seams_along_depth()};
-    const Regs zeros(int64_t{blocking_.rows} * width, code_.zero(vector_of(sum_, blocking_.lanes)));
-    const Regs sums = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
+    const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.k_per_read());
+    const Stepping stepping{source.k(), max_words_ * per_word_, source.k_per_read(),
+                            unroll_for(source.cost()) > 1 ? reads_per_line : 1, source.seams_along_k()};
+    const Regs zeros(int64_t{blocking_.rows} * width, code_.zero(vector_of(acc_type_, blocking_.lanes)));
+    const Regs acc = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
       // Later groups of rows find the columns in the cache, so each asks for its share of the next columns.
       const int64_t groups = all_rows_ / blocking_.rows;
       const Ahead ahead = groups == 1
-                              ? ahead_of(source, spans[0].start, source.depth(), width)
-                              : Ahead{code_.index(width), (group * source.depth() + spans[0].start).quotient(groups)};
+                              ? ahead_of(source, spans[0].start, source.k(), width)
+                              : Ahead{code_.index(width), (group * source.k() + spans[0].start).quotient(groups)};
       source.prefetch_patch(column + ahead.runs, width, ahead.along, std::ssize(spans) * stepping.lanes);
       for (const Span& span : spans) dot_step(source, lines, group, span, next);
       return next;
     });
     for (int64_t row = 0; row < blocking_.rows; ++row) {
-      const Reg totals = add_lanes({sums.begin() + row * width, sums.begin() + (row + 1) * width});
-      const Reg address = sum_address(sums_, group * blocking_.rows + row, column);
+      const Reg totals = add_lanes({acc.begin() + row * width, acc.begin() + (row + 1) * width});
+      const Reg address = acc_address(acc_, group * blocking_.rows + row, column);
       code_.store(code_.load(totals.type(), address) + totals, address);
     }
   }
 
-  void dot_step(const OperandReader& source, const Regs& lines, const Reg& group, const Span& depth, Regs& sums) {
+  void dot_step(const OperandReader& source, const Regs& lines, const Reg& group, const Span& k, Regs& acc) {
     const Reg first_word = group * (blocking_.rows * rows_.layout.line_stride()) + source.block().first_word;
     for (int part = 0; part < source.vectors_per_read(); ++part) {
       Regs columns;
-      for (const Reg& line : lines) columns.push_back(source.words_along_depth(line, depth, part));
-      accumulate(first_word + depth.start.quotient(per_word_) + part * blocking_.lanes, columns, sums,
+      for (const Reg& line : lines) columns.push_back(source.words_along_k(line, k, part));
+      accumulate(first_word + k.start.quotient(per_word_) + part * blocking_.lanes, columns, acc,
                  [&](const Reg& address) { return code_.load(vector_of(word_, blocking_.lanes), address); });
     }
   }
 
-  void sweeps(const OperandReader& source) {
-    const Reg whole_words = source.depth().quotient(per_word_);
+  void axpy_gemv(const OperandReader& source) {
+    const Reg whole_words = source.k().quotient(per_word_);
     if (rounds() && max_words_ > kMostTerms) {
-      const Reg recent = room_for_sums();
+      const Reg recent = room_for_acc();
       for_each_block(code_, whole_words, max_words_, kMostTerms, [&](const Reg& start, const Reg& count) {
         clear(recent);
-        sweep_run(source, recent, {start, count}, kMostTerms);
-        add_to_sums(recent);
+        axpy_run(source, recent, {start, count}, kMostTerms);
+        add_to_acc(recent);
       });
     } else {
-      sweep_run(source, sums_, {code_.index(0), whole_words}, max_words_);
+      axpy_run(source, acc_, {code_.index(0), whole_words}, max_words_);
     }
-    code_.when(whole_words < words_, [&] { sweep(source, sums_, {whole_words, code_.index(1)}, true); });
+    code_.when(whole_words < words_, [&] { axpy(source, acc_, {whole_words, code_.index(1)}, true); });
   }
 
-  void add_to_sums(const Reg& recent) {
-    LLVMTypeRef vector = vector_of(sum_, blocking_.lanes);
+  void add_to_acc(const Reg& recent) {
+    LLVMTypeRef vector = vector_of(acc_type_, blocking_.lanes);
     code_.repeat(extents_[row_axis_], [&](const Reg& row) {
       code_.loop(code_.index(0), columns_.count, blocking_.lanes, [&](const Reg& column) {
-        const Reg total = sum_address(sums_, row, column);
-        code_.store(code_.load(vector, total) + code_.load(vector, sum_address(recent, row, column)), total);
+        const Reg total = acc_address(acc_, row, column);
+        code_.store(code_.load(vector, total) + code_.load(vector, acc_address(recent, row, column)), total);
       });
     });
   }
 
-  /// Each sweep adds a few words of depth to all the sums. An NZ block lies along the depth, so there one does it all.
-  void sweep_run(const OperandReader& source, const Reg& into, const Span& words, int64_t max_words) {
+  /// Each axpy adds a few words of K to all the accumulators. An NZ block lies along K, so there one does it all.
+  void axpy_run(const OperandReader& source, const Reg& into, const Span& words, int64_t max_words) {
     for_each_block(
-        code_, words.count, max_words, source.tensor_block() > 0 ? max_words : blocking_.block_depth,
-        [&](const Reg& start, const Reg& count) { sweep(source, into, {words.start + start, count}, false); });
+        code_, words.count, max_words, source.tensor_block() > 0 ? max_words : blocking_.block_k,
+        [&](const Reg& start, const Reg& count) { axpy(source, into, {words.start + start, count}, false); });
   }
 
-  /// `is_partial` is for a last word that the depth does not fill.
-  void sweep(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
+  /// `is_partial` is for a last word that K does not fill.
+  void axpy(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
     const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
                             is_partial || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
     for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
-        for (const Span& span : spans) addresses.push_back(sum_address(into, code_.index(row), span.start));
-      Regs sums;
-      for (const Reg& address : addresses) sums.push_back(code_.load(vector_of(sum_, blocking_.lanes), address));
-      const Ahead ahead = ahead_of(source, spans[0].start, columns_.count, blocking_.block_depth * per_word_);
-      sums = code_.loop(words.start, words.start + words.count, 1, sums, [&](const Reg& word, Regs next) {
+        for (const Span& span : spans) addresses.push_back(acc_address(into, code_.index(row), span.start));
+      Regs acc;
+      for (const Reg& address : addresses) acc.push_back(code_.load(vector_of(acc_type_, blocking_.lanes), address));
+      const Ahead ahead = ahead_of(source, spans[0].start, columns_.count, blocking_.block_k * per_word_);
+      acc = code_.loop(words.start, words.start + words.count, 1, acc, [&](const Reg& word, Regs next) {
         source.prefetch_patch(ahead.along, std::ssize(spans) * blocking_.lanes, word * per_word_ + ahead.runs,
                               per_word_);
         Regs columns;
@@ -232,23 +232,21 @@ class FewRows : ProductNest {
                    [&](const Reg& address) { return code_.load(word_, address).splat(blocking_.lanes); });
         return next;
       });
-      for (size_t i = 0; i < sums.size(); ++i) code_.store(sums[i], addresses[i]);
+      for (size_t i = 0; i < acc.size(); ++i) code_.store(acc[i], addresses[i]);
       return none;
     });
   }
 
   LLVMTypeRef word_;
-  LLVMTypeRef sum_;
+  LLVMTypeRef acc_type_;
   int64_t all_rows_;
-  int64_t sums_stride_;
-  Reg sums_;
+  int64_t acc_stride_;
+  Reg acc_;
   PackedOperand rows_{};
 };
 
 }  // namespace
 
-void emit_few_rows_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
-  FewRows(context, op, epilogue).emit();
-}
+void emit_gemv(Context& context, const ir::Op& op, const Epilogue& epilogue) { Gemv(context, op, epilogue).emit(); }
 
 }  // namespace kw::cpu

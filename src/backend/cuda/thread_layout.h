@@ -1,4 +1,5 @@
-// How a block's threads share the elements of a tile. Two loop nests with one spread can pass a tile in registers.
+// How a block's threads share the elements of a tile. Two loop nests with one thread layout can pass a tile in
+// registers.
 #pragma once
 
 #include "backend/cuda/source.h"
@@ -23,29 +24,29 @@ struct Position {
   Position lane() const;
 };
 
-struct Spread {
+struct ThreadLayout {
   /// Neighbouring threads take neighbouring runs along `axis`, and then further lines.
-  static Spread along(const Shape& shape, int axis, int lanes);
-  /// As tensor cores hold the sums of a product, over the last two axes.
-  static Spread of_sums(const Shape& shape);
+  static ThreadLayout along(const Shape& shape, int axis, int lanes);
+  /// As tensor cores hold the accumulators of a matmul, over the last two axes.
+  static ThreadLayout mma(const Shape& shape);
 
   Shape shape;
   int axis = 0;
   int lanes = 1;
-  int across = 1;  ///< Threads that share a line; for sums, warps side by side.
-  // For sums: a warp's tiles of 16 by 8.
+  int across = 1;  ///< Threads that share a line; for accumulators, warps side by side.
+  // For accumulators: a warp's tiles of 16 by 8.
   int tiles_down = 0;
   int tiles_across = 0;
 
-  bool is_of_sums() const { return tiles_down > 0; }
-  /// The part of a product that a block holds at once.
+  bool is_mma() const { return tiles_down > 0; }
+  /// The part of a matmul that a block holds at once.
   int64_t rows() const { return int64_t{kBlockWarps} / across * tiles_down * 16; }
   int64_t columns() const { return int64_t{across} * tiles_across * 8; }
   bool takes_one_pass() const;
   /// The elements that one thread holds.
   int64_t slots() const;
 
-  bool operator==(const Spread&) const = default;
+  bool operator==(const ThreadLayout&) const = default;
 };
 
 struct Visitor {
@@ -56,8 +57,8 @@ struct Visitor {
 /// Writes the loops over a thread's elements.
 class Traversal {
  public:
-  Traversal(Source& out, Spread spread, Expressions extents, bool unrolled)
-      : out_(out), spread_(std::move(spread)), extents_(std::move(extents)), unrolled_(unrolled) {}
+  Traversal(Source& out, ThreadLayout layout, Expressions extents, bool unrolled)
+      : out_(out), layout_(std::move(layout)), extents_(std::move(extents)), unrolled_(unrolled) {}
 
   void runs(const Visitor& visitor) const;
 
@@ -65,9 +66,9 @@ class Traversal {
   void lines(const std::function<void(const Position& line, const std::string& exists)>& body) const;
   void runs_of_line(const Position& line, const std::string& exists, const Visitor& visitor) const;
 
-  /// The sums of the pass that starts at `corner`.
-  void sums(const Expressions& corner, const Visitor& visitor) const;
-  /// Where this warp's sums start within a pass.
+  /// The accumulators of the pass that starts at `corner`.
+  void acc(const Expressions& corner, const Visitor& visitor) const;
+  /// Where this warp's accumulators start within a pass.
   std::string first_row() const;
   std::string first_column() const;
 
@@ -76,7 +77,7 @@ class Traversal {
   void visit(Position position, const std::string& exists, const Visitor& visitor) const;
 
   Source& out_;
-  Spread spread_;
+  ThreadLayout layout_;
   Expressions extents_;
   bool unrolled_;
 };

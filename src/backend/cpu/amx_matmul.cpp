@@ -1,9 +1,9 @@
-// A packed product whose sums are in AMX's tiles.
+// A packed matmul whose accumulators are in AMX's tiles.
 //
-// Sums leave a tile only through memory, and the vector units would wait for them while the tile unit stood idle. So a
-// patch's addend and epilogue are applied later, a few rows at each step of the next patch.
+// Accumulators leave a tile only through memory, and the vector units would wait for them while the AMX unit stood
+// idle. So a patch's addend and epilogue are applied later, a few rows at each step of the next patch.
+#include "backend/cpu/amx.h"
 #include "backend/cpu/packed_nest.h"
-#include "backend/cpu/tile_unit.h"
 
 namespace kw::cpu {
 namespace {
@@ -11,40 +11,42 @@ namespace {
 /// A tensor's rows may be a power of two apart, and then push each other out of L1 between one patch and the next.
 constexpr int64_t kMostColumnsInPlace = 256;
 
-class TileMatmul : public PackedNest {
+class AmxMatmul : public PackedNest {
  public:
-  TileMatmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
+  AmxMatmul(Context& context, const ir::Op& op, const Epilogue& epilogue)
       : PackedNest(context, op, epilogue),
-        tiles_(code_, context.target, blocking_),
-        waiting_sums_(code_.stack(blocking_.rows * blocking_.columns() * blocking_.word_bytes())) {}
+        amx_(code_, context.target, blocking_),
+        waiting_acc_(code_.stack(blocking_.rows * blocking_.columns() * blocking_.word_bytes())) {}
 
   void emit() {
     for_each_pass();
-    tiles_.release();
+    amx_.release();
   }
 
  private:
-  /// The patch whose sums are in `waiting_sums_`. Those of its rows that are not yet finished go from `next` to `end`.
+  /// The patch whose accumulators are in `waiting_acc_`. Those of its rows that are not yet finished go from `next` to
+  /// `end`.
   enum Waiting : uint8_t { kFirstRow, kFirstColumn, kColumns, kNext, kEnd, kWaitingFields };
 
-  void sweep_strips() override {
-    steps_ = (depth_.count + (kTileSide - 1)).quotient(kTileSide);
+  void multiply_strips() override {
+    steps_ = (k_.count + (kTileSide - 1)).quotient(kTileSide);
     const Reg all_rows = extents_[row_axis_];
-    const auto sweep = [&](const Reg& first_row, const Regs& waiting) {
+    const auto across_columns = [&](const Reg& first_row, const Regs& waiting) {
       const Span strip{first_row, (all_rows - first_row).min(blocking_.rows)};
-      const TileRows rows = rows_of(strip);
+      const AmxRows rows = rows_of(strip);
       return code_.loop(code_.index(0), columns_.count, blocking_.columns(), waiting,
                         [&](const Reg& column, const Regs& earlier) {
                           const Span columns{column, (columns_.count - column).min(blocking_.columns())};
                           return multiply(rows, {first_row, blocking_.rows, columns}, strip.count, earlier);
                         });
     };
-    const Regs last = code_.loop(code_.index(0), all_rows, blocking_.rows, Regs(kWaitingFields, code_.index(0)), sweep);
+    const Regs last =
+        code_.loop(code_.index(0), all_rows, blocking_.rows, Regs(kWaitingFields, code_.index(0)), across_columns);
     finish(last, last[kEnd]);
   }
 
   /// A tile is loaded whole, so an edge is packed and padded. So are rows that straddle cache lines, if read often.
-  TileRows rows_of(const Span& strip) {
+  AmxRows rows_of(const Span& strip) {
     const auto from_a_copy = [&] {
       const PackedOperand copy = packed(row_operand(), strip, std::min<int64_t>(blocking_.rows, shape_[row_axis_]));
       return Regs{copy.base, code_.index(copy.layout.line_stride() * blocking_.word_bytes())};
@@ -55,7 +57,7 @@ class TileMatmul : public PackedNest {
       const auto number = [&](const Reg& pointer) { return pointer.convert(LLVMPtrToInt, code_.int_type(64)); };
       const Reg first = source.start_of(code_.index(0));
       const Reg stride = number(source.start_of(code_.index(1))) - number(first);
-      const Reg is_whole = strip.count.equals(blocking_.rows) & source.depth().equals(steps_ * kTileSide * per_word_);
+      const Reg is_whole = strip.count.equals(blocking_.rows) & source.k().equals(steps_ * kTileSide * per_word_);
       const Reg is_aligned = ((number(first) | stride) & (kCacheLine - 1)).equals(0);
       const Reg is_read_seldom = source.reads_tensor() ? columns_.count <= kMostColumnsInPlace : code_.truth(true);
       const Reg is_quick = (is_aligned & is_read_seldom) | (columns_.count <= blocking_.columns());
@@ -67,21 +69,21 @@ class TileMatmul : public PackedNest {
   }
 
   /// Gives what then waits.
-  Regs multiply(const TileRows& rows, const Patch& patch, const Reg& row_count, Regs waiting) {
-    const PackedOperand panel = panel_at(patch.columns.start);
-    code_.when(depth_.start > 0, [&] { tiles_.load_sums(saved_sums(patch)); }, [&] { tiles_.clear_sums(); });
-    // A product of no depth still takes a step, to finish what waits.
+  Regs multiply(const AmxRows& rows, const Patch& patch, const Reg& row_count, Regs waiting) {
+    const Reg panel = panel_at(patch.columns.start).base;
+    code_.when(k_.start > 0, [&] { amx_.load_acc(saved_acc(patch)); }, [&] { amx_.clear_acc(); });
+    // With K = 0 there is still one step, to finish what waits.
     const Reg trips = steps_.max(1);
     const Reg share = (trips + (blocking_.rows - 1)).quotient(trips);
     code_.loop(code_.index(0), trips, 1, {waiting[kNext]}, [&](const Reg& step, const Regs& next) {
       prefetch_next_strip(patch, step);
-      code_.when(step < steps_, [&] { tiles_.add_product(rows, panel, step * kTileSide); });
+      code_.when(step < steps_, [&] { amx_.accumulate(rows, panel, step * kTileSide); });
       waiting[kNext] = next[0];
       const Reg end = (next[0] + share).min(waiting[kEnd]);
       finish(waiting, end);
       return Regs{end};
     });
-    tiles_.store_sums(partial_sums_ ? is_last_pass_.choose(waiting_sums_, saved_sums(patch)) : waiting_sums_);
+    amx_.store_acc(partial_acc_ ? is_last_pass_.choose(waiting_acc_, saved_acc(patch)) : waiting_acc_);
     return {patch.first_row, patch.columns.start, patch.columns.count, code_.index(0),
             is_last_pass_.choose(row_count, code_.index(0))};
   }
@@ -92,7 +94,7 @@ class TileMatmul : public PackedNest {
     const Reg wraps = (next_row >= extents_[row_axis_]) & ~is_last_pass_;
     OperandBlock rows =
         operand_block({wraps.choose(code_.index(0), next_row), code_.index(patch.height)}, patch.height);
-    rows.first_word = wraps.choose(depth_.start + blocking_.block_depth, depth_.start);
+    rows.first_word = wraps.choose(k_.start + blocking_.block_k, k_.start);
     const OperandReader next(context_, op_, row_operand(), rows);
     prefetch_share(next, step * kTileSide, kTileSide, patch.columns.start.quotient(blocking_.columns()),
                    ceil_div(max_columns(), blocking_.columns()), Cache::l2);
@@ -106,22 +108,23 @@ class TileMatmul : public PackedNest {
     code_.loop(waiting[kNext], end, 1, [&](const Reg& row) {
       for_each_wide_vector(code_, stepping, [&](const Span& span, int lanes) {
         const Position place = position(patch, row, span, lanes);
-        Reg sums = code_.load(vector_of(sum_, lanes), advance(waiting_sums_, row * blocking_.columns() + span.start));
-        if (op_.operands.size() > 2) sums = sums + read(context_, op_.operands[2], place);
-        context_.store(epilogue_.destination, place, epilogue_.result(place, sums));
+        Reg acc =
+            code_.load(vector_of(acc_type_, lanes), advance(waiting_acc_, row * blocking_.columns() + span.start));
+        if (op_.operands.size() > 2) acc = acc + read(context_, op_.operands[2], place);
+        context_.store(epilogue_.destination, place, epilogue_.result(place, acc));
       });
     });
   }
 
-  TileUnit tiles_;
-  Reg waiting_sums_;
-  Reg steps_;  // of this pass, each as deep as a tile
+  Amx amx_;
+  Reg waiting_acc_;
+  Reg steps_;  // of this pass, each 16 words of K
 };
 
 }  // namespace
 
-void emit_tile_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
-  TileMatmul(context, op, epilogue).emit();
+void emit_amx_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue) {
+  AmxMatmul(context, op, epilogue).emit();
 }
 
 }  // namespace kw::cpu

@@ -1,0 +1,57 @@
+// One warp's share of a matmul, from operands in shared memory. It has Down by Across tiles of 16 by 8 accumulators. Of
+// each tile, a lane holds two neighbours in row lane / 4, and the two that are eight rows further down.
+#pragma once
+
+#include "maps.cuh"
+
+namespace kw {
+
+/// An operand's lines are the rows of the first, or the columns of the second. One of the strides is 1.
+template <class T, int LineStride, int KStride>
+struct Panel {
+  const T* first;
+
+  KW_INLINE T at(int line, int k) const { return first[line * LineStride + k * KStride]; }
+
+  /// Of this lane's matrix, which has 8 lines from `line`, and 16 bytes of K from `k`.
+  KW_INLINE void load(u32 (&to)[4], int line, int k) const {
+    constexpr bool kTransposed = KStride != 1;
+    const int row = threadIdx.x % 8 * (kTransposed ? KStride : LineStride);
+    load_matrices<kTransposed>(to, first + line * LineStride + k * KStride + row);
+  }
+};
+
+template <int Down, int Across, int K, class T, class Acc, int... A, int... B>
+KW_INLINE void multiply_on_tensor_cores(Acc* acc, Panel<T, A...> a, Panel<T, B...> b) {
+  constexpr int kHalf = 16 / sizeof(T);
+  const int odd = threadIdx.x / 8 % 2, late = threadIdx.x / 16 % 2;
+  KW_UNROLL for (int k = 0; k < K; k += 2 * kHalf) {
+    u32 rows[Down][4];
+    KW_UNROLL for (int m = 0; m < Down; ++m) a.load(rows[m], 16 * m + 8 * odd, k + kHalf * late);
+    KW_UNROLL for (int n = 0; n < Across; n += 2) {
+      u32 columns[4];
+      b.load(columns, 8 * (n + late), k + kHalf * odd);
+      KW_UNROLL for (int m = 0; m < Down; ++m) {
+        multiply_add(T(), acc + 4 * (m * Across + n), rows[m], columns);
+        multiply_add(T(), acc + 4 * (m * Across + n + 1), rows[m], columns + 2);
+      }
+    }
+  }
+}
+
+template <int Down, int Across, int K, class Acc, class A, class B>
+KW_INLINE void multiply_in_lanes(Acc* acc, A a, B b) {
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  KW_ROLLED for (int k = 0; k < K; ++k) {
+    KW_UNROLL for (int i = 0; i < 4 * Down * Across; ++i) {
+      const Acc x = a.at(i / 4 / Across * 16 + i / 2 % 2 * 8 + row, k);
+      const Acc y = b.at(i / 4 % Across * 8 + i % 2 + column, k);
+      if constexpr (same<Acc, float>)
+        acc[i] = fmaf(x, y, acc[i]);
+      else
+        acc[i] = add(acc[i], mul(x, y));
+    }
+  }
+}
+
+}  // namespace kw
