@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <utility>
 
@@ -13,10 +14,15 @@ std::optional<DType> scalar_type_named(std::string_view name) { return name == n
 
 class Parser {
  public:
-  Parser(std::string_view text, std::string_view file) : in_(text, file), file_(file) {}
+  Parser(Scanner& in, bool any_stage) : in_(in), any_stage_(any_stage), file_(in.location().file) {}
 
   Kernel run() {
     const Location start = in_.location();
+    kernel_.lowered = in_.accept("lowered");
+    if (kernel_.lowered && !any_stage_)
+      fail_at(start,
+              "this kernel is lowered, so its accesses are unchecked and it cannot be run. Use the text that "
+              "`--emit ir` gives; `kernwright opt` reads this one");
     in_.expect("kernel");
     in_.expect("@");
     kernel_.name = in_.word("the kernel's name");
@@ -26,7 +32,9 @@ class Parser {
     }
     operations(kernel_.body, 0);
     if (!kernel_.body.yields.empty()) fail_at(in_.location(), "a kernel yields nothing; store to an output instead");
-    if (!in_.at_end()) in_.expected("the end of the text");
+    if (!any_stage_ && !in_.at_end()) in_.expected("the end of the text");
+    if (!awaited_.empty()) fail_at(start, "the extent %{} is not defined", awaited_.begin()->first);
+    verify(kernel_);
     return std::move(kernel_);
   }
 
@@ -94,7 +102,11 @@ class Parser {
 
   Value define(const std::string& name, const Type& type, const Location& place) {
     if (kernel_.values.size() > kMaxValues) fail_at(place, "a kernel has at most {} values", kMaxValues);
-    const Value value = kernel_.add_value(type);
+    const auto awaited = awaited_.extract(name);
+    const Value value = awaited ? awaited.mapped() : kernel_.add_value({});
+    kernel_[value].type = type;
+    // The printer numbers the values that have no name.
+    if (any_stage_ && std::isdigit(static_cast<unsigned char>(name[0])) == 0) kernel_[value].name = name;
     if (!values_.try_emplace(name, value).second) fail_at(place, "%{} is defined twice", name);
     return value;
   }
@@ -114,6 +126,28 @@ class Parser {
     const Number number = is_float(type) ? real_of(type) : integer_of(type);
     in_.expect(")");
     return kernel_.constant(type, number);
+  }
+
+  /// A tile that crosses a block's edge may be named before its extents are.
+  Value extent() {
+    if (in_.peek() != '%') return value();
+    const std::string name = value_name();
+    if (values_.contains(name)) return values_[name];
+    if (!awaited_.contains(name)) awaited_[name] = kernel_.add_value({});
+    return awaited_[name];
+  }
+
+  Values stated_extents() {
+    return kernel_.lowered && in_.peek() == '[' ? bracketed([&] { return extent(); }) : Values();
+  }
+
+  /// A result or a block's argument. Once lowered, a tile whose extents are not stated is full.
+  Value define(const std::string& name, ValueInfo info, const Location& place) {
+    if (kernel_.lowered && info.extents.empty())
+      for (const int64_t capacity : info.type.shape) info.extents.push_back(kernel_.constant(capacity));
+    const Value value = define(name, info.type, place);
+    kernel_[value].extents = std::move(info.extents);
+    return value;
   }
 
   Number real_of(DType dtype) {
@@ -157,6 +191,16 @@ class Parser {
     return tensors_[name];
   }
 
+  void layout(int index) {
+    if (!any_stage_) return;
+    TensorInfo& info = kernel_.tensors[index];
+    info.memory = info.source < 0 ? index : kernel_.tensors[info.source].memory;
+    if (in_.accept("unit_axis")) info.unit_axis = small_integer();
+    if (in_.accept("block")) info.block = in_.integer();
+    if (in_.accept("overlaps")) info.memory = kernel_.tensors[tensor()].memory;
+    if (in_.accept("twin")) info.twin = tensor();
+  }
+
   bool declaration() {
     for (const Role role : {Role::input, Role::output, Role::inout, Role::list}) {
       if (!in_.accept(name_of(role))) continue;
@@ -169,6 +213,7 @@ class Parser {
         in_.expect("rank");
         tensor.rank = small_integer();
       }
+      layout(kernel_.parameters.back().tensor);
       tensor.location = location(tensor.location);
       return true;
     }
@@ -177,7 +222,7 @@ class Parser {
     const Location place = in_.location();
     const std::string name = value_name();
     if (!is_size) in_.expect(":");
-    const Value value = define(name, {is_size ? i64 : dtype()}, place);
+    const Value value = define(name, Type{is_size ? i64 : dtype()}, place);
     kernel_[value].name = name;
     if (is_size)
       kernel_.sizes.push_back(value);
@@ -203,11 +248,13 @@ class Parser {
       in_.expect("=");
     }
     Op op{opcode()};
+    if (kernel_.lowered) op.bounds = Bounds::unchecked;
     operands(op);
-    std::vector<Type> types;
+    if (declares_tensor(op.code)) layout(op.tensor);
+    std::vector<ValueInfo> types;
     if (!names.empty()) {
       in_.expect(":");
-      types = list([&] { return type(); });
+      types = list([&] { return ValueInfo{.type = type(), .extents = stated_extents()}; });
     }
     if (types.size() != names.size()) fail_at(start, "{} results need {} types", names.size(), names.size());
     if (names.size() > 1 && !is_control(op.code)) fail_at(start, "{} cannot have several results", name_of(op.code));
@@ -242,11 +289,24 @@ class Parser {
     kernel_.tensors.push_back({name, list.dtype, Role::item, list.rank, {}, place, index});
   }
 
+  /// A tensor that is viewed or printed, with its sizes once the kernel is lowered.
+  int source(Op& op) {
+    const int index = tensor();
+    if (kernel_.lowered) one_for_each_axis(op, kernel_.tensors[index].rank, "sizes");
+    return index;
+  }
+
+  void one_for_each_axis(Op& op, int rank, std::string_view what) {
+    const Values values = bracketed_values();
+    if (std::ssize(values) != rank) fail_at(in_.location(), "{} needs {} {} here", name_of(op.code), rank, what);
+    op.operands.insert(op.operands.end(), values.begin(), values.end());
+  }
+
   void view(Op& op) {
     op.tensor = static_cast<int>(kernel_.tensors.size());
     op.operands = declare_tensor(Role::view);
     in_.expect("of");
-    const int viewed = tensor();
+    const int viewed = source(op);
     if (viewed == op.tensor) fail_at(in_.location(), "@{} cannot be a view of itself", kernel_.tensors[viewed].name);
     kernel_.tensors[op.tensor].source = viewed;
   }
@@ -261,12 +321,11 @@ class Parser {
   }
 
   void window(Op& op) {
-    const Values offsets = bracketed_values();
-    op.operands.insert(op.operands.end(), offsets.begin(), offsets.end());
     const int rank = op.tensor >= 0 ? kernel_.tensors[op.tensor].rank : kernel_.type(op.operands[0]).rank();
-    if (std::ssize(offsets) != rank) fail_at(in_.location(), "{} needs {} offsets here", name_of(op.code), rank);
+    one_for_each_axis(op, rank, "offsets");
     if (is_write(op.code)) return;
     for (const Value extent : bracketed_values()) op.operands.push_back(extent);
+    if (kernel_.lowered) return in_.expect("unchecked");
     if (op.code == Opcode::gather) return;
     if (in_.accept("clipped"))
       op.bounds = Bounds::clipped;
@@ -275,9 +334,9 @@ class Parser {
   }
 
   void ranges(Op& op) {
-    std::vector<std::pair<std::string, Type>> arguments;
+    std::vector<std::pair<std::string, ValueInfo>> arguments;
     do {
-      arguments.emplace_back(value_name(), Type{i64});
+      arguments.emplace_back(value_name(), ValueInfo{});
       for (const char* keyword : {"in", "to", "step"}) {
         in_.expect(keyword);
         op.operands.push_back(value());
@@ -285,9 +344,11 @@ class Parser {
     } while (op.code == Opcode::parallel && in_.accept(","));
     for (bool more = op.code == Opcode::loop && in_.accept("carry"); more; more = in_.accept(",")) {
       std::string name = value_name();
+      Values extents = stated_extents();
       in_.expect("=");
       op.operands.push_back(value());
-      arguments.emplace_back(std::move(name), kernel_.type(op.operands.back()));
+      arguments.emplace_back(std::move(name),
+                             ValueInfo{.type = kernel_.type(op.operands.back()), .extents = std::move(extents)});
     }
     Block& body = op.blocks.emplace_back();
     for (const auto& [name, type] : arguments) body.arguments.push_back(define(name, type, in_.location()));
@@ -302,7 +363,7 @@ class Parser {
       case Opcode::view: return view(op);
       case Opcode::print:
         op.message = in_.string();
-        op.tensor = tensor();
+        op.tensor = source(op);
         return;
       case Opcode::pick: return pick(op);
       case Opcode::size:
@@ -336,20 +397,28 @@ class Parser {
     if (op.code == Opcode::transpose) op.order = bracketed([&] { return small_integer(); });
   }
 
-  Scanner in_;
+  Scanner& in_;
+  bool any_stage_;
   std::string file_;  // of the last `at` clause
   Kernel kernel_;
   size_t operations_ = 0;
   std::unordered_map<std::string, Value> values_;
+  std::map<std::string, Value> awaited_;  // extents that are used, and not yet defined
   std::unordered_map<std::string, int> tensors_;
 };
 
 }  // namespace
 
 Kernel parse(std::string_view text, std::string_view file) {
-  Kernel kernel = Parser(text, file).run();
-  verify(kernel);
-  return kernel;
+  Scanner in(text, file);
+  return Parser(in, false).run();
+}
+
+std::vector<Kernel> parse_any_stage(std::string_view text, std::string_view file) {
+  Scanner in(text, file);
+  std::vector<Kernel> kernels{Parser(in, true).run()};
+  while (!in.at_end()) kernels.push_back(Parser(in, true).run());
+  return kernels;
 }
 
 }  // namespace kw::ir

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iomanip>
 #include <sstream>
 
@@ -11,13 +12,14 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
 
   std::string run() {
-    out_ << "kernel @" << kernel_.name << at(kernel_.location) << " {\n";
+    out_ << (kernel_.lowered ? "lowered kernel @" : "kernel @") << kernel_.name << at(kernel_.location) << " {\n";
     for (const Value size : kernel_.sizes) out_ << "  size " << name(size) << '\n';
     for (const Parameter& parameter : kernel_.parameters) {
       if (parameter.is_tensor()) {
         const TensorInfo& tensor = kernel_.tensors[parameter.tensor];
         out_ << "  " << name_of(tensor.role) << declaration(tensor, tensor.shape)
-             << (tensor.role == Role::list ? fmt::format(" rank {}", tensor.rank) : "") << at(tensor.location) << '\n';
+             << (tensor.role == Role::list ? fmt::format(" rank {}", tensor.rank) : "") << layout(parameter.tensor)
+             << at(tensor.location) << '\n';
       } else {
         out_ << "  scalar " << name(parameter.scalar) << " : " << type(parameter.scalar) << '\n';
       }
@@ -54,9 +56,25 @@ class Printer {
     return fmt::to_string(fmt::join(items, ", "));
   }
 
-  std::string type(Value value) {
-    const Values& extents = kernel_[value].extents;
-    return to_string(kernel_.type(value)) + (extents.empty() ? "" : "[" + names(extents) + "]");
+  /// Nothing for a tile that is always full.
+  std::string extents(Value value) {
+    const ValueInfo& info = kernel_[value];
+    const auto is_full = [&](Value extent, int64_t capacity) { return kernel_.known(extent) == capacity; };
+    if (info.extents.empty() || std::ranges::equal(info.extents, info.type.shape, is_full)) return "";
+    return "[" + names(info.extents) + "]";
+  }
+
+  std::string type(Value value) { return to_string(kernel_.type(value)) + extents(value); }
+
+  std::string layout(int index) const {
+    const TensorInfo& tensor = kernel_.tensors[index];
+    std::string text;
+    if (tensor.unit_axis >= 0) text += fmt::format(" unit_axis {}", tensor.unit_axis);
+    if (tensor.block > 0) text += fmt::format(" block {}", tensor.block);
+    if (tensor.source < 0 && tensor.memory >= 0 && tensor.memory != index)
+      text += " overlaps @" + kernel_.tensors[tensor.memory].name;
+    if (tensor.twin >= 0) text += " twin @" + kernel_.tensors[tensor.twin].name;
+    return text;
   }
 
   std::string declaration(const TensorInfo& tensor, const Values& shape) {
@@ -78,6 +96,7 @@ class Printer {
     if (!op.results.empty()) out_ << names(op.results) << " = ";
     out_ << name_of(op.code);
     operands(op);
+    if (declares_tensor(op.code)) out_ << layout(op.tensor);
     for (size_t i = 0; i < op.results.size(); ++i) out_ << (i == 0 ? " : " : ", ") << type(op.results[i]);
     out_ << at(op.location);
     for (const Block& inner : op.blocks) {
@@ -96,6 +115,12 @@ class Printer {
       out_ << (op.bounds == Bounds::clipped ? " clipped" : " exact");
   }
 
+  /// A tensor that is viewed or printed, with its sizes once the kernel is lowered.
+  void source(const Op& op, const TensorInfo& tensor) {
+    out_ << " @" << tensor.name;
+    if (kernel_.lowered) out_ << '[' << names(std::span(op.operands).last(tensor.rank)) << ']';
+  }
+
   void ranges(const Op& op) {
     const Values& arguments = op.blocks[0].arguments;
     for (size_t i = 0; i < index_count(op); ++i) {
@@ -104,7 +129,8 @@ class Printer {
            << " step " << name(range[2]);
     }
     for (size_t i = 0; i < op.results.size(); ++i)
-      out_ << (i == 0 ? " carry " : ", ") << name(arguments[1 + i]) << " = " << name(op.operands[kRangeOperands + i]);
+      out_ << (i == 0 ? " carry " : ", ") << name(arguments[1 + i]) << extents(arguments[1 + i]) << " = "
+           << name(op.operands[kRangeOperands + i]);
   }
 
   void operands(const Op& op) {
@@ -112,16 +138,15 @@ class Printer {
       case Opcode::alloc: out_ << declaration(kernel_.tensors[op.tensor], op.operands); return;
       case Opcode::view: {
         const TensorInfo& view = kernel_.tensors[op.tensor];
-        out_ << declaration(view, {op.operands.begin(), op.operands.begin() + view.rank}) << " of @"
-             << kernel_.tensors[view.source].name;
-        return;
+        out_ << declaration(view, {op.operands.begin(), op.operands.begin() + view.rank}) << " of";
+        return source(op, kernel_.tensors[view.source]);
       }
       case Opcode::pick: {
         const TensorInfo& item = kernel_.tensors[op.tensor];
         out_ << " @" << item.name << " from @" << kernel_.tensors[item.source].name << '[' << names(op.operands) << ']';
         return;
       }
-      case Opcode::print: out_ << ' ' << quote(op.message) << " @" << kernel_.tensors[op.tensor].name; return;
+      case Opcode::print: out_ << ' ' << quote(op.message); return source(op, kernel_.tensors[op.tensor]);
       case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
       case Opcode::gather:
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);

@@ -33,6 +33,8 @@ class Verifier {
         fail_at(tensor.location, "`{}` cannot be float64, which is only for scalars; use float32", tensor.name);
       if (static_cast<size_t>(tensor.rank) > kMaxRank)
         fail_at(tensor.location, "`{}` has {} axes; the most is {}", tensor.name, tensor.rank, kMaxRank);
+      if (tensor.unit_axis < -1 || tensor.unit_axis >= tensor.rank)
+        fail_at(tensor.location, "`{}` has no axis {}", tensor.name, tensor.unit_axis);
       for (const Value size : tensor.shape) {
         const bool constant = kernel_.type(size) == Type{i64} && kernel_.known(size).value_or(-1) >= 0;
         if (!constant && std::ranges::count(kernel_.sizes, size) == 0)
@@ -70,11 +72,25 @@ class Verifier {
         fail_at(location, "a value is used outside the loop or branch that made it; yield it from there");
   }
 
+  void extents(const Values& values, const Location& location) const {
+    for (const Value value : values) {
+      const ValueInfo& info = kernel_[value];
+      const auto is_index = [&](Value extent) { return kernel_.type(extent) == Type{i64}; };
+      if (info.extents.size() != (kernel_.lowered ? info.type.shape.size() : 0) ||
+          !std::ranges::all_of(info.extents, is_index))
+        fail_at(location, "once lowered, and only then, {} has an int64 extent for each axis", to_string(info.type));
+      use(info.extents, location);
+    }
+  }
+
   void block(const Block& block, size_t depth, const Location& location) {
     if (depth > kMaxNesting) fail_at(location, "loops and branches nest more than {} deep", kMaxNesting);
     show(block.arguments, true);
     for (const Op& op : block.ops) operation(op, depth);
     use(block.yields, location);
+    // The extents of a tile that crosses a block's edge may be computed after it, though before its first use.
+    extents(block.arguments, location);
+    for (const Op& op : block.ops) extents(op.results, op.location);
     show(block.arguments, false);
     for (const Op& op : block.ops) {
       show(op.results, false);
@@ -84,6 +100,10 @@ class Verifier {
 
   void operation(const Op& op, size_t depth) {
     use(op.operands, op.location);
+    extents(op.operands, op.location);
+    if (!is_control(op.code)) extents(op.results, op.location);
+    if ((is_access(op.code) || op.code == Opcode::slice) && (op.bounds == Bounds::unchecked) != kernel_.lowered)
+      fail_at(op.location, "once lowered, and only then, {} is unchecked", name_of(op.code));
     if (is_lowered(op.code) && !kernel_.lowered)
       fail_at(op.location, "`{}` is internal to the compiler", name_of(op.code));
     if (declares_tensor(op.code)) allocated_[op.tensor] = true;

@@ -67,8 +67,11 @@ class Liveness {
     for (size_t i = 0; i < op.results.size(); ++i) {
       if (!is_slot_live(op, i)) continue;
       needed = true;
+      mark(op.results[i]);  // for its extents, like the argument
       for (const Block& inner : op.blocks) mark(inner.yields[i]);
-      if (op.code == Opcode::loop) mark(op.operands[kRangeOperands + i]);
+      if (op.code != Opcode::loop) continue;
+      mark(op.operands[kRangeOperands + i]);
+      mark(op.blocks[0].arguments[1 + i]);
     }
     for (const Block& inner : op.blocks) needed = mark_block(inner) || needed;
     return needed;
