@@ -1,6 +1,7 @@
 // Everything a program needs to write, compile and run kernels.
 #pragma once
 
+#include "kernwright/context.h"
 #include "kernwright/cuda.h"
 #include "kernwright/dtype.h"
 #include "kernwright/error.h"

@@ -1,39 +1,37 @@
 #pragma once
 
-#include <concepts>
-#include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
+#include "kernwright/argument.h"
+#include "kernwright/context.h"
 #include "kernwright/kernel.h"
-#include "kernwright/tensor.h"
 
 namespace kw {
 
-enum class Backend : uint8_t {
-  cpu,     ///< Native code for this machine.
-  interp,  ///< Slow, and reports every misuse that it can see.
-  cuda,    ///< For an NVIDIA GPU. Tensors in the host's memory are copied there and back.
-};
-
+/// An option that is given always holds. The context has the defaults of `backend` and `tuned`.
 struct Options {
-  /// KERNWRIGHT_BACKEND=interp or cuda in the environment overrides it. Tensors on a GPU turn `cpu` into `cuda`.
-  Backend backend = Backend::cpu;
+  /// Tensors on a GPU turn `cpu` into `cuda`.
+  std::optional<Backend> backend{};
   /// 0 means every core that the process may use, or fewer if OpenMP is told so. Results do not depend on it.
   int threads = 0;
-  /// One of those in docs/architecture.md, such as "avx2" or "neon"; empty picks the best for this CPU.
+  /// An instruction set, such as "avx2" or "neon"; empty picks the best for this CPU.
   /// One that the CPU lacks is emulated, which is for testing.
   std::string isa{};
   /// Whether compiled code is kept on disk.
   bool cache = true;
   /// Interpreter only: the first operation that makes a NaN is an error.
   bool stop_at_nan = false;
-  /// Use what tuning has found on this CPU, which may change the last bits. KERNWRIGHT_TUNED=1 does the same.
-  bool tuned = false;
+  /// Use what autotuning has found on this machine, which may change the last bits.
+  std::optional<bool> tuned{};
+  /// The cudaStream_t of all work on a GPU. Without one, each call takes its thread's from set_cuda_stream.
+  std::optional<void*> stream{};
+  /// Without one, default_context() serves.
+  std::optional<Context> context{};
 };
 
 /// What Program::tune found.
@@ -46,23 +44,6 @@ struct Tuning {
   int rejected = 0;  ///< For a different result, or an error.
 };
 
-/// One argument of a launch: a tensor, a list of tensors or a number.
-class Argument {
- public:
-  Argument(const Tensor& tensor) : value_(&tensor) {}
-  Argument(const std::vector<Tensor>& list) : value_(static_cast<const Tensor*>(nullptr)), list_(&list) {}
-  Argument(std::integral auto number) : value_(static_cast<int64_t>(number)) {}
-  Argument(std::floating_point auto number) : value_(static_cast<double>(number)) {}
-
-  const std::variant<const Tensor*, int64_t, double>& value() const { return value_; }
-  /// Null unless it is a list.
-  const std::vector<Tensor>* list() const { return list_; }
-
- private:
-  std::variant<const Tensor*, int64_t, double> value_;
-  const std::vector<Tensor>* list_ = nullptr;
-};
-
 /// A kernel that can be launched, from any number of threads at once.
 class Program {
  public:
@@ -72,7 +53,8 @@ class Program {
     const std::initializer_list<Argument> list{Argument(arguments)...};
     launch({list.begin(), list.size()});
   }
-  void launch(std::span<const Argument> arguments) const;
+  /// A `stream` takes the place of Options::stream.
+  void launch(std::span<const Argument> arguments, std::optional<void*> stream = std::nullopt) const;
 
   /// Searches for the fastest code for arguments of about these sizes, and uses it from then on. The result is kept in
   /// the cache, for programs that are `tuned`. No argument is changed.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 
 namespace kw {
 
@@ -13,12 +14,13 @@ class Recording {
   /// else that it does is kept. Memory that a tensor only views must outlive the recording.
   explicit Recording(const std::function<void()>& launches);
 
-  /// Reads the tensors as they are now. An error stops it at the launch that failed.
-  void replay() const;
+  /// Reads the tensors as they are now. An error stops it at the launch that failed. All work on a GPU goes to
+  /// `stream`, or without one to this thread's.
+  void replay(std::optional<void*> stream = std::nullopt) const;
   size_t size() const;
 
  private:
-  std::shared_ptr<class RecordedSteps> steps_;
+  std::shared_ptr<class LaunchList> launches_;
 };
 
 }  // namespace kw

@@ -2,7 +2,19 @@
 
 from kernwright import _core, ops
 from kernwright._arrays import asarray, cast, prepack, to_cuda, to_host, to_nd, to_numpy, to_nz
-from kernwright._core import DType, ModelPrediction, Plan, Prediction, Recording, Tensor, Tuning, record
+from kernwright._core import (
+    Context,
+    DType,
+    ModelPrediction,
+    Plan,
+    Prediction,
+    Recording,
+    Tensor,
+    Tuning,
+    default_context,
+    record,
+    set_default_context,
+)
 from kernwright._errors import Error, RecompileWarning
 from kernwright._functions import (
     abs,
@@ -79,6 +91,7 @@ hifloat8 = DType.hifloat8
 __all__ = [
     "Comparison",
     "Const",
+    "Context",
     "DType",
     "Error",
     "Golden",
@@ -117,6 +130,7 @@ __all__ = [
     "cummax",
     "cummin",
     "cumsum",
+    "default_context",
     "exp",
     "expand_dims",
     "float8_e4m3fn",
@@ -156,6 +170,7 @@ __all__ = [
     "rint",
     "rsqrt",
     "scatter",
+    "set_default_context",
     "sort",
     "sqrt",
     "stack",

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypedDict, get_args, overload
+from typing import Any, Literal, NamedTuple, TypedDict, get_args, overload
 
 from typing_extensions import Unpack
 
@@ -29,12 +29,23 @@ ROLES = ("input", "output", "inout")
 
 
 class Options(TypedDict, total=False):
-    backend: Literal["cpu", "interp", "cuda"]
+    backend: str | None
     threads: int
     isa: str
     cache: bool
     stop_at_nan: bool
-    tuned: bool
+    tuned: bool | None
+    context: _core.Context | None
+
+
+class Traced(NamedTuple):
+    """A kernel, and what a launch must check first: the guards, and which tensors must not share memory."""
+
+    kernel: _core.Kernel
+    guards: Check
+    lines: list[Line]  # of the guards
+    disjoint: list[tuple[int, int, str]]
+    fixed: dict[Origin, object]  # the sizes and arguments that it took as constants
 
 
 def _as_name(name: str) -> str:
@@ -80,8 +91,6 @@ class Kernel(_core.Launcher):
         remember(self._code)
         self._parameters = parameters
         self._options = options
-        # For each combination of types and ranks: what its last trace held fixed, and its guards with their lines.
-        self._last: dict[object, tuple[dict[Origin, object], Check, list[Line]]] = {}
         self._causes: Counter[tuple[Line, str]] = Counter()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -124,8 +133,8 @@ class Kernel(_core.Launcher):
         """Finds the fastest code for arguments of about these sizes, and uses it from then on. None is changed."""
         return self._tune(arguments, named)
 
-    def _trace(self, arguments: Sequence[Description]) -> tuple[_core.Kernel, Check, list[tuple[int, int, str]]]:
-        """Also gives what a launch must check first: the guards, and which tensors must not share memory."""
+    def _trace(self, arguments: Sequence[Description], last: Traced | None) -> Traced:
+        """`last` is the latest trace for the same types and ranks."""
         annotations = annotations_of(self._function)
         line = Line(self._code.co_filename, self._code.co_firstlineno)
         lessons = Lessons({(name, None): line for name, each in annotations.items() if mark_of(each) == "constant"})
@@ -145,10 +154,15 @@ class Kernel(_core.Launcher):
                 for action in trace.output:
                     action()
         guards, lines = trace.tape.finish(list(trace.computed))
-        if isinstance(failed := guards(*(each.value for each in arguments)), int):
-            raise Error(f"{lines[failed]}: what is read here changes each time it is read; pass it as an argument")
-        self._note_trace(arguments, lessons, guards, lines)
-        return kernel, guards, [(*pair, message) for pair, message in trace.disjoint.items()]
+        named = dict(zip(self._parameters, arguments, strict=True))
+        fixed: dict[Origin, object] = {
+            (name, axis): repr(named[name].value) if axis is None else named[name].shape[axis]
+            for name, axis in lessons.fixed
+        }
+        if last is not None:
+            changed = {each: line for each, line in lessons.fixed.items() if fixed[each] != last.fixed.get(each)}
+            self._note_retrace(arguments, last, changed)
+        return Traced(kernel, guards, lines, [(*pair, message) for pair, message in trace.disjoint.items()], fixed)
 
     def _record(self, arguments: Sequence[Description], annotations: dict[str, object]) -> _core.Kernel:
         trace = current()
@@ -167,21 +181,11 @@ class Kernel(_core.Launcher):
             fail("a kernel returns nothing; store its result, as in out[i : i + 8] = tile")
         return tracer().finish({_as_name(name) for name, each in annotations.items() if mark_of(each) not in ROLES})
 
-    def _note_trace(self, arguments: Sequence[Description], lessons: Lessons, guards: Check, lines: list[Line]) -> None:
+    def _note_retrace(self, arguments: Sequence[Description], last: Traced, changed: dict[Origin, Line]) -> None:
         """Warns once if one cause keeps the kernel compiling."""
-        named = dict(zip(self._parameters, arguments, strict=True))
-        fixed = {
-            (name, axis): repr(named[name].value) if axis is None else named[name].shape[axis]
-            for name, axis in lessons.fixed
-        }
-        key = tuple((each.kind, each.dtype, len(each.shape)) for each in arguments)
-        last = self._last.get(key)
-        self._last[key] = fixed, guards, lines  # type: ignore[assignment]
-        if last is None:
-            return
-        causes = [_why_fixed(origin, lessons.fixed[origin]) for origin in fixed if fixed[origin] != last[0].get(origin)]
-        if not causes and isinstance(failed := last[1](*(each.value for each in arguments)), int) and last[2]:
-            causes = [(last[2][failed], "a value that is read here keeps changing; pass it as a number or a tensor")]
+        causes = [_why_fixed(origin, line) for origin, line in changed.items()]
+        if not causes and isinstance(failed := last.guards(*(each.value for each in arguments)), int) and last.lines:
+            causes = [(last.lines[failed], "a value that is read here keeps changing; pass it as a number or a tensor")]
         self._causes.update(causes)
         for line, cause in [each for each in causes if self._causes[each] == _TRACES_BEFORE_WARNING - 1][:1]:
             message = f"`{self._code.co_name}` has been compiled {_TRACES_BEFORE_WARNING} times, because {cause}"

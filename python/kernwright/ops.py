@@ -8,7 +8,7 @@ from typing import cast as _cast
 
 from kernwright import _arrays, _core
 
-_OPTIONS = ("backend", "threads", "isa", "cache", "stop_at_nan", "tuned")
+_OPTIONS = ("backend", "threads", "isa", "cache", "stop_at_nan", "tuned", "context")
 
 
 def _description(op: _core.Operator) -> str:

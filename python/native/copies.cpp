@@ -35,7 +35,9 @@ void bind_copies(nb::module_& module) {
     return copy_of("to_cuda", nb::none(), x, [&](const Tensor& from) { return to_cuda(from, device); });
   });
   module.def("to_host", [](const Array& x) -> OwnTensor {
-    return x.tensor.cuda_device() < 0 ? nb::find(x) : copy_of("to_host", nb::none(), x, to_host);
+    return x.tensor.cuda_device() < 0
+               ? nb::find(x)
+               : copy_of("to_host", nb::none(), x, [](const Tensor& from) { return to_host(from); });
   });
   // For a tensor of our own that a kernel has filled.
   module.def("like", [](std::string_view name, nb::handle model, const Array& filled) {

@@ -10,20 +10,20 @@
 #include <utility>
 
 #include "access.h"
+#include "compiler/context.h"
 #include "compiler/explanation.h"
 #include "compiler/pipeline.h"
 #include "compiler/program.h"
 #include "ir/ir.h"
 #include "module.h"
 #include "support/fail.h"
+#include "support/lru_cache.h"
 
 namespace kw::python {
 namespace {
 
 enum class Kind : uint8_t { tensor, tensors, other };
 constexpr int64_t kAnySize = -1;
-/// A kernel that is traced for ever new constants must not fill the memory. The disk's cache keeps the rest.
-constexpr size_t kMostSpecialisations = 1024;
 
 /// One argument of a call.
 struct Actual {
@@ -63,13 +63,15 @@ struct Expected {
   Shape shape{};  ///< With kAnySize where it is free.
   bool is_written = false;
 
-  bool admits(const Actual& actual) const {
-    if (actual.kind != kind) return false;
+  bool has_type_of(const Actual& actual) const {
     const Tensor* tensor = actual.sample();
-    if (tensor == nullptr) return true;
-    return tensor->dtype() == dtype && std::ranges::equal(shape, tensor->shape(), [](int64_t wanted, int64_t size) {
-             return wanted == kAnySize || wanted == size;
-           });
+    return actual.kind == kind &&
+           (tensor == nullptr || (tensor->dtype() == dtype && tensor->shape().size() == shape.size()));
+  }
+  bool admits(const Actual& actual) const {
+    const auto fits = [](int64_t wanted, int64_t size) { return wanted == kAnySize || wanted == size; };
+    return has_type_of(actual) &&
+           (actual.sample() == nullptr || std::ranges::equal(shape, actual.sample()->shape(), fits));
   }
 };
 
@@ -78,12 +80,26 @@ using Disjoint = std::tuple<size_t, size_t, std::string>;
 
 struct Specialisation {
   Kernel kernel;
+  std::string text;
   Program program;
-  Backend backend;
   std::vector<Expected> parameters;
+  nb::object traced;  ///< What Kernel._trace gave.
   /// Takes a call's arguments. If the trace holds for them it gives a tuple, of the scalars that follow the tensors.
-  nb::object guards;
+  /// Otherwise it gives the number of the guard that failed.
+  nb::handle guards;
   std::vector<Disjoint> disjoint;
+};
+
+/// One kernel's specialisations in one context.
+struct Specialisations {
+  Context context;
+  std::vector<std::shared_ptr<const Specialisation>> all{};  ///< Oldest first.
+  LruCache<const Specialisation*, std::shared_ptr<const Specialisation>> uses{context.options().max_programs};
+
+  void add(const std::shared_ptr<const Specialisation>& made) {
+    all.push_back(made);
+    if (const auto dropped = uses.insert(made.get(), made)) std::erase(all, *dropped);
+  }
 };
 
 /// A specialisation that serves a call, and what to launch it with.
@@ -164,11 +180,12 @@ class Launcher {
   /// Lets Python's collector see the cycle from a kernel through the globals that its guards read.
   int traverse(visitproc visit, void* arg) const {
     Py_VISIT(defaults_.ptr());
-    for (const auto& known : known_) Py_VISIT(known->guards.ptr());
+    if (known_)
+      for (const auto& known : known_->all) Py_VISIT(known->traced.ptr());
     return 0;
   }
 
-  void clear() { std::exchange(known_, {}); }
+  void clear() { known_.reset(); }
 
  private:
   template <typename Action>
@@ -213,15 +230,16 @@ class Launcher {
     return actuals;
   }
 
-  /// Nothing if a guard fails.
-  std::optional<std::vector<Argument>> arguments(const Specialisation& found,
-                                                 const std::vector<Actual>& actuals) const {
+  static nb::object run_guards(const Specialisation& found, const std::vector<Actual>& actuals) {
     std::vector<PyObject*> objects(actuals.size());
     std::ranges::transform(actuals, objects.begin(), [](const Actual& actual) { return actual.object.ptr(); });
-    const nb::object scalars =
-        nb::steal(PyObject_Vectorcall(found.guards.ptr(), objects.data(), objects.size(), nullptr));
-    if (!scalars) throw nb::python_error();
-    if (!PyTuple_Check(scalars.ptr())) return std::nullopt;
+    nb::object result = nb::steal(PyObject_Vectorcall(found.guards.ptr(), objects.data(), objects.size(), nullptr));
+    if (!result) throw nb::python_error();
+    return result;
+  }
+
+  std::vector<Argument> arguments(const Specialisation& found, const std::vector<Actual>& actuals,
+                                  nb::handle scalars) const {
     const ir::Kernel& kernel = KernelAccess::ir(found.kernel);
     std::vector<Argument> all;
     all.reserve(kernel.parameters.size());
@@ -242,30 +260,41 @@ class Launcher {
   }
 
   Match match(nb::handle self, const std::vector<Actual>& actuals) {
-    const Backend backend = chosen_backend(options_.backend);
-    // By position, and by copy: the guards run Python, so another thread may change the list meanwhile.
-    for (size_t i = known_.size(); i-- > 0;) {
-      if (i >= known_.size()) continue;
-      std::shared_ptr<const Specialisation> known = known_[i];
-      if (known->backend != backend || !std::ranges::equal(known->parameters, actuals, &Expected::admits)) continue;
-      if (auto passed = arguments(*known, actuals)) return {std::move(known), std::move(*passed)};
+    if (Context context = context_of(options_); !known_ || known_->context != context)
+      known_ = std::make_shared<Specialisations>(Specialisations{std::move(context)});
+    // By copy, and by position: the guards run Python, so another thread may change the list meanwhile.
+    const std::shared_ptr<Specialisations> known = known_;
+    for (size_t i = known->all.size(); i-- > 0;) {
+      if (i >= known->all.size() || !std::ranges::equal(known->all[i]->parameters, actuals, &Expected::admits))
+        continue;
+      std::shared_ptr<const Specialisation> found = known->all[i];
+      const nb::object scalars = run_guards(*found, actuals);
+      if (!PyTuple_Check(scalars.ptr())) continue;
+      known->uses.find(found.get());
+      std::vector<Argument> passed = arguments(*found, actuals, scalars);
+      return {std::move(found), std::move(passed)};
     }
-    std::shared_ptr<const Specialisation> made = specialise(self, actuals, backend);
-    auto passed = arguments(*made, actuals);
-    if (!passed) fail("{}: something that it reads changes each time it is read; pass that as an argument", name_);
-    return {std::move(made), std::move(*passed)};
+    const auto made = std::make_shared<const Specialisation>(specialise(self, actuals, *known));
+    const nb::object scalars = run_guards(*made, actuals);
+    if (!PyTuple_Check(scalars.ptr()))
+      fail("{}: what is read here changes each time it is read; pass it as an argument",
+           nb::str(made->traced.attr("lines")[scalars]).c_str());
+    known->add(made);
+    return {made, arguments(*made, actuals, scalars)};
   }
 
-  std::shared_ptr<const Specialisation> specialise(nb::handle self, const std::vector<Actual>& actuals,
-                                                   Backend backend) {
+  Specialisation specialise(nb::handle self, const std::vector<Actual>& actuals, const Specialisations& known) const {
     std::vector<Description> described;
     for (const Actual& actual : actuals) {
       const Tensor* tensor = actual.sample();
       described.push_back({actual.kind, actual.object, tensor != nullptr ? tensor->dtype() : f32,
                            tensor != nullptr ? tensor->shape() : Shape()});
     }
-    const nb::object traced = self.attr("_trace")(described);
-    const auto kernel = nb::cast<Kernel>(traced[0]);
+    nb::object last_alike = nb::none();
+    for (const auto& other : known.all)
+      if (std::ranges::equal(other->parameters, actuals, &Expected::has_type_of)) last_alike = other->traced;
+    const nb::object traced = self.attr("_trace")(described, last_alike);
+    const auto kernel = nb::cast<Kernel>(traced.attr("kernel"));
     const ir::Kernel& ir = KernelAccess::ir(kernel);
     std::vector<Expected> parameters;
     auto next = ir.parameters.begin();
@@ -278,30 +307,26 @@ class Launcher {
         expected.shape.push_back(info.role == ir::Role::list ? kAnySize
                                                              : ir.known(info.shape[axis]).value_or(kAnySize));
     }
-    // A captured value may change, and change back.
-    const std::string key = fmt::format("{} {}", static_cast<int>(backend), kernel.text());
-    if (known_.size() >= kMostSpecialisations) known_.erase(known_.begin());
-    if (programs_.size() >= kMostSpecialisations) programs_.clear();
-    if (!programs_.contains(key)) programs_.emplace(key, ProgramAccess::create(kernel, options_));
-    return known_.emplace_back(
-        std::make_shared<Specialisation>(Specialisation{kernel, programs_.at(key), backend, std::move(parameters),
-                                                        traced[1], nb::cast<std::vector<Disjoint>>(traced[2])}));
+    // Traces with different guards may give the same kernel.
+    std::string text = kernel.text();
+    const auto twin = std::ranges::find(known.all, text, &Specialisation::text);
+    Options options = options_;
+    options.context = known.context;
+    return {kernel,
+            std::move(text),
+            twin != known.all.end() ? (*twin)->program : ProgramAccess::create(kernel, options),
+            std::move(parameters),
+            traced,
+            nb::getattr(traced, "guards"),
+            nb::cast<std::vector<Disjoint>>(traced.attr("disjoint"))};
   }
 
   std::string name_;
   nb::tuple parameters_;
   nb::dict defaults_;
   Options options_;
-  std::vector<std::shared_ptr<const Specialisation>> known_;
-  std::map<std::string, Program> programs_;
+  std::shared_ptr<Specialisations> known_;
 };
-
-Options make_options(const std::string& backend, int threads, const std::string& isa, bool cache, bool stop_at_nan,
-                     bool tuned) {
-  const std::optional<Backend> named = backend_named(backend);
-  if (!named) fail("the backend must be `cpu`, `interp` or `cuda`, not `{}`", backend);
-  return {stop_at_nan ? Backend::interp : *named, threads, isa, cache, stop_at_nan, tuned};
-}
 
 }  // namespace
 
@@ -315,9 +340,6 @@ void bind_launcher(nb::module_& module) {
       .def_ro("value", &Description::value)
       .def_ro("dtype", &Description::dtype)
       .def_ro("shape", &Description::shape);
-  const nb::class_<Options> options(module, "Options");
-  module.def("options", &make_options, nb::arg("backend") = "cpu", nb::arg("threads") = 0, nb::arg("isa") = "",
-             nb::arg("cache") = true, nb::arg("stop_at_nan") = false, nb::arg("tuned") = false);
 
   nb::class_<Launcher>(module, "Launcher", collected<Launcher>())
       .def(nb::init<std::string, nb::tuple, nb::dict, Options>())

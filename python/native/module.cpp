@@ -22,6 +22,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // PyTorch keeps registered operators, and so their kernels, past the end
   module.attr("version") = KERNWRIGHT_VERSION;
   bind_dtypes(module);
+  bind_context(module);
   bind_loans(module);
   bind_arrays(module);
   bind_copies(module);

@@ -87,6 +87,7 @@ nb::type_slots collected() {
 }
 
 void bind_dtypes(nb::module_& module);
+void bind_context(nb::module_& module);
 void bind_loans(nb::module_& module);
 void bind_copies(nb::module_& module);
 void bind_arrays(nb::module_& module);

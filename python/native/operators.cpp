@@ -101,7 +101,8 @@ class Request {
       if (!value.is_none()) arguments_.attributes.emplace_back(name, spelt(value));
     } else if (const Slot* output = op_.plan ? find_named(op_.outputs, name) : nullptr) {
       if (!value.is_none()) take_tensor(output->name, value);
-    } else if (std::ranges::count(std::array{"backend", "threads", "isa", "cache", "stop_at_nan", "tuned"}, name) > 0) {
+    } else if (std::ranges::count(std::array{"backend", "threads", "isa", "cache", "stop_at_nan", "tuned", "context"},
+                                  name) > 0) {
       if (!options_) options_ = nb::dict();
       if (!value.is_none()) options_[key] = value;
     } else if (std::ranges::count(op_.ascend_slots, name) == 0) {

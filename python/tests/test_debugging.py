@@ -40,8 +40,12 @@ def test_the_interpreter_by_argument_or_by_environment(monkeypatch):
     with pytest.raises(kw.Error, match=r"`y`\[2, 0\] is never written"):
         normalise.with_options(backend="interp")(X, too_long)
     monkeypatch.setenv("KERNWRIGHT_BACKEND", "interp")
+    normalise(X, too_long)  # the environment was read once
+    kw.set_default_context(kw.Context())
     with pytest.raises(kw.Error, match="is never written"):
         normalise(X, too_long)
+    normalise.with_options(backend="cpu")(X, too_long)
+    normalise.with_options(context=kw.Context(backend="cpu"))(X, too_long)
 
 
 def test_the_code_after_each_pass():

@@ -12,11 +12,6 @@ import kernwright as kw
 torch = pytest.importorskip("torch", reason="PyTorch is not installed; scripts/check-install runs these")
 
 
-@pytest.fixture(autouse=True)
-def _with_one_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("KERNWRIGHT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "torch_safety"))
-
-
 @kw.kernel
 def negate(x: kw.In, y: kw.Out):
     for span in kw.tiles(x.shape[0], 16):

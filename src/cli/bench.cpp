@@ -31,7 +31,7 @@ void bench(const BenchFlags& flags) {
           ? io::Json{{"gpu", cuda::device(0).name}, {"isa", fmt::format("sm_{}", cuda::device(0).target.architecture)}}
           : io::Json{{"cpu", this_cpu()}, {"isa", host_target(flags.isa).isa.name}, {"threads", threads}};
   Roofline roofline(threads, on_gpu);
-  const Tensor pool = ops::make_pool(flags.options().backend);
+  const Tensor pool = ops::make_pool(flags.options().backend.value());
   io::Json all = io::Json::array();
   if (!flags.json)
     fmt::print("{}\n{:<30}{:>12}{:>12}{:>10}{:>8}{:>10}  bound by\n",

@@ -19,7 +19,7 @@ ops::Operator resolve_operator(const std::string& name) {
   return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
 }
 
-Backend backend_for(const std::string& name) { return chosen_backend(backend_named(name).value()); }
+Backend backend_for(const std::string& name) { return chosen_backend({.backend = backend_named(name)}); }
 
 void Request::add_operator(CLI::App& command) {
   command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();

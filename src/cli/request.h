@@ -10,7 +10,7 @@ namespace kw::cli {
 /// A registry name, an Ascend kernel type, or a file of IR text.
 ops::Operator resolve_operator(const std::string& name);
 
-/// For the value of --backend, unless the environment overrides it.
+/// For the value of --backend, or the default if that is empty.
 Backend backend_for(const std::string& name);
 
 struct Request {
@@ -31,9 +31,9 @@ struct Request {
 struct LaunchRequest : Request {
   int threads = 0;
   uint64_t seed = 0;
-  bool tuned = false;
+  std::optional<bool> tuned;
   bool json = false;
-  std::string backend = "cpu";
+  std::string backend;
 
   void add_launch_options(CLI::App& command);
   Options options() const { return {.backend = backend_for(backend), .threads = threads, .isa = isa, .tuned = tuned}; }

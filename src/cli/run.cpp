@@ -35,7 +35,7 @@ class Run {
     const NamedTensors inputs = flags_.inputs(op_, settings_);
 
     const Options options = flags_.options();
-    const NamedTensors placed = ops::placed_for(options.backend, inputs);
+    const NamedTensors placed = ops::placed_for(options.backend.value(), inputs);
 
     const Stopwatch compiling;
     const ops::Call call = op_.prepare(placed, settings_);
@@ -77,7 +77,7 @@ class Run {
                                         const NamedTensors& inputs) const {
     const std::vector<const ops::Call*> steps = call.steps();
     std::vector<double> times;
-    const Backend backend = flags_.options().backend;
+    const Backend backend = flags_.options().backend.value();
     const auto launch = [&] {
       for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
     };

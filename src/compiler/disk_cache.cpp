@@ -6,44 +6,18 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <tuple>
 #include <vector>
 
-#include "runtime/fork_safety.h"
 #include "support/fail.h"
 
-namespace kw::disk_cache {
+namespace kw {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string_view from_environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
-std::optional<fs::path> directory() {
-  if (fs::path chosen = from_environment("KERNWRIGHT_CACHE_DIR"); !chosen.empty()) return chosen;
-  // The XDG specification says to ignore a relative path.
-  if (const fs::path base = from_environment("XDG_CACHE_HOME"); base.is_absolute()) return base / "kernwright";
-  if (const fs::path home = from_environment("HOME"); !home.empty()) return home / ".cache/kernwright";
-  return std::nullopt;
-}
-
-int64_t size_limit() {
-  constexpr int64_t kDefaultMebibytes = 512;
-  const std::string_view text = from_environment("KERNWRIGHT_CACHE_MIB");
-  if (text.empty()) return kDefaultMebibytes << 20;
-  uint32_t mebibytes = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), mebibytes);
-  if (error != std::errc() || end != text.data() + text.size())
-    fail("KERNWRIGHT_CACHE_MIB is `{}`, but must be a whole number of mebibytes", text);
-  return int64_t{mebibytes} << 20;
-}
 
 bool is_ours_alone(const struct stat& status) {
   return status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -128,42 +102,35 @@ void evict(const fs::path& folder, int64_t most) {
   }
 }
 
-/// Listing a full cache takes as long as a compilation, so each listing makes room for many entries.
-void keep_to_limit(const fs::path& folder, int64_t limit, int64_t added) {
-  constexpr int64_t kListingsPerLimit = 16;
-  static ForkSafeMutex mutex;
-  static std::pair<fs::path, int64_t> listed;
-  static int64_t room = 0;
-  const std::lock_guard lock(mutex);
-  room -= added;
-  if (room >= 0 && listed == std::pair(folder, limit)) return;
-  listed = {folder, limit};
-  room = limit / kListingsPerLimit;
-  evict(folder, limit - room);
-}
-
 }  // namespace
 
+DiskCache::DiskCache(const std::string& folder, int64_t most_bytes) : most_bytes_(most_bytes) {
+  std::error_code ignored;
+  folder_ = fs::absolute(folder, ignored);  // so that a later chdir does not move it
+}
+
 // An entry is the whole key, a digest of the object, and the object. So two keys with one file name cannot be confused.
-std::optional<std::string> find(const std::string& key) {
-  const std::optional<fs::path> folder = directory();
-  if (!folder || !is_private(*folder)) return std::nullopt;
-  const std::string entry = read_entry(path_of(*folder, key));
+std::optional<std::string> DiskCache::find(const std::string& key) const {
+  if (!is_private(folder_)) return std::nullopt;
+  const std::string entry = read_entry(path_of(folder_, key));
   if (!entry.starts_with(key) || entry.size() < key.size() + kDigestLength) return std::nullopt;
   std::string object = entry.substr(key.size() + kDigestLength);
   if (entry.compare(key.size(), kDigestLength, digest(object)) != 0) return std::nullopt;
   return object;
 }
 
-void save(const std::string& key, const std::string& object) {
-  const int64_t limit = size_limit();
-  const std::optional<fs::path> folder = directory();
-  if (!folder) return;
+void DiskCache::save(const std::string& key, const std::string& object) {
   fs::path made;
-  for (const fs::path& part : *folder) mkdir((made /= part).c_str(), S_IRWXU);
+  for (const fs::path& part : fs::path(folder_)) mkdir((made /= part).c_str(), S_IRWXU);
   const std::string entry = key + digest(object) + object;
-  if (is_private(*folder) && write_entry(path_of(*folder, key), entry))
-    keep_to_limit(*folder, limit, std::ssize(entry));
+  if (!is_private(folder_) || !write_entry(path_of(folder_, key), entry)) return;
+  // Listing a full cache takes as long as a compilation, so each listing makes room for many entries.
+  constexpr int64_t kListingsPerLimit = 16;
+  const std::lock_guard lock(mutex_);
+  room_ -= std::ssize(entry);
+  if (room_ >= 0) return;
+  room_ = most_bytes_ / kListingsPerLimit;
+  evict(folder_, most_bytes_ - room_);
 }
 
-}  // namespace kw::disk_cache
+}  // namespace kw

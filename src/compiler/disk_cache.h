@@ -2,13 +2,28 @@
 // kernels are compiled.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
-namespace kw::disk_cache {
+#include "runtime/fork_safety.h"
 
-std::optional<std::string> find(const std::string& key);
-/// Removes the entries that were used longest ago, if the cache has outgrown its limit.
-void save(const std::string& key, const std::string& object);
+namespace kw {
 
-}  // namespace kw::disk_cache
+class DiskCache {
+ public:
+  /// With an empty `folder` it keeps nothing.
+  explicit DiskCache(const std::string& folder = "", int64_t most_bytes = 0);
+
+  std::optional<std::string> find(const std::string& key) const;
+  /// Removes the entries that were used longest ago, if the cache has outgrown its limit.
+  void save(const std::string& key, const std::string& object);
+
+ private:
+  std::string folder_;
+  int64_t most_bytes_;
+  ForkSafeMutex mutex_;
+  int64_t room_ = 0;  // bytes that may be added before the folder is listed again
+};
+
+}  // namespace kw

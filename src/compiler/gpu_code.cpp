@@ -18,12 +18,12 @@ std::shared_ptr<const cuda::Executable> GpuCode::executable(int device, const La
   cuda::Module module =
       result_of_compilation([kernel = kernel_, layouts, target] { return generate_code(kernel, layouts, target); });
   const std::string key = fmt::format("nvrtc {} sm_{}\n{}", cuda::nvrtc_version(), target.architecture, module.source);
-  std::optional<std::string> cubin = uses_cache_ ? disk_cache::find(key) : std::nullopt;
+  std::optional<std::string> cubin = disk_.find(key);
   ++(cubin ? loaded : compiled);
   if (!cubin) {
     cubin = result_of_compilation(
         [source = module.source, target] { return cuda::compile_source(source, target.architecture).cubin; });
-    if (uses_cache_) disk_cache::save(key, *cubin);
+    disk_.save(key, *cubin);
   }
   lock.lock();
   scratch_bytes = std::max(scratch_bytes.load(), module.shared_bytes + module.block_bytes);

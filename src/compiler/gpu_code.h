@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "compiler/disk_cache.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/fork_safety.h"
 
@@ -10,7 +11,7 @@ namespace kw {
 
 class GpuCode {
  public:
-  GpuCode(const ir::Kernel& kernel, bool uses_cache) : kernel_(kernel), uses_cache_(uses_cache) {}
+  GpuCode(const ir::Kernel& kernel, DiskCache& disk) : kernel_(kernel), disk_(disk) {}
 
   std::shared_ptr<const cuda::Executable> executable(int device, const Layouts& layouts);
 
@@ -20,7 +21,7 @@ class GpuCode {
 
  private:
   const ir::Kernel& kernel_;
-  bool uses_cache_;
+  DiskCache& disk_;
   ForkSafeMutex mutex_;
   std::vector<std::pair<Layouts, std::shared_ptr<const cuda::Executable>>> pieces_;
 };

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <mutex>
 
 #include "backend/interp/interpreter.h"
 #include "compiler/build_id.h"
-#include "compiler/disk_cache.h"
+#include "compiler/context.h"
 #include "compiler/gpu_code.h"
 #include "compiler/pipeline.h"
 #include "compiler/recording.h"
@@ -17,7 +16,6 @@
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/interruption.h"
-#include "support/environment.h"
 
 namespace kw {
 
@@ -29,24 +27,18 @@ std::optional<Backend> backend_named(std::string_view name) {
                                       : std::optional(static_cast<Backend>(found - kBackendNames.begin()));
 }
 
-Backend chosen_backend(Backend requested) {
-  const char* variable = std::getenv("KERNWRIGHT_BACKEND");
-  const std::string_view backend = variable != nullptr ? variable : "";
-  const std::optional<Backend> named = backend.empty() ? Backend::cpu : backend_named(backend);
-  if (!named) fail("KERNWRIGHT_BACKEND is `{}`, but must be `cpu`, `interp` or `cuda`", backend);
-  return named == Backend::cpu ? requested : *named;
-}
-
 class Program::State : public std::enable_shared_from_this<State> {
  public:
+  /// The options are resolved. It must not hold their context, whose cache may hold it.
   State(Kernel kernel, const Options& options, Alternatives alternatives)
       : usual_{std::move(kernel), host_target(options.isa)},
         kernel_(KernelAccess::ir(usual_.kernel)),
         options_(options),
         alternatives_(std::move(alternatives)),
-        gpu_code_(kernel_, options.cache),
-        is_tuned_(options.tuned || is_switched_on("KERNWRIGHT_TUNED")) {
-    options_.backend = chosen_backend(options.backend);
+        disk_(options.cache ? ContextState::of(options.context.value()).disk : std::make_shared<DiskCache>()),
+        gpu_code_(kernel_, *disk_),
+        is_tuned_(options.tuned.value()) {
+    options_.context.reset();
     const int threads = threads_to_use(options.threads);
     if (options_.backend == Backend::interp) {
       report_ = {"interp"};
@@ -95,13 +87,13 @@ class Program::State : public std::enable_shared_from_this<State> {
 
   Tuning tune(std::span<const Argument> arguments) {
     if (options_.backend != Backend::cpu)
-      fail("only code for the CPU can be tuned, but the backend is {}", name_of(options_.backend));
+      fail("only code for the CPU can be tuned, but the backend is {}", name_of(options_.backend.value()));
     const auto [binding, layouts] = checked(arguments);
     Tuning found = search(space(), arguments, threads_to_use(options_.threads));
     const std::lock_guard lock(mutex_);
     const Shape situation = situation_of(binding, layouts);
     tunings_[situation] = space().parse(found.choices);
-    if (options_.cache) disk_cache::save(tuning_key(situation), found.choices);
+    if (options_.cache) disk_->save(tuning_key(situation), found.choices);
     return found;
   }
 
@@ -120,7 +112,7 @@ class Program::State : public std::enable_shared_from_this<State> {
   ProgramReport report() {
     const std::lock_guard lock(mutex_);
     if (options_.backend == Backend::cpu) report_.threads = threads_to_use(options_.threads);  // OpenMP's may change
-    report_.backend = options_.backend;
+    report_.backend = options_.backend.value();
     if (options_.backend != Backend::cuda) return report_;
     return {fmt::format("sm_{}", cuda::device(0).target.architecture),
             false,
@@ -178,7 +170,7 @@ class Program::State : public std::enable_shared_from_this<State> {
     if (!is_tuned_ && tunings_.empty()) return none;
     const auto [entry, is_new] = tunings_.try_emplace(situation_of(binding, layouts));
     if (is_new && is_tuned_ && options_.cache)
-      entry->second = space().parse(disk_cache::find(tuning_key(entry->first)).value_or(""));
+      entry->second = space().parse(disk_->find(tuning_key(entry->first)).value_or(""));
     return entry->second;
   }
 
@@ -225,10 +217,10 @@ class Program::State : public std::enable_shared_from_this<State> {
         !options_.cache ? ""
                         : cache_key(fmt::format("layouts {} choices {} {}", to_string(numbers_of(layouts)),
                                                 to_string(choices), &kernel == &kernel_ ? "" : ir::print(kernel)));
-    if (std::optional<std::string> found = options_.cache ? disk_cache::find(key) : std::nullopt)
+    if (std::optional<std::string> found = options_.cache ? disk_->find(key) : std::nullopt)
       return {std::move(*found), true};
     std::string object = generate_code(kernel, layouts, chosen.target, cpu::Format::object);
-    if (options_.cache) disk_cache::save(key, object);
+    if (options_.cache) disk_->save(key, object);
     return {std::move(object), false};
   }
 
@@ -236,6 +228,7 @@ class Program::State : public std::enable_shared_from_this<State> {
   const ir::Kernel& kernel_;
   Options options_;
   Alternatives alternatives_;
+  std::shared_ptr<DiskCache> disk_;
   GpuCode gpu_code_;
   ForkSafeMutex compiling_;
   ForkSafeMutex mutex_;  // for all that follows
@@ -247,7 +240,7 @@ class Program::State : public std::enable_shared_from_this<State> {
 
 Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alternatives alternatives) {
   const ForkGuard guard;  // the first fills statics, which a child would wait for
-  return Program(std::make_shared<Program::State>(kernel, options, std::move(alternatives)));
+  return Program(std::make_shared<Program::State>(kernel, resolved(options), std::move(alternatives)));
 }
 
 std::optional<BoundLaunch> ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
@@ -275,7 +268,7 @@ std::vector<std::string> Program::remarks() const { return state_->remarks(); }
 
 Tuning Program::tune(std::span<const Argument> arguments) const { return state_->tune(arguments); }
 
-void Program::launch(std::span<const Argument> arguments) const {
+void Program::launch(std::span<const Argument> arguments, std::optional<void*> /*stream*/) const {
   state_->launch(arguments);
   record_launch(*this, arguments);
 }

@@ -21,9 +21,6 @@ inline constexpr std::array<std::string_view, 3> kBackendNames{"cpu", "interp", 
 std::string_view name_of(Backend backend);
 std::optional<Backend> backend_named(std::string_view name);
 
-/// `requested`, unless the environment asks for the interpreter or the GPU.
-Backend chosen_backend(Backend requested);
-
 struct ProgramAccess {
   /// Compiles nothing until it is launched.
   static Program create(const Kernel& kernel, const Options& options, Alternatives alternatives = {});

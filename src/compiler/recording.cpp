@@ -11,7 +11,7 @@
 
 namespace kw {
 
-class RecordedSteps {
+class LaunchList {
  public:
   void add_launch(const Program& program, std::span<const Argument> arguments) {
     std::vector<Argument> kept;
@@ -43,7 +43,7 @@ class RecordedSteps {
 
 namespace {
 
-thread_local RecordedSteps* under_way = nullptr;
+thread_local LaunchList* under_way = nullptr;
 
 }  // namespace
 
@@ -58,18 +58,18 @@ void record_clearing(const Tensor& tensor) {
     under_way->actions.emplace_back([=] { clear_bytes(tensor, 0, tensor.count() * size_of(tensor.dtype())); });
 }
 
-Recording::Recording(const std::function<void()>& launches) : steps_(std::make_shared<RecordedSteps>()) {
+Recording::Recording(const std::function<void()>& launches) : launches_(std::make_shared<LaunchList>()) {
   if (is_recording()) fail("a recording cannot be made inside another");
-  const std::unique_ptr<RecordedSteps, void (*)(RecordedSteps*)> stop(
-      under_way = steps_.get(), [](RecordedSteps* /*steps*/) { under_way = nullptr; });
+  const std::unique_ptr<LaunchList, void (*)(LaunchList*)> stop(under_way = launches_.get(),
+                                                                [](LaunchList* /*steps*/) { under_way = nullptr; });
   launches();
 }
 
-void Recording::replay() const {
+void Recording::replay(std::optional<void*> /*stream*/) const {
   if (is_recording()) fail("a recording cannot be replayed inside another");
-  keep_threads_awake(steps_->threads, [&] {
+  keep_threads_awake(launches_->threads, [&] {
     cuda::without_waiting([&] {
-      for (const std::function<void()>& action : steps_->actions) {
+      for (const std::function<void()>& action : launches_->actions) {
         check_interruption();
         action();
       }
@@ -77,6 +77,6 @@ void Recording::replay() const {
   });
 }
 
-size_t Recording::size() const { return steps_->launches; }
+size_t Recording::size() const { return launches_->launches; }
 
 }  // namespace kw

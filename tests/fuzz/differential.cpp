@@ -113,7 +113,7 @@ void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vec
 }
 
 Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
-  const Runner run = given ? given : chosen_backend(Backend::cpu) == Backend::cuda ? run_on_gpu : run_in_process;
+  const Runner run = given ? given : default_context().options().backend == Backend::cuda ? run_on_gpu : run_in_process;
   const ir::Kernel& kernel = KernelAccess::ir(generated.kernel);
   // The compiled side goes by way of the text form, which is thereby tested too.
   const std::string text = generated.kernel.text();

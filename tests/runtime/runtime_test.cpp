@@ -102,10 +102,9 @@ TEST(FloatMode, OfTheCallerChangesNoBitAndIsKept) {
 
 class Cache : public testing::Test {
  protected:
-  void SetUp() override { setenv("KERNWRIGHT_CACHE_DIR", (folder / "cache").c_str(), 1); }
-
   /// Gives whether the kernel came from the cache, having checked its result.
-  static bool cached(double constant, const Options& options = {}) {
+  bool cached(double constant, Options options = {}) const {
+    options.context = Context({.cache_dir = folder / "cache"});
     const Program program = compile(add_constant(constant), options);
     const Tensor x = Tensor::zeros(f32, {3});
     program(x);
@@ -114,6 +113,7 @@ class Cache : public testing::Test {
   }
 
   TemporaryFolder folder;
+  DiskCache disk{folder / "cache", 1 << 20};
 };
 
 TEST_F(Cache, IsKeyedByCapturedConstantsAndTheInstructionSet) {
@@ -142,7 +142,7 @@ TEST_F(Cache, ReplacesADamagedEntry) {
 TEST_F(Cache, IsPrivateWhateverTheUmaskAndIsNotUsedOtherwise) {
   namespace fs = std::filesystem;
   const mode_t usual = umask(0);
-  disk_cache::save("key", "code");
+  disk.save("key", "code");
   umask(usual);
   const fs::path cache = folder / "cache", entry = fs::directory_iterator(cache)->path();
   for (const fs::path& path : {cache, entry}) {
@@ -150,38 +150,34 @@ TEST_F(Cache, IsPrivateWhateverTheUmaskAndIsNotUsedOtherwise) {
     EXPECT_EQ(made & ~fs::perms::owner_all, fs::perms::none);
     for (const fs::perms opened : {fs::perms::group_write, fs::perms::others_write}) {
       fs::permissions(path, made | opened);
-      EXPECT_EQ(disk_cache::find("key"), std::nullopt);
+      EXPECT_EQ(disk.find("key"), std::nullopt);
     }
     fs::permissions(path, made);
     if (geteuid() == 0 && chown(path.c_str(), 65534, -1) == 0) {
-      EXPECT_EQ(disk_cache::find("key"), std::nullopt);
+      EXPECT_EQ(disk.find("key"), std::nullopt);
       ASSERT_EQ(chown(path.c_str(), 0, -1), 0);
     }
-    EXPECT_EQ(disk_cache::find("key"), "code");
+    EXPECT_EQ(disk.find("key"), "code");
   }
 }
 
 TEST_F(Cache, EvictsItsOwnFilesThatWereUsedLongestAgo) {
   namespace fs = std::filesystem;
-  setenv("KERNWRIGHT_CACHE_MIB", "1", 1);
-  disk_cache::save("favourite", "code");
+  disk.save("favourite", "code");
   write_file(folder / "cache/notes.kernel", "the user's own");
   for (int i = 0; i < 40; ++i) {
     // The clock of a file system is too coarse to order these.
     for (const fs::directory_entry& file : fs::directory_iterator(folder / "cache"))
       fs::last_write_time(file, file.last_write_time() - std::chrono::minutes(1));
-    ASSERT_EQ(disk_cache::find("favourite"), "code");
-    disk_cache::save(std::to_string(i), std::string(50'000, 'x'));
+    ASSERT_EQ(disk.find("favourite"), "code");
+    disk.save(std::to_string(i), std::string(50'000, 'x'));
     uintmax_t total = 0;
     for (const fs::directory_entry& file : fs::directory_iterator(folder / "cache")) total += file.file_size();
     ASSERT_LE(total, 1 << 20);
   }
-  EXPECT_FALSE(disk_cache::find("10"));
-  EXPECT_TRUE(disk_cache::find("30"));
+  EXPECT_FALSE(disk.find("10"));
+  EXPECT_TRUE(disk.find("30"));
   EXPECT_TRUE(fs::exists(folder / "cache/notes.kernel"));
-  setenv("KERNWRIGHT_CACHE_MIB", "1G", 1);
-  EXPECT_THAT(error_of([] { disk_cache::save("key", "code"); }), HasSubstr("KERNWRIGHT_CACHE_MIB is `1G`"));
-  unsetenv("KERNWRIGHT_CACHE_MIB");
 }
 
 TEST_F(Cache, IsOptional) {

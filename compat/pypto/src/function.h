@@ -2,7 +2,6 @@
 
 #include "kernwright/program.h"
 #include "recording.h"
-#include "runtime/fork_safety.h"
 
 namespace npu::tile_fwk {
 
@@ -25,9 +24,7 @@ class Function {
   std::vector<size_t> slots_;
   size_t optional_slots_;
   std::vector<detail::HintedOperation> hinted_;
-
-  kw::ForkSafeMutex mutex_;
-  std::map<std::string, kw::Program> programs_;  // by their options
+  std::string key_;  // of its programs in a context
 };
 
 namespace detail {

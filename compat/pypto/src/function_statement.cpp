@@ -1,5 +1,4 @@
 // Begins and ends the recording of a FUNCTION.
-#include <cstdlib>
 #include <numeric>
 #include <utility>
 
@@ -102,7 +101,7 @@ void FunctionStatement::advance() {
   open_ = false;
   discarding_on_failure([&] { Access::set_last(build(recording(place_), place_)); });
   discard();
-  if (const char* chip = std::getenv("KERNWRIGHT_FIT"); chip != nullptr && *chip != '\0')
+  if (const std::string chip = kw::default_context().options().fit; !chip.empty())
     std::cerr << kw::pypto::fit_report(chip).text();
 }
 

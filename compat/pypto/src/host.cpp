@@ -1,6 +1,7 @@
+#include <atomic>
 #include <utility>
 
-#include "compiler/program.h"
+#include "compiler/context.h"
 #include "function.h"
 #include "kernwright/pypto.h"
 #include "numeric/fractal_nz.h"
@@ -85,17 +86,20 @@ Function::Function(const Recording& recording, Place place, kw::Kernel kernel)
       slots_(recording.slots),
       optional_slots_(recording.optional_slots),
       hinted_(recording.hinted) {
+  static std::atomic<int64_t> traced = 0;
+  key_ = fmt::format("pypto {}", ++traced);
   for (const Parameter& parameter : recording.parameters) parameters_.push_back(parameter.variable->type);
 }
 
 kw::Program Function::program(const kw::Options& options) {
-  const std::string key = fmt::format("{} {} {} {} {} {}", static_cast<int>(kw::chosen_backend(options.backend)),
-                                      options.threads, options.isa, options.cache, options.stop_at_nan, options.tuned);
-  const std::lock_guard lock(mutex_);
-  if (!programs_.contains(key))
-    for (const std::string& remark : programs_.emplace(key, kw::compile(kernel_, options)).first->second.remarks())
-      std::cerr << "kernwright: remark: " << remark << '\n';
-  return programs_.at(key);
+  bool is_new = false;
+  kw::Program program = kw::shared_program(key_, options, [&] {
+    is_new = true;
+    return kernel_;
+  });
+  if (is_new)
+    for (const std::string& remark : program.remarks()) std::cerr << "kernwright: remark: " << remark << '\n';
+  return program;
 }
 
 void Function::run(const std::vector<RawTensorDataPtr>& buffers, const kw::Options& options) {
@@ -124,7 +128,7 @@ void Function::run(const std::vector<RawTensorDataPtr>& buffers, const kw::Optio
                           ? kw::Tensor::view_nz(data, storage_of(given.dtype), given.shape)
                           : kw::Tensor::view(data, storage_of(given.dtype), given.shape));
   }
-  program(options).launch(std::vector<kw::Argument>(tensors.begin(), tensors.end()));
+  program(options).launch(std::vector<kw::Argument>(tensors.begin(), tensors.end()), options.stream);
   // An output that shares an input's buffer may have been given one of its own.
   for (size_t slot = 0; slot < buffers.size(); ++slot)
     if (const RawTensorData* shared = bound[slots_[slot]]; shared != buffers[slot].get())

@@ -116,11 +116,10 @@ TEST(Interpreter, TheEnvironmentSelectsTheInterpreterWhichSeesUnwrittenData) {
     DevFuncRunner::Run(Program::GetInstance().GetLastFunction(), {buffer_of(counting(DT_INT32, {1}))},
                        {buffer_of(counting(DT_INT32, {2}))});
   };
-  setenv("KERNWRIGHT_BACKEND", "interp", 1);
+  const kw::Context usual = kw::default_context();
+  kw::set_default_context(kw::Context({.backend = kw::Backend::interp}));
   EXPECT_THAT(error_of(run), AllOf(at_line(line), HasSubstr("`local`[1] is read before it is written")));
-  setenv("KERNWRIGHT_BACKEND", "npu", 1);
-  EXPECT_THAT(error_of(run), HasSubstr("KERNWRIGHT_BACKEND is `npu`"));
-  unsetenv("KERNWRIGHT_BACKEND");
+  kw::set_default_context(usual);
 }
 
 kw::pypto::FitReport cube_report(const std::string& chip, int inner, int outer) {

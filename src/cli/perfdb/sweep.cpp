@@ -8,6 +8,7 @@
 #include "cli/print_json.h"
 #include "cli/progress.h"
 #include "cli/request.h"
+#include "compiler/environment.h"
 #include "perfdb/rows/table_files.h"
 #include "runtime/cpu/launch.h"
 #include "runtime/cuda/driver.h"
@@ -21,16 +22,9 @@ using namespace perfdb;
 struct SweepFlags : GridRequest {
   std::string database;
   SweepOptions options{.dataset = {"", "kernwright" KERNWRIGHT_VERSION}, .limits = {}, .threads = 0};
-  std::string backend = "cpu";
+  std::string backend;
   bool json = false;
 };
-
-/// How many processes mpirun or srun has started with this one.
-int launched_ranks() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"})
-    if (const char* value = std::getenv(name)) return static_cast<int>(std::strtol(value, nullptr, 10));
-  return 1;
-}
 
 std::unique_ptr<Ranks> join_ranks(JoinRanks join) {
   const int launched = launched_ranks();

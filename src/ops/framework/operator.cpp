@@ -1,7 +1,6 @@
 #include "ops/framework/operator.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "compiler/program.h"
 #include "compiler/recording.h"
@@ -14,7 +13,6 @@
 #include "ops/library/matmul/matmul.h"
 #include "ops/library/memory/chunk_cat.h"
 #include "ops/library/quant/block_quant.h"
-#include "runtime/fork_safety.h"
 
 namespace kw::ops {
 
@@ -108,22 +106,6 @@ Layouts Call::layouts() const {
 
 Program Call::compile(const Options& options) const {
   return ProgramAccess::compile_for(kernel(), options, layouts(), alternatives ? alternatives() : Alternatives());
-}
-
-Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build,
-                       const std::function<Alternatives()>& alternatives) {
-  static ForkSafeMutex mutex;
-  static std::map<std::tuple<std::string, Backend, int, std::string, bool, bool, bool>, Program> programs;
-  const std::tuple key{
-      variant,      chosen_backend(options.backend), options.threads, options.isa, options.cache, options.stop_at_nan,
-      options.tuned};
-  const std::lock_guard lock(mutex);
-  auto found = programs.find(key);
-  if (found == programs.end())
-    found =
-        programs.emplace(key, ProgramAccess::create(build(), options, alternatives ? alternatives() : Alternatives()))
-            .first;
-  return found->second;
 }
 
 void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,

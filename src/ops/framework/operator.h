@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "compiler/choices.h"
+#include "compiler/context.h"
 #include "kernwright/program.h"
 #include "kernwright/safetensors.h"
 #include "ops/framework/expected.h"
@@ -119,10 +119,6 @@ const Operator* find_operator(std::string_view name);
 
 /// Any kernel as an operator. Its reference is the interpreter, and it has no cost.
 Operator operator_from_kernel(const Kernel& kernel);
-
-/// The program for one variant of an operator, compiled on first use. `variant` names all that `build` depends on.
-Program shared_program(const std::string& variant, const Options& options, const std::function<Kernel()>& build,
-                       const std::function<Alternatives()>& alternatives = {});
 
 /// Throws unless `holds`, naming the operator, the tensor and what it must be.
 void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,

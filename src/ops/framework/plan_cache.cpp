@@ -26,8 +26,8 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
     key.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof items[0]);
   };
   key.clear();
-  append(reinterpret_cast<intptr_t>(&op), options.cache, options.stop_at_nan, options.tuned, arguments.tensors.size());
-  append_all(options.isa);
+  append(reinterpret_cast<intptr_t>(&op), arguments.tensors.size());
+  append_key(resolved(options), key);
   std::array<std::pair<intptr_t, intptr_t>, kMostTensors> ranges;
   for (size_t i = 0; i < arguments.tensors.size(); ++i) {
     const auto& [name, tensor] = arguments.tensors[i];
@@ -110,6 +110,7 @@ class Replay {
   }
 
  private:
+  std::vector<Program> programs_;
   struct Allocation {
     DType dtype;
     Shape shape;
@@ -125,7 +126,8 @@ class Replay {
 
   void add(const Call& step, const std::vector<Tensor>& bases, const Options& options) {
     std::optional<BoundLaunch> found = ProgramAccess::bind(
-        shared_program(step.variant, options, step.kernel, step.alternatives), borrow(step.arguments));
+        programs_.emplace_back(shared_program(step.variant, options, step.kernel, step.alternatives)),
+        borrow(step.arguments));
     if (!found) return;
     auto& [bound, places] = steps_.emplace_back(std::move(*found), std::vector<Place>());
     auto word = bound.addresses.begin();
@@ -154,8 +156,8 @@ class Replay {
 std::vector<Output> run(const Operator& op, const Arguments& arguments, const Options& options) {
   thread_local std::unordered_map<std::string, Replay> replays;
   thread_local std::string key;
-  const bool may_keep = op.plan && arguments.tensors.size() <= kMostTensors &&
-                        chosen_backend(options.backend) == Backend::cpu && !is_recording();
+  const bool may_keep =
+      op.plan && arguments.tensors.size() <= kMostTensors && chosen_backend(options) == Backend::cpu && !is_recording();
   if (may_keep) {
     write_key(op, arguments, options, key);
     if (const auto found = replays.find(key); found != replays.end())

@@ -73,11 +73,11 @@ Tensor view_cuda(void* data, DType dtype, Shape shape, Shape strides, int device
   return TensorAccess::on_device(Tensor::view(data, dtype, std::move(shape), std::move(strides)), device);
 }
 
-Tensor to_cuda(const Tensor& tensor, int device) {
+Tensor to_cuda(const Tensor& tensor, int device, std::optional<void*> /*stream*/) {
   cuda::device(device);
   return cuda::copy_to(device, tensor);
 }
 
-Tensor to_host(const Tensor& tensor) { return cuda::copy_to(-1, tensor); }
+Tensor to_host(const Tensor& tensor, std::optional<void*> /*stream*/) { return cuda::copy_to(-1, tensor); }
 
 }  // namespace kw

@@ -253,7 +253,7 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
 
 void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
             const Options& options) {
-  const bool forces_isa = !options.isa.empty() && options.backend == Backend::cpu;
+  const bool forces_isa = !options.isa.empty() && chosen_backend(options) == Backend::cpu;
   const Call call =
       plan_matmul(a, b, out, attributes, forces_isa ? cross_target(options.isa).isa : host_instruction_set());
   const HeldArguments& arguments = call.arguments;

@@ -1,0 +1,66 @@
+// kw.Context, and the options of a kernel or of an operator's call.
+#include "kernwright/context.h"
+
+#include <nanobind/operators.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "compiler/program.h"
+#include "module.h"
+#include "support/fail.h"
+
+namespace kw::python {
+namespace {
+
+using std::optional;
+
+optional<Backend> backend_from(const optional<std::string>& name) {
+  const optional<Backend> named = name ? backend_named(*name) : std::nullopt;
+  if (name && !named) fail("the backend must be one of {}, not `{}`", fmt::join(kBackendNames, ", "), *name);
+  return named;
+}
+
+Options make_options(const optional<std::string>& backend, int threads, const std::string& isa, bool cache,
+                     bool stop_at_nan, optional<bool> tuned, const optional<Context>& context) {
+  const optional<Backend> named = backend_from(backend);
+  return {stop_at_nan ? Backend::interp : named, threads, isa, cache, stop_at_nan, tuned, std::nullopt, context};
+}
+
+void make_context(Context* self, const optional<std::string>& backend, optional<bool> tuned,
+                  const optional<std::filesystem::path>& cache_dir, optional<uint32_t> cache_mib, optional<bool> perf,
+                  optional<bool> verify, optional<size_t> max_programs, optional<size_t> max_binaries,
+                  optional<size_t> max_calls) {
+  ContextOptions options = ContextOptions::from_environment();
+  const auto take = [](auto& option, const auto& given) {
+    if (given) option = *given;
+  };
+  take(options.backend, backend_from(backend));
+  take(options.tuned, tuned);
+  take(options.cache_dir, cache_dir);
+  take(options.cache_mib, cache_mib);
+  take(options.perf, perf);
+  take(options.verify, verify);
+  take(options.max_programs, max_programs);
+  take(options.max_binaries, max_binaries);
+  take(options.max_calls, max_calls);
+  new (self) Context(options);
+}
+
+}  // namespace
+
+void bind_context(nb::module_& module) {
+  const auto unset = [](const char* name) { return nb::arg(name) = nb::none(); };
+  nb::class_<Context>(module, "Context", "Defaults and caches. What is not given comes from the environment.")
+      .def("__init__", &make_context, nb::kw_only(), unset("backend"), unset("tuned"), unset("cache_dir"),
+           unset("cache_mib"), unset("perf"), unset("verify"), unset("max_programs"), unset("max_binaries"),
+           unset("max_calls"))
+      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression): nanobind's spelling of __eq__
+  module.def("default_context", &default_context, "The context of calls that name none.");
+  module.def("set_default_context", &set_default_context, nb::arg("context"), "For every thread and every kernel.");
+  const nb::class_<Options> options(module, "Options");
+  module.def("options", &make_options, unset("backend"), nb::arg("threads") = 0, nb::arg("isa") = "",
+             nb::arg("cache") = true, nb::arg("stop_at_nan") = false, unset("tuned"), unset("context"));
+}
+
+}  // namespace kw::python
