@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/queries.h"
 #include "ir/evaluate.h"
 
 namespace kw::analysis {
@@ -42,10 +43,9 @@ Interval Intervals::of(ir::Value value) const {
 }
 
 void Intervals::set_indices(const ir::Op& loop) {
-  for (size_t i = 0; i < index_count(loop); ++i) {
-    const int64_t low = of(loop.operands[i * ir::kRangeOperands]).low;
-    const int64_t end = of(loop.operands[i * ir::kRangeOperands + 1]).high;
-    set(loop.blocks[0].arguments[i], {low, low < end ? end - 1 : low});
+  for (const Range& range : ranges_of(kernel_, loop)) {
+    const int64_t low = of(range.begin).low, end = of(range.end).high;
+    set(range.index, {low, low < end ? end - 1 : low});
   }
 }
 
@@ -63,29 +63,27 @@ Interval Intervals::of_arithmetic(const ir::Op& op) const {
   const Interval b = of(op.operands.back());
   const bool same = op.operands.front() == op.operands.back();
   const bool apart = a.high < b.low || b.high < a.low;
-  switch (op.code) {
-    case Opcode::add:
-      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_add_overflow(x, y, out); });
-    case Opcode::sub:
-      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_sub_overflow(x, y, out); });
-    case Opcode::mul:
-      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_mul_overflow(x, y, out); });
-    case Opcode::div:
-      return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) {
-        *out = ir::evaluate(Opcode::div, i64, Number::of_integer(x), Number::of_integer(y)).integer();
-        return y < 1;
-      });
-    case Opcode::mod: return b.low > 0 ? Interval{0, b.high - 1} : Interval{};
-    case Opcode::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
-    case Opcode::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
-    case Opcode::select: return {std::min(a.low, b.low), std::max(a.high, b.high)};
-    case Opcode::cast: return a;
-    case Opcode::eq: return truth(same, apart);
-    case Opcode::ne: return truth(apart, same);
-    case Opcode::lt: return truth(a.high < b.low, same || a.low >= b.high);
-    case Opcode::le: return truth(same || a.high <= b.low, a.low > b.high);
-    default: return {};
-  }
+  if (op.code == Opcode::add)
+    return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_add_overflow(x, y, out); });
+  if (op.code == Opcode::sub)
+    return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_sub_overflow(x, y, out); });
+  if (op.code == Opcode::mul)
+    return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_mul_overflow(x, y, out); });
+  if (op.code == Opcode::div)
+    return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) {
+      *out = ir::evaluate(Opcode::div, i64, Number::of_integer(x), Number::of_integer(y)).integer();
+      return y < 1;
+    });
+  if (op.code == Opcode::mod) return b.low > 0 ? Interval{0, b.high - 1} : Interval{};
+  if (op.code == Opcode::min) return {std::min(a.low, b.low), std::min(a.high, b.high)};
+  if (op.code == Opcode::max) return {std::max(a.low, b.low), std::max(a.high, b.high)};
+  if (op.code == Opcode::select) return {std::min(a.low, b.low), std::max(a.high, b.high)};
+  if (op.code == Opcode::cast) return a;
+  if (op.code == Opcode::eq) return truth(same, apart);
+  if (op.code == Opcode::ne) return truth(apart, same);
+  if (op.code == Opcode::lt) return truth(a.high < b.low, same || a.low >= b.high);
+  if (op.code == Opcode::le) return truth(same || a.high <= b.low, a.low > b.high);
+  return {};  // any value, which is true of any operation
 }
 
 }  // namespace kw::analysis

@@ -19,13 +19,9 @@ ScalarFacts::ScalarFacts(const ir::Kernel& kernel) : intervals_(kernel) { learn(
 void ScalarFacts::learn(const ir::Kernel& kernel, const Block& block) {
   for (const Value argument : block.arguments) define(argument);
   for (const Op& op : block.ops) {
-    if (op.code == Opcode::loop || op.code == Opcode::parallel) {
-      intervals_.set_indices(op);
-      for (size_t i = 0; i < index_count(op); ++i) {
-        const auto range = op.operands.begin() + static_cast<ptrdiff_t>(i * kRangeOperands);
-        definitions_[op.blocks[0].arguments[i]] = {Opcode::loop, {range, range + kRangeOperands}};
-      }
-    }
+    intervals_.set_indices(op);
+    for (const auto& [index, begin, end, step] : ranges_of(kernel, op))
+      definitions_[index] = {Opcode::loop, {begin, end, step}};
     for (const Block& inner : op.blocks) learn(kernel, inner);
     for (const Value result : op.results) define(result);
     if (!is_map(op.code) || kernel.is_tile(op.result())) continue;
@@ -107,22 +103,15 @@ bool Prover::prove_by_bounding(Atom atom, const Polynomial& factor, const Polyno
   const auto holds_at = [&](const Polynomial& bound) { return prove(factor * bound + rest); };
   const auto holds_by_definition = [&](const ScalarFacts::Definition& made) {
     const auto operand = [&](size_t i) { return expand(made.operands[i], atom.iteration); };
-    switch (made.code) {
-      case Opcode::loop: return holds_at(index_bound(atom, made.operands, from_below));
-      case Opcode::select: return holds_at(operand(1)) && holds_at(operand(2));
-      case Opcode::min:
-      case Opcode::max:
-        if ((made.code == Opcode::max) == from_below) return holds_at(operand(0)) || holds_at(operand(1));
-        return holds_at(operand(0)) && holds_at(operand(1));
-      // A divisor of 0 is an error before the quotient is used.
-      case Opcode::mod: return prove(operand(1)) && holds_at(from_below ? 0 : operand(1) - 1);
-      case Opcode::div: {
-        const std::optional<Polynomial> times = factor.divided_by(operand(1));
-        return times && prove(operand(1)) &&
-               prove(*times * (from_below ? operand(0) - operand(1) + 1 : operand(0)) + rest);
-      }
-      default: return false;
-    }
+    if (made.code == Opcode::loop) return holds_at(index_bound(atom, made.operands, from_below));
+    if (made.code == Opcode::select) return holds_at(operand(1)) && holds_at(operand(2));
+    if (made.code == (from_below ? Opcode::max : Opcode::min)) return holds_at(operand(0)) || holds_at(operand(1));
+    if (made.code == (from_below ? Opcode::min : Opcode::max)) return holds_at(operand(0)) && holds_at(operand(1));
+    // A divisor of 0 is an error before the quotient is used.
+    if (made.code == Opcode::mod) return prove(operand(1)) && holds_at(from_below ? 0 : operand(1) - 1);
+    if (made.code != Opcode::div) return false;
+    const std::optional<Polynomial> times = factor.divided_by(operand(1));
+    return times && prove(operand(1)) && prove(*times * (from_below ? operand(0) - operand(1) + 1 : operand(0)) + rest);
   };
   const ScalarFacts::Definition* made = facts_.definition(atom.value);
   if (made != nullptr && holds_by_definition(*made)) return true;

@@ -11,6 +11,30 @@ namespace kw::analysis {
 
 using ValueSet = std::unordered_set<ir::Value>;
 
+struct Range {
+  ir::Value index, begin, end, step;
+};
+
+/// One for each index of a loop or a parallel loop, and none for any other operation.
+inline std::vector<Range> ranges_of(const ir::Kernel& kernel, const ir::Op& op) {
+  std::vector<Range> ranges;
+  for (auto left = kernel.operands(op, ir::Group::ranges); !left.empty(); left = left.subspan(ir::kRangeOperands))
+    ranges.push_back({op.blocks[0].arguments[ranges.size()], left[0], left[1], left[2]});
+  return ranges;
+}
+
+/// Visits every list of values that an operation, or one under it, uses or defines.
+template <typename AnyOp, typename Visit>
+void walk_values(AnyOp& op, const Visit& visit) {
+  visit(op.operands);
+  visit(op.results);
+  for (auto& block : op.blocks) {
+    visit(block.arguments);
+    for (auto& inner : block.ops) walk_values(inner, visit);
+    visit(block.yields);
+  }
+}
+
 /// The block's arguments, and every value defined at any depth under it.
 inline ValueSet defined_in(const ir::Block& block) {
   ValueSet values(block.arguments.begin(), block.arguments.end());

@@ -110,38 +110,53 @@ class AxisGroups {
       if (kernel_.is_tile(offsets.end()[axis - rank(tile)])) forbid({tile, axis});
   }
 
-  void relate_matmul(Value a, Value b, Value product) {
-    tie_aligned(a, product, 1);
-    tie_aligned(b, product, 2);
-    tie({b, rank(b) - 1}, {product, rank(product) - 1});
+  void relate_matmul(Value a, Value b, Value result) {
+    tie_aligned(a, result, 1);
+    tie_aligned(b, result, 2);
+    tie({b, rank(b) - 1}, {result, rank(result) - 1});
     forbid({a, rank(a) - 1});
     forbid({b, rank(b) - 2});
   }
 
   void relate(const Op& op) {
     forbid_outsiders(op.operands);
-    if (is_control(op.code)) return relate_control(op);
-    if (is_indexed(op.code)) return relate_indexed(op);
-    if (op.results.empty()) return;
     switch (op.code) {
+      case Opcode::loop:
+      case Opcode::parallel:
+      case Opcode::branch: return relate_control(op);
+      case Opcode::gather:
+      case Opcode::scatter: return relate_indexed(op);
       case Opcode::reshape: return relate_reshape(op.operands[0], op.result());
       case Opcode::slice: return relate_slice(op);
       case Opcode::matmul:
-        if (op.operands.size() > 2) tie_aligned(op.operands[2], op.result());
+        for (const Value addend : kernel_.operands(op, Group::addend)) tie_aligned(addend, op.result());
         return relate_matmul(op.operands[0], op.operands[1], op.result());
       case Opcode::transpose:
         for (int axis = 0; axis < rank(op.result()); ++axis) tie({op.operands[0], op.order[axis]}, {op.result(), axis});
         return;
       case Opcode::reduce:
       case Opcode::scan:
-      case Opcode::sort:
-        forbid({op.operands[0], op.axis});
-        forbid({op.result(), op.axis});
-        break;
-      case Opcode::concat: forbid({op.result(), op.axis}); break;
-      default: break;
+      case Opcode::sort: forbid({op.operands[0], op.axis}); [[fallthrough]];
+      case Opcode::concat: forbid({op.result(), op.axis}); [[fallthrough]];
+      case KW_ELEMENTWISE:
+      case Opcode::broadcast:
+      case Opcode::copy:
+      case Opcode::pack:
+        for (const Value operand : op.operands) tie_aligned(operand, op.result());
+        return;
+      // These have no two tiles to relate.
+      case Opcode::iota:
+      case Opcode::load:
+      case Opcode::store:
+      case Opcode::extent:
+      case Opcode::size:
+      case Opcode::alloc:
+      case Opcode::view:
+      case Opcode::pick:
+      case Opcode::check:
+      case Opcode::print:
+      case Opcode::pieces: return;
     }
-    for (const Value operand : op.operands) tie_aligned(operand, op.result());
   }
 
   const Kernel& kernel_;
@@ -158,9 +173,9 @@ ValueSet defined_in_loops(const Block& block) {
   return values;
 }
 
-/// Whether each piece keeps to its own slab of every tensor that the block writes. A tensor that the block allocates is
-/// each piece's own, so that may also lack the axis altogether.
-bool pieces_are_disjoint(const Kernel& kernel, const Block& block, const SeparableAxis& axis) {
+/// Whether each chunk keeps to its own slab of every tensor that the block writes. A tensor that the block allocates is
+/// each chunk's own, so that may also lack the axis altogether.
+bool chunks_are_disjoint(const Kernel& kernel, const Block& block, const SeparableAxis& axis) {
   using Slab = std::tuple<int, int, Value>;  // the tensor, its axis, the offset
   const std::set<int> written = memories_written(kernel, block);
   const ValueSet varying = defined_in_loops(block);
@@ -205,7 +220,7 @@ std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& blo
   if (!stored || contains(block, Opcode::print)) return axes;
   AxisGroups groups(kernel, block);
   for (int position = 0; position < kernel.type(*stored).rank(); ++position)
-    if (auto axis = groups.group_of({*stored, position}); axis && pieces_are_disjoint(kernel, block, *axis))
+    if (auto axis = groups.group_of({*stored, position}); axis && chunks_are_disjoint(kernel, block, *axis))
       axes.push_back(std::move(*axis));
   return axes;
 }

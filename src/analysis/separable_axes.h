@@ -1,4 +1,4 @@
-// Finds the axes along which a block's work falls into independent pieces.
+// Finds the axes along which a block's work falls into independent chunks.
 #pragma once
 
 #include "ir/ir.h"

@@ -1,42 +1,30 @@
-#include <algorithm>
-#include <functional>
-#include <utility>
-
+// Sums a float matmul with a very long K in chunks, where the back end would keep one accumulator through all of K and
+// so lose accuracy. The microkernels of a CPU's vector units block K by themselves.
+//
+//   %c = matmul %a, %b   ->   %first = matmul %a[:, 0:4096], %b[0:4096, :]
+//                             %c = for %p in 4096 to K step 4096 carry %sum = %first {
+//                               yield add %sum, matmul %a[:, %p:%p + 4096], %b[%p:%p + 4096, :]
+//                             }
+//
+// It stands before `lower_extents`, which works out the extents of the slices.
 #include "ir/deep_product.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
-namespace {
 
-using namespace ir;
-using ir::Kernel;  // not the public one
-
-constexpr int64_t kDeepestUncut = 16384, kPieceDepth = 4096;
-
-void cut_products_in(Kernel& kernel, Block& block, const MatmulFilter& keeps_one_sum, ValueMap<Value>& replacements) {
-  const auto is_too_deep = [&](const Op& op) {
-    const Type& a = kernel.type(op.operands[0]);
-    return is_float(a.dtype) && a.shape.back() > kDeepestUncut &&
-           keeps_one_sum(a.dtype, kernel.type(op.result()).shape);
-  };
-  for (Op& op : std::exchange(block.ops, {})) {
-    for (Block& inner : op.blocks) cut_products_in(kernel, inner, keeps_one_sum, replacements);
-    if (op.code != Opcode::matmul || !is_too_deep(op)) {
-      block.ops.push_back(std::move(op));
-      continue;
-    }
-    Writer out(kernel, block.ops, op.location);
-    const Value product =
-        multiply_in_pieces(kernel, out, op.location, op.operands[0], op.operands[1], kPieceDepth, f32);
-    replacements[op.result()] = op.operands.size() > 2 ? out.map(Opcode::add, {product, op.operands[2]}) : product;
-  }
-}
-
-}  // namespace
-
-void chunk_matmul_k(Kernel& kernel, const MatmulFilter& keeps_one_sum) {
+void chunk_matmul_k(Kernel& kernel, const MatmulFilter& has_one_accumulator) {
+  constexpr int64_t kLongestWholeK = 16384, kChunk = 4096;
   ValueMap<Value> replacements;
-  cut_products_in(kernel, kernel.body, keeps_one_sum, replacements);
+  rewrite(kernel, kernel.body, [&](const Op& op, Writer out) {
+    if (op.code != Opcode::matmul) return true;
+    const Type& a = kernel.type(op.operands[0]);
+    if (!is_float(a.dtype) || a.shape.back() <= kLongestWholeK) return true;
+    if (!has_one_accumulator(a.dtype, kernel.type(op.result()).shape)) return true;
+    Value sum = multiply_in_pieces(kernel, out, op.location, op.operands[0], op.operands[1], kChunk, f32);
+    for (const Value addend : kernel.operands(op, Group::addend)) sum = out.map(Opcode::add, {sum, addend});
+    replacements[op.result()] = sum;
+    return false;
+  });
   replace_uses(kernel, replacements);
 }
 

@@ -1,16 +1,9 @@
 #include "passes/cut_axis.h"
 
-#include <utility>
-
-#include "analysis/queries.h"
-#include "ir/writer.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 class Cutter {
  public:
@@ -58,32 +51,30 @@ class Cutter {
       const Value whole = kernel_[value].extents[found->second];
       const bool always_full = kernel_.known(whole) == axis_.capacity && kernel_.known(step_) == capacity_ &&
                                axis_.capacity % capacity_ == 0;
-      Value piece = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
+      Value chunk = always_full ? step_ : out.clamp(out.map(Opcode::sub, {whole, start_}), step_);
       // This changes nothing, but shows the back end that it needs no partial vectors.
       if (granule_ > 1 && axis_.capacity % granule_ == 0 && kernel_.known(whole).value_or(1) % granule_ == 0)
-        piece = out.map(Opcode::bit_and, {piece, kernel_.constant(-(granule_ & -granule_))});  // its power of two
-      kernel_[value].extents[found->second] = piece;
+        chunk = out.map(Opcode::bit_and, {chunk, kernel_.constant(-(granule_ & -granule_))});  // its power of two
+      kernel_[value].extents[found->second] = chunk;
       kernel_[value].type.shape[found->second] = capacity_;
     }
   }
 
   void move_window(Op& op, Writer& out) {
-    const bool is_store = is_write(op.code);
-    if (!is_store && op.results.empty()) return;
-    const Value tile = is_store ? op.operands[0] : op.result();
+    if (!is_access(op.code) && op.results.empty()) return;
+    const Value tile = Kernel::accessed(op);
     const auto found = axis_.position.find(tile);
     if (found == axis_.position.end() || (is_indexed(op.code) && found->second < kernel_.index_rank(op))) return;
     const int from_end = kernel_.type(tile).rank() - found->second;
-    if (op.tensor >= 0) {
-      Value& offset = op.operands[(is_store ? 1 : 0) + kernel_.tensors[op.tensor].rank - from_end];
+    if (is_access(op.code)) {
+      Value& offset = kernel_.operands(op, Group::offsets).end()[-from_end];
       offset = out.map(Opcode::add, {offset, start_});
     }
-    if (op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::slice ||
-        op.code == Opcode::broadcast || op.code == Opcode::iota)
-      op.operands.end()[-from_end] = kernel_[tile].extents[found->second];
+    if (const std::span<Value> extents = kernel_.operands(op, Group::extents); !extents.empty())
+      extents.end()[-from_end] = kernel_[tile].extents[found->second];
   }
 
-  /// Makes the iota at the end of `ops` count from the piece's start, under the same name.
+  /// Makes the iota at the end of `ops` count from the chunk's start, under the same name.
   void add_start(std::vector<Op>& ops, Writer& out) {
     const Value result = ops.back().result();
     const ValueInfo info = kernel_[result];

@@ -1,16 +1,16 @@
-#include <algorithm>
-#include <utility>
-
+// Puts work that stands outside every parallel loop into a parallel loop of one iteration, where `split` can cut it up.
+//
+//   %t = load @x ...             parallel %i in 0 to 1 step 1 {
+//   store exp %t to @y     ->      %t = load @x ...
+//                                  store exp %t to @y
+//                                }
+//
+// It stands after `parallelise`, which leaves alone whatever is inside a parallel loop, and before `split`.
 #include "analysis/cost.h"
-#include "analysis/queries.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 Op run_once(Kernel& kernel, std::vector<Op> ops) {
   Op once{Opcode::parallel, {kernel.constant(0), kernel.constant(1), kernel.constant(1)}, kernel.location};
@@ -46,23 +46,17 @@ std::vector<size_t> last_users(const Kernel& kernel, const std::vector<Op>& ops)
       for (const Value value : values)
         if (makers.contains(value)) last[makers[value]] = i;
     };
-    const auto use_with_extents = [&](const Values& values) {
-      use(values);
-      for (const Value value : values) use(kernel[value].extents);
-    };
-    const auto visit = [&](const Op& op) {
-      use_with_extents(op.operands);
-      use_with_extents(op.results);
-      for (const Block& block : op.blocks) {
-        use_with_extents(block.arguments);
-        use_with_extents(block.yields);
-      }
+    const auto use_tensor = [&](const Op& op) {
       for (int tensor = op.tensor; tensor >= 0; tensor = kernel.tensors[tensor].source)
         if (declarers.contains(tensor)) last[declarers[tensor]] = i;
     };
     last[i] = i;
-    visit(ops[i]);
-    for (const Block& block : ops[i].blocks) walk(block, visit);
+    walk_values(ops[i], [&](const Values& values) {
+      use(values);
+      for (const Value value : values) use(kernel[value].extents);
+    });
+    use_tensor(ops[i]);
+    for (const Block& block : ops[i].blocks) walk(block, use_tensor);
     for (const Value result : ops[i].results) makers[result] = i;
     if (declares_tensor(ops[i].code)) declarers[ops[i].tensor] = i;
   }

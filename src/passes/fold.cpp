@@ -1,14 +1,9 @@
 #include "passes/fold.h"
 
-#include <algorithm>
-
 #include "ir/evaluate.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
-
-using namespace analysis;
-using namespace ir;
-
 namespace {
 
 /// Whether casting by way of `middle` is the same as casting straight.
@@ -21,7 +16,7 @@ bool can_skip(DType from, DType middle, DType to) {
 }  // namespace
 
 void Folder::remember(const Op& op) {
-  if ((op.code == Opcode::cast && !op.rounding) || (op.code >= Opcode::broadcast && op.code <= Opcode::concat))
+  if ((op.code == Opcode::cast && !op.rounding) || kind_of(op.code) == Kind::shape)
     definitions_.emplace(op.result(), op);
 }
 
@@ -89,15 +84,10 @@ bool Folder::changes_nothing(const Op& op) const {
   const ValueInfo& source = kernel_[op.operands[0]];
   const ValueInfo& result = kernel_[op.result()];
   if (source.type != result.type) return false;
-  switch (op.code) {
-    case Opcode::cast:
-    case Opcode::concat:
-    case Opcode::reshape: return true;
-    case Opcode::transpose: return std::ranges::is_sorted(op.order);
-    case Opcode::broadcast: return source.extents == result.extents;
-    case Opcode::slice: return source.extents == result.extents && starts_at_zero(op);
-    default: return false;
-  }
+  if (op.code == Opcode::transpose) return std::ranges::is_sorted(op.order);
+  if (op.code == Opcode::broadcast) return source.extents == result.extents;
+  if (op.code == Opcode::slice) return source.extents == result.extents && starts_at_zero(op);
+  return op.code == Opcode::cast || op.code == Opcode::concat || op.code == Opcode::reshape;
 }
 
 std::optional<Value> Folder::fold_scalar(const Op& op) {
@@ -116,30 +106,15 @@ std::optional<Value> Folder::fold_scalar(const Op& op) {
 
 std::optional<Value> Folder::integer_identity(const Op& op) {
   const bool is_bool = kernel_.type(op.result()).dtype == boolean;
-  for (const bool swapped : {false, true}) {
-    const Value a = op.operands[swapped ? 1 : 0];
-    const Value b = op.operands[swapped ? 0 : 1];
+  const auto is = [&](auto... codes) { return ((op.code == codes) || ...); };
+  for (size_t first = 0; first < (info_of(op.code).commutative ? 2 : 1); ++first) {
+    const Value a = op.operands[first], b = op.operands[1 - first];
     const std::optional<int64_t> known = kernel_.known(b);
-    bool gives_a = false;
-    bool gives_b = false;
-    switch (op.code) {
-      case Opcode::add: gives_a = known == 0; break;
-      case Opcode::sub: gives_a = known == 0 && !swapped; break;
-      case Opcode::mul: gives_a = known == 1; break;
-      case Opcode::div: gives_a = known == 1 && !swapped; break;
-      case Opcode::min: gives_a = a == b || intervals_.of(a).high <= intervals_.of(b).low; break;
-      case Opcode::max: gives_a = a == b || intervals_.of(a).low >= intervals_.of(b).high; break;
-      case Opcode::bit_and:
-        gives_a = is_bool && known == 1;
-        gives_b = known == 0;
-        break;
-      case Opcode::bit_or:
-        gives_a = known == 0;
-        gives_b = is_bool && known == 1;
-        break;
-      default: break;
-    }
-    if (gives_a || gives_b) return gives_a ? a : b;
+    if (known == 0 && is(Opcode::add, Opcode::sub, Opcode::bit_or)) return a;
+    if (known == 1 && (is(Opcode::mul, Opcode::div) || (is_bool && is(Opcode::bit_and)))) return a;
+    if ((known == 0 && is(Opcode::bit_and)) || (known == 1 && is_bool && is(Opcode::bit_or))) return b;
+    if (is(Opcode::min) && (a == b || intervals_.of(a).high <= intervals_.of(b).low)) return a;
+    if (is(Opcode::max) && (a == b || intervals_.of(a).low >= intervals_.of(b).high)) return a;
   }
   return std::nullopt;
 }

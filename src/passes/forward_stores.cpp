@@ -1,29 +1,27 @@
-// A local tensor that is put together from pieces at constant places, and then read, need not exist: each load becomes
-// a concatenation of the pieces, which its reader can fuse.
-#include <algorithm>
-#include <utility>
-
-#include "analysis/queries.h"
-#include "ir/writer.h"
-#include "passes/passes.h"
+// Store-to-load forwarding. A local tensor that is stored to at constant offsets, and then read, need not exist: each
+// load becomes a concatenation of the stored tiles, which its reader can fuse. Many rows of one tensor become a gather.
+//
+//   alloc @t : float32[8]
+//   store %a to @t[0]
+//   store %b to @t[4]        ->    %c = concat %a, %b axis 0
+//   %c = load @t[0] [8]
+//
+// It stands after `simplify`, which finds the constant offsets, and before `parallelise`, which then has less to prove.
+#include "passes/rewrite.h"
 #include "passes/schedule.h"
 
 namespace kw::passes {
 namespace {
 
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
-
-/// Finding how pieces fit together takes time that grows with the square of their number.
-constexpr size_t kMaxPieces = 1024;
+/// Finding how stores fit together takes time that grows with the square of their number.
+constexpr size_t kMaxStores = 1024;
 
 struct Box {
   Shape begin;
   Shape size;
 
   int64_t end(size_t axis) const { return begin[axis] + size[axis]; }
-  bool meets(const Box& other) const {
+  bool overlaps(const Box& other) const {
     for (size_t axis = 0; axis < begin.size(); ++axis)
       if (end(axis) <= other.begin[axis] || other.end(axis) <= begin[axis]) return false;
     return true;
@@ -35,7 +33,7 @@ struct Box {
   }
 };
 
-struct Piece {
+struct Store {
   Box box;
   Value tile;
   int line;
@@ -43,12 +41,12 @@ struct Piece {
   std::optional<Op> load;
 };
 
-/// A box that lies within one piece, or is cut along `axis` into `parts`.
-struct Layout {
+/// A box that lies within what one store wrote, or is cut along `axis` into `parts`.
+struct Cover {
   Box box;
-  const Piece* piece = nullptr;
+  const Store* store = nullptr;
   int axis = 0;
-  std::vector<Layout> parts{};
+  std::vector<Cover> parts{};
 };
 
 std::optional<Box> box_of(const Kernel& kernel, const Op& op) {
@@ -61,73 +59,73 @@ std::optional<Box> box_of(const Kernel& kernel, const Op& op) {
   return box.begin.size() == box.size.size() && !box.size.empty() ? std::optional(box) : std::nullopt;
 }
 
-/// The places within `box` where it can be cut along `axis` without cutting a piece, and then its end.
-Shape clean_cuts(const Box& box, const std::vector<const Piece*>& pieces, size_t axis) {
+/// The places within `box` where it can be cut along `axis` without cutting a store, and then its end.
+Shape clean_cuts(const Box& box, const std::vector<const Store*>& stores, size_t axis) {
   std::set<int64_t> cuts{box.end(axis)};
-  for (const Piece* piece : pieces) {
-    const int64_t place = piece->box.begin[axis];
-    const auto spans = [&](const Piece* other) {
+  for (const Store* store : stores) {
+    const int64_t place = store->box.begin[axis];
+    const auto spans = [&](const Store* other) {
       return other->box.begin[axis] < place && place < other->box.end(axis);
     };
-    if (place > box.begin[axis] && std::ranges::none_of(pieces, spans)) cuts.insert(place);
+    if (place > box.begin[axis] && std::ranges::none_of(stores, spans)) cuts.insert(place);
   }
   return {cuts.begin(), cuts.end()};
 }
 
-std::optional<Layout> lay_out(const Box& box, std::vector<const Piece*> pieces) {
-  std::erase_if(pieces, [&](const Piece* piece) { return !piece->box.meets(box); });
-  if (pieces.size() == 1 && pieces[0]->box.holds(box)) return Layout{box, pieces[0]};
+std::optional<Cover> find_cover(const Box& box, std::vector<const Store*> stores) {
+  std::erase_if(stores, [&](const Store* store) { return !store->box.overlaps(box); });
+  if (stores.size() == 1 && stores[0]->box.holds(box)) return Cover{box, stores[0]};
   // The last axes first, which leaves stacks of rows that one gather can read.
   for (size_t axis = box.begin.size(); axis-- > 0;) {
-    const Shape cuts = clean_cuts(box, pieces, axis);
+    const Shape cuts = clean_cuts(box, stores, axis);
     if (cuts.size() == 1) continue;
-    Layout layout{box, nullptr, static_cast<int>(axis)};
+    Cover cover{box, nullptr, static_cast<int>(axis)};
     Box part = box;
     for (const int64_t cut : cuts) {
       part.size[axis] = cut - part.begin[axis];
-      std::optional<Layout> inner = lay_out(part, pieces);
+      std::optional<Cover> inner = find_cover(part, stores);
       if (!inner) return std::nullopt;
-      layout.parts.push_back(std::move(*inner));
+      cover.parts.push_back(std::move(*inner));
       part.begin[axis] = cut;
     }
-    return layout;
+    return cover;
   }
   return std::nullopt;
 }
 
 /// Whether the parts are too many to fuse, but are all rows of the same columns of one tensor.
-bool is_stack_of_rows(const Layout& layout) {
-  if (layout.axis != 0 || layout.parts.size() <= kMaxFusedPieces) return false;
-  const auto columns = [](const Layout& part) -> std::optional<std::tuple<int, Values, Shape>> {
-    if (part.piece == nullptr || !part.piece->load) return std::nullopt;
-    const Values& operands = part.piece->load->operands;
+bool is_stack_of_rows(const Cover& cover) {
+  if (cover.axis != 0 || cover.parts.size() <= kMaxFusedPieces) return false;
+  const auto columns = [](const Cover& part) -> std::optional<std::tuple<int, Values, Shape>> {
+    if (part.store == nullptr || !part.store->load) return std::nullopt;
+    const Values& operands = part.store->load->operands;
     const auto rank = std::ssize(part.box.size);
-    const Shape& begin = part.piece->box.begin;
-    return std::tuple(part.piece->load->tensor, Values(operands.end() - 2 * rank + 1, operands.end() - rank),
+    const Shape& begin = part.store->box.begin;
+    return std::tuple(part.store->load->tensor, Values(operands.end() - 2 * rank + 1, operands.end() - rank),
                       Shape(begin.begin() + 1, begin.end()));
   };
   return std::ranges::all_of(
-      layout.parts, [&](const Layout& part) { return columns(part) && columns(part) == columns(layout.parts[0]); });
+      cover.parts, [&](const Cover& part) { return columns(part) && columns(part) == columns(cover.parts[0]); });
 }
 
-bool needs_a_copy(const Layout& layout) {
-  return (layout.parts.size() > kMaxFusedPieces && !is_stack_of_rows(layout)) ||
-         std::ranges::any_of(layout.parts, needs_a_copy);
+bool needs_a_copy(const Cover& cover) {
+  return (cover.parts.size() > kMaxFusedPieces && !is_stack_of_rows(cover)) ||
+         std::ranges::any_of(cover.parts, needs_a_copy);
 }
 
 /// Writes what one load becomes.
 class Replacement {
  public:
-  Replacement(Kernel& kernel, const Op& load, Shape origin, std::vector<Op>& ops)
-      : kernel_(kernel), load_(load), origin_(std::move(origin)), out_(kernel, ops, load.location) {}
+  Replacement(Kernel& kernel, const Op& load, Shape origin, Writer out)
+      : kernel_(kernel), load_(load), origin_(std::move(origin)), out_(std::move(out)) {}
 
-  Value build(const Layout& layout) {
-    if (layout.piece != nullptr)
-      return out_.slice(layout.piece->tile, checked_offsets(layout), layout.box.size, extents(layout.box));
-    if (is_stack_of_rows(layout)) return gather(layout);
-    Op concat{.code = Opcode::concat, .axis = layout.axis};
-    for (const Layout& part : layout.parts) concat.operands.push_back(build(part));
-    return out_.tile(std::move(concat), {}, extents(layout.box));
+  Value build(const Cover& cover) {
+    if (cover.store != nullptr)
+      return out_.slice(cover.store->tile, checked_offsets(cover), cover.box.size, extents(cover.box));
+    if (is_stack_of_rows(cover)) return gather(cover);
+    Op concat{.code = Opcode::concat, .axis = cover.axis};
+    for (const Cover& part : cover.parts) concat.operands.push_back(build(part));
+    return out_.tile(std::move(concat), {}, extents(cover.box));
   }
 
  private:
@@ -142,43 +140,43 @@ class Replacement {
     return result;
   }
 
-  /// Where a box starts in its piece. A piece may be shorter than its capacity, and the rest was never written.
-  Shape checked_offsets(const Layout& layout) {
-    const Values wanted = extents(layout.box);
+  /// Where a box starts in its store. A stored tile may be shorter than its capacity, and the rest was never written.
+  Shape checked_offsets(const Cover& cover) {
+    const Values wanted = extents(cover.box);
     Shape offsets;
     Value written = kernel_.constant(boolean, Number::of_integer(1));
     for (size_t axis = 0; axis < wanted.size(); ++axis) {
-      offsets.push_back(layout.box.begin[axis] - layout.piece->box.begin[axis]);
+      offsets.push_back(cover.box.begin[axis] - cover.store->box.begin[axis]);
       const Value end = plus(wanted[axis], offsets.back());
       written =
-          out_.map(Opcode::bit_and, {written, out_.map(Opcode::le, {end, kernel_[layout.piece->tile].extents[axis]})});
+          out_.map(Opcode::bit_and, {written, out_.map(Opcode::le, {end, kernel_[cover.store->tile].extents[axis]})});
     }
     out_.check(
         out_.map(Opcode::bit_or, {out_.is_empty(wanted), written}),
         fmt::format("`{}` is read before it is written: the tile that line {} put at {} does not fill its place",
-                    kernel_.tensors[load_.tensor].name, layout.piece->line, kw::to_string(layout.piece->box.begin)),
+                    kernel_.tensors[load_.tensor].name, cover.store->line, kw::to_string(cover.store->box.begin)),
         {});
     return offsets;
   }
 
-  static const Op& load_of(const Layout& part) {
-    return *part.piece->load;  // NOLINT(bugprone-unchecked-optional-access)
+  static const Op& load_of(const Cover& part) {
+    return *part.store->load;  // NOLINT(bugprone-unchecked-optional-access)
   }
 
   /// For each row of a stack, its index on one of the tensor's axes.
-  Value row_offsets(const Layout& stack, int axis, bool counts_rows) {
+  Value row_offsets(const Cover& stack, int axis, bool counts_rows) {
     const Value first = load_of(stack.parts[0]).operands[axis];
     if (!counts_rows &&
-        std::ranges::all_of(stack.parts, [&](const Layout& part) { return load_of(part).operands[axis] == first; }))
+        std::ranges::all_of(stack.parts, [&](const Cover& part) { return load_of(part).operands[axis] == first; }))
       return first;
     Op concat{Opcode::concat};
-    for (const Layout& part : stack.parts) {
+    for (const Cover& part : stack.parts) {
       const Type type{i64, {part.box.size[0]}};
       const Value rows = kernel_.constant(part.box.size[0]);
       const Value offset = load_of(part).operands[axis];
       const Op op = counts_rows ? Op{Opcode::add,
                                      {out_.tile({Opcode::iota, {rows}}, type, {rows}),
-                                      plus(offset, part.box.begin[0] - part.piece->box.begin[0])}}
+                                      plus(offset, part.box.begin[0] - part.store->box.begin[0])}}
                                 : Op{Opcode::broadcast, {offset, rows}};
       concat.operands.push_back(out_.tile(op, type, {rows}));
     }
@@ -186,9 +184,9 @@ class Replacement {
     return out_.slice(out_.tile(std::move(concat), {}, {kernel_.constant(rows)}), {0}, {rows}, {extents(stack.box)[0]});
   }
 
-  Value gather(const Layout& stack) {
+  Value gather(const Cover& stack) {
     Shape skipped;
-    for (const Layout& part : stack.parts) skipped = checked_offsets(part);
+    for (const Cover& part : stack.parts) skipped = checked_offsets(part);
     const Op& first = load_of(stack.parts[0]);
     const int row_axis = kernel_.tensors[first.tensor].rank - static_cast<int>(origin_.size());
     Op op{.code = Opcode::gather, .tensor = first.tensor};
@@ -219,13 +217,19 @@ class Forwarder {
 
   void run() {
     find(kernel_.body);
-    rewrite(kernel_.body);
+    rewrite(kernel_, kernel_.body, [&](const Op& op, Writer out) {
+      if (!locals_.contains(op.tensor)) return true;
+      if (op.code != Opcode::load) return false;
+      const Cover& cover = covers_.at(op.result());
+      replacements_[op.result()] = Replacement(kernel_, op, cover.box.begin, out).build(cover);
+      return false;
+    });
     replace_uses(kernel_, replacements_);
   }
 
  private:
   struct Local {
-    std::vector<Piece> pieces;
+    std::vector<Store> stores;
     std::vector<std::pair<Value, Box>> loads;
     bool usable = true;
     bool loaded_in_inner_block = false;
@@ -233,7 +237,7 @@ class Forwarder {
 
   void note_access(const Op& op, Local& local, bool in_own_block) {
     const std::optional<Box> box = box_of(kernel_, op);
-    local.usable = local.usable && box && local.pieces.size() <= kMaxPieces;
+    local.usable = local.usable && box && local.stores.size() <= kMaxStores;
     if (!box || !local.usable) return;
     if (op.code == Opcode::load) {
       local.loads.emplace_back(op.result(), *box);
@@ -241,9 +245,9 @@ class Forwarder {
       return;
     }
     local.usable = in_own_block && local.loads.empty() &&
-                   std::ranges::none_of(local.pieces, [&](const Piece& piece) { return piece.box.meets(*box); });
+                   std::ranges::none_of(local.stores, [&](const Store& store) { return store.box.overlaps(*box); });
     const auto load = stable_loads_.find(op.operands[0]);
-    local.pieces.push_back({*box, op.operands[0], op.location.line,
+    local.stores.push_back({*box, op.operands[0], op.location.line,
                             load == stable_loads_.end() ? std::nullopt : std::optional(load->second)});
   }
 
@@ -256,41 +260,28 @@ class Forwarder {
       for (const Block& inner : op.blocks) find(inner);
     }
     for (const int tensor : own)
-      if (!plan(locals_[tensor])) locals_.erase(tensor);
+      if (!cover_loads(locals_[tensor])) locals_.erase(tensor);
   }
 
-  bool plan(const Local& local) {
+  bool cover_loads(const Local& local) {
     if (!local.usable) return false;
-    std::vector<const Piece*> pieces;
-    pieces.reserve(local.pieces.size());
-    for (const Piece& piece : local.pieces) pieces.push_back(&piece);
+    std::vector<const Store*> stores;
+    stores.reserve(local.stores.size());
+    for (const Store& store : local.stores) stores.push_back(&store);
     for (const auto& [tile, box] : local.loads) {
-      std::optional<Layout> layout = lay_out(box, pieces);
+      std::optional<Cover> cover = find_cover(box, stores);
       // One copy serves every load as it is.
-      if (!layout || (needs_a_copy(*layout) && (local.loads.size() > 1 || local.loaded_in_inner_block))) return false;
-      layouts_.emplace(tile, std::move(*layout));
+      if (!cover || (needs_a_copy(*cover) && (local.loads.size() > 1 || local.loaded_in_inner_block))) return false;
+      covers_.emplace(tile, std::move(*cover));
     }
     return true;
-  }
-
-  void rewrite(Block& block) {
-    for (Op& op : std::exchange(block.ops, {})) {
-      for (Block& inner : op.blocks) rewrite(inner);
-      if (!locals_.contains(op.tensor)) {
-        block.ops.push_back(std::move(op));
-      } else if (op.code == Opcode::load) {
-        const Layout& layout = layouts_.at(op.result());
-        const Value tile = Replacement(kernel_, op, layout.box.begin, block.ops).build(layout);
-        replacements_[op.result()] = tile;
-      }
-    }
   }
 
   Kernel& kernel_;
   ValueMap<Op> stable_loads_;
   std::set<int> viewed_;
   std::map<int, Local> locals_;  // that may still be forwarded
-  ValueMap<Layout> layouts_;
+  ValueMap<Cover> covers_;
   ValueMap<Value> replacements_;
 };
 

@@ -1,13 +1,15 @@
-#include <algorithm>
-
-#include "ir/writer.h"
-#include "passes/passes.h"
+// Loop-invariant code motion for tiles. A matmul's operand that a loop does not change is also packed once, outside it.
+//
+//   for ... {                    %e = exp %x
+//     %e = exp %x          ->    %p = pack %e
+//     matmul %a, %e              for ... { matmul %a, %p }
+//   }
+//
+// It stands after `split`, so that what is packed ahead is already the size of one chunk.
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 class Hoister {
  public:
@@ -38,18 +40,31 @@ class Hoister {
   /// Checks stay where they are, so only an operation that relies on none may pass them.
   bool can_run_early(const Op& op) const {
     if (!is_pure(op.code) || !kernel_.is_tile(op.result())) return false;
-    if (op.code == Opcode::transpose || op.code == Opcode::reduce || op.code == Opcode::scan || op.code == Opcode::iota)
-      return true;
-    const ValueInfo& result = kernel_[op.result()];
-    if (op.code == Opcode::concat)
-      return std::ranges::all_of(op.operands, [&](Value piece) {
-        Values extents = kernel_[piece].extents;
-        extents[op.axis] = result.extents[op.axis];
-        return extents == result.extents;
+    // Whether the operands' extents are the result's, as a check might otherwise have to see to.
+    const auto extents_agree = [&] {
+      const Values& wanted = kernel_[op.result()].extents;
+      return std::ranges::all_of(op.operands, [&](Value operand) {
+        Values extents = kernel_[operand].extents;
+        if (op.code == Opcode::concat) extents[op.axis] = wanted[op.axis];
+        return extents.empty() || extents == wanted;
       });
-    return (is_map(op.code) || op.code == Opcode::broadcast) && std::ranges::all_of(op.operands, [&](Value operand) {
-             return !kernel_.is_tile(operand) || kernel_[operand].extents == result.extents;
-           });
+    };
+    switch (kind_of(op.code)) {
+      case Kind::along_axis: return true;
+      case Kind::elementwise: return extents_agree();
+      case Kind::shape:
+        return op.code == Opcode::transpose || op.code == Opcode::iota ||
+               ((op.code == Opcode::concat || op.code == Opcode::broadcast) && extents_agree());
+      case Kind::matmul:
+      case Kind::query:
+      case Kind::declaration:
+      case Kind::access:
+      case Kind::indexed:
+      case Kind::control:
+      case Kind::diagnostic:
+      case Kind::lowered: break;
+    }
+    return false;
   }
 
   size_t deepest(const Values& values) {
@@ -67,13 +82,12 @@ class Hoister {
   }
 
   void pack_invariant_operands(Op& matmul) {
-    for (Value& operand : std::span(matmul.operands).first(2)) {
-      const ValueInfo info = kernel_[operand];
+    for (Value& operand : kernel_.operands(matmul, Group::inputs)) {
+      const ValueInfo& info = kernel_[operand];
       const size_t depth = destination(std::max(depths_[operand], deepest(info.extents)));
       const bool fits = element_count(info.type.shape) <= most_packed_elements_;
       if (depth == scopes_.size() - 1 || info.type.rank() != 2 || !fits) continue;
-      operand = Writer(kernel_, scopes_[depth].ops, matmul.location).value({Opcode::pack, {operand}});
-      kernel_[operand].extents = info.extents;
+      operand = copy_of(kernel_, {kernel_, scopes_[depth].ops, matmul.location}, operand, Opcode::pack);
       depths_[operand] = depth;
     }
   }

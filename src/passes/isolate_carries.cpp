@@ -1,35 +1,29 @@
-#include <utility>
-
-#include "analysis/queries.h"
-#include "ir/writer.h"
-#include "passes/passes.h"
+// Inserts copies until each tile that a loop starts from, or a block yields, is made just there for that one purpose.
+// The back ends can then give a carried tile one buffer, and update it in place.
+//
+//   for ... carry %a = %x, %b = %x {   ->   for ... carry %a = copy %x, %b = copy %x {
+//     yield %b, %a                            yield copy %b, copy %a
+//   }                                       }
+//
+// It stands last before fusion and buffers are decided, since `simplify` would merge the copies again.
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
-
-Value copy_of(Kernel& kernel, Value tile, Writer out) {
-  const Value copy = out.value({Opcode::copy, {tile}});
-  kernel[copy].extents = kernel[tile].extents;
-  return copy;
-}
 
 void isolate(Kernel& kernel, Block& block, const ValueMap<int>& uses, const Location& location) {
   ValueSet unclaimed;
   for (Op& op : std::exchange(block.ops, {})) {
     for (Block& inner : op.blocks) isolate(kernel, inner, uses, op.location);
-    for (Value& operand : op.operands)
-      if (op.code == Opcode::loop && kernel.is_tile(operand) && (uses.at(operand) > 1 || !unclaimed.contains(operand)))
-        operand = copy_of(kernel, operand, {kernel, block.ops, op.location});
+    for (Value& operand : kernel.operands(op, Group::initial))
+      if (kernel.is_tile(operand) && (uses.at(operand) > 1 || !unclaimed.contains(operand)))
+        operand = copy_of(kernel, {kernel, block.ops, op.location}, operand);
     unclaimed.insert(op.results.begin(), op.results.end());
     block.ops.push_back(std::move(op));
   }
   for (Value& yielded : block.yields)
     if (kernel.is_tile(yielded) && unclaimed.erase(yielded) == 0)
-      yielded = copy_of(kernel, yielded, {kernel, block.ops, location});
+      yielded = copy_of(kernel, {kernel, block.ops, location}, yielded);
 }
 
 }  // namespace

@@ -1,16 +1,19 @@
+// Gives every tile explicit extents, and turns each run-time rule into a `check`. After this no other operation can
+// fail.
+//
+//   %t = load @x[%i] [8] clipped : float32<8>   ->   check "..." le 0, %i
+//                                                    %e = max (min (sub %n, %i), 8), 0
+//                                                    %t = load @x[%i] [%e] unchecked : float32<8>[%e]
+//
+// It stands before all that move, merge or drop operations, which is safe only once the checks stand by themselves.
 #include <unordered_set>
-#include <utility>
 
 #include "ir/faults.h"
 #include "ir/typing.h"
-#include "ir/writer.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 struct Outline {
   Shape capacities;
@@ -36,31 +39,16 @@ class Lowering {
   void block(Block& block) {
     for (Op& op : std::exchange(block.ops, {})) {
       Writer out(kernel_, block.ops, op.location);
-      if (op.code == Opcode::extent) {
-        replacements_[op.result()] = extents(op.operands[0])[op.axis];
-        continue;
-      }
-      if (op.code == Opcode::size) {
-        replacements_[op.result()] = tensor_sizes_[op.tensor][op.axis];
-        continue;
-      }
-      if (op.code == Opcode::pick) {
-        pick(out, op);
-        continue;
-      }
-      if (is_control(op.code)) {
-        control(out, op);
-      } else if (Values result = lower(out, op); !op.results.empty()) {
-        kernel_[op.result()].extents = std::move(result);
-      }
+      Values result = lower(out, op);
+      if (op.code == Opcode::pick || kind_of(op.code) == Kind::query) continue;
+      if (has_one_result(op.code)) kernel_[op.result()].extents = std::move(result);
       block.ops.push_back(std::move(op));
     }
   }
 
   void control(Writer& out, Op& op) {
-    const size_t ranges = op.code == Opcode::parallel ? op.operands.size() : kRangeOperands;
-    for (size_t i = 2; op.code != Opcode::branch && i < ranges; i += kRangeOperands)
-      out.check(out.map(Opcode::lt, {zero_, op.operands[i]}), faults::bad_step(), {op.operands[i]});
+    for (const Range& range : ranges_of(kernel_, op))
+      out.check(out.map(Opcode::lt, {zero_, range.step}), faults::bad_step(), {range.step});
     if (op.code == Opcode::loop) {
       append_extents(op.operands);
       for (const Value extent : add_extents(op.blocks[0].arguments)) carried_.insert(extent);
@@ -93,6 +81,13 @@ class Lowering {
   /// Writes the checks that `op` needs, and gives the extents of its result.
   Values lower(Writer& out, Op& op) {
     switch (op.code) {
+      case KW_ELEMENTWISE: return map(out, op);
+      case Opcode::loop:
+      case Opcode::parallel:
+      case Opcode::branch: control(out, op); return {};
+      case Opcode::extent: replacements_[op.result()] = extents(op.operands[0])[op.axis]; return {};
+      case Opcode::size: replacements_[op.result()] = tensor_sizes_[op.tensor][op.axis]; return {};
+      case Opcode::pick: pick(out, op); return {};
       case Opcode::check: return {};
       case Opcode::print: op.operands = tensor_sizes_[op.tensor]; return {};
       case Opcode::alloc: return alloc(out, op);
@@ -107,15 +102,18 @@ class Lowering {
       case Opcode::iota: return set_extents(op, requested(out, op));
       case Opcode::broadcast: {
         const Outline wanted{Shape(kernel_.type(op.result()).shape), requested(out, op)};
-        return set_extents(op, meet(out, op, {wanted, outline(op.operands[0])}, wanted.extents.size()));
+        return set_extents(op, broadcast_extents(out, op, {wanted, outline(op.operands[0])}, wanted.extents.size()));
       }
       case Opcode::reshape: return reshape(out, op);
       case Opcode::transpose: return transpose(op);
       case Opcode::concat: return concat(out, op);
       case Opcode::reduce: return reduced(op.operands[0], op.axis);
       case Opcode::matmul: return matmul(out, op);
-      default: return map(out, op);
+      case Opcode::copy:
+      case Opcode::pack:
+      case Opcode::pieces: break;
     }
+    internal_error("the kernel is lowered already");
   }
 
   static Values set_extents(Op& op, Values extents) {
@@ -176,7 +174,7 @@ class Lowering {
       window = set_extents(op, requested(out, op));
     }
     for (const Value offset : kernel_.offsets(op)) outlines.push_back(outline(offset));
-    Values result = meet(out, op, outlines, leading);
+    Values result = broadcast_extents(out, op, outlines, leading);
     result.insert(result.end(), window.begin(), window.end());
     if (op.code == Opcode::scatter) op.operands[0] = narrowed(out, op.operands[0], result);
 
@@ -238,8 +236,8 @@ class Lowering {
     if (a != b) out.check(out.map(Opcode::eq, {a, b}), message, {a, b});
   }
 
-  /// The extent of one axis on which several tiles meet. `repeated` are the extents of axes of capacity 1.
-  Value meet_on_axis(Writer& out, const Values& fixed, const Values& repeated, const std::string& message) {
+  /// The extent of one axis along which several tiles broadcast. `repeated` are the extents of axes of capacity 1.
+  Value broadcast_on_axis(Writer& out, const Values& fixed, const Values& repeated, const std::string& message) {
     Value extent = fixed.empty() ? repeated[0] : fixed[0];
     for (const Value other : fixed) check_equal(out, extent, other, message);
     for (const Value other : repeated) {
@@ -255,7 +253,7 @@ class Lowering {
     return extent;
   }
 
-  Values meet(Writer& out, const Op& op, const std::vector<Outline>& outlines, size_t rank) {
+  Values broadcast_extents(Writer& out, const Op& op, const std::vector<Outline>& outlines, size_t rank) {
     Values result;
     for (size_t axis = 0; axis < rank; ++axis) {
       Values fixed;
@@ -265,7 +263,7 @@ class Lowering {
         const size_t own = axis + outline.extents.size() - rank;
         (outline.capacities[own] == 1 ? repeated : fixed).push_back(outline.extents[own]);
       }
-      result.push_back(meet_on_axis(out, fixed, repeated, faults::extents_differ(op, static_cast<int>(axis))));
+      result.push_back(broadcast_on_axis(out, fixed, repeated, faults::extents_differ(op, static_cast<int>(axis))));
     }
     return result;
   }
@@ -275,7 +273,7 @@ class Lowering {
     outlines.reserve(op.operands.size());
     for (const Value operand : op.operands) outlines.push_back(outline(operand));
     const Type type = kernel_.type(op.result());
-    Values result = meet(out, op, outlines, type.shape.size());
+    Values result = broadcast_extents(out, op, outlines, type.shape.size());
     if ((op.code == Opcode::div || op.code == Opcode::mod) && is_integer(type.dtype))
       check_divisor(out, op.operands[1]);
     return result;
@@ -333,8 +331,8 @@ class Lowering {
 
   Values concat(Writer& out, const Op& op) {
     Values result = extents(op.operands[0]);
-    for (const Value piece : std::span(op.operands).subspan(1)) {
-      const Values other = extents(piece);
+    for (const Value part : std::span(op.operands).subspan(1)) {
+      const Values other = extents(part);
       for (int axis = 0; axis < std::ssize(result); ++axis)
         if (axis != op.axis) check_equal(out, result[axis], other[axis], faults::extents_differ(op, axis));
       result[op.axis] = out.map(Opcode::add, {result[op.axis], other[op.axis]});
@@ -348,7 +346,7 @@ class Lowering {
     check_equal(out, a.back(), b.end()[-2], faults::inner_extents_differ());
     std::vector<Outline> batches{outline(op.operands[0]), outline(op.operands[1])};
     for (Outline& batch : batches) batch.extents.resize(batch.extents.size() - 2);
-    Values result = meet(out, op, batches, std::max(a.size(), b.size()) - 2);
+    Values result = broadcast_extents(out, op, batches, std::max(a.size(), b.size()) - 2);
     result.insert(result.end(), {a.end()[-2], b.back()});
     if (op.operands.size() == 2) return result;
     Values addend = extents(op.operands[2]);

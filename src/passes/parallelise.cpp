@@ -1,19 +1,20 @@
-#include <algorithm>
+// Makes a loop parallel if its iterations are proved independent, and merges nested parallel loops, so that threads
+// share all their iterations. A parallel loop whose scatters may collide, or whose tensors overlap, is made serial.
+//
+//   for %i in 0 to %m step 8 {              parallel %i in 0 to %m step 8, %j in 0 to %n step 64 {
+//     for %j in 0 to %n step 64 {     ->      store ... to @y[%i, %j]
+//       store ... to @y[%i, %j]             }
+//   } }
+//
+// It stands after `simplify`, which moves the bounds of inner loops out of outer ones and drops unused carried values.
 #include <functional>
-#include <utility>
 
 #include "analysis/cost.h"
 #include "analysis/dependence.h"
-#include "analysis/queries.h"
-#include "ir/writer.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 /// Merging repeats, in each inner iteration, the operations that stand between the two loops.
 bool can_merge(const Kernel& kernel, const Block& body) {

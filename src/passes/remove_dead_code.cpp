@@ -1,13 +1,14 @@
-#include <algorithm>
-#include <utility>
-
-#include "passes/passes.h"
+// Drops the operations without side effects whose results nothing needs, and likewise what loops carry and branches
+// give.
+//
+//   %a, %b = for ... carry %x = 0, %y = 0 { yield %x + 1, %y + 2 }   ->   %a = for ... carry %x = 0 { yield %x + 1 }
+//   store %a ...                                                          store %a ...
+//
+// It ends each round of `simplify`. Before `lower_extents` it would drop the errors of unused operations with them.
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 class Liveness {
  public:
@@ -23,13 +24,16 @@ class Liveness {
         if (!is_slot_live(op, i)) erase_slot(op, static_cast<ptrdiff_t>(i));
     }
     std::erase_if(block.ops, [&](const Op& op) {
-      if (!is_control(op.code)) return !op.results.empty() && !is_live(op.result());
+      if (!is_control(op.code)) return !is_needed(op);
       return op.results.empty() && std::ranges::all_of(op.blocks, [](const Block& inner) { return inner.ops.empty(); });
     });
   }
 
  private:
   bool is_live(Value value) const { return live_[static_cast<size_t>(value)]; }
+  bool is_needed(const Op& op) const {
+    return has_side_effects(op.code) || std::ranges::any_of(op.results, [&](Value result) { return is_live(result); });
+  }
   bool is_slot_live(const Op& op, size_t i) const {
     return is_live(op.results[i]) || (op.code == Opcode::loop && is_live(op.blocks[0].arguments[1 + i]));
   }
@@ -53,7 +57,7 @@ class Liveness {
   bool mark_block(const Block& block) {
     bool any = false;
     for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
-      const bool needed = is_control(op->code) ? mark_control(*op) : op->results.empty() || is_live(op->result());
+      const bool needed = is_control(op->code) ? mark_control(*op) : is_needed(*op);
       if (!needed) continue;
       any = true;
       const size_t count = op->code == Opcode::loop ? kRangeOperands : op->operands.size();

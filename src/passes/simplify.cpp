@@ -1,17 +1,20 @@
-#include <algorithm>
+// Folds constants, and checks that must hold. Merges equal operations, moves scalars out of loops, inlines a branch
+// that is decided or a loop of one trip, and drops dead code. fold.cpp has the rules for single operations.
+//
+//   for %p in 0 to 64 step 64 {
+//     check "..." le 0, %p
+//     %t = load @x[add %p, 0] ...     ->    %t = load @x[0] ...
+//   }
+//
+// It follows `lower_extents` and `split`, which write their scalar code without asking whether it is needed.
 #include <set>
 #include <tuple>
-#include <utility>
 
 #include "passes/fold.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 /// A round finds what the one before exposed. Stopping early costs speed, never correctness.
 constexpr int kMaxRounds = 8;
@@ -120,8 +123,9 @@ class Simplifier {
   }
 
   bool makes_one_trip(const Op& loop) const {
-    const Interval begin = intervals_.of(loop.operands[0]), end = intervals_.of(loop.operands[1]);
-    return begin.low >= 0 && begin.high < end.low && end.high - begin.low <= intervals_.of(loop.operands[2]).low;
+    const Range range = ranges_of(kernel_, loop)[0];
+    const Interval begin = intervals_.of(range.begin), end = intervals_.of(range.end);
+    return begin.low >= 0 && begin.high < end.low && end.high - begin.low <= intervals_.of(range.step).low;
   }
 
   void inline_trip(Op& loop) {
@@ -133,7 +137,7 @@ class Simplifier {
   }
 
   void control(Op& op) {
-    if (op.code != Opcode::branch) intervals_.set_indices(op);
+    intervals_.set_indices(op);
     if (op.code == Opcode::loop) forward_unchanged(op);
     for (Block& inner : op.blocks) block(inner);
     bound_extents(op.results);

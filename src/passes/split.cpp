@@ -1,20 +1,20 @@
-// Decides where to cut. Cutting never reorders a sum, so the choice made at run time cannot change a result.
-#include <algorithm>
+// Tiles the body of each parallel loop along an axis whose positions never combine: to fit the target's memories, and
+// to occupy threads. No sum is reordered, so the number of chunks, which a launch may decide, cannot change a result.
+//
+//   parallel %i in 0 to %m step 64 {            parallel %i in 0 to %m step 64, %j in 0 to 64 step 4 {
+//     %t = load @x[%i, 0] : <64x1024>     ->      %t = load @x[%i + %j, 0] : <4x1024>
+//     store reduce add %t axis 1 ...              store reduce add %t axis 1 ...
+//   }                                           }
+//
+// It stands after every pass that makes parallel loops. This file decides where to cut, and cut_axis.cpp cuts.
 #include <cmath>
-#include <utility>
 
 #include "analysis/cost.h"
-#include "analysis/queries.h"
-#include "ir/writer.h"
 #include "passes/cut_axis.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 /// Shorter runs of contiguous elements waste cache lines and defeat the prefetcher.
 constexpr int64_t kShortestRun = 64;
@@ -24,13 +24,12 @@ class Splitter {
   Splitter(Kernel& kernel, const SplitLimits& limits, Op& parallel)
       : kernel_(kernel), limits_(limits), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
 
-  void run(std::vector<Op>& before) {
+  void run(Writer before) {
     for (size_t round = 0; round < kMaxRank && cut_for_cache(); ++round) {
     }
     while (has_matmul_ && cut_long_side()) {
     }
-    if (estimate_work(kernel_, body()) >= limits_.min_parallel_work)
-      cut_for_threads({kernel_, before, parallel_.location});
+    if (estimate_work(kernel_, body()) >= limits_.min_parallel_work) cut_for_threads(before);
   }
 
  private:
@@ -52,7 +51,7 @@ class Splitter {
     return largest;
   }
 
-  /// Pieces are multiples of this.
+  /// Chunks are multiples of this.
   int64_t granule(const SeparableAxis& axis) const {
     if (has_matmul_ && std::ranges::any_of(axis.position, [&](const auto& entry) {
           return entry.second >= kernel_.type(entry.first).rank() - 2;
@@ -65,15 +64,14 @@ class Splitter {
     return innermost ? kShortestRun : 1;
   }
 
-  /// Each piece repeats the work that lacks the axis. This is the shortest piece for which that is a small share.
+  /// Each chunk repeats the work that lacks the axis. This is the shortest chunk for which that is a small share.
   int64_t shortest_worthwhile(const SeparableAxis& axis) {
     double repeated = 0;
     double divided = 1;
     walk(body(), [&](const Op& op) {
       if (is_write(op.code) && !axis.position.contains(op.operands[0])) repeated += estimate_work(kernel_, op);
       if (is_control(op.code) || op.results.empty()) return;
-      const bool free =
-          is_access(op.code) || op.code == Opcode::cast || (op.code >= Opcode::iota && op.code <= Opcode::concat);
+      const bool free = is_access(op.code) || op.code == Opcode::cast || kind_of(op.code) == Kind::shape;
       if (axis.position.contains(op.result()))
         divided += estimate_work(kernel_, op);
       else if (!free)
@@ -88,15 +86,15 @@ class Splitter {
     walk(body(), [&](const Op& op) {
       if (is_indexed(op.code)) offsets.insert(kernel_.offsets(op).begin(), kernel_.offsets(op).end());
     });
-    bool is_chain = false;
+    bool has_reduction = false;
     walk(body(), [&](const Op& op) {
       if (!works_along_axis(op.code)) return;
       if (offsets.contains(op.operands[0]))
         offsets.insert(op.result());
       else
-        is_chain = true;
+        has_reduction = true;
     });
-    if (is_chain) return has_matmul_ ? limits_.matmul_reduction_bytes : limits_.reduction_bytes;
+    if (has_reduction) return has_matmul_ ? limits_.matmul_reduction_bytes : limits_.reduction_bytes;
     return has_matmul_ ? limits_.matmul_bytes : limits_.elementwise_bytes;
   }
 
@@ -109,7 +107,7 @@ class Splitter {
     std::erase_if(axes, [&](const SeparableAxis& axis) { return !axis.position.contains(*largest); });
     for (const SeparableAxis& axis : axes) {
       int64_t length = budget / (bytes(*largest) / axis.capacity);
-      // A square product packs the least for its area.
+      // A square matmul packs the least for its area.
       if (has_matmul_ && axes.size() > 1 && granule(axis) > 1)
         length = std::max(length, static_cast<int64_t>(std::sqrt(budget / 4)));
       length = std::max(length / granule(axis) * granule(axis), shortest_worthwhile(axis));
@@ -137,24 +135,22 @@ class Splitter {
                    {out.map(Opcode::div, {out.map(Opcode::sub, {a, kernel_.constant(1)}), b}), kernel_.constant(1)});
   }
 
-  /// Each launch asks pieces_for_threads.
-  Value count_pieces(Writer& out, int64_t most) {
+  /// Into how many tasks to cut each iteration. A launch decides that by its threads.
+  Value count_tasks(Writer& out, int64_t most) {
     Value tasks = kernel_.constant(1);
-    for (size_t i = 0; i < parallel_.operands.size(); i += kRangeOperands) {
-      const Value distance = out.map(Opcode::sub, {parallel_.operands[i + 1], parallel_.operands[i]});
-      tasks = out.map(Opcode::mul, {tasks, divide_up(out, distance, parallel_.operands[i + 2])});
-    }
+    for (const Range& range : ranges_of(kernel_, parallel_))
+      tasks = out.map(Opcode::mul, {tasks, divide_up(out, out.map(Opcode::sub, {range.end, range.begin}), range.step)});
     return out.map(Opcode::pieces, {tasks, kernel_.constant(most)});
   }
 
   void cut_for_threads(Writer out) {
     const std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
-    const auto most_pieces = [&](const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); };
-    const auto axis = std::ranges::max_element(axes, {}, most_pieces);
-    if (axis == axes.end() || most_pieces(*axis) < 2) return;
+    const auto most_chunks = [&](const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); };
+    const auto axis = std::ranges::max_element(axes, {}, most_chunks);
+    if (axis == axes.end() || most_chunks(*axis) < 2) return;
     const Value capacity = kernel_.constant(axis->capacity);
     const Value multiple = kernel_.constant(granule(*axis));
-    const Value share = divide_up(out, capacity, count_pieces(out, most_pieces(*axis)));
+    const Value share = divide_up(out, capacity, count_tasks(out, most_chunks(*axis)));
     const Value rounded = out.map(Opcode::mul, {divide_up(out, share, multiple), multiple});
     const Value step = out.map(Opcode::max, {rounded, kernel_.constant(shortest_worthwhile(*axis))});
     cut_axis(kernel_, parallel_, *axis, axis->capacity, out.map(Opcode::min, {step, capacity}), granule(*axis));
@@ -166,19 +162,10 @@ class Splitter {
   bool has_matmul_;
 };
 
-void split_outermost(Kernel& kernel, const SplitLimits& limits, Block& block) {
-  for (Op& op : std::exchange(block.ops, {})) {
-    if (op.code == Opcode::parallel) {
-      Splitter(kernel, limits, op).run(block.ops);
-    } else {
-      for (Block& inner : op.blocks) split_outermost(kernel, limits, inner);
-    }
-    block.ops.push_back(std::move(op));
-  }
-}
-
 }  // namespace
 
-void split(Kernel& kernel, const SplitLimits& limits) { split_outermost(kernel, limits, kernel.body); }
+void split(Kernel& kernel, const SplitLimits& limits) {
+  for_outermost_parallel(kernel, kernel.body, [&](Op& op, Writer before) { Splitter(kernel, limits, op).run(before); });
+}
 
 }  // namespace kw::passes

@@ -10,39 +10,20 @@
 //   }
 //
 // It stands after the passes that make parallel loops, and before `split`, which sizes each version by its own work.
-#include <algorithm>
-#include <utility>
-
-#include "analysis/queries.h"
-#include "ir/writer.h"
-#include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace analysis;
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 /// Gives a copy of an operation values of its own.
 void renumber(Kernel& kernel, Op& copy) {
   ValueMap<Value> fresh;
   for (const Value value : defined_in(copy.blocks[0])) fresh[value] = kernel.add_value(kernel.type(value));
-  const auto renumbered = [&](Values values) {
+  const auto replace = [&](Values& values) {
     for (Value& value : values) value = resolve(fresh, value);
-    return values;
   };
-  for (const auto& [old, value] : fresh) kernel[value].extents = renumbered(kernel[old].extents);
-  const auto visit = [&](Op& op) {
-    op.operands = renumbered(op.operands);
-    op.results = renumbered(op.results);
-    for (Block& block : op.blocks) {
-      block.arguments = renumbered(block.arguments);
-      block.yields = renumbered(block.yields);
-    }
-  };
-  visit(copy);
-  walk(copy.blocks[0], visit);
+  walk_values(copy, replace);
+  for (const auto& [old, value] : fresh) replace(kernel[value].extents = kernel[old].extents);
 }
 
 /// Gives whether it made a second version.
@@ -83,11 +64,9 @@ bool version(Kernel& kernel, Op& parallel, Writer before, const MatmulFilter& bl
 
 void version_single_trip_loops(Kernel& kernel, const MatmulFilter& blocks_k_itself) {
   bool changed = false;
-  for (Op& op : std::exchange(kernel.body.ops, {})) {
-    if (op.code == Opcode::parallel && version(kernel, op, {kernel, kernel.body.ops, op.location}, blocks_k_itself))
-      changed = true;
-    kernel.body.ops.push_back(std::move(op));
-  }
+  for_outermost_parallel(kernel, kernel.body, [&](Op& op, Writer before) {
+    changed = version(kernel, op, before, blocks_k_itself) || changed;
+  });
   if (changed) simplify(kernel);
 }
 
