@@ -10,8 +10,11 @@ namespace {
 
 using ir::Opcode;
 
+/// An interval is of int64 values, so nothing is learnt of floats or of uint64, not even of their constants.
+bool is_tracked(DType dtype) { return casts_exactly(dtype, i64); }
+
 Interval whole(DType dtype) {
-  return is_float(dtype) ? Interval{} : Interval{least_integer(dtype), greatest_integer(dtype)};
+  return is_tracked(dtype) ? Interval{least_integer(dtype), greatest_integer(dtype)} : Interval{};
 }
 
 Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
@@ -37,6 +40,7 @@ Intervals::Intervals(const ir::Kernel& kernel) : kernel_(kernel) {
 }
 
 Interval Intervals::of(ir::Value value) const {
+  if (!is_tracked(kernel_.type(value).dtype)) return {};
   if (const std::optional<int64_t> known = kernel_.known(value)) return {*known, *known};
   const auto found = known_.find(value);
   return found != known_.end() ? found->second : whole(kernel_.type(value).dtype);
@@ -52,7 +56,8 @@ void Intervals::set_indices(const ir::Op& loop) {
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
   if (op.code == Opcode::pieces) return {1, INT32_MAX};
-  if (!is_map(op.code) || is_float(dtype) || is_float(kernel_.type(op.operands.back()).dtype)) return whole(dtype);
+  if (!is_map(op.code) || !is_tracked(dtype) || !is_tracked(kernel_.type(op.operands.back()).dtype))
+    return whole(dtype);
   const Interval result = of_arithmetic(op);
   const bool wraps = result.low < least_integer(dtype) || result.high > greatest_integer(dtype);
   return wraps ? whole(dtype) : result;

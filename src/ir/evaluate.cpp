@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "numeric/float_format.h"
-
 namespace kw::ir {
 namespace {
 
@@ -46,18 +44,16 @@ double on_floats(Opcode code, double a, double b) {
   }
 }
 
-/// Wide enough that nothing below overflows; the caller wraps the result.
-__extension__ using Wide = __int128;
+Int128 floored_quotient(Int128 a, Int128 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
 
-Wide floored_quotient(Wide a, Wide b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
-
-Wide on_integers(Opcode code, DType dtype, Wide a, Wide b) {
-  const int64_t bits = 8 * size_of(dtype);
+/// The caller wraps the result.
+Int128 on_integers(Opcode code, DType dtype, Int128 a, Int128 b) {
+  const int bits = bits_of(dtype);
   const bool shifts_everything_out = b < 0 || b >= bits;
   switch (code) {
     case Opcode::add: return a + b;
     case Opcode::sub: return a - b;
-    case Opcode::mul: return a * b;
+    case Opcode::mul: return static_cast<uint64_t>(a) * static_cast<uint64_t>(b);
     case Opcode::div: return b == 0 ? 0 : floored_quotient(a, b);
     case Opcode::mod: return b == 0 ? 0 : a - floored_quotient(a, b) * b;
     case Opcode::min: return std::min(a, b);
@@ -77,12 +73,12 @@ Wide on_integers(Opcode code, DType dtype, Wide a, Wide b) {
 }  // namespace
 
 Number evaluate(Opcode code, DType dtype, Number a, Number b) {
+  const Int128 x = integer_value(a, dtype), y = integer_value(b, dtype);
   if (is_comparison(code)) {
-    const bool holds = is_float(dtype) ? compare(code, a.real(), b.real()) : compare(code, a.integer(), b.integer());
+    const bool holds = is_float(dtype) ? compare(code, a.real(), b.real()) : compare(code, x, y);
     return Number::of_integer(holds ? 1 : 0);
   }
-  if (!is_float(dtype))
-    return number_from_integer(static_cast<int64_t>(on_integers(code, dtype, a.integer(), b.integer())), dtype);
+  if (!is_float(dtype)) return number_from_integer(on_integers(code, dtype, x, y), dtype);
   if (dtype == f64) return Number::of_real(on_floats(code, a.real(), b.real()));
   // Narrow floats compute in float32 and then round. A double holds enough bits to round to float32 correctly.
   return cast(number_from_real(on_floats(code, a.real(), b.real()), f32), f32, dtype);
@@ -98,11 +94,7 @@ Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> oper
 
 Number identity(Opcode combiner, DType dtype) {
   if (combiner == Opcode::add) return number_from_integer(0, dtype);
-  if (is_float(dtype)) {
-    const double greatest = dtype == f8e4m3 ? largest_finite(dtype) : HUGE_VAL;
-    return Number::of_real(combiner == Opcode::max ? -greatest : greatest);
-  }
-  return Number::of_integer(combiner == Opcode::max ? least_integer(dtype) : greatest_integer(dtype));
+  return combiner == Opcode::max ? least_number(dtype) : greatest_number(dtype);
 }
 
 }  // namespace kw::ir

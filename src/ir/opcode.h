@@ -38,9 +38,9 @@ namespace kw::ir {
   ROW(  ceil,    "ceil",  1,        floats,      same,    1,    false )     \
   ROW(  rint,    "rint",  1,        floats,      same,    1,    false )     \
   ROW(  sqrt,    "sqrt",  1,        floats,      same,    1,    false )     \
-  ROW(  exp,     "exp",   1,        up_to_f32,   same,    4,    false )     \
-  ROW(  log,     "log",   1,        up_to_f32,   same,    4,    false )     \
-  ROW(  tanh,    "tanh",  1,        up_to_f32,   same,    4,    false )
+  ROW(  exp,     "exp",   1,        floats,      same,    4,    false )     \
+  ROW(  log,     "log",   1,        floats,      same,    4,    false )     \
+  ROW(  tanh,    "tanh",  1,        floats,      same,    4,    false )
 
 /// Every other operation has a type rule of its own in typing.cpp. A new row here stops each switch over opcodes from
 /// compiling until it has been given a case.
@@ -86,6 +86,9 @@ enum class Opcode : uint8_t { KW_ARITHMETIC_OPCODES(KW_ENUMERATOR) KW_OTHER_OPCO
 #define KW_LABEL(code, ...) ::kw::ir::Opcode::code: case
 #define KW_ELEMENTWISE \
   KW_ARITHMETIC_OPCODES(KW_LABEL) ::kw::ir::Opcode::select: case ::kw::ir::Opcode::bitcast: case ::kw::ir::Opcode::cast
+/// `KW_CASES_BUT_ARITHMETIC break;` leaves a switch to name each arithmetic opcode, so that it cannot miss a new one.
+#define KW_CASE(code, ...) case ::kw::ir::Opcode::code:
+#define KW_CASES_BUT_ARITHMETIC KW_OTHER_OPCODES(KW_CASE)
 
 // clang-format on
 
@@ -110,7 +113,7 @@ enum : uint8_t { none = 0, reads = 1, writes = 2, declares = 4, fails = 8, print
 }
 
 /// The element types that arithmetic takes. `bits` are integers and bools, and `numbers` all but bools.
-enum class Takes : uint8_t { any, numbers, floats, up_to_f32, integers, bits };
+enum class Takes : uint8_t { any, numbers, floats, integers, bits };
 
 /// The results of an operation.
 enum class Gives : uint8_t {

@@ -10,8 +10,6 @@
 namespace kw::ir {
 namespace {
 
-std::optional<DType> scalar_type_named(std::string_view name) { return name == name_of(f64) ? f64 : dtype_named(name); }
-
 class Parser {
  public:
   Parser(Scanner& in, bool any_stage) : in_(in), any_stage_(any_stage), file_(in.location().file) {}
@@ -74,7 +72,7 @@ class Parser {
   }
 
   DType dtype() {
-    const std::optional<DType> dtype = scalar_type_named(in_.peek_word());
+    const std::optional<DType> dtype = dtype_named(in_.peek_word());
     if (!dtype) in_.expected("a type such as float32");
     in_.word("a type");
     return *dtype;
@@ -120,7 +118,7 @@ class Parser {
     }
     if (in_.accept("true")) return kernel_.constant(boolean, Number::of_integer(1));
     if (in_.accept("false")) return kernel_.constant(boolean, Number::of_integer(0));
-    if (!scalar_type_named(in_.peek_word())) return kernel_.constant(in_.integer());
+    if (!dtype_named(in_.peek_word())) return kernel_.constant(in_.integer());
     const DType type = dtype();
     in_.expect("(");
     const Number number = is_float(type) ? real_of(type) : integer_of(type);
@@ -157,10 +155,9 @@ class Parser {
   }
 
   Number integer_of(DType dtype) {
-    const int64_t integer = in_.integer();
-    if (integer < least_integer(dtype) || integer > greatest_integer(dtype))
-      fail_at(in_.location(), "{} does not fit {}", integer, name_of(dtype));
-    return Number::of_integer(integer);
+    const Int128 integer = in_.peek() == '-' ? Int128{in_.integer()} : in_.unsigned_integer();
+    if (!holds_integer(dtype, integer)) fail_at(in_.location(), "{} does not fit {}", integer, name_of(dtype));
+    return number_from_integer(integer, dtype);
   }
 
   Values values() {

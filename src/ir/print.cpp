@@ -46,7 +46,7 @@ class Printer {
     const DType dtype = info.type.dtype;
     if (dtype == boolean) return info.constant->integer() != 0 ? "true" : "false";
     if (dtype == i64) return std::to_string(info.constant->integer());
-    if (is_integer(dtype)) return fmt::format("{}({})", name_of(dtype), info.constant->integer());
+    if (is_integer(dtype)) return fmt::format("{}({})", name_of(dtype), integer_value(*info.constant, dtype));
     return fmt::format("{}({:.{}g})", name_of(dtype), info.constant->real(), dtype == f64 ? 17 : 9);
   }
 

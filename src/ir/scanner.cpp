@@ -58,6 +58,7 @@ std::string Scanner::string() {
 }
 
 int64_t Scanner::integer() { return number<int64_t>(*this, "an integer"); }
+uint64_t Scanner::unsigned_integer() { return number<uint64_t>(*this, "an integer"); }
 double Scanner::real() { return number<double>(*this, "a number"); }
 
 void Scanner::expected(std::string_view what) const {

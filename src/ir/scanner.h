@@ -21,6 +21,7 @@ class Scanner {
   std::string_view word(std::string_view what);
   std::string string();
   int64_t integer();
+  uint64_t unsigned_integer();
   double real();
 
   [[noreturn]] void expected(std::string_view what) const;

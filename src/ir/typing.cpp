@@ -16,8 +16,6 @@ class Rules {
     if (!has_one_result(op_.code)) error("it has no result");
     Type type = rule(requested);
     check_limits(type.shape);
-    if (type.dtype == f64 && !type.is_scalar())
-      error("only a scalar can be float64, not a tile; convert it to float32");
     return type;
   }
 
@@ -81,7 +79,6 @@ class Rules {
     switch (info_of(op_.code).takes) {
       case Takes::any: return;
       case Takes::numbers: return require(dtype != boolean, "numbers");
-      case Takes::up_to_f32: require(dtype != f64, "float32 and narrower floats"); [[fallthrough]];
       case Takes::floats: return require(is_float(dtype), "floats");
       case Takes::integers: return require(is_integer(dtype), "integers");
       case Takes::bits: return require(!is_float(dtype), "integers or bools");
@@ -91,7 +88,6 @@ class Rules {
   DType converted(DType from, DType to) const {
     if (op_.code == Opcode::bitcast && (size_of(from) != size_of(to) || from == boolean || to == boolean))
       error("{} and {} must be numbers of the same size", name_of(from), name_of(to));
-    if (op_.code == Opcode::bitcast && (from == f64 || to == f64)) error("it does not take float64");
     if (op_.rounding)
       if (const std::optional<std::string> objection = objection_to(op_.rounding->mode, from, to))
         error("{}", *objection);
@@ -295,6 +291,7 @@ class Rules {
       const Type& offset = operand(position);
       if (offset.is_scalar() ? offset.dtype != i64 : !is_integer(offset.dtype))
         error("each offset must hold integers, but one is {}", shown(position));
+      if (!casts_exactly(offset.dtype, i64)) error("an offset is {}; cast it to int64", shown(position));
       all.shape = broadcast_shapes(all.shape, offset.shape, all, offset);
     }
     return all.shape;
@@ -385,8 +382,8 @@ void check_name(const std::string& name, const Location& location) {
 }
 
 DType accumulator_type(DType input) {
-  if (is_float(input)) return f32;
-  return input == i64 ? i64 : i32;
+  if (bits_of(input) >= 32) return input;
+  return is_float(input) ? f32 : i32;
 }
 
 std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {

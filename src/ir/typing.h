@@ -16,7 +16,7 @@ void check_statement(const Kernel& kernel, const Op& op);
 /// Checks a name, which the text form writes without quotes.
 void check_name(const std::string& name, const Location& location);
 
-/// The type in which products of `input` are summed.
+/// The type in which elements or products of `input` are summed: itself, but at least float32 or int32.
 DType accumulator_type(DType input);
 
 /// Axes [from_begin, from_end) of a reshape's operand hold the same elements as [to_begin, to_end) of its result.

@@ -29,8 +29,6 @@ class Verifier {
     std::set<Value> bound;
     for (const TensorInfo& tensor : kernel_.tensors) {
       declare(tensor.name, tensor.location);
-      if (tensor.dtype == f64)
-        fail_at(tensor.location, "`{}` cannot be float64, which is only for scalars; use float32", tensor.name);
       if (static_cast<size_t>(tensor.rank) > kMaxRank)
         fail_at(tensor.location, "`{}` has {} axes; the most is {}", tensor.name, tensor.rank, kMaxRank);
       if (tensor.unit_axis < -1 || tensor.unit_axis >= tensor.rank)
@@ -55,8 +53,9 @@ class Verifier {
       if (parameter.is_tensor()) continue;
       const ValueInfo& info = kernel_[parameter.scalar];
       declare(info.name, kernel_.location);
-      if (info.type != Type{i64} && info.type != Type{f32} && info.type != Type{f64} && info.type != Type{boolean})
-        fail_at(kernel_.location, "the scalar `{}` is {}; use int64, float32, float64 or bool", info.name,
+      if (!info.type.is_scalar() ||
+          (bits_of(info.type.dtype) < 64 && info.type.dtype != f32 && info.type.dtype != boolean))
+        fail_at(kernel_.location, "the scalar `{}` is {}; use int64, uint64, float32, float64 or bool", info.name,
                 to_string(info.type));
       show({parameter.scalar}, true);
     }

@@ -17,7 +17,8 @@ std::string element(const Tensor& tensor, const Shape& index) {
   const Number number = read_number(
       static_cast<const std::byte*>(tensor.data()) + TensorAccess::offset(tensor, index) * size_of(dtype), dtype);
   if (dtype == boolean) return fmt::to_string(number.integer() != 0);
-  return is_float(dtype) ? fmt::to_string(static_cast<float>(number.real())) : fmt::to_string(number.integer());
+  if (is_integer(dtype)) return fmt::to_string(integer_value(number, dtype));
+  return dtype == f64 ? fmt::to_string(number.real()) : fmt::to_string(static_cast<float>(number.real()));
 }
 
 std::string nested(const Tensor& tensor, Shape& index) {

@@ -129,11 +129,11 @@ int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t k) {
 
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
   if (input == bf16 && isa.has(kBf16Pairs)) return MultiplyAdd::bf16_pairs;
-  if (is_float(input)) return MultiplyAdd::float32;
+  if (is_float(input)) return input == f64 ? MultiplyAdd::float64 : MultiplyAdd::float32;
   if (input == i8 && isa.has(kInt8Quads)) return MultiplyAdd::int8_quads;
   if (input == i8 && isa.has(kOffsetQuads)) return MultiplyAdd::offset_quads;
-  if (size_of(input) <= 2) return MultiplyAdd::int16_pairs;
-  return input == i32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
+  if (casts_exactly(input, integer_type(16))) return MultiplyAdd::int16_pairs;
+  return bits_of(input) <= 32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
 
 PackedLayout MatmulBlocking::column_layout(int64_t k_words) const { return layout(columns(), k_words); }

@@ -11,6 +11,7 @@ namespace kw {
 
 enum class MultiplyAdd : uint8_t {
   float32,
+  float64,
   bf16_pairs,
   int16_pairs,
   int8_quads,
@@ -22,6 +23,9 @@ enum class MultiplyAdd : uint8_t {
 
 MultiplyAdd choose_instruction(const InstructionSet& isa, DType input);
 
+constexpr int word_bytes(MultiplyAdd instruction) {
+  return instruction == MultiplyAdd::int64 || instruction == MultiplyAdd::float64 ? 8 : 4;
+}
 constexpr int elements_per_word(MultiplyAdd instruction) {
   if (instruction == MultiplyAdd::int8_quads || instruction == MultiplyAdd::offset_quads) return 4;
   return instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int16_pairs ? 2 : 1;
@@ -70,7 +74,7 @@ struct MatmulBlocking {
   bool rows_in_place = false;  ///< Whether the microkernel reads its rows where they are.
 
   int elements_per_word() const { return kw::elements_per_word(instruction); }
-  int64_t word_bytes() const { return instruction == MultiplyAdd::int64 ? 8 : 4; }
+  int64_t word_bytes() const { return kw::word_bytes(instruction); }
   int64_t columns() const { return int64_t{lanes} * vectors; }
 
   PackedLayout column_layout(int64_t k_words) const;

@@ -24,54 +24,82 @@ Reg to_integral(Code& code, const Reg& value, Round mode) {
 }
 
 Reg saturate(Code& code, const Reg& value, DType to) {
-  const auto low = static_cast<double>(least_integer(to));
-  const Reg held = value.is_nan().choose(value.like(0), value.max(low));
+  const Reg held = value.is_nan().choose(value.like(0), value.max(static_cast<double>(least_integer(to))));
   if (casts_exactly(to, f32))
     return held.min(greatest_integer(to)).convert(LLVMFPToSI, code.int_type(32)).resize(bits_of(to));
-  const Reg converted = held.convert(LLVMFPToSI, register_type(code, to));
-  return (held >= -low).choose(converted.like(greatest_integer(to)), converted);
+  const bool is_signed = is_signed_integer(to);
+  const Reg converted = held.convert(is_signed ? LLVMFPToSI : LLVMFPToUI, register_type(code, to));
+  const Reg is_beyond = held >= power_of_two(bits_of(to) - (is_signed ? 1 : 0));
+  return is_beyond.choose(converted.like(greatest_number(to).integer()), converted);
 }
 
-/// An integral value with the same low bits that lies within the range of `to`. Every step is exact.
+/// The low bits of an integral value. Every step is exact. Infinities and NaN have no bits, and saturate.
 Reg wrap(Code& code, const Reg& integral, DType to) {
   const double period = power_of_two(bits_of(to));
   const Reg rest = integral - to_integral(code, integral * (1 / period), Round::rint) * period;
-  const Reg within = to == u8 ? (rest < 0).choose(rest + period, rest) : rest.equals(period / 2).choose(-rest, rest);
-  return rest.is_nan().choose(integral, within);
+  const Reg as_signed = rest.equals(period / 2).choose(-rest, rest);
+  return rest.is_nan().choose(saturate(code, integral, to), as_signed.convert(LLVMFPToSI, register_type(code, to)));
 }
 
 Reg float_to_integer(Code& code, const Reg& value, DType to, Rounding rounding) {
   // The conversion instruction truncates by itself.
   if (rounding == Rounding{Round::trunc, true}) return saturate(code, value, to);
-  const Reg integral = to_integral(code, value, rounding.mode);
-  return saturate(code, rounding.saturate ? integral : wrap(code, integral, to), to);
+  return (rounding.saturate ? saturate : wrap)(code, to_integral(code, value, rounding.mode), to);
 }
 
-Reg integer_to_float32(Code& code, const Reg& value, DType from, Round mode) {
-  if (casts_exactly(from, f32) || Rounding{mode}.is_nearest_even())
-    return value.convert(from == boolean ? LLVMUIToFP : LLVMSIToFP, code.float_type());
+Reg integer_to_integer(Reg value, DType from, DType to, bool saturates) {
+  if (saturates && !casts_exactly(from, to)) {
+    const int64_t greatest = std::min(greatest_integer(from), greatest_integer(to));
+    value = is_signed_integer(from) ? value.max(least_integer(to)).min(greatest)
+                                    : value.below(greatest).choose(value, value.like(greatest));
+  }
+  return value.resize(bits_of(to), is_signed_integer(from));
+}
+
+/// To float32 or float64.
+Reg integer_to_float(Code& code, const Reg& value, DType from, DType to, Round mode) {
+  if (casts_exactly(from, to) || Rounding{mode}.is_nearest_even())
+    return value.convert(is_signed_integer(from) ? LLVMSIToFP : LLVMUIToFP, register_type(code, to));
+  if (!is_signed_integer(from)) {
+    // Beyond int64, half of it rounds the same way if its last bit is kept.
+    const Reg wide = value.resize(64, false), is_beyond = wide < 0;
+    const Reg real = integer_to_float(code, is_beyond.choose(wide.logical_shift(1) | (wide & 1), wide), i64, to, mode);
+    return is_beyond.choose(real * 2, real);
+  }
   const Reg magnitude = (value < 0).choose(-value, value);
   const Reg leading_zeros = code.intrinsic("llvm.ctlz", {value.type()}, {magnitude, code.truth(false)});
-  const Reg dropped = (value.like(bits_of(from) - 24) - leading_zeros).max(0);
+  const Reg dropped = (value.like(bits_of(from) - info_of(to).mantissa_bits - 1) - leading_zeros).max(0);
   const Reg exact = shift_right_rounding(magnitude, dropped, mode, value < 0) << dropped;
-  const Reg converted = exact.convert(LLVMUIToFP, code.float_type());
+  const Reg converted = exact.convert(LLVMUIToFP, register_type(code, to));
   return (value < 0).choose(-converted, converted);
 }
 
-/// Of a float64, which a narrower float can then round as if from that.
-Reg to_odd_float32(Code& code, const Reg& value) {
+/// Of a float64. The instruction rounds to nearest, and the other modes take a neighbour of that.
+Reg to_float32(Code& code, Reg value, Rounding rounding) {
+  if (rounding.saturate)
+    value = value.is_nan().choose(value.like(0), value.max(-largest_finite(f32)).min(largest_finite(f32)));
   const Reg nearest = value.convert(LLVMFPTrunc, code.float_type());
-  const auto magnitude = [&](const Reg& real) { return code.intrinsic("llvm.fabs", {real.type()}, {real}); };
-  const Reg rounded = magnitude(nearest.convert(LLVMFPExt, value.type())), exact = magnitude(value);
+  if (rounding.is_nearest_even()) return nearest;
+  const auto magnitude = [&](const Reg& real) {
+    return code.intrinsic("llvm.fabs", {value.type()}, {real.convert(LLVMFPExt, value.element_type())});
+  };
+  const Reg rounded = magnitude(nearest), exact = magnitude(value);
   const Reg truncated = as_bits(code, nearest) - (rounded > exact).resize(32, false);
-  return as_float(code, truncated | ((rounded > exact) | (rounded < exact)).resize(32, false));
+  const Reg is_inexact = (rounded > exact) | (rounded < exact), next = as_float(code, truncated + 1);
+  switch (rounding.mode) {
+    case Round::floor: return (is_inexact & (value < 0)).choose(next, as_float(code, truncated));
+    case Round::ceil: return (is_inexact & (value > 0)).choose(next, as_float(code, truncated));
+    case Round::round: return (exact - rounded).equals(magnitude(next) - exact).choose(next, nearest);
+    case Round::odd: return as_float(code, truncated | is_inexact.resize(32, false));
+    default: return as_float(code, truncated);
+  }
 }
 
 }  // namespace
 
 LLVMTypeRef register_type(const Code& code, DType dtype) {
-  if (dtype == f64) return LLVMDoubleTypeInContext(code.context());
-  return dtype == f32 ? code.float_type() : code.int_type(bits_of(dtype));
+  return is_float(dtype) && dtype == compute_type(dtype) ? code.float_type(bits_of(dtype))
+                                                         : code.int_type(bits_of(dtype));
 }
 
 Reg constant(const Code& code, DType dtype, Number number) {
@@ -81,28 +109,22 @@ Reg constant(const Code& code, DType dtype, Number number) {
 
 Reg cast(Code& code, const Reg& value, DType from, DType to, Rounding rounding) {
   if (from == to && rounding == Rounding{}) return value;
-  if (from == u8) return cast(code, value.resize(16, false), i16, to, rounding);  // all below is signed
   if (to == boolean) return (is_float(from) ? widen(code, value, from) : value).differs(0);
-  if (to == f64 && is_float(from)) return widen(code, value, from).convert(LLVMFPExt, register_type(code, f64));
-  if (to == f64) return value.convert(from == boolean ? LLVMUIToFP : LLVMSIToFP, register_type(code, f64));
-  if (from == f64 && to == f32) return value.convert(LLVMFPTrunc, code.float_type());
-  if (from == f64 && is_float(to)) return narrow(code, to_odd_float32(code, value), to, rounding);
-  if (is_float(from)) {
-    const Reg wide = widen(code, value, from);
-    if (is_integer(to)) return float_to_integer(code, wide, to, rounding);
-    if (to == f32) return rounding.mode == Round::none ? wide : to_integral(code, wide, rounding.mode);
-    return rounding.mode == Round::hybrid ? narrow_hybrid(code, value, from, rounding.saturate)
-                                          : narrow(code, wide, to, rounding);
+  if (!is_float(from)) {
+    if (is_integer(to)) return integer_to_integer(value, from, to, rounding.saturate);
+    if (to == compute_type(to)) return integer_to_float(code, value, from, to, rounding.mode);
+    // Integers too long for float32 overflow the other floats anyway. For bfloat16, rounding to odd keeps all that a
+    // second rounding needs.
+    return narrow(code, integer_to_float(code, value, from, f32, to == bf16 ? Round::odd : Round::rint), to, rounding);
   }
-  if (is_integer(to)) {
-    const bool clamps = rounding.saturate && !casts_exactly(from, to);
-    const int64_t greatest = std::min(greatest_integer(from), greatest_integer(to));
-    return (clamps ? value.max(least_integer(to)).min(greatest) : value).resize(bits_of(to), from != boolean);
-  }
-  if (to == f32) return integer_to_float32(code, value, from, rounding.mode);
-  // Integers too long for float32 overflow the other floats anyway. For bfloat16, rounding to odd keeps all that a
-  // second rounding needs.
-  return narrow(code, integer_to_float32(code, value, from, to == bf16 ? Round::odd : Round::rint), to, rounding);
+  if (rounding.mode == Round::hybrid) return narrow_hybrid(code, value, from, rounding.saturate);
+  const Reg wide = widen(code, value, from);
+  if (is_integer(to)) return float_to_integer(code, wide, to, rounding);
+  if (to == compute_type(from)) return rounding.mode == Round::none ? wide : to_integral(code, wide, rounding.mode);
+  if (to == f64) return wide.convert(LLVMFPExt, register_type(code, f64));
+  if (to == f32) return to_float32(code, value, rounding);
+  // A narrower float rounds a float32 that was rounded to odd as it would round the float64 itself.
+  return narrow(code, from == f64 ? to_float32(code, value, {Round::odd}) : wide, to, rounding);
 }
 
 }  // namespace kw::cpu

@@ -31,7 +31,9 @@ class Code {
   LLVMModuleRef module() const { return module_.get(); }
   LLVMContextRef context() const { return context_.get(); }
   LLVMTypeRef int_type(int bits) const { return LLVMIntTypeInContext(context(), bits); }
-  LLVMTypeRef float_type() const { return LLVMFloatTypeInContext(context()); }
+  LLVMTypeRef float_type(int bits = 32) const {
+    return bits == 32 ? LLVMFloatTypeInContext(context()) : LLVMDoubleTypeInContext(context());
+  }
   LLVMTypeRef pointer_type() const { return LLVMPointerTypeInContext(context(), 0); }
 
   Reg reg(LLVMValueRef value) const { return {builder_.get(), value}; }
@@ -110,8 +112,12 @@ class Code {
   Owned<LLVMBuilderRef> builder_;
 };
 
-// Between float32 and its bits.
-inline Reg as_float(const Code& code, const Reg& bits) { return bits.convert(LLVMBitCast, code.float_type()); }
-inline Reg as_bits(const Code& code, const Reg& value) { return value.convert(LLVMBitCast, code.int_type(32)); }
+// Between a float32 or float64 and its bits.
+inline Reg as_float(const Code& code, const Reg& bits) {
+  return bits.convert(LLVMBitCast, code.float_type(bits.bits()));
+}
+inline Reg as_bits(const Code& code, const Reg& value) {
+  return value.convert(LLVMBitCast, code.int_type(value.bits()));
+}
 
 }  // namespace kw::cpu

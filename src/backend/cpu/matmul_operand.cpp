@@ -15,8 +15,9 @@ Reg alternated(const Reg& a, const Reg& b) {
 }  // namespace
 
 LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
-  if (instruction == MultiplyAdd::float32) return code.float_type();
-  return code.int_type(instruction == MultiplyAdd::int64 ? 64 : 32);
+  const int bits = 8 * word_bytes(instruction);
+  const bool is_real = instruction == MultiplyAdd::float32 || instruction == MultiplyAdd::float64;
+  return is_real ? code.float_type(bits) : code.int_type(bits);
 }
 
 OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand, ir::Value tile, OperandBlock block)
@@ -119,7 +120,10 @@ Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::bf16_pairs && dtype() != bf16)  // an 8-bit float, which it holds exactly
     return as_bits(code_, cast(code_, elements, dtype(), f32)).logical_shift(16).resize(16);
   if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != plan_.vector_operand) return elements ^ -128;
-  return blocking().instruction == MultiplyAdd::int16_pairs ? cast(code_, elements, dtype(), i16) : elements;
+  // Integers are extended to their share of a word.
+  return is_float(dtype())
+             ? elements
+             : elements.resize(8 * word_bytes(blocking().instruction) / per_word_, is_signed_integer(dtype()));
 }
 
 }  // namespace kw::cpu

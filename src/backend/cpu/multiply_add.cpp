@@ -52,7 +52,8 @@ Reg multiply_int16_pairs(Code& code, const CpuTarget& target, const Reg& a, cons
 /// Null if the multiply and the add are two instructions.
 Reg fused(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& a, const Reg& b, const Reg& sum) {
   switch (instruction) {
-    case MultiplyAdd::float32: return code.multiply_add(a, b, sum);
+    case MultiplyAdd::float32:
+    case MultiplyAdd::float64: return code.multiply_add(a, b, sum);
     case MultiplyAdd::bf16_pairs: return add_bf16_pairs(code, target, a, b, sum);
     case MultiplyAdd::int8_quads:
     case MultiplyAdd::offset_quads: return add_quads(code, target, instruction == MultiplyAdd::offset_quads, a, b, sum);
@@ -65,7 +66,7 @@ Reg fused(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Re
 }  // namespace
 
 Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector) {
-  if (target.emulated() || instruction == MultiplyAdd::int64) return vector;  // it fills several registers
+  if (target.emulated() || word_bytes(instruction) == 8) return vector;  // it fills several registers
   return code.pin(vector, target.machine.architecture == Architecture::x86_64 ? 'v' : 'w');
 }
 

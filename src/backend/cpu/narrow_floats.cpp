@@ -6,6 +6,7 @@ namespace kw::cpu {
 namespace {
 
 // The fields of a float32.
+constexpr int kMantissaBits = 23, kExponentBias = 127;
 constexpr int32_t kOne = 1 << kMantissaBits;
 constexpr int32_t kInfinity = 0x7F800000;
 constexpr int32_t kNan = 0x7FC00000;
@@ -114,7 +115,7 @@ Reg narrow_to_fixed_fields(const Parts& x, DType to, Rounding rounding) {
   const Reg unbounded = (above_least.max(0) << format.mantissa_bits) +
                         shift_right_rounding(x.significand, dropped, rounding.mode, x.negative);
   const Reg magnitude = unbounded.min(x.bits.like(format.overflow_code()) - x.stays_finite(rounding).resize(32, false));
-  const auto width = static_cast<int>(8 * size_of(to));
+  const auto width = bits_of(to);
   const Reg sign = x.bits.logical_shift(32 - width) & format.sign_bit();
   return x.is_nan().choose(rounding.saturate ? sign.like(0) : sign | format.nan_code(), sign | magnitude).resize(width);
 }

@@ -6,7 +6,7 @@
 
 namespace kw::cpu {
 
-/// Any float as a float32.
+/// A float in its compute_type.
 Reg widen(Code& code, const Reg& value, DType from);
 /// A float32 as a narrower float, in any mode but hybrid.
 Reg narrow(Code& code, const Reg& value, DType to, Rounding rounding);

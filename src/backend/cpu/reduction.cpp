@@ -65,7 +65,7 @@ class Reduction {
       return run(stepping(extent, capacity), code_.index(0), {});
     LLVMTypeRef wide = register_type(code_, f64);
     const auto rounded = [&](Regs totals) {
-      for (Reg& total : totals) total = total.convert(LLVMFPTrunc, code_.float_type());
+      for (Reg& total : totals) total = total.convert(LLVMFPTrunc, identity_.element_type());
       return totals;
     };
     const bool all_whole = extent.remainder(length).known() == 0;

@@ -11,9 +11,6 @@
 
 namespace kw::cpu {
 
-/// Of float32, for code that works on its bits.
-inline constexpr int kMantissaBits = 23, kExponentBias = 127;
-
 /// A scalar or vector of generated code. Operators pick the float or the signed integer instruction by type, turn a
 /// C++ number into a constant of the other side's type, and repeat a scalar to match a vector.
 class Reg {
@@ -32,6 +29,11 @@ class Reg {
   bool is_float() const {
     return LLVMGetTypeKind(element_type()) == LLVMFloatTypeKind ||
            LLVMGetTypeKind(element_type()) == LLVMDoubleTypeKind;
+  }
+  /// Of each element.
+  int bits() const {
+    if (!is_float()) return static_cast<int>(LLVMGetIntTypeWidth(element_type()));
+    return LLVMGetTypeKind(element_type()) == LLVMFloatTypeKind ? 32 : 64;
   }
   /// The value of a constant integer scalar.
   std::optional<int64_t> known() const;

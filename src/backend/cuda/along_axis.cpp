@@ -1,6 +1,7 @@
 // Reductions, scans and sorts.
 #include "backend/cuda/nests.h"
 #include "ir/evaluate.h"
+#include "ir/typing.h"
 
 namespace kw::cuda {
 namespace {
@@ -19,7 +20,7 @@ class AlongAxis {
         nest_(nest),
         source_(op.operands[0]),
         dtype_(context.dtype(source_)),
-        wide_(total_type(dtype_)),
+        wide_(ir::accumulator_type(dtype_)),
         how_(fmt::format("kw::Combiner::{}", name_of(op.combiner))),
         identity_(literal(ir::identity(op.combiner, dtype_), wide_)),
         totals_(nest.totals ? context.home(*nest.totals).base : fmt::format("({}*)nullptr", type_name(wide_))) {}
@@ -41,7 +42,8 @@ class AlongAxis {
   /// Adding zero turns -0 into +0.
   void finish(const Position& position, const Lanes& total) {
     const std::string value =
-        cast_of(wide_ == f32 ? fmt::format("float({}) + 0.0f", total.at_lane()) : total.at_lane(), wide_, dtype_);
+        cast_of(is_float(wide_) ? fmt::format("{}({}) + 0.0f", type_name(wide_), total.at_lane()) : total.at_lane(),
+                wide_, dtype_);
     context_.buffer(op_.result()).store(out_, position, define(out_, dtype_, position.lanes, total.varies, value));
   }
 

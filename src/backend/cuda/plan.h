@@ -64,9 +64,6 @@ struct Plan {
   std::map<Space, int64_t> bytes;
 };
 
-/// The type that reductions and scans combine in.
-DType total_type(DType dtype);
-
 // The steps, in order.
 void choose_axes(const ir::Kernel& kernel, passes::Schedule& schedule);
 void plan_nests(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan);

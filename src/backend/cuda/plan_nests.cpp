@@ -1,5 +1,6 @@
 // Gives each loop nest its thread layout, and the memory that it works in.
 #include "backend/cuda/plan.h"
+#include "ir/typing.h"
 
 namespace kw::cuda {
 namespace {
@@ -70,7 +71,7 @@ class Nests {
     const Shape& lines = shape(source);
     if (root.code == Opcode::reduce && axis_of(source) != root.axis && lines[axis_of(source)] >= kWarpThreads)
       return {plan_.layout_along(shape(root.result()), axis_of(source))};  // each thread has totals of its own
-    const DType dtype = total_type(kernel_.type(source).dtype);
+    const DType dtype = ir::accumulator_type(kernel_.type(source).dtype);
     Nest nest{plan_.layout_along(lines, root.axis)};
     if (root.code != Opcode::sort && nest.layout.across > kWarpThreads)
       nest.totals = home_for(root, dtype, kBlockWarps);
@@ -107,8 +108,6 @@ class Nests {
 };
 
 }  // namespace
-
-DType total_type(DType dtype) { return is_float(dtype) ? f32 : dtype == i64 ? i64 : i32; }
 
 ThreadLayout Plan::layout_along(const Shape& shape, int axis) const {
   // A small tile has shorter runs, so that more threads take part.

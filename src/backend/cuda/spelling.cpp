@@ -7,7 +7,7 @@ namespace {
 
 using ir::Opcode;
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
+bool is_narrow_float(DType dtype) { return dtype != compute_type(dtype); }
 std::string mode_of(Round mode) { return fmt::format("kw::Round::{}", name_of(mode)); }
 
 std::string_view symbol_of(Opcode code, DType dtype) {
@@ -25,9 +25,13 @@ std::string_view symbol_of(Opcode code, DType dtype) {
   }
 }
 
-std::string integer_as_float(const std::string& value, DType from, DType to, Rounding rounding) {
-  if (casts_exactly(from, f32) || (to == f32 && rounding.is_nearest_even())) return fmt::format("float({})", value);
-  return fmt::format("kw::to_float<{}>({})", mode_of(to == f32 ? rounding.mode : Round::odd), value);
+/// To float32 or float64, from an integer or a wider float.
+std::string rounded_to_float(const std::string& value, DType from, DType to, Rounding rounding) {
+  const bool saturates = rounding.saturate && can_saturate(from, to);
+  if (casts_exactly(from, to) || (rounding.is_nearest_even() && !saturates))
+    return fmt::format("{}({})", type_name(to), value);
+  if (is_float(from)) return fmt::format("kw::to_float32<{}, {}>({})", mode_of(rounding.mode), saturates, value);
+  return fmt::format("kw::to_float<{}, {}>({})", type_name(to), mode_of(rounding.mode), value);
 }
 
 }  // namespace
@@ -41,7 +45,7 @@ std::string literal(Number number, DType dtype) {
     const std::string digits = fmt::to_string(static_cast<float>(number.real()));
     return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
   }
-  if (is_float(dtype) || dtype == i64)
+  if (is_float(dtype) || bits_of(dtype) == 64)
     return fmt::format("{}({:#x})", dtype == f32 ? "kw::from_bits" : type_name(dtype), to_bits(number, dtype));
   return fmt::format("{}({})", type_name(dtype), number.integer());
 }
@@ -54,14 +58,13 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
     return fmt::format("kw::to_integer<{}, {}, {}>({})", type_name(to), mode_of(rounding.mode), rounding.saturate,
                        wide);
   if (is_integer(to))
-    return fmt::format(fmt::runtime(rounding.saturate ? "kw::saturate<{}>({})" : "{}({})"), type_name(to), value);
-  if (to == f64) return fmt::format("double({})", wide);
-  if (from == f64) wide = fmt::format("{}({})", to == f32 ? "float" : "kw::to_odd_float", value);
-  if (!is_float(from)) wide = integer_as_float(value, from, to, rounding);
-  if (to == f32)
-    return from == f32 && rounding.mode != Round::none
-               ? fmt::format("kw::to_integral<{}>({})", mode_of(rounding.mode), wide)
-               : wide;
+    return fmt::format(fmt::runtime(rounding.saturate && !casts_exactly(from, to) ? "kw::saturate<{}>({})" : "{}({})"),
+                       type_name(to), value);
+  if (to == compute_type(from))
+    return rounding.mode == Round::none ? wide : fmt::format("kw::to_integral<{}>({})", mode_of(rounding.mode), wide);
+  if (to == compute_type(to)) return rounded_to_float(wide, from, to, rounding);
+  // Rounding to odd lets the narrower float round again as if from the source.
+  if (compute_type(from) != f32) wide = rounded_to_float(value, from, f32, {Round::odd});
   if (from == f16 && rounding.mode == Round::hybrid)
     return fmt::format("kw::narrow_hybrid<{}>({})", rounding.saturate, value);
   if (rounding == Rounding{}) return fmt::format("kw::narrow<{}>({})", type_name(to), wide);
@@ -71,7 +74,7 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
 std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
   if (code == Opcode::bit_not)
     return dtype == boolean ? "!" + operands[0] : fmt::format("{}(~{})", type_name(dtype), operands[0]);
-  const DType wide = is_narrow_float(dtype) ? f32 : dtype;
+  const DType wide = compute_type(dtype);
   for (std::string& operand : operands) operand = cast_of(operand, dtype, wide);
   const std::string_view symbol = symbol_of(code, dtype);
   const std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))

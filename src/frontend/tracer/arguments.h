@@ -22,6 +22,9 @@ inline int axis_of(const Operand& tile, int axis) {
   return resolve_axis(axis, static_cast<int>(as_value(tile).shape().size()), Trace::here(tile));
 }
 
+/// promoted(), but two integers must meet in an integer.
+DType common_type(DType a, DType b, Here here);
+
 inline ir::Bounds ir_bounds(Bounds bounds) {
   if (bounds == Bounds::automatic) return ir::Bounds::automatic;
   return bounds == Bounds::clipped ? ir::Bounds::clipped : ir::Bounds::exact;

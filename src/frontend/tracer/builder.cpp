@@ -104,7 +104,7 @@ void Builder::require(const Operand& condition, const std::string& message, cons
 }
 
 void Builder::print(const std::string& label, const Operand& tile, Here here) {
-  const Value shown = constant(tile).to(Trace::dtype(tile) == f64 ? f32 : Trace::dtype(tile), here);
+  const Value shown = constant(tile);
   Indices extents;
   for (int axis = 0; axis < std::ssize(shown.shape()); ++axis) extents.emplace_back(shown.extent(axis, here));
   local("printed", shown.dtype(), extents, here).store(Indices(extents.size(), 0), shown, here);

@@ -17,10 +17,12 @@ DType common_type(std::span<const Operand> operands) {
   DType of_literals = boolean;
   for (const Operand& operand : operands) {
     const DType dtype = Trace::dtype(operand);
-    if (Trace::is_literal(operand))
-      of_literals = promoted(of_literals, dtype);
+    if (!Trace::is_literal(operand))
+      of_values = lang::common_type(of_values.value_or(dtype), dtype, Trace::here(operand));
+    else if (is_integer(of_literals) && is_integer(dtype))
+      of_literals = dtype == u64 ? u64 : of_literals;  // only a literal beyond int64 is uint64
     else
-      of_values = promoted(of_values.value_or(dtype), dtype);
+      of_literals = promoted(of_literals, dtype);
   }
   if (!of_values || *of_values == boolean || (is_float(of_literals) && !is_float(*of_values))) return of_literals;
   return *of_values;
@@ -67,6 +69,13 @@ Operand widened_to_sum(const Operand& tile, int axis) {
 
 }  // namespace
 
+DType lang::common_type(DType a, DType b, Here here) {
+  if (is_integer(a) && is_integer(b) && is_float(promoted(a, b)))
+    ir::fail_at(Trace::locate(here), "no integer type holds both {} and {}; convert one with .to()", name_of(a),
+                name_of(b));
+  return promoted(a, b);
+}
+
 Value operator+(const Operand& a, const Operand& b) { return map(Opcode::add, a, b); }
 Value operator-(const Operand& a, const Operand& b) { return map(Opcode::sub, a, b); }
 Value operator*(const Operand& a, const Operand& b) { return map(Opcode::mul, a, b); }
@@ -109,7 +118,8 @@ Value sum(const Operand& tile, int axis) { return reduce(Opcode::add, widened_to
 
 Value mean(const Operand& tile, int axis) {
   const Here here = Trace::here(tile);
-  return Operand(sum(converted(tile, f32), axis), here) / Operand(as_value(tile).extent(axis, here), here);
+  return Operand(sum(converted(tile, promoted(Trace::dtype(tile), f32)), axis), here) /
+         Operand(as_value(tile).extent(axis, here), here);
 }
 
 Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }

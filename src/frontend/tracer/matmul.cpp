@@ -5,6 +5,7 @@
 
 #include "frontend/tracer/arguments.h"
 #include "ir/deep_product.h"
+#include "ir/typing.h"
 
 namespace kw {
 
@@ -27,14 +28,15 @@ Value multiply_as(DType dtype, Trace& trace, const Value& a, const Value& b, con
 
 Value multiply(const OnBehalfOf& caller, const Value& a, const Value& b, const Addend& addend) {
   Trace& trace = caller.trace();
-  const DType dtype = promoted(a.dtype(), b.dtype());
+  const DType dtype = lang::common_type(a.dtype(), b.dtype(), Here());
   const Shape left = a.shape(), right = b.shape();
   // The IR's rules word the error for shapes that do not fit.
   if (!is_integer(dtype) || left.size() < 2 || right.size() < 2 || left.back() != right.end()[-2])
     return multiply_as(dtype, trace, a, b, addend);
   const int64_t depth = left.back(), most = most_products_in_int32(a.dtype(), b.dtype());
-  if (addend ? addend->dtype() != i64 : depth <= most) return multiply_as(dtype, trace, a, b, addend);
-  if (most < std::min(depth, kShallowestPiece)) return multiply_as(i64, trace, a, b, addend);
+  const DType widest = is_unsigned_integer(ir::accumulator_type(dtype)) ? u64 : i64;
+  if (addend ? addend->dtype() != widest : depth <= most) return multiply_as(dtype, trace, a, b, addend);
+  if (most < std::min(depth, kShallowestPiece)) return multiply_as(widest, trace, a, b, addend);
   const auto in_pieces = [&] {
     const ir::Value x = trace.read(a.to(dtype)), y = trace.read(b.to(dtype));
     const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));

@@ -59,12 +59,15 @@ class Keys {
   Keys(DType dtype, int64_t length, Order order)
       : dtype_(dtype),
         bits_(size_of(dtype) <= 2 && length <= 1 << 15 ? 16 : 32),
-        half_(bits_ == 16 ? i16 : i32),
-        whole_(bits_ == 16 ? i32 : i64),
+        half_(integer_type(bits_)),
+        whole_(integer_type(2 * bits_)),
         real_(bits_ == 32    ? f32
               : dtype == f16 ? f16
                              : bf16),
-        flip_(order == Order::descending ? -1 : 0) {}
+        flip_(order == Order::descending ? -1 : 0) {
+    // An unsigned integer that fills its half is in signed order once its top bit is flipped.
+    if (is_unsigned_integer(dtype) && bits_of(dtype) == bits_) flip_ ^= least_integer(half_);
+  }
 
   Value encode(Trace& trace, const Value& tile, int axis) const {
     Value low = positions(trace, tile, axis, i32) << 1;
@@ -94,16 +97,23 @@ class Keys {
   DType half_;
   DType whole_;
   DType real_;
-  int flip_;
+  int64_t flip_;
 };
+
+/// An int64 for each element of 64 bits, in the same order. Both zeros have one, and NaN has the greatest.
+Value ordered_bits(const Value& tile) {
+  if (is_integer(tile.dtype())) return is_signed_integer(tile.dtype()) ? tile : tile.to(i64) ^ INT64_MIN;
+  const Value magnitude = abs(tile).bitcast(i64);
+  return where(tile != tile, INT64_MAX, where(tile < 0, -magnitude, magnitude));
+}
 
 Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Order order) {
   Shape shape = tile.shape();
-  if (tile.dtype() == i64) {
+  if (bits_of(tile.dtype()) == 64) {
     // Too long for a key, so by the low half, and then stably by the high one.
-    const Value by_low = first_sorted(trace, tile.to(i32) ^ INT32_MIN, shape[axis], axis, order).indices;
+    const Value by_low = first_sorted(trace, ordered_bits(tile).to(i32) ^ INT32_MIN, shape[axis], axis, order).indices;
     const Value partly = gather(tile, by_low, axis);
-    const Value by_high = first_sorted(trace, (partly >> 32).to(i32), count, axis, order).indices;
+    const Value by_high = first_sorted(trace, (ordered_bits(partly) >> 32).to(i32), count, axis, order).indices;
     return {gather(partly, by_high, axis), gather(by_low, by_high, axis)};
   }
   const Keys keys(tile.dtype(), std::exchange(shape[axis], count), order);

@@ -36,8 +36,7 @@ Value TensorRef::load(Here here) const {
 
 Value TensorRef::at(const Indices& indices, Here here) const {
   const Value element = load(indices, {}, Bounds::exact, here);
-  if (dtype() == boolean) return element;
-  return element.to(is_float(dtype()) ? f32 : i64, here);
+  return element.to(is_integer(dtype()) && casts_exactly(dtype(), i64) ? i64 : compute_type(dtype()), here);
 }
 
 void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) const {

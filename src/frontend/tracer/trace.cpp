@@ -87,8 +87,12 @@ ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type)
 
 ir::Value Trace::index(const Operand& operand) {
   const ir::Value value = read(operand);
-  return is_integer(kernel_.type(value).dtype) && !kernel_.is_tile(value) ? writer(operand.here_).cast(value, i64)
-                                                                          : value;
+  const DType dtype = kernel_.type(value).dtype;
+  if (!is_integer(dtype)) return value;
+  if (casts_exactly(dtype, i64)) return kernel_.is_tile(value) ? value : writer(operand.here_).cast(value, i64);
+  // A uint64 beyond int64 is past the end of every tensor, and must not wrap to something small.
+  return writer(operand.here_)
+      .value({.code = Opcode::cast, .operands = {value}, .rounding = Rounding{.saturate = true}}, {i64});
 }
 
 void Trace::append_indices(ir::Values& operands, const Indices& indices) {

@@ -18,9 +18,10 @@
 extern "C" float fabsf(float), floorf(float), ceilf(float), rintf(float), roundf(float), truncf(float), sqrtf(float),
     copysignf(float, float), fmodf(float, float), fmaf(float, float, float);
 extern "C" double fabs(double), floor(double), ceil(double), rint(double), round(double), trunc(double), sqrt(double),
-    copysign(double, double), fmod(double, double);
+    copysign(double, double), fmod(double, double), fma(double, double, double), exp(double), log(double), tanh(double);
 
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

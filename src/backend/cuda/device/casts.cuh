@@ -17,10 +17,12 @@ KW_INLINE To bitcast(From x) {
     return To(__float_as_uint(x));
   else if constexpr (same<To, float>)
     return from_bits(u32(x));
-  else if constexpr (sizeof(To) == 1)
-    return To(static_cast<unsigned char>(x));
+  else if constexpr (same<From, double>)
+    return To(__double_as_longlong(x));
+  else if constexpr (same<To, double>)
+    return __longlong_as_double(i64(x));
   else
-    return To(static_cast<unsigned short>(x));
+    return To(x);
 }
 
 KW_INLINE float widen(bf16 x) { return from_bits(u32(x) << 16); }
@@ -157,62 +159,69 @@ KW_INLINE float to_integral(float x) {
   return truncf(x) == x ? x : copysignf(2 * truncf(fabsf(x) / 2) + 1, x);
 }
 
+template <Round Mode>
+KW_INLINE double to_integral(double x) {
+  if (Mode == Round::floor) return ::floor(x);
+  if (Mode == Round::ceil) return ::ceil(x);
+  if (Mode == Round::round) return ::round(x);
+  if (Mode == Round::trunc) return ::trunc(x);
+  if (Mode != Round::odd) return ::rint(x);
+  return ::trunc(x) == x ? x : ::copysign(2 * ::trunc(::fabs(x) / 2) + 1, x);
+}
+
 template <class T>
-inline constexpr T greatest = same<T, u8> ? T(255) : T((u64(1) << (8 * sizeof(T) - 1)) - 1);
+inline constexpr bool is_signed = T(-1) < T(1);
+template <class T>
+inline constexpr T greatest = T(~u64(0) >> (64 - 8 * sizeof(T) + is_signed<T>));
 template <class T>
 inline constexpr T least = T(~greatest<T>);
 
-template <class T>
-KW_INLINE T saturate(i64 x) {
-  return x > greatest<T> ? greatest<T> : x < least<T> ? least<T> : T(x);
+template <class T, class From>
+KW_INLINE T saturate(From x) {
+  constexpr From kHigh = u64(greatest<T>) < u64(greatest<From>) ? From(greatest<T>) : greatest<From>;
+  constexpr From kLow = i64(least<T>) > i64(least<From>) ? From(least<T>) : least<From>;
+  return T(x > kHigh ? kHigh : x > kLow ? x : kLow);
 }
 
-template <class T, Round Mode, bool Saturate>
-KW_INLINE T to_integer(float x) {
-  constexpr float kLimit = float(u64(greatest<T>) + 1);
-  const float whole = to_integral<Mode>(x);
-  if (whole >= float(least<T>) && whole < kLimit) return T(whole);
+template <class T, Round Mode, bool Saturate, class Real>
+KW_INLINE T to_integer(Real x) {
+  constexpr Real kLimit = 2 * Real(greatest<T> / 2 + 1);
+  const Real whole = to_integral<Mode>(x);
+  if (whole >= Real(least<T>) && whole < kLimit) return T(whole);
   if (x != x) return 0;
-  const u32 bits = __float_as_uint(fabsf(whole));
-  if (Saturate || bits == 0x7F800000) return whole > 0 ? greatest<T> : least<T>;
-  const int shift = int(bits >> 23) - 150;
-  const u64 significand = (bits & 0x7FFFFF) | 0x800000;
+  if (Saturate || whole - whole != 0) return whole > 0 ? greatest<T> : least<T>;
+  constexpr int kMantissaBits = same<Real, float> ? 23 : 52, kBias = same<Real, float> ? 127 : 1023;
+  const u64 bits = bitcast<u64>(whole < 0 ? -whole : whole), one = u64(1) << kMantissaBits;
+  const int shift = int(bits >> kMantissaBits) - kBias - kMantissaBits;
+  const u64 significand = (bits & (one - 1)) | one;
   const u64 low_bits = shift < 0 ? significand >> -shift : shift < 64 ? significand << shift : 0;
   return T(whole < 0 ? 0 - low_bits : low_bits);
 }
 
-template <class T, Round Mode, bool Saturate>
-KW_INLINE T to_integer(double x) {
-  const double cut = ::trunc(x);
-  double whole = Mode == Round::floor   ? ::floor(x)
-                 : Mode == Round::ceil  ? ::ceil(x)
-                 : Mode == Round::round ? ::round(x)
-                 : Mode == Round::trunc ? cut
-                                        : ::rint(x);
-  if (Mode == Round::odd && cut != x) whole = ::copysign(2 * ::trunc(::fabs(x) / 2) + 1, x);
-  if (whole >= double(least<T>) && whole < double(u64(greatest<T>) + 1)) return T(whole);
-  if (x != x) return 0;
-  if (Saturate || whole - whole != 0) return whole > 0 ? greatest<T> : least<T>;
-  const u64 low_bits = u64(::fmod(::fabs(whole), 0x1p64));
-  return T(whole < 0 ? 0 - low_bits : low_bits);
-}
-
-/// A narrower float can round this as if from the double.
-KW_INLINE float to_odd_float(double x) {
+/// The instruction rounds to nearest, and the other modes take a neighbour of that.
+template <Round Mode, bool Saturate>
+KW_INLINE float to_float32(double x) {
+  constexpr double kLargest = 0x1.fffffep127;
+  if (Saturate) x = x != x ? 0 : x > kLargest ? kLargest : x < -kLargest ? -kLargest : x;
   const float nearest = float(x);
   const double rounded = ::fabs(double(nearest)), exact = ::fabs(x);
-  return from_bits((__float_as_uint(nearest) - (rounded > exact)) | (rounded > exact || rounded < exact));
+  if (Mode == Round::none || Mode == Round::rint || !(rounded > exact || rounded < exact)) return nearest;
+  const u32 truncated = __float_as_uint(nearest) - (rounded > exact);
+  const float next = from_bits(truncated + 1);
+  if (Mode == Round::round) return exact - rounded == ::fabs(double(next)) - exact ? next : nearest;
+  return Steps{truncated, 1}.rounds_up<Mode>(x < 0) ? next : from_bits(truncated);
 }
 
-/// Rounding to odd here lets a narrower float round again as if from the integer.
-template <Round Mode>
-KW_INLINE float to_float(i64 x) {
-  const u64 magnitude = x < 0 ? 0 - u64(x) : x;
-  const int shift = 40 - __clzll(magnitude);
-  if (shift <= 0) return float(x);
-  const u64 rest = magnitude << (64 - shift);
-  const Steps steps{u32(magnitude >> shift), u32(rest >> 32) | (u32(rest) != 0)};
-  return float(steps.whole + steps.rounds_up<Mode>(x < 0)) * from_bits((x < 0 ? 1U << 31 : 0) | (shift + 127) << 23);
+/// From an integer, to float or double.
+template <class Real, Round Mode, class From>
+KW_INLINE Real to_float(From x) {
+  const bool negative = is_signed<From> && i64(x) < 0;
+  const u64 magnitude = negative ? 0 - u64(x) : u64(x);
+  const int shift = 64 - (same<Real, float> ? 24 : 53) - __clzll(magnitude);
+  if (shift <= 0) return Real(x);
+  const u64 whole = magnitude >> shift, rest = magnitude << (64 - shift);
+  const bool up = Steps{u32(whole), u32(rest >> 32) | (u32(rest) != 0)}.rounds_up<Mode>(negative);
+  return Real(whole + up) * from_bits((negative ? 1U << 31 : 0) | (shift + 127) << 23);
 }
 
 }  // namespace kw

@@ -26,10 +26,9 @@ KW_INLINE float div(float a, float b) { return __fdiv_rn(a, b); }
 // A check reports division by zero, but lanes past an extent are computed too.
 template <class T>
 KW_INLINE T div(T a, T b) {
-  if (b == 0 || b == -1) return mul(a, b);
-  return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
+  if (b == 0 || (is_signed<T> && b == T(-1))) return mul(a, b);
+  return T(a / b - (a % b != 0 && (a > 0) != (b > 0)));
 }
-KW_INLINE u8 div(u8 a, u8 b) { return b == 0 ? u8(0) : u8(a / b); }
 template <class T>
 KW_INLINE T mod(T a, T b) {
   return sub(a, mul(div(a, b), b));
@@ -53,18 +52,16 @@ KW_INLINE T shl(T a, T b) {
 }
 template <class T>
 KW_INLINE T shr(T a, T b) {
-  return T(a >> (u64(b) < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1));
+  return T(u64(b) < 8 * sizeof(T) ? a >> b : a >> (8 * sizeof(T) - 1) >> 1);
 }
-KW_INLINE u8 shr(u8 a, u8 b) { return b < 8 ? u8(a >> b) : u8(0); }
 template <class T>
 KW_INLINE T neg(T a) {
   return sub(T(0), a);
 }
 template <class T>
 KW_INLINE T abs(T a) {
-  return a < 0 ? neg(a) : a;
+  return a > 0 ? a : neg(a);
 }
-KW_INLINE u8 abs(u8 a) { return a; }
 KW_INLINE float neg(float a) { return -a; }
 KW_INLINE float abs(float a) { return fabsf(a); }
 KW_INLINE float floor(float a) { return floorf(a); }
@@ -72,7 +69,6 @@ KW_INLINE float ceil(float a) { return ceilf(a); }
 KW_INLINE float rint(float a) { return rintf(a); }
 KW_INLINE float sqrt(float a) { return __fsqrt_rn(a); }
 
-// For scalars of float64, and long sums.
 KW_INLINE double add(double a, double b) { return a + b; }
 KW_INLINE double mul(double a, double b) { return __dmul_rn(a, b); }
 KW_INLINE double div(double a, double b) { return a / b; }
@@ -86,9 +82,12 @@ KW_INLINE double floor(double a) { return ::floor(a); }
 KW_INLINE double ceil(double a) { return ::ceil(a); }
 KW_INLINE double rint(double a) { return ::rint(a); }
 KW_INLINE double sqrt(double a) { return ::sqrt(a); }
+KW_INLINE double exp(double a) { return ::exp(a); }
+KW_INLINE double log(double a) { return ::log(a); }
+KW_INLINE double tanh(double a) { return ::tanh(a); }
 
 // CUDA's own expf is not within the language's bound, so these three are the CPU's formulas, which
-// backend/cpu/transcendental.cpp explains.
+// backend/cpu/maps.cpp explains.
 constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
 
 KW_INLINE float exp(float x) {

@@ -48,6 +48,8 @@ KW_INLINE void multiply_in_lanes(Acc* acc, A a, B b) {
       const Acc y = b.at(i / 4 % Across * 8 + i % 2 + column, k);
       if constexpr (same<Acc, float>)
         acc[i] = fmaf(x, y, acc[i]);
+      else if constexpr (same<Acc, double>)
+        acc[i] = ::fma(x, y, acc[i]);
       else
         acc[i] = add(acc[i], mul(x, y));
     }
