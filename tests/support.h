@@ -11,7 +11,7 @@
 
 #include "kernwright/kernwright.h"
 #include "numeric/dtype.h"
-#include "target/cpu_target.h"
+#include "target/cpu.h"
 
 namespace kw::test {
 
@@ -103,11 +103,11 @@ class Engines : public testing::TestWithParam<std::string_view> {
   }
 };
 
-/// Where it is emulated, an instruction set with extras differs from its base only in products.
+/// Where it is emulated, an instruction set with dot products differs from its base only in products.
 inline std::vector<std::string_view> engine_names(bool multiplies = false) {
   std::vector<std::string_view> names = instruction_set_names();
   std::erase_if(names, [&](std::string_view name) {
-    return !multiplies && cross_target(name).isa.extras != 0 && name != host_target().isa.name;
+    return !multiplies && instruction_set(name).vector.dot_products != 0 && name != host_target().name;
   });
   names.insert(names.end(), {"interp", "cuda"});
   return names;

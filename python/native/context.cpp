@@ -6,9 +6,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "compiler/program.h"
+#include "backend/backends.h"
 #include "module.h"
-#include "support/fail.h"
 
 namespace kw::python {
 namespace {
@@ -16,9 +15,7 @@ namespace {
 using std::optional;
 
 optional<Backend> backend_from(const optional<std::string>& name) {
-  const optional<Backend> named = name ? backend_named(*name) : std::nullopt;
-  if (name && !named) fail("the backend must be one of {}, not `{}`", fmt::join(kBackendNames, ", "), *name);
-  return named;
+  return name ? optional(backend_named(*name)) : std::nullopt;
 }
 
 Options make_options(const optional<std::string>& backend, int threads, const std::string& isa, bool cache,

@@ -4,7 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "compiler/pipeline.h"
+#include "backend/backends.h"
+#include "backend/cuda/generate.h"
+#include "backend/driver.h"
 #include "ir/ir.h"
 #include "module.h"
 #include "ops/framework/operator.h"
@@ -40,12 +42,13 @@ nb::list words_of(const ir::Kernel& kernel, const Binding& binding) {
   return words;
 }
 
-nb::dict described(const ops::Call& step, const GpuTarget& target) {
+nb::dict described(const ops::Call& step, const TargetInfo& target) {
   const Kernel traced = step.kernel();
   const ir::Kernel& kernel = KernelAccess::ir(traced);
   Binding binding;
   bind_arguments(kernel, ops::borrow(step.arguments), binding);
-  const cuda::Module module = generate_code(kernel, step.layouts(), target);
+  const cuda::Module module =
+      cuda::generate(lower(backend_of(Backend::cuda), kernel, {target, step.layouts()}), target);
   std::vector<std::string> sites;
   sites.reserve(module.sites.size());
   for (const cuda::Site& site : module.sites)
@@ -68,7 +71,7 @@ void bind_gpu_launches(nb::module_& module) {
                                 const std::string& architecture) {
     const ops::Call call = op.prepare(tensors_of(inputs), op.example_settings(settings));
     std::vector<nb::dict> launches;
-    for (const ops::Call* step : call.steps()) launches.push_back(described(*step, gpu_target(architecture)));
+    for (const ops::Call* step : call.steps()) launches.push_back(described(*step, nvidia_target(architecture)));
     return std::pair(launches, arrays_of(call.outputs));
   });
   module.def("addresses", [](const Array& array) {

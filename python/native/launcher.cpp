@@ -10,9 +10,10 @@
 #include <utility>
 
 #include "access.h"
+#include "backend/backends.h"
+#include "backend/driver.h"
 #include "compiler/context.h"
 #include "compiler/explanation.h"
-#include "compiler/pipeline.h"
 #include "compiler/program.h"
 #include "ir/ir.h"
 #include "module.h"
@@ -162,7 +163,10 @@ class Launcher {
     Layouts layouts;
     bind_arguments(kernel, arguments, binding);
     find_layouts(kernel, binding, layouts);
-    return without_gil([&] { return show_code(kernel, layouts, launcher.options_.isa, stage); });
+    const NamedTarget named_for = named_target(launcher.options_.isa, stage, chosen_backend(launcher.options_));
+    if (!find_stage(named_for.backend, stage).binary_extension.empty())
+      fail("the stage `{}` is not text; `kernwright compile` writes it to a file", stage);
+    return without_gil([&] { return emit(named_for.backend, kernel, {named_for.target, layouts}, stage).code; });
   }
 
   static Tuning tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {

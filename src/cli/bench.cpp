@@ -5,8 +5,6 @@
 #include "cli/request.h"
 #include "cli/roofline.h"
 #include "ops/framework/timing.h"
-#include "runtime/cpu/launch.h"
-#include "runtime/cuda/driver.h"
 
 namespace kw::cli {
 namespace {
@@ -24,19 +22,17 @@ void bench(const BenchFlags& flags) {
   }
   if (flags.ops.empty())
     for (const ops::Operator& op : ops::registry()) cases.emplace_back(op, flags.settings(op));
-  const int threads = threads_to_use(flags.threads);
-  const bool on_gpu = flags.options().backend == Backend::cuda;
-  const io::Json machine =
-      on_gpu
-          ? io::Json{{"gpu", cuda::device(0).name}, {"isa", fmt::format("sm_{}", cuda::device(0).target.architecture)}}
-          : io::Json{{"cpu", this_cpu()}, {"isa", host_target(flags.isa).isa.name}, {"threads", threads}};
-  Roofline roofline(threads, on_gpu);
-  const Tensor pool = ops::make_pool(flags.options().backend.value());
+  const Device& device = flags.device();
+  const int threads = device.threads(flags.threads);
+  io::Json machine{{device.kind(), device.name()}, {"isa", device.target(flags.isa).name}};
+  if (device.is_host()) machine["threads"] = threads;
+  Roofline roofline(device, threads);
+  const Tensor pool = device.allocate(i8, {device.bytes_beyond_caches()});
   io::Json all = io::Json::array();
   if (!flags.json)
     fmt::print("{}\n{:<30}{:>12}{:>12}{:>10}{:>8}{:>10}  bound by\n",
-               on_gpu ? cuda::device(0).name : fmt::format("{}, {} threads", this_cpu(), threads), "operator",
-               "median us", "best us", "GFLOP/s", "GB/s", "roofline");
+               device.name() + (device.is_host() ? fmt::format(", {} threads", threads) : ""), "operator", "median us",
+               "best us", "GFLOP/s", "GB/s", "roofline");
   for (const auto& [op, settings] : cases) {
     progress(op.name);
     const NamedTensors inputs = flags.inputs(op, settings);
@@ -67,7 +63,7 @@ void add_bench(CLI::App& app) {
   CLI::Option* named =
       command.add_option("OP", flags->ops, "Operators, Ascend kernel types or files of IR text; all unless given");
   flags->add_launch_options(command);
-  command.add_option("--backend", flags->backend, "Where they run")->check(CLI::IsMember({"cpu", "cuda"}));
+  add_backend_option(command, flags->backend, Backends::timed);
   command.get_option("--set")->needs(named);
   command.get_option("--inputs")->needs(named);
   command.add_option("--seconds", flags->seconds, "The most for each, unless its times settle sooner")

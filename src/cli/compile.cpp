@@ -1,7 +1,6 @@
+#include "backend/driver.h"
 #include "cli/commands.h"
 #include "cli/request.h"
-#include "compiler/pipeline.h"
-#include "compiler/shipping.h"
 #include "ir/ir.h"
 #include "support/files.h"
 
@@ -15,14 +14,23 @@ struct CompileFlags : Request {
   size_t step = 0;
 };
 
-void write_shipment(const Shipment& shipment, std::filesystem::path path) {
-  if (path.extension() == ".h" || path.extension() == ".cpp") fail("--out names the object, such as kernel.o");
-  write_file(path, shipment.object);
-  write_file(path.replace_extension(".h"), shipment.header);
-  write_file(path.replace_filename("kernwright_runtime.cpp"), shipment.runtime);
+void write_artifact(const Artifact& artifact, const std::filesystem::path& path) {
+  std::map<std::filesystem::path, std::string_view> files{{path, artifact.code}};
+  for (const auto& [name, contents] : artifact.companions) {
+    std::filesystem::path beside = path;
+    name.starts_with('.') ? beside.replace_extension(name) : beside.replace_filename(name);
+    if (beside.extension() == path.extension())
+      fail("--out names the code, such as kernel.o; {} is written beside it", beside.filename().string());
+    files[beside] = contents;
+  }
+  for (const auto& [file, contents] : files) write_file(file, contents);
 }
 
-void emit(const CompileFlags& flags) {
+void compile_operator(const CompileFlags& flags) {
+  const auto [backend, target] = named_target(flags.isa, flags.emit, backend_for(flags.backend));
+  if (!flags.backend.empty() && flags.backend != backend.name())
+    fail("the back end {} cannot emit `{}` for {}", flags.backend, flags.emit, target.name);
+  const Stage stage = find_stage(backend, flags.emit);
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
@@ -30,25 +38,38 @@ void emit(const CompileFlags& flags) {
   std::vector<const ops::Call*> steps = call.steps();
   if (flags.step > steps.size()) fail("--step is {}, but {} makes {} launches", flags.step, op.name, steps.size());
   if (flags.step > 0) steps = {steps[flags.step - 1]};
-  if ((flags.emit == "object" || flags.emit == "cuda") && steps.size() > 1)
-    fail("{} makes {} launches, and {} holds one; choose with --step", op.name, steps.size(),
-         flags.emit == "cuda" ? "a source file" : "an object");
-  std::string text;
+  if (stage.holds_one_kernel && steps.size() > 1)
+    fail("{} makes {} launches, and {} holds one; choose with --step", op.name, steps.size(), stage.description);
+  Artifact all;
   for (const ops::Call* step : steps) {
-    const bool is_kept = flags.emit == "object" || flags.emit == "cuda" || flags.emit == "ir";
+    const bool is_kept = stage.holds_one_kernel || stage.name == "ir";
     const Kernel traced = is_kept && step->for_any_sizes ? step->for_any_sizes() : step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
-    const Layouts layouts = op.kernel ? usual_layouts(kernel) : step->layouts();
-    if (flags.emit == "object") {
-      // A library operator's plan chooses tiles that hold whole rows, and an object has no plan to choose again.
-      Binding planned;
-      if (op.definition != nullptr) bind_arguments(kernel, ops::borrow(step->arguments), planned);
-      return write_shipment(ship(kernel, layouts, cross_target(flags.isa), flags.name, planned.sizes),
-                            flags.out.empty() ? op.name + ".o" : flags.out);
-    }
-    text += show_code(kernel, layouts, flags.isa, flags.emit);
+    // A library operator chooses tiles that hold whole rows, and code that is kept cannot choose again.
+    Binding planned;
+    if (op.definition != nullptr) bind_arguments(kernel, ops::borrow(step->arguments), planned);
+    const Artifact artifact = emit(backend, kernel,
+                                   {.target = target,
+                                    .layouts = op.kernel ? usual_layouts(kernel) : step->layouts(),
+                                    .symbol = flags.name,
+                                    .most_sizes = planned.sizes},
+                                   stage.name);
+    all = {all.code + artifact.code, artifact.companions};
   }
-  flags.out.empty() ? fmt::print("{}", text) : write_file(flags.out, text);
+  if (flags.out.empty() && stage.binary_extension.empty()) return fmt::print("{}", all.code);
+  write_artifact(all, flags.out.empty() ? op.name + std::string(stage.binary_extension) : flags.out);
+}
+
+void add_stage_option(CLI::App& command, std::string& stage) {
+  std::vector<std::string> names, help;
+  for (const TargetBackend* backend : backends()) {
+    for (const Stage& each : stages_of(*backend)) {
+      if (std::ranges::count(names, each.name) > 0) continue;
+      names.emplace_back(each.name);
+      help.push_back(fmt::format("{}: {}", each.name, each.description));
+    }
+  }
+  command.add_option("--emit", stage, fmt::to_string(fmt::join(help, "; ")))->required()->check(CLI::IsMember(names));
 }
 
 }  // namespace
@@ -58,16 +79,12 @@ void add_compile(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator, or write it as an object file");
   flags->add_operator(command);
   flags->add_options(command);
-  command
-      .add_option("--emit", flags->emit,
-                  "The IR as written, after each pass or after all; LLVM IR; assembly; an object with a C header; or, "
-                  "for --isa sm_80 and the like, CUDA C++ or PTX")
-      ->required()
-      ->check(CLI::IsMember({"ir", "passes", "lowered", "llvm", "asm", "object", "cuda", "ptx"}));
+  add_backend_option(command, flags->backend, Backends::all);
+  add_stage_option(command, flags->emit);
   command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
   command.add_option("--name", flags->name, "Of an object's C function; kw_ and the kernel's name unless given");
   command.add_option("--step", flags->step, "Only this one of the operator's launches, from 1");
-  command.callback([flags] { emit(*flags); });
+  command.callback([flags] { compile_operator(*flags); });
 }
 
 }  // namespace kw::cli

@@ -59,7 +59,7 @@ void explain(const ExplainFlags& flags) {
     microseconds += explanation.profile.launch_us;
   }
   if (!flags.trace.empty()) write_file(flags.trace, "{\"traceEvents\": [\n" + events + "\n]}\n");
-  Json result = Roofline(std::min(threads_to_use(flags.threads), thread_count(0)))
+  Json result = Roofline(flags.device(), std::min(threads_to_use(flags.threads), thread_count(0)))
                     .rates(op, inputs, settings, call.outputs, microseconds);
   progress("");
   result["launches"] = launches;

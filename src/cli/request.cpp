@@ -5,7 +5,6 @@
 #include "runtime/cpu/threads.h"
 #include "support/fail.h"
 #include "support/files.h"
-#include "target/cpu_target.h"
 
 namespace kw::cli {
 
@@ -19,7 +18,16 @@ ops::Operator resolve_operator(const std::string& name) {
   return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
 }
 
-Backend backend_for(const std::string& name) { return chosen_backend({.backend = backend_named(name)}); }
+Backend backend_for(const std::string& name) { return name.empty() ? chosen_backend({}) : backend_named(name); }
+
+void add_backend_option(CLI::App& command, std::string& name, Backends offered) {
+  std::vector<std::string> names;
+  for (const TargetBackend* backend : backends())
+    if (const Device* device = backend->device(0);
+        offered == Backends::all || (device != nullptr && (offered == Backends::running || !device->is_interpreter())))
+      names.emplace_back(backend->name());
+  command.add_option("--backend", name, "The back end")->check(CLI::IsMember(names));
+}
 
 void Request::add_operator(CLI::App& command) {
   command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();
@@ -33,7 +41,7 @@ void Request::add_options(CLI::App& command) {
   command.add_option("--set", assignments, "An attribute or a size; `kernwright ops OP` lists them")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
-  command.add_option("--isa", isa, fmt::format("Instruction set: {}", fmt::join(instruction_set_names(), ", ")));
+  command.add_option("--isa", isa, fmt::format("Instruction set: {}", fmt::join(target_names(), ", ")));
 }
 
 void LaunchRequest::add_launch_options(CLI::App& command) {

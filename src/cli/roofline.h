@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/peaks.h"
+#include "backend/device.h"
 #include "io/json.h"
 #include "ops/framework/operator.h"
 
@@ -9,10 +9,8 @@ namespace kw::cli {
 /// Each roof is measured when it is first needed.
 class Roofline {
  public:
-  explicit Roofline(int threads, bool of_gpu = false)
-      : threads_(threads),
-        of_gpu_(of_gpu),
-        bandwidth_(of_gpu ? measure_gpu_bandwidth() : measure_read_bandwidth(threads)) {}
+  Roofline(const Device& device, int threads)
+      : device_(device), threads_(threads), bandwidth_(device.measure_bandwidth(threads)) {}
 
   /// The rates of a call, and the least time that it could take as a share of `microseconds`.
   io::Json rates(const ops::Operator& op, const NamedTensors& inputs, const ops::Settings& settings,
@@ -21,8 +19,7 @@ class Roofline {
     for (const NamedTensors* tensors : {&inputs, &outputs})
       for (const auto& [name, tensor] : *tensors)
         cost.bytes += op.cost ? 0 : static_cast<double>(tensor.count() * size_of(tensor.dtype()));
-    if (!peaks_.contains(cost.dtype))
-      peaks_[cost.dtype] = of_gpu_ ? measure_gpu_peak_flops(cost.dtype) : measure_peak_flops(cost.dtype, threads_);
+    if (!peaks_.contains(cost.dtype)) peaks_[cost.dtype] = device_.measure_peak_flops(cost.dtype, threads_);
     const double arithmetic = cost.flops / peaks_[cost.dtype], traffic = cost.bytes / bandwidth_;
     return {{"gflops", cost.flops / microseconds / 1e3},
             {"gbytes_per_second", cost.bytes / microseconds / 1e3},
@@ -34,8 +31,8 @@ class Roofline {
   }
 
  private:
+  const Device& device_;
   int threads_;
-  bool of_gpu_;
   double bandwidth_;
   std::map<DType, double> peaks_;
 };

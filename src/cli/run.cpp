@@ -4,14 +4,11 @@
 #include "cli/print_json.h"
 #include "cli/progress.h"
 #include "cli/request.h"
-#include "compiler/peaks.h"
 #include "compiler/program.h"
 #include "golden/report.h"
 #include "numeric/index_range.h"
 #include "ops/framework/check.h"
-#include "ops/framework/timing.h"
 #include "runtime/copy.h"
-#include "runtime/cuda/driver.h"
 #include "support/stopwatch.h"
 
 namespace kw::cli {
@@ -35,7 +32,7 @@ class Run {
     const NamedTensors inputs = flags_.inputs(op_, settings_);
 
     const Options options = flags_.options();
-    const NamedTensors placed = ops::placed_for(options.backend.value(), inputs);
+    const NamedTensors placed = ops::placed_on(device_, inputs);
 
     const Stopwatch compiling;
     const ops::Call call = op_.prepare(placed, settings_);
@@ -44,7 +41,7 @@ class Run {
     const double compile_ms = compiling.milliseconds();
 
     std::vector<double> times = launch_repeatedly(programs, call, placed);
-    const NamedTensors outputs = ops::placed_for(Backend::cpu, call.outputs);
+    const NamedTensors outputs = ops::placed_on(device_for(Backend::cpu), call.outputs);
     std::ranges::sort(times);
     ProgramReport report = ProgramAccess::report(programs.back());
     std::vector<std::string> remarks;
@@ -53,7 +50,7 @@ class Run {
       std::ranges::copy(program.remarks(), std::back_inserter(remarks));
     }
     result_ = {{"op", op_.name},
-               {"backend", name_of(report.backend)},
+               {"backend", device_.backend.name()},
                {"isa", report.isa},
                {"emulated", report.emulated},
                {"threads", report.threads},
@@ -63,7 +60,7 @@ class Run {
                {"repeat", flags_.repeat},
                {"best_ms", times.front()},
                {"median_ms", (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2}};
-    if (report.backend == Backend::cuda) result_["gpu"] = cuda::device(0).name;
+    if (!device_.is_host()) result_[std::string(device_.kind())] = device_.name();
     if (std::ranges::count(op_.kernel_types, flags_.op) > 0) result_["kernel_type"] = flags_.op;
     result_["remarks"] = remarks;
     if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report);
@@ -77,17 +74,16 @@ class Run {
                                         const NamedTensors& inputs) const {
     const std::vector<const ops::Call*> steps = call.steps();
     std::vector<double> times;
-    const Backend backend = flags_.options().backend.value();
     const auto launch = [&] {
       for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
     };
-    if (backend == Backend::cuda) launch();  // only a launch that is waited for can find that it needs more memory
+    if (!device_.is_host()) launch();  // only a launch that is waited for can find that it needs more memory
     for (int i = 0; i < flags_.repeat; ++i) {
       if ((i & (i + 1)) == 0) progress(fmt::format("launch {} of {}", i + 1, flags_.repeat));
       // A tensor that is updated in place starts each launch afresh.
       for (const auto& [name, output] : call.outputs)
         if (inputs.contains(name)) copy_elements(inputs.at(name), output);
-      times.push_back(ops::milliseconds_of(backend, launch));
+      times.push_back(device_.milliseconds_of(launch));
     }
     return times;
   }
@@ -97,9 +93,7 @@ class Run {
     result_.update({{"flops", cost.flops}, {"bytes", cost.bytes}, {"gflops", gflops}});
     if (!flags_.peak) return;
     progress("measuring the peak");
-    const double peak = (report.backend == Backend::cuda ? measure_gpu_peak_flops(cost.dtype)
-                                                         : measure_peak_flops(cost.dtype, report.threads)) /
-                        1e9;
+    const double peak = device_.measure_peak_flops(cost.dtype, report.threads) / 1e9;
     result_.update({{"peak_gflops", peak}, {"share_of_peak", gflops / peak}});
   }
 
@@ -130,26 +124,26 @@ class Run {
   }
 
   const RunFlags& flags_;
+  const Device& device_ = flags_.device();
   ops::Operator op_;
   ops::Settings settings_;
   Json result_;
 };
 
-void print_table(const Json& result) {
+void print_table(const Json& result, const Device& device) {
   const auto number = [&](const char* key) { return result[key].get<double>(); };
   fmt::print("operator  {}\n", result.value("kernel_type", result["op"].get<std::string>()));
-  if (result.contains("gpu"))
-    fmt::print("runs on   {}, {}\n", result["gpu"].get<std::string>(), result["isa"].get<std::string>());
-  else
+  if (device.is_host())
     fmt::print("runs on   {}{}, {} thread{}\n", result["isa"].get<std::string>(),
                result["emulated"] == true ? " (emulated)" : "", number("threads"), result["threads"] == 1 ? "" : "s");
+  else
+    fmt::print("runs on   {}, {}\n", device.name(), result["isa"].get<std::string>());
   fmt::print("compile   {:.1f} ms{}\n", number("compile_ms"), result["cached"] == true ? " (from the cache)" : "");
   fmt::print("time      {:.3f} ms best, {:.3f} ms median of {}\n", number("best_ms"), number("median_ms"),
              number("repeat"));
   if (result.contains("gflops")) fmt::print("rate      {:.1f} GFLOP/s\n", number("gflops"));
   if (result.contains("peak_gflops"))
-    fmt::print("peak      {:.0f}% of this {}'s {:.1f} GFLOP/s\n", 100 * number("share_of_peak"),
-               result.contains("gpu") ? "GPU" : "CPU", number("peak_gflops"));
+    fmt::print("peak      {:.0f}% of {:.1f} GFLOP/s\n", 100 * number("share_of_peak"), number("peak_gflops"));
   for (const Json& remark : result["remarks"]) fmt::print("remark    {}\n", remark.get<std::string>());
   if (!result.contains("check")) return;
   for (const auto& [name, check] : result["check"]["outputs"].items())
@@ -169,15 +163,14 @@ void make_run_command(CLI::App& command, int& status, const std::optional<ops::O
   if (!op) flags->add_operator(command);
   flags->add_launch_options(command);
   command.add_option("--outputs", flags->outputs_path, "Write the results to a safetensors file")->type_name("FILE");
-  command.add_option("--backend", flags->backend, "Code for the CPU, the checking interpreter, or code for a GPU")
-      ->check(CLI::IsMember({"cpu", "interp", "cuda"}));
+  add_backend_option(command, flags->backend, Backends::running);
   command.add_option("--repeat", flags->repeat, "Launches to time")->check(CLI::Range(1, 10'000'000));
   command.add_flag("--check", flags->check, "Compare with the operator's reference");
   command.add_flag("--peak", flags->peak, "Measure the processor's peak, and give the share of it");
   command.callback([flags, op, &status] {
     const Json result = Run(*flags, op ? *op : resolve_operator(flags->op)).execute();
     progress("");
-    flags->json ? print_json(result) : print_table(result);
+    flags->json ? print_json(result) : print_table(result, flags->device());
     if (flags->check && result["check"]["passed"] == false) status = kDifference;
   });
 }

@@ -11,11 +11,12 @@ void add_tune(CLI::App& app) {
       *app.add_subcommand("tune", "Find the fastest code for an operator at some sizes, and keep it for --tuned");
   flags->add_operator(command);
   flags->add_launch_options(command);
+  add_backend_option(command, flags->backend, Backends::timed);
   command.remove_option(command.get_option("--tuned"));
   command.callback([flags] {
     const ops::Operator op = resolve_operator(flags->op);
     const ops::Settings settings = flags->settings(op);
-    const ops::Call call = op.prepare(flags->inputs(op, settings), settings);
+    const ops::Call call = op.prepare(ops::placed_on(flags->device(), flags->inputs(op, settings)), settings);
     io::Json all = io::Json::array();
     for (const ops::Call* step : call.steps()) {
       progress(fmt::format("tuning launch {} of {}", all.size() + 1, call.steps().size()));

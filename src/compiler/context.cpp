@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backend/backends.h"
 #include "compiler/program.h"
 #include "support/fail.h"
 
@@ -52,6 +53,10 @@ Options resolved(Options options) {
 
 Backend chosen_backend(const Options& options) {
   return options.backend ? *options.backend : context_of(options).options().backend;
+}
+
+const TargetInfo& target_for(const Options& options, int tensors_device) {
+  return device_for(chosen_backend(options), tensors_device).target(options.isa);
 }
 
 void append_key(const Options& options, std::string& key) {

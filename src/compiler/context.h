@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "compiler/choices.h"
+#include "autotune/search_space.h"
 #include "compiler/disk_cache.h"
 #include "kernwright/program.h"
 #include "runtime/shared_cache.h"
@@ -27,6 +27,8 @@ Context context_of(const Options& options);
 Options resolved(Options options);
 /// The back end that such a call uses for tensors in the host's memory.
 Backend chosen_backend(const Options& options);
+/// The machine that it runs on, for an operator to choose its tiles by. `tensors_device` is as for device_for.
+const TargetInfo& target_for(const Options& options, int tensors_device = -1);
 /// Adds to the key of one of a context's caches all the options that a launch depends on.
 void append_key(const Options& options, std::string& key);
 

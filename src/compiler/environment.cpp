@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "compiler/program.h"
+#include "backend/backends.h"
 #include "kernwright/context.h"
 #include "support/fail.h"
 
@@ -57,11 +57,8 @@ ContextOptions ContextOptions::from_environment() {
                          .verify = switch_variable("KERNWRIGHT_VERIFY"),
                          .fit = std::string(variable("KERNWRIGHT_FIT"))};
   options.cache_mib = number_variable<uint32_t>("KERNWRIGHT_CACHE_MIB", "mebibytes").value_or(options.cache_mib);
-  if (const std::string_view name = variable("KERNWRIGHT_BACKEND"); !name.empty()) {
-    const std::optional<Backend> named = backend_named(name);
-    if (!named) refuse_variable("KERNWRIGHT_BACKEND", fmt::format("one of {}", fmt::join(kBackendNames, ", ")));
-    options.backend = *named;
-  }
+  if (const std::string_view name = variable("KERNWRIGHT_BACKEND"); !name.empty())
+    options.backend = backend_named(name, "KERNWRIGHT_BACKEND");
   return options;
 }
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <fstream>
 
-#include "compiler/pipeline.h"
+#include "backend/driver.h"
 #include "compiler/program.h"
 #include "ir/ir.h"
+#include "passes/schedule.h"
 
 namespace kw {
 namespace {
@@ -51,27 +52,16 @@ std::string source_line(const std::string& file, int line) {
   return source ? text.substr(std::min(text.find_first_not_of(' '), text.size())) : "";
 }
 
-Profile profile_of(const Program& program, std::span<const Argument> arguments) {
-  const ProgramReport report = ProgramAccess::report(program);
-  if (report.backend != Backend::cpu)
-    fail("only code for the CPU can be explained, but the backend is {}", name_of(report.backend));
-  return {ProgramAccess::variant(program, arguments), arguments, report.threads};
-}
-
 }  // namespace
 
 Explanation::Explanation(const Program& program, std::span<const Argument> arguments)
     : isa(ProgramAccess::report(program).isa),
       threads(ProgramAccess::report(program).threads),
-      profile(profile_of(program, arguments)) {
-  const auto [traced, target] = ProgramAccess::variant(program, arguments);
-  Binding binding;
-  Layouts layouts;
-  bind_arguments(KernelAccess::ir(traced), arguments, binding);
-  find_layouts(KernelAccess::ir(traced), binding, layouts);
+      profile(ProgramAccess::variant(program, arguments), arguments, threads) {
+  const auto [traced, device, options] = ProgramAccess::variant(program, arguments);
   PassLog log;
-  const ir::Kernel kernel = lower(KernelAccess::ir(traced), layouts, target, &log);
-  const passes::Schedule schedule = make_schedule(kernel, target);
+  const ir::Kernel kernel = lower(device->backend, KernelAccess::ir(traced), options, &log);
+  const passes::Schedule schedule = passes::make_schedule(kernel, options.target, options.tunables);
   name = kernel.name;
   remarks = log.remarks;
   ir::walk(kernel.body, [&](const ir::Op& op) {

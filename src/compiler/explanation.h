@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/profile.h"
+#include "ir/ir.h"
 
 namespace kw {
 

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "compiler/pipeline.h"
-#include "compiler/rehearsal.h"
+#include "autotune/sandbox.h"
 #include "ir/ir.h"
+#include "runtime/cpu/threads.h"
 #include "support/statistics.h"
 #include "support/stopwatch.h"
 
@@ -67,26 +67,24 @@ std::map<const abi::Site*, double> sample(Observer& observer, const std::functio
 }  // namespace
 
 Profile::Profile(const Variant& variant, std::span<const Argument> arguments, int threads) {
-  const ir::Kernel& kernel = KernelAccess::ir(variant.kernel);
-  Rehearsal rehearsal(kernel, arguments, threads);
-  const auto code_for = [&](bool marks_lines) {
-    CpuTarget target = variant.target;
-    target.marks_lines = marks_lines;
-    return load_code(kernel, rehearsal.layouts, target);
-  };
-  const std::shared_ptr<const Executable> plain = code_for(false), marked = code_for(true);
-  shared_scratch = plain->scratch.shared;
-  thread_scratch = plain->scratch.per_thread;
+  if (!variant.device->can_profile())
+    fail("the back end {} cannot be profiled or explained", variant.device->backend.name());
+  BenchmarkSandbox sandbox(*variant.device, KernelAccess::ir(variant.kernel), arguments, threads);
+  Variant marking = variant;
+  marking.options.marks_lines = true;
+  const std::shared_ptr<const LoadedKernel> plain = variant.load_uncached(), marked = marking.load_uncached();
+  shared_scratch = plain->shared_scratch;
+  thread_scratch = plain->core_scratch;
   std::vector<double> times;
   for (const Stopwatch watch; times.size() < 3 || watch.milliseconds() < kTimingMilliseconds;)
-    times.push_back(rehearsal.run(*plain));
+    times.push_back(sandbox.time(*plain));
   launch_us = Sample(times).median();
 
   Observer observer(threads);
   double launching = 0;
   const auto launches = [&] {
     for (const Stopwatch watch; watch.milliseconds() < kSamplingMilliseconds;) {
-      launching += rehearsal.run(*marked, 1, &observer) / 1000;
+      launching += sandbox.time(*marked, 1, &observer) / 1000;
       observer.lanes[0].site() = nullptr;
     }
   };
@@ -97,7 +95,7 @@ Profile::Profile(const Variant& variant, std::span<const Argument> arguments, in
     lines[{site->file, site->line}] += time / std::max(busy, launching * threads);
 
   observer.keeps_events = true;
-  rehearsal.run(*marked, 1, &observer);
+  sandbox.time(*marked, 1, &observer);
   loops = observer.loops;
   for (const Observer::Lane& lane : observer.lanes) chunks.insert(chunks.end(), lane.chunks.begin(), lane.chunks.end());
   std::ranges::sort(chunks, {}, &Chunk::start_us);

@@ -1,7 +1,7 @@
 // Watches launches: which line each thread is at, and which tasks it runs.
 #pragma once
 
-#include "compiler/choices.h"
+#include "autotune/search_space.h"
 
 namespace kw {
 

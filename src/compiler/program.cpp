@@ -2,56 +2,41 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <mutex>
 
-#include "backend/interp/interpreter.h"
+#include "autotune/tuner.h"
+#include "backend/backends.h"
+#include "backend/driver.h"
 #include "compiler/build_id.h"
 #include "compiler/context.h"
-#include "compiler/gpu_code.h"
-#include "compiler/pipeline.h"
 #include "compiler/recording.h"
-#include "compiler/tuner.h"
-#include "ir/text.h"
-#include "runtime/cuda/driver.h"
+#include "ir/ir.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/interruption.h"
 
 namespace kw {
 
-std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<size_t>(backend)); }
-
-std::optional<Backend> backend_named(std::string_view name) {
-  const auto* found = std::ranges::find(kBackendNames, name);
-  return found == kBackendNames.end() ? std::nullopt
-                                      : std::optional(static_cast<Backend>(found - kBackendNames.begin()));
-}
-
 class Program::State : public std::enable_shared_from_this<State> {
  public:
   /// The options are resolved. It must not hold their context, whose cache may hold it.
   State(Kernel kernel, const Options& options, Alternatives alternatives)
-      : usual_{std::move(kernel), host_target(options.isa)},
-        kernel_(KernelAccess::ir(usual_.kernel)),
+      : traced_(std::move(kernel)),
+        kernel_(KernelAccess::ir(traced_)),
         options_(options),
+        settings_(options.context.value().options()),
         alternatives_(std::move(alternatives)),
+        home_(backend_of(options.backend.value()).device(0)),
         disk_(options.cache ? ContextState::of(options.context.value()).disk : std::make_shared<DiskCache>()),
-        gpu_code_(kernel_, *disk_),
         is_tuned_(options.tuned.value()) {
     options_.context.reset();
-    const int threads = threads_to_use(options.threads);
-    if (options_.backend == Backend::interp) {
-      report_ = {"interp"};
-      return;
-    }
-    if (options.stop_at_nan) fail("stop_at_nan needs the interpreter; set the backend to interp");
-    report_ = {std::string(usual_.target.isa.name), usual_.target.emulated(), threads};
+    thread_count(options.threads);  // which refuses a wrong number
+    if (options.stop_at_nan && !device_at(-1).is_interpreter())
+      fail("stop_at_nan needs the interpreter; set the backend to interp");
   }
 
-  void compile(const Layouts& layouts) {
-    if (options_.backend == Backend::cpu) compiled(layouts, {});
-    if (options_.backend == Backend::cuda) gpu_code_.executable(0, layouts);
-  }
+  void compile(const Layouts& layouts) { compiled(device_at(-1), layouts, {}); }
 
   void launch(std::span<const Argument> arguments) {
     thread_local Binding binding;
@@ -59,78 +44,82 @@ class Program::State : public std::enable_shared_from_this<State> {
     const DefaultFloatMode mode;  // for the scalars, and the interpreter
     bind_arguments(kernel_, arguments, binding);
     clear_output_padding(kernel_, binding);
-    const int device = cuda_device_of(kernel_, binding);
-    if (options_.backend == Backend::interp) {
-      if (device >= 0) fail("{}: the interpreter cannot reach tensors on a GPU; copy them to the host", kernel_.name);
-      return interp::run(kernel_, binding, options_.stop_at_nan);
-    }
     find_layouts(kernel_, binding, layouts);
-    if (device >= 0 || options_.backend == Backend::cuda)
-      return cuda::launch(gpu_code_.executable(std::max(device, 0), layouts), kernel_, binding, layouts);
-    kw::launch(code_for(binding, layouts), kernel_, binding, threads_to_use(options_.threads));
+    code_for(binding, layouts).launch(kernel_, binding, layouts, {options_.threads, options_.stop_at_nan});
   }
 
   std::optional<BoundLaunch> bind(std::span<const Argument> arguments) {
-    if (options_.backend != Backend::cpu) return std::nullopt;
     const DefaultFloatMode mode;
     const auto [binding, layouts] = checked(arguments);
-    if (cuda_device_of(kernel_, binding) >= 0) return std::nullopt;
     // A list has a table to fill, and an NZ output has padding to clear.
     for (size_t i = 0; i < layouts.size(); ++i)
       if (const ir::Role role = kernel_.tensors[i].role;
           role == ir::Role::list || (role == ir::Role::output && layouts[i].block > 0))
         return std::nullopt;
-    BoundLaunch bound{&code_for(binding, layouts), &kernel_, {}, {}};
+    BoundLaunch bound{code_for(binding, layouts).host_function().get(), &kernel_, {}, {}};
+    if (bound.executable == nullptr) return std::nullopt;
     fill_words(kernel_, binding, bound.words, &bound.addresses);
     return bound;
   }
 
   Tuning tune(std::span<const Argument> arguments) {
-    if (options_.backend != Backend::cpu)
-      fail("only code for the CPU can be tuned, but the backend is {}", name_of(options_.backend.value()));
     const auto [binding, layouts] = checked(arguments);
-    Tuning found = search(space(), arguments, threads_to_use(options_.threads));
+    const Device& device = device_of(binding);
+    if (device.backend.tunables(device.target(options_.isa)).empty())
+      fail("the back end {} has nothing that can be tuned", device.backend.name());
+    const SearchSpace space = space_for(device, layouts);
+    Tuning found = autotune(space, arguments, device.threads(options_.threads));
     const std::lock_guard lock(mutex_);
-    const Shape situation = situation_of(binding, layouts);
-    tunings_[situation] = space().parse(found.choices);
-    if (options_.cache) disk_->save(tuning_key(situation), found.choices);
+    const TuningKey key = tuning_key(device, binding, layouts);
+    tunings_[key] = space.parse(found.choices);
+    disk_->save(text_of(key, layouts), found.choices);
     return found;
   }
 
   Variant variant(std::span<const Argument> arguments) {
     const auto [binding, layouts] = checked(arguments);
+    const Device& device = device_of(binding);
     const std::lock_guard lock(mutex_);
-    return space().variant(choices_for(binding, layouts));
+    return space_for(device, layouts).variant(config_for(device, binding, layouts));
   }
 
   std::vector<std::string> remarks() const {
     PassLog log;
-    if (options_.backend == Backend::cpu) lower(kernel_, usual_layouts(kernel_), usual_.target, &log);
+    const Device& device = device_at(-1);
+    lower(device.backend, kernel_, untuned(device, usual_layouts(kernel_)).options, &log);
     return log.remarks;
   }
 
   ProgramReport report() {
+    const Device& device = device_at(-1);
+    const TargetInfo& target = device.target(options_.isa);
     const std::lock_guard lock(mutex_);
-    if (options_.backend == Backend::cpu) report_.threads = threads_to_use(options_.threads);  // OpenMP's may change
-    report_.backend = options_.backend.value();
-    if (options_.backend != Backend::cuda) return report_;
-    return {fmt::format("sm_{}", cuda::device(0).target.architecture),
-            false,
-            1,
-            gpu_code_.compiled,
-            gpu_code_.loaded,
-            gpu_code_.scratch_bytes,
-            Backend::cuda};
+    return {target.name, target.emulated(), device.threads(options_.threads), compiled_, loaded_, scratch_bytes_,
+            &device};
   }
 
  private:
   struct Code {
+    const Device* device;
     Layouts layouts;
-    Choices choices;
-    std::shared_ptr<const Executable> executable;
+    TuningConfig config;
+    std::shared_ptr<const LoadedKernel> loaded;
   };
+  /// Launches share a tuning if they have the same device, layouts and threads, and sizes that round up to the same
+  /// powers of two.
+  using TuningKey = std::pair<const Device*, Shape>;
 
-  SearchSpace space() const { return {usual_, alternatives_}; }
+  const Device& device_at(int tensors_device) const {
+    return tensors_device < 0 && home_ != nullptr ? *home_ : device_for(options_.backend.value(), tensors_device);
+  }
+  const Device& device_of(const Binding& binding) const { return device_at(cuda_device_of(kernel_, binding)); }
+
+  Variant untuned(const Device& device, const Layouts& layouts) const {
+    return {traced_, &device, {device.target(options_.isa), layouts, {}, settings_.verify, settings_.perf}};
+  }
+  SearchSpace space_for(const Device& device, const Layouts& layouts) const {
+    return {untuned(device, layouts), alternatives_};
+  }
 
   std::pair<Binding, Layouts> checked(std::span<const Argument> arguments) const {
     std::pair<Binding, Layouts> both;
@@ -139,103 +128,88 @@ class Program::State : public std::enable_shared_from_this<State> {
     return both;
   }
 
-  static Shape numbers_of(const Layouts& layouts) {
-    Shape numbers;
-    for (const TensorLayout& layout : layouts)
-      numbers.insert(numbers.end(), {layout.unit_axis, layout.memory, layout.block, layout.twin});
-    return numbers;
-  }
-
-  /// Launches share a tuning if their sizes are in the same octaves.
-  Shape situation_of(const Binding& binding, const Layouts& layouts) const {
-    Shape numbers = numbers_of(layouts);
+  TuningKey tuning_key(const Device& device, const Binding& binding, const Layouts& layouts) const {
+    Shape numbers{device.threads(options_.threads)};
+    for (const auto& [unit_axis, memory, block, twin] : layouts)
+      numbers.insert(numbers.end(), {unit_axis, memory, block, twin});
     for (const int64_t size : binding.sizes) numbers.push_back(std::countl_zero(static_cast<uint64_t>(size - 1)));
-    numbers.push_back(threads_to_use(options_.threads));
-    return numbers;
+    return {&device, std::move(numbers)};
+  }
+  std::string text_of(const TuningKey& key, const Layouts& layouts) const {
+    const auto& [device, numbers] = key;
+    return fmt::format("kernwright {} tuned on {} for {} {}", kBuildId, device->name(), to_string(numbers),
+                       fingerprint(kernel_, untuned(*device, layouts).options));
   }
 
-  /// Everything but the choices that code depends on. Constants that the author captured are in the kernel's text.
-  std::string cache_key(const std::string& particulars) const {
-    const CpuTarget& target = usual_.target;
-    return fmt::format("kernwright {} llvm {} isa {} on {} {} caches {} {} {} {}\n{}", kBuildId, cpu::llvm_version(),
-                       target.isa.name, target.machine.name, target.machine.llvm_cpu, target.l1_bytes, target.l2_bytes,
-                       target.prefetches_outputs, particulars, ir::print(kernel_));
-  }
-  std::string tuning_key(const Shape& situation) const {
-    return cache_key(fmt::format("tuned on {} for {}", this_cpu(), to_string(situation)));
-  }
-
-  const Choices& choices_for(const Binding& binding, const Layouts& layouts) {
-    static const Choices none;
+  const TuningConfig& config_for(const Device& device, const Binding& binding, const Layouts& layouts) {
+    static const TuningConfig none;
     if (!is_tuned_ && tunings_.empty()) return none;
-    const auto [entry, is_new] = tunings_.try_emplace(situation_of(binding, layouts));
-    if (is_new && is_tuned_ && options_.cache)
-      entry->second = space().parse(disk_->find(tuning_key(entry->first)).value_or(""));
+    const auto [entry, is_new] = tunings_.try_emplace(tuning_key(device, binding, layouts));
+    if (is_new && is_tuned_)
+      entry->second = space_for(device, layouts).parse(disk_->find(text_of(entry->first, layouts)).value_or(""));
     return entry->second;
   }
 
-  const Executable& code_for(const Binding& binding, const Layouts& layouts) {
+  const LoadedKernel& code_for(const Binding& binding, const Layouts& layouts) {
+    const Device& device = device_of(binding);
     std::unique_lock lock(mutex_);
-    const Choices& chosen = choices_for(binding, layouts);
-    if (const Executable* known = find_code(layouts, chosen)) return *known;
-    const Choices choices = chosen;
+    const TuningConfig& chosen = config_for(device, binding, layouts);
+    if (const LoadedKernel* known = find_code(device, layouts, chosen)) return *known;
+    const TuningConfig config = chosen;
     lock.unlock();
-    return compiled(layouts, choices);
+    return compiled(device, layouts, config);
   }
 
-  const Executable* find_code(const Layouts& layouts, const Choices& choices) const {
+  const LoadedKernel* find_code(const Device& device, const Layouts& layouts, const TuningConfig& config) const {
     for (const Code& code : codes_)
-      if (code.layouts == layouts && code.choices == choices) return code.executable.get();
+      if (code.device == &device && code.layouts == layouts && code.config == config) return code.loaded.get();
     return nullptr;
   }
 
-  const Executable& compiled(const Layouts& layouts, const Choices& choices) {
+  const LoadedKernel& compiled(const Device& device, const Layouts& layouts, const TuningConfig& config) {
     return *result_of_compilation(
-        [self = shared_from_this(), layouts, choices] { return self->add_code(layouts, choices); });
+        [self = shared_from_this(), &device, layouts, config] { return self->add_code(device, layouts, config); });
   }
 
   /// Launches of other code go on meanwhile.
-  const Executable* add_code(const Layouts& layouts, const Choices& choices) {
+  const LoadedKernel* add_code(const Device& device, const Layouts& layouts, const TuningConfig& config) {
     const std::lock_guard one_at_a_time(compiling_);
     std::unique_lock lock(mutex_);
-    if (const Executable* known = find_code(layouts, choices)) return known;
+    if (const LoadedKernel* known = find_code(device, layouts, config)) return known;
     lock.unlock();
-    const auto [bytes, is_from_disk] = object(layouts, choices);
-    const std::shared_ptr<const Executable> code = cpu::load_object(bytes, kernel_.name);
+    const Variant chosen = space_for(device, layouts).variant(config);
+    const std::shared_ptr<const LoadedKernel> code =
+        device.load(KernelAccess::ir(chosen.kernel), chosen.options, std::bind_front(&State::cached_binary, this));
     lock.lock();
-    ++(is_from_disk ? report_.loaded : report_.compiled);
-    report_.scratch_bytes = std::max(report_.scratch_bytes, code->scratch.shared + code->scratch.per_thread);
-    codes_.push_back({layouts, choices, code});
+    scratch_bytes_ = std::max(scratch_bytes_, code->shared_scratch + code->core_scratch);
+    codes_.push_back({&device, layouts, config, code});
     return code.get();
   }
 
-  /// And whether it was found on disk.
-  std::pair<std::string, bool> object(const Layouts& layouts, const Choices& choices) const {
-    const Variant chosen = choices.empty() ? usual_ : space().variant(choices);
-    const ir::Kernel& kernel = KernelAccess::ir(chosen.kernel);
-    const std::string key =
-        !options_.cache ? ""
-                        : cache_key(fmt::format("layouts {} choices {} {}", to_string(numbers_of(layouts)),
-                                                to_string(choices), &kernel == &kernel_ ? "" : ir::print(kernel)));
-    if (std::optional<std::string> found = options_.cache ? disk_->find(key) : std::nullopt)
-      return {std::move(*found), true};
-    std::string object = generate_code(kernel, layouts, chosen.target, cpu::Format::object);
-    if (options_.cache) disk_->save(key, object);
-    return {std::move(object), false};
+  std::string cached_binary(const std::string& backends_key, const std::function<std::string()>& compile) {
+    const std::string key = fmt::format("kernwright {} {}", kBuildId, backends_key);
+    const std::optional<std::string> found = disk_->find(key);
+    std::string binary = found ? *found : compile();
+    if (!found) disk_->save(key, binary);
+    const std::lock_guard lock(mutex_);
+    ++(found ? loaded_ : compiled_);
+    return binary;
   }
 
-  Variant usual_;
+  Kernel traced_;
   const ir::Kernel& kernel_;
   Options options_;
+  ContextOptions settings_;
   Alternatives alternatives_;
+  const Device* home_;  ///< For tensors in the host's memory, if the back end has one.
   std::shared_ptr<DiskCache> disk_;
-  GpuCode gpu_code_;
+  bool is_tuned_;
   ForkSafeMutex compiling_;
   ForkSafeMutex mutex_;  // for all that follows
-  bool is_tuned_;
-  std::map<Shape, Choices> tunings_;
+  std::map<TuningKey, TuningConfig> tunings_;
   std::vector<Code> codes_;
-  ProgramReport report_;
+  int compiled_ = 0, loaded_ = 0;
+  int64_t scratch_bytes_ = 0;
 };
 
 Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alternatives alternatives) {

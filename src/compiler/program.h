@@ -1,7 +1,7 @@
 // What the command line and the tests may know of a Program beyond its public interface.
 #pragma once
 
-#include "compiler/choices.h"
+#include "autotune/search_space.h"
 #include "kernwright/program.h"
 #include "runtime/cpu/launch.h"
 
@@ -14,12 +14,8 @@ struct ProgramReport {
   int compiled = 0;           ///< Pieces of machine code, one for each combination of layouts, that were generated ...
   int loaded = 0;             ///< ... or found on disk.
   int64_t scratch_bytes = 0;  ///< The most that one thread needs.
-  Backend backend = Backend::cpu;
+  const Device* device = nullptr;  ///< Where it runs on tensors in the host's memory.
 };
-
-inline constexpr std::array<std::string_view, 3> kBackendNames{"cpu", "interp", "cuda"};
-std::string_view name_of(Backend backend);
-std::optional<Backend> backend_named(std::string_view name);
 
 struct ProgramAccess {
   /// Compiles nothing until it is launched.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/backends.h"
 #include "golden/tensor_files.h"
 #include "runtime/tensor_access.h"
 #include "support/fail.h"
@@ -114,7 +115,7 @@ NamedTensors checked_inputs(const ops::Operator& op, const ops::Settings& settin
   NamedTensors inputs = take_inputs(op, "`inputs`", unused,
                                     [&](const std::string& name, const ops::Slot& /*slot*/) { return given.at(name); });
   if (!unused.empty()) refuse_tensor(op, settings, "`inputs`", unused[0]);
-  return ops::placed_for(Backend::cpu, std::move(inputs));
+  return ops::placed_on(device_for(Backend::cpu), std::move(inputs));
 }
 
 }  // namespace kw::golden

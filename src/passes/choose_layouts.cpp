@@ -19,8 +19,8 @@ constexpr double kTransposeCost = 3;
 
 class Layouts {
  public:
-  Layouts(const Kernel& kernel, const CpuTarget& target, Schedule& schedule)
-      : kernel_(kernel), target_(target), schedule_(schedule) {}
+  Layouts(const Kernel& kernel, const TargetInfo& target, const Tunables& tunables, Schedule& schedule)
+      : kernel_(kernel), target_(target), tunables_(tunables), schedule_(schedule) {}
 
   void run() {
     walk(kernel_.body, [&](const Op& op) {
@@ -141,13 +141,13 @@ class Layouts {
   MatmulForm form(const Op& op, int vector_operand) {
     const MatmulShape product = product_shape(op, vector_operand);
     const bool has_many_dots = lies_along_k(op, vector_operand) && product.columns >= kLongDot / 2;
-    if (product.rows > (has_many_dots ? most_rows_of_dots(target_.isa, product.input, product.k) : kFewRows) ||
+    if (product.rows > (has_many_dots ? most_rows_of_dots(target_, product.input, product.k) : kFewRows) ||
         product.columns < product.rows || defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_k(op, vector_operand))
-      return product.columns >= target_.isa.lanes ? MatmulForm::axpy_gemv : MatmulForm::packed;
+      return product.columns >= target_.vector.lanes ? MatmulForm::axpy_gemv : MatmulForm::packed;
     // Adding up the lanes of a short dot product would take longer than the product.
-    return product.k >= int64_t{4} * target_.isa.lanes ? MatmulForm::dot_gemv : MatmulForm::packed;
+    return product.k >= int64_t{4} * target_.vector.lanes ? MatmulForm::dot_gemv : MatmulForm::packed;
   }
 
   /// The result's axis that the microkernel's vectors run along: whichever costs less in packing and idle lanes.
@@ -157,7 +157,7 @@ class Layouts {
       if (form(op, vector_operand) != MatmulForm::packed) return last - 1 + vector_operand;
     if (op.operands.size() > 2) {
       const int axis = plan(op.operands[2]).lane_axis;
-      if (axis >= last - 1 && shape(op.result())[axis] >= target_.isa.lanes) return axis;
+      if (axis >= last - 1 && shape(op.result())[axis] >= target_.vector.lanes) return axis;
     }
     const auto rows = static_cast<double>(shape(op.result())[last - 1]);
     const auto columns = static_cast<double>(shape(op.result())[last]);
@@ -168,7 +168,7 @@ class Layouts {
       const int64_t width = shape(op.result())[last - 1 + vector_operand];
       const double height = vector_operand == 1 ? rows : columns;
       const double transposing = along_k && !defined_by(operand, Opcode::pack) ? kTransposeCost - 1 : 0;
-      return depth * (static_cast<double>(round_up(width, target_.isa.lanes)) * height / 2 +
+      return depth * (static_cast<double>(round_up(width, target_.vector.lanes)) * height / 2 +
                       static_cast<double>(width) * transposing);
     };
     // A swapped product comes out transposed, which something later may have to undo.
@@ -202,21 +202,22 @@ class Layouts {
     const Op* load = fused_load(schedule_, rows);
     product.rows_are_gathered = load != nullptr && load->code == Opcode::gather;
     product.rows_are_in_memory = is_in_memory(kernel_, schedule_, rows, rank(rows) - 2 + vector_operand);
-    const MatmulBlocking blocking = block_matmul(target_, form(op, vector_operand), product);
+    const MatmulBlocking blocking = block_matmul(target_, tunables_, form(op, vector_operand), product);
     schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand,
                                               !along_rows || blocking.on_amx || blocking.form != MatmulForm::packed});
   }
 
   const Kernel& kernel_;
-  const CpuTarget& target_;
+  const TargetInfo& target_;
+  const Tunables& tunables_;
   Schedule& schedule_;
   analysis::ValueSet carried_;
 };
 
 }  // namespace
 
-void choose_layouts(const Kernel& kernel, const CpuTarget& target, Schedule& schedule) {
-  Layouts(kernel, target, schedule).run();
+void choose_layouts(const Kernel& kernel, const TargetInfo& target, const Tunables& tunables, Schedule& schedule) {
+  Layouts(kernel, target, tunables, schedule).run();
 }
 
 }  // namespace kw::passes

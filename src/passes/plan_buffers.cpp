@@ -54,7 +54,7 @@ int64_t pack(std::vector<Buffer>& buffers, bool per_thread) {
 
 }  // namespace
 
-void plan_buffers(const Kernel& kernel, const CpuTarget& target, Schedule& schedule) {
+void plan_buffers(const Kernel& kernel, const TargetInfo& target, Schedule& schedule) {
   for (Buffer& buffer : schedule.buffers) {
     const Op& op = *schedule.order.definition(buffer.tile);
     const Type& type = kernel.type(buffer.tile);
@@ -64,7 +64,7 @@ void plan_buffers(const Kernel& kernel, const CpuTarget& target, Schedule& sched
       buffer.bytes = type.bytes();
       buffer.strides = row_major_strides(type.shape);
     } else {
-      lay_out_padded(type, schedule.tiles.at(buffer.tile).lane_axis, target.isa.lanes, buffer);
+      lay_out_padded(type, schedule.tiles.at(buffer.tile).lane_axis, target.vector.lanes, buffer);
     }
     buffer.bytes = round_up(buffer.bytes, kCacheLine);
   }

@@ -139,4 +139,13 @@ PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_wo
                                         : plan.blocking.row_layout(depth_words, plan.rows_along_k);
 }
 
+Schedule make_schedule(const ir::Kernel& lowered, const TargetInfo& target, const Tunables& tunables) {
+  Schedule schedule(lowered);
+  fuse(lowered, schedule);
+  choose_layouts(lowered, target, tunables, schedule);
+  share_buffers(lowered, schedule);
+  plan_buffers(lowered, target, schedule);
+  return schedule;
+}
+
 }  // namespace kw::passes

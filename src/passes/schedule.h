@@ -114,8 +114,10 @@ PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_wo
 
 // The steps, in order.
 void fuse(const ir::Kernel& kernel, Schedule& schedule);
-void choose_layouts(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
+void choose_layouts(const ir::Kernel& kernel, const TargetInfo& target, const Tunables& tunables, Schedule& schedule);
 void share_buffers(const ir::Kernel& kernel, Schedule& schedule);
-void plan_buffers(const ir::Kernel& kernel, const CpuTarget& target, Schedule& schedule);
+void plan_buffers(const ir::Kernel& kernel, const TargetInfo& target, Schedule& schedule);
+/// All of those, for a CPU. The schedule refers to `lowered`, which must outlive it.
+Schedule make_schedule(const ir::Kernel& lowered, const TargetInfo& target, const Tunables& tunables);
 
 }  // namespace kw::passes

@@ -201,14 +201,14 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   return low < other_high && other_low < high;
 }
 
-std::vector<Stretch> host_stretches(const ir::Kernel& kernel, const Binding& binding) {
-  std::vector<Stretch> all, merged;
+std::vector<AddressRange> address_ranges(const ir::Kernel& kernel, const Binding& binding) {
+  std::vector<AddressRange> all, merged;
   for_each_tensor(kernel, binding, [&](const ir::TensorInfo& info, const Tensor& tensor) {
     const auto [low, high] = address_range(tensor);
-    if (tensor.cuda_device() < 0 && low < high) all.push_back({low, high, !is_read_only(info.role)});
+    if (low < high) all.push_back({low, high, !is_read_only(info.role), &tensor});
   });
-  std::ranges::sort(all, {}, &Stretch::low);
-  for (const Stretch& next : all) {
+  std::ranges::sort(all, {}, &AddressRange::low);
+  for (const AddressRange& next : all) {
     if (merged.empty() || next.low >= merged.back().high) merged.push_back(next);
     merged.back().high = std::max(merged.back().high, next.high);
     merged.back().is_written |= next.is_written;

@@ -24,12 +24,13 @@ std::pair<intptr_t, intptr_t> address_range(const Tensor& tensor);
 bool may_share_memory(const Tensor& a, const Tensor& b);
 
 /// Addresses that some tensors of a launch cover between them, and that no other reaches.
-struct Stretch {
+struct AddressRange {
   intptr_t low, high;
   bool is_written;
+  const Tensor* first;  ///< The one that starts lowest.
 };
-/// Of those in the host's memory, in order.
-std::vector<Stretch> host_stretches(const ir::Kernel& kernel, const Binding& binding);
+/// In order. The host and the GPUs share one address space.
+std::vector<AddressRange> address_ranges(const ir::Kernel& kernel, const Binding& binding);
 /// The GPU that any of the tensors are on, or -1.
 int cuda_device_of(const ir::Kernel& kernel, const Binding& binding);
 

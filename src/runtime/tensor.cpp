@@ -183,12 +183,6 @@ Tensor TensorAccess::retyped(Tensor tensor, DType dtype) {
   return tensor;
 }
 
-Tensor TensorAccess::moved_to(Tensor tensor, void* data) {
-  tensor.data_ = data;
-  tensor.owner_ = nullptr;
-  return tensor;
-}
-
 Tensor TensorAccess::moved_into(Tensor tensor, const Tensor& memory, int64_t offset) {
   tensor.data_ = static_cast<const std::byte*>(memory.data_) + offset;
   tensor.read_only_ = memory.read_only_;

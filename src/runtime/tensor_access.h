@@ -18,9 +18,7 @@ struct TensorAccess {
   static Tensor shifted(const Tensor& tensor, int64_t offset, Shape shape, Shape strides);
   /// The same bits as another type of the same size.
   static Tensor retyped(Tensor tensor, DType dtype);
-  /// The same layout in other memory, which must outlive the result.
-  static Tensor moved_to(Tensor tensor, void* data);
-  /// The same within another tensor's memory, from its byte `offset`.
+  /// The same layout within another tensor's memory, from its byte `offset`.
   static Tensor moved_into(Tensor tensor, const Tensor& memory, int64_t offset);
   static Tensor on_device(Tensor tensor, int cuda_device);
   /// A new row-major tensor.

@@ -31,18 +31,26 @@ int64_t even_part(int64_t total, int64_t most, int64_t granule) {
 
 int64_t scaled(int64_t size, double scale) { return static_cast<int64_t>(static_cast<double>(size) * scale); }
 
+/// What blocking has to work with.
+struct Budget {
+  const TargetInfo& target;
+  VectorUnit vector;
+  int64_t l1_bytes, l2_bytes;
+  double k_scale, columns_scale;
+};
+
 /// Without a fused instruction, an integer multiply needs registers of its own.
-bool needs_spare_registers(const CpuTarget& target, const MatmulShape& shape) {
-  return !is_float(shape.input) && (size_of(shape.input) > 2 || target.isa.extras == 0);
+bool needs_spare_registers(const Budget& budget, const MatmulShape& shape) {
+  return !is_float(shape.input) && (size_of(shape.input) > 2 || budget.vector.dot_products == 0);
 }
 
-bool suits_amx(const CpuTarget& target, const MatmulShape& shape) {
-  return has_tiles_for(target.isa, shape.input) && std::min(shape.rows, shape.columns) > kFewRows &&
+bool suits_amx(const Budget& budget, const MatmulShape& shape) {
+  return has_tiles_for(budget.target, shape.input) && std::min(shape.rows, shape.columns) > kFewRows &&
          shape.k >= kTileSide;
 }
 
 /// Up to four tiles of accumulators, and two of each operand, take all eight.
-void block_for_amx(const CpuTarget& target, const MatmulShape& shape, MatmulBlocking& blocking) {
+void block_for_amx(const Budget& budget, const MatmulShape& shape, MatmulBlocking& blocking) {
   constexpr int64_t kNarrowBlock = 128, kShallowWords = 512;
   blocking.on_amx = true;
   blocking.instruction = tile_instruction(shape.input);
@@ -56,82 +64,82 @@ void block_for_amx(const CpuTarget& target, const MatmulShape& shape, MatmulBloc
   const bool is_narrow_or_shallow = shape.columns <= kNarrowBlock || words <= kShallowWords;
   const bool is_mostly_packing = !shape.columns_along_k && shape.rows <= kNarrowBlock;
   const int64_t widening = is_narrow_or_shallow ? 1 : is_mostly_packing ? 8 : 4;
-  const int64_t room = target.l2_bytes / std::max<int64_t>(widening, 2) / blocking.word_bytes();
+  const int64_t room = budget.l2_bytes / std::max<int64_t>(widening, 2) / blocking.word_bytes();
   blocking.block_columns = even_part(
-      shape.columns, scaled(std::max(kNarrowBlock * widening, room / words), target.columns_scale), blocking.columns());
-  const int64_t most = scaled(room / blocking.block_columns, target.depth_scale);
+      shape.columns, scaled(std::max(kNarrowBlock * widening, room / words), budget.columns_scale), blocking.columns());
+  const int64_t most = scaled(room / blocking.block_columns, budget.k_scale);
   blocking.block_k = words <= most ? words : even_part(words, most, kTileSide);
 }
 
 /// Packing only copies such rows, which pays if the copy is read many times.
-bool suits_rows_in_place(const CpuTarget& target, const MatmulShape& shape, const MatmulBlocking& blocking) {
+bool suits_rows_in_place(const Budget& budget, const MatmulShape& shape, const MatmulBlocking& blocking) {
   const bool are_words = shape.input == f32 || blocking.instruction == MultiplyAdd::bf16_pairs;
-  return shape.rows_are_in_memory && are_words && !target.isa.has(kTwoByTwo) &&
+  return shape.rows_are_in_memory && are_words && !budget.vector.has(kTwoByTwo) &&
          shape.columns <= kMostPanelsInPlace * blocking.columns();
 }
 
-void choose_microkernel(const CpuTarget& target, const MatmulShape& shape, MatmulBlocking& blocking) {
+void choose_microkernel(const Budget& budget, const MatmulShape& shape, MatmulBlocking& blocking) {
   // A narrow side leaves registers to the other, and enough accumulators hide the latency of the multiply-add.
   const int64_t needed_vectors = ceil_div(shape.columns, blocking.lanes);
-  blocking.rows_in_place = suits_rows_in_place(target, shape, blocking);
+  blocking.rows_in_place = suits_rows_in_place(budget, shape, blocking);
   if (needed_vectors * 2 <= blocking.vectors) blocking.rows = blocking.rows_in_place ? kMostRowsInPlace : 12;
-  if (const int acc = target.isa.matmul_rows * blocking.vectors;
+  if (const int acc = budget.vector.matmul_rows * blocking.vectors;
       needed_vectors % 3 == 0 && needed_vectors <= 6 && needed_vectors % blocking.vectors != 0) {
-    blocking.rows = acc / 3 - (needs_spare_registers(target, shape) ? 1 : 0);
+    blocking.rows = acc / 3 - (needs_spare_registers(budget, shape) ? 1 : 0);
     blocking.vectors = 3;
   }
-  if (shape.rows * 3 <= target.isa.matmul_rows) blocking.vectors = 4;
+  if (shape.rows * 3 <= budget.vector.matmul_rows) blocking.vectors = 4;
   blocking.vectors = static_cast<int>(std::min<int64_t>(blocking.vectors, needed_vectors));
   blocking.rows = static_cast<int>(std::min<int64_t>(blocking.rows, shape.rows));
 }
 
-void block_packed(const CpuTarget& target, const MatmulShape& shape, MatmulBlocking& blocking) {
-  if (suits_amx(target, shape)) return block_for_amx(target, shape, blocking);
-  choose_microkernel(target, shape, blocking);
+void block_packed(const Budget& budget, const MatmulShape& shape, MatmulBlocking& blocking) {
+  if (suits_amx(budget, shape)) return block_for_amx(budget, shape, blocking);
+  choose_microkernel(budget, shape, blocking);
   const int64_t words = ceil_div(shape.k, blocking.elements_per_word());
-  blocking.block_k = words <= scaled(kMaxSinglePassWords, target.depth_scale)
+  blocking.block_k = words <= scaled(kMaxSinglePassWords, budget.k_scale)
                          ? words
-                         : even_part(words, scaled(kBlockWords, target.depth_scale), kWordsPerCacheLine);
+                         : even_part(words, scaled(kBlockWords, budget.k_scale), kWordsPerCacheLine);
   const int64_t column_bytes = blocking.block_k * blocking.word_bytes();
   blocking.block_columns = even_part(
-      shape.columns, scaled(target.l2_bytes * 5 / 8, target.columns_scale) / column_bytes, blocking.columns());
+      shape.columns, scaled(budget.l2_bytes * 5 / 8, budget.columns_scale) / column_bytes, blocking.columns());
 }
 
 /// Long runs of memory matter more here than which cache holds the rows and the accumulators.
-void block_gemv(const CpuTarget& target, const MatmulShape& shape, MatmulBlocking& blocking) {
+void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& blocking) {
   // Taking the offset off would need a sum of every column, which here is as much work as a row.
   if (blocking.instruction == MultiplyAdd::offset_quads) blocking.instruction = MultiplyAdd::int16_pairs;
   const int accumulators =
-      target.isa.matmul_rows * target.isa.matmul_vectors - (needs_spare_registers(target, shape) ? 4 : 0);
+      budget.vector.matmul_rows * budget.vector.matmul_vectors - (needs_spare_registers(budget, shape) ? 4 : 0);
   blocking.rows = static_cast<int>(even_part(shape.rows, std::max<int64_t>(kFewRows, accumulators / 4), 1));
   blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
   // Each column takes a register too.
-  if (blocking.vectors * (blocking.rows + 1) > target.isa.matmul_rows * target.isa.matmul_vectors + 3)
+  if (blocking.vectors * (blocking.rows + 1) > budget.vector.matmul_rows * budget.vector.matmul_vectors + 3)
     --blocking.vectors;
   const bool dot_gemv = blocking.form == MatmulForm::dot_gemv;
-  blocking.block_k = std::max<int64_t>(scaled(kAxpyWords, target.depth_scale), 1);  // only an axpy GEMV uses it
+  blocking.block_k = std::max<int64_t>(scaled(kAxpyWords, budget.k_scale), 1);  // only an axpy GEMV uses it
   const int64_t column_bytes = shape.rows * blocking.word_bytes();
   blocking.block_columns = even_part(
-      shape.columns, scaled(dot_gemv ? target.l1_bytes : target.l2_bytes, target.columns_scale) / 4 / column_bytes,
+      shape.columns, scaled(dot_gemv ? budget.l1_bytes : budget.l2_bytes, budget.columns_scale) / 4 / column_bytes,
       blocking.columns());
 }
 
 }  // namespace
 
-bool has_tiles_for(const InstructionSet& isa, DType input) {
-  return isa.has(kTiles) && (input == bf16 || input == i8 || is_float8(input));
+bool has_tiles_for(const TargetInfo& target, DType input) {
+  return target.architecture == Architecture::x86_64 && target.matrix_unit(is_float8(input) ? bf16 : input) != nullptr;
 }
 
-int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t k) {
-  if (k < kLongDot || has_tiles_for(isa, input)) return kFewRows;
+int64_t most_rows_of_dots(const TargetInfo& target, DType input, int64_t k) {
+  if (k < kLongDot || has_tiles_for(target, input)) return kFewRows;
   return k < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
 }
 
-MultiplyAdd choose_instruction(const InstructionSet& isa, DType input) {
-  if (input == bf16 && isa.has(kBf16Pairs)) return MultiplyAdd::bf16_pairs;
+MultiplyAdd choose_instruction(const TargetInfo& target, DType input) {
+  if (input == bf16 && target.vector.has(kBf16Pairs)) return MultiplyAdd::bf16_pairs;
   if (is_float(input)) return input == f64 ? MultiplyAdd::float64 : MultiplyAdd::float32;
-  if (input == i8 && isa.has(kInt8Quads)) return MultiplyAdd::int8_quads;
-  if (input == i8 && isa.has(kOffsetQuads)) return MultiplyAdd::offset_quads;
+  if (input == i8 && target.vector.has(kInt8Quads)) return MultiplyAdd::int8_quads;
+  if (input == i8 && target.vector.has(kOffsetQuads)) return MultiplyAdd::offset_quads;
   if (casts_exactly(input, integer_type(16))) return MultiplyAdd::int16_pairs;
   return bits_of(input) <= 32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
@@ -144,11 +152,27 @@ PackedLayout MatmulBlocking::row_layout(int64_t k_words, bool k_is_contiguous) c
   return packed;
 }
 
-MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const MatmulShape& shape) {
-  const InstructionSet& isa = target.isa;
-  MatmulBlocking blocking{form, choose_instruction(isa, shape.input), isa.lanes, isa.matmul_rows, isa.matmul_vectors, 0,
-                          0};
-  (form == MatmulForm::packed ? block_packed : block_gemv)(target, shape, blocking);
+VectorUnit tuned_vector_unit(const TargetInfo& target, const Tunables& tunables) {
+  VectorUnit unit = target.vector;
+  if (const auto vectors = static_cast<int>(tunables[kMicrokernelVectors]); vectors > 0) {
+    unit.matmul_rows = unit.matmul_rows * unit.matmul_vectors / vectors;
+    unit.matmul_vectors = vectors;
+  }
+  return unit;
+}
+
+MatmulBlocking block_matmul(const TargetInfo& target, const Tunables& tunables, MatmulForm form,
+                            const MatmulShape& shape) {
+  const VectorUnit unit = tuned_vector_unit(target, tunables);
+  const Budget budget{target,
+                      unit,
+                      target.memory("l1").bytes,
+                      target.memory("l2").bytes,
+                      tunables[kBlockKScale],
+                      tunables[kBlockColumnsScale]};
+  MatmulBlocking blocking{
+      form, choose_instruction(target, shape.input), unit.lanes, unit.matmul_rows, unit.matmul_vectors, 0, 0};
+  (form == MatmulForm::packed ? block_packed : block_gemv)(budget, shape, blocking);
   return blocking;
 }
 

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "numeric/dtype.h"
-#include "target/cpu_target.h"
+#include "target/target_info.h"
+#include "target/tunables.h"
 
 namespace kw {
 
@@ -21,7 +22,7 @@ enum class MultiplyAdd : uint8_t {
   int64,
 };
 
-MultiplyAdd choose_instruction(const InstructionSet& isa, DType input);
+MultiplyAdd choose_instruction(const TargetInfo& target, DType input);
 
 constexpr int word_bytes(MultiplyAdd instruction) {
   return instruction == MultiplyAdd::int64 || instruction == MultiplyAdd::float64 ? 8 : 4;
@@ -53,9 +54,9 @@ enum class MatmulForm : uint8_t {
 inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
 /// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.
-int64_t most_rows_of_dots(const InstructionSet& isa, DType input, int64_t k);
+int64_t most_rows_of_dots(const TargetInfo& target, DType input, int64_t k);
 /// Whether AMX multiplies operands of this type.
-bool has_tiles_for(const InstructionSet& isa, DType input);
+bool has_tiles_for(const TargetInfo& target, DType input);
 constexpr MultiplyAdd tile_instruction(DType input) {
   return input == i8 ? MultiplyAdd::int8_quads : MultiplyAdd::bf16_pairs;
 }
@@ -93,6 +94,13 @@ struct MatmulShape {
   bool rows_are_in_memory = false;  ///< Each as one run, with nothing left to compute.
 };
 
-MatmulBlocking block_matmul(const CpuTarget& target, MatmulForm form, const MatmulShape& shape);
+inline constexpr Tunable kBlockKScale{"depth", 1};
+inline constexpr Tunable kBlockColumnsScale{"columns", 1};
+/// The vectors in a row of the microkernel, which keeps as many accumulators. 0 leaves it to the target.
+inline constexpr Tunable kMicrokernelVectors{"microkernel", 0};
+VectorUnit tuned_vector_unit(const TargetInfo& target, const Tunables& tunables);
+
+MatmulBlocking block_matmul(const TargetInfo& target, const Tunables& tunables, MatmulForm form,
+                            const MatmulShape& shape);
 
 }  // namespace kw

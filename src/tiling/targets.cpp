@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 
 #include "runtime/cpu/launch.h"
 #include "support/fail.h"
-#include "target/cpu_target.h"
+#include "target/ascend.h"
+#include "target/cpu.h"
 
 namespace kw::plan {
 namespace {
@@ -15,41 +17,20 @@ constexpr int64_t kMaxBuffer = int64_t{1} << 40;
 constexpr auto kA2 = ops::Family::a2;
 constexpr auto k950 = ops::Family::ascend950;
 
-struct Chip {
-  const char* name;
-  ops::Family family;
-  int64_t cube_cores, cube_mhz, l2_mib, memory_gib;
-};
-
-// From the platform files of CANN's runtime, commit 681ef761. An A3 chip is one of its package's two dies.
-constexpr auto kChips = std::to_array<Chip>({
-    {"Ascend910B1", kA2, 24, 1850, 192, 64},        {"Ascend910B2", kA2, 24, 1800, 192, 64},
-    {"Ascend910B2C", kA2, 24, 1800, 192, 0},        {"Ascend910B3", kA2, 20, 1800, 192, 64},
-    {"Ascend910B4", kA2, 20, 1500, 96, 32},         {"Ascend910B4-1", kA2, 20, 1500, 168, 32},
-    {"Ascend910_9362", kA2, 20, 1500, 168, 64},     {"Ascend910_9363", kA2, 20, 1500, 168, 32},
-    {"Ascend910_9372", kA2, 20, 1800, 192, 64},     {"Ascend910_9381", kA2, 24, 1800, 192, 64},
-    {"Ascend910_9382", kA2, 24, 1800, 192, 64},     {"Ascend910_9391", kA2, 24, 1850, 192, 64},
-    {"Ascend910_9392", kA2, 24, 1850, 192, 64},     {"Ascend950PR_9579", k950, 28, 1650, 128, 128},
-    {"Ascend950PR_957b", k950, 28, 1650, 112, 112}, {"Ascend950PR_957c", k950, 28, 1650, 112, 84},
-    {"Ascend950PR_9589", k950, 32, 1650, 128, 128}, {"Ascend950PR_9599", k950, 36, 1800, 128, 128},
-    {"Ascend950DT_9572", k950, 28, 1650, 128, 96},  {"Ascend950DT_9581", k950, 32, 1650, 128, 144},
-    {"Ascend950DT_9582", k950, 32, 1650, 128, 96},  {"Ascend950DT_9591", k950, 36, 1800, 128, 144},
-});
-
-Target target_of(const Chip& chip) {
-  const bool a2 = chip.family == kA2;
+Target public_form(const TargetInfo& chip) {
+  const auto bytes = [&](std::string_view level) { return chip.memory(level).bytes; };
   return {.name = chip.name,
-          .family = chip.family,
-          .vector_cores = 2 * chip.cube_cores,
-          .ub_bytes = a2 ? 196352 : 253952,
-          .cube_cores = chip.cube_cores,
-          .cube_mhz = chip.cube_mhz,
-          .l0a_bytes = 65536,
-          .l0b_bytes = 65536,
-          .l0c_bytes = a2 ? 131072 : 262144,
-          .l1_bytes = 524288,
-          .l2_bytes = chip.l2_mib << 20,
-          .memory_bytes = chip.memory_gib << 30};
+          .family = chip.architecture == Architecture::ascend_a2 ? kA2 : k950,
+          .vector_cores = chip.cores,
+          .ub_bytes = bytes("ub"),
+          .cube_cores = chip.matrix_cores,
+          .cube_mhz = chip.matrix_mhz,
+          .l0a_bytes = bytes("l0a"),
+          .l0b_bytes = bytes("l0b"),
+          .l0c_bytes = bytes("l0c"),
+          .l1_bytes = bytes("l1"),
+          .l2_bytes = bytes("l2"),
+          .memory_bytes = bytes("global")};
 }
 
 constexpr auto kNumbers =
@@ -106,16 +87,16 @@ Target read_target(const std::filesystem::path& path) {
 }  // namespace
 
 std::vector<Target> known_targets() {
-  std::vector<Target> targets(kChips.size());
-  std::ranges::transform(kChips, targets.begin(), target_of);
+  std::vector<Target> targets;
+  std::ranges::transform(ascend_chips(), std::back_inserter(targets), public_form);
   // A core's L2 stands for its buffer, and the 950's plans are the ones that suit any cores.
-  const CpuTarget host = host_target();
+  const TargetInfo& host = host_target();
   targets.push_back({.name = "host",
                      .family = k950,
                      .vector_cores = thread_count(0),
-                     .ub_bytes = host.l2_bytes,
-                     .l1_bytes = host.l1_bytes,
-                     .l2_bytes = host.l2_bytes});
+                     .ub_bytes = host.memory("l2").bytes,
+                     .l1_bytes = host.memory("l1").bytes,
+                     .l2_bytes = host.memory("l2").bytes});
   return targets;
 }
 

@@ -1,5 +1,6 @@
 // Parallel loops whose iterations may meet through updates, or through arguments that share memory.
-#include "compiler/pipeline.h"
+#include "backend/backends.h"
+#include "backend/driver.h"
 #include "ir/ir.h"
 #include "support.h"
 
@@ -76,7 +77,7 @@ bool copies_in_parallel(const Tensor& from, const Tensor& to, int shift) {
   bind_arguments(kernel, std::array<Argument, 2>{from, to}, binding);
   find_layouts(kernel, binding, layouts);
   PassLog log;
-  lower(kernel, layouts, host_target(), &log);
+  lower(backend_of(Backend::cpu), kernel, {host_target(), layouts}, &log);
   return log.remarks.empty();
 }
 

@@ -1,5 +1,7 @@
 // What the passes and the back end achieve, seen in scratch sizes and instructions rather than in time.
-#include "compiler/pipeline.h"
+#include "backend/backends.h"
+#include "backend/cpu/generate.h"
+#include "backend/driver.h"
 #include "compiler/program.h"
 #include "fuzz/differential.h"
 #include "ir/text.h"
@@ -12,20 +14,14 @@ namespace {
 
 int64_t scratch_of(const Kernel& kernel) { return ProgramAccess::report(compile(kernel, kCompiled)).scratch_bytes; }
 
-std::string lowered_text(const Kernel& kernel) {
+std::string code_of(const Kernel& kernel, const TargetInfo& target, std::string_view stage) {
   const ir::Kernel& ir = KernelAccess::ir(kernel);
-  CpuTarget target = cross_target("avx2");
-  target.l1_bytes = 32 << 10;
-  target.l2_bytes = 512 << 10;
-  return ir::print(lower(ir, usual_layouts(ir), target));
+  return emit(backend_of(Backend::cpu), ir, {target, usual_layouts(ir)}, stage).code;
 }
+std::string lowered_text(const Kernel& kernel) { return code_of(kernel, cpu_target("avx2"), "lowered"); }
+std::string assembly(const Kernel& kernel, std::string_view isa) { return code_of(kernel, cpu_target(isa), "asm"); }
 
 Kernel attention() { return ops::selected_attention_kernel({bf16, 128, 1, 512, 64, 64, 128}); }
-
-std::string assembly(const Kernel& kernel, std::string_view isa) {
-  const ir::Kernel& ir = KernelAccess::ir(kernel);
-  return generate_code(ir, usual_layouts(ir), cross_target(isa), cpu::Format::assembly);
-}
 
 TEST(Compiler, FusesMapsAndViewsIntoTheStore) {
   Builder k("fused");
@@ -45,7 +41,7 @@ TEST(Compiler, SplitsATileThatIsFarLargerThanTheCaches) {
   const Value left = k.input("a", f32, {4096, 4096}).load();
   const Value right = k.input("b", f32, {4096, 4096}).load();
   k.output("c", f32, {4096, 4096}).store({0, 0}, maximum(matmul(left, right), 0));
-  EXPECT_LT(scratch_of(k.finish()), 4 * host_target().l2_bytes);
+  EXPECT_LT(scratch_of(k.finish()), 4 * host_target().memory("l2").bytes);
 }
 
 TEST(Compiler, CutsACarriedTileForTheCacheAndAgainForThreads) {
@@ -172,12 +168,11 @@ TEST(Compiler, WritesALargeOutputPastTheCachesOrPrefetchesIt) {
   const Kernel kernel = k.finish();
   const ir::Kernel& ir = KernelAccess::ir(kernel);
   for (const bool prefetches : {false, true}) {
-    const auto asking = [&](CpuTarget target) {
-      target.large_output_bytes = 0;
-      target.prefetches_outputs = prefetches;
+    const auto asking = [&](TargetInfo target) {
+      target.large_outputs = {0, prefetches};
       return target;
     };
-    const std::string text = generate_code(ir, usual_layouts(ir), asking(cross_target("avx2")), cpu::Format::assembly);
+    const std::string text = code_of(kernel, asking(cpu_target("avx2")), "asm");
     EXPECT_EQ(text.find("prefetcht0") != std::string::npos, prefetches);
     EXPECT_EQ(text.find("vmovnt") != std::string::npos, !prefetches);
 
@@ -185,7 +180,7 @@ TEST(Compiler, WritesALargeOutputPastTheCachesOrPrefetchesIt) {
     const std::vector<Argument> arguments{result};
     Binding binding;
     bind_arguments(ir, arguments, binding);
-    fuzz::run_in_process(ir, binding, {}, asking(host_target()), 2);
+    fuzz::run_in_process(ir, binding, {}, {asking(host_target())}, 2);
     for (int64_t row = 0; row < 20; ++row)
       for (int64_t column = 0; column < 1001; ++column) ASSERT_EQ(result.get(row * 1001 + column), row);
   }

@@ -1,10 +1,9 @@
-#include "compiler/tuner.h"
-
 #include "compiler/program.h"
 #include "fuzz/differential.h"
 #include "ir/ir.h"
 #include "kernwright/recording.h"
 #include "support.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::test {
 namespace {
@@ -42,13 +41,13 @@ TEST(Tuner, AMicrokernelOfThreeVectorsCoversEveryRow) {
   Builder k("three_vectors");
   k.output("y", f32, {24, 5}).store({0, 0}, matmul(k.full(f32, {24, 33}, 1), k.full(f32, {33, 5}, 1)));
   const Kernel kernel = k.finish();
-  CpuTarget target = host_target("generic");
-  target.isa.matmul_vectors = 3;
-  target.work_worth_sharing = 0;
+  CompileOptions options{host_target("generic")};
+  options.tunables.values[kMicrokernelVectors.name] = 3;
+  options.target.work_worth_sharing = 0;
   const Tensor y = Tensor::zeros(f32, {24, 5});
   Binding binding;
   bind_arguments(KernelAccess::ir(kernel), std::vector<Argument>{y}, binding);
-  fuzz::run_in_process(KernelAccess::ir(kernel), binding, {}, target, 2);
+  fuzz::run_in_process(KernelAccess::ir(kernel), binding, {}, options, 2);
   EXPECT_THAT(values(y), testing::Each(33));
 }
 

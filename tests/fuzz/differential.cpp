@@ -5,36 +5,40 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/backends.h"
+#include "backend/cuda/tunables.h"
 #include "backend/interp/interpreter.h"
-#include "compiler/choices.h"
-#include "compiler/pipeline.h"
 #include "compiler/program.h"
 #include "fuzz/memory.h"
 #include "ir/text.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/cuda/launch.h"
-#include "runtime/cuda/nvrtc.h"
 #include "support/random.h"
+#include "target/cpu.h"
 
 namespace kw::fuzz {
 namespace {
 
 /// Tiny caches make small tiles split and block as large ones do.
-CpuTarget random_target(const Kernel& kernel, Random& random) {
-  CpuTarget target = host_target(random.chance(0.3) ? "" : random.pick(instruction_set_names()));
+CompileOptions random_options(Random& random) {
+  CompileOptions options{host_target(random.chance(0.3) ? "" : random.pick(instruction_set_names()))};
+  TargetInfo& target = options.target;
   if (random.chance(0.6)) {
-    target.l1_bytes = int64_t{1} << random.integer(6, 12);
-    target.l2_bytes = int64_t{1} << random.integer(9, 15);
-    target.large_output_bytes = 0;
-    target.prefetches_outputs = false;  // or some CPUs would seldom test streaming
+    target.memory("l1").bytes = int64_t{1} << random.integer(6, 12);
+    target.memory("l2").bytes = int64_t{1} << random.integer(9, 15);
+    target.large_outputs = {0, false};  // not prefetched, or some CPUs would seldom test streaming
   }
   if (random.chance(0.5)) target.work_worth_sharing = 0;
-  const SearchSpace space({kernel, target}, {});
-  Choices choices;
-  for (const auto& [name, settings] : space.knobs())
-    if (!settings.empty() && random.chance(0.15))
-      choices[name] = std::next(settings.begin(), random.integer(0, std::ssize(settings) - 1))->first;
-  return space.variant(choices).target;
+  for (const auto& [tunable, candidates] : backend_of(Backend::cpu).tunables(target))
+    if (random.chance(0.15))
+      options.tunables.values[tunable.name] =
+          std::next(candidates.begin(), random.integer(0, std::ssize(candidates) - 1))->second;
+  options.verifies_each_pass = true;
+  return options;
+}
+
+void load_and_launch(const Device& device, const ir::Kernel& kernel, const Binding& binding, CompileOptions options,
+                     int threads) {
+  find_layouts(kernel, binding, options.layouts);
+  device.load(kernel, options, uncached)->launch(kernel, binding, options.layouts, {.threads = threads});
 }
 
 /// Keeps what is written to standard output during its life.
@@ -92,24 +96,20 @@ std::string first_difference(const Memory& got, const Memory& wanted) {
 }  // namespace
 
 void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
-                    CpuTarget target, int threads) {
-  Layouts layouts;
-  find_layouts(kernel, binding, layouts);
-  launch(*cpu::load_object(generate_code(kernel, layouts, target, cpu::Format::object)), kernel, binding, threads);
+                    CompileOptions options, int threads) {
+  load_and_launch(device_for(Backend::cpu), kernel, binding, std::move(options), threads);
 }
 
 void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
-                CpuTarget target, int threads) {
-  GpuTarget gpu = cuda::device(0).target;
-  gpu.work_worth_sharing = std::min(gpu.work_worth_sharing, target.work_worth_sharing);
-  gpu.tile_bytes = std::min(gpu.tile_bytes, target.l1_bytes);
-  if (target.large_output_bytes == 0) gpu.product_side = 16 * threads;
-  if (threads == 1) gpu.shared_bytes = 80 << 10;  // enough for any ring, and little else
-  Layouts layouts;
-  find_layouts(kernel, binding, layouts);
-  const cuda::Module module = generate_code(kernel, layouts, gpu);
-  const std::string cubin = cuda::compile_source(module.source, gpu.architecture).cubin;
-  cuda::launch(std::make_shared<const cuda::Executable>(module, cubin, 0), kernel, binding, layouts);
+                CompileOptions options, int threads) {
+  const Device& gpu = device_for(Backend::cuda);
+  const TargetInfo cpu = std::exchange(options.target, gpu.target(""));
+  options.target.work_worth_sharing = std::min(options.target.work_worth_sharing, cpu.work_worth_sharing);
+  if (threads == 1) options.target.memory("shared").bytes = 80 << 10;  // enough for any pipeline, and little else
+  options.tunables = {
+      {{cuda::kTileBytes.name, std::min(cuda::kTileBytes.default_value, static_cast<double>(cpu.memory("l1").bytes))}}};
+  if (cpu.large_outputs.bytes == 0) options.tunables.values[cuda::kMatmulSide.name] = 16 * threads;
+  load_and_launch(gpu, kernel, binding, std::move(options), threads);
 }
 
 Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
@@ -121,17 +121,17 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
   if (ir::print(parsed) != text) return {"the text form changed when it was read back"};
 
   Random random(~generated.seed);
-  CpuTarget target = random_target(generated.kernel, random);
+  CompileOptions options = random_options(random);
   // LLVM's optimisations take three quarters of the time, and the search is for our own mistakes.
   // Without them, LLVM 19 selects Arm's instructions by GlobalISel, and only with that does seed 1041 differ.
-  target.optimises =
-      generated.seed < 1000 || generated.seed % 10 == 0 || target.machine.architecture == Architecture::aarch64;
+  options.optimises = generated.seed < 1000 || generated.seed % 10 == 0 ||
+                      executed_instructions(options.target).architecture == Architecture::aarch64;
   const auto threads = static_cast<int>(random.integer(1, 5));
   const Memory before(generated), wanted(generated), got(generated);
   const Attempt interpreted =
       attempt(kernel, wanted, [&](const Binding& binding) { interp::run(kernel, binding, false); });
   const Attempt compiled =
-      attempt(parsed, got, [&](const Binding& binding) { run(parsed, binding, got.blocks, target, threads); });
+      attempt(parsed, got, [&](const Binding& binding) { run(parsed, binding, got.blocks, options, threads); });
 
   const bool raised = !interpreted.error.empty();
   // Only the interpreter promises to see this.

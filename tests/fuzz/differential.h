@@ -2,9 +2,8 @@
 
 #include <functional>
 
+#include "backend/backend.h"
 #include "fuzz/random_kernel.h"
-#include "runtime/binding.h"
-#include "target/cpu_target.h"
 
 namespace kw::fuzz {
 
@@ -15,13 +14,13 @@ struct Outcome {
 };
 
 /// Compiles and launches a kernel whose tensors all lie in `blocks`.
-using Runner =
-    std::function<void(const ir::Kernel&, const Binding&, const std::vector<Tensor>& blocks, CpuTarget, int threads)>;
+using Runner = std::function<void(const ir::Kernel&, const Binding&, const std::vector<Tensor>& blocks, CompileOptions,
+                                  int threads)>;
 void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
-                    CpuTarget target, int threads);
-/// With limits as tight as those of `target`.
-void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks, CpuTarget target,
-                int threads);
+                    CompileOptions options, int threads);
+/// With limits as tight as those of `options`.
+void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
+                CompileOptions options, int threads);
 
 /// Runs the kernel in the interpreter, and compiled for a random target with random layouts and threads. Unless
 /// `given` another way, that runs in this process: on the GPU if KERNWRIGHT_BACKEND says so.

@@ -134,7 +134,7 @@ TEST(MatmulOperator, EveryWayOfBlockingForAmxMatchesTheReference) {
 TEST(MatmulOperator, AKernelForOneDepthRefusesMoreAndIsNotTheOneToShip) {
   const Tensor out = Tensor::zeros(f32, {16, 16});
   const ops::Call call =
-      ops::plan_matmul(filled(bf16, {16, 64}, 1), filled(bf16, {64, 16}, 1), out, {}, cross_target("amx").isa);
+      ops::plan_matmul(filled(bf16, {16, 64}, 1), filled(bf16, {64, 16}, 1), out, {}, cpu_target("amx"));
   const Tensor a = filled(bf16, {16, 600}, 1), b = filled(bf16, {600, 16}, 1);
   EXPECT_THAT(error_of([&] { compile(call.kernel())(a, b, out); }), HasSubstr("k is 600, which is deeper"));
   compile(call.for_any_sizes())(a, b, out);

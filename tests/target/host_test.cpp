@@ -1,15 +1,14 @@
 // What is made of the machine: its CPU, and a container's share of it.
 #include <climits>
+#include <fstream>
+#include <iterator>
 #include <map>
+#include <set>
 
 #include "runtime/cpu/cpu_quota.h"
 #include "support.h"
 #include "support/files.h"
-#include "target/host_cpu.h"
-
-#if defined(__x86_64__)
-extern "C" int kernwright_check_cpu(const char* isa, uint64_t required, char* error, size_t error_bytes);
-#endif
+#include "target/cpu.h"
 
 namespace kw::test {
 namespace {
@@ -19,7 +18,7 @@ TEST(HostCpu, GetsTheBestInstructionSetThatItHasAllOf) {
   const CpuFeatures skylake = haswell | cpu_features("avx512f,avx512bw,avx512cd,avx512dq,avx512vl");
   const CpuFeatures bf16_too = skylake | cpu_features("avx512vnni,avx512bf16");
   const auto x86 = [](CpuFeatures features, bool is_amd = false) {
-    return target_for({Architecture::x86_64, features, is_amd}).isa.name;
+    return target_on({Architecture::x86_64, features, is_amd}).name;
   };
   EXPECT_EQ(x86(cpu_features("avx,popcnt")), "generic");
   EXPECT_EQ(x86(haswell & ~cpu_features("f16c")), "generic");
@@ -30,26 +29,26 @@ TEST(HostCpu, GetsTheBestInstructionSetThatItHasAllOf) {
   EXPECT_EQ(x86(bf16_too), "avx512_vnni");
   EXPECT_EQ(x86(bf16_too, true), "avx512_bf16");
   EXPECT_EQ(x86(bf16_too | cpu_features("amx-tile,amx-int8,amx-bf16")), "amx");
-  const auto arm = [](std::string_view names) {
-    return target_for({Architecture::aarch64, cpu_features(names)}).isa.name;
-  };
+  const auto arm = [](std::string_view names) { return target_on({Architecture::aarch64, cpu_features(names)}).name; };
   EXPECT_EQ(arm("neon"), "neon");
   EXPECT_EQ(arm("neon,dotprod,i8mm"), "neon_dot");
   EXPECT_EQ(arm("neon,dotprod,bf16"), "neon_bf16");
   EXPECT_EQ(arm("neon,dotprod,bf16,i8mm"), "neon_mmla");
-  EXPECT_EQ(target_for({Architecture::x86_64, haswell}, "amx").machine.name, "avx2");
+  EXPECT_EQ(target_on({Architecture::x86_64, haswell}, "amx").emulated_on, "avx2");
 }
 
-#if defined(__x86_64__)
-TEST(HostCpu, IsWhatAShippedKernelFinds) {
-  std::array<char, 200> error{};
-  for (const std::string_view name : kCpuFeatureNames) {
-    if (name.starts_with("amx")) continue;  // which also needs the system's permission
-    const bool is_found = kernwright_check_cpu("", cpu_features(name), error.data(), error.size()) == 0;
-    EXPECT_EQ(is_found, (host_cpu().features & cpu_features(name)) != 0) << name;
-  }
+TEST(HostCpu, HasTheFeaturesThatLinuxLists) {
+  const std::map<std::string_view, std::string> spellings{
+      {"bmi", "bmi1"},          {"lzcnt", "abm"},         {"avxvnni", "avx_vnni"},  {"avx512vnni", "avx512_vnni"},
+      {"amx-tile", "amx_tile"}, {"amx-int8", "amx_int8"}, {"amx-bf16", "amx_bf16"}, {"avx512bf16", "avx512_bf16"},
+      {"neon", "asimd"},        {"dotprod", "asimddp"}};
+  std::ifstream file("/proc/cpuinfo");
+  const std::set<std::string> words(std::istream_iterator<std::string>(file), {});
+  for (const CpuFeature& feature : kCpuFeatures)
+    EXPECT_EQ((detect_cpu_features() & cpu_features(feature.name)) != 0,
+              words.contains(spellings.contains(feature.name) ? spellings.at(feature.name) : std::string(feature.name)))
+        << feature.name;
 }
-#endif
 
 int quota_among(const std::map<std::string, std::string>& files) {
   const TemporaryFolder folder;

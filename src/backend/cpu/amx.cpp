@@ -14,7 +14,7 @@ constexpr int64_t kLongPanelWords = 256;
 
 }  // namespace
 
-Amx::Amx(Code& code, const CpuTarget& target, const MatmulBlocking& blocking)
+Amx::Amx(Code& code, const TargetInfo& target, const MatmulBlocking& blocking)
     : code_(code), target_(target), blocking_(blocking) {
   if (target.emulated()) {
     memory_ = code.stack(kRegisters * kWordBytes * kTileSide * kTileSide);

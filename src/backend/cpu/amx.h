@@ -14,7 +14,7 @@ struct AmxRows {
 class Amx {
  public:
   /// Configures the registers. Another library on this thread may have left them otherwise.
-  Amx(Code& code, const CpuTarget& target, const MatmulBlocking& blocking);
+  Amx(Code& code, const TargetInfo& target, const MatmulBlocking& blocking);
   /// So that the kernel need not save them at each switch of threads.
   void release();
 
@@ -41,7 +41,7 @@ class Amx {
   Reg emulated_row(int tile, const Reg& row) { return advance(memory_, (row + tile * kTileSide) * kTileSide); }
 
   Code& code_;
-  const CpuTarget& target_;
+  const TargetInfo& target_;
   const MatmulBlocking& blocking_;
   Reg memory_;
 };

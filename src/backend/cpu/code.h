@@ -6,7 +6,7 @@
 #include <string>
 
 #include "backend/cpu/reg.h"
-#include "target/cpu_target.h"
+#include "target/cpu.h"
 
 namespace kw::cpu {
 
@@ -21,12 +21,13 @@ class Code {
   Code(const std::string& name, const InstructionSet& machine);
 
   /// Whether it may use AVX-512, and if given that part of it too, on every 16 lanes of `value`.
-  bool has_avx512_for(const Reg& value, int extras = 0) const {
-    return machine_.lanes == 16 && (machine_.extras & extras) == extras && value.lanes() > 0 && value.lanes() % 16 == 0;
+  bool has_avx512_for(const Reg& value) const {
+    return machine_.vector.lanes == 16 && value.lanes() > 0 && value.lanes() % 16 == 0;
   }
 
   /// Without them LLVM calls functions of libgcc, which a process need not export.
-  bool converts_halves() const { return machine_.architecture != Architecture::x86_64 || machine_.lanes > 4; }
+  bool converts_halves() const { return machine_.architecture != Architecture::x86_64 || machine_.vector.lanes > 4; }
+  bool has_features(CpuFeatures features) const { return (machine_.features() & features) == features; }
 
   LLVMModuleRef module() const { return module_.get(); }
   LLVMContextRef context() const { return context_.get(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/outliner.h"
+#include "backend/cpu/tunables.h"
 #include "backend/cpu/view.h"
 #include "passes/schedule.h"
 
@@ -9,11 +10,12 @@ namespace kw::cpu {
 
 class Context {
  public:
-  Context(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target)
+  Context(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CompileOptions& options)
       : code(code),
         kernel(kernel),
         schedule(schedule),
-        target(target),
+        options(options),
+        target(options.target),
         tensors(kernel.tensors.size()),
         shared{{}, schedule.shared_bytes, schedule.shared_bytes},
         per_thread{{}, schedule.per_thread_bytes, schedule.per_thread_bytes} {}
@@ -25,7 +27,7 @@ class Context {
     int64_t peak;
   };
 
-  int lanes() const { return target.isa.lanes; }
+  int lanes() const { return target.vector.lanes; }
   const Shape& shape(ir::Value value) const { return kernel.type(value).shape; }
   DType dtype(ir::Value value) const { return kernel.type(value).dtype; }
 
@@ -41,15 +43,16 @@ class Context {
   /// Memory for the rest of the current nest. `used` counts what that nest has taken so far.
   Reg temporary(int64_t bytes, int64_t& used);
 
-  Reg load(const View& view, const Position& position) const { return view.load(code, target.isa, position); }
+  Reg load(const View& view, const Position& position) const { return view.load(code, target.vector, position); }
   void store(const View& view, const Position& position, const Reg& value) const {
-    view.store(code, target.isa, position, value);
+    view.store(code, target.vector, position, value);
   }
 
   Code& code;
   const ir::Kernel& kernel;
   const passes::Schedule& schedule;
-  const CpuTarget& target;
+  const CompileOptions& options;
+  const TargetInfo& target;
   Outliner outliner{code};
   std::vector<View> tensors;
   std::map<int, Reg> outgrows_caches;  ///< For outputs that may be written past them.

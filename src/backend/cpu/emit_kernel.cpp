@@ -74,7 +74,7 @@ class KernelEmitter {
       context_.tensors[parameter.tensor] = view;
       if (may_stream(parameter.tensor))
         context_.outgrows_caches[parameter.tensor] =
-            dense(tensor.shape, tensor.dtype).bytes >= context_.target.large_output_bytes;
+            dense(tensor.shape, tensor.dtype).bytes >= large_outputs(context_.options).bytes;
     }
   }
 
@@ -82,7 +82,7 @@ class KernelEmitter {
   bool may_stream(int index) const {
     const ir::TensorInfo& tensor = kernel_.tensors[index];
     return tensor.role == ir::Role::output && tensor.block == 0 &&
-           context_.target.isa.architecture == Architecture::x86_64 &&
+           context_.target.architecture == Architecture::x86_64 &&
            std::ranges::count(kernel_.tensors, tensor.memory, &ir::TensorInfo::memory) == 1;
   }
 
@@ -97,7 +97,7 @@ class KernelEmitter {
   void mark_line(const ir::Op& op) {
     const bool is_fused = !op.results.empty() && !is_control(op.code) && kernel_.is_tile(op.result()) &&
                           !context_.schedule.tiles.at(op.result()).stored;
-    if (!context_.target.marks_lines || is_fused) return;
+    if (!context_.options.marks_lines || is_fused) return;
     const auto matmul = context_.schedule.fused_matmuls.find(&op);
     const ir::Location& location = (matmul != context_.schedule.fused_matmuls.end() ? *matmul->second : op).location;
     const Reg site =
@@ -226,7 +226,7 @@ class KernelEmitter {
   void pieces(const ir::Op& op) {
     Regs arguments = context_.scalars(op.operands);
     const Reg workers = field(code_.int_type(64), offsetof(abi::Frame, workers));
-    arguments.push_back(workers * static_cast<int64_t>(context_.target.pieces_scale));
+    arguments.push_back(workers * static_cast<int64_t>(context_.options.tunables[kTasksPerThread]));
     context_.define(op.result(), code_.call(field(code_.pointer_type(), offsetof(abi::Frame, count_pieces)),
                                             code_.int_type(64), arguments));
   }
@@ -354,8 +354,8 @@ class KernelEmitter {
           context_.per_thread.base = {};
           frame_ = outer_frame;
         });
-    const Reg work = code_.index(
-        static_cast<int64_t>(std::min(analysis::estimate_work(kernel_, body) * context_.target.work_scale, 1e15)));
+    const Reg work = code_.index(static_cast<int64_t>(
+        std::min(analysis::estimate_work(kernel_, body) * context_.options.tunables[kWorkScale], 1e15)));
     const Reg status = code_.call(field(pointer, offsetof(abi::Frame, run_parallel)), code_.int_type(32),
                                   {frame_, task, closure, count, work});
     code_.fail_unless(status.equals(0), [] {});
@@ -371,8 +371,9 @@ class KernelEmitter {
 
 }  // namespace
 
-void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target) {
-  Context context(code, kernel, schedule, target);
+void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule,
+                 const CompileOptions& options) {
+  Context context(code, kernel, schedule, options);
   KernelEmitter(context).emit();
 }
 

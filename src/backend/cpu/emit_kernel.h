@@ -1,11 +1,12 @@
 #pragma once
 
+#include "backend/backend.h"
 #include "backend/cpu/code.h"
 #include "passes/schedule.h"
 
 namespace kw::cpu {
 
 /// Fills `code` with the symbols of runtime/abi.h.
-void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target);
+void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CompileOptions& options);
 
 }  // namespace kw::cpu

@@ -26,16 +26,16 @@ Owned<LLVMTargetMachineRef> target_machine(const InstructionSet& isa, bool optim
           LLVMDisposeTargetMachine};
 }
 
-std::string compile_module(const Code& code, const CpuTarget& target, Format format) {
+std::string compile_module(const Code& code, const TargetInfo& target, bool optimises, Format format) {
   initialise_llvm();
-  const Owned<LLVMTargetMachineRef> machine = target_machine(target.machine, target.optimises);
+  const Owned<LLVMTargetMachineRef> machine = target_machine(executed_instructions(target), optimises);
   LLVMSetTarget(code.module(), Owned<char*>(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
   LLVMSetModuleDataLayout(
       code.module(), Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
   expect_success_of([&](char** message) { return LLVMVerifyModule(code.module(), LLVMReturnStatusAction, message); });
 
   const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  if (target.optimises) expect_success(LLVMRunPasses(code.module(), kPasses, machine.get(), options.get()));
+  if (optimises) expect_success(LLVMRunPasses(code.module(), kPasses, machine.get(), options.get()));
   if (format == Format::llvm) return Owned<char*>(LLVMPrintModuleToString(code.module()), LLVMDisposeMessage).get();
 
   LLVMMemoryBufferRef buffer = nullptr;
@@ -49,10 +49,10 @@ std::string compile_module(const Code& code, const CpuTarget& target, Format for
 
 }  // namespace
 
-std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target, Format format,
+std::string generate(const ir::Kernel& lowered, const CompileOptions& options, Format format,
                      const std::string& symbol) {
-  Code code(kernel.name, target.machine);
-  emit_kernel(code, kernel, schedule, target);
+  Code code(lowered.name, executed_instructions(options.target));
+  emit_kernel(code, lowered, passes::make_schedule(lowered, options.target, options.tunables), options);
   if (!symbol.empty()) {
     const auto rename = [](LLVMValueRef value, const std::string& name) {
       LLVMSetValueName2(value, name.data(), name.size());
@@ -60,16 +60,16 @@ std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule,
     rename(LLVMGetNamedFunction(code.module(), abi::kEntrySymbol), symbol + "_entry");
     rename(LLVMGetNamedGlobal(code.module(), abi::kScratchSymbol), symbol + "_scratch");
   }
-  return compile_module(code, target, format);
+  return compile_module(code, options.target, options.optimises, format);
 }
 
-std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_amx) {
+std::string generate_peak_probe(const TargetInfo& target, MultiplyAdd instruction, bool on_amx) {
   const auto emit = on_amx ? emit_amx_peak_loop : emit_peak_loop;
-  Code code("peak", target.machine);
+  Code code("peak", executed_instructions(target));
   code.function(abi::kEntrySymbol, {code.pointer_type(), code.pointer_type()},
                 [&](const Regs& arguments) { emit(code, target, instruction, arguments[0]); });
   code.global({code.index(0), code.index(0)}, abi::kScratchSymbol);
-  return compile_module(code, target, Format::object);
+  return compile_module(code, target, true, Format::object);
 }
 
 std::string llvm_version() {

@@ -4,25 +4,26 @@
 #include <memory>
 #include <string>
 
-#include "passes/schedule.h"
-#include "runtime/cpu/launch.h"
+#include "backend/backend.h"
+#include "runtime/cpu/threads.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::cpu {
 
 enum class Format : uint8_t { llvm, assembly, object };
 
 /// With a `symbol`, the object exports that with _entry and _scratch after it, in place of the ABI's names.
-std::string generate(const ir::Kernel& kernel, const passes::Schedule& schedule, const CpuTarget& target, Format format,
+std::string generate(const ir::Kernel& lowered, const CompileOptions& options, Format format,
                      const std::string& symbol = "");
 
 /// An object whose entry runs `words[0]` rounds of independent multiply-adds in registers, one for each accumulator
 /// of the instruction set's microkernel, or for each of four tiles. It needs no frame, and overwrites up to 8 KiB from
 /// `words`.
-std::string generate_peak_probe(const CpuTarget& target, MultiplyAdd instruction, bool on_amx);
+std::string generate_peak_probe(const TargetInfo& target, MultiplyAdd instruction, bool on_amx);
 
-/// Links an object from `generate` into this process. The code lives as long as the pointer. With KERNWRIGHT_PERF=1
-/// in the environment, `perf` shows it under `name`.
-std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& name = "kernel");
+/// Links an object from `generate` into this process. The code lives as long as the pointer. Linux's `perf` is
+/// told `perf_name`, unless that is empty.
+std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& perf_name = "");
 
 std::string llvm_version();
 

@@ -6,7 +6,6 @@
 
 #include "backend/cpu/generate.h"
 #include "backend/cpu/llvm_support.h"
-#include "support/environment.h"
 
 namespace kw::cpu {
 namespace {
@@ -51,7 +50,7 @@ void tell_perf(const std::string& object, const std::string& name, abi::Entry en
 
 }  // namespace
 
-std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& name) {
+std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& perf_name) {
   initialise_llvm();
   auto loaded = std::make_shared<LoadedObject>();
   LLVMOrcLLJITRef jit = nullptr;
@@ -62,7 +61,7 @@ std::shared_ptr<const Executable> load_object(const std::string& object, const s
                                 LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), "kernel")));
   loaded->entry = loaded->find<abi::Entry>(abi::kEntrySymbol);
   loaded->scratch = *loaded->find<const abi::ScratchSizes*>(abi::kScratchSymbol);
-  if (is_switched_on("KERNWRIGHT_PERF")) tell_perf(object, name, loaded->entry);
+  if (!perf_name.empty()) tell_perf(object, perf_name, loaded->entry);
   return loaded;
 }
 

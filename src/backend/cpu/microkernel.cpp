@@ -25,7 +25,7 @@ LLVMTypeRef acc_type(const Code& code, MultiplyAdd instruction) {
   return instruction == MultiplyAdd::bf16_pairs ? code.float_type() : word_type(code, instruction);
 }
 
-Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
+Regs emit_microkernel(Code& code, const TargetInfo& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
                       const PackedOperand& panel, Regs acc, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip) {
   const int height = static_cast<int>(rows.starts.size());

@@ -27,7 +27,7 @@ inline constexpr int kWordsPerTrip = 4;
 /// Adds to `acc` the product of rows and one panel of columns, over `words` of K, in order of K.
 /// The accumulators go row by row, `blocking.vectors` to a row. `each_trip` adds other work, given the trip's first
 /// word.
-Regs emit_microkernel(Code& code, const CpuTarget& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
+Regs emit_microkernel(Code& code, const TargetInfo& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,
                       const PackedOperand& panel, Regs acc, const Reg& words,
                       const std::function<void(const Reg&)>& each_trip);
 

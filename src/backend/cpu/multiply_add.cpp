@@ -5,8 +5,8 @@
 namespace kw::cpu {
 namespace {
 
-bool is_real(const CpuTarget& target, Architecture architecture) {
-  return !target.emulated() && target.isa.architecture == architecture;
+bool is_real(const TargetInfo& target, Architecture architecture) {
+  return !target.emulated() && target.architecture == architecture;
 }
 
 Reg as_bf16(const Code& code, const Reg& words) {
@@ -23,7 +23,7 @@ Reg with_vnni(Code& code, std::string_view name, const Reg& sum, const Reg& a, c
   return code.intrinsic(fmt::format("llvm.x86.avx512.{}.{}", name, 32 * a.lanes()), {}, {sum, a, b});
 }
 
-Reg add_bf16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg& b, const Reg& sum) {
+Reg add_bf16_pairs(Code& code, const TargetInfo& target, const Reg& a, const Reg& b, const Reg& sum) {
   if (is_real(target, Architecture::aarch64)) return on_arm(code, "bfdot", sum, as_bf16(code, a), as_bf16(code, b));
   if (!target.emulated())
     return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", {}, {sum, as_bf16(code, a), as_bf16(code, b)});
@@ -32,7 +32,7 @@ Reg add_bf16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg&
   return code.multiply_add(low(a), low(b), code.multiply_add(high(a), high(b), sum));
 }
 
-Reg add_quads(Code& code, const CpuTarget& target, bool is_offset, const Reg& a, const Reg& b, Reg sum) {
+Reg add_quads(Code& code, const TargetInfo& target, bool is_offset, const Reg& a, const Reg& b, Reg sum) {
   if (is_real(target, Architecture::aarch64)) return on_arm(code, "sdot", sum, as_bytes(code, a), as_bytes(code, b));
   if (!target.emulated()) return with_vnni(code, "vpdpbusd", sum, a, b);
   for (const int shift : {0, 8, 16, 24})
@@ -40,7 +40,7 @@ Reg add_quads(Code& code, const CpuTarget& target, bool is_offset, const Reg& a,
   return sum;
 }
 
-Reg multiply_int16_pairs(Code& code, const CpuTarget& target, const Reg& a, const Reg& b) {
+Reg multiply_int16_pairs(Code& code, const TargetInfo& target, const Reg& a, const Reg& b) {
   if (!is_real(target, Architecture::x86_64)) return (a >> 16) * (b >> 16) + ((a << 16) >> 16) * ((b << 16) >> 16);
   std::string_view name = "llvm.x86.sse2.pmadd.wd";
   if (a.lanes() == 8) name = "llvm.x86.avx2.pmadd.wd";
@@ -50,7 +50,7 @@ Reg multiply_int16_pairs(Code& code, const CpuTarget& target, const Reg& a, cons
 }
 
 /// Null if the multiply and the add are two instructions.
-Reg fused(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& a, const Reg& b, const Reg& sum) {
+Reg fused(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& a, const Reg& b, const Reg& sum) {
   switch (instruction) {
     case MultiplyAdd::float32:
     case MultiplyAdd::float64: return code.multiply_add(a, b, sum);
@@ -58,19 +58,19 @@ Reg fused(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Re
     case MultiplyAdd::int8_quads:
     case MultiplyAdd::offset_quads: return add_quads(code, target, instruction == MultiplyAdd::offset_quads, a, b, sum);
     case MultiplyAdd::int16_pairs:
-      return !target.emulated() && target.isa.has(kOffsetQuads) ? with_vnni(code, "vpdpwssd", sum, a, b) : Reg();
+      return !target.emulated() && target.vector.has(kOffsetQuads) ? with_vnni(code, "vpdpwssd", sum, a, b) : Reg();
     default: return {};
   }
 }
 
 }  // namespace
 
-Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector) {
+Reg in_order(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& vector) {
   if (target.emulated() || word_bytes(instruction) == 8) return vector;  // it fills several registers
-  return code.pin(vector, target.machine.architecture == Architecture::x86_64 ? 'v' : 'w');
+  return code.pin(vector, target.architecture == Architecture::x86_64 ? 'v' : 'w');
 }
 
-void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
+void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
                   std::span<Reg> acc) {
   const auto pinned = [&](const Reg& vector) { return in_order(code, target, instruction, vector); };
   size_t done = 0;
@@ -86,12 +86,12 @@ void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, 
   }
 }
 
-bool has_squares(const CpuTarget& target, MultiplyAdd instruction) {
-  return target.isa.has(kTwoByTwo) &&
+bool has_squares(const TargetInfo& target, MultiplyAdd instruction) {
+  return target.vector.has(kTwoByTwo) &&
          (instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int8_quads);
 }
 
-Reg add_square(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
+Reg add_square(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
                const Reg& sum) {
   if (target.emulated()) {
     const auto add_word = [&](int i, const Reg& to) {

@@ -9,15 +9,15 @@
 namespace kw::cpu {
 
 /// Adds to each of a row's accumulators the products of the words of `row` and those of one of `columns`.
-void multiply_add(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
+void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
                   std::span<Reg> acc);
 
-bool has_squares(const CpuTarget& target, MultiplyAdd instruction);
+bool has_squares(const TargetInfo& target, MultiplyAdd instruction);
 /// `sum` is two rows of two accumulators. The operands are two lines of two words.
-Reg add_square(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
+Reg add_square(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,
                const Reg& sum);
 
 /// Left alone, LLVM regroups integer additions and loads far ahead, and then spills the accumulators.
-Reg in_order(Code& code, const CpuTarget& target, MultiplyAdd instruction, const Reg& vector);
+Reg in_order(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& vector);
 
 }  // namespace kw::cpu

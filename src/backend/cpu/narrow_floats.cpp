@@ -166,7 +166,7 @@ Reg narrow_to_16_bits(Code& code, Reg value, DType to, bool saturate) {
   if (saturate) value = value.is_nan().choose(value.like(0), value.max(-largest_finite(to)).min(largest_finite(to)));
   if (to == f16)
     return value.convert(LLVMFPTrunc, LLVMHalfTypeInContext(code.context())).convert(LLVMBitCast, code.int_type(16));
-  const bool has_instruction = code.has_avx512_for(value, kBf16Pairs) || code.has_avx512_for(value, kTiles);
+  const bool has_instruction = code.has_avx512_for(value) && code.has_features(cpu_features("avx512bf16"));
   return has_instruction && value.lanes() >= 32 ? convert_to_bf16(code, value) : round_to_bf16(code, value);
 }
 

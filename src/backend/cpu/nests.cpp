@@ -30,7 +30,7 @@ bool may_be_long_run(const Destination& to) { return to.outgrows_caches && to.vi
 
 /// Asks for the lines that will be written a little later. A small output would only take them from another thread.
 void prefetch_output(Context& context, const Destination& to, const Position& position) {
-  if (!may_be_long_run(to) || !context.target.prefetches_outputs) return;
+  if (!may_be_long_run(to) || !large_outputs(context.options).are_prefetched) return;
   constexpr int64_t kOutputBytesAhead = 2048;
   Code& code = context.code;
   const Reg ahead = code.advance(to.view.address(code, position.index), code.int_type(8),
@@ -40,7 +40,7 @@ void prefetch_output(Context& context, const Destination& to, const Position& po
 
 /// Whether to write a row past the caches. A line that was written only in part would cost more than that saves.
 Reg streams_row(Context& context, const Destination& to, const Regs& index, const Reg& length) {
-  if (!may_be_long_run(to) || context.target.prefetches_outputs) return {};
+  if (!may_be_long_run(to) || large_outputs(context.options).are_prefetched) return {};
   constexpr int64_t kLongRow = 16 * kCacheLine;
   const Reg start = to.view.address(context.code, index).convert(LLVMPtrToInt, context.code.int_type(64));
   const Reg bytes = length * size_of(to.view.dtype);

@@ -188,7 +188,7 @@ class RegisterMatmul : public PackedNest {
   /// An addend that cannot stay in L2 beside the packed columns is asked for a patch ahead.
   void prefetch_next_addend(const Patch& patch) {
     const ir::Value addend = op_.operands[2];
-    if (context_.kernel.type(addend).bytes() <= context_.target.l2_bytes / 2) return;
+    if (context_.kernel.type(addend).bytes() <= context_.target.memory("l2").bytes / 2) return;
     for (int row = 0; row < patch.height; ++row)
       for (int64_t column = 0; column < blocking_.columns(); column += kCacheLine / blocking_.word_bytes())
         prefetch(context_, addend, position(patch, code_.index(patch.height + row), {code_.index(column)}, 0).index);

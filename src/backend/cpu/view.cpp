@@ -10,13 +10,13 @@ DType memory_dtype(DType dtype) { return dtype == boolean ? i8 : dtype; }
 /// The lanes of one load or store.
 class Access {
  public:
-  Access(Code& code, const InstructionSet& isa, const View& view, const Position& position, bool may_pass_end)
+  Access(Code& code, const VectorUnit& unit, const View& view, const Position& position, bool may_pass_end)
       : code_(code),
         view_(view),
         position_(position),
         element_(register_type(code, memory_dtype(view.dtype))),
         lanes_(position.lanes),
-        masks_(isa.masked_bytes > 0 && size_of(view.dtype) >= isa.masked_bytes),
+        masks_(unit.masked_bytes > 0 && size_of(view.dtype) >= unit.masked_bytes),
         blocked_(position.axis == view.blocks.axis),
         run_(blocked_ ? static_cast<int>(std::min<int64_t>(lanes_, view.blocks.length)) : lanes_),
         address_(view.address(code, position.index)),
@@ -147,10 +147,10 @@ View View::window(Code& code, const Regs& offsets, int rank) const {
           likely_contiguous};
 }
 
-Reg View::load(Code& code, const InstructionSet& isa, const Position& position) const {
+Reg View::load(Code& code, const VectorUnit& unit, const Position& position) const {
   const Reg stored = position.axis < 0
                          ? code.load(register_type(code, memory_dtype(dtype)), address(code, position.index))
-                         : Access(code, isa, *this, position, may_read_past_end).load();
+                         : Access(code, unit, *this, position, may_read_past_end).load();
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
@@ -164,10 +164,10 @@ Reg View::gather(Code& code, const Position& position) const {
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
-void View::store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const {
+void View::store(Code& code, const VectorUnit& unit, const Position& position, const Reg& value) const {
   const Reg stored = cast(code, value.splat(position.lanes), dtype, memory_dtype(dtype));
   if (position.axis < 0) return code.store(stored, address(code, position.index));
-  Access(code, isa, *this, position, may_write_past_end).store(stored);
+  Access(code, unit, *this, position, may_write_past_end).store(stored);
 }
 
 }  // namespace kw::cpu

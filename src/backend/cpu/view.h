@@ -3,7 +3,7 @@
 
 #include "backend/cpu/code.h"
 #include "kernwright/dtype.h"
-#include "target/cpu_target.h"
+#include "target/cpu.h"
 
 namespace kw::cpu {
 
@@ -40,10 +40,10 @@ struct View {
   /// The part that starts at `offsets`, with only its last `rank` axes.
   View window(Code& code, const Regs& offsets, int rank) const;
   Reg address(Code& code, const Regs& index) const;
-  Reg load(Code& code, const InstructionSet& isa, const Position& position) const;
+  Reg load(Code& code, const VectorUnit& unit, const Position& position) const;
   /// Each lane from a place of its own: some of `position.index` are vectors.
   Reg gather(Code& code, const Position& position) const;
-  void store(Code& code, const InstructionSet& isa, const Position& position, const Reg& value) const;
+  void store(Code& code, const VectorUnit& unit, const Position& position, const Reg& value) const;
 };
 
 }  // namespace kw::cpu

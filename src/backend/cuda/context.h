@@ -8,7 +8,7 @@
 namespace kw::cuda {
 
 struct Context {
-  Context(const ir::Kernel& kernel, const GpuTarget& target)
+  Context(const ir::Kernel& kernel, const TargetInfo& target)
       : kernel(kernel), plan(kernel, target), barriers(kernel, plan, out), tensors(kernel.tensors.size()) {}
 
   const Shape& shape(ir::Value value) const { return kernel.type(value).shape; }

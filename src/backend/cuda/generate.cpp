@@ -203,12 +203,12 @@ class Grid : Statements {
 
 }  // namespace
 
-Module generate(const ir::Kernel& lowered, const GpuTarget& target) {
+Module generate(const ir::Kernel& lowered, const TargetInfo& target) {
   Module module;
   Context context(lowered, target);
   Grid(context, module).emit();
-  module.source =
-      fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.shared_bytes ? kAlone : "", kCudaPrelude, module.source);
+  module.source = fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.memory("shared").bytes ? kAlone : "",
+                              kCudaPrelude, module.source);
   return module;
 }
 

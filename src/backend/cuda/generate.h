@@ -2,11 +2,11 @@
 #pragma once
 
 #include "runtime/cuda/module.h"
-#include "target/gpu_target.h"
+#include "target/nvidia.h"
 
 namespace kw::cuda {
 
-Module generate(const ir::Kernel& lowered, const GpuTarget& target);
+Module generate(const ir::Kernel& lowered, const TargetInfo& target);
 
 /// Its parameters are a number of rounds of multiply-adds in registers, and the address of a float that it may write.
 struct PeakProbe {

@@ -37,7 +37,7 @@ class Arena {
 
 }  // namespace
 
-void place_homes(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan) {
+void place_homes(const ir::Kernel& kernel, const TargetInfo& target, Plan& plan) {
   std::vector<Home*> waiting;
   for (size_t i = 0; i < plan.homes.size(); ++i) {
     if (plan.homes[i].space == Space::registers) continue;
@@ -51,7 +51,8 @@ void place_homes(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan) 
                            [](const Home* home) { return std::pair(!home->strides.empty(), home->bytes()); });
   std::map<Space, Arena> arenas;
   for (Home* home : waiting) {
-    if (home->space == Space::shared && arenas[Space::shared].offset_for(*home) + home->bytes() > target.shared_bytes) {
+    if (home->space == Space::shared &&
+        arenas[Space::shared].offset_for(*home) + home->bytes() > target.memory("shared").bytes) {
       if (home->strides.empty()) internal_error("a product's ring does not fit shared memory");
       home->space = Space::block;
     }

@@ -52,7 +52,7 @@ struct Nest {
 };
 
 struct Plan {
-  Plan(const ir::Kernel& kernel, const GpuTarget& target);
+  Plan(const ir::Kernel& kernel, const TargetInfo& target);
 
   /// For a tile of this shape that is not a matmul's.
   ThreadLayout layout_along(const Shape& shape, int axis) const;
@@ -66,8 +66,8 @@ struct Plan {
 
 // The steps, in order.
 void choose_axes(const ir::Kernel& kernel, passes::Schedule& schedule);
-void plan_nests(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan);
+void plan_nests(const ir::Kernel& kernel, const TargetInfo& target, Plan& plan);
 void choose_registers(const ir::Kernel& kernel, Plan& plan);
-void place_homes(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan);
+void place_homes(const ir::Kernel& kernel, const TargetInfo& target, Plan& plan);
 
 }  // namespace kw::cuda

@@ -24,7 +24,7 @@ Pipeline::Panel panel_of(DType dtype, int64_t lines, int64_t k, bool is_read_alo
 
 class Nests {
  public:
-  Nests(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan)
+  Nests(const ir::Kernel& kernel, const TargetInfo& target, Plan& plan)
       : kernel_(kernel), target_(target), plan_(plan), schedule_(plan.schedule) {}
 
   void run() {
@@ -94,7 +94,8 @@ class Nests {
         pipeline.panels[side] = panel_of(pipeline.dtype, side == 0 ? nest.layout.rows() : nest.layout.columns(),
                                          pipeline.k, axis_of(operand) != std::ssize(shape(operand)) - 2 + side);
       }
-      if (pipeline.k / 2 < k && 2 * kStages * pipeline.stage_elements() * element <= target_.shared_bytes) break;
+      if (pipeline.k / 2 < k && 2 * kStages * pipeline.stage_elements() * element <= target_.memory("shared").bytes)
+        break;
     }
     pipeline.stages = static_cast<int>(std::min<int64_t>(kStages, ceil_div(k, pipeline.k)));
     nest.work = home_for(root, pipeline.dtype, pipeline.stages * pipeline.stage_elements());
@@ -102,7 +103,7 @@ class Nests {
   }
 
   const ir::Kernel& kernel_;
-  const GpuTarget& target_;
+  const TargetInfo& target_;
   Plan& plan_;
   const passes::Schedule& schedule_;
 };
@@ -115,7 +116,7 @@ ThreadLayout Plan::layout_along(const Shape& shape, int axis) const {
   return ThreadLayout::along(shape, axis, static_cast<int>(std::min<int64_t>(share, widest_run)));
 }
 
-Plan::Plan(const ir::Kernel& kernel, const GpuTarget& target) : schedule(kernel) {
+Plan::Plan(const ir::Kernel& kernel, const TargetInfo& target) : schedule(kernel) {
   passes::fuse(kernel, schedule);
   choose_axes(kernel, schedule);
   passes::share_buffers(kernel, schedule);
@@ -126,6 +127,6 @@ Plan::Plan(const ir::Kernel& kernel, const GpuTarget& target) : schedule(kernel)
   place_homes(kernel, target, *this);
 }
 
-void plan_nests(const ir::Kernel& kernel, const GpuTarget& target, Plan& plan) { Nests(kernel, target, plan).run(); }
+void plan_nests(const ir::Kernel& kernel, const TargetInfo& target, Plan& plan) { Nests(kernel, target, plan).run(); }
 
 }  // namespace kw::cuda

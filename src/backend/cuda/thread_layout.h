@@ -4,7 +4,7 @@
 
 #include "backend/cuda/source.h"
 #include "kernwright/dtype.h"
-#include "target/gpu_target.h"
+#include "target/nvidia.h"
 
 namespace kw::cuda {
 

@@ -11,7 +11,6 @@
 #include "compiler/environment.h"
 #include "perfdb/rows/table_files.h"
 #include "runtime/cpu/launch.h"
-#include "runtime/cuda/driver.h"
 #include "support/fail.h"
 
 namespace kw::cli {
@@ -89,12 +88,12 @@ void lead(SweepFlags& flags, Ranks& ranks) {
   SweepOptions& options = flags.options;
   options.limits = flags.limits;
   options.backend = backend_for(flags.backend);
-  if (options.backend == Backend::cuda) {
-    if (ranks.size > 1) fail("a sweep on a GPU takes one rank, but {} were started", ranks.size);
+  const Device& device = device_for(options.backend);
+  if (!device.is_host()) {
+    if (ranks.size > 1) fail("a sweep on {} takes one rank, but {} were started", device.name(), ranks.size);
     options.threads = 1;
   }
-  if (options.dataset.device.empty())
-    options.dataset.device = options.backend == Backend::cuda ? cuda::device(0).name : this_cpu();
+  if (options.dataset.device.empty()) options.dataset.device = device.name();
   if (options.threads == 0)
     options.threads =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks.on_this_machine, 1, threads_to_use(0));
@@ -140,7 +139,7 @@ void add_sweep(CLI::App& app, JoinRanks join) {
       ->capture_default_str();
   command.add_option("--threads", options.threads, "This rank's share of the cores unless given")
       ->check(CLI::Range(1, kMaxThreads));
-  command.add_option("--backend", flags->backend, "Where the rows run")->check(CLI::IsMember({"cpu", "cuda"}));
+  add_backend_option(command, flags->backend, Backends::timed);
   command.add_option("--device", options.dataset.device, "The processor's name unless given");
   command.add_option("--software-version", options.dataset.version)->capture_default_str();
   command.add_flag("--json", flags->json, "Print JSON");

@@ -128,8 +128,8 @@ void require_apart(std::string_view op, const HeldArguments& arguments, size_t o
   }
 }
 
-NamedTensors placed_for(Backend backend, NamedTensors tensors) {
-  for (auto& [name, tensor] : tensors) tensor = backend == Backend::cuda ? to_cuda(tensor) : to_host(tensor);
+NamedTensors placed_on(const Device& device, NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = device.place(tensor);
   return tensors;
 }
 

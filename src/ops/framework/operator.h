@@ -127,7 +127,7 @@ void require_tensor(bool holds, std::string_view op, std::string_view name, cons
 void require_apart(std::string_view op, const HeldArguments& arguments, size_t outputs);
 
 /// The tensors on the GPU for that back end, and otherwise in the host's memory.
-NamedTensors placed_for(Backend backend, NamedTensors tensors);
+NamedTensors placed_on(const Device& device, NamedTensors tensors);
 
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high);
 

@@ -1,10 +1,10 @@
 #include "ops/framework/timing.h"
 
+#include "backend/backends.h"
+#include "compiler/context.h"
 #include "numeric/dtype.h"
 #include "ops/framework/delays.h"
 #include "runtime/copy.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/cuda/launch.h"
 #include "runtime/tensor_access.h"
 #include "support/stopwatch.h"
 
@@ -76,25 +76,13 @@ bool is_stable(const Sample& times) {
 
 }  // namespace
 
-double milliseconds_of(Backend backend, const std::function<void()>& launches) {
-  if (backend == Backend::cuda) return cuda::milliseconds_of(0, launches);
-  const Stopwatch watch;
-  launches();
-  return watch.milliseconds();
-}
-
-Tensor make_pool(Backend backend) {
-  if (backend != Backend::cuda) return Tensor::zeros(i8, {bytes_beyond_caches()});
-  return TensorAccess::allocate(i8, {cuda::device(0).bytes_beyond_caches()}, false, 0);
-}
-
 Launches::Launches(const Operator& op, const NamedTensors& given, const Settings& settings, const Options& options,
                    const Tensor& pool)
-    : is_on_gpu_(pool.cuda_device() >= 0) {
-  const NamedTensors inputs = placed_for(is_on_gpu_ ? Backend::cuda : Backend::cpu, given);
+    : device_(device_for(chosen_backend(options))) {
+  const NamedTensors inputs = placed_on(device_, given);
   Arguments arguments{{inputs.begin(), inputs.end()}, {}};
-  // Planning each call would keep a GPU waiting.
-  if (!op.plan || is_on_gpu_) {
+  // Planning each call would keep an accelerator waiting.
+  if (!op.plan || !device_.is_host()) {
     const Call first = op.prepare(inputs, settings);
     outputs = first.outputs;
     std::vector<Program> programs;
@@ -128,13 +116,13 @@ double Launches::time(int64_t count) {
   const auto launch_all = [&] {
     for (int64_t i = 0; i < count; ++i) turns_[launches_++ % turns_.size()]();
   };
-  return milliseconds_of(is_on_gpu_ ? Backend::cuda : Backend::cpu, launch_all) / static_cast<double>(count);
+  return device_.milliseconds_of(launch_all) / static_cast<double>(count);
 }
 
 Timing Launches::repeat_until_stable(double most_ms, double patience_ms) {
   constexpr double kLongLaunch = 1000;
-  if (is_on_gpu_) turns_[0]();   // only a launch that is waited for can find that it needs more memory
-  const double first = time(1);  // which compiles
+  if (!device_.is_host()) turns_[0]();  // only a launch that is waited for can find that it needs more memory
+  const double first = time(1);         // which compiles
   double guess = first;
   for (const Stopwatch warming; first < kLongLaunch && warming.milliseconds() < kWarmUp;)
     guess = std::min(guess, time(1));
@@ -147,8 +135,8 @@ Timing Launches::repeat_until_stable(double most_ms, double patience_ms) {
     for (const Stopwatch taking; batch.empty() || taking.milliseconds() < kLeastBatch;)
       batch.push_back(1000 * time(static_cast<int64_t>(count)));
     Delays after;
-    // A GPU keeps its own time, while the process sleeps.
-    const double lost = is_on_gpu_ ? 0 : after.lost_since(before);
+    // An accelerator keeps its own time, while the process sleeps.
+    const double lost = device_.is_host() ? after.lost_since(before) : 0;
     before = std::move(after);
     const Sample taken(batch);
     const double total = taken.mean() * static_cast<double>(batch.size()) * count / 1000;

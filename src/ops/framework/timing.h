@@ -6,11 +6,6 @@
 
 namespace kw::ops {
 
-/// By the clock, or between events on a GPU.
-double milliseconds_of(Backend backend, const std::function<void()>& launches);
-/// Memory that outgrows that back end's caches.
-Tensor make_pool(Backend backend);
-
 struct Timing {
   Sample microseconds;
   /// The process was descheduled in nearly every sample, so these are such samples, less the time that it waited. On
@@ -20,7 +15,7 @@ struct Timing {
 
 class Launches {
  public:
-  /// The outputs are made now. `pool` is overwritten, and says where the launches run.
+  /// The outputs are made now. `pool` is overwritten. It is memory of the device's that outgrows its caches.
   Launches(const Operator& op, const NamedTensors& given, const Settings& settings, const Options& options,
            const Tensor& pool);
 
@@ -36,7 +31,7 @@ class Launches {
 
   std::vector<std::function<void()>> turns_;
   std::vector<std::pair<Tensor, Tensor>> originals_;
-  bool is_on_gpu_;
+  const Device& device_;
   size_t launches_ = 0;
 };
 

@@ -1,6 +1,7 @@
 // The roofs of a device: Ascend's published ones, or those that a sweep measured.
 #pragma once
 
+#include "backend/device.h"
 #include "kernwright/predict.h"
 #include "perfdb/predict/surface.h"
 #include "perfdb/predict/workload.h"
@@ -8,10 +9,9 @@
 
 namespace kw::perfdb {
 
-/// Rates are for each second, and anything that is not known is 0.
-struct Peaks {
-  static Peaks measure(int threads);
-  static Peaks of_gpu();
+/// A roofline model.
+struct Peaks : PeakRates {
+  static Peaks measure(const Device& device, int threads);
   static Peaks from_json(std::string_view text, const std::string& place);
   std::string json() const;
 
@@ -21,9 +21,7 @@ struct Peaks {
   /// Of the multiply-adds that the work's types take.
   double rate_for(const Workload& work) const;
 
-  std::string name;
-  double flops_16 = 0, flops_32 = 0, int8_ops = 0;
-  double bandwidth = 0;
+  std::string name{};
   double memory_bytes = 0;
   /// What kernels are taken to reach.
   double usual_share_of_arithmetic = 0.7, usual_share_of_bandwidth = 0.6;

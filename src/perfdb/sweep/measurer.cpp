@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "backend/backends.h"
 #include "kernwright/ops.h"
 #include "ops/framework/timing.h"
 #include "perfdb/rows/text.h"
@@ -23,7 +24,9 @@ std::string value_in(const char* path, std::string_view key) {
 }  // namespace
 
 Measurer::Measurer(std::string name, Backend backend)
-    : name_(std::move(name)), backend_(backend), pool_(ops::make_pool(backend)) {}
+    : name_(std::move(name)),
+      backend_(backend),
+      pool_(device_for(backend).allocate(i8, {device_for(backend).bytes_beyond_caches()})) {}
 
 Outcome Measurer::measure(const Job& job) {
   const Stopwatch watch;
@@ -32,7 +35,7 @@ Outcome Measurer::measure(const Job& job) {
     Replay replay(job.kernel, job.row, job.most_table_bytes);
     NamedTensors inputs = replay.random_inputs();
     const Options options{.backend = backend_, .threads = job.threads};
-    if (replay.op.name == "linear" && backend_ != Backend::cuda)
+    if (replay.op.name == "linear" && device_for(backend_).is_host())
       inputs.at("weight") = ops::prepack(inputs.at("weight"), true, options);
     // The row was let in for the outputs that it lists. The real ones take no memory until they are written.
     double written = 0;

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "backend/backends.h"
 #include "ops/framework/delays.h"
 #include "perfdb/rows/usual_types.h"
 #include "perfdb/store/exchange.h"
@@ -84,7 +85,7 @@ class Sweep {
       Peaks stored = Peaks::from_json(files.at(kPeaksFile), store_.path() + ": " + kPeaksFile);
       if (stored.threads == options_.threads && stored.was_quiet) return stored;
     }
-    Peaks peaks = options_.backend == Backend::cuda ? Peaks::of_gpu() : Peaks::measure(options_.threads);
+    Peaks peaks = Peaks::measure(device_for(options_.backend), options_.threads);
     outbox_.attach(kPeaksFile, peaks.json());
     return peaks;
   }

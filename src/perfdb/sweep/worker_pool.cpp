@@ -3,9 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "runtime/cuda/driver.h"
+#include "backend/backends.h"
 #include "support/fail.h"
-#include "target/cpu_target.h"
 
 namespace kw::perfdb {
 namespace {
@@ -15,10 +14,14 @@ using Json = nlohmann::json;
 /// With more ranks, the first would keep the others waiting while it measured.
 constexpr int kMostRanksWhereAllMeasure = 4;
 
-std::string name_of(const Ranks& ranks) {
-  return fmt::format("{}, {}{}", this_cpu(), host_target().isa.name,
+std::string name_of(const Ranks& ranks, const Device& device) {
+  if (!device.is_host()) return device.name();
+  return fmt::format("{}, {}{}", device.name(), device.target("").name,
                      ranks.size > 1 ? fmt::format(", rank {}", ranks.rank) : "");
 }
+
+/// Only a sweep of the host has several ranks.
+std::string this_cpu() { return device_for(Backend::cpu).name(); }
 
 /// MPI's own waiting spins, which would slow the ranks that are measuring.
 std::pair<int, std::string> await(Ranks& ranks) {
@@ -36,10 +39,10 @@ Outcome outcome_in(const std::string& message, int rank) {
 }  // namespace
 
 WorkerPool::WorkerPool(Ranks& ranks, Backend backend)
-    : ranks_(ranks), measurer_(backend == Backend::cuda ? cuda::device(0).name : name_of(ranks), backend) {}
+    : ranks_(ranks), measurer_(name_of(ranks, device_for(backend)), backend) {}
 
 void WorkerPool::serve(Ranks& ranks) {
-  Measurer measurer(name_of(ranks), Backend::cpu);
+  Measurer measurer(name_of(ranks, device_for(Backend::cpu)), Backend::cpu);
   for (std::string message; !(message = await(ranks).second).empty();) {
     const Json job = Json::parse(message);
     const Outcome outcome =

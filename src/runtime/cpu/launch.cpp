@@ -78,10 +78,11 @@ int threads_to_use(int requested) {
   return requested != 0 ? thread_count(requested) : std::min(cores, omp_get_max_threads());
 }
 
-void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads) {
+void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads,
+            Watcher* watcher) {
   thread_local std::vector<int64_t> words;
   fill_words(kernel, binding, words);
-  launch(executable, kernel, words.data(), threads);
+  launch(executable, kernel, words.data(), threads, watcher);
 }
 
 void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads,

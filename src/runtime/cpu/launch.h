@@ -16,7 +16,8 @@ int threads_to_use(int requested);
 void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words,
                 std::vector<size_t>* addresses = nullptr);
 
-void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads);
+void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads,
+            Watcher* watcher = nullptr);
 
 /// A launch whose arguments have been checked. It can be repeated on other memory of the same layout.
 struct BoundLaunch {

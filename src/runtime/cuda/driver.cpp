@@ -42,11 +42,14 @@ Device open_device(int number) {
   };
   std::array<char, 256> name{};
   ask(driver().cuDeviceGetName(name.data(), name.size() - 1, handle));
-  Device opened{name.data(), gpu_target(10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor)),
-                attribute(kMultiprocessorCount)};
-  ask(driver().cuDeviceTotalMem_v2(&opened.memory_bytes, handle));
-  opened.l2_bytes = attribute(kL2Bytes);
-  opened.target.shared_bytes = attribute(kMostSharedBytesOfBlock);
+  Device opened{name.data(),
+                nvidia_target(fmt::format("sm_{}", 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor)))};
+  size_t memory_bytes = 0;
+  ask(driver().cuDeviceTotalMem_v2(&memory_bytes, handle));
+  opened.target.cores = attribute(kMultiprocessorCount);
+  opened.target.memory("shared").bytes = attribute(kMostSharedBytesOfBlock);
+  opened.target.memory("l2").bytes = attribute(kL2Bytes);
+  opened.target.memory("global").bytes = static_cast<int64_t>(memory_bytes);
   ask(driver().cuDevicePrimaryCtxRetain(&opened.context, handle));
   // Otherwise freed memory goes back to the system at each synchronisation, and every result would be mapped anew.
   uint64_t kept_bytes = uint64_t{1} << 30;

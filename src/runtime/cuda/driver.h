@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/cuda/api.h"
-#include "target/gpu_target.h"
+#include "target/nvidia.h"
 
 namespace kw::cuda {
 
@@ -21,13 +21,8 @@ void expect(int status, std::string_view doing);
 
 struct Device {
   std::string name;
-  GpuTarget target;
-  int multiprocessors;
-  size_t memory_bytes = 0;
+  TargetInfo target;
   Handle context = nullptr;  ///< The primary one, which CUDA's runtime and PyTorch use too.
-  int64_t l2_bytes = 0;
-
-  int64_t bytes_beyond_caches() const { return 8 * l2_bytes; }
 };
 const Device& device(int number);
 

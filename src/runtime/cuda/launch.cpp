@@ -192,7 +192,7 @@ Executable::Executable(Module generated, const std::string& cubin, int device)
   ask(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&resident_blocks, function, kBlockThreads,
                                                            module.shared_bytes));
   if (resident_blocks == 0) internal_error("a block does not fit a multiprocessor");
-  resident_blocks *= cuda::device(device).multiprocessors;
+  resident_blocks *= static_cast<int>(cuda::device(device).target.cores);
   module.source = {};
 }
 

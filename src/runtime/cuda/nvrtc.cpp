@@ -40,12 +40,12 @@ std::string text_of(Handle program, int (*measure)(Handle, size_t*), int (*fetch
   return text;
 }
 
-Compiled compile_once(const std::string& source, int architecture) {
+Compiled compile_once(const std::string& source, const std::string& architecture) {
   const Nvrtc& api = nvrtc();
   Handle program = nullptr;
   if (api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) throw std::bad_alloc();
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.nvrtcDestroyProgram);
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = fmt::format("--gpu-architecture={}", architecture);
   const std::array options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
   const int status = api.nvrtcCompileProgram(program, options.size(), options.data());
   const auto without_terminators = [](std::string text) {
@@ -53,7 +53,7 @@ Compiled compile_once(const std::string& source, int architecture) {
     return text;
   };
   std::string log = without_terminators(text_of(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
-  if (status == kInvalidNvrtcOption) fail("NVRTC {} cannot compile for sm_{}: {}", nvrtc_version(), architecture, log);
+  if (status == kInvalidNvrtcOption) fail("NVRTC {} cannot compile for {}: {}", nvrtc_version(), architecture, log);
   if (status != 0) internal_error(fmt::format("NVRTC refused the generated code: {}", log));
   return {text_of(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
           without_terminators(text_of(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), std::move(log)};
@@ -61,7 +61,7 @@ Compiled compile_once(const std::string& source, int architecture) {
 
 }  // namespace
 
-Compiled compile_source(const std::string& source, int architecture) {
+Compiled compile_source(const std::string& source, const std::string& architecture) {
   Compiled compiled = compile_once(source, architecture);
   if (source.starts_with(kAlone) || !std::regex_search(compiled.report, std::regex(" [1-9][0-9]* bytes spill")))
     return compiled;

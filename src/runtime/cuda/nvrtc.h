@@ -11,7 +11,8 @@ struct Compiled {
   std::string report;  ///< The assembler's, on registers and spills.
 };
 
-Compiled compile_source(const std::string& source, int architecture);
+/// `architecture` is a name such as "sm_90".
+Compiled compile_source(const std::string& source, const std::string& architecture);
 std::string nvrtc_version();
 
 }  // namespace kw::cuda

@@ -16,7 +16,8 @@ bool needs_copy(const Tensor& tensor) { return tensor.cuda_device() < 0 && tenso
 /// Copies of the ranges that the tensors cover, by the address that each starts at.
 std::map<intptr_t, Tensor> upload(const ir::Kernel& kernel, const Binding& binding, int device) {
   std::map<intptr_t, Tensor> copies;
-  for (const auto& [low, high, is_written] : host_stretches(kernel, binding)) {
+  for (const auto& [low, high, is_written, first] : address_ranges(kernel, binding)) {
+    if (!needs_copy(*first)) continue;
     const Tensor room = TensorAccess::allocate(i8, {high - low + low % kAlignment}, false, device);
     const Tensor copy = TensorAccess::shifted(room, low % kAlignment, {high - low}, {1});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): ranges are integers, so that they can be ordered

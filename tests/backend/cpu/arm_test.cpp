@@ -5,11 +5,14 @@
 
 #include <sstream>
 
-#include "compiler/pipeline.h"
+#include "backend/backends.h"
+#include "backend/cpu/generate.h"
+#include "backend/driver.h"
 #include "fuzz/differential.h"
 #include "ir/faults.h"
 #include "ops/framework/check.h"
 #include "ops/framework/operator.h"
+#include "runtime/cpu/launch.h"
 #include "support.h"
 #include "support/files.h"
 
@@ -43,15 +46,21 @@ void raise_printed_fault(const std::string& printed) {
   ir::faults::raise(location, message, shown);
 }
 
-void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks, CpuTarget target,
-                int /*threads*/) {
+void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& blocks,
+                CompileOptions options, int /*threads*/) {
   const TemporaryFolder folder;
-  if (target.isa.architecture != Architecture::aarch64) target.isa = cross_target("neon_mmla").isa;
-  target.machine = target.isa;
-  target.optimises = true;  // or LLVM would select instructions in another way than it does for users
-  Layouts layouts;
-  find_layouts(kernel, binding, layouts);
-  write_file(folder / "kernel.o", generate_code(kernel, layouts, target, cpu::Format::object));
+  if (options.target.architecture != Architecture::aarch64) {
+    TargetInfo arm = cpu_target("neon_mmla");
+    arm.memories = options.target.memories;
+    arm.work_worth_sharing = options.target.work_worth_sharing;
+    arm.large_outputs = options.target.large_outputs;
+    options.target = arm;
+  }
+  options.target.emulated_on = {};
+  options.optimises = true;  // or LLVM would select instructions in another way than it does for users
+  find_layouts(kernel, binding, options.layouts);
+  write_file(folder / "kernel.o",
+             cpu::generate(lower(backend_of(Backend::cpu), kernel, options), options, cpu::Format::object));
   execute({KERNWRIGHT_ARM_COMPILER, "-static", KERNWRIGHT_ARM_DRIVER, folder / "kernel.o", "-o", folder / "program"},
           folder / "out");
 
@@ -102,7 +111,7 @@ void expect_reference(const char* name, const std::vector<std::string>& assignme
   Binding binding;
   const Kernel kernel = call.kernel();
   bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
-  run_on_arm(KernelAccess::ir(kernel), binding, blocks, cross_target(isa), 1);
+  run_on_arm(KernelAccess::ir(kernel), binding, blocks, {cpu_target(isa)}, 1);
   EXPECT_EQ(ops::compare(blocks[0], op.reference(inputs, settings).at("out")).mismatches, 0)
       << isa << testing::PrintToString(assignments);
 }

@@ -8,7 +8,7 @@ find_package(fmt REQUIRED)
 set(root ${PROJECT_SOURCE_DIR}/../../..)
 set(patterns numeric/* target/* ir/* passes/* backend/cpu/* backend/cuda/* io/* runtime/binding runtime/files
   runtime/tensor runtime/cuda/driver runtime/cuda/memory runtime/cuda/nvrtc
-  compiler/pipeline ops/framework/settings perfdb/grid/expression perfdb/rows/row perfdb/rows/slots)
+  backend/driver ops/framework/settings perfdb/grid/expression perfdb/rows/row perfdb/rows/slots)
 list(TRANSFORM patterns REPLACE ".+" "${root}/src/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "/absent[.]cpp$")

@@ -5,7 +5,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "compiler/pipeline.h"
+#include "backend/backends.h"
+#include "backend/driver.h"
 #include "io/npy.h"
 #include "io/safetensors_file.h"
 #include "ir/text.h"
@@ -44,8 +45,10 @@ void ir_text(std::string_view text) {
   } catch (const Error& error) {
     internal_error(fmt::format("{} in\n{}", error.what(), printed));
   }
-  generate_code(kernel, usual_layouts(kernel), host_target(), cpu::Format::llvm);
-  generate_code(kernel, usual_layouts(kernel), gpu_target(80));
+  for (const auto& [isa, stage] : {std::pair("", "llvm"), {"sm_80", "cuda"}}) {
+    const auto [backend, target] = named_target(isa, stage);
+    emit(backend, kernel, {target, usual_layouts(kernel)}, stage);
+  }
 }
 
 void expression(std::string_view text) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "compiler/context.h"
 #include "numeric/dtype.h"
 #include "ops/framework/copy_matrices.h"
 #include "runtime/binding.h"
@@ -120,7 +121,7 @@ std::string key_of(const MatmulVariant& variant) {
 }
 
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
-MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
+MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target) {
   constexpr int64_t kRepaysPacking = 256;
   const int64_t m = a.shape().end()[-2];
   const int64_t n = b.shape().back();
@@ -130,8 +131,8 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const InstructionSet
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_depth != b_along_depth ? b_along_depth : n >= m;
   const bool along_depth = streams_b ? b_along_depth : a_along_depth;
   const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
-  const bool few = count <= (along_depth ? most_rows_of_dots(isa, a.dtype(), a.shape().back()) : kFewRows);
-  if (!few && a.cuda_device() < 0 && has_tiles_for(isa, a.dtype()))
+  const bool few = count <= (along_depth ? most_rows_of_dots(target, a.dtype(), a.shape().back()) : kFewRows);
+  if (!few && a.cuda_device() < 0 && has_tiles_for(target, a.dtype()))
     return tiles_for_amx(m, n, a.shape().back(), n >= m ? b_along_depth : a_along_depth);
   // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
   auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
@@ -139,16 +140,16 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const InstructionSet
   const int64_t wide = wide_side(streams_b ? n : m, few && !along_depth ? 4096 : 1024);
   // An operand that lies across its depth is a separate stream at each depth, so a tile takes less of it.
   const int64_t words = along_depth ? 512 : std::max<int64_t>(64, narrow);
-  const int64_t depth = few ? kDeepest : words * elements_per_word(choose_instruction(isa, a.dtype()));
+  const int64_t depth = few ? kDeepest : words * elements_per_word(choose_instruction(target, a.dtype()));
   // Vectors run along the last axis of the sums: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, depth, streams_b != few};
 }
 
 }  // namespace
 
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa) {
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target) {
   constexpr int64_t kDeepestInOneFloatSum = 32'768;
-  MatmulTiles tiles = fastest_tiles(a, b, isa);
+  MatmulTiles tiles = fastest_tiles(a, b, target);
   tiles.is_deep = a.shape().back() > (a.dtype() == i8 ? kDeepestInInt32 : kDeepestInOneFloatSum);
   return tiles;
 }
@@ -207,7 +208,7 @@ void check_matmul_output_type(DType a, DType out, bool scaled) {
 }
 
 Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
-                 const InstructionSet& isa) {
+                 const TargetInfo& target) {
   const Shape shape = matmul_shape(a, b, attributes);
   const auto& [trans_a, trans_b, relu, bias, scale] = attributes;
   if (out.shape() != shape) require(false, "out", out, to_string(shape));
@@ -228,7 +229,7 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
                               scale && scale->count() != 1,
                               relu,
                               result.shape().size() - 2,
-                              choose_tiles(left, right, isa)};
+                              choose_tiles(left, right, target)};
   HeldArguments arguments{left, right};
   if (bias) arguments.emplace_back(as_vector(*bias));
   if (scale) arguments.emplace_back(as_vector(*scale));
@@ -253,9 +254,7 @@ Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const Matm
 
 void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
             const Options& options) {
-  const bool forces_isa = !options.isa.empty() && chosen_backend(options) == Backend::cpu;
-  const Call call =
-      plan_matmul(a, b, out, attributes, forces_isa ? cross_target(options.isa).isa : host_instruction_set());
+  const Call call = plan_matmul(a, b, out, attributes, target_for(options, a.cuda_device()));
   const HeldArguments& arguments = call.arguments;
   const auto overlaps_out = [&](const auto& held) { return may_share_memory(std::get<Tensor>(held), out); };
   if (std::none_of(arguments.begin(), arguments.end() - 1, overlaps_out)) return call.run(options);

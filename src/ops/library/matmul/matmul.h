@@ -4,7 +4,7 @@
 #include "kernwright/language.h"
 #include "kernwright/ops.h"
 #include "ops/framework/operator.h"
-#include "target/cpu_target.h"
+#include "target/cpu.h"
 
 namespace kw::ops {
 
@@ -41,7 +41,7 @@ struct MatmulVariant {
 };
 
 /// For `a` [..., m, k] and `b` [..., k, n], of which only the layouts and the last sizes count.
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const InstructionSet& isa = host_instruction_set());
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target = host_target());
 /// Others that tuning may try, with their names.
 std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& usual);
 /// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
@@ -66,7 +66,7 @@ Kernel matmul_kernel(const MatmulVariant& variant);
 Shape matmul_shape(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes);
 void check_matmul_output_type(DType a, DType out, bool scaled);
 Call plan_matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAttributes& attributes,
-                 const InstructionSet& isa = host_instruction_set());
+                 const TargetInfo& target = host_target());
 
 Expected matmul_reference(const Tensor& a, const Tensor& b, const MatmulAttributes& attributes, DType out);
 

@@ -1,14 +1,14 @@
-#include "compiler/shipping.h"
+#include "backend/cpu/aot.h"
 
 #include <algorithm>
 #include <cctype>
 
-#include "compiler/pipeline.h"
+#include "backend/cpu/generate.h"
 #include "ir/ir.h"
 #include "shipped_runtime.h"
-#include "target/host_cpu.h"
+#include "target/cpu.h"
 
-namespace kw {
+namespace kw::cpu {
 namespace {
 
 constexpr const char* kCommon = R"(#include <stddef.h>
@@ -43,10 +43,9 @@ std::string identifier(std::string text) {
 }
 
 /// The function checks its arguments, and lays them out as abi::Entry wants.
-class HeaderWriter {
+class CHeaderWriter {
  public:
-  HeaderWriter(const ir::Kernel& kernel, const Layouts& layouts, const Shape& most_sizes)
-      : kernel_(kernel), layouts_(layouts) {
+  CHeaderWriter(const ir::Kernel& kernel, const Shape& most_sizes) : kernel_(kernel) {
     for (const ir::Value size : kernel.sizes) {
       parameters_.push_back("int64_t " + size_of(size));
       refuse_if(size_of(size) + " < 0", size_of(size) + " is negative");
@@ -59,7 +58,7 @@ class HeaderWriter {
       parameter.is_tensor() ? add_tensor(parameter.tensor) : add_scalar(parameter.scalar);
   }
 
-  std::string text(const std::string& name, const CpuTarget& target) const {
+  std::string text(const std::string& name, const InstructionSet& isa) const {
     return fmt::format(
         "/* {kernel}, compiled by Kernwright for {isa}. Link its object and kernwright_runtime.cpp. */\n#pragma "
         "once\n\n"
@@ -74,11 +73,11 @@ class HeaderWriter {
         "  if (kernwright_check_cpu(\"{isa}\", {features:#x}, call->error, sizeof call->error)) return 1;\n{body}"
         "  return kernwright_launch({name}_entry, {name}_scratch, {tiles}, words, call->threads, call->error, sizeof "
         "call->error);\n}}\n",
-        fmt::arg("kernel", identifier(kernel_.name)), fmt::arg("isa", target.isa.name), fmt::arg("common", kCommon),
+        fmt::arg("kernel", identifier(kernel_.name)), fmt::arg("isa", isa.name), fmt::arg("common", kCommon),
         fmt::arg("name", name), fmt::arg("notes", notes_),
         fmt::arg("parameters", fmt::to_string(fmt::join(parameters_, ",\n    "))),
         fmt::arg("comma", parameters_.empty() ? "" : ",\n    "), fmt::arg("count", words_ + 1), fmt::arg("body", body_),
-        fmt::arg("features", required_features(target.machine)), fmt::arg("tiles", target.isa.has(kTiles) ? 1 : 0));
+        fmt::arg("features", isa.features()), fmt::arg("tiles", isa.has_amx() ? 1 : 0));
   }
 
  private:
@@ -104,7 +103,7 @@ class HeaderWriter {
 
   void add_tensor(int index) {
     const ir::TensorInfo& tensor = kernel_.tensors[index];
-    const auto [unit_axis, memory, block, twin] = layouts_[index];
+    const int unit_axis = tensor.unit_axis;
     const std::string name = identifier(tensor.name), strides = name + "_strides";
     std::vector<std::string> sizes;
     for (const ir::Value size : tensor.shape) sizes.push_back(size_of(size));
@@ -118,19 +117,19 @@ class HeaderWriter {
         fmt::format("{}void* {}_data, const int64_t* {}", is_read_only(tensor.role) ? "const " : "", name, strides));
     notes_ +=
         fmt::format(" *   {}: {} {}[{}]", name, name_of(tensor.role), name_of(tensor.dtype), fmt::join(sizes, ", "));
-    if (block > 0)
+    if (tensor.block > 0)
       notes_ += fmt::format(
-          "; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has; its padding is not touched", block,
-          unit_axis);
-    if (block == 0 && unit_axis >= 0) notes_ += fmt::format("; axis {} is the contiguous one", unit_axis);
-    if (twin >= 0)
-      notes_ += "; it may have the address and the strides of " + identifier(kernel_.tensors[twin].name);
-    else if (memory != index)
-      notes_ += "; it may overlap " + identifier(kernel_.tensors[memory].name);
+          "; NZ, in blocks of {} on axis {}, with the strides that kw::Tensor has; its padding is not touched",
+          tensor.block, unit_axis);
+    if (tensor.block == 0 && unit_axis >= 0) notes_ += fmt::format("; axis {} is the contiguous one", unit_axis);
+    if (tensor.twin >= 0)
+      notes_ += "; it may have the address and the strides of " + identifier(kernel_.tensors[tensor.twin].name);
+    else if (tensor.memory != index)
+      notes_ += "; it may overlap " + identifier(kernel_.tensors[tensor.memory].name);
     notes_ += "\n";
 
-    if (block > 0) refuse_if("!" + strides, name + " is NZ, and needs its strides");
-    if (block == 0 && unit_axis >= 0)
+    if (tensor.block > 0) refuse_if("!" + strides, name + " is NZ, and needs its strides");
+    if (tensor.block == 0 && unit_axis >= 0)
       refuse_if(fmt::format("{0} && {0}[{1}] != 1 && {2} > 1", strides, unit_axis, sizes[unit_axis]),
                 fmt::format("{} must have a stride of 1 on axis {}", name, unit_axis));
     if (tensor.rank == 0) body_ += fmt::format("  (void){};\n", strides);
@@ -144,7 +143,6 @@ class HeaderWriter {
   }
 
   const ir::Kernel& kernel_;
-  const Layouts& layouts_;
   std::vector<std::string> parameters_;
   std::string notes_, body_;
   int words_ = 0;
@@ -152,14 +150,14 @@ class HeaderWriter {
 
 }  // namespace
 
-Shipment ship(const ir::Kernel& kernel, const Layouts& layouts, const CpuTarget& target, const std::string& name,
-              const Shape& most_sizes) {
-  const std::string symbol = name.empty() ? "kw_" + identifier(kernel.name) : name;
+Artifact compile_ahead_of_time(const ir::Kernel& lowered, const CompileOptions& options) {
+  const std::string symbol = options.symbol.empty() ? "kw_" + identifier(lowered.name) : options.symbol;
   if (symbol != identifier(symbol) || std::isdigit(static_cast<unsigned char>(symbol[0])) != 0)
     fail("`{}` cannot be the name of a C function", symbol);
-  const ir::Kernel lowered = lower(kernel, layouts, target);
-  return {cpu::generate(lowered, make_schedule(lowered, target), target, cpu::Format::object, symbol),
-          HeaderWriter(kernel, layouts, most_sizes).text(symbol, target), kShippedRuntime};
+  const CHeaderWriter header(lowered, options.most_sizes);
+  return {generate(lowered, options, Format::object, symbol),
+          {{".h", header.text(symbol, executed_instructions(options.target))},
+           {"kernwright_runtime.cpp", kShippedRuntime}}};
 }
 
-}  // namespace kw
+}  // namespace kw::cpu

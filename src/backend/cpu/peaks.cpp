@@ -1,4 +1,4 @@
-#include "compiler/peaks.h"
+#include "backend/cpu/peaks.h"
 
 #include <omp.h>
 
@@ -14,8 +14,9 @@
 #include "runtime/cpu/threads.h"
 #include "support/statistics.h"
 #include "support/stopwatch.h"
+#include "target/cpu.h"
 
-namespace kw {
+namespace kw::cpu {
 namespace {
 
 /// The pace of `threads` that all do short pieces of work at once, in pieces a second. Each piece is timed alone, so
@@ -35,14 +36,14 @@ double pieces_a_second(int threads, int64_t pieces, double quantile, const std::
   return threads / Sample(std::move(seconds)).quantile(quantile);
 }
 
-double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, bool on_tiles, int threads) {
+double instruction_peak(const TargetInfo& target, MultiplyAdd instruction, bool on_amx, int threads) {
   // Not the best, which may have run while the core's other thread had not begun.
   constexpr double kQuantile = 0.1;
-  const InstructionSet& isa = target.isa;
-  const int64_t rounds = on_tiles ? 8'000 : 60'000, pieces = int64_t{100} * threads;
+  const VectorUnit& unit = target.vector;
+  const int64_t rounds = on_amx ? 8'000 : 60'000, pieces = int64_t{100} * threads;
   const int words_per_round =
-      on_tiles ? 4 * kTileSide * kTileSide * kTileSide : isa.matmul_rows * isa.matmul_vectors * isa.lanes;
-  const auto probe = cpu::load_object(cpu::generate_peak_probe(target, instruction, on_tiles));
+      on_amx ? 4 * kTileSide * kTileSide * kTileSide : unit.matmul_rows * unit.matmul_vectors * unit.lanes;
+  const auto probe = load_object(generate_peak_probe(target, instruction, on_amx));
   return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) *
          pieces_a_second(threads, pieces, kQuantile, [&](int64_t /*piece*/) {
            alignas(kCacheLine) std::array<int64_t, 1024> words{rounds};
@@ -53,23 +54,23 @@ double instruction_peak(const CpuTarget& target, MultiplyAdd instruction, bool o
 }  // namespace
 
 double measure_peak_flops(DType dtype, int threads) {
-  std::map<MultiplyAdd, CpuTarget> instructions;
+  std::map<MultiplyAdd, TargetInfo> instructions;
   for (const std::string_view name : instruction_set_names()) {
-    const CpuTarget target = host_target(name);
-    if (!target.emulated() && target.isa.lanes == host_target().isa.lanes)
-      instructions.insert_or_assign(choose_instruction(target.isa, dtype), target);
+    const TargetInfo& target = host_target(name);
+    if (!target.emulated() && target.vector.lanes == host_target().vector.lanes)
+      instructions.insert_or_assign(choose_instruction(target, dtype), target);
   }
   double peak = 0;
   for (const auto& [instruction, target] : instructions)
     peak = std::max(peak, instruction_peak(target, instruction, false, threads));
-  if (has_tiles_for(host_instruction_set(), dtype))
+  if (has_tiles_for(host_target(), dtype))
     peak = std::max(peak, instruction_peak(host_target(), tile_instruction(dtype), true, threads));
   return peak;
 }
 
-double measure_read_bandwidth(int threads) {
+double measure_bandwidth(const Device& host, int threads) {
   constexpr int64_t kRows = 64, kLength = 8192;
-  const int64_t rows = round_up(3 * bytes_beyond_caches() / (kLength * size_of(f32)), kRows);
+  const int64_t rows = round_up(3 * host.bytes_beyond_caches() / (kLength * size_of(f32)), kRows);
   // Kept, since filling it takes longer than measuring. Untouched pages would all be one page of zeros.
   static const Tensor data = [&] {
     Tensor filled = Tensor::zeros(f32, {rows, kLength});
@@ -81,15 +82,21 @@ double measure_read_bandwidth(int threads) {
   // A sum is one stream, which the CPU prefetches. A product is several, which the code does. Either may be quicker.
   double pace = 0;
   for (const bool multiplies : {false, true}) {
-    Builder k("read_bandwidth");
+    kw::Builder k("read_bandwidth");
     const TensorRef x = k.input("x", f32, {kRows, kLength}), y = k.output("y", f32, {kRows, 1});
-    const Value tile = x.load({0, 0}, {kRows, kLength}, Bounds::exact);
-    y.store({0, 0}, multiplies ? matmul(tile, k.full(f32, {kLength, 1}, 1)) : sum(tile, 1));
-    const Program program = compile(k.finish(), {.threads = 1});
+    const kw::Value tile = x.load({0, 0}, {kRows, kLength}, Bounds::exact);
+    y.store({0, 0}, multiplies ? kw::matmul(tile, k.full(f32, {kLength, 1}, 1)) : kw::sum(tile, 1));
+    const kw::Kernel traced = k.finish();
+    const ir::Kernel& kernel = KernelAccess::ir(traced);
+    const Layouts layouts = usual_layouts(kernel);
+    const auto code = host.load(kernel, {host_target(), layouts}, uncached);
     const auto read = [&](int64_t piece) {
-      program(Tensor::view(static_cast<const float*>(data.data()) + piece % blocks * kRows * kLength, f32,
-                           {kRows, kLength}),
-              Tensor::view(sums.data() + piece * kRows, f32, {kRows, 1}));
+      const Tensor from = Tensor::view(static_cast<const float*>(data.data()) + piece % blocks * kRows * kLength, f32,
+                                       {kRows, kLength});
+      const Tensor to = Tensor::view(sums.data() + piece * kRows, f32, {kRows, 1});
+      Binding binding;
+      bind_arguments(kernel, std::array<Argument, 2>{from, to}, binding);
+      code->launch(kernel, binding, layouts, {.threads = 1});
     };
     read(blocks - 1);  // so that any error is thrown on this thread
     // The median, since threads share the memory's bandwidth unevenly.
@@ -98,4 +105,4 @@ double measure_read_bandwidth(int threads) {
   return pace * static_cast<double>(kRows * kLength * size_of(f32));
 }
 
-}  // namespace kw
+}  // namespace kw::cpu

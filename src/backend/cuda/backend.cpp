@@ -1,0 +1,76 @@
+// The CUDA back end: it writes CUDA C++, which NVRTC compiles.
+#include "backend/common_passes.h"
+#include "backend/cuda/generate.h"
+#include "backend/cuda/gpu_device.h"
+#include "backend/cuda/tunables.h"
+#include "runtime/cuda/nvrtc.h"
+#include "target/nvidia.h"
+
+namespace kw::cuda {
+namespace {
+
+/// Every matmul keeps one accumulator through all of K.
+void chunk_matmul_k(ir::Kernel& kernel, PassContext& /*context*/) {
+  passes::chunk_matmul_k(kernel, [](DType /*input*/, const Shape& /*result*/) { return true; });
+}
+
+void split_for_blocks(ir::Kernel& kernel, PassContext& context) {
+  const double tile = context.tunables[kTileBytes], side = context.tunables[kMatmulSide];
+  passes::split(kernel, {.matmul_granule = context.target.matrix_unit(f16)->m,
+                         .elementwise_bytes = tile,
+                         .reduction_bytes = tile,
+                         .matmul_bytes = 4 * side * side,
+                         .matmul_reduction_bytes = 4 * side * side,
+                         .longest_matmul_side = static_cast<int64_t>(side)});
+}
+
+void hoist_without_packing(ir::Kernel& kernel, PassContext& /*context*/) { passes::hoist(kernel, 0); }
+
+class CudaBackend final : public TargetBackend {
+ public:
+  std::string_view name() const override { return "cuda"; }
+  std::vector<std::string_view> target_names() const override { return {"sm_80", "sm_89", "sm_90", "sm_100"}; }
+  std::optional<TargetInfo> find_target(std::string_view name) const override {
+    if (name.empty()) return nvidia_target("sm_90");
+    return name.starts_with("sm_") ? std::optional(nvidia_target(name)) : std::nullopt;
+  }
+
+  /// The head of each pass says where it must stand.
+  std::vector<Pass> passes() const override {
+    return {{"chunk_matmul_k", chunk_matmul_k},
+            kLowerExtents,
+            kSimplify,
+            kForwardStores,
+            kParallelise,
+            kEncloseSerialWork,
+            {"split", split_for_blocks},
+            kSimplify,
+            {"hoist", hoist_without_packing},
+            {"copy_accumulators", on_kernel<passes::copy_accumulators>},
+            kIsolateCarries};
+  }
+
+  std::vector<Stage> stages() const override { return {{"cuda", "a source file of CUDA C++", true}, {"ptx", "PTX"}}; }
+  Artifact emit(const ir::Kernel& lowered, const CompileOptions& options, std::string_view stage) const override {
+    const Module module = generate(lowered, options.target);
+    if (stage == "cuda") return {module.source};
+    const Compiled compiled = compile_source(module.source, options.target.name);
+    return {fmt::format("/*\n{}A launch gives each block {} bytes of shared memory.\n*/\n{}", compiled.report,
+                        module.shared_bytes, compiled.ptx)};
+  }
+
+  std::vector<TunableRange> tunables(const TargetInfo& /*target*/) const override {
+    return {scale_factors(kTileBytes, {0.25, 0.5, 2}), scale_factors(kMatmulSide, {0.25, 0.5})};
+  }
+
+  const kw::Device* device(int number) const override { return &gpu_device(*this, number); }
+};
+
+}  // namespace
+
+const TargetBackend& backend() {
+  static const CudaBackend instance;
+  return instance;
+}
+
+}  // namespace kw::cuda

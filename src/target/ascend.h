@@ -1,0 +1,13 @@
+// Huawei's Ascend chips.
+#pragma once
+
+#include "target/target_info.h"
+
+namespace kw {
+
+/// Such as "Ascend910B2". Where no product is known to hold a chip, it has only the 16-bit peak of its cube cores.
+std::vector<TargetInfo> ascend_chips();
+/// Such as "ATLAS_800_A2_376T_64G". Only their peaks and their global memory are known.
+std::vector<TargetInfo> ascend_products();
+
+}  // namespace kw

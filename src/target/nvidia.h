@@ -1,0 +1,15 @@
+// NVIDIA's GPUs.
+#pragma once
+
+#include "target/target_info.h"
+
+namespace kw {
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kBlockWarps = 8;
+inline constexpr int kBlockThreads = kBlockWarps * kWarpThreads;
+
+/// For "sm_80" and later. Earlier ones lack asynchronous copies and bfloat16.
+TargetInfo nvidia_target(std::string_view name);
+
+}  // namespace kw
