@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from kernwright import _core
-from kernwright._arrays import Array, asarray
+from kernwright._arrays import Array, to_host
 from kernwright._core import Plan, Tensor
 from kernwright._errors import Error
 from kernwright._settings import assignments
@@ -34,9 +34,9 @@ def _named(inputs: Mapping[str, Array | Sequence[Array]]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for name, given in inputs.items():
         if isinstance(given, list | tuple):
-            tensors |= {f"{name}{i}": asarray(array) for i, array in enumerate(given)}
+            tensors |= {f"{name}{i}": to_host(array) for i, array in enumerate(given)}
         else:
-            tensors[name] = asarray(given)
+            tensors[name] = to_host(given)
     return tensors
 
 
@@ -86,13 +86,13 @@ def compare(
 ) -> Comparison:
     """Two arrays, two paths as the command takes them, or results and their folder of golden data."""
     if not isinstance(want, str | os.PathLike):
-        report = _core.compare_arrays(asarray(got), asarray(want), atol, rtol)
+        report = _core.compare_arrays(to_host(got), to_host(want), atol, rtol)
     elif isinstance(got, str | os.PathLike):
         report = _core.compare_files(os.fspath(got), os.fspath(want), atol, rtol)
     else:
         named = got if isinstance(got, Mapping) else {"": got}
         report = _core.compare_with_folder(
-            {name: asarray(array) for name, array in named.items()}, os.fspath(want), atol, rtol
+            {name: to_host(array) for name, array in named.items()}, os.fspath(want), atol, rtol
         )
     return Comparison(report.passed, json.loads(report.json)["outputs"], report.table)
 

@@ -3,13 +3,20 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "loan.h"
 #include "numeric/dtype.h"
 
 namespace kw::python {
 
 void Access::add(const Array& array, bool is_written) {
-  if (is_recording_tensors()) record_tensor(array, is_written);
+  if (recording_ != nullptr) record_tensor(*recording_, array, is_written);
+  if (array.tensor.cuda_device() >= 0) {
+    device_ = array.tensor.cuda_device();
+    if (const nb::handle producer = gpu_producer_of(array.owner))
+      producers_.emplace_back(producer, array.tensor.read_only());
+  }
   const Loan* loan = loan_of(array.owner);
   const nb::handle tensor = torch_tensor_of(array.owner);
   if (is_written && (tensor || loan != nullptr)) written_.push_back({array.owner, is_float(array.tensor.dtype())});
@@ -38,6 +45,18 @@ void Access::announce_writes() {
   }
 }
 
+std::optional<void*> Access::choose_stream() const {
+  const std::optional<void*> stream = torch_stream(device_);
+  for (const auto& [producer, is_read_only] : producers_) {
+    nb::dict options;
+    // The protocol calls the default stream 1, and only from its first version can it say that a tensor is read-only.
+    options["stream"] = std::max<uintptr_t>(reinterpret_cast<uintptr_t>(stream.value_or(nullptr)), 1);
+    if (is_read_only) options["max_version"] = nb::make_tuple(1, 0);
+    producer.attr("__dlpack__")(**options);
+  }
+  return stream;
+}
+
 nb::object Access::without_gradient(nb::handle target) const {
   return torch_helper("without_gradient")(name_, target, sources_);
 }
@@ -48,14 +67,14 @@ nb::object Access::result(nb::handle model, Tensor tensor) const {
   if (is_common && is_torch_tensor(model)) {
     nb::object made = to_torch(std::move(tensor));
     if (needs_gradient) without_gradient(made);
-    if (is_recording_tensors()) record_tensor(borrow_array(made).value(), true);
+    if (recording_ != nullptr) record_tensor(*recording_, borrow_array(made).value(), true);
     return made;
   }
   if (is_common && tensor.cuda_device() < 0 && is_numpy_array(model)) return to_numpy({std::move(tensor)});
   Array made{std::move(tensor)};
-  if (needs_gradient || is_recording_tensors()) made.owner = lend(made);
+  if (needs_gradient || recording_ != nullptr) made.owner = lend(made);
   if (needs_gradient) loan_of(made.owner)->history = without_gradient(nb::none());
-  if (is_recording_tensors()) record_tensor(made, true);
+  if (recording_ != nullptr) record_tensor(*recording_, made, true);
   return nb::cast(std::move(made));
 }
 

@@ -5,8 +5,15 @@
 #include <vector>
 
 #include "pytorch.h"
+#include "runtime/cuda/driver.h"
 
 namespace kw::python {
+
+class Recorded;
+/// Null unless this thread is inside kw.record.
+Recorded* current_recording();
+/// A recording replays on the memory that it saw.
+void record_tensor(Recorded& recording, const Array& array, bool is_written);
 
 /// One call's use of its tensors: `add` each, then `launch`, then take each new tensor through `result`.
 class Access {
@@ -17,10 +24,19 @@ class Access {
   /// For an array from borrow_array, whose owner must outlive this.
   void add(const Array& array, bool is_written);
 
+  /// For a call that uses this GPU although none of its tensors is there.
+  void use_gpu(int device) { device_ = device; }
+
+  /// `action` is given the call's stream, as in Options. That depends on the GPU alone, not on the tensors' order.
   template <typename Action>
-  auto launch(const Action& action) {
+  void launch(const Action& action) {
     if (!written_.empty()) announce_writes();
-    return without_gil(action);
+    const std::optional<void*> stream = device_ < 0 ? std::nullopt : choose_stream();
+    without_gil([&] {
+      action(stream);
+      // Their owners know nothing of PyTorch's stream.
+      if (!producers_.empty() && stream.value_or(nullptr) != nullptr) cuda::synchronise(device_, {*stream});
+    });
   }
 
   /// As an object of the library that `model` came from. Only a kw.Tensor can be NZ or HiFloat8.
@@ -33,6 +49,8 @@ class Access {
 
  private:
   void announce_writes();
+  /// Also has each DLPack producer make its tensor ready on that stream.
+  std::optional<void*> choose_stream() const;
   /// Gives `target`, or if that is None a new empty tensor, a place in the graph that raises at `backward`.
   nb::object without_gradient(nb::handle target) const;
 
@@ -42,14 +60,12 @@ class Access {
   };
 
   std::string_view name_;
+  Recorded* recording_ = current_recording();
+  int device_ = -1;
+  std::vector<std::pair<nb::handle, bool>> producers_;  // with whether the tensor is read-only
   std::optional<TorchModes> modes_;
   std::vector<nb::object> sources_;
   std::vector<Write> written_;
 };
-
-/// Whether this thread is inside kw.record.
-bool is_recording_tensors();
-/// A recording replays on the memory that it saw.
-void record_tensor(const Array& array, bool is_written);
 
 }  // namespace kw::python

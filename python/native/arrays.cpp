@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <map>
 
-#include "kernwright/cuda.h"
 #include "loan.h"
 #include "numeric/dtype.h"
 #include "numeric/fractal_nz.h"
@@ -79,7 +78,7 @@ Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
   std::optional<Tensor> view = dtype ? std::nullopt : view_through_exchange(tensor);
   if (!view) {
     require_dense_tensor(tensor);
-    const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : join_torch_stream(tensor);
+    const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : gpu_of(tensor);
     view = TensorAccess::on_device(
         Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
                      integers_of(tensor.attr(shape)), integers_of(tensor.attr(stride)())),
@@ -133,8 +132,6 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
   const bool is_on_gpu = array.device_type() == nb::device::cuda::value;
   if (array.device_type() != nb::device::cpu::value && !is_on_gpu)
     fail("it is neither on the CPU nor on an NVIDIA GPU");
-  // No stream was named to its owner, who has therefore made it ready on the default one.
-  if (is_on_gpu) set_cuda_stream(nullptr);
   if (dtype && array.dtype().bits * array.dtype().lanes != 8 * size_of(*dtype))
     fail("its elements do not have the size of {}", name_of(*dtype));
   if (!dtype) dtype = dtype_from_dlpack(array.dtype());
@@ -144,8 +141,9 @@ std::optional<Array> from_dlpack(nb::handle object, std::optional<DType> dtype) 
                        {array.stride_ptr(), array.stride_ptr() + array.ndim()});
   const auto release = [](void* held) noexcept { delete static_cast<Imported*>(held); };
   const int device = is_on_gpu ? array.device_id() : -1;
-  return Array{TensorAccess::on_device(std::move(tensor), device),
-               nb::capsule(new Imported(std::move(array)), release)};
+  nb::object owner = nb::capsule(new Imported(std::move(array)), release);
+  if (is_on_gpu) owner = nb::make_tuple(object, owner);  // see gpu_producer_of
+  return Array{TensorAccess::on_device(std::move(tensor), device), std::move(owner)};
 }
 
 void require_strides(const Tensor& tensor) {
@@ -298,8 +296,7 @@ void bind_arrays(nb::module_& module) {
         if (const Loan* loan = loan_of(nb::cast<const Array&>(self).owner); loan != nullptr && loan->gradient_source())
           fail("DLPack would lose this tensor's need of a gradient; use torch.no_grad(), or detach what it came from");
         if (tensor.cuda_device() >= 0) {  // whichever stream the taker names, it finds the tensor finished
-          const cuda::OnDevice current(tensor.cuda_device());
-          cuda::synchronise();
+          cuda::synchronise(tensor.cuda_device());
           options.attr("pop")("stream", nb::none());
         }
         return exported<nb::array_api>(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
@@ -307,7 +304,8 @@ void bind_arrays(nb::module_& module) {
       });
   module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
   module.def("zeros_like", [](const Array& model, DType dtype) {
-    return Array{zeros_beside(model.tensor, dtype, model.tensor.shape())};
+    const Stream stream = current_stream(torch_stream(model.tensor.cuda_device()));
+    return Array{zeros_beside(model.tensor, dtype, model.tensor.shape(), stream)};
   });
   module.def("as_nz", &as_nz);
   module.def("to_numpy", &to_numpy);

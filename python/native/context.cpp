@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 
 #include "backend/backends.h"
+#include "kernwright/program.h"
 #include "module.h"
 
 namespace kw::python {

@@ -8,12 +8,15 @@
 namespace kw::python {
 namespace {
 
-/// Of the library that `model` came from.
+/// Of the library that `model` came from. `device` is the GPU that it goes to, if it does.
 template <typename Copy>
-nb::object copy_of(std::string_view name, nb::handle model, const Array& source, const Copy& copy) {
+nb::object copy_of(std::string_view name, nb::handle model, const Array& source, const Copy& copy, int device = -1) {
   Access access(name);
   access.add(source, false);
-  return access.result(model, access.launch([&] { return copy(source.tensor); }));
+  if (device >= 0) access.use_gpu(device);
+  Tensor made = source.tensor;
+  access.launch([&](std::optional<void*> stream) { made = copy(source.tensor, Options{.stream = stream}); });
+  return access.result(model, std::move(made));
 }
 
 using OwnTensor = nb::typed<nb::object, Array>;
@@ -22,26 +25,32 @@ using OwnTensor = nb::typed<nb::object, Array>;
 
 void bind_copies(nb::module_& module) {
   module.def("to_nz", [](const Array& x, int64_t c0) -> OwnTensor {
-    return copy_of("to_nz", nb::none(), x, [&](const Tensor& from) { return ops::to_nz(from, c0); });
+    return copy_of("to_nz", nb::none(), x,
+                   [&](const Tensor& from, const Options& on) { return ops::to_nz(from, c0, on); });
   });
   module.def("to_nd", [](nb::handle model, const Array& x) {
-    return copy_of("to_nd", model, x, [](const Tensor& from) { return ops::to_nd(from); });
+    return copy_of("to_nd", model, x, [](const Tensor& from, const Options& on) { return ops::to_nd(from, on); });
   });
   module.def("prepack", [](nb::handle model, const Array& b, bool trans_b) {
-    return copy_of("prepack", model, b, [&](const Tensor& from) { return ops::prepack(from, trans_b); });
+    return copy_of("prepack", model, b,
+                   [&](const Tensor& from, const Options& on) { return ops::prepack(from, trans_b, on); });
   });
   module.def("to_cuda", [](const Array& x, int device) -> OwnTensor {
     if (x.tensor.cuda_device() == device) return nb::find(x);
-    return copy_of("to_cuda", nb::none(), x, [&](const Tensor& from) { return to_cuda(from, device); });
+    return copy_of(
+        "to_cuda", nb::none(), x,
+        [&](const Tensor& from, const Options& on) { return to_cuda(from, device, on.stream); }, device);
   });
   module.def("to_host", [](const Array& x) -> OwnTensor {
     return x.tensor.cuda_device() < 0
                ? nb::find(x)
-               : copy_of("to_host", nb::none(), x, [](const Tensor& from) { return to_host(from); });
+               : copy_of(
+                     "to_host", nb::none(), x,
+                     [](const Tensor& from, const Options& on) { return to_host(from, on.stream); });
   });
   // For a tensor of our own that a kernel has filled.
   module.def("like", [](std::string_view name, nb::handle model, const Array& filled) {
-    return copy_of(name, model, filled, [](const Tensor& same) { return same; });
+    return copy_of(name, model, filled, [](const Tensor& same, const Options& /*on*/) { return same; });
   });
 }
 

@@ -148,7 +148,7 @@ class Launcher {
       for (size_t item = 0; item < actuals[i].tensors.size(); ++item)
         access.add({actuals[i].tensors[item], actuals[i].owners[item]}, false);
     }
-    access.launch([&] { found->program.launch(match.arguments); });
+    access.launch([&](std::optional<void*> stream) { found->program.launch(match.arguments, stream); });
   }
 
   /// The kernel for these arguments at a stage of the compiler, or its remarks.

@@ -29,7 +29,6 @@ void Loan::require_intact(const Tensor& view) const {
   if (!storage_ || view.count() == 0) return;
   if (storage_address(storage_) != address_ || address_range(view).second > address_ + storage_bytes(storage_))
     fail("PyTorch has freed or moved the storage that it was made from; call kw.asarray or kw.record again");
-  if (view.cuda_device() >= 0) join_torch_stream(storage_);
 }
 
 void Loan::pin(const Tensor& view) const {
@@ -58,6 +57,11 @@ Loan* loan_of(nb::handle owner) { return owner && owner.type().is(loan_type) ? n
 nb::handle torch_tensor_of(nb::handle owner) {
   if (const Loan* loan = loan_of(owner)) return loan->torch_tensor();
   return owner && is_torch_tensor(owner) ? owner : nb::handle();
+}
+
+nb::handle gpu_producer_of(nb::handle owner) {
+  if (const Loan* loan = loan_of(owner)) owner = loan->lender();
+  return owner && PyTuple_Check(owner.ptr()) ? PyTuple_GetItem(owner.ptr(), 0) : nullptr;
 }
 
 void bind_loans(nb::module_& module) { loan_type = nb::class_<Loan>(module, "_Loan", collected<Loan>()).release(); }

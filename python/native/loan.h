@@ -10,6 +10,7 @@ class Loan {
   /// `lender` is null for memory of our own.
   explicit Loan(nb::object lender);
 
+  nb::handle lender() const { return lender_; }
   /// Null unless it is PyTorch's memory.
   nb::handle torch_tensor() const { return storage_ ? nb::handle(lender_) : nb::handle(); }
   /// PyTorch can free or move a storage whoever holds it.
@@ -37,5 +38,7 @@ nb::object lend(const Array& array);
 // Each gives null if an array's owner is anything else.
 Loan* loan_of(nb::handle owner);
 nb::handle torch_tensor_of(nb::handle owner);
+/// The object whose __dlpack__ gave memory on a GPU. Its array's owner is a tuple of it and of what it gave.
+nb::handle gpu_producer_of(nb::handle owner);
 
 }  // namespace kw::python

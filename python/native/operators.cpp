@@ -56,9 +56,13 @@ class Request {
   }
 
   nb::object run() {
-    const Options options =
+    Options options =
         options_ ? nb::cast<Options>(package_function("kernwright._core", "options")(**options_)) : Options();
-    std::vector<ops::Output> outputs = access_.launch([&] { return ops::run(op_, arguments_, options); });
+    std::vector<ops::Output> outputs;
+    access_.launch([&](std::optional<void*> stream) {
+      options.stream = stream;
+      outputs = ops::run(op_, arguments_, options);
+    });
     if (outputs.size() == 1) return result(std::move(outputs[0]));
     nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
     for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)

@@ -1,4 +1,4 @@
-// What is asked of PyTorch. All but the first are for use once one of its tensors has been seen.
+// What is asked of PyTorch. All but the first two are for use once one of its tensors has been seen.
 #pragma once
 
 #include "module.h"
@@ -6,6 +6,8 @@
 namespace kw::python {
 
 bool is_torch_tensor(nb::handle object);
+/// PyTorch's current stream for a GPU. Nothing for -1, or if PyTorch has not used a GPU.
+std::optional<void*> torch_stream(int device);
 
 // Between them these refuse any tensor whose memory does not simply hold its values.
 void require_plain_tensor(nb::handle tensor);
@@ -17,8 +19,8 @@ void require_within_storage(nb::handle tensor, const Tensor& view);
 std::optional<Tensor> view_through_exchange(nb::handle tensor);
 /// For a tensor that owns its memory, and is neither NZ nor HiFloat8.
 nb::object to_torch(Tensor tensor);
-/// Has this thread launch on PyTorch's current stream for the tensor's GPU, and gives that GPU's number.
-int join_torch_stream(nb::handle tensor);
+/// For a tensor that is not on the CPU.
+int gpu_of(nb::handle tensor);
 
 nb::object storage_of(nb::handle tensor);
 int64_t storage_bytes(nb::handle storage);

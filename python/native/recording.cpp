@@ -14,8 +14,9 @@
 namespace kw::python {
 namespace {
 
-class Recorded;
 thread_local Recorded* being_recorded = nullptr;
+
+}  // namespace
 
 class Recorded {
  public:
@@ -34,7 +35,7 @@ class Recorded {
     if (is_new) {
       nb::object loan = lend(array);
       const nb::handle tensor = loan_of(loan)->torch_tensor();
-      involves_torch_ = involves_torch_ || tensor || loan_of(loan)->history;
+      needs_access_ = needs_access_ || tensor || array.tensor.cuda_device() >= 0 || loan_of(loan)->history;
       const bool is_direct = tensor && tensor.is(array.owner);
       uses_.push_back({{array.tensor, std::move(loan)}, is_direct});
     }
@@ -43,7 +44,7 @@ class Recorded {
 
   void replay() {
     Access access("a replay");
-    if (involves_torch_) {
+    if (needs_access_) {
       for (const Use& use : uses_)
         if (!use.is_written) check_and_add(use, access);
       const nb::object edges = access.gradient_sources().empty() ? nb::object() : gradient_edges(access);
@@ -54,7 +55,7 @@ class Recorded {
         access.keep_histories();
       last_edges_ = edges;
     }
-    access.launch([&] { recording_.value().replay(); });
+    access.launch([&](std::optional<void*> stream) { recording_.value().replay(stream); });
   }
 
   const nb::object& result() const { return result_; }
@@ -107,16 +108,14 @@ class Recorded {
 
   std::vector<Use> uses_;
   std::map<std::tuple<PyObject*, intptr_t, intptr_t>, size_t> places_;
-  bool involves_torch_ = false;
+  bool needs_access_ = false;  // for PyTorch's sake, or to choose a stream
   nb::object result_;
   nb::object last_edges_;
   std::optional<Recording> recording_;
 };
 
-}  // namespace
-
-bool is_recording_tensors() { return being_recorded != nullptr; }
-void record_tensor(const Array& array, bool is_written) { being_recorded->add(array, is_written); }
+Recorded* current_recording() { return being_recorded; }
+void record_tensor(Recorded& recording, const Array& array, bool is_written) { recording.add(array, is_written); }
 
 void bind_recording(nb::module_& module) {
   nb::class_<Recorded>(module, "Recording", "Launches that can be repeated on the same memory. kw.record makes one.",

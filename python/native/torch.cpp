@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "kernwright/cuda.h"
 #include "pytorch.h"
 #include "runtime/binding.h"
 #include "support/fail.h"
@@ -143,13 +142,17 @@ std::optional<Tensor> view_through_exchange(nb::handle tensor) {
                       {view.shape, view.shape + view.ndim}, {view.strides, view.strides + view.ndim});
 }
 
-int join_torch_stream(nb::handle tensor) {
+int gpu_of(nb::handle tensor) {
   const nb::object device = tensor.attr("device");
   if (!nb::cast<bool>(tensor.attr("is_cuda")))
     fail("it is on the device {}, not the CPU or an NVIDIA GPU", nb::str(device).c_str());
-  const nb::object stream = nb::module_::import_("torch").attr("cuda").attr("current_stream")(device);
-  set_cuda_stream(PyLong_AsVoidPtr(nb::getattr(stream, "cuda_stream").ptr()));
   return nb::cast<int>(device.attr("index"));
+}
+
+std::optional<void*> torch_stream(int device) {
+  const nb::handle torch = device < 0 ? nullptr : PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  if (!torch || torch.is_none() || !nb::cast<bool>(torch.attr("cuda").attr("is_initialized")())) return std::nullopt;
+  return PyLong_AsVoidPtr(nb::getattr(torch.attr("cuda").attr("current_stream")(device), "cuda_stream").ptr());
 }
 
 nb::object to_torch(Tensor tensor) {

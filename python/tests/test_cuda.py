@@ -150,12 +150,14 @@ def test_layouts_and_casts_stay_on_the_gpu():
 
 
 MOCK_TORCH = """
-import ctypes, sys, types
+import ctypes, itertools, sys, types
 from unittest import mock
 import numpy as np
 
 class Storage:
+    def __init__(self, address): self.address = address
     def nbytes(self): return 12
+    def data_ptr(self): return self.address
 
 class Tensor:
     is_cpu, is_cuda, requires_grad, dtype, shape = False, True, False, "torch.float32", (3,)
@@ -164,23 +166,57 @@ class Tensor:
     def is_neg(self): return False
     def stride(self): return (1,)
     def storage_offset(self): return 0
-    def untyped_storage(self): return Storage()
+    def untyped_storage(self): return Storage(self.data_ptr())
     def data_ptr(self): return kw._core.addresses(self.memory)[1]
 
 torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
-torch.cuda.current_stream.return_value.cuda_stream = 1234
+torch.cuda.current_stream.return_value.cuda_stream = 0
 torch.autograd.forward_ad._current_level = -1
 helpers = sys.modules["kernwright._autograd"] = mock.Mock()
 helpers.objection_to_layout.return_value = helpers.objection_to_tracing.return_value = None
 import kernwright as kw
-y = Tensor([0, 0, 0])
-kw.ops.neg(Tensor([1, 2, 3]), y=y)
-print(ctypes.CDLL("libcuda.so.1").stand_in_last_stream(), kw.to_numpy(kw.to_host(y.memory)))
+log = ctypes.CDLL("libcuda.so.1").stand_in_take_stream_log
+log.restype = ctypes.c_char_p
+
+def streams_of(action):
+    log()
+    action()
+    return {int(line.split()[1]) for line in log().decode().splitlines()}
+
+class Foreign:
+    def __init__(self, values): self.memory, self.told = kw.to_cuda(np.array(values, np.float32)), []
+    def __dlpack__(self, stream=None, **options):
+        self.told.append(stream)
+        return self.memory.__dlpack__(**options)
+
+@kw.kernel
+def add(a: kw.In, b: kw.In, y: kw.Out):
+    y[:3] = a[:3] + b[:3]
+
+foreign, y = Foreign([10, 20, 30]), Tensor([0, 0, 0])
+kinds = [Tensor([10, 20, 30]), foreign, kw.asarray(foreign), foreign.memory]
+kinds.append(kw.asarray(kinds[0]))
+for number, (a, b) in enumerate(itertools.product(kinds, repeat=2), 100):
+    torch.cuda.current_stream.return_value.cuda_stream = number
+    for call in (lambda: kw.ops.add(a, b, y=y), lambda: add(a, b, y)):
+        foreign.told.clear()
+        assert streams_of(call) == {number}
+        assert (number in foreign.told) == any(each in (a, b) for each in kinds[1:3])
+        assert kw.to_numpy(kw.to_host(y.memory)).tolist() == [20, 40, 60]
+
+own = kw.to_cuda(np.zeros(3, np.float32))
+recording = kw.record(lambda: add(foreign, foreign, own))
+torch.cuda.current_stream.return_value.cuda_stream = 7
+for call in (recording.replay, lambda: kw.to_host(own), lambda: kw.cast(own, kw.int32), lambda: kw.compare(own, own)):
+    assert streams_of(call) == {7}
+assert 7 in foreign.told
+torch.cuda.is_initialized.return_value = False
+assert streams_of(lambda: add(foreign, own, own)) == {0}
+assert foreign.told[-1] == 1
 """
 
 
 @needs_stand_in
-def test_a_mock_of_pytorch_has_its_tensors_used_in_place_on_its_stream():
-    environment = os.environ | {"LD_LIBRARY_PATH": str(STAND_IN)}
-    printed = subprocess.check_output([sys.executable, "-c", MOCK_TORCH], env=environment, text=True)
-    assert printed == "1234 [-1. -2. -3.]\n"
+def test_each_call_is_on_the_current_stream_of_a_mock_of_pytorch_whatever_its_arguments():
+    Path("mock_torch.py").write_text(MOCK_TORCH)
+    subprocess.run([sys.executable, "mock_torch.py"], env=os.environ | {"LD_LIBRARY_PATH": str(STAND_IN)}, check=True)

@@ -12,6 +12,7 @@ BenchmarkSandbox::BenchmarkSandbox(const Device& device, const ir::Kernel& kerne
     : device_(device), kernel_(kernel), threads_(threads) {
   bind_arguments(kernel, arguments, binding_);
   find_layouts(kernel, binding_, layouts_);
+  device.synchronise();  // the arguments may have been written on any stream
   for (const auto& [low, high, is_written, tensor] : address_ranges(kernel, binding_)) {
     // What is only read stays where it is, unless the device would have to fetch it at each launch.
     if (!is_written && device.holds(*tensor)) continue;
@@ -49,8 +50,8 @@ void BenchmarkSandbox::restore(bool outputs_too) const {
 }
 
 double BenchmarkSandbox::time(const LoadedKernel& code, int64_t count, Watcher* watcher) {
-  const std::function<void()> launch = [&] {
-    code.launch(kernel_, binding_, layouts_, {.threads = threads_, .watcher = watcher});
+  const std::function<void(const Stream&)> launch = [&](const Stream& stream) {
+    code.launch(kernel_, binding_, layouts_, {.threads = threads_, .watcher = watcher, .stream = stream});
   };
   double milliseconds = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -72,7 +73,7 @@ std::vector<Tensor> BenchmarkSandbox::results_of(const LoadedKernel& code) {
   std::vector<Tensor> copies;
   for (size_t i = 0; i < kernel_.tensors.size(); ++i)
     if (binding_.tensors[i] != nullptr && !is_read_only(kernel_.tensors[i].role))
-      copies.push_back(to_host(dense_copy(*binding_.tensors[i])));
+      copies.push_back(to_host(dense_copy(*binding_.tensors[i]), nullptr));
   return copies;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autotune/search_space.h"
+#include "kernwright/program.h"
 
 namespace kw {
 

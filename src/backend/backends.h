@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/device.h"
+#include "kernwright/context.h"
 
 namespace kw {
 

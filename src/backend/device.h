@@ -16,6 +16,7 @@ struct LaunchOptions {
   int threads = 0;  ///< As in Options.
   bool stop_at_nan = false;
   Watcher* watcher = nullptr;
+  Stream stream{};
 };
 
 /// Code that is ready to be launched, from any number of threads at once.
@@ -61,6 +62,10 @@ class Device {
   virtual std::shared_ptr<const LoadedKernel> load(const ir::Kernel& kernel, const CompileOptions& options,
                                                    const BinaryCache& cache) const = 0;
 
+  // The rest is for set-up and timing, on the device's default stream.
+
+  /// Waits for all the work that it has been given, on any stream.
+  virtual void synchronise() const {}
   /// Row-major zeros in its memory.
   virtual Tensor allocate(DType dtype, Shape shape) const = 0;
   virtual bool holds(const Tensor& tensor) const = 0;
@@ -69,8 +74,8 @@ class Device {
   /// Memory this large is not held in its caches from one pass over it to the next.
   virtual int64_t bytes_beyond_caches() const = 0;
 
-  /// From the start of these launches until the last has finished.
-  virtual double milliseconds_of(const std::function<void()>& launches) const = 0;
+  /// From the start of these launches until the last has finished. They go to the stream that they are given.
+  virtual double milliseconds_of(const std::function<void(const Stream&)>& launches) const = 0;
   // The two roofs of its roofline, measured now, each in a fraction of a second: operations a second of the best
   // multiply-add for operands of `dtype`, and bytes a second of its main memory.
   virtual double measure_peak_flops(DType dtype, int threads) const = 0;

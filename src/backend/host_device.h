@@ -21,14 +21,14 @@ class HostDevice : public Device {
 
   Tensor allocate(DType dtype, Shape shape) const override { return Tensor::zeros(dtype, std::move(shape)); }
   bool holds(const Tensor& tensor) const override { return tensor.cuda_device() < 0; }
-  Tensor place(const Tensor& tensor) const override { return to_host(tensor); }
+  Tensor place(const Tensor& tensor) const override { return to_host(tensor, nullptr); }
   int64_t bytes_beyond_caches() const override {
     return std::clamp(3 * host_cpu().l3_bytes, int64_t{64} << 20, int64_t{512} << 20);
   }
 
-  double milliseconds_of(const std::function<void()>& launches) const override {
+  double milliseconds_of(const std::function<void(const Stream&)>& launches) const override {
     const Stopwatch watch;
-    launches();
+    launches({});
     return watch.milliseconds();
   }
 };

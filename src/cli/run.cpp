@@ -74,10 +74,11 @@ class Run {
                                         const NamedTensors& inputs) const {
     const std::vector<const ops::Call*> steps = call.steps();
     std::vector<double> times;
-    const auto launch = [&] {
-      for (size_t step = 0; step < steps.size(); ++step) ops::launch(programs[step], steps[step]->arguments);
+    const auto launch = [&](const Stream& stream) {
+      for (size_t step = 0; step < steps.size(); ++step)
+        ProgramAccess::launch(programs[step], ops::borrow(steps[step]->arguments), stream);
     };
-    if (!device_.is_host()) launch();  // only a launch that is waited for can find that it needs more memory
+    if (!device_.is_host()) launch({});  // only a launch that is waited for can find that it needs more memory
     for (int i = 0; i < flags_.repeat; ++i) {
       if ((i & (i + 1)) == 0) progress(fmt::format("launch {} of {}", i + 1, flags_.repeat));
       // A tensor that is updated in place starts each launch afresh.

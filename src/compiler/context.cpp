@@ -21,7 +21,8 @@ const Context* the_default = nullptr;
 ContextState::ContextState(ContextOptions given)
     : options(std::move(given)),
       disk(std::make_shared<DiskCache>(options.cache_dir, int64_t{options.cache_mib} << 20)),
-      programs(options.max_programs) {
+      programs(options.max_programs),
+      calls(options.max_calls) {
   if (std::min({options.max_programs, options.max_binaries, options.max_calls}) == 0)
     fail("a context's max_programs, max_binaries and max_calls must each be at least 1");
 }

@@ -8,9 +8,24 @@
 #include "autotune/search_space.h"
 #include "compiler/disk_cache.h"
 #include "kernwright/program.h"
+#include "runtime/launch_list.h"
 #include "runtime/shared_cache.h"
 
 namespace kw {
+
+/// An operator's call, which can be repeated on other tensors of the same layout. The bases of its launches are its
+/// arguments and, after those, its allocations.
+struct CachedCall {
+  struct Allocation {
+    DType dtype;
+    Shape shape;
+    bool zeroed;
+  };
+
+  std::vector<Allocation> allocations;
+  LaunchList launches;
+  std::vector<size_t> outputs;  ///< Among the bases.
+};
 
 struct ContextState {
   explicit ContextState(ContextOptions given);
@@ -19,6 +34,7 @@ struct ContextState {
   const ContextOptions options;
   const std::shared_ptr<DiskCache> disk;  ///< Programs hold it too.
   SharedCache<std::string, Program, std::unordered_map> programs;
+  SharedCache<std::string, std::shared_ptr<const CachedCall>, std::unordered_map> calls;
 };
 
 /// The one that the options name, or else the default.

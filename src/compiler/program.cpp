@@ -1,22 +1,51 @@
 #include "compiler/program.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <functional>
-#include <mutex>
 
 #include "autotune/tuner.h"
 #include "backend/backends.h"
 #include "backend/driver.h"
 #include "compiler/build_id.h"
 #include "compiler/context.h"
-#include "compiler/recording.h"
 #include "ir/ir.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/interruption.h"
+#include "runtime/launch_list.h"
+#include "runtime/shared_cache.h"
 
 namespace kw {
+namespace {
+
+using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
+
+HeldArguments hold(std::span<const Argument> arguments) {
+  HeldArguments held;
+  for (const Argument& argument : arguments) {
+    if (argument.list() != nullptr)
+      held.emplace_back(*argument.list());
+    else if (const auto* tensor = std::get_if<const Tensor*>(&argument.value()))
+      held.emplace_back(**tensor);
+    else if (const auto* integer = std::get_if<int64_t>(&argument.value()))
+      held.emplace_back(*integer);
+    else
+      held.emplace_back(std::get<double>(argument.value()));
+  }
+  return held;
+}
+
+std::vector<Argument> borrow(const HeldArguments& arguments) {
+  std::vector<Argument> list;
+  list.reserve(arguments.size());
+  for (const auto& held : arguments)
+    list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
+  return list;
+}
+
+}  // namespace
 
 class Program::State : public std::enable_shared_from_this<State> {
  public:
@@ -28,39 +57,30 @@ class Program::State : public std::enable_shared_from_this<State> {
         settings_(options.context.value().options()),
         alternatives_(std::move(alternatives)),
         home_(backend_of(options.backend.value()).device(0)),
-        disk_(options.cache ? ContextState::of(options.context.value()).disk : std::make_shared<DiskCache>()),
-        is_tuned_(options.tuned.value()) {
+        disk_(options.cache ? ContextState::of(options.context.value()).disk : std::make_shared<DiskCache>()) {
     options_.context.reset();
     thread_count(options.threads);  // which refuses a wrong number
     if (options.stop_at_nan && !device_at(-1).is_interpreter())
       fail("stop_at_nan needs the interpreter; set the backend to interp");
   }
 
-  void compile(const Layouts& layouts) { compiled(device_at(-1), layouts, {}); }
+  void compile(const Layouts& layouts) { code_for({&device_at(-1), layouts}); }
 
-  void launch(std::span<const Argument> arguments) {
-    thread_local Binding binding;
-    thread_local Layouts layouts;
+  void launch(std::span<const Argument> arguments, const Stream& stream) {
+    thread_local std::pair<Binding, CodeKey> kept;  // so that a launch allocates nothing
+    auto& [binding, key] = kept;
     const DefaultFloatMode mode;  // for the scalars, and the interpreter
     bind_arguments(kernel_, arguments, binding);
-    clear_output_padding(kernel_, binding);
-    find_layouts(kernel_, binding, layouts);
-    code_for(binding, layouts).launch(kernel_, binding, layouts, {options_.threads, options_.stop_at_nan});
+    clear_output_padding(kernel_, binding, stream);
+    find_layouts(kernel_, binding, key.layouts);
+    key.device = &device_of(binding);
+    key.config = config_for(*key.device, binding, key.layouts);
+    const std::shared_ptr<const LoadedKernel> code = code_for(key);
+    code->launch(kernel_, binding, key.layouts, {options_.threads, options_.stop_at_nan, nullptr, stream});
+    if (stream.recording != nullptr) stream.recording->add_launch(recorded(*code, arguments, binding));
   }
 
-  std::optional<BoundLaunch> bind(std::span<const Argument> arguments) {
-    const DefaultFloatMode mode;
-    const auto [binding, layouts] = checked(arguments);
-    // A list has a table to fill, and an NZ output has padding to clear.
-    for (size_t i = 0; i < layouts.size(); ++i)
-      if (const ir::Role role = kernel_.tensors[i].role;
-          role == ir::Role::list || (role == ir::Role::output && layouts[i].block > 0))
-        return std::nullopt;
-    BoundLaunch bound{code_for(binding, layouts).host_function().get(), &kernel_, {}, {}};
-    if (bound.executable == nullptr) return std::nullopt;
-    fill_words(kernel_, binding, bound.words, &bound.addresses);
-    return bound;
-  }
+  std::optional<void*> own_stream() const { return options_.stream; }
 
   Tuning tune(std::span<const Argument> arguments) {
     const auto [binding, layouts] = checked(arguments);
@@ -69,18 +89,17 @@ class Program::State : public std::enable_shared_from_this<State> {
       fail("the back end {} has nothing that can be tuned", device.backend.name());
     const SearchSpace space = space_for(device, layouts);
     Tuning found = autotune(space, arguments, device.threads(options_.threads));
-    const std::lock_guard lock(mutex_);
     const TuningKey key = tuning_key(device, binding, layouts);
-    tunings_[key] = space.parse(found.choices);
     disk_->save(text_of(key, layouts), found.choices);
+    tunings_.insert(key, found.choices);
+    has_tunings_ = true;
     return found;
   }
 
   Variant variant(std::span<const Argument> arguments) {
     const auto [binding, layouts] = checked(arguments);
     const Device& device = device_of(binding);
-    const std::lock_guard lock(mutex_);
-    return space_for(device, layouts).variant(config_for(device, binding, layouts));
+    return variant_for({&device, layouts, config_for(device, binding, layouts)});
   }
 
   std::vector<std::string> remarks() const {
@@ -93,17 +112,18 @@ class Program::State : public std::enable_shared_from_this<State> {
   ProgramReport report() {
     const Device& device = device_at(-1);
     const TargetInfo& target = device.target(options_.isa);
-    const std::lock_guard lock(mutex_);
     return {target.name, target.emulated(), device.threads(options_.threads), compiled_, loaded_, scratch_bytes_,
             &device};
   }
 
  private:
-  struct Code {
-    const Device* device;
-    Layouts layouts;
-    TuningConfig config;
-    std::shared_ptr<const LoadedKernel> loaded;
+  /// All that a program's machine code depends on.
+  struct CodeKey {
+    const Device* device = nullptr;
+    Layouts layouts{};
+    std::string config{};  ///< A TuningConfig as text.
+
+    auto operator<=>(const CodeKey&) const = default;
   };
   /// Launches share a tuning if they have the same device, layouts and threads, and sizes that round up to the same
   /// powers of two.
@@ -141,49 +161,39 @@ class Program::State : public std::enable_shared_from_this<State> {
                        fingerprint(kernel_, untuned(*device, layouts).options));
   }
 
-  const TuningConfig& config_for(const Device& device, const Binding& binding, const Layouts& layouts) {
-    static const TuningConfig none;
-    if (!is_tuned_ && tunings_.empty()) return none;
-    const auto [entry, is_new] = tunings_.try_emplace(tuning_key(device, binding, layouts));
-    if (is_new && is_tuned_)
-      entry->second = space_for(device, layouts).parse(disk_->find(text_of(entry->first, layouts)).value_or(""));
-    return entry->second;
+  std::string config_for(const Device& device, const Binding& binding, const Layouts& layouts) {
+    const bool is_tuned = options_.tuned.value();
+    if (!is_tuned && !has_tunings_) return "";
+    const TuningKey key = tuning_key(device, binding, layouts);
+    if (!is_tuned) return tunings_.find(key).value_or("");
+    return tunings_.find_or_make(key, [&] { return disk_->find(text_of(key, layouts)).value_or(""); });
   }
 
-  const LoadedKernel& code_for(const Binding& binding, const Layouts& layouts) {
-    const Device& device = device_of(binding);
-    std::unique_lock lock(mutex_);
-    const TuningConfig& chosen = config_for(device, binding, layouts);
-    if (const LoadedKernel* known = find_code(device, layouts, chosen)) return *known;
-    const TuningConfig config = chosen;
-    lock.unlock();
-    return compiled(device, layouts, config);
+  Variant variant_for(const CodeKey& key) const {
+    const SearchSpace space = space_for(*key.device, key.layouts);
+    return space.variant(space.parse(key.config));
   }
 
-  const LoadedKernel* find_code(const Device& device, const Layouts& layouts, const TuningConfig& config) const {
-    for (const Code& code : codes_)
-      if (code.device == &device && code.layouts == layouts && code.config == config) return code.loaded.get();
-    return nullptr;
+  std::shared_ptr<const LoadedKernel> code_for(const CodeKey& key) {
+    if (auto known = code_.find(key)) return std::move(*known);
+    return result_of_compilation(
+        [self = shared_from_this(), key] { return self->code_.find_or_make(key, [&] { return self->load(key); }); });
   }
 
-  const LoadedKernel& compiled(const Device& device, const Layouts& layouts, const TuningConfig& config) {
-    return *result_of_compilation(
-        [self = shared_from_this(), &device, layouts, config] { return self->add_code(device, layouts, config); });
+  std::shared_ptr<const LoadedKernel> load(const CodeKey& key) {
+    const auto [kernel, device, options] = variant_for(key);
+    std::shared_ptr<const LoadedKernel> code =
+        device->load(KernelAccess::ir(kernel), options, std::bind_front(&State::cached_binary, this));
+    scratch_bytes_ = std::max(scratch_bytes_.load(), code->shared_scratch + code->core_scratch);
+    return code;
   }
 
-  /// Launches of other code go on meanwhile.
-  const LoadedKernel* add_code(const Device& device, const Layouts& layouts, const TuningConfig& config) {
-    const std::lock_guard one_at_a_time(compiling_);
-    std::unique_lock lock(mutex_);
-    if (const LoadedKernel* known = find_code(device, layouts, config)) return known;
-    lock.unlock();
-    const Variant chosen = space_for(device, layouts).variant(config);
-    const std::shared_ptr<const LoadedKernel> code =
-        device.load(KernelAccess::ir(chosen.kernel), chosen.options, std::bind_front(&State::cached_binary, this));
-    lock.lock();
-    scratch_bytes_ = std::max(scratch_bytes_, code->shared_scratch + code->core_scratch);
-    codes_.push_back({&device, layouts, config, code});
-    return code.get();
+  LaunchList::Step recorded(const LoadedKernel& code, std::span<const Argument> arguments, const Binding& binding) {
+    if (code.host_function() && BoundLaunch::can_bind(kernel_, binding))
+      return BoundLaunch(code.host_function(), kernel_, binding, options_.threads);
+    return [self = shared_from_this(), held = hold(arguments)](const Stream& stream) {
+      self->launch(borrow(held), stream);
+    };
   }
 
   std::string cached_binary(const std::string& backends_key, const std::function<std::string()>& compile) {
@@ -191,7 +201,6 @@ class Program::State : public std::enable_shared_from_this<State> {
     const std::optional<std::string> found = disk_->find(key);
     std::string binary = found ? *found : compile();
     if (!found) disk_->save(key, binary);
-    const std::lock_guard lock(mutex_);
     ++(found ? loaded_ : compiled_);
     return binary;
   }
@@ -203,13 +212,11 @@ class Program::State : public std::enable_shared_from_this<State> {
   Alternatives alternatives_;
   const Device* home_;  ///< For tensors in the host's memory, if the back end has one.
   std::shared_ptr<DiskCache> disk_;
-  bool is_tuned_;
-  ForkSafeMutex compiling_;
-  ForkSafeMutex mutex_;  // for all that follows
-  std::map<TuningKey, TuningConfig> tunings_;
-  std::vector<Code> codes_;
-  int compiled_ = 0, loaded_ = 0;
-  int64_t scratch_bytes_ = 0;
+  SharedCache<TuningKey, std::string> tunings_{settings_.max_calls};
+  std::atomic<bool> has_tunings_ = false;
+  SharedCache<CodeKey, std::shared_ptr<const LoadedKernel>> code_{settings_.max_binaries};
+  std::atomic<int> compiled_ = 0, loaded_ = 0;
+  std::atomic<int64_t> scratch_bytes_ = 0;
 };
 
 Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alternatives alternatives) {
@@ -217,8 +224,8 @@ Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alte
   return Program(std::make_shared<Program::State>(kernel, resolved(options), std::move(alternatives)));
 }
 
-std::optional<BoundLaunch> ProgramAccess::bind(const Program& program, std::span<const Argument> arguments) {
-  return program.state_->bind(arguments);
+void ProgramAccess::launch(const Program& program, std::span<const Argument> arguments, const Stream& stream) {
+  program.state_->launch(arguments, stream);
 }
 
 Variant ProgramAccess::variant(const Program& program, std::span<const Argument> arguments) {
@@ -242,9 +249,8 @@ std::vector<std::string> Program::remarks() const { return state_->remarks(); }
 
 Tuning Program::tune(std::span<const Argument> arguments) const { return state_->tune(arguments); }
 
-void Program::launch(std::span<const Argument> arguments, std::optional<void*> /*stream*/) const {
-  state_->launch(arguments);
-  record_launch(*this, arguments);
+void Program::launch(std::span<const Argument> arguments, std::optional<void*> stream) const {
+  state_->launch(arguments, current_stream(stream ? stream : state_->own_stream()));
 }
 
 }  // namespace kw

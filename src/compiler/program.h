@@ -24,8 +24,7 @@ struct ProgramAccess {
                              Alternatives alternatives = {});
   /// What a launch with these arguments would run.
   static Variant variant(const Program& program, std::span<const Argument> arguments);
-  /// It lasts as long as the program. There is none unless such a launch only calls code that is compiled for the CPU.
-  static std::optional<BoundLaunch> bind(const Program& program, std::span<const Argument> arguments);
+  static void launch(const Program& program, std::span<const Argument> arguments, const Stream& stream);
   static ProgramReport report(const Program& program);
 };
 

@@ -1,14 +1,12 @@
-// How launches reach the Recording that this thread is making.
 #pragma once
 
-#include "kernwright/program.h"
+#include "runtime/launch_list.h"
 
 namespace kw {
 
-bool is_recording();
-// These do nothing unless there is one.
-void record_launch(const Program& program, std::span<const Argument> arguments);
-/// For a row-major tensor that the next launches expect to hold zeros.
-void record_clearing(const Tensor& tensor);
+inline bool is_recording() { return current_stream().recording != nullptr; }
+inline void record_clearing(const Tensor& tensor) {
+  if (is_recording()) current_stream().recording->add_clearing(tensor);
+}
 
 }  // namespace kw

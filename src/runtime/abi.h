@@ -21,9 +21,9 @@ struct Frame;
 
 /// Runs iterations [begin, end) of a parallel loop. It and Entry return 0, or 1 after recording a fault.
 using Task = int32_t (*)(const void* closure, Frame* frame, int64_t begin, int64_t end);
-/// `words` holds each size; then, for each parameter, a scalar's bits, a tensor's address and strides, or for a
+/// `arguments` holds each size; then, for each parameter, a scalar's bits, a tensor's address and strides, or for a
 /// list the address of a table with each item's address, sizes and strides.
-using Entry = int32_t (*)(const int64_t* words, Frame* frame);
+using Entry = int32_t (*)(const int64_t* arguments, Frame* frame);
 
 /// What one thread's generated code sees.
 struct Frame {

@@ -227,9 +227,9 @@ int cuda_device_of(const ir::Kernel& kernel, const Binding& binding) {
   return device;
 }
 
-void clear_output_padding(const ir::Kernel& kernel, const Binding& binding) {
+void clear_output_padding(const ir::Kernel& kernel, const Binding& binding, const Stream& stream) {
   for (size_t i = 0; i < kernel.tensors.size(); ++i)
-    if (kernel.tensors[i].role == ir::Role::output) clear_padding(*binding.tensors[i]);
+    if (kernel.tensors[i].role == ir::Role::output) clear_padding(*binding.tensors[i], stream);
 }
 
 Layouts usual_layouts(const ir::Kernel& kernel) {

@@ -1,8 +1,14 @@
 // Checks a launch's arguments against a kernel's signature.
 #pragma once
 
-#include "kernwright/program.h"
+#include <compare>
+#include <span>
+#include <vector>
+
+#include "kernwright/argument.h"
+#include "kernwright/kernel.h"
 #include "numeric/number.h"
+#include "runtime/stream.h"
 
 namespace kw {
 
@@ -35,7 +41,7 @@ std::vector<AddressRange> address_ranges(const ir::Kernel& kernel, const Binding
 int cuda_device_of(const ir::Kernel& kernel, const Binding& binding);
 
 /// A kernel sees only the logical shape of an NZ tensor, so this completes its outputs.
-void clear_output_padding(const ir::Kernel& kernel, const Binding& binding);
+void clear_output_padding(const ir::Kernel& kernel, const Binding& binding, const Stream& stream);
 
 /// The facts about one tensor argument that machine code is specialised for. See ir::TensorInfo.
 struct TensorLayout {
@@ -44,7 +50,7 @@ struct TensorLayout {
   int64_t block = 0;
   int twin = -1;  ///< The first tensor, if an earlier one, that has the same address at every index.
 
-  bool operator==(const TensorLayout&) const = default;
+  auto operator<=>(const TensorLayout&) const = default;
 };
 using Layouts = std::vector<TensorLayout>;
 

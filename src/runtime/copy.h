@@ -14,8 +14,8 @@ inline bool is_dense(const Tensor& tensor) {
 }
 
 /// The two have the same type and shape.
-inline void copy_elements(const Tensor& from, const Tensor& to) {
-  if (from.cuda_device() >= 0 || to.cuda_device() >= 0) return cuda::copy_across(from, to);
+inline void copy_elements(const Tensor& from, const Tensor& to, const Stream& stream = {}) {
+  if (from.cuda_device() >= 0 || to.cuda_device() >= 0) return cuda::copy_across(from, to, stream);
   const int64_t bytes = size_of(from.dtype());
   const auto* source = static_cast<const std::byte*>(from.data());
   auto* destination = static_cast<std::byte*>(to.mutable_data());
@@ -29,9 +29,9 @@ inline void copy_elements(const Tensor& from, const Tensor& to) {
   });
 }
 
-inline Tensor dense_copy(const Tensor& tensor) {
-  Tensor copy = zeros_beside(tensor, tensor.dtype(), tensor.shape());
-  copy_elements(tensor, copy);
+inline Tensor dense_copy(const Tensor& tensor, const Stream& stream = {}) {
+  Tensor copy = zeros_beside(tensor, tensor.dtype(), tensor.shape(), stream);
+  copy_elements(tensor, copy, stream);
   return copy;
 }
 

@@ -70,15 +70,18 @@ Tensor::Tensor(const void* data, DType dtype, Shape shape, Shape strides, bool r
 
 Tensor Tensor::zeros(DType dtype, Shape shape) { return TensorAccess::allocate(dtype, std::move(shape), true); }
 
-Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed, int cuda_device) {
+Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed, int cuda_device, const Stream& stream) {
+  if (cuda_device < 0) return allocate(dtype, std::move(shape), zeroed);
+  const int64_t bytes = byte_count(dtype, shape);
+  std::shared_ptr<void> memory = cuda::allocate(cuda_device, bytes, stream);
+  Tensor tensor = on_device(Tensor::view(memory.get(), dtype, std::move(shape)), cuda_device);
+  tensor.owner_ = std::move(memory);
+  if (zeroed) clear_bytes(tensor, 0, bytes, stream);
+  return tensor;
+}
+
+Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed) {
   const auto bytes = static_cast<size_t>(byte_count(dtype, shape));
-  if (cuda_device >= 0) {
-    std::shared_ptr<void> memory = cuda::allocate(cuda_device, static_cast<int64_t>(bytes));
-    Tensor tensor = on_device(Tensor::view(memory.get(), dtype, std::move(shape)), cuda_device);
-    tensor.owner_ = std::move(memory);
-    if (zeroed) clear_bytes(tensor, 0, tensor.count() * size_of(dtype));
-    return tensor;
-  }
   size_t space = bytes + kAlignment;
   // calloc gets large blocks as untouched zero pages.
   std::shared_ptr<void> owner(zeroed ? std::calloc(space, 1) : std::malloc(space), std::free);
@@ -205,22 +208,23 @@ Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
   return tensor;
 }
 
-Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0) {
+Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, const Stream& stream, std::optional<int64_t> c0) {
   const Tensor storage =
-      TensorAccess::allocate(dtype, c0 ? storage_shape(dtype, shape, *c0) : shape, true, model.cuda_device());
+      TensorAccess::allocate(dtype, c0 ? storage_shape(dtype, shape, *c0) : shape, true, model.cuda_device(), stream);
   return c0 ? TensorAccess::from_storage(storage, std::move(shape)) : storage;
 }
 
-void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes) {
+void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes, const Stream& stream) {
   if (bytes == 0) return;
   void* start = static_cast<std::byte*>(tensor.mutable_data()) + offset;
-  if (tensor.cuda_device() >= 0) return cuda::clear(tensor.cuda_device(), start, bytes);
+  if (tensor.cuda_device() >= 0) return cuda::clear(tensor.cuda_device(), start, bytes, stream);
   std::memset(start, 0, bytes);
 }
 
-void clear_padding(const Tensor& tensor) {
+void clear_padding(const Tensor& tensor, const Stream& stream) {
   if (tensor.c0() == 0) return;
-  if (TensorAccess::blocked_axis(tensor) + 1 != std::ssize(tensor.shape())) return clear_padding(tensor.transposed());
+  if (TensorAccess::blocked_axis(tensor) + 1 != std::ssize(tensor.shape()))
+    return clear_padding(tensor.transposed(), stream);
   const Tensor storage = tensor.storage();
   const int64_t rows = tensor.shape().end()[-2];
   const int64_t element = size_of(tensor.dtype());
@@ -229,8 +233,8 @@ void clear_padding(const Tensor& tensor) {
     const int64_t start = offset_of(block, storage.strides()) * element;
     const int64_t used = (tensor.shape().back() - block.back() * tensor.c0()) * element;
     for (int64_t row = 0; row < rows && used < row_bytes; ++row)
-      clear_bytes(tensor, start + row * row_bytes + used, row_bytes - used);
-    clear_bytes(tensor, start + rows * row_bytes, (round_up(rows, nz::kRows) - rows) * row_bytes);
+      clear_bytes(tensor, start + row * row_bytes + used, row_bytes - used, stream);
+    clear_bytes(tensor, start + rows * row_bytes, (round_up(rows, nz::kRows) - rows) * row_bytes, stream);
   });
 }
 

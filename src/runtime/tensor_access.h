@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernwright/tensor.h"
+#include "runtime/stream.h"
 
 namespace kw {
 
@@ -21,17 +22,24 @@ struct TensorAccess {
   /// The same layout within another tensor's memory, from its byte `offset`.
   static Tensor moved_into(Tensor tensor, const Tensor& memory, int64_t offset);
   static Tensor on_device(Tensor tensor, int cuda_device);
-  /// A new row-major tensor.
-  static Tensor allocate(DType dtype, Shape shape, bool zeroed, int cuda_device = -1);
+  /// A new row-major tensor in the host's memory.
+  static Tensor allocate(DType dtype, Shape shape, bool zeroed);
+  /// The same on a GPU, unless `cuda_device` is -1.
+  static Tensor allocate(DType dtype, Shape shape, bool zeroed, int cuda_device,
+                         const Stream& stream = current_stream());
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
   static Tensor from_storage(const Tensor& storage, Shape logical);
 };
 
 /// New zeros in the same kind of memory as `model`: row-major, or NZ with a `c0`, where 0 is the usual one.
-Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0 = {});
+Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, const Stream& stream,
+                    std::optional<int64_t> c0 = {});
+inline Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0 = {}) {
+  return zeros_beside(model, dtype, std::move(shape), current_stream(), c0);
+}
 /// Zeroes some of a tensor's memory.
-void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes);
+void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes, const Stream& stream);
 /// Zeroes what lies outside the logical shape of an NZ tensor.
-void clear_padding(const Tensor& tensor);
+void clear_padding(const Tensor& tensor, const Stream& stream);
 
 }  // namespace kw

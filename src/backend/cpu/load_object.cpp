@@ -6,12 +6,17 @@
 
 #include "backend/cpu/generate.h"
 #include "backend/cpu/llvm_support.h"
+#include "runtime/fork_safety.h"
 
 namespace kw::cpu {
 namespace {
 
 struct LoadedObject : Executable {
-  Owned<LLVMOrcLLJITRef> jit{nullptr, [](LLVMOrcLLJITRef jit) { LLVMConsumeError(LLVMOrcDisposeLLJIT(jit)); }};
+  Owned<LLVMOrcLLJITRef> jit{
+      nullptr, [](LLVMOrcLLJITRef jit) {
+        const ForkGuard guard;  // any thread may drop the last use, and unloading takes locks of LLVM's
+        LLVMConsumeError(LLVMOrcDisposeLLJIT(jit));
+      }};
 
   template <typename Pointer>
   Pointer find(const char* symbol) const {

@@ -24,8 +24,8 @@ class GpuFunction : public LoadedKernel {
   }
 
   void launch(const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
-              const LaunchOptions& /*options*/) const override {
-    cuda::launch(code_, kernel, binding, layouts);
+              const LaunchOptions& options) const override {
+    cuda::launch(code_, kernel, binding, layouts, options.stream);
   }
 
  private:
@@ -51,15 +51,16 @@ class GpuDevice : public kw::Device {
     return std::make_shared<GpuFunction>(load(generate(lower(backend, kernel, options), options.target), cache));
   }
 
+  void synchronise() const override { cuda::synchronise(number_); }
   Tensor allocate(DType dtype, Shape shape) const override {
-    return TensorAccess::allocate(dtype, std::move(shape), true, number_);
+    return TensorAccess::allocate(dtype, std::move(shape), true, number_, {});
   }
   bool holds(const Tensor& tensor) const override { return tensor.cuda_device() == number_; }
-  Tensor place(const Tensor& tensor) const override { return to_cuda(tensor, number_); }
+  Tensor place(const Tensor& tensor) const override { return to_cuda(tensor, number_, nullptr); }
   int64_t bytes_beyond_caches() const override { return 8 * target("").memory("l2").bytes; }
 
-  double milliseconds_of(const std::function<void()>& launches) const override {
-    return cuda::milliseconds_of(number_, launches);
+  double milliseconds_of(const std::function<void(const Stream&)>& launches) const override {
+    return cuda::milliseconds_of(number_, {}, launches);
   }
 
   /// With mma.sync, where that takes the type.
@@ -73,7 +74,7 @@ class GpuDevice : public kw::Device {
     for (int64_t rounds = 16;; rounds *= 2) {
       Binding binding;
       bind_arguments(kernel, std::array<Argument, 2>{rounds, sink}, binding);
-      const double seconds = best_seconds([&] { launch(code, kernel, binding, {}); });
+      const double seconds = best_seconds([&](const Stream& stream) { launch(code, kernel, binding, {}, stream); });
       if (seconds > kLongEnough) return static_cast<double>(rounds * operations * code->resident_blocks) / seconds;
     }
   }
@@ -81,7 +82,8 @@ class GpuDevice : public kw::Device {
   /// What a copy within its memory reads and writes.
   double measure_bandwidth(int /*threads*/) const override {
     const Tensor from = allocate(i8, {bytes_beyond_caches()}), to = allocate(i8, from.shape());
-    return 2 * static_cast<double>(from.count()) / best_seconds([&] { copy_elements(from, to); });
+    return 2 * static_cast<double>(from.count()) /
+           best_seconds([&](const Stream& stream) { copy_elements(from, to, stream); });
   }
 
  private:
@@ -92,7 +94,7 @@ class GpuDevice : public kw::Device {
     return std::make_shared<const Executable>(module, cubin, number_);
   }
 
-  double best_seconds(const std::function<void()>& work) const {
+  double best_seconds(const std::function<void(const Stream&)>& work) const {
     return std::min({milliseconds_of(work), milliseconds_of(work), milliseconds_of(work)}) / 1000;
   }
 

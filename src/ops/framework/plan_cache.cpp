@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "compiler/program.h"
-#include "compiler/recording.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/tensor_access.h"
@@ -14,7 +12,6 @@ namespace kw::ops {
 namespace {
 
 constexpr size_t kMostTensors = 16;
-constexpr size_t kMostPlans = 4096;
 
 /// A plan depends on all of this, and on nothing else: never on what a tensor holds.
 void write_key(const Operator& op, const Arguments& arguments, const Options& options, std::string& key) {
@@ -27,7 +24,7 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
   };
   key.clear();
   append(reinterpret_cast<intptr_t>(&op), arguments.tensors.size());
-  append_key(resolved(options), key);
+  append_key(options, key);
   std::array<std::pair<intptr_t, intptr_t>, kMostTensors> ranges;
   for (size_t i = 0; i < arguments.tensors.size(); ++i) {
     const auto& [name, tensor] = arguments.tensors[i];
@@ -68,108 +65,70 @@ std::vector<Output> outputs_of(const Operator& op, const Arguments& arguments, c
   return outputs;
 }
 
-/// A call's launches, with each address as an offset from a base: an argument or, after those, an allocation.
-class Replay {
- public:
-  Replay(const Operator& op, const Arguments& arguments, const Call& call, const Options& options) {
-    std::vector<Tensor> bases;
-    bases.reserve(arguments.tensors.size() + call.allocations.size());
-    for (const auto& [name, tensor] : arguments.tensors) bases.push_back(tensor);
-    for (const auto& [tensor, zeroed] : call.allocations) {
-      bases.push_back(tensor);
-      allocations_.push_back({tensor.dtype(), tensor.shape(), zeroed});
-    }
-    for (const Call* step : call.steps()) add(*step, bases, options);
-    for (const Output& output : outputs_of(op, arguments, call)) {
-      const auto* made = std::get_if<Tensor>(&output);
-      outputs_.push_back(made == nullptr
-                             ? std::get<size_t>(output)
-                             : std::ranges::find(bases.rbegin(), bases.rend(), made->data(), &Tensor::data).base() - 1 -
-                                   bases.begin());
-    }
+/// Null unless its launches only call code on the CPU.
+std::shared_ptr<const CachedCall> cached(const Arguments& arguments, const Call& call, LaunchList launches,
+                                         const std::vector<Output>& outputs) {
+  CachedCall kept{{}, std::move(launches), {}};
+  std::vector<Tensor> bases;
+  bases.reserve(arguments.tensors.size() + call.allocations.size());
+  for (const auto& [name, tensor] : arguments.tensors) bases.push_back(tensor);
+  for (const auto& [tensor, zeroed] : call.allocations) {
+    bases.push_back(tensor);
+    kept.allocations.push_back({tensor.dtype(), tensor.shape(), zeroed});
   }
-
-  size_t launches() const { return steps_.size(); }
-
-  std::vector<Output> run(const Arguments& arguments, int threads) {
-    std::vector<Tensor> fresh;
-    fresh.reserve(allocations_.size());
-    for (const auto& [dtype, shape, zeroed] : allocations_)
-      fresh.push_back(TensorAccess::allocate(dtype, shape, zeroed));
-    const size_t given = arguments.tensors.size();
-    for (auto& [bound, places] : steps_) {
-      for (const auto& [word, base, offset] : places)
-        bound.words[word] = address_of(base < given ? arguments.tensors[base].second : fresh[base - given]) + offset;
-      kw::launch(*bound.executable, *bound.kernel, bound.words.data(), threads);
-    }
-    std::vector<Output> outputs;
-    outputs.reserve(outputs_.size());
-    for (const size_t base : outputs_)
-      outputs.push_back(base < given ? Output(base) : Output(std::move(fresh[base - given])));
-    return outputs;
+  if (!kept.launches.rebase(bases)) return nullptr;
+  for (const Output& output : outputs) {
+    const auto* made = std::get_if<Tensor>(&output);
+    kept.outputs.push_back(made == nullptr
+                               ? std::get<size_t>(output)
+                               : std::ranges::find(bases.rbegin(), bases.rend(), made->data(), &Tensor::data).base() -
+                                     1 - bases.begin());
   }
+  return std::make_shared<const CachedCall>(std::move(kept));
+}
 
- private:
-  std::vector<Program> programs_;
-  struct Allocation {
-    DType dtype;
-    Shape shape;
-    bool zeroed;
-  };
-  struct Place {
-    size_t word;
-    size_t base;
-    intptr_t offset;
-  };
-
-  static intptr_t address_of(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data()); }
-
-  void add(const Call& step, const std::vector<Tensor>& bases, const Options& options) {
-    std::optional<BoundLaunch> found = ProgramAccess::bind(
-        programs_.emplace_back(shared_program(step.variant, options, step.kernel, step.alternatives)),
-        borrow(step.arguments));
-    if (!found) return;
-    auto& [bound, places] = steps_.emplace_back(std::move(*found), std::vector<Place>());
-    auto word = bound.addresses.begin();
-    for (const auto& held : step.arguments) {
-      const auto* tensor = std::get_if<Tensor>(&held);
-      if (tensor == nullptr) continue;
-      // If several overlap it, the key has fixed how far apart they are.
-      const auto base =
-          std::ranges::find_if(bases, [&](const Tensor& each) { return may_share_memory(each, *tensor); });
-      if (base != bases.end())
-        places.push_back({*word, static_cast<size_t>(base - bases.begin()), address_of(*tensor) - address_of(*base)});
-      else if (tensor->count() > 0)
-        constants_.push_back(*tensor);
-      ++word;
-    }
-  }
-
-  std::vector<Allocation> allocations_;
-  std::vector<std::pair<BoundLaunch, std::vector<Place>>> steps_;
-  std::vector<Tensor> constants_;
-  std::vector<size_t> outputs_;
-};
+std::vector<Output> repeat(const CachedCall& call, const Arguments& arguments, std::vector<intptr_t>& bases) {
+  const auto add_base = [&](const Tensor& tensor) { bases.push_back(reinterpret_cast<intptr_t>(tensor.data())); };
+  bases.clear();
+  for (const auto& [name, tensor] : arguments.tensors) add_base(tensor);
+  std::vector<Tensor> fresh;
+  fresh.reserve(call.allocations.size());
+  for (const auto& [dtype, shape, zeroed] : call.allocations)
+    add_base(fresh.emplace_back(TensorAccess::allocate(dtype, shape, zeroed)));
+  call.launches.run({}, bases);
+  const size_t given = arguments.tensors.size();
+  std::vector<Output> outputs;
+  outputs.reserve(call.outputs.size());
+  for (const size_t base : call.outputs)
+    outputs.push_back(base < given ? Output(base) : Output(std::move(fresh[base - given])));
+  return outputs;
+}
 
 }  // namespace
 
-std::vector<Output> run(const Operator& op, const Arguments& arguments, const Options& options) {
-  thread_local std::unordered_map<std::string, Replay> replays;
-  thread_local std::string key;
-  const bool may_keep =
-      op.plan && arguments.tensors.size() <= kMostTensors && chosen_backend(options) == Backend::cpu && !is_recording();
+std::vector<Output> run(const Operator& op, const Arguments& arguments, const Options& given) {
+  thread_local std::pair<std::string, std::vector<intptr_t>> buffers;  // so that a repeated call need not allocate them
+  auto& [key, bases] = buffers;
+  const Options options = resolved(given);
+  Stream stream = current_stream(options.stream);
+  auto& calls = ContextState::of(options.context.value()).calls;
+  const bool may_keep = op.plan && arguments.tensors.size() <= kMostTensors && stream.recording == nullptr;
   if (may_keep) {
     write_key(op, arguments, options, key);
-    if (const auto found = replays.find(key); found != replays.end())
-      return found->second.run(arguments, threads_to_use(options.threads));
+    if (const auto found = calls.find(key)) return repeat(**found, arguments, bases);
   }
   const Call call = plan(op, arguments);
-  call.run(options);
-  if (replays.size() >= kMostPlans) replays.clear();
-  if (may_keep)
-    if (Replay replay(op, arguments, call, options); replay.launches() == call.steps().size())
-      replays.try_emplace(key, std::move(replay));
-  return outputs_of(op, arguments, call);
+  LaunchList launches;
+  for (const auto& [tensor, zeroed] : call.allocations)
+    if (zeroed && stream.recording != nullptr) stream.recording->add_clearing(tensor);
+  if (may_keep) stream.recording = &launches;
+  for (const Call* step : call.steps())
+    ProgramAccess::launch(shared_program(step->variant, options, step->kernel, step->alternatives),
+                          borrow(step->arguments), stream);
+  std::vector<Output> outputs = outputs_of(op, arguments, call);
+  if (auto kept = may_keep ? cached(arguments, call, std::move(launches), outputs) : nullptr)
+    calls.insert(key, std::move(kept));
+  return outputs;
 }
 
 }  // namespace kw::ops

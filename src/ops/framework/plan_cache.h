@@ -1,4 +1,4 @@
-// Runs an operator. Checking and planning a call takes longer than a small one runs, so each thread keeps its plans.
+// Runs an operator. Checking and planning a call takes longer than a small one runs, so the context keeps its launches.
 #pragma once
 
 #include "ops/framework/operator.h"

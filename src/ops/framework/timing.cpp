@@ -2,6 +2,7 @@
 
 #include "backend/backends.h"
 #include "compiler/context.h"
+#include "compiler/program.h"
 #include "numeric/dtype.h"
 #include "ops/framework/delays.h"
 #include "runtime/copy.h"
@@ -90,8 +91,8 @@ Launches::Launches(const Operator& op, const NamedTensors& given, const Settings
     for (const Arguments& turn : cold_copies(arguments, inputs, pool)) {
       std::vector<HeldArguments> steps;
       for (const Call* step : first.steps()) steps.push_back(on_copies(step->arguments, arguments, turn));
-      turns_.emplace_back([programs, inputs, steps = std::move(steps)] {
-        for (size_t i = 0; i < steps.size(); ++i) launch(programs[i], steps[i]);
+      turns_.emplace_back([programs, inputs, steps = std::move(steps)](const Stream& stream) {
+        for (size_t i = 0; i < steps.size(); ++i) ProgramAccess::launch(programs[i], borrow(steps[i]), stream);
       });
     }
     return;
@@ -107,22 +108,22 @@ Launches::Launches(const Operator& op, const NamedTensors& given, const Settings
     if (settings.given(attribute.name))
       arguments.attributes.emplace_back(attribute.name, settings.text(attribute.name));
   for (Arguments& turn : cold_copies(arguments, inputs, pool))
-    turns_.emplace_back([&op, options, turn = std::move(turn)] { run(op, turn, options); });
+    turns_.emplace_back([&op, options, turn = std::move(turn)](const Stream& /*stream*/) { run(op, turn, options); });
 }
 
 double Launches::time(int64_t count) {
   // These are updated in place so often that their values would drift.
   for (const auto& [original, updated] : originals_) copy_elements(original, updated);
-  const auto launch_all = [&] {
-    for (int64_t i = 0; i < count; ++i) turns_[launches_++ % turns_.size()]();
+  const auto launch_all = [&](const Stream& stream) {
+    for (int64_t i = 0; i < count; ++i) turns_[launches_++ % turns_.size()](stream);
   };
   return device_.milliseconds_of(launch_all) / static_cast<double>(count);
 }
 
 Timing Launches::repeat_until_stable(double most_ms, double patience_ms) {
   constexpr double kLongLaunch = 1000;
-  if (!device_.is_host()) turns_[0]();  // only a launch that is waited for can find that it needs more memory
-  const double first = time(1);         // which compiles
+  if (!device_.is_host()) turns_[0]({});  // only a launch that is waited for can find that it needs more memory
+  const double first = time(1);           // which compiles
   double guess = first;
   for (const Stopwatch warming; first < kLongLaunch && warming.milliseconds() < kWarmUp;)
     guess = std::min(guess, time(1));

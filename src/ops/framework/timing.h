@@ -29,7 +29,7 @@ class Launches {
   /// Gives the milliseconds of each.
   double time(int64_t count);
 
-  std::vector<std::function<void()>> turns_;
+  std::vector<std::function<void(const Stream&)>> turns_;
   std::vector<std::pair<Tensor, Tensor>> originals_;
   const Device& device_;
   size_t launches_ = 0;

@@ -9,6 +9,7 @@
 #include "ir/faults.h"
 #include "runtime/cpu/cpu_quota.h"
 #include "runtime/interruption.h"
+#include "runtime/packed_arguments.h"
 #include "runtime/print.h"
 
 namespace kw {
@@ -33,37 +34,7 @@ bool is_interrupted() {
   }
 }
 
-void fill_table(std::span<const Tensor> list, std::vector<int64_t>& table) {
-  table.clear();
-  for (const Tensor& item : list) {
-    table.push_back(reinterpret_cast<intptr_t>(item.data()));
-    table.insert(table.end(), item.shape().begin(), item.shape().end());
-    table.insert(table.end(), item.strides().begin(), item.strides().end());
-  }
-}
-
 }  // namespace
-
-void fill_words(const ir::Kernel& kernel, const Binding& binding, std::vector<int64_t>& words,
-                std::vector<size_t>* addresses) {
-  thread_local std::vector<std::vector<int64_t>> tables;
-  if (tables.size() < kernel.tensors.size()) tables.resize(kernel.tensors.size());
-  words = binding.sizes;
-  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
-    const ir::Parameter& parameter = kernel.parameters[i];
-    if (parameter.is_tensor() && kernel.tensors[parameter.tensor].role == ir::Role::list) {
-      fill_table(binding.lists[parameter.tensor], tables[parameter.tensor]);
-      words.push_back(reinterpret_cast<intptr_t>(tables[parameter.tensor].data()));
-    } else if (parameter.is_tensor()) {
-      const Tensor& tensor = *binding.tensors[parameter.tensor];
-      if (addresses != nullptr) addresses->push_back(words.size());
-      words.push_back(reinterpret_cast<intptr_t>(tensor.data()));
-      words.insert(words.end(), tensor.strides().begin(), tensor.strides().end());
-    } else {
-      words.push_back(static_cast<int64_t>(to_bits(binding.scalars[i], kernel.type(parameter.scalar).dtype)));
-    }
-  }
-}
 
 int thread_count(int requested) {
   if (requested < 0 || requested > kMaxThreads)
@@ -80,19 +51,19 @@ int threads_to_use(int requested) {
 
 void launch(const Executable& executable, const ir::Kernel& kernel, const Binding& binding, int threads,
             Watcher* watcher) {
-  thread_local std::vector<int64_t> words;
-  fill_words(kernel, binding, words);
-  launch(executable, kernel, words.data(), threads, watcher);
+  thread_local PackedArguments packed;
+  packed.pack(kernel, binding);
+  launch(executable, kernel.location, packed.values.data(), threads, watcher);
 }
 
-void launch(const Executable& executable, const ir::Kernel& kernel, const int64_t* words, int threads,
+void launch(const Executable& executable, const ir::Location& location, const int64_t* packed, int threads,
             Watcher* watcher) {
   const Fault fault =
-      run_entry(executable, words, threads, print_local, watcher, is_interruptible() ? is_interrupted : nullptr);
+      run_entry(executable, packed, threads, print_local, watcher, is_interruptible() ? is_interrupted : nullptr);
   if (fault.site == nullptr) return;
   if (pending_interruption) std::rethrow_exception(std::exchange(pending_interruption, nullptr));
   const abi::Site& site = *fault.site;
-  ir::faults::raise(site.file == nullptr ? kernel.location : ir::Location{site.file, static_cast<int>(site.line)},
+  ir::faults::raise(site.file == nullptr ? location : ir::Location{site.file, static_cast<int>(site.line)},
                     site.message, std::span(fault.values).first(site.value_count));
 }
 

@@ -264,7 +264,7 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
 
 }  // namespace
 
-Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
+Fault run_entry(const Executable& executable, const int64_t* arguments, int threads, decltype(abi::Frame::print) print,
                 Watcher* watcher, bool (*should_stop)()) {
   const DefaultFloatMode mode;
   std::atomic<bool> is_stopped = false;
@@ -283,7 +283,7 @@ Fault run_entry(const Executable& executable, const int64_t* words, int threads,
                     watcher,
                     should_stop,
                     &is_stopped};
-  if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(words, &frame);
+  if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(arguments, &frame);
 #ifdef __x86_64__
   __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop
 #endif

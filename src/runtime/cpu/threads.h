@@ -32,7 +32,7 @@ class Watcher {
 
 /// A long launch calls `should_stop`, unless that is null, every few milliseconds on this thread, and ends with a fault
 /// once it gives true.
-Fault run_entry(const Executable& executable, const int64_t* words, int threads, decltype(abi::Frame::print) print,
+Fault run_entry(const Executable& executable, const int64_t* arguments, int threads, decltype(abi::Frame::print) print,
                 Watcher* watcher, bool (*should_stop)());
 
 /// While `launches` runs, its threads wait for the next parallel loop without sleeping.

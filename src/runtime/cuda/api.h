@@ -21,6 +21,7 @@ using Handle = void*;
   X(cuDevicePrimaryCtxRetain, Handle*, int)                                                                          \
   X(cuCtxPushCurrent_v2, Handle)                                                                                     \
   X(cuCtxPopCurrent_v2, Handle*)                                                                                     \
+  X(cuCtxSynchronize, void)                                                                                          \
   X(cuMemPoolSetAttribute, Handle, int, void*)                                                                       \
   X(cuMemAllocAsync, void**, size_t, Handle)                                                                         \
   X(cuMemFreeAsync, void*, Handle)                                                                                   \

@@ -6,14 +6,11 @@
 #include <map>
 #include <mutex>
 
-#include "kernwright/cuda.h"
 #include "runtime/fork_safety.h"
 #include "support/fail.h"
 
 namespace kw::cuda {
 namespace {
-
-thread_local Handle chosen_stream = nullptr;
 
 std::string error_text(const Driver& loaded, int status) {
   const char* text = nullptr;
@@ -100,10 +97,14 @@ std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle
           }};
 }
 
-Handle stream() { return chosen_stream; }
+void synchronise(int device, const Stream& stream) {
+  const OnDevice current(device);
+  expect(driver().cuStreamSynchronize(stream.handle), "finish the stream's work");
+}
 
-void synchronise() { expect(driver().cuStreamSynchronize(stream()), "finish the stream's work"); }
+void synchronise(int device) {
+  const OnDevice current(device);
+  expect(driver().cuCtxSynchronize(), "finish the GPU's work");
+}
 
 }  // namespace kw::cuda
-
-void kw::set_cuda_stream(void* stream) { cuda::chosen_stream = stream; }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/cuda/api.h"
+#include "runtime/stream.h"
 #include "target/nvidia.h"
 
 namespace kw::cuda {
@@ -41,8 +42,9 @@ class OnDevice {
 /// Owns something of a device's. Errors in releasing it are ignored, since at exit the driver may have shut down.
 std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle)> release);
 
-/// This thread's.
-Handle stream();
-void synchronise();
+/// Waits for all the work that the stream has been given.
+void synchronise(int device, const Stream& stream);
+/// The same for every stream.
+void synchronise(int device);
 
 }  // namespace kw::cuda

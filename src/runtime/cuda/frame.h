@@ -25,13 +25,13 @@ struct Pool {
   long long bytes;
 };
 
-/// A kernel's first parameter. The second is the words of abi::Entry.
+/// A kernel's first parameter. The second is the packed arguments of abi::Entry.
 struct Frame {
   long long control;
   long long first_phase;  ///< Later launches have greater ones.
   Pool of_grid;
   Pool of_first_block;  ///< Those of the others follow it.
-  Pool log;             ///< Each entry is a site, a tensor's sizes, and its elements, in whole words.
+  Pool log;             ///< Each entry is a site, a tensor's sizes, and its elements, padded to 8 bytes.
 };
 
 }  // namespace kw::cuda

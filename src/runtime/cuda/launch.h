@@ -28,11 +28,11 @@ struct Executable {
 
 /// It waits for the kernel if that has checks, prints, or writes the host's memory.
 void launch(const std::shared_ptr<const Executable>& code, const ir::Kernel& kernel, const Binding& binding,
-            const Layouts& layouts);
+            const Layouts& layouts, const Stream& stream);
 
-/// These launches do not wait for their checks. The first error is thrown at the end.
-void without_waiting(const std::function<void()>& launches);
+/// Launches on the stream that `launches` is given do not wait for their checks. The first error is thrown at the end.
+void without_waiting(Stream stream, const std::function<void(const Stream&)>& launches);
 /// The same, between two events.
-double milliseconds_of(int device, const std::function<void()>& launches);
+double milliseconds_of(int device, const Stream& stream, const std::function<void(const Stream&)>& launches);
 
 }  // namespace kw::cuda

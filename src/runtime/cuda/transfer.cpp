@@ -1,6 +1,7 @@
 #include "runtime/cuda/transfer.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/ir.h"
 #include "runtime/cuda/memory.h"
@@ -14,14 +15,14 @@ constexpr intptr_t kAlignment = 16;
 bool needs_copy(const Tensor& tensor) { return tensor.cuda_device() < 0 && tensor.count() > 0; }
 
 /// Copies of the ranges that the tensors cover, by the address that each starts at.
-std::map<intptr_t, Tensor> upload(const ir::Kernel& kernel, const Binding& binding, int device) {
+std::map<intptr_t, Tensor> upload(const ir::Kernel& kernel, const Binding& binding, int device, const Stream& stream) {
   std::map<intptr_t, Tensor> copies;
   for (const auto& [low, high, is_written, first] : address_ranges(kernel, binding)) {
     if (!needs_copy(*first)) continue;
-    const Tensor room = TensorAccess::allocate(i8, {high - low + low % kAlignment}, false, device);
+    const Tensor room = TensorAccess::allocate(i8, {high - low + low % kAlignment}, false, device, stream);
     const Tensor copy = TensorAccess::shifted(room, low % kAlignment, {high - low}, {1});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): ranges are integers, so that they can be ordered
-    copy_across(Tensor::view(reinterpret_cast<const void*>(low), i8, {high - low}), copy);
+    copy_across(Tensor::view(reinterpret_cast<const void*>(low), i8, {high - low}), copy, stream);
     copies.emplace(low, copy);
   }
   return copies;
@@ -29,8 +30,9 @@ std::map<intptr_t, Tensor> upload(const ir::Kernel& kernel, const Binding& bindi
 
 }  // namespace
 
-Transfer::Transfer(const ir::Kernel& kernel, const Binding& given, int device) : binding(given) {
-  const std::map<intptr_t, Tensor> copies = upload(kernel, given, device);
+Transfer::Transfer(const ir::Kernel& kernel, const Binding& given, int device, const Stream& stream)
+    : binding(given), stream_(stream) {
+  const std::map<intptr_t, Tensor> copies = upload(kernel, given, device, stream);
   if (copies.empty()) return;
   const auto moved = [&](const Tensor& tensor) {
     if (!needs_copy(tensor)) return tensor;
@@ -49,7 +51,7 @@ Transfer::Transfer(const ir::Kernel& kernel, const Binding& given, int device) :
 }
 
 void Transfer::bring_back() const {
-  for (const auto& [copy, original] : results_) copy_across(copy.storage(), original.storage());
+  for (const auto& [copy, original] : results_) copy_across(copy.storage(), original.storage(), stream_);
 }
 
 }  // namespace kw::cuda

@@ -13,6 +13,7 @@
 #include "ops/framework/check.h"
 #include "ops/framework/operator.h"
 #include "runtime/cpu/launch.h"
+#include "runtime/packed_arguments.h"
 #include "support.h"
 #include "support/files.h"
 
@@ -64,8 +65,9 @@ void run_on_arm(const ir::Kernel& kernel, const Binding& binding, const std::vec
   execute({KERNWRIGHT_ARM_COMPILER, "-static", KERNWRIGHT_ARM_DRIVER, folder / "kernel.o", "-o", folder / "program"},
           folder / "out");
 
-  std::vector<int64_t> image;
-  fill_words(kernel, binding, image);
+  PackedArguments packed;
+  packed.pack(kernel, binding);
+  std::vector<int64_t> image = packed.values;
   image.insert(image.begin(), std::ssize(image));
   std::vector<size_t> starts;
   for (const Tensor& block : blocks) {

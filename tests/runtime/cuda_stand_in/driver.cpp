@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -25,7 +26,7 @@ using namespace kw::cuda;
 
 constexpr int kBlocks = 3;
 constexpr int kSharedBytes = 227 << 10, kUsualSharedBytes = 48 << 10;
-constexpr size_t kMemoryBytes = size_t{4} << 30, kGuardBytes = 1 << 16;
+constexpr size_t kMemoryBytes = size_t{4} << 30, kGuardBytes = 1 << 16, kMostLogBytes = 1 << 20;
 constexpr int kInvalid = 1, kNoContext = 201, kLaunchFailed = 719;
 
 struct Allocation {
@@ -47,8 +48,16 @@ std::map<void*, Allocation>& allocations() {
 }
 thread_local int contexts = 0;
 const char* problem = "";
-Handle last_stream = nullptr;
+std::string& stream_log = *new std::string;  // never destroyed, like the allocations
+std::atomic<int> loaded_modules = 0;
 size_t copied_bytes = 0;
+
+/// Adds a line such as "launch 7" to the log.
+void note(const char* call, Handle stream) {
+  const std::lock_guard lock(mutex);
+  if (stream_log.size() < kMostLogBytes)
+    stream_log += std::string(call) + " " + std::to_string(reinterpret_cast<uintptr_t>(stream)) + "\n";
+}
 
 template <typename Action>
 int with_memory(const Action& action) {
@@ -67,8 +76,8 @@ int launch(Handle handle, unsigned blocks, unsigned threads, unsigned shared, Ha
            bool together) {
   const Function& function = *static_cast<Function*>(handle);
   if (blocks == 0 || std::cmp_greater(shared, function.shared_bytes) || (together && blocks > kBlocks)) return kInvalid;
+  note("launch", stream);
   return with_memory([&] {
-    last_stream = stream;
     problem = stand_in::run_grid([&] { function.enter(parameters); }, blocks, threads, shared, together);
     return problem == nullptr ? 0 : kLaunchFailed;
   });
@@ -89,7 +98,14 @@ extern "C" {
 KW_CUDA_DRIVER(KW_DECLARE)
 
 // For tests.
-Handle stand_in_last_stream() { return last_stream; }
+/// Which stream each call was given, since this was last called.
+const char* stand_in_take_stream_log() {
+  static std::string taken;
+  const std::lock_guard lock(mutex);
+  taken = std::exchange(stream_log, {});
+  return taken.c_str();
+}
+int stand_in_loaded_modules() { return loaded_modules; }
 size_t stand_in_copied_bytes() { return copied_bytes; }
 size_t stand_in_allocated_bytes() {
   const std::lock_guard lock(mutex);
@@ -123,7 +139,8 @@ int cuCtxPushCurrent_v2(Handle context) { return context == &mutex ? give(&conte
 int cuCtxPopCurrent_v2(Handle*) { return contexts > 0 ? give(&contexts, contexts - 1) : kNoContext; }
 
 /// It ends as near to a guard as alignment allows, and starts as NaNs unless it is large.
-int cuMemAllocAsync(void** data, size_t bytes, Handle) {
+int cuMemAllocAsync(void** data, size_t bytes, Handle stream) {
+  note("allocate", stream);
   if (bytes > kMemoryBytes) return kOutOfMemory;
   return with_memory([&] {
     const size_t aligned = (bytes + 15) / 16 * 16, room = (aligned / kGuardBytes + 1) * kGuardBytes;
@@ -137,18 +154,21 @@ int cuMemAllocAsync(void** data, size_t bytes, Handle) {
     return 0;
   });
 }
-int cuMemFreeAsync(void* data, Handle) {
+int cuMemFreeAsync(void* data, Handle stream) {
+  note("free", stream);
   const std::lock_guard lock(mutex);
   const auto freed = allocations().extract(data);
   return freed ? munmap(freed.mapped().mapping, freed.mapped().room + 2 * kGuardBytes) : kInvalid;
 }
-int cuMemcpyAsync(void* to, const void* from, size_t bytes, Handle) {
+int cuMemcpyAsync(void* to, const void* from, size_t bytes, Handle stream) {
+  note("copy", stream);
   return with_memory([&] {
     std::memmove(to, from, bytes);
     return give(&copied_bytes, copied_bytes + bytes);
   });
 }
-int cuMemsetD8Async(void* data, unsigned char byte, size_t bytes, Handle) {
+int cuMemsetD8Async(void* data, unsigned char byte, size_t bytes, Handle stream) {
+  note("clear", stream);
   return with_memory([&] {
     std::memset(data, byte, bytes);
     return 0;
@@ -165,10 +185,12 @@ int cuModuleLoadData(Handle* module, const void* image) {
   if (write(file, static_cast<const char*>(image) + sizeof bytes, bytes) != bytes) return kInvalid;
   void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
   if (library == nullptr) return kInvalid;
+  ++loaded_modules;
   return give(module, new Function{reinterpret_cast<void (*)(void**)>(dlsym(library, "kw_enter")), library, file});
 }
 int cuModuleUnload(Handle module) {
   const std::unique_ptr<Function> function(static_cast<Function*>(module));
+  --loaded_modules;
   return dlclose(function->library) == 0 ? close(function->file) : kInvalid;
 }
 int cuModuleGetFunction(Handle* function, Handle module, const char* name) {
@@ -188,7 +210,11 @@ int cuLaunchCooperativeKernel(Handle function, unsigned blocks, unsigned, unsign
                               unsigned, unsigned shared, Handle stream, void** parameters) {
   return launch(function, blocks, threads, shared, stream, parameters, true);
 }
-int cuStreamSynchronize(Handle) { return contexts > 0 ? 0 : kNoContext; }
+int cuCtxSynchronize() { return contexts > 0 ? 0 : kNoContext; }
+int cuStreamSynchronize(Handle stream) {
+  note("wait", stream);
+  return cuCtxSynchronize();
+}
 
 using Event = std::chrono::steady_clock::time_point;
 int cuEventCreate(Handle* event, unsigned) { return contexts > 0 ? give(event, new Event) : kNoContext; }
