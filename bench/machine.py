@@ -14,7 +14,7 @@ def main() -> None:
     peaks = ", ".join(f"{roofs(dtype)[0] / 1e9:.0f} in {dtype}" for dtype in ("float32", "bfloat16", "int8"))
     print(
         f"{run['threads']} threads of {run['cpu']} ({platform.machine()}, `{run['isa']}`). Peaks in GFLOP/s: {peaks}. "
-        f"It reads {roofs('float32')[1] / 1e9:.0f} GB/s.\nThe peers are PyTorch {torch.__version__}, oneDNN "
+        f"It reads {roofs('float32')[1] / 1e9:.0f} GB/s.\nThe baselines are PyTorch {torch.__version__}, oneDNN "
         f"{onednn.version()}, ONNX Runtime {version('onnxruntime')} and Halide {version('halide')}."
     )
 

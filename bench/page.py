@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 from bench.records import Record, read_suites
 
 Suites = dict[str, list[Record]]
-INTRODUCTION = """# Every benchmark
+INTRODUCTION = """# Benchmarks
 
-`bench/rebuild-page` writes this page. [Performance](performance.md) has the method, and what the figures mean.
+`bench/rebuild-page` generates this page. [Performance](performance.md) explains the method and the results.
 
 {machine}
 
-![Each case's speed against its fastest peer, and its share of the roofline](benchmarks.svg)
+![Each case's speedup over its fastest baseline, and its share of the roofline](benchmarks.svg)
 
-The ratio is how many times faster Kernwright is than the fastest peer. The roofline takes main memory's read bandwidth,
-so a case that writes much, or stays in the caches, can pass 100%.
+The speedup is the fastest baseline's time divided by Kernwright's. The roofline assumes the read bandwidth of main
+memory, so a case that mostly writes, or that stays in cache, can exceed 100%.
 """
 
 
@@ -33,7 +33,7 @@ def summary(suites: Suites) -> str:
         ratios = [record.ratio for record in records]
         mean = statistics.geometric_mean(ratios)
         rows.append([name, str(len(records)), f"{mean:.2f}", f"{min(ratios):.2f}", f"{max(ratios):.2f}"])
-    return table(["suite", "cases", "geometric mean of the ratios", "least", "greatest"], rows)
+    return table(["suite", "cases", "geometric mean speedup", "lowest", "highest"], rows)
 
 
 def details(records: list[Record]) -> str:
@@ -51,7 +51,7 @@ def details(records: list[Record]) -> str:
         ]
         for record in records
     ]
-    return table(["case", "Kernwright, µs", "peer, µs", "the fastest peer", "ratio", "roofline"], rows)
+    return table(["case", "Kernwright, µs", "baseline, µs", "fastest baseline", "speedup", "roofline"], rows)
 
 
 def draw(suites: Suites, path: Path) -> None:
@@ -62,7 +62,7 @@ def draw(suites: Suites, path: Path) -> None:
         ratios.scatter([record.ratio for record in records], heights, s=9, color=f"C{row}")
         shares.scatter([100 * record.roofline / record.ours for record in records], heights, s=9, color=f"C{row}")
     ticks = [0.5, 1, 2, 4, 8, 16, 32]
-    ratios.set(xscale="log", xlabel="times as fast as the fastest peer", yticks=range(len(suites)), yticklabels=suites)
+    ratios.set(xscale="log", xlabel="speedup over the fastest baseline", yticks=range(len(suites)), yticklabels=suites)
     ratios.set_xticks(ticks, map(str, ticks))
     ratios.minorticks_off()
     ratios.invert_yaxis()
