@@ -1,4 +1,4 @@
-// An operator's launches for a GPU as plain data, for the folder that bench/gpu/export.py writes.
+// An operator's launches for a GPU as plain data, for the folder that bench/backend/cuda/export.py writes.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

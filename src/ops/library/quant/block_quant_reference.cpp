@@ -107,7 +107,6 @@ Expected block_matmul_reference(const Tensor& a, const Tensor& a_scale, const Te
   const int64_t k = w.shape()[1];
   const int64_t count = a.shape()[0] * n;
   Expected expected(out, std::vector<double>(count));
-#pragma omp parallel for
   for (int64_t i = 0; i < count; ++i) {
     Sum sum;
     for (int64_t p = 0; p < k; ++p) sum.add(left[i / n * k + p] * right[i % n * k + p]);
