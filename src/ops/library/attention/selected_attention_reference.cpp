@@ -92,7 +92,6 @@ Expected selected_attention_reference(const NamedTensors& inputs, const Selected
     std::vector<Row> keys;
     for (const int64_t row : op.selected_rows(at[0], at[1], at[2]))
       keys.push_back(op.joined("kv_cache", "rope_cache", row * op.kv_heads + at[2]));
-#pragma omp parallel for
     for (int64_t i = 0; i < group; ++i) op.attend(head + i, keys, out);
     head += group;
   });

@@ -68,7 +68,6 @@ class MatmulFormulas {
   Expected compute() const {
     const int64_t count = element_count(shape_);
     Expected expected(out_, std::vector<double>(count));
-#pragma omp parallel for
     for (int64_t first = 0; first < count; first += std::max<int64_t>(n_, 1)) row(first, expected);
     for (const double value : expected.values)
       if (out_ == i32 && (value < INT32_MIN || value > INT32_MAX))
