@@ -10,9 +10,3 @@ function(embed header constant)
   file(CONFIGURE OUTPUT generated/${header} @ONLY
     CONTENT "#pragma once\ninline constexpr const char* @constant@ = R\"text(@text@)text\";\n")
 endfunction()
-
-function(embed_cuda_prelude)
-  set(files instructions casts maps vectors lines matmul grid)
-  list(TRANSFORM files REPLACE ".+" "backend/cuda/device/\\0.cuh")
-  embed(cuda_prelude.h kCudaPrelude runtime/cuda/frame.h ${files})
-endfunction()
