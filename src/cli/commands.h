@@ -31,6 +31,7 @@ void add_bench(CLI::App& app);
 void add_tune(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_compile(CLI::App& app);
+void add_opt(CLI::App& app);
 void add_golden(CLI::App& app);
 void add_plan(CLI::App& app, int& status);
 void add_targets(CLI::App& app);

@@ -14,6 +14,7 @@ int kw::cli::run_kernwright(int argc, char** argv, [[maybe_unused]] JoinRanks jo
     add_tune(app);
     add_explain(app);
     add_compile(app);
+    add_opt(app);
     add_golden(app);
     add_compare(app, status);
     add_plan(app, status);

@@ -7,6 +7,7 @@
 
 #include "backend/backends.h"
 #include "backend/cuda/tunables.h"
+#include "backend/driver.h"
 #include "backend/interp/interpreter.h"
 #include "compiler/program.h"
 #include "fuzz/memory.h"
@@ -35,10 +36,28 @@ CompileOptions random_options(Random& random) {
   return options;
 }
 
-void load_and_launch(const Device& device, const ir::Kernel& kernel, const Binding& binding, CompileOptions options,
+/// Prints the kernel and parses it back between each pass and the next. That must not change the end result, so the
+/// text holds all that the passes know.
+void check_text_of_each_stage(const TargetBackend& backend, const ir::Kernel& kernel, CompileOptions options) {
+  const std::string wanted = ir::print(lower(backend, kernel, options));
+  ir::Kernel stage = kernel;
+  std::string text;
+  for (const Pass& pass : backend.passes()) {
+    stage = run_passes(std::move(stage), {&pass, 1}, options);
+    options.layouts.clear();  // the kernel has them now, and the text may leave out tensors that have gone
+    const std::string before = std::exchange(text, ir::print(stage));
+    if (text == before) continue;
+    stage = ir::parse_any_stage(text, pass.name).at(0);
+    if (ir::print(stage) != text) fail("the text after {} changed when it was read back", pass.name);
+  }
+  if (text != wanted) fail("the passes give another kernel when it goes from one to the next as text");
+}
+
+void load_and_launch(Backend backend, const ir::Kernel& kernel, const Binding& binding, CompileOptions options,
                      int threads) {
   find_layouts(kernel, binding, options.layouts);
-  device.load(kernel, options, uncached)->launch(kernel, binding, options.layouts, {.threads = threads});
+  check_text_of_each_stage(backend_of(backend), kernel, options);
+  device_for(backend).load(kernel, options, uncached)->launch(kernel, binding, options.layouts, {.threads = threads});
 }
 
 /// Keeps what is written to standard output during its life.
@@ -97,7 +116,7 @@ std::string first_difference(const Memory& got, const Memory& wanted) {
 
 void run_in_process(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
                     CompileOptions options, int threads) {
-  load_and_launch(device_for(Backend::cpu), kernel, binding, std::move(options), threads);
+  load_and_launch(Backend::cpu, kernel, binding, std::move(options), threads);
 }
 
 void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vector<Tensor>& /*blocks*/,
@@ -109,7 +128,7 @@ void run_on_gpu(const ir::Kernel& kernel, const Binding& binding, const std::vec
   options.tunables = {
       {{cuda::kTileBytes.name, std::min(cuda::kTileBytes.default_value, static_cast<double>(cpu.memory("l1").bytes))}}};
   if (cpu.large_outputs.bytes == 0) options.tunables.values[cuda::kMatmulSide.name] = 16 * threads;
-  load_and_launch(gpu, kernel, binding, std::move(options), threads);
+  load_and_launch(Backend::cuda, kernel, binding, std::move(options), threads);
 }
 
 Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {

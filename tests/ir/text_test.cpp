@@ -1,3 +1,4 @@
+#include "ir/text.h"
 #include "ops/library/attention/selected_attention.h"
 #include "support.h"
 
@@ -62,6 +63,54 @@ TEST(Text, ErrorsNameTheLine) {
               HasSubstr("sums.kw:13: a value is used outside"));
   EXPECT_THAT(error_with("to @y[%row, 0]", "to @y[%row, 0] yield %sums"),
               HasSubstr("sums.kw:7: parallel has 0 results"));
+}
+
+// Everything that only a lowered kernel has. The extent of %c and %r is computed after they are named.
+constexpr const char* kLowered = R"(lowered kernel @all  at "k.py":1 {
+  size %n
+  input @x : float32[%n, 16] unit_axis 1 block 16  at 2
+  inout @y : float32[%n, 16] unit_axis 0 overlaps @x twin @x  at 3
+  view @flat : float32[32] of @y[%n, 16] unit_axis 0  at 4
+  alloc @t : float32[4] unit_axis 0  at 5
+  print "t" @t[4]  at 6
+  %a = load @flat[0] [%n] unchecked : float32<8>[%n]  at 7
+  %r = for %i in 0 to %n step 1 carry %c[%inner] = %a : float32<8>[%outer]  at 8 {
+    %inner = min %n, 8 : int64  at 9
+    %next = copy %c : float32<8>[%inner]  at 10
+    yield %next
+  }
+  %outer = min %n, 8 : int64  at 11
+  store %r to @flat[0]  at 12
+}
+)";
+
+std::string lowered_error_with(const std::string& from, const std::string& to) {
+  std::string text = kLowered;
+  text.replace(text.find(from), from.size(), to);
+  return error_of([&] { ir::parse_any_stage(text, "k.kw"); });
+}
+
+TEST(Text, LoweredKernelsParseBack) {
+  const ir::Kernel kernel = ir::parse_any_stage(kLowered, "k.kw").at(0);
+  EXPECT_EQ(ir::print(kernel), kLowered);
+  EXPECT_EQ(kernel.tensors[2].memory, kernel.tensors[0].memory);  // a view of what overlaps @x
+  EXPECT_NE(kernel.tensors[3].memory, kernel.tensors[0].memory);
+}
+
+TEST(Text, LoweredKernelsAreVerified) {
+  EXPECT_THAT(lowered_error_with("%outer = min", "%other = min"), HasSubstr("the extent %outer is not defined"));
+  EXPECT_THAT(lowered_error_with("<8>[%outer]", "<8>[%inner]"), HasSubstr("k.py:12: a value is used outside"));
+  EXPECT_THAT(lowered_error_with("<8>[%n]", "<8>[%n, 1]"), HasSubstr("an int64 extent for each axis"));
+  EXPECT_THAT(lowered_error_with("<8>[%n]", "<8>[true]"), HasSubstr("an int64 extent for each axis"));
+  EXPECT_THAT(lowered_error_with("unchecked", "exact"), HasSubstr("k.kw:8: expected `unchecked`"));
+  EXPECT_THAT(lowered_error_with("of @y[%n, 16]", "of @y[%n]"), HasSubstr("view needs 2 sizes"));
+  EXPECT_THAT(lowered_error_with("unit_axis 1", "unit_axis 2"), HasSubstr("`x` has no axis 2"));
+}
+
+TEST(Text, AUsersTextCannotClaimWhatThePassesProve) {
+  EXPECT_THAT(error_of([] { Kernel::parse(kLowered, "k.kw"); }), HasSubstr("k.kw:1: this kernel is lowered"));
+  EXPECT_THAT(error_with("[%rows, 3]", "[%rows, 3] unit_axis 0"), HasSubstr("sums.kw:4: expected an operation"));
+  EXPECT_THAT(error_with("<2x3>", "<2x3>[2, 3]"), HasSubstr("sums.kw:8: expected an operation"));
 }
 
 TEST(Text, DeepNestingIsRefused) {
