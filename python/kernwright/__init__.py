@@ -77,13 +77,17 @@ __version__: str = _core.version
 
 boolean = DType.boolean
 int8 = DType.int8
-uint8 = DType.uint8
 int16 = DType.int16
 int32 = DType.int32
 int64 = DType.int64
+uint8 = DType.uint8
+uint16 = DType.uint16
+uint32 = DType.uint32
+uint64 = DType.uint64
 float16 = DType.float16
 bfloat16 = DType.bfloat16
 float32 = DType.float32
+float64 = DType.float64
 float8_e4m3fn = DType.float8_e4m3fn
 float8_e5m2 = DType.float8_e5m2
 hifloat8 = DType.hifloat8
@@ -137,6 +141,7 @@ __all__ = [
     "float8_e5m2",
     "float16",
     "float32",
+    "float64",
     "floor",
     "full",
     "full_like",
@@ -186,6 +191,9 @@ __all__ = [
     "top_k",
     "torch_op",
     "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "unroll",
     "upto",
     "where",

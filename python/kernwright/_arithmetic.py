@@ -15,7 +15,7 @@ import numpy as np
 
 from kernwright._casts import as_float, as_int, converted
 from kernwright._core import DType
-from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, Types, holder, limits, promote
+from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, Types, holder, is_unsigned, limits, promote
 from kernwright._linear import Linear, Unknown
 from kernwright._shapes import aligned, common_sizes
 from kernwright._tile import (
@@ -65,7 +65,8 @@ def _result_type(name: str, a: Type, b: Type) -> Type:
 def _check_one_meaning(name: str, types: Types, is_tile: bool) -> None:
     """A value that has one of several types is held in the widest, where it would not wrap."""
     narrower = [each for each in types if each.rank < 2 and each.dtype is not holder(types)]
-    if name in _WRAPPING and any(is_tile or each.rank == 0 or name in ("<<", "~") for each in narrower):
+    is_unchecked = is_tile or holder(types) is DType.uint64
+    if name in _WRAPPING and any(is_unchecked or each.rank == 0 or name in ("<<", "~") for each in narrower):
         fail(
             f"the result of `{name}` is {' or '.join(sorted(map(str, types)))}, depending on the path taken before; "
             "give its operand one type on each, with .astype()"
@@ -96,13 +97,12 @@ def binary(name: str, left: Operand, right: Operand) -> Tile:
     a, b = as_operand(left), as_operand(right)
     pairs = list(itertools.product(types_of(a), types_of(b)))
     types = frozenset(_result_type(name, *pair) for pair in pairs)
-    dtype = holder(types)
-    if are_known(a, b) and (dtype.is_float or name == "**"):
+    if are_known(a, b) and (any(each.rank == 2 for each in types) or name == "**"):
         return computed_by_launch(_PYTHON[name], a, b)
     a, b = aligned(a, b)
     if name in _COMPARISONS:
         return _compare(name, a, b, types)
-    is_tile = _has_axes(a, b)
+    dtype, is_tile = holder(types), _has_axes(a, b)
     _check_one_meaning(name, types, is_tile)
     if name == "**":
         return _power(a, b, types)
@@ -111,8 +111,8 @@ def binary(name: str, left: Operand, right: Operand) -> Tile:
     if dtype is DType.boolean:
         result = _raw({"+": "|", "*": "&"}.get(name) or _CHOICES.get(name, name), a, b, dtype)
         return Tile.of(result._value, types, result._sizes, known=_known(_PYTHON[name], a, b))
-    if is_tile:
-        return _raw({"//": "/"}.get(name, name), a, b, dtype, types)
+    if is_tile or dtype is DType.uint64:
+        return _raw({"//": "/"}.get(name) or _CHOICES.get(name, name), a, b, dtype, types)
     return _on_indices(name, a, b, types)
 
 
@@ -124,7 +124,7 @@ def extreme(name: str, left: Any, right: Any) -> Tile:
         raise ValueError(f"{name}() cannot compare tiles; use kw.{name}imum")
     if are_known(left, right) and len(types) == 1:
         return binary(name, left, right)
-    if all(each.rank == 1 for each in types):
+    if all(each.rank == 1 and each.dtype is not DType.uint64 for each in types):
         index = binary(name, *(as_int(each) if isinstance(each, Tile) else int(each) for each in (left, right)))._held
         assert index.value is not None
         return Tile(replace(index, value=tracer().cast(index.value, holder(types)), types=types))
@@ -234,41 +234,32 @@ def _on_indices(name: str, a: Any, b: Any, types: Types) -> Tile:
     )
 
 
-def _integer_near(number: float, rounding: Callable[[float], int]) -> int:
-    return 0 if number != number else rounding(min(max(float(number), _INT64[0]), _INT64[1]))
-
-
-def _compare_exactly(name: str, a: Any, b: Any) -> Tile:
-    """An integer with a float, which NumPy does in float64."""
-    is_float_first = holder(types_of(a)).is_float
-    real, whole = (a, b) if is_float_first else (b, a)
-    low, high = (
-        _integer_near(real, rounding) if not isinstance(real, Tile) else real.astype(DType.int64, mode, True)
-        for mode, rounding in (("floor", math.floor), ("ceil", math.ceil))
-    )
-    if name in ("==", "!="):
-        result = (whole == low) & (whole == high)
-    elif is_float_first:
-        result = whole > low if name == "<" else whole >= high
-    else:
-        result = whole < high if name == "<" else whole <= low
-    result = as_tile(result & (real == real))
-    return binary("^", result, True) if name == "!=" else result
+def _compare_as_uint64(name: str, a: Any, b: Any) -> Tile:
+    """No type holds both uint64 and what may be negative, which is less than any."""
+    x, y = (each.astype(DType.uint64) if isinstance(each, Tile) else max(each, 0) for each in (a, b))
+    result = _raw(name, x, y, DType.uint64)
+    for side, holds_if_negative in ((a, name != "=="), (b, name == "!=")):
+        if bounds_of(side)[0] < 0:
+            result = result | (side < 0) if holds_if_negative else result & (side >= 0)
+    return result
 
 
 def _compare(name: str, a: Any, b: Any, types: Types) -> Tile:
     truths = frozenset(BOOL._replace(is_python=each.is_python) for each in types)
-    dtype = holder(types, _has_axes(a, b))
     integers = [each for each in (a, b) if not holder(types_of(each)).is_float]
-    if len(integers) == 1 and dtype is not holder(types):
-        real = b if integers[0] is a else a
-        if not _has_axes(real) or max(map(abs, bounds_of(integers[0]))) > 2**24:
-            return _in(truths, _compare_exactly(name, a, b))
-    if not dtype.is_float:
-        low, high = limits(dtype)
-        if not _has_axes(a, b) or not all(low <= bounds_of(each)[0] <= bounds_of(each)[1] <= high for each in (a, b)):
-            dtype = DType.int64
-    result = _raw(name, a, b, dtype)
+    if len(integers) == 2 and any(holder(types_of(each)) is DType.uint64 for each in integers):
+        result = _compare_as_uint64(name, a, b)
+    else:
+        dtype = holder(types, _has_axes(a, b))
+        if len(integers) == 1:
+            real = b if integers[0] is a else a
+            if not _has_axes(real) or max(map(abs, bounds_of(integers[0]))) > 2**24:
+                dtype = holder(types)  # float32 could not tell them apart
+        elif integers:
+            low, high = limits(dtype)
+            if not _has_axes(a, b) or not all(low <= end <= high for each in (a, b) for end in bounds_of(each)):
+                dtype = DType.int64
+        result = _raw(name, a, b, dtype)
     return Tile.of(result._value, truths, result._sizes, known=_known(_PYTHON[name], a, b))
 
 
@@ -318,15 +309,14 @@ def unary(name: str, value: Operand) -> Tile:
     _check_one_meaning(name, types, bool(a.ndim))
     if name == "+" or (name == "abs" and dtype is DType.boolean):
         return Tile.of(converted(a, dtype), types, a._sizes)
-    if not a.ndim and dtype not in (DType.boolean, DType.uint8) and not dtype.is_float:
+    if not a.ndim and dtype is not DType.boolean and not dtype.is_float and not is_unsigned(dtype):
         return 0 - a if name == "-" else a ^ -1 if name == "~" else binary("max", 0 - a, a)
     return Tile.of(tracer().unary(name, converted(a, dtype)), types, a._sizes, known=_known(function, a))
 
 
 def elementwise(name: str, tile: Tile) -> Tile:
     """A function from floats to floats."""
-    value = tile._element if name in ("exp", "log", "tanh") else tile._value
-    return Tile.of(tracer().unary(name, value), tile._types, tile._sizes)
+    return Tile.of(tracer().unary(name, tile._value), tile._types, tile._sizes)
 
 
 def promoted_types(operands: Iterable[object]) -> Types:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -264,7 +265,7 @@ STAND_INS |= {function: functools.partial(_collect, function, count) for functio
 
 def _domain(is_inside: Callable[[Tile], Tile], function: Callable[[Tile], Tile]) -> Callable[[Tile], Tile]:
     def checked(x: Tile) -> Tile:
-        check(is_inside(x) | (x != x), "this is outside the domain of the function of `math`, or overflows float32")
+        check(is_inside(x) | (x != x), "this is outside the domain of the function of `math`, or overflows")
         return as_python_float(function(x))
 
     return checked
@@ -273,7 +274,7 @@ def _domain(is_inside: Callable[[Tile], Tile], function: Callable[[Tile], Tile])
 _MATH: dict[object, Callable[[Tile], Tile]] = {
     math.sqrt: _domain(lambda x: x >= 0, _functions.sqrt),
     math.log: _domain(lambda x: x > 0, _functions.log),
-    math.exp: _domain(lambda x: (x < 88.72) | (x == math.inf), _functions.exp),
+    math.exp: _domain(lambda x: (x <= math.log(sys.float_info.max)) | (x == math.inf), _functions.exp),
     math.tanh: lambda x: as_python_float(_functions.tanh(x)),
     math.fabs: abs,
     math.isnan: lambda x: x != x,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kernwright._core import DType, Value
+from kernwright._core import DType, Value, casts_exactly
 from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, as_dtype, holder, limits
 from kernwright._errors import Error
 from kernwright._tile import (
@@ -16,21 +16,22 @@ from kernwright._tile import (
     computed_by_launch,
     types_of,
 )
-from kernwright._trace import current, fail, tracer
+from kernwright._trace import current, fail, tracer, use_float64
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
 def named_type(dtype: object, is_scalar: bool = False) -> Type:
-    """A tile that is asked for as float64 by name is refused, since it would be less exact than was asked."""
+    """A kernel that asks for an array of float64 gets it. A Type is one that the kernel did not ask for."""
+    if isinstance(dtype, Type):
+        return dtype
     try:
-        return (
-            DOUBLE
-            if dtype is float or dtype is DType.float64 or (is_scalar and DType.float64 == dtype)
-            else Type(as_dtype(dtype))
-        )
+        type_ = DOUBLE if dtype is float else Type(as_dtype(dtype))
     except Error as error:
         fail(error.args[0])
+    if type_ == DOUBLE and not is_scalar:
+        use_float64()
+    return type_
 
 
 def _check_fit(tile: Tile, dtype: DType, advice: str) -> None:
@@ -40,16 +41,18 @@ def _check_fit(tile: Tile, dtype: DType, advice: str) -> None:
         fits = ((real > low - 1) | (real == low)) & (real < high + 1)
         check(fits, f"this float does not fit {dtype}; {advice}")
     elif not low <= tile._bounds[0] <= tile._bounds[1] <= high:
-        whole = Tile.of(converted(tile, DType.int64))
-        check((whole >= low) & (whole <= high), f"{{}} does not fit {dtype}; {advice}", whole)
+        whole = Tile.of(tile._held.index or tile._value, bounds=tile._bounds)
+        # A message shows only what int64 holds.
+        subject, shown = ("this uint64", []) if holder(tile._types) is DType.uint64 else ("{}", [whole])
+        check((whole >= low) & (whole <= high), f"{subject} does not fit {dtype}; {advice}", *shown)
 
 
 def _check_precision(tile: Tile, dtype: DType) -> None:
-    if tile.ndim and dtype.itemsize >= 4 and holder(tile._types) is DType.float64:
+    if tile.ndim and dtype.itemsize >= 4 and holder(tile._types) is not holder(tile._types, is_tile=True):
         is_coarse = (abs(tile) >= _EXACT_IN_FLOAT32) & (abs(tile) < math.inf)
         message = (
             "NumPy would compute this in float64, and float32 does not hold every integer from 2^24; "
-            "compute in integers, or accept the rounding with .astype(kw.float32)"
+            "convert an operand with .astype(kw.float64), or accept the rounding with .astype(kw.float32)"
         )
         check(~is_coarse.any(), message)
 
@@ -63,15 +66,16 @@ def converted(operand: Any, dtype: DType, advice: str = "widen the other operand
         number = int(operand) if is_integer else bool(operand)
         if not limits(dtype)[0] <= number <= limits(dtype)[1]:
             raise OverflowError(f"{operand} does not fit {dtype}; {advice}")
+        if number > limits(DType.int64)[1]:  # the tracer takes int64, whose bits the cast keeps
+            return tracer().cast(tracer().full(DType.int64, [], number - 2**64), dtype)
         return tracer().full(dtype, [], number)
     source = holder(operand._types, operand.ndim > 0)
     if is_integer and source.is_float:
         if are_known(operand):
             return converted(computed_by_launch(int, operand), dtype, advice)
         _check_precision(operand, dtype)
-    if is_integer and source is not dtype and any(each.is_python for each in operand._types):
-        if source.is_float or dtype is not DType.int64:
-            _check_fit(operand, dtype, advice)
+    if is_integer and not casts_exactly(source, dtype) and any(each.is_python for each in operand._types):
+        _check_fit(operand, dtype, advice)
     elif dtype is DType.boolean and source.is_float and are_known(operand):
         return computed_by_launch(bool, operand)._value
     if dtype is DType.int64 and (index := operand._held.index):
@@ -98,10 +102,10 @@ def cast(value: Operand, dtype: object, mode: str | None = None, saturate: bool 
     source, held = holder(tile._types), holder(frozenset([type_]), tile.ndim > 0)
     if mode is None and saturate is None and source.is_float and type_.rank == 1:
         _check_precision(tile, type_.dtype)
-    result = tracer().cast(tile._value if type_.rank == 1 or mode is None else tile._element, held, mode, saturate)
+    result = tracer().cast(tile._element if mode == "hybrid" else tile._value, held, mode, saturate)
     if not tile.ndim and not source.is_float and type_.rank == 1:
         low, high = limits(type_.dtype)
-        if low <= tile._bounds[0] <= tile._bounds[1] <= high:
+        if low <= tile._bounds[0] <= tile._bounds[1] <= min(high, limits(DType.int64)[1]):
             index = converted(tile, DType.int64)
             return Tile.of(result, index=index, bounds=tile._bounds, form=tile._held.form, known=tile._held.known)
     return Tile.of(result, frozenset([type_]), tile._sizes)

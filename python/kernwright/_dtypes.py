@@ -7,16 +7,16 @@ import numpy as np
 
 from kernwright._core import DType, casts_exactly, promoted
 from kernwright._errors import Error
+from kernwright._trace import current, fail
 
-_OF_TENSORS = [dtype for dtype in DType if dtype is not DType.float64]
-_BY_NAME = {str(dtype): dtype for dtype in _OF_TENSORS} | {"int": DType.int64, "float": DType.float32}
+_BY_NAME = {str(dtype): dtype for dtype in DType} | {"int": DType.int64, "float": DType.float32}
 
 
 def as_dtype(dtype: object) -> DType:
     """From one of ours, of NumPy's or of PyTorch's, or from a name."""
     name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
     if name not in _BY_NAME:
-        raise Error(f"`{name}` is not one of the types {', '.join(map(str, _OF_TENSORS))}")
+        raise Error(f"`{name}` is not one of the types {', '.join(map(str, DType))}")
     return _BY_NAME[name]
 
 
@@ -57,7 +57,7 @@ def type_of_number(number: object) -> Type | None:
 def _type_of_class(cls: type) -> Type | None:
     if issubclass(cls, np.generic):
         name = str(np.dtype(cls))
-        return DOUBLE if name == "float64" else Type(_BY_NAME[name]) if name in _BY_NAME else None
+        return Type(_BY_NAME[name]) if name in _BY_NAME else None
     return next((type_ for type_ in (BOOL, INT, FLOAT) if issubclass(cls, type_.python_class)), None)
 
 
@@ -73,12 +73,28 @@ def promote(a: Type, b: Type) -> Type:
     return DOUBLE if is_inexact else Type(dtype)
 
 
-@functools.cache
 def holder(types: Types, is_tile: bool = False) -> DType:
-    """The type that holds a value of any of these. No tile is float64, so there float32 stands in for it."""
+    """The type that holds a value of any of these.
+
+    NumPy makes float64 of `integers * 0.5`. A tile holds that in float32, unless the kernel has a float64 array.
+    """
+    dtype = _widest(types)
+    return DType.float32 if is_tile and dtype is DType.float64 and not current().lessons.has_float64 else dtype
+
+
+@functools.cache
+def _widest(types: Types) -> DType:
+    if Type(DType.uint64) in types:
+        types -= {INT}  # it is checked to fit
     arrays = sorted((each._replace(is_python=False) for each in types), key=lambda each: each.dtype.value)
     dtype = functools.reduce(promote, arrays).dtype
-    return DType.float32 if is_tile and dtype is DType.float64 else dtype
+    if dtype.is_float and all(each.rank < 2 for each in types):
+        fail("a value is uint64 on one path and signed on another, and no type holds both; convert it with .astype()")
+    return dtype
+
+
+def is_unsigned(dtype: DType) -> bool:
+    return not dtype.is_float and dtype.kind == "u"
 
 
 @functools.cache

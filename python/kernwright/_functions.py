@@ -37,7 +37,7 @@ def ones(shape: ShapeLike, dtype: object = DType.float32) -> Tile:
 
 def full_like(tile: Operand, fill: Operand, dtype: object = None) -> Tile:
     tile = as_tile(tile)
-    return full(spans_of(tile), fill, tile.dtype if dtype is None else dtype)
+    return full(spans_of(tile), fill, Type(tile.dtype) if dtype is None else dtype)
 
 
 def zeros_like(tile: Operand, dtype: object = None) -> Tile:
@@ -127,7 +127,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tile:
 
 
 def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
-    """Floats give float32, and integers are exact. Summing onto `addend` is quicker than adding afterwards."""
+    """Narrow floats give float32, and integers are exact. Summing onto `addend` is quicker than adding afterwards."""
     a, b = as_tile(a), as_tile(b)
     if not a.ndim or not b.ndim:
         raise ValueError("a matrix product does not take a scalar; use *")
@@ -141,11 +141,15 @@ def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
         a = with_capacities(a, spans_of(b)[-2:-1])
     elif a.capacity(-1) < b.capacity(-2):
         b = with_capacities(b.mT, spans_of(a)[-1:]).mT
+    types = promoted_types((a, b))
+    x, y = (converted(each, holder(types, is_tile=True)) if DOUBLE in types else each._value for each in (a, b))
     if addend is None:
-        value = tracer().binary("@", a._value, b._value)
+        value = tracer().binary("@", x, y)
+    elif (onto := as_tile(addend)._element).dtype is DType.float64 and DOUBLE not in types:
+        return matmul(a, b) + addend
     else:
-        value = tracer().matmul_onto(a._value, b._value, as_tile(addend)._element)
-    type_ = DOUBLE if DOUBLE in promoted_types((a, b)) else Type(value.dtype)
+        value = tracer().matmul_onto(x, y, onto)
+    type_ = DOUBLE if DOUBLE in types else Type(value.dtype)
     batches = a._sizes[:-2] if b.ndim == 2 else (None,) * (len(value.shape) - 2)
     return Tile.of(value, frozenset([type_]), (*batches, a._sizes[-2], b._sizes[-1]))
 

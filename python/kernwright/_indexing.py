@@ -9,7 +9,7 @@ import numpy as np
 from kernwright._arithmetic import where
 from kernwright._casts import assigned
 from kernwright._core import Combine, DType, TensorRef
-from kernwright._dtypes import holder
+from kernwright._dtypes import holder, is_unsigned
 from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, without_axes
 from kernwright._spans import Span, as_index, axes_of, from_the_end, least, size_of, span_of_slice, spans_of
 from kernwright._tile import Array, Index, Operand, Size, Tile, as_tile, check, static, term
@@ -225,7 +225,7 @@ def in_place_result(old: Tile, new: Tile) -> Tile:
         fail(f"{old!r} has a type that depends on the path taken, so it cannot be changed in place; write `a = a + b`")
     dtype, wider = holder(old._types, old.ndim > 0), holder(new._types)
     rank, new_rank = (max(each.rank for each in tile._types) for tile in (old, new))
-    if new_rank > rank or (dtype is DType.uint8 and wider is not dtype):
+    if new_rank > rank or (is_unsigned(dtype) and not is_unsigned(wider)):
         raise TypeError(f"the result is {wider}, which cannot go in place into {dtype}; write `a = a + b`")
     if new.ndim > old.ndim:
         raise ValueError(f"the result is {new!r}, which does not fit in place into {old!r}")

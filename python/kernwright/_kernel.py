@@ -22,7 +22,7 @@ from kernwright._guards import Check, Known, Line, Origin
 from kernwright._refs import Ref, Refs, as_size
 from kernwright._source import remember
 from kernwright._tile import Index, State, Tile, passed_at_launch, term
-from kernwright._trace import Lessons, Retrace, Trace, current, fail, tracer, tracing
+from kernwright._trace import Lessons, Retrace, Trace, current, fail, tracer, tracing, use_float64
 
 _TRACES_BEFORE_WARNING = 8
 ROLES = ("input", "output", "inout")
@@ -215,6 +215,8 @@ def _size(tensor: Any, axis: int) -> int:
 
 def _declare_tensor(name: str, argument: Description, known: Known, annotation: object) -> Ref | Refs:
     trace, label, mark = current(), _as_name(name), mark_of(annotation)
+    if argument.dtype is _core.DType.float64:
+        use_float64()
     if argument.kind == Kind.tensors:
         return Refs(name, tracer().tensor_list(label, argument.dtype, len(argument.shape)), len(argument.shape))
     shape: list[Index] = [

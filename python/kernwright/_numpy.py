@@ -10,6 +10,7 @@ import numpy as np
 
 from kernwright import _functions, _reductions
 from kernwright._casts import as_float, assigned, named_type
+from kernwright._dtypes import DOUBLE
 from kernwright._objects import TRACED, call_pure, expose, iterate
 from kernwright._operators import binary
 from kernwright._refs import Ref
@@ -83,9 +84,9 @@ _OPERATORS = {
 }  # fmt: skip
 # These give tiles whatever they are given, since their results are there to be added to.
 _MAKERS: dict[object, Callable[..., Any]] = {
-    np.zeros: lambda shape, dtype=float: _full(shape, 0, dtype),
-    np.empty: lambda shape, dtype=float: _full(shape, 0, dtype),
-    np.ones: lambda shape, dtype=float: _full(shape, 1, dtype),
+    np.zeros: lambda shape, dtype=DOUBLE: _full(shape, 0, dtype),
+    np.empty: lambda shape, dtype=DOUBLE: _full(shape, 0, dtype),
+    np.ones: lambda shape, dtype=DOUBLE: _full(shape, 1, dtype),
     np.full: _full,
     np.zeros_like: _functions.zeros_like,
     np.empty_like: _functions.zeros_like,

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from kernwright._core import DType
-from kernwright._dtypes import holder, type_of_number
+from kernwright._dtypes import holder, is_unsigned, type_of_number
 from kernwright._shapes import with_axes, without_axes
 from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
 from kernwright._trace import fail, tracer
@@ -40,7 +40,8 @@ def _reduce(name: str, tile: Tile, axis: Axes, keepdims: bool) -> Tile:
 def _widened(tile: Operand, dtype: object) -> Tile:
     """NumPy sums integers in 64 bits."""
     tile = as_tile(tile) if dtype is None else as_tile(tile).astype(dtype)
-    return tile if holder(tile._types).is_float else tile.astype(DType.int64)
+    held = holder(tile._types)
+    return tile if held.is_float else tile.astype(DType.uint64 if is_unsigned(held) else DType.int64)
 
 
 def _one_axis(tile: Tile, axis: int | None) -> tuple[Tile, int]:
@@ -48,7 +49,7 @@ def _one_axis(tile: Tile, axis: int | None) -> tuple[Tile, int]:
 
 
 def sum(tile: Operand, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> Tile:
-    """Integers give int64, and floats float32."""
+    """Integers give int64, or uint64 if unsigned, and narrow floats give float32."""
     total = _reduce("sum", _widened(tile, dtype), axis, keepdims)
     return total if dtype is None else total.astype(dtype)
 

@@ -16,7 +16,7 @@ from kernwright._dtypes import INT, Type, Types, holder, limits, type_of_number
 from kernwright._guards import Known, Origin
 from kernwright._linear import Linear, Unknown
 from kernwright._places import Place
-from kernwright._trace import Retrace, current, fail, fix, is_tracing, tracer
+from kernwright._trace import Retrace, current, fail, fix, is_tracing, tracer, use_float64
 
 Axes = int | Sequence[int] | None
 # An extent: a constant, or one that follows from the arguments, or one that only the running kernel knows.
@@ -130,7 +130,9 @@ class Array:
     def view(self, dtype: object) -> "Tile":
         """The same bits as another type of the same size."""
         tile = as_tile(self)
-        bits = tracer().bitcast(tile._value, kernwright._casts.named_type(dtype).dtype)
+        if tile.ndim and holder(tile._types) is DType.float64:
+            use_float64()
+        bits = tracer().bitcast(tile._value, kernwright._casts.named_type(dtype, not tile.ndim).dtype)
         return Tile.of(bits, sizes=tile._sizes)._as_view_of(tile)
 
     def copy(self) -> "Tile":
@@ -275,9 +277,9 @@ class Tile(Array):
 
     @property
     def _element(self) -> Value:
-        """In a type that a tile can have."""
+        """In the type that a tile would hold it in."""
         value = self._value
-        return tracer().cast(value, DType.float32) if value.dtype is DType.float64 else value
+        return tracer().cast(value, holder(self._types, is_tile=True)) if value.dtype is DType.float64 else value
 
     @property
     def _bounds(self) -> tuple[int, int]:
@@ -432,11 +434,13 @@ Index: TypeAlias = Tile | int
 def passed_at_launch(state: State, name: str = "") -> Value:
     trace = current()
     assert state.known is not None
-    if state.known not in trace.computed:
-        dtype = holder(state.types)
+    dtype = holder(state.types)
+    # A launch passes integers as int64, and the cast below gives a uint64 its bits back.
+    known = trace.tape.step(np.uint64.view, state.known, np.int64) if dtype is DType.uint64 else state.known
+    if known not in trace.computed:
         passed = DType.float64 if dtype.is_float else dtype if dtype is DType.boolean else DType.int64
-        trace.computed[state.known] = tracer().scalar(name or f"computed.{len(trace.computed)}", passed)
-    return tracer().cast(trace.computed[state.known], holder(state.types))
+        trace.computed[known] = tracer().scalar(name or f"computed.{len(trace.computed)}", passed)
+    return tracer().cast(trace.computed[known], dtype)
 
 
 def computed_by_launch(function: Callable[..., object], *operands: object) -> "Tile":
@@ -488,6 +492,8 @@ def as_operand(value: object) -> Any:
     if isinstance(value, list | tuple) and value:
         return kernwright.stack(value)
     if isinstance(value, np.ndarray) and 0 < value.size <= _MOST_CONSTANTS:
+        if value.ndim and value.dtype == np.float64:
+            use_float64()
         return as_operand(list(value) if value.ndim else value[()])
     if isinstance(value, np.generic):
         fail(f"a kernel has no type {value.dtype}; its types are {', '.join(map(str, DType))}")

@@ -30,6 +30,8 @@ class Lessons:
     stale_slices: set[tuple[Line, Line]] = field(default_factory=set)
     # Whether np.arange and np.array must give tiles, since a result is changed or depends on the path taken.
     has_no_constant_arrays: bool = False
+    # Whether the kernel has a float64 array of its own. If not, float32 holds what NumPy would make float64.
+    has_float64: bool = False
 
 
 class Retrace(BaseException):
@@ -93,6 +95,14 @@ def fix(origins: frozenset[Origin]) -> NoReturn:
     trace = current()
     trace.lessons.fixed |= dict.fromkeys(origins, trace.line)
     raise Retrace
+
+
+def use_float64() -> None:
+    """From the start of the kernel, every tile that NumPy would make float64 is that."""
+    lessons = current().lessons
+    if not lessons.has_float64:
+        lessons.has_float64 = True
+        raise Retrace
 
 
 def tracer() -> Tracer:

@@ -67,7 +67,6 @@ class Writer:
         self.names = {kind: [] for kind in ("int", "float", "ints", "floats", "index", "optional")}
         self.count = 0
         self.loops = 0
-        # NumPy would sum uint8 in uint64, which kernels do not have.
         self.is_unsigned = self.rarely(0.25)
 
     def pick(self, *choices):
@@ -79,7 +78,7 @@ class Writer:
         return self.random.random() < chance
 
     def total(self, name="sum"):
-        return f".{name}({'dtype=np.int64' * self.is_unsigned})"
+        return f".{name}({'dtype=np.int64' * (self.is_unsigned and not self.rarely(0.3))})"
 
     def index(self):
         indices = [f"{name} % 4" for name in self.names["index"]]

@@ -429,8 +429,8 @@ def test_wrong_arguments():
         copy(x, x, x=x)
     with pytest.raises(kw.Error, match="`y` must be a tensor, not a list"):
         copy(x, [1, 2])
-    with pytest.raises(kw.Error, match="`x`: its type float64 is not supported"):
-        copy(x.astype(float), x)
+    with pytest.raises(kw.Error, match="`x`: its type complex128 is not supported"):
+        copy(x.astype(complex), x)
     with pytest.raises(kw.Error, match=r"`offset`: .* does not fit 64 bits"):
         copy(x, x, 2**70)
     with pytest.raises(kw.Error, match="a kernel has no type float128"):

@@ -37,10 +37,10 @@ std::vector<Entry> describe(const std::vector<ops::Slot>& slots, const NamedTens
 /// A reference computes with doubles.
 void require_exact_integers(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors)
-    for (int64_t i = 0; tensor.dtype() == i64 && i < tensor.count(); ++i)
+    for (int64_t i = 0; is_integer(tensor.dtype()) && bits_of(tensor.dtype()) > 53 && i < tensor.count(); ++i)
       if (std::abs(tensor.get(i)) >= 0x1p53)
-        fail("element {} of `{}` is about {:.3g}, but golden data has int64 values only below 2^53", i, name,
-             tensor.get(i));
+        fail("element {} of `{}` is about {:.3g}, but golden data has {} values only below 2^53", i, name,
+             tensor.get(i), name_of(tensor.dtype()));
 }
 
 /// New files are written apart, so that a full disk or a kill leaves the old ones as they were.

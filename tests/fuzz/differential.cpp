@@ -63,11 +63,11 @@ void load_and_launch(Backend backend, const ir::Kernel& kernel, const Binding& b
 /// Keeps what is written to standard output during its life.
 class Capture {
  public:
-  Capture() : usual_(std::exchange(stdout, open_memstream(&text_, &length_))) {}
+  Capture() : previous_(std::exchange(stdout, open_memstream(&text_, &length_))) {}
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture() {
-    std::fclose(std::exchange(stdout, usual_));
+    std::fclose(std::exchange(stdout, previous_));
     std::free(text_);
   }
   std::string text() const { return length_ == 0 ? "" : std::string(text_, length_); }
@@ -75,7 +75,7 @@ class Capture {
  private:
   char* text_ = nullptr;
   size_t length_ = 0;
-  std::FILE* usual_;
+  std::FILE* previous_;
 };
 
 struct Attempt {

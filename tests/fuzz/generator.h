@@ -69,8 +69,10 @@ class Generator {
   Frame some_frame();
   /// From 0 to `limit`, known only at run time.
   Value small_integer(int64_t limit);
-  DType some_dtype() {
-    return random_.chance(0.3) ? f32 : kAllDTypes[static_cast<size_t>(random_.pick(kAllDTypes)) % 12];
+  DType some_dtype() { return random_.chance(0.3) ? f32 : random_.pick(kAllDTypes); }
+  DType some_dtype(bool (*suits)(DType)) {
+    const DType dtype = random_.pick(kAllDTypes);
+    return suits(dtype) ? dtype : some_dtype(suits);
   }
 
   // Expressions: random_tiles.cpp.
@@ -89,7 +91,7 @@ class Generator {
   Value merged(const Want& want);
   Value reshaped(const Want& want);
   Value reduced(const Want& want);
-  Value product(const Want& want);
+  Value multiplied(const Want& want);
   Value through_local(const Want& want);
 
   // Indexing, ordering and assembling: random_indexing.cpp.

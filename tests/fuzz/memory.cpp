@@ -18,8 +18,9 @@ namespace {
 using Kind = TensorSpec::Kind;
 
 Number wild_number(Random& random, DType dtype) {
-  static constexpr std::array kReals{0.0,    -0.0,    HUGE_VAL, -HUGE_VAL, double{NAN}, 0.5,  -1.5,  2.5,   127.5,
-                                     -128.5, 65520.0, 0x1p31,   -0x1p31,   0x1p63,      3e38, 1e-40, -6e-8, 0x1.01p0};
+  static constexpr std::array kReals{0.0,   -0.0,     HUGE_VAL, -HUGE_VAL, double{NAN}, 0.5,    -1.5, 2.5,
+                                     127.5, -128.5,   65520.0,  0x1p31,    -0x1p31,     0x1p63, 3e38, 1e-40,
+                                     -6e-8, 0x1.01p0, 0x1p32,   0x1p64,    1e300,       1e-310};
   static constexpr std::array<int64_t, 10> kIntegers{0,         -1,       7, 8, 32, 64, 0x1010001, 0x101000000000001,
                                                      INT32_MIN, INT64_MIN};
   const int64_t choice = random.integer(0, 9);

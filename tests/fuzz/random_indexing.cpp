@@ -3,7 +3,7 @@
 namespace kw::fuzz {
 
 Value Generator::indices(const Frame& frame, int64_t limit, int depth, bool exact) {
-  const Want want{frame, limit < 100 ? random_.pick(std::array{i8, i16, i32, i64}) : i32, depth - 1};
+  const Want want{frame, limit < 100 ? some_dtype(is_integer) : i32, depth - 1};
   const Value any = exact ? tile(want) : broadcast_operand(want);
   return any % (limit + 1) - (random_.chance(2 * kMistakeRate) ? 1 : 0);
 }

@@ -53,7 +53,7 @@ RandomKernel Generator::finish() { return {seed_, k_.finish(), specs_, integers_
 
 void Generator::declare() {
   const Value size = k_.size("size");
-  for (const DType dtype : std::span(kAllDTypes).first(12)) {
+  for (const DType dtype : kAllDTypes) {
     for (const Kind kind : {Kind::tame, Kind::wild}) {
       const Operand last = random_.chance(0.5) ? Operand(size) : Operand(kSourceSize);
       specs_.push_back({fmt::format("x{}", specs_.size()), kind, dtype, Shape(3, kSourceSize)});

@@ -19,7 +19,7 @@ Value Generator::tile(const Want& want) {
   if (!matches.empty() && random_.chance(want.depth <= 0 ? 0.6 : 0.2)) {
     const Value reused = *random_.pick(matches)->variable;
     if (!want.tame || reused.dtype() == boolean) return reused.to(want.dtype);
-    return minimum(reused.dtype() == u8 ? reused : maximum(reused, -3), 3).to(want.dtype);
+    return minimum(is_unsigned_integer(reused.dtype()) ? reused : maximum(reused, -3), 3).to(want.dtype);
   }
   const Value value = want.depth <= 0 || --budget_ < 0 ? leaf(want) : fresh_tile(want);
   known_.push_back({want, std::make_shared<Value>(value)});
@@ -45,12 +45,13 @@ Value Generator::fresh_tile(const Want& want) {
   if (choice == 12 && rank > 1) return transposed(want);
   if (want.tame) return tamed(tile({want.frame, some_dtype(), want.depth - 1}), want.dtype);
   if (choice < 15) return carried(want);
-  return choice < 17 || rank < 2 ? reduced(want) : product(want);
+  return choice < 17 || rank < 2 ? reduced(want) : multiplied(want);
 }
 
 Value Generator::converted(const Want& want) {
   const DType from = some_dtype();
-  const Value source = tile(want.below(want.tame && from == u8 ? i8 : from));  // as uint8, -3 is not small
+  const Value source =
+      tile(want.below(want.tame && is_unsigned_integer(from) ? i8 : from));  // unsigned, -3 is not small
   const Round mode = random_.pick(kAllRounds);
   // The bits of a NaN are not defined, so only integers are reinterpreted.
   if (!want.tame && is_integer(source.dtype()) && want.dtype != boolean &&
@@ -68,8 +69,7 @@ Value Generator::leaf(const Want& want) {
     const auto axis = random_.integer(0, std::ssize(want.frame) - 1);
     Shape shape(want.frame.size(), 1);
     shape[axis] = want.frame[axis]->capacity;
-    const Value counted =
-        k_.iota(want.frame[axis]->capacity, random_.pick(std::array{i8, u8, i32, i64})).reshape(shape);
+    const Value counted = k_.iota(want.frame[axis]->capacity, some_dtype(is_integer)).reshape(shape);
     const Value spread =
         counted.narrow(static_cast<int>(axis), want.frame[axis]->extent).broadcast(dims_of(want.frame));
     return (want.tame ? spread % 4 : spread).to(want.dtype);
@@ -152,7 +152,8 @@ Value Generator::arithmetic(const Want& want) {
 Value Generator::predicate(const Want& want) {
   if (random_.chance(0.15)) {
     // These are not exact, but at integers they are far from these thresholds.
-    const Value x = tile({want.frame, random_.pick(std::array{f16, bf16, f32}), want.depth - 1, true});
+    const Value x = tile(
+        {want.frame, some_dtype([](DType any) { return is_float(any) && !is_float8(any); }), want.depth - 1, true});
     return random_.pick(std::array{exp(x) > 2, tanh(x) > 0.5, log(x) > 1.5});
   }
   const Want operand{want.frame, some_dtype(), want.depth - 1};
@@ -263,17 +264,18 @@ Value Generator::reduced(const Want& want) {
   return want.dtype == boolean ? tile(want.below()) ^ result : tile(want.below()) - result;
 }
 
-Value Generator::product(const Want& want) {
+Value Generator::multiplied(const Want& want) {
   const size_t last = want.frame.size() - 1;
   const int64_t area = element_count(capacities_of(want.frame));
   const Frame widest = with_axis(
       want.frame, want.frame[last]->capacity < want.frame[last - 1]->capacity ? last : last - 1, full_axis(1));
-  const bool deep = area < 1500 && random_.chance(0.12);  // more than one pass over the depth
+  const bool long_k = area < 1500 && random_.chance(0.12);  // more than one pass over K
   const auto often_in_whole_lines = [](int64_t length) { return length % 2 == 0 ? round_up(length, 64) : length; };
-  const AxisRef depth = deep ? new_axis(often_in_whole_lines(random_.integer(641, 1400))) : some_axis(widest);
-  const DType dtype = random_.pick(std::array{f32, f32, bf16, bf16, f16, i8, i8, u8, i16, i32, i64, f8e4m3});
+  const AxisRef inner = long_k ? new_axis(often_in_whole_lines(random_.integer(641, 1400))) : some_axis(widest);
+  const DType dtype = random_.chance(0.5) ? random_.pick(std::array{f32, bf16, i8})
+                                          : some_dtype([](DType any) { return any != boolean; });
   const auto operand = [&](size_t position) {
-    Want side{with_axis(want.frame, position, depth), dtype, deep ? std::min(want.depth - 1, 1) : want.depth - 1,
+    Want side{with_axis(want.frame, position, inner), dtype, long_k ? std::min(want.depth - 1, 1) : want.depth - 1,
               is_float(dtype)};
     if (last == 2 && position == 1 && random_.chance(0.3))
       side.frame.erase(side.frame.begin());
@@ -285,14 +287,15 @@ Value Generator::product(const Want& want) {
   if (random_.chance(0.4)) return matmul(a, operand(last - 1)).to(want.dtype);
   if (random_.chance(0.6)) {
     // Adding 0 turns -0 into +0: the sign of a sum of zeros is not defined.
-    const DType total = is_integer(dtype) && random_.chance(0.3) ? i64 : ir::accumulator_type(dtype);
-    Value sums = tile({want.frame, total, want.depth - 1, is_float(dtype)}) + 0;
-    const auto add_product = [&] {
+    const DType natural = ir::accumulator_type(dtype);
+    const DType total = is_integer(dtype) && random_.chance(0.3) ? integer_type(64, kind_of(natural)) : natural;
+    Value accumulator = tile({want.frame, total, want.depth - 1, is_float(dtype)}) + 0;
+    const auto accumulate = [&] {
       const Value b = operand(last - 1);
-      sums = matmul(a, b, random_.chance(0.5) ? sums : sums + 1);
+      accumulator = matmul(a, b, random_.chance(0.5) ? accumulator : accumulator + 1);
     };
-    random_.chance(0.5) ? add_product() : control_flow(1, add_product);
-    return sums.to(want.dtype);
+    random_.chance(0.5) ? accumulate() : control_flow(1, accumulate);
+    return accumulator.to(want.dtype);
   }
   // One operand stays the same from trip to trip.
   Value total = tile(want.below());

@@ -85,8 +85,12 @@ std::vector<uint64_t> patterns(DType dtype) {
     all.insert(all.end(), {leading - 1, leading, leading + 1});
   };
   for (uint64_t top = 0; dtype == f32 && top < 512; ++top) add_ties(top << 23, 23);
-  for (int bit = 0; dtype != f32 && bit < width; ++bit) add_ties(uint64_t{1} << bit, bit);
-  for (size_t i = all.size(); dtype != f32 && i-- > 0;) all.push_back(-all[i]);
+  // Of float64, the binades in which another type's range begins or ends.
+  for (const int binade :
+       {-1023, -150, -149, -127, -126, -25, -15, -10, -1, 0, 7, 8, 15, 16, 31, 32, 52, 63, 64, 127, 128, 1024})
+    for (uint64_t sign = 0; dtype == f64 && sign < 2; ++sign) add_ties((sign << 11 | (binade + 1023)) << 52, 52);
+  for (int bit = 0; is_integer(dtype) && bit < width; ++bit) add_ties(uint64_t{1} << bit, bit);
+  for (size_t i = all.size(); is_signed_integer(dtype) && i-- > 0;) all.push_back(-all[i]);
   return all;
 }
 

@@ -76,11 +76,12 @@ void softmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
                  [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32)).to(x.dtype())); });
 }
 
-Value widened(const Value& terms) { return is_float(terms.dtype()) ? terms : terms.to(i64); }
+DType sum_type(DType terms) { return is_float(terms) ? f32 : terms == u64 ? u64 : i64; }
+Value widened(const Value& terms) { return is_float(terms.dtype()) ? terms : terms.to(sum_type(terms.dtype())); }
 
 /// The sums keep the type of their terms, so an integer that does not fit it is an error.
 Value fitted(Builder& k, const Value& sums, DType dtype) {
-  if (is_integer(dtype) && dtype != i64) {
+  if (is_integer(dtype) && dtype != sum_type(dtype)) {
     auto least = amin(amin(sums, 1), 0).item(), greatest = amax(amax(sums, 1), 0).item();
     k.require(least >= least_integer(dtype) && greatest <= greatest_integer(dtype),
               fmt::format("a sum of `x` is {{}}, which does not fit {}; cast `x` to a wider type", name_of(dtype)),
@@ -177,7 +178,7 @@ void plan_reduce_sum(Invocation& call) {
     const LineTile tile = lies_across(x) ? LineTile{512, kSummedAcross}
                                          : whole_lines(call, narrowed(x, 2, 0, std::min(length, kSummedAlong)));
     if (length <= tile.capacity) return call.launch(sum_kernel, {reads("x", x), writes("y", y)}, tile);
-    const DType wide = is_float(x.dtype()) ? f32 : i64;
+    const DType wide = sum_type(x.dtype());
     const Tensor parts = call.scratch(wide, {x.shape()[0], ceil_div(length, tile.capacity), x.shape()[1]}).transposed();
     call.launch(sum_kernel, {reads("x", x), writes("y", parts)}, tile);
     x = parts;
