@@ -20,19 +20,8 @@ from kernwright._spans import Span
 from kernwright._tile import Tile
 from kernwright._trace import MOST_SHOWN, current, fail
 
+_Comprehension = ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
-
-
-@functools.singledispatch
-def _value(node: ast.expr, frame: Frame) -> Any:
-    fail(f"a kernel cannot hold `{ast.unparse(node)}`")
-
-
-def evaluate(node: ast.expr | None, frame: Frame) -> Any:
-    if node is None:
-        return None
-    frame.at(node)
-    return _value(node, frame)
 
 
 def _operands(node: ast.expr, frame: Frame, *parts: ast.expr | None) -> list[Any]:
@@ -162,9 +151,8 @@ def call(function: Any, node: ast.Call, frame: Frame) -> Any:
     return current().call(function, *arguments, **named)
 
 
-def _comprehension(
-    node: ast.expr, generators: list[ast.comprehension], frame: Frame, element: Callable[[Frame], Any]
-) -> Iterator[Any]:
+def _comprehension(node: _Comprehension, frame: Frame, element: Callable[[Frame], Any]) -> Iterator[Any]:
+    generators = node.generators
     inner = Frame(frozenset(assigned_in(each.target for each in generators)), frame, {})
     first = iterate(*_operands(node, frame, generators[0].iter))
 
@@ -185,138 +173,80 @@ def _compare(kind: type, a: Any, b: Any) -> Any:
     return binary(kind, a, b)
 
 
-@_value.register
-def _(node: ast.Constant, frame: Frame) -> Any:
-    return node.value
+def _short_circuit(node: ast.BoolOp, frame: Frame, at: int = 0) -> Any:
+    [value] = _operands(node, frame, node.values[at])
+    if at + 1 == len(node.values):
+        return value
+    arms = [lambda: _short_circuit(node, frame, at + 1), lambda: value]
+    return choose(truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
 
 
-@_value.register
-def _(node: ast.Name, frame: Frame) -> Any:
-    return frame.read(node.id)
+def _comparisons(node: ast.Compare, frame: Frame, left: Any, at: int = 0) -> Any:
+    [right] = _operands(node, frame, node.comparators[at])
+    result = _compare(type(node.ops[at]), left, right)
+    if at + 1 == len(node.ops):
+        return result
+    return choose(truth(result), lambda: _comparisons(node, frame, right, at + 1), lambda: result)
 
 
-@_value.register
-def _(node: ast.Attribute, frame: Frame) -> Any:
-    return attribute(_operands(node, frame, node.value)[0], node.attr)
-
-
-@_value.register
-def _(node: ast.Subscript, frame: Frame) -> Any:
-    return item(*subscripted(node, frame))
-
-
-@_value.register
-def _(node: ast.Slice, frame: Frame) -> slice:
-    return slice(*_operands(node, frame, node.lower, node.upper, node.step))
-
-
-@_value.register
-def _(node: ast.Call, frame: Frame) -> Any:
-    return call(evaluate(node.func, frame), node, frame)
-
-
-@_value.register
-def _(node: ast.BinOp, frame: Frame) -> Any:
-    return binary(type(node.op), *_operands(node, frame, node.left, node.right))
-
-
-@_value.register
-def _(node: ast.UnaryOp, frame: Frame) -> Any:
-    if isinstance(node.op, ast.Not):
-        return negation(condition(node.operand, frame))
-    return unary(_UNARY[type(node.op)], *_operands(node, frame, node.operand))
-
-
-@_value.register
-def _(node: ast.BoolOp, frame: Frame) -> Any:
-    def starting(at: int) -> Any:
-        [value] = _operands(node, frame, node.values[at])
-        if at + 1 == len(node.values):
+def evaluate(node: ast.expr | None, frame: Frame) -> Any:
+    if node is None:
+        return None
+    frame.at(node)
+    match node:
+        case ast.Name(name):
+            return frame.read(name)
+        case ast.Constant(value):
             return value
-        arms = [lambda: starting(at + 1), lambda: value]
-        return choose(truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
-
-    return starting(0)
-
-
-@_value.register
-def _(node: ast.Compare, frame: Frame) -> Any:
-    def starting(at: int, left: Any) -> Any:
-        [right] = _operands(node, frame, node.comparators[at])
-        result = _compare(type(node.ops[at]), left, right)
-        if at + 1 == len(node.ops):
+        case ast.BinOp(left, op, right):
+            return binary(type(op), *_operands(node, frame, left, right))
+        case ast.Attribute(owner, name):
+            return attribute(_operands(node, frame, owner)[0], name)
+        case ast.Subscript():
+            return item(*subscripted(node, frame))
+        case ast.Slice(lower, upper, step):
+            return slice(*_operands(node, frame, lower, upper, step))
+        case ast.Call(function):
+            return call(evaluate(function, frame), node, frame)
+        case ast.UnaryOp(ast.Not(), operand):
+            return negation(condition(operand, frame))
+        case ast.UnaryOp(sign, operand):
+            return unary(_UNARY[type(sign)], *_operands(node, frame, operand))
+        case ast.BoolOp():
+            return _short_circuit(node, frame)
+        case ast.Compare(left):
+            return _comparisons(node, frame, evaluate(left, frame))
+        case ast.IfExp(test, first, second):
+            return choose(condition(test, frame), lambda: evaluate(first, frame), lambda: evaluate(second, frame))
+        case ast.NamedExpr(target, part):
+            frame.write(target.id, result := evaluate(part, frame))
             return result
-        return choose(truth(result), lambda: starting(at + 1, right), lambda: result)
-
-    return starting(0, evaluate(node.left, frame))
-
-
-@_value.register
-def _(node: ast.IfExp, frame: Frame) -> Any:
-    return choose(condition(node.test, frame), lambda: evaluate(node.body, frame), lambda: evaluate(node.orelse, frame))
-
-
-@_value.register
-def _(node: ast.NamedExpr, frame: Frame) -> Any:
-    value = evaluate(node.value, frame)
-    frame.write(node.target.id, value)
-    return value
-
-
-@_value.register
-def _(node: ast.Lambda, frame: Frame) -> Closure:
-    return closure(node, frame)
-
-
-@_value.register
-def _(node: ast.Tuple, frame: Frame) -> Any:
-    return tuple(_items(node.elts, frame))
-
-
-@_value.register
-def _(node: ast.List, frame: Frame) -> Any:
-    return adopt(_items(node.elts, frame))
-
-
-@_value.register
-def _(node: ast.Set, frame: Frame) -> Any:
-    return call_pure(set, tuple(_items(node.elts, frame)))
-
-
-@_value.register
-def _(node: ast.Dict, frame: Frame) -> Any:
-    pairs = []
-    for key, value in zip(node.keys, node.values, strict=True):
-        pairs += [(evaluate(key, frame), evaluate(value, frame))] if key else _pairs(evaluate(value, frame))
-    return _dict(pairs)
-
-
-@_value.register(ast.ListComp)
-@_value.register(ast.SetComp)
-@_value.register(ast.GeneratorExp)
-def _(node: ast.ListComp | ast.SetComp | ast.GeneratorExp, frame: Frame) -> Any:
-    items = _comprehension(node, node.generators, frame, functools.partial(evaluate, node.elt))
-    if isinstance(node, ast.SetComp):
-        return call_pure(set, tuple(items))
-    return adopt(list(items) if isinstance(node, ast.ListComp) else items)
-
-
-@_value.register
-def _(node: ast.DictComp, frame: Frame) -> Any:
-    def pair(inner: Frame) -> tuple[Any, Any]:
-        return evaluate(node.key, inner), evaluate(node.value, inner)
-
-    return _dict(list(_comprehension(node, node.generators, frame, pair)))
-
-
-@_value.register
-def _(node: ast.JoinedStr, frame: Frame) -> str:
-    return "".join(evaluate(part, frame) for part in node.values)
-
-
-@_value.register
-def _(node: ast.FormattedValue, frame: Frame) -> Any:
-    value, specification = evaluate(node.value, frame), evaluate(node.format_spec, frame)
-    if node.conversion >= 0:
-        value = current().call({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value)
-    return current().call(format, value, specification or "")
+        case ast.Lambda():
+            return closure(node, frame)
+        case ast.Tuple(parts):
+            return tuple(_items(parts, frame))
+        case ast.List(parts):
+            return adopt(_items(parts, frame))
+        case ast.Set(parts):
+            return call_pure(set, tuple(_items(parts, frame)))
+        case ast.Dict(keys, values):
+            pairs = []
+            for key, part in zip(keys, values, strict=True):
+                pairs += [(evaluate(key, frame), evaluate(part, frame))] if key else _pairs(evaluate(part, frame))
+            return _dict(pairs)
+        case ast.GeneratorExp(part):
+            return adopt(_comprehension(node, frame, functools.partial(evaluate, part)))
+        case ast.ListComp(part):
+            return adopt(list(_comprehension(node, frame, functools.partial(evaluate, part))))
+        case ast.SetComp(part):
+            return call_pure(set, tuple(_comprehension(node, frame, functools.partial(evaluate, part))))
+        case ast.DictComp(left, right):
+            return _dict(list(_comprehension(node, frame, lambda own: (evaluate(left, own), evaluate(right, own)))))
+        case ast.JoinedStr(parts):
+            return "".join(evaluate(part, frame) for part in parts)
+        case ast.FormattedValue(part, conversion, spelt):
+            result, specification = evaluate(part, frame), evaluate(spelt, frame)
+            if conversion >= 0:
+                result = current().call({"s": str, "r": repr, "a": ascii}[chr(conversion)], result)
+            return current().call(format, result, specification or "")
+    fail(f"a kernel cannot hold `{ast.unparse(node)}`")

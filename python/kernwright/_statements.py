@@ -12,19 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from kernwright import _expressions
 from kernwright._control import choose, record_branch, record_loop
 from kernwright._errors import Error
-from kernwright._expressions import (
-    arguments_of,
-    assign,
-    call,
-    closure,
-    condition,
-    evaluate,
-    message,
-    subscripted,
-    title_of,
-)
+from kernwright._expressions import assign, condition, evaluate, message, subscripted, title_of
 from kernwright._frames import Exits, Frame
 from kernwright._objects import attribute, item, iterate, set_attribute, set_item
 from kernwright._operators import Truth, binary, both, either, in_place, is_identical, new_items, truth
@@ -59,7 +50,7 @@ def execute(block: list[ast.stmt], frame: Frame) -> Steps:
     """After a jump that only some paths take, the rest of the block goes under a branch."""
     for position, statement in enumerate(block, 1):
         frame.at(statement)
-        yield from _execute(statement, frame) or ()
+        yield from _execute(statement, frame)
         skipping = frame.skipping.get()
         if isinstance(skipping, Tile) and block[position:]:
             rest = functools.partial(_afresh, block[position:], frame)
@@ -73,48 +64,70 @@ def _afresh(block: list[ast.stmt], frame: Frame) -> Steps:
     return execute(block, frame)
 
 
-@functools.singledispatch
-def _execute(node: ast.stmt, frame: Frame) -> Steps | None:
-    fail(f"a kernel cannot hold `{ast.unparse(node).partition(':')[0]}`")
+def _execute(node: ast.stmt, frame: Frame) -> Steps:
+    match node:
+        case ast.Assign(targets, value):
+            result = evaluate(value, frame)
+            for target in targets:
+                assign(target, result, frame)
+        case ast.AnnAssign(target, value=ast.expr() as value):
+            assign(target, evaluate(value, frame), frame)
+        case ast.AugAssign():
+            _update(node, frame)
+        case ast.Expr(ast.Yield(yielded)):
+            yield evaluate(yielded, frame)
+        case ast.Expr(ast.YieldFrom(value)):
+            yield from iterate(evaluate(value, frame))
+        case ast.Expr(value):
+            evaluate(value, frame)
+        case ast.If(test, first, second):
+            holds = condition(test, frame)
+            frame.at(node)
+            yield from _branch(holds, lambda: execute(first, frame), lambda: execute(second, frame))
+        case ast.For():
+            yield from _for(node, frame)
+        case ast.While():
+            yield from _while(node, frame)
+        case ast.Match(subject, cases):
+            yield from _cases(cases, evaluate(subject, frame), frame)
+        case ast.Try():
+            yield from _try(node, frame)
+        case ast.With():
+            yield from _with(node, frame)
+        case ast.Return(returned):
+            frame.result.write(evaluate(returned, frame))
+            for exits in frame.loops:
+                exits.left.write(True)
+                exits.returned.write(True)
+            frame.skipping.write(True)
+        case ast.Break():
+            frame.loops[-1].left.write(True)
+            frame.skipping.write(True)
+        case ast.Continue():
+            frame.skipping.write(True)
+        case ast.Assert():
+            _assert(node, frame)
+        case ast.Raise():
+            _raise(node, frame)
+        case ast.Delete():
+            _delete(node, frame)
+        case ast.FunctionDef():
+            _define(node, frame)
+        case ast.Import(names):
+            for each in names:
+                module, top = _imported(each.name), each.name.partition(".")[0]
+                frame.write(each.asname or top, module if each.asname else _imported(top))
+        case ast.ImportFrom():
+            _import_from(node, frame)
+        case ast.Global() if isinstance(frame.outer, Frame):
+            fail("`global` cannot stand in a function that a kernel defines")
+        case ast.Pass() | ast.AnnAssign() | ast.Nonlocal() | ast.Global():
+            pass
+        case _:
+            fail(f"a kernel cannot hold `{ast.unparse(node).partition(':')[0]}`")
 
 
-@_execute.register(ast.Pass)
-@_execute.register(ast.Nonlocal)
-def _(node: ast.stmt, frame: Frame) -> None:
-    pass
-
-
-@_execute.register
-def _(node: ast.Global, frame: Frame) -> None:
-    if isinstance(frame.outer, Frame):
-        fail("`global` cannot stand in a function that a kernel defines")
-
-
-@_execute.register
-def _(node: ast.Expr, frame: Frame) -> Steps:
-    if isinstance(node.value, ast.Yield):
-        yield evaluate(node.value.value, frame)
-    elif isinstance(node.value, ast.YieldFrom):
-        yield from iterate(evaluate(node.value.value, frame))
-    else:
-        evaluate(node.value, frame)
-
-
-@_execute.register
-def _(node: ast.Assign, frame: Frame) -> None:
-    value = evaluate(node.value, frame)
-    for target in node.targets:
-        assign(target, value, frame)
-
-
-@_execute.register
-def _(node: ast.AnnAssign, frame: Frame) -> None:
-    if node.value:
-        assign(node.target, evaluate(node.value, frame), frame)
-
-
-@_execute.register
-def _(node: ast.AugAssign, frame: Frame) -> None:
+def _update(node: ast.AugAssign, frame: Frame) -> None:
     target, kind = node.target, type(node.op)
 
     def updated(old: Any, update: Callable[..., Any] = in_place) -> Any:
@@ -133,8 +146,7 @@ def _(node: ast.AugAssign, frame: Frame) -> None:
         set_item(owner, key, new, title_of(target.value))
 
 
-@_execute.register
-def _(node: ast.Delete, frame: Frame) -> None:
+def _delete(node: ast.Delete, frame: Frame) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
             frame.write(target.id, UNBOUND)
@@ -145,10 +157,9 @@ def _(node: ast.Delete, frame: Frame) -> None:
             fail("a kernel can delete only variables, and items of its own lists and dicts")
 
 
-@_execute.register
-def _(node: ast.FunctionDef, frame: Frame) -> None:
+def _define(node: ast.FunctionDef, frame: Frame) -> None:
     decorators = [evaluate(each, frame) for each in node.decorator_list]
-    function: object = closure(node, frame)
+    function: object = _expressions.closure(node, frame)
     for decorator in reversed(decorators):
         function = current().call(decorator, function)
     frame.write(node.name, function)
@@ -159,28 +170,13 @@ def _imported(name: str) -> Any:
     return current().tape.read(sys.modules.get, name)
 
 
-@_execute.register
-def _(node: ast.Import, frame: Frame) -> None:
-    for each in node.names:
-        module, top = _imported(each.name), each.name.partition(".")[0]
-        frame.write(each.asname or top, module if each.asname else _imported(top))
-
-
-@_execute.register
-def _(node: ast.ImportFrom, frame: Frame) -> None:
+def _import_from(node: ast.ImportFrom, frame: Frame) -> None:
     name = importlib.util.resolve_name(
         "." * node.level + (node.module or ""), frame.function.__globals__.get("__package__")
     )
     __import__(name, fromlist=[each.name for each in node.names])
     for each in node.names:
         frame.write(each.asname or each.name, attribute(_imported(name), each.name))
-
-
-@_execute.register
-def _(node: ast.If, frame: Frame) -> Steps:
-    test = condition(node.test, frame)
-    frame.at(node)
-    return _branch(test, lambda: execute(node.body, frame), lambda: execute(node.orelse, frame))
 
 
 def _matches(pattern: ast.pattern, subject: Any, frame: Frame) -> Truth:
@@ -204,22 +200,15 @@ def _matches(pattern: ast.pattern, subject: Any, frame: Frame) -> Truth:
     fail("a kernel's `case` can match only values, names and tuples of them; write an `if`")
 
 
-@_execute.register
-def _(node: ast.Match, frame: Frame) -> Steps:
-    subject = evaluate(node.subject, frame)
-
-    def starting(at: int) -> Steps:
-        if at == len(node.cases):
-            return _nothing()
-        case = node.cases[at]
-        test = both(_matches(case.pattern, subject, frame), lambda: not case.guard or condition(case.guard, frame))
-        return _branch(test, lambda: execute(case.body, frame), lambda: starting(at + 1))
-
-    return starting(0)
+def _cases(cases: list[ast.match_case], subject: Any, frame: Frame) -> Steps:
+    if not cases:
+        return _nothing()
+    case, *rest = cases
+    test = both(_matches(case.pattern, subject, frame), lambda: not case.guard or condition(case.guard, frame))
+    return _branch(test, lambda: execute(case.body, frame), lambda: _cases(rest, subject, frame))
 
 
-@_execute.register
-def _(node: ast.Assert, frame: Frame) -> None:
+def _assert(node: ast.Assert, frame: Frame) -> None:
     test = condition(node.test, frame)
 
     def complain() -> None:
@@ -240,8 +229,7 @@ def _showing(error: Any, shown: list[Any]) -> BaseException:
     return error  # type: ignore[no-any-return]
 
 
-@_execute.register
-def _(node: ast.Raise, frame: Frame) -> None:
+def _raise(node: ast.Raise, frame: Frame) -> None:
     with message(shows_values=True) as shown:
         error = evaluate(node.exc, frame)
     error = current().call(error) if isinstance(error, type) else error
@@ -252,8 +240,7 @@ def _(node: ast.Raise, frame: Frame) -> None:
     raise _showing(AssertionError(*error.args) if isinstance(error, Error) else error, shown)
 
 
-@_execute.register
-def _(node: ast.Try, frame: Frame) -> Steps:
+def _try(node: ast.Try, frame: Frame) -> Steps:
     trace, failure = current(), None
     before = trace.operations
     if node.finalbody:
@@ -281,30 +268,12 @@ def _(node: ast.Try, frame: Frame) -> Steps:
     raise failure
 
 
-@_execute.register
-def _(node: ast.With, frame: Frame) -> Steps:
+def _with(node: ast.With, frame: Frame) -> Steps:
     for each in node.items:
         manager = evaluate(each.context_expr.func, frame) if isinstance(each.context_expr, ast.Call) else None
         if each.optional_vars or manager is not np.errstate or "'raise'" in ast.unparse(each.context_expr):
             fail("the only `with` that a kernel can hold is an np.errstate() that ignores errors, as kernels do")
     return execute(node.body, frame)
-
-
-@_execute.register
-def _(node: ast.Return, frame: Frame) -> None:
-    frame.result.write(evaluate(node.value, frame))
-    for exits in frame.loops:
-        exits.left.write(True)
-        exits.returned.write(True)
-    frame.skipping.write(True)
-
-
-@_execute.register(ast.Break)
-@_execute.register(ast.Continue)
-def _(node: ast.Break | ast.Continue, frame: Frame) -> None:
-    if isinstance(node, ast.Break):
-        frame.loops[-1].left.write(True)
-    frame.skipping.write(True)
 
 
 def _iteration(node: ast.For | ast.While, frame: Frame, exits: Exits, value: Callable[[], object]) -> Steps:
@@ -328,8 +297,7 @@ def _after_loop(node: ast.For | ast.While, frame: Frame, exits: Exits) -> Steps:
         yield from _branch(truth(exits.left.get()), _nothing, lambda: _afresh(node.orelse, frame))
 
 
-@_execute.register
-def _(node: ast.While, frame: Frame) -> Steps:
+def _while(node: ast.While, frame: Frame) -> Steps:
     exits = Exits()
     for _ in range(_MOST_WHILE_TRIPS):
         frame.at(node)
@@ -345,7 +313,7 @@ def _source(node: ast.expr, frame: Frame) -> Any:
     if not isinstance(node, ast.Call):
         value = evaluate(node, frame)
     elif function is range and not node.keywords:
-        value = run_time_range(*arguments_of(node, frame)[0])
+        value = run_time_range(*_expressions.arguments_of(node, frame)[0])
     elif any(function is each for each in (reversed, enumerate, zip)) and not any(
         isinstance(each, ast.Starred) for each in node.args
     ):
@@ -358,7 +326,7 @@ def _source(node: ast.expr, frame: Frame) -> Any:
             function, *(each.unrolled() if isinstance(each, Walk) else each for each in parts), **named
         )
     else:
-        value = call(function, node, frame)
+        value = _expressions.call(function, node, frame)
     if isinstance(value, Array | Refs):
         return Walk(Range(0, current().call(len, value)), value.__getitem__)
     return Walk(value, value.item) if isinstance(value, Range) else value
@@ -378,8 +346,7 @@ def _record(walk: Walk, node: ast.For, frame: Frame, exits: Exits) -> bool:
     return True
 
 
-@_execute.register
-def _(node: ast.For, frame: Frame) -> Steps:
+def _for(node: ast.For, frame: Frame) -> Steps:
     source, exits, trace = _source(node.iter, frame), Exits(), current()
     frame.at(node)
     if not isinstance(source, Walk) or not _record(source, node, frame, exits):

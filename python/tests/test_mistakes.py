@@ -349,6 +349,11 @@ def dividing_by_a_size_of_zero(x, y):
 
 
 @mistake("RecursionError")
+def recursing_forever(x, y):
+    y[0] = (forever := lambda n: forever(n))(x[3])  # here
+
+
+@mistake("loops and branches nest more than 64 deep")
 def recursing_on_data(x, y):
     y[0] = (count := lambda n: count(n - 1) + count(n - 2) if n > 1 else 1)(x[3])  # here
 
