@@ -1,8 +1,7 @@
 """Tensors outside kernels: wrapping, casting and changing layout. Results are of the same library as what goes in."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
-from typing import cast as cast_type
+from typing import TYPE_CHECKING, Any, TypeAlias, cast as cast_type
 
 from kernwright import _core
 from kernwright._cast_kernel import cast_all

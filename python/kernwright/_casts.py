@@ -1,21 +1,13 @@
 """Conversions between element types: those that a kernel asks for, and those of a store."""
 
+import functools
 import math
 from typing import Any
 
 from kernwright._core import DType, Value, casts_exactly
 from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, as_dtype, holder, limits
 from kernwright._errors import Error
-from kernwright._tile import (
-    Operand,
-    Tile,
-    are_known,
-    as_operand,
-    as_tile,
-    check,
-    computed_by_launch,
-    types_of,
-)
+from kernwright._tile import Operand, Tile, are_known, as_operand, as_tile, check, computed_by_launch, constant
 from kernwright._trace import current, fail, tracer, use_float64
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -59,16 +51,9 @@ def _check_precision(tile: Tile, dtype: DType) -> None:
 
 def converted(operand: Any, dtype: DType, advice: str = "widen the other operand with .astype()") -> Value:
     """A Python number must fit an integer type. Anything else is cast."""
-    is_integer = not dtype.is_float and dtype is not DType.boolean
     if not isinstance(operand, Tile):
-        if dtype.is_float:
-            return tracer().cast(tracer().full(DType.float64, [], float(operand)), dtype)
-        number = int(operand) if is_integer else bool(operand)
-        if not limits(dtype)[0] <= number <= limits(dtype)[1]:
-            raise OverflowError(f"{operand} does not fit {dtype}; {advice}")
-        if number > limits(DType.int64)[1]:  # the tracer takes int64, whose bits the cast keeps
-            return tracer().cast(tracer().full(DType.int64, [], number - 2**64), dtype)
-        return tracer().full(dtype, [], number)
+        return constant(operand, dtype, advice)
+    is_integer = Type(dtype).rank == 1
     source = holder(operand._types, operand.ndim > 0)
     if is_integer and source.is_float:
         if are_known(operand):
@@ -88,13 +73,13 @@ def assigned(value: Operand, dtype: DType) -> Tile:
     operand, advice = as_operand(value), "clip it, or convert it with .astype()"
     if not isinstance(operand, Tile):
         return Tile.of(converted(operand, dtype, advice))
-    is_integer = not dtype.is_float and dtype is not DType.boolean
-    if is_integer and not operand.ndim and not any(each.is_python for each in operand._types):
+    if Type(dtype).rank == 1 and not operand.ndim and not any(each.is_python for each in operand._types):
         _check_fit(operand, dtype, advice)
     return Tile.of(converted(operand, dtype, advice), sizes=operand._sizes)
 
 
-def cast(value: Operand, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Tile:
+def astype(value: Operand, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Tile:
+    """`mode` is rint, round, floor, ceil, trunc, odd or hybrid."""
     tile = as_tile(value)
     type_ = named_type(dtype, not tile.ndim)
     if not isinstance(mode, str | None) or not isinstance(saturate, bool | None):
@@ -111,7 +96,16 @@ def cast(value: Operand, dtype: object, mode: str | None = None, saturate: bool 
     return Tile.of(result, frozenset([type_]), tile._sizes)
 
 
-def _as(value: Operand, type_: Type) -> Tile:
+def view(value: Operand, dtype: object) -> Tile:
+    """The same bits as another type of the same size."""
+    tile = as_tile(value)
+    if tile.ndim and holder(tile._types) is DType.float64:
+        use_float64()
+    bits = tracer().bitcast(tile._value, named_type(dtype, not tile.ndim).dtype)
+    return Tile.of(bits, sizes=tile._sizes)._as_view_of(tile)
+
+
+def _as(type_: Type, value: Operand) -> Tile:
     tile = as_tile(value)
     if tile.ndim:
         raise TypeError(f"{tile!r} is not one number; index it, or use .astype()")
@@ -127,26 +121,21 @@ def _as(value: Operand, type_: Type) -> Tile:
     return Tile.of(whole, frozenset([INT]), known=known, **facts)
 
 
-def as_int(value: Operand) -> Tile:
-    return _as(value, INT)
+as_int = functools.partial(_as, INT)
+as_python_float = functools.partial(_as, FLOAT)
+as_bool = functools.partial(_as, BOOL)
 
 
-def as_python_float(value: Operand) -> Tile:
-    return _as(value, FLOAT)
-
-
-def as_bool(value: Operand) -> Tile:
-    return _as(value, BOOL)
-
-
-def as_python(tile: Tile) -> Tile:
+def item(value: Operand) -> Tile:
+    """Its one element, as a Python number."""
+    tile = as_tile(value).reshape()
     ranks = {each.rank for each in tile._types}
-    return _as(tile, (BOOL, INT, FLOAT)[max(ranks)]) if len(ranks) == 1 else tile
+    return _as((BOOL, INT, FLOAT)[max(ranks)], tile) if len(ranks) == 1 else tile
 
 
 def as_float(value: Operand) -> Tile:
     tile = as_tile(value)
-    types = types_of(tile)
+    types = tile._types
     if all(each.dtype.is_float and not each.is_python for each in types):
         return tile
     # NumPy takes 8-bit integers to float16. float32 is only more exact.

@@ -1,5 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 import enum
+import os
+from typing import Any
 
 
 version: str = '0.1.0'
@@ -35,6 +37,12 @@ class DType(enum.Enum):
 
     float64 = 12
 
+    uint16 = 13
+
+    uint32 = 14
+
+    uint64 = 15
+
     @property
     def itemsize(self) -> int: ...
 
@@ -53,13 +61,29 @@ class DType(enum.Enum):
 
     def __eq__(self, other: object | None) -> bool: ...
 
-    def __ne__(self, other: object | None) -> bool: ...
-
     def __hash__(self) -> int: ...
 
 def casts_exactly(arg0: DType, arg1: DType, /) -> bool: ...
 
 def promoted(arg0: DType, arg1: DType, /) -> DType: ...
+
+class Context:
+    """Defaults and caches. What is not given comes from the environment."""
+
+    def __init__(self, *, backend: str | None = None, tuned: bool | None = None, cache_dir: str | os.PathLike | None = None, cache_mib: int | None = None, perf: bool | None = None, verify: bool | None = None, max_programs: int | None = None, max_binaries: int | None = None, max_calls: int | None = None) -> None: ...
+
+    def __eq__(self, other: object | None) -> bool: ...
+
+def default_context() -> Context:
+    """The context of calls that name none."""
+
+def set_default_context(context: Context) -> None:
+    """For every thread and every kernel."""
+
+class Options:
+    pass
+
+def options(backend: str | None = None, threads: int = 0, isa: str = '', cache: bool = True, stop_at_nan: bool = False, tuned: bool | None = None, context: Context | None = None) -> Options: ...
 
 class _Loan:
     pass
@@ -225,31 +249,6 @@ class Tracer:
 
     def print(self, arg0: str, arg1: Value | bool | int | float, /) -> None: ...
 
-class Kind(enum.Enum):
-    tensor = 0
-
-    tensors = 1
-
-    other = 2
-
-class Description:
-    @property
-    def kind(self) -> Kind: ...
-
-    @property
-    def value(self) -> object: ...
-
-    @property
-    def dtype(self) -> DType: ...
-
-    @property
-    def shape(self) -> list[int]: ...
-
-class Options:
-    pass
-
-def options(backend: str = 'cpu', threads: int = 0, isa: str = '', cache: bool = True, stop_at_nan: bool = False, tuned: bool = False) -> Options: ...
-
 class Launcher:
     def __init__(self, arg0: str, arg1: tuple, arg2: dict, arg3: Options, /) -> None: ...
 
@@ -257,23 +256,9 @@ class Launcher:
 
     def _show(self, arg0: str, arg1: tuple, arg2: dict, /) -> str: ...
 
-    def _tune(self, arg0: tuple, arg1: dict, /) -> Tuning: ...
+    def _tune(self, arg0: tuple, arg1: dict, /) -> Any: ...
 
     def _explain(self, arg0: tuple, arg1: dict, /) -> str: ...
-
-class Tuning:
-    """What Kernel.tune found."""
-
-    @property
-    def usual_us(self) -> float: ...
-
-    @property
-    def tuned_us(self) -> float: ...
-
-    @property
-    def choices(self) -> str: ...
-
-    def __repr__(self) -> str: ...
 
 class Slot:
     @property
@@ -356,133 +341,24 @@ def record(function: Callable) -> Recording:
     Calls the function, and keeps the launches that it makes. Nothing else that it does is kept.
     """
 
-class Prediction:
-    """A latency, with a 90% interval. The figures of a missing one are None."""
-
-    @property
-    def latency_us(self) -> float | None: ...
-
-    @property
-    def low_us(self) -> float | None: ...
-
-    @property
-    def high_us(self) -> float | None: ...
-
-    @property
-    def source(self) -> str: ...
-
-    @property
-    def method(self) -> str: ...
-
-    @property
-    def reason(self) -> str: ...
-
-    @property
-    def table(self) -> str: ...
-
-    def __repr__(self) -> str: ...
-
-class ModelPrediction:
-    class Part:
-        @property
-        def name(self) -> str: ...
-
-        @property
-        def kernel(self) -> str: ...
-
-        @property
-        def shapes(self) -> str: ...
-
-        @property
-        def count(self) -> int: ...
-
-        @property
-        def each(self) -> Prediction: ...
-
-        @property
-        def share(self) -> float: ...
-
-    class Phase:
-        @property
-        def latency_us(self) -> float: ...
-
-        @property
-        def low_us(self) -> float: ...
-
-        @property
-        def high_us(self) -> float: ...
-
-        @property
-        def is_complete(self) -> bool: ...
-
-        @property
-        def parts(self) -> list[ModelPrediction.Part]: ...
-
-    @property
-    def first_token(self) -> ModelPrediction.Phase: ...
-
-    @property
-    def next_token(self) -> ModelPrediction.Phase: ...
-
-    @property
-    def weight_bytes(self) -> float: ...
-
-    @property
-    def cache_bytes(self) -> float: ...
-
-    @property
-    def memory_bytes(self) -> float: ...
-
-    @property
-    def fits(self) -> bool | None: ...
-
-    @property
-    def notes(self) -> list[str]: ...
-
 class Predictor:
     def __init__(self, arg0: str, arg1: str, arg2: str, arg3: str, /) -> None: ...
 
-    def predict(self, kernel: str, inputs: Sequence[Sequence[int]], dtype: DType | None, cells: Mapping[str, str]) -> Prediction: ...
+    def predict(self, arg0: str, arg1: Sequence[Sequence[int]], arg2: DType | None, arg3: Mapping[str, str], /) -> Any: ...
 
-    def predict_model(self, config: str, batch: int, context: int, tp: int, ep: int, dtype: DType | None, link_gbps: float, cells: Mapping[str, str]) -> ModelPrediction: ...
-
-class Report:
-    @property
-    def passed(self) -> bool: ...
-
-    @property
-    def table(self) -> str: ...
-
-    @property
-    def json(self) -> str: ...
+    def predict_model(self, arg0: str, arg1: int, arg2: int, arg3: int, arg4: int, arg5: DType | None, arg6: float, arg7: Mapping[str, str], /) -> Any: ...
 
 def case_names() -> list[str]: ...
 
-def write_golden(subject: str, assignments: Sequence[str], seed: int, format: str, folder: str, inputs_path: str | None, inputs: Mapping[str, Tensor] | None) -> None: ...
+def write_golden(arg0: str, arg1: Sequence[str], arg2: int, arg3: str, arg4: str, arg5: str | None, arg6: Mapping[str, Tensor] | None, /) -> None: ...
 
 def read_golden(arg: str, /) -> tuple[dict[str, Tensor], dict[str, Tensor]]: ...
 
-def compare_files(got: str, wanted: str, atol: float | None, rtol: float | None) -> Report: ...
+def compare_files(arg0: str, arg1: str, arg2: float | None, arg3: float | None, /) -> Any: ...
 
-def compare_with_folder(got: Mapping[str, Tensor], folder: str, atol: float | None, rtol: float | None) -> Report: ...
+def compare_with_folder(arg0: Mapping[str, Tensor], arg1: str, arg2: float | None, arg3: float | None, /) -> Any: ...
 
-def compare_arrays(got: Tensor, wanted: Tensor, atol: float | None, rtol: float | None) -> Report: ...
-
-class PlanSummary:
-    @property
-    def cores_used(self) -> int: ...
-
-    @property
-    def busiest(self) -> int: ...
-
-    @property
-    def balance(self) -> float: ...
-
-    @property
-    def most_loads(self) -> int: ...
-
-    @property
-    def buffer_fill(self) -> float: ...
+def compare_arrays(arg0: Tensor, arg1: Tensor, arg2: float | None, arg3: float | None, /) -> Any: ...
 
 class Plan:
     """A tiling record, and the job that it is for."""
@@ -502,7 +378,7 @@ class Plan:
 
     def svg(self) -> str: ...
 
-    def summary(self) -> PlanSummary: ...
+    def summary(self) -> Any: ...
 
     def problems(self) -> list[str]:
         """Gaps, overlaps and overflows."""

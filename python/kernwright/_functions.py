@@ -1,6 +1,6 @@
 """Making tiles, and computing with them element by element, under NumPy's names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kernwright import _arithmetic
 from kernwright._aliases import Memory
@@ -59,41 +59,26 @@ def arange(start: Index, stop: Index | None = None, step: int = 1, dtype: object
     return (span.indices * static(step) + start).astype(dtype)
 
 
-def sqrt(x: Operand) -> Tile:
-    return elementwise("sqrt", as_float(x))
+def _elementwise(name: str, keeps_integers: bool = False) -> Callable[[Operand], Tile]:
+    def function(x: Operand) -> Tile:
+        tile = as_tile(x)
+        if keeps_integers and not holder(tile._types).is_float:
+            return broadcast(tile, spans_of(tile))
+        return elementwise(name, as_float(tile))
+
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
-def rsqrt(x: Operand) -> Tile:
-    return elementwise("rsqrt", as_float(x))
-
-
-def exp(x: Operand) -> Tile:
-    return elementwise("exp", as_float(x))
-
-
-def log(x: Operand) -> Tile:
-    return elementwise("log", as_float(x))
-
-
-def tanh(x: Operand) -> Tile:
-    return elementwise("tanh", as_float(x))
-
-
-def _rounded(name: str, x: Operand) -> Tile:
-    tile = as_tile(x)
-    return elementwise(name, as_float(tile)) if holder(tile._types).is_float else broadcast(tile, spans_of(tile))
-
-
-def floor(x: Operand) -> Tile:
-    return _rounded("floor", x)
-
-
-def ceil(x: Operand) -> Tile:
-    return _rounded("ceil", x)
-
-
-def rint(x: Operand) -> Tile:
-    return _rounded("rint", x)
+sqrt = _elementwise("sqrt")
+rsqrt = _elementwise("rsqrt")
+exp = _elementwise("exp")
+log = _elementwise("log")
+tanh = _elementwise("tanh")
+floor = _elementwise("floor", keeps_integers=True)
+ceil = _elementwise("ceil", keeps_integers=True)
+rint = _elementwise("rint", keeps_integers=True)
+where = _arithmetic.where
 
 
 def abs(x: Operand) -> Tile:
@@ -122,10 +107,6 @@ def clip(x: Operand, low: Operand | None, high: Operand | None) -> Tile:
     return raised if high is None else minimum(raised, high)
 
 
-def where(condition: Operand, a: Operand, b: Operand) -> Tile:
-    return _arithmetic.where(condition, a, b)
-
-
 def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
     """Narrow floats give float32, and integers are exact. Summing onto `addend` is quicker than adding afterwards."""
     a, b = as_tile(a), as_tile(b)
@@ -152,6 +133,12 @@ def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
     type_ = DOUBLE if DOUBLE in types else Type(value.dtype)
     batches = a._sizes[:-2] if b.ndim == 2 else (None,) * (len(value.shape) - 2)
     return Tile.of(value, frozenset([type_]), (*batches, a._sizes[-2], b._sizes[-1]))
+
+
+def dot(a: Operand, b: Operand) -> Tile:
+    if as_tile(b).ndim > 2:
+        fail("np.dot on more than two axes is not supported; use @")
+    return matmul(a, b)
 
 
 def concatenate(tiles: Sequence[Operand], axis: int = 0) -> Tile:

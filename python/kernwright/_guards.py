@@ -6,6 +6,7 @@ which Python does in double precision. The steps that matter become one straight
 
 import enum
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ def _error_of(function: Callable[..., object], *operands: object) -> type | None
 class Tape:
     def __init__(self, line: Callable[[], Line]) -> None:
         self._line = line
-        self._count = 0
+        self._numbers = itertools.count(1)
         self.arguments: list[Known] = []
         self._steps: dict[tuple[object, ...], Known] = {}
         self._guards: dict[tuple[Known, str, int], tuple[object, Line]] = {}
@@ -89,18 +90,8 @@ class Tape:
         # How a launch reaches each object from outside, which may then be another object that reads alike.
         self._paths: dict[int, Known] = {}
 
-    def _new(
-        self,
-        value: object,
-        function: Callable[..., object] | None,
-        operands: tuple[object, ...],
-        origins: frozenset[Origin],
-    ) -> Known:
-        self._count += 1
-        return Known(value, function, operands, origins, self._count)
-
     def argument(self, value: object, name: str) -> Known:
-        self.arguments.append(self._new(value, None, (), frozenset([(name, None)])))
+        self.arguments.append(Known(value, None, (), frozenset([(name, None)]), next(self._numbers)))
         return self.arguments[-1]
 
     def step(self, function: Callable[..., object], *operands: object, origin: Origin | None = None) -> Known:
@@ -108,10 +99,8 @@ class Tape:
         key = (function, *(each if type(each) is str else id(each) for each in operands))
         if key not in self._steps:
             value = function(*(each.value if isinstance(each, Known) else each for each in operands))
-            origins = [each.origins for each in operands if isinstance(each, Known)]
-            self._steps[key] = self._new(
-                value, function, operands, frozenset([origin]) if origin else frozenset().union(*origins)
-            )
+            origins = [{origin}] if origin else [each.origins for each in operands if isinstance(each, Known)]
+            self._steps[key] = Known(value, function, operands, frozenset().union(*origins), next(self._numbers))
         return self._steps[key]
 
     def guarded_step(self, function: Callable[..., object], *operands: object) -> Known:

@@ -15,11 +15,12 @@ from kernwright import _core
 from kernwright._aliases import Memory
 from kernwright._calls import call
 from kernwright._control import described
-from kernwright._core import Description, Kind, Tracer
+from kernwright._core import DType, Tracer
 from kernwright._dtypes import type_of_number
 from kernwright._errors import Error, RecompileWarning
 from kernwright._guards import Check, Known, Line, Origin
 from kernwright._refs import Ref, Refs, as_size
+from kernwright._results import Tuning
 from kernwright._source import remember
 from kernwright._tile import Index, State, Tile, passed_at_launch, term
 from kernwright._trace import Lessons, Retrace, Trace, current, fail, tracer, tracing, use_float64
@@ -36,6 +37,15 @@ class Options(TypedDict, total=False):
     stop_at_nan: bool
     tuned: bool | None
     context: _core.Context | None
+
+
+class Description(NamedTuple):
+    """An argument. Only a tensor has a type and a shape, and a list of tensors has those of its first."""
+
+    value: Any
+    dtype: DType | None = None
+    shape: Sequence[int] = ()
+    is_list: bool = False
 
 
 class Traced(NamedTuple):
@@ -129,13 +139,13 @@ class Kernel(_core.Launcher):
         """What was fused, what runs in parallel, and where the time goes. No argument is changed."""
         return self._explain(arguments, named)
 
-    def tune(self, /, *arguments: object, **named: object) -> _core.Tuning:
+    def tune(self, /, *arguments: object, **named: object) -> Tuning:
         """Finds the fastest code for arguments of about these sizes, and uses it from then on. None is changed."""
-        return self._tune(arguments, named)
+        return self._tune(arguments, named)  # type: ignore[no-any-return]
 
-    def _trace(self, arguments: Sequence[Description], last: Traced | None) -> Traced:
+    def _trace(self, given: Sequence[tuple[Any, ...]], last: Traced | None) -> Traced:
         """`last` is the latest trace for the same types and ranks."""
-        annotations = annotations_of(self._function)
+        arguments, annotations = [Description(*each) for each in given], annotations_of(self._function)
         line = Line(self._code.co_filename, self._code.co_firstlineno)
         lessons = Lessons({(name, None): line for name, each in annotations.items() if mark_of(each) == "constant"})
         while True:
@@ -172,8 +182,8 @@ class Kernel(_core.Launcher):
         }
         values = {}
         # A launch passes its tensors first.
-        for name, (argument, known) in sorted(given.items(), key=lambda pair: pair[1][0].kind == Kind.other):
-            declare = _declare_other if argument.kind == Kind.other else _declare_tensor
+        for name, (argument, known) in sorted(given.items(), key=lambda pair: pair[1][0].dtype is None):
+            declare = _declare_other if argument.dtype is None else _declare_tensor
             values[name] = declare(name, argument, known, annotations[name])
         by_position = [values[name] for name, each in self._parameters.items() if each.kind != each.KEYWORD_ONLY]
         by_name = {name: values[name] for name, each in self._parameters.items() if each.kind == each.KEYWORD_ONLY}
@@ -215,9 +225,10 @@ def _size(tensor: Any, axis: int) -> int:
 
 def _declare_tensor(name: str, argument: Description, known: Known, annotation: object) -> Ref | Refs:
     trace, label, mark = current(), _as_name(name), mark_of(annotation)
-    if argument.dtype is _core.DType.float64:
+    assert argument.dtype is not None
+    if argument.dtype is DType.float64:
         use_float64()
-    if argument.kind == Kind.tensors:
+    if argument.is_list:
         return Refs(name, tracer().tensor_list(label, argument.dtype, len(argument.shape)), len(argument.shape))
     shape: list[Index] = [
         size

@@ -24,7 +24,8 @@ from kernwright._source import module_of
 from kernwright._tile import Tile, static
 from kernwright._trace import current, fail
 
-_LANGUAGE = {f"kernwright._{name}" for name in ("functions", "reductions", "refs", "ranges", "spans", "tile")}
+_MODULES = ("arithmetic", "casts", "functions", "methods", "ranges", "reductions", "refs", "shapes", "spans", "tile")
+_LANGUAGE = {f"kernwright._{name}" for name in _MODULES}
 _PURE = {range, set, frozenset, bytes, chr, ord, bin, hex, oct, issubclass, complex, operator.index, operator.not_}
 _TEXT: dict[object, str] = {str: "__str__", repr: "__repr__", format: "__format__", ascii: "__repr__"}
 _CACHED = type(functools.cache(abs))

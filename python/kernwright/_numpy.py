@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernwright import _functions, _reductions
+from kernwright import _functions, _methods, _reductions  # noqa: F401 (the tables below call methods of tiles)
 from kernwright._casts import as_float, assigned, named_type
 from kernwright._dtypes import DOUBLE
 from kernwright._objects import TRACED, call_pure, expose, iterate
@@ -35,12 +35,6 @@ def _operator(kind: type) -> Callable[..., Any]:
 
 def _logical(kind: type) -> Callable[..., Any]:
     return lambda a, b: binary(kind, as_tile(a).astype(bool), as_tile(b).astype(bool))
-
-
-def dot(a: Any, b: Any) -> Tile:
-    if as_tile(b).ndim > 2:
-        fail("np.dot on more than two axes is not supported; use @")
-    return _functions.matmul(a, b)
 
 
 def _sign(a: Any) -> Tile:
@@ -72,9 +66,9 @@ def _update(combine: str) -> Callable[..., None]:
 
 _SAME = (
     "abs", "sqrt", "exp", "log", "tanh", "floor", "ceil", "rint", "isnan", "minimum", "maximum", "where", "matmul",
-    "broadcast_to", "expand_dims", "take_along_axis",
+    "broadcast_to", "expand_dims", "take_along_axis", "dot",
 )  # fmt: skip
-_REDUCTIONS = ("sum", "mean", "max", "min", "any", "all", "argmax", "argmin", "cumsum")
+_REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "cumsum")
 _OPERATORS = {
     "add": ast.Add, "subtract": ast.Sub, "multiply": ast.Mult, "divide": ast.Div, "floor_divide": ast.FloorDiv,
     "remainder": ast.Mod, "power": ast.Pow, "bitwise_and": ast.BitAnd, "bitwise_or": ast.BitOr,
@@ -101,8 +95,6 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.amin: _reduction(_reductions.min),
     np.sort: lambda a, axis=-1, kind=None: _reductions.sort(a, axis),
     np.argsort: lambda a, axis=-1, kind=None: _reductions.argsort(a, axis),
-    np.var: _reduction(_reductions.var),
-    np.std: _reduction(Array.std),
     np.concatenate: lambda arrays, axis=0: _functions.concatenate(list(iterate(arrays)), axis),
     np.stack: lambda arrays, axis=0: _functions.stack(list(iterate(arrays)), axis),
     np.clip: lambda a, a_min, a_max: _functions.clip(a, a_min, a_max),
@@ -118,7 +110,6 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.logical_or: _logical(ast.BitOr),
     np.logical_xor: _logical(ast.BitXor),
     np.logical_not: lambda a: ~as_tile(a).astype(bool),
-    np.dot: dot,
     np.outer: lambda a, b: as_tile(a).ravel()[:, None] * as_tile(b).ravel(),
     np.swapaxes: lambda a, axis1, axis2: as_tile(a).swapaxes(axis1, axis2),
     np.count_nonzero: lambda a, axis=None: as_tile(a).astype(bool).sum(axis),

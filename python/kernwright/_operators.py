@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright._arithmetic import binary as on_tiles
-from kernwright._casts import as_bool, as_python
+from kernwright._casts import as_bool
 from kernwright._control import choose
 from kernwright._core import DType
 from kernwright._dtypes import BOOL, type_of_number
@@ -149,7 +149,7 @@ def contains(container: Any, value: Any) -> Truth:
     if isinstance(container, Array):
         return truth((container == value).any())
     if isinstance(container, range) and _is_scalar(value):
-        ends, value = sorted((container[0], container[-1])) if container else [1, 0], as_python(value)
+        ends, value = sorted((container[0], container[-1])) if container else [1, 0], value.item()
         return truth((value >= ends[0]) & (value <= ends[1]) & ((value - ends[0]) % container.step == 0))
     is_dtype = isinstance(value, DType) and isinstance(container, tuple | list)
     if is_dtype or _holds_tiles(value) or _holds_tiles(container):

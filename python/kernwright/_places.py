@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "unassigned"})()
 
 
+@dataclass(eq=False)
 class Place:
     """An item of a list or dict, or an attribute of anything else."""
 
-    def __init__(self, owner: Any, key: Any, made: int, name: str) -> None:
-        self.owner = owner
-        self.key = key
-        self.made = made
-        self.name = name
+    owner: Any
+    key: Any
+    made: int
+    name: str
 
     def __hash__(self) -> int:
         return hash((id(self.owner), self.key))

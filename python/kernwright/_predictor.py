@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from kernwright import _core
-from kernwright._core import ModelPrediction, Prediction
 from kernwright._dtypes import as_dtype
+from kernwright._results import ModelPrediction, Prediction
 from kernwright._tools import Path
 
 
@@ -27,7 +27,7 @@ class Predictor:
         cells: Mapping[str, object] | None = None,
     ) -> Prediction:
         """`shapes` are those of the inputs, and `cells` any other columns of the kernel type's table."""
-        return self._native.predict(kernel, shapes, None if dtype is None else as_dtype(dtype), _as_text(cells))
+        return self._native.predict(kernel, shapes, None if dtype is None else as_dtype(dtype), _as_text(cells))  # type: ignore[no-any-return]
 
     def predict_model(
         self,
@@ -42,7 +42,5 @@ class Predictor:
         cells: Mapping[str, object] | None = None,
     ) -> ModelPrediction:
         """`config` is a Hugging Face config.json, or its folder."""
-        weights = None if dtype is None else as_dtype(dtype)
-        return self._native.predict_model(
-            os.fspath(config), batch, context, tp, ep, weights, link_gbps, _as_text(cells)
-        )
+        serving = batch, context, tp, ep, None if dtype is None else as_dtype(dtype), link_gbps, _as_text(cells)
+        return self._native.predict_model(os.fspath(config), *serving)  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kernwright._core import DType
 from kernwright._dtypes import holder, is_unsigned, type_of_number
+from kernwright._functions import sqrt
 from kernwright._shapes import with_axes, without_axes
 from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
 from kernwright._trace import fail, tracer
@@ -63,6 +64,10 @@ def mean(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
 
 def var(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
     return mean((as_tile(tile) - mean(tile, axis, keepdims=True)) ** 2, axis, keepdims)
+
+
+def std(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return sqrt(var(tile, axis, keepdims))
 
 
 def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernwright._spans import Span, axes_of, least, size_of, spans_of
-from kernwright._tile import Index, Size, Tile, check, static
+from kernwright._tile import Index, Size, Tile, check, static, unpacked
 from kernwright._trace import current, fail, tracer
 
 
@@ -34,17 +34,18 @@ def _quotient(divisor: int, *sizes: int) -> int:
     return math.prod(sizes) // divisor
 
 
-def reshape(tile: Tile, shape: Sequence[Index]) -> Tile:
-    capacities = [(isinstance(size, Tile) and size._held.capacity) or static(size) for size in shape]
+def reshape(tile: Tile, *shape: Index | Sequence[Index]) -> Tile:
+    wanted = unpacked(shape)
+    capacities = [(isinstance(size, Tile) and size._held.capacity) or static(size) for size in wanted]
     if capacities.count(-1) > 1 or any(capacity < 1 and capacity != -1 for capacity in capacities):
         fail(f"a shape has positive sizes and perhaps one -1, not {capacities}")
-    sizes: list[Size] = [None] * len(shape)
+    sizes: list[Size] = [None] * len(wanted)
     if -1 in capacities:
         free, rest = capacities.index(-1), -math.prod(capacities)
         capacities[free] = max(math.prod(tile._capacities) // rest, 1)
     if tile._sizes == tile._capacities:
         sizes = list(capacities)
-    elif not any(isinstance(size, Tile) for size in shape) and -1 in shape:
+    elif not any(isinstance(size, Tile) for size in wanted) and -1 in wanted:
         sizes = list(capacities)
         sizes[free] = None
         if None not in tile._sizes:
@@ -52,12 +53,12 @@ def reshape(tile: Tile, shape: Sequence[Index]) -> Tile:
             sizes[free] = count if count.origins else count.value
     result = regrouped(tile, capacities, None)
     # At an edge the outermost axis is what gets shorter. NumPy's answer is another, unless that is the -1.
-    if any(isinstance(size, Tile) or size == -1 for size in shape):
+    if any(isinstance(size, Tile) or size == -1 for size in wanted):
         message = (
             "at an edge, this reshape would have {} on an axis where it asks for {}; "
             "put the -1, or the tile's own .shape, on the axis that gets shorter"
         )
-        for axis, size in enumerate(shape):
+        for axis, size in enumerate(wanted):
             if isinstance(size, Tile) or size != -1:
                 check(result.extent(axis) == size, message, result.extent(axis), size)
     return result._rearranged(result._value, sizes)

@@ -1,10 +1,11 @@
 """Runs of positions on one axis, which serve as slices and as the sizes of new tiles."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import kernwright
+from kernwright._casts import as_int
 from kernwright._core import DType, Value
 from kernwright._tile import Index, Size, Tile, bounds_of, check, form_of, known_of, static, term
 from kernwright._trace import current, fail, fix, tracer
@@ -38,7 +39,7 @@ def as_index(value: object) -> Index:
     if not isinstance(value, Tile):
         return static(value)
     form_of(value)
-    return kernwright._casts.as_int(value)
+    return as_int(value)
 
 
 def upto(capacity: Index, length: Index) -> Span:
@@ -48,16 +49,12 @@ def upto(capacity: Index, length: Index) -> Span:
 
 def _extreme(name: str, a: Index, b: Index) -> Index:
     if isinstance(a, Tile) or isinstance(b, Tile):
-        return kernwright._arithmetic.binary(name, a, b)
+        return Tile._binary(name, a, b)
     return min(a, b) if name == "min" else max(a, b)
 
 
-def least(a: Index, b: Index) -> Index:
-    return _extreme("min", a, b)
-
-
-def greatest(a: Index, b: Index) -> Index:
-    return _extreme("max", a, b)
+least = functools.partial(_extreme, "min")
+greatest = functools.partial(_extreme, "max")
 
 
 def as_spans(shape: ShapeLike) -> list[Span]:

@@ -1,15 +1,14 @@
-"""Tiles and scalars: what the tracer knows of each, and the methods that NumPy's arrays have."""
+"""Tiles and scalars, and what the tracer knows of each. _methods gives them NumPy's operators and methods."""
 
 import copy
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-import kernwright
 from kernwright._aliases import Memory, Slice
 from kernwright._core import DType, Value
 from kernwright._dtypes import INT, Type, Types, holder, limits, type_of_number
@@ -17,6 +16,11 @@ from kernwright._guards import Known, Origin
 from kernwright._linear import Linear, Unknown
 from kernwright._places import Place
 from kernwright._trace import Retrace, current, fail, fix, is_tracing, tracer, use_float64
+
+if TYPE_CHECKING:
+    from kernwright._methods import ArrayMethods, TileMethods
+else:
+    ArrayMethods = TileMethods = object
 
 Axes = int | Sequence[int] | None
 # An extent: a constant, or one that follows from the arguments, or one that only the running kernel knows.
@@ -64,51 +68,10 @@ class Unusable:
         fail(self.reason)
 
 
-def _operator(name: str, is_reflected: bool = False) -> Callable[[Any, "Operand"], "Tile"]:
-    def method(self: "Tile", other: "Operand") -> "Tile":
-        return kernwright._arithmetic.binary(name, *((other, self) if is_reflected else (self, other)))
-
-    return method
-
-
-class Array:
+class Array(ArrayMethods):
     """What tiles and tensors have in common. A tensor is loaded whole for these."""
 
     __array_ufunc__ = None
-
-    __add__, __radd__ = _operator("+"), _operator("+", True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
-    __mod__, __rmod__ = _operator("%"), _operator("%", True)
-    __pow__, __rpow__ = _operator("**"), _operator("**", True)
-    __and__, __rand__ = _operator("&"), _operator("&", True)
-    __or__, __ror__ = _operator("|"), _operator("|", True)
-    __xor__, __rxor__ = _operator("^"), _operator("^", True)
-    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
-    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
-    __lt__, __gt__ = _operator("<"), _operator("<", True)
-    __le__, __ge__ = _operator("<="), _operator("<=", True)
-    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
-
-    def __matmul__(self, other: "Operand") -> "Tile":
-        return kernwright.matmul(self, other)
-
-    def __rmatmul__(self, other: "Operand") -> "Tile":
-        return kernwright.matmul(other, self)
-
-    def __neg__(self) -> "Tile":
-        return kernwright._arithmetic.unary("-", self)
-
-    def __pos__(self) -> "Tile":
-        return kernwright._arithmetic.unary("+", self)
-
-    def __abs__(self) -> "Tile":
-        return kernwright._arithmetic.unary("abs", self)
-
-    def __invert__(self) -> "Tile":
-        return kernwright._arithmetic.unary("~", self)
 
     def __getitem__(self, key: object) -> "Tile":
         raise NotImplementedError
@@ -121,28 +84,10 @@ class Array:
     def size(self) -> "Index":
         return math.prod(self.shape)
 
-    def astype(self, dtype: object, mode: str | None = None, saturate: bool | None = None) -> "Tile":
-        """`mode` is rint, round, floor, ceil, trunc, odd or hybrid."""
-        return kernwright._casts.cast(self, dtype, mode, saturate)
-
-    to = astype
-
-    def view(self, dtype: object) -> "Tile":
-        """The same bits as another type of the same size."""
-        tile = as_tile(self)
-        if tile.ndim and holder(tile._types) is DType.float64:
-            use_float64()
-        bits = tracer().bitcast(tile._value, kernwright._casts.named_type(dtype, not tile.ndim).dtype)
-        return Tile.of(bits, sizes=tile._sizes)._as_view_of(tile)
-
     def copy(self) -> "Tile":
         """It shares memory with nothing, so it can be changed in place, and outlasts a store."""
         tile = as_tile(self)
         return Tile.of(tile._value, tile._types, tile._sizes) if tile._buffers() else tile
-
-    def item(self) -> "Tile":
-        """Its one element, as a Python number."""
-        return kernwright._casts.as_python(as_tile(self).reshape())
 
     def ravel(self) -> "Tile":
         return as_tile(self).reshape(-1)
@@ -166,50 +111,11 @@ class Array:
         """With the last two axes swapped."""
         return self.transpose(*range(as_tile(self).ndim - 2), -1, -2)
 
-    def clip(self, min: "Operand | None" = None, max: "Operand | None" = None) -> "Tile":
-        return kernwright.clip(self, min, max)
-
-    def dot(self, other: "Operand") -> "Tile":
-        return kernwright._numpy.dot(self, other)
-
     def swapaxes(self, first: int, second: int) -> "Tile":
         order = list(range(as_tile(self).ndim))
         first, second = checked_axis(first, len(order)), checked_axis(second, len(order))
         order[first], order[second] = second, first
         return self.transpose(order)
-
-    def sum(self, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> "Tile":
-        return kernwright.sum(self, axis, keepdims, dtype=dtype)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.mean(self, axis, keepdims)
-
-    def var(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright._reductions.var(self, axis, keepdims)
-
-    def std(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.sqrt(self.var(axis, keepdims))
-
-    def max(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.max(self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.min(self, axis, keepdims)
-
-    def any(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.any(self, axis, keepdims)
-
-    def all(self, axis: Axes = None, keepdims: bool = False) -> "Tile":
-        return kernwright.all(self, axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tile":
-        return kernwright.argmax(self, axis, keepdims)
-
-    def argmin(self, axis: int | None = None, keepdims: bool = False) -> "Tile":
-        return kernwright.argmin(self, axis, keepdims)
-
-    def cumsum(self, axis: int | None = None, *, dtype: object = None) -> "Tile":
-        return kernwright.cumsum(self, axis, dtype=dtype)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         fail("this function of NumPy cannot take a tile or a tensor; use the one of kernwright")
@@ -223,7 +129,7 @@ class Array:
         return (self[position] for position in range(len(self)))
 
 
-class Tile(Array):
+class Tile(Array, TileMethods):
     """A value of a kernel. Each axis has a static capacity and a run-time extent. A scalar has no axes."""
 
     def __init__(self, state: State | Unusable) -> None:
@@ -366,15 +272,6 @@ class Tile(Array):
             fail("bit_length() takes constants, sizes and scalar arguments, but not this run-time value")
         return computed_by_launch(int.bit_length, self)
 
-    def reshape(self, *shape: "Index | Sequence[Index]") -> "Tile":
-        return kernwright._shapes.reshape(self, unpacked(shape))
-
-    def __getitem__(self, key: object) -> "Tile":
-        return kernwright._indexing.index_tile(self, key)
-
-    def __setitem__(self, key: object, value: "Operand") -> None:
-        kernwright._indexing.assign_to_tile(self, key, value)
-
     def _as_constant(self, advice: str) -> int:
         state = self._used
         if state.known:
@@ -490,7 +387,7 @@ def as_operand(value: object) -> Any:
     if value is None or isinstance(value, str):
         raise TypeError(f"a number or a tile is needed here, not {value!r}")
     if isinstance(value, list | tuple) and value:
-        return kernwright.stack(value)
+        return Tile._stack(value)
     if isinstance(value, np.ndarray) and 0 < value.size <= _MOST_CONSTANTS:
         if value.ndim and value.dtype == np.float64:
             use_float64()
@@ -505,13 +402,25 @@ def types_of(operand: object) -> Types:
     return operand._types if isinstance(operand, Tile) else frozenset([type_of_number(operand) or INT])
 
 
+def constant(number: Any, dtype: DType, advice: str = "convert it to a float") -> Value:
+    """A number must fit an integer type."""
+    if dtype.is_float:
+        return tracer().cast(tracer().full(DType.float64, [], float(number)), dtype)
+    whole = bool(number) if dtype is DType.boolean else int(number)
+    if not limits(dtype)[0] <= whole <= limits(dtype)[1]:
+        raise OverflowError(f"{number} does not fit {dtype}; {advice}")
+    if whole > limits(DType.int64)[1]:  # the tracer takes int64, whose bits the cast keeps
+        return tracer().cast(tracer().full(DType.int64, [], whole - 2**64), dtype)
+    return tracer().full(dtype, [], whole)
+
+
 def as_tile(value: object) -> Tile:
     operand = as_operand(value)
     if isinstance(operand, Tile):
         return operand
     types = types_of(operand)
     bounds = None if holder(types).is_float else (int(operand), int(operand))
-    return Tile.of(kernwright._casts.converted(operand, holder(types)), types, bounds=bounds)
+    return Tile.of(constant(operand, holder(types)), types, bounds=bounds)
 
 
 def term(value: object) -> Value | float:

@@ -1,15 +1,15 @@
 """Golden data, comparison and tiling plans."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from kernwright import _core
 from kernwright._arrays import Array, to_host
 from kernwright._core import Plan, Tensor
 from kernwright._errors import Error
+from kernwright._results import Comparison
 from kernwright._settings import assignments
 
 Path = str | os.PathLike[str]
@@ -65,22 +65,6 @@ def golden(
     return read_golden(folder)
 
 
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    """It is true if the comparison passed, and prints as the command's table."""
-
-    passed: bool
-    # For each output, the fields of `kernwright compare --json`.
-    outputs: dict[str, dict[str, Any]]
-    table: str
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        return self.table
-
-
 def compare(
     got: Array | Mapping[str, Array] | Path, want: Array | Path, *, atol: float | None = None, rtol: float | None = None
 ) -> Comparison:
@@ -90,11 +74,9 @@ def compare(
     elif isinstance(got, str | os.PathLike):
         report = _core.compare_files(os.fspath(got), os.fspath(want), atol, rtol)
     else:
-        named = got if isinstance(got, Mapping) else {"": got}
-        report = _core.compare_with_folder(
-            {name: to_host(array) for name, array in named.items()}, os.fspath(want), atol, rtol
-        )
-    return Comparison(report.passed, json.loads(report.json)["outputs"], report.table)
+        named = {name: to_host(array) for name, array in (got if isinstance(got, Mapping) else {"": got}).items()}
+        report = _core.compare_with_folder(named, os.fspath(want), atol, rtol)
+    return report  # type: ignore[no-any-return]
 
 
 def plan(

@@ -23,11 +23,11 @@ void Access::add(const Array& array, bool is_written) {
   const nb::handle history = loan != nullptr ? nb::handle(loan->history) : nb::handle();
   if (!tensor && !history) return;
   if (!modes_) modes_ = torch_modes();
-  if (modes_->forward && tensor) require_no_tangent(tensor);
+  if (modes_->forward && tensor) refuse_if("objection_to_tangent", tensor);
   if (!modes_->backward) return;
   if (history) sources_.push_back(nb::borrow(history));
   if (!tensor || !requires_grad(tensor)) return;
-  if (is_written) require_writable_with_gradient(tensor);
+  if (is_written) refuse_if("objection_to_write", tensor);
   sources_.push_back(nb::borrow(tensor));
 }
 

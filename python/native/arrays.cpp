@@ -77,7 +77,7 @@ Tensor from_torch(nb::handle tensor, std::optional<DType> dtype) {
   require_plain_tensor(tensor);
   std::optional<Tensor> view = dtype ? std::nullopt : view_through_exchange(tensor);
   if (!view) {
-    require_dense_tensor(tensor);
+    refuse_if("objection_to_layout", tensor);  // a tensor that the exchange took is dense
     const int device = nb::cast<bool>(tensor.attr(is_cpu)) ? -1 : gpu_of(tensor);
     view = TensorAccess::on_device(
         Tensor::view(PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr()), dtype ? *dtype : dtype_of(tensor),
@@ -119,10 +119,6 @@ Tensor from_numpy(nb::handle array, std::optional<DType> given) {
   const bool writable = (fields.flags & ArrayInterface::kWritable) != 0 ||
                         (fields.flags == 0 && nb::cast<bool>(array.attr("flags").attr("writeable")));
   return view(fields.data, writable, dtype, {fields.shape, fields.shape + fields.rank}, std::move(strides));
-}
-
-nb::dlpack::dtype type_with_code(Code code, DType dtype) {
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
 template <typename Imported>
@@ -220,9 +216,10 @@ Array as_nz(Array& storage, const Shape& shape) {
 
 }  // namespace
 
-std::optional<nb::dlpack::dtype> dlpack_type(DType dtype) {
+nb::dlpack::dtype dlpack_type(DType dtype) {
   const int code = info_of(dtype).dlpack;
-  return code < 0 ? std::nullopt : std::optional(type_with_code(static_cast<Code>(code), dtype));
+  return {static_cast<uint8_t>(code < 0 ? static_cast<int>(Code::UInt) : code),
+          static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
 nb::dlpack::device dlpack_device(const Tensor& tensor) {
@@ -231,13 +228,9 @@ nb::dlpack::device dlpack_device(const Tensor& tensor) {
 }
 
 std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type) {
-  static const auto types = [] {
-    std::array<std::optional<nb::dlpack::dtype>, kAllDTypes.size()> all;
-    std::ranges::transform(kAllDTypes, all.begin(), dlpack_type);
-    return all;
-  }();
-  const auto* found = std::find(types.begin(), types.end(), type);
-  return found == types.end() ? std::nullopt : std::optional(kAllDTypes[found - types.begin()]);
+  for (const DTypeInfo& info : kDTypeTable)
+    if (info.dlpack == type.code && 8 * info.bytes == type.bits && type.lanes == 1) return info.dtype;
+  return std::nullopt;
 }
 
 bool is_numpy_array(nb::handle object) {
@@ -250,7 +243,8 @@ nb::object to_numpy(Array source) {
   const DType dtype = source.tensor.dtype();
   const bool is_numpys_own = dtype != bf16 && !is_float8(dtype);
   nb::object array = exported<nb::numpy>(
-      nb::cast(std::move(source)), is_numpys_own ? dlpack_type(dtype).value() : type_with_code(Code::UInt, dtype));
+      nb::cast(std::move(source)),
+      dlpack_type(is_numpys_own ? dtype : integer_type(bits_of(dtype), TypeKind::unsigned_integer)));
   if (is_numpys_own || dtype == hif8) return array;
   static std::array<nb::handle, kAllDTypes.size()> types;
   nb::handle& type = types.at(static_cast<size_t>(dtype));
@@ -292,15 +286,13 @@ void bind_arrays(nb::module_& module) {
            })
       .def("__dlpack__", [](nb::handle self, const nb::kwargs& options) {
         const Tensor& tensor = nb::cast<const Array&>(self).tensor;
-        const DType dtype = tensor.dtype();
         if (const Loan* loan = loan_of(nb::cast<const Array&>(self).owner); loan != nullptr && loan->gradient_source())
           fail("DLPack would lose this tensor's need of a gradient; use torch.no_grad(), or detach what it came from");
         if (tensor.cuda_device() >= 0) {  // whichever stream the taker names, it finds the tensor finished
           cuda::synchronise(tensor.cuda_device());
           options.attr("pop")("stream", nb::none());
         }
-        return exported<nb::array_api>(self, dlpack_type(dtype).value_or(type_with_code(Code::UInt, dtype)))
-            .attr("__dlpack__")(**options);
+        return exported<nb::array_api>(self, dlpack_type(tensor.dtype())).attr("__dlpack__")(**options);
       });
   module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
   module.def("zeros_like", [](const Array& model, DType dtype) {

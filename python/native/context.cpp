@@ -1,7 +1,6 @@
 // kw.Context, and the options of a kernel or of an operator's call.
 #include "kernwright/context.h"
 
-#include <nanobind/operators.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -53,7 +52,12 @@ void bind_context(nb::module_& module) {
       .def("__init__", &make_context, nb::kw_only(), unset("backend"), unset("tuned"), unset("cache_dir"),
            unset("cache_mib"), unset("perf"), unset("verify"), unset("max_programs"), unset("max_binaries"),
            unset("max_calls"))
-      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression): nanobind's spelling of __eq__
+      .def(
+          "__eq__",
+          [](const Context& self, nb::handle other) {
+            return nb::isinstance<Context>(other) && self == nb::cast<const Context&>(other);
+          },
+          nb::arg("other").none());
   module.def("default_context", &default_context, "The context of calls that name none.");
   module.def("set_default_context", &set_default_context, nb::arg("context"), "For every thread and every kernel.");
   const nb::class_<Options> options(module, "Options");

@@ -42,11 +42,9 @@ void bind_copies(nb::module_& module) {
         [&](const Tensor& from, const Options& on) { return to_cuda(from, device, on.stream); }, device);
   });
   module.def("to_host", [](const Array& x) -> OwnTensor {
-    return x.tensor.cuda_device() < 0
-               ? nb::find(x)
-               : copy_of(
-                     "to_host", nb::none(), x,
-                     [](const Tensor& from, const Options& on) { return to_host(from, on.stream); });
+    if (x.tensor.cuda_device() < 0) return nb::find(x);
+    return copy_of("to_host", nb::none(), x,
+                   [](const Tensor& from, const Options& on) { return to_host(from, on.stream); });
   });
   // For a tensor of our own that a kernel has filled.
   module.def("like", [](std::string_view name, nb::handle model, const Array& filled) {

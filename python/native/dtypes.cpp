@@ -44,8 +44,6 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro("kind", [](DType dtype) -> nb::object { return numpy_dtype(dtype).attr("kind"); })
       .def_prop_ro("type", [](DType dtype) -> nb::object { return numpy_dtype(dtype).attr("type"); })
       .def("__eq__", &is_same_dtype, nb::arg("other").none())
-      .def(
-          "__ne__", [](DType dtype, nb::handle other) { return !is_same_dtype(dtype, other); }, nb::arg("other").none())
       .def("__hash__", [](DType dtype) { return hashes.at(dtype); })
       .def("__str__", [](DType dtype) { return std::string(name_of(dtype)); });
   module.def("casts_exactly", &casts_exactly);

@@ -116,14 +116,6 @@ bool share_memory(const Array& a, const Array& b) {
   return nb::cast<bool>(nb::module_::import_("numpy").attr("shares_memory")(to_numpy(a), to_numpy(b)));
 }
 
-/// What Python is told of an argument, to trace a kernel for it.
-struct Description {
-  Kind kind;
-  nb::object value;
-  DType dtype;
-  Shape shape;
-};
-
 class Launcher {
  public:
   Launcher(std::string name, nb::tuple parameters, nb::dict defaults, Options options)
@@ -169,16 +161,15 @@ class Launcher {
     return without_gil([&] { return emit(named_for.backend, kernel, {named_for.target, layouts}, stage).code; });
   }
 
-  static Tuning tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
-    return with_program(self, positional, named, [](const Program& program, const std::vector<Argument>& arguments) {
-      return program.tune(arguments);
-    });
+  static nb::any tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
+    const Tuning it = with_program<Tuning>(self, positional, named,
+                                           [](auto& program, auto& arguments) { return program.tune(arguments); });
+    return make_result("Tuning", it.usual_us, it.tuned_us, it.choices);
   }
 
   static std::string explain(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
-    return with_program(self, positional, named, [](const Program& program, const std::vector<Argument>& arguments) {
-      return Explanation(program, arguments).text();
-    });
+    return with_program<std::string>(
+        self, positional, named, [](auto& program, auto& arguments) { return Explanation(program, arguments).text(); });
   }
 
   /// Lets Python's collector see the cycle from a kernel through the globals that its guards read.
@@ -192,11 +183,9 @@ class Launcher {
   void clear() { known_.reset(); }
 
  private:
-  template <typename Action>
-  static std::invoke_result_t<Action, Program, std::vector<Argument>> with_program(nb::handle self,
-                                                                                   const nb::tuple& positional,
-                                                                                   const nb::dict& named,
-                                                                                   const Action& action) {
+  template <typename Result>
+  static Result with_program(nb::handle self, const nb::tuple& positional, const nb::dict& named,
+                             Result (*action)(const Program&, const std::vector<Argument>&)) {
     auto& launcher = nb::cast<Launcher&>(self);
     const std::vector<Actual> actuals = launcher.bind(positional, named);
     const Match match = launcher.match(self, actuals);
@@ -282,17 +271,20 @@ class Launcher {
     const nb::object scalars = run_guards(*made, actuals);
     if (!PyTuple_Check(scalars.ptr()))
       fail("{}: what is read here changes each time it is read; pass it as an argument",
-           nb::str(made->traced.attr("lines")[scalars]).c_str());
+           nb::cast<std::string>(made->traced.attr("lines")[scalars].attr("__str__")()));
     known->add(made);
     return {made, arguments(*made, actuals, scalars)};
   }
 
   Specialisation specialise(nb::handle self, const std::vector<Actual>& actuals, const Specialisations& known) const {
-    std::vector<Description> described;
+    nb::list described;  // as the fields of Description, in _kernel.py
+    std::vector<Expected> parameters;
     for (const Actual& actual : actuals) {
       const Tensor* tensor = actual.sample();
-      described.push_back({actual.kind, actual.object, tensor != nullptr ? tensor->dtype() : f32,
-                           tensor != nullptr ? tensor->shape() : Shape()});
+      parameters.push_back({actual.kind, tensor != nullptr ? tensor->dtype() : f32});
+      described.append(tensor == nullptr ? nb::make_tuple(actual.object)
+                                         : nb::make_tuple(actual.object, tensor->dtype(), tensor->shape(),
+                                                          actual.kind == Kind::tensors));
     }
     nb::object last_alike = nb::none();
     for (const auto& other : known.all)
@@ -300,10 +292,8 @@ class Launcher {
     const nb::object traced = self.attr("_trace")(described, last_alike);
     const auto kernel = nb::cast<Kernel>(traced.attr("kernel"));
     const ir::Kernel& ir = KernelAccess::ir(kernel);
-    std::vector<Expected> parameters;
     auto next = ir.parameters.begin();
-    for (size_t i = 0; i < actuals.size(); ++i) {
-      Expected& expected = parameters.emplace_back(Expected{actuals[i].kind, described[i].dtype});
+    for (Expected& expected : parameters) {
       if (expected.kind == Kind::other) continue;
       const ir::TensorInfo& info = ir.tensors[next++->tensor];
       expected.is_written = !is_read_only(info.role);
@@ -335,30 +325,12 @@ class Launcher {
 }  // namespace
 
 void bind_launcher(nb::module_& module) {
-  nb::enum_<Kind>(module, "Kind")
-      .value("tensor", Kind::tensor)
-      .value("tensors", Kind::tensors)
-      .value("other", Kind::other);
-  nb::class_<Description>(module, "Description")
-      .def_ro("kind", &Description::kind)
-      .def_ro("value", &Description::value)
-      .def_ro("dtype", &Description::dtype)
-      .def_ro("shape", &Description::shape);
-
   nb::class_<Launcher>(module, "Launcher", collected<Launcher>())
       .def(nb::init<std::string, nb::tuple, nb::dict, Options>())
       .def("__call__", &Launcher::call)
       .def("_show", &Launcher::show)
       .def("_tune", &Launcher::tune)
       .def("_explain", &Launcher::explain);
-  nb::class_<Tuning>(module, "Tuning", "What Kernel.tune found.")
-      .def_ro("usual_us", &Tuning::usual_us)
-      .def_ro("tuned_us", &Tuning::tuned_us)
-      .def_ro("choices", &Tuning::choices)
-      .def("__repr__", [](const Tuning& it) {
-        return fmt::format("{:.1f} us, and {:.1f} us with {}", it.usual_us, it.tuned_us,
-                           it.choices.empty() ? "nothing changed" : it.choices);
-      });
 }
 
 }  // namespace kw::python

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/typing.h>
 
 #include <array>
 #include <map>
@@ -48,13 +49,21 @@ inline NamedTensors tensors_of(const Arrays& arrays) {
 /// The memory of a PyTorch tensor, a NumPy array, an Array or anything with DLPack, without a copy. Nothing for an
 /// object of another kind. A call that launches anything on it then tells an Access.
 std::optional<Array> borrow_array(nb::handle object);
-std::optional<nb::dlpack::dtype> dlpack_type(DType dtype);
+/// A type that DLPack lacks goes as its codes, which are unsigned integers.
+nb::dlpack::dtype dlpack_type(DType dtype);
 nb::dlpack::device dlpack_device(const Tensor& tensor);
 std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type);
 
 bool is_numpy_array(nb::handle object);
 /// The same memory. HiFloat8 comes as its codes.
 nb::object to_numpy(Array source);
+
+/// An instance of one of the dataclasses of kernwright._results, from its fields in order.
+template <typename... Fields>
+nb::any make_result(const char* name, const Fields&... fields) {
+  const nb::object type = nb::module_::import_("kernwright._results").attr(name);
+  return nb::borrow<nb::any>(type(fields...));
+}
 
 /// Runs Python's signal handlers, and throws what they raise.
 void handle_signals();

@@ -9,10 +9,8 @@ bool is_torch_tensor(nb::handle object);
 /// PyTorch's current stream for a GPU. Nothing for -1, or if PyTorch has not used a GPU.
 std::optional<void*> torch_stream(int device);
 
-// Between them these refuse any tensor whose memory does not simply hold its values.
+// With objection_to_layout, these refuse any tensor whose memory does not simply hold its values.
 void require_plain_tensor(nb::handle tensor);
-/// Slower, and implied by a view_through_exchange.
-void require_dense_tensor(nb::handle tensor);
 void require_within_storage(nb::handle tensor, const Tensor& view);
 
 /// Nothing if this PyTorch or this tensor has no quick way.
@@ -34,11 +32,11 @@ struct TorchModes {
 TorchModes torch_modes();
 bool is_grad_enabled();
 bool requires_grad(nb::handle tensor);
-void require_no_tangent(nb::handle tensor);
-void require_writable_with_gradient(nb::handle tensor);
 void increment_version(nb::handle tensor);
 
 /// A function of kernwright._autograd.
 nb::object torch_helper(const char* name);
+/// Asks one of its objections, which give a cause or None.
+void refuse_if(const char* objection, nb::handle tensor = {});
 
 }  // namespace kw::python

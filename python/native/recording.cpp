@@ -1,5 +1,7 @@
 #include "kernwright/recording.h"
 
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -47,7 +49,8 @@ class Recorded {
     if (needs_access_) {
       for (const Use& use : uses_)
         if (!use.is_written) check_and_add(use, access);
-      const nb::object edges = access.gradient_sources().empty() ? nb::object() : gradient_edges(access);
+      const std::vector<nb::object>& sources = access.gradient_sources();
+      const nb::object edges = sources.empty() ? nb::object() : torch_helper("gradient_edges")(sources);
       for (const Use& use : uses_)
         if (use.is_written) check_and_add(use, access);
       // Or the graph would grow with every replay of a model whose weights require gradients.
@@ -92,12 +95,6 @@ class Recorded {
       fail("a replay: a {} tensor of shape {}: {}", name_of(use.array.tensor.dtype()),
            to_string(use.array.tensor.shape()), error.what());
     }
-  }
-
-  static nb::object gradient_edges(const Access& access) {
-    nb::list sources;
-    for (const nb::object& source : access.gradient_sources()) sources.append(source);
-    return torch_helper("gradient_edges")(sources);
   }
 
   bool have_histories() const {

@@ -42,61 +42,47 @@ std::vector<golden::Pair> pairs_with_folder(const Arrays& got, const std::string
   return pairs;
 }
 
+template <typename ReadPairs>
+nb::any compare(const golden::Comparison& limits, const ReadPairs& read_pairs) {
+  const golden::Report report = without_gil([&] { return golden::compare(read_pairs(), limits); });
+  const nb::object fields = nb::module_::import_("json").attr("loads")(report.json);
+  return make_result("Comparison", report.passed, nb::object(fields["outputs"]), report.table);
+}
+
 void bind_golden(nb::module_& module) {
-  using golden::Report;
   using Limit = std::optional<double>;
-  const auto limits = std::pair(nb::arg("atol").none(), nb::arg("rtol").none());
-  nb::class_<Report>(module, "Report")
-      .def_ro("passed", &Report::passed)
-      .def_ro("table", &Report::table)
-      .def_ro("json", &Report::json);
   module.def("case_names", [] {
     Strings names;
     for (const golden::NamedCase& named : golden::named_cases()) names.push_back(named.name);
     return names;
   });
-  module.def(
-      "write_golden",
-      [](const std::string& subject, const Strings& assignments, uint64_t seed, const std::string& format,
-         const std::string& folder, const std::optional<std::string>& inputs_path,
-         const std::optional<Arrays>& inputs) {
-        golden::Request request{subject, assignments, seed, golden::file_format("file." + format)};
-        if (inputs_path) request.inputs = std::filesystem::path(*inputs_path);
-        if (inputs) request.inputs = tensors_of(*inputs);
-        without_gil([&] { golden::generate(request, folder); });
-      },
-      nb::arg("subject"), nb::arg("assignments"), nb::arg("seed"), nb::arg("format"), nb::arg("folder"),
-      nb::arg("inputs_path").none(), nb::arg("inputs").none());
+  module.def("write_golden", [](const std::string& subject, const Strings& assignments, uint64_t seed,
+                                const std::string& format, const std::string& folder,
+                                const std::optional<std::string>& inputs_path, const std::optional<Arrays>& inputs) {
+    golden::Request request{subject, assignments, seed, golden::file_format("file." + format)};
+    if (inputs_path) request.inputs = std::filesystem::path(*inputs_path);
+    if (inputs) request.inputs = tensors_of(*inputs);
+    without_gil([&] { golden::generate(request, folder); });
+  });
   module.def("read_golden", &read_golden);
-  module.def(
-      "compare_files",
-      [](const std::string& got, const std::string& wanted, Limit atol, Limit rtol) {
-        return without_gil([&] { return golden::compare(golden::read_pairs(got, wanted), {atol, rtol}); });
-      },
-      nb::arg("got"), nb::arg("wanted"), limits.first, limits.second);
-  module.def(
-      "compare_with_folder",
-      [](const Arrays& got, const std::string& folder, Limit atol, Limit rtol) {
-        return without_gil([&] { return golden::compare(pairs_with_folder(got, folder), {atol, rtol}); });
-      },
-      nb::arg("got"), nb::arg("folder"), limits.first, limits.second);
-  module.def(
-      "compare_arrays",
-      [](const Array& got, const Array& wanted, Limit atol, Limit rtol) {
-        return without_gil([&] {
-          return golden::compare({checked(golden::plain_pair("result", got.tensor, wanted.tensor))}, {atol, rtol});
-        });
-      },
-      nb::arg("got"), nb::arg("wanted"), limits.first, limits.second);
+  module.def("compare_files", [](const std::string& got, const std::string& wanted, Limit atol, Limit rtol) {
+    return compare({atol, rtol}, [&] { return golden::read_pairs(got, wanted); });
+  });
+  module.def("compare_with_folder", [](const Arrays& got, const std::string& folder, Limit atol, Limit rtol) {
+    return compare({atol, rtol}, [&] { return pairs_with_folder(got, folder); });
+  });
+  module.def("compare_arrays", [](const Array& got, const Array& wanted, Limit atol, Limit rtol) {
+    return compare({atol, rtol},
+                   [&] { return std::vector{checked(golden::plain_pair("result", got.tensor, wanted.tensor))}; });
+  });
+}
+
+nb::any summary_of(const Plan& plan) {
+  const PlanSummary it = plan.summary();
+  return make_result("PlanSummary", it.cores_used, it.busiest, it.balance, it.most_loads, it.buffer_fill);
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<PlanSummary>(module, "PlanSummary")
-      .def_ro("cores_used", &PlanSummary::cores_used)
-      .def_ro("busiest", &PlanSummary::busiest)
-      .def_ro("balance", &PlanSummary::balance)
-      .def_ro("most_loads", &PlanSummary::most_loads)
-      .def_ro("buffer_fill", &PlanSummary::buffer_fill);
   nb::class_<Plan>(module, "Plan", "A tiling record, and the job that it is for.")
       .def(
           "field", [](const Plan& plan, const std::string& name) { return plan.field(name); },
@@ -115,7 +101,7 @@ void bind_plans(nb::module_& module) {
       .def("json", &Plan::json)
       .def("header", &Plan::header)
       .def("svg", &Plan::svg)
-      .def("summary", &Plan::summary)
+      .def("summary", &summary_of)
       .def("problems", &Plan::problems, "Gaps, overlaps and overflows.")
       .def("execute", &Plan::execute, nb::arg("seed") = 0, nb::call_guard<nb::gil_scoped_release>(),
            "The same, after also running the plan on random data.");
@@ -125,11 +111,11 @@ void bind_plans(nb::module_& module) {
   });
 }
 
-int run_command(const std::vector<nb::bytes>& words) {
+int run_command(const std::vector<nb::bytes>& arguments) {
   Strings copies;
-  for (const nb::bytes& word : words) copies.emplace_back(word.c_str(), word.size());
+  for (const nb::bytes& each : arguments) copies.emplace_back(each.c_str(), each.size());
   std::vector<char*> argv;
-  for (std::string& word : copies) argv.push_back(word.data());
+  for (std::string& each : copies) argv.push_back(each.data());
   return cli::run_kernwright(static_cast<int>(argv.size()), argv.data());
 }
 

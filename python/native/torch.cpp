@@ -71,16 +71,14 @@ const TorchApi& torch_api(nb::handle sample = {}) {
   return *api;
 }
 
-/// Asks one of the helpers that give a cause, or None.
-template <typename... Arguments>
-void refuse_if(const char* objection, const Arguments&... arguments) {
-  const nb::object cause = torch_helper(objection)(arguments...);
-  if (!cause.is_none()) fail("{}", nb::str(cause).c_str());
-}
-
 }  // namespace
 
 nb::object torch_helper(const char* name) { return torch_api().helpers.attr(name); }
+
+void refuse_if(const char* objection, nb::handle tensor) {
+  const nb::object cause = tensor ? torch_helper(objection)(tensor) : torch_helper(objection)();
+  if (!cause.is_none()) fail("{}", nb::str(cause).c_str());
+}
 
 void require_plain_tensor(nb::handle tensor) {
   const TorchApi& api = torch_api(tensor);
@@ -89,8 +87,6 @@ void require_plain_tensor(nb::handle tensor) {
   if (api.shortcuts ? api.shortcuts->is_neg(tensor) : nb::cast<bool>(tensor.attr("is_neg")()))
     fail("its memory holds its negation; call resolve_neg() first");
 }
-
-void require_dense_tensor(nb::handle tensor) { refuse_if("objection_to_layout", tensor); }
 
 void require_within_storage(nb::handle tensor, const Tensor& view) {
   if (view.count() == 0) return;
@@ -125,8 +121,6 @@ bool requires_grad(nb::handle tensor) {
   return api.shortcuts ? api.shortcuts->requires_grad(tensor) : nb::cast<bool>(tensor.attr("requires_grad"));
 }
 
-void require_no_tangent(nb::handle tensor) { refuse_if("objection_to_tangent", tensor); }
-void require_writable_with_gradient(nb::handle tensor) { refuse_if("objection_to_write", tensor); }
 void increment_version(nb::handle tensor) { torch_api().increment_version(tensor); }
 
 std::optional<Tensor> view_through_exchange(nb::handle tensor) {
@@ -158,7 +152,7 @@ std::optional<void*> torch_stream(int device) {
 nb::object to_torch(Tensor tensor) {
   const ExchangeApi* api = exchange_api(torch_api().tensor_type);
   if (api == nullptr) return torch_api().torch.attr("from_dlpack")(Array{std::move(tensor)});
-  const nb::dlpack::dtype type = dlpack_type(tensor.dtype()).value_or(nb::dlpack::dtype());
+  const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
   struct Held {
     Tensor tensor;
     ManagedTensor managed{};

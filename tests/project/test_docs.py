@@ -114,8 +114,9 @@ def names_in_code(text):
 
 def test_the_python_reference_names_everything():
     page = prose(DOCS / "python-api.md")
-    assert set(re.findall(r"`kw\.(\w+)", page)) == set(kw.__all__)
-    classes = [each for name in kw.__all__ if inspect.isclass(each := getattr(kw, name))]
+    public = {name for name in dir(kw) if name[0] != "_"}
+    assert set(re.findall(r"`kw\.(\w+)", page)) == public
+    classes = [each for name in public if inspect.isclass(each := getattr(kw, name))]
     members = {name for each in classes if not issubclass(each, Exception) for name in dir(each) if name[0] != "_"}
     assert members - names_in_code(page) == {"of"}  # Tile.of is the tracer's constructor
 
@@ -125,8 +126,8 @@ def test_the_python_reference_has_the_real_parameters():
     assert len(calls) > 50
     for owner, name, parameters in calls:
         function = getattr(getattr(kw, owner) if owner else kw, name)
-        if inspect.isfunction(function) or inspect.isclass(function):  # a native function has no signature
-            real = [each for each in inspect.signature(function).parameters if each != "self"]
+        if function.__module__ != "kernwright._core":  # what is native has no signature
+            real = list(inspect.signature(function).parameters)[bool(owner) :]  # a method's first is its object
             assert re.findall(r"(?:^|, )\**(\w+)", parameters) == real, name
 
 
