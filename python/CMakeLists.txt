@@ -34,6 +34,7 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS kernwright_python RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION kernwright COMPONENT python)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kernwright/ops.pyi DESTINATION kernwright COMPONENT python)
   # These are missing on many systems, or differ in version.
   install(RUNTIME_DEPENDENCY_SET libraries DESTINATION kernwright COMPONENT python
     PRE_INCLUDE_REGEXES "^lib(cpuinfo|fmt|csv|yaml-cpp)[.]" PRE_EXCLUDE_REGEXES ".*")

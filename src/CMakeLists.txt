@@ -44,10 +44,23 @@ set(prelude instructions casts maps vectors lines matmul grid)
 list(TRANSFORM prelude REPLACE ".+" "backend/cuda/device/\\0.cuh")
 embed(cuda_prelude.h kCudaPrelude runtime/cuda/frame.h ${prelude})
 
-add_layer(ops FOLDERS ops USES compiler)
+add_layer(operators FOLDERS ops EXCLUDE "^ops/generate/" USES compiler)
+# kernwright::ops is those with kernwright/library.h. That and Python's stubs are written from their definitions.
+add_executable(kernwright_declare_ops ops/generate/main.cpp)
+target_link_libraries(kernwright_declare_ops PRIVATE kernwright_operators kernwright_private_headers)
+set(library_header ${PROJECT_BINARY_DIR}/include/kernwright/library.h)
+set(stubs ${PROJECT_BINARY_DIR}/python/kernwright/ops.pyi)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/kernwright ${PROJECT_BINARY_DIR}/python/kernwright)
+add_custom_command(OUTPUT ${library_header} ${stubs} COMMAND kernwright_declare_ops ${library_header} ${stubs}
+                   DEPENDS kernwright_declare_ops)
+add_library(kernwright_ops INTERFACE ${library_header})
+add_library(kernwright::ops ALIAS kernwright_ops)
+set_target_properties(kernwright_ops PROPERTIES EXPORT_NAME ops)
+target_include_directories(kernwright_ops INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+target_link_libraries(kernwright_ops INTERFACE kernwright_operators)
 
-add_layer(data FOLDERS io golden tiling USES ops)
-target_link_libraries(kernwright_data PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+add_layer(data FOLDERS io golden tiling USES operators)
+target_link_libraries(kernwright_data INTERFACE kernwright_ops PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(KERNWRIGHT_PERFDB)
   add_layer(perfdb FOLDERS perfdb USES data)
@@ -59,7 +72,8 @@ if(KERNWRIGHT_PERFDB)
 endif()
 
 # For our own programs, which may see past the public headers.
+get_property(layers GLOBAL PROPERTY KERNWRIGHT_LAYERS)
 add_library(kernwright_internals INTERFACE)
-target_link_libraries(kernwright_internals INTERFACE kernwright kernwright_private_headers nlohmann_json::nlohmann_json)
+target_link_libraries(kernwright_internals INTERFACE ${layers} kernwright_private_headers nlohmann_json::nlohmann_json)
 
 add_subdirectory(cli)

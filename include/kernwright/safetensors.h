@@ -1,14 +1,11 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include "kernwright/tensor.h"
 
 namespace kw {
-
-using NamedTensors = std::map<std::string, Tensor>;
 
 /// Of every tensor in the file, whatever its type.
 std::vector<std::string> safetensors_names(const std::string& path);

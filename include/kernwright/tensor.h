@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 
 #include "kernwright/dtype.h"
 
@@ -65,5 +67,7 @@ class Tensor {
   int cuda_device_ = -1;
   std::shared_ptr<void> owner_;
 };
+
+using NamedTensors = std::map<std::string, Tensor>;
 
 }  // namespace kw

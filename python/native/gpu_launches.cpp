@@ -69,9 +69,10 @@ nb::dict described(const ops::Call& step, const TargetInfo& target) {
 void bind_gpu_launches(nb::module_& module) {
   module.def("gpu_launches", [](const ops::Operator& op, const Arrays& inputs, const std::vector<std::string>& settings,
                                 const std::string& architecture) {
-    const ops::Call call = op.prepare(tensors_of(inputs), op.example_settings(settings));
+    const TargetInfo target = nvidia_target(architecture);
+    const ops::Call call = op.prepare(tensors_of(inputs), op.example_settings(settings), target);
     std::vector<nb::dict> launches;
-    for (const ops::Call* step : call.steps()) launches.push_back(described(*step, nvidia_target(architecture)));
+    for (const ops::Call* step : call.steps()) launches.push_back(described(*step, target));
     return std::pair(launches, arrays_of(call.outputs));
   });
   module.def("addresses", [](const Array& array) {

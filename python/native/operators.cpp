@@ -11,14 +11,15 @@
 #include <deque>
 
 #include "access.h"
-#include "ops/framework/plan_cache.h"
+#include "ops/framework/describe.h"
+#include "ops/framework/launch_cache.h"
 #include "support/fail.h"
 
 namespace kw::python {
 namespace {
 
 using Strings = std::vector<std::string>;
-using ops::Operator, ops::Setting, ops::Slot;
+using ops::Operator, ops::Attribute, ops::Declaration, ops::find_named;
 
 nb::object package_function(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
 
@@ -34,12 +35,6 @@ std::string spelt(nb::handle value) {
   return nb::cast<std::string>(in_python(value));
 }
 
-template <typename Items>
-auto find_named(const Items& items, std::string_view name) {
-  const auto found = std::ranges::find(items, name, &Items::value_type::name);
-  return found == items.end() ? nullptr : &*found;
-}
-
 /// The arguments of one call.
 class Request {
  public:
@@ -52,7 +47,7 @@ class Request {
     if (named)
       for (const auto& [name, value] : nb::borrow<nb::dict>(named)) take_named(name, value, positional.size());
     for (size_t i = 0; i < op.inputs.size(); ++i)
-      if (!op.inputs[i].optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
+      if (!op.inputs[i].is_optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
   }
 
   nb::object run() {
@@ -87,7 +82,7 @@ class Request {
     }
   }
 
-  void take(const Slot& input, nb::handle given) {
+  void take(const Declaration& input, nb::handle given) {
     if (given.is_none()) return;
     is_given_.set(&input - op_.inputs.data());
     if (!input.is_list) return take_tensor(input.name, given);
@@ -98,15 +93,14 @@ class Request {
 
   void take_named(nb::handle key, nb::handle value, size_t positional) {
     const auto name = nb::cast<std::string_view>(key);
-    if (const Slot* input = find_named(op_.inputs, name)) {
+    if (const Declaration* input = find_named(op_.inputs, name)) {
       if (input < op_.inputs.data() + positional) refuse(fmt::format("is given `{}` twice", name));
       take(*input, value);
     } else if (find_named(op_.attributes, name) != nullptr) {
       if (!value.is_none()) arguments_.attributes.emplace_back(name, spelt(value));
-    } else if (const Slot* output = op_.plan ? find_named(op_.outputs, name) : nullptr) {
+    } else if (const Declaration* output = find_named(op_.outputs, name)) {
       if (!value.is_none()) take_tensor(output->name, value);
-    } else if (std::ranges::count(std::array{"backend", "threads", "isa", "cache", "stop_at_nan", "tuned", "context"},
-                                  name) > 0) {
+    } else if (std::ranges::count(ops::kPythonOptions, name) > 0) {
       if (!options_) options_ = nb::dict();
       if (!value.is_none()) options_[key] = value;
     } else if (std::ranges::count(op_.ascend_slots, name) == 0) {
@@ -140,14 +134,15 @@ PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) n
   }
 }
 
-/// A built-in function, which is called sooner than one of Python's or of nanobind's. `doc` starts with its signature.
-nb::object as_function(nb::handle op, const std::string& doc) {
+/// A built-in function, which is called sooner than one of Python's or of nanobind's.
+nb::object as_function(nb::handle entry) {
+  const auto& op = nb::cast<const Operator&>(entry);
   static std::deque<std::pair<std::string, PyMethodDef>> definitions;
-  auto& [text, definition] = definitions.emplace_back(doc, PyMethodDef());
-  definition = {nb::cast<const Operator&>(op).name.c_str(),
-                reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
+  auto& [text, definition] = definitions.emplace_back(
+      fmt::format("{}{}\n--\n\n{}", op.name, python_signature(op, false), describe(op)), PyMethodDef());
+  definition = {op.name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
                 METH_VARARGS | METH_KEYWORDS, text.c_str()};
-  return nb::steal(PyCFunction_NewEx(&definition, op.ptr(), nb::str("kernwright.ops").ptr()));
+  return nb::steal(PyCFunction_NewEx(&definition, entry.ptr(), nb::str("kernwright.ops").ptr()));
 }
 
 /// What the tests and the benchmarks need of an entry. Settings are as --set takes them, beyond the entry's example.
@@ -162,7 +157,7 @@ void bind_examples(nb::class_<Operator>& op) {
       .def("expected",
            [](const Operator& self, const Arrays& inputs, const Strings& settings) {
              std::map<std::string, std::pair<Numbers, Numbers>> all;
-             for (auto& [name, expected] : self.reference(tensors_of(inputs), self.example_settings(settings)))
+             for (auto& [name, expected] : self.expected(tensors_of(inputs), self.example_settings(settings)))
                all[name] = {expected.values, expected.tolerances()};
              return all;
            })
@@ -175,23 +170,19 @@ void bind_examples(nb::class_<Operator>& op) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  nb::class_<Slot>(module, "Slot")
-      .def_ro("name", &Slot::name)
-      .def_ro("description", &Slot::description)
-      .def_ro("optional", &Slot::optional)
-      .def_ro("is_list", &Slot::is_list);
-  nb::class_<Setting>(module, "Setting")
-      .def_ro("name", &Setting::name)
-      .def_ro("default", &Setting::default_value)
-      .def_ro("meaning", &Setting::meaning);
+  nb::class_<Declaration>(module, "Declaration")
+      .def_ro("name", &Declaration::name)
+      .def_ro("optional", &Declaration::is_optional)
+      .def_ro("is_list", &Declaration::is_list);
+  nb::class_<Attribute>(module, "Attribute")
+      .def_ro("name", &Attribute::name)
+      .def_ro("default", &Attribute::default_value);
   nb::class_<Operator> op(module, "Operator");
   op.def_ro("name", &Operator::name)
-      .def_ro("summary", &Operator::summary)
       .def_ro("kernel_types", &Operator::kernel_types)
       .def_ro("inputs", &Operator::inputs)
       .def_ro("outputs", &Operator::outputs)
       .def_ro("attributes", &Operator::attributes)
-      .def_prop_ro("takes_outputs", [](const Operator& self) { return static_cast<bool>(self.plan); })
       .def("function", &as_function);
   bind_examples(op);
   module.def("registry", &ops::registry, nb::rv_policy::reference);

@@ -114,6 +114,16 @@ dispatch_ffn_combine: t=0 h=4 half=2
 moe_gating_top_k: t=19 experts=37 k=5 renorm=1 out_flag=true dtype=float32
 moe_gating_top_k: t=3 experts=12 k=3 group_count=3 k_group=2 | t=0
 moe_gating_top_k: t=19 with=bias norm_type=1 group_count=8 k_group=4 group_select_mode=1 routed_scaling_factor=2.5
+
+matmul: m=150 n=140 k=200 trans_b=true bias=true relu=true | m=33 n=270 k=130 dtype=float16 trans_a=true
+matmul: m=40 n=70 k=300 dtype=int8 scale=channel batch=2 | m=20 n=9 k=50 dtype=int8 bias=true
+matmul: m=20 n=9 k=50 dtype=float32
+selected_attention: batch=2 length=1100 heads=128
+selected_attention: batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtype=float16
+block_quant: shape=37x300 | shape=130x200 row_block_size=128 dst_type=int8
+block_dequant: shape=37x300
+block_matmul: m=20 n=140 k=300
+chunk_cat: shapes=5x37;9x4;3 num_chunks=4
 """
 
 
@@ -127,18 +137,46 @@ def cases_in(table):
 
 CASES = cases_in(TABLE)
 
-# The operators that are not declared like the library's. Their own tests on the CPU are in C++.
-STANDALONE = [
-    "matmul m=150 n=140 k=200 trans_b=true bias=true relu=true",
-    "matmul m=33 n=270 k=130 dtype=float16 trans_a=true",
-    "matmul m=40 n=70 k=300 dtype=int8 scale=channel batch=2",
-    "matmul m=20 n=9 k=50 dtype=int8 bias=true",
-    "matmul m=20 n=9 k=50 dtype=float32",
-    "selected_attention batch=2 length=1100 heads=128",
-    "selected_attention batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtype=float16",
-    "block_quant shape=37x300",
-    "block_quant shape=130x200 row_block_size=128 dst_type=int8",
-    "block_dequant shape=37x300",
-    "block_matmul m=20 n=140 k=300",
-    "chunk_cat shapes=5x37;9x4;3 num_chunks=4",
-]
+# Operations counted by hand, with a multiply-add as two. An operator that is not here only moves data.
+ELEMENTWISE = "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill log"
+LATENT = "b=1 s=1 heads=2 d=4 r=2 tokens=64"
+FLOPS = {
+    **{f"{name} shape=3x5": 15 for name in f"{ELEMENTWISE} logical_not muls neg cumsum reduce_sum argmax".split()},
+    "add shape=3x1 b_shape=7": 21,
+    "muls_add shape=3x5": 2 * 15,
+    "linear_index shape=3x5": 2 * 15,
+    "softmax shape=3x5": 5 * 15,  # max, subtract, exp, sum and scale
+    "sort shape=3x8": 24 * 3,
+    "rms_norm t=2 d=8": 4 * 16,
+    "add_rms_norm t=2 d=8": 5 * 16,
+    "inplace_add_rms_norm t=2 d=8": 5 * 16,
+    "add_rms_norm_dynamic_quant t=2 d=8": 10 * 16,
+    "dynamic_quant t=2 d=8": 4 * 16,
+    "ascend_quant shape=3x5 d=5": 3 * 15,
+    "swiglu shape=3x10": 5 * 15,
+    "interleave_rope b=2 heads=3 half=4": 6 * 24,  # four multiplies and two adds for each pair
+    "rope t=2 heads=3 kv_heads=1 d=8 half=2 rows=9": 6 * 2 * 4 * 2,
+    "split_qkv_rms_norm_rope t=2 num_heads=3 num_kv_heads=1 d=8 half=4 rows=9": 2 * 4 * (4 * 8 + 6 * 4),
+    "kv_rms_norm_rope_cache b=3": 3 * (4 * 512 + 6 * 32),
+    # The three queries see 3, 4 and 5 keys.
+    "fused_attention queries=3 keys=5 num_heads=2 num_key_value_heads=1": 2 * 12 * (2 * 256 + 5),
+    "attention_update q=3 d=4 parts=2": 2 * 3 * (2 * 4 + 5),
+    "compress_cache b=1 d=4 tokens=14 block=6 stride=4 c=3 pages=1 rows=128": 3 * 6 * 4 * 2,
+    f"compressed_attention {LATENT} c=3 n=1": 2 * 3 * (2 * 6 + 2 * 4 + 5),  # from tokens 0, 16 and 32
+    f"window_attention {LATENT} window=10 pages=1 rows=128": 2 * 10 * (2 * 6 + 2 * 4 + 5),
+    "selected_attention batch=2 length=320 heads=2 d=4 r=2 topk=4": 2 * 2 * 256 * (2 * 6 + 2 * 4),
+    "gate_branches t=3 d=4": 5 * 12,
+    "apply_top_k_top_p b=2 v=9": 7 * 18,
+    "matmul m=2 n=3 k=5 batch=4": 2 * 4 * 30,
+    "linear t=2 n=3 k=5": 2 * 30,
+    "batch_matmul batch=4 m=2 n=3 k=5": 2 * 4 * 30,
+    "transpose_batch_matmul batch=4 m=2 n=3 k=5": 2 * 4 * 30,
+    "quant_matmul t=2 n=3 k=5": 2 * 30,
+    "grouped_matmul t=2 experts=5 k=8 n=4": 2 * 2 * 32,
+    "grouped_matmul_swiglu_quant t=2 experts=5 k=8 half=2": 2 * 2 * 32,
+    "dispatch_ffn_combine t=3 h=5 half=4 experts=4 choices=2": 2 * 6 * (5 * 8 + 4 * 5),
+    "moe_gating_top_k t=2 experts=9 k=3": 18 * (5 + 3),  # a softmax, and a pass for each choice
+    "block_quant shape=3x200": 2 * 600,
+    "block_dequant shape=3x200": 600,
+    "block_matmul m=2 n=3 k=5": 2 * 30,
+}

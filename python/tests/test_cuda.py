@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from operator_cases import CASES, STANDALONE
+from operator_cases import CASES
 from test_operators import assert_close, expectations
 
 import kernwright as kw
@@ -33,10 +33,10 @@ def on_host(tensor):
 
 
 def test_every_operator_has_cases():
-    assert {case.split()[0] for case in CASES + STANDALONE} == set(OPERATORS)
+    assert {case.split()[0] for case in CASES} == set(OPERATORS)
 
 
-@pytest.mark.parametrize("case", CASES + STANDALONE)
+@pytest.mark.parametrize("case", CASES)
 def test_against_the_reference(case):
     example = Example(case)
     results = as_tuple(example.function(**example.inputs(kw.to_cuda), **example.attributes, backend="cuda"))

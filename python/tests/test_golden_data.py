@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from operator_cases import CASES, STANDALONE
+from operator_cases import CASES
 
 import kernwright as kw
 from examples import OPERATORS, Example, as_tuple
@@ -21,7 +21,7 @@ def verdict_on(example, golden):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_our_kernels_pass_on_golden_inputs(name):
-    cases = [case for case in CASES + STANDALONE if case.split()[0] == name]
+    cases = [case for case in CASES if case.split()[0] == name]
     for number, case in enumerate(cases):
         golden = kw.golden(name, "g", **dict(setting.split("=") for setting in case.split()[1:]))
         if number == 0 or name == "fused_attention":

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -23,7 +24,7 @@ def test_every_operator_of_the_registry_is_there_and_described():
         for name in (op["name"], *op["kernel_types"]):
             function = getattr(kw.ops, name)
             assert set(op["attributes"]) <= set(inspect.signature(function).parameters)
-            assert f"    {op['outputs'][0]}: " in function.__doc__
+            assert re.search(rf"^  out\b.* {op['outputs'][0]} ", function.__doc__, re.MULTILINE)
     with pytest.raises(AttributeError, match=r"there are .*matmul"):
         kw.ops.conv  # noqa: B018
 

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from operator_cases import CASES, STANDALONE
+from operator_cases import CASES
 
 import kernwright as kw
 from examples import OPERATORS, Example, as_tuple
@@ -44,7 +44,7 @@ MODES = [
     "block_dequant shape=3x200",
     "block_matmul m=2 n=3 k=9",
 ]
-FIRST_CASES = {case.split()[0]: case for case in reversed([*CASES, *STANDALONE])}
+FIRST_CASES = {case.split()[0]: case for case in reversed(CASES)}
 MODES += [case for name, case in FIRST_CASES.items() if not any(each.split()[0] == name for each in MODES)]
 
 TYPES = ["float32", "float16", "int8"]

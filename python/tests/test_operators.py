@@ -1,11 +1,15 @@
 """Every operator against its reference, and against PyTorch where that is installed."""
 
+import inspect
+from pathlib import Path
+
 import numpy as np
 import pytest
-from operator_cases import CASES
+from operator_cases import CASES, FLOPS
 
 import kernwright as kw
 from examples import OPERATORS, Example, as_tuple
+from kernwright import _core
 
 
 def strided(array):
@@ -32,8 +36,8 @@ def assert_close(name, got, wanted, tolerances):
     assert not len(wrong), f"{name}[{wrong[0]}] is {got[wrong[0]]}, not {wanted[wrong[0]]}; {len(wrong)} are wrong"
 
 
-def test_every_declared_operator_has_cases():
-    assert {case.split()[0] for case in CASES} == {name for name, op in OPERATORS.items() if op.takes_outputs}
+def test_every_operator_has_cases():
+    assert {case.split()[0] for case in CASES} == set(OPERATORS)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -41,7 +45,7 @@ def test_against_the_reference(case):
     example = Example(case)
     expected = expectations(example)
     earlier = []
-    for backend in ("interp", "cpu", "cpu"):  # the last replays the plan, on other memory
+    for backend in ("interp", "cpu", "cpu"):  # the last replays the cached launches, on other memory
         for array in earlier:
             array.fill(1)
         inputs = example.inputs(lambda tensor: kw.to_numpy(tensor).copy())
@@ -63,24 +67,42 @@ def test_the_traffic_is_no_more_than_every_tensor_twice(case):
     results = as_tuple(example.function(**example.inputs(kw.asarray), **example.attributes, backend="interp"))
     held = sum(kw.to_numpy(tensor).nbytes for tensor in (*example.tensors.values(), *results))
     flops, traffic, _ = example.op.cost(example.tensors, example.settings)
-    assert flops >= 0
+    assert flops == 0 or any(each.split()[0] == example.op.name for each in FLOPS)
     assert 0 <= traffic <= 2 * held
 
 
+@pytest.mark.parametrize(("case", "flops"), FLOPS.items())
+def test_flops(case, flops):
+    example = Example(case)
+    assert example.op.cost(example.tensors, example.settings)[0] == flops
+
+
 @pytest.mark.parametrize(
-    ("case", "flops", "traffic"),
+    ("case", "traffic"),
     [
-        ("linear t=2 n=3 k=5", 2 * 30, 2 * (10 + 15 + 6)),
-        ("add_rms_norm t=2 d=8", 5 * 16, 4 * 2 * 16 + 2 * 8 + 4 * 2),
-        ("gather shape=9x8 indices_shape=3", 0, 2 * 2 * 24 + 8 * 3),
-        ("kv_rms_norm_rope_cache b=3", 2240 * 3, 2 * 3 * (3 * 576 + 128) + 2 * 512 + 8 * 3),
-        ("grouped_matmul t=2 experts=5 k=8 n=4", 2 * 2 * 32, 2 * 8 + 2 * (32 + 16) + 4 * 2 + 2 * 2 * 4),
-        ("fused_attention queries=3 keys=5 num_heads=2 num_key_value_heads=1", 2 * 12 * (2 * 256 + 5), 2 * 11 * 256),
+        ("linear t=2 n=3 k=5", 2 * (10 + 15 + 6)),
+        ("matmul m=2 n=3 k=5 dtype=int8", 10 + 15 + 4 * 6),
+        ("add_rms_norm t=2 d=8", 4 * 2 * 16 + 2 * 8 + 4 * 2),
+        ("gather shape=9x8 indices_shape=3", 2 * 2 * 24 + 8 * 3),
+        ("chunk_cat shapes=5x3;2 num_chunks=2", 2 * (15 + 2 + 2 * (9 + 1))),
+        ("kv_rms_norm_rope_cache b=3", 2 * 3 * (3 * 576 + 128) + 2 * 512 + 8 * 3),
+        ("grouped_matmul t=2 experts=5 k=8 n=4", 2 * 8 + 2 * (32 + 16) + 4 * 2 + 2 * 2 * 4 + 8 * 5),
+        ("fused_attention queries=3 keys=5 num_heads=2 num_key_value_heads=1", 2 * 11 * 256 + 8 * 2),
     ],
 )
-def test_costs(case, flops, traffic):
+def test_traffic(case, traffic):
     example = Example(case)
-    assert example.op.cost(example.tensors, example.settings)[:2] == (flops, traffic)
+    assert example.op.cost(example.tensors, example.settings)[1] == traffic
+
+
+def test_the_stubs_declare_every_function_as_it_is():
+    text = Path(_core.__file__).with_name("ops.pyi").read_text()
+    stubs = {}
+    exec(text, stubs)
+    for name in kw.ops.__all__:
+        declared, real = (inspect.signature(each).parameters.values() for each in (stubs[name], getattr(kw.ops, name)))
+        assert [each.replace(annotation=each.empty) for each in declared] == list(real)
+    assert "def concat(x: Sequence[Any], *, concat_dim: int | None = None, y: Any | None = None," in text
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -102,6 +124,8 @@ def test_against_pytorch(case):
         return tensor.double() if tensor.is_floating_point() else tensor.clone()
 
     example = Example(case)
+    if example.op.name not in FORMS:
+        pytest.skip("PyTorch has no such operator")
     if example.op.name == "cast" and "float" in example.values["dtype"] and example.values["dst_type"] == "int8":
         pytest.skip("PyTorch does not saturate")
     theirs = as_tuple(FORMS[example.op.name](**example.inputs(exactly), **example.attributes_for_torch(torch)))

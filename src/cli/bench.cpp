@@ -38,7 +38,7 @@ void bench(const BenchFlags& flags) {
     const NamedTensors inputs = flags.inputs(op, settings);
     ops::Launches launches(op, inputs, settings, flags.options(), pool);
     const auto [times, is_disturbed] = launches.repeat_until_stable(1000 * flags.seconds, 1000 * flags.seconds);
-    const io::Json rates = roofline.rates(op, inputs, settings, launches.outputs, times.median());
+    const io::Json rates = roofline.rates(op, inputs, settings, times.median());
     io::Json& entry = all.emplace_back(io::Json{{"op", op.name}});
     entry.update(machine);
     entry.update({{"median_us", times.median()}, {"best_us", times.quantile(0)}, {"samples", times.size()}});

@@ -34,7 +34,7 @@ void compile_operator(const CompileFlags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
-  const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings);
+  const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings, target);
   std::vector<const ops::Call*> steps = call.steps();
   if (flags.step > steps.size()) fail("--step is {}, but {} makes {} launches", flags.step, op.name, steps.size());
   if (flags.step > 0) steps = {steps[flags.step - 1]};
@@ -42,12 +42,11 @@ void compile_operator(const CompileFlags& flags) {
     fail("{} makes {} launches, and {} holds one; choose with --step", op.name, steps.size(), stage.description);
   Artifact all;
   for (const ops::Call* step : steps) {
-    const bool is_kept = stage.holds_one_kernel || stage.name == "ir";
-    const Kernel traced = is_kept && step->for_any_sizes ? step->for_any_sizes() : step->kernel();
+    const Kernel traced = step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
-    // A library operator chooses tiles that hold whole rows, and code that is kept cannot choose again.
+    // An operator may choose tiles that hold whole rows, and code that is kept cannot choose again.
     Binding planned;
-    if (op.definition != nullptr) bind_arguments(kernel, ops::borrow(step->arguments), planned);
+    if (!step->takes_any_sizes) bind_arguments(kernel, ops::borrow(step->arguments), planned);
     const Artifact artifact = emit(backend, kernel,
                                    {.target = target,
                                     .layouts = op.kernel ? usual_layouts(kernel) : step->layouts(),

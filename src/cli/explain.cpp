@@ -44,7 +44,7 @@ void explain(const ExplainFlags& flags) {
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs(op, settings);
-  const ops::Call call = op.prepare(inputs, settings);
+  const ops::Call call = op.prepare(inputs, settings, target_for(flags.options()));
   Json launches = Json::array();
   std::string text, events;
   double microseconds = 0;
@@ -60,15 +60,15 @@ void explain(const ExplainFlags& flags) {
   }
   if (!flags.trace.empty()) write_file(flags.trace, "{\"traceEvents\": [\n" + events + "\n]}\n");
   Json result = Roofline(flags.device(), std::min(threads_to_use(flags.threads), thread_count(0)))
-                    .rates(op, inputs, settings, call.outputs, microseconds);
+                    .rates(op, inputs, settings, microseconds);
   progress("");
   result["launches"] = launches;
   if (flags.json) return print_json(result);
   fmt::print("{}Roofline\n  {:.0f}% of the {} roof, at {:.1f} GFLOP/s and {:.1f} GB/s{}\n", text,
              100 * result["share_of_roofline"].get<double>(), result["bound"].get<std::string>(),
              result["gflops"].get<double>(), result["gbytes_per_second"].get<double>(),
-             op.cost ? ". Inputs may be in the caches here; `bench` reads them from memory"
-                     : ". Its arithmetic is not counted");
+             !op.flops.empty() ? ". Inputs may be in the caches here; `bench` reads them from memory"
+                               : ". Its arithmetic is not counted");
 }
 
 }  // namespace

@@ -26,8 +26,7 @@ std::vector<std::string> assignments_in(const std::string& file) {
 }
 
 ops::Settings settings_of(const ops::Operator& op, const PlanRequest& request) {
-  std::vector<ops::Setting> known = op.attributes;
-  known.insert(known.end(), op.sizes.begin(), op.sizes.end());
+  std::vector<ops::Setting> known = op.all_settings();
   for (const char* name : {"family", "core_num", "ub_size", op.name == "chunk_cat" ? "y_dtype" : "scale_shape"})
     if (std::ranges::count(known, name, &ops::Setting::name) == 0) known.push_back({name, "", ""});
   std::vector<std::string> all = request.file.empty() ? std::vector<std::string>() : assignments_in(request.file);

@@ -14,11 +14,8 @@ class Roofline {
 
   /// The rates of a call, and the least time that it could take as a share of `microseconds`.
   io::Json rates(const ops::Operator& op, const NamedTensors& inputs, const ops::Settings& settings,
-                 const NamedTensors& outputs, double microseconds) {
-    ops::Cost cost = op.cost ? op.cost(inputs, settings) : ops::Cost{0, 0, f32};
-    for (const NamedTensors* tensors : {&inputs, &outputs})
-      for (const auto& [name, tensor] : *tensors)
-        cost.bytes += op.cost ? 0 : static_cast<double>(tensor.count() * size_of(tensor.dtype()));
+                 double microseconds) {
+    const ops::Cost cost = op.cost(inputs, settings);
     if (!peaks_.contains(cost.dtype)) peaks_[cost.dtype] = device_.measure_peak_flops(cost.dtype, threads_);
     const double arithmetic = cost.flops / peaks_[cost.dtype], traffic = cost.bytes / bandwidth_;
     return {{"gflops", cost.flops / microseconds / 1e3},

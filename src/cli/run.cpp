@@ -6,6 +6,7 @@
 #include "cli/request.h"
 #include "compiler/program.h"
 #include "golden/report.h"
+#include "kernwright/safetensors.h"
 #include "numeric/index_range.h"
 #include "ops/framework/check.h"
 #include "runtime/copy.h"
@@ -35,7 +36,7 @@ class Run {
     const NamedTensors placed = ops::placed_on(device_, inputs);
 
     const Stopwatch compiling;
-    const ops::Call call = op_.prepare(placed, settings_);
+    const ops::Call call = op_.prepare(placed, settings_, target_for(options));
     std::vector<Program> programs;
     for (const ops::Call* step : call.steps()) programs.push_back(step->compile(options));
     const double compile_ms = compiling.milliseconds();
@@ -63,7 +64,7 @@ class Run {
     if (!device_.is_host()) result_[std::string(device_.kind())] = device_.name();
     if (std::ranges::count(op_.kernel_types, flags_.op) > 0) result_["kernel_type"] = flags_.op;
     result_["remarks"] = remarks;
-    if (op_.cost) add_rates(op_.cost(inputs, settings_), times.front(), report);
+    if (!op_.flops.empty()) add_rates(op_.cost(inputs, settings_), times.front(), report);
     if (!flags_.outputs_path.empty()) write_safetensors(flags_.outputs_path, outputs);
     if (flags_.check) add_check(inputs, outputs);
     return result_;
@@ -102,7 +103,7 @@ class Run {
     progress("computing the reference");
     Json checks = Json::object();
     bool passed = true;
-    for (const auto& [name, expected] : op_.reference(inputs, settings_)) {
+    for (const auto& [name, expected] : op_.expected(inputs, settings_)) {
       const Tensor& got = outputs.at(name);
       const ops::Agreement agreement = ops::compare(got, expected);
       checks[name] = {{"passed", agreement.passed()},

@@ -16,7 +16,8 @@ void add_tune(CLI::App& app) {
   command.callback([flags] {
     const ops::Operator op = resolve_operator(flags->op);
     const ops::Settings settings = flags->settings(op);
-    const ops::Call call = op.prepare(ops::placed_on(flags->device(), flags->inputs(op, settings)), settings);
+    const ops::Call call = op.prepare(ops::placed_on(flags->device(), flags->inputs(op, settings)), settings,
+                                      target_for(flags->options()));
     io::Json all = io::Json::array();
     for (const ops::Call* step : call.steps()) {
       progress(fmt::format("tuning launch {} of {}", all.size() + 1, call.steps().size()));

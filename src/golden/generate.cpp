@@ -9,6 +9,7 @@
 #include "golden/inputs.h"
 #include "io/npy.h"
 #include "io/raw.h"
+#include "kernwright/safetensors.h"
 #include "support/fail.h"
 #include "support/files.h"
 
@@ -17,10 +18,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<Entry> describe(const std::vector<ops::Slot>& slots, const NamedTensors& tensors, FileFormat format,
+std::vector<Entry> describe(const std::vector<ops::Declaration>& slots, const NamedTensors& tensors, FileFormat format,
                             const char* group, const NamedTensors& taken = {}) {
   std::vector<Entry> entries;
-  for (const ops::Slot& slot : slots) {
+  for (const ops::Declaration& slot : slots) {
     for (const std::string& name : slot.names_in(tensors)) {
       const Tensor& tensor = tensors.at(name);
       // An input that is updated in place is an output too.
@@ -137,7 +138,7 @@ Manifest generate(const Request& request, const fs::path& folder) {
   // The kernel refuses indices and lengths that make no sense, which the reference takes on trust.
   if (!generates) call.run({});
   const NamedTensors& outputs = call.outputs;
-  const ops::NamedExpected expected = op->reference(inputs, settings);
+  const ops::NamedExpected expected = op->expected(inputs, settings);
 
   Manifest manifest{op->name,
                     named != nullptr && request.assignments.empty() ? named->name : "",

@@ -26,10 +26,10 @@ void refuse_sizes(const ops::Operator& op, const ops::Settings& settings, const 
 
 /// Takes the operator's inputs out of `unused`, with `read`.
 NamedTensors take_inputs(const ops::Operator& op, const std::string& source, std::vector<std::string>& unused,
-                         const std::function<Tensor(const std::string&, const ops::Slot&)>& read) {
+                         const std::function<Tensor(const std::string&, const ops::Declaration&)>& read) {
   const std::vector<std::string> names = unused;
   NamedTensors inputs;
-  for (const ops::Slot& slot : op.inputs) {
+  for (const ops::Declaration& slot : op.inputs) {
     const auto is_its = [&](const std::string& name) {
       return slot.is_list ? name.starts_with(slot.name) &&
                                 name.find_first_not_of("0123456789", slot.name.size()) == std::string::npos
@@ -39,13 +39,14 @@ NamedTensors take_inputs(const ops::Operator& op, const std::string& source, std
       if (is_its(name)) inputs.emplace(name, read(name, slot));
     const size_t found = slot.names_in(inputs).size();
     // A gap in a list's numbers would drop the tensors after it.
-    if (std::erase_if(unused, is_its) != found || (found == 0 && !slot.optional))
+    if (std::erase_if(unused, is_its) != found || (found == 0 && !slot.is_optional))
       fail("{}: {} needs a tensor `{}{}`, but it has: {}", source, op.name, slot.name,
            slot.is_list ? std::to_string(found) : "", fmt::join(names, ", "));
   }
   // A file may hold the results beside the inputs.
-  std::erase_if(unused,
-                [&](const std::string& name) { return std::ranges::count(op.outputs, name, &ops::Slot::name) > 0; });
+  std::erase_if(unused, [&](const std::string& name) {
+    return std::ranges::count(op.outputs, name, &ops::Declaration::name) > 0;
+  });
   return inputs;
 }
 
@@ -95,9 +96,9 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
   const NamedTensors listed = manifest ? read_tensors(path, manifest->inputs) : NamedTensors();
   TensorReader reader;
   std::vector<std::string> unused = manifest ? names_of(listed) : reader.safetensors(path).names();
-  NamedTensors inputs = take_inputs(op, path, unused, [&](const std::string& name, const ops::Slot& slot) {
+  NamedTensors inputs = take_inputs(op, path, unused, [&](const std::string& name, const ops::Declaration& slot) {
     if (manifest) return listed.at(name);
-    return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8 ? hif8 : u8), path, name);
+    return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8() ? hif8 : u8), path, name);
   });
   for (const std::string& name : unused) {
     // One that no kernel could take is not a misspelt input.
@@ -112,8 +113,9 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
 NamedTensors checked_inputs(const ops::Operator& op, const ops::Settings& settings, const NamedTensors& given) {
   refuse_sizes(op, settings, "`inputs`");
   std::vector<std::string> unused = names_of(given);
-  NamedTensors inputs = take_inputs(op, "`inputs`", unused,
-                                    [&](const std::string& name, const ops::Slot& /*slot*/) { return given.at(name); });
+  NamedTensors inputs =
+      take_inputs(op, "`inputs`", unused,
+                  [&](const std::string& name, const ops::Declaration& /*slot*/) { return given.at(name); });
   if (!unused.empty()) refuse_tensor(op, settings, "`inputs`", unused[0]);
   return ops::placed_on(device_for(Backend::cpu), std::move(inputs));
 }

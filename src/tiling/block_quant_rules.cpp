@@ -125,7 +125,7 @@ int64_t BlockQuantJob::rows_in_slice() const {
 /// The fields that follow from the job alone.
 Record BlockQuantJob::description() const {
   Record record = blank_block_quant_record();
-  const auto round_mode = static_cast<int64_t>(problem_.round_mode());
+  const auto round_mode = static_cast<int64_t>(ops::round_mode_for(problem_.y));
   record["totalCoreNum"] = target_.vector_cores;
   record["ubSize"] = target_.ub_bytes;
   record.set_real("minScale", problem_.attributes.min_scale);

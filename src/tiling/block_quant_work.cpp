@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/framework/operator.h"
 #include "runtime/copy.h"
 #include "support/fail.h"
 #include "tiling/block_quant_job.h"

@@ -5,7 +5,7 @@
 #include "compiler/program.h"
 #include "fuzz/differential.h"
 #include "ir/text.h"
-#include "ops/library/attention/selected_attention.h"
+#include "ops/library/attention/attention.h"
 #include "rms_norm.h"
 #include "support.h"
 
@@ -21,7 +21,7 @@ std::string code_of(const Kernel& kernel, const TargetInfo& target, std::string_
 std::string lowered_text(const Kernel& kernel) { return code_of(kernel, cpu_target("avx2"), "lowered"); }
 std::string assembly(const Kernel& kernel, std::string_view isa) { return code_of(kernel, cpu_target(isa), "asm"); }
 
-Kernel attention() { return ops::selected_attention_kernel({bf16, 128, 1, 512, 64, 64, 128}); }
+Kernel attention() { return ops::selected_attention_kernel(bf16, {128, 1, 512, 64, 64, 128}); }
 
 TEST(Compiler, FusesMapsAndViewsIntoTheStore) {
   Builder k("fused");

@@ -1,5 +1,5 @@
 #include "ir/text.h"
-#include "ops/library/attention/selected_attention.h"
+#include "ops/library/attention/attention.h"
 #include "support.h"
 
 namespace kw::test {
@@ -33,7 +33,7 @@ TEST(Text, RunsAsWritten) {
 }
 
 TEST(Text, ParsesBackUnchanged) {
-  const std::string text = ops::selected_attention_kernel({bf16, 128, 1, 512, 64, 64, 128}).text();
+  const std::string text = ops::selected_attention_kernel(bf16, {128, 1, 512, 64, 64, 128}).text();
   EXPECT_EQ(Kernel::parse(text).text(), text);
   EXPECT_THAT(text, HasSubstr("selected_attention_kernel.cpp"));
 }
@@ -120,7 +120,7 @@ TEST(Text, DeepNestingIsRefused) {
 }
 
 TEST(Text, DamageGivesAnErrorOrAKernelThatCompiles) {
-  const std::string text = ops::selected_attention_kernel({bf16, 2, 1, 4, 2, 4, 4}).text();
+  const std::string text = ops::selected_attention_kernel(bf16, {2, 1, 4, 2, 4, 4}).text();
   Random random(3);
   int refused = 0;
   for (int trial = 0; trial < 300; ++trial) {

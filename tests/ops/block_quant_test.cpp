@@ -4,6 +4,7 @@
 
 #include "numeric/number.h"
 #include "ops/framework/check.h"
+#include "ops/framework/operator.h"
 #include "runtime/copy.h"
 #include "support.h"
 
@@ -110,12 +111,26 @@ TEST_P(BlockQuant, RandomConfigurationsMatchTheReferenceBitForBit) {
     if (random.chance(0.2)) x = dense_copy(x.transposed()).transposed();
     const std::string what = fmt::format("trial {}", trial);
     const Quantised out = quantise(x, to, attributes, options());
-    const ops::NamedExpected wanted = ops::block_quant_reference(x, {shape, from, to, attributes});
+    const auto expected = [&](const char* name, const NamedTensors& inputs, std::vector<std::string> settings) {
+      settings.push_back(fmt::format("row_block_size={}", attributes.block.rows));
+      settings.push_back(fmt::format("col_block_size={}", attributes.block.columns));
+      const ops::Operator& op = *ops::find_operator(name);
+      return op.expected(inputs, op.settings(settings));
+    };
+    const ops::NamedExpected wanted = expected(
+        "block_quant", {{"x", x}},
+        {fmt::format("dst_type={}", name_of(to)), attributes.family == ops::Family::a2 ? "family=a2" : "family=950",
+         fmt::format("min_scale={}", attributes.min_scale), fmt::format("dst_type_max={}", attributes.dst_type_max),
+         fmt::format("power_of_two={}", attributes.power_of_two)});
     expect_bits(out.scale, wanted.at("scale"), what);
     expect_bits(out.y, wanted.at("y"), what);
     const Tensor back = Tensor::zeros(from, shape);
     ops::block_dequant(out.y, out.scale, back, attributes.block, options());
-    expect_bits(back, ops::block_dequant_reference(out.y, out.scale, attributes.block, from), what);
+    expect_bits(
+        back,
+        expected("block_dequant", {{"y", out.y}, {"scale", out.scale}}, {fmt::format("out_dtype={}", name_of(from))})
+            .at("out"),
+        what);
   }
 }
 
@@ -129,7 +144,7 @@ TEST_P(BlockQuant, ItsMatmulMatchesTheProductOfTheDequantisedOperands) {
       const NamedTensors inputs = op.random_inputs(settings, 1);
       const Tensor out = counting(f32, {m, n}, 1000);
       ops::block_matmul(inputs.at("a"), inputs.at("a_scale"), inputs.at("w"), inputs.at("w_scale"), out, options());
-      EXPECT_EQ(ops::compare(out, op.reference(inputs, settings).at("out")).mismatches, 0) << dtype << " " << m;
+      EXPECT_EQ(ops::compare(out, op.expected(inputs, settings).at("out")).mismatches, 0) << dtype << " " << m;
     }
   }
 }
@@ -147,8 +162,9 @@ TEST(BlockQuantOperator, BadArgumentsNameTheirCause) {
   EXPECT_THAT(error({.family = ops::Family::a2, .power_of_two = true}), HasSubstr("for the family a2"));
   EXPECT_THAT(error_of([&] { ops::block_quant(Tensor::zeros(f16, {0, 200}), y, scale); }),
               HasSubstr("each size above 0"));
-  EXPECT_THAT(error_of([&] { ops::block_quant(x, Tensor::view(x.mutable_data(), i8, {2, 200}), scale); }),
-              HasSubstr("overlaps"));
+  EXPECT_THAT(
+      error_of([&] { ops::block_quant(x, y, Tensor::view(static_cast<float*>(y.mutable_data()) + 1, f32, {2, 2})); }),
+      HasSubstr("overlaps"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ops/library/memory/chunk_cat.h"
 
 #include "compiler/program.h"
+#include "ops/framework/operator.h"
 #include "runtime/copy.h"
 #include "support.h"
 
@@ -8,7 +9,9 @@ namespace kw::test {
 namespace {
 
 Tensor joined(const std::vector<Tensor>& inputs, int dim, int64_t chunks, DType dtype, const Options& options = {}) {
-  Tensor out = counting(dtype, ops::chunk_cat_shape(ops::shapes_of(inputs), dim, chunks), 1);
+  std::vector<Shape> shapes(inputs.size());
+  std::ranges::transform(inputs, shapes.begin(), &Tensor::shape);
+  Tensor out = counting(dtype, ops::chunk_cat_shape(shapes, dim, chunks), 1);
   ops::chunk_cat(inputs, dim, chunks, out, options);
   return out;
 }
@@ -63,7 +66,7 @@ TEST_P(ChunkCat, RandomListsMatchTheReference) {
     const int64_t chunks = random.integer(1, 7);
     const ops::Settings settings = op.settings(
         {fmt::format("dim={}", dim), fmt::format("num_chunks={}", chunks), fmt::format("out_dtype={}", name_of(to))});
-    ASSERT_EQ(values(joined(inputs, dim, chunks, to, options())), op.reference(named, settings).at("y").values)
+    ASSERT_EQ(values(joined(inputs, dim, chunks, to, options())), op.expected(named, settings).at("y").values)
         << "trial " << trial;
   }
 }
@@ -71,13 +74,17 @@ TEST_P(ChunkCat, RandomListsMatchTheReference) {
 TEST(ChunkCatOperator, ThousandsOfInputsAndNewShapesNeedOneCompilation) {
   const Program program = compile(ops::chunk_cat_kernel(f32, f32, 3), kCompiled);
   for (const int count : {1, 7, 5000}) {
-    std::vector<Tensor> inputs;
-    inputs.reserve(count);
-    for (int i = 0; i < count; ++i)
-      inputs.push_back(i % 2 == 0 ? counting(f32, {2}, i) : counting(f32, {1 + count % 3, 2}, i).transposed());
-    const ops::ChunkCatGeometry geometry(ops::shapes_of(inputs), 0, 2);
-    const Tensor out = Tensor::zeros(f32, geometry.out);
-    ops::launch(program, ops::call_of_chunk_cat(inputs, geometry, out).arguments);
+    NamedTensors inputs;
+    std::vector<Shape> shapes;
+    for (int i = 0; i < count; ++i) {
+      const Tensor x = i % 2 == 0 ? counting(f32, {2}, i) : counting(f32, {1 + count % 3, 2}, i).transposed();
+      shapes.push_back(inputs.emplace(fmt::format("x{}", i), x).first->second.shape());
+    }
+    const ops::ChunkCatGeometry geometry(shapes, 0, 2);
+    const ops::Operator& op = *ops::find_operator("chunk_cat");
+    const ops::Call call = op.prepare(inputs, op.settings({"num_chunks=2"}));
+    ops::launch(program, call.arguments);
+    const Tensor& out = call.outputs.at("y");
     for (int i = 0; i < count; ++i) ASSERT_EQ(out.get(geometry.columns + geometry.inputs[i].first_column), i + 1);
   }
   EXPECT_EQ(ProgramAccess::report(program).compiled, 1);
@@ -99,7 +106,7 @@ TEST(ChunkCatOperator, BadShapesAreRefused) {
   EXPECT_THAT(error({{int64_t{1} << 32, (int64_t{1} << 31) + 16}}, 0, 1), HasSubstr("more than 2^60"));
   EXPECT_THAT(error({{4, 4}}, 0, INT64_MAX), HasSubstr("more than 2^60"));
   EXPECT_THAT(error_of([] { joined({counting(f16, {2}), counting(bf16, {2})}, 0, 1, f32); }),
-              HasSubstr("`x1` must be ND, and float16"));
+              HasSubstr("`x1` must be T[*] (T is float16"));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ void check(const std::string& example, const std::function<void(const Tensors&)>
   const NamedTensors inputs = op.random_inputs(settings, 1);
   const Tensors tensors{inputs, op.prepare(inputs, settings).outputs};
   call(tensors);
-  for (const auto& [name, expected] : op.reference(inputs, settings))
+  for (const auto& [name, expected] : op.expected(inputs, settings))
     EXPECT_TRUE(compare(tensors.outputs.at(name), expected).passed()) << example << ": " << name;
 }
 

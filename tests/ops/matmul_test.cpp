@@ -1,8 +1,8 @@
-#include "ops/library/matmul/matmul.h"
-
 #include <cmath>
 
+#include "kernwright/ops.h"
 #include "ops/framework/check.h"
+#include "ops/framework/launch_cache.h"
 #include "runtime/copy.h"
 #include "support.h"
 
@@ -20,7 +20,12 @@ Tensor uniform(DType dtype, const Shape& shape, Random& random) {
   return tensor;
 }
 
-/// Settings that reach every form of the product.
+ops::Expected expected_matmul(const Tensor& a, const Tensor& b, DType out) {
+  const ops::Operator& op = *ops::find_operator("matmul");
+  return op.expected({{"a", a}, {"b", b}}, op.settings({fmt::format("out_dtype={}", name_of(out))})).at("out");
+}
+
+/// Settings that reach every form of matmul.
 std::vector<std::string> random_settings(Random& random, int64_t most_work) {
   std::array<int64_t, 3> sizes{};
   do {
@@ -55,7 +60,7 @@ TEST_P(Matmul, RandomConfigurationsMatchTheReference) {
     const NamedTensors inputs = op.random_inputs(settings, trial);
     const ops::Call call = op.prepare(inputs, settings);
     ops::launch(call.compile(options()), call.arguments);
-    ASSERT_EQ(ops::compare(call.outputs.at("out"), op.reference(inputs, settings).at("out")).mismatches, 0)
+    ASSERT_EQ(ops::compare(call.outputs.at("out"), op.expected(inputs, settings).at("out")).mismatches, 0)
         << fmt::to_string(fmt::join(assignments, " "));
   }
 }
@@ -120,7 +125,7 @@ TEST(MatmulOperator, EveryWayOfBlockingForAmxMatchesTheReference) {
     for (const DType dtype : {bf16, i8, f8e4m3}) {
       const Tensor a = uniform(dtype, {m, k}, random), b = uniform(dtype, {k, n}, random);
       const Tensor out = Tensor::zeros(dtype == i8 ? i32 : f32, {m, n});
-      const ops::Expected expected = ops::matmul_reference(a, b, {}, out.dtype());
+      const ops::Expected expected = expected_matmul(a, b, out.dtype());
       const Tensor a_across_depth = ops::prepack(a), b_along_depth = ops::prepack(b);
       for (const auto& [left, right] : {std::pair(a, b), {a, b_along_depth}, {a_across_depth, b}}) {
         ops::matmul(left, right, out, {}, {.isa = "amx", .cache = false});
@@ -131,14 +136,26 @@ TEST(MatmulOperator, EveryWayOfBlockingForAmxMatchesTheReference) {
   }
 }
 
-TEST(MatmulOperator, AKernelForOneDepthRefusesMoreAndIsNotTheOneToShip) {
+TEST(MatmulOperator, AKernelThatWasChosenForAShortKTakesALongerOne) {
+  const ops::Operator& op = *ops::find_operator("matmul");
+  const ops::Settings settings = op.settings({"m=16", "n=16", "k=64", "out_dtype=float32"});
+  const ops::Call call = op.prepare(op.blank_inputs(settings), settings, target_for({.isa = "amx"}));
   const Tensor out = Tensor::zeros(f32, {16, 16});
-  const ops::Call call =
-      ops::plan_matmul(filled(bf16, {16, 64}, 1), filled(bf16, {64, 16}, 1), out, {}, cpu_target("amx"));
-  const Tensor a = filled(bf16, {16, 600}, 1), b = filled(bf16, {600, 16}, 1);
-  EXPECT_THAT(error_of([&] { compile(call.kernel())(a, b, out); }), HasSubstr("k is 600, which is deeper"));
-  compile(call.for_any_sizes())(a, b, out);
+  compile(call.kernel(), {.isa = "amx"})(filled(bf16, {16, 600}, 1), filled(bf16, {600, 16}, 1), out);
   EXPECT_THAT(values(out), Each(600));
+}
+
+TEST(MatmulOperator, ARepeatedCallPacksItsOwnWeightsAndMakesItsOwnNzOutput) {
+  const ops::Operator& op = *ops::find_operator("matmul");
+  for (const char* layout : {"ND", "NZ"}) {
+    for (const double weight : {1, 2, 3}) {
+      const ops::Arguments arguments{{{"a", filled(f32, {3, 5}, 1)}, {"b", filled(f32, {5, 7}, weight)}},
+                                     {{"prepack", "true"}, {"out_layout", layout}}};
+      const Tensor out = std::get<Tensor>(ops::run(op, arguments, {}).at(0));
+      EXPECT_EQ(out.shape(), (Shape{3, 7}));
+      EXPECT_THAT(values(out), Each(5 * weight));
+    }
+  }
 }
 
 TEST(MatmulOperator, ThreadsDoNotChangeABit) {
@@ -164,14 +181,14 @@ TEST(MatmulOperator, PrepackedWeightsKeepTheirValuesAndServeAnyRows) {
     const Tensor a = uniform(i8, {m, 90}, random);
     const Tensor out = Tensor::zeros(i32, {2, m, 50});
     ops::matmul(a, packed, out);
-    EXPECT_EQ(values(out), ops::matmul_reference(a, b, {}, i32).values);
+    EXPECT_EQ(values(out), expected_matmul(a, b, i32).values);
   }
 }
 
 TEST(MatmulOperator, TheOutputMayBeAnInput) {
   Random random(3);
   const Tensor a = uniform(f32, {300, 300}, random);
-  const ops::Expected expected = ops::matmul_reference(a, a, {}, f32);
+  const ops::Expected expected = expected_matmul(a, a, f32);
   ops::matmul(a, a, a);
   EXPECT_EQ(ops::compare(a, expected).mismatches, 0);
 }
@@ -185,7 +202,7 @@ TEST(MatmulOperator, BadArgumentsNameTheirCause) {
   EXPECT_THAT(error(a, b, out, {.trans_b = true}), HasSubstr("so k is 3; `b` is [3, 4] with trans_b=true, so k is 4"));
   EXPECT_THAT(error(a, Tensor::zeros(bf16, {3, 4}), out), HasSubstr("`b` must be float16"));
   EXPECT_THAT(error(Tensor::zeros(f16, {3}), b, out), HasSubstr("`a` must be of 2 to 8 axes"));
-  EXPECT_THAT(error(a, b, a), HasSubstr("`out` must be [2, 4]"));
+  EXPECT_THAT(error(a, b, a), HasSubstr("`out` must be float16[2, 4]"));
   EXPECT_THAT(error(a, b, Tensor::zeros(i8, {2, 4})), HasSubstr("without a scale cannot give int8"));
   EXPECT_THAT(error(a, b, out, {.bias = Tensor::zeros(f32, {4, 1})}), HasSubstr("[4] or [1, 4]"));
   EXPECT_THAT(error(a, b, out, {.scale = Tensor::zeros(f16, {4})}), HasSubstr("float32, or int64 scale words"));

@@ -1,8 +1,7 @@
-#include "ops/library/attention/selected_attention.h"
-
 #include <cmath>
 
 #include "compiler/program.h"
+#include "kernwright/ops.h"
 #include "ops/framework/check.h"
 #include "ops/framework/operator.h"
 #include "support.h"
@@ -19,7 +18,7 @@ struct Problem {
     ops::launch(compile(call.kernel(), options), call.arguments);
     return call.outputs.at("out");
   }
-  ops::Expected expected() const { return op.reference(inputs, settings).at("out"); }
+  ops::Expected expected() const { return op.expected(inputs, settings).at("out"); }
   ops::Agreement check(const Tensor& out) const { return ops::compare(out, expected()); }
   const Tensor& operator[](const char* name) const { return inputs.at(name); }
 
@@ -76,9 +75,13 @@ TEST(SelectedAttention, BadArgumentsAreNamed) {
     problem.inputs.insert_or_assign(name, tensor);
     return error_of([&] { problem.run({}); });
   };
-  EXPECT_THAT(error_with("q", Tensor::zeros(f32, {2, 1, 6, 20})), HasSubstr("`q` must be float16 or bfloat16"));
-  EXPECT_THAT(error_with("kv_cache", Tensor::zeros(bf16, {224, 80})), HasSubstr("kv_heads divides 6"));
-  EXPECT_THAT(error_with("rope_cache", Tensor::zeros(bf16, {100, 5})), HasSubstr("`rows` is already 224"));
+  EXPECT_THAT(error_with("q", Tensor::zeros(f32, {2, 1, 6, 20})),
+              HasSubstr("(H is float16 or bfloat16), but is float32"));
+  Problem four_heads = small({});
+  four_heads.inputs.at("kv_cache") = Tensor::zeros(bf16, {224, 80});
+  four_heads.inputs.at("rope_cache") = Tensor::zeros(bf16, {224, 20});
+  EXPECT_THAT(error_of([&] { four_heads.run({}); }), HasSubstr("kv_heads divides 6"));
+  EXPECT_THAT(error_with("rope_cache", Tensor::zeros(bf16, {100, 5})), HasSubstr("rows is 224"));
   EXPECT_THAT(error_with("indices", Tensor::zeros(i64, {2, 1, 3})), HasSubstr("`indices` must be int32"));
   EXPECT_THAT(error_with("seq_lens", vector_of(i32, {5, -3})), HasSubstr("`seq_lens`[1] is -3"));
   EXPECT_THAT(error_with("seq_lens", vector_of(i32, {5, 500})), HasSubstr("`block_table` is out of range"));

@@ -1,5 +1,7 @@
 """The library's operators on the command line."""
 
+import re
+
 import numpy as np
 import pytest
 from program import ROOT, kernwright, kernwright_json, settings
@@ -52,3 +54,24 @@ def test_a_misnamed_input_is_refused_but_an_output_may_be_there(tmp_path):
     assert "cannot take `bais` as a tensor" in kernwright("run", "matmul", "--inputs", file, status=2)
     save_file({"a": x, "b": x, "out": x}, file)
     kernwright("run", "matmul", "--inputs", file, "--check")
+
+
+@pytest.mark.parametrize(
+    ("isa", "tile"), [("sm_90", "512x128"), ("neon", "512x128"), ("neon_bf16", "1024x128"), ("amx", "1024x512")]
+)
+def test_tiles_follow_the_target_and_not_the_host(isa, tile):
+    text = kernwright("compile", "matmul", "--isa", isa, "--emit", "ir")
+    assert re.findall(r"load @b.*bfloat16<(\w+)>", text) == [tile]
+
+
+def test_no_definition_asks_what_the_host_is():
+    files = list((ROOT / "src/ops/library").rglob("*.cpp"))
+    assert files
+    assert [file.name for file in files if re.search(r"host_(target|cpu)|target_for", file.read_text())] == []
+
+
+def test_a_file_of_ir_may_take_a_list(tmp_path):
+    file = tmp_path / "kernel.kw"
+    file.write_text(kernwright("compile", "attention_update", "--emit", "ir"))
+    assert "list @lse" in file.read_text()
+    assert "define " in kernwright("compile", file, "--emit", "llvm")

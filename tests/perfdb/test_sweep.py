@@ -52,6 +52,8 @@ def test_attributes_are_found_that_give_a_rows_outputs():
         "GatherV2": ("5,6,7;2,3;1", "5,2,3,7"),
         "Slice": ("8,9;2;2", "3,4"),
         "MatMulV2": ("8,32;32,16", "8,16"),
+        "DynamicBlockQuant": ("256,192", "256,192;2,3"),
+        "ChunkCat": ("5,3;2", "2,10"),
         "Mul": ("4,1,8;", "4,1,8"),
     }
     for kernel, shapes in rows.items():

@@ -157,13 +157,13 @@ def test_the_cpp_reference_names_everything():
     for header in headers:
         section = "".join(each for each in sections if header.name in each.split("\n")[0].split())
         names = public_names(header) - names_in_code(section)
-        if header.name in ("ops.h", "library.h"):
+        if header.name == "ops.h":
             names = {name for name in names - operators if not name.endswith("Attributes")}
         if names or header.name not in page:
             missing[header.name] = names
     assert not missing
     layers = re.findall(r"add_layer\((\w+)", (ROOT / "src/CMakeLists.txt").read_text())
-    assert set(re.findall(r"kernwright::(\w+)", page)) == {*layers, "kernwright", "pypto"}
+    assert set(re.findall(r"kernwright::(\w+)", page)) == {*layers, "ops", "kernwright", "pypto"} - {"operators"}
 
 
 def subcommands(*path):

@@ -10,7 +10,7 @@ SOURCE = ROOT / "src"
 # src/CMakeLists.txt orders the top folders. These have an order inside too.
 PARTS = {
     "backend": ["interp", "cpu", "cuda"],
-    "ops": ["framework", "library"],
+    "ops": ["framework", "library", "generate"],
     "perfdb": ["rows", "model", "grid", "store", "predict", "sweep", "report"],
 }
 PUBLIC = {
@@ -25,7 +25,7 @@ PUBLIC = {
     "program.h": "compiler",
     "recording.h": "compiler",
     "ops.h": "ops",
-    "library.h": "ops",
+    "operator_call.h": "ops",
     "safetensors.h": "io",
     "plan.h": "tiling",
     "predict.h": "perfdb",

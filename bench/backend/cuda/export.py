@@ -127,7 +127,7 @@ def main() -> None:
 
     manifest = {
         "architecture": arguments.isa,
-        "checked": written(operator_cases.CASES + operator_cases.STANDALONE, is_timed=False),
+        "checked": written(operator_cases.CASES, is_timed=False),
         "timed": written(list(timed_cases(is_small=arguments.small)), is_timed=True),
     }
     (folder.path / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")

@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "kernwright/pypto.h"
 #include "nsa_selected_attention.h"
+#include "ops/framework/reference.h"
 #include "reference.h"
-#include "runtime/copy.h"
 #include "support/fail.h"
 #include "support/files.h"
 
@@ -17,39 +17,35 @@ namespace dialect = npu::tile_fwk;
 
 constexpr int kMostHeadsInStep = 128;
 
-pypto::AttentionAttributes attributes_of(const NamedTensors& inputs, const ops::Settings& settings) {
-  const auto width = static_cast<double>(inputs.at("q").shape()[3] + inputs.at("q_rope").shape()[3]);
+pypto::AttentionAttributes attributes_of(const ops::Invocation& call) {
+  const ops::Settings& settings = call.settings;
+  const auto width = static_cast<double>(call.size("d+r"));
   const auto integer = [&](const char* name) { return static_cast<int>(settings.integer(name)); };
   return {static_cast<float>(settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(width)), integer("front"),
           integer("near"), integer("block_size"), integer("page_size")};
 }
 
-/// The source takes its queries as rows.
-Tensor as_rows(const Tensor& queries) {
-  const Shape& shape = queries.shape();
-  return TensorAccess::restrided(is_dense(queries) ? queries : dense_copy(queries),
-                                 {shape[0] * shape[1] * shape[2], shape[3]}, {shape[3], 1});
-}
-
-ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops::Settings& settings) {
-  const ops::Call checked = ours.prepare(inputs, settings);
-  Binding unused;
-  bind_arguments(KernelAccess::ir(checked.kernel()), ops::borrow(checked.arguments), unused);
+ops::Call trace(ops::Invocation& call) {
+  const NamedTensors& inputs = call.given();
   const Shape& q = inputs.at("q").shape();
   const Tensor& indices = inputs.at("indices");
-  const auto [scale, front, near, block_size, page_size] = attributes_of(inputs, settings);
-  ops::require_tensor(indices.shape().size() == 3, "pypto_selected_attention", "indices", indices, "[b, s, n]");
+  const auto [scale, front, near, block_size, page_size] = attributes_of(call);
+  if (indices.shape().size() != 3) call.refuse_tensor("indices", "[b, s, n]");
   if (q[0] * q[1] == 0) fail("PyPTO's source needs at least one sequence and one query");
   if (page_size % block_size != 0) fail("PyPTO's source needs a `block_size` that divides `page_size`");
 
-  const Tensor& out = checked.outputs.at("out");
+  // The source takes its queries as rows.
+  const auto as_rows = [&](const char* name) {
+    return call.reshape(call[name], {q[0] * q[1] * q[2], call[name].shape()[3]});
+  };
+  const Tensor& out = call.outputs().at("out");
   const std::vector<std::pair<const char*, Tensor>> bound{{"indices", indices},
                                                           {"kv_cache", inputs.at("kv_cache")},
                                                           {"rope_cache", inputs.at("rope_cache")},
                                                           {"seq_lens", inputs.at("seq_lens")},
                                                           {"block_table", inputs.at("block_table")},
-                                                          {"q", as_rows(inputs.at("q"))},
-                                                          {"q_rope", as_rows(inputs.at("q_rope"))},
+                                                          {"q", as_rows("q")},
+                                                          {"q_rope", as_rows("q_rope")},
                                                           {"out", out}};
   const std::map<DType, dialect::DataType> types{
       {i32, dialect::DT_INT32}, {f16, dialect::DT_FP16}, {bf16, dialect::DT_BF16}, {f32, dialect::DT_FP32}};
@@ -68,7 +64,7 @@ ops::Call trace(const ops::Operator& ours, const NamedTensors& inputs, const ops
   SelectedAttention(t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], heads, kv_heads, scale, front, near,
                     front + near + static_cast<int>(indices.shape()[2]), page_size, pypto::kCompressedBlock, block_size,
                     tiles);
-  return ops::Call::of(pypto::kernel(), arguments, checked.outputs);
+  return ops::Call::of(pypto::kernel(), arguments);
 }
 
 }  // namespace
@@ -80,16 +76,17 @@ int main(int argc, char** argv) {
     app.add_option("--save-kernel", kernel_path, "Write the traced function as IR text")->type_name("FILE");
     const ops::Operator& ours = *ops::find_operator("selected_attention");
     ops::Operator op = ours;
-    op.prepare = [&](const NamedTensors& inputs, const ops::Settings& settings) {
-      ops::Call call = trace(ours, inputs, settings);
-      if (!kernel_path.empty()) write_file(kernel_path, call.kernel().text());
-      return call;
+    op.dispatch = [&](ops::Invocation& call) {
+      ours.dispatch(call);  // for its checks and its output
+      call.remove_last_launch();
+      call.add(trace(call));
+      if (!kernel_path.empty()) write_file(kernel_path, call.last_launch().kernel().text());
     };
-    op.reference = [](const NamedTensors& inputs, const ops::Settings& settings) {
-      return ops::NamedExpected{{"out", pypto::attention_reference(inputs, attributes_of(inputs, settings))}};
+    op.reference = [](ops::Reference& r) {
+      r.result("out") = pypto::attention_reference(r.call.given(), attributes_of(r.call));
     };
-    op.cost = [](const NamedTensors& inputs, const ops::Settings& settings) {
-      return pypto::attention_cost(inputs, attributes_of(inputs, settings));
+    op.measure = [](const ops::Invocation& call) {
+      return pypto::measure_attention(call.given(), attributes_of(call));
     };
     cli::make_run_command(app, status, op);
   });

@@ -77,17 +77,12 @@ ops::Expected attention_reference(const NamedTensors& inputs, const AttentionAtt
   return out;
 }
 
-ops::Cost attention_cost(const NamedTensors& inputs, const AttentionAttributes& attributes) {
+ops::Quantities measure_attention(const NamedTensors& inputs, const AttentionAttributes& attributes) {
   const Shape& q = inputs.at("q").shape();
-  const int64_t r = inputs.at("q_rope").shape()[3];
   int64_t keys = 0;
   for_each_index({q[0], q[1]},
                  [&](const Shape& at) { keys += std::ssize(counted_rows(inputs, attributes, at[0], at[1])); });
-  const int64_t width = inputs.at("kv_cache").shape()[1] + inputs.at("rope_cache").shape()[1];
-  const DType dtype = inputs.at("q").dtype();
-  const int64_t bytes =
-      (keys * width + q[0] * q[1] * q[2] * (q[3] + r)) * size_of(dtype) + element_count(q) * size_of(f32);
-  return {2 * static_cast<double>(keys * q[2] * (2 * q[3] + r)), static_cast<double>(bytes), dtype};
+  return {{"pairs", keys * q[2]}, {"keys", keys * (inputs.at("kv_cache").shape()[1] / q[3])}};
 }
 
 }  // namespace kw::pypto

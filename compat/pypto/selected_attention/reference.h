@@ -14,6 +14,7 @@ struct AttentionAttributes {
 
 /// What PyPTO's source computes, quirks included, in double precision. The inputs have been checked by running it.
 ops::Expected attention_reference(const NamedTensors& inputs, const AttentionAttributes& attributes);
-ops::Cost attention_cost(const NamedTensors& inputs, const AttentionAttributes& attributes);
+/// What the cost formulas of selected_attention name.
+ops::Quantities measure_attention(const NamedTensors& inputs, const AttentionAttributes& attributes);
 
 }  // namespace kw::pypto

@@ -1,5 +1,7 @@
 #include "ops/framework/bounded.h"
 
+#include <bit>
+
 #include "numeric/number.h"
 
 namespace kw::ops {
@@ -16,7 +18,17 @@ Bounded among(double exact, std::initializer_list<double> corners) {
 
 double summing_error(int64_t terms) { return (8 + 2 * std::sqrt(static_cast<double>(terms))) * kFloatStep; }
 
-double rounded(double value, DType dtype) { return to_double(number_from_real(value, dtype), dtype); }
+double rounded(double value, DType dtype) {
+  // References spend much of their time here, so a number well within a float's range has a short way.
+  const DTypeInfo& type = info_of(dtype);
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const int exponent = static_cast<int>(bits >> 52 & 0x7FF) - 1023;
+  if (!is_wide_float(dtype) || std::abs(exponent) >= (1 << (type.exponent_bits - 1)) - 1)
+    return to_double(number_from_real(value, dtype), dtype);
+  const int dropped = 52 - type.mantissa_bits;
+  const uint64_t to_even = (uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1);
+  return std::bit_cast<double>((bits + to_even) >> dropped << dropped);
+}
 
 Bounded::Bounded(double exact, double one, double other)
     : value(exact), low(std::fmin(exact, std::fmin(one, other))), high(std::fmax(exact, std::fmax(one, other))) {

@@ -4,6 +4,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
+#include "ops/framework/parallel.h"
 #include "support/fail.h"
 
 namespace kw::ops {
@@ -95,8 +96,9 @@ double error_between(long double got, long double wanted) {
 
 Agreement compare(const Tensor& got, const Expected& expected) {
   Agreement result;
+  const std::vector<double> values = values_of(got);
   for (int64_t i = 0; i < got.count(); ++i) {
-    const double value = got.get(i), error = error_between(value, expected.values.at(i));
+    const double value = values[i], error = error_between(value, expected.values.at(i));
     const bool is_admitted = expected.admits(i, value);
     if (error == 0 || (is_admitted && std::isinf(error))) continue;
     const double ratio = std::isfinite(error) ? error / expected.tolerance(i, value) : HUGE_VAL;
@@ -109,7 +111,7 @@ Agreement compare(const Tensor& got, const Expected& expected) {
       result.worst_share = share;
     }
   }
-  result.statistics = statistics_of([&](int64_t i) { return got.get(i); }, got.shape(), expected);
+  result.statistics = statistics_of([&](int64_t i) { return values[i]; }, got.shape(), expected);
   return result;
 }
 

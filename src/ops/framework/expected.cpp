@@ -4,32 +4,16 @@
 #include "numeric/float_format.h"
 
 namespace kw::ops {
-namespace {
-
-/// A sum of bounded errors is further off than this many standard deviations less than once in 10^9 times.
-constexpr double kMostDeviations = 6.5;
 
 double unit_in_last_place(double value, DType dtype) {
   return value == 0 ? 0 : std::max(std::ldexp(relative_step(dtype), std::ilogb(value)), least_positive(dtype));
 }
-
-}  // namespace
 
 void Expected::set(int64_t position, const Bounded& result) {
   const Bounded stored = result.rounded(dtype);
   values.at(position) = is_float(dtype) && std::isfinite(stored.value) ? result.value : stored.value;
   low[position] = stored.low;
   high[position] = stored.high;
-}
-
-void Expected::set_noisy(int64_t position, const Bounded& result, double deviation) {
-  const double far = kMostDeviations * deviation;
-  set(position, {result.value, result.low - far, result.high + far});
-  if (!std::isfinite(high[position] - low[position]) || deviation == 0) return;
-  deviations.resize(values.size());
-  drifts.resize(values.size());
-  drifts[position] = result.slack();
-  deviations[position] = std::hypot(deviation, result.slack(), unit_in_last_place(result.value, dtype) / std::sqrt(12));
 }
 
 bool Expected::admits(int64_t position, double got) const {

@@ -16,8 +16,6 @@ struct Expected {
 
   /// The element may be whatever one rounding to the type makes of `result`.
   void set(int64_t position, const Bounded& result);
-  /// The same when many roundings to a narrow type add random errors, which together have this standard deviation.
-  void set_noisy(int64_t position, const Bounded& result, double deviation);
 
   /// NaN agrees with NaN alone, unless the element has no bounds at all.
   bool admits(int64_t position, double got) const;
@@ -37,6 +35,9 @@ struct Expected {
   std::vector<double> deviations;
   std::vector<double> drifts;
 };
+
+/// The distance between neighbouring values of the type, around `value`.
+double unit_in_last_place(double value, DType dtype);
 
 using NamedExpected = std::map<std::string, Expected>;
 

@@ -20,46 +20,42 @@ double nearly_normal(Random& random) {
   return sum;
 }
 
-Fill usual_fill(DType dtype) {
+Fill default_fill(DType dtype) {
   if (is_float(dtype)) return normal();
-  if (dtype == u8) return integers(0, 255);
+  if (is_unsigned_integer(dtype)) return integers(0, 255);
   return dtype == boolean ? integers(0, 1) : integers(-127, 127);
 }
 
 }  // namespace
 
-NamedTensors Generator::blank(const Definition& definition, const Settings& settings) {
-  Generator generator(definition, settings);
+NamedTensors Generator::blank(const Operator& op, const Settings& settings) {
+  Generator generator(op, settings);
   if (settings.knows("with")) {
     for (const std::string_view name : split(settings.text("with"), ","))
-      if (name != "none" && std::ranges::count(definition.inputs, name, &Declaration::name) == 0)
-        fail("{}: `with` names `{}`, which is not an input", definition.name, name);
+      if (name != "none" && std::ranges::count(op.inputs, name, &Declaration::name) == 0)
+        fail("{}: `with` names `{}`, which is not an input", op.name, name);
   }
-  if (definition.generate != nullptr) definition.generate(generator);
-  for (const Declaration& declared : definition.inputs) {
-    const bool is_wanted = !declared.is_optional || generator.wants(declared.name);
-    if (declared.is_list) {
-      const int64_t parts = settings.integer("parts", 1);
-      if (parts > kLongestList) fail("`parts` must be at most {}, not {}", kLongestList, parts);
-      for (int64_t i = 0; i < parts; ++i)
-        generator.make(declared, declared.name + std::to_string(i), generator.shape_of(declared));
-    } else if (is_wanted && !generator.tensors.contains(declared.name)) {
+  if (op.generate) op.generate(generator);
+  for (const Declaration& declared : op.inputs) {
+    if (!declared.names_in(generator.tensors).empty() || (declared.is_optional && !generator.wants(declared.name)))
+      continue;
+    if (declared.is_list)
+      generator.make_list(declared.name, settings.integer("parts", 1), generator.shape_of(declared));
+    else
       generator.make(declared, declared.name, generator.shape_of(declared));
-    }
   }
   return std::move(generator.tensors);
 }
 
-void Generator::fill(const Definition& definition, const Settings& settings, const NamedTensors& inputs,
-                     Random& random) {
-  Generator generator(definition, settings);
+void Generator::fill(const Operator& op, const Settings& settings, const NamedTensors& inputs, Random& random) {
+  if (op.randomise != nullptr) return op.randomise(inputs, settings, random);
+  Generator generator(op, settings);
   generator.tensors = inputs;
   generator.random_ = &random;
-  for (const Declaration& declared : definition.inputs) {
-    for (const std::string& name :
-         Slot{.name = declared.name, .description = "", .is_list = declared.is_list}.names_in(inputs)) {
+  for (const Declaration& declared : op.inputs) {
+    for (const std::string& name : declared.names_in(inputs)) {
       const Tensor& tensor = inputs.at(name);
-      if (tensor.count() > 0) (declared.fill ? declared.fill : usual_fill(tensor.dtype()))(tensor, generator);
+      if (tensor.count() > 0) (declared.fill ? declared.fill : default_fill(tensor.dtype()))(tensor, generator);
     }
   }
 }
@@ -71,8 +67,7 @@ int64_t Generator::size(std::string_view formula) const {
 Shape Generator::shape_of(const Declaration& declared) const {
   if (declared.has_any_shape) {
     const std::string own = declared.name + "_shape";
-    return settings.shape(settings.knows(own) && (settings.given(own) || settings.values().contains(own)) ? own
-                                                                                                          : "shape");
+    return settings.shape(settings.given(own) || settings.values().contains(own) ? own : "shape");
   }
   Bindings bindings;
   if (declared.has_leading_axes) bindings.leading = settings.shape("t");
@@ -82,21 +77,47 @@ Shape Generator::shape_of(const Declaration& declared) const {
 }
 
 bool Generator::wants(std::string_view name) const {
-  return std::ranges::count(split(settings.text("with"), ","), name) > 0;
+  return settings.knows("with") && std::ranges::count(split(settings.text("with"), ","), name) > 0;
 }
 
 void Generator::make(const std::string& name, const Shape& shape) {
-  make(*std::ranges::find(definition_.inputs, name, &Declaration::name), name, shape);
+  make(*std::ranges::find(op_.inputs, name, &Declaration::name), name, shape);
+}
+
+void Generator::make_list(const std::string& name, int64_t length, const Shape& shape) {
+  if (length < 1 || length > kLongestList)
+    fail("the list `{}` must have from 1 to {} parts, not {}", name, kLongestList, length);
+  const Declaration& declared = *std::ranges::find(op_.inputs, name, &Declaration::name);
+  for (int64_t i = 0; i < length; ++i) make(declared, name + std::to_string(i), shape);
 }
 
 void Generator::make(const Declaration& declared, const std::string& name, const Shape& shape) {
-  const DType dtype = declared.variable != nullptr ? settings.dtype(declared.variable->setting) : declared.fixed_type;
+  const DType dtype = declared.variable != nullptr ? settings.dtype(op_.dtype_setting(declared)) : declared.fixed_type;
   tensors.emplace(name, Tensor::zeros(dtype, shape));
 }
 
 void fill_with(const Tensor& tensor, const std::function<double()>& draw) {
   for (int64_t i = 0; i < std::min(tensor.count(), kPeriod); ++i) tensor.set(i, draw());
   repeat_start(tensor, kPeriod);
+}
+
+void fill_from(const Tensor& tensor, const Shape& values) {
+  for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, static_cast<double>(values[i]));
+}
+
+Shape even_shares(int64_t total, int64_t parts) {
+  Shape shares(parts, total / parts);
+  std::fill_n(shares.begin(), total % parts, total / parts + 1);
+  return shares;
+}
+
+void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    // Rounding to a narrow type can reach `high` itself.
+    double value = high;
+    while (value >= high) value = rounded(random.real(low, high), tensor.dtype());
+    tensor.set(i, value);
+  }
 }
 
 void repeat_start(const Tensor& tensor, int64_t period) {
@@ -112,9 +133,8 @@ Fill normal(double deviation) {
   };
 }
 
-Fill weights(const char* depth) {
-  return
-      [=](const Tensor& tensor, Generator& g) { normal(1 / std::sqrt(static_cast<double>(g.size(depth))))(tensor, g); };
+Fill weights(const char* k) {
+  return [=](const Tensor& tensor, Generator& g) { normal(1 / std::sqrt(static_cast<double>(g.size(k))))(tensor, g); };
 }
 
 Fill uniform(double low, double high) {

@@ -4,23 +4,26 @@
 #include "ir/ir.h"
 #include "numeric/float_format.h"
 #include "ops/framework/check.h"
-#include "ops/framework/operator.h"
-#include "runtime/copy.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/reference.h"
 
 namespace kw::ops {
 namespace {
 
 using ir::Role;
 
-/// The inputs' own sizes, with settings for the rest.
-Shape shape_of(const ir::Kernel& kernel, const ir::TensorInfo& tensor, const NamedTensors& inputs,
+bool is_read(const ir::TensorInfo& tensor) { return tensor.role != Role::output && !is_scoped(tensor.role); }
+
+/// The inputs' own sizes, with settings for the rest. The shape of a list is its length.
+Shape shape_of(const ir::Kernel& kernel, const ir::TensorInfo& tensor, const Invocation* call,
                const Settings& settings) {
   ir::ValueMap<int64_t> sizes;
   for (const ir::TensorInfo& other : kernel.tensors) {
-    const auto found = inputs.find(other.name);
-    if (found == inputs.end() || other.role == Role::output) continue;
-    for (size_t axis = 0; axis < std::min(other.shape.size(), found->second.shape().size()); ++axis)
-      sizes.emplace(other.shape[axis], found->second.shape()[axis]);
+    if (call == nullptr || !is_read(other)) continue;
+    const Shape given =
+        other.role == Role::list ? Shape{std::ssize(call->list(other.name))} : (*call)[other.name].shape();
+    for (size_t axis = 0; axis < std::min(other.shape.size(), given.size()); ++axis)
+      sizes.emplace(other.shape[axis], given[axis]);
   }
   Shape shape;
   for (const ir::Value size : tensor.shape) {
@@ -32,100 +35,112 @@ Shape shape_of(const ir::Kernel& kernel, const ir::TensorInfo& tensor, const Nam
   return shape;
 }
 
-bool is_read(const ir::TensorInfo& tensor) { return tensor.role == Role::input || tensor.role == Role::inout; }
-
-NamedTensors blank_inputs(const ir::Kernel& kernel, const Settings& settings) {
-  NamedTensors inputs;
-  for (const ir::TensorInfo& tensor : kernel.tensors)
-    if (is_read(tensor))
-      inputs.emplace(tensor.name, Tensor::zeros(tensor.dtype, shape_of(kernel, tensor, {}, settings)));
-  return inputs;
+void generate_arguments(const ir::Kernel& kernel, Generator& g) {
+  for (const ir::Parameter& parameter : kernel.parameters) {
+    if (!parameter.is_tensor() || !is_read(kernel.tensors[parameter.tensor])) continue;
+    const ir::TensorInfo& tensor = kernel.tensors[parameter.tensor];
+    const Shape shape = shape_of(kernel, tensor, nullptr, g.settings);
+    if (tensor.role == Role::list)
+      g.make_list(tensor.name, shape[0], g.settings.shape(tensor.name + "_shape"));
+    else
+      g.make(tensor.name, shape);
+  }
 }
 
-Call prepare(const Kernel& handle, const NamedTensors& inputs, const Settings& settings) {
+void randomise_arguments(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  for (const auto& [name, tensor] : inputs) {
+    if (is_float(tensor.dtype())) fill_uniform(tensor, random, -1, 1);
+    for (int64_t i = 0; i < tensor.count() && !is_float(tensor.dtype()); ++i)
+      tensor.set(i, static_cast<double>(random.integer(0, 3)));
+  }
+}
+
+void dispatch_kernel(const Kernel& handle, Invocation& call) {
   const ir::Kernel& kernel = KernelAccess::ir(handle);
-  Call call = Call::of(handle);
+  HeldArguments arguments;
   for (const ir::Parameter& parameter : kernel.parameters) {
     if (!parameter.is_tensor()) {
       const ir::ValueInfo& scalar = kernel[parameter.scalar];
       if (is_float(scalar.type.dtype))
-        call.arguments.emplace_back(settings.real(scalar.name));
+        arguments.emplace_back(call.settings.real(scalar.name));
       else
-        call.arguments.emplace_back(scalar.type.dtype == i64 ? settings.integer(scalar.name)
-                                                             : int64_t{settings.flag(scalar.name)});
+        arguments.emplace_back(scalar.type.dtype == boolean ? int64_t{call.settings.flag(scalar.name)}
+                                                            : call.settings.integer(scalar.name));
       continue;
     }
     const ir::TensorInfo& info = kernel.tensors[parameter.tensor];
-    Tensor tensor = is_read(info) ? inputs.at(info.name)
-                                  : TensorAccess::allocate(info.dtype, shape_of(kernel, info, inputs, settings), true,
-                                                           inputs.empty() ? -1 : inputs.begin()->second.cuda_device());
-    if (info.role == Role::inout) tensor = dense_copy(tensor);
-    if (info.role != Role::input) call.outputs.emplace(info.name, tensor);
-    call.arguments.emplace_back(std::move(tensor));
+    if (info.role == Role::list)
+      arguments.emplace_back(call.list(info.name));
+    else if (info.role == Role::input)
+      arguments.emplace_back(call[info.name]);
+    else
+      arguments.emplace_back(call.output(
+          info.name, is_read(info) ? call[info.name].shape() : shape_of(kernel, info, &call, call.settings), true));
   }
-  return call;
+  call.add(Call::of(handle, std::move(arguments)));
 }
 
-Expected with_tolerance(const Tensor& tensor) {
-  std::vector<double> values(tensor.count());
-  for (int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.get(i);
-  Expected expected(tensor.dtype(), values);
-  if (!is_float(tensor.dtype())) return expected;
-  // What is rounded to 8 bits may fall on the other side of a tie.
-  const double step = relative_step(tensor.dtype());
-  const auto [absolute, relative] = is_float8(tensor.dtype())
-                                        ? Tolerance{0, std::min(step, 0.25)}
-                                        : tolerance_by_type([&](int64_t i) { return values[i]; }, tensor.count(), step);
-  for (int64_t i = 0; i < tensor.count(); ++i)
-    expected.set(i, Bounded::within(values[i], absolute + relative * std::abs(values[i])));
-  return expected;
+void interpret(const Kernel& kernel, Reference& r) {
+  launch(compile(kernel, {.backend = Backend::interp}), r.call.last_launch().arguments);
+  for (const auto& [name, tensor] : r.call.outputs()) {
+    const std::vector<double> values = values_of(tensor);
+    Result& result = r.result(name);
+    result = Expected(tensor.dtype(), values);
+    if (!is_float(tensor.dtype())) continue;
+    // What is rounded to 8 bits may fall on the other side of a tie.
+    const double step = relative_step(tensor.dtype());
+    const auto [absolute, relative] =
+        is_float8(tensor.dtype()) ? Tolerance{0, std::min(step, 0.25)}
+                                  : tolerance_by_type([&](int64_t i) { return values[i]; }, tensor.count(), step);
+    for (int64_t i = 0; i < tensor.count(); ++i)
+      result.set({i}, Bounded::within(values[i], absolute + relative * std::abs(values[i])));
+  }
+}
+
+/// The launch checks its sizes, so any shape will do here.
+Declaration declaration_of(const ir::Kernel& kernel, const ir::TensorInfo& tensor) {
+  Declaration declared(fmt::format("x: {}[*] or NZ", name_of(tensor.dtype)).c_str());
+  declared.name = tensor.name;
+  declared.type_and_shape = kernel.signature(tensor);
+  declared.is_list = tensor.role == Role::list;
+  return declared;
 }
 
 }  // namespace
 
 Operator operator_from_kernel(const Kernel& kernel) {
   const ir::Kernel& ir = KernelAccess::ir(kernel);
-  Operator op;
-  op.name = ir.name;
-  op.kernel = kernel;
-  op.summary = "A kernel read from IR text.";
+  Operator op{.name = ir.name,
+              .summary = "A kernel read from IR text.",
+              .dispatch = [kernel](Invocation& call) { dispatch_kernel(kernel, call); },
+              .reference = [kernel](Reference& r) { interpret(kernel, r); },
+              .flops = "",
+              .generate = [kernel](Generator& g) { generate_arguments(KernelAccess::ir(kernel), g); },
+              .randomise = randomise_arguments,
+              .kernel = kernel};
   std::vector<ir::Value> input_sizes;
   for (const ir::Parameter& parameter : ir.parameters) {
     if (!parameter.is_tensor()) {
-      op.attributes.push_back({ir[parameter.scalar].name, "", to_string(ir.type(parameter.scalar)) + " scalar"});
+      op.attributes.emplace_back(
+          Setting{ir[parameter.scalar].name, "", to_string(ir.type(parameter.scalar)) + " scalar"});
       continue;
     }
     const ir::TensorInfo& tensor = ir.tensors[parameter.tensor];
+    if (tensor.role == Role::output || tensor.role == Role::inout) op.outputs.push_back(declaration_of(ir, tensor));
+    if (!is_read(tensor)) continue;
+    op.inputs.push_back(declaration_of(ir, tensor));
+    input_sizes.insert(input_sizes.end(), tensor.shape.begin(), tensor.shape.end());
     if (tensor.role == Role::list)
-      ir::fail_at(tensor.location, "`{}` is a list, which only a program can pass to a kernel of its own", tensor.name);
-    if (is_read(tensor)) {
-      op.inputs.push_back(
-          {.name = tensor.name, .description = ir.signature(tensor), .takes_hifloat8 = tensor.dtype == hif8});
-      input_sizes.insert(input_sizes.end(), tensor.shape.begin(), tensor.shape.end());
-    }
-    if (tensor.role != Role::input) op.outputs.push_back({tensor.name, ir.signature(tensor)});
+      op.sizes.push_back({tensor.name + "_shape", fmt::format("[{}]", fmt::join(Shape(tensor.rank, 4), ",")),
+                          "of each tensor in the list"});
   }
-  for (const ir::Value size : ir.sizes)
-    (std::ranges::count(input_sizes, size) > 0 ? op.sizes : op.attributes).push_back({ir[size].name, "100", "size"});
-
-  op.blank_inputs = [kernel](const Settings& settings) { return blank_inputs(KernelAccess::ir(kernel), settings); };
-  op.randomise = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
-    for (const auto& [name, tensor] : inputs) {
-      if (is_float(tensor.dtype())) fill_uniform(tensor, random, -1, 1);
-      for (int64_t i = 0; i < tensor.count() && !is_float(tensor.dtype()); ++i)
-        tensor.set(i, static_cast<double>(random.integer(0, 3)));
-    }
-  };
-  op.prepare = [kernel](const NamedTensors& inputs, const Settings& settings) {
-    return prepare(kernel, inputs, settings);
-  };
-  op.reference = [kernel](const NamedTensors& inputs, const Settings& settings) {
-    const Call call = prepare(kernel, inputs, settings);
-    launch(compile(kernel, {.backend = Backend::interp}), call.arguments);
-    NamedExpected expected;
-    for (const auto& [name, tensor] : call.outputs) expected.emplace(name, with_tolerance(tensor));
-    return expected;
-  };
+  for (const ir::Value size : ir.sizes) {
+    const Setting setting{ir[size].name, "100", "size"};
+    if (std::ranges::count(input_sizes, size) > 0)
+      op.sizes.push_back(setting);
+    else
+      op.attributes.emplace_back(setting);
+  }
   return op;
 }
 

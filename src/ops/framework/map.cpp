@@ -15,6 +15,7 @@ constexpr size_t kMostInputs = kInputNames.size();
 constexpr int64_t kTileElements = 8192;
 /// Whole cache lines on both sides of a transposition.
 constexpr int64_t kSquareSide = 64;
+constexpr int64_t kNzSide = 128;
 
 struct Axis {
   int64_t size = 1;
@@ -100,16 +101,19 @@ void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, cons
     }
     return TensorAccess::restrided(tensor, std::move(shape), std::move(strides));
   };
-  const auto input = [&](size_t n) {
-    return n < inputs.size() ? Passed{kInputNames[n], view(inputs[n], n)} : Passed{kInputNames[n], std::nullopt};
-  };
-  Passed arguments[]{input(0), input(1), input(2), input(3), input(4), input(5), writes("out", view(out, kMostInputs))};
+  std::vector<Passed> arguments;
+  for (size_t n = 0; n < inputs.size(); ++n) arguments.push_back(reads(kInputNames[n], view(inputs[n], n)));
+  arguments.push_back(writes("out", view(out, kMostInputs)));
   call.launch(map_kernel, std::move(arguments), function, static_cast<int>(axes.size()), rows, columns,
               same_along_rows);
 }
 
 void copy(Invocation& call, const Tensor& from, const Tensor& to) {
-  map(call, [](const Values& x) { return x[0]; }, {as_bits(from)}, as_bits(to));
+  constexpr Map kIdentity = [](const Values& x) { return x[0]; };
+  if (from.c0() == 0 && to.c0() == 0) return map(call, kIdentity, {as_bits(from)}, as_bits(to));
+  // The axes of an NZ tensor cannot be merged or reordered.
+  call.launch(map_kernel, {reads("a", as_bits(from)), writes("out", as_bits(to))}, kIdentity, rank_of(to), kNzSide,
+              kNzSide, 0);
 }
 
 }  // namespace kw::ops

@@ -11,7 +11,7 @@ using Map = Value (*)(const Values&);
 
 /// The inputs broadcast to the shape of `out`. All may have any strides.
 void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, const Tensor& out);
-/// Bit for bit.
+/// Bit for bit. If either is NZ, the two have the same shape.
 void copy(Invocation& call, const Tensor& from, const Tensor& to);
 
 }  // namespace kw::ops

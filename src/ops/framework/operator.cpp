@@ -2,144 +2,153 @@
 
 #include <algorithm>
 
-#include "compiler/program.h"
-#include "compiler/recording.h"
-#include "ir/ir.h"
-#include "kernwright/cuda.h"
-#include "numeric/number.h"
-#include "ops/framework/unused_arguments.h"
-#include "ops/library/attention/selected_attention.h"
-#include "ops/library/library.h"
-#include "ops/library/matmul/matmul.h"
-#include "ops/library/memory/chunk_cat.h"
-#include "ops/library/quant/block_quant.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/invocation.h"
+#include "ops/framework/reference.h"
+#include "runtime/copy.h"
 
 namespace kw::ops {
+namespace {
 
-std::vector<std::string> Slot::names_in(const NamedTensors& tensors) const {
-  std::vector<std::string> names;
-  if (!is_list && tensors.contains(name)) names.push_back(name);
-  while (is_list && tensors.contains(name + std::to_string(names.size())))
-    names.push_back(name + std::to_string(names.size()));
-  return names;
+bool has_setting(const Operator& op, std::string_view name) {
+  return find_named(op.attributes, name) != nullptr || find_named(op.sizes, name) != nullptr;
 }
 
-const std::vector<Operator>& registry() {
-  static const std::vector<Operator> operators = [] {
-    std::vector<Operator> all{block_quant_operator(), block_dequant_operator(), block_matmul_operator(),
-                              chunk_cat_operator(),   matmul_operator(),        selected_attention_operator()};
-    for (const Definition& definition : definitions()) all.push_back(operator_of(definition));
-    std::ranges::for_each(all, refuse_unused_arguments);
-    return all;
-  }();
-  return operators;
+void add_sizes(Operator& op) {
+  const auto add = [&](const std::string& name, const std::string& value, const std::string& meaning) {
+    if (!has_setting(op, name)) op.sizes.push_back({name, value, meaning});
+  };
+  for (const std::string& assignment : std::exchange(op.example, {})) {
+    const std::string name = assignment.substr(0, assignment.find('='));
+    if (has_setting(op, name)) op.example.push_back(assignment);
+    add(name, assignment.substr(name.size() + 1), name == "t" ? "rows, or tokens" : "");
+  }
+  std::vector<std::string> optional;
+  for (const Declaration& input : op.inputs) {
+    if (input.variable != nullptr)
+      add(input.variable->setting, input.variable->default_type, fmt::format("the type {}", input.variable->letter));
+    if (input.is_optional) optional.push_back(input.name);
+    if (input.has_any_shape && has_setting(op, "shape") && &input != op.inputs.data())
+      add(input.name + "_shape", "", "`shape` unless given");
+  }
+  if (optional.empty()) return;
+  add("with", "none", "");
+  std::ranges::find(op.sizes, "with", &Setting::name)->meaning =
+      fmt::format("any of {}, or none", fmt::join(optional, ","));
 }
 
-const Operator* find_operator(std::string_view name) {
-  for (const Operator& op : registry())
-    if (op.name == name || std::ranges::count(op.kernel_types, name) > 0) return &op;
-  return nullptr;
+/// With a copy in place of each input that is updated.
+NamedTensors kept_intact(const Operator& op, NamedTensors inputs) {
+  for (const Declaration& output : op.outputs)
+    if (inputs.contains(output.name)) inputs.at(output.name) = dense_copy(inputs.at(output.name));
+  return inputs;
 }
 
-Settings Operator::settings(const std::vector<std::string>& assignments) const {
-  std::vector<Setting> known = attributes;
-  known.insert(known.end(), sizes.begin(), sizes.end());
-  return {known, assignments};
+}  // namespace
+
+Words::Words(const char* text) {
+  for (const std::string_view word : split(text, " "))
+    if (!word.empty()) emplace_back(word);
+}
+
+void add_defaults(Operator& op) {
+  if (op.sizes.empty()) add_sizes(op);
+  if (op.ascend_slots.empty() && !op.kernel_types.empty())
+    for (const Declaration& input : op.inputs) op.ascend_slots.push_back(input.name);
+}
+
+std::vector<Setting> Operator::all_settings() const {
+  std::vector<Setting> all(attributes.begin(), attributes.end());
+  all.insert(all.end(), sizes.begin(), sizes.end());
+  return all;
 }
 
 Settings Operator::example_settings(const std::vector<std::string>& assignments) const {
-  std::vector<std::string> all = example;
+  std::vector<std::string> all(example.begin(), example.end());
   all.insert(all.end(), assignments.begin(), assignments.end());
   return settings(all);
 }
 
+Settings Operator::call_settings() const {
+  Settings defaults({}, {});
+  for (const Setting& attribute : attributes) defaults.add(attribute);
+  for (const Setting& size : sizes)
+    if (size.describes_files_too) defaults.add(size);
+  return defaults;
+}
+
+std::string Operator::dtype_setting(const Declaration& input) const {
+  return has_setting(*this, input.variable->setting) ? input.variable->setting : input.name + "_dtype";
+}
+
+NamedTensors Operator::blank_inputs(const Settings& settings) const { return Generator::blank(*this, settings); }
+
 NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) const {
   NamedTensors tensors = blank_inputs(settings);
   Random random(seed);
-  randomise(tensors, settings, random);
+  Generator::fill(*this, settings, tensors, random);
   return tensors;
 }
 
 NamedTensors Operator::hard_inputs(const Settings& settings, uint64_t seed) const {
   NamedTensors tensors = random_inputs(settings, seed);
-  prepare(tensors, settings);  // refuses what `harden` could not make sense of
+  call(tensors, settings, host_target());  // refuses what `harden` could not make sense of
   Random random(~seed);
   if (harden != nullptr) harden(tensors, settings, random);
   return tensors;
 }
 
-std::vector<Argument> borrow(const HeldArguments& arguments) {
-  std::vector<Argument> list;
-  list.reserve(arguments.size());
-  for (const auto& held : arguments)
-    list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
-  return list;
+Call Operator::call(const NamedTensors& tensors, const Settings& settings, const TargetInfo& target) const {
+  return Invocation(*this, tensors, settings, target).finish();
 }
 
-Call Call::of(const Kernel& kernel, HeldArguments arguments, NamedTensors outputs) {
-  return {"", [kernel] { return kernel; }, std::move(arguments), std::move(outputs)};
+Call Operator::prepare(const NamedTensors& inputs, const Settings& settings, const TargetInfo& target) const {
+  Call last = call(kept_intact(*this, inputs), settings, target);
+  const auto packed = last.earlier.begin() + last.packing_steps;
+  std::for_each(last.earlier.begin(), packed, [](const Call& step) { step.run({}); });
+  last.earlier.erase(last.earlier.begin(), packed);
+  return last;
 }
 
-std::vector<const Call*> Call::steps() const {
-  std::vector<const Call*> all;
-  all.reserve(earlier.size() + 1);
-  for (const Call& step : earlier) all.push_back(&step);
-  all.push_back(this);
-  return all;
+NamedExpected Operator::expected(const NamedTensors& inputs, const Settings& settings) const {
+  const NamedTensors copies = kept_intact(*this, inputs);
+  const Invocation call(*this, copies, settings, host_target());
+  Reference results(call);
+  reference(results);
+  return std::move(results).expected();
 }
 
-void Call::run(const Options& options) const {
-  for (const auto& [tensor, zeroed] : allocations)
-    if (zeroed) record_clearing(tensor);
-  for (const Call& step : earlier) step.run(options);
-  launch(shared_program(variant, options, kernel, alternatives), arguments);
+std::optional<double> Operator::touched(const std::string& tensor, bool is_output, const Quantities& quantities) const {
+  for (const std::string& rule : is_output ? writes : reads)
+    if (rule.starts_with(tensor + "=")) return Formula(rule.substr(tensor.size() + 1)).evaluate(quantities);
+  return Formula("#" + tensor).evaluate(quantities);
 }
 
-Layouts Call::layouts() const {
-  const Kernel traced = kernel();
-  Binding binding;
-  Layouts found;
-  bind_arguments(KernelAccess::ir(traced), borrow(arguments), binding);
-  find_layouts(KernelAccess::ir(traced), binding, found);
-  return found;
-}
-
-Program Call::compile(const Options& options) const {
-  return ProgramAccess::compile_for(kernel(), options, layouts(), alternatives ? alternatives() : Alternatives());
-}
-
-void require_tensor(bool holds, std::string_view op, std::string_view name, const Tensor& tensor,
-                    std::string_view wanted) {
-  if (!holds)
-    fail("{}: `{}` must be {}, but is {}{}", op, name, wanted, name_of(tensor.dtype()), to_string(tensor.shape()));
-}
-
-void require_apart(std::string_view op, const HeldArguments& arguments, size_t outputs) {
-  for (size_t written = arguments.size() - outputs; written < arguments.size(); ++written) {
-    const auto overlaps = [&](const Tensor& other) {
-      return may_share_memory(other, std::get<Tensor>(arguments[written]));
-    };
-    for (size_t other = 0; other < written; ++other) {
-      const auto* tensor = std::get_if<Tensor>(&arguments[other]);
-      const auto* list = std::get_if<std::vector<Tensor>>(&arguments[other]);
-      if ((tensor != nullptr && overlaps(*tensor)) || (list != nullptr && std::ranges::any_of(*list, overlaps)))
-        fail("{}: an output overlaps another of its tensors; give it memory of its own", op);
+Cost Operator::cost(const NamedTensors& tensors, const Settings& settings) const {
+  const Invocation call(*this, tensors, settings, host_target());
+  Quantities quantities = measure != nullptr ? measure(call) : Quantities();
+  quantities.merge(call.bindings().quantities());
+  std::vector<std::tuple<const std::string&, bool, DType>> present;
+  for (const bool is_output : {false, true}) {
+    const NamedTensors& among = is_output ? call.outputs() : tensors;
+    for (const Declaration& declared : is_output ? outputs : inputs) {
+      const std::vector<std::string> names = declared.names_in(among);
+      double elements = 0;
+      for (const std::string& each : names) elements += static_cast<double>(among.at(each).count());
+      quantities["#" + declared.name] = elements;
+      quantities["count"] = std::max(quantities["count"], elements);
+      if (!names.empty()) present.emplace_back(declared.name, is_output, among.at(names[0]).dtype());
     }
   }
-}
-
-NamedTensors placed_on(const Device& device, NamedTensors tensors) {
-  for (auto& [name, tensor] : tensors) tensor = device.place(tensor);
-  return tensors;
-}
-
-void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    // Rounding to a narrow type can reach `high` itself.
-    double value = high;
-    while (value >= high) value = to_double(number_from_real(random.real(low, high), tensor.dtype()), tensor.dtype());
-    tensor.set(i, value);
-  }
+  const auto known = [&](const std::optional<double>& value) {
+    if (!value) internal_error(fmt::format("a formula of {}'s cost names an unknown quantity", name));
+    return *value;
+  };
+  double bytes = 0;
+  for (const auto& [tensor, is_output, dtype] : present)
+    bytes += known(touched(tensor, is_output, quantities)) * static_cast<double>(size_of(dtype));
+  return {flops.empty() ? 0 : known(Formula(flops).evaluate(quantities)), bytes,
+          matmul_operand.empty() ? f32 : tensors.at(matmul_operand).dtype()};
 }
 
 }  // namespace kw::ops

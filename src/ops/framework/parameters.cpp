@@ -37,6 +37,7 @@ TensorRef declare_tensor(Builder& k, const Declared& tensor) {
 Call Parameters::call(const std::string& kernel_name, std::string constants, std::span<Passed> arguments,
                       std::function<void(Builder&, const Parameters&)> body) {
   Call call{std::move(constants), {}, {}};
+  call.takes_any_sizes = false;
   call.variant += kernel_name;
   call.arguments.reserve(arguments.size());
   std::vector<Declared> signature;

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernwright/language.h"
-#include "ops/framework/operator.h"
+#include "ops/framework/call.h"
 
 namespace kw::ops {
 

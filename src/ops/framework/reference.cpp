@@ -5,11 +5,7 @@
 
 namespace kw::ops {
 
-Array::Array(const Tensor& tensor) : Indexed{tensor.shape(), tensor.count()}, dtype(tensor.dtype()), values(count) {
-  for (int64_t i = 0; i < count; ++i) values[i] = tensor.get(i);
-}
-
-int64_t Indexed::position(const Shape& index) const {
+int64_t Indexed::position(Index index) const {
   int64_t position = index.empty() ? 0 : index[0];
   bool is_inside = position >= 0;
   for (int64_t axis = 1 - std::ssize(index); axis < 0; ++axis) {
@@ -17,26 +13,41 @@ int64_t Indexed::position(const Shape& index) const {
     position = position * shape.end()[axis] + index.end()[axis];
   }
   if (!is_inside || position >= count)
-    fail("the index {} is outside a tensor of shape {}", to_string(index), to_string(shape));
+    fail("the index {} is outside a tensor of shape {}", to_string(Shape(index.begin(), index.end())),
+         to_string(shape));
   return position;
 }
 
-double Array::broadcast(const Shape& index) const {
+double Array::broadcast(Index index) const {
   int64_t position = 0;
   for (int64_t axis = -std::ssize(shape); axis < 0; ++axis)
     position = position * shape.end()[axis] + (shape.end()[axis] == 1 ? 0 : index.end()[axis]);
   return values[position];
 }
 
-void Result::set(const Shape& index, double value, double slack) {
+Result::Result(const Tensor& tensor, bool is_updated)
+    : Indexed{tensor.shape(), tensor.count()},
+      Expected(tensor.dtype(), is_updated ? values_of(tensor) : std::vector<double>(tensor.count())) {}
+
+void Result::set_noisy(int64_t position, const Bounded& result, double deviation) {
+  // A sum of bounded errors is further off than this many standard deviations less than once in 10^9 times.
+  constexpr double kMostDeviations = 6.5;
+  const double far = kMostDeviations * deviation;
+  Expected::set(position, {result.value, result.low - far, result.high + far});
+  if (!std::isfinite(high[position] - low[position]) || deviation == 0) return;
+  std::call_once(has_noise_, [this] { deviations = drifts = std::vector<double>(count); });
+  drifts[position] = result.slack();
+  deviations[position] = std::hypot(deviation, result.slack(), unit_in_last_place(result.value, dtype) / std::sqrt(12));
+}
+
+void Result::set(Index index, double value, double slack) {
   const Bounded result = Bounded::within(value, slack);
   set(index, is_float(dtype) ? result.in_float32() : result);
 }
 
-Reference::Reference(const Invocation& call) : settings(call.settings), call_(call) {
+Reference::Reference(const Invocation& call) : call(call), settings(call.settings) {
   for (const auto& [name, tensor] : call.given()) inputs_.emplace(name, tensor);
-  for (const auto& [name, tensor] : call.outputs())
-    results_.emplace(name, Array(has(name) ? tensor : Tensor::zeros(tensor.dtype(), tensor.shape())));
+  for (const auto& [name, tensor] : call.outputs()) results_.try_emplace(name, tensor, has(name));
 }
 
 NamedExpected Reference::expected() && {

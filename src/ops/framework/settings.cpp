@@ -1,6 +1,7 @@
 #include "ops/framework/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <optional>
@@ -49,8 +50,20 @@ std::vector<std::string_view> split(std::string_view text, const char* separator
   return parts;
 }
 
+Attribute::Attribute(const char* signature, const char* meaning, const char* from_outputs)
+    : Setting{"", "", meaning}, from_outputs(from_outputs) {
+  constexpr std::array<std::string_view, 7> kTypeNames{"bool", "int", "size", "float", "str", "shape", "dtype"};
+  const std::vector<std::string_view> words = split(signature, " ");
+  const auto* const found = std::ranges::find(kTypeNames, words.size() > 1 ? words[1] : "");
+  if (found == kTypeNames.end()) internal_error(fmt::format("the attribute `{}` has no known type", signature));
+  name = words[0].substr(0, words[0].find_first_of("?:"));
+  type = static_cast<Type>(found - kTypeNames.begin());
+  if (words.size() > 2) default_value = words.back();
+  is_required = default_value.empty() && !words[0].ends_with("?:");
+}
+
 Settings::Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments) {
-  for (const Setting& setting : known) entries_[setting.name].text = setting.default_value;
+  for (const Setting& setting : known) add(setting);
   for (const std::string& assignment : assignments) {
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos) fail("`{}` is not a setting; write NAME=VALUE", assignment);
@@ -63,6 +76,11 @@ void Settings::set(const std::string& name, std::string text) {
   if (entry == entries_.end())
     fail("there is no setting `{}`; there are: {}", name, fmt::join(std::views::keys(entries_), ", "));
   entry->second = {std::move(text), true};
+}
+
+bool Settings::given(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  return entry != entries_.end() && entry->second.given;
 }
 
 void Settings::forget_reads() const {
@@ -84,7 +102,7 @@ std::map<std::string, std::string> Settings::values() const {
 const std::string& Settings::text(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   if (entry.text.empty()) fail("`{}` needs a value; on the command line, give it with --set {}=VALUE", name, name);
-  entry.was_read = true;
+  if (!entry.was_read) entry.was_read = true;  // a reference reads it again, on many threads
   return entry.text;
 }
 

@@ -13,7 +13,22 @@ struct Setting {
   std::string default_value;  ///< Empty if there is none.
   std::string meaning;
   bool describes_files_too = false;  ///< For a size: whether it may be given beside inputs that are not generated.
-  bool is_a_size = false;            ///< For an attribute: whether signatures name it. It must then be positive.
+};
+
+/// A setting that a call of an operator passes.
+struct Attribute : Setting {
+  /// A `size` is a positive integer that the signatures of tensors name.
+  enum class Type : uint8_t { flag, integer, size, real, text, shape, dtype };
+
+  /// "axis: int = -1", with the type bool, int, size, float, str, shape or dtype. One without a default is required,
+  /// unless its name ends in ?.
+  Attribute(const char* signature, const char* meaning, const char* from_outputs = "");
+  explicit Attribute(Setting untyped) : Setting(std::move(untyped)) {}
+
+  Type type = Type::text;
+  bool is_required = false;
+  /// If the C++ function has no parameter for it, because it is given its outputs: an expression of those.
+  std::string from_outputs{};
 };
 
 /// At each of the `separators`. Parts may be empty.
@@ -25,11 +40,12 @@ class Settings {
   /// The defaults of `known`, changed by each NAME=VALUE in `assignments`.
   Settings(const std::vector<Setting>& known, const std::vector<std::string>& assignments);
 
+  void add(const Setting& setting) { entries_[setting.name].text = setting.default_value; }
   void set(const std::string& name, std::string text);
 
   bool knows(const std::string& name) const { return entries_.contains(name); }
-  /// Whether an assignment named it.
-  bool given(const std::string& name) const { return entries_.at(name).given; }
+  /// Whether it is known, and an assignment named it.
+  bool given(const std::string& name) const;
   /// Whether its value has been asked for since `forget_reads`.
   bool was_read(const std::string& name) const { return entries_.at(name).was_read; }
   void forget_reads() const;

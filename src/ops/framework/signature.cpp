@@ -28,15 +28,26 @@ Value known(const std::optional<Value>& value, std::string_view what) {
 
 const std::vector<TypeVariable>& type_variables() {
   constexpr const char* kFloats = "float32, float16 or bfloat16";
+  constexpr const char* kCodes = "int8 or an 8-bit float";
+  constexpr const char* kOperands = "int8 or a float of up to 32 bits";
+  constexpr auto kIsCode = [](DType dtype) { return dtype == i8 || is_float8(dtype); };
+  constexpr auto kIsOperand = [](DType dtype) { return dtype == i8 || is_float8(dtype) || is_wide_float(dtype); };
   static const std::vector<TypeVariable> variables{
+      {'A', kOperands, kIsOperand, "dtype", "bfloat16"},
+      {'B', kOperands, kIsOperand, "second_dtype", "bfloat16"},
       {'F', kFloats, is_wide_float, "dtype", "bfloat16"},
       {'G', kFloats, is_wide_float, "second_dtype", "float32"},
-      {'N', "an integer type, float32, float16 or bfloat16",
-       [](DType dtype) { return is_wide_float(dtype) || is_integer(dtype); }, "dtype", "bfloat16"},
+      {'H', "float16 or bfloat16", [](DType dtype) { return dtype == f16 || dtype == bf16; }, "dtype", "bfloat16"},
+      // Integers are summed in int64.
+      {'N', "an integer type other than uint64, or float32, float16 or bfloat16",
+       [](DType dtype) { return is_wide_float(dtype) || (is_integer(dtype) && casts_exactly(dtype, i64)); }, "dtype",
+       "bfloat16"},
       {'I', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "index_dtype", "int64"},
       {'J', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "table_dtype", "int32"},
       {'M', "bool, int8 or uint8", [](DType dtype) { return dtype == boolean || dtype == i8 || dtype == u8; },
        "mask_dtype", "bool"},
+      {'Q', kCodes, kIsCode, "dtype", "int8"},
+      {'R', kCodes, kIsCode, "second_dtype", "int8"},
       {'T', "any type", [](DType /*dtype*/) { return true; }, "dtype", "bfloat16"},
       {'U', "any type", [](DType /*dtype*/) { return true; }, "other_dtype", "float32"}};
   return variables;
@@ -44,6 +55,12 @@ const std::vector<TypeVariable>& type_variables() {
 
 std::optional<int64_t> Bindings::size(std::string_view name) const { return find_in(sizes_, name); }
 std::optional<DType> Bindings::type(char letter) const { return find_in(types_, letter); }
+
+Quantities Bindings::quantities() const {
+  Quantities all;
+  for (const auto& [name, size] : sizes_) all.emplace(name, size);
+  return all;
+}
 
 Formula::Formula(std::string_view text) {
   for (const std::string_view product : split(text, "+")) {
@@ -78,6 +95,17 @@ std::optional<int64_t> Formula::evaluate(const Bindings& bindings) const {
   return value(bindings, 0);
 }
 
+std::optional<double> Formula::evaluate(const Quantities& quantities) const {
+  if (!std::ranges::all_of(names_, [&](const std::string& name) { return quantities.contains(name); })) return {};
+  double sum = 0;
+  for (const Term& term : terms_) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const size_t factor : term.factors) product *= quantities.at(names_[factor]);
+    sum += product;
+  }
+  return sum;
+}
+
 bool Formula::match(int64_t size, Bindings& bindings) const {
   const std::string* unbound = nullptr;
   for (const std::string& name : names_) {
@@ -98,7 +126,9 @@ Signature::Signature(std::string_view text)
   const std::string_view marks = text.substr(name.size(), text.find(':') - name.size());
   is_optional = marks == "?";
   is_list = marks == "+";
-  const std::vector<std::string_view> parts = split(type_and_shape, "[, ]");
+  may_be_nz = text.ends_with(" or NZ");
+  const std::vector<std::string_view> parts =
+      split(std::string_view(type_and_shape).substr(0, type_and_shape.find(']')), "[, ");
   for (const TypeVariable& candidate : type_variables())
     if (parts[0] == std::string_view(&candidate.letter, 1)) variable = &candidate;
   if (variable == nullptr) fixed_type = known(dtype_named(parts[0]), text);
@@ -114,8 +144,11 @@ bool Signature::match(const Tensor& tensor, Bindings& bindings) const {
     if (!variable->admits(tensor.dtype())) return false;
     bindings.bind(variable->letter, tensor.dtype());
   }
-  const Shape& shape = tensor.shape();
-  if (tensor.dtype() != dtype(bindings) || shape.size() > kMaxRank) return false;
+  return tensor.dtype() == dtype(bindings) && match_shape(tensor.shape(), bindings);
+}
+
+bool Signature::match_shape(const Shape& shape, Bindings& bindings) const {
+  if (shape.size() > kMaxRank) return false;
   if (has_any_shape) return true;
   if (has_leading_axes ? shape.size() < sizes.size() : shape.size() != sizes.size()) return false;
   auto next = shape.end() - std::ssize(sizes);
@@ -140,6 +173,18 @@ std::string Signature::explain(const Bindings& bindings) const {
         if (std::string fact = fmt::format("{} is {}", symbol, *value); std::ranges::count(facts, fact) == 0)
           facts.push_back(std::move(fact));
   return facts.empty() ? type_and_shape : fmt::format("{} ({})", type_and_shape, fmt::join(facts, "; "));
+}
+
+std::vector<std::string> Signature::names_in(const NamedTensors& tensors) const {
+  std::vector<std::string> names;
+  if (!is_list && tensors.contains(name)) names.push_back(name);
+  while (is_list && tensors.contains(name + std::to_string(names.size())))
+    names.push_back(name + std::to_string(names.size()));
+  return names;
+}
+
+bool Signature::takes_hifloat8() const {
+  return variable == nullptr ? fixed_type == hif8 : variable->admits(hif8) && !variable->admits(u8);
 }
 
 DType Signature::dtype(const Bindings& bindings) const {

@@ -18,7 +18,7 @@ constexpr int64_t kMemoryPage = 4096;
 // In milliseconds.
 constexpr double kWarmUp = 2, kLeastSample = 0.2, kLeastBatch = 1;
 constexpr double kLeastShare = 0.1;  // of the time allowed
-constexpr size_t kLeastSamples = 3, kUsualSamples = 7;
+constexpr size_t kLeastSamples = 3, kEnoughSamples = 7;
 /// The standard error of the median, as a share of it, at which the times count as stable.
 constexpr double kStable = 0.01;
 /// A wait is no turn of another process unless it has this many milliseconds, and this share of its batch.
@@ -72,7 +72,7 @@ bool is_stable(const Sample& times) {
   // For normal noise the median's error is 0.93 interquartile ranges over the root of the count.
   const double error =
       0.93 * (times.quantile(0.75) - times.quantile(0.25)) / std::sqrt(static_cast<double>(times.size()));
-  return times.size() >= kUsualSamples && error < kStable * times.median();
+  return times.size() >= kEnoughSamples && error < kStable * times.median();
 }
 
 }  // namespace
@@ -82,9 +82,11 @@ Launches::Launches(const Operator& op, const NamedTensors& given, const Settings
     : device_(device_for(chosen_backend(options))) {
   const NamedTensors inputs = placed_on(device_, given);
   Arguments arguments{{inputs.begin(), inputs.end()}, {}};
-  // Planning each call would keep an accelerator waiting.
-  if (!op.plan || !device_.is_host()) {
-    const Call first = op.prepare(inputs, settings);
+  const TargetInfo& target = target_for(options);
+  const Call whole = op.call(inputs, settings, target);
+  // Dispatching each call would keep an accelerator waiting, and would pack weights again.
+  if (!device_.is_host() || whole.packing_steps > 0) {
+    const Call first = op.prepare(inputs, settings, target);
     outputs = first.outputs;
     std::vector<Program> programs;
     for (const Call* step : first.steps()) programs.push_back(step->compile(options));
@@ -97,16 +99,16 @@ Launches::Launches(const Operator& op, const NamedTensors& given, const Settings
     }
     return;
   }
-  outputs = op.plan(inputs, settings).outputs;
+  outputs = whole.outputs;
   for (const auto& [name, tensor] : outputs) {
     if (!inputs.contains(name))
       arguments.tensors.emplace_back(name, tensor);
     else if (stored_bytes(tensor) < kLeastColdBytes)
       originals_.emplace_back(dense_copy(tensor), tensor);
   }
-  for (const Setting& attribute : op.attributes)
-    if (settings.given(attribute.name))
-      arguments.attributes.emplace_back(attribute.name, settings.text(attribute.name));
+  const Settings of_a_call = op.call_settings();
+  for (const auto& [name, text] : settings.values())
+    if (settings.given(name) && of_a_call.knows(name)) arguments.attributes.emplace_back(name, text);
   for (Arguments& turn : cold_copies(arguments, inputs, pool))
     turns_.emplace_back([&op, options, turn = std::move(turn)](const Stream& /*stream*/) { run(op, turn, options); });
 }

@@ -1,7 +1,7 @@
 // Times an operator as a model would meet it.
 #pragma once
 
-#include "ops/framework/plan_cache.h"
+#include "ops/framework/launch_cache.h"
 #include "support/statistics.h"
 
 namespace kw::ops {

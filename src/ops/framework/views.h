@@ -8,6 +8,8 @@
 namespace kw::ops {
 
 inline int rank_of(const Tensor& tensor) { return static_cast<int>(tensor.shape().size()); }
+/// A negative axis counts from the last.
+inline int64_t plain_axis(int64_t axis, const Shape& shape) { return axis < 0 ? axis + std::ssize(shape) : axis; }
 /// The product of the sizes of the axes from `begin` up to `end`.
 int64_t count_between(const Shape& shape, int begin, int end);
 

@@ -1,13 +1,5 @@
 // Operators that work on each line along some axes: softmax, sums, sorting and argmax.
-#include "numeric/dtype.h"
-#include "numeric/number.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/map.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
-#include "support/fail.h"
 
 namespace kw::ops {
 namespace {
@@ -146,14 +138,14 @@ Shape reduced_shape(Shape shape, const Shape& axes, bool keeps_axes) {
   return shape;
 }
 
-void plan_softmax(Invocation& call) {
+void dispatch_softmax(Invocation& call) {
   const Lines lines(call, call["x"].shape(), listed_axes(call));
   const Tensor x = lines.read(call["x"]);
   call.launch(softmax_kernel, {reads("x", x), writes("y", lines.write(call.output("y", call["x"].shape())))},
               whole_lines(call, x));
 }
 
-void plan_cumsum(Invocation& call) {
+void dispatch_cumsum(Invocation& call) {
   const Lines lines(call, call["x"].shape(), {call.axis("axis", rank_of(call["x"]))});
   Tensor x = lines.read(call["x"]), y = lines.write(call.output("y", call["x"].shape()));
   if (call.settings.flag("reverse")) {
@@ -168,7 +160,7 @@ void plan_cumsum(Invocation& call) {
   call.launch(cumsum_kernel, {reads("x", x), writes("y", y)}, whole_lines(call, x));
 }
 
-void plan_reduce_sum(Invocation& call) {
+void dispatch_reduce_sum(Invocation& call) {
   const Shape axes = listed_axes(call);
   const Lines lines(call, call["x"].shape(), axes);
   const Tensor y =
@@ -185,7 +177,7 @@ void plan_reduce_sum(Invocation& call) {
   }
 }
 
-void plan_sort(Invocation& call) {
+void dispatch_sort(Invocation& call) {
   const Shape& shape = call["x"].shape();
   const Lines lines(call, shape, {call.axis("axis", rank_of(call["x"]))});
   const Tensor x = lines.read(call["x"]);
@@ -195,13 +187,11 @@ void plan_sort(Invocation& call) {
               whole_lines(call, x), call.settings.flag("descending") ? Order::descending : Order::ascending);
 }
 
-void plan_argmax(Invocation& call) {
+void dispatch_argmax(Invocation& call) {
   const Shape axes{call.axis("axis", rank_of(call["x"]))};
   const Lines lines(call, call["x"].shape(), axes);
   if (lines.length() == 0) call.refuse("axis {} of `x` is empty, so it has no largest element", axes[0]);
-  const DType dtype = call.settings.dtype("out_dtype");
-  if (dtype != i32 && dtype != i64) call.refuse("`out_dtype` must be int32 or int64, not {}", name_of(dtype));
-  call.bindings().bind('I', dtype);
+  call.choose_output_type("y", "out_dtype");
   const Tensor x = lines.read(call["x"]);
   call.launch(
       argmax_kernel,
@@ -216,27 +206,34 @@ struct Line {
   int64_t number;
 };
 
-std::vector<Line> lines_of(Reference& r, const char* attribute) {
+/// With the sizes of the axes that the attribute `axes` or `axis` names and 1 elsewhere, and the other way round.
+std::pair<Shape, Shape> along_and_across(const Shape& shape, const Settings& settings) {
+  const char* attribute = settings.knows("axes") ? "axes" : "axis";
+  Shape along(shape.size(), 1), across = shape;
+  if (settings.text(attribute) == "all") return {across, along};
+  for (const int64_t axis : settings.shape(attribute))
+    std::swap(along[plain_axis(axis, shape)], across[plain_axis(axis, shape)]);
+  return {along, across};
+}
+
+/// On all cores.
+void for_each_line(Reference& r, const std::function<void(const Line&)>& visit) {
   const Array& x = r["x"];
-  const auto rank = std::ssize(x.shape);
-  std::vector<bool> is_chosen(rank, r.settings.text(attribute) == "all");
-  if (r.settings.text(attribute) != "all")
-    for (const int64_t axis : r.settings.shape(attribute)) is_chosen[(axis + rank) % rank] = true;
-  std::vector<Line> lines;
-  int64_t position = 0;
-  for_each_index(x.shape, [&](const Shape& index) {
-    int64_t number = 0;
-    for (int axis = 0; axis < rank; ++axis)
-      if (!is_chosen[axis]) number = number * x.shape[axis] + index[axis];
-    if (number == std::ssize(lines)) lines.push_back({{}, {}, number});
-    lines[number].values.push_back(x.values[position]);
-    lines[number].positions.push_back(position++);
+  const auto [along, across] = along_and_across(x.shape, r.settings);
+  const Shape strides = row_major_strides(x.shape);
+  parallel_for(x.count > 0 ? element_count(across) : 0, [&](int64_t number) {
+    const int64_t first = offset_of(index_at(across, number), strides);
+    Line line{{}, {}, number};
+    for_each_index(along, [&](const Shape& at) {
+      line.values.push_back(x.values[line.positions.emplace_back(first + offset_of(at, strides))]);
+    });
+    visit(line);
   });
-  return lines;
 }
 
 void softmax_reference(Reference& r) {
-  for (const auto& [values, positions, number] : lines_of(r, "axes")) {
+  for_each_line(r, [&](const Line& line) {
+    const auto& [values, positions, number] = line;
     const double largest = std::ranges::max(values);
     double total = 0;
     for (const double value : values) total += portable_exp(value - largest);
@@ -246,7 +243,7 @@ void softmax_reference(Reference& r) {
           summing_error(std::ssize(values)) + kFloatStep * std::min(largest - values[i] + std::abs(largest), 400.0);
       r.result("y").set({positions[i]}, p, p * error);
     }
-  }
+  });
 }
 
 /// Narrow integers are mostly 0, so that no sum of them leaves its type.
@@ -269,7 +266,8 @@ struct Total : Sum {
 
 void cumsum_reference(Reference& r) {
   const bool exclusive = r.settings.flag("exclusive"), reverse = r.settings.flag("reverse");
-  for (const auto& [values, positions, number] : lines_of(r, "axis")) {
+  for_each_line(r, [&](const Line& line) {
+    const auto& [values, positions, number] = line;
     Total total;
     for (size_t step = 0; step < values.size(); ++step) {
       const size_t i = reverse ? values.size() - 1 - step : step;
@@ -277,37 +275,87 @@ void cumsum_reference(Reference& r) {
       total.store(r.result("y"), positions[i]);
       if (exclusive) total.add(values[i]);
     }
-  }
+  });
 }
 
 void reduce_sum_reference(Reference& r) {
-  for (const Line& line : lines_of(r, "axes")) {
+  for_each_line(r, [&](const Line& line) {
     Total total;
     for (const double value : line.values) total.add(value);
     total.store(r.result("y"), line.number);
-  }
+  });
 }
 
 void sort_reference(Reference& r) {
-  for (const auto& [values, positions, number] : lines_of(r, "axis")) {
+  for_each_line(r, [&](const Line& line) {
+    const auto& [values, positions, number] = line;
     const Shape order = ranking(values, r.settings.flag("descending"));
     for (size_t i = 0; i < order.size(); ++i) {
       r.result("y").set_exactly({positions[i]}, values[order[i]]);
       r.result("indices").set_exactly({positions[i]}, static_cast<double>(order[i]));
     }
-  }
+  });
 }
 
 void argmax_reference(Reference& r) {
-  for (const Line& line : lines_of(r, "axis"))
+  for_each_line(r, [&](const Line& line) {
     r.result("y").set_exactly({line.number}, static_cast<double>(ranking(line.values)[0]));
+  });
+}
+
+void change_lines(const Tensor& tensor, const Settings& settings, const LineChange& to) {
+  const auto [along, across] = along_and_across(tensor.shape(), settings);
+  int64_t position = 0;
+  for_each_index(tensor.shape(), [&](const Shape& index) {
+    int64_t line = 0, place = 0;
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      line = line * across[axis] + index[axis] % across[axis];
+      place = place * along[axis] + index[axis] % along[axis];
+    }
+    tensor.set(position, to(line, place, element_count(along), tensor.get(position)));
+    ++position;
+  });
+}
+
+void harden_softmax(const NamedTensors& inputs, const Settings& settings, Random& /*random*/) {
+  change_lines(inputs.at("x"), settings, [](int64_t line, int64_t place, int64_t length, double x) {
+    const bool is_last = place == length - 1;
+    if (is_last) x = 3 + x / 4;
+    return std::array{x + kOverflows, x + kUnderflows, x, is_last ? 2 * kOverflows : x, 8 * x, x / 4}[line % 6];
+  });
+}
+
+/// The ends of a line stand out from its sum. Integer sums go beyond float32's precision, but do not wrap.
+void harden_sum(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  const DType dtype = inputs.at("x").dtype();
+  change_lines(inputs.at("x"), settings, [&](int64_t line, int64_t place, int64_t length, double x) {
+    if (dtype == i32 || dtype == i64) return drawn(-127, (int64_t{1} << (dtype == i32 ? 30 : 50)) / length, random);
+    if (!is_float(dtype)) return (length - 1 - place) % (length / 40 + 1) == 0 ? drawn(1, 3, random) : 0.0;
+    const double root = std::sqrt(static_cast<double>(length));
+    if (place == 0 || place == length - 1) return either_sign(random.real(1, 2) * std::max(root / 8, 1.0), random);
+    return line % 3 == 1 ? x + std::min(4 / root, 1.0) : x;
+  });
+}
+
+/// The greatest is last and only just the greatest, or negative and tied, or first.
+void harden_ranking(const NamedTensors& inputs, const Settings& settings, Random& /*random*/) {
+  const DType dtype = inputs.at("x").dtype();
+  const auto greatest = static_cast<double>(is_float(dtype) ? 8 : std::min<int64_t>(greatest_integer(dtype), 1 << 30));
+  const double next = greatest - (is_float(dtype) ? 4 * relative_step(dtype) : 1);
+  change_lines(inputs.at("x"), settings, [&](int64_t line, int64_t place, int64_t length, double x) {
+    const bool is_last = place == length - 1, is_inner = place == length / 3;
+    const double other = place == 1 ? -greatest - 1 : place % 8 == 3 ? 1 : std::min(x, next);
+    if (line % 4 == 0) return is_last ? greatest : is_inner ? next : other;
+    if (line % 4 == 1) return is_last || is_inner || place == length / 3 + 1 ? -1 : -2 - std::abs(other);
+    return line % 4 == 2 && place == 0 ? greatest : x;
+  });
 }
 
 }  // namespace
 
-Definitions along_axis_operators() {
-  const Setting axis{"axis", "-1", "a negative one counts from the last"};
-  const Setting axes{"axes", "-1", "a list, or all"};
+std::vector<Operator> along_axis_operators() {
+  const Attribute axis{"axis: int = -1", "a negative one counts from the last"};
+  const Attribute axes{"axes: shape = -1", "a list, or all"};
   return {
       {.name = "softmax",
        .kernel_types = {"SoftmaxV2"},
@@ -316,8 +364,9 @@ Definitions along_axis_operators() {
        .outputs = {"y: F[*]"},
        .attributes = {axes},
        .example = "shape=1024x7168",
+       .cpp_parameters = "x axes y",
        .works_in_place = true,
-       .plan = plan_softmax,
+       .dispatch = dispatch_softmax,
        .reference = softmax_reference,
        .flops = "5*count",
        .harden = harden_softmax},
@@ -327,11 +376,11 @@ Definitions along_axis_operators() {
        .inputs = {{"x: N[*]", "", summable}},
        .outputs = {"y: N[*]"},
        .attributes = {axis,
-                      {"exclusive", "false", "leave out each element's own value"},
-                      {"reverse", "false", "from the end"}},
+                      {"exclusive: bool = false", "leave out each element's own value"},
+                      {"reverse: bool = false", "from the end"}},
        .example = "shape=1024x7168",
        .ascend_slots = "x axis",
-       .plan = plan_cumsum,
+       .dispatch = dispatch_cumsum,
        .reference = cumsum_reference,
        .flops = "count",
        .harden = harden_sum},
@@ -340,10 +389,13 @@ Definitions along_axis_operators() {
        .summary = "Sums. Floats are summed in float32, and an integer that does not fit is an error.",
        .inputs = {{"x: N[*]", "", summable}},
        .outputs = {"y: N[*]"},
-       .attributes = {axes, {"keep_dims", "false", "keep the summed axes, with size 1"}},
+       .attributes = {axes,
+                      {"keep_dims: bool = false", "keep the summed axes, with size 1",
+                       "y.shape().size() == x.shape().size()"}},
        .example = "shape=1024x7168 keep_dims=true",
        .ascend_slots = "x axes",
-       .plan = plan_reduce_sum,
+       .cpp_parameters = "x axes y",
+       .dispatch = dispatch_reduce_sum,
        .reference = reduce_sum_reference,
        .flops = "count",
        .harden = harden_sum},
@@ -352,17 +404,15 @@ Definitions along_axis_operators() {
        .summary = "A stable sort. NaN is the greatest, and -0 equals 0.",
        .inputs = {"x: N[*]"},
        .outputs = {"y: N[*]", {"indices: int32[*]", "where each value was"}},
-       .attributes = {axis, {"descending", "false", "the greatest first"}},
+       .attributes = {axis, {"descending: bool = false", "the greatest first"}},
        .example = "shape=1024x7168 descending=true",
-       .plan = plan_sort,
+       .dispatch = dispatch_sort,
        .reference = sort_reference,
-       .cost =
+       .flops = "count*passes",
+       .measure =
            [](const Invocation& call) {
-             const Tensor& x = call["x"];
-             const auto count = static_cast<double>(x.count());
-             const auto length = static_cast<double>(x.shape()[call.axis("axis", rank_of(x))]);
-             return Cost{count * std::log2(std::max(length, 1.0)),
-                         count * static_cast<double>(2 * size_of(x.dtype()) + 4), f32};
+             const int64_t length = call["x"].shape()[call.axis("axis", rank_of(call["x"]))];
+             return Quantities{{"passes", std::log2(std::max<int64_t>(length, 1))}};
            },
        .harden = harden_ranking},
       {.name = "argmax",
@@ -370,10 +420,11 @@ Definitions along_axis_operators() {
        .summary = "The first place of the largest value. NaN is the largest.",
        .inputs = {"x: N[*]"},
        .outputs = {{"y: I[*]", "without the axis"}},
-       .attributes = {axis, {"out_dtype", "int64", "the type I"}},
+       .attributes = {axis, {"out_dtype: dtype = int64", "the type I", "y.dtype()"}},
        .example = "shape=32x129280",
        .ascend_slots = "x axis",
-       .plan = plan_argmax,
+       .cpp_parameters = "x axis y",
+       .dispatch = dispatch_argmax,
        .reference = argmax_reference,
        .flops = "count",
        .harden = harden_ranking},

@@ -1,335 +1,310 @@
 // Arithmetic, comparisons, casts and fills, whose operands broadcast as in NumPy.
-#include "numeric/dtype.h"
-#include "numeric/number.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/map.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
 
 namespace kw::ops {
 namespace {
 
-Shape joint_shape(const Invocation& call, const char* first, const char* second) {
-  std::optional<Shape> shape = broadcast_shape(call[first].shape(), call[second].shape());
+Tensor broadcast_output(Invocation& call) {
+  const std::string &first = call.op.inputs[0].name, &last = call.op.inputs.back().name;
+  const std::optional<Shape> shape = broadcast_shape(call[first].shape(), call[last].shape());
   if (!shape)
-    call.refuse("`{}` {} and `{}` {} do not broadcast", first, to_string(call[first].shape()), second,
-                to_string(call[second].shape()));
-  return std::move(*shape);
+    call.refuse("`{}` {} and `{}` {} do not broadcast", first, to_string(call[first].shape()), last,
+                to_string(call[last].shape()));
+  return call.output("y", shape);
 }
 
-template <auto Function>
-void plan_unary(Invocation& call) {
-  map(call, Function, {call["x"]}, call.output("y", call["x"].shape()));
+/// `function` is given the inputs, and then an attribute that is a number, as float32.
+void dispatch_map(Invocation& call, Map function) {
+  std::vector<Tensor> operands;
+  for (const Declaration& input : call.op.inputs) operands.push_back(call[input.name]);
+  for (const Attribute& attribute : call.op.attributes) {
+    if (attribute.type == Attribute::Type::dtype) call.choose_output_type("y", attribute.name);
+    if (attribute.type == Attribute::Type::real) operands.push_back(call.settings.scalar(attribute.name, f32));
+  }
+  map(call, function, operands, broadcast_output(call));
 }
 
-template <auto Function>
-void plan_binary(Invocation& call) {
-  map(call, Function, {call["a"], call["b"]}, call.output("y", joint_shape(call, "a", "b")));
+/// It moves bits, so that one kernel serves every type.
+void dispatch_masked_fill(Invocation& call) {
+  const Tensor y = broadcast_output(call), value = call.settings.scalar("value", y.dtype());
+  constexpr Map kSelect = [](const Values& x) { return where(x[1], x[2], x[0]); };
+  map(call, kSelect, {as_bits(call["x"]), call["mask"], as_bits(value)}, as_bits(y));
 }
 
-void plan_masked_fill(Invocation& call) {
-  const Tensor y = call.output("y", joint_shape(call, "x", "mask"));
-  map(
-      call, [](const Values& x) { return where(x[1], x[2], x[0]); },
-      {as_bits(call["x"]), call["mask"], as_bits(call.settings.scalar("value", y.dtype()))}, as_bits(y));
-}
-
-void plan_muls_add(Invocation& call) {
-  map(
-      call, [](const Values& x) { return x[0].to(f32) * x[2] + x[1].to(f32); },
-      {call["a"], call["b"], call.settings.scalar("scale", f32)}, call.output("y", joint_shape(call, "a", "b")));
-}
-
-void plan_muls(Invocation& call) {
-  map(
-      call, [](const Values& x) { return x[0].to(f32) * x[1]; }, {call["x"], call.settings.scalar("value", f32)},
-      call.output("y", call["x"].shape()));
-}
-
-void plan_cast(Invocation& call) {
-  call.bindings().bind('U', call.settings.dtype("dst_type"));
-  plan_unary<[](const Values& x) { return x[0]; }>(call);
-}
-
-void plan_fill(Invocation& call) {
-  call.bindings().bind('T', call.settings.dtype("dtype"));
+void dispatch_fill(Invocation& call) {
+  call.choose_output_type("y", "dtype");
   const Tensor y = call.output("y", call.settings.shape("dims"));
   copy(call, call.settings.scalar("value", y.dtype()), y);
 }
 
-Value floor_quotient(const Values& x) {
-  if (is_integer(x[0].dtype())) return where(x[1] == 0, 0, x[0] / where(x[1] == 0, 1, x[1]));
+Value floor_quotient(const Value& dividend, const Value& divisor) {
+  if (is_integer(divisor.dtype())) return where(divisor == 0, 0, dividend / where(divisor == 0, 1, divisor));
   // The quotient is rounded, so its floor could be one too many. The remainder is exact.
-  auto a = x[0].to(f32), b = x[1].to(f32);
+  auto a = dividend.to(f32), b = divisor.to(f32);
   auto rest = abs(a) % abs(b);
   auto whole = rint((abs(a) - rest) / abs(b));
   return where(a == 0 || b == 0, a / b, where((a < 0) != (b < 0), -(whole + (rest != 0).to(f32)), whole));
 }
 
-Value floor_remainder(const Values& x) { return x[0] % (is_integer(x[0].dtype()) ? where(x[1] == 0, 1, x[1]) : x[1]); }
+Value floor_remainder(const Value& a, const Value& b) { return a % (is_integer(a.dtype()) ? where(b == 0, 1, b) : b); }
 
-void each_element(Reference& r, const std::function<double(const Shape&)>& value, double slack_share = 0) {
+/// What one element of the result is made of.
+struct Elements {
+  double a, b;    ///< Of the first input and of the last.
+  double number;  ///< The attribute, if there is one.
+  DType dtype;    ///< Of `a`.
+  DType result;
+};
+using ElementReference = Bounded (*)(const Elements&);
+
+void map_reference(Reference& r, ElementReference function, DType type_of_number = f32) {
+  const Operator& op = r.call.op;
+  const Array &a = r[op.inputs[0].name], &b = r[op.inputs.back().name];
+  const bool has_number = !op.attributes.empty() && op.attributes[0].type == Attribute::Type::real;
+  const double number = has_number ? r.settings.scalar(op.attributes[0].name, type_of_number).get(0) : 0;
   Result& y = r.result("y");
-  for_each_index(y.shape, [&](const Shape& at) {
-    const double exact = value(at);
-    slack_share > 0 ? y.set(at, exact, slack_share * std::abs(exact)) : y.set_exactly(at, rounded(exact, y.dtype));
+  parallel_for_each_index(y.shape, [&](const Shape& at) {
+    const Bounded result = function({a.broadcast(at), b.broadcast(at), number, a.dtype, y.dtype});
+    y.set(at, result.slack() == 0 ? result.rounded(y.dtype) : result);
   });
 }
 
 /// Integers wrap.
 template <auto Function>
-void arithmetic_reference(Reference& r) {
-  const Array &a = r["a"], &b = r["b"];
+Bounded arithmetic_reference(const Elements& x) {
+  if (is_float(x.dtype)) return rounded(Function(x.a, x.b), f32);
   const auto bits = [](double value) { return static_cast<uint64_t>(static_cast<int64_t>(value)); };
-  each_element(r, [&](const Shape& at) -> double {
-    if (is_float(a.dtype)) return rounded(Function(a.broadcast(at), b.broadcast(at)), f32);
-    const auto wrapped = static_cast<int64_t>(Function(bits(a.broadcast(at)), bits(b.broadcast(at))));
-    return to_double(number_from_integer(wrapped, a.dtype), a.dtype);
-  });
-}
-
-template <auto Function>
-void binary_reference(Reference& r) {
-  const Array &a = r["a"], &b = r["b"];
-  each_element(r, [&](const Shape& at) { return rounded(Function(a.broadcast(at), b.broadcast(at)), f32); });
+  return to_double(number_from_integer(static_cast<int64_t>(Function(bits(x.a), bits(x.b))), x.dtype), x.dtype);
 }
 
 template <bool WantsQuotient>
-void floor_division_reference(Reference& r) {
-  const DType dtype = r["a"].dtype;
-  each_element(
-      r,
-      [&](const Shape& at) {
-        const double a = r["a"].broadcast(at), b = r["b"].broadcast(at);
-        if (b == 0) return is_integer(dtype) ? 0 : WantsQuotient ? a / b : NAN;
-        const double rest = std::fmod(a, b);
-        const bool differs = rest != 0 && (rest < 0) != (b < 0);
-        if (!WantsQuotient) return differs ? rest + b : rest;
-        const double quotient = (a - rest) / b - (differs ? 1 : 0);
-        return is_integer(dtype) && a == static_cast<double>(least_integer(dtype)) && b == -1 ? a : quotient;
-      },
-      is_float(dtype) ? kFloatStep / 2 : 0);
+Bounded floor_reference(const Elements& x) {
+  if (x.b == 0) return is_integer(x.dtype) ? 0 : WantsQuotient ? x.a / x.b : NAN;
+  const double rest = std::fmod(x.a, x.b);
+  const bool differs = rest != 0 && (rest < 0) != (x.b < 0);
+  const double exact = WantsQuotient ? (x.a - rest) / x.b - (differs ? 1 : 0) : differs ? rest + x.b : rest;
+  if (is_float(x.dtype)) return Bounded::within_share(exact, kFloatStep / 2).in_float32();
+  return WantsQuotient && x.a == static_cast<double>(least_integer(x.dtype)) && x.b == -1 ? x.a : exact;
 }
 
-template <auto Function>
-void unary_reference(Reference& r) {
-  const Array& x = r["x"];
-  each_element(r, [&](const Shape& at) -> double { return Function(x.broadcast(at)); });
+Bounded cast_reference(const Elements& x) {
+  return to_double(cast(number_from_real(x.a, x.dtype), x.dtype, x.result), x.result);
 }
 
-void cast_reference(Reference& r) {
-  const Array& x = r["x"];
-  const DType to = r.result("y").dtype;
-  each_element(
-      r, [&](const Shape& at) { return to_double(cast(number_from_real(x.broadcast(at), x.dtype), x.dtype, to), to); });
-}
-
-void quotient_reference(Reference& r) {
+void fill_reference(Reference& r) {
   Result& y = r.result("y");
-  for_each_index(y.shape, [&](const Shape& at) { y.set(at, Bounded(r["a"].broadcast(at)) / r["b"].broadcast(at)); });
-}
-
-void muls_add_reference(Reference& r) {
-  Result& y = r.result("y");
-  const Bounded scale = rounded(r.settings.real("scale"), f32);
-  for_each_index(y.shape, [&](const Shape& at) { y.set(at, r["a"].broadcast(at) * scale + r["b"].broadcast(at)); });
+  const double value = r.has("x") ? 0 : r.settings.scalar("value", y.dtype).get(0);
+  parallel_for(y.count, [&](int64_t i) { y.set_exactly({i}, value); });
 }
 
 void fill_dividend(const Tensor& a, Generator& g) {
   (a.dtype() == f16 ? uniform(-1e4, 1e4) : uniform(-1e6, 1e6))(a, g);
 }
 
-constexpr const char* kExample = "shape=1024x7168";
-
-Definition binary(const char* name, std::vector<std::string> kernel_types, const char* summary,
-                  void (*plan)(Invocation&), void (*reference)(Reference&), Harden harden = harden_values) {
-  return {.name = name,
-          .kernel_types = std::move(kernel_types),
-          .summary = summary,
-          .inputs = {"a: N[*]", "b: N[*]"},
-          .outputs = {"y: N[*]"},
-          .example = kExample,
-          .works_in_place = true,
-          .plan = plan,
-          .reference = reference,
-          .flops = "count",
-          .harden = harden};
+/// Exact multiples of either sign, and integers just short of a multiple that float32 does not hold.
+void harden_division(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  const Tensor &a = inputs.at("a"), &b = inputs.at("b");
+  if (b.count() == 0) return;
+  if (is_integer(a.dtype())) spread(a, 1, random);
+  const bool is_wide = a.dtype() == i32 || a.dtype() == i64;
+  change(a, [&](int64_t i, double x) {
+    const double divisor = b.get(i % b.count());
+    if (i % 4 == 1) return divisor * either_sign(drawn_power(0, 3, random), random);
+    return i % 8 == 2 && is_wide ? divisor * drawn(1 << 19, 1 << 20, random) - 1 : x;
+  });
 }
 
-Definition unary(const char* name, std::vector<std::string> kernel_types, const char* summary, Declaration x,
-                 const char* y, void (*plan)(Invocation&), void (*reference)(Reference&),
-                 Harden harden = harden_values) {
-  Definition definition = binary(name, std::move(kernel_types), summary, plan, reference, harden);
-  definition.inputs = {std::move(x)};
-  definition.outputs = {y};
-  return definition;
+/// Neighbours, both zeros, infinities and NaN, and every outcome in the last column.
+void harden_comparison(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  const Tensor &a = inputs.at("a"), &b = inputs.at("b");
+  if (b.count() == 0 || a.shape().empty() || b.shape().empty()) return;
+  if (is_wide_float(a.dtype())) {
+    change(a, [&](int64_t i, double x) {
+      return i % 7 == 3 ? b.get(i % b.count()) * (1 + either_sign(relative_step(a.dtype()), random)) : x;
+    });
+    const double next = 1 + relative_step(a.dtype());
+    plant(a, {NAN, 1, next, -0.0, HUGE_VAL, 1, NAN, 0x1p-22, -HUGE_VAL});
+    plant(b, {1, next, 1, 0.0, HUGE_VAL, NAN, NAN, 0x1p-23, -HUGE_VAL});
+  } else if (a.dtype() == i32 || a.dtype() == i64) {
+    const double far = a.dtype() == i32 ? 0x1p30 : 0x1p40;
+    plant(a, {far, far + 1, far, 0, far + 1, -far - 1});
+    plant(b, {far + 1, far, 0, far, -far - 1, far + 1});
+  }
+  change_rows(a, a.shape().back(), [](int64_t row, int64_t place, int64_t length, double x) {
+    return place > 0 && place == length - 1 ? std::array{2.0, 1.0, 3.0}[row % 3] : x;
+  });
+  change_rows(b, b.shape().back(), [](int64_t /*row*/, int64_t place, int64_t length, double x) {
+    return place > 0 && place == length - 1 ? 2 : x;
+  });
 }
 
-template <auto Function, auto Plain>
-Definition comparison(const char* name, std::vector<std::string> kernel_types, const char* summary) {
-  Definition definition =
-      binary(name, std::move(kernel_types), summary, plan_binary<Function>, binary_reference<Plain>, harden_comparison);
-  definition.inputs = {{"a: T[*]", "", integers(-4, 3)}, {"b: T[*]", "", integers(-4, 3)}};
-  definition.outputs = {"y: bool[*]"};
-  return definition;
+/// Ties of every narrower type, on both sides of an even value.
+void harden_cast(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  const Tensor& x = inputs.at("x");
+  std::vector<double> values{0};
+  if (is_wide_float(x.dtype())) {
+    values.insert(values.end(), {0.5, -1.5, 3e-6, -1e-3});
+    for (const double half : {0x1p-8, 0x1p-11, 0x1p-4, 0x1p-3}) values.insert(values.end(), {1 + half, -1 - 3 * half});
+    values.insert(values.end(), {1 + 0x1p-8 + 0x1p-20, 2.5});
+  } else if (x.dtype() == i32 || x.dtype() == i64) {
+    spread(x, 1, random);
+    values.insert(values.end(), {256, 257, -259, 2049, -2051, 0x1p24 + 1, -0x1p24 - 3});
+  }
+  plant(x, values);
 }
 
-template <auto Function, bool WantsQuotient>
-Definition floor_division(const char* name, const char* kernel_type, const char* summary) {
-  Definition definition = binary(name, {kernel_type}, summary, plan_binary<Function>,
-                                 floor_division_reference<WantsQuotient>, harden_division);
-  definition.inputs = {{"a: N[*]", "", fill_dividend}, {"b: N[*]", "", away_from_zero(1, 1001)}};
-  definition.example += " dtype=int32";
-  return definition;
+void harden_log(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  spread(inputs.at("x"), 1, random);
+  plant(inputs.at("x"), {1, 1 + 0x1p-7, 1 - 0x1p-8, 0x1p-14});
+}
+
+/// Completes the definition of an operator with one function of tiles and one of elements. Unless it says otherwise it
+/// takes two numbers, and gives the type of its first input.
+Operator elementwise(Operator op, Map function, ElementReference reference) {
+  if (op.inputs.empty()) op.inputs = {"a: N[*]", "b: N[*]"};
+  if (op.outputs.empty()) op.outputs = {("y: " + op.inputs[0].type_and_shape).c_str()};
+  if (op.harden == nullptr) op.harden = harden_values;
+  op.example.insert(op.example.begin(), "shape=1024x7168");
+  op.works_in_place = true;
+  op.dispatch = [function](Invocation& call) { dispatch_map(call, function); };
+  op.reference = [reference](Reference& r) { map_reference(r, reference); };
+  return op;
+}
+
+template <auto Function>
+Operator unary(Operator op, ElementReference reference) {
+  op.flops = "count";
+  return elementwise(std::move(op), [](const Values& x) { return Function(x[0]); }, reference);
+}
+
+template <auto Function>
+Operator binary(Operator op, ElementReference reference = arithmetic_reference<Function>) {
+  op.flops = "count";
+  return elementwise(std::move(op), [](const Values& x) { return Function(x[0], x[1]); }, reference);
+}
+
+template <auto Function>
+Operator comparison(Operator op) {
+  op.inputs = {{"a: T[*]", "", integers(-4, 3)}, {"b: T[*]", "", integers(-4, 3)}};
+  op.outputs = {"y: bool[*]"};
+  op.harden = harden_comparison;
+  return binary<Function>(std::move(op), [](const Elements& x) { return Bounded(Function(x.a, x.b)); });
+}
+
+template <bool WantsQuotient>
+Operator floor_division(Operator op) {
+  op.inputs = {{"a: N[*]", "", fill_dividend}, {"b: N[*]", "", away_from_zero(1, 1001)}};
+  op.example = "dtype=int32";
+  op.harden = harden_division;
+  return binary<(WantsQuotient ? floor_quotient : floor_remainder)>(std::move(op), floor_reference<WantsQuotient>);
 }
 
 }  // namespace
 
-Definitions elementwise_operators() {
+std::vector<Operator> elementwise_operators() {
   return {
-      binary("add", {"Add", "AddAiCore"}, "a + b.", plan_binary<[](const Values& x) { return x[0] + x[1]; }>,
-             arithmetic_reference<std::plus{}>),
-      binary("mul", {"Mul", "MulAiCore"}, "a * b.", plan_binary<[](const Values& x) { return x[0] * x[1]; }>,
-             arithmetic_reference<std::multiplies{}>, harden_factors),
-      binary("sub", {"Sub", "SubAiCore"}, "a - b.", plan_binary<[](const Values& x) { return x[0] - x[1]; }>,
-             arithmetic_reference<std::minus{}>),
-      {.name = "real_div",
-       .kernel_types = {"RealDiv"},
-       .summary = "a / b.",
-       .inputs = {"a: F[*]", {"b: F[*]", "", away_from_zero(0.5, 2)}},
-       .outputs = {"y: F[*]"},
-       .example = kExample,
-       .works_in_place = true,
-       .plan = plan_binary<[](const Values& x) { return x[0] / x[1]; }>,
-       .reference = quotient_reference,
-       .flops = "count",
-       .harden = harden_factors},
-      floor_division<floor_quotient, true>("floor_div", "FloorDiv", "a / b, rounded down. An integer over 0 gives 0."),
-      floor_division<floor_remainder, false>("floor_mod", "FloorMod",
-                                             "The remainder, with the sign of b. An integer over 0 gives 0."),
-      comparison<[](const Values& x) { return x[0] == x[1]; }, std::equal_to{}>("equal", {"Equal"},
-                                                                                "a == b, which is false for NaN."),
-      comparison<[](const Values& x) { return x[0] != x[1]; }, std::not_equal_to{}>("not_equal", {"NotEqual"},
-                                                                                    "a != b, which is true for NaN."),
-      comparison<[](const Values& x) { return x[0] >= x[1]; }, std::greater_equal{}>("greater_equal", {"GreaterEqual"},
-                                                                                     "a >= b."),
-      comparison<[](const Values& x) { return x[0] < x[1]; }, std::less{}>("less", {"Less", "LessAiCore"}, "a < b."),
-      {.name = "logical_and",
-       .kernel_types = {"LogicalAnd", "LogicalAndAiCore"},
-       .summary = "a and b.",
-       .inputs = {"a: bool[*]", "b: bool[*]"},
-       .outputs = {"y: bool[*]"},
-       .example = kExample,
-       .works_in_place = true,
-       .plan = plan_binary<[](const Values& x) { return x[0] && x[1]; }>,
-       .reference = binary_reference<std::logical_and{}>,
-       .flops = "count"},
+      binary<std::plus{}>({"add", {"Add", "AddAiCore"}, "a + b."}),
+      binary<std::multiplies{}>(
+          {.name = "mul", .kernel_types = {"Mul", "MulAiCore"}, .summary = "a * b.", .harden = harden_factors}),
+      binary<std::minus{}>({"sub", {"Sub", "SubAiCore"}, "a - b."}),
+      binary<std::divides{}>({.name = "real_div",
+                              .kernel_types = {"RealDiv"},
+                              .summary = "a / b.",
+                              .inputs = {"a: F[*]", {"b: F[*]", "", away_from_zero(0.5, 2)}},
+                              .harden = harden_factors},
+                             [](const Elements& x) { return Bounded(x.a) / x.b; }),
+      floor_division<true>({"floor_div", {"FloorDiv"}, "a / b, rounded down. An integer over 0 gives 0."}),
+      floor_division<false>(
+          {"floor_mod", {"FloorMod"}, "The remainder, with the sign of b. An integer over 0 gives 0."}),
+      comparison<std::equal_to{}>({"equal", {"Equal"}, "a == b, which is false for NaN."}),
+      comparison<std::not_equal_to{}>({"not_equal", {"NotEqual"}, "a != b, which is true for NaN."}),
+      comparison<std::greater_equal{}>({"greater_equal", {"GreaterEqual"}, "a >= b."}),
+      comparison<std::less{}>({"less", {"Less", "LessAiCore"}, "a < b."}),
+      binary<std::logical_and{}>(
+          {"logical_and", {"LogicalAnd", "LogicalAndAiCore"}, "a and b.", {"a: bool[*]", "b: bool[*]"}},
+          [](const Elements& x) { return Bounded(x.a * x.b); }),
       {.name = "masked_fill",
        .kernel_types = {"MaskedFill", "MaskedFillAiCore"},
        .summary = "`value` where the mask is true, and otherwise x.",
        .inputs = {"x: T[*]", "mask: bool[*]"},
        .outputs = {"y: T[*]"},
-       .attributes = {{"value", "", "may be -inf"}},
+       .attributes = {{"value: float", "may be -inf"}},
        .example = "shape=1024x7168 value=0",
        .ascend_slots = "x mask value",
        .works_in_place = true,
-       .plan = plan_masked_fill,
+       .dispatch = dispatch_masked_fill,
        .reference =
            [](Reference& r) {
-             const double value = r.settings.scalar("value", r["x"].dtype).get(0);
-             each_element(r,
-                          [&](const Shape& at) { return r["mask"].broadcast(at) != 0 ? value : r["x"].broadcast(at); });
+             map_reference(r, [](const Elements& x) { return Bounded(x.b != 0 ? x.number : x.a); }, r["x"].dtype);
            },
        .flops = "count",
        .harden = harden_values},
-      {.name = "muls_add",
-       .kernel_types = {"muls_add_kernel"},
-       .summary = "a * scale + b, in float32.",
-       .inputs = {"a: F[*]", "b: F[*]"},
-       .outputs = {"y: F[*]"},
-       .attributes = {{"scale", "", "a number"}},
-       .example = "shape=1024x7168 scale=2.5",
-       .works_in_place = true,
-       .plan = plan_muls_add,
-       .reference = muls_add_reference,
-       .flops = "2*count",
-       .harden = harden_factors},
-      {.name = "cast",
-       .kernel_types = {"Cast", "CastAiCore"},
-       .summary = "x in another type. A float becomes an integer by truncating and saturating; an integer wraps.",
-       .inputs = {{"x: T[*]", "", uniform(-300, 300)}},
-       .outputs = {"y: U[*]"},
-       .attributes = {{"dst_type", "", "the type U"}},
-       .example = "shape=1024x7168 dst_type=float32",
-       .works_in_place = true,
-       .plan = plan_cast,
-       .reference = cast_reference,
-       .harden = harden_cast},
+      elementwise(
+          {.name = "muls_add",
+           .kernel_types = {"muls_add_kernel"},
+           .summary = "a * scale + b, in float32.",
+           .inputs = {"a: F[*]", "b: F[*]"},
+           .attributes = {{"scale: float", "a number"}},
+           .example = "scale=2.5",
+           .flops = "2*count",
+           .harden = harden_factors},
+          [](const Values& x) { return x[0].to(f32) * x[2] + x[1].to(f32); },
+          [](const Elements& x) { return x.a * Bounded(x.number) + x.b; }),
+      elementwise(
+          {.name = "cast",
+           .kernel_types = {"Cast", "CastAiCore"},
+           .summary = "x in another type. A float becomes an integer by truncating and saturating; an integer wraps.",
+           .inputs = {{"x: T[*]", "", uniform(-300, 300)}},
+           .outputs = {"y: U[*]"},
+           .attributes = {{"dst_type: dtype", "the type U", "y.dtype()"}},
+           .example = "dst_type=float32",
+           .harden = harden_cast},
+          [](const Values& x) { return x[0]; }, cast_reference),
       {.name = "zeros_like",
        .kernel_types = {"ZerosLike"},
        .summary = "Zeros.",
        .inputs = {{"x: T[*]", "not read"}},
        .outputs = {"y: T[*]"},
-       .example = kExample,
+       .example = "shape=1024x7168",
        .works_in_place = true,
-       .plan =
-           [](Invocation& call) {
-             copy(call, Tensor::zeros(call["x"].dtype(), {}), call.output("y", call["x"].shape()));
-           },
-       .reference = unary_reference<[](double /*x*/) { return 0; }>,
-       .bytes = "e*count"},
+       .dispatch = [](Invocation& call) { copy(call, Tensor::zeros(call["x"].dtype(), {}), broadcast_output(call)); },
+       .reference = fill_reference,
+       .reads = "x=0"},
       {.name = "fill",
        .kernel_types = {"Fill"},
        .summary = "A tensor of one value.",
-       .inputs = {},
        .outputs = {"y: T[*]"},
-       .attributes = {{"dims", "", "its shape"}, {"value", "", "a number"}, {"dtype", "float32", "the type T"}},
+       .attributes = {{"dims: shape", "its shape", "y.shape()"},
+                      {"value: float", "a number"},
+                      {"dtype: dtype = float32", "the type T", "y.dtype()"}},
        .example = "dims=1024x7168 value=1 dtype=bfloat16",
        .ascend_slots = "dims value",
-       .plan = plan_fill,
-       .reference =
-           [](Reference& r) {
-             const double value = r.settings.scalar("value", r.result("y").dtype).get(0);
-             each_element(r, [&](const Shape& /*at*/) { return value; });
-           }},
-      unary(
-          "log", {"Log"}, "The natural logarithm.", {"x: F[*]", "", uniform(0.01, 10)}, "y: F[*]",
-          plan_unary<[](const Values& x) { return log(x[0]); }>,
-          [](Reference& r) {
-            each_element(r, [&](const Shape& at) { return std::log(r["x"].broadcast(at)); }, kFloatStep);
-          },
-          harden_log),
-      unary("logical_not", {"LogicalNot", "LogicalNotAiCore"}, "not x.", "x: bool[*]", "y: bool[*]",
-            plan_unary<[](const Values& x) { return !x[0]; }>, unary_reference<std::logical_not{}>),
-      {.name = "muls",
-       .kernel_types = {"Muls"},
-       .summary = "x * value, in float32.",
-       .inputs = {"x: F[*]"},
-       .outputs = {"y: F[*]"},
-       .attributes = {{"value", "", "a number"}},
-       .example = "shape=1024x7168 value=2.5",
-       .works_in_place = true,
-       .plan = plan_muls,
-       .reference =
-           [](Reference& r) {
-             const double value = rounded(r.settings.real("value"), f32);
-             each_element(r, [&](const Shape& at) { return rounded(r["x"].broadcast(at) * value, f32); });
-           },
-       .flops = "count",
-       .harden = harden_factors},
-      unary("neg", {"Neg"}, "-x.", "x: N[*]", "y: N[*]", plan_unary<[](const Values& x) { return -x[0]; }>,
-            [](Reference& r) {
-              const Array& x = r["x"];
-              each_element(r, [&](const Shape& at) {
-                const double value = x.broadcast(at);
-                if (is_float(x.dtype)) return -value;
-                return to_double(
-                    number_from_integer(static_cast<int64_t>(0 - static_cast<uint64_t>(static_cast<int64_t>(value))),
-                                        x.dtype),
-                    x.dtype);
-              });
-            }),
+       .dispatch = dispatch_fill,
+       .reference = fill_reference},
+      elementwise(
+          {.name = "log",
+           .kernel_types = {"Log"},
+           .summary = "The natural logarithm.",
+           .inputs = {{"x: F[*]", "", uniform(0.01, 10)}},
+           .flops = "count",
+           .harden = harden_log},
+          [](const Values& x) { return log(x[0]); },
+          [](const Elements& x) { return Bounded::within_share(std::log(x.a), kFloatStep).in_float32(); }),
+      unary<std::logical_not{}>({"logical_not", {"LogicalNot", "LogicalNotAiCore"}, "not x.", {"x: bool[*]"}},
+                                [](const Elements& x) { return Bounded(1 - x.a); }),
+      elementwise(
+          {.name = "muls",
+           .kernel_types = {"Muls"},
+           .summary = "x * value, in float32.",
+           .inputs = {"x: F[*]"},
+           .attributes = {{"value: float", "a number"}},
+           .example = "value=2.5",
+           .flops = "count",
+           .harden = harden_factors},
+          [](const Values& x) { return x[0].to(f32) * x[1]; },
+          [](const Elements& x) { return Bounded(rounded(x.a * x.number, f32)); }),
+      unary<std::negate{}>({"neg", {"Neg"}, "-x.", {"x: N[*]"}},
+                           arithmetic_reference<[](auto a, auto /*b*/) { return -a; }>),
   };
 }
 

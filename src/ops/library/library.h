@@ -1,24 +1,41 @@
-// The operators that are declared as definitions, family by family.
+// What a definition is written with, and the families of operators. A new operator goes in one of these lists, and is
+// then everywhere.
 #pragma once
 
-#include "ops/framework/definition.h"
+#include "kernwright/operator_call.h"
+#include "kernwright/ops.h"
+#include "numeric/dtype.h"
+#include "numeric/float_format.h"
+#include "numeric/fractal_nz.h"
+#include "numeric/number.h"
+#include "ops/framework/generator.h"
+#include "ops/framework/hard_inputs.h"
+#include "ops/framework/map.h"
+#include "ops/framework/reference.h"
+#include "ops/library/tiles.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::ops {
 
-using Definitions = std::vector<Definition>;
+std::vector<Operator> block_quant_operators();
+std::vector<Operator> chunk_cat_operators();
+std::vector<Operator> matmul_operators();
+std::vector<Operator> selected_attention_operators();
+std::vector<Operator> fused_matmul_operators();
+std::vector<Operator> elementwise_operators();
+std::vector<Operator> along_axis_operators();
+std::vector<Operator> norm_operators();
+std::vector<Operator> rotary_operators();
+std::vector<Operator> attention_operators();
+std::vector<Operator> sparse_attention_operators();
+std::vector<Operator> movement_operators();
+std::vector<Operator> sampling_operators();
+std::vector<Operator> paged_cache_operators();
+std::vector<Operator> expert_operators();
 
-const Definitions& definitions();
-
-Definitions elementwise_operators();
-Definitions along_axis_operators();
-Definitions norm_operators();
-Definitions rotary_operators();
-Definitions attention_operators();
-Definitions sparse_attention_operators();
-Definitions movement_operators();
-Definitions sampling_operators();
-Definitions paged_cache_operators();
-Definitions product_operators();
-Definitions expert_operators();
+/// Copies to `y` the slices along `axis` that a vector of indices names. If `wraps`, a negative one counts from the
+/// end.
+void gather_into(Invocation& call, const Tensor& x, int axis, const Tensor& indices, const Tensor& y,
+                 bool wraps = false);
 
 }  // namespace kw::ops

@@ -1,11 +1,5 @@
 // RMS norm with its fused forms, the int8 quantisers, and SwiGLU.
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/map.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -38,34 +32,9 @@ void dynamic_quant_kernel(Builder& k, const Parameters& p, int64_t capacity) {
   });
 }
 
-int64_t row_capacity(const Invocation& call) { return capacity_for(call.size("d")); }
-
-void plan_rms_norm(Invocation& call) {
-  call.launch(norm_kernel, {call.in("x"), call.in("gamma"), call.out("y"), call.out("rstd"), call.real("epsilon")},
-              row_capacity(call));
-}
-
-void plan_add_rms_norm(Invocation& call) {
-  call.launch(norm_kernel,
-              {call.in("x1"), call.in("x2"), call.in("gamma"), call.in("beta"), call.out("y"), call.out("rstd"),
-               call.out("x"), call.real("epsilon")},
-              row_capacity(call));
-}
-
-void plan_inplace_add_rms_norm(Invocation& call) {
-  call.launch(norm_kernel, {call.out("x1"), call.out("x2"), call.in("gamma"), call.out("rstd"), call.real("epsilon")},
-              row_capacity(call));
-}
-
-void plan_add_rms_norm_dynamic_quant(Invocation& call) {
+void dispatch_norm(Invocation& call) {
   if (call.has("smooth2") && !call.has("smooth1")) call.refuse("`smooth2` needs `smooth1`");
-  const auto second = [&](const char* name) {
-    return call.has("smooth2") ? call.out(name) : Passed{name, std::nullopt};
-  };
-  call.launch(norm_kernel,
-              {call.in("x1"), call.in("x2"), call.in("gamma"), call.in("smooth1"), call.in("smooth2"), call.in("beta"),
-               call.out("y1"), second("y2"), call.out("x"), call.out("scale1"), second("scale2"), call.real("epsilon")},
-              row_capacity(call));
+  call.launch(norm_kernel, call.declared({call.real("epsilon")}, call.has("smooth2")), capacity_for(call.size("d")));
 }
 
 template <Round Mode, bool ScalesTwice>
@@ -86,7 +55,7 @@ Map quantiser(std::string_view mode) {
   return mode == "ceil" ? quantise<Round::ceil, ScalesTwice> : quantise<Round::trunc, ScalesTwice>;
 }
 
-void plan_ascend_quant(Invocation& call) {
+void dispatch_ascend_quant(Invocation& call) {
   const Tensor& x = call["x"];
   const int axis = call.axis("axis", rank_of(x));
   if (call.settings.dtype("dst_type") != i8) call.refuse("`dst_type` must be int8; block_quant makes 8-bit floats");
@@ -100,7 +69,7 @@ void plan_ascend_quant(Invocation& call) {
       call.output("y", x.shape()));
 }
 
-void plan_swiglu(Invocation& call) {
+void dispatch_swiglu(Invocation& call) {
   const Tensor& x = call["x"];
   const int axis = call.axis("dim", rank_of(x));
   const int64_t half = x.shape()[axis] / 2;
@@ -116,7 +85,7 @@ void norm_reference(Reference& r) {
   const Array& input = r[r.has("x2") ? "x1" : "x"];
   // What is quantised stays in float32.
   const DType narrow = r.makes("y1") ? f32 : input.dtype;
-  for (int64_t t = 0; t < r.size("t"); ++t) {
+  parallel_for(r.size("t"), [&](int64_t t) {
     std::vector<double> x(d);
     std::vector<Bounded> y(d);
     for (int64_t i = 0; i < d; ++i) {
@@ -135,15 +104,15 @@ void norm_reference(Reference& r) {
       for (int64_t i = 0; i < d; ++i) smoothed[i] = y[i] * r.value_or(1, "smooth" + which, i);
       QuantisedRow(smoothed).store(r.result("y" + which), r.result("scale" + which), t);
     }
-  }
+  });
 }
 
 void dynamic_quant_reference(Reference& r) {
-  std::vector<Bounded> row(r.size("d"));
-  for (int64_t t = 0; t < r.size("t"); ++t) {
+  parallel_for(r.size("t"), [&](int64_t t) {
+    std::vector<Bounded> row(r.size("d"));
     for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = Bounded(r["x"](t, i)) * r.value_or(1, "smooth", i);
     QuantisedRow(row).store(r.result("y"), r.result("scale"), t);
-  }
+  });
 }
 
 void ascend_quant_reference(Reference& r) {
@@ -156,9 +125,9 @@ void ascend_quant_reference(Reference& r) {
                                      : v,
                    i8);
   };
-  const int64_t axis = (r.settings.integer("axis") + std::ssize(x.shape)) % std::ssize(x.shape);
+  const int64_t axis = plain_axis(r.settings.integer("axis"), x.shape);
   const bool scales_twice = r.settings.flag("sqrt_mode");
-  for_each_index(x.shape, [&](const Shape& at) {
+  parallel_for_each_index(x.shape, [&](const Shape& at) {
     const int64_t channel = r.size("d") == 1 ? 0 : at[axis];
     const Bounded scale = r["scale"](channel), scaled = x.broadcast(at) * (scales_twice ? scale * scale : scale);
     r.result("y").set(at, (scaled + r.value_or(0, "offset", channel)).through(code));
@@ -168,78 +137,90 @@ void ascend_quant_reference(Reference& r) {
 void swiglu_reference(Reference& r) {
   const Array& x = r["x"];
   Result& y = r.result("y");
-  const int64_t axis = (r.settings.integer("dim") + std::ssize(x.shape)) % std::ssize(x.shape);
-  for_each_index(y.shape, [&](const Shape& at) {
+  const int64_t axis = plain_axis(r.settings.integer("dim"), x.shape);
+  parallel_for_each_index(y.shape, [&](const Shape& at) {
     Shape other = at;
     other[axis] += y.shape[axis];
     y.set(at, silu_of(x.broadcast(at)).perhaps_rounded(x.dtype) * x.broadcast(other));
   });
 }
 
+/// Values that mostly stay within int8, and with an exact scale some exact ties.
+void harden_static_quant(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  const bool scales_twice = settings.flag("sqrt_mode");
+  const Tensor& scale = inputs.at("scale");
+  change(scale, [&](int64_t i, double x) {
+    return i % 2 == 0 ? (scales_twice ? 6 : 36) : scales_twice ? std::sqrt(x) : x;
+  });
+  if (inputs.contains("offset"))
+    change(inputs.at("offset"),
+           [&](int64_t i, double x) { return i % 4 == 0 ? either_sign(drawn(1, 5, random), random) : x; });
+  change(inputs.at("x"), [&](int64_t /*position*/, double x) {
+    return random.chance(0.3) ? drawn(-24, 24, random) / 8 : random.chance(0.1) ? 5 * x : x;
+  });
+}
+
+/// One kernel and one reference serve them all, and go by the tensors that are there.
+Operator form_of_rms_norm(Operator op) {
+  op.attributes = {{"epsilon: float = 1e-6", "added to the mean square"}};
+  op.dispatch = dispatch_norm;
+  op.reference = norm_reference;
+  op.harden = harden_norm;
+  return op;
+}
+
 }  // namespace
 
-Definitions norm_operators() {
+std::vector<Operator> norm_operators() {
   const Declaration gamma{"gamma: F[d]", "", uniform(0.5, 1.5)};
   const Declaration rstd{"rstd: float32[..., 1]", "1 / sqrt(mean(x^2) + epsilon)"};
   const Declaration sum{"x: F[..., d]", "x1 + x2, which is rounded before it is normalised"};
-  const Setting epsilon{"epsilon", "1e-6", "added to the mean square"};
   return {
-      {.name = "rms_norm",
-       .kernel_types = {"RmsNorm"},
-       .summary = "x * rstd * gamma, over the last axis.",
-       .inputs = {"x: F[..., d]", gamma},
-       .outputs = {"y: F[..., d]", rstd},
-       .attributes = {epsilon},
-       .example = "t=1024 d=7168",
-       .works_in_place = true,
-       .plan = plan_rms_norm,
-       .reference = norm_reference,
-       .flops = "4*t*d",
-       .harden = harden_norm},
-      {.name = "add_rms_norm",
-       .kernel_types = {"AddRmsNorm", "AddRmsNormBias"},
-       .summary = "The RMS norm of x1 + x2, plus beta.",
-       .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma, "beta?: F[d]"},
-       .outputs = {"y: F[..., d]", rstd, sum},
-       .attributes = {epsilon},
-       .example = "t=1024 d=7168",
-       .works_in_place = true,
-       .plan = plan_add_rms_norm,
-       .reference = norm_reference,
-       .flops = "5*t*d",
-       .harden = harden_norm},
-      {.name = "inplace_add_rms_norm",
-       .kernel_types = {"InplaceAddRmsNorm"},
-       .summary = "add_rms_norm, in place.",
-       .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma},
-       .outputs = {{"x1: F[..., d]", "the norm"}, rstd, {"x2: F[..., d]", "the sum"}},
-       .attributes = {epsilon},
-       .example = "t=1024 d=7168",
-       .plan = plan_inplace_add_rms_norm,
-       .reference = norm_reference,
-       .flops = "5*t*d",
-       .harden = harden_norm},
-      {.name = "add_rms_norm_dynamic_quant",
-       .kernel_types = {"AddRmsNormDynamicQuant", "AddRmsNormDynamicQuantAiCore"},
-       .summary = "add_rms_norm, kept in float32, and then dynamic_quant with each smooth vector.",
-       .inputs = {"x1: F[..., d]",
-                  "x2: F[..., d]",
-                  gamma,
-                  {"smooth1?: F[d]", "", uniform(0.5, 1.5)},
-                  {"smooth2?: F[d]", "", uniform(0.5, 1.5)},
-                  "beta?: F[d]"},
-       .outputs = {"y1: int8[..., d]",
-                   {"y2?: int8[..., d]", "with smooth2"},
-                   sum,
-                   "scale1: float32[...]",
-                   {"scale2?: float32[...]", "with smooth2"}},
-       .attributes = {epsilon},
-       .example = "t=1024 d=7168 with=smooth1",
-       .works_in_place = true,
-       .plan = plan_add_rms_norm_dynamic_quant,
-       .reference = norm_reference,
-       .flops = "10*t*d",
-       .harden = harden_norm},
+      form_of_rms_norm({.name = "rms_norm",
+                        .kernel_types = {"RmsNorm"},
+                        .summary = "x * rstd * gamma, over the last axis.",
+                        .inputs = {"x: F[..., d]", gamma},
+                        .outputs = {"y: F[..., d]", rstd},
+                        .example = "t=1024 d=7168",
+                        .cpp_parameters = "x gamma y RmsNormAttributes{epsilon rstd}",
+                        .works_in_place = true,
+                        .flops = "4*t*d"}),
+      form_of_rms_norm({.name = "add_rms_norm",
+                        .kernel_types = {"AddRmsNorm", "AddRmsNormBias"},
+                        .summary = "The RMS norm of x1 + x2, plus beta.",
+                        .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma, "beta?: F[d]"},
+                        .outputs = {"y: F[..., d]", rstd, sum},
+                        .example = "t=1024 d=7168",
+                        .cpp_parameters = "x1 x2 gamma y x AddRmsNormAttributes{epsilon beta rstd}",
+                        .works_in_place = true,
+                        .flops = "5*t*d"}),
+      form_of_rms_norm({.name = "inplace_add_rms_norm",
+                        .kernel_types = {"InplaceAddRmsNorm"},
+                        .summary = "add_rms_norm, in place.",
+                        .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma},
+                        .outputs = {{"x1: F[..., d]", "the norm"}, rstd, {"x2: F[..., d]", "the sum"}},
+                        .example = "t=1024 d=7168",
+                        .cpp_parameters = "x1 x2 gamma RmsNormAttributes{epsilon rstd}",
+                        .flops = "5*t*d"}),
+      form_of_rms_norm({.name = "add_rms_norm_dynamic_quant",
+                        .kernel_types = {"AddRmsNormDynamicQuant", "AddRmsNormDynamicQuantAiCore"},
+                        .summary = "add_rms_norm, kept in float32, and then dynamic_quant with each smooth vector.",
+                        .inputs = {"x1: F[..., d]",
+                                   "x2: F[..., d]",
+                                   gamma,
+                                   {"smooth1?: F[d]", "", uniform(0.5, 1.5)},
+                                   {"smooth2?: F[d]", "", uniform(0.5, 1.5)},
+                                   "beta?: F[d]"},
+                        .outputs = {"y1: int8[..., d]",
+                                    {"y2?: int8[..., d]", "with smooth2"},
+                                    sum,
+                                    "scale1: float32[...]",
+                                    {"scale2?: float32[...]", "with smooth2"}},
+                        .example = "t=1024 d=7168 with=smooth1",
+                        .cpp_parameters =
+                            "x1 x2 gamma y1 x scale1 AddRmsNormQuantAttributes{epsilon smooth1 smooth2 beta y2 scale2}",
+                        .works_in_place = true,
+                        .flops = "10*t*d"}),
       {.name = "ascend_quant",
        .kernel_types = {"AscendQuantV2", "AscendQuantV2Aicore"},
        .summary = "x * scale + offset, rounded and held within int8.",
@@ -247,12 +228,13 @@ Definitions norm_operators() {
                   {"scale: G[d]", "d is 1, or the size of the axis", uniform(20, 60)},
                   {"offset?: G[d]", "", uniform(-5, 5)}},
        .outputs = {"y: int8[*]"},
-       .attributes = {{"sqrt_mode", "false", "apply the scale twice"},
-                      {"round_mode", "round", "round (ties to even), floor, ceil or trunc"},
-                      {"axis", "-1", "that the scales lie along"},
-                      {"dst_type", "int8", "no other is supported"}},
+       .attributes = {{"sqrt_mode: bool = false", "apply the scale twice"},
+                      {"round_mode: str = round", "round (ties to even), floor, ceil or trunc"},
+                      {"axis: int = -1", "that the scales lie along"},
+                      {"dst_type: dtype = int8", "no other is supported"}},
        .example = "shape=1024x7168 d=7168 second_dtype=bfloat16 with=offset",
-       .plan = plan_ascend_quant,
+       .cpp_parameters = "x scale y AscendQuantAttributes{offset sqrt_mode round_mode axis}",
+       .dispatch = dispatch_ascend_quant,
        .reference = ascend_quant_reference,
        .flops = "3*count",
        .harden = harden_static_quant},
@@ -264,11 +246,8 @@ Definitions norm_operators() {
                    {"scale: float32[...]",
                     "the largest magnitude over 127. If it is 0, infinite or NaN, the codes are 0"}},
        .example = "t=1024 d=7168",
-       .plan =
-           [](Invocation& call) {
-             call.launch(dynamic_quant_kernel, {call.in("x"), call.in("smooth"), call.out("y"), call.out("scale")},
-                         row_capacity(call));
-           },
+       .dispatch =
+           [](Invocation& call) { call.launch(dynamic_quant_kernel, call.declared(), capacity_for(call.size("d"))); },
        .reference = dynamic_quant_reference,
        .flops = "4*t*d",
        .harden = harden_norm},
@@ -277,15 +256,12 @@ Definitions norm_operators() {
        .summary = "silu(a) * b, where a is the first half of x and b the second.",
        .inputs = {"x: F[*]"},
        .outputs = {"y: F[*]"},
-       .attributes = {{"dim", "-1", "the axis that is halved"}},
+       .attributes = {{"dim: int = -1", "the axis that is halved"}},
        .example = "shape=1024x36864",
-       .plan = plan_swiglu,
+       .cpp_parameters = "x dim y",
+       .dispatch = dispatch_swiglu,
        .reference = swiglu_reference,
-       .cost =
-           [](const Invocation& call) {
-             const auto half = static_cast<double>(call["x"].count()) / 2;
-             return Cost{5 * half, 3 * half * static_cast<double>(size_of(call["x"].dtype())), call["x"].dtype()};
-           },
+       .flops = "5*#y",
        .harden = harden_gates},
   };
 }

@@ -1,10 +1,5 @@
 // Rotary embeddings, and the forms that are fused with a norm or a cache write.
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -137,7 +132,7 @@ int64_t rotary_size(const Invocation& call, int64_t head_size) {
   return r;
 }
 
-void plan_interleave_rope(Invocation& call) {
+void dispatch_interleave_rope(Invocation& call) {
   const int64_t s = call.size("s"), d = rotary_size(call, 2 * call.size("half"));
   if (call.size("angles") != 1 && call.size("angles") != s)
     call.refuse_tensor("cos", fmt::format("of size 1 or {} on axis 2", s));
@@ -150,15 +145,14 @@ void plan_interleave_rope(Invocation& call) {
               d);
 }
 
-void plan_rope(Invocation& call) {
+void dispatch_rope(Invocation& call) {
   const int64_t r = rotary_size(call, call.size("d"));
   if (call.settings.given("rope_dim") && call.settings.integer("rope_dim") != r)
     call.refuse("`rope_dim` is {}, but `table` has {} columns", call.settings.integer("rope_dim"), r);
-  call.launch(rope_kernel, {call.out("q"), call.out("k"), call.in("table"), call.in("positions")}, r,
-              call.settings.flag("is_neox_style"));
+  call.launch(rope_kernel, call.declared(), r, call.settings.flag("is_neox_style"));
 }
 
-void plan_split_qkv(Invocation& call) {
+void dispatch_split_qkv(Invocation& call) {
   const int64_t d = call.size("d"), r = rotary_size(call, d);
   const auto by_head = [&](const Tensor& x) { return split_axis(x, 1, x.shape()[1] / d, d); };
   const auto output = [&](const char* name) { return writes(name, by_head(call.output(name))); };
@@ -169,15 +163,10 @@ void plan_split_qkv(Invocation& call) {
               d, r);
 }
 
-void plan_kv_cache(Invocation& call) {
+void dispatch_kv_cache(Invocation& call) {
   call.settings.choice("cache_mode", {"PA", "PA_BNSD"});
   if (call.size("c") == 0) call.refuse_tensor("gamma", "of length 1 or more");
-  const auto copy = [&](const char* name) {
-    return call.settings.flag("is_output_kv") ? call.out(name) : Passed{name, std::nullopt};
-  };
-  call.launch(kv_cache_kernel,
-              {call.in("kv"), call.in("gamma"), call.in("cos"), call.in("sin"), call.in("index"), call.out("k_cache"),
-               call.out("ckv_cache"), copy("k_rope"), copy("c_kv"), call.real("epsilon")},
+  call.launch(kv_cache_kernel, call.declared({call.real("epsilon")}, call.settings.flag("is_output_kv")),
               call.size("c"), rotary_size(call, 2 * call.size("half")), coarse_capacity_for(call["index"].count()));
 }
 
@@ -199,9 +188,9 @@ void interleave_reference(Reference& r, const Array& x, const Shape& at, int64_t
 }
 
 void interleave_rope_reference(Reference& r) {
-  int64_t row = 0;
-  for_each_index({r.size("b"), r.size("heads"), r.size("s")},
-                 [&](const Shape& at) { interleave_reference(r, r["x"], at, 0, r.result("y"), row++); });
+  const Shape rows{r.size("b"), r.size("heads"), r.size("s")};
+  parallel_for(element_count(rows),
+               [&](int64_t row) { interleave_reference(r, r["x"], index_at(rows, row), 0, r.result("y"), row); });
 }
 
 void rope_reference(Reference& r) {
@@ -209,7 +198,7 @@ void rope_reference(Reference& r) {
   const bool is_neox = r.settings.flag("is_neox_style");
   for (const char* name : {"q", "k"}) {
     const Array& x = r[name];
-    for_each_index({x.shape[0], x.shape[1], half}, [&](const Shape& at) {
+    parallel_for_each_index({x.shape[0], x.shape[1], half}, [&](const Shape& at) {
       const int64_t t = at[0], head = at[1], i = at[2], position = r["positions"].integer(t);
       const int64_t first = is_neox ? i : 2 * i, second = is_neox ? half + i : 2 * i + 1;
       const double cos = r["table"](position, i), sin = r["table"](position, half + i);
@@ -229,7 +218,7 @@ void split_qkv_reference(Reference& r) {
   int64_t offset = 0;
   for (const std::string name : {"q", "k"}) {
     Result& y = r.result(name);
-    for_each_index({y.shape[0], y.shape[1] / d}, [&](const Shape& at) {
+    parallel_for_each_index({y.shape[0], y.shape[1] / d}, [&](const Shape& at) {
       const int64_t t = at[0], first = at[1] * d, position = r["positions"].integer(t);
       const Bounded rstd = inverse_rms_of(channels_of(qkv, t, offset + first, d), r.settings.real("eps"));
       std::vector<Bounded> h(d);
@@ -279,9 +268,35 @@ Fill angles(double (*first)(double), double (*second)(double)) {
   };
 }
 
+/// A rational point of the circle.
+std::pair<double, double> cosine_and_sine(Random& random) {
+  const double t = random.real(-1, 1);
+  return {either_sign((1 - t * t) / (1 + t * t), random), 2 * t / (1 + t * t)};
+}
+
+/// The real angles of early positions and late channels are too small for their sines to count.
+void harden_rotary(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
+  const bool has_table = inputs.contains("table");
+  const Tensor &cosines = inputs.at(has_table ? "table" : "cos"), &sines = inputs.at(has_table ? "table" : "sin");
+  const int64_t half = cosines.shape().back() / 2;
+  for (int64_t i = 0; i < cosines.count(); ++i) {
+    if (has_table && i % (2 * half) >= half) continue;
+    const auto [cosine, sine] = cosine_and_sine(random);
+    cosines.set(i, cosine);
+    sines.set(has_table ? i + half : i, sine);
+  }
+}
+
+void harden_rotary_norm(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  harden_norm(inputs, settings, random);
+  harden_rotary(inputs, settings, random);
+  if (inputs.contains("index") && inputs.at("index").count() > 1)
+    inputs.at("index").set(inputs.at("index").count() - 2, -1);  // one token is padding
+}
+
 }  // namespace
 
-Definitions rotary_operators() {
+std::vector<Operator> rotary_operators() {
   const Declaration table{"table: F[rows, 2*half]", "for each position, its cosines and then its sines",
                           angles(std::cos, std::sin)};
   const Declaration positions{"positions: I[t]", "rows of the table", indices("rows")};
@@ -295,7 +310,7 @@ Definitions rotary_operators() {
                   {"sin: F[b, 1, angles, 2*half]", "", sines}},
        .outputs = {"y: F[b, heads, s, 2*half]"},
        .example = "b=1024 heads=128 s=1 angles=1 half=32",
-       .plan = plan_interleave_rope,
+       .dispatch = dispatch_interleave_rope,
        .reference = interleave_rope_reference,
        .flops = "3*count",
        .harden = harden_rotary},
@@ -304,13 +319,14 @@ Definitions rotary_operators() {
        .summary = "Rotates the first 2*half channels of each head of q and k, in place.",
        .inputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]", table, positions},
        .outputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]"},
-       .attributes = {{"is_neox_style", "true", "pair channel i with half + i, rather than 2i with 2i + 1"},
-                      {"rope_dim", "", "if given, it must be 2*half"}},
+       .attributes = {{"is_neox_style: bool = true", "pair channel i with half + i, rather than 2i with 2i + 1"},
+                      {"rope_dim?: int", "if given, it must be 2*half"}},
        .example = "t=1024 heads=128 kv_heads=1 d=64 half=32 rows=2048",
-       .plan = plan_rope,
+       .dispatch = dispatch_rope,
        .reference = rope_reference,
        .flops = "6*t*half*heads+6*t*half*kv_heads",
-       .bytes = "4*e*t*half*heads+4*e*t*half*kv_heads+2*e*t*half+8*t",
+       .reads = "q=2*t*heads*half k=2*t*kv_heads*half table=2*t*half",
+       .writes = "q=2*t*heads*half k=2*t*kv_heads*half",
        .harden = harden_rotary},
       {.name = "split_qkv_rms_norm_rope",
        .kernel_types = {"split_qkv_rmsnorm_rope_kernel", "split_qkv_rmsnorm_rope_kernel_0"},
@@ -324,15 +340,17 @@ Definitions rotary_operators() {
                   "q_bias?: F[d]",
                   "k_bias?: F[d]"},
        .outputs = {"q: F[t, num_heads*d]", "k: F[t, num_kv_heads*d]", "v: F[t, num_kv_heads*d]"},
-       .attributes = {{.name = "num_heads", .default_value = "", .meaning = "of q", .is_a_size = true},
-                      {.name = "num_kv_heads", .default_value = "", .meaning = "of k, and of v", .is_a_size = true},
-                      {"eps", "", "added to the mean square"}},
+       .attributes = {{"num_heads: size", "of q"},
+                      {"num_kv_heads: size", "of k, and of v"},
+                      {"eps: float", "added to the mean square"}},
        .example = "t=1024 d=128 half=64 rows=2048 num_heads=64 num_kv_heads=8 eps=1e-6",
        .ascend_slots = "qkv q_weight",
-       .plan = plan_split_qkv,
+       .cpp_parameters =
+           "qkv q_weight k_weight table positions num_heads num_kv_heads eps q k v SplitQkvAttributes{q_bias k_bias}",
+       .dispatch = dispatch_split_qkv,
        .reference = split_qkv_reference,
        .flops = "7*t*d*num_heads+7*t*d*num_kv_heads",
-       .bytes = "2*e*t*d*num_heads+4*e*t*d*num_kv_heads+2*e*t*half+2*e*d+8*t",
+       .reads = "table=2*t*half",
        .harden = harden_rotary_norm},
       {.name = "kv_rms_norm_rope_cache",
        .kernel_types = {"KvRmsNormRopeCache"},
@@ -349,15 +367,17 @@ Definitions rotary_operators() {
                    "ckv_cache: F[blocks, page, 1, c]",
                    {"k_rope?: F[b, 1, s, 2*half]", "with is_output_kv"},
                    {"c_kv?: F[b, 1, s, c]", "with is_output_kv"}},
-       .attributes = {{"epsilon", "1e-5", "added to the mean square"},
-                      {"cache_mode", "PA_BNSD", "or PA, which is the same"},
-                      {"is_output_kv", "false", "also give the new rows"}},
+       .attributes = {{"epsilon: float = 1e-5", "added to the mean square"},
+                      {"cache_mode: str = PA_BNSD", "or PA, which is the same"},
+                      {"is_output_kv: bool = false", "also give the new rows", "attributes.k_rope || attributes.c_kv"}},
        .example = "b=1024 s=1 c=512 half=32 blocks=16 page=128 is_output_kv=true",
        .ascend_slots = "kv gamma cos sin index k_cache ckv_cache k_rope_scale c_kv_scale k_rope_offset c_kv_offset v",
-       .plan = plan_kv_cache,
+       .cpp_parameters = "kv gamma cos sin index k_cache ckv_cache KvCacheAttributes{epsilon k_rope c_kv}",
+       .dispatch = dispatch_kv_cache,
        .reference = kv_cache_reference,
        .flops = "4*b*s*c+6*b*s*half",
-       .bytes = "3*e*b*s*c+10*e*b*s*half+e*c+8*b*s",
+       .reads = "k_cache=0 ckv_cache=0",
+       .writes = "k_cache=2*b*s*half ckv_cache=b*s*c",
        .harden = harden_rotary_norm},
   };
 }

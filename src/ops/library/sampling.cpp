@@ -1,11 +1,7 @@
 // Filtering sorted logits by top-k and top-p.
 #include <bit>
 
-#include "ops/framework/generator.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -44,17 +40,15 @@ void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
   }
 }
 
-void plan_filter(Invocation& call) {
+void dispatch_filter(Invocation& call) {
   if (!call.has("p") && !call.has("k")) call.refuse("it needs `p`, `k` or both");
-  call.launch(filter_kernel,
-              {call.in("sorted_value"), call.in("sorted_indices"), call.in("p"), call.in("k"), call.out("y")},
-              capacity_for(call.size("v")));
+  call.launch(filter_kernel, call.declared(), capacity_for(call.size("v")));
 }
 
 void filter_reference(Reference& r) {
   const int64_t v = r.size("v");
   const Array& sorted = r["sorted_value"];
-  for (int64_t row = 0; row < r.size("b") && v > 0; ++row) {
+  parallel_for(v > 0 ? r.size("b") : 0, [&](int64_t row) {
     const auto k = static_cast<int64_t>(r.value_or(0, "k", row));
     const double least = sorted(row, k > 0 && k < v ? v - k : 0);
     const auto weight = [&](int64_t i) {
@@ -77,7 +71,7 @@ void filter_reference(Reference& r) {
       const bool is_undecided = std::abs(margin) < 2 * summing_error(kept);
       r.result("y").set(at, is_undecided ? Bounded(value, -HUGE_VAL, sorted(row, i)) : value);
     }
-  }
+  });
 }
 
 /// Also sorts the values, which are filled first.
@@ -98,9 +92,42 @@ void fill_sorted(const Tensor& places, Generator& g) {
   repeat_start(places, period);
 }
 
+/// A p close to the given one, with which a running sum that is a little off keeps another token.
+double near_a_cut(const Tensor& sorted, int64_t row, int64_t first, double p) {
+  const int64_t v = sorted.shape()[1];
+  std::vector<double> sums{0};
+  for (int64_t i = first; i < v; ++i)
+    sums.push_back(sums.back() + portable_exp(sorted.get(row * v + i) - sorted.get(row * v + v - 1)));
+  const double cut = *(std::ranges::upper_bound(sums, (1 - p) * sums.back()) - 1) / sums.back();
+  const double margin = 8 * summing_error(v - first);
+  return cut > margin ? 1 - cut + (row % 2 == 0 ? margin : -margin) : p;
+}
+
+/// Rows in which each limit decides, or is no limit; a tie with the k-th; and logits that exp cannot take.
+void harden_sampling(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+  const Tensor& sorted = inputs.at("sorted_value");
+  const bool has_k = inputs.contains("k");
+  const int64_t v = sorted.shape()[1], few = std::clamp<int64_t>(v / 4, 1, 25);
+  change_rows(sorted, v, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
+    if (row % 7 < 2 && place == v - few - 1) x = sorted.get(row * v + place + 1);
+    return row % 7 == 0 ? (has_k ? x : 2 * x) + 2 * kUnderflows : row % 7 == 2 ? x / 4 + kOverflows : x;
+  });
+  const auto some = static_cast<double>(few);
+  if (has_k)
+    change(inputs.at("k"), [&](int64_t row, double k) {
+      return std::array{some, some, 0.0, 1.0, static_cast<double>(v + 3), k, k}[row % 7];
+    });
+  if (!inputs.contains("p")) return;
+  change(inputs.at("p"), [&](int64_t row, double drawn_p) {
+    const double p = std::array{0.9, 1.0, 0.6, drawn_p, 0.8, drawn_p, 0.01}[row % 7];
+    const auto k = static_cast<int64_t>(has_k ? inputs.at("k").get(row) : 0);
+    return p > 0.01 && p < 1 && v > 0 ? near_a_cut(sorted, row, k > 0 && k < v ? v - k : 0, p) : p;
+  });
+}
+
 }  // namespace
 
-Definitions sampling_operators() {
+std::vector<Operator> sampling_operators() {
   return {
       {.name = "apply_top_k_top_p",
        .kernel_types = {"ApplyTopKTopPWithSorted", "ApplyTopKTopPCustom"},
@@ -113,10 +140,11 @@ Definitions sampling_operators() {
                   {"k?: int32[b]", "drops what is below the k-th largest; 0 or less is no limit", integers(1, 1024)}},
        .outputs = {"y: F[b, v]"},
        .example = "b=32 v=129280 dtype=float32 with=p,k",
-       .plan = plan_filter,
+       .cpp_parameters = "sorted_value sorted_indices y SamplingAttributes{p k}",
+       .dispatch = dispatch_filter,
        .reference = filter_reference,
        .flops = "7*b*v",
-       .bytes = "e*b*v",
+       .reads = "sorted_value=0 sorted_indices=0",  // only the survivors, which are few
        .harden = harden_sampling}};
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/framework/definition.h"
+#include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/text.h"
 #include "support/fail.h"
@@ -14,21 +14,51 @@ namespace {
 double real(int64_t count) { return static_cast<double>(count); }
 double mean_of(const Shape& sizes) { return Sample({sizes.begin(), sizes.end()}).mean(); }
 
-void describe_product(const std::string& op, const Product& product, const Tensors& tensors, Workload& work) {
+/// An operator's cost formulas, with the quantities that have been read from a row.
+struct Formulas {
+  double flops() const { return ops::Formula(op.flops).evaluate(quantities).value_or(0); }
+  double read(const std::string& input) const { return op.touched(input, false, quantities).value_or(0); }
+  double written(const std::string& output) const { return op.touched(output, true, quantities).value_or(0); }
+
+  const ops::Operator& op;
+  ops::Quantities quantities;
+};
+
+void describe_product(const ops::Operator& op, const Product& product, const Tensors& tensors, Workload& work) {
   const double groups = real(product.groups), m = real(product.m), n = real(product.n), k = real(product.k);
-  const bool is_grouped = op.starts_with("grouped");
+  const bool is_grouped = op.name.starts_with("grouped");
   const double rows = is_grouped ? m : groups * m;
+  const std::string &left = op.inputs[0].name, &right = op.inputs[1].name, &result = op.outputs[0].name;
+  const Formulas cost{op,
+                      {{"t", rows},
+                       {"rows", rows},
+                       {"n", n},
+                       {"half", n / 2},
+                       {"k", k},
+                       {"active", std::min(groups, m)},
+                       {"#" + left, rows * k},
+                       {"#" + right, groups * k * n},
+                       {"#" + result, rows * n}}};
   const Slot &a = tensors.inputs[0], &b = tensors.inputs[1], y = tensors.outputs.empty() ? Slot() : tensors.outputs[0];
   work.kind = "product";
   work.features = {{"m", m}, {"n", n}, {"k", k}, {is_grouped ? "experts" : "batch", groups}};
-  work.inputs = {{rows * k, a.type, a.format}, {(is_grouped ? std::min(groups, m) : groups) * k * n, b.type, b.format}};
-  work.outputs = {{rows * n, y.type, y.format}};
-  work.flops = 2 * rows * n * k;
+  work.inputs = {{cost.read(left), a.type, a.format}, {cost.read(right), b.type, b.format}};
+  work.outputs = {{cost.written(result), y.type, y.format}};
+  work.flops = cost.flops();
 }
 
-void describe_attention(const AttentionRow& it, const Tensors& tensors, Workload& work) {
+void describe_attention(const ops::Operator& op, const AttentionRow& it, const Tensors& tensors, Workload& work) {
   const double batch = real(it.batch), queries = mean_of(it.queries), keys = mean_of(it.keys);
-  const double width = real(it.key_width + it.value_width + it.rope_width);
+  const double all_keys = batch * keys * real(it.kv_heads);
+  const bool values_are_keys = it.rope_width > 0 && it.kv_heads == 1;  // in MLA
+  const Formulas cost{op,
+                      {{"pairs", it.pairs() * real(it.heads)},
+                       {"queries", batch * queries * real(it.heads)},
+                       {"keys", all_keys},
+                       {"values", values_are_keys ? 0 : all_keys},
+                       {"dk", it.key_width},
+                       {"dv", it.value_width},
+                       {"r", it.rope_width}}};
   const Slot &query = tensors.inputs[0], &key = tensors.inputs[1];
   work.kind = queries <= 1 ? "decode" : "prefill";
   work.features = {{"batch", batch},
@@ -40,11 +70,9 @@ void describe_attention(const AttentionRow& it, const Tensors& tensors, Workload
                    {"value size", real(it.value_width)},
                    {"rotary size", real(it.rope_width)},
                    {"cache", 0, it.page > 0 ? "paged" : "contiguous"}};
-  // In MLA the values are the keys.
-  const double key_width = width - (it.rope_width > 0 && it.kv_heads == 1 ? real(it.value_width) : 0);
-  work.inputs = {{batch * queries * real(it.heads) * width, query.type, ""},
-                 {batch * keys * real(it.kv_heads) * key_width, key.type, ""}};
-  work.flops = 2 * it.pairs() * real(it.heads) * width;
+  work.inputs = {{cost.read("query") + cost.read("query_rope") + cost.written("attention_out"), query.type, ""},
+                 {cost.read("key") + cost.read("key_rope") + cost.read("value"), key.type, ""}};
+  work.flops = cost.flops();
   work.readings = {{"`Batch` and `Seq Len`", "one sequence", batch, it.batch_is_guessed},
                    {"`Runtime sparse_mode`", "a causal mask", it.sparse_mode < 2 && queries > 1 ? 0.0 : 1.0,
                     it.mode_is_guessed && queries > 1}};
@@ -52,46 +80,70 @@ void describe_attention(const AttentionRow& it, const Tensors& tensors, Workload
 
 /// Tokens are taken to choose their experts at random.
 void describe_expert_layer(const ExpertLayer& it, const Tensors& tensors, Workload& work) {
-  const double tokens = real(it.tokens), hidden = real(it.hidden), weights = 3 * hidden * real(it.width);
+  const double tokens = real(it.tokens), hidden = real(it.hidden);
   const double chance = real(it.top_k) / real(it.experts);
+  const Formulas cost{*ops::find_operator("dispatch_ffn_combine"),
+                      {{"t", tokens},
+                       {"h", hidden},
+                       {"half", it.width},
+                       {"choices", chance * real(it.local)},
+                       {"active", real(it.local) * (1 - std::pow(1 - chance, tokens))},
+                       {"#x", tokens * hidden},
+                       {"#y", tokens * hidden}}};
   const Slot &x = tensors.inputs[0], &weight = tensors.inputs[1];
   work.kind = "expert layer";
   work.features = {{"experts", real(it.experts)}, {"top k", real(it.top_k)}, {"local experts", real(it.local)},
                    {"width", real(it.width)},     {"hidden", hidden},        {"tokens", tokens}};
-  work.inputs = {{2 * tokens * hidden, x.type, ""},
-                 {real(it.local) * (1 - std::pow(1 - chance, tokens)) * weights, weight.type, ""}};
-  work.flops = 2 * tokens * chance * real(it.local) * weights;
+  work.inputs = {{cost.read("x") + cost.written("y"), x.type, ""},
+                 {cost.read("w1") + cost.read("w2"), weight.type, ""}};
+  work.flops = cost.flops();
 }
-
-bool takes_a_part(const std::string& op) { return op == "index" || op == "slice" || op == "as_strided"; }
 
 /// Whether only the last axis of its tensors is special.
 bool works_by_rows(const ops::Operator& op, const Tensors& tensors) {
-  const ops::Definition* definition = op.definition;
-  if (definition == nullptr || definition->inputs.empty() || tensors.inputs[0].shape.empty()) return false;
+  if (op.inputs.empty() || tensors.inputs[0].shape.empty()) return false;
   const Shape& first = tensors.inputs[0].shape;
-  return definition->inputs[0].has_leading_axes || op.name == "swiglu" ||
-         (definition->works_in_place && std::ranges::all_of(tensors.inputs, [&](const Slot& slot) {
+  return op.inputs[0].has_leading_axes || op.name == "swiglu" ||
+         (op.works_in_place && std::ranges::all_of(tensors.inputs, [&](const Slot& slot) {
             return slot.shape.size() <= 1 || slot.shape == first;
           }));
 }
 
-/// Of a cache or a table, only some rows are read or written.
-double touched(const ops::Operator& op, const std::string& name, const Slot& slot, const Tensors& tensors) {
-  const Slot& first = tensors.inputs[0];
-  if (name.ends_with("cache") || name == "table") {
-    const Slot& rows =
-        op.name == "paged_cache_load" ? tensors.inputs[std::min<size_t>(4, tensors.inputs.size() - 1)] : first;
-    return std::min(slot.elements(), rows.elements() / 2);
+/// Empty for a slot that is none of the operator's.
+std::string name_at(const ops::Operator* op, bool is_output, size_t place) {
+  if (op == nullptr || place >= (is_output ? op->outputs.size() : op->ascend_slots.size())) return "";
+  return is_output ? op->outputs[place].name : op->ascend_slots[place];
+}
+
+/// The sizes that the row's shapes give through the operator's signatures, and the elements of its tensors.
+ops::Quantities quantities_of(const ops::Operator& op, const Tensors& tensors) {
+  ops::Bindings bindings;
+  ops::Quantities all;
+  for (const bool is_output : {false, true}) {
+    const Slots& slots = is_output ? tensors.outputs : tensors.inputs;
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (slots[i].shape.empty()) continue;
+      const std::string name = name_at(&op, is_output, i);
+      all.emplace("#" + name, slots[i].elements());
+      const auto input = std::ranges::find(op.inputs, name, &ops::Declaration::name);
+      if (input != op.inputs.end()) input->match_shape(slots[i].shape, bindings);
+    }
   }
-  if (&slot != &first || first.elements() == 0) return slot.elements();
-  if (op.name == "gather" && tensors.inputs.size() > 1)
-    return tensors.inputs[1].elements() * first.elements() / real(first.shape[0]);
-  return takes_a_part(op.name) && !tensors.outputs.empty() ? tensors.outputs[0].elements() : slot.elements();
+  all.merge(bindings.quantities());
+  // What the shapes of these two leave open.
+  const auto per_first_axis = [&](size_t place) {
+    return tensors.inputs[place].elements() / real(tensors.inputs[place].shape[0]);
+  };
+  if (op.name == "gather" && all["#x"] > 0) all.emplace("#y", std::max(all["#indices"], 1.0) * per_first_axis(0));
+  if (op.name == "dispatch_ffn_combine" && all["#w1"] * all["h"] > 0)
+    all.emplace("half", per_first_axis(1) / all["h"] / 2);
+  return all;
 }
 
 void describe_shapes(const ops::Operator* op, const Tensors& tensors, Workload& work) {
   const bool flattens = op != nullptr && works_by_rows(*op, tensors);
+  const ops::Quantities quantities = op != nullptr ? quantities_of(*op, tensors) : ops::Quantities();
+  if (op != nullptr && !op->matmul_operand.empty()) work.flops = Formulas{*op, quantities}.flops();
   for (const bool is_output : {false, true}) {
     const Slots& slots = is_output ? tensors.outputs : tensors.inputs;
     for (size_t i = 0; i < slots.size(); ++i) {
@@ -104,23 +156,14 @@ void describe_shapes(const ops::Operator* op, const Tensors& tensors, Workload& 
         work.features.push_back(
             {fmt::format("axis {} of {} {}", axis, is_output ? "output" : "input", i), sizes[axis], "", is_output});
       if (!is_output) work.kind += fmt::format("{}:{} ", i, sizes.size());
-      std::string name;
-      if (op != nullptr && i < (is_output ? op->outputs.size() : op->ascend_slots.size()))
-        name = is_output ? op->outputs[i].name : op->ascend_slots[i];
-      (is_output ? work.outputs : work.inputs)
-          .push_back({op != nullptr ? touched(*op, name, slot, tensors) : slot.elements(), slot.type, slot.format});
+      const std::string name = name_at(op, is_output, i);
+      std::optional<double> touched = name.empty() ? slot.elements() : op->touched(name, is_output, quantities);
+      // A query may list no outputs, so its first input must give the scale even if it is not read.
+      if (touched == 0 && !is_output && i == 0) touched = slot.elements();
+      work.may_touch_less = work.may_touch_less || (!touched && work.flops == 0);
+      (is_output ? work.outputs : work.inputs).push_back({touched.value_or(slot.elements()), slot.type, slot.format});
     }
   }
-}
-
-/// Two int8 products for each token and each of its experts.
-double expert_layer_flops(const Slots& inputs) {
-  if (inputs.size() < 4 || inputs[1].shape.empty() || inputs[1].shape[0] == 0) return 0;
-  return 2 * inputs[3].elements() * (inputs[1].elements() + inputs[2].elements()) / real(inputs[1].shape[0]);
-}
-
-bool multiplies(const std::string& op) {
-  return op == "linear" || op == "fused_attention" || op.find("matmul") != std::string::npos;
 }
 
 }  // namespace
@@ -137,19 +180,17 @@ Workload::Workload(const std::string& kernel, const Row& row) {
     kind = "collective";
     inputs = {{number_in(row[column::kMessageBytes]).value_or(0), "INT8", ""}};
   } else if (const std::optional<Product> product = product_of(name, tensors)) {
-    describe_product(name, *product, tensors, *this);
+    describe_product(*op, *product, tensors, *this);
   } else if (attention && is_attention) {
-    describe_attention(*attention, tensors, *this);
+    describe_attention(*op, *attention, tensors, *this);
   } else if (experts) {
     describe_expert_layer(*experts, tensors, *this);
   } else {
     describe_shapes(op, tensors, *this);
-    may_touch_less = takes_a_part(name) && outputs.empty();
     if (attention) lacks = "`Seq Len`";
     if (name == "grouped_matmul" && tensors.inputs.size() == 2) lacks = "`TopK` and `Num Experts`";
-    if (name == "dispatch_ffn_combine") flops = expert_layer_flops(tensors.inputs);
   }
-  work_is_known = op != nullptr && !inputs.empty() && (flops > 0 || !multiplies(name));
+  work_is_known = op != nullptr && !inputs.empty() && (flops > 0 || op->matmul_operand.empty());
 
   const auto first_cell = std::ssize(features);
   for (const auto& [column, cell] : row.cells) {

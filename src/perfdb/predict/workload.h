@@ -1,4 +1,5 @@
-// What a prediction knows of a row: its coordinates, its arithmetic and its traffic.
+// What a prediction knows of a row: its coordinates, and the arithmetic and traffic that its operator's cost
+// formulas give.
 #pragma once
 
 #include "perfdb/rows/slots.h"

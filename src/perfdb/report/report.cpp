@@ -131,7 +131,7 @@ std::string coverage_of(const Surveys& surveys, const std::vector<Dataset>& data
   std::vector<std::string> absent;
   for (const ops::Operator& op : ops::registry())
     for (const std::string& kernel : op.kernel_types)
-      if (op.definition != nullptr && !kernels.contains(kernel)) absent.push_back(kernel);
+      if (!kernels.contains(kernel)) absent.push_back(kernel);
   html += "</table>";
   if (absent.empty()) return html;
   return html + fmt::format("<details><summary>{} kernel types that a sweep can run have no rows</summary>{}</details>",

@@ -1,7 +1,7 @@
 #include "perfdb/rows/usual_types.h"
 
 #include "numeric/dtype.h"
-#include "ops/framework/definition.h"
+#include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
 
 namespace kw::perfdb {
@@ -20,7 +20,7 @@ class TypeChooser {
 
   /// Null for a slot that holds an attribute.
   const ops::Declaration* input(size_t place, size_t count) const {
-    const std::vector<ops::Declaration>& inputs = op_.definition->inputs;
+    const std::vector<ops::Declaration>& inputs = op_.inputs;
     if (!inputs.empty() && inputs[0].is_list) return &inputs[place * inputs.size() / std::max<size_t>(count, 1)];
     if (place >= op_.ascend_slots.size()) return nullptr;
     const auto found = std::ranges::find(inputs, op_.ascend_slots[place], &ops::Declaration::name);
@@ -51,7 +51,7 @@ void complete(Slot& slot, DType dtype, bool is_there) {
 
 void give_usual_types(const std::string& kernel, Tensors& tensors, DType floats) {
   const ops::Operator* op = operator_for(kernel);
-  if (op != nullptr && op->definition != nullptr) {
+  if (op != nullptr) {
     const TypeChooser chooser(*op, tensors, floats);
     for (size_t i = 0; i < tensors.inputs.size(); ++i) {
       Slot& slot = tensors.inputs[i];
@@ -63,7 +63,7 @@ void give_usual_types(const std::string& kernel, Tensors& tensors, DType floats)
                !slot.shape.empty() || std::ranges::count(op->attributes, name, &ops::Setting::name) > 0);
     }
     for (size_t i = 0; i < std::min(tensors.outputs.size(), op->outputs.size()); ++i)
-      complete(tensors.outputs[i], chooser.type_of(op->definition->outputs[i]), !tensors.outputs[i].shape.empty());
+      complete(tensors.outputs[i], chooser.type_of(op->outputs[i]), !tensors.outputs[i].shape.empty());
   }
   for (Slots* slots : {&tensors.inputs, &tensors.outputs})
     for (Slot& slot : *slots) complete(slot, floats, !slot.shape.empty());

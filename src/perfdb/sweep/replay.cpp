@@ -1,6 +1,7 @@
 #include "perfdb/sweep/replay.h"
 
 #include "numeric/dtype.h"
+#include "ops/framework/generator.h"
 #include "perfdb/rows/usual_types.h"
 #include "support/fail.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 const ops::Operator& replayable(const std::string& kernel) {
   const ops::Operator* op = operator_for(kernel);
-  if (op == nullptr || op->definition == nullptr) fail("there is no operator that runs rows of {}", kernel);
+  if (op == nullptr) fail("there is no operator that runs rows of {}", kernel);
   return *op;
 }
 
@@ -70,7 +71,7 @@ int64_t Replay::shrink(std::initializer_list<const char*> names, int64_t needed)
   const int64_t kept = std::max({needed, static_cast<int64_t>(share * static_cast<double>(rows)), int64_t{1}});
   if (kept == rows) return rows;
   for (const char* name : names) given_[name].shape[0] = kept;
-  const bool is_output_too = std::ranges::count(op.outputs, *names.begin(), &ops::Slot::name) > 0;
+  const bool is_output_too = std::ranges::count(op.outputs, *names.begin(), &ops::Declaration::name) > 0;
   saved_bytes_ += (is_output_too ? 2 : 1) * bytes * (1 - static_cast<double>(kept) / static_cast<double>(rows));
   notes.push_back(fmt::format("the first axis of `{}` was {} from {} to {}", fmt::join(names, "` and `"),
                               kept < rows ? "shrunk, to save memory," : "grown, to hold the tokens,", rows, kept));
@@ -78,10 +79,10 @@ int64_t Replay::shrink(std::initializer_list<const char*> names, int64_t needed)
 }
 
 void Replay::read_signatures() {
-  const std::vector<ops::Declaration>& declarations = op.definition->inputs;
+  const std::vector<ops::Declaration>& declarations = op.inputs;
   ops::Bindings bindings;
-  for (const ops::Setting& attribute : op.attributes)
-    if (attribute.is_a_size) bindings.bind(attribute.name, settings.integer(attribute.name));
+  for (const ops::Attribute& attribute : op.attributes)
+    if (attribute.type == ops::Attribute::Type::size) bindings.bind(attribute.name, settings.integer(attribute.name));
   std::vector<std::string> optional;
   // A size made of several names can be read only once other tensors have settled those.
   for (const bool is_last_pass : {false, true}) {
@@ -91,8 +92,9 @@ void Replay::read_signatures() {
       if (const ops::TypeVariable* variable = declared.variable;
           variable != nullptr && !bindings.type(variable->letter)) {
         const std::optional<DType> told = &declared == declarations.data() ? known_type(slot) : dtype_of(slot.type);
-        if (told && (variable->admits(*told) || &declared == declarations.data())) set_type(variable->setting, slot);
-        bindings.bind(variable->letter, settings.dtype(variable->setting));
+        if (told && (variable->admits(*told) || &declared == declarations.data()))
+          set_type(op.dtype_setting(declared), slot);
+        bindings.bind(variable->letter, settings.dtype(op.dtype_setting(declared)));
       }
       if (declared.has_any_shape && settings.knows("shape")) {
         if (const std::string own = declared.name + "_shape"; settings.knows(own) || &declared == declarations.data())
@@ -100,7 +102,7 @@ void Replay::read_signatures() {
       }
       if (slot.shape.empty()) continue;
       if (declared.is_optional && is_last_pass) optional.push_back(declared.name);
-      if (!declared.match(Tensor::view(&slot, declared.dtype(bindings), slot.shape), bindings))
+      if (!declared.match_shape(slot.shape, bindings))
         fail("`{}` must be {}, but is {}", declared.name, declared.explain(bindings), to_string(slot.shape));
     }
   }
@@ -120,7 +122,7 @@ NamedTensors Replay::random_inputs() const {
   for (size_t i = 0; i < list_.size(); ++i)
     inputs.insert_or_assign("x" + std::to_string(i), Tensor::zeros(settings.dtype("dtype"), list_[i]));
   Random random(0);
-  op.randomise(inputs, settings, random);
+  ops::Generator::fill(op, settings, inputs, random);
   return inputs;
 }
 

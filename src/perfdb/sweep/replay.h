@@ -1,7 +1,7 @@
 // A row as a call of our operator.
 #pragma once
 
-#include "ops/framework/definition.h"
+#include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
 
 namespace kw::perfdb {
@@ -41,6 +41,8 @@ class Replay {
   void read_box();
   void read_transpose();
   void read_join();
+  void read_block_quant();
+  void read_chunk_cat();
 
   const Slot& input(size_t place, size_t least_rank = 0) const;
   const Slot& output(size_t place, size_t least_rank = 0) const;

@@ -63,7 +63,9 @@ const std::map<std::string, Replay::Reader>& Replay::readers() {
                                                  {"pad", &Replay::read_box},
                                                  {"transpose", &Replay::read_transpose},
                                                  {"concat", &Replay::read_join},
-                                                 {"pack", &Replay::read_join}};
+                                                 {"pack", &Replay::read_join},
+                                                 {"block_quant", &Replay::read_block_quant},
+                                                 {"chunk_cat", &Replay::read_chunk_cat}};
   return all;
 }
 
@@ -248,6 +250,29 @@ void Replay::read_join() {
   const int64_t axis = std::ranges::mismatch(x, y).in1 - x.begin();
   if (op.name == "pack") return set("axis", y.size() > x.size() ? axis : 0);
   set("concat_dim", axis < std::ssize(x) ? axis : 0);
+}
+
+void Replay::read_block_quant() {
+  const Shape &x = input(0, 2).shape, &scales = output(1, 2).shape;
+  set_type("dst_type", output(0));
+  const auto choose = [&](const char* name, int axis, const Shape& sizes) {
+    const auto fits = [&](int64_t size) { return ceil_div(x.end()[axis], size) == scales.end()[axis]; };
+    if (const auto found = std::ranges::find_if(sizes, fits); found != sizes.end()) set(name, *found);
+  };
+  choose("row_block_size", -2, {1, 128, 64, 256, 512});
+  choose("col_block_size", -1, {128, 64, 192, 256});
+}
+
+void Replay::read_chunk_cat() {
+  std::vector<std::string> shapes;
+  for (const Slot& slot : tensors_.inputs)
+    if (!slot.is_absent()) shapes.push_back(fmt::to_string(fmt::join(slot.shape, ",")));
+  const Shape& y = output(0, 2).shape;
+  settings.set("shapes", fmt::to_string(fmt::join(shapes, ";")));
+  set("dim", std::ssize(y) - 2);
+  set("num_chunks", y.end()[-2]);
+  set_type("x_dtype", input(0));
+  set_type("out_dtype", output(0));
 }
 
 }  // namespace kw::perfdb

@@ -114,7 +114,7 @@ void expect_reference(const char* name, const std::vector<std::string>& assignme
   const Kernel kernel = call.kernel();
   bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
   run_on_arm(KernelAccess::ir(kernel), binding, blocks, {cpu_target(isa)}, 1);
-  EXPECT_EQ(ops::compare(blocks[0], op.reference(inputs, settings).at("out")).mismatches, 0)
+  EXPECT_EQ(ops::compare(blocks[0], op.expected(inputs, settings).at("out")).mismatches, 0)
       << isa << testing::PrintToString(assignments);
 }
 

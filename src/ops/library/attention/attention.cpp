@@ -1,13 +1,5 @@
 // FusedInferAttentionScore's layouts, modes and checks, and AttentionUpdate.
 #include "ops/library/attention/attention.h"
-#include "ops/library/hard_inputs.h"
-
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/reference.h"
-#include "ops/library/library.h"
-#include "ops/library/tiles.h"
-#include "support/fail.h"
 
 namespace kw::ops {
 namespace {
@@ -101,11 +93,11 @@ Band band_of(const Invocation& call) {
 /// In modes 2 to 4 Ascend takes a fixed triangle, whatever the lengths. So a square there is that triangle, unless it
 /// has just the shape of the scores.
 bool is_template(const Settings& settings, const Shape& mask, int64_t queries, int64_t keys) {
-  constexpr int64_t kUsualSide = 2048;
+  constexpr int64_t kAscendSide = 2048;
   if (settings.integer("sparse_mode") < 2 || mask.size() < 2) return false;
   const int64_t side = mask.back();
   return mask.end()[-2] == side && count_between(mask, 0, static_cast<int>(mask.size()) - 2) == 1 &&
-         (side == kUsualSide || side != queries || side != keys);
+         (side == kAscendSide || side != queries || side != keys);
 }
 
 Tensor mask_of(const Invocation& call, const Operands& operands, int64_t batch, int64_t positions) {
@@ -138,7 +130,7 @@ int64_t checked_batch(const Invocation& call, const Layout& layout, const Tensor
   return batch;
 }
 
-void plan_fused_attention(Invocation& call) {
+void dispatch_fused_attention(Invocation& call) {
   call.settings.choice("inner_precise", {"0"});
   const Operands operands(call);
   const Layout& layout = operands.layout;
@@ -192,19 +184,15 @@ void plan_fused_attention(Invocation& call) {
   attend(call, attention);
 }
 
-void plan_attention_update(Invocation& call) {
+void dispatch_attention_update(Invocation& call) {
   const std::vector<Tensor> lses = call.list("lse"), outs = call.list("out");
   if (lses.size() != outs.size()) call.refuse("`lse` has {} tensors, but `out` has {}", lses.size(), outs.size());
   const bool gives_lse = call.settings.choice("update_type", {"0", "1"}) == "1";
-  call.launch(merge_kernel,
-              {{"lse", lses},
-               {"out", outs},
-               call.out("merged"),
-               gives_lse ? call.out("merged_lse") : reads("merged_lse", std::nullopt)},
-              capacity_for(call.size("d")));
+  call.launch(merge_kernel, call.declared({}, gives_lse), capacity_for(call.size("d")));
 }
 
-Cost attention_cost(const Invocation& call) {
+/// The pairs of a query and a key that it sees, for each head, and the queries and keys of all heads.
+Quantities measure_attention(const Invocation& call) {
   const Operands operands(call);
   const Tensor query = operands.queries("query"), key = operands.keys("key");
   const Band band = band_of(call);
@@ -222,13 +210,13 @@ Cost attention_cost(const Invocation& call) {
     all_queries += queries * operands.heads;
     all_keys += keys * operands.kv_heads;
   }
-  const int64_t value_width = operands.keys("value").shape()[3];
-  const int64_t width =
-      query.shape()[3] + value_width + (call.has("query_rope") ? operands.queries("query_rope").shape()[3] : 0);
-  const int64_t elements =
-      (all_queries + all_keys) * width - (call["key"].data() == call["value"].data() ? all_keys * value_width : 0);
-  return {static_cast<double>(pairs) * static_cast<double>(operands.heads * (2 * width + 5)),
-          static_cast<double>(elements * size_of(query.dtype())), query.dtype()};
+  return {{"pairs", static_cast<double>(pairs) * static_cast<double>(operands.heads)},
+          {"queries", all_queries},
+          {"keys", all_keys},
+          {"values", call["key"].data() == call["value"].data() ? 0 : all_keys},
+          {"dk", query.shape()[3]},
+          {"dv", operands.keys("value").shape()[3]},
+          {"r", call.has("query_rope") ? operands.queries("query_rope").shape()[3] : 0}};
 }
 
 /// `queries` or `keys`: one length for every sequence, or a list.
@@ -274,7 +262,7 @@ Fill lengths(const char* name) {
     Shape values = lengths_of(g, name);
     if (Layout(g.settings).is_packed() && (name == std::string_view("queries") || g.size("block_size") == 0))
       std::partial_sum(values.begin(), values.end(), values.begin());
-    for (int64_t b = 0; b < tensor.count(); ++b) tensor.set(b, static_cast<double>(values[b]));
+    fill_from(tensor, values);
   };
 }
 
@@ -290,7 +278,11 @@ void fill_block_table(const Tensor& table, Generator& g) {
 
 }  // namespace
 
-Definitions attention_operators() {
+double scale_of(const Settings& settings, int64_t width) {
+  return settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(width));
+}
+
+std::vector<Operator> attention_operators() {
   return {
       {.name = "fused_attention",
        .kernel_types = {"FusedInferAttentionScore"},
@@ -313,35 +305,40 @@ Definitions attention_operators() {
        .outputs = {{"attention_out: F[*]", "in the output layout; 0 for a query that sees no key or pads its sequence"},
                    {"softmax_lse?: float32[*]",
                     "with softmax_lse_flag: [T, N, 1] or [B, N, S, 1]; -inf for those queries"}},
-       .attributes = {{"num_heads", "", "needed only for BSH"},
-                      {"num_key_value_heads", "0", "0 means num_heads"},
-                      {"scale", "1", "of the scores"},
-                      {"input_layout", "BSH",
+       .attributes = {{"num_heads?: int", "needed only for BSH"},
+                      {"num_key_value_heads: int = 0", "0 means num_heads"},
+                      {"scale: float = 1", "of the scores"},
+                      {"input_layout: str = BSH",
                        "BSH, BSND, BNSD, TND or NTD; or INPUT_OUTPUT, such as BNSD_NBSD or TND_NTD"},
-                      {"sparse_mode", "0",
+                      {"sparse_mode: int = 0",
                        "0: all keys, or the mask within the band; 1: the mask; 2: causal from the top left; 3: causal "
                        "from the bottom right; 4: the band from there"},
-                      {"pre_tokens", "2147483647",
+                      {"pre_tokens: int = 2147483647",
                        "keys in the band before a query's own; for modes 2 to 4, and mode 0 with a mask"},
-                      {"next_tokens", "2147483647",
+                      {"next_tokens: int = 2147483647",
                        "keys in the band after it; for the same modes, and at most 0 in the causal ones"},
-                      {"block_size", "0", "with a block table: 0, or the rows in a block of the keys"},
-                      {"softmax_lse_flag", "false", "also give softmax_lse"},
-                      {"inner_precise", "0", "no other is supported"}},
+                      {"block_size: int = 0", "with a block table: 0, or the rows in a block of the keys"},
+                      {"softmax_lse_flag: bool = false", "also give softmax_lse", "attributes.softmax_lse.has_value()"},
+                      {"inner_precise: int = 0", "no other is supported"}},
        .example = "b=1 queries=1024 keys=2048 dk=128 dv=128 r=0 pool_layout=BNSD "
                   "with=actual_seq_lengths,actual_seq_lengths_kv num_heads=64 "
                   "num_key_value_heads=8 scale=0.0884 input_layout=TND sparse_mode=3",
        .ascend_slots =
            "query key value pse_shift atten_mask actual_seq_lengths actual_seq_lengths_kv dequant_scale1 quant_scale1 "
-           "dequant_scale2 "
-           "quant_scale2 quant_offset2 antiquant_scale antiquant_offset block_table query_padding_size kv_padding_size "
-           "key_antiquant_scale "
-           "key_antiquant_offset value_antiquant_scale value_antiquant_offset key_shared_prefix value_shared_prefix "
-           "actual_shared_prefix_len "
-           "query_rope key_rope key_rope_antiquant_scale dequant_scale_query learnable_sink q_start_idx kv_start_idx",
-       .plan = plan_fused_attention,
+           "dequant_scale2 quant_scale2 quant_offset2 antiquant_scale antiquant_offset block_table query_padding_size "
+           "kv_padding_size key_antiquant_scale key_antiquant_offset value_antiquant_scale value_antiquant_offset "
+           "key_shared_prefix value_shared_prefix actual_shared_prefix_len query_rope key_rope "
+           "key_rope_antiquant_scale dequant_scale_query learnable_sink q_start_idx kv_start_idx",
+       .cpp_parameters = "query key value attention_out FusedAttentionAttributes{input_layout num_heads "
+                         "num_key_value_heads scale sparse_mode pre_tokens next_tokens atten_mask actual_seq_lengths "
+                         "actual_seq_lengths_kv block_table query_rope key_rope softmax_lse}",
+       .dispatch = dispatch_fused_attention,
        .reference = fused_attention_reference,
-       .cost = attention_cost,
+       .flops = "2*pairs*dk+2*pairs*dv+2*pairs*r+5*pairs",
+       .reads = "query=queries*dk query_rope=queries*r key=keys*dk key_rope=keys*r value=values*dv atten_mask=0",
+       .writes = "attention_out=queries*dv",
+       .matmul_operand = "query",
+       .measure = measure_attention,
        .generate = generate_attention,
        .harden = harden_fused_attention},
       {.name = "attention_update",
@@ -349,17 +346,11 @@ Definitions attention_operators() {
        .summary = "Merges the results of attention over disjoint keys.",
        .inputs = {{"lse+: float32[q]", "a part whose lse is infinite is empty", normal(3)}, "out+: F[q, d]"},
        .outputs = {"merged: F[q, d]", {"merged_lse?: float32[q]", "with update_type 1"}},
-       .attributes = {{"update_type", "", "0 or 1"}},
+       .attributes = {{"update_type: int", "0 or 1", "attributes.merged_lse.has_value()"}},
        .example = "q=65536 d=128 parts=2 dtype=float32 update_type=1",
-       .plan = plan_attention_update,
+       .dispatch = dispatch_attention_update,
        .reference = attention_update_reference,
-       .cost =
-           [](const Invocation& call) {
-             const auto parts = static_cast<double>(call.list("lse").size()), q = static_cast<double>(call.size("q")),
-                        d = static_cast<double>(call.size("d"));
-             return Cost{parts * q * (2 * d + 5),
-                         (parts + 1) * q * (static_cast<double>(size_of(call["out0"].dtype())) * d + 4), f32};
-           },
+       .flops = "2*#out+5*#lse",
        .harden = harden_attention_parts},
   };
 }

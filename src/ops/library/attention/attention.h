@@ -1,7 +1,7 @@
 // What the attention operators share.
 #pragma once
 
-#include "ops/framework/invocation.h"
+#include "ops/library/library.h"
 
 namespace kw::ops {
 
@@ -38,17 +38,33 @@ struct Attention {
 
 void attend(Invocation& call, const Attention& attention);
 
+/// The attribute `scale`, or else the default for heads of this width.
+double scale_of(const Settings& settings, int64_t width);
+
 /// Adds a launch that fails unless a square matrix is nonzero above its diagonal, and only there.
 void require_causal_template(Invocation& call, const Tensor& mask);
 
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
 Value weigh_values(const Value& weights, const Value& values, const Value& addend);
 
+/// What a selected attention kernel is specialised for. Batch sizes, lengths and the choice of blocks are not.
+struct SelectedShape {
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t latent;  ///< d
+  int64_t rotary;  ///< r
+  int64_t block_size;
+  int64_t page_size;
+};
+
+Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once = 128);
+
 /// Merges lists of results over disjoint keys.
 void merge_kernel(Builder& k, const Parameters& p, int64_t capacity);
 
-class Reference;
 void fused_attention_reference(Reference& r);
 void attention_update_reference(Reference& r);
+
+HardenFunction harden_fused_attention, harden_latent_attention, harden_lengths, harden_attention_parts;
 
 }  // namespace kw::ops

@@ -2,9 +2,7 @@
 #include <bit>
 #include <cmath>
 
-#include "numeric/dtype.h"
 #include "ops/library/attention/attention.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -101,7 +99,7 @@ class AttentionKernel {
   };
 
   /// Of the weights, and of the weighted values, both relative to the largest score.
-  struct Sums {
+  struct Accumulators {
     Value largest;
     Value total;
     Value weighted;
@@ -205,12 +203,12 @@ class AttentionKernel {
   }
 
   Softmax attend(const Place& place, const Operand& part, const Operand& parts) {
-    Sums sums = sweep(place, part, parts, false);
+    Accumulators state = accumulate(place, part, parts, false);
     // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
     if (tiles_.hides_keys != 0)
-      k_.when(!is_finite(sum(sum(sums.weighted, 0), 1).item()),
-              [&] { sums.weighted = sweep(place, part, parts, true).weighted; });
-    return {where(sums.total == 0, 0, sums.weighted * (1 / sums.total)), sums.largest + log(sums.total)};
+      k_.when(!is_finite(sum(sum(state.weighted, 0), 1).item()),
+              [&] { state.weighted = accumulate(place, part, parts, true).weighted; });
+    return {where(state.total == 0, 0, state.weighted * (1 / state.total)), state.largest + log(state.total)};
   }
 
   /// Gives the bits of `weigh_values`, but a value that is not finite reaches only the queries that see its key.
@@ -226,7 +224,7 @@ class AttentionKernel {
     return weighted;
   }
 
-  Sums sweep(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
+  Accumulators accumulate(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
     auto queries = field(place.sequence, kQueries), keys = field(place.sequence, kKeyCount);
     auto origin = place.first + p_.number("aligns_ends") * (keys - queries);
     auto real = minimum(place.count, queries - place.first);
@@ -324,29 +322,29 @@ Value weigh_values(const Value& weights, const Value& values, const Value& adden
 void attend(Invocation& call, const Attention& a) {
   const Shape& shape = a.query.shape();
   const int64_t batch = a.is_packed && a.query_lengths ? a.query_lengths->count() : shape[0];
-  const int64_t usual_queries =
+  const int64_t mean_queries =
       std::max<int64_t>(a.is_packed ? ceil_div(shape[2], std::max<int64_t>(batch, 1)) : shape[2], 1);
   int64_t heads = std::clamp<int64_t>(shape[3], 1, kRows);
   while (shape[3] % heads != 0) --heads;
-  const int64_t queries = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(usual_queries)), kRows / heads);
+  const int64_t queries = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(mean_queries)), kRows / heads);
 
   const int64_t page = a.block_table ? a.key.shape()[2] : 0;
   const int64_t room = a.block_table ? a.block_table->shape()[1] * page : a.key.shape()[2];
-  const int64_t tasks = std::max<int64_t>(batch * ceil_div(usual_queries, queries) * shape[1] * (shape[3] / heads), 1);
+  const int64_t tasks = std::max<int64_t>(batch * ceil_div(mean_queries, queries) * shape[1] * (shape[3] / heads), 1);
   const int64_t seen = std::min(room, a.band.before + a.band.after + queries);
   const int64_t parts = std::min(ceil_div(kEnoughTasks, tasks), ceil_div(seen, kFewestKeysInPart));
-  const Tiles usual{queries,
-                    heads,
-                    page % kKeys == kKeys / 2 ? kKeys / 2 : kKeys,
-                    shape[4],
-                    a.query_rope ? a.query_rope->shape()[4] : 0,
-                    a.value.shape()[3],
-                    page,
-                    a.is_packed ? 1 : 0,
-                    parts > 1 ? 1 : 0,
-                    a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0};
+  const Tiles defaults{queries,
+                       heads,
+                       page % kKeys == kKeys / 2 ? kKeys / 2 : kKeys,
+                       shape[4],
+                       a.query_rope ? a.query_rope->shape()[4] : 0,
+                       a.value.shape()[3],
+                       page,
+                       a.is_packed ? 1 : 0,
+                       parts > 1 ? 1 : 0,
+                       a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
-    Tiles tiles = usual;
+    Tiles tiles = defaults;
     tiles.keys = keys;
     call.launch(attention_kernel,
                 {reads("query", a.query),
@@ -368,8 +366,8 @@ void attend(Invocation& call, const Attention& a) {
                  {"scale", a.scale}},
                 tiles, a.key_lengths_name);
   };
-  launch(usual.keys);
-  for (const int64_t keys : {usual.keys / 2, usual.keys * 2})
+  launch(defaults.keys);
+  for (const int64_t keys : {defaults.keys / 2, defaults.keys * 2})
     call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });
 }
 

@@ -1,5 +1,4 @@
 // Attention from its definition, one query at a time.
-#include "ops/framework/reference.h"
 #include "ops/library/attention/attention.h"
 #include "ops/library/attention/softmax_average.h"
 
@@ -46,7 +45,7 @@ class FusedAttention {
     for (b_ = 0; b_ < (is_packed_ ? r_.size("b") : r_["query"].shape[0]); ++b_) {
       std::tie(query_start_, queries_) = span("actual_seq_lengths", "query", is_packed_);
       std::tie(key_start_, keys_) = span("actual_seq_lengths_kv", "key", is_packed_ && !is_paged_);
-      for_each_index({heads_, queries_}, [&](const Shape& at) { one_query(at[0], at[1]); });
+      parallel_for_each_index({heads_, queries_}, [&](const Shape& at) { one_query(at[0], at[1]); });
     }
   }
 
@@ -61,9 +60,10 @@ class FusedAttention {
     const int64_t ahead = j - i - (mode_ >= 3 ? keys_ - queries_ : 0);
     if ((mode_ == 2 || mode_ == 3) && ahead > 0) return false;
     if (mode_ < 2 && !r_.has("atten_mask")) return true;
-    if (applies_mask_ &&
-        r_["atten_mask"].broadcast(r_["atten_mask"].shape.size() == 3 ? Shape{b_, i, j} : Shape{b_, head, i, j}) != 0)
-      return false;
+    if (applies_mask_) {
+      const Array& mask = r_["atten_mask"];
+      if ((mask.shape.size() == 3 ? mask.broadcast({b_, i, j}) : mask.broadcast({b_, head, i, j})) != 0) return false;
+    }
     return mode_ == 1 || (-ahead <= before_ && ahead <= after_);
   }
 
@@ -84,24 +84,21 @@ class FusedAttention {
     const auto place = [&](std::string_view layout, const Indexed& x) {
       return position_in(layout, x.shape, heads_, b_, head, query_start_ + i, 0);
     };
-    const double scale = r_.settings.real("scale");
-    std::vector<const double*> values;
-    std::vector<Bounded> scores;
-    for (int64_t j = 0; j < keys_; ++j) {
-      if (!sees(head, i, j)) continue;
-      values.push_back(key_row(r_["value"], head, j));
-      Sum score;
-      for (const auto& [query_name, key_name] : {std::pair{"query", "key"}, {"query_rope", "key_rope"}}) {
-        if (!r_.has(key_name)) continue;
-        const double* query = &r_[query_name].values[place(input_, r_[query_name])];
-        const double* key = key_row(r_[key_name], head, j);
-        for (int64_t c = 0, channels = width(r_[key_name]); c < channels; ++c) score.add(query[c] * key[c]);
-      }
-      scores.push_back(score.total() * scale);
-    }
-    const SoftmaxAverage average(scores, r_["value"].dtype);
+    Shape seen;
+    for (int64_t j = 0; j < keys_; ++j)
+      if (sees(head, i, j)) seen.push_back(j);
+    const auto rows_of = [&](const Array& x) {
+      std::vector<const double*> rows(seen.size());
+      std::ranges::transform(seen, rows.begin(), [&](int64_t j) { return key_row(x, head, j); });
+      return rows;
+    };
+    std::vector<Channels> parts;
+    for (const auto& [query, key] : {std::pair{"query", "key"}, {"query_rope", "key_rope"}})
+      if (r_.has(key))
+        parts.push_back({r_[query].values.data() + place(input_, r_[query]), rows_of(r_[key]), width(r_[key])});
+    const SoftmaxAverage average(scores_of(parts, r_.settings.real("scale")), r_["value"].dtype);
     Result& out = r_.result("attention_out");
-    average.store(out, place(output_, out), width(r_["value"]), values);
+    average.store(out, place(output_, out), width(r_["value"]), rows_of(r_["value"]));
     if (r_.makes("softmax_lse"))
       r_.result("softmax_lse").set({place(is_packed_ ? "TND" : "BNSD", r_.result("softmax_lse"))}, average.lse());
   }
@@ -131,7 +128,7 @@ class FusedAttention {
 void fused_attention_reference(Reference& r) { FusedAttention(r).run(); }
 
 void attention_update_reference(Reference& r) {
-  for (int64_t q = 0; q < r.size("q"); ++q) {
+  parallel_for(r.size("q"), [&](int64_t q) {
     std::vector<const double*> outs;
     std::vector<Bounded> scores;
     for (int part = 0; r.has("lse" + std::to_string(part)); ++part) {
@@ -143,7 +140,7 @@ void attention_update_reference(Reference& r) {
     const SoftmaxAverage average(scores);
     average.store(r.result("merged"), q * r.size("d"), r.size("d"), outs);
     if (r.makes("merged_lse")) r.result("merged_lse").set({q}, average.lse());
-  }
+  });
 }
 
 }  // namespace kw::ops

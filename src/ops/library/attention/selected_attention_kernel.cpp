@@ -1,13 +1,12 @@
 #include <cfloat>
 #include <numeric>
 
-#include "kernwright/language.h"
-#include "ops/library/attention/selected_attention.h"
+#include "ops/library/attention/attention.h"
 
 namespace kw::ops {
 
-Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_once) {
-  const auto [dtype, heads, kv_heads, d, r, block_size, page_size] = shape;
+Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once) {
+  const auto [heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
   // Rows are listed in runs that never leave a block or a page.
   int64_t run = std::min<int64_t>(block_size, 128);
@@ -35,7 +34,7 @@ Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_on
         auto blocks = (visible + block_size - 1) / block_size;
         auto slots = minimum(blocks, front + near + n);
 
-        // First the selected tokens' rows are listed, so that a product is as deep whatever the size of a block.
+        // First the selected tokens' rows are listed, so that a matmul has the same K whatever the size of a block.
         const TensorRef selected = k.local("selected", i64, {maximum(minimum(slots * block_size, visible), 0)});
         auto count = k.constant(0);
         for (auto slot : k.range(slots)) {
@@ -63,7 +62,7 @@ Kernel selected_attention_kernel(const AttentionShape& shape, int64_t keys_at_on
         auto query = concatenate(
             {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
 
-        // Online softmax: the sums so far are relative to `base`, which is at or near the largest score so far.
+        // Online softmax: the accumulators are relative to `base`, which is at or near the largest score so far.
         auto largest = k.full(f32, {group, 1}, -FLT_MAX);
         auto base = largest;
         auto total = k.zeros(f32, {group, 1});

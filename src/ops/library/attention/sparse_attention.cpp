@@ -1,13 +1,6 @@
 // The branches of Native Sparse Attention beside selected_attention, on the same paged latent cache, and their gate.
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/map.h"
-#include "ops/framework/reference.h"
 #include "ops/library/attention/attention.h"
 #include "ops/library/attention/softmax_average.h"
-#include "ops/library/hard_inputs.h"
-#include "ops/library/library.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -92,10 +85,6 @@ void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c)
   }
 }
 
-double scale_of(const Settings& settings, int64_t width) {
-  return settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(width));
-}
-
 int64_t group_of(const Invocation& call) {
   if (call.size("d") == 0 || call.size("kv_heads") == 0 || call.size("heads") == 0 ||
       call.size("heads") % call.size("kv_heads") != 0)
@@ -104,21 +93,15 @@ int64_t group_of(const Invocation& call) {
   return call.size("heads") / call.size("kv_heads");
 }
 
-void plan_compress(Invocation& call) {
+void dispatch_compress(Invocation& call) {
   if (call.size("block") == 0) call.refuse_tensor("weights", "of one row or more");
-  call.launch(compress_kernel,
-              {call.in("kv_cache"),
-               call.in("weights"),
-               call.in("seq_lens"),
-               call.in("block_table"),
-               call.out("compressed"),
-               {"stride", call.settings.integer("stride", 1)},
-               {"page_size", call.size("page_size")},
-               {"new_tokens", call.settings.given("new_tokens") ? call.settings.integer("new_tokens", 0) : kNoLimit}},
-              call.size("block"), call.size("d"));
+  const Passed stride{"stride", call.settings.integer("stride", 1)}, page_size{"page_size", call.size("page_size")};
+  const int64_t new_tokens = call.settings.given("new_tokens") ? call.settings.integer("new_tokens", 0) : kNoLimit;
+  call.launch(compress_kernel, call.declared({stride, page_size, {"new_tokens", new_tokens}}), call.size("block"),
+              call.size("d"));
 }
 
-void plan_compressed_attention(Invocation& call) {
+void dispatch_compressed_attention(Invocation& call) {
   const Settings& settings = call.settings;
   const int64_t stride = settings.integer("stride", 1), length = settings.integer("compressed_size", 1),
                 size = settings.integer("block_size", 1);
@@ -127,23 +110,14 @@ void plan_compressed_attention(Invocation& call) {
                 size, stride, kMostWeightsInBlock);
   const int64_t keys = capacity_for(call.size("c"));
   const auto blocks = [&](const char* name) { return Passed{name, std::min(settings.integer(name, 0), kNoLimit)}; };
+  const double scale = scale_of(settings, call.size("d+r"));
   call.launch(compressed_attention_kernel,
-              {call.in("q"),
-               call.in("q_rope"),
-               call.in("kv"),
-               call.in("rope"),
-               call.in("seq_lens"),
-               call.out("out"),
-               call.out("indices"),
-               {"stride", stride},
-               blocks("front"),
-               blocks("near"),
-               {"scale", scale_of(settings, call.size("d") + call.size("r"))}},
+              call.declared({{"stride", stride}, blocks("front"), blocks("near"), {"scale", scale}}),
               Compression{group_of(call), call.size("d"), call.size("r"), keys, ceil_div(keys * stride + length, size),
                           length / stride, size / stride, call.size("n")});
 }
 
-void plan_window_attention(Invocation& call) {
+void dispatch_window_attention(Invocation& call) {
   const int64_t kv_heads = call.size("kv_heads"), group = group_of(call), page = call.size("page_size"),
                 pages = call.size("rows") / page;
   const auto queries = [&](const Tensor& x) { return permuted(split_axis(x, 2, kv_heads, group), {0, 2, 1, 3, 4}); };
@@ -164,7 +138,7 @@ void plan_window_attention(Invocation& call) {
                 .key_lengths_name = "seq_lens"});
 }
 
-void plan_gate(Invocation& call) {
+void dispatch_gate(Invocation& call) {
   const Tensor& gates = call["gates"];
   const auto gate = [&](int branch) { return narrowed(gates, rank_of(gates) - 1, branch, 1); };
   map(
@@ -182,7 +156,7 @@ int64_t cache_row(const Reference& r, int64_t b, int64_t token) {
 void compress_reference(Reference& r) {
   const int64_t block = r.size("block"), stride = r.settings.integer("stride");
   Result& compressed = r.result("compressed");
-  for_each_index(compressed.shape, [&](const Shape& at) {
+  parallel_for_each_index(compressed.shape, [&](const Shape& at) {
     const int64_t first = at[1] * stride, length = r["seq_lens"].integer(at[0]);
     if (first + block > length ||
         (r.settings.given("new_tokens") && first + block <= length - r.settings.integer("new_tokens")))
@@ -192,31 +166,6 @@ void compress_reference(Reference& r) {
       sum.add(r["weights"](i, at[2] / r.size("d")) * r["kv_cache"](cache_row(r, at[0], first + i), at[2]));
     compressed.set(at, sum.total());
   });
-}
-
-/// `at` is a batch, a position and a head. Gives the weights of the `rows` of the two arrays of keys.
-SoftmaxAverage attend_to_rows(Reference& r, const Shape& at, const Array& latent, const Array& rotary,
-                              const Shape& rows) {
-  const int64_t d = r.size("d"), width = d + r.size("r"), g = at[2] / (r.size("heads") / r.size("kv_heads"));
-  const double scale = scale_of(r.settings, width);
-  const auto channels = [](const Array& x, int64_t row, int64_t first) {
-    return x.values.data() + row * x.shape.back() + first;
-  };
-  const int64_t head = (at[0] * r.size("s") + at[1]) * r.size("heads") + at[2];
-  const double *q = channels(r["q"], head, 0), *q_rope = channels(r["q_rope"], head, 0);
-  std::vector<Bounded> scores;
-  std::vector<const double*> values;
-  for (const int64_t row : rows) {
-    latent.position({row, 0});  // refuses a row that is not there
-    const double *key = values.emplace_back(channels(latent, row, g * d)),
-                 *key_rope = channels(rotary, row, g * (width - d));
-    Sum score;
-    for (int64_t c = 0; c < width; ++c) score.add(c < d ? q[c] * key[c] : q_rope[c - d] * key_rope[c - d]);
-    scores.push_back(score.total() * scale);
-  }
-  SoftmaxAverage average(scores, latent.dtype);
-  average.store(r.result("out"), head * d, d, values);
-  return average;
 }
 
 int64_t visible_tokens(const Reference& r, const Shape& at) {
@@ -239,14 +188,15 @@ void compressed_attention_reference(Reference& r) {
   const int64_t stride = r.settings.integer("stride"), length = r.settings.integer("compressed_size"),
                 size = r.settings.integer("block_size");
   const int64_t group = r.size("heads") / r.size("kv_heads"), front = r.settings.integer("front");
-  for_each_index({r.size("b"), r.size("s"), r.size("kv_heads")}, [&](const Shape& at) {
+  parallel_for_each_index({r.size("b"), r.size("s"), r.size("kv_heads")}, [&](const Shape& at) {
     const int64_t visible = visible_tokens(r, at);
     Shape rows;
     for (int64_t i = 0; i * stride + length <= visible; ++i) rows.push_back(at[0] * r.size("c") + i);
     std::vector<double> importance(std::max<int64_t>(ceil_div(visible, size) - r.settings.integer("near") - front, 0));
     std::vector<double> doubts(importance.size());
     for (int64_t head = at[2] * group; head < (at[2] + 1) * group; ++head) {
-      const SoftmaxAverage average = attend_to_rows(r, {at[0], at[1], head}, r["kv"], r["rope"], rows);
+      const SoftmaxAverage average =
+          attend_to_rows(r, (at[0] * r.size("s") + at[1]) * r.size("heads") + head, r["kv"], r["rope"], rows);
       for (int64_t i = 0; i < std::ssize(rows); ++i)
         for (int64_t token = i * stride; token < i * stride + length; token += stride)
           if (const int64_t place = token / size - front; place >= 0 && place < std::ssize(importance)) {
@@ -266,17 +216,17 @@ void compressed_attention_reference(Reference& r) {
 }
 
 void window_attention_reference(Reference& r) {
-  for_each_index({r.size("b"), r.size("s"), r.size("heads")}, [&](const Shape& at) {
+  parallel_for_each_index({r.size("b"), r.size("s"), r.size("heads")}, [&](const Shape& at) {
     const int64_t visible = visible_tokens(r, at);
     Shape rows;
     for (int64_t token = std::max<int64_t>(visible - r.settings.integer("window"), 0); token < visible; ++token)
       rows.push_back(cache_row(r, at[0], token));
-    attend_to_rows(r, at, r["kv_cache"], r["rope_cache"], rows);
+    attend_to_rows(r, (at[0] * r.size("s") + at[1]) * r.size("heads") + at[2], r["kv_cache"], r["rope_cache"], rows);
   });
 }
 
 void gate_reference(Reference& r) {
-  for_each_index({r.size("t"), r.size("d")}, [&](const Shape& at) {
+  parallel_for_each_index({r.size("t"), r.size("d")}, [&](const Shape& at) {
     Bounded sum;
     int gate = 0;
     for (const char* branch : {"compressed", "selected", "window"})
@@ -285,19 +235,20 @@ void gate_reference(Reference& r) {
   });
 }
 
-/// `keys` gives how many each query of a sequence of that length attends to.
-Cost branch_cost(const Invocation& call, const std::function<double(double)>& keys) {
-  double pairs = 0;
-  for (int64_t b = 0; b < call.size("b"); ++b) pairs += keys(call["seq_lens"].get(b));
-  const auto e = static_cast<double>(size_of(call["q"].dtype()));
-  return {pairs * static_cast<double>(call.size("4*s*heads*d+2*s*heads*r+5*s*heads")),
-          e * (pairs * static_cast<double>(call.size("kv_heads*d+kv_heads*r")) +
-               static_cast<double>(call.size("b*s*heads*d+b*s*heads*r"))) +
-              static_cast<double>(call.size("4*b*s*heads*d")),
-          call["q"].dtype()};
+/// The `keys` that the last query of each sequence sees, in all: tokens of the window, or compressed blocks.
+Quantities measure_branch(const Invocation& call) {
+  const Settings& settings = call.settings;
+  double total = 0;
+  for (int64_t b = 0; b < call.size("b"); ++b) {
+    const double length = call["seq_lens"].get(b);
+    total += settings.knows("window")
+                 ? std::min(length, settings.real("window"))
+                 : std::max(std::floor((length - settings.real("compressed_size")) / settings.real("stride")) + 1, 0.0);
+  }
+  return {{"keys", total}};
 }
 
-Cost compress_cost(const Invocation& call) {
+Quantities measure_compression(const Invocation& call) {
   const int64_t block = call.size("block"), stride = call.settings.integer("stride");
   const auto complete = [&](int64_t tokens) { return tokens < block ? 0 : (tokens - block) / stride + 1; };
   int64_t written = 0, read = 0;
@@ -309,10 +260,7 @@ Cost compress_cost(const Invocation& call) {
     written += count;
     read += count > 0 ? (count - 1) * std::min(stride, block) + block : 0;
   }
-  const DType dtype = call["kv_cache"].dtype();
-  const auto width = static_cast<double>(call.size("kv_heads*d"));
-  return {2 * width * static_cast<double>(written * block),
-          width * static_cast<double>((read + written) * size_of(dtype)), dtype};
+  return {{"blocks", written}, {"tokens", read}};
 }
 
 void fill_lengths(const Tensor& lengths, Generator& g) {
@@ -326,13 +274,14 @@ void fill_pages(const Tensor& table, Generator& g) {
 
 }  // namespace
 
-Definitions sparse_attention_operators() {
+std::vector<Operator> sparse_attention_operators() {
   const Declaration q{"q: F[b, s, heads, d]"}, q_rope{"q_rope: F[b, s, heads, r]"}, out{"out: float32[b, s, heads, d]"};
   const Declaration seq_lens{"seq_lens: int32[b]", "cached tokens, the new ones included", fill_lengths};
   const Declaration block_table{"block_table: int32[b, pages]", "", fill_pages};
-  const Setting scale{"scale", "", "1/sqrt(d + r) unless given"},
-      stride{"stride", "16", "tokens from one compressed block to the next"};
-  const Setting page_size{.name = "page_size", .default_value = "128", .meaning = "rows in a page", .is_a_size = true};
+  const Attribute scale{"scale?: float", "1/sqrt(d + r) unless given"},
+      stride{"stride: int = 16", "tokens from one compressed block to the next"};
+  const Attribute page_size{"page_size: size = 128", "rows in a page"};
+  const char* branch_flops = "4*keys*s*heads*d+2*keys*s*heads*r+5*keys*s*heads";
   return {
       {.name = "compress_cache",
        .summary = "Weighted sums of each complete block of a paged cache, for compressed_attention.",
@@ -344,11 +293,14 @@ Definitions sparse_attention_operators() {
        .outputs = {"compressed: F[b, c, kv_heads*d]"},
        .attributes = {stride,
                       page_size,
-                      {"new_tokens", "", "if given, only the blocks that these last tokens complete are written"}},
+                      {"new_tokens?: int", "if given, only the blocks that these last tokens complete are written"}},
        .example = "b=8 tokens=8192 shorter_by=0 kv_heads=1 d=512 block=32 c=511 pages=64 rows=65536",
-       .plan = plan_compress,
+       .dispatch = dispatch_compress,
        .reference = compress_reference,
-       .cost = compress_cost,
+       .flops = "2*blocks*block*kv_heads*d",
+       .reads = "kv_cache=tokens*kv_heads*d compressed=0",
+       .writes = "compressed=blocks*kv_heads*d",
+       .measure = measure_compression,
        .harden = harden_lengths},
       {.name = "compressed_attention",
        .summary = "Attention over compressed blocks, and the choice of blocks for selected_attention.",
@@ -362,31 +314,33 @@ Definitions sparse_attention_operators() {
                     "the most important blocks first, and -1 when there are no more"}},
        .attributes = {scale,
                       stride,
-                      {"compressed_size", "32", "tokens in a compressed block"},
-                      {"block_size", "64", "tokens in a block that can be chosen"},
-                      {.name = "n", .default_value = "13", .meaning = "blocks to choose", .is_a_size = true},
-                      {"front", "1", "first blocks that are always selected, and so are not chosen"},
-                      {"near", "2", "last blocks that are the same"}},
+                      {"compressed_size: int = 32", "tokens in a compressed block"},
+                      {"block_size: int = 64", "tokens in a block that can be chosen"},
+                      {"n: size = 13", "blocks to choose", "indices.shape().empty() ? 0 : indices.shape().back()"},
+                      {"front: int = 1", "first blocks that are always selected, and so are not chosen"},
+                      {"near: int = 2", "last blocks that are the same"}},
        .example = "b=8 s=1 tokens=8192 shorter_by=0 heads=128 kv_heads=1 d=512 r=64 c=511",
-       .plan = plan_compressed_attention,
+       .dispatch = dispatch_compressed_attention,
        .reference = compressed_attention_reference,
-       .cost =
-           [](const Invocation& call) {
-             return branch_cost(call, [&](double length) { return std::floor(length / call.settings.real("stride")); });
-           },
+       .flops = branch_flops,
+       .reads = "kv=keys*kv_heads*d rope=keys*kv_heads*r",
+       .matmul_operand = "q",
+       .measure = measure_branch,
        .harden = harden_latent_attention},
       {.name = "window_attention",
        .summary = "Attention over the last tokens of a paged latent cache.",
        .inputs = {q, q_rope, "kv_cache: F[rows, kv_heads*d]", "rope_cache: F[rows, kv_heads*r]", seq_lens, block_table},
        .outputs = {out},
-       .attributes = {scale, page_size, {"window", "512", "tokens, the query's own included"}},
+       .attributes = {scale, page_size, {"window: int = 512", "tokens, the query's own included"}},
        .example = "b=8 s=1 tokens=8192 shorter_by=0 heads=128 kv_heads=1 d=512 r=64 pages=64 rows=65536",
-       .plan = plan_window_attention,
+       .cpp_parameters =
+           "q q_rope kv_cache rope_cache seq_lens block_table out WindowAttentionAttributes{scale window page_size}",
+       .dispatch = dispatch_window_attention,
        .reference = window_attention_reference,
-       .cost =
-           [](const Invocation& call) {
-             return branch_cost(call, [&](double length) { return std::min(length, call.settings.real("window")); });
-           },
+       .flops = branch_flops,
+       .reads = "kv_cache=keys*kv_heads*d rope_cache=keys*kv_heads*r",
+       .matmul_operand = "q",
+       .measure = measure_branch,
        .harden = harden_latent_attention},
       {.name = "gate_branches",
        .summary = "The sum of sparse attention's three branches, each times the sigmoid of its gate.",
@@ -394,7 +348,7 @@ Definitions sparse_attention_operators() {
                   "window: float32[..., d]"},
        .outputs = {"y: F[..., d]"},
        .example = "t=8x128 d=512",
-       .plan = plan_gate,
+       .dispatch = dispatch_gate,
        .reference = gate_reference,
        .flops = "5*t*d",
        .harden = harden_gates},

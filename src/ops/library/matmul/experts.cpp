@@ -1,15 +1,9 @@
-// Mixture of experts: gating, the fused expert products, and the whole layer.
+// Mixture of experts: gating, the fused expert matmuls, and the whole layer.
+#include <numbers>
 #include <set>
 #include <utility>
 
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
-#include "ops/library/library.h"
 #include "ops/library/matmul/fused.h"
-#include "ops/library/memory/movement.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -115,7 +109,7 @@ void gating_kernel(Builder& k, const Parameters& p, Gating gating) {
   }
 }
 
-void plan_gating(Invocation& call) {
+void dispatch_gating(Invocation& call) {
   const Gating gating = gating_of(call.settings, call.size("experts"));
   const int64_t size = gating.experts / gating.groups;
   if (gating.experts % gating.groups != 0 || gating.kept_groups > gating.groups ||
@@ -124,24 +118,21 @@ void plan_gating(Invocation& call) {
                 gating.experts, gating.groups, gating.scored_by, gating.kept_groups);
   if (gating.k > size * gating.kept_groups)
     call.refuse("`k` is {}, but there are {} experts to choose from", gating.k, size * gating.kept_groups);
-  call.launch(
-      gating_kernel,
-      {call.in("x"), call.in("bias"), call.out("y"), call.out("expert_idx"),
-       call.settings.flag("out_flag") ? call.out("norm_out") : reads("norm_out", std::nullopt),
-       gating.renormalises != 0 ? call.real("eps") : Passed{"eps", std::nullopt}, call.real("routed_scaling_factor")},
-      gating);
+  const Passed eps = gating.renormalises != 0 ? call.real("eps") : Passed{"eps", std::nullopt};
+  call.launch(gating_kernel, call.declared({eps, call.real("routed_scaling_factor")}, call.settings.flag("out_flag")),
+              gating);
 }
 
-/// `product.y` is the int8 result, which has half the columns of the weights.
-void multiply_and_gate(Invocation& call, GroupedProduct product, const Tensor& scale) {
-  const Tensor codes = std::exchange(product.y, call.scratch(f32, {product.x.shape()[0], product.weight.shape()[2]}));
-  multiply(call, product);
+/// `gemm.y` is the int8 result, which has half the columns of the weights.
+void multiply_and_gate(Invocation& call, GroupedMatmul gemm, const Tensor& scale) {
+  const Tensor codes = std::exchange(gemm.y, call.scratch(f32, {gemm.x.shape()[0], gemm.weight.shape()[2]}));
+  multiply(call, gemm);
   call.launch(quantise_kernel,
-              {reads("x", product.y), reads("ends", product.group_list), updates("y", codes), updates("scale", scale)},
+              {reads("x", gemm.y), reads("ends", gemm.group_list), updates("y", codes), updates("scale", scale)},
               capacity_for(codes.shape()[1]), true);
 }
 
-void plan_swiglu_quant(Invocation& call) {
+void dispatch_swiglu_quant(Invocation& call) {
   call.bindings().bind("n", 2 * call.size("half"));
   const Tensor weight = weights_of(call, "weight", {call.size("experts"), call.size("k"), call.size("n")});
   multiply_and_gate(
@@ -150,7 +141,7 @@ void plan_swiglu_quant(Invocation& call) {
       call.partial_output("y_scale"));
 }
 
-void plan_layer(Invocation& call) {
+void dispatch_layer(Invocation& call) {
   const int64_t t = call.size("t"), h = call.size("h"), choices = call.size("choices"), rows = t * choices;
   if (rank_of(call["w1"]) < 3) call.refuse_tensor("w1", "[experts, h, 2*half]");
   const int64_t experts = call["w1"].shape()[0], n = experts > 0 ? call["scale1"].count() / experts : 0;
@@ -182,61 +173,80 @@ void plan_layer(Invocation& call) {
   call.launch(combine_kernel, {reads("z", z), reads("row_of_choice", row_of_choice), call.in("probs"), call.out("y")});
 }
 
-/// One row of codes times an expert's int8 weights, with both scales.
-std::vector<Bounded> dequantised_product(const std::vector<Bounded>& codes, const Bounded& row_scale,
-                                         const Array& weight, const Array& scales, int64_t expert, int64_t n) {
-  const auto product = [&](auto part) {
-    std::vector<double> row(codes.size());
-    std::ranges::transform(codes, row.begin(), part);
-    return RowProduct(row, weight, weight.shape.size() == 5, expert, n).sums;
-  };
-  // Any of the codes that are next to a tie may have gone the other way.
-  const std::vector<Sum> sums = product(&Bounded::value), doubts = product(&Bounded::slack);
-  std::vector<Bounded> row(n);
-  for (int64_t j = 0; j < n; ++j)
-    row[j] = Bounded::within(sums[j].value(), doubts[j].reach()).in_float32() * scales(expert * n + j) * row_scale;
-  return row;
+using BoundedRow = std::vector<Bounded>;
+
+/// Rows of int8 codes times an expert's int8 weights, with both scales.
+std::vector<BoundedRow> dequantised_matmul(const std::vector<QuantisedRow>& rows, const Array& weight,
+                                           const Array& scales, int64_t expert, int64_t k, int64_t n) {
+  const Element weights = matrix_in(weight, expert, k, n, weight.shape.size() == 5);
+  std::vector<BoundedRow> results(rows.size(), BoundedRow(n));
+  reference_matmul(
+      i8, std::ssize(rows), n, k, [&](int64_t i, int64_t p) { return rows[i].codes[p].value; }, weights,
+      [&](int64_t i, int64_t j, const Sum& sum) { results[i][j] = sum.value(); });
+  parallel_for(std::ssize(rows), [&](int64_t i) {
+    // Any of the codes that are next to a tie may have gone the other way.
+    std::vector<Sum> doubts(n);
+    for (int64_t p = 0; p < k; ++p)
+      for (int64_t j = 0; rows[i].codes[p].slack() != 0 && j < n; ++j)
+        doubts[j].add(rows[i].codes[p].slack() * weights(p, j));
+    for (int64_t j = 0; j < n; ++j)
+      results[i][j] =
+          Bounded::within(results[i][j].value, doubts[j].reach()).in_float32() * scales(expert * n + j) * rows[i].scale;
+  });
+  return results;
 }
 
-std::vector<Bounded> swiglu_of(const std::vector<Bounded>& row) {
-  std::vector<Bounded> gated(row.size() / 2);
-  for (size_t j = 0; j < gated.size(); ++j) gated[j] = silu_of(row[j]) * row[gated.size() + j];
-  return gated;
+std::vector<QuantisedRow> quantised_swiglu(const std::vector<BoundedRow>& rows) {
+  std::vector<QuantisedRow> results(rows.size());
+  parallel_for(std::ssize(rows), [&](int64_t i) {
+    BoundedRow gated(rows[i].size() / 2);
+    for (size_t j = 0; j < gated.size(); ++j) gated[j] = silu_of(rows[i][j]) * rows[i][gated.size() + j];
+    results[i] = QuantisedRow(gated);
+  });
+  return results;
 }
 
-std::vector<Bounded> exact_row(const Array& matrix, int64_t t) {
-  const std::vector<double> row = row_of(matrix, t);
-  return {row.begin(), row.end()};
+template <typename Number>
+std::vector<Number> row_of(const Array& matrix, int64_t row) {
+  const auto first = matrix.values.begin() + row * matrix.shape.back();
+  return {first, first + matrix.shape.back()};
 }
 
 void swiglu_quant_reference(Reference& r) {
-  int64_t t = 0;
-  for (int64_t expert = 0; expert < r.size("experts"); ++expert)
-    for (; t < r["group_list"].integer(expert); ++t)
-      QuantisedRow(swiglu_of(dequantised_product(exact_row(r["x"], t), r["x_scale"](t), r["weight"], r["weight_scale"],
-                                                 expert, r.size("n"))))
-          .store(r.result("y"), r.result("y_scale"), t);
+  for (int64_t expert = 0, first = 0; expert < r.size("experts"); ++expert) {
+    std::vector<QuantisedRow> x;
+    for (int64_t t = first; t < r["group_list"].integer(expert); ++t)
+      x.emplace_back(row_of<Bounded>(r["x"], t), r["x_scale"](t));
+    for (const QuantisedRow& row :
+         quantised_swiglu(dequantised_matmul(x, r["weight"], r["weight_scale"], expert, r.size("k"), r.size("n"))))
+      row.store(r.result("y"), r.result("y_scale"), first++);
+  }
 }
 
 void layer_reference(Reference& r) {
-  const int64_t h = r.size("h");
-  Result &y = r.result("y"), &counts = r.result("expert_token_nums");
-  for (int64_t t = 0; t < r.size("t"); ++t) {
-    const QuantisedRow x(exact_row(r["x"], t));
-    std::vector<Bounded> total(h);
-    for (int64_t j = 0; j < r.size("choices"); ++j) {
-      const int64_t expert = r["expert_idx"].integer(t, j);
-      counts.set_exactly({expert}, counts.values.at(expert) + 1);
-      const QuantisedRow hidden(
-          swiglu_of(dequantised_product(x.codes, x.scale, r["w1"], r["scale1"], expert, r.size("2*half"))));
-      const std::vector<Bounded> z = dequantised_product(hidden.codes, hidden.scale, r["w2"], r["scale2"], expert, h);
-      for (int64_t i = 0; i < h; ++i) {
-        const Bounded stored = z[i].perhaps_rounded(y.dtype);
-        total[i] = total[i] + r["probs"](t, j) * Bounded(rounded(z[i].value, y.dtype), stored.low, stored.high);
-      }
-    }
-    for (int64_t i = 0; i < h; ++i) y.set({t, i}, total[i]);
+  const int64_t h = r.size("h"), half = r.size("half"), choices = r.size("choices");
+  const Array& chosen = r["expert_idx"];
+  std::vector<BoundedRow> z(chosen.count);
+  for (int64_t expert = 0; expert < r.size("experts"); ++expert) {
+    Shape places;
+    for (int64_t place = 0; place < chosen.count; ++place)
+      if (chosen.integer(place) == expert) places.push_back(place);
+    r.result("expert_token_nums").set_exactly({expert}, static_cast<double>(places.size()));
+    std::vector<QuantisedRow> x(places.size());
+    parallel_for(std::ssize(x), [&](int64_t i) { x[i] = QuantisedRow(row_of<Bounded>(r["x"], places[i] / choices)); });
+    const auto hidden = quantised_swiglu(dequantised_matmul(x, r["w1"], r["scale1"], expert, h, 2 * half));
+    std::vector<BoundedRow> rows = dequantised_matmul(hidden, r["w2"], r["scale2"], expert, half, h);
+    for (size_t i = 0; i < rows.size(); ++i) z[places[i]] = std::move(rows[i]);
   }
+  Result& y = r.result("y");
+  parallel_for_each_index(y.shape, [&](const Shape& at) {
+    Bounded total;
+    for (int64_t j = 0; j < choices; ++j) {
+      const Bounded wide = z[at[0] * choices + j].at(at[1]), stored = wide.perhaps_rounded(y.dtype);
+      total = total + r["probs"](at[0], j) * Bounded(rounded(wide.value, y.dtype), stored.low, stored.high);
+    }
+    y.set(at, total);
+  });
 }
 
 void gating_reference(Reference& r) {
@@ -244,7 +254,7 @@ void gating_reference(Reference& r) {
       gating_of(r.settings, r.size("experts"));
   const int64_t size = experts / groups;
   for (int64_t t = 0; t < r.size("t"); ++t) {
-    std::vector<double> scores = row_of(r["x"], t), ranked(experts), merits(groups);
+    std::vector<double> scores = row_of<double>(r["x"], t), ranked(experts), merits(groups);
     const double largest = std::ranges::max(scores);
     const double error = 2 * summing_error(experts) +
                          2 * kFloatStep * std::min(std::abs(largest) + std::abs(std::ranges::min(scores)), 256.0);
@@ -277,13 +287,10 @@ void gating_reference(Reference& r) {
   }
 }
 
-Cost layer_cost(const Invocation& call) {
+Quantities measure_layer(const Invocation& call) {
   std::set<double> active;
   for (int64_t i = 0; i < call["expert_idx"].count(); ++i) active.insert(call["expert_idx"].get(i));
-  return {static_cast<double>(call.size("6*t*choices*h*half")),
-          static_cast<double>(size_of(call["x"].dtype()) * call.size("2*t*h") +
-                              std::ssize(active) * call.size("3*h*half+8*half+4*h") + call.size("8*t*choices")),
-          i8};
+  return {{"active", active.size()}};
 }
 
 void generate_layer(Generator& g) {
@@ -293,42 +300,91 @@ void generate_layer(Generator& g) {
   g.make("scale2", {g.size("experts*h")});
 }
 
+/// Gates that exp overflows on, and the largest result in the last column.
+void harden_gated_matmul(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  harden_scaled_matmul(inputs, settings, random);
+  change(inputs.at("x_scale"), [](int64_t row, double x) { return row % 5 == 2 ? 64 * x : x; });
+  const Tensor& scale = inputs.at("weight_scale");
+  change_rows(scale, scale.shape()[1], [](int64_t /*expert*/, int64_t place, int64_t length, double x) {
+    return place == length - 1 ? 8 * x : x;
+  });
+}
+
+/// A token with an element next to a tie could have either code, which would loosen the bounds of its whole row.
+void harden_expert_layer(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+  const Tensor& x = inputs.at("x");
+  double largest = 0;
+  change_rows(x, x.shape()[1], [&](int64_t row, int64_t place, int64_t length, double value) {
+    return (row % 2 == 0 && place == length - 1 ? -5 - value / 4 : value) *
+           std::array{1.0, 0.25, x.dtype() == f16 ? 16.0 : 64.0}[row % 3];
+  });
+  change_rows(x, x.shape()[1], [&](int64_t row, int64_t place, int64_t length, double value) {
+    for (int64_t i = 0; place == 0 && i < length; ++i)
+      largest = std::max(i > 0 ? largest : 0, std::abs(x.get(row * length + i)));
+    return std::abs(std::remainder(127 * value / largest, 1)) > 0.499 ? 0 : value;
+  });
+}
+
+/// Logits that exp cannot take, or scores that sum to about `eps`; a winner that is last; and a tie for the best.
+void harden_gating(const NamedTensors& inputs, const Settings& settings, Random& /*random*/) {
+  const Tensor& x = inputs.at("x");
+  const int64_t last = x.shape()[1] - 1, other = x.shape()[1] / 3;
+  const bool uses_sigmoid = settings.text("norm_type") == "1";
+  const double eps = settings.real("eps");
+  const double faint = eps >= 1e-30 && eps < 1 ? std::numbers::ln2 * std::ilogb(eps) - 3 : 0;
+  change_rows(x, last + 1, [&](int64_t row, int64_t place, int64_t /*length*/, double value) {
+    const double extreme = !uses_sigmoid ? value + kUnderflows : place == other ? kOverflows : value;
+    return std::array{value, value + (uses_sigmoid ? faint : kOverflows), place == last || place == other ? 4 : value,
+                      place == last ? 4.5 : value, extreme}[row % 5];
+  });
+  if (inputs.contains("bias"))
+    change(inputs.at("bias"),
+           [&](int64_t place, double bias) { return place == last || place == other ? 0.17 : bias; });
+}
+
 }  // namespace
 
-Definitions expert_operators() {
+std::vector<Operator> expert_operators() {
   return {
       {.name = "grouped_matmul_swiglu_quant",
        .kernel_types = {"GroupedMatmulSwigluQuant"},
        .summary = "grouped_matmul in float32, then swiglu and dynamic_quant.",
        .inputs = {"x: int8[t, k]",
-                  {"weight: int8[*]", "[experts, k, 2*half], in any form that grouped_matmul takes", {}, true},
+                  {"weight: int8[*] or NZ", "[experts, k, 2*half], in any form that grouped_matmul takes"},
                   {"weight_scale: float32[experts, 2*half]", "", dequantising_scales("k")},
                   {"x_scale: float32[t]", "", dequantising_scales()},
                   {"group_list: I[experts]", "running totals", share_rows}},
        .outputs = {"y: int8[t, half]", "y_scale: float32[t]"},
        .example = "t=1024 experts=8 k=7168 half=2048 weight_layout=ND",
        .ascend_slots = "x weight bias weight_scale offset antiquant_scale antiquant_offset group_list x_scale",
-       .plan = plan_swiglu_quant,
+       .dispatch = dispatch_swiglu_quant,
        .reference = swiglu_quant_reference,
-       .cost = grouped_cost,
+       .flops = "2*rows*n*k",
+       .reads = "x=rows*k weight=active*k*n weight_scale=active*n x_scale=rows",
+       .writes = "y=rows*half y_scale=rows",
+       .matmul_operand = "x",
+       .measure = measure_groups,
        .generate = [](Generator& g) { make_weights(g, "weight", {g.size("experts"), g.size("k"), g.size("2*half")}); },
-       .harden = harden_gated_product},
+       .harden = harden_gated_matmul},
       {.name = "dispatch_ffn_combine",
        .kernel_types = {"DispatchFFNCombine"},
        .summary =
-           "An int8 expert layer on one device: each token through its experts' two products, and the weighted sum.",
+           "An int8 expert layer on one device: each token through its experts' two matmuls, and the weighted sum.",
        .inputs = {"x: F[t, h]",
-                  {"w1: int8[*]", "[experts, h, 2*half], in any form that grouped_matmul takes", {}, true},
-                  {"w2: int8[*]", "[experts, half, h]", {}, true},
+                  {"w1: int8[*] or NZ", "[experts, h, 2*half], in any form that grouped_matmul takes"},
+                  {"w2: int8[*] or NZ", "[experts, half, h]"},
                   {"expert_idx: J[t, choices]", "", indices("experts")},
                   {"scale1: float32[*]", "for each column of w1", dequantising_scales("h")},
                   {"scale2: float32[*]", "for each column of w2", dequantising_scales("half")},
                   {"probs: float32[t, choices]", "used as they are", uniform(0, 1)}},
        .outputs = {"y: F[t, h]", {"expert_token_nums: int32[experts]", "how often each was chosen"}},
        .example = "t=1024 h=7168 half=2048 experts=8 choices=2 weight_layout=ND",
-       .plan = plan_layer,
+       .dispatch = dispatch_layer,
        .reference = layer_reference,
-       .cost = layer_cost,
+       .flops = "6*t*choices*h*half",
+       .reads = "w1=2*active*h*half w2=active*half*h scale1=2*active*half scale2=active*h",
+       .matmul_operand = "w1",
+       .measure = measure_layer,
        .generate = generate_layer,
        .harden = harden_expert_layer},
       {.name = "moe_gating_top_k",
@@ -338,18 +394,20 @@ Definitions expert_operators() {
        .outputs = {"y: F[t, k]",
                    "expert_idx: int32[t, k]",
                    {"norm_out?: float32[t, experts]", "with out_flag: all the scores"}},
-       .attributes = {{.name = "k", .default_value = "", .meaning = "experts to choose", .is_a_size = true},
-                      {"group_count", "1", "equal groups of experts"},
-                      {"k_group", "1", "groups to choose from"},
-                      {"group_select_mode", "0",
+       .attributes = {{"k: size", "experts to choose", "y.shape().empty() ? 0 : y.shape().back()"},
+                      {"group_count: int = 1", "equal groups of experts"},
+                      {"k_group: int = 1", "groups to choose from"},
+                      {"group_select_mode: int = 0",
                        "where groups are dropped, a group's merit: 0 its largest score, 1 the sum of its two largest"},
-                      {"norm_type", "0", "0 for softmax, 1 for sigmoid"},
-                      {"renorm", "0", "1 divides y by its sum, as sigmoid always does"},
-                      {"out_flag", "false", "also give norm_out"},
-                      {"routed_scaling_factor", "1", "multiplies y last"},
-                      {"eps", "1e-20", "added to the sum that y is divided by, with sigmoid or renorm"}},
+                      {"norm_type: int = 0", "0 for softmax, 1 for sigmoid"},
+                      {"renorm: bool = 0", "1 divides y by its sum, as sigmoid always does"},
+                      {"out_flag: bool = false", "also give norm_out", "attributes.norm_out.has_value()"},
+                      {"routed_scaling_factor: float = 1", "multiplies y last"},
+                      {"eps: float = 1e-20", "added to the sum that y is divided by, with sigmoid or renorm"}},
        .example = "t=1024 experts=256 k=8",
-       .plan = plan_gating,
+       .cpp_parameters = "x y expert_idx GatingAttributes{bias group_count k_group group_select_mode norm_type renorm "
+                         "routed_scaling_factor eps norm_out}",
+       .dispatch = dispatch_gating,
        .reference = gating_reference,
        .flops = "5*t*experts+k*t*experts",
        .harden = harden_gating},

@@ -1,8 +1,7 @@
-// What the parts of chunk_cat, and its plans, share.
+// What the parts of chunk_cat, and its tiling plans, share.
 #pragma once
 
 #include "kernwright/ops.h"
-#include "ops/framework/operator.h"
 
 namespace kw::ops {
 
@@ -24,15 +23,7 @@ struct ChunkCatGeometry {
   std::vector<Input> inputs;
 };
 
-/// A row of the kernel's table: some columns of one input's chunks.
-enum SegmentField : uint8_t { kInput, kLength, kWidth, kFirstColumn, kBegin, kEnd, kSegmentFields };
-
 /// Takes the inputs with `rank` axes each, the table of segments, and `y` as [leading, chunks, columns].
 Kernel chunk_cat_kernel(DType x, DType y, int rank);
-Call call_of_chunk_cat(const std::vector<Tensor>& inputs, const ChunkCatGeometry& geometry, const Tensor& out);
-
-std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors);
-
-Operator chunk_cat_operator();
 
 }  // namespace kw::ops

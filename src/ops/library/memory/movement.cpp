@@ -1,14 +1,5 @@
 // Indexing and data movement. Most are a view, and then a copy.
-#include "ops/library/memory/movement.h"
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/map.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
-#include "runtime/tensor_access.h"
-#include "support/fail.h"
 
 namespace kw::ops {
 namespace {
@@ -48,14 +39,14 @@ void linear_index_kernel(Builder& k, const Parameters& p) {
   }
 }
 
-void plan_gather(Invocation& call, int axis, bool wraps) {
+void dispatch_gather(Invocation& call, int axis, bool wraps) {
   const Tensor &x = call["x"], &indices = call["indices"];
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
   gather_into(call, x, axis, call.reshape(indices, {indices.count()}), call.output("y", shape), wraps);
 }
 
-void plan_linear_index(Invocation& call) {
+void dispatch_linear_index(Invocation& call) {
   const Tensor& x = call["x"];
   const Shape target = call.settings.shape("target_shape");
   const int axis = call.axis("axis", static_cast<int>(target.size()));
@@ -84,7 +75,7 @@ Shape entries(const Invocation& call, const char* name, int64_t count) {
 
 void copy_to_output(Invocation& call, const Tensor& view) { copy(call, view, call.output("y", view.shape())); }
 
-void plan_slice(Invocation& call) {
+void dispatch_slice(Invocation& call) {
   Tensor view = call["x"];
   const Shape offsets = entries(call, "offsets", rank_of(view)), sizes = entries(call, "size", rank_of(view));
   for (int axis = 0; axis < rank_of(view); ++axis) {
@@ -96,7 +87,7 @@ void plan_slice(Invocation& call) {
   copy_to_output(call, view);
 }
 
-void plan_transpose(Invocation& call) {
+void dispatch_transpose(Invocation& call) {
   const int rank = rank_of(call["x"]);
   Shape order = entries(call, "perm", rank);
   for (int64_t& axis : order) axis = call.checked_axis("perm", axis, rank);
@@ -105,7 +96,7 @@ void plan_transpose(Invocation& call) {
   copy_to_output(call, permuted(call["x"], order));
 }
 
-void plan_as_strided(Invocation& call) {
+void dispatch_as_strided(Invocation& call) {
   const Tensor x = call.reshape(call["x"], {call["x"].count()});
   const Shape shape = call.settings.shape("size");
   Shape strides = entries(call, "stride", std::ssize(shape));
@@ -122,7 +113,7 @@ void plan_as_strided(Invocation& call) {
   copy(call, TensorAccess::shifted(x, y.count() > 0 ? offset * x.strides()[0] : 0, shape, strides), y);
 }
 
-void plan_broadcast_to(Invocation& call) {
+void dispatch_broadcast_to(Invocation& call) {
   const Shape shape = call.settings.shape("target_shape");
   if (broadcast_shape(call["x"].shape(), shape) != shape)
     call.refuse_tensor("x", "of a shape that broadcasts to " + to_string(shape));
@@ -147,7 +138,7 @@ void join(Invocation& call, const std::vector<Tensor>& parts, int axis) {
   }
 }
 
-void plan_pack(Invocation& call) {
+void dispatch_pack(Invocation& call) {
   std::vector<Tensor> parts = call.list("x");
   const int axis = call.axis("axis", rank_of(parts[0]) + 1);
   for (Tensor& part : parts) part = with_axis(part, std::min(axis, rank_of(part)));
@@ -164,7 +155,7 @@ void copy_any_rank(Invocation& call, const Tensor& x, const Tensor& y) {
   for (int64_t i = 0; i < *shortest; ++i) copy_any_rank(call, narrowed(x, axis, i, 1), narrowed(y, axis, i, 1));
 }
 
-void plan_tile(Invocation& call) {
+void dispatch_tile(Invocation& call) {
   Tensor x = call["x"];
   Shape multiples = call.settings.shape("multiples");
   while (rank_of(x) < std::ssize(multiples)) x = with_axis(x, 0);
@@ -181,7 +172,7 @@ void plan_tile(Invocation& call) {
   copy_any_rank(call, broadcast_view(x, y.shape()), y);
 }
 
-void plan_pad(Invocation& call) {
+void dispatch_pad(Invocation& call) {
   call.settings.choice("mode", {"constant"});
   Tensor x = call["x"];
   const int rank = rank_of(x);
@@ -214,21 +205,28 @@ void plan_pad(Invocation& call) {
 void moved_from(Reference& r, const std::function<void(Shape&)>& source) {
   Result& y = r.result("y");
   const Array& x = r["x"];
-  for_each_index(y.shape, [&](const Shape& at) {
+  parallel_for_each_index(y.shape, [&](const Shape& at) {
     Shape from = at;
     source(from);
     y.set_exactly(at, x.values[x.position(from)]);
   });
 }
 
-int64_t plain_axis(int64_t axis, const Shape& shape) { return axis < 0 ? axis + std::ssize(shape) : axis; }
+/// Each axis of `x` starts again where it ends.
+void repeat_reference(Reference& r) {
+  const Shape& shape = r["x"].shape;
+  moved_from(r, [&](Shape& at) {
+    at.erase(at.begin(), at.end() - std::ssize(shape));
+    std::ranges::transform(at, shape, at.begin(), std::modulus());
+  });
+}
 
 void gather_reference(Reference& r, int64_t given_axis, bool wraps) {
   const int64_t axis = plain_axis(given_axis, r["x"].shape);
   const Array& indices = r["indices"];
   moved_from(r, [&](Shape& at) {
     const auto first = at.begin() + axis, last = first + std::ssize(indices.shape);
-    const auto index = static_cast<int64_t>(indices.broadcast({first, last}));
+    const auto index = static_cast<int64_t>(indices.broadcast(Shape(first, last)));
     at.insert(at.erase(first, last), wraps && index < 0 ? index + r["x"].shape[axis] : index);
   });
 }
@@ -237,7 +235,7 @@ void linear_index_reference(Reference& r) {
   const Shape target = r.settings.shape("target_shape");
   const int64_t axis = plain_axis(r.settings.integer("axis"), target);
   const bool combines = r.settings.flag("combine");
-  for_each_index(r["x"].shape, [&](const Shape& at) {
+  parallel_for_each_index(r["x"].shape, [&](const Shape& at) {
     auto place = static_cast<int64_t>(r["x"].broadcast(at));
     if (place < 0) place += target[axis];
     if (combines) place = axis == 0 ? place * target[1] + at[1] : at[0] * target[1] + place;
@@ -251,7 +249,7 @@ void join_reference(Reference& r, const char* attribute, bool adds_axis) {
   int64_t start = 0;
   for (int i = 0; r.has("x" + std::to_string(i)); ++i) {
     const Array& x = r["x" + std::to_string(i)];
-    for_each_index(x.shape, [&](const Shape& at) {
+    parallel_for_each_index(x.shape, [&](const Shape& at) {
       Shape to = at;
       if (adds_axis) to.insert(to.begin() + axis, 0);
       to[axis] += start;
@@ -267,7 +265,7 @@ void pad_reference(Reference& r) {
   const Shape paddings = r.settings.shape("paddings");
   const int step = r.settings.flag("paddings_contiguous") ? 2 : 1;
   const double value = r.settings.scalar("value", x.dtype).get(0);
-  for_each_index(y.shape, [&](const Shape& at) {
+  parallel_for_each_index(y.shape, [&](const Shape& at) {
     Shape from = at;
     bool is_inside = true;
     for (size_t axis = 0; axis < at.size(); ++axis) {
@@ -288,10 +286,16 @@ Fill indices_into(const char* shape_setting, bool wrapping) {
   };
 }
 
-/// Each element of the result is read once and written once.
-Cost cost_of_result(const Invocation& call) {
-  const auto bytes = [](const Tensor& tensor) { return static_cast<double>(tensor.count() * size_of(tensor.dtype())); };
-  return {0, 2 * bytes(call.outputs().at("y")) + (call.has("indices") ? bytes(call["indices"]) : 0), f32};
+/// Both ends of the range, which may include negative indices.
+void harden_indices(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  const bool gathers = inputs.contains("indices");
+  const Shape shape = gathers ? inputs.at("x").shape() : settings.shape("target_shape");
+  const int64_t axis = settings.knows("axis") ? settings.integer("axis") : 0;
+  const auto size = static_cast<double>(shape[plain_axis(axis, shape)]);
+  if (gathers) spread(inputs.at("x"), 1, random);
+  const bool wraps = !gathers || !settings.knows("axis");
+  plant(inputs.at(gathers ? "indices" : "x"),
+        wraps ? std::vector{-1.0, 0.0, size - 1, -size} : std::vector{size - 1, 0.0});
 }
 
 }  // namespace
@@ -307,82 +311,76 @@ void gather_into(Invocation& call, const Tensor& x, int axis, const Tensor& indi
               wraps);
 }
 
-Definitions movement_operators() {
-  const std::vector<Declaration> x{"x: T[*]"}, y{"y: T[*]"};
-  return {
+std::vector<Operator> movement_operators() {
+  std::vector<Operator> all{
       {.name = "tensor_move",
        .kernel_types = {"TensorMove"},
        .summary = "A copy.",
-       .inputs = x,
-       .outputs = y,
+       .inputs = {"x: T[*] or NZ"},
+       .outputs = {"y: T[*] or NZ"},
        .example = "shape=1024x7168",
        .works_in_place = true,
-       .plan = [](Invocation& call) { copy_to_output(call, call["x"]); },
-       .reference = [](Reference& r) { moved_from(r, [](Shape& /*at*/) {}); },
-       .harden = harden_values},
+       .dispatch = [](Invocation& call) { copy_to_output(call, call["x"]); },
+       .reference = repeat_reference},
       {.name = "gather",
        .kernel_types = {"GatherV2", "GatherV2AiCore", "GatherV3"},
        .summary = "The slices of x that the indices name, as numpy.take.",
        .inputs = {"x: T[*]", {"indices: I[*]", "not negative", indices_into("shape", false)}},
        .outputs = {{"y: T[*]", "with the axes of the indices in place of the axis"}},
-       .attributes = {{"axis", "0", "of x"}},
+       .attributes = {{"axis: int = 0", "of x"}},
        .example = "shape=16384x7168 indices_shape=1024",
        .ascend_slots = "x indices axis",
-       .plan = [](Invocation& call) { plan_gather(call, call.axis("axis", rank_of(call["x"])), false); },
+       .cpp_parameters = "x indices axis y",
+       .dispatch = [](Invocation& call) { dispatch_gather(call, call.axis("axis", rank_of(call["x"])), false); },
        .reference = [](Reference& r) { gather_reference(r, r.settings.integer("axis"), false); },
-       .cost = cost_of_result,
+       .reads = "x=#y",
        .harden = harden_indices},
       {.name = "index",
        .kernel_types = {"Index"},
        .summary = "x[indices]. A negative index counts from the end.",
        .inputs = {"x: T[*]", {"indices: I[*]", "", indices_into("shape", true)}},
-       .outputs = y,
        .example = "shape=4096x7168 indices_shape=1024",
        .ascend_slots = "x indexed_sizes indexed_strides indices",
-       .plan = [](Invocation& call) { plan_gather(call, call.checked_axis("indices", 0, rank_of(call["x"])), true); },
+       .dispatch =
+           [](Invocation& call) { dispatch_gather(call, call.checked_axis("indices", 0, rank_of(call["x"])), true); },
        .reference = [](Reference& r) { gather_reference(r, 0, true); },
-       .cost = cost_of_result,
+       .reads = "x=#y",
        .harden = harden_indices},
       {.name = "linear_index",
        .kernel_types = {"LinearIndex"},
        .summary = "Indices for a scatter, with the negative ones counted from the end.",
        .inputs = {{"x: I[*]", "", indices_into("target_shape", true)}},
        .outputs = {"y: int32[*]"},
-       .attributes = {{"target_shape", "", "of what will be scattered into"},
-                      {"axis", "-1", "of the target"},
-                      {"combine", "false", "give row-major positions in a target of two axes"}},
+       .attributes = {{"target_shape: shape", "of what will be scattered into"},
+                      {"axis: int = -1", "of the target"},
+                      {"combine: bool = false", "give row-major positions in a target of two axes"}},
        .example = "shape=1024x7168 target_shape=1024x7168",
        .ascend_slots = "x target_shape",
-       .plan = plan_linear_index,
+       .dispatch = dispatch_linear_index,
        .reference = linear_index_reference,
        .flops = "2*count",
        .harden = harden_indices},
       {.name = "slice",
        .kernel_types = {"Slice", "SliceAiCore"},
        .summary = "A copy of a box.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"offsets", "", "where it starts on each axis"},
-                      {"size", "", "on each axis; -1 goes to the end"}},
+       .attributes = {{"offsets: shape", "where it starts on each axis"},
+                      {"size: shape", "on each axis; -1 goes to the end", "y.shape()"}},
        .example = "shape=1024x7168 offsets=0,0 size=512,-1",
        .ascend_slots = "x offsets size",
-       .plan = plan_slice,
+       .dispatch = dispatch_slice,
        .reference =
            [](Reference& r) {
              const Shape offsets = r.settings.shape("offsets");
              moved_from(r, [&](Shape& at) { std::ranges::transform(at, offsets, at.begin(), std::plus()); });
            },
-       .cost = cost_of_result,
-       .harden = harden_values},
+       .reads = "x=#y"},
       {.name = "transpose",
        .kernel_types = {"Transpose", "TransposeAiCore"},
        .summary = "A copy with its axes in another order.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"perm", "", "axis i of y is axis perm[i] of x"}},
+       .attributes = {{"perm: shape", "axis i of y is axis perm[i] of x"}},
        .example = "shape=1024x7168 perm=1,0",
        .ascend_slots = "x perm",
-       .plan = plan_transpose,
+       .dispatch = dispatch_transpose,
        .reference =
            [](Reference& r) {
              const Shape order = r.settings.shape("perm");
@@ -390,94 +388,77 @@ Definitions movement_operators() {
                const Shape to = at;
                for (size_t i = 0; i < to.size(); ++i) at[plain_axis(order[i], to)] = to[i];
              });
-           },
-       .harden = harden_values},
+           }},
       {.name = "as_strided",
        .kernel_types = {"AsStrided", "AsStridedAiCore"},
        .summary = "A copy of a strided view of the elements of x, in row-major order.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"size", "", "of y"},
-                      {"stride", "", "in elements, and not negative"},
-                      {"storage_offset", "0", "in elements"}},
+       .attributes = {{"size: shape", "of y", "y.shape()"},
+                      {"stride: shape", "in elements, and not negative"},
+                      {"storage_offset: int = 0", "in elements"}},
        .example = "shape=16777216 size=1024,64,128 stride=16384,256,1",
        .ascend_slots = "x size stride storage_offset",
-       .plan = plan_as_strided,
+       .cpp_parameters = "x stride storage_offset y",
+       .dispatch = dispatch_as_strided,
        .reference =
            [](Reference& r) {
              const Shape strides = r.settings.shape("stride");
              const int64_t offset = r.settings.integer("storage_offset");
              moved_from(r, [&](Shape& at) { at = {offset + offset_of(at, strides)}; });
            },
-       .cost = cost_of_result,
-       .harden = harden_values},
+       .reads = "x=#y"},
       {.name = "broadcast_to",
        .kernel_types = {"BroadcastTo"},
        .summary = "x, repeated to a shape.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"target_shape", "", "of y"}},
+       .attributes = {{"target_shape: shape", "of y", "y.shape()"}},
        .example = "shape=1x7168 target_shape=1024x7168",
        .ascend_slots = "x target_shape",
-       .plan = plan_broadcast_to,
-       .reference =
-           [](Reference& r) {
-             for_each_index(r.result("y").shape,
-                            [&](const Shape& at) { r.result("y").set_exactly(at, r["x"].broadcast(at)); });
-           },
-       .harden = harden_values},
+       .dispatch = dispatch_broadcast_to,
+       .reference = repeat_reference},
       {.name = "concat",
        .kernel_types = {"ConcatD"},
        .summary = "Joins tensors on an axis that they have.",
        .inputs = {"x+: T[*]"},
-       .outputs = y,
-       .attributes = {{"concat_dim", "", "the axis"}},
+       .attributes = {{"concat_dim: int", "the axis"}},
        .example = "shape=1024x7168 parts=2 concat_dim=1",
-       .plan = [](Invocation& call) { join(call, call.list("x"), call.axis("concat_dim", rank_of(call["x0"]))); },
-       .reference = [](Reference& r) { join_reference(r, "concat_dim", false); },
-       .harden = harden_values},
+       .dispatch = [](Invocation& call) { join(call, call.list("x"), call.axis("concat_dim", rank_of(call["x0"]))); },
+       .reference = [](Reference& r) { join_reference(r, "concat_dim", false); }},
       {.name = "pack",
        .kernel_types = {"Pack"},
        .summary = "Stacks tensors of one shape on a new axis.",
        .inputs = {"x+: T[*]"},
-       .outputs = y,
-       .attributes = {{"axis", "0", "of y"}},
+       .attributes = {{"axis: int = 0", "of y"}},
        .example = "shape=1024x7168 parts=1",
-       .plan = plan_pack,
-       .reference = [](Reference& r) { join_reference(r, "axis", true); },
-       .harden = harden_values},
+       .cpp_parameters = "x axis y",
+       .dispatch = dispatch_pack,
+       .reference = [](Reference& r) { join_reference(r, "axis", true); }},
       {.name = "tile",
        .kernel_types = {"Tile"},
        .summary = "Repeats x whole, as numpy.tile.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"multiples", "", "for the last axes"}},
+       .attributes = {{"multiples: shape", "for the last axes"}},
        .example = "shape=1024x7168 multiples=1,2",
        .ascend_slots = "x multiples",
-       .plan = plan_tile,
-       .reference =
-           [](Reference& r) {
-             moved_from(r, [&](Shape& at) {
-               at.erase(at.begin(), at.end() - std::ssize(r["x"].shape));
-               std::ranges::transform(at, r["x"].shape, at.begin(), std::modulus());
-             });
-           },
-       .harden = harden_values},
+       .dispatch = dispatch_tile,
+       .reference = repeat_reference},
       {.name = "pad",
        .kernel_types = {"PadV3", "PadV3AiCore"},
        .summary = "Pads with a value. A negative padding cuts.",
-       .inputs = x,
-       .outputs = y,
-       .attributes = {{"paddings", "", "before and after, from the first axis"},
-                      {"value", "0", "a number"},
-                      {"mode", "constant", "no other is supported"},
-                      {"paddings_contiguous", "true", "if false, all that go before come first"}},
+       .attributes = {{"paddings: shape", "before and after, from the first axis"},
+                      {"value: float = 0", "a number"},
+                      {"mode: str = constant", "no other is supported"},
+                      {"paddings_contiguous: bool = true", "if false, all that go before come first"}},
        .example = "shape=1020x7168 paddings=0,4,0,0",
        .ascend_slots = "x paddings value",
-       .plan = plan_pad,
-       .reference = pad_reference,
-       .harden = harden_values},
+       .cpp_parameters = "x paddings value y",
+       .dispatch = dispatch_pad,
+       .reference = pad_reference},
   };
+  // Unless it says otherwise, each makes one tensor of any type from another.
+  for (Operator& op : all) {
+    if (op.inputs.empty()) op.inputs = {"x: T[*]"};
+    if (op.outputs.empty()) op.outputs = {"y: T[*]"};
+    if (op.harden == nullptr) op.harden = harden_values;
+  }
+  return all;
 }
 
 }  // namespace kw::ops

@@ -1,10 +1,5 @@
 // Writing tokens to a paged cache, and reading whole sequences back.
-#include "numeric/dtype.h"
-#include "ops/framework/generator.h"
-#include "ops/framework/reference.h"
-#include "ops/library/hard_inputs.h"
 #include "ops/library/library.h"
-#include "ops/library/tiles.h"
 
 namespace kw::ops {
 namespace {
@@ -70,7 +65,7 @@ TokenShape token_shape(const Invocation& call) {
   return {call.size("heads"), call.size("dk"), call.size("dv")};
 }
 
-void plan_write(Invocation& call) {
+void dispatch_write(Invocation& call) {
   call.launch(write_kernel,
               {reads("key", as_bits(call["key"])), reads("value", as_bits(call["value"])),
                updates("key_cache", as_bits(call.output("key_cache"))),
@@ -78,7 +73,7 @@ void plan_write(Invocation& call) {
               token_shape(call), coarse_capacity_for(call.size("t")));
 }
 
-void plan_load(Invocation& call) {
+void dispatch_load(Invocation& call) {
   call.launch(load_kernel,
               {reads("key_cache", as_bits(call["key_cache"])), reads("value_cache", as_bits(call["value_cache"])),
                call.in("block_table"), call.in("context_lens"), call.in("seq_starts"),
@@ -111,9 +106,7 @@ void load_reference(Reference& r) {
 }
 
 void share_tokens(const Tensor& lengths, Generator& g) {
-  const int64_t each = g.size("t") / lengths.count();
-  for (int64_t b = 0; b < lengths.count(); ++b)
-    lengths.set(b, static_cast<double>(each + (b < g.size("t") % lengths.count() ? 1 : 0)));
+  fill_from(lengths, even_shares(g.size("t"), lengths.count()));
 }
 
 void fill_starts(const Tensor& starts, Generator& g) {
@@ -122,9 +115,31 @@ void fill_starts(const Tensor& starts, Generator& g) {
   fill_with(starts, [&] { return static_cast<double>(g.random().integer(0, spare) * page); });
 }
 
+/// One token is padding.
+void harden_cache_write(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+  const Tensor& slots = inputs.at("slot_mapping");
+  if (slots.count() > 1) slots.set(slots.count() - 2, -1);
+}
+
+/// Sequences of different lengths that end within a page, and that do not all start at their first.
+void harden_cache_load(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+  const Tensor& lengths = inputs.at("context_lens");
+  const auto page = static_cast<double>(inputs.at("key_cache").shape()[1]);
+  const double room = page * static_cast<double>(inputs.at("block_table").shape()[1]);
+  if (lengths.count() > 1 && lengths.get(0) > 1 && lengths.get(1) < room) {
+    lengths.set(0, lengths.get(0) - 1);
+    lengths.set(1, lengths.get(1) + 1);
+  }
+  if (inputs.contains("seq_starts"))
+    change(inputs.at("seq_starts"), [&](int64_t b, double start) {
+      const double latest = std::floor((room - lengths.get(b)) / page) * page;
+      return b == 0 ? latest : std::min(start, latest);
+    });
+}
+
 }  // namespace
 
-Definitions paged_cache_operators() {
+std::vector<Operator> paged_cache_operators() {
   const Declaration key{"key: T[t, heads, dk]"}, value{"value: T[t, heads, dv]"};
   const Declaration key_cache{"key_cache: T[blocks, page, heads, dk]"},
       value_cache{"value_cache: T[blocks, page, heads, dv]"};
@@ -139,9 +154,10 @@ Definitions paged_cache_operators() {
                   {"slot_mapping: I[t]", "distinct rows; a negative one writes nothing", distinct("blocks*page")}},
        .outputs = {key_cache, value_cache},
        .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 index_dtype=int32",
-       .plan = plan_write,
+       .dispatch = dispatch_write,
        .reference = write_reference,
-       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv+4*t",
+       .reads = "key_cache=0 value_cache=0",
+       .writes = "key_cache=#key value_cache=#value",
        .harden = harden_cache_write},
       {.name = "paged_cache_load",
        .kernel_types = {"PagedCacheLoadNdKernel"},
@@ -155,9 +171,9 @@ Definitions paged_cache_operators() {
                   {"seq_starts?: J[b]", "each sequence's first token, which must start a block", fill_starts}},
        .outputs = {key, value},
        .example = "t=1024 b=4 width=4 heads=1 dk=512 dv=64 blocks=64 page=128",
-       .plan = plan_load,
+       .dispatch = dispatch_load,
        .reference = load_reference,
-       .bytes = "2*e*t*heads*dk+2*e*t*heads*dv",
+       .reads = "key_cache=#key value_cache=#value key=0 value=0",
        .harden = harden_cache_load},
   };
 }

@@ -1,18 +1,14 @@
-// The front doors of block quantisation, its inverse and its matmul.
+// The rules for block sizes and types, which the operators and their tiling plans share.
 #include "ops/library/quant/block_quant.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "numeric/float_format.h"
-#include "ops/framework/views.h"
 #include "support/fail.h"
 
 namespace kw::ops {
 namespace {
-
-bool is_code(DType dtype) { return dtype == i8 || is_float8(dtype); }
 
 template <typename T>
 void require_among(std::string_view op, const char* name, const T& value, const std::vector<T>& allowed,
@@ -30,14 +26,6 @@ void check_a2(const BlockQuantProblem& problem) {
   require_among<int64_t>("block_quant", "col_block_size", problem.attributes.block.columns, {128}, kWhere);
   require_among("block_quant", "power_of_two", problem.attributes.power_of_two, {false}, kWhere);
 }
-
-void require_scales(std::string_view op, const char* name, const Tensor& scale, const Shape& shape, BlockSize block) {
-  const Shape wanted = shape_of_scales(shape, block);
-  if (scale.dtype() != f32 || scale.shape() != wanted)
-    require_tensor(false, op, name, scale, "float32" + to_string(wanted));
-}
-
-Tensor with_batch(const Tensor& tensor) { return rank_of(tensor) == 3 ? tensor : with_axis(tensor, 0); }
 
 }  // namespace
 
@@ -59,8 +47,8 @@ BlockQuantProblem::BlockQuantProblem(Shape shape, DType x, DType y, const BlockQ
   check_blocks(kOp, this->shape, attributes.block);
   if (attributes.family == Family::a2) check_a2(*this);
   const std::string for_type = fmt::format(" for {}", name_of(y));
-  require_among(kOp, "round_mode", name_of(attributes.round_mode.value_or(round_mode())), {name_of(round_mode())},
-                for_type);
+  require_among(kOp, "round_mode", name_of(attributes.round_mode.value_or(round_mode_for(y))),
+                {name_of(round_mode_for(y))}, for_type);
   require_among(kOp, "dst_type_max", attributes.dst_type_max,
                 y == hif8 ? std::vector<float>{0, 15, 56, 224, 32768} : std::vector<float>{0}, for_type);
   if (!std::isfinite(attributes.min_scale) || attributes.min_scale < 0)
@@ -80,64 +68,22 @@ Shape shape_of_scales(Shape shape, BlockSize block) {
   return shape;
 }
 
-Call call_of_block_quant(const Tensor& x, const Tensor& y, const Tensor& scale,
-                         const BlockQuantAttributes& attributes) {
-  const BlockQuantProblem problem(x.shape(), x.dtype(), y.dtype(), attributes);
-  require_tensor(y.shape() == x.shape(), "block_quant", "y", y, "of the shape of `x`");
-  require_scales("block_quant", "scale", scale, x.shape(), attributes.block);
-  // -0 would make the cap on the scales negative.
-  HeldArguments arguments{static_cast<double>(std::abs(attributes.min_scale)), with_batch(x), with_batch(y),
-                          with_batch(scale)};
-  require_apart("block_quant", arguments, 2);
-  return {fmt::format("block_quant {} {} {} {} {} {} {}", name_of(x.dtype()), name_of(y.dtype()), attributes.block.rows,
-                      attributes.block.columns, attributes.family == Family::a2, attributes.dst_type_max,
-                      attributes.power_of_two),
-          [problem] { return block_quant_kernel(problem); }, std::move(arguments)};
+BlockSize block_of(const Settings& settings) {
+  return {settings.integer("row_block_size", 1), settings.integer("col_block_size", 1)};
 }
 
-Call call_of_block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block) {
-  constexpr const char* kOp = "block_dequant";
-  require_tensor(is_code(y.dtype()), kOp, "y", y, "int8 or an 8-bit float");
-  check_blocks(kOp, y.shape(), block);
-  require_scales(kOp, "scale", scale, y.shape(), block);
-  require_tensor(is_wide_float(out.dtype()) && out.shape() == y.shape(), kOp, "out", out,
-                 "float32, float16 or bfloat16, of the shape of `y`");
-  HeldArguments arguments{with_batch(y), with_batch(scale), with_batch(out)};
-  require_apart(kOp, arguments, 1);
-  return {fmt::format("block_dequant {} {} {} {}", name_of(y.dtype()), name_of(out.dtype()), block.rows, block.columns),
-          [=] { return block_dequant_kernel(y.dtype(), out.dtype(), block); }, std::move(arguments)};
-}
-
-Call call_of_block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale,
-                          const Tensor& out) {
-  constexpr const char* kOp = "block_matmul";
-  require_tensor(is_code(a.dtype()) && a.shape().size() == 2, kOp, "a", a, "int8 or an 8-bit float, [m, k]");
-  require_tensor(is_code(w.dtype()) && is_float(w.dtype()) == is_float(a.dtype()) && w.shape().size() == 2 &&
-                     w.shape()[1] == a.shape()[1],
-                 kOp, "w", w, "[n, k] with the k of `a`, and like it int8 or an 8-bit float");
-  require_scales(kOp, "a_scale", a_scale, a.shape(), {1, kMatmulBlock});
-  require_scales(kOp, "w_scale", w_scale, w.shape(), {kMatmulBlock, kMatmulBlock});
-  require_tensor(is_wide_float(out.dtype()) && out.shape() == Shape{a.shape()[0], w.shape()[0]}, kOp, "out", out,
-                 "float32, float16 or bfloat16, [m, n]");
-  HeldArguments arguments{a, a_scale, w, w_scale, out};
-  require_apart(kOp, arguments, 1);
-  const auto rows = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(a.shape()[0], kMatmulBlock)));
-  return {fmt::format("block_matmul {} {} {} {}", name_of(a.dtype()), name_of(w.dtype()), name_of(out.dtype()), rows),
-          [=] { return block_matmul_kernel(a.dtype(), w.dtype(), out.dtype(), rows); }, std::move(arguments)};
-}
-
-void block_quant(const Tensor& x, const Tensor& y, const Tensor& scale, const BlockQuantAttributes& attributes,
-                 const Options& options) {
-  call_of_block_quant(x, y, scale, attributes).run(options);
-}
-
-void block_dequant(const Tensor& y, const Tensor& scale, const Tensor& out, BlockSize block, const Options& options) {
-  call_of_block_dequant(y, scale, out, block).run(options);
-}
-
-void block_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& w, const Tensor& w_scale, const Tensor& out,
-                  const Options& options) {
-  call_of_block_matmul(a, a_scale, w, w_scale, out).run(options);
+BlockQuantAttributes block_quant_attributes(const Settings& settings) {
+  BlockQuantAttributes attributes{
+      .block = block_of(settings),
+      .family = settings.choice("family", {"950", "a2", "a3"}) == "950" ? Family::ascend950 : Family::a2,
+      .min_scale = static_cast<float>(settings.real("min_scale")),
+      .dst_type_max = static_cast<float>(settings.real("dst_type_max")),
+      .power_of_two = settings.flag("power_of_two")};
+  if (!settings.given("round_mode")) return attributes;
+  attributes.round_mode = round_named(settings.text("round_mode"));
+  if (!attributes.round_mode)
+    fail("`round_mode` must be rint, or round for hifloat8, not `{}`", settings.text("round_mode"));
+  return attributes;
 }
 
 }  // namespace kw::ops

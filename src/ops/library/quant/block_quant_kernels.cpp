@@ -2,6 +2,7 @@
 
 #include "kernwright/language.h"
 #include "numeric/dtype.h"
+#include "ops/framework/bounded.h"
 #include "ops/library/quant/block_quant.h"
 #include "target/matmul_blocking.h"
 
@@ -17,40 +18,35 @@ Value magnitude_bits(const Value& x) { return x.to(f32).bitcast(i32) & INT32_MAX
 Value flushed(const Value& x) { return where(abs(x) < kLeastNormal, x * 0, x); }
 
 /// One family's arithmetic. It works alike on one block's numbers and on a tile of many.
-class Arithmetic {
- public:
-  Arithmetic(const BlockQuantProblem& problem, const Value& min_scale) : problem_(problem), min_scale_(min_scale) {}
-
+struct Arithmetic {
   Value scale(const Value& largest) const {
-    if (is_a2()) return minimum(largest * (1.0F / 127), 1 / min_scale_);
-    auto s = flushed(largest / problem_.greatest_code());
-    s = where(s < INFINITY, minimum(s, flushed(1 / min_scale_)), s);
-    if (!problem_.attributes.power_of_two) return s;
+    if (is_a2) return minimum(largest * (1.0F / 127), 1 / min_scale);
+    auto s = flushed(largest / greatest_code);
+    s = where(s < INFINITY, minimum(s, flushed(1 / min_scale)), s);
+    if (!power_of_two) return s;
     auto rounded = ((maximum(s, kLeastNormal).bitcast(i32) + 0x7FFFFF) & kExponentBits).bitcast(f32);
     return where(s < INFINITY, rounded, s);
   }
 
   /// What the elements are divided by, or on A2 multiplied by.
-  Value factor(const Value& largest) const { return is_a2() ? maximum(1 / largest * 127, min_scale_) : scale(largest); }
+  Value factor(const Value& largest) const { return is_a2 ? maximum(1 / largest * 127, min_scale) : scale(largest); }
 
   /// Stores the codes of `x`, where `least` is the least of its factors.
   void quantise(Builder& k, const Value& x, const Value& factor, const Value& least,
                 const std::function<void(const Value&)>& store) const {
-    const auto finish = [&](const Value& scaled) {
-      store(scaled.to(problem_.y, problem_.round_mode(), Saturation::on));
-    };
-    if (is_a2()) return finish(x.to(f32) * factor);
+    const auto finish = [&](const Value& scaled) { store(scaled.to(y_type, round_mode_for(y_type), Saturation::on)); };
+    if (is_a2) return finish(x.to(f32) * factor);
     // Over any larger scale a subnormal rounds to zero by itself.
     k.when(
-        problem_.x == f16 || least >= 0x1p-100, [&] { finish(x.to(f32) / factor); },
+        x_type == f16 || least >= 0x1p-100, [&] { finish(x.to(f32) / factor); },
         [&] { finish(flushed(x.to(f32)) / factor); });
   }
 
- private:
-  bool is_a2() const { return problem_.attributes.family == Family::a2; }
-
-  const BlockQuantProblem& problem_;
-  Value min_scale_;
+  DType x_type, y_type;
+  bool is_a2;
+  float greatest_code;
+  bool power_of_two;
+  Value min_scale;
 };
 
 struct Tensors {
@@ -103,13 +99,12 @@ void quantise_strips(Builder& k, const Tensors& t, const Arithmetic& arithmetic,
 
 }  // namespace
 
-Kernel block_quant_kernel(const BlockQuantProblem& problem) {
+Kernel block_quant_kernel(DType x, DType y, BlockSize block, Family family, float greatest_code, bool power_of_two) {
   Builder k("block_quant");
   auto batch = k.size("batch"), m = k.size("m"), n = k.size("n");
-  const Arithmetic arithmetic(problem, k.scalar("min_scale", f32));
-  const Tensors tensors{k.input("x", problem.x, {batch, m, n}), k.output("y", problem.y, {batch, m, n}),
+  const Arithmetic arithmetic{x, y, family == Family::a2, greatest_code, power_of_two, k.scalar("min_scale", f32)};
+  const Tensors tensors{k.input("x", x, {batch, m, n}), k.output("y", y, {batch, m, n}),
                         k.output("scale", f32, {batch, k.size("block_rows"), k.size("block_columns")})};
-  const BlockSize block = problem.attributes.block;
   block.rows == 1 ? quantise_rows(k, tensors, arithmetic, block.columns)
                   : quantise_strips(k, tensors, arithmetic, block);
   return k.finish();
@@ -138,16 +133,16 @@ Kernel block_matmul_kernel(DType a_type, DType w_type, DType out_type, int64_t t
   const bool few = tile_rows <= kFewRows;
   const int64_t tile_columns = few ? 8 : 4 * kMatmulBlock;
   Builder k("block_matmul");
-  auto m = k.size("m"), n = k.size("n"), depth = k.size("k"), blocks = k.size("k_blocks");
-  auto a = k.input("a", a_type, {m, depth});
+  auto m = k.size("m"), n = k.size("n"), inner = k.size("k"), blocks = k.size("k_blocks");
+  auto a = k.input("a", a_type, {m, inner});
   auto a_scale = k.input("a_scale", f32, {m, blocks});
-  auto w = k.input("w", w_type, {n, depth});
+  auto w = k.input("w", w_type, {n, inner});
   auto w_scale = k.input("w_scale", f32, {k.size("n_blocks"), blocks});
   auto out = k.output("out", out_type, {m, n});
   for (auto j : k.parallel(0, n, tile_columns)) {
     for (auto i : k.parallel(0, m, tile_rows)) {
       const Dim rows = upto(tile_rows, m - i), columns = upto(tile_columns, n - j);
-      auto sums = k.zeros(f32, few ? Dims{rows, columns} : Dims{columns, rows});
+      auto accumulator = k.zeros(f32, few ? Dims{rows, columns} : Dims{columns, rows});
       for (auto block : k.range(blocks)) {
         auto x = a.load({i, block * kMatmulBlock}, {rows, kMatmulBlock});
         auto y = w.load({j, block * kMatmulBlock}, {columns, kMatmulBlock});
@@ -156,10 +151,11 @@ Kernel block_matmul_kernel(DType a_type, DType w_type, DType out_type, int64_t t
         for (int64_t start = kMatmulBlock; start < tile_columns; start += kMatmulBlock)
           by_column = where(k.iota(columns, i32) >= start,
                             w_scale.at({minimum(j + start, n - 1) / kMatmulBlock, block}), by_column);
-        sums += few ? matmul(x, y.transpose()).to(f32) * by_row * by_column
-                    : matmul(y, x.transpose()).to(f32) * by_row.transpose() * by_column.reshape({tile_columns, 1});
+        accumulator +=
+            few ? matmul(x, y.transpose()).to(f32) * by_row * by_column
+                : matmul(y, x.transpose()).to(f32) * by_row.transpose() * by_column.reshape({tile_columns, 1});
       }
-      out.store({i, j}, (few ? sums : sums.transpose()).to(out_type));
+      out.store({i, j}, (few ? accumulator : accumulator.transpose()).to(out_type));
     }
   }
   return k.finish();

@@ -1,19 +1,21 @@
-#include "ops/framework/plan_cache.h"
+#include "ops/framework/launch_cache.h"
 
 #include <algorithm>
 #include <array>
 
 #include "compiler/program.h"
+#include "kernwright/operator_call.h"
 #include "runtime/float_mode.h"
 #include "runtime/fork_safety.h"
 #include "runtime/tensor_access.h"
+#include "support/fail.h"
 
 namespace kw::ops {
 namespace {
 
 constexpr size_t kMostTensors = 16;
 
-/// A plan depends on all of this, and on nothing else: never on what a tensor holds.
+/// A call's launches depend on all of this, and on nothing else: never on what a tensor holds.
 void write_key(const Operator& op, const Arguments& arguments, const Options& options, std::string& key) {
   const auto append = [&](const auto&... values) {
     (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
@@ -45,21 +47,23 @@ void write_key(const Operator& op, const Arguments& arguments, const Options& op
   }
 }
 
-Call plan(const Operator& op, const Arguments& arguments) {
-  const ForkGuard guard;  // planning fills statics, which a child would wait for
+Call dispatched(const Operator& op, const Arguments& arguments, const Options& options) {
+  const ForkGuard guard;  // dispatching fills statics, which a child would wait for
   const DefaultFloatMode mode;
-  Settings settings = op.plan ? Settings(op.attributes, {}) : op.settings({});
+  Settings settings = op.call_settings();
   for (const auto& [name, text] : arguments.attributes) settings.set(name, text);
-  return (op.plan ? op.plan : op.prepare)({arguments.tensors.begin(), arguments.tensors.end()}, settings);
+  int device = -1;
+  for (const auto& [name, tensor] : arguments.tensors) device = std::max(device, tensor.cuda_device());
+  return op.call({arguments.tensors.begin(), arguments.tensors.end()}, settings, target_for(options, device));
 }
 
 std::vector<Output> outputs_of(const Operator& op, const Arguments& arguments, const Call& call) {
   std::vector<Output> outputs;
-  for (const Slot& slot : op.outputs) {
-    if (!call.outputs.contains(slot.name)) continue;
-    const auto given = std::ranges::find(arguments.tensors, slot.name, [](const auto& entry) { return entry.first; });
+  for (const Declaration& output : op.outputs) {
+    if (!call.outputs.contains(output.name)) continue;
+    const auto given = std::ranges::find(arguments.tensors, output.name, [](const auto& entry) { return entry.first; });
     outputs.push_back(given == arguments.tensors.end()
-                          ? Output(call.outputs.at(slot.name))
+                          ? Output(call.outputs.at(output.name))
                           : Output(static_cast<size_t>(given - arguments.tensors.begin())));
   }
   return outputs;
@@ -79,6 +83,7 @@ std::shared_ptr<const CachedCall> cached(const Arguments& arguments, const Call&
   if (!kept.launches.rebase(bases)) return nullptr;
   for (const Output& output : outputs) {
     const auto* made = std::get_if<Tensor>(&output);
+    if (made != nullptr && made->c0() > 0) return nullptr;  // a repeat would give its storage instead
     kept.outputs.push_back(made == nullptr
                                ? std::get<size_t>(output)
                                : std::ranges::find(bases.rbegin(), bases.rend(), made->data(), &Tensor::data).base() -
@@ -112,12 +117,12 @@ std::vector<Output> run(const Operator& op, const Arguments& arguments, const Op
   const Options options = resolved(given);
   Stream stream = current_stream(options.stream);
   auto& calls = ContextState::of(options.context.value()).calls;
-  const bool may_keep = op.plan && arguments.tensors.size() <= kMostTensors && stream.recording == nullptr;
+  const bool may_keep = arguments.tensors.size() <= kMostTensors && stream.recording == nullptr;
   if (may_keep) {
     write_key(op, arguments, options, key);
     if (const auto found = calls.find(key)) return repeat(**found, arguments, bases);
   }
-  const Call call = plan(op, arguments);
+  const Call call = dispatched(op, arguments, options);
   LaunchList launches;
   for (const auto& [tensor, zeroed] : call.allocations)
     if (zeroed && stream.recording != nullptr) stream.recording->add_clearing(tensor);
@@ -129,6 +134,27 @@ std::vector<Output> run(const Operator& op, const Arguments& arguments, const Op
   if (auto kept = may_keep ? cached(arguments, call, std::move(launches), outputs) : nullptr)
     calls.insert(key, std::move(kept));
   return outputs;
+}
+
+/// Whole numbers are written in full, since an integer type may have to read them.
+NamedArgument::NamedArgument(const char* name, double value)
+    : name(name), text(value == std::floor(value) ? fmt::format("{:.0f}", value) : fmt::to_string(value)) {}
+
+NamedArgument::NamedArgument(const char* name, const Shape& value)
+    : name(name), text(fmt::format("[{}]", fmt::join(value, ","))) {}
+
+void call_operator(std::string_view name, std::initializer_list<NamedArgument> arguments, const Options& options) {
+  const Operator* op = find_operator(name);
+  if (op == nullptr) fail("there is no operator `{}`", name);
+  Arguments all;
+  all.tensors.reserve(arguments.size());
+  for (const NamedArgument& argument : arguments) {
+    if (argument.tensor != nullptr) all.tensors.emplace_back(argument.name, *argument.tensor);
+    if (argument.text) all.attributes.emplace_back(argument.name, *argument.text);
+    for (size_t i = 0; argument.list != nullptr && i < argument.list->size(); ++i)
+      all.tensors.emplace_back(argument.name + std::to_string(i), (*argument.list)[i]);
+  }
+  run(*op, all, options);
 }
 
 }  // namespace kw::ops

@@ -1,11 +1,9 @@
-// The functions of hard_inputs.h for attention.
+// Inputs on which common mistakes of attention show.
 #include <array>
 #include <cctype>
 #include <numbers>
 
-#include "numeric/index_range.h"
-#include "ops/framework/input_changes.h"
-#include "ops/library/hard_inputs.h"
+#include "ops/library/attention/attention.h"
 
 namespace kw::ops {
 namespace {
@@ -29,15 +27,15 @@ void add_means(const Tensor& values, int64_t width, Random& random) {
 }
 
 /// Queries whose weights are flat or peaked, and whose scores all lie where exp overflows, or underflows.
-void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t depth,
+void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t channels,
                  double scale) {
   const Tensor &query = inputs.at(names[0]), &key = inputs.at(names[1]);
   if (width < 2 || scale == 0) return;
   constexpr std::array kDeviations{0.5, 1.0, 1.0, 2.0, 0.25, 4.0, 1.0};
   constexpr std::array kShifts{0.0, kOverflows, kUnderflows, 0.0, 0.0, 0.0, 0.0};
-  const double usual = std::abs(scale) * std::sqrt(static_cast<double>(depth)) * rms_of(query) * rms_of(key);
+  const double typical = std::abs(scale) * std::sqrt(static_cast<double>(channels)) * rms_of(query) * rms_of(key);
   const auto scaled = [&](int64_t row, double x) {
-    return x * std::clamp(kDeviations[row % 7] / usual, 0x1p-8, 0x1p10);
+    return x * std::clamp(kDeviations[row % 7] / typical, 0x1p-8, 0x1p10);
   };
   change(key, [&](int64_t i, double x) { return i % width == width / 2 ? kCommon + x / 32 : x; });
   change_rows(query, width, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
@@ -45,7 +43,7 @@ void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& n
     return shift != 0 ? std::clamp(shift / (kCommon * scale), -0x1p15, 0x1p15) : scaled(row, x);
   });
   if (inputs.contains(names[2]))
-    change(inputs.at(names[2]), [&](int64_t i, double x) { return scaled(i / (depth - width), x); });
+    change(inputs.at(names[2]), [&](int64_t i, double x) { return scaled(i / (channels - width), x); });
 }
 
 /// The keys of fused_attention where a length or a mask is likely to be one off: the first, the last few, and the one
@@ -100,10 +98,10 @@ void harden_fused_attention(const NamedTensors& inputs, const Settings& settings
 }
 
 void harden_latent_attention(const NamedTensors& inputs, const Settings& settings, Random& random) {
-  const int64_t width = settings.integer("d"), depth = width + settings.integer("r");
-  const double scale = settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(depth));
+  const int64_t width = settings.integer("d"), channels = width + settings.integer("r");
+  const double scale = scale_of(settings, channels);
   const char* latent = inputs.contains("kv") ? "kv" : "kv_cache";
-  vary_scores(inputs, {"q", latent, "q_rope"}, width, depth, scale);
+  vary_scores(inputs, {"q", latent, "q_rope"}, width, channels, scale);
   add_means(inputs.at(latent), width, random);
   harden_lengths(inputs, settings, random);
 }
@@ -111,7 +109,7 @@ void harden_latent_attention(const NamedTensors& inputs, const Settings& setting
 /// Unless the settings say by how much, sequences after the first are a little shorter. They end by turns within a
 /// block and at its edge.
 void harden_lengths(const NamedTensors& inputs, const Settings& settings, Random& random) {
-  if (settings.knows("shorter_by") && settings.given("shorter_by")) return;
+  if (settings.given("shorter_by")) return;
   constexpr double kBlock = 32;
   change(inputs.at("seq_lens"), [&](int64_t b, double length) {
     if (b == 0 || length <= 2 * kBlock) return length;

@@ -1,4 +1,5 @@
-// Runs an operator. Checking and planning a call takes longer than a small one runs, so the context keeps its launches.
+// Runs an operator. Checking and dispatching a call takes longer than a small one runs, so the context keeps its
+// launches.
 #pragma once
 
 #include "ops/framework/operator.h"

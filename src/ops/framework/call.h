@@ -1,0 +1,52 @@
+// What dispatching an operator gives: its launches, each a kernel with arguments.
+#pragma once
+
+#include <functional>
+
+#include "backend/device.h"
+#include "compiler/context.h"
+#include "kernwright/program.h"
+#include "runtime/binding.h"
+
+namespace kw::ops {
+
+/// Arguments that keep their tensors alive.
+using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
+std::vector<Argument> borrow(const HeldArguments& arguments);
+inline void launch(const Program& program, const HeldArguments& arguments) { program.launch(borrow(arguments)); }
+
+/// A kernel with its arguments, ready to compile and launch.
+struct Call {
+  /// Names all that `kernel` depends on, so that it is traced and compiled only on its first use.
+  std::string variant;
+  std::function<Kernel()> kernel;
+  HeldArguments arguments;
+  /// For the autotuner.
+  std::function<Alternatives()> alternatives{};
+  /// Otherwise its tiles may have been chosen to hold whole rows of these arguments, and larger ones need another.
+  bool takes_any_sizes = true;
+
+  // These belong to an operator's last launch.
+  NamedTensors outputs{};
+  /// Launches that come before this one, in order.
+  std::vector<Call> earlier{};
+  /// How many of those only pack weights, which a timing leaves out.
+  int64_t packing_steps = 0;
+  /// Memory that was allocated for this call, and that another like it needs anew; with whether it starts as zeros.
+  std::vector<std::pair<Tensor, bool>> allocations{};
+
+  static Call of(const Kernel& kernel, HeldArguments arguments = {});
+  /// The earlier launches, and then this.
+  std::vector<const Call*> steps() const;
+  /// Launches them all, once. A call that may be repeated or recorded goes through launch_cache.h instead.
+  void run(const Options& options) const;
+
+  /// Those that the arguments need machine code for.
+  Layouts layouts() const;
+  Program compile(const Options& options) const;
+};
+
+/// The tensors in that device's memory.
+NamedTensors placed_on(const Device& device, NamedTensors tensors);
+
+}  // namespace kw::ops
