@@ -38,10 +38,8 @@ const std::vector<TypeVariable>& type_variables() {
       {'F', kFloats, is_wide_float, "dtype", "bfloat16"},
       {'G', kFloats, is_wide_float, "second_dtype", "float32"},
       {'H', "float16 or bfloat16", [](DType dtype) { return dtype == f16 || dtype == bf16; }, "dtype", "bfloat16"},
-      // Integers are summed in int64.
-      {'N', "an integer type other than uint64, or float32, float16 or bfloat16",
-       [](DType dtype) { return is_wide_float(dtype) || (is_integer(dtype) && casts_exactly(dtype, i64)); }, "dtype",
-       "bfloat16"},
+      {'N', "an integer type, float32, float16 or bfloat16",
+       [](DType dtype) { return is_wide_float(dtype) || is_integer(dtype); }, "dtype", "bfloat16"},
       {'I', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "index_dtype", "int64"},
       {'J', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "table_dtype", "int32"},
       {'M', "bool, int8 or uint8", [](DType dtype) { return dtype == boolean || dtype == i8 || dtype == u8; },
