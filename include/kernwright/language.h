@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -122,44 +123,49 @@ class Value {
   std::shared_ptr<lang::Variable> variable_;
 };
 
-Value operator+(const Operand& a, const Operand& b);
-Value operator-(const Operand& a, const Operand& b);
-Value operator*(const Operand& a, const Operand& b);
+namespace lang {
+/// Records an elementwise operation, by its name in the IR's text.
+Value arithmetic(std::string_view opcode, const std::vector<Operand>& operands);
+}  // namespace lang
+
+inline Value operator+(const Operand& a, const Operand& b) { return lang::arithmetic("add", {a, b}); }
+inline Value operator-(const Operand& a, const Operand& b) { return lang::arithmetic("sub", {a, b}); }
+inline Value operator*(const Operand& a, const Operand& b) { return lang::arithmetic("mul", {a, b}); }
 /// Between integers, rounds down as Python's // does: -7 / 2 is -4.
-Value operator/(const Operand& a, const Operand& b);
+inline Value operator/(const Operand& a, const Operand& b) { return lang::arithmetic("div", {a, b}); }
 /// Takes the sign of the divisor, as in Python: -5 % 3 is 1.
-Value operator%(const Operand& a, const Operand& b);
-Value operator&(const Operand& a, const Operand& b);
-Value operator|(const Operand& a, const Operand& b);
-Value operator^(const Operand& a, const Operand& b);
-Value operator<<(const Operand& a, const Operand& b);
-Value operator>>(const Operand& a, const Operand& b);
-Value operator==(const Operand& a, const Operand& b);
-Value operator!=(const Operand& a, const Operand& b);
-Value operator<(const Operand& a, const Operand& b);
-Value operator<=(const Operand& a, const Operand& b);
+inline Value operator%(const Operand& a, const Operand& b) { return lang::arithmetic("mod", {a, b}); }
+inline Value operator&(const Operand& a, const Operand& b) { return lang::arithmetic("and", {a, b}); }
+inline Value operator|(const Operand& a, const Operand& b) { return lang::arithmetic("or", {a, b}); }
+inline Value operator^(const Operand& a, const Operand& b) { return lang::arithmetic("xor", {a, b}); }
+inline Value operator<<(const Operand& a, const Operand& b) { return lang::arithmetic("shl", {a, b}); }
+inline Value operator>>(const Operand& a, const Operand& b) { return lang::arithmetic("shr", {a, b}); }
+inline Value operator==(const Operand& a, const Operand& b) { return lang::arithmetic("eq", {a, b}); }
+inline Value operator!=(const Operand& a, const Operand& b) { return lang::arithmetic("ne", {a, b}); }
+inline Value operator<(const Operand& a, const Operand& b) { return lang::arithmetic("lt", {a, b}); }
+inline Value operator<=(const Operand& a, const Operand& b) { return lang::arithmetic("le", {a, b}); }
 Value operator>(const Operand& a, const Operand& b);
 Value operator>=(const Operand& a, const Operand& b);
 /// Both sides are always computed.
 Value operator&&(const Operand& a, const Operand& b);
 Value operator||(const Operand& a, const Operand& b);
-Value operator-(const Operand& a);
+inline Value operator-(const Operand& a) { return lang::arithmetic("neg", {a}); }
 Value operator!(const Operand& a);
-Value operator~(const Operand& a);
+inline Value operator~(const Operand& a) { return lang::arithmetic("not", {a}); }
 
-Value minimum(const Operand& a, const Operand& b);
-Value maximum(const Operand& a, const Operand& b);
+inline Value minimum(const Operand& a, const Operand& b) { return lang::arithmetic("min", {a, b}); }
+inline Value maximum(const Operand& a, const Operand& b) { return lang::arithmetic("max", {a, b}); }
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
-Value abs(const Operand& a);
-Value floor(const Operand& a);
-Value ceil(const Operand& a);
+inline Value abs(const Operand& a) { return lang::arithmetic("abs", {a}); }
+inline Value floor(const Operand& a) { return lang::arithmetic("floor", {a}); }
+inline Value ceil(const Operand& a) { return lang::arithmetic("ceil", {a}); }
 /// To the nearest integral value, ties to even.
-Value rint(const Operand& a);
-Value sqrt(const Operand& a);
+inline Value rint(const Operand& a) { return lang::arithmetic("rint", {a}); }
+inline Value sqrt(const Operand& a) { return lang::arithmetic("sqrt", {a}); }
 Value rsqrt(const Operand& a);
-Value exp(const Operand& a);
-Value log(const Operand& a);
-Value tanh(const Operand& a);
+inline Value exp(const Operand& a) { return lang::arithmetic("exp", {a}); }
+inline Value log(const Operand& a) { return lang::arithmetic("log", {a}); }
+inline Value tanh(const Operand& a) { return lang::arithmetic("tanh", {a}); }
 
 /// Reductions keep the axis, with size 1. Narrow floats sum in float32. Bools and narrow integers sum in int32, or in
 /// int64 if the axis has room for so many that int32 could wrap.

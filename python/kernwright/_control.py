@@ -98,7 +98,7 @@ def record_branch(condition: Tile, first: Callable[[], object], second: Callable
     with _discarded_on_error():
         try:
             arms = [_arm(title, first)]
-            trace.native.begin_else()
+            trace.native.switch_arm()
             arms.append(_arm(title, second))
         except (Error, RecursionError):
             if origins:  # the arm that is refused may never be taken with these arguments
@@ -111,7 +111,7 @@ def record_branch(condition: Tile, first: Callable[[], object], second: Callable
         # A flag that only says which arm ran is the condition itself, of which more may be known.
         flags = {at for at, (a, b) in enumerate(zip(*samples, strict=True)) if a.value is True and b.value is False}
         slots = [Unchanged(condition) if at in flags else slot for at, slot in enumerate(slots)]
-        variables = [tracer().declare_outside(*each, False) for slot in slots for each in slot.variables()]
+        variables = [tracer().declare_outside(*each) for slot in slots for each in slot.variables()]
         for left in samples:
             trace.native.switch_arm()
             values = [value for slot, sample in zip(slots, left, strict=True) for value in slot.values(sample)]

@@ -70,6 +70,8 @@ class Tracer {
 
   Builder& k() { return k_; }
   lang::Trace& trace() { return trace_; }
+  ir::Builder& builder() { return trace_.builder(here_); }
+  frontend::Variables& variables() { return trace_.variables(here_); }
   Here here() const { return here_; }
 
  private:
@@ -138,13 +140,25 @@ Value cast(Tracer& t, const Value& value, DType dtype, const std::optional<std::
 }
 
 // A variable of an outer scope is returned on the heap, because a copy of a Value would belong to the inner one.
+
+/// A variable of the scope around the innermost one, which starts as zeros. It lets a value leave a branch.
+Value* declare_outside(Tracer& t, DType dtype, const Shape& shape) {
+  ir::Builder& builder = t.builder();
+  ir::Op zeros{ir::Opcode::broadcast, {builder.kernel().constant(dtype, number_from_integer(0, dtype))}};
+  for (const int64_t capacity : shape) zeros.operands.push_back(builder.kernel().constant(capacity));
+  const ir::Value value = shape.empty() ? zeros.operands[0] : builder.outside().value(zeros, {dtype, shape});
+  return new Value(t.trace().wrap(value, builder.depth() - 1, t.here()));
+}
+
 void bind_declarations(nb::class_<Tracer>& tracer) {
   tracer.def(nb::init<const std::string&, const std::string&, int>())
       .def("at", &Tracer::at)
       .def("finish", &Tracer::finish)
       .def("size", [](Tracer& t, const std::string& name) { return t.k().size(name, t.here()); })
-      .def("scalar", [](Tracer& t, const std::string& name,
-                        DType dtype) { return new Value(t.trace().declare_parameter(name, dtype, t.here())); })
+      .def("scalar",
+           [](Tracer& t, const std::string& name, DType dtype) {
+             return new Value(t.trace().wrap(t.builder().scalar(name, dtype), 0, t.here()));
+           })
       .def("tensor",
            [](Tracer& t, const std::string& role, const std::string& name, DType dtype, const Terms& shape) {
              static const std::map<std::string, decltype(&Builder::input)> table{{"input", &Builder::input},
@@ -221,23 +235,16 @@ void bind_control(nb::class_<Tracer>& tracer) {
   tracer
       .def("open_loop",
            [](Tracer& t, bool parallel, const Terms& range) {
-             ir::Op op{parallel ? ir::Opcode::parallel : ir::Opcode::loop};
-             t.trace().append_indices(op.operands, t.operands(range));
-             t.trace().open(std::move(op), t.here());
-             return t.trace().wrap(t.trace().loop_index(), t.here());
+             return t.trace().wrap(t.trace().open_loop(parallel, t.operands(range), t.here()), t.here());
            })
       .def("open_branch",
            [](Tracer& t, const Value& condition) {
-             t.trace().open({ir::Opcode::branch, {t.trace().read(t.operand(&condition))}}, t.here());
+             t.variables().open({ir::Opcode::branch, {t.trace().read(t.operand(&condition))}});
            })
-      .def("begin_else", [](Tracer& t) { t.trace().begin_else(); })
-      .def("switch_arm", [](Tracer& t) { t.trace().switch_arm(); })
-      .def("discard", [](Tracer& t) { t.trace().discard(); })
-      .def("close", [](Tracer& t) { t.trace().close(); })
-      .def("declare_outside",
-           [](Tracer& t, DType dtype, const Shape& shape, const Term& fill) {
-             return new Value(t.trace().declare_outside({dtype, shape}, t.operand(fill)));
-           })
+      .def("switch_arm", [](Tracer& t) { t.variables().switch_arm(); })
+      .def("discard", [](Tracer& t) { t.variables().discard(); })
+      .def("close", [](Tracer& t) { t.variables().close(); })
+      .def("declare_outside", &declare_outside)
       .def("assign", [](Tracer& t, Value& variable, const Value& value) { variable = t.operand(&value); })
       .def("require",
            [](Tracer& t, const Term& condition, const std::string& message, const Terms& values) {

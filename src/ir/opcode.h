@@ -203,6 +203,14 @@ constexpr bool is_lowered(Opcode code) { return kind_of(code) == Kind::lowered; 
 constexpr bool has_one_result(Opcode code) {
   return info_of(code).gives != Gives::yields && info_of(code).gives != Gives::nothing;
 }
+constexpr bool has_axis(Opcode code) {
+  return works_along_axis(code) || kind_of(code) == Kind::query || code == Opcode::concat;
+}
+constexpr bool has_group(Opcode code, Group group) {
+  for (const OperandGroup& each : info_of(code).operands)
+    if (each.group == group && each.count != Count::zero) return true;
+  return false;
+}
 
 constexpr bool is_write(Opcode code) { return (info_of(code).effects & effects::writes) != 0; }
 /// Whether the result depends on the operands alone, so that it may be moved, and shared with an equal operation.

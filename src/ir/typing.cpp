@@ -375,6 +375,31 @@ Type result_type(const Kernel& kernel, const Op& op, const Type& requested) {
 
 void check_statement(const Kernel& kernel, const Op& op) { Rules(kernel, op).statement(); }
 
+void check_types(const Kernel& kernel, const Op& op) {
+  if (!is_control(op.code) && op.results.size() == 1) {
+    const Type& declared = kernel.type(op.result());
+    if (const Type actual = result_type(kernel, op, declared); actual != declared)
+      fail_at(op.location, "{} gives {}, not {}", name_of(op.code), to_string(actual), to_string(declared));
+    return;
+  }
+  check_statement(kernel, op);
+  const auto match = [&](std::span<const Value> values, std::string_view what) {
+    if (values.size() != op.results.size())
+      fail_at(op.location, "{} has {} results, but {} {}", name_of(op.code), op.results.size(), values.size(), what);
+    for (size_t i = 0; i < values.size(); ++i)
+      if (kernel.type(values[i]) != kernel.type(op.results[i]))
+        fail_at(op.location, "{} gives {}, but one of its {} is {}", name_of(op.code),
+                to_string(kernel.type(op.results[i])), what, to_string(kernel.type(values[i])));
+  };
+  if (op.code == Opcode::parallel && !op.results.empty())
+    fail_at(op.location, "a parallel loop carries nothing; store to a tensor instead");
+  if (op.code == Opcode::loop) {
+    match(kernel.operands(op, Group::initial), "initial values");
+    match(std::span(op.blocks[0].arguments).subspan(1), "carried values");
+  }
+  for (const Block& inner : op.blocks) match(inner.yields, "yielded values");
+}
+
 void check_name(const std::string& name, const Location& location) {
   const auto allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_' || letter == '.'; };
   if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0 || !std::ranges::all_of(name, allowed))

@@ -1,4 +1,4 @@
-// The static rules of each operation, shared by the tracer, the verifier and the passes.
+// The static rules of each operation, shared by the builder and the verifier.
 #pragma once
 
 #include "ir/ir.h"
@@ -12,6 +12,9 @@ Type result_type(const Kernel& kernel, const Op& op, const Type& requested);
 
 /// Checks the operands of an operation that has no result, or has blocks.
 void check_statement(const Kernel& kernel, const Op& op);
+
+/// Checks a whole operation, but not those that it holds: its operands, its results, and what its blocks yield.
+void check_types(const Kernel& kernel, const Op& op);
 
 /// Checks a name, which the text form writes without quotes.
 void check_name(const std::string& name, const Location& location);

@@ -7,7 +7,7 @@
 //                             }
 //
 // It stands before `lower_extents`, which works out the extents of the slices.
-#include "ir/deep_product.h"
+#include "ir/chunked_matmul.h"
 #include "passes/rewrite.h"
 
 namespace kw::passes {
@@ -15,12 +15,12 @@ namespace kw::passes {
 void chunk_matmul_k(Kernel& kernel, const MatmulFilter& has_one_accumulator) {
   constexpr int64_t kLongestWholeK = 16384, kChunk = 4096;
   ValueMap<Value> replacements;
-  rewrite(kernel, kernel.body, [&](const Op& op, Writer out) {
+  rewrite(kernel, kernel.body, [&](const Op& op, Builder out) {
     if (op.code != Opcode::matmul) return true;
     const Type& a = kernel.type(op.operands[0]);
     if (!is_float(a.dtype) || a.shape.back() <= kLongestWholeK) return true;
     if (!has_one_accumulator(a.dtype, kernel.type(op.result()).shape)) return true;
-    Value sum = multiply_in_pieces(kernel, out, op.location, op.operands[0], op.operands[1], kChunk, f32);
+    Value sum = matmul_in_chunks(out, op.operands[0], op.operands[1], kChunk, f32);
     for (const Value addend : kernel.operands(op, Group::addend)) sum = out.map(Opcode::add, {sum, addend});
     replacements[op.result()] = sum;
     return false;

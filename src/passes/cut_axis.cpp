@@ -17,7 +17,7 @@ class Cutter {
     for (const Op& op : ops) unwritten.insert(op.results.begin(), op.results.end());
     Values waiting = block.arguments;
     for (Op& op : ops) {
-      Writer out(kernel_, block.ops, op.location);
+      Builder out(kernel_, block.ops, op.location);
       shrink_those_ready(waiting, unwritten, out);
       for (const Value result : op.results) unwritten.erase(result);
       for (Block& inner : op.blocks) this->block(inner, op.location);
@@ -36,7 +36,7 @@ class Cutter {
   }
 
  private:
-  void shrink_those_ready(Values& waiting, const ValueSet& unwritten, Writer out) {
+  void shrink_those_ready(Values& waiting, const ValueSet& unwritten, Builder out) {
     std::erase_if(waiting, [&](Value value) {
       const auto found = axis_.position.find(value);
       if (found != axis_.position.end() && unwritten.contains(kernel_[value].extents[found->second])) return false;
@@ -44,7 +44,7 @@ class Cutter {
       return true;
     });
   }
-  void shrink(const Values& values, Writer out) {
+  void shrink(const Values& values, Builder out) {
     for (const Value value : values) {
       const auto found = axis_.position.find(value);
       if (found == axis_.position.end()) continue;
@@ -60,7 +60,7 @@ class Cutter {
     }
   }
 
-  void move_window(Op& op, Writer& out) {
+  void move_window(Op& op, Builder& out) {
     if (!is_access(op.code) && op.results.empty()) return;
     const Value tile = Kernel::accessed(op);
     const auto found = axis_.position.find(tile);
@@ -75,7 +75,7 @@ class Cutter {
   }
 
   /// Makes the iota at the end of `ops` count from the chunk's start, under the same name.
-  void add_start(std::vector<Op>& ops, Writer& out) {
+  void add_start(std::vector<Op>& ops, Builder& out) {
     const Value result = ops.back().result();
     const ValueInfo info = kernel_[result];
     const Value from_zero = kernel_.add_value(info.type);

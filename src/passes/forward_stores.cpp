@@ -116,7 +116,7 @@ bool needs_a_copy(const Cover& cover) {
 /// Writes what one load becomes.
 class Replacement {
  public:
-  Replacement(Kernel& kernel, const Op& load, Shape origin, Writer out)
+  Replacement(Kernel& kernel, const Op& load, Shape origin, Builder out)
       : kernel_(kernel), load_(load), origin_(std::move(origin)), out_(std::move(out)) {}
 
   Value build(const Cover& cover) {
@@ -201,7 +201,7 @@ class Replacement {
   Kernel& kernel_;
   const Op& load_;
   Shape origin_;
-  Writer out_;
+  Builder out_;
 };
 
 class Forwarder {
@@ -217,7 +217,7 @@ class Forwarder {
 
   void run() {
     find(kernel_.body);
-    rewrite(kernel_, kernel_.body, [&](const Op& op, Writer out) {
+    rewrite(kernel_, kernel_.body, [&](const Op& op, Builder out) {
       if (!locals_.contains(op.tensor)) return true;
       if (op.code != Opcode::load) return false;
       const Cover& cover = covers_.at(op.result());

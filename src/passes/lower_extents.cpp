@@ -38,7 +38,7 @@ class Lowering {
 
   void block(Block& block) {
     for (Op& op : std::exchange(block.ops, {})) {
-      Writer out(kernel_, block.ops, op.location);
+      Builder out(kernel_, block.ops, op.location);
       Values result = lower(out, op);
       if (op.code == Opcode::pick || kind_of(op.code) == Kind::query) continue;
       if (has_one_result(op.code)) kernel_[op.result()].extents = std::move(result);
@@ -46,7 +46,7 @@ class Lowering {
     }
   }
 
-  void control(Writer& out, Op& op) {
+  void control(Builder& out, Op& op) {
     for (const Range& range : ranges_of(kernel_, op))
       out.check(out.map(Opcode::lt, {zero_, range.step}), faults::bad_step(), {range.step});
     if (op.code == Opcode::loop) {
@@ -79,7 +79,7 @@ class Lowering {
   }
 
   /// Writes the checks that `op` needs, and gives the extents of its result.
-  Values lower(Writer& out, Op& op) {
+  Values lower(Builder& out, Op& op) {
     switch (op.code) {
       case KW_ELEMENTWISE: return map(out, op);
       case Opcode::loop:
@@ -121,7 +121,7 @@ class Lowering {
     return extents;
   }
 
-  Values requested(Writer& out, const Op& op) {
+  Values requested(Builder& out, const Op& op) {
     Values extents;
     const std::span<const Value> asked = kernel_.extents(op);
     const Shape shape = kernel_.type(op.result()).shape;
@@ -131,7 +131,7 @@ class Lowering {
   }
 
   /// Writes the pick itself too, because the item's sizes come after it.
-  void pick(Writer& out, const Op& op) {
+  void pick(Builder& out, const Op& op) {
     const Value index = op.operands[0];
     const Value length = tensor_sizes_[kernel_.tensors[op.tensor].source][0];
     out.check(out.map(Opcode::bit_and, {out.map(Opcode::le, {zero_, index}), out.map(Opcode::lt, {index, length})}),
@@ -141,20 +141,20 @@ class Lowering {
       tensor_sizes_[op.tensor].push_back(out.value({.code = Opcode::size, .tensor = op.tensor, .axis = axis}));
   }
 
-  Values alloc(Writer& out, const Op& op) {
+  Values alloc(Builder& out, const Op& op) {
     for (const Value size : op.operands)
       out.check(out.map(Opcode::le, {zero_, size}), faults::negative_size(kernel_.tensors[op.tensor]), {size});
     tensor_sizes_[op.tensor] = op.operands;
     return {};
   }
 
-  Values view(Writer& out, Op& op) {
+  Values view(Builder& out, Op& op) {
     alloc(out, op);
     std::ranges::copy(tensor_sizes_[kernel_.tensors[op.tensor].source], std::back_inserter(op.operands));
     return {};
   }
 
-  Values sort(Writer& out, const Op& op) {
+  Values sort(Builder& out, const Op& op) {
     Values result = extents(op.operands[0]);
     const Value capacity = kernel_.constant(kernel_.type(op.result()).shape[op.axis]);
     result[op.axis] = out.map(Opcode::min, {result[op.axis], capacity});
@@ -162,7 +162,7 @@ class Lowering {
   }
 
   /// One check of the least and the greatest offset stands for all of them.
-  Values indexed_window(Writer& out, Op& op) {
+  Values indexed_window(Builder& out, Op& op) {
     const int leading = kernel_.index_rank(op);
     std::vector<Outline> outlines;
     Values window;
@@ -202,11 +202,11 @@ class Lowering {
     return result;
   }
 
-  Value narrowed(Writer& out, Value tile, const Values& extents) {
+  Value narrowed(Builder& out, Value tile, const Values& extents) {
     return extents.empty() ? tile : out.slice(tile, Shape(extents.size(), 0), kernel_.type(tile).shape, extents);
   }
 
-  Values window(Writer& out, Op& op, const Values& sizes, Values extents) {
+  Values window(Builder& out, Op& op, const Values& sizes, Values extents) {
     const std::span<const Value> offsets = kernel_.offsets(op);
     const int rank = static_cast<int>(sizes.size());
     const int indexed = rank - static_cast<int>(extents.size());
@@ -232,12 +232,12 @@ class Lowering {
     return extents;
   }
 
-  static void check_equal(Writer& out, Value a, Value b, const std::string& message) {
+  static void check_equal(Builder& out, Value a, Value b, const std::string& message) {
     if (a != b) out.check(out.map(Opcode::eq, {a, b}), message, {a, b});
   }
 
   /// The extent of one axis along which several tiles broadcast. `repeated` are the extents of axes of capacity 1.
-  Value broadcast_on_axis(Writer& out, const Values& fixed, const Values& repeated, const std::string& message) {
+  Value broadcast_on_axis(Builder& out, const Values& fixed, const Values& repeated, const std::string& message) {
     Value extent = fixed.empty() ? repeated[0] : fixed[0];
     for (const Value other : fixed) check_equal(out, extent, other, message);
     for (const Value other : repeated) {
@@ -253,7 +253,7 @@ class Lowering {
     return extent;
   }
 
-  Values broadcast_extents(Writer& out, const Op& op, const std::vector<Outline>& outlines, size_t rank) {
+  Values broadcast_extents(Builder& out, const Op& op, const std::vector<Outline>& outlines, size_t rank) {
     Values result;
     for (size_t axis = 0; axis < rank; ++axis) {
       Values fixed;
@@ -268,7 +268,7 @@ class Lowering {
     return result;
   }
 
-  Values map(Writer& out, const Op& op) {
+  Values map(Builder& out, const Op& op) {
     std::vector<Outline> outlines;
     outlines.reserve(op.operands.size());
     for (const Value operand : op.operands) outlines.push_back(outline(operand));
@@ -279,7 +279,7 @@ class Lowering {
     return result;
   }
 
-  void check_divisor(Writer& out, Value divisor) {
+  void check_divisor(Builder& out, Value divisor) {
     const Type type = kernel_.type(divisor);
     const Value usable = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
     kernel_[usable].extents = extents(divisor);
@@ -287,7 +287,7 @@ class Lowering {
   }
 
   /// To a scalar.
-  Value reduce_all(Writer& out, Opcode combiner, Value tile) {
+  Value reduce_all(Builder& out, Opcode combiner, Value tile) {
     for (int axis = 0; axis < kernel_.type(tile).rank(); ++axis)
       tile = out.tile({.code = Opcode::reduce, .operands = {tile}, .axis = axis, .combiner = combiner}, {},
                       reduced(tile, axis));
@@ -306,7 +306,7 @@ class Lowering {
     return result;
   }
 
-  Values reshape(Writer& out, const Op& op) {
+  Values reshape(Builder& out, const Op& op) {
     const auto [capacities, from] = outline(op.operands[0]);
     const Shape shape = kernel_.type(op.result()).shape;
     Values to;
@@ -329,7 +329,7 @@ class Lowering {
     return to;
   }
 
-  Values concat(Writer& out, const Op& op) {
+  Values concat(Builder& out, const Op& op) {
     Values result = extents(op.operands[0]);
     for (const Value part : std::span(op.operands).subspan(1)) {
       const Values other = extents(part);
@@ -340,7 +340,7 @@ class Lowering {
     return result;
   }
 
-  Values matmul(Writer& out, const Op& op) {
+  Values matmul(Builder& out, const Op& op) {
     const Values a = extents(op.operands[0]);
     const Values b = extents(op.operands[1]);
     check_equal(out, a.back(), b.end()[-2], faults::inner_extents_differ());

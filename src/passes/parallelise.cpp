@@ -36,7 +36,7 @@ bool can_merge(const Kernel& kernel, const Block& body) {
 
 /// Checks between the loops must run even if the inner loop is empty, so it gets at least one iteration.
 /// Gives whether the iteration is a real one.
-Value ensure_an_iteration(Kernel& kernel, Op& inner, Writer outside) {
+Value ensure_an_iteration(Kernel& kernel, Op& inner, Builder outside) {
   Value runs = kernel.constant(boolean, Number::of_integer(1));
   for (size_t i = 0; i < inner.operands.size(); i += kRangeOperands) {
     const Value begin = inner.operands[i];

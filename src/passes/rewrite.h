@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "analysis/queries.h"
-#include "ir/writer.h"
+#include "ir/builder.h"
 #include "passes/passes.h"
 
 namespace kw::passes {
@@ -20,7 +20,7 @@ template <typename Visit>
 void rewrite(Kernel& kernel, Block& block, const Visit& visit) {
   for (Op& op : std::exchange(block.ops, {})) {
     for (Block& inner : op.blocks) rewrite(kernel, inner, visit);
-    if (visit(op, Writer(kernel, block.ops, op.location))) block.ops.push_back(std::move(op));
+    if (visit(op, Builder(kernel, block.ops, op.location))) block.ops.push_back(std::move(op));
   }
 }
 
@@ -29,7 +29,7 @@ template <typename Visit>
 void for_outermost_parallel(Kernel& kernel, Block& block, const Visit& visit) {
   for (Op& op : std::exchange(block.ops, {})) {
     if (op.code == Opcode::parallel) {
-      visit(op, Writer(kernel, block.ops, op.location));
+      visit(op, Builder(kernel, block.ops, op.location));
     } else {
       for (Block& inner : op.blocks) for_outermost_parallel(kernel, inner, visit);
     }
@@ -38,7 +38,7 @@ void for_outermost_parallel(Kernel& kernel, Block& block, const Visit& visit) {
 }
 
 /// A `copy` or a `pack`, which has the type and the extents of its operand.
-inline Value copy_of(const Kernel& kernel, Writer out, Value tile, Opcode code = Opcode::copy) {
+inline Value copy_of(const Kernel& kernel, Builder out, Value tile, Opcode code = Opcode::copy) {
   return out.tile({code, {tile}}, {}, kernel[tile].extents);
 }
 

@@ -24,7 +24,7 @@ class Splitter {
   Splitter(Kernel& kernel, const SplitLimits& limits, Op& parallel)
       : kernel_(kernel), limits_(limits), parallel_(parallel), has_matmul_(contains(body(), Opcode::matmul)) {}
 
-  void run(Writer before) {
+  void run(Builder before) {
     for (size_t round = 0; round < kMaxRank && cut_for_cache(); ++round) {
     }
     while (has_matmul_ && cut_long_side()) {
@@ -130,20 +130,20 @@ class Splitter {
     return false;
   }
 
-  Value divide_up(Writer& out, Value a, Value b) {
+  Value divide_up(Builder& out, Value a, Value b) {
     return out.map(Opcode::add,
                    {out.map(Opcode::div, {out.map(Opcode::sub, {a, kernel_.constant(1)}), b}), kernel_.constant(1)});
   }
 
   /// Into how many tasks to cut each iteration. A launch decides that by its threads.
-  Value count_tasks(Writer& out, int64_t most) {
+  Value count_tasks(Builder& out, int64_t most) {
     Value tasks = kernel_.constant(1);
     for (const Range& range : ranges_of(kernel_, parallel_))
       tasks = out.map(Opcode::mul, {tasks, divide_up(out, out.map(Opcode::sub, {range.end, range.begin}), range.step)});
     return out.map(Opcode::pieces, {tasks, kernel_.constant(most)});
   }
 
-  void cut_for_threads(Writer out) {
+  void cut_for_threads(Builder out) {
     const std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
     const auto most_chunks = [&](const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); };
     const auto axis = std::ranges::max_element(axes, {}, most_chunks);
@@ -165,7 +165,8 @@ class Splitter {
 }  // namespace
 
 void split(Kernel& kernel, const SplitLimits& limits) {
-  for_outermost_parallel(kernel, kernel.body, [&](Op& op, Writer before) { Splitter(kernel, limits, op).run(before); });
+  for_outermost_parallel(kernel, kernel.body,
+                         [&](Op& op, Builder before) { Splitter(kernel, limits, op).run(before); });
 }
 
 }  // namespace kw::passes

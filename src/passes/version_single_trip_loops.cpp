@@ -27,7 +27,7 @@ void renumber(Kernel& kernel, Op& copy) {
 }
 
 /// Gives whether it made a second version.
-bool version(Kernel& kernel, Op& parallel, Writer before, const MatmulFilter& blocks_k_itself) {
+bool version(Kernel& kernel, Op& parallel, Builder before, const MatmulFilter& blocks_k_itself) {
   const ValueSet varying = defined_in(parallel.blocks[0]);
   const auto is_loop_over_k = [&](const Op& loop) {
     if (loop.code != Opcode::loop || kernel.known(loop.operands[0]) != 0) return false;
@@ -64,7 +64,7 @@ bool version(Kernel& kernel, Op& parallel, Writer before, const MatmulFilter& bl
 
 void version_single_trip_loops(Kernel& kernel, const MatmulFilter& blocks_k_itself) {
   bool changed = false;
-  for_outermost_parallel(kernel, kernel.body, [&](Op& op, Writer before) {
+  for_outermost_parallel(kernel, kernel.body, [&](Op& op, Builder before) {
     changed = version(kernel, op, before, blocks_k_itself) || changed;
   });
   if (changed) simplify(kernel);

@@ -37,10 +37,10 @@ class Dependence {
     const ir::Values& arguments = op.blocks[0].arguments;
     // A loop's index does not depend on where the loop ends; what the loop leaves behind does.
     if (!is_branch) mark(arguments[0], of(op.operands[0]) | of(op.operands[2]));
-    const unsigned steered = of(std::span(op.operands).first(is_branch ? 1 : ir::kRangeOperands));
+    const unsigned steered = of(kernel_.operands(op, is_branch ? ir::Group::condition : ir::Group::ranges));
+    const std::span<const ir::Value> initial = kernel_.operands(op, ir::Group::initial);
     for (size_t i = 0; i < op.results.size(); ++i) {
-      const unsigned marks =
-          of(op.blocks[0].yields[i]) | of(is_branch ? op.blocks[1].yields[i] : op.operands[ir::kRangeOperands + i]);
+      const unsigned marks = of(op.blocks[0].yields[i]) | of(is_branch ? op.blocks[1].yields[i] : initial[i]);
       if (!is_branch) mark(arguments[1 + i], marks);
       mark(op.results[i], marks | steered);
     }
@@ -50,20 +50,12 @@ class Dependence {
     if (ir::is_control(op.code)) return propagate_control(op);
     if (op.results.empty()) return;
     const unsigned marks = of(op.operands);
-    switch (op.code) {
-      case Opcode::extent: return mark(op.result(), (marks & kExtents) != 0 ? kElements : 0);
-      case Opcode::gather: return mark(op.result(), marks | kElements | (of(kernel_.extents(op)) != 0 ? kExtents : 0));
-      case Opcode::reduce: return mark(op.result(), marks != 0 ? marks | kElements : 0);
-      case Opcode::load:
-      case Opcode::slice:
-      case Opcode::broadcast:
-      case Opcode::iota: {
-        const bool clipped_by_data = op.bounds == ir::Bounds::clipped && of(kernel_.offsets(op)) != 0;
-        const unsigned extents = clipped_by_data || of(kernel_.extents(op)) != 0 ? kExtents : 0;
-        return mark(op.result(), marks | extents | (op.code == Opcode::load ? kElements : 0));
-      }
-      default: return mark(op.result(), marks);
-    }
+    if (op.code == Opcode::extent) return mark(op.result(), (marks & kExtents) != 0 ? kElements : 0);
+    const bool clipped_by_data = op.bounds == ir::Bounds::clipped && of(kernel_.offsets(op)) != 0;
+    const bool extents = clipped_by_data || of(kernel_.extents(op)) != 0;
+    // What a reduction gives depends on how many elements there are.
+    const bool elements = is_access(op.code) || (op.code == Opcode::reduce && marks != 0);
+    mark(op.result(), marks | (extents ? kExtents : 0) | (elements ? kElements : 0));
   }
 
   const ir::Kernel& kernel_;

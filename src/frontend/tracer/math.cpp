@@ -1,4 +1,4 @@
-// Maps, reductions, scans and joins, with the rules that bring their operands to one type.
+// Elementwise operations, reductions, scans and joins, with the rules that bring their operands to one type.
 #include "frontend/tracer/arguments.h"
 #include "ir/typing.h"
 
@@ -32,14 +32,11 @@ DType common_type(std::span<const Operand> operands) {
 Value apply(ir::Op op, const std::vector<Operand>& operands, Here here, size_t first = 0) {
   Trace& trace = Trace::of(operands, here);
   const DType dtype = common_type(std::span(operands).subspan(first));
-  ir::Writer writer = trace.writer(here);
+  ir::Builder& out = trace.builder(here);
   for (size_t i = 0; i < operands.size(); ++i)
-    op.operands.push_back(i < first ? trace.read(operands[i]) : writer.cast(trace.read(operands[i], dtype), dtype));
-  return trace.wrap(writer.value(std::move(op)), here);
+    op.operands.push_back(i < first ? trace.read(operands[i]) : out.cast(trace.read(operands[i], dtype), dtype));
+  return trace.record(std::move(op), here);
 }
-
-Value map(Opcode code, const Operand& a) { return apply({code}, {a}, Trace::here(a)); }
-Value map(Opcode code, const Operand& a, const Operand& b) { return apply({code}, {a, b}, Trace::here(a)); }
 
 Operand truth(const Operand& operand) {
   if (Trace::dtype(operand) != boolean)
@@ -76,39 +73,18 @@ DType lang::common_type(DType a, DType b, Here here) {
   return promoted(a, b);
 }
 
-Value operator+(const Operand& a, const Operand& b) { return map(Opcode::add, a, b); }
-Value operator-(const Operand& a, const Operand& b) { return map(Opcode::sub, a, b); }
-Value operator*(const Operand& a, const Operand& b) { return map(Opcode::mul, a, b); }
-Value operator/(const Operand& a, const Operand& b) { return map(Opcode::div, a, b); }
-Value operator%(const Operand& a, const Operand& b) { return map(Opcode::mod, a, b); }
-Value operator&(const Operand& a, const Operand& b) { return map(Opcode::bit_and, a, b); }
-Value operator|(const Operand& a, const Operand& b) { return map(Opcode::bit_or, a, b); }
-Value operator^(const Operand& a, const Operand& b) { return map(Opcode::bit_xor, a, b); }
-Value operator<<(const Operand& a, const Operand& b) { return map(Opcode::shl, a, b); }
-Value operator>>(const Operand& a, const Operand& b) { return map(Opcode::shr, a, b); }
-Value operator==(const Operand& a, const Operand& b) { return map(Opcode::eq, a, b); }
-Value operator!=(const Operand& a, const Operand& b) { return map(Opcode::ne, a, b); }
-Value operator<(const Operand& a, const Operand& b) { return map(Opcode::lt, a, b); }
-Value operator<=(const Operand& a, const Operand& b) { return map(Opcode::le, a, b); }
+Value lang::arithmetic(std::string_view opcode, const std::vector<Operand>& operands) {
+  const std::optional<Opcode> code = ir::opcode_named(opcode);
+  if (!code || !is_arithmetic(*code)) internal_error(fmt::format("there is no arithmetic opcode `{}`", opcode));
+  return apply({*code}, operands, Trace::here(operands.at(0)));
+}
+
 Value operator>(const Operand& a, const Operand& b) { return b < a; }
 Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
 Value operator&&(const Operand& a, const Operand& b) { return truth(a) & truth(b); }
 Value operator||(const Operand& a, const Operand& b) { return truth(a) | truth(b); }
-Value operator-(const Operand& a) { return map(Opcode::neg, a); }
 Value operator!(const Operand& a) { return ~truth(a); }
-Value operator~(const Operand& a) { return map(Opcode::bit_not, a); }
-
-Value minimum(const Operand& a, const Operand& b) { return map(Opcode::min, a, b); }
-Value maximum(const Operand& a, const Operand& b) { return map(Opcode::max, a, b); }
-Value abs(const Operand& a) { return map(Opcode::abs, a); }
-Value floor(const Operand& a) { return map(Opcode::floor, a); }
-Value ceil(const Operand& a) { return map(Opcode::ceil, a); }
-Value rint(const Operand& a) { return map(Opcode::rint, a); }
-Value sqrt(const Operand& a) { return map(Opcode::sqrt, a); }
 Value rsqrt(const Operand& a) { return Operand(1, Trace::here(a)) / Operand(sqrt(a), Trace::here(a)); }
-Value exp(const Operand& a) { return map(Opcode::exp, a); }
-Value log(const Operand& a) { return map(Opcode::log, a); }
-Value tanh(const Operand& a) { return map(Opcode::tanh, a); }
 
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
   return apply({Opcode::select}, {condition, if_true, if_false}, Trace::here(condition), 1);

@@ -16,9 +16,7 @@ namespace {
 Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
   Shape shape(like.shape().size(), 1);
   shape[axis] = like.shape()[axis];
-  const ir::Op iota{ir::Opcode::iota, {trace.kernel().constant(shape[axis])}};
-  const Value all = trace.wrap(trace.writer(Here()).value(iota, {dtype, {shape[axis]}}), Here());
-  return all.reshape(shape).narrow(axis, like.extent(axis));
+  return trace.record({ir::Opcode::iota}, Here(), dtype, {shape[axis]}).reshape(shape).narrow(axis, like.extent(axis));
 }
 
 Dims dims_of(const Value& tile) {
@@ -118,7 +116,7 @@ Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Or
   }
   const Keys keys(tile.dtype(), std::exchange(shape[axis], count), order);
   const ir::Op sort{.code = ir::Opcode::sort, .operands = {trace.read(keys.encode(trace, tile, axis))}, .axis = axis};
-  return keys.decode(trace.wrap(trace.writer(Here()).value(sort, {i64, shape}), Here()));
+  return keys.decode(trace.record(sort, Here(), {i64, shape}));
 }
 
 }  // namespace

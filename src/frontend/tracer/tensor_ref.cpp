@@ -15,10 +15,9 @@ Value TensorRef::size(int axis, Here here) const {
 }
 
 Value TensorRef::load(const Indices& offsets, const Dims& dims, Bounds bounds, Here here) const {
-  ir::Op op{.code = Opcode::load, .tensor = index_, .bounds = lang::ir_bounds(bounds)};
-  trace_->append_indices(op.operands, offsets);
-  const Shape capacities = trace_->append_dims(op.operands, dims);
-  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+  return trace_->record(
+      {.code = Opcode::load, .operands = trace_->indices(offsets), .tensor = index_, .bounds = lang::ir_bounds(bounds)},
+      here, dtype(), dims);
 }
 
 Value TensorRef::load(Here here) const {
@@ -40,9 +39,8 @@ Value TensorRef::at(const Indices& indices, Here here) const {
 }
 
 void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) const {
-  ir::Op op{.code = Opcode::store, .operands = {trace_->read(tile, dtype())}, .tensor = index_};
-  trace_->append_indices(op.operands, offsets);
-  trace_->writer(here).statement(std::move(op));
+  const ir::Values operands = trace_->indices(offsets, {trace_->read(tile, dtype())});
+  trace_->builder(here).statement({.code = Opcode::store, .operands = operands, .tensor = index_});
 }
 
 Value TensorRef::gather(const Indices& offsets, const Dims& dims, Here here) const {
@@ -50,20 +48,17 @@ Value TensorRef::gather(const Indices& offsets, const Dims& dims, Here here) con
   if (std::ssize(offsets) != tensor.rank)
     ir::fail_at(trace_->place(here), "gather `{}`: it has {} axes, but {} offsets are given; give one for each axis",
                 tensor.name, tensor.rank, offsets.size());
-  ir::Op op{.code = Opcode::gather, .tensor = index_};
-  trace_->append_indices(op.operands, offsets);
-  const Shape capacities = trace_->append_dims(op.operands, dims);
-  return trace_->wrap(trace_->writer(here).value(std::move(op), {dtype(), capacities}), here);
+  return trace_->record({.code = Opcode::gather, .operands = trace_->indices(offsets), .tensor = index_}, here, dtype(),
+                        dims);
 }
 
 void TensorRef::scatter(const Indices& offsets, const Operand& tile, Combine combine, Here here) const {
   static constexpr std::array kCombiners{Opcode::store, Opcode::add, Opcode::mul, Opcode::min, Opcode::max};
   ir::Op op{.code = Opcode::scatter,
-            .operands = {trace_->read(tile, dtype())},
+            .operands = trace_->indices(offsets, {trace_->read(tile, dtype())}),
             .tensor = index_,
             .combiner = kCombiners.at(static_cast<size_t>(combine))};
-  trace_->append_indices(op.operands, offsets);
-  trace_->writer(here).statement(std::move(op));
+  trace_->builder(here).statement(std::move(op));
 }
 
 TensorRef TensorRef::reshape(const Indices& shape, Here here) const {
@@ -77,13 +72,12 @@ Value TensorList::count(Here here) const { return trace_->wrap(trace_->kernel().
 TensorRef TensorList::at(const Operand& index, Here here) const {
   std::vector<ir::TensorInfo>& tensors = trace_->kernel().tensors;
   const ir::TensorInfo list = tensors[index_];
-  const auto item = static_cast<int>(tensors.size());
-  tensors.push_back(
-      {fmt::format("{}.{}", list.name, item), list.dtype, ir::Role::item, list.rank, {}, Trace::locate(here), index_});
-  trace_->writer(here).statement({.code = Opcode::pick, .operands = {trace_->index(index)}, .tensor = item});
+  const std::string name = fmt::format("{}.{}", list.name, tensors.size());
+  TensorRef item = trace_->declare_tensor({name, list.dtype, ir::Role::item, list.rank, {}, {}, index_}, {index}, here);
+  ir::Values& sizes = tensors.back().shape = {};
   for (int axis = 0; axis < list.rank; ++axis)
-    tensors[item].shape.push_back(trace_->writer(here).value({.code = Opcode::size, .tensor = item, .axis = axis}));
-  return trace_->wrap_tensor(item);
+    sizes.push_back(trace_->builder(here).value({.code = Opcode::size, .tensor = Trace::index_of(item), .axis = axis}));
+  return item;
 }
 
 }  // namespace kw

@@ -17,7 +17,7 @@ Value apply(const Operand& tile, ir::Op op, const ir::Type& requested = {}) {
   const Here here = Trace::here(tile);
   Trace& trace = Trace::of({&tile, 1}, here);
   op.operands.insert(op.operands.begin(), trace.read(tile));
-  return trace.wrap(trace.writer(here).value(std::move(op), requested), here);
+  return trace.record(std::move(op), here, requested);
 }
 
 int rank_of(const Value& value) { return static_cast<int>(value.shape().size()); }
@@ -90,16 +90,15 @@ Value Value::permute(std::vector<int> order, Here here) const {
 }
 
 Value Value::broadcast(const Dims& dims, Here here) const {
-  ir::Op op{Opcode::broadcast};
-  const Shape capacities = variable_->trace->append_dims(op.operands, dims);
-  return apply({*this, here}, std::move(op), {dtype(), capacities});
+  Trace& trace = *variable_->trace;
+  return trace.record({Opcode::broadcast, {trace.read({*this, here})}}, here, dtype(), dims);
 }
 
 Value Value::slice(const Indices& offsets, const Dims& dims, Bounds bounds, Here here) const {
-  ir::Op op{.code = Opcode::slice, .bounds = lang::ir_bounds(bounds)};
-  variable_->trace->append_indices(op.operands, offsets);
-  const Shape capacities = variable_->trace->append_dims(op.operands, dims);
-  return apply({*this, here}, std::move(op), {dtype(), capacities});
+  Trace& trace = *variable_->trace;
+  const ir::Values operands = trace.indices(offsets, {trace.read({*this, here})});
+  return trace.record({.code = Opcode::slice, .operands = operands, .bounds = lang::ir_bounds(bounds)}, here, dtype(),
+                      dims);
 }
 
 Value Value::narrow(int axis, const Operand& extent, Here here) const {
