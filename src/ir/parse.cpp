@@ -3,12 +3,17 @@
 #include <charconv>
 #include <utility>
 
+#include "ir/builder.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 
 namespace kw::ir {
 namespace {
+
+Role declared_role(Opcode code) {
+  return code == Opcode::alloc ? Role::local : code == Opcode::view ? Role::view : Role::item;
+}
 
 class Parser {
  public:
@@ -28,8 +33,7 @@ class Parser {
     in_.expect("{");
     while (declaration()) {
     }
-    operations(kernel_.body, 0);
-    if (!kernel_.body.yields.empty()) fail_at(in_.location(), "a kernel yields nothing; store to an output instead");
+    if (!operations().empty()) fail_at(in_.location(), "a kernel yields nothing; store to an output instead");
     if (!any_stage_ && !in_.at_end()) in_.expected("the end of the text");
     if (!awaited_.empty()) fail_at(start, "the extent %{} is not defined", awaited_.begin()->first);
     verify(kernel_);
@@ -167,31 +171,49 @@ class Parser {
     return bracketed([&] { return value(); });
   }
 
-  /// Reads `@name : dtype[sizes]`, and gives the sizes.
-  Values declare_tensor(Role role) {
-    TensorInfo tensor{.name = "", .role = role, .location = in_.location()};
+  std::string tensor_name() {
     in_.expect("@");
-    tensor.name = in_.word("a tensor's name");
-    in_.expect(":");
-    tensor.dtype = dtype();
-    Values shape = bracketed_values();
-    tensor.rank = static_cast<int>(shape.size());
-    tensors_[tensor.name] = static_cast<int>(kernel_.tensors.size());
-    kernel_.tensors.push_back(std::move(tensor));
-    return shape;
+    return std::string(in_.word("a tensor's name"));
+  }
+
+  /// Reads what follows the keyword that declares a tensor.
+  void declare_tensor(Role role, const Location& start) {
+    TensorInfo info{.name = tensor_name(), .role = role};
+    Op op;
+    if (role == Role::item) {
+      in_.expect("from");
+      const TensorInfo& list = kernel_.tensors[info.source = tensor()];
+      if (list.role != Role::list) fail_at(start, "@{} is not a list", list.name);
+      info.dtype = list.dtype;
+      info.rank = list.rank;
+      op.operands = bracketed_values();
+    } else {
+      in_.expect(":");
+      info.dtype = dtype();
+      op.operands = bracketed_values();
+      info.rank = static_cast<int>(op.operands.size());
+    }
+    if (role == Role::view) {
+      op.code = Opcode::view;
+      in_.expect("of");
+      info.source = source(op);
+    } else if (role == Role::list) {
+      if (info.rank != 1) fail_at(start, "the list `{}` needs one size, its length", info.name);
+      in_.expect("rank");
+      info.rank = small_integer();
+    }
+    if (any_stage_) layout(info);
+    tensors_[info.name] = out_.at(location(start)).declare(info, std::move(op.operands));
   }
 
   int tensor() {
-    in_.expect("@");
-    const std::string name(in_.word("a tensor's name"));
+    const std::string name = tensor_name();
     if (!tensors_.contains(name)) fail_at(in_.location(), "@{} is not declared", name);
     return tensors_[name];
   }
 
-  void layout(int index) {
-    if (!any_stage_) return;
-    TensorInfo& info = kernel_.tensors[index];
-    info.memory = info.source < 0 ? index : kernel_.tensors[info.source].memory;
+  void layout(TensorInfo& info) {
+    info.memory = info.source < 0 ? static_cast<int>(kernel_.tensors.size()) : kernel_.tensors[info.source].memory;
     if (in_.accept("unit_axis")) info.unit_axis = small_integer();
     if (in_.accept("block")) info.block = in_.integer();
     if (in_.accept("overlaps")) info.memory = kernel_.tensors[tensor()].memory;
@@ -199,44 +221,31 @@ class Parser {
   }
 
   bool declaration() {
+    const Location start = in_.location();
     for (const Role role : {Role::input, Role::output, Role::inout, Role::list}) {
       if (!in_.accept(name_of(role))) continue;
-      kernel_.parameters.push_back({.tensor = static_cast<int>(kernel_.tensors.size())});
-      Values shape = declare_tensor(role);
-      TensorInfo& tensor = kernel_.tensors.back();
-      tensor.shape = std::move(shape);
-      if (role == Role::list) {
-        if (tensor.rank != 1) fail_at(tensor.location, "the list `{}` needs one size, its length", tensor.name);
-        in_.expect("rank");
-        tensor.rank = small_integer();
-      }
-      layout(kernel_.parameters.back().tensor);
-      tensor.location = location(tensor.location);
+      declare_tensor(role, start);
       return true;
     }
     const bool is_size = in_.accept("size");
     if (!is_size && !in_.accept("scalar")) return false;
-    const Location place = in_.location();
     const std::string name = value_name();
     if (!is_size) in_.expect(":");
-    const Value value = define(name, Type{is_size ? i64 : dtype()}, place);
-    kernel_[value].name = name;
-    if (is_size)
-      kernel_.sizes.push_back(value);
-    else
-      kernel_.parameters.push_back({.scalar = value});
+    if (values_.contains(name)) fail_at(start, "%{} is defined twice", name);
+    if (values_.size() > kMaxValues) fail_at(start, "a kernel has at most {} values", kMaxValues);
+    values_[name] = is_size ? out_.at(start).size(name) : out_.at(start).scalar(name, dtype());
     return true;
   }
 
-  /// Reads up to and including the closing brace.
-  void operations(Block& block, size_t depth) {
-    if (depth > kMaxNesting) fail_at(in_.location(), "loops and branches nest more than {} deep", kMaxNesting);
-    while (in_.peek() != '}' && in_.peek_word() != "yield") block.ops.push_back(operation(depth));
-    if (in_.accept("yield")) block.yields = values();
+  /// Reads up to and including the closing brace, and gives what the block yields.
+  Values operations() {
+    while (in_.peek() != '}' && in_.peek_word() != "yield") operation();
+    Values yields = in_.accept("yield") ? values() : Values();
     in_.expect("}");
+    return yields;
   }
 
-  Op operation(size_t depth) {
+  void operation() {
     const Location start = in_.location();
     if (++operations_ > kMaxValues) fail_at(start, "a kernel has at most {} operations", kMaxValues);
     std::vector<std::string> names;
@@ -245,9 +254,11 @@ class Parser {
       in_.expect("=");
     }
     Op op{opcode()};
+    if (!names.empty() && info_of(op.code).gives == Gives::nothing)
+      fail_at(start, "{}: it has no result", name_of(op.code));
+    if (declares_tensor(op.code)) return declare_tensor(declared_role(op.code), start);
     if (kernel_.lowered) op.bounds = Bounds::unchecked;
     operands(op);
-    if (declares_tensor(op.code)) layout(op.tensor);
     std::vector<ValueInfo> types;
     if (!names.empty()) {
       in_.expect(":");
@@ -255,15 +266,24 @@ class Parser {
     }
     if (types.size() != names.size()) fail_at(start, "{} results need {} types", names.size(), names.size());
     if (names.size() > 1 && !is_control(op.code)) fail_at(start, "{} cannot have several results", name_of(op.code));
-    op.location = location(start);
-    if (op.code == Opcode::alloc || op.code == Opcode::view) kernel_.tensors[op.tensor].location = op.location;
-    for (Block& block : op.blocks) {
-      if (&block != op.blocks.data() && !in_.accept("else")) break;
-      in_.expect("{");
-      operations(block, depth + 1);
+    const Location place = location(start);
+    if (is_control(op.code)) {
+      const bool is_branch = op.code == Opcode::branch;
+      out_.at(place).open(std::move(op));
+      block();
+      if (is_branch && in_.accept("else")) {
+        out_.switch_arm();
+        block();
+      }
+      op = out_.take();
     }
     for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i], start));
-    return op;
+    out_.at(place).statement(std::move(op));
+  }
+
+  void block() {
+    in_.expect("{");
+    out_.block().yields = operations();
   }
 
   Opcode opcode() {
@@ -271,19 +291,6 @@ class Parser {
     if (!code) in_.expected("an operation");
     in_.word("an operation");
     return *code;
-  }
-
-  void pick(Op& op) {
-    const Location place = in_.location();
-    in_.expect("@");
-    const std::string name(in_.word("a tensor's name"));
-    in_.expect("from");
-    const int index = tensor();
-    const TensorInfo list = kernel_.tensors[index];
-    if (list.role != Role::list) fail_at(place, "@{} is not a list", list.name);
-    op.operands = bracketed_values();
-    op.tensor = tensors_[name] = static_cast<int>(kernel_.tensors.size());
-    kernel_.tensors.push_back({name, list.dtype, Role::item, list.rank, {}, place, index});
   }
 
   /// A tensor that is viewed or printed, with its sizes once the kernel is lowered.
@@ -297,15 +304,6 @@ class Parser {
     const Values values = bracketed_values();
     if (std::ssize(values) != rank) fail_at(in_.location(), "{} needs {} {} here", name_of(op.code), rank, what);
     op.operands.insert(op.operands.end(), values.begin(), values.end());
-  }
-
-  void view(Op& op) {
-    op.tensor = static_cast<int>(kernel_.tensors.size());
-    op.operands = declare_tensor(Role::view);
-    in_.expect("of");
-    const int viewed = source(op);
-    if (viewed == op.tensor) fail_at(in_.location(), "@{} cannot be a view of itself", kernel_.tensors[viewed].name);
-    kernel_.tensors[op.tensor].source = viewed;
   }
 
   Rounding rounding() {
@@ -352,41 +350,25 @@ class Parser {
   }
 
   void operands(Op& op) {
-    switch (op.code) {
-      case Opcode::alloc:
-        op.tensor = static_cast<int>(kernel_.tensors.size());
-        op.operands = declare_tensor(Role::local);
-        return;
-      case Opcode::view: return view(op);
-      case Opcode::print:
-        op.message = in_.string();
-        op.tensor = source(op);
-        return;
-      case Opcode::pick: return pick(op);
-      case Opcode::size:
-        op.tensor = tensor();
-        in_.expect("axis");
-        op.axis = small_integer();
-        return;
-      case Opcode::gather:
-      case Opcode::load: op.tensor = tensor(); return window(op);
-      case Opcode::slice: op.operands = {value()}; return window(op);
-      case Opcode::scatter: op.combiner = opcode_named(in_.peek_word()) ? opcode() : Opcode::store; [[fallthrough]];
-      case Opcode::store:
-        op.operands = {value()};
-        in_.expect("to");
-        op.tensor = tensor();
-        return window(op);
-      case Opcode::loop:
-      case Opcode::parallel: return ranges(op);
-      case Opcode::branch: op.blocks.resize(2); break;
-      case Opcode::scan:
-      case Opcode::reduce: op.combiner = opcode(); break;
-      case Opcode::check: op.message = in_.string(); break;
-      default: break;
+    const bool is_scatter = op.code == Opcode::scatter;
+    if (op.code == Opcode::check || op.code == Opcode::print) op.message = in_.string();
+    if (is_scatter) op.combiner = Opcode::store;
+    if (op.code == Opcode::reduce || op.code == Opcode::scan || (is_scatter && opcode_named(in_.peek_word())))
+      op.combiner = opcode();
+    if (has_group(op.code, Group::ranges)) return ranges(op);
+    if (has_group(op.code, Group::offsets)) {
+      if (has_group(op.code, Group::inputs)) op.operands = {value()};
+      if (is_write(op.code)) in_.expect("to");
+      if (is_access(op.code)) op.tensor = tensor();
+      return window(op);
     }
-    op.operands = values();
-    if (works_along_axis(op.code) || op.code == Opcode::concat || op.code == Opcode::extent) {
+    if (op.code == Opcode::print)
+      op.tensor = source(op);
+    else if (op.code == Opcode::size)
+      op.tensor = tensor();
+    else
+      op.operands = values();
+    if (has_axis(op.code)) {
       in_.expect("axis");
       op.axis = small_integer();
     }
@@ -398,6 +380,7 @@ class Parser {
   bool any_stage_;
   std::string file_;  // of the last `at` clause
   Kernel kernel_;
+  Builder out_{kernel_, kernel_.body.ops, {}};
   size_t operations_ = 0;
   std::unordered_map<std::string, Value> values_;
   std::map<std::string, Value> awaited_;  // extents that are used, and not yet defined

@@ -29,8 +29,6 @@ class Verifier {
     std::set<Value> bound;
     for (const TensorInfo& tensor : kernel_.tensors) {
       declare(tensor.name, tensor.location);
-      if (static_cast<size_t>(tensor.rank) > kMaxRank)
-        fail_at(tensor.location, "`{}` has {} axes; the most is {}", tensor.name, tensor.rank, kMaxRank);
       if (tensor.unit_axis < -1 || tensor.unit_axis >= tensor.rank)
         fail_at(tensor.location, "`{}` has no axis {}", tensor.name, tensor.unit_axis);
       for (const Value size : tensor.shape) {
@@ -110,37 +108,9 @@ class Verifier {
       if (is_scoped(kernel_.tensors[tensor].role) && !allocated_[tensor])
         fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
                 kernel_.tensors[tensor].name);
-    if (is_control(op.code)) {
-      check_statement(kernel_, op);
-      for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);
-      carried_types(op);
-    } else if (op.results.size() != 1) {
-      check_statement(kernel_, op);
-    } else {
-      const Type& declared = kernel_.type(op.result());
-      const Type actual = result_type(kernel_, op, declared);
-      if (actual != declared)
-        fail_at(op.location, "{} gives {}, not {}", name_of(op.code), to_string(actual), to_string(declared));
-    }
+    check_types(kernel_, op);
+    for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);
     show(op.results, true);
-  }
-
-  void carried_types(const Op& op) const {
-    const auto match = [&](std::span<const Value> values, std::string_view what) {
-      if (values.size() != op.results.size())
-        fail_at(op.location, "{} has {} results, but {} {}", name_of(op.code), op.results.size(), values.size(), what);
-      for (size_t i = 0; i < values.size(); ++i)
-        if (kernel_.type(values[i]) != kernel_.type(op.results[i]))
-          fail_at(op.location, "{} gives {}, but one of its {} is {}", name_of(op.code),
-                  to_string(kernel_.type(op.results[i])), what, to_string(kernel_.type(values[i])));
-    };
-    if (op.code == Opcode::parallel && !op.results.empty())
-      fail_at(op.location, "a parallel loop carries nothing; store to a tensor instead");
-    if (op.code == Opcode::loop) {
-      match(std::span(op.operands).subspan(kRangeOperands), "initial values");
-      match(std::span(op.blocks[0].arguments).subspan(1), "carried values");
-    }
-    for (const Block& inner : op.blocks) match(inner.yields, "yielded values");
   }
 
   const Kernel& kernel_;
