@@ -1,6 +1,6 @@
 """Tile kernels for LLM operators, compiled for the CPU at hand. Start with `kernel`, or with `ops`."""
 
-from kernwright import _core, _methods as _methods, ops as ops
+from kernwright import _core, _functions, _methods as _methods, ops as ops
 from kernwright._arrays import (
     asarray as asarray,
     cast as cast,
@@ -26,16 +26,12 @@ from kernwright._functions import (
     abs as abs,
     arange as arange,
     broadcast_to as broadcast_to,
-    ceil as ceil,
     clip as clip,
     concatenate as concatenate,
-    exp as exp,
     expand_dims as expand_dims,
-    floor as floor,
     full as full,
     full_like as full_like,
     isnan as isnan,
-    log as log,
     matmul as matmul,
     maximum as maximum,
     minimum as minimum,
@@ -43,13 +39,9 @@ from kernwright._functions import (
     power as power,
     print as print,
     require as require,
-    rint as rint,
-    rsqrt as rsqrt,
     scatter as scatter,
-    sqrt as sqrt,
     stack as stack,
     take_along_axis as take_along_axis,
-    tanh as tanh,
     where as where,
     zeros as zeros,
     zeros_like as zeros_like,
@@ -101,6 +93,15 @@ from kernwright._tools import (
 from kernwright._torch import torch_op as torch_op
 
 __version__: str = _core.version
+
+ceil = _functions.FLOAT_FUNCTIONS["ceil"]
+exp = _functions.FLOAT_FUNCTIONS["exp"]
+floor = _functions.FLOAT_FUNCTIONS["floor"]
+log = _functions.FLOAT_FUNCTIONS["log"]
+rint = _functions.FLOAT_FUNCTIONS["rint"]
+rsqrt = _functions.FLOAT_FUNCTIONS["rsqrt"]
+sqrt = _functions.FLOAT_FUNCTIONS["sqrt"]
+tanh = _functions.FLOAT_FUNCTIONS["tanh"]
 
 boolean = DType.boolean
 int8 = DType.int8

@@ -39,9 +39,14 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "<<": operator.lshift, ">>": operator.rshift, "==": operator.eq, "!=": operator.ne, "<": operator.lt,
     "<=": operator.le, "minimum": np.minimum, "maximum": np.maximum, "min": min, "max": max,
 }  # fmt: skip
+# The operators, by their names in the IR.
+_OPCODES = {
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "div", "%": "mod", "&": "and", "|": "or", "^": "xor",
+    "<<": "shl", ">>": "shr", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", "minimum": "min", "maximum": "max",
+}  # fmt: skip
 _COMPARISONS = ("==", "!=", "<", "<=")
 _BITWISE = ("&", "|", "^")
-_CHOICES = {"minimum": "minimum", "maximum": "maximum", "min": "minimum", "max": "maximum"}
+_CHOICES = ("minimum", "maximum", "min", "max")
 _ROUNDED = ("+", "-", "*", "/", "//", "%", "**")
 _WRAPPING = ("+", "-", "*", "<<", "**", "abs", "~")
 _INT64 = limits(DType.int64)
@@ -78,7 +83,7 @@ def _has_axes(*operands: object) -> bool:
 
 
 def _raw(name: str, a: Any, b: Any, dtype: DType, types: Types | None = None) -> Tile:
-    value = tracer().binary(name, converted(a, dtype), converted(b, dtype))
+    value = tracer().arithmetic(_OPCODES.get(name, name), [converted(a, dtype), converted(b, dtype)])
     return Tile.of(value, types, common_sizes(value.shape, a, b))
 
 
@@ -109,10 +114,10 @@ def binary(name: str, left: Operand, right: Operand) -> Tile:
     if dtype.is_float:
         return _checked_as_integer(name, _on_floats(name, a, b, types))
     if dtype is DType.boolean:
-        result = _raw({"+": "|", "*": "&"}.get(name) or _CHOICES.get(name, name), a, b, dtype)
+        result = _raw({"+": "|", "*": "&"}.get(name, name), a, b, dtype)
         return Tile.of(result._value, types, result._sizes, known=_known(_PYTHON[name], a, b))
     if is_tile or dtype is DType.uint64:
-        return _raw({"//": "/"}.get(name) or _CHOICES.get(name, name), a, b, dtype, types)
+        return _raw(name, a, b, dtype, types)
     return _on_indices(name, a, b, types)
 
 
@@ -210,7 +215,7 @@ def _on_indices(name: str, a: Any, b: Any, types: Types) -> Tile:
             converted(number, min(beside, key=lambda dtype: limits(dtype)[1]))  # a Python integer must fit
     if INT in types and name in ("<<", ">>") and bounds_of(b)[0] < 0:
         check(b >= 0, "the count of a shift is {}", b)
-    index = _raw({"//": "/"}.get(name) or _CHOICES.get(name, name), a, b, DType.int64)
+    index = _raw(name, a, b, DType.int64)
     bounds = _bounds(name, bounds_of(a), bounds_of(b))
     low, high = limits(narrowest)
     if not _INT64[0] <= bounds[0] <= bounds[1] <= _INT64[1] and INT in types:
@@ -311,12 +316,14 @@ def unary(name: str, value: Operand) -> Tile:
         return Tile.of(converted(a, dtype), types, a._sizes)
     if not a.ndim and dtype is not DType.boolean and not dtype.is_float and not is_unsigned(dtype):
         return 0 - a if name == "-" else a ^ -1 if name == "~" else binary("max", 0 - a, a)
-    return Tile.of(tracer().unary(name, converted(a, dtype)), types, a._sizes, known=_known(function, a))
+    result = tracer().arithmetic({"-": "neg", "~": "not"}.get(name, name), [converted(a, dtype)])
+    return Tile.of(result, types, a._sizes, known=_known(function, a))
 
 
 def elementwise(name: str, tile: Tile) -> Tile:
     """A function from floats to floats."""
-    return Tile.of(tracer().unary(name, tile._value), tile._types, tile._sizes)
+    result = tracer().arithmetic("sqrt" if name == "rsqrt" else name, [tile._value])
+    return Tile.of(tracer().arithmetic("div", [1, result]) if name == "rsqrt" else result, tile._types, tile._sizes)
 
 
 def promoted_types(operands: Iterable[object]) -> Types:

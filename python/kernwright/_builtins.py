@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from kernwright import _arithmetic, _functions
+from kernwright import _arithmetic
 from kernwright._casts import as_bool, as_int, as_python_float
 from kernwright._core import DType
 from kernwright._dtypes import INT
+from kernwright._functions import FLOAT_FUNCTIONS
 from kernwright._objects import attribute, call_pure, expose, is_own_view, item, iterate, set_attribute, users_method
 from kernwright._operators import BINARY, Truth, binary, both, either, truth, unary
 from kernwright._places import UNBOUND, Region, adopt, is_own, own
@@ -123,7 +124,7 @@ def _round(value: Any, *digits: Any) -> Any:
         return computed_by_launch(round, value, *digits)
     if isinstance(value, Array) and digits:
         fail("round() cannot take digits beside a run-time value; write kw.rint(x * 100) / 100, say")
-    return as_int(_functions.rint(value)) if isinstance(value, Array) else call_pure(round, value, *digits)
+    return as_int(FLOAT_FUNCTIONS["rint"](value)) if isinstance(value, Array) else call_pure(round, value, *digits)
 
 
 @_stands_for(pow)
@@ -263,27 +264,31 @@ _COLLECTORS: dict[Callable[..., Any], int | None] = {
 STAND_INS |= {function: functools.partial(_collect, function, count) for function, count in _COLLECTORS.items()}
 
 
-def _domain(is_inside: Callable[[Tile], Tile], function: Callable[[Tile], Tile]) -> Callable[[Tile], Tile]:
-    def checked(x: Tile) -> Tile:
-        check(is_inside(x) | (x != x), "this is outside the domain of the function of `math`, or overflows")
-        return as_python_float(function(x))
+_DOMAINS: dict[str, Callable[[Tile], Tile]] = {
+    "sqrt": lambda x: x >= 0,
+    "log": lambda x: x > 0,
+    "exp": lambda x: (x <= math.log(sys.float_info.max)) | (x == math.inf),
+}
 
-    return checked
+
+def _float_function(name: str, x: Tile) -> Tile:
+    if name in _DOMAINS:
+        check(_DOMAINS[name](x) | (x != x), "this is outside the domain of the function of `math`, or overflows")
+    return as_python_float(FLOAT_FUNCTIONS[name](x))
 
 
 _MATH: dict[object, Callable[[Tile], Tile]] = {
-    math.sqrt: _domain(lambda x: x >= 0, _functions.sqrt),
-    math.log: _domain(lambda x: x > 0, _functions.log),
-    math.exp: _domain(lambda x: (x <= math.log(sys.float_info.max)) | (x == math.inf), _functions.exp),
-    math.tanh: lambda x: as_python_float(_functions.tanh(x)),
+    **{
+        getattr(math, name): functools.partial(_float_function, name) for name in FLOAT_FUNCTIONS if hasattr(math, name)
+    },
     math.fabs: abs,
     math.isnan: lambda x: x != x,
     math.isinf: lambda x: abs(x) == math.inf,
     math.isfinite: lambda x: abs(x) < math.inf,
 }
 _ROUNDING: dict[object, Callable[[Tile], Tile]] = {
-    math.floor: _functions.floor,
-    math.ceil: _functions.ceil,
+    math.floor: FLOAT_FUNCTIONS["floor"],
+    math.ceil: FLOAT_FUNCTIONS["ceil"],
     math.trunc: lambda x: x,
 }
 

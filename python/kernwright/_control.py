@@ -1,7 +1,10 @@
-"""Records a run-time loop or branch, whose body Python runs while tracing."""
+"""Records a run-time loop or branch, whose body Python runs while tracing.
+
+This decides which of Python's objects become variables of the kernel. frontend::Variables puts those in SSA form.
+"""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,6 +56,14 @@ def _write(place: Place, slot: Slot, values: Iterator[Value]) -> None:
     value = slot.read(values)
     is_state = isinstance(place.owner, Tile) and isinstance(value, Tile)
     place.write(value._state if is_state else value)  # type: ignore[attr-defined]
+
+
+def _yield(variables: list[Value], slots: Iterable[Slot], samples: Iterable[Sample]) -> None:
+    """Assigns what one path leaves. The C++ tracker turns that into carried values, or the results of a branch."""
+    values = [value for slot, sample in zip(slots, samples, strict=True) for value in slot.values(sample)]
+    for variable, value in zip(variables, values, strict=True):
+        if value is not None:
+            tracer().assign(variable, value)
 
 
 def _arm(title: str, body: Callable[[], object]) -> dict[Place, object] | None:
@@ -114,10 +125,7 @@ def record_branch(condition: Tile, first: Callable[[], object], second: Callable
         variables = [tracer().declare_outside(*each) for slot in slots for each in slot.variables()]
         for left in samples:
             trace.native.switch_arm()
-            values = [value for slot, sample in zip(slots, left, strict=True) for value in slot.values(sample)]
-            for variable, value in zip(variables, values, strict=True):
-                if value is not None:
-                    tracer().assign(variable, value)
+            _yield(variables, slots, left)
     tracer().close()
     results = iter(variables)
     for place, slot, *pair in zip(places, slots, *samples, strict=True):
@@ -194,14 +202,7 @@ def record_loop(loop: Range[Any], body: Callable[[Index], object]) -> None:
                 samples.setdefault(place, [Sample(place.get())]).append(sample)
             needed = {place: _carrying(loop, place, each, title) for place, each in samples.items()}
             if _is_settled(slots, needed, samples) and _sharing(needed, opened) <= _sharing(slots, opened):
-                values = [
-                    value
-                    for place, slot in slots.items()
-                    for value in slot.values(left.get(place) or samples[place][0])
-                ]
-                for variable, value in zip(variables, values, strict=True):
-                    if value is not None:
-                        tracer().assign(variable, value)
+                _yield(variables, slots.values(), [left.get(place) or samples[place][0] for place in slots])
                 break
         trace.native.discard()
         del trace.output[printed:]

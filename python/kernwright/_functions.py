@@ -6,7 +6,7 @@ from kernwright import _arithmetic
 from kernwright._aliases import Memory
 from kernwright._arithmetic import binary, elementwise, promoted_types, unary
 from kernwright._casts import as_float, assigned, converted, named_type
-from kernwright._core import DType
+from kernwright._core import DType, float_opcodes
 from kernwright._dtypes import DOUBLE, Type, holder
 from kernwright._refs import as_combine
 from kernwright._shapes import broadcast, with_axes, with_capacities, without_axes
@@ -59,10 +59,10 @@ def arange(start: Index, stop: Index | None = None, step: int = 1, dtype: object
     return (span.indices * static(step) + start).astype(dtype)
 
 
-def _elementwise(name: str, keeps_integers: bool = False) -> Callable[[Operand], Tile]:
+def _float_function(name: str) -> Callable[[Operand], Tile]:
     def function(x: Operand) -> Tile:
         tile = as_tile(x)
-        if keeps_integers and not holder(tile._types).is_float:
+        if name in ("floor", "ceil", "rint") and not holder(tile._types).is_float:
             return broadcast(tile, spans_of(tile))
         return elementwise(name, as_float(tile))
 
@@ -70,14 +70,7 @@ def _elementwise(name: str, keeps_integers: bool = False) -> Callable[[Operand],
     return function
 
 
-sqrt = _elementwise("sqrt")
-rsqrt = _elementwise("rsqrt")
-exp = _elementwise("exp")
-log = _elementwise("log")
-tanh = _elementwise("tanh")
-floor = _elementwise("floor", keeps_integers=True)
-ceil = _elementwise("ceil", keeps_integers=True)
-rint = _elementwise("rint", keeps_integers=True)
+FLOAT_FUNCTIONS = {name: _float_function(name) for name in (*float_opcodes(), "rsqrt")}
 where = _arithmetic.where
 
 
@@ -125,7 +118,7 @@ def matmul(a: Operand, b: Operand, addend: Operand | None = None) -> Tile:
     types = promoted_types((a, b))
     x, y = (converted(each, holder(types, is_tile=True)) if DOUBLE in types else each._value for each in (a, b))
     if addend is None:
-        value = tracer().binary("@", x, y)
+        value = tracer().matmul(x, y)
     elif (onto := as_tile(addend)._element).dtype is DType.float64 and DOUBLE not in types:
         return matmul(a, b) + addend
     else:

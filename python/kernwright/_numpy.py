@@ -65,8 +65,7 @@ def _update(combine: str) -> Callable[..., None]:
 
 
 _SAME = (
-    "abs", "sqrt", "exp", "log", "tanh", "floor", "ceil", "rint", "isnan", "minimum", "maximum", "where", "matmul",
-    "broadcast_to", "expand_dims", "take_along_axis", "dot",
+    "abs", "isnan", "minimum", "maximum", "where", "matmul", "broadcast_to", "expand_dims", "take_along_axis", "dot",
 )  # fmt: skip
 _REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "cumsum")
 _OPERATORS = {
@@ -89,6 +88,7 @@ _MAKERS: dict[object, Callable[..., Any]] = {
 }
 _ON_TILES: dict[object, Callable[..., Any]] = {
     **{getattr(np, name): getattr(_functions, name) for name in _SAME},
+    **{getattr(np, name): function for name, function in _functions.FLOAT_FUNCTIONS.items() if hasattr(np, name)},
     **{getattr(np, name): _operator(kind) for name, kind in _OPERATORS.items()},
     **{getattr(np, name): _reduction(getattr(_reductions, name)) for name in _REDUCTIONS},
     np.amax: _reduction(_reductions.max),
@@ -99,7 +99,7 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     np.stack: lambda arrays, axis=0: _functions.stack(list(iterate(arrays)), axis),
     np.clip: lambda a, a_min, a_max: _functions.clip(a, a_min, a_max),
     np.arange: _functions.arange,
-    np.round: _functions.rint,
+    np.round: _functions.FLOAT_FUNCTIONS["rint"],
     np.negative: lambda a: -_array(a),
     np.invert: lambda a: ~_array(a),
     np.sign: _sign,

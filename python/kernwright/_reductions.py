@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kernwright._core import DType
 from kernwright._dtypes import holder, is_unsigned, type_of_number
-from kernwright._functions import sqrt
+from kernwright._functions import FLOAT_FUNCTIONS
 from kernwright._shapes import with_axes, without_axes
 from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
 from kernwright._trace import fail, tracer
@@ -67,7 +67,7 @@ def var(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
 
 
 def std(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return sqrt(var(tile, axis, keepdims))
+    return FLOAT_FUNCTIONS["sqrt"](var(tile, axis, keepdims))
 
 
 def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:

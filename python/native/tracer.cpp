@@ -9,7 +9,6 @@
 #include <set>
 
 #include "frontend/tracer/trace.h"
-#include "ir/ir.h"
 #include "module.h"
 
 namespace kw::python {
@@ -82,52 +81,19 @@ class Tracer {
   lang::Trace& trace_;
 };
 
-template <typename Function>
-Function named(const std::map<std::string, Function>& table, const std::string& name) {
-  const auto found = table.find(name);
-  if (found == table.end()) internal_error("there is no operation " + name);
-  return found->second;
-}
-
-Value unary(Tracer& t, const std::string& name, const Term& a) {
-  static const std::map<std::string, Value (*)(const Operand&)> table{{"-", kw::operator- },
-                                                                       {"~", kw::operator~},
-                                                                        {"abs", abs},
-                                                                        {"floor", floor},
-                                                                        {"ceil", ceil},
-                                                                        {"rint", rint},
-                                                                        {"sqrt", sqrt},
-                                                                        {"rsqrt", rsqrt},
-                                                                        {"exp", exp},
-                                                                        {"log", log},
-                                                                        {"tanh", tanh}};
-  return named(table, name)(t.operand(a));
-}
-
-Value binary(Tracer& t, const std::string& name, const Term& a, const Term& b) {
-  static const std::map<std::string, Value (*)(const Operand&, const Operand&)> table{
-      {"+", kw::operator+ },
-       {"-", kw::operator- },
-        {"*", kw::operator* },
-         {"/", kw::operator/ },
-          {"%", kw::operator% },
-           {"&", kw::operator& },
-            {"|", kw::operator| },
-             {"^", kw::operator^ },
-              {"<<", kw::operator<< },
-               {">>", kw::operator>> },
-                {"==", kw::operator== },
-                 {"!=", kw::operator!= },
-                  {"<", kw::operator<},
-                   {"<=", kw::operator<= }, {"minimum", minimum}, {"maximum", maximum}, {"@", matmul}};
-  return named(table, name)(t.operand(a), t.operand(b));
+/// The opcodes from one float to another.
+std::vector<std::string> float_opcodes() {
+  std::vector<std::string> names;
+  for (const ir::OpcodeInfo& info : ir::kOpcodes)
+    if (info.arity == 1 && info.takes == ir::Takes::floats) names.emplace_back(info.name);
+  return names;
 }
 
 Value along(Tracer& t, const std::string& name, const Term& a, int axis) {
   static const std::map<std::string, Value (*)(const Operand&, int)> table{
       {"sum", sum},       {"mean", mean},     {"max", amax},     {"min", amin},
       {"cumsum", cumsum}, {"cummax", cummax}, {"cummin", cummin}};
-  return named(table, name)(t.operand(a), axis);
+  return table.at(name)(t.operand(a), axis);
 }
 
 Value cast(Tracer& t, const Value& value, DType dtype, const std::optional<std::string>& mode,
@@ -151,6 +117,9 @@ Value* declare_outside(Tracer& t, DType dtype, const Shape& shape) {
 }
 
 void bind_declarations(nb::class_<Tracer>& tracer) {
+  using enum ir::Role;
+  static const std::map<std::string, ir::Role> roles{
+      {"input", input}, {"output", output}, {"inout", inout}, {"local", local}};
   tracer.def(nb::init<const std::string&, const std::string&, int>())
       .def("at", &Tracer::at)
       .def("finish", &Tracer::finish)
@@ -161,11 +130,7 @@ void bind_declarations(nb::class_<Tracer>& tracer) {
            })
       .def("tensor",
            [](Tracer& t, const std::string& role, const std::string& name, DType dtype, const Terms& shape) {
-             static const std::map<std::string, decltype(&Builder::input)> table{{"input", &Builder::input},
-                                                                                 {"output", &Builder::output},
-                                                                                 {"inout", &Builder::inout},
-                                                                                 {"local", &Builder::local}};
-             return (t.k().*named(table, role))(name, dtype, t.operands(shape), t.here());
+             return t.trace().declare_tensor({name, dtype, roles.at(role)}, t.operands(shape), t.here());
            })
       .def("tensor_list", [](Tracer& t, const std::string& name, DType dtype,
                              int rank) { return t.k().input_list(name, dtype, rank, t.here()); })
@@ -194,8 +159,9 @@ void bind_accesses(nb::class_<Tracer>& tracer) {
 }
 
 void bind_computations(nb::class_<Tracer>& tracer) {
-  tracer.def("unary", &unary)
-      .def("binary", &binary)
+  tracer
+      .def("arithmetic", [](Tracer& t, const std::string& opcode,
+                            const Terms& terms) { return lang::arithmetic(opcode, t.operands(terms)); })
       .def("along", &along)
       .def("cast", &cast, nb::arg("value"), nb::arg("dtype"), nb::arg("mode") = nb::none(),
            nb::arg("saturate") = nb::none())
@@ -206,6 +172,7 @@ void bind_computations(nb::class_<Tracer>& tracer) {
            [](Tracer& t, const Axes& axes, DType dtype) { return t.k().iota(t.dims(axes).at(0), dtype, t.here()); })
       .def("where", [](Tracer& t, const Term& condition, const Term& a,
                        const Term& b) { return where(t.operand(condition), t.operand(a), t.operand(b)); })
+      .def("matmul", [](Tracer& t, const Term& a, const Term& b) { return matmul(t.operand(a), t.operand(b)); })
       .def("matmul_onto", [](Tracer& t, const Term& a, const Term& b,
                              const Term& addend) { return matmul(t.operand(a), t.operand(b), t.operand(addend)); })
       .def("concatenate",
@@ -258,6 +225,7 @@ void bind_control(nb::class_<Tracer>& tracer) {
 }  // namespace
 
 void bind_tracer(nb::module_& module) {
+  module.def("float_opcodes", &float_opcodes);
   nb::enum_<Combine>(module, "Combine")
       .value("replace", Combine::replace)
       .value("add", Combine::add)

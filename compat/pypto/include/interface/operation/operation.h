@@ -1,3 +1,0 @@
-#pragma once
-
-#include "tilefwk/tilefwk.h"
