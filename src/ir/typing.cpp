@@ -257,11 +257,11 @@ class Rules {
       error("{} and {} each need two axes or more; reshape a vector to one row or one column", shown(0), shown(1));
     if (a.dtype != b.dtype || a.dtype == boolean)
       error("{} and {} must be numbers of one type; convert with .to()", shown(0), shown(1));
-    const int64_t depth = a.shape.back();
-    if (depth != b.shape[b.rank() - 2])
+    const int64_t k = a.shape.back();
+    if (k != b.shape[b.rank() - 2])
       error("inner sizes differ: {} times {}; {}", shown(0), shown(1),
-            depth == b.shape.back() ? "did you mean to transpose() the second?"
-                                    : "the first must have as many columns as the second has rows");
+            k == b.shape.back() ? "did you mean to transpose() the second?"
+                                : "the first must have as many columns as the second has rows");
     Shape shape = broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2}, a, b);
     shape.insert(shape.end(), {a.shape[a.rank() - 2], b.shape.back()});
     Type product{accumulator_type(a.dtype), shape};

@@ -18,9 +18,20 @@ inline Value as_value(const Operand& operand) {
   return trace.wrap(trace.read(operand), Trace::here(operand));
 }
 
+inline int rank_of(const Value& tile) { return static_cast<int>(tile.shape().size()); }
+
 inline int axis_of(const Operand& tile, int axis) {
-  return resolve_axis(axis, static_cast<int>(as_value(tile).shape().size()), Trace::here(tile));
+  return resolve_axis(axis, rank_of(as_value(tile)), Trace::here(tile));
 }
+
+inline Dims dims_of(const Value& tile) {
+  Dims dims;
+  for (int axis = 0; axis < rank_of(tile); ++axis) dims.push_back(tile.dim(axis));
+  return dims;
+}
+
+/// A local tensor that holds just the extent of `tile`.
+TensorRef spill(const std::string& name, const Value& tile, Here here);
 
 /// promoted(), but two integers must meet in an integer.
 DType common_type(DType a, DType b, Here here);

@@ -1,7 +1,7 @@
 // Declarations, constants and control flow.
 #include <utility>
 
-#include "frontend/tracer/trace.h"
+#include "frontend/tracer/arguments.h"
 
 namespace kw {
 
@@ -83,11 +83,7 @@ void Builder::require(const Operand& condition, const std::string& message, cons
 }
 
 void Builder::print(const std::string& label, const Operand& tile, Here here) {
-  const Value shown = constant(tile);
-  Indices extents;
-  for (int axis = 0; axis < std::ssize(shown.shape()); ++axis) extents.emplace_back(shown.extent(axis, here));
-  const TensorRef memory = local("printed", shown.dtype(), extents, here);
-  memory.store(Indices(extents.size(), 0), shown, here);
+  const TensorRef memory = lang::spill("printed", constant(tile), here);
   trace_->builder(here).statement({.code = Opcode::print, .tensor = Trace::index_of(memory), .message = label});
 }
 

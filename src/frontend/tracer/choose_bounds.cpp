@@ -1,6 +1,7 @@
-#include "frontend/tracer/choose_bounds.h"
-
+// Settles Bounds::automatic, by whether an offset depends on loaded data.
 #include <utility>
+
+#include "frontend/tracer/trace.h"
 
 namespace kw::lang {
 namespace {

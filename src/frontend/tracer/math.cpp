@@ -58,10 +58,10 @@ Operand converted(const Operand& operand, DType dtype) {
 }
 
 Operand widened_to_sum(const Operand& tile, int axis) {
-  const DType dtype = Trace::dtype(tile), usual = ir::accumulator_type(dtype);
-  const bool could_wrap = usual == i32 && dtype != i32 &&
+  const DType dtype = Trace::dtype(tile), accumulator = ir::accumulator_type(dtype);
+  const bool could_wrap = accumulator == i32 && dtype != i32 &&
                           as_value(tile).shape()[axis_of(tile, axis)] > most_products_in_int32(dtype, boolean);
-  return converted(tile, could_wrap ? i64 : usual);
+  return converted(tile, could_wrap ? i64 : accumulator);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@ namespace kw {
 
 using lang::as_value;
 using lang::axis_of;
+using lang::dims_of;
 using lang::OnBehalfOf;
 using lang::Trace;
 
@@ -17,12 +18,6 @@ Value positions(Trace& trace, const Value& like, int axis, DType dtype) {
   Shape shape(like.shape().size(), 1);
   shape[axis] = like.shape()[axis];
   return trace.record({ir::Opcode::iota}, Here(), dtype, {shape[axis]}).reshape(shape).narrow(axis, like.extent(axis));
-}
-
-Dims dims_of(const Value& tile) {
-  Dims dims;
-  for (int axis = 0; axis < std::ssize(tile.shape()); ++axis) dims.push_back(tile.dim(axis));
-  return dims;
 }
 
 /// A tile in memory, and the places in it that `indices` name.
@@ -36,18 +31,10 @@ Indexed index_along(const OnBehalfOf& caller, const Value& tile, const Value& in
   if (indices.shape().size() != shape.size() || !is_integer(indices.dtype()))
     ir::fail_at(caller.place(), "the indices must be integers with the {} axes of the tile, but are {}", shape.size(),
                 ir::to_string({indices.dtype(), indices.shape()}));
-  Indices sizes;
   Indices offsets;
-  for (int other = 0; other < std::ssize(shape); ++other) {
-    sizes.emplace_back(tile.extent(other));
-    if (other == axis)
-      offsets.emplace_back(indices);
-    else
-      offsets.emplace_back(positions(caller.trace(), indices, other, i32));
-  }
-  const TensorRef memory = caller.trace().declare_tensor({"tile", tile.dtype(), ir::Role::local}, sizes, Here());
-  memory.store(Indices(shape.size(), 0), tile);
-  return {memory, offsets};
+  for (int other = 0; other < std::ssize(shape); ++other)
+    offsets.emplace_back(other == axis ? indices : positions(caller.trace(), indices, other, i32));
+  return {lang::spill("tile", tile, Here()), offsets};
 }
 
 /// Packs each value and its position into one integer, so that a sort of integers is a stable sort of values.

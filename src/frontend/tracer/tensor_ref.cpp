@@ -7,6 +7,15 @@ namespace kw {
 using ir::Opcode;
 using lang::Trace;
 
+TensorRef lang::spill(const std::string& name, const Value& tile, Here here) {
+  Indices sizes;
+  for (int axis = 0; axis < rank_of(tile); ++axis) sizes.emplace_back(tile.extent(axis, here));
+  TensorRef memory = Trace::of(std::array{Operand(tile, here)}, here)
+                         .declare_tensor({name, tile.dtype(), ir::Role::local}, sizes, here);
+  memory.store(Indices(sizes.size(), 0), tile, here);
+  return memory;
+}
+
 DType TensorRef::dtype() const { return trace_->kernel().tensors[index_].dtype; }
 
 Value TensorRef::size(int axis, Here here) const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/tracer/choose_bounds.h"
 #include "ir/typing.h"
 #include "ir/verify.h"
 

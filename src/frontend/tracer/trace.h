@@ -80,4 +80,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::optional<ir::Location> foreign_place_;
 };
 
+/// Makes each automatic load and slice exact or clipped.
+void choose_bounds(ir::Kernel& kernel);
+
 }  // namespace kw::lang

@@ -7,6 +7,7 @@
 namespace kw {
 
 using ir::Opcode;
+using lang::rank_of;
 using lang::resolve_axis;
 using lang::Trace;
 
@@ -19,8 +20,6 @@ Value apply(const Operand& tile, ir::Op op, const ir::Type& requested = {}) {
   op.operands.insert(op.operands.begin(), trace.read(tile));
   return trace.record(std::move(op), here, requested);
 }
-
-int rank_of(const Value& value) { return static_cast<int>(value.shape().size()); }
 
 }  // namespace
 
