@@ -1,7 +1,5 @@
 #include "call.h"
 
-#include "ir/ir.h"
-
 namespace npu::tile_fwk::detail {
 
 VariablePtr Call::any(const Tensor& tensor) {
@@ -20,16 +18,23 @@ VariablePtr Call::tile(const Tensor& tensor) {
   return variable;
 }
 
+VariablePtr Call::numbers(const Tensor& tensor) {
+  VariablePtr variable = tile(tensor);
+  require_type(variable->type.dtype != DT_BOOL, *variable, "numbers");
+  return variable;
+}
+
+VariablePtr Call::floats(const Tensor& tensor) {
+  VariablePtr variable = tile(tensor);
+  require_type(is_float(variable->type.dtype), *variable, "floats");
+  return variable;
+}
+
 void Call::require_tile_shape(const Shape& shape) const {
   require(!shape.empty() && shape.size() <= kw::kMaxRank && std::ranges::min(shape) > 0,
           "a shape needs 1 to {} positive extents, unlike {}", kw::kMaxRank, kw::to_string(shape));
   require(kw::checked_byte_count(kw::i8, shape).value_or(INT64_MAX) <= kw::ir::kMaxTileElements,
           "{} has more than 2^28 elements; cut it into tiles with View", kw::to_string(shape));
-}
-
-int Call::axis(int axis, int rank) const {
-  require(axis >= -rank && axis < rank, "there is no axis {} among {} axes", axis, rank);
-  return axis < 0 ? axis + rank : axis;
 }
 
 Nodes Call::scalars(const std::vector<SymbolicScalar>& values, int rank, std::string_view what) const {
@@ -54,10 +59,6 @@ Shape Call::broadcast(const Shape& a, const Shape& b) const {
 
 void Call::require_type(bool holds, const Variable& operand, std::string_view kinds) const {
   require(holds, "it needs {}, not {}", kinds, to_string(operand.type));
-}
-
-void Call::require_ordered(const Variable& operand) const {
-  require(operand.type.dtype != DT_UINT64, "DT_UINT64 is not supported here; cast it to DT_INT64");
 }
 
 VariablePtr Call::result(Type type) {

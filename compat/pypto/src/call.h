@@ -19,8 +19,10 @@ class Call {
   /// An operand of any shape, or of a static one.
   VariablePtr any(const Tensor& tensor);
   VariablePtr tile(const Tensor& tensor);
-  /// Resolves an axis that may count from the end.
-  int axis(int axis, int rank) const;
+  /// A static one whose elements are of that kind.
+  VariablePtr numbers(const Tensor& tensor);
+  VariablePtr floats(const Tensor& tensor);
+  int axis(int axis, int rank) const { return resolve_axis(name, axis, rank, place); }
   /// One scalar for each of `rank` axes.
   Nodes scalars(const std::vector<SymbolicScalar>& values, int rank, std::string_view what) const;
   /// The same, or none.
@@ -29,8 +31,6 @@ class Call {
   void require_tile_shape(const Shape& shape) const;
   /// `holds` says whether the operand's type is one of `kinds`.
   void require_type(bool holds, const Variable& operand, std::string_view kinds) const;
-  /// Numbers that a signed type can hold, and so compare.
-  void require_ordered(const Variable& operand) const;
 
   /// A result that a step will define.
   VariablePtr result(Type type);

@@ -8,8 +8,6 @@ namespace npu::tile_fwk {
 
 using namespace detail;
 
-SymbolicScalar IsLoopBegin(const SymbolicScalar& index, const SymbolicScalar& begin) { return index == begin; }
-
 SymbolicScalar IsLoopEnd(const SymbolicScalar& index, const SymbolicScalar& end, Place place) {
   const std::vector<OpenLoop>& loops = recording(place).loops;
   if (loops.empty()) fail_at(place, "IsLoopEnd must stand inside a LOOP");
@@ -20,34 +18,31 @@ SymbolicScalar IsLoopEnd(const SymbolicScalar& index, const SymbolicScalar& end,
 namespace detail {
 namespace {
 
-void abandon(Place place) {
-  Recording* trace = current_recording();
-  if (trace != nullptr && !trace->abandoned) trace->abandoned = place;
+/// A scalar that has no value as its arm ends is unassigned on that path.
+void drop_if_ended(NodePtr& node) {
+  if (!has_value(node)) node = nullptr;
 }
 
-/// The value of a scalar as an arm ends, if it has one.
-NodePtr value_leaving_arm(const NodePtr& node) { return has_value(node) ? node : nullptr; }
-
-void end_first_arm(Recording& trace) {
-  OpenScope& branch = trace.scopes.back();
-  for (auto& [scalar, before, after_first_arm] : branch.scalar_changes)
-    after_first_arm = value_leaving_arm(std::exchange(Access::raw_node(*scalar), before));
-  begin_second_arm(branch);
+void end_first_arm(OpenScope& branch) {
+  for (const auto& entry : branch.scalars.entries) drop_if_ended(*entry.variable);
+  branch.scalars.switch_arm();
+  branch.tensors.switch_arm();
   branch.first_arm = std::exchange(branch.steps, {});
   const ScopePtr first = std::exchange(branch.scope, std::make_shared<Scope>(*branch.scope));
   first->open = false;
 }
 
 void end_second_arm(Recording& trace, Place place) {
-  for (const OpenScope::ScalarChange& change : trace.scopes.back().scalar_changes)
-    Access::raw_node(*change.scalar) = value_leaving_arm(Access::raw_node(*change.scalar));
+  for (auto& [scalar, before, after_first_arm] : trace.scopes.back().scalars.entries) {
+    drop_if_ended(*scalar);
+    if (after_first_arm == before) drop_if_ended(after_first_arm);
+  }
   OpenScope branch = trace.close();
   merge_arms(branch);
-  for (const auto& [scalar, before, after_first_arm] : branch.scalar_changes) {
-    const NodePtr first = after_first_arm.value_or(value_leaving_arm(before));
-    const NodePtr second = Access::raw_node(*scalar);
+  for (const auto& entry : branch.scalars.entries) {
+    const NodePtr first = entry.other, second = *entry.variable;
     if (first == second) continue;
-    const NodePtr merged = Access::raw_node(*scalar) = new_leaf(place);
+    const NodePtr merged = *entry.variable = new_leaf(place);
     trace.record(place, [merged](Emitter& e) { e.declare_merged(merged); });
     branch.first_arm.push_back({place, [merged, first](Emitter& e) { e.set_merged(merged, first); }});
     branch.steps.push_back({place, [merged, second](Emitter& e) { e.set_merged(merged, second); }});
@@ -58,6 +53,11 @@ void end_second_arm(Recording& trace, Place place) {
 }
 
 }  // namespace
+
+Statement::~Statement() {
+  Recording* trace = current_recording();
+  if (open_ && trace != nullptr && !trace->abandoned) trace->abandoned = place_;
+}
 
 LoopStatement::LoopStatement(Place place, const std::string& /*name*/, FunctionType /*type*/, const LoopRange& range,
                              const std::set<int>& /*unroll_list*/, bool /*submit_before_loop*/, bool /*parallel*/)
@@ -74,14 +74,11 @@ LoopStatement::LoopStatement(Place place, const std::string& /*name*/, FunctionT
   trace.loops.push_back(std::move(loop));
 }
 
-LoopStatement::~LoopStatement() {
-  if (open_) abandon(place_);
-}
-
 void LoopStatement::advance() {
   Recording& trace = recording(place_);
   const OpenLoop loop = trace.loops.back();
   trace.loops.pop_back();
+  trace.continued = {};  // it belonged to this LOOP
   if (loop.has_unrolled_body && !loop.has_body_for_one)
     fail_at(place_, "this LOOP has UNROLL blocks, so it needs one for 1");
   if (!loop.is_inlined) {
@@ -109,14 +106,18 @@ IfStatement::IfStatement(Place place, const SymbolicScalar& condition)
   trace.scopes.back().condition = node;
 }
 
-IfStatement::~IfStatement() {
-  if (open_) abandon(place_);
-}
-
 void IfStatement::advance() {
-  if (!is_constant_ && std::exchange(in_first_arm_, false)) return end_first_arm(recording(place_));
+  if (Recording* trace = current_recording(); trace != nullptr && trace->continued.second == trace->clock)
+    fail_at(Place({}, place_.file, trace->continued.first),
+            "`continue` cannot leave an IF, nor be the last thing that it does; put the rest of the body under ELSE, "
+            "or under a plain `if`");
+  if (!is_constant_ && std::exchange(in_first_arm_, false)) return end_first_arm(recording(place_).scopes.back());
   if (!is_constant_) end_second_arm(recording(place_), place_);
   open_ = false;
+}
+
+void note_continue(int line) {
+  if (Recording* trace = current_recording()) trace->continued = {line, trace->clock};
 }
 
 bool is_recorded_unroll(int factor, Place place) {

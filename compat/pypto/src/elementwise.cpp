@@ -1,6 +1,5 @@
 // Arithmetic, casts and selection, element by element.
 #include "call.h"
-#include "numeric/dtype.h"
 #include "numeric/rounding.h"
 
 namespace npu::tile_fwk {
@@ -14,40 +13,27 @@ constexpr int64_t kBitsInByte = 8;
 
 using Binary = std::function<Value(const Value&, const Value&)>;
 
-/// `combine` sees the numbers, so for an unsigned type it works in a wider one.
 Value combined(Emitter& e, const char* name, const Term& a, const Term& b, DataType dtype, const Binary& combine) {
   const Value x = a.get(e, dtype);
   const Value y = b.get(e, dtype);
   require_same_valid_shape(e.k, name, x, y);
-  return combine(as_number(x, dtype), as_number(y, dtype));
+  return combine(x, y);
 }
 
-Tensor arithmetic(const char* name, const Tensor& left, const Operand& right, bool needs_order, Place place,
-                  const Binary& combine) {
+Tensor arithmetic(const char* name, const Tensor& left, const Operand& right, Place place, const Binary& combine) {
   Call call(name, place);
   const Term a(call, left);
   const Term b(call, right);
   const DataType dtype = common_type(call, a, b);
   call.require_type(dtype != DT_BOOL, *a.variable(), "numbers");
-  if (needs_order) call.require_ordered(*a.variable());
   return call.compute({dtype, call.broadcast(a.shape(), b.shape())},
-                      [=](Emitter& e) { return combined(e, name, a, b, dtype, combine).to(storage_of(dtype)); });
+                      [=](Emitter& e) { return combined(e, name, a, b, dtype, combine); });
 }
 
 Tensor on_floats(const char* name, const Tensor& tensor, Place place, Value (*function)(const kw::Operand&)) {
   Call call(name, place);
-  const VariablePtr x = call.tile(tensor);
-  call.require_type(is_float(x->type.dtype), *x, "floats");
+  const VariablePtr x = call.floats(tensor);
   return call.compute(x->type, [=](Emitter& e) { return function(e.tile(*x)); });
-}
-
-Value to_integer(const Value& x, DataType to, kw::Round mode, bool saturates) {
-  const kw::DType storage = storage_of(to);
-  const auto saturation = saturates ? kw::Saturation::on : kw::Saturation::off;
-  if (!is_unsigned(to)) return x.to(storage, mode, saturation);
-  const Value wide = x.to(kw::i64, mode, saturation);
-  const int64_t greatest = to == DT_UINT64 ? INT64_MAX : 2 * greatest_integer(storage) + 1;
-  return (saturates ? minimum(maximum(wide, 0), greatest) : wide).to(storage);
 }
 
 Value converted(const Value& x, DataType to, CastMode mode, SaturationMode saturation) {
@@ -57,24 +43,22 @@ Value converted(const Value& x, DataType to, CastMode mode, SaturationMode satur
   const kw::DType from = x.dtype();
   const kw::DType storage = storage_of(to);
   // Overflow without saturation is unspecified, and saturating is the quicker.
-  if (is_integer(to) && is_float(from)) return to_integer(x, to, mode == CAST_NONE ? kw::Round::trunc : round, true);
-  if (is_integer(to)) return to_integer(x, to, kw::Round::none, saturation == SaturationMode::ON);
+  if (is_integer(to) && is_float(from))
+    return x.to(storage, mode == CAST_NONE ? kw::Round::trunc : round, kw::Saturation::on);
+  if (is_integer(to))
+    return x.to(storage, kw::Round::none, saturation == SaturationMode::ON ? kw::Saturation::on : kw::Saturation::off);
   if (mode <= CAST_RINT) return x.to(storage);
   if (from == storage && is_float(to)) return x.to(kw::f32).to(kw::f32, round, kw::Saturation::off).to(storage);
   return objection_to(round, from, storage) ? x.to(storage) : x.to(storage, round, kw::Saturation::off);
 }
 
-kw::DType integer_like(kw::DType dtype) {
-  return size_of(dtype) == 1 ? kw::i8 : size_of(dtype) == 2 ? kw::i16 : size_of(dtype) == 4 ? kw::i32 : kw::i64;
-}
-
 /// Cuts each integer into `count` fields of `bits`, the lowest first, along the last axis. The bits above each remain.
-Value split_fields(kw::Builder& k, const Value& words, int64_t count, int64_t bits) {
-  Shape shape = words.shape();
+Value split_fields(kw::Builder& k, const Value& packed, int64_t count, int64_t bits) {
+  Shape shape = packed.shape();
   const auto last = static_cast<int>(shape.size()) - 1;
   shape.back() *= count;
-  const Value fields = with_axis(padded(k, words, last), last + 1) >> k.iota(count, words.dtype()) * bits;
-  return fields.reshape(shape).narrow(last, words.extent(last) * count);
+  const Value fields = with_axis(padded(k, packed, last), last + 1) >> k.iota(count, packed.dtype()) * bits;
+  return fields.reshape(shape).narrow(last, packed.extent(last) * count);
 }
 
 /// The reverse, into int64 or int32. Every field of the last axis must be valid.
@@ -87,37 +71,22 @@ Value join_fields(kw::Builder& k, const Value& fields, int64_t count, int64_t bi
   return without_axis(sum(placed, -1), static_cast<int>(shape.size()) - 1);
 }
 
-Value compared(OpType comparison, const Value& a, const Value& b) {
-  switch (comparison) {
-    case OpType::EQ: return a == b;
-    case OpType::NE: return a != b;
-    case OpType::LT: return a < b;
-    case OpType::LE: return a <= b;
-    case OpType::GT: return a > b;
-    default: return a >= b;
-  }
-}
-
 }  // namespace
 
-Tensor Add(const Tensor& a, const Operand& b, Place place) {
-  return arithmetic("Add", a, b, false, place, std::plus<>());
-}
-Tensor Sub(const Tensor& a, const Operand& b, Place place) {
-  return arithmetic("Sub", a, b, false, place, std::minus<>());
-}
+Tensor Add(const Tensor& a, const Operand& b, Place place) { return arithmetic("Add", a, b, place, std::plus<>()); }
+Tensor Sub(const Tensor& a, const Operand& b, Place place) { return arithmetic("Sub", a, b, place, std::minus<>()); }
 Tensor Mul(const Tensor& a, const Operand& b, Place place) {
-  return arithmetic("Mul", a, b, false, place, std::multiplies<>());
+  return arithmetic("Mul", a, b, place, std::multiplies<>());
 }
 Tensor Maximum(const Tensor& a, const Operand& b, Place place) {
-  return arithmetic("Maximum", a, b, true, place, kw::maximum);
+  return arithmetic("Maximum", a, b, place, kw::maximum);
 }
 Tensor Minimum(const Tensor& a, const Operand& b, Place place) {
-  return arithmetic("Minimum", a, b, true, place, kw::minimum);
+  return arithmetic("Minimum", a, b, place, kw::minimum);
 }
 
 Tensor Div(const Tensor& a, const Operand& b, PrecisionType /*precision*/, Place place) {
-  return arithmetic("Div", a, b, true, place, [](const Value& x, const Value& y) {
+  return arithmetic("Div", a, b, place, [](const Value& x, const Value& y) {
     return is_float(x.dtype()) ? x / y : x / y + rounds_away_from_zero(x, y);
   });
 }
@@ -132,10 +101,8 @@ Tensor Reciprocal(const Tensor& tensor, Place place) {
 
 Tensor Abs(const Tensor& tensor, Place place) {
   Call call("Abs", place);
-  const VariablePtr x = call.tile(tensor);
-  call.require_type(x->type.dtype != DT_BOOL, *x, "numbers");
-  return call.compute(x->type,
-                      [=](Emitter& e) { return is_unsigned(x->type.dtype) ? e.tile(*x) : kw::abs(e.tile(*x)); });
+  const VariablePtr x = call.numbers(tensor);
+  return call.compute(x->type, [=](Emitter& e) { return kw::abs(e.tile(*x)); });
 }
 
 Tensor Cast(const Tensor& tensor, DataType dtype, CastMode mode, SaturationMode saturation, Place place) {
@@ -145,12 +112,8 @@ Tensor Cast(const Tensor& tensor, DataType dtype, CastMode mode, SaturationMode 
   if (dtype == from && mode <= CAST_RINT) return wrap(duplicate(x, Variable::Link::value, place));
   require_supported(dtype, place);
   call.require(mode <= CAST_ODD, "there is no mode {}", static_cast<int>(mode));
-  if (is_float(dtype) || saturation == SaturationMode::ON) call.require_ordered(*x);
-  call.require(dtype != DT_UINT64 || !is_float(from), "{} to DT_UINT64 is not supported; cast to DT_INT64",
-               name_of(from));
-  Tensor result = call.compute({dtype, x->type.shape, x->type.format}, [=](Emitter& e) {
-    return converted(as_number(e.tile(*x), from), dtype, mode, saturation);
-  });
+  Tensor result = call.compute({dtype, x->type.shape, x->type.format},
+                               [=](Emitter& e) { return converted(e.tile(*x), dtype, mode, saturation); });
   if (is_float(from) && dtype == DT_FP32 && from != dtype) {
     Access::object(result)->variable->widened_from = x.get();
     Access::object(result)->variable->widened_at = recording(place).clock;
@@ -171,26 +134,26 @@ Tensor View(const Tensor& source, DataType dtype, Place place) {
   return call.rearrange({dtype, shape}, [=](Emitter& e) {
     const Value tile = e.tile(*x);
     const int last = x->type.rank() - 1;
-    Value bits = tile.dtype() == kw::boolean ? tile.to(kw::i8) : tile.bitcast(integer_like(tile.dtype()));
+    Value bits = tile.dtype() == kw::boolean ? tile.to(kw::i8) : tile.bitcast(kw::integer_type(bits_of(tile.dtype())));
     if (from > to) bits = split_fields(e.k, bits, from / to, kBitsInByte * to);
     if (from < to)
       bits = join_fields(e.k, padded(e.k, bits, last), to / from, kBitsInByte * from)
                  .narrow(last, tile.extent(last) * from / to);
     return dtype == DT_BOOL ? bits.to(kw::i8).to(kw::boolean)
-                            : bits.to(integer_like(storage_of(dtype))).bitcast(storage_of(dtype));
+                            : bits.to(kw::integer_type(bits_of(storage_of(dtype)))).bitcast(storage_of(dtype));
   });
 }
 
 Tensor Compare(const Operand& a, const Operand& b, OpType comparison, OutType out, Place place) {
+  static const std::array<Binary, 6> comparisons{std::equal_to(),   std::not_equal_to(), std::less(),
+                                                 std::less_equal(), std::greater(),      std::greater_equal()};
   Call call("Compare", place);
   const Term left(call, a);
   const Term right(call, b);
-  const VariablePtr& tensor = left.variable() != nullptr ? left.variable() : right.variable();
-  call.require(tensor != nullptr, "one operand must be a tensor");
-  if (comparison > OpType::NE) call.require_ordered(*tensor);
+  call.require(left.variable() != nullptr || right.variable() != nullptr, "one operand must be a tensor");
   const DataType dtype = common_type(call, left, right);
   const auto truths = [=](Emitter& e) {
-    return combined(e, "Compare", left, right, dtype, std::bind_front(compared, comparison));
+    return combined(e, "Compare", left, right, dtype, comparisons.at(static_cast<size_t>(comparison)));
   };
   Shape shape = call.broadcast(left.shape(), right.shape());
   if (out == OutType::BOOL) return call.compute({DT_BOOL, shape}, truths);
@@ -199,7 +162,7 @@ Tensor Compare(const Operand& a, const Operand& b, OpType comparison, OutType ou
   shape.back() /= kBitsInByte;
   return call.compute({DT_UINT8, shape}, [=, last = static_cast<int>(shape.size()) - 1](Emitter& e) {
     const Value all = truths(e);
-    const Value bytes = join_fields(e.k, padded(e.k, all, last), kBitsInByte, 1).to(kw::i8);
+    const Value bytes = join_fields(e.k, padded(e.k, all, last), kBitsInByte, 1).to(kw::u8);
     return bytes.narrow(last, (all.extent(last) + (kBitsInByte - 1)) / kBitsInByte);
   });
 }

@@ -2,13 +2,13 @@
 
 #include <cctype>
 
-#include "numeric/dtype.h"
 #include "tiles.h"
 
 namespace npu::tile_fwk::detail {
 namespace {
 
 using kw::Value;
+using kw::ir::Opcode;
 using Link = Variable::Link;
 
 /// A large tensor is copied in tiles of this shape, since it may be larger than any tile.
@@ -20,15 +20,12 @@ std::string as_name(std::string label) {
   return label.empty() || std::isdigit(static_cast<unsigned char>(label[0])) != 0 ? "_" + label : label;
 }
 
-bool is_copied_in_pieces(const Type& type) {
+bool is_copied_in_tiles(const Type& type) {
   return type.is_dynamic() || kw::element_count(type.shape) > kLargestWholeCopy;
 }
 
 std::vector<Value> sizes_of(const kw::TensorRef& memory, int rank) {
-  std::vector<Value> sizes;
-  sizes.reserve(rank);
-  for (int axis = 0; axis < rank; ++axis) sizes.push_back(memory.size(axis));
-  return sizes;
+  return tabulate<Value>(rank, [&](int axis) { return memory.size(axis); });
 }
 
 }  // namespace
@@ -80,31 +77,16 @@ Value Emitter::scalar(const NodePtr& node) {
 }
 
 kw::Indices Emitter::scalars(const Nodes& nodes) {
-  kw::Indices values;
-  for (const NodePtr& node : nodes) values.emplace_back(scalar(node));
-  return values;
+  return tabulate<kw::Operand>(nodes.size(), [&](int i) { return scalar(nodes[i]); });
 }
 
 Value Emitter::compute(const Node& node) {
   const Value a = scalar(node.operands.at(0));
   const Value b = scalar(node.operands.at(1));
-  switch (node.code) {
-    case Operator::add: return a + b;
-    case Operator::subtract: return a - b;
-    case Operator::multiply: return a * b;
-    case Operator::divide: return a / b + rounds_away_from_zero(a, b);
-    case Operator::remainder: return a % b - rounds_away_from_zero(a, b) * b;
-    case Operator::equal: return (a == b).to(kw::i64);
-    case Operator::not_equal: return (a != b).to(kw::i64);
-    case Operator::less: return (a < b).to(kw::i64);
-    case Operator::at_most: return (a <= b).to(kw::i64);
-    case Operator::greater: return (a > b).to(kw::i64);
-    case Operator::at_least: return (a >= b).to(kw::i64);
-    case Operator::both: return (a != 0 && b != 0).to(kw::i64);
-    case Operator::either: return (a != 0 || b != 0).to(kw::i64);
-    case Operator::minimum: return minimum(a, b);
-    default: return maximum(a, b);
-  }
+  if (node.code == Opcode::div) return a / b + rounds_away_from_zero(a, b);
+  if (node.code == Opcode::mod) return a % b - rounds_away_from_zero(a, b) * b;
+  const bool is_logical = node.code == Opcode::bit_and || node.code == Opcode::bit_or;
+  return kw::lang::arithmetic(name_of(node.code), {is_logical ? a != 0 : a, is_logical ? b != 0 : b}).to(kw::i64);
 }
 
 void Emitter::declare_merged(const NodePtr& leaf) {
@@ -119,7 +101,7 @@ void Emitter::set_merged(const NodePtr& leaf, const NodePtr& value) {
   is_assigned_.at(leaf.get()) = is_merged_too ? is_assigned_.at(value.get()) : k.constant(true);
 }
 
-const Emitter::Held& Emitter::held(const Variable& variable) {
+Emitter::Held& Emitter::held(const Variable& variable) {
   const auto found = held_.find(&variable);
   if (found == held_.end())
     fail_at(place_, "the Tensor from line {} has no size: -1 is for parameters, and a local needs a SymbolicScalar",
@@ -129,9 +111,7 @@ const Emitter::Held& Emitter::held(const Variable& variable) {
 
 Value Emitter::load(const Held& held, const Shape& shape) {
   if (held.tile) return *held.tile;
-  kw::Dims dims;
-  for (size_t axis = 0; axis < shape.size(); ++axis) dims.push_back(upto(shape[axis], held.valid[axis]));
-  return held.memory.value().load(origin(shape.size()), dims, kw::Bounds::exact);
+  return held.memory.value().load(origin(shape.size()), dims_of(shape, held.valid), kw::Bounds::exact);
 }
 
 Value Emitter::tile(const Variable& variable) {
@@ -148,12 +128,8 @@ const kw::TensorRef* Emitter::memory(const Variable& variable) {
 }
 
 kw::TensorRef Emitter::in_memory(const Variable& variable) {
-  if (const kw::TensorRef* own = memory(variable)) return *own;
-  const Value contents = tile(variable);
-  const std::vector<Value> extents = extents_of(contents);
-  kw::TensorRef local = k.local(unique_name(variable), contents.dtype(), {extents.begin(), extents.end()});
-  local.store(origin(extents.size()), contents);
-  return local;
+  const kw::TensorRef* own = memory(variable);
+  return own != nullptr ? *own : kw::lang::spill(unique_name(variable), tile(variable), kw::Here());
 }
 
 Value Emitter::valid(const Variable& variable, int axis) {
@@ -230,7 +206,7 @@ void Emitter::define_from_source(const Variable& variable, int64_t now, const st
       variable.link == Link::value ? source.owner().last_write : source.owner().last_assignment;
   if (variable.is_alias() || (variable.last_write == 0 && (source_changes <= now || variable.link == Link::handle))) {
     held_.emplace(&variable, view);
-  } else if (variable.in_memory || is_copied_in_pieces(variable.type)) {
+  } else if (variable.in_memory || is_copied_in_tiles(variable.type)) {
     const std::vector<Value> sizes = sizes_of(shown, rank);
     copy(view, allocate(variable, {sizes.begin(), sizes.end()}));
   } else {
@@ -239,9 +215,8 @@ void Emitter::define_from_source(const Variable& variable, int64_t now, const st
 }
 
 void Emitter::assign(const Variable& target, const Variable& source) {
-  held(target);
-  Held& to = held_.at(&target);
-  if (to.memory && memory(source) != nullptr && is_copied_in_pieces(source.type)) return copy(held(source), to);
+  Held& to = held(target);
+  if (to.memory && memory(source) != nullptr && is_copied_in_tiles(source.type)) return copy(held(source), to);
   if (to.memory) return store(tile(source), to);
   to.tile.value() = tile(source);
   if (to.is_written) *to.is_written = true;

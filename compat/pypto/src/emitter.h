@@ -39,7 +39,7 @@ class Emitter {
   kw::Builder k;
 
  private:
-  /// Each kw::Value in it is a variable of the Builder, so loops and branches carry it.
+  /// Each kw::Value in it is a variable of the tracker, so loops and branches carry it.
   struct Held {
     std::optional<kw::Value> tile{};
     std::optional<kw::Value> is_written{};  ///< Of a tile that was declared without contents.
@@ -47,7 +47,7 @@ class Emitter {
     std::vector<kw::Value> valid{};  ///< Of memory.
   };
 
-  const Held& held(const Variable& variable);
+  Held& held(const Variable& variable);
   Held& allocate(const Variable& variable, const kw::Indices& sizes);
   kw::Value load(const Held& held, const Shape& shape);
   void copy(const Held& from, Held& to);

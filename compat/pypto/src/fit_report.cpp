@@ -1,6 +1,5 @@
 // Compares tile hints with a chip's buffers. A hint is cut to the size of its tensor, so the need is the least it can
 // be.
-#include "function.h"
 #include "kernwright/pypto.h"
 #include "types.h"
 
@@ -47,7 +46,7 @@ void add_rows(const HintedOperation& op, const Target& chip, std::vector<Fit>& r
 FitReport fit_report(const std::string& chip, const npu::tile_fwk::Function* function) {
   const Target target = find_target(chip);
   FitReport report{target.name, {}};
-  for (const HintedOperation& op : or_last(function).hinted_operations()) add_rows(op, target, report.rows);
+  for (const HintedOperation& op : or_last(function).hinted) add_rows(op, target, report.rows);
   return report;
 }
 

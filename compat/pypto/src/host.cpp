@@ -1,8 +1,6 @@
-#include <atomic>
 #include <utility>
 
 #include "compiler/context.h"
-#include "function.h"
 #include "kernwright/pypto.h"
 #include "numeric/fractal_nz.h"
 #include "numeric/number.h"
@@ -79,61 +77,20 @@ const Function& detail::or_last(const Function* function) {
   return *function;
 }
 
-Function::Function(const Recording& recording, Place place, kw::Kernel kernel)
-    : name_(recording.name),
-      place_(place),
-      kernel_(std::move(kernel)),
-      slots_(recording.slots),
-      optional_slots_(recording.optional_slots),
-      hinted_(recording.hinted) {
-  static std::atomic<int64_t> traced = 0;
-  key_ = fmt::format("pypto {}", ++traced);
-  for (const Parameter& parameter : recording.parameters) parameters_.push_back(parameter.variable->type);
-}
+namespace {
 
-kw::Program Function::program(const kw::Options& options) {
+kw::Program program_of(const Function& function, const kw::Options& options) {
   bool is_new = false;
-  kw::Program program = kw::shared_program(key_, options, [&] {
+  kw::Program program = kw::shared_program(function.key, options, [&] {
     is_new = true;
-    return kernel_;
+    return function.kernel.value();
   });
   if (is_new)
     for (const std::string& remark : program.remarks()) std::cerr << "kernwright: remark: " << remark << '\n';
   return program;
 }
 
-void Function::run(const std::vector<RawTensorDataPtr>& buffers, const kw::Options& options) {
-  if (buffers.size() != slots_.size() && buffers.size() != slots_.size() - optional_slots_)
-    fail_at(place_, "{} takes {} buffers, inputs and outputs together, but is given {}", name_, slots_.size(),
-            buffers.size());
-  std::vector<RawTensorData*> bound;
-  std::vector<kw::Tensor> tensors;
-  for (size_t slot = 0; slot < buffers.size(); ++slot) {
-    if (buffers[slot] == nullptr) fail_at(place_, "{}: buffer {} is null", name_, slot);
-    RawTensorData& buffer = *buffers[slot];
-    const Type& wanted = parameters_[slots_[slot]];
-    const Type given{buffer.GetDataType(), buffer.GetShape(), wanted.format};
-    const bool is_first = slots_[slot] == bound.size();
-    const size_t bytes = is_first ? stored_count(given, place_) * bytes_of(given.dtype) : bound[slots_[slot]]->size();
-    if (given.dtype != wanted.dtype || buffer.size() != bytes)
-      fail_at(place_, "{}: buffer {} must be {}{}, but is {} in {} bytes", name_, slot, to_string(wanted),
-              wanted.format == TileOpFormat::TILEOP_NZ ? " in NZ" : "", to_string(given), buffer.size());
-    if (!is_first && bound[slots_[slot]] != &buffer &&
-        is_read_only(kw::KernelAccess::ir(kernel_).tensors[slots_[slot]].role))
-      fail_at(place_, "{}: buffer {} is for an input that is listed twice, so it must be the same buffer", name_, slot);
-    if (!is_first) continue;
-    bound.push_back(&buffer);
-    void* data = buffer.data();
-    tensors.push_back(wanted.format == TileOpFormat::TILEOP_NZ
-                          ? kw::Tensor::view_nz(data, storage_of(given.dtype), given.shape)
-                          : kw::Tensor::view(data, storage_of(given.dtype), given.shape));
-  }
-  program(options).launch(std::vector<kw::Argument>(tensors.begin(), tensors.end()), options.stream);
-  // An output that shares an input's buffer may have been given one of its own.
-  for (size_t slot = 0; slot < buffers.size(); ++slot)
-    if (const RawTensorData* shared = bound[slots_[slot]]; shared != buffers[slot].get())
-      std::copy_n(shared->data(), shared->size(), buffers[slot]->data());
-}
+}  // namespace
 
 void DevFuncRunner::Run(Function* function, const std::vector<RawTensorDataPtr>& inputs,
                         const std::vector<RawTensorDataPtr>& outputs, const kw::Options& options) {
@@ -141,7 +98,37 @@ void DevFuncRunner::Run(Function* function, const std::vector<RawTensorDataPtr>&
     kw::fail("DevFuncRunner::Run: the function is null; call the operator before GetLastFunction");
   std::vector<RawTensorDataPtr> buffers = inputs;
   buffers.insert(buffers.end(), outputs.begin(), outputs.end());
-  function->run(buffers, options);
+  const auto& [name, place, parameters, slots, optional_slots, hinted, kernel, key] = *function;
+  if (buffers.size() != slots.size() && buffers.size() != slots.size() - optional_slots)
+    fail_at(place, "{} takes {} buffers, inputs and outputs together, but is given {}", name, slots.size(),
+            buffers.size());
+  std::vector<RawTensorData*> bound;
+  std::vector<kw::Tensor> tensors;
+  for (size_t slot = 0; slot < buffers.size(); ++slot) {
+    if (buffers[slot] == nullptr) fail_at(place, "{}: buffer {} is null", name, slot);
+    RawTensorData& buffer = *buffers[slot];
+    const Type& wanted = parameters[slots[slot]].variable->type;
+    const Type given{buffer.GetDataType(), buffer.GetShape(), wanted.format};
+    const bool is_first = slots[slot] == bound.size();
+    const size_t bytes = is_first ? stored_count(given, place) * bytes_of(given.dtype) : bound[slots[slot]]->size();
+    if (given.dtype != wanted.dtype || buffer.size() != bytes)
+      fail_at(place, "{}: buffer {} must be {}{}, but is {} in {} bytes", name, slot, to_string(wanted),
+              wanted.format == TileOpFormat::TILEOP_NZ ? " in NZ" : "", to_string(given), buffer.size());
+    if (!is_first && bound[slots[slot]] != &buffer &&
+        is_read_only(kw::KernelAccess::ir(kernel.value()).tensors[slots[slot]].role))
+      fail_at(place, "{}: buffer {} is for an input that is listed twice, so it must be the same buffer", name, slot);
+    if (!is_first) continue;
+    bound.push_back(&buffer);
+    void* data = buffer.data();
+    tensors.push_back(wanted.format == TileOpFormat::TILEOP_NZ
+                          ? kw::Tensor::view_nz(data, storage_of(given.dtype), given.shape)
+                          : kw::Tensor::view(data, storage_of(given.dtype), given.shape));
+  }
+  program_of(*function, options).launch(std::vector<kw::Argument>(tensors.begin(), tensors.end()), options.stream);
+  // An output that shares an input's buffer may have been given one of its own.
+  for (size_t slot = 0; slot < buffers.size(); ++slot)
+    if (const RawTensorData* shared = bound[slots[slot]]; shared != buffers[slot].get())
+      std::copy_n(shared->data(), shared->size(), buffers[slot]->data());
 }
 
 void DevFuncRunner::Run(Function* function) {
@@ -151,5 +138,5 @@ void DevFuncRunner::Run(Function* function) {
 }  // namespace npu::tile_fwk
 
 kw::Kernel kw::pypto::kernel(const npu::tile_fwk::Function* function) {
-  return npu::tile_fwk::detail::or_last(function).kernel();
+  return npu::tile_fwk::detail::or_last(function).kernel.value();
 }

@@ -1,6 +1,5 @@
 // Reads and writes at places that tensors give.
 #include "call.h"
-#include "numeric/dtype.h"
 
 namespace npu::tile_fwk {
 
@@ -18,8 +17,6 @@ VariablePtr index_operand(Call& call, const Tensor& tensor) {
   return indices;
 }
 
-Value indices_of(Emitter& e, const Variable& indices) { return as_number(e.tile(indices), indices.type.dtype); }
-
 /// The valid part of the axes of a tensor from `first` on, which must be static.
 kw::Dims trailing_dims(Emitter& e, const Variable& tensor, int first) {
   kw::Dims dims;
@@ -29,7 +26,7 @@ kw::Dims trailing_dims(Emitter& e, const Variable& tensor, int first) {
 }
 
 Value with_trailing_axes(Value tile, int64_t count) {
-  for (; count > 0; --count) tile = with_axis(tile, static_cast<int>(tile.shape().size()));
+  for (; count > 0; --count) tile = with_axis(tile, rank_of(tile));
   return tile;
 }
 
@@ -45,7 +42,7 @@ Tensor select(const char* name, const Tensor& tensor, const Tensor& index_tensor
     for (int before = 0; before < axis; ++before)
       offsets[before] = with_trailing_axes(e.k.iota(upto(shape[before], e.valid(*x, before))),
                                            axis - before - 1 + indices->type.rank());
-    offsets[axis] = indices_of(e, *indices);
+    offsets[axis] = e.tile(*indices);
     return e.in_memory(*x).gather(offsets, trailing_dims(e, *x, axis + 1));
   });
 }
@@ -77,7 +74,7 @@ enum class CacheMode : uint8_t { by_head, paged, blocked };
 void write_cache(Emitter& e, const Variable& cache, const Variable& index, const Variable& source, CacheMode mode,
                  int64_t chunk_size) {
   const kw::TensorRef memory = *e.memory(cache);
-  const Value slots = indices_of(e, index).to(kw::i64);
+  const Value slots = e.tile(index).to(kw::i64);
   if (cache.type.rank() == 2) {
     const Value rows = rows_for(e, slots, source);
     if (mode != CacheMode::blocked) return memory.scatter({slots, 0}, rows);
@@ -104,7 +101,7 @@ SymbolicScalar GetTensorData(const Tensor& tensor, const std::vector<SymbolicSca
     const Value stored = memory != nullptr
                              ? memory->load(offsets, {}, kw::Bounds::exact)
                              : e.tile(*x).slice(offsets, kw::Dims(at.size(), 1), kw::Bounds::exact).item();
-    e.bind(element, as_number(stored, x->type.dtype).to(kw::i64));
+    e.bind(element, stored.to(kw::i64));
   });
   return Access::scalar(element);
 }
@@ -139,8 +136,8 @@ Tensor detail::gather_pages(const char* name, const Tensor& source, const Tensor
                     "a block table of integers, [1, m]");
   call.require(block_size > 0, "the block size must be positive, not {}", block_size);
   return call.rearrange({cache->type.dtype, {wanted->type.shape[1], width}}, [=](Emitter& e) {
-    const Value token = without_axis(indices_of(e, *wanted), 0).to(kw::i64);
-    const Value page = as_number(e.in_memory(*table).gather({0, token / block_size}), table->type.dtype).to(kw::i64);
+    const Value token = without_axis(e.tile(*wanted), 0).to(kw::i64);
+    const Value page = e.in_memory(*table).gather({0, token / block_size}).to(kw::i64);
     return e.in_memory(*cache).gather({page * block_size + token % block_size, 0}, {width});
   });
 }
@@ -157,10 +154,8 @@ Tensor GatherElements(const Tensor& tensor, const Tensor& indices, int axis, Pla
   const VariablePtr index = index_operand(call, indices);
   call.require_type(index->type.rank() == x->type.rank(), *index, "indices of the tensor's rank");
   axis = call.axis(axis, x->type.rank());
-  return call.compute({x->type.dtype, index->type.shape}, [=](Emitter& e) {
-    const Value tile = e.tile(*x);
-    return gather(tile, indices_of(e, *index), axis);
-  });
+  return call.compute({x->type.dtype, index->type.shape},
+                      [=](Emitter& e) { return gather(e.tile(*x), e.tile(*index), axis); });
 }
 
 Tensor Scatter(const Tensor& tensor, const Tensor& indices, const Operand& values, int axis, ScatterMode mode,
@@ -178,7 +173,7 @@ Tensor Scatter(const Tensor& tensor, const Tensor& indices, const Operand& value
       "the values {} do not cover the indices {}", kw::to_string(updates.shape()), kw::to_string(index->type.shape));
   axis = call.axis(axis, rank);
   return call.compute({dtype, x.shape()}, [=](Emitter& e) {
-    const Value places = indices_of(e, *index);
+    const Value places = e.tile(*index);
     Value put = updates.get(e, dtype);
     if (updates.variable() != nullptr) put = put.slice(origin(rank), dims_of(places), kw::Bounds::exact);
     return scatter(x.get(e, dtype), places, put, axis, kCombines.at(static_cast<size_t>(mode)));
@@ -206,9 +201,9 @@ void IndexPut_(Tensor& tensor, const std::vector<Tensor>& indices, const Tensor&
     kw::Indices offsets = origin(to->type.shape.size());
     Value outline = e.k.constant(0);
     for (int axis = 0; axis < indexed; ++axis) {
-      const Value index = indices_of(e, *places[axis]);
+      const Value index = e.tile(*places[axis]);
       require_same_valid_shape(e.k, "IndexPut_", outline, index);
-      outline = outline + index;
+      outline = outline + index.to(kw::i64);
       offsets[axis] = index;
     }
     kw::Dims dims = dims_of(outline);

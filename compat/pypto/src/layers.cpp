@@ -10,18 +10,19 @@ namespace {
 
 constexpr float kDefaultEpsilon = 1e-6F;
 
-VariablePtr float_operand(Call& call, const Tensor& tensor) {
-  VariablePtr x = call.tile(tensor);
-  call.require_type(is_float(x->type.dtype), *x, "floats");
-  return x;
-}
-
 Value widened(Emitter& e, const VariablePtr& x) { return e.tile(*x).to(kw::f32); }
+
+/// A layer that has one operand, and gives its type.
+Tensor layer(const char* name, const Tensor& tensor, Place place, Value (*function)(const Value&)) {
+  Call call(name, place);
+  const VariablePtr x = call.floats(tensor);
+  return call.compute(x->type, [=](Emitter& e) { return function(widened(e, x)).to(storage_of(x->type.dtype)); });
+}
 
 Value normalised(const Value& x, float epsilon) { return x / sqrt(sum(x * x, -1) / x.shape().back() + epsilon); }
 
 Value rotated(kw::Builder& k, const Value& x) {
-  const int last = static_cast<int>(x.shape().size()) - 1;
+  const int last = rank_of(x) - 1;
   const int64_t half = x.shape().back() / 2;
   const Value all = padded(k, x, last);
   kw::Dims dims = dims_of(all);
@@ -43,9 +44,9 @@ Value evens_then_odds(const Value& x) {
 Tensor embedded(const char* name, const Tensor& tensor, const Tensor& cos, const Tensor& sin, DataType dtype,
                 const Shape& hint, Place place) {
   Call call(name, place);
-  const VariablePtr x = float_operand(call, tensor);
-  const VariablePtr cosines = float_operand(call, cos);
-  const VariablePtr sines = float_operand(call, sin);
+  const VariablePtr x = call.floats(tensor);
+  const VariablePtr cosines = call.floats(cos);
+  const VariablePtr sines = call.floats(sin);
   const Shape& shape = x->type.shape;
   call.require_type(shape.size() == 4 && shape.back() % 2 == 0, *x, "rank 4 and an even last extent");
   call.require(cosines->type.shape == sines->type.shape && call.broadcast(shape, cosines->type.shape) == shape,
@@ -79,16 +80,13 @@ void embed_both(const char* name, const Tensor& q, const Tensor& k, const Tensor
 }  // namespace
 
 Tensor RmsNorm(const Tensor& x, Place place) {
-  Call call("RmsNorm", place);
-  const VariablePtr in = float_operand(call, x);
-  return call.compute(
-      in->type, [=](Emitter& e) { return normalised(widened(e, in), kDefaultEpsilon).to(storage_of(in->type.dtype)); });
+  return layer("RmsNorm", x, place, [](const Value& v) { return normalised(v, kDefaultEpsilon); });
 }
 
 Tensor RmsNorm(const Tensor& x, const Tensor& gamma, float epsilon, Place place) {
   Call call("RmsNorm", place);
-  const VariablePtr in = float_operand(call, x);
-  const VariablePtr weights = float_operand(call, gamma);
+  const VariablePtr in = call.floats(x);
+  const VariablePtr weights = call.floats(gamma);
   call.require_type(weights->type.shape == Shape{in->type.shape.back()}, *weights,
                     fmt::format("a gamma of [{}]", in->type.shape.back()));
   return call.compute(in->type, [=](Emitter& e) {
@@ -102,8 +100,8 @@ Tensor RmsNorm(const Tensor& x, const Tensor& gamma, float epsilon, Place place)
 std::tuple<Tensor, Tensor> Quant(const Tensor& x, bool symmetric, bool has_smooth, const Tensor& smooth, Place place) {
   Call call("Quant", place);
   call.require(symmetric, "asymmetric quantisation is not supported");
-  const VariablePtr in = float_operand(call, x);
-  const VariablePtr factors = has_smooth ? float_operand(call, smooth) : nullptr;
+  const VariablePtr in = call.floats(x);
+  const VariablePtr factors = has_smooth ? call.floats(smooth) : nullptr;
   Shape shape = in->type.shape;
   if (has_smooth)
     call.require_type(call.broadcast(shape, factors->type.shape) == shape, *factors,
@@ -128,21 +126,16 @@ std::tuple<Tensor, Tensor> Quant(const Tensor& x, bool symmetric, bool has_smoot
 }
 
 Tensor Sigmoid(Tensor& x, Place place) {
-  Call call("Sigmoid", place);
-  const VariablePtr in = float_operand(call, x);
-  if (in->type.dtype != DT_FP32 && Access::object(x)->role != Object::Role::output)
+  Tensor result = layer("Sigmoid", x, place, [](const Value& v) { return 1 / (1 + exp(-v)); });
+  if (x.GetDataType() != DT_FP32 && Access::object(x)->role != Object::Role::output)
     x = Cast(x, DT_FP32, CAST_NONE, SaturationMode::OFF, place);
-  return call.compute(in->type,
-                      [=](Emitter& e) { return (1 / (1 + exp(-widened(e, in)))).to(storage_of(in->type.dtype)); });
+  return result;
 }
 
 Tensor SoftmaxNew(const Tensor& x, Place place) {
-  Call call("SoftmaxNew", place);
-  const VariablePtr in = float_operand(call, x);
-  return call.compute(in->type, [=](Emitter& e) {
-    const Value v = widened(e, in);
+  return layer("SoftmaxNew", x, place, [](const Value& v) {
     const Value weights = exp(v - amax(v, -1));
-    return (weights / sum(weights, -1)).to(storage_of(in->type.dtype));
+    return weights / sum(weights, -1);
   });
 }
 

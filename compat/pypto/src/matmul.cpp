@@ -22,7 +22,7 @@ Value as_tf32(const Value& x, TransMode mode) {
   return where(x != x, x, (nudged & kKeptBits).bitcast(kw::f32));
 }
 
-struct Product {
+struct Multiplication {
   const char* name;
   VariablePtr a, b;
   bool transpose_a, transpose_b;
@@ -42,13 +42,14 @@ struct Product {
     e.k.require(x.extent(-1) == y.extent(-2),
                 fmt::format("{}: the valid extents of the operands differ on K: {{}} and {{}}", name),
                 {x.extent(-1), y.extent(-2)});
-    Value sums = matmul(x, y);
-    const auto for_columns = [&](const Variable& row) { return e.tile(row).narrow(-1, sums.extent(-1)); };
-    if (bias != nullptr) sums = sums + for_columns(*bias).to(sums.dtype());
-    if (relu) sums = maximum(sums, 0);
-    if (scales != nullptr) sums = sums.to(kw::f32) * (for_columns(*scales).to(kw::i32) & kKeptBits).bitcast(kw::f32);
-    if (scale != 0) sums = sums.to(kw::f32) * std::bit_cast<float>(std::bit_cast<int32_t>(scale) & kKeptBits);
-    return out == DT_INT8 ? sums.to(kw::i8, kw::Round::rint, kw::Saturation::on) : sums.to(storage_of(out));
+    Value result = kw::matmul(x, y);
+    const auto for_columns = [&](const Variable& row) { return e.tile(row).narrow(-1, result.extent(-1)); };
+    if (bias != nullptr) result = result + for_columns(*bias).to(result.dtype());
+    if (relu) result = maximum(result, 0);
+    if (scales != nullptr)
+      result = result.to(kw::f32) * (for_columns(*scales).to(kw::i32) & kKeptBits).bitcast(kw::f32);
+    if (scale != 0) result = result.to(kw::f32) * std::bit_cast<float>(std::bit_cast<int32_t>(scale) & kKeptBits);
+    return out == DT_INT8 ? result.to(kw::i8, kw::Round::rint, kw::Saturation::on) : result.to(storage_of(out));
   }
 };
 
@@ -57,55 +58,55 @@ Shape matrix_of(const Variable& operand, bool transposed) {
   return {shape.end()[transposed ? -1 : -2], shape.end()[transposed ? -2 : -1]};
 }
 
-void add_epilogue(Call& call, const MatmulExtendParam& extra, const Shape& shape, Product& product) {
-  const DataType input = product.a->type.dtype;
+void add_epilogue(Call& call, const MatmulExtendParam& extra, const Shape& shape, Multiplication& matmul) {
+  const DataType input = matmul.a->type.dtype;
   const auto is_row = [&](const Variable& row) {
     return row.type.rank() >= 2 && row.type.shape.end()[-2] == 1 && row.type.shape.back() == shape.back() &&
            call.broadcast(shape, row.type.shape) == shape;
   };
   if (!extra.biasTensor.IsEmpty()) {
-    const Variable& bias = *(product.bias = call.tile(extra.biasTensor));
+    const Variable& bias = *(matmul.bias = call.tile(extra.biasTensor));
     call.require_type(is_row(bias) && (is_float(input) ? is_float(bias.type.dtype) : bias.type.dtype == DT_INT32), bias,
                       fmt::format("a bias of [1, {}], in {}", shape.back(), is_float(input) ? "floats" : "DT_INT32"));
   }
   if (!extra.scaleTensor.IsEmpty()) {
-    const Variable& scales = *(product.scales = call.tile(extra.scaleTensor));
+    const Variable& scales = *(matmul.scales = call.tile(extra.scaleTensor));
     call.require_type(is_row(scales) && bytes_of(scales.type.dtype) == 8, scales,
                       fmt::format("scales of [1, {}], in 64-bit integers", shape.back()));
     call.require(extra.scaleValue == 0, "it takes scaleTensor or scaleValue, not both");
   }
-  product.scale = extra.scaleValue;
-  product.relu = extra.reluType == ReLuType::ReLu;
-  product.rounding = extra.transMode;
+  matmul.scale = extra.scaleValue;
+  matmul.relu = extra.reluType == ReLuType::ReLu;
+  matmul.rounding = extra.transMode;
   call.require(extra.transMode == TransMode::CAST_NONE || input == DT_FP32, "transMode is for DT_FP32 operands");
-  const bool needs_scale = product.out == DT_INT8 || (input == DT_INT8 && product.out == DT_FP16);
-  call.require(needs_scale || (is_float(input) ? is_float(product.out) : product.out == DT_INT32),
-               "{} operands cannot give {}", name_of(input), name_of(product.out));
-  call.require(needs_scale == (product.scales != nullptr || product.scale != 0), "{} to {} {} scale", name_of(input),
-               name_of(product.out), needs_scale ? "needs a" : "takes no");
+  const bool needs_scale = matmul.out == DT_INT8 || (input == DT_INT8 && matmul.out == DT_FP16);
+  call.require(needs_scale || (is_float(input) ? is_float(matmul.out) : matmul.out == DT_INT32),
+               "{} operands cannot give {}", name_of(input), name_of(matmul.out));
+  call.require(needs_scale == (matmul.scales != nullptr || matmul.scale != 0), "{} to {} {} scale", name_of(input),
+               name_of(matmul.out), needs_scale ? "needs a" : "takes no");
 }
 
 Tensor multiply(bool batched, DataType out, const Tensor& a, const Tensor& b, const MatmulExtendParam& extra,
                 bool transpose_a, bool transpose_b, bool nz_result, Place place) {
   Call call(batched ? "BatchMatmul" : "Matmul", place);
-  Product product{call.name, call.tile(a), call.tile(b), transpose_a, transpose_b, out};
-  const Type& left = product.a->type;
-  const Type& right = product.b->type;
+  Multiplication matmul{call.name, call.tile(a), call.tile(b), transpose_a, transpose_b, out};
+  const Type& left = matmul.a->type;
+  const Type& right = matmul.b->type;
   const std::string operands = fmt::format("{} and {}", to_string(left), to_string(right));
   call.require(left.rank() == right.rank() && (batched ? left.rank() == 3 || left.rank() == 4 : left.rank() == 2),
                "{} must both have rank {}", operands, batched ? "3, or both 4" : "2");
   call.require(left.dtype == right.dtype && (is_float(left.dtype) || left.dtype == DT_INT8),
                "{} must have one type, a float or DT_INT8", operands);
-  const Shape m_k = matrix_of(*product.a, transpose_a);
-  const Shape k_n = matrix_of(*product.b, transpose_b);
+  const Shape m_k = matrix_of(*matmul.a, transpose_a);
+  const Shape k_n = matrix_of(*matmul.b, transpose_b);
   call.require(m_k[1] == k_n[0], "K is {} and {} in {}", m_k[1], k_n[0], operands);
   Shape shape =
       call.broadcast({left.shape.begin(), left.shape.end() - 2}, {right.shape.begin(), right.shape.end() - 2});
   shape.insert(shape.end(), {m_k[0], k_n[1]});
-  add_epilogue(call, extra, shape, product);
+  add_epilogue(call, extra, shape, matmul);
   recording(place).hinted.push_back(
       {call.name, place, {{left.dtype, m_k}, {left.dtype, k_n}}, {}, Access::cube_tile()});
-  return call.rearrange({out, shape, nz_result ? TileOpFormat::TILEOP_NZ : TileOpFormat::TILEOP_ND}, product);
+  return call.rearrange({out, shape, nz_result ? TileOpFormat::TILEOP_NZ : TileOpFormat::TILEOP_ND}, matmul);
 }
 
 }  // namespace

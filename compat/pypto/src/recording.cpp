@@ -1,7 +1,5 @@
 #include "recording.h"
 
-#include "ir/ir.h"
-
 TileShape& TileShape::Current() {
   thread_local TileShape current;
   return current;

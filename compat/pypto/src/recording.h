@@ -6,8 +6,9 @@
 #include <optional>
 #include <span>
 
+#include "frontend/assignment_log.h"
+#include "ir/ir.h"
 #include "kernwright/language.h"
-#include "support/fail.h"
 #include "tilefwk/tilefwk.h"
 
 namespace npu::tile_fwk::detail {
@@ -19,6 +20,21 @@ inline constexpr int64_t kDynamic = -1;
 template <typename... Args>
 [[noreturn]] void fail_at(Place place, fmt::format_string<Args...> format, Args&&... args) {
   kw::fail("{}:{}: {}", place.file, place.line, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// What `make` gives for 0, 1, ... up to `count`, in that order.
+template <typename Item, typename Make>
+std::vector<Item> tabulate(size_t count, const Make& make) {
+  std::vector<Item> items;
+  items.reserve(count);
+  while (items.size() < count) items.emplace_back(make(static_cast<int>(items.size())));
+  return items;
+}
+
+/// Of an axis that may count from the end.
+inline int resolve_axis(const char* operation, int axis, int rank, Place place) {
+  if (axis < -rank || axis >= rank) fail_at(place, "{}: there is no axis {} among {} axes", operation, axis, rank);
+  return axis < 0 ? axis + rank : axis;
 }
 
 struct Step {
@@ -40,7 +56,7 @@ using ScopePtr = std::shared_ptr<Scope>;
 /// An expression: a constant, an operation, or a leaf whose value a step binds.
 struct Node {
   std::optional<int64_t> constant{};
-  Operator code = Operator::add;
+  kw::ir::Opcode code{};  ///< As in C++, `div` and `mod` round toward zero, and `and` and `or` are logical.
   std::vector<std::shared_ptr<const Node>> operands{};
   /// It has a value only while this is open. Null for a constant.
   ScopePtr scope{};
@@ -99,21 +115,25 @@ struct Variable {
 };
 using VariablePtr = std::shared_ptr<Variable>;
 
-/// The state behind a Tensor object.
-struct Object {
-  enum class Role : uint8_t { local, output, undirected };
-
+/// The part of a Tensor object that can differ from one arm of an IF to the other.
+struct Binding {
   VariablePtr variable{};  ///< Null if it is empty.
-  ScopePtr scope{};        ///< Null outside a FUNCTION.
-  ScopePtr function{};
-  int64_t serial = 0;
-  Role role = Role::local;
-  /// The variables, one for each type, that loops and arms within its scope have assigned to.
-  std::vector<VariablePtr> carried{};
   /// An earlier variable of its own that still holds the same numbers.
   const Variable* mirrors = nullptr;
   /// The IF whose arms left it with different types.
   std::optional<Place> torn_by{};
+};
+
+/// The state behind a Tensor object.
+struct Object : Binding {
+  enum class Role : uint8_t { local, output, undirected };
+
+  int64_t serial = 0;
+  ScopePtr scope{};  ///< Null outside a FUNCTION.
+  ScopePtr function{};
+  Role role = Role::local;
+  /// The variables, one for each type, that loops and arms within its scope have assigned to.
+  std::vector<VariablePtr> carried{};
 };
 using ObjectPtr = std::shared_ptr<Object>;
 
@@ -121,29 +141,18 @@ using ObjectPtr = std::shared_ptr<Object>;
 struct HintedOperation {
   std::string name;
   Place place;
-  std::vector<Type> tensors;  ///< Operands and results. For a product they are [M, K] and [K, N].
+  std::vector<Type> tensors;  ///< Operands and results. For a matmul they are [M, K] and [K, N].
   std::vector<int64_t> vector_tile;
   std::optional<TileShape::Cube> cube_tile;
 };
 
 struct OpenScope {
-  struct Rebinding {
-    ObjectPtr object;
-    Object before;
-    std::optional<Object> after_first_arm{};
-  };
-  struct ScalarChange {
-    SymbolicScalar* scalar;
-    NodePtr before;
-    std::optional<NodePtr> after_first_arm{};
-  };
-
   ScopePtr scope;
   int64_t opened_at;
   Steps steps{};
   /// The objects from outside that have been assigned to. Scalars count only in an arm.
-  std::vector<Rebinding> rebindings{};
-  std::vector<ScalarChange> scalar_changes{};
+  kw::frontend::AssignmentLog<std::shared_ptr<Binding>> tensors{};
+  kw::frontend::AssignmentLog<NodePtr*> scalars{};
   NodePtr condition{};
   Steps first_arm{};
 };
@@ -160,24 +169,33 @@ struct Parameter {
   VariablePtr variable;  ///< Null while it is an empty output.
 };
 
-/// The FUNCTION that this thread is tracing.
-struct Recording {
+struct Function {
   std::string name;
-  std::vector<OpenScope> scopes{};
-  std::vector<OpenLoop> loops{};
-  int64_t clock = 0;
-
+  Place place;
   std::vector<Parameter> parameters{};
   /// For each buffer that the host passes, its parameter. The last `optional_slots` may be left out.
   std::vector<size_t> slots{};
   size_t optional_slots = 0;
+  std::vector<HintedOperation> hinted{};
+  std::optional<kw::Kernel> kernel{};  ///< Once it is traced.
+  std::string key{};                   ///< Of its programs in a context.
+};
+
+/// `function`, or for null the last one. Throws if there is none.
+const Function& or_last(const Function* function);
+
+/// The FUNCTION that this thread is tracing.
+struct Recording : Function {
+  std::vector<OpenScope> scopes{};
+  std::vector<OpenLoop> loops{};
+  int64_t clock = 0;
   bool lists_parameters = true;
   /// The objects from outside, as they were.
   std::vector<std::pair<ObjectPtr, Object>> borrowed{};
-
-  std::vector<HintedOperation> hinted{};
   /// A loop or IF that C++ left early.
   std::optional<Place> abandoned{};
+  /// The line of the last `continue` within an IF, and the clock then.
+  std::pair<int, int64_t> continued{};
 
   const ScopePtr& scope() const { return scopes.back().scope; }
   void open(Scope::Kind kind, Place place);
@@ -210,7 +228,9 @@ struct Access {
 
 /// Throws unless the scalar has a value here.
 NodePtr usable(const SymbolicScalar& scalar, Place place);
-Nodes usable(const std::vector<SymbolicScalar>& scalars, Place place);
+inline Nodes usable(const std::vector<SymbolicScalar>& scalars, Place place) {
+  return tabulate<NodePtr>(scalars.size(), [&](int i) { return usable(scalars[i], place); });
+}
 inline bool has_value(const NodePtr& node) { return node != nullptr && (node->scope == nullptr || node->scope->open); }
 /// A scalar that a step of the current scope will bind.
 NodePtr new_leaf(Place place);

@@ -11,9 +11,7 @@ namespace {
 Tensor reduced(const char* name, const Tensor& tensor, int axis, bool keeps_axis, Place place,
                Value (*reduce)(const kw::Operand&, int)) {
   Call call(name, place);
-  const VariablePtr x = call.tile(tensor);
-  call.require_type(x->type.dtype != DT_BOOL, *x, "numbers");
-  if (reduce != kw::sum) call.require_ordered(*x);
+  const VariablePtr x = call.numbers(tensor);
   axis = call.axis(axis, x->type.rank());
   Shape shape = x->type.shape;
   shape[axis] = 1;
@@ -24,7 +22,7 @@ Tensor reduced(const char* name, const Tensor& tensor, int axis, bool keeps_axis
   return call.rearrange({x->type.dtype, shape}, [=](Emitter& e) {
     const Value tile = e.tile(*x);
     require_something_to_reduce(e.k, name, tile, axis);
-    const Value result = reduce(as_number(tile, x->type.dtype), axis).to(tile.dtype());
+    const Value result = reduce(tile, axis).to(tile.dtype());
     return drops_axis ? without_axis(result, axis) : result;
   });
 }
@@ -43,7 +41,6 @@ Tensor Sum(const Tensor& tensor, int axis, bool keep_dim, Place place) {
 std::tuple<Tensor, Tensor> TopK(const Tensor& tensor, int k, int axis, bool largest, Place place) {
   Call call("TopK", place);
   const VariablePtr x = call.tile(tensor);
-  call.require_ordered(*x);
   Shape shape = x->type.shape;
   call.require(call.axis(axis, x->type.rank()) == x->type.rank() - 1, "it works on the last axis only");
   call.require(k >= 1 && k <= shape.back(), "k is {}, but must be from 1 to {}", k, shape.back());
@@ -52,8 +49,8 @@ std::tuple<Tensor, Tensor> TopK(const Tensor& tensor, int k, int axis, bool larg
   const VariablePtr indices = call.result({DT_INT32, shape});
   call.runs_on_vector_core();
   call.record([=](Emitter& e) {
-    const kw::Sorted best = top_k(as_number(e.tile(*x), x->type.dtype), k, -1, order_of(largest));
-    e.define(*values, best.values.to(storage_of(x->type.dtype)));
+    const kw::Sorted best = top_k(e.tile(*x), k, -1, order_of(largest));
+    e.define(*values, best.values);
     e.define(*indices, best.indices);
   });
   return {wrap(values), wrap(indices)};
@@ -62,11 +59,9 @@ std::tuple<Tensor, Tensor> TopK(const Tensor& tensor, int k, int axis, bool larg
 Tensor ArgSort(const Tensor& tensor, int axis, bool descending, Place place) {
   Call call("ArgSort", place);
   const VariablePtr x = call.tile(tensor);
-  call.require_ordered(*x);
   axis = call.axis(axis, x->type.rank());
-  return call.compute({DT_INT32, x->type.shape}, [=](Emitter& e) {
-    return sort(as_number(e.tile(*x), x->type.dtype), axis, order_of(descending)).indices;
-  });
+  return call.compute({DT_INT32, x->type.shape},
+                      [=](Emitter& e) { return sort(e.tile(*x), axis, order_of(descending)).indices; });
 }
 
 }  // namespace npu::tile_fwk

@@ -1,10 +1,13 @@
 #include <utility>
 
+#include "ir/evaluate.h"
 #include "recording.h"
 
 namespace npu::tile_fwk {
 namespace detail {
 namespace {
+
+using kw::ir::Opcode;
 
 /// An expression is walked by recursion.
 constexpr int kMaxHeight = 4096;
@@ -17,27 +20,13 @@ ScopePtr innermost_arm() {
 }
 
 /// Nothing for a division by zero, which is left for run time, where it may never happen.
-std::optional<int64_t> fold(Operator code, int64_t a, int64_t b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
-  switch (code) {
-    case Operator::add: return x + y;
-    case Operator::subtract: return x - y;
-    case Operator::multiply: return x * y;
-    case Operator::divide:
-      return b == 0 ? std::nullopt : std::optional<int64_t>(b == -1 ? static_cast<int64_t>(-x) : a / b);
-    case Operator::remainder: return b == 0 ? std::nullopt : std::optional<int64_t>(b == -1 ? 0 : a % b);
-    case Operator::equal: return a == b;
-    case Operator::not_equal: return a != b;
-    case Operator::less: return a < b;
-    case Operator::at_most: return a <= b;
-    case Operator::greater: return a > b;
-    case Operator::at_least: return a >= b;
-    case Operator::both: return a != 0 && b != 0;
-    case Operator::either: return a != 0 || b != 0;
-    case Operator::minimum: return std::min(a, b);
-    default: return std::max(a, b);
-  }
+std::optional<int64_t> fold(Opcode code, int64_t a, int64_t b) {
+  if (code == Opcode::bit_and || code == Opcode::bit_or)
+    return code == Opcode::bit_and ? a != 0 && b != 0 : a != 0 || b != 0;
+  if (code != Opcode::div && code != Opcode::mod)
+    return evaluate(code, kw::i64, kw::Number::of_integer(a), kw::Number::of_integer(b)).integer();
+  if (b == 0) return std::nullopt;
+  return static_cast<int64_t>(code == Opcode::div ? kw::Int128{a} / b : kw::Int128{a} % b);
 }
 
 }  // namespace
@@ -54,7 +43,8 @@ SymbolicScalar Access::scalar(NodePtr node) {
   return scalar;
 }
 
-SymbolicScalar apply(Operator code, const SymbolicScalar& a, const SymbolicScalar& b) {
+SymbolicScalar apply(std::string_view opcode, const SymbolicScalar& a, const SymbolicScalar& b) {
+  const Opcode code = kw::ir::opcode_named(opcode).value();
   const NodePtr left = Access::node(a);
   const NodePtr right = Access::node(b);
   // The operator has no line to name, so whatever uses the result reports it.
@@ -82,12 +72,6 @@ NodePtr usable(const SymbolicScalar& scalar, Place place) {
   return node;
 }
 
-Nodes usable(const std::vector<SymbolicScalar>& scalars, Place place) {
-  Nodes nodes;
-  for (const SymbolicScalar& scalar : scalars) nodes.push_back(usable(scalar, place));
-  return nodes;
-}
-
 NodePtr new_leaf(Place place) { return std::make_shared<Node>(Node{.scope = recording(place).scope()}); }
 
 }  // namespace detail
@@ -102,19 +86,14 @@ SymbolicScalar& SymbolicScalar::operator=(const SymbolicScalar& other) {
   if (this == &other) return *this;
   if (arm_ != nullptr && !arm_->open) arm_ = innermost_arm();
   const std::span<OpenScope> scopes = open_scopes();
-  for (size_t depth = arm_ != nullptr ? arm_->depth + 1 : 0; depth < scopes.size(); ++depth) {
-    OpenScope& open = scopes[depth];
-    if (open.scope->kind == Scope::Kind::arm &&
-        std::ranges::count(open.scalar_changes, this, &OpenScope::ScalarChange::scalar) == 0)
-      open.scalar_changes.push_back({this, node_});
-  }
+  for (size_t depth = arm_ != nullptr ? arm_->depth + 1 : 0; depth < scopes.size(); ++depth)
+    if (scopes[depth].scope->kind == Scope::Kind::arm) scopes[depth].scalars.note(&node_);
   node_ = Access::node(other);
   return *this;
 }
 
 SymbolicScalar::~SymbolicScalar() {
-  for (OpenScope& open : open_scopes())
-    std::erase_if(open.scalar_changes, [&](const OpenScope::ScalarChange& change) { return change.scalar == this; });
+  for (OpenScope& open : open_scopes()) open.scalars.forget(&node_);
 }
 
 bool SymbolicScalar::ConcreteValid() const {
@@ -143,8 +122,8 @@ SymbolicScalar::operator int() const {
   return static_cast<int>(Concrete());
 }
 
-SymbolicScalar SymbolicScalar::Min(const SymbolicScalar& other) const { return apply(Operator::minimum, *this, other); }
-SymbolicScalar SymbolicScalar::Max(const SymbolicScalar& other) const { return apply(Operator::maximum, *this, other); }
+SymbolicScalar SymbolicScalar::Min(const SymbolicScalar& other) const { return apply("min", *this, other); }
+SymbolicScalar SymbolicScalar::Max(const SymbolicScalar& other) const { return apply("max", *this, other); }
 SymbolicScalar SymbolicScalar::operator-() const { return 0 - *this; }
 SymbolicScalar SymbolicScalar::operator!() const { return *this == 0; }
 

@@ -55,9 +55,7 @@ const std::vector<int64_t>& Tensor::GetShape() const {
 }
 
 int32_t Tensor::GetShape(int axis, Place place) const {
-  const auto rank = static_cast<int>(Dim());
-  if (axis < -rank || axis >= rank) fail_at(place, "GetShape: there is no axis {} among {} axes", axis, rank);
-  return static_cast<int32_t>(GetShape()[axis < 0 ? axis + rank : axis]);
+  return static_cast<int32_t>(GetShape()[resolve_axis("GetShape", axis, static_cast<int>(Dim()), place)]);
 }
 
 std::vector<SymbolicScalar> Tensor::GetValidShape(Place place) const {

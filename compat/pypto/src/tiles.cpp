@@ -1,9 +1,6 @@
 #include "tiles.h"
 
-#include <numeric>
-
 #include "emitter.h"
-#include "numeric/dtype.h"
 
 namespace npu::tile_fwk::detail {
 
@@ -11,27 +8,12 @@ using kw::Value;
 
 namespace {
 
-int rank_of(const Value& tile) { return static_cast<int>(tile.shape().size()); }
-
-std::vector<int> axes_in_order(int rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
+std::vector<int> axes_in_order(int rank) { return tabulate<int>(rank, std::identity()); }
 
 }  // namespace
 
-Values extents_of(const Value& tile) {
-  Values extents;
-  extents.reserve(rank_of(tile));
-  for (int axis = 0; axis < rank_of(tile); ++axis) extents.push_back(tile.extent(axis));
-  return extents;
-}
-
-kw::Dims dims_of(const Value& tile) {
-  kw::Dims dims;
-  for (int axis = 0; axis < rank_of(tile); ++axis) dims.push_back(tile.dim(axis));
-  return dims;
+kw::Dims dims_of(const Shape& shape, const Values& extents) {
+  return tabulate<kw::Dim>(shape.size(), [&](int axis) { return upto(shape[axis], extents[axis]); });
 }
 
 Value padded(kw::Builder& k, const Value& tile, int axis) {
@@ -39,7 +21,8 @@ Value padded(kw::Builder& k, const Value& tile, int axis) {
   const int64_t capacity = tile.shape()[axis];
   kw::Dims dims = dims_of(tile);
   dims[axis] = upto(capacity, capacity - tile.extent(axis));
-  const Value filler = k.full(dtype, dims, is_float(dtype) ? kw::Operand(NAN) : kw::Operand(least_integer(dtype)));
+  const int64_t extreme = is_unsigned_integer(dtype) ? greatest_integer(dtype) : least_integer(dtype);
+  const Value filler = k.full(dtype, dims, is_float(dtype) ? kw::Operand(NAN) : kw::Operand(extreme));
   dims[axis] = capacity;
   return kw::concatenate({tile, filler}, axis).slice(origin(dims.size()), dims, kw::Bounds::exact);
 }
@@ -51,9 +34,7 @@ Value padded(kw::Builder& k, const Value& tile) {
 }
 
 Value narrowed(const Value& tile, const Values& extents) {
-  kw::Dims dims;
-  for (const Value& extent : extents) dims.push_back(upto(tile.shape()[dims.size()], extent));
-  return dims.empty() ? tile : tile.slice(origin(dims.size()), dims, kw::Bounds::exact);
+  return extents.empty() ? tile : tile.slice(origin(extents.size()), dims_of(tile.shape(), extents), kw::Bounds::exact);
 }
 
 // A reshape pairs axes of capacity 1 in order, so the one that comes or goes is put last.
@@ -80,16 +61,14 @@ Value with_axes_swapped(const Value& tile, int a, int b) {
 }
 
 Values checked_valid_shape(Emitter& e, std::string_view operation, const Nodes& valid, const Shape& shape) {
-  Values extents;
-  extents.reserve(valid.size());
-  for (size_t axis = 0; axis < valid.size(); ++axis) {
-    const Value& extent = extents.emplace_back(e.scalar(valid[axis]));
+  return tabulate<Value>(valid.size(), [&](int axis) {
+    const Value extent = e.scalar(valid[axis]);
     e.k.require(
         extent >= 0 && extent <= shape[axis],
         fmt::format("{}: the valid extent of axis {} is {{}}, but must be from 0 to {}", operation, axis, shape[axis]),
         {extent});
-  }
-  return extents;
+    return extent;
+  });
 }
 
 void require_same_valid_shape(kw::Builder& k, std::string_view operation, const Value& a, const Value& b) {

@@ -1,17 +1,19 @@
 // The dialect's rules for padding and valid shapes, on our tiles.
 #pragma once
 
+#include "frontend/tracer/arguments.h"
 #include "recording.h"
 
 namespace npu::tile_fwk::detail {
 
+using kw::lang::dims_of;
+using kw::lang::rank_of;
 using Values = std::vector<kw::Value>;
 
 inline kw::Indices origin(size_t rank) { return kw::Indices(rank, 0); }
-Values extents_of(const kw::Value& tile);
-kw::Dims dims_of(const kw::Value& tile);
+kw::Dims dims_of(const Shape& shape, const Values& extents);
 
-/// Makes an axis, or every axis, valid to its capacity. Padding is NaN, or the least integer, so that its use shows.
+/// Makes an axis, or every axis, valid to its capacity. Padding is NaN, or an extreme integer, so that its use shows.
 kw::Value padded(kw::Builder& k, const kw::Value& tile, int axis);
 kw::Value padded(kw::Builder& k, const kw::Value& tile);
 /// No extents leave the tile as it is.

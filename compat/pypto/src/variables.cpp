@@ -17,7 +17,7 @@ VariablePtr borrow(const ObjectPtr& object, Recording& trace) {
   trace.borrowed.emplace_back(object, *object);
   const ScopePtr& top = trace.scopes[0].scope;
   const VariablePtr described = object->variable;
-  *object = {.scope = top, .function = top, .serial = object->serial};
+  *object = {{}, object->serial, top, top};
   if (described == nullptr) return nullptr;
   VariablePtr variable = describe(*described);
   variable->scope = top;
@@ -86,9 +86,7 @@ void carry(const ObjectPtr& object, const VariablePtr& source, Place place) {
     fail_at(place,
             "a tensor of dynamic shape cannot leave a LOOP or IF by assignment; make it before, or in a LOOP of one "
             "iteration");
-  for (OpenScope& open : std::span(trace.scopes).subspan(object->scope->depth + 1))
-    if (std::ranges::count(open.rebindings, object, &OpenScope::Rebinding::object) == 0)
-      open.rebindings.push_back({object, *object});
+  for (OpenScope& open : std::span(trace.scopes).subspan(object->scope->depth + 1)) open.tensors.note(object);
   if (object->carried.empty() && object->variable != nullptr) object->carried.push_back(object->variable);
 
   const auto found = std::ranges::find(object->carried, source->type, &Variable::type);
@@ -165,7 +163,7 @@ VariablePtr new_alias(const VariablePtr& source, Link link, Type type, Place pla
 Tensor wrap(VariablePtr variable) {
   static std::atomic<int64_t> serial = 0;
   const std::span<OpenScope> scopes = open_scopes();
-  Object object{.variable = std::move(variable), .serial = ++serial};
+  Object object{{std::move(variable)}, ++serial};
   if (!scopes.empty()) {
     object.scope = scopes.back().scope;
     object.function = scopes.front().scope;
@@ -268,8 +266,7 @@ bool is_surely_full(const Variable& variable, Place place) {
 
 void assign(const ObjectPtr& object, const Tensor& source, Place place) {
   Recording& trace = recording(place);
-  const bool has_ended = !object->scope->open;
-  if (has_ended) *object = {.scope = trace.scope(), .function = object->function, .serial = object->serial};
+  if (!object->scope->open) *object = {{}, object->serial, trace.scope(), object->function};
   const bool is_own_scope = object->scope == trace.scope() && object->role == Object::Role::local;
   const VariablePtr value = is_own_scope && source.IsEmpty() ? nullptr : read(source, place);
   if (value != nullptr && object->variable != nullptr && &unaliased(*value) == &unaliased(*object->variable)) return;
@@ -285,7 +282,7 @@ void assign(const ObjectPtr& object, const Tensor& source, Place place) {
 }
 
 void check_carried_types(const OpenScope& loop) {
-  for (const auto& [object, before, unused] : loop.rebindings) {
+  for (const auto& [object, before, unused] : loop.tensors.entries) {
     const Variable* first = before.variable.get();
     if (first == nullptr || first->last_read < loop.opened_at || object->mirrors == first) continue;
     if (object->variable.get() != first || object->torn_by)
@@ -296,19 +293,9 @@ void check_carried_types(const OpenScope& loop) {
   }
 }
 
-void begin_second_arm(OpenScope& branch) {
-  for (auto& [object, before, after_first_arm] : branch.rebindings) {
-    after_first_arm = *object;
-    object->variable = before.variable;
-    object->mirrors = before.mirrors;
-    object->torn_by = before.torn_by;
-  }
-}
-
 void merge_arms(const OpenScope& branch) {
-  for (const auto& [object, before, after_first_arm] : branch.rebindings) {
-    const Object& first = after_first_arm ? *after_first_arm : before;
-    const auto gives_way = [](const Object& a, const Object& b) {
+  for (const auto& [object, before, first] : branch.tensors.entries) {
+    const auto gives_way = [](const Binding& a, const Binding& b) {
       return a.variable == nullptr || a.variable->is_blank || (a.mirrors != nullptr && a.mirrors == b.variable.get());
     };
     if (first.torn_by) object->torn_by = first.torn_by;

@@ -34,7 +34,6 @@ void assign(const ObjectPtr& object, const Tensor& source, Place place);
 
 /// These finish the assignments to outer tensors that a scope has seen.
 void check_carried_types(const OpenScope& loop);
-void begin_second_arm(OpenScope& branch);
 void merge_arms(const OpenScope& branch);
 
 }  // namespace npu::tile_fwk::detail

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "call.h"
-#include "numeric/dtype.h"
 
 namespace npu::tile_fwk {
 
@@ -12,17 +11,6 @@ using kw::Value;
 namespace {
 
 using Scalars = std::vector<SymbolicScalar>;
-
-void assemble(const Tensor& source, const Scalars& offsets, const Tensor& destination, Place place) {
-  Call call("Assemble", place);
-  const VariablePtr from = call.tile(source);
-  const VariablePtr to = write(destination, false, place);
-  call.require(from->type.dtype == to->type.dtype && from->type.rank() == to->type.rank(),
-               "{} cannot go into {}: the types and ranks must match", to_string(from->type), to_string(to->type));
-  call.record([from, to, at = call.scalars(offsets, to->type.rank(), "offsets")](Emitter& e) {
-    e.memory(*to)->store(e.scalars(at), e.tile(*from));
-  });
-}
 
 /// Replaces an extent of -1.
 Shape inferred(const Call& call, Shape shape, const Type& from) {
@@ -61,9 +49,8 @@ Tensor filled(Call& call, const std::function<Value(Emitter&)>& fill, DataType d
 }  // namespace
 
 SymbolicScalar GetInputShape(const Tensor& tensor, int axis, Place place) {
-  const auto rank = static_cast<int>(tensor.Dim());
-  if (axis < -rank || axis >= rank) fail_at(place, "GetInputShape: there is no axis {} among {} axes", axis, rank);
-  if (const int64_t size = tensor.GetShape()[(axis + rank) % rank]; size != kDynamic) return size;
+  axis = resolve_axis("GetInputShape", axis, static_cast<int>(tensor.Dim()), place);
+  if (const int64_t size = tensor.GetShape()[axis]; size != kDynamic) return size;
   Call call("GetInputShape", place);
   const NodePtr size = new_leaf(place);
   call.record([=, variable = call.any(tensor)](Emitter& e) { e.bind(size, e.memory(*variable)->size(axis)); });
@@ -71,9 +58,7 @@ SymbolicScalar GetInputShape(const Tensor& tensor, int axis, Place place) {
 }
 
 Scalars GetInputShape(const Tensor& tensor, Place place) {
-  Scalars sizes(tensor.Dim());
-  for (int axis = 0; axis < std::ssize(sizes); ++axis) sizes[axis] = GetInputShape(tensor, axis, place);
-  return sizes;
+  return tabulate<SymbolicScalar>(tensor.Dim(), [&](int axis) { return GetInputShape(tensor, axis, place); });
 }
 
 Tensor View(const Tensor& source, const Shape& shape, const Shape& offsets, Place place) {
@@ -119,9 +104,7 @@ Tensor View(const Tensor& source, const Shape& shape, const Scalars& valid_shape
     call.is_full = call.is_full && extent == shape[axis];
   }
   return call.rearrange({from->type.dtype, shape, from->type.format}, [=](Emitter& e) {
-    kw::Dims dims;
-    for (const Value& extent : checked_valid_shape(e, "View", valid, shape))
-      dims.push_back(upto(shape[dims.size()], extent));
+    const kw::Dims dims = dims_of(shape, checked_valid_shape(e, "View", valid, shape));
     const kw::Indices start = e.scalars(at);
     const kw::TensorRef* memory = e.memory(*from);
     return memory != nullptr ? memory->load(start, dims, kw::Bounds::exact)
@@ -130,34 +113,37 @@ Tensor View(const Tensor& source, const Shape& shape, const Scalars& valid_shape
 }
 
 void Assemble(const Tensor& source, const Scalars& offsets, Tensor& destination, Place place) {
-  assemble(source, offsets, destination, place);
+  Call call("Assemble", place);
+  const VariablePtr from = call.tile(source);
+  const VariablePtr to = write(destination, false, place);
+  call.require(from->type.dtype == to->type.dtype && from->type.rank() == to->type.rank(),
+               "{} cannot go into {}: the types and ranks must match", to_string(from->type), to_string(to->type));
+  call.record([from, to, at = call.scalars(offsets, to->type.rank(), "offsets")](Emitter& e) {
+    e.memory(*to)->store(e.scalars(at), e.tile(*from));
+  });
 }
 
 void Assemble(const std::vector<AssembleItem>& items, Tensor& destination, bool /*parallel_in_assemble*/, Place place) {
   if (items.empty()) fail_at(place, "Assemble: the list is empty");
-  for (const AssembleItem& item : items) assemble(item.tensor, item.offsets, destination, place);
+  for (const AssembleItem& item : items) Assemble(item.tensor, item.offsets, destination, place);
 }
 
 Tensor Cat(const std::vector<Tensor>& tensors, int axis, Place place) {
   Call call("Cat", place);
   call.require(!tensors.empty(), "the list is empty");
-  std::vector<VariablePtr> pieces;
-  pieces.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) pieces.push_back(call.tile(tensor));
-  Type type{pieces[0]->type.dtype, pieces[0]->type.shape};
+  const auto parts = tabulate<VariablePtr>(tensors.size(), [&](int i) { return call.tile(tensors[i]); });
+  Type type{parts[0]->type.dtype, parts[0]->type.shape};
   axis = call.axis(axis, type.rank());
-  for (const VariablePtr& piece : std::span(pieces).subspan(1)) {
-    Type other = piece->type;
+  for (const VariablePtr& part : std::span(parts).subspan(1)) {
+    Type other = part->type;
     const int64_t length = other.rank() == type.rank() ? std::exchange(other.shape[axis], type.shape[axis]) : 0;
-    call.require(other == type, "{} and {} may differ only on axis {}", to_string(pieces[0]->type),
-                 to_string(piece->type), axis);
+    call.require(other == type, "{} and {} may differ only on axis {}", to_string(parts[0]->type),
+                 to_string(part->type), axis);
     type.shape[axis] += length;
   }
   call.is_full = true;
   return call.rearrange(type, [=](Emitter& e) {
-    std::vector<kw::Operand> tiles;
-    tiles.reserve(pieces.size());
-    for (const VariablePtr& piece : pieces) tiles.emplace_back(padded(e.k, e.tile(*piece)));
+    const auto tiles = tabulate<kw::Operand>(parts.size(), [&](int i) { return padded(e.k, e.tile(*parts[i])); });
     return kw::concatenate(tiles, axis);
   });
 }
@@ -185,9 +171,7 @@ Tensor Reshape(const Tensor& tensor, std::initializer_list<int64_t> shape,
 Tensor Reshape(const Tensor& tensor, const Scalars& shape, InPlace in_place, Place place) {
   Call call("Reshape", place);
   if (in_place.value) return reshaped_alias(call, call.any(tensor), usable(shape, place));
-  Shape sizes;
-  for (const SymbolicScalar& size : shape) sizes.push_back(size.Concrete(place));
-  return Reshape(tensor, sizes, {}, place);
+  return Reshape(tensor, tabulate<int64_t>(shape.size(), [&](int i) { return shape[i].Concrete(place); }), {}, place);
 }
 
 void Reshape(const Tensor& tensor, Tensor& alias, Place place) {

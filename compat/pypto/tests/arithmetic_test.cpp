@@ -41,6 +41,10 @@ TEST_P(Arithmetic, IntegersDivideTowardZeroAndUnsignedOnesCompareAsSuch) {
   EXPECT_TRUE(agree(apply({bytes}, [&](Tensors& t) { return Amax(t[0]); }), {DT_UINT8, {1}, {255}}));
   EXPECT_TRUE(
       agree(apply({{DT_UINT32, {1}, {4e9}}}, [&](Tensors& t) { return Cast(t[0], DT_FP32); }), {DT_FP32, {1}, {4e9}}));
+  const Data huge{DT_UINT64, {2}, {0x1p63, 5}};
+  EXPECT_TRUE(agree(apply({huge}, [&](Tensors& t) { return Amax(t[0]); }), {DT_UINT64, {1}, {0x1p63}}));
+  EXPECT_TRUE(agree(apply({huge}, [&](Tensors& t) { return Cast(t[0], DT_FP32); }), {DT_FP32, {2}, huge.values}));
+  EXPECT_TRUE(agree(apply({bytes}, [&](Tensors& t) { return ArgSort(t[0]); }), {DT_INT32, {3}, {1, 0, 2}}));
 }
 
 TEST_P(Arithmetic, FunctionsOfOneOperand) {

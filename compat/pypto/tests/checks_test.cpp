@@ -103,6 +103,21 @@ TEST(Tracing, WhatOneTraceCannotExpressIsRefused) {
   EXPECT_THAT(tracing_error(breaking), AllOf(at_line(line), HasSubstr("left by break")));
 }
 
+TEST(Tracing, ContinueCannotLeaveAnIf) {
+  for (const bool is_constant : {false, true}) {
+    const auto skipping = [&] {
+      LOOP("i", kLoop, i, LoopRange(4)) {
+        IF(is_constant ? SymbolicScalar(1) : i == 2) {
+          continue;
+        }
+        Full(i, DT_INT32, {1});
+      }
+    };
+    const int line = __LINE__ - 5;
+    EXPECT_THAT(tracing_error(skipping), AllOf(at_line(line), HasSubstr("`continue` cannot leave an IF")));
+  }
+}
+
 TEST(Interpreter, TheEnvironmentSelectsTheInterpreterWhichSeesUnwrittenData) {
   const Tensor x(DT_INT32, {1});
   Tensor y(DT_INT32, {2});

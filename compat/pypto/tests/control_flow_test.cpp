@@ -71,6 +71,25 @@ TEST_P(ControlFlow, AConstantConditionTracesOneArm) {
   EXPECT_THAT(got.values, ElementsAre(5));
 }
 
+TEST_P(ControlFlow, ALoopInsideAnIfMayContinue) {
+  const Data got = apply({number(1)}, [](Tensors& t) {
+    Tensor out = Full(0, DT_INT32, {4});
+    IF(GetTensorData(t[0], {0})) {
+      for (int i = 0; i < 3; ++i) {
+        if (i == 1) continue;
+        SetTensorData(1, {i}, out);
+      }
+      LOOP("once", kLoop, i, LoopRange(3, 4)) {
+        SetTensorData(2, {i}, out);
+        if (!out.IsEmpty()) continue;
+        SetTensorData(3, {i}, out);
+      }
+    }
+    return out;
+  });
+  EXPECT_THAT(got.values, ElementsAre(1, 0, 1, 2));
+}
+
 TEST_P(ControlFlow, WhatArmsAssignIsMergedAfterwards) {
   const auto body = [](Tensors& t) {
     const SymbolicScalar n = GetTensorData(t[0], {0});

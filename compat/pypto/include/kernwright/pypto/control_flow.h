@@ -27,45 +27,45 @@ class LoopRange {
   SymbolicScalar step_;
 };
 
-SymbolicScalar IsLoopBegin(const SymbolicScalar& index, const SymbolicScalar& begin);
+inline SymbolicScalar IsLoopBegin(const SymbolicScalar& index, const SymbolicScalar& begin) { return index == begin; }
 /// Whether this is the last iteration. `end` is the loop's own, which is excluded.
 SymbolicScalar IsLoopEnd(const SymbolicScalar& index, const SymbolicScalar& end, detail::Place place = detail::Place());
 
 namespace detail {
 
+struct Recording;
+
 /// One statement with bodies, for a range-based `for` that visits each body.
 class Statement {
  public:
-  struct End {};
+  template <typename Derived>
   struct Iterator {
-    Statement& operator*() const { return *statement; }
+    decltype(auto) operator*() const { return statement->current(); }
     void operator++() const { statement->advance(); }
-    bool operator!=(End /*end*/) const { return statement->open_; }
-    Statement* statement;
+    bool operator!=(std::nullptr_t /*end*/) const { return statement->open_; }
+    Derived* statement;
   };
 
   Statement(const Statement&) = delete;
   Statement& operator=(const Statement&) = delete;
-  Iterator begin() { return {this}; }
-  End end() const { return {}; }
+  std::nullptr_t end() const { return nullptr; }
 
  protected:
   explicit Statement(Place place) : place_(place) {}
-  ~Statement() = default;
-  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_; }
+  /// Notes a statement that C++ has left early.
+  ~Statement();
 
- private:
-  friend class FunctionStatement;
-  friend class LoopStatement;
-  friend class IfStatement;
-  virtual void advance() = 0;
+  template <typename Derived>
+  Iterator<Derived> enter(Derived* self) {
+    open_ = true;
+    return {self};
+  }
 
   Place place_;
-  int exceptions_ = std::uncaught_exceptions();
-  bool open_ = true;
+  bool open_ = false;
 };
 
-class FunctionStatement final : public Statement {
+class FunctionStatement : public Statement {
  public:
   using Tensors = std::vector<std::reference_wrapper<const Tensor>>;
   struct InPlace {
@@ -80,43 +80,46 @@ class FunctionStatement final : public Statement {
   /// A `return` from the body ends the function there.
   ~FunctionStatement() noexcept(false);
 
+  Iterator<FunctionStatement> begin() { return enter(this); }
+  Statement& current() { return *this; }
+  void advance();
+
  private:
-  void advance() override;
+  std::shared_ptr<Recording> recording_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
-class LoopStatement final : public Statement {
+class LoopStatement : public Statement {
  public:
   LoopStatement(Place place, const std::string& name, FunctionType type, const LoopRange& range,
                 const std::set<int>& unroll_list = {}, bool submit_before_loop = false, bool parallel = false);
-  ~LoopStatement();
 
-  struct Iterator : Statement::Iterator {
-    SymbolicScalar& operator*() const { return static_cast<LoopStatement*>(statement)->index_; }
-  };
-  Iterator begin() { return {{this}}; }
+  Iterator<LoopStatement> begin() { return enter(this); }
+  SymbolicScalar& current() { return index_; }
+  void advance();
 
  private:
-  void advance() override;
-
   SymbolicScalar index_;
 };
 
-class IfStatement final : public Statement {
+class IfStatement : public Statement {
  public:
   IfStatement(Place place, const SymbolicScalar& condition);
-  ~IfStatement();
 
-  struct Iterator : Statement::Iterator {
-    bool operator*() const { return static_cast<IfStatement*>(statement)->in_first_arm_; }
-  };
-  Iterator begin() { return {{this}}; }
+  Iterator<IfStatement> begin() { return enter(this); }
+  bool current() const { return in_first_arm_; }
+  void advance();
 
  private:
-  void advance() override;
-
   bool is_constant_;
   bool in_first_arm_;
 };
+
+void note_continue(int line);
+constexpr int continuing(bool is_outside_if, int line) {
+  if (!is_outside_if) note_continue(line);
+  return 0;
+}
 
 /// Only the body for one iteration is recorded.
 bool is_recorded_unroll(int factor, Place place = Place());
@@ -124,12 +127,10 @@ bool is_recorded_unroll(int factor, Place place = Place());
 }  // namespace detail
 }  // namespace npu::tile_fwk
 
-#define KW_PYPTO_PASTE(a, b) a##b
-#define KW_PYPTO_NAME(prefix, number) KW_PYPTO_PASTE(prefix, number)
+// Nested IFs hide each other's names, and a keyword is defined below. Neither is worth a warning.
+#pragma GCC system_header
+
 #define KW_PYPTO_STATEMENT(kind, ...) ::npu::tile_fwk::detail::kind(::npu::tile_fwk::detail::Place(), __VA_ARGS__)
-#define KW_PYPTO_IF(arm, ...)                                         \
-  for (const bool arm : KW_PYPTO_STATEMENT(IfStatement, __VA_ARGS__)) \
-    if (arm)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared
 #define FUNCTION(...) for ([[maybe_unused]] auto& kw_function : KW_PYPTO_STATEMENT(FunctionStatement, __VA_ARGS__))
@@ -137,7 +138,17 @@ bool is_recorded_unroll(int factor, Place place = Place());
   for ([[maybe_unused]] ::npu::tile_fwk::SymbolicScalar & index : \
        KW_PYPTO_STATEMENT(LoopStatement, name, type, __VA_ARGS__))
 // NOLINTEND(bugprone-macro-parentheses)
-#define IF(...) KW_PYPTO_IF(KW_PYPTO_NAME(kw_first_arm_, __COUNTER__), __VA_ARGS__)
+#define IF(...)                                                                \
+  for (const bool kw_first_arm : KW_PYPTO_STATEMENT(IfStatement, __VA_ARGS__)) \
+    if (struct KwPyptoArm; kw_first_arm)
 #define ELSE else
 #define UNROLL(factor) if (::npu::tile_fwk::detail::is_recorded_unroll(factor))
 #define UNROLL_DEFAULT UNROLL(1)
+
+// IF is a loop over its arms, so a `continue` in it would end only the arm, and the rest of the LOOP's body would run.
+// Nothing but the keyword itself can tell that from the arm's normal end. Outside an IF, which hides the name
+// KwPyptoArm, this compiles to a plain `continue`.
+struct KwPyptoArm;
+#define continue                                                                                     \
+  switch (::npu::tile_fwk::detail::continuing(::std::is_same_v<KwPyptoArm, ::KwPyptoArm>, __LINE__)) \
+  default: continue

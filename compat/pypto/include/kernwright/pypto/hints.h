@@ -98,21 +98,14 @@ namespace config {
 
 inline void SetSemanticLabel(const std::string& /*label*/) {}
 inline void SetBuildStatic(bool /*is_static*/) {}
-template <typename Value>
-void SetPassOption(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
-void SetRuntimeOption(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
-void SetOperationOption(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
-void SetCodeGenOption(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
-void SetHostOption(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
-void SetCodeGenConfig(const std::string& /*key*/, const Value& /*value*/) {}
-template <typename Value>
+void SetPassOption(const std::string& /*key*/, const auto& /*value*/) {}
+void SetRuntimeOption(const std::string& /*key*/, const auto& /*value*/) {}
+void SetOperationOption(const std::string& /*key*/, const auto& /*value*/) {}
+void SetCodeGenOption(const std::string& /*key*/, const auto& /*value*/) {}
+void SetHostOption(const std::string& /*key*/, const auto& /*value*/) {}
+void SetCodeGenConfig(const std::string& /*key*/, const auto& /*value*/) {}
 void SetPassConfig(const std::string& /*strategy*/, const std::string& /*pass*/, const std::string& /*key*/,
-                   const Value& /*value*/) {}
+                   const auto& /*value*/) {}
 
 }  // namespace config
 }  // namespace npu::tile_fwk

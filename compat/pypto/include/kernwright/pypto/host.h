@@ -12,6 +12,7 @@ namespace detail {
 
 uint16_t to_bits(double value, DataType dtype);
 float from_bits(uint16_t bits, DataType dtype);
+struct Function;
 
 template <DataType Type>
 class Half {
@@ -81,7 +82,7 @@ class RawTensorData {
 };
 
 /// A FUNCTION that has been traced.
-class Function;
+using Function = detail::Function;
 
 /// Holds the functions that this thread has traced, until it ends or calls Reset.
 class Program {

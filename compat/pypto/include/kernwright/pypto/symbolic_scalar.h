@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "kernwright/pypto/place.h"
 
@@ -47,24 +48,8 @@ class SymbolicScalar {
 
 namespace detail {
 
-enum class Operator : uint8_t {
-  add,
-  subtract,
-  multiply,
-  divide,
-  remainder,
-  equal,
-  not_equal,
-  less,
-  at_most,
-  greater,
-  at_least,
-  both,
-  either,
-  minimum,
-  maximum
-};
-SymbolicScalar apply(Operator code, const SymbolicScalar& a, const SymbolicScalar& b);
+/// `opcode` is a name in Kernwright's IR.
+SymbolicScalar apply(std::string_view opcode, const SymbolicScalar& a, const SymbolicScalar& b);
 
 /// An operator must match exactly, or the conversion to int would make the built-in one as good.
 template <typename A, typename B>
@@ -73,25 +58,25 @@ concept ScalarPair = (std::same_as<A, SymbolicScalar> && (std::same_as<B, Symbol
 
 }  // namespace detail
 
-#define KW_PYPTO_OPERATOR(symbol, code)                    \
+#define KW_PYPTO_OPERATOR(symbol, ...)                     \
   template <typename A, typename B>                        \
     requires detail::ScalarPair<A, B>                      \
   SymbolicScalar operator symbol(const A& a, const B& b) { \
-    return detail::apply(detail::Operator::code, a, b);    \
+    return detail::apply(__VA_ARGS__);                     \
   }
-KW_PYPTO_OPERATOR(+, add)
-KW_PYPTO_OPERATOR(-, subtract)
-KW_PYPTO_OPERATOR(*, multiply)
-KW_PYPTO_OPERATOR(/, divide)
-KW_PYPTO_OPERATOR(%, remainder)
-KW_PYPTO_OPERATOR(==, equal)
-KW_PYPTO_OPERATOR(!=, not_equal)
-KW_PYPTO_OPERATOR(<, less)
-KW_PYPTO_OPERATOR(<=, at_most)
-KW_PYPTO_OPERATOR(>, greater)
-KW_PYPTO_OPERATOR(>=, at_least)
-KW_PYPTO_OPERATOR(&&, both)
-KW_PYPTO_OPERATOR(||, either)
+KW_PYPTO_OPERATOR(+, "add", a, b)
+KW_PYPTO_OPERATOR(-, "sub", a, b)
+KW_PYPTO_OPERATOR(*, "mul", a, b)
+KW_PYPTO_OPERATOR(/, "div", a, b)
+KW_PYPTO_OPERATOR(%, "mod", a, b)
+KW_PYPTO_OPERATOR(==, "eq", a, b)
+KW_PYPTO_OPERATOR(!=, "ne", a, b)
+KW_PYPTO_OPERATOR(<, "lt", a, b)
+KW_PYPTO_OPERATOR(<=, "le", a, b)
+KW_PYPTO_OPERATOR(>, "lt", b, a)
+KW_PYPTO_OPERATOR(>=, "le", b, a)
+KW_PYPTO_OPERATOR(&&, "and", a, b)
+KW_PYPTO_OPERATOR(||, "or", a, b)
 #undef KW_PYPTO_OPERATOR
 
 }  // namespace npu::tile_fwk
@@ -103,26 +88,9 @@ inline npu::tile_fwk::SymbolicScalar min(const npu::tile_fwk::SymbolicScalar& a,
                                          const npu::tile_fwk::SymbolicScalar& b) {
   return a.Min(b);
 }
-template <npu::tile_fwk::detail::Integer T>
-npu::tile_fwk::SymbolicScalar min(const npu::tile_fwk::SymbolicScalar& a, T b) {
-  return a.Min(b);
-}
-template <npu::tile_fwk::detail::Integer T>
-npu::tile_fwk::SymbolicScalar min(T a, const npu::tile_fwk::SymbolicScalar& b) {
-  return b.Min(a);
-}
-
 inline npu::tile_fwk::SymbolicScalar max(const npu::tile_fwk::SymbolicScalar& a,
                                          const npu::tile_fwk::SymbolicScalar& b) {
   return a.Max(b);
-}
-template <npu::tile_fwk::detail::Integer T>
-npu::tile_fwk::SymbolicScalar max(const npu::tile_fwk::SymbolicScalar& a, T b) {
-  return a.Max(b);
-}
-template <npu::tile_fwk::detail::Integer T>
-npu::tile_fwk::SymbolicScalar max(T a, const npu::tile_fwk::SymbolicScalar& b) {
-  return b.Max(a);
 }
 
 }  // namespace std
