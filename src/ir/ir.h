@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/opcode.h"
+#include "ir/schedule.h"
 #include "kernwright/kernel.h"
 #include "numeric/number.h"
 #include "support/fail.h"
@@ -68,6 +69,7 @@ struct Op {
   std::vector<int> order{};            ///< transpose
   std::string message{};               ///< check, print
   std::optional<Rounding> rounding{};  ///< cast, where the author states it
+  OpSchedule schedule{};
 
   Value result() const { return results.front(); }
 };
@@ -83,6 +85,7 @@ struct ValueInfo {
   std::optional<Number> constant{};  ///< Constants are scalars that no operation defines.
   std::string name{};                ///< Of a size or a scalar parameter.
   Values extents{};                  ///< A scalar for each axis, once the kernel is lowered.
+  TileSchedule schedule{};
 };
 
 /// A list is a parameter that holds any number of inputs, and an item is the one of them that a `pick` has chosen.
@@ -124,8 +127,10 @@ struct Kernel {
   std::vector<Parameter> parameters;
   std::vector<TensorInfo> tensors;
   std::vector<ValueInfo> values;
+  std::vector<Buffer> buffers;
   Block body;
   bool lowered = false;
+  bool scheduled = false;  ///< Whether a tile that is not stored is fused, rather than not yet decided.
 
   Value add_value(Type type);
   Value constant(DType dtype, Number number);

@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/scanner.h"
+#include "ir/schedule_text.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 
@@ -21,7 +22,8 @@ class Parser {
 
   Kernel run() {
     const Location start = in_.location();
-    kernel_.lowered = in_.accept("lowered");
+    kernel_.scheduled = in_.accept("scheduled");
+    kernel_.lowered = kernel_.scheduled || in_.accept("lowered");
     if (kernel_.lowered && !any_stage_)
       fail_at(start,
               "this kernel is lowered, so its accesses are unchecked and it cannot be run. Use the text that "
@@ -33,6 +35,7 @@ class Parser {
     in_.expect("{");
     while (declaration()) {
     }
+    while (kernel_.scheduled && in_.accept("buffer")) buffer();
     if (!operations().empty()) fail_at(in_.location(), "a kernel yields nothing; store to an output instead");
     if (!any_stage_ && !in_.at_end()) in_.expected("the end of the text");
     if (!awaited_.empty()) fail_at(start, "the extent %{} is not defined", awaited_.begin()->first);
@@ -149,6 +152,7 @@ class Parser {
       for (const int64_t capacity : info.type.shape) info.extents.push_back(kernel_.constant(capacity));
     const Value value = define(name, info.type, place);
     kernel_[value].extents = std::move(info.extents);
+    kernel_[value].schedule = info.schedule;
     return value;
   }
 
@@ -237,6 +241,19 @@ class Parser {
     return true;
   }
 
+  template <typename Schedule>
+  Schedule clauses() {
+    return kernel_.scheduled ? parse_clauses<Schedule>(in_) : Schedule();
+  }
+
+  void buffer() {
+    in_.expect("#");
+    in_.expect(std::to_string(kernel_.buffers.size()));
+    in_.expect(":");
+    const DType type = dtype();
+    kernel_.buffers.emplace_back(clauses<Buffer>()).dtype = type;
+  }
+
   /// Reads up to and including the closing brace, and gives what the block yields.
   Values operations() {
     while (in_.peek() != '}' && in_.peek_word() != "yield") operation();
@@ -262,10 +279,12 @@ class Parser {
     std::vector<ValueInfo> types;
     if (!names.empty()) {
       in_.expect(":");
-      types = list([&] { return ValueInfo{.type = type(), .extents = stated_extents()}; });
+      types = list(
+          [&] { return ValueInfo{.type = type(), .extents = stated_extents(), .schedule = clauses<TileSchedule>()}; });
     }
     if (types.size() != names.size()) fail_at(start, "{} results need {} types", names.size(), names.size());
     if (names.size() > 1 && !is_control(op.code)) fail_at(start, "{} cannot have several results", name_of(op.code));
+    op.schedule = clauses<OpSchedule>();
     const Location place = location(start);
     if (is_control(op.code)) {
       const bool is_branch = op.code == Opcode::branch;
@@ -277,6 +296,9 @@ class Parser {
       }
       op = out_.take();
     }
+    // A carried tile is where the loop's result is.
+    for (size_t i = 0; op.code == Opcode::loop && i < std::min(types.size(), op.blocks[0].arguments.size() - 1); ++i)
+      kernel_[op.blocks[0].arguments[1 + i]].schedule = types[i].schedule;
     for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i], start));
     out_.at(place).statement(std::move(op));
   }

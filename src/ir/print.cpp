@@ -2,6 +2,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "ir/schedule_text.h"
 #include "ir/text.h"
 
 namespace kw::ir {
@@ -12,7 +13,10 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
 
   std::string run() {
-    out_ << (kernel_.lowered ? "lowered kernel @" : "kernel @") << kernel_.name << at(kernel_.location) << " {\n";
+    out_ << (kernel_.scheduled ? "scheduled "
+             : kernel_.lowered ? "lowered "
+                               : "")
+         << "kernel @" << kernel_.name << at(kernel_.location) << " {\n";
     for (const Value size : kernel_.sizes) out_ << "  size " << name(size) << '\n';
     for (const Parameter& parameter : kernel_.parameters) {
       if (parameter.is_tensor()) {
@@ -24,6 +28,9 @@ class Printer {
         out_ << "  scalar " << name(parameter.scalar) << " : " << type(parameter.scalar) << '\n';
       }
     }
+    for (size_t i = 0; i < kernel_.buffers.size(); ++i)
+      out_ << "  buffer #" << i << " : " << name_of(kernel_.buffers[i].dtype) << print_clauses(kernel_.buffers[i])
+           << '\n';
     block(kernel_.body, 0);
     out_ << '\n';
     return out_.str();
@@ -64,7 +71,9 @@ class Printer {
     return "[" + names(info.extents) + "]";
   }
 
-  std::string type(Value value) { return to_string(kernel_.type(value)) + extents(value); }
+  std::string type(Value value) {
+    return to_string(kernel_.type(value)) + extents(value) + print_clauses(kernel_[value].schedule);
+  }
 
   std::string layout(int index) const {
     const TensorInfo& tensor = kernel_.tensors[index];
@@ -98,7 +107,7 @@ class Printer {
     operands(op);
     if (declares_tensor(op.code)) out_ << layout(op.tensor);
     for (size_t i = 0; i < op.results.size(); ++i) out_ << (i == 0 ? " : " : ", ") << type(op.results[i]);
-    out_ << at(op.location);
+    out_ << print_clauses(op.schedule) << at(op.location);
     for (const Block& inner : op.blocks) {
       out_ << (&inner == op.blocks.data() ? " {\n" : " else {\n");
       block(inner, depth);

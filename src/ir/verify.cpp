@@ -16,6 +16,7 @@ class Verifier {
   void run() {
     signature();
     block(kernel_.body, 0, kernel_.location);
+    if (kernel_.scheduled) verify_schedule(kernel_);
   }
 
  private:

@@ -202,7 +202,9 @@ class Layouts {
     const Op* load = fused_load(schedule_, rows);
     product.rows_are_gathered = load != nullptr && load->code == Opcode::gather;
     product.rows_are_in_memory = is_in_memory(kernel_, schedule_, rows, rank(rows) - 2 + vector_operand);
-    const MatmulBlocking blocking = block_matmul(target_, tunables_, form(op, vector_operand), product);
+    MatmulBlocking blocking = block_matmul(target_, tunables_, form(op, vector_operand), product);
+    blocking.vector_operand = vector_operand;
+    blocking.rows_along_k = !along_rows || blocking.on_amx || blocking.form != MatmulForm::packed;
     schedule_.matmuls.emplace(&op, MatmulPlan{blocking, vector_operand,
                                               !along_rows || blocking.on_amx || blocking.form != MatmulForm::packed});
   }

@@ -135,8 +135,7 @@ Shape seams(const Kernel& kernel, const Schedule& schedule, Value tile, int axis
 }
 
 PackedLayout packed_layout(const MatmulPlan& plan, int operand, int64_t depth_words) {
-  return operand == plan.vector_operand ? plan.blocking.column_layout(depth_words)
-                                        : plan.blocking.row_layout(depth_words, plan.rows_along_k);
+  return plan.blocking.packed_layout(operand, depth_words);
 }
 
 Schedule make_schedule(const ir::Kernel& lowered, const TargetInfo& target, const Tunables& tunables) {

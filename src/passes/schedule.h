@@ -7,12 +7,12 @@
 #include <functional>
 #include <set>
 
-#include "analysis/program_order.h"
+#include "ir/program_order.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::passes {
 
-using analysis::ProgramOrder;
+using ir::ProgramOrder;
 
 inline constexpr int kAnyAxis = -1;
 /// A larger expression is stored, which bounds the size of the code and the depth of recursion.

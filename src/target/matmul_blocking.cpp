@@ -144,10 +144,9 @@ MultiplyAdd choose_instruction(const TargetInfo& target, DType input) {
   return bits_of(input) <= 32 ? MultiplyAdd::int32 : MultiplyAdd::int64;
 }
 
-PackedLayout MatmulBlocking::column_layout(int64_t k_words) const { return layout(columns(), k_words); }
-
-PackedLayout MatmulBlocking::row_layout(int64_t k_words, bool k_is_contiguous) const {
-  PackedLayout packed = layout(k_is_contiguous ? 1 : std::lcm(rows, lanes), k_words);
+PackedLayout MatmulBlocking::packed_layout(int operand, int64_t k_words) const {
+  if (operand == vector_operand) return layout(columns(), k_words);
+  PackedLayout packed = layout(rows_along_k ? 1 : std::lcm(rows, lanes), k_words);
   if (on_amx || form != MatmulForm::packed) packed.line_granule = rows;
   return packed;
 }

@@ -10,7 +10,7 @@ using ir::Opcode;
 /// A cheaper expression waits for memory whatever is done, and the CPU's own prefetcher follows it.
 constexpr int kLeastCost = 5;
 
-bool moves_with(const analysis::ProgramOrder& order, ir::Value offset, ir::Value index) {
+bool moves_with(const ir::ProgramOrder& order, ir::Value offset, ir::Value index) {
   const ir::Op* sum = order.definition(offset);
   return offset == index ||
          (sum != nullptr && sum->code == Opcode::add && std::ranges::count(sum->operands, index) > 0);
@@ -24,7 +24,7 @@ NextIterationPrefetch::NextIterationPrefetch(const Context& context, const ir::O
   if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
       context.schedule.tiles.at(tile).cost < kLeastCost)
     return;
-  const analysis::ProgramOrder& order = context.schedule.order;
+  const ir::ProgramOrder& order = context.schedule.order;
   const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
   for (const ir::Op* loop = order.place(*load).parent; loop != nullptr; loop = order.place(*loop).parent) {
     if (loop->code == Opcode::branch) continue;

@@ -22,7 +22,7 @@ class RegisterMatmul : public PackedNest {
 
  private:
   int64_t strip_height() const {
-    return std::max<int64_t>(blocking_.row_layout(1, plan_.rows_along_k).width, blocking_.rows);
+    return std::max<int64_t>(blocking_.packed_layout(row_operand(), 1).width, blocking_.rows);
   }
 
   void prefetch_next_strip(const Reg& turn, const Reg& word) {

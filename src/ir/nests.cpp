@@ -1,0 +1,152 @@
+#include "ir/nests.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/typing.h"
+
+namespace kw::ir {
+
+Nests::Nests(const Kernel& kernel) : ProgramOrder(kernel), kernel_(kernel) {
+  walk(kernel.body, [&](const Op& op) {
+    for (const Value operand : op.operands)
+      if (op.code == Opcode::matmul && is_defined_by(operand, Opcode::pack)) packed_for_[operand] = &op;
+  });
+}
+
+std::vector<const Op*> Nests::members(const Op& root, const std::function<bool(const Op&, Value)>& follows) const {
+  std::vector<const Op*> nest{&root};
+  for (size_t next = 0; next < nest.size(); ++next) {
+    const Op& op = *nest[next];
+    for (const Value operand : op.operands) {
+      const Op* inner = fused(operand);
+      if (inner != nullptr && (!follows || follows(op, operand)) && std::ranges::count(nest, inner) == 0)
+        nest.push_back(inner);
+    }
+  }
+  return nest;
+}
+
+std::set<std::pair<Value, bool>> Nests::tiles_read(const Op& root) const {
+  std::set<std::pair<Value, bool>> read;
+  for (std::vector<std::pair<const Op*, bool>> waiting{{&root, true}}; !waiting.empty();) {
+    const auto [op, in_place] = waiting.back();
+    waiting.pop_back();
+    for (const Value operand : op->operands) {
+      if (!kernel_.is_tile(operand)) continue;
+      const bool still_in_place = in_place && reads_in_place(kernel_, *op, operand);
+      if (read.emplace(operand, still_in_place).second && fused(operand) != nullptr)
+        waiting.emplace_back(fused(operand), still_in_place);
+    }
+  }
+  return read;
+}
+
+const Op* Nests::matmul_of(const Op& root) const {
+  const std::vector<const Op*> nest =
+      members(root, [&](const Op& op, Value operand) { return reads_in_place(kernel_, op, operand); });
+  const auto found = std::ranges::find(nest, Opcode::matmul, &Op::code);
+  return found == nest.end() ? nullptr : *found;
+}
+
+std::vector<int> Nests::buffers_written(const Op& root) const {
+  const Op* matmul = matmul_of(root);
+  const OpSchedule& schedule = (matmul != nullptr ? *matmul : root).schedule;
+  std::vector buffers{schedule.work, schedule.totals, schedule.packed_rows, schedule.packed_columns};
+  for (const Value result : root.results) buffers.push_back(kernel_[result].schedule.buffer);
+  std::erase(buffers, kNoBuffer);
+  return buffers;
+}
+
+const Op* Nests::fused_load(Value tile) const {
+  const Op* op = fused(tile);
+  if (op == nullptr || is_access(op->code)) return op;
+  for (const Value operand : op->operands)
+    if (const Op* load = fused_load(operand)) return load;
+  return nullptr;
+}
+
+bool Nests::is_in_memory(Value tile, int axis) const {
+  const Op* op = fused(tile);
+  if (op == nullptr) return kernel_[tile].schedule.lane_axis == axis && packed_for(tile) == nullptr;
+  if (op->code == Opcode::transpose) return is_in_memory(op->operands[0], op->order[axis]);
+  return is_access(op->code) && contiguous_axis(kernel_, *op) == axis && kernel_.tensors[op->tensor].block == 0 &&
+         kernel_.tensors[op->tensor].role != Role::item;
+}
+
+Shape Nests::seams(Value tile, int axis) const {
+  const Op* op = fused(tile);
+  if (op == nullptr || op->code == Opcode::matmul) return {};
+  if (op->code == Opcode::transpose) return seams(op->operands[0], op->order[axis]);
+  Shape found;
+  for (const Value operand : op->operands) {
+    if (op->code == Opcode::concat && op->axis == axis) {
+      const std::optional<int64_t> extent = kernel_.known(kernel_[operand].extents[axis]);
+      if (!extent) break;
+      found.push_back((found.empty() ? 0 : found.back()) + *extent);
+    } else if (found.empty() && reads_in_place(kernel_, *op, operand)) {
+      found = seams(operand, axis);
+    }
+  }
+  return found;
+}
+
+bool makes_tile(const Kernel& kernel, const Op& op) { return has_one_result(op.code) && kernel.is_tile(op.result()); }
+
+bool is_root(const Kernel& kernel, const Op& op) {
+  return makes_tile(kernel, op) ? kernel[op.result()].schedule.stored : !is_control(op.code);
+}
+
+bool is_tile_root(const Kernel& kernel, const Op& op) {
+  return is_write(op.code) ? kernel.is_tile(op.operands[0]) : makes_tile(kernel, op) && is_root(kernel, op);
+}
+
+Values carried_tiles(const Kernel& kernel, const Op& op) {
+  Values tiles;
+  for (const Block& block : op.blocks)
+    for (const Values* values : {&op.operands, &block.arguments, &block.yields, &op.results})
+      std::ranges::copy_if(*values, std::back_inserter(tiles), [&](Value value) { return kernel.is_tile(value); });
+  return tiles;
+}
+
+bool regroups(const Kernel& kernel, const Op& op) {
+  return op.code == Opcode::reshape &&
+         std::ranges::any_of(reshape_groups(kernel.type(op.operands[0]).shape, kernel.type(op.result()).shape),
+                             &AxisGroup::is_regrouping);
+}
+
+bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {
+  if (op.code == Opcode::store) return true;
+  if (op.code == Opcode::matmul) return operand != op.operands[0] && operand != op.operands[1];
+  return (is_map(op.code) || op.code == Opcode::copy) && kernel.type(operand).shape == kernel.type(op.result()).shape;
+}
+
+int contiguous_axis(const Kernel& kernel, const Op& op) {
+  const TensorInfo& tensor = kernel.tensors[op.tensor];
+  const Type& type = kernel.type(Kernel::accessed(op));
+  const int axis = tensor.unit_axis - (tensor.rank - type.rank());
+  return tensor.unit_axis >= 0 && axis >= kernel.index_rank(op) && type.shape[axis] > 1 ? axis : kAnyAxis;
+}
+
+int axis_after(const Kernel& kernel, const Op& op, int axis) {
+  if (op.code == Opcode::transpose) return static_cast<int>(std::ranges::find(op.order, axis) - op.order.begin());
+  if (op.code != Opcode::reshape) return axis;
+  for (const AxisGroup& group : reshape_groups(kernel.type(op.operands[0]).shape, kernel.type(op.result()).shape))
+    if (group.from_begin == axis && group.from_end > axis && group.to_begin < group.to_end) return group.to_begin;
+  return kAnyAxis;
+}
+
+int innermost_axis(const Shape& shape) {
+  int axis = static_cast<int>(shape.size()) - 1;
+  while (axis > 0 && shape[axis] == 1) --axis;
+  return axis;
+}
+
+Shape strides_along(const Shape& shape, int axis, int64_t pitch) {
+  Shape strides(shape.size(), 1);
+  for (auto other = static_cast<int>(shape.size()); other-- > 0;)
+    if (other != axis) strides[other] = std::exchange(pitch, pitch * shape[other]);
+  return strides;
+}
+
+}  // namespace kw::ir

@@ -1,0 +1,65 @@
+// What follows from a kernel's schedule: which operations make up each loop nest, and what it reads.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "ir/program_order.h"
+
+namespace kw::ir {
+
+/// It stays true while a pass changes the schedule, but not once operations are added or moved.
+class Nests : public ProgramOrder {
+ public:
+  explicit Nests(const Kernel& kernel);
+
+  /// The operation to evaluate in place of reading a value. Null for a stored tile or a scalar.
+  const Op* fused(Value value) const {
+    return kernel_.is_tile(value) && !kernel_[value].schedule.stored ? definition(value) : nullptr;
+  }
+  /// The matmul that reads the result of a `pack`. Null for any other tile.
+  const Op* packed_for(Value tile) const { return packed_for_.contains(tile) ? packed_for_.at(tile) : nullptr; }
+
+  /// `root`, and the fused operations that it evaluates by way of operands that `follows` accepts.
+  std::vector<const Op*> members(const Op& root, const std::function<bool(const Op&, Value)>& follows = {}) const;
+  /// The tiles that a root evaluates or reads from buffers, and whether each time at its own index.
+  std::set<std::pair<Value, bool>> tiles_read(const Op& root) const;
+  /// The matmul whose accumulators a root consumes as they are finished, if any. It may be the root itself.
+  const Op* matmul_of(const Op& root) const;
+  /// The buffers that a root's nest writes: its work buffers, and last that of its result.
+  std::vector<int> buffers_written(const Op& root) const;
+  /// The first load or gather that evaluating a tile performs; null if it reads only buffers.
+  const Op* fused_load(Value tile) const;
+  /// Whether a tile is a view of a tensor or a buffer that is contiguous along `axis`.
+  bool is_in_memory(Value tile, int axis) const;
+  /// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between
+  /// two seams need not test for its piece.
+  Shape seams(Value tile, int axis) const;
+
+ private:
+  const Kernel& kernel_;
+  ValueMap<const Op*> packed_for_;
+};
+
+/// Whether it gives a tile and is not control flow.
+bool makes_tile(const Kernel& kernel, const Op& op);
+/// Whether it gives rise to code where it stands and is not control flow.
+bool is_root(const Kernel& kernel, const Op& op);
+/// Whether it is a root that writes a tile, to a buffer or to a tensor.
+bool is_tile_root(const Kernel& kernel, const Op& op);
+/// The tiles that enter or leave the blocks of an operation. They are always stored.
+Values carried_tiles(const Kernel& kernel, const Op& op);
+/// Whether a reshape does more than add and drop axes of size 1.
+bool regroups(const Kernel& kernel, const Op& op);
+/// Whether each element of the result reads the operand at the same index alone.
+bool reads_in_place(const Kernel& kernel, const Op& op, Value operand);
+/// The tile axis along which an access is contiguous in its tensor.
+int contiguous_axis(const Kernel& kernel, const Op& op);
+/// The axis of its result that a transpose or a reshape makes of its operand's, if any.
+int axis_after(const Kernel& kernel, const Op& op, int axis);
+/// The last axis that is longer than 1.
+int innermost_axis(const Shape& shape);
+/// Strides that make `axis` contiguous, with its lines `pitch` apart.
+Shape strides_along(const Shape& shape, int axis, int64_t pitch);
+
+}  // namespace kw::ir
