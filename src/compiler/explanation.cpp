@@ -5,8 +5,7 @@
 
 #include "backend/driver.h"
 #include "compiler/program.h"
-#include "ir/ir.h"
-#include "passes/schedule.h"
+#include "ir/nests.h"
 
 namespace kw {
 namespace {
@@ -16,21 +15,22 @@ using ir::Opcode;
 std::string described(const MatmulBlocking& blocking) {
   if (blocking.form != MatmulForm::packed)
     return fmt::format("{}, {} rows at a time, read in place",
-                       blocking.form == MatmulForm::dot_gemv ? "dots" : "sweeps", blocking.rows);
-  return fmt::format("packed, {} x {} sums in {}, blocks {} deep and {} wide{}", blocking.rows, blocking.columns(),
-                     blocking.on_amx ? "tiles" : "registers", blocking.block_k * blocking.elements_per_word(),
-                     blocking.block_columns, blocking.rows_in_place ? ", with rows read in place" : "");
+                       blocking.form == MatmulForm::dot_gemv ? "a dot-product GEMV" : "an axpy GEMV", blocking.rows);
+  return fmt::format("packed, {} x {} accumulators in {}, blocks of {} in K by {} columns{}", blocking.rows,
+                     blocking.columns(), blocking.on_amx ? "AMX tiles" : "registers",
+                     blocking.block_k * blocking.elements_per_word(), blocking.block_columns,
+                     blocking.rows_in_place ? ", with rows read in place" : "");
 }
 
-Explanation::Nest described(const ir::Kernel& kernel, const passes::Schedule& schedule, const ir::Op& root) {
+Explanation::Nest described(const ir::Kernel& kernel, const ir::Nests& all, const ir::Op& root) {
   Explanation::Nest nest{root.location,
                          is_write(root.code)
                              ? fmt::format("{} to `{}`", name_of(root.code), kernel.tensors[root.tensor].name)
                              : fmt::format("{} to a {}", name_of(root.code), to_string(kernel.type(root.result()))),
                          {},
                          {}};
-  for (const ir::Op* op : passes::nest_of(schedule, root)) {
-    if (schedule.matmuls.contains(op)) nest.matmul = described(schedule.matmuls.at(op).blocking);
+  for (const ir::Op* op : all.members(root)) {
+    if (op->schedule.blocking) nest.matmul = described(*op->schedule.blocking);
     const std::string name = op->tensor >= 0
                                  ? fmt::format("{} `{}`", name_of(op->code), kernel.tensors[op->tensor].name)
                                  : std::string(name_of(op->code));
@@ -61,14 +61,12 @@ Explanation::Explanation(const Program& program, std::span<const Argument> argum
   const auto [traced, device, options] = ProgramAccess::variant(program, arguments);
   PassLog log;
   const ir::Kernel kernel = lower(device->backend, KernelAccess::ir(traced), options, &log);
-  const passes::Schedule schedule = passes::make_schedule(kernel, options.target, options.tunables);
+  const ir::Nests all(kernel);
   name = kernel.name;
   remarks = log.remarks;
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (op.code == Opcode::parallel) parallel_loops.push_back(op.location);
-    if (is_control(op.code) || (!is_write(op.code) && (op.results.empty() || !kernel.is_tile(op.result())))) return;
-    if (is_write(op.code) ? kernel.is_tile(op.operands[0]) : schedule.tiles.at(op.result()).stored)
-      nests.push_back(described(kernel, schedule, op));
+    if (is_tile_root(kernel, op)) nests.push_back(described(kernel, all, op));
   });
 }
 

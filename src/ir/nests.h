@@ -8,6 +8,27 @@
 
 namespace kw::ir {
 
+// Labels for switches over opcodes, like KW_ELEMENTWISE. Every opcode is in one of the two.
+// clang-format off
+#define KW_FUSIBLE                                                                                                     \
+  KW_ELEMENTWISE: case Opcode::iota: case Opcode::broadcast: case Opcode::reshape: case Opcode::transpose:             \
+  case Opcode::slice: case Opcode::concat: case Opcode::matmul: case Opcode::load: case Opcode::gather: case Opcode::copy
+#define KW_NEVER_FUSED                                                                                                 \
+  Opcode::reduce: case Opcode::scan: case Opcode::sort: case Opcode::pack: case Opcode::extent: case Opcode::size:     \
+  case Opcode::pieces: case Opcode::alloc: case Opcode::view: case Opcode::pick: case Opcode::store:                   \
+  case Opcode::scatter: case Opcode::loop: case Opcode::parallel: case Opcode::branch: case Opcode::check:             \
+  case Opcode::print
+// clang-format on
+
+/// Whether a back end can evaluate it at one position, inside the nest of another operation.
+constexpr bool is_fusible(Opcode code) {
+  switch (code) {
+    case KW_FUSIBLE: return true;
+    case KW_NEVER_FUSED: break;
+  }
+  return false;
+}
+
 /// It stays true while a pass changes the schedule, but not once operations are added or moved.
 class Nests : public ProgramOrder {
  public:

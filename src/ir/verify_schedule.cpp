@@ -33,8 +33,7 @@ class ScheduleVerifier {
     };
     for (const Value tile : carried_tiles(kernel_, op))
       require(schedule(tile).stored, "a tile that enters or leaves a block must be stored");
-    require(is_root(kernel_, op) || !(works_along_axis(op.code) || op.code == Opcode::pack),
-            "a reduce, scan, sort or pack cannot be fused");
+    require(is_control(op.code) || is_root(kernel_, op) || is_fusible(op.code), "this operation cannot be fused");
     require(op.code == Opcode::matmul || !(op.schedule.blocking || op.schedule.pipeline),
             "only a matmul has a blocking or a pipeline");
     if (const std::optional<ThreadLayout>& threads = op.schedule.threads)

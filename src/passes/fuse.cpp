@@ -1,7 +1,17 @@
-// Decides which tiles are stored. It works backwards, since a tile's fate depends on how it is read.
+// Decides which tiles are stored. The rest are fused: computed inside each loop nest that reads them.
+//
+//   %x = load @x ...                     %x = load @x ...
+//   %e = exp %x                    ->    %e = exp %x : ... stored             (two nests read it)
+//   %s = reduce add %e axis 1            %s = reduce add %e axis 1 : ... stored
+//   %y = div %e, %s                      %y = div %e, %s
+//   store %y to @y ...                   store %y to @y ...
+//
+// It works backwards, since a tile's fate depends on how it is read. It stands after every pass that adds, drops or
+// moves operations.
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/typing.h"
 #include "passes/schedule.h"
 
 namespace kw::passes {
@@ -12,6 +22,15 @@ using ir::Kernel;  // not the public one
 
 /// Even a nearly free operation is stored rather than written out more often than this.
 constexpr size_t kMaxCopies = 8;
+
+/// Whether a reshape only merges its last axes, in runs so long that no aligned vector spans two.
+bool merges_long_runs(const Kernel& kernel, const Op& op) {
+  constexpr int64_t kWidestVector = 64;
+  const Shape& from = kernel.type(op.operands[0]).shape;
+  const std::vector<AxisGroup> groups = reshape_groups(from, kernel.type(op.result()).shape);
+  return from.back() % kWidestVector == 0 && groups.back().to_end - groups.back().to_begin == 1 &&
+         std::none_of(groups.begin(), groups.end() - 1, std::mem_fn(&AxisGroup::is_regrouping));
+}
 
 /// One evaluation of a tile within the nest of `root`.
 struct Use {
@@ -27,36 +46,25 @@ struct Use {
 
 class Fusion {
  public:
-  Fusion(const Kernel& kernel, Schedule& schedule) : kernel_(kernel), schedule_(schedule), order_(schedule.order) {
+  explicit Fusion(Kernel& kernel) : kernel_(kernel), order_(kernel) {
     walk(kernel.body, [&](const Op& op) {
       if (is_write(op.code)) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
     });
   }
 
   void block(const Block& block) {
-    store_all(block.arguments);
-    store_all(block.yields);
     for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
-      if (!is_control(op->code)) {
-        operation(*op);
-        continue;
-      }
-      store_all(op->results);
-      store_all(op->operands);
+      if (!is_control(op->code)) operation(*op);
+      for (const Value tile : carried_tiles(kernel_, *op)) kernel_[tile].schedule.stored = true;
       for (const Block& inner : op->blocks) this->block(inner);
     }
   }
 
  private:
-  void store_all(const Values& values) {
-    for (const Value value : values)
-      if (kernel_.is_tile(value)) schedule_.tiles[value].stored = true;
-  }
-
   void operation(const Op& op) {
     std::vector<Use> uses{{&op, 0, false}};
-    if (!op.results.empty() && kernel_.is_tile(op.result())) {
-      bool& stored = schedule_.tiles[op.result()].stored;
+    if (makes_tile(kernel_, op)) {
+      bool& stored = kernel_[op.result()].schedule.stored;
       stored = stored || !can_fuse(op, uses_[op.result()]);
       if (!stored) uses = uses_[op.result()];
       if (op.code == Opcode::matmul) driven_.insert(&op);
@@ -83,11 +91,11 @@ class Fusion {
     if (op.code == Opcode::gather) return contiguous_axis(kernel_, op) != kAnyAxis;
     if (op.code == Opcode::cast)
       return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
-    return op.code == Opcode::load || (op.code >= Opcode::iota && op.code <= Opcode::slice);
+    return op.code == Opcode::load || (kind_of(op.code) == Kind::shape && op.code != Opcode::concat);
   }
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
-    if (works_along_axis(op.code) || op.code == Opcode::pack) return false;
+    if (!is_fusible(op.code)) return false;
     if (regroups(kernel_, op) && !merges_long_runs(kernel_, op)) return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
@@ -120,9 +128,8 @@ class Fusion {
     });
   }
 
-  const Kernel& kernel_;
-  Schedule& schedule_;
-  const ProgramOrder& order_;
+  Kernel& kernel_;
+  ProgramOrder order_;
   std::map<int, std::vector<const Op*>> stores_;  // by memory, in order
   ValueMap<std::vector<Use>> uses_;
   std::unordered_set<const Op*> driven_;
@@ -131,6 +138,10 @@ class Fusion {
 
 }  // namespace
 
-void fuse(const Kernel& kernel, Schedule& schedule) { Fusion(kernel, schedule).block(kernel.body); }
+void fuse(Kernel& kernel) {
+  require_pass(kernel.lowered, "lower_extents", kernel);
+  Fusion(kernel).block(kernel.body);
+  kernel.scheduled = true;
+}
 
 }  // namespace kw::passes

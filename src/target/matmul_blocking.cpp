@@ -117,7 +117,8 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   if (blocking.vectors * (blocking.rows + 1) > budget.vector.matmul_rows * budget.vector.matmul_vectors + 3)
     --blocking.vectors;
   const bool dot_gemv = blocking.form == MatmulForm::dot_gemv;
-  blocking.block_k = std::max<int64_t>(scaled(kAxpyWords, budget.k_scale), 1);  // only an axpy GEMV uses it
+  blocking.block_k = dot_gemv ? ceil_div(shape.k, blocking.elements_per_word())
+                              : std::max<int64_t>(scaled(kAxpyWords, budget.k_scale), 1);
   const int64_t column_bytes = shape.rows * blocking.word_bytes();
   blocking.block_columns = even_part(
       shape.columns, scaled(dot_gemv ? budget.l1_bytes : budget.l2_bytes, budget.columns_scale) / 4 / column_bytes,

@@ -20,7 +20,8 @@ enum class MultiplyAdd : uint8_t {
   int32,
   int64,
 };
-inline constexpr std::array kMultiplyAddNames{"float32", "float64", "bf16_pairs", "int16_pairs", "int8_quads", "offset_quads", "int32", "int64"};
+inline constexpr std::array kMultiplyAddNames{"float32",    "float64",      "bf16_pairs", "int16_pairs",
+                                              "int8_quads", "offset_quads", "int32",      "int64"};
 
 constexpr int word_bytes(MultiplyAdd instruction) {
   return instruction == MultiplyAdd::int64 || instruction == MultiplyAdd::float64 ? 8 : 4;

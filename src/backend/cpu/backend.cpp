@@ -6,6 +6,7 @@
 #include "backend/cpu/estimate.h"
 #include "backend/cpu/generate.h"
 #include "backend/cpu/peaks.h"
+#include "backend/cpu/schedule.h"
 #include "backend/cpu/tunables.h"
 #include "backend/driver.h"
 #include "backend/host_device.h"
@@ -106,7 +107,13 @@ class CpuBackend final : public TargetBackend {
             {"split", split_for_caches},
             kSimplify,
             {"hoist", hoist_within_l2},
-            kIsolateCarries};
+            kIsolateCarries,
+            kFuse,
+            {"choose_layouts", choose_layouts},
+            {"share_buffers", share_padded_buffers},
+            kAllocate,
+            {"add_work_buffers", add_work_buffers},
+            kAllocate};
   }
 
   std::vector<Stage> stages() const override {

@@ -1,7 +1,6 @@
 #include "backend/cpu/context.h"
 
 #include "backend/cpu/casts.h"
-#include "runtime/abi.h"
 
 namespace kw::cpu {
 
@@ -17,23 +16,20 @@ Regs Context::scalars(std::span<const ir::Value> values) const {
 }
 
 View Context::buffer(ir::Value tile) const {
-  const passes::Buffer& buffer = schedule.buffers[schedule.buffer_of.at(tile)];
+  const ir::Buffer& buffer = kernel.buffers[schedule(tile).buffer];
   Regs strides;
   for (const int64_t stride : buffer.strides) strides.push_back(code.index(stride));
-  const Reg base = code.advance_bytes((buffer.per_thread ? per_thread : shared).base, buffer.offset);
-  return {base, strides, dtype(tile), true, buffer.padded};
+  return {address(schedule(tile).buffer), strides, dtype(tile), true, buffer.padded};
 }
 
 View Context::window(const ir::Op& op) const {
   return tensors[op.tensor].window(code, scalars(kernel.offsets(op)), kernel.window_rank(op));
 }
 
-Reg Context::temporary(int64_t bytes, int64_t& used) {
-  Arena& arena = per_thread.base ? per_thread : shared;
-  const Reg pointer = code.advance_bytes(arena.base, arena.planned + used);
-  used += round_up(bytes, abi::kScratchAlignment);
-  arena.peak = std::max(arena.peak, arena.planned + used);
-  return pointer;
+Reg Context::address(int buffer) const {
+  if (buffer == ir::kNoBuffer) return {};
+  const ir::Buffer& place = kernel.buffers[buffer];
+  return code.advance_bytes(place.memory == kThreadMemory ? thread_scratch : launch_scratch, place.offset.value());
 }
 
 }  // namespace kw::cpu

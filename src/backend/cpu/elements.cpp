@@ -37,7 +37,7 @@ class Evaluator {
   Reg read(ir::Value value) {
     if (!context_.kernel.is_tile(value)) return context_.scalar(value);
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
-    const ir::Op* op = context_.schedule.fused(value);
+    const ir::Op* op = context_.nests.fused(value);
     const Reg result = op != nullptr ? compute(*op) : load(context_.buffer(value));
     return known_[value] = result;
   }
@@ -54,12 +54,14 @@ class Evaluator {
       case Opcode::slice: return slice(op);
       case Opcode::concat: return concat(op);
       case Opcode::matmul: return known_.at(op.result());
-      default: return map(op);
+      case KW_ELEMENTWISE: return map(op);
+      case KW_NEVER_FUSED: break;
     }
+    internal_error(fmt::format("{} cannot be fused", name_of(op.code)));
   }
 
   Reg address(ir::Value tile) {
-    const ir::Op* op = context_.schedule.fused(tile);
+    const ir::Op* op = context_.nests.fused(tile);
     if (op == nullptr) return context_.buffer(tile).address(code_, position_.index);
     if (op->code == Opcode::transpose) return address_of(context_, op->operands[0], before_transposing(*op).index);
     if (op->code == Opcode::load) return context_.window(*op).address(code_, position_.index);
@@ -135,8 +137,7 @@ class Evaluator {
   /// Only one that adds and drops axes of size 1, or merges long runs.
   Reg reshape(const ir::Op& op) {
     const Shape& shape = context_.shape(op.operands[0]);
-    const bool may_span_runs = passes::regroups(context_.kernel, op) &&
-                               position_.axis + 1 == std::ssize(position_.index) &&
+    const bool may_span_runs = regroups(context_.kernel, op) && position_.axis + 1 == std::ssize(position_.index) &&
                                position_.index.back().remainder(position_.lanes).known() != 0;
     if (!may_span_runs) return within_a_run(op);
     return code_.choose(
@@ -268,11 +269,11 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) 
 void prefetch_ahead(Context& context, const ir::Op& root, const Position& position) {
   constexpr int64_t kBytesAhead = 4096;
   const auto in_step = [&](const ir::Op& op, ir::Value operand) {
-    return op.code == Opcode::reduce || passes::reads_in_place(context.kernel, op, operand);
+    return op.code == Opcode::reduce || reads_in_place(context.kernel, op, operand);
   };
-  for (const ir::Op* member : passes::nest_of(context.schedule, root, in_step)) {
+  for (const ir::Op* member : context.nests.members(root, in_step)) {
     const ir::Op& op = *member;
-    if (op.code != Opcode::load || passes::contiguous_axis(context.kernel, op) != position.axis) continue;
+    if (op.code != Opcode::load || contiguous_axis(context.kernel, op) != position.axis) continue;
     const View window = context.window(op);
     if (window.blocks.axis >= 0) continue;
     const Reg here = window.address(context.code, position.index);

@@ -16,7 +16,7 @@ Reg compute(Context& context, const ir::Op& op, const Position& position, Known 
 /// The offsets of a gather or scatter at a position of its tile, as int64. Those that vary by lane are vectors.
 Regs read_offsets(Context& context, const ir::Op& op, const Position& position);
 
-/// Where an element lies, for a tile of which passes::is_in_memory holds.
+/// Where an element lies, for a tile of which Nests::is_in_memory holds.
 Reg address_of(Context& context, ir::Value tile, const Regs& index);
 
 /// Asks for the cache lines that reading one element would touch. It cannot fault.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "analysis/buffers.h"
 #include "analysis/cost.h"
 #include "backend/cpu/casts.h"
 #include "backend/cpu/nests.h"
@@ -31,18 +32,18 @@ class KernelEmitter {
   void emit() {
     code_.function(abi::kEntrySymbol, {code_.pointer_type(), code_.pointer_type()}, [&](const Regs& arguments) {
       frame_ = arguments[1];
-      context_.shared.base = field(code_.pointer_type(), offsetof(abi::Frame, scratch));
+      context_.launch_scratch = field(code_.pointer_type(), offsetof(abi::Frame, scratch));
       parameters(arguments[0]);
       block(kernel_.body);
     });
     context_.outliner.connect();
-    const int64_t needed = std::max(context_.shared.peak, context_.per_thread.peak);
+    const int64_t of_launch = analysis::footprint(kernel_, kLaunchMemory);
+    const int64_t of_thread = analysis::footprint(kernel_, kThreadMemory);
+    const int64_t needed = std::max(of_launch, of_thread);
     if (needed > kMaxScratchBytes)
       ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
                   needed >> 20, kMaxScratchBytes >> 20);
-    code_.global(
-        {code_.index(context_.shared.peak + kScratchSlack), code_.index(context_.per_thread.peak + kScratchSlack)},
-        abi::kScratchSymbol);
+    code_.global({code_.index(of_launch + kScratchSlack), code_.index(of_thread + kScratchSlack)}, abi::kScratchSymbol);
   }
 
  private:
@@ -95,11 +96,9 @@ class KernelEmitter {
 
   /// A nest counts for the line of its matmul, if it has one, and otherwise for that of its last operation.
   void mark_line(const ir::Op& op) {
-    const bool is_fused = !op.results.empty() && !is_control(op.code) && kernel_.is_tile(op.result()) &&
-                          !context_.schedule.tiles.at(op.result()).stored;
-    if (!context_.options.marks_lines || is_fused) return;
-    const auto matmul = context_.schedule.fused_matmuls.find(&op);
-    const ir::Location& location = (matmul != context_.schedule.fused_matmuls.end() ? *matmul->second : op).location;
+    if (!context_.options.marks_lines || !(is_control(op.code) || is_root(kernel_, op))) return;
+    const ir::Op* matmul = context_.nests.matmul_of(op);
+    const ir::Location& location = (matmul != nullptr ? *matmul : op).location;
     const Reg site =
         code_.global({file_of(location), code_.zero(code_.pointer_type()), code_.index(location.line), code_.index(0)});
     const Reg marker = field(code_.pointer_type(), offsetof(abi::Frame, marker));
@@ -129,9 +128,14 @@ class KernelEmitter {
       case Opcode::pick: return pick(op);
       case Opcode::size: return context_.define(op.result(), item_sizes_.at(op.tensor)[op.axis]);
       case Opcode::pieces: return pieces(op);
-      default:
+      case Opcode::extent: internal_error("the kernel is not lowered");
+      case KW_FUSIBLE:
+      case Opcode::reduce:
+      case Opcode::scan:
+      case Opcode::sort:
+      case Opcode::pack:
         if (!kernel_.is_tile(op.result())) return context_.define(op.result(), compute(context_, op, {}));
-        if (context_.schedule.tiles.at(op.result()).stored) emit_nest(context_, op);
+        if (context_.schedule(op.result()).stored) emit_nest(context_, op);
     }
   }
 
@@ -343,15 +347,15 @@ class KernelEmitter {
       }
       block(body);
     };
-    if (context_.per_thread.base) return metered_loop(body, code_.index(0), count, iteration);  // the threads are taken
+    if (context_.thread_scratch) return metered_loop(body, code_.index(0), count, iteration);  // the threads are taken
 
     LLVMTypeRef pointer = code_.pointer_type();
     const auto [task, closure] = code_.closure(
         "kw_task", {pointer, pointer, code_.int_type(64), code_.int_type(64)}, [&](const Regs& arguments) {
           const Reg outer_frame = std::exchange(frame_, arguments[1]);
-          context_.per_thread.base = field(pointer, offsetof(abi::Frame, scratch));
+          context_.thread_scratch = field(pointer, offsetof(abi::Frame, scratch));
           metered_loop(body, arguments[2], arguments[3], iteration);
-          context_.per_thread.base = {};
+          context_.thread_scratch = {};
           frame_ = outer_frame;
         });
     const Reg work = code_.index(static_cast<int64_t>(
@@ -371,9 +375,8 @@ class KernelEmitter {
 
 }  // namespace
 
-void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule,
-                 const CompileOptions& options) {
-  Context context(code, kernel, schedule, options);
+void emit_kernel(Code& code, const ir::Kernel& kernel, const CompileOptions& options) {
+  Context context(code, kernel, options);
   KernelEmitter(context).emit();
 }
 

@@ -2,11 +2,10 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/code.h"
-#include "passes/schedule.h"
 
 namespace kw::cpu {
 
 /// Fills `code` with the symbols of runtime/abi.h.
-void emit_kernel(Code& code, const ir::Kernel& kernel, const passes::Schedule& schedule, const CompileOptions& options);
+void emit_kernel(Code& code, const ir::Kernel& kernel, const CompileOptions& options);
 
 }  // namespace kw::cpu

@@ -10,8 +10,6 @@ namespace {
 
 constexpr int64_t kCacheLinesAhead = 16;
 constexpr int64_t kBlocksInPass = 8;
-/// A float that has had this many products added to it joins a total, and starts again.
-constexpr int64_t kMostTerms = 1024;
 /// Dot products are stored this many at a time.
 constexpr int kTotals = 4;
 
@@ -42,21 +40,20 @@ class Gemv : MatmulNest {
         word_(word_type(code_, blocking_.instruction)),
         acc_type_(acc_type(code_, blocking_.instruction)),
         all_rows_(round_up(shape_[row_axis_], blocking_.rows)),
-        acc_stride_(round_up(blocking_.block_columns, blocking_.lanes) + blocking_.lanes),
-        acc_(room_for_acc()) {}
+        acc_stride_(gemv_row_stride(blocking_)),
+        acc_(context.address(op.schedule.work)) {}
 
   void emit() {
     for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
       index_ = index;
-      rows_ = packed_block(context_, op_, 1 - plan_.vector_operand,
-                           all_of_k({code_.index(0), extents_[row_axis_]}, all_rows_), used_);
+      rows_ = packed_block(context_, op_, 1 - blocking_.vector_operand,
+                           all_of_k({code_.index(0), extents_[row_axis_]}, all_rows_));
       for_each_block(code_, extents_[column_axis_], shape_[column_axis_], blocking_.block_columns,
                      [&](const Reg& start, const Reg& count) { column_block({start, count}); });
     });
   }
 
  private:
-  Reg room_for_acc() { return context_.temporary(all_rows_ * acc_stride_ * blocking_.word_bytes(), used_); }
   bool rounds() const { return is_float(context_.dtype(op_.result())); }
 
   OperandBlock all_of_k(const Span& lines, int64_t max_lines) const {
@@ -99,10 +96,10 @@ class Gemv : MatmulNest {
   void column_block(const Span& columns) {
     columns_ = columns;
     clear(acc_);
-    const OperandReader source(context_, op_, plan_.vector_operand, all_of_k(columns, blocking_.block_columns));
+    const OperandReader source(context_, op_, blocking_.vector_operand, all_of_k(columns, blocking_.block_columns));
     blocking_.form == MatmulForm::dot_gemv ? dot_gemv(source) : axpy_gemv(source);
     const bool has_addend = op_.operands.size() > 2;
-    const int cost = epilogue_.cost + (has_addend ? context_.schedule.tiles.at(op_.operands[2]).reading_cost() : 0);
+    const int cost = epilogue_.cost + (has_addend ? context_.schedule(op_.operands[2]).reading_cost() : 0);
     for_each_acc(cost, [&](const Position& place, const Reg& address) {
       Reg acc = code_.load(vector_of(acc_type_, blocking_.lanes), address);
       if (has_addend) acc = acc + read(context_, op_.operands[2], place);
@@ -128,14 +125,14 @@ class Gemv : MatmulNest {
 
   /// NZ blocks lie across K, so there a pass takes only a few of them.
   void dot_gemv(const OperandReader& whole) {
-    const int64_t deepest = rounds() ? kMostTerms * blocking_.lanes : max_words_;
+    const int64_t deepest = rounds() ? kMostGemvTerms * blocking_.lanes : max_words_;
     const int64_t k =
         whole.tensor_block() > 0 ? std::max(kBlocksInPass * whole.tensor_block(), kCacheLine) / per_word_ : deepest;
     for_each_block(code_, words_, max_words_, k, [&](const Reg& start, const Reg& count) {
       OperandBlock part = whole.block();
       part.first_word = start;
       part.words = count;
-      const OperandReader source(context_, op_, plan_.vector_operand, part);
+      const OperandReader source(context_, op_, blocking_.vector_operand, part);
       const Reg groups = (extents_[row_axis_] + (blocking_.rows - 1)).quotient(blocking_.rows);
       code_.loop(code_.index(0), columns_.count, blocking_.vectors, [&](const Reg& column) {
         if (all_rows_ == blocking_.rows) return dot_group(source, column, code_.index(0));
@@ -182,11 +179,10 @@ class Gemv : MatmulNest {
 
   void axpy_gemv(const OperandReader& source) {
     const Reg whole_words = source.k().quotient(per_word_);
-    if (rounds() && max_words_ > kMostTerms) {
-      const Reg recent = room_for_acc();
-      for_each_block(code_, whole_words, max_words_, kMostTerms, [&](const Reg& start, const Reg& count) {
+    if (const Reg recent = context_.address(op_.schedule.totals)) {
+      for_each_block(code_, whole_words, max_words_, kMostGemvTerms, [&](const Reg& start, const Reg& count) {
         clear(recent);
-        axpy_run(source, recent, {start, count}, kMostTerms);
+        axpy_run(source, recent, {start, count}, kMostGemvTerms);
         add_to_acc(recent);
       });
     } else {

@@ -52,7 +52,7 @@ std::string compile_module(const Code& code, const TargetInfo& target, bool opti
 std::string generate(const ir::Kernel& lowered, const CompileOptions& options, Format format,
                      const std::string& symbol) {
   Code code(lowered.name, executed_instructions(options.target));
-  emit_kernel(code, lowered, passes::make_schedule(lowered, options.target, options.tunables), options);
+  emit_kernel(code, lowered, options);
   if (!symbol.empty()) {
     const auto rename = [](LLVMValueRef value, const std::string& name) {
       LLVMSetValueName2(value, name.data(), name.size());

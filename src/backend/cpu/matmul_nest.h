@@ -13,12 +13,11 @@ class MatmulNest {
         code_(context.code),
         op_(op),
         epilogue_(epilogue),
-        plan_(context.schedule.matmuls.at(&op)),
-        blocking_(plan_.blocking),
+        blocking_(op.schedule.blocking.value()),
         shape_(context.shape(op.result())),
         extents_(context.extents(op.result())),
-        column_axis_(static_cast<int>(shape_.size()) - 2 + plan_.vector_operand),
-        row_axis_(static_cast<int>(shape_.size()) - 1 - plan_.vector_operand),
+        column_axis_(static_cast<int>(shape_.size()) - 2 + blocking_.vector_operand),
+        row_axis_(static_cast<int>(shape_.size()) - 1 - blocking_.vector_operand),
         per_word_(blocking_.elements_per_word()),
         max_words_(ceil_div(context.shape(op.operands[0]).back(), per_word_)),
         words_((context.extents(op.operands[0]).back() + (per_word_ - 1)).quotient(per_word_)) {}
@@ -27,7 +26,6 @@ class MatmulNest {
   Code& code_;
   const ir::Op& op_;
   const Epilogue& epilogue_;
-  const passes::MatmulPlan& plan_;
   const MatmulBlocking& blocking_;
   const Shape& shape_;
   Regs extents_;
@@ -36,7 +34,6 @@ class MatmulNest {
   int per_word_;
   int64_t max_words_;
   Reg words_;
-  int64_t used_ = 0;  // of the temporaries
 
   // Where the loops stand.
   Regs index_;

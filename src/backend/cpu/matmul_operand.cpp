@@ -23,11 +23,11 @@ LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
 OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand, ir::Value tile, OperandBlock block)
     : context_(context),
       code_(context.code),
-      plan_(context.schedule.matmuls.at(&matmul)),
+      blocking_(matmul.schedule.blocking.value()),
       operand_(operand),
       tile_(tile),
       block_(std::move(block)),
-      per_word_(plan_.blocking.elements_per_word()),
+      per_word_(blocking_.elements_per_word()),
       line_axis_(context.kernel.type(tile).rank() - 2 + operand),
       k_axis_(context.kernel.type(tile).rank() - 1 - operand),
       k_(per_word_ == 1
@@ -35,18 +35,18 @@ OperandReader::OperandReader(Context& context, const ir::Op& matmul, int operand
              : (context.extents(tile)[k_axis_] - block_.first_word * per_word_).min(block_.words * per_word_)) {}
 
 int64_t OperandReader::tensor_block() const {
-  const ir::Op* load = passes::fused_load(context_.schedule, tile_);
+  const ir::Op* load = context_.nests.fused_load(tile_);
   return load != nullptr ? context_.kernel.tensors[load->tensor].block : 0;
 }
 
 int OperandReader::elements_per_cache_line() const {
-  const ir::Op* load = passes::fused_load(context_.schedule, tile_);
+  const ir::Op* load = context_.nests.fused_load(tile_);
   return static_cast<int>(kCacheLine /
                           size_of(load != nullptr ? context_.kernel.tensors[load->tensor].dtype : dtype()));
 }
 
 Shape OperandReader::seams_along_k() const {
-  return block_.first_word.known() == 0 ? passes::seams(context_.kernel, context_.schedule, tile_, k_axis_) : Shape();
+  return block_.first_word.known() == 0 ? context_.nests.seams(tile_, k_axis_) : Shape();
 }
 
 /// The two bfloat16 in a word become float32 with a shift and a mask, and no shuffle.
@@ -119,7 +119,8 @@ Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::float32) return cast(code_, elements, dtype(), f32);
   if (blocking().instruction == MultiplyAdd::bf16_pairs && dtype() != bf16)  // an 8-bit float, which it holds exactly
     return as_bits(code_, cast(code_, elements, dtype(), f32)).logical_shift(16).resize(16);
-  if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != plan_.vector_operand) return elements ^ -128;
+  if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != blocking_.vector_operand)
+    return elements ^ -128;
   // Integers are extended to their share of a word.
   return is_float(dtype())
              ? elements

@@ -28,15 +28,15 @@ class OperandReader {
       : OperandReader(context, matmul, operand, matmul.operands[operand], std::move(block)) {}
 
   const OperandBlock& block() const { return block_; }
-  PackedLayout packed_layout() const { return passes::packed_layout(plan_, operand_, block_.max_words); }
-  const MatmulBlocking& blocking() const { return plan_.blocking; }
+  PackedLayout packed_layout() const { return blocking_.packed_layout(operand_, block_.max_words); }
+  const MatmulBlocking& blocking() const { return blocking_; }
   /// Of the block, in elements.
   const Reg& k() const { return k_; }
   DType dtype() const { return context_.dtype(tile_); }
-  int cost() const { return context_.schedule.tiles.at(tile_).reading_cost(); }
-  bool lies_along_k() const { return context_.schedule.tiles.at(tile_).lane_axis == k_axis_; }
-  bool lies_along_lines() const { return context_.schedule.tiles.at(tile_).lane_axis == line_axis_; }
-  bool reads_tensor() const { return passes::fused_load(context_.schedule, tile_) != nullptr; }
+  int cost() const { return context_.schedule(tile_).reading_cost(); }
+  bool lies_along_k() const { return context_.schedule(tile_).lane_axis == k_axis_; }
+  bool lies_along_lines() const { return context_.schedule(tile_).lane_axis == line_axis_; }
+  bool reads_tensor() const { return context_.nests.fused_load(tile_) != nullptr; }
   /// Elements that lie together in an NZ tensor, or 0.
   int64_t tensor_block() const;
   /// In the tensor that it comes from, whose type may be narrower.
@@ -65,7 +65,7 @@ class OperandReader {
 
   Context& context_;
   Code& code_;
-  const passes::MatmulPlan& plan_;
+  const MatmulBlocking& blocking_;
   int operand_;
   ir::Value tile_;
   OperandBlock block_;

@@ -8,8 +8,8 @@
 namespace kw::cpu {
 namespace {
 
+using ir::kAnyAxis;
 using ir::Opcode;
-using passes::kAnyAxis;
 
 constexpr int64_t kNestLength = 10;
 
@@ -53,19 +53,19 @@ Source operand_source(Context& context, ir::Value tile) {
     return read(context, tile, position, std::move(known));
   };
   if (!context.kernel.is_tile(tile)) return {tile, kAnyAxis, 1, at};
-  const passes::TilePlan& plan = context.schedule.tiles.at(tile);
-  return {tile, plan.lane_axis, plan.reading_cost(), at};
+  const ir::TileSchedule& schedule = context.schedule(tile);
+  return {tile, schedule.lane_axis, schedule.reading_cost(), at};
 }
 
 Source result_source(Context& context, const ir::Op& op) {
-  const passes::TilePlan& plan = context.schedule.tiles.at(op.result());
-  return {op.result(), plan.compute_axis, plan.cost, [&context, &op](const Position& position, Known known) {
+  const ir::TileSchedule& schedule = context.schedule(op.result());
+  return {op.result(), schedule.compute_axis, schedule.cost, [&context, &op](const Position& position, Known known) {
             return compute(context, op, position, std::move(known));
           }};
 }
 
 Destination buffer_destination(Context& context, ir::Value tile) {
-  return {context.buffer(tile), context.schedule.tiles.at(tile).lane_axis};
+  return {context.buffer(tile), context.schedule(tile).lane_axis};
 }
 
 void emit_transposing_copy(Context& context, const Source& source, const Destination& to) {
@@ -100,12 +100,12 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
   if (shape.empty()) return context.store(to.view, {}, source.at({}, {}));
   if (source.axis != kAnyAxis && shape[source.axis] == 1) source.axis = kAnyAxis;
   if (to.axis == kAnyAxis || shape[to.axis] == 1)
-    to.axis = source.axis == kAnyAxis ? passes::innermost_axis(shape) : source.axis;
+    to.axis = source.axis == kAnyAxis ? ir::innermost_axis(shape) : source.axis;
   if (source.axis != kAnyAxis && source.axis != to.axis) return emit_transposing_copy(context, source, to);
 
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
-                          passes::seams(context.kernel, context.schedule, source.tile, to.axis)};
+                          context.nests.seams(source.tile, to.axis)};
   const NextIterationPrefetch next_iteration =
       root != nullptr && root->code == Opcode::store ? NextIterationPrefetch(context, *root) : NextIterationPrefetch();
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
@@ -140,11 +140,7 @@ void emit_regrouping(Context& context, const ir::Op& op) {
   View view = context.buffer(op.result());
   view.strides.clear();
   for (const int64_t stride : row_major_strides(shape)) view.strides.push_back(context.code.index(stride));
-  emit_copy(context, operand_source(context, op.operands[0]), {view, passes::innermost_axis(shape)});
-}
-
-bool share_buffer(const passes::Schedule& schedule, ir::Value a, ir::Value b) {
-  return schedule.buffer_of.contains(a) && schedule.buffer_of.at(a) == schedule.buffer_of.at(b);
+  emit_copy(context, operand_source(context, op.operands[0]), {view, ir::innermost_axis(shape)});
 }
 
 }  // namespace
@@ -153,10 +149,7 @@ int64_t length_of(const Context& context, const ir::Op& op) {
   constexpr int64_t kLoopLength = 4, kMicrokernelsLength = 40;
   if (op.code == Opcode::concat) return kNestLength * std::ssize(op.operands);
   if (op.code == Opcode::matmul || op.code == Opcode::sort) return kMicrokernelsLength;
-  if (!is_control(op.code)) {
-    const bool gives_tile = !op.results.empty() && context.kernel.is_tile(op.result());
-    return is_write(op.code) || (gives_tile && context.schedule.fused(op.result()) == nullptr) ? kNestLength : 1;
-  }
+  if (!is_control(op.code)) return is_write(op.code) || is_tile_root(context.kernel, op) ? kNestLength : 1;
   int64_t length = kLoopLength;
   for (const ir::Block& block : op.blocks)
     for (const ir::Op& inner : block.ops) length += length_of(context, inner);
@@ -168,21 +161,22 @@ void emit_nest(Context& context, const ir::Op& root) {
   if (root.code == Opcode::sort) return emit_sort(context, root);
   if (root.code == Opcode::pack) return emit_pack(context, root);
   if (root.code == Opcode::concat) return emit_concat(context, root);
-  if (passes::regroups(context.kernel, root)) return emit_regrouping(context, root);
-  if (root.code == Opcode::copy && share_buffer(context.schedule, root.operands[0], root.result())) return;
+  if (regroups(context.kernel, root)) return emit_regrouping(context, root);
+  if (root.code == Opcode::copy && context.schedule(root.operands[0]).buffer == context.schedule(root.result()).buffer)
+    return;
 
   const bool is_store = root.code == Opcode::store;
   const Source source = is_store ? operand_source(context, root.operands[0]) : result_source(context, root);
-  const Destination to = is_store ? Destination{context.window(root), passes::contiguous_axis(context.kernel, root),
+  const Destination to = is_store ? Destination{context.window(root), contiguous_axis(context.kernel, root),
                                                 context.outgrows_caches[root.tensor]}
                                   : buffer_destination(context, root.result());
-  const auto fused = context.schedule.fused_matmuls.find(&root);
-  if (fused == context.schedule.fused_matmuls.end()) return emit_copy(context, source, to, &root);
-  const ir::Op& matmul = *fused->second;
+  const ir::Op* fused = context.nests.matmul_of(root);
+  if (fused == nullptr) return emit_copy(context, source, to, &root);
+  const ir::Op& matmul = *fused;
   const auto result = [&](const Position& position, const Reg& acc) {
     return source.at(position, {{matmul.result(), acc}});
   };
-  const MatmulBlocking& blocking = context.schedule.matmuls.at(&matmul).blocking;
+  const MatmulBlocking& blocking = matmul.schedule.blocking.value();
   const auto emit_packed = blocking.on_amx ? emit_amx_matmul : emit_register_matmul;
   const auto emit = blocking.form == MatmulForm::packed ? emit_packed : emit_gemv;
   // The matmul drives the loops, but an empty axis of capacity 1 in another operand empties the result too.
@@ -192,7 +186,7 @@ void emit_nest(Context& context, const ir::Op& root) {
 }
 
 void emit_move(Context& context, ir::Value from, ir::Value to) {
-  if (!share_buffer(context.schedule, from, to))
+  if (context.schedule(from).buffer != context.schedule(to).buffer)
     emit_copy(context, operand_source(context, from), buffer_destination(context, to));
 }
 

@@ -20,11 +20,11 @@ bool moves_with(const ir::ProgramOrder& order, ir::Value offset, ir::Value index
 
 NextIterationPrefetch::NextIterationPrefetch(const Context& context, const ir::Op& store) {
   const ir::Value tile = store.operands[0];
-  const ir::Op* load = passes::fused_load(context.schedule, tile);
+  const ir::Op* load = context.nests.fused_load(tile);
   if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
-      context.schedule.tiles.at(tile).cost < kLeastCost)
+      context.schedule(tile).cost < kLeastCost)
     return;
-  const ir::ProgramOrder& order = context.schedule.order;
+  const ir::ProgramOrder& order = context.nests;
   const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
   for (const ir::Op* loop = order.place(*load).parent; loop != nullptr; loop = order.place(*loop).parent) {
     if (loop->code == Opcode::branch) continue;

@@ -3,11 +3,9 @@
 namespace kw::cpu {
 
 PackedNest::PackedNest(Context& context, const ir::Op& op, const Epilogue& epilogue)
-    : MatmulNest(context, op, epilogue), acc_type_(acc_type(code_, blocking_.instruction)) {
-  if (max_words_ > blocking_.block_k)
-    partial_acc_ = context_.temporary(
-        round_up(shape_[row_axis_], blocking_.rows) * blocking_.block_columns * blocking_.word_bytes(), used_);
-}
+    : MatmulNest(context, op, epilogue),
+      acc_type_(acc_type(code_, blocking_.instruction)),
+      partial_acc_(context.address(op.schedule.work)) {}
 
 void PackedNest::for_each_pass() {
   for_each_outer(code_, extents_, {row_axis_, column_axis_}, [&](const Regs& index) {
@@ -33,7 +31,7 @@ void PackedNest::passes_over_k() {
 void PackedNest::pass(const Span& k, const Reg& is_last) {
   k_ = k;
   is_last_pass_ = is_last;
-  packed_columns_ = packed(plan_.vector_operand, columns_, max_columns());
+  packed_columns_ = packed(blocking_.vector_operand, columns_, max_columns());
   multiply_strips();
 }
 
@@ -43,7 +41,7 @@ OperandBlock PackedNest::operand_block(const Span& lines, int64_t max_lines) con
 }
 
 PackedOperand PackedNest::packed(int operand, const Span& lines, int64_t max_lines) {
-  return packed_block(context_, op_, operand, operand_block(lines, max_lines), used_);
+  return packed_block(context_, op_, operand, operand_block(lines, max_lines));
 }
 
 PackedOperand PackedNest::panel_at(const Reg& column) {

@@ -25,7 +25,7 @@ class PackedNest : protected MatmulNest {
   virtual void multiply_strips() = 0;
   void for_each_pass();
 
-  int row_operand() const { return 1 - plan_.vector_operand; }
+  int row_operand() const { return 1 - blocking_.vector_operand; }
   int64_t max_columns() const { return std::min(blocking_.block_columns, shape_[column_axis_]); }
   OperandBlock operand_block(const Span& lines, int64_t max_lines) const;
   PackedOperand packed(int operand, const Span& lines, int64_t max_lines);

@@ -151,31 +151,30 @@ class Packer {
 
 }  // namespace
 
-PackedOperand packed_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block,
-                           int64_t& used) {
-  const passes::MatmulPlan& plan = context.schedule.matmuls.at(&matmul);
+PackedOperand packed_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block) {
+  const MatmulBlocking& blocking = matmul.schedule.blocking.value();
   const ir::Value tile = matmul.operands[operand];
-  if (context.schedule.packed_for.contains(tile)) {
-    const int64_t words = ceil_div(context.shape(tile)[1 - operand], plan.blocking.elements_per_word());
-    const PackedLayout layout = packed_layout(plan, operand, words);
+  if (context.nests.packed_for(tile) != nullptr) {
+    const int64_t words = ceil_div(context.shape(tile)[1 - operand], blocking.elements_per_word());
+    const PackedLayout layout = blocking.packed_layout(operand, words);
     const Reg offset = block.first_line.quotient(layout.width) * layout.panel_stride + block.first_word * layout.width;
-    return {context.code.advance(context.buffer(tile).base, word_type(context.code, plan.blocking.instruction), offset),
+    return {context.code.advance(context.buffer(tile).base, word_type(context.code, blocking.instruction), offset),
             layout};
   }
   const OperandReader source(context, matmul, operand, block);
-  const PackedLayout layout = source.packed_layout();
-  const Reg base = context.temporary(layout.words(block.max_lines) * plan.blocking.word_bytes(), used);
+  const Reg base = context.address(operand == blocking.vector_operand ? matmul.schedule.packed_columns
+                                                                      : matmul.schedule.packed_rows);
   Packer(context.code, source, base).emit();
-  return {base, layout};
+  return {base, source.packed_layout()};
 }
 
 void emit_pack(Context& context, const ir::Op& pack) {
-  const ir::Op& matmul = *context.schedule.packed_for.at(pack.result());
+  const ir::Op& matmul = *context.nests.packed_for(pack.result());
   const int operand = matmul.operands[0] == pack.result() ? 0 : 1;
   const ir::Value tile = pack.operands[0];
   const Shape& shape = context.shape(tile);
   const Regs extents = context.extents(tile);
-  const int per_word = context.schedule.matmuls.at(&matmul).blocking.elements_per_word();
+  const int per_word = matmul.schedule.blocking.value().elements_per_word();
   const OperandBlock whole{.batch = {},
                            .first_line = context.code.index(0),
                            .lines = extents[operand],

@@ -6,10 +6,8 @@
 
 namespace kw::cpu {
 
-/// Packs a block of operand 0 or 1 into a temporary, or finds it if it was packed ahead.
-/// `used` is as for Context::temporary.
-PackedOperand packed_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block,
-                           int64_t& used);
+/// Packs a block of operand 0 or 1 into the matmul's work buffer for it, or finds it if it was packed ahead.
+PackedOperand packed_block(Context& context, const ir::Op& matmul, int operand, const OperandBlock& block);
 
 /// Packs a whole operand ahead of the loop that uses it.
 void emit_pack(Context& context, const ir::Op& pack);

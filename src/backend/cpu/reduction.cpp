@@ -22,10 +22,10 @@ class Reduction {
         op_(op),
         source_(op.operands[0]),
         dtype_(compute_type(context.dtype(source_))),
-        lane_axis_(context.schedule.tiles.at(op.result()).compute_axis),
+        lane_axis_(context.schedule(op.result()).compute_axis),
         extents_(context.extents(source_)),
         stepping_{extents_[lane_axis_], context.shape(source_)[lane_axis_], context.lanes(),
-                  unroll_for(context.schedule.tiles.at(op.result()).cost)},
+                  unroll_for(context.schedule(op.result()).cost)},
         identity_(constant(code_, dtype_, ir::identity(op.combiner, context.dtype(source_))).splat(context.lanes())) {}
 
   void emit() {

@@ -15,18 +15,13 @@ class RegisterMatmul : public PackedNest {
       : PackedNest(context, op, epilogue), acc_vector_(vector_of(acc_type_, blocking_.lanes)) {}
 
   void emit() {
-    if (blocking_.instruction == MultiplyAdd::offset_quads)
-      offsets_ = context_.temporary(blocking_.block_columns * blocking_.word_bytes(), used_);
+    offsets_ = context_.address(op_.schedule.totals);
     for_each_pass();
   }
 
  private:
-  int64_t strip_height() const {
-    return std::max<int64_t>(blocking_.packed_layout(row_operand(), 1).width, blocking_.rows);
-  }
-
   void prefetch_next_strip(const Reg& turn, const Reg& word) {
-    const int64_t height = strip_height();
+    const int64_t height = strip_height(blocking_);
     const OperandReader next(context_, op_, row_operand(),
                              operand_block({strip_start_ + height, code_.index(height)}, height));
     // Rows that are read in place may share a few sets of L1, and the next ones would push them out.
@@ -54,7 +49,7 @@ class RegisterMatmul : public PackedNest {
 
   void multiply_strips() override {
     if (offsets_) sum_offsets();
-    const int64_t strip = strip_height();
+    const int64_t strip = strip_height(blocking_);
     for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
       strip_start_ = start;
       if (!blocking_.rows_in_place) strip_ = packed(row_operand(), {start, count}, std::min(strip, shape_[row_axis_]));
@@ -107,7 +102,7 @@ class RegisterMatmul : public PackedNest {
 
   void multiply(const MicrokernelRows& rows, const Patch& patch) {
     const PackedOperand panel = panel_at(patch.columns.start);
-    const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height() / blocking_.rows) +
+    const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height(blocking_) / blocking_.rows) +
                      (patch.first_row - strip_start_).quotient(blocking_.rows);
     const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
     const auto run = [&](Regs acc) {
@@ -210,8 +205,7 @@ class RegisterMatmul : public PackedNest {
       add_to_spilled(patch, area);
       return restore(patch, area);
     };
-    return code_.choose(stays_in_registers(patch, context_.schedule.tiles.at(addend).reading_cost()), directly,
-                        through_memory);
+    return code_.choose(stays_in_registers(patch, context_.schedule(addend).reading_cost()), directly, through_memory);
   }
 
   void finish(const Patch& patch, const Regs& acc) {

@@ -9,7 +9,7 @@ void emit_scatter(Context& context, const ir::Op& op) {
   const ir::Value tile = op.operands[0];
   const Regs extents = context.extents(tile);
   const int leading = context.kernel.index_rank(op);
-  const int axis = passes::contiguous_axis(context.kernel, op);
+  const int axis = contiguous_axis(context.kernel, op);
   Reg has_elements = context.code.truth(true);
   for (const Reg& extent : extents) has_elements = has_elements & (extent > 0);
 
@@ -25,9 +25,9 @@ void emit_scatter(Context& context, const ir::Op& op) {
   const auto write_run = [&](const Regs& index) {
     const View window = context.tensors[op.tensor].window(context.code, read_offsets(context, op, {index}),
                                                           context.kernel.window_rank(op));
-    if (axis == passes::kAnyAxis) return write(window, {index});
+    if (axis == ir::kAnyAxis) return write(window, {index});
     const Stepping stepping{extents[axis], context.shape(tile)[axis], context.lanes(),
-                            unroll_for(context.schedule.tiles.at(tile).reading_cost())};
+                            unroll_for(context.schedule(tile).reading_cost())};
     for_each_wide_vector(context.code, stepping,
                          [&](const Span& span, int lanes) { write(window, along(index, axis, lanes, span)); });
   };

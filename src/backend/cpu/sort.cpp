@@ -9,9 +9,6 @@
 namespace kw::cpu {
 namespace {
 
-/// When few keys are wanted, those that may be among them collect until there are this many times as many.
-constexpr int64_t kCandidatesPerKept = 3;
-
 class Sort {
  public:
   Sort(Context& context, const ir::Op& op)
@@ -23,15 +20,12 @@ class Sort {
         key_(register_type(code_, context.dtype(source_))),
         greatest_(code_.zero(key_).like(greatest_integer(context.dtype(source_)))),
         kept_(context.shape(op.result())[op.axis]),
-        room_(round_up(kCandidatesPerKept * kept_, lanes_)),
+        room_(keys_at_once(context.kernel, op, lanes_)),
         stepping_{context.extents(source_)[op.axis], context.shape(source_)[op.axis], lanes_, 1} {}
 
   void emit() {
-    const bool filters = stepping_.capacity > 2 * room_;
-    int64_t used = 0;
-    // One vector may arrive when the room is nearly taken, and another pads it.
-    keys_ = context_.temporary(((filters ? room_ : stepping_.capacity) + 2 * lanes_) * size_of(context_.dtype(source_)),
-                               used);
+    const bool filters = room_ < stepping_.capacity;
+    keys_ = context_.address(op_.schedule.work);
     const Regs extents = context_.extents(op_.result());
     for_each_outer(code_, extents, {op_.axis}, [&](const Regs& index) {
       sort(filters ? collect_candidates(index) : collect_all(index));

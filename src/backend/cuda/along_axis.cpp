@@ -13,25 +13,26 @@ constexpr int64_t kMostFloatTerms = 256;
 
 class AlongAxis {
  public:
-  AlongAxis(Context& context, const ir::Op& op, const Nest& nest)
+  AlongAxis(Context& context, const ir::Op& op)
       : context_(context),
         out_(context.out),
         op_(op),
-        nest_(nest),
+        layout_(op.schedule.threads.value()),
         source_(op.operands[0]),
         dtype_(context.dtype(source_)),
         wide_(ir::accumulator_type(dtype_)),
         how_(fmt::format("kw::Combiner::{}", name_of(op.combiner))),
         identity_(literal(ir::identity(op.combiner, dtype_), wide_)),
-        totals_(nest.totals ? context.home(*nest.totals).base : fmt::format("({}*)nullptr", type_name(wide_))) {}
+        totals_(op.schedule.totals != ir::kNoBuffer ? context.buffer(op.schedule.totals).base
+                                                    : fmt::format("({}*)nullptr", type_name(wide_))) {}
 
   void emit() {
     if (op_.code != Opcode::reduce) return rewrite_lines();
-    nest_.layout.axis == op_.axis ? reduce_together() : reduce_apart();
+    layout_.axis == op_.axis ? reduce_together() : reduce_apart();
   }
 
  private:
-  Traversal over_source() const { return {out_, nest_.layout, context_.extents(source_), nest_.uses_registers}; }
+  Traversal over_source() const { return {out_, layout_, context_.extents(source_), op_.schedule.unrolled}; }
 
   /// Of the total that each of so many threads keeps for a line.
   std::string running_type(int threads) const {
@@ -56,21 +57,20 @@ class AlongAxis {
   void reduce_together() {
     const Traversal traversal = over_source();
     traversal.lines([&](const Position& line, const std::string& exists) {
-      const std::string total = out_.fresh('t'), type = running_type(nest_.layout.across);
+      const std::string total = out_.fresh('t'), type = running_type(layout_.across);
       out_.line("{} {} = {};", type, total, identity_);
       traversal.runs_of_line(line, exists, {[&](const Position& run) {
                                const Lanes next = read(context_, source_, run);
                                out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
                                          combined(type, total, next));
                              }});
-      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, nest_.layout.across, type_name(wide_),
-                totals_);
-      out_.when(both(exists, fmt::format("thread % {} == 0", nest_.layout.across)), [&] { finish(line, {total}); });
+      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, layout_.across, type_name(wide_), totals_);
+      out_.when(both(exists, fmt::format("thread % {} == 0", layout_.across)), [&] { finish(line, {total}); });
     });
   }
 
   void reduce_apart() {
-    Traversal(out_, nest_.layout, context_.extents(op_.result()), false).runs({[&](const Position& place) {
+    Traversal(out_, layout_, context_.extents(op_.result()), false).runs({[&](const Position& place) {
       const Lanes total{out_.fresh('t'), true};
       out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", running_type(1), total.name, place.lanes, identity_);
       out_.repeat(context_.extents(source_)[op_.axis], false, [&](const std::string& along) {
@@ -84,7 +84,7 @@ class AlongAxis {
   }
 
   void rewrite_lines() {
-    const View work = context_.home(nest_.work.value());
+    const View work = context_.buffer(op_.schedule.work);
     over_source().runs({[&](const Position& run) {
       const Lanes value = read(context_, source_, run);
       work.store(out_, run, define(out_, wide_, run.lanes, value.varies, cast_of(value.at_lane(), dtype_, wide_)));
@@ -96,19 +96,19 @@ class AlongAxis {
     if (op_.code == Opcode::sort) {
       out_.line("kw::sort({});", lines);
     } else {
-      out_.line("kw::scan<{}, {}, {}>({}, {}, {});", how_, nest_.layout.across, running_type(nest_.layout.across),
-                lines, identity_, totals_);
+      out_.line("kw::scan<{}, {}, {}>({}, {}, {});", how_, layout_.across, running_type(layout_.across), lines,
+                identity_, totals_);
       out_.line("__syncthreads();");
     }
-    Traversal(out_, context_.plan.layout_along(context_.shape(op_.result()), op_.axis), context_.extents(op_.result()),
-              false)
+    Traversal(out_, tile_layout(context_.shape(op_.result()), op_.axis, context_.widest_run),
+              context_.extents(op_.result()), false)
         .runs({[&](const Position& run) { finish(run, work.load(out_, run)); }});
   }
 
   Context& context_;
   Source& out_;
   const ir::Op& op_;
-  const Nest& nest_;
+  const ThreadLayout& layout_;
   ir::Value source_;
   DType dtype_, wide_;
   std::string how_, identity_, totals_;
@@ -116,6 +116,6 @@ class AlongAxis {
 
 }  // namespace
 
-void emit_along_axis(Context& context, const ir::Op& root, const Nest& nest) { AlongAxis(context, root, nest).emit(); }
+void emit_along_axis(Context& context, const ir::Op& root) { AlongAxis(context, root).emit(); }
 
 }  // namespace kw::cuda

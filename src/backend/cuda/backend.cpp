@@ -2,6 +2,7 @@
 #include "backend/common_passes.h"
 #include "backend/cuda/generate.h"
 #include "backend/cuda/gpu_device.h"
+#include "backend/cuda/schedule.h"
 #include "backend/cuda/tunables.h"
 #include "runtime/cuda/nvrtc.h"
 #include "target/nvidia.h"
@@ -26,6 +27,10 @@ void split_for_blocks(ir::Kernel& kernel, PassContext& context) {
 
 void hoist_without_packing(ir::Kernel& kernel, PassContext& /*context*/) { passes::hoist(kernel, 0); }
 
+void allocate_or_spill(ir::Kernel& kernel, PassContext& context) {
+  passes::allocate(kernel, context.target, kBlockMemory);
+}
+
 class CudaBackend final : public TargetBackend {
  public:
   std::string_view name() const override { return "cuda"; }
@@ -47,7 +52,14 @@ class CudaBackend final : public TargetBackend {
             kSimplify,
             {"hoist", hoist_without_packing},
             {"copy_accumulators", on_kernel<passes::copy_accumulators>},
-            kIsolateCarries};
+            kIsolateCarries,
+            kFuse,
+            {"choose_axes", on_kernel<choose_axes>},
+            {"share_buffers", on_kernel<share_banked_buffers>},
+            {"choose_thread_layouts",
+             [](ir::Kernel& kernel, PassContext& context) { choose_thread_layouts(kernel, context.target); }},
+            {"choose_registers", on_kernel<choose_registers>},
+            {"allocate", allocate_or_spill}};
   }
 
   std::vector<Stage> stages() const override { return {{"cuda", "a source file of CUDA C++", true}, {"ptx", "PTX"}}; }

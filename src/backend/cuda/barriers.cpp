@@ -8,35 +8,28 @@ namespace kw::cuda {
 namespace {
 
 bool clash(const MemoryAccess& a, const MemoryAccess& b) {
-  return (a.writes || b.writes) && a.is_of_tensor == b.is_of_tensor && a.memory == b.memory && a.begin < b.end &&
-         b.begin < a.end;
+  return (a.writes || b.writes) && a.tensor == b.tensor && a.memory == b.memory && a.begin < b.end && b.begin < a.end;
 }
 
 }  // namespace
 
-Barriers::Barriers(const ir::Kernel& kernel, const Plan& plan, Source& out)
-    : kernel_(kernel), plan_(plan), out_(out), written_(analysis::memories_written(kernel, kernel.body)) {}
+Barriers::Barriers(const ir::Kernel& kernel, const ir::Nests& nests, Source& out)
+    : kernel_(kernel), nests_(nests), out_(out), written_(analysis::memories_written(kernel, kernel.body)) {}
 
-void Barriers::add(MemoryAccesses& accesses, size_t home, bool writes) const {
-  const Home& place = plan_.homes[home];
-  if (place.space != Space::registers)
-    accesses.insert({writes, false, static_cast<int>(place.space), place.offset, place.offset + place.bytes()});
+void Barriers::add(MemoryAccesses& accesses, int buffer, bool writes) const {
+  if (buffer == ir::kNoBuffer) return;
+  const ir::Buffer& place = kernel_.buffers[buffer];
+  if (place.offset) accesses.insert({writes, -1, place.memory, *place.offset, *place.offset + place.bytes});
 }
 
 MemoryAccesses Barriers::accesses_of(const ir::Op& root) const {
-  const passes::Schedule& schedule = plan_.schedule;
   MemoryAccesses accesses;
-  for (const ir::Op* op : passes::nest_of(schedule, root)) {
+  for (const ir::Op* op : nests_.members(root)) {
     if ((is_access(op->code) || op->code == ir::Opcode::print) && written_.contains(kernel_.tensors[op->tensor].memory))
-      accesses.insert({is_write(op->code), true, kernel_.tensors[op->tensor].memory});
-    for (const ir::Value operand : op->operands)
-      if (schedule.buffer_of.contains(operand)) add(accesses, schedule.buffer_of.at(operand), false);
+      accesses.insert({is_write(op->code), kernel_.tensors[op->tensor].memory});
+    for (const ir::Value operand : op->operands) add(accesses, kernel_[operand].schedule.buffer, false);
   }
-  if (!root.results.empty() && kernel_.is_tile(root.result()))
-    add(accesses, schedule.buffer_of.at(root.result()), true);
-  if (const auto nest = plan_.nests.find(&root); nest != plan_.nests.end())
-    for (const std::optional<size_t>& home : {nest->second.work, nest->second.totals})
-      if (home) add(accesses, *home, true);
+  for (const int buffer : nests_.buffers_written(root)) add(accesses, buffer, true);
   return accesses;
 }
 
@@ -60,7 +53,7 @@ void Barriers::repeating(bool are_tasks, const Source::Body& body) {
   const size_t preparations = preparations_;
   body();
   std::erase_if(pending_, [&](const MemoryAccess& access) {
-    return are_tasks && access.is_of_tensor && kernel_.tensors[access.memory].role != ir::Role::local;
+    return are_tasks && access.tensor >= 0 && kernel_.tensors[access.tensor].role != ir::Role::local;
   });
   if (preparations_ != preparations) settle();
   pending_ = before;

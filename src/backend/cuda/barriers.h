@@ -1,15 +1,15 @@
 // Puts __syncthreads between two uses of memory where one thread could race with another, and only there.
 #pragma once
 
-#include "backend/cuda/plan.h"
+#include "backend/cuda/schedule.h"
 
 namespace kw::cuda {
 
-/// A whole tensor's memory, or some bytes of a Space.
+/// A whole tensor's memory, or the bytes of a buffer.
 struct MemoryAccess {
   bool writes;
-  bool is_of_tensor;
-  int memory;
+  int tensor;  ///< Its TensorInfo::memory, or -1 for a buffer.
+  std::string_view memory{};
   int64_t begin = 0;
   int64_t end = 1;
 
@@ -19,11 +19,11 @@ using MemoryAccesses = std::set<MemoryAccess>;
 
 class Barriers {
  public:
-  Barriers(const ir::Kernel& kernel, const Plan& plan, Source& out);
+  Barriers(const ir::Kernel& kernel, const ir::Nests& nests, Source& out);
 
   /// What a root reads and writes, apart from registers and tensors that the kernel never writes.
   MemoryAccesses accesses_of(const ir::Op& root) const;
-  void add(MemoryAccesses& accesses, size_t home, bool writes) const;
+  void add(MemoryAccesses& accesses, int buffer, bool writes) const;
 
   /// Before code that makes these.
   void prepare(const MemoryAccesses& accesses);
@@ -40,7 +40,7 @@ class Barriers {
 
  private:
   const ir::Kernel& kernel_;
-  const Plan& plan_;
+  const ir::Nests& nests_;
   Source& out_;
   std::set<int> written_;
   MemoryAccesses pending_;

@@ -1,8 +1,14 @@
-// A buffer can stay in registers if each of its elements is only ever touched by one thread: that is, if all its nests
+// Moves a buffer into registers if each of its elements is only ever accessed by one thread: that is, if all its nests
 // have one thread layout and use it at their own index.
+//
+//   buffer #0 : float32 in shared bytes 4096 strides [1]    ->    buffer #0 : float32 in registers bytes 16
+//
+// It stands after `choose_thread_layouts`, and before `allocate`, to which it leaves more shared memory.
 #include <algorithm>
 
-#include "backend/cuda/plan.h"
+#include "analysis/buffers.h"
+#include "backend/cuda/schedule.h"
+#include "passes/schedule.h"
 
 namespace kw::cuda {
 namespace {
@@ -15,98 +21,91 @@ constexpr int64_t kMostAtOnce = 96;
 
 class Registers {
  public:
-  Registers(const ir::Kernel& kernel, Plan& plan)
-      : kernel_(kernel), plan_(plan), schedule_(plan.schedule), uses_(schedule_.buffers.size()) {}
+  explicit Registers(ir::Kernel& kernel)
+      : kernel_(kernel), nests_(kernel), lives_(analysis::lifetimes(kernel)), uses_(kernel.buffers.size()) {}
 
   void run() {
-    ir::walk(kernel_.body, [&](const ir::Op& op) {
+    ir::walk(kernel_.body, [&](ir::Op& op) {
       if (is_control(op.code)) note_moves(op);
-      if (is_root(kernel_, schedule_, op)) note_uses(op);
+      if (is_root(kernel_, op)) note_uses(op);
     });
-    for (const bool mma : {true, false})
-      for (size_t buffer = 0; buffer < uses_.size(); ++buffer) consider(buffer, mma);
+    for (const bool of_matmuls : {true, false})
+      for (size_t buffer = 0; buffer < uses_.size(); ++buffer) consider(buffer, of_matmuls);
   }
 
  private:
   struct Uses {
-    std::vector<const ir::Op*> roots;
+    std::vector<ir::Op*> roots;
     bool is_shared = false;
   };
 
-  Uses& uses_of(ir::Value tile) { return uses_[schedule_.buffer_of.at(tile)]; }
+  Uses& uses_of(ir::Value tile) {
+    passes::require_pass(kernel_[tile].schedule.buffer != ir::kNoBuffer, "share_buffers", kernel_);
+    return uses_[kernel_[tile].schedule.buffer];
+  }
 
   void note_moves(const ir::Op& op) {
     const auto moves = [&](std::span<const ir::Value> from) {
-      for (size_t i = 0; i < op.results.size(); ++i)
+      for (size_t i = 0; i < from.size(); ++i)
         if (kernel_.is_tile(from[i]) && &uses_of(from[i]) != &uses_of(op.results[i]))
           uses_of(from[i]).is_shared = uses_of(op.results[i]).is_shared = true;
     };
-    if (op.code == Opcode::loop) moves(std::span(op.operands).subspan(ir::kRangeOperands));
+    moves(kernel_.operands(op, ir::Group::initial));
     for (const ir::Block& block : op.blocks) moves(block.yields);
   }
 
-  void note_uses(const ir::Op& root) {
+  void note_uses(ir::Op& root) {
+    const std::optional<ThreadLayout>& threads = root.schedule.threads;
     const auto note = [&](ir::Value tile, bool in_place) {
-      if (!schedule_.tiles.at(tile).stored) return;
-      uses_of(tile).is_shared |= !in_place;
+      if (!kernel_[tile].schedule.stored) return;
+      uses_of(tile).is_shared |= !in_place || !threads;
       uses_of(tile).roots.push_back(&root);
     };
-    if (!root.results.empty() && kernel_.is_tile(root.result()))
-      note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat);
-    const bool has_nest = plan_.nests.contains(&root);
-    if (has_nest && works_along_axis(root.code) && plan_.nests.at(&root).layout.axis == root.axis) {
+    if (makes_tile(kernel_, root)) note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat);
+    const ir::Op* reader = &root;
+    if (threads && works_along_axis(root.code) && threads->axis == root.axis) {
       // This nest runs over its operand.
       note(root.operands[0], true);
-      if (const ir::Op* fused = schedule_.fused(root.operands[0]))
-        for (const auto& [tile, in_place] : tiles_read(kernel_, schedule_, *fused)) note(tile, in_place);
-      return;
+      reader = nests_.fused(root.operands[0]);
     }
-    for (const auto& [tile, in_place] : tiles_read(kernel_, schedule_, root)) note(tile, in_place && has_nest);
-  }
-
-  int64_t in_use_during(const passes::Lifetime& life) const {
-    int64_t total = 0;
-    for (const size_t other : chosen_)
-      if (const Home& home = plan_.homes[other]; home.life.begin <= life.end && life.begin <= home.life.end)
-        total += home.elements * ceil_div(size_of(home.dtype), 4);
-    return total;
+    if (reader == nullptr) return;
+    for (const auto& [tile, in_place] : nests_.tiles_read(*reader)) note(tile, in_place);
   }
 
   /// A matmul decides the thread layout of the plain nests that share its buffers.
-  void consider(size_t buffer, bool mma) {
-    Home& home = plan_.homes[buffer];
-    const auto& [roots, is_shared] = uses_[buffer];
-    if (home.space != Space::shared || is_shared || roots.empty()) return;
-    const auto nest = [&](const ir::Op* root) -> Nest& { return plan_.nests.at(root); };
-    const auto leader =
-        std::ranges::find_if(roots, [&](const ir::Op* root) { return (nest(root).matmul != nullptr) == mma; });
-    if (leader == roots.end()) return;
-    const ThreadLayout layout = nest(*leader).layout;
+  void consider(size_t index, bool of_matmuls) {
+    ir::Buffer& buffer = kernel_.buffers[index];
+    const auto& [roots, is_shared] = uses_[index];
+    const auto leader = std::ranges::find_if(
+        roots, [&](const ir::Op* root) { return (nests_.matmul_of(*root) != nullptr) == of_matmuls; });
+    if (buffer.memory != kSharedMemory || is_shared || leader == roots.end()) return;
+    const ThreadLayout layout = (*leader)->schedule.threads.value();
     const auto agrees = [&](const ir::Op* root) {
-      return nest(root).layout == layout || (mma && !works_along_axis(root->code));
+      return root->schedule.threads == layout || (of_matmuls && !works_along_axis(root->code));
     };
-    const int64_t registers = layout.slots() * ceil_div(size_of(home.dtype), 4);
-    if (!layout.takes_one_pass() || !std::ranges::all_of(roots, agrees) ||
-        (!layout.is_mma() && registers > kMostForPlainTile) || in_use_during(home.life) + registers > kMostAtOnce)
+    const int64_t registers = thread_elements(layout) * ceil_div(size_of(buffer.dtype), 4);
+    int64_t in_use = 0;
+    for (const auto& [life, count] : chosen_) in_use += life.overlaps(lives_[index]) ? count : 0;
+    if (!takes_one_pass(layout) || !std::ranges::all_of(roots, agrees) ||
+        (!layout.is_mma() && registers > kMostForPlainTile) || in_use + registers > kMostAtOnce)
       return;
-    home.space = Space::registers;
-    home.elements = layout.slots();
-    chosen_.push_back(buffer);
-    for (const ir::Op* root : roots) {
-      nest(root).layout = layout;
-      nest(root).uses_registers = true;
+    buffer = {buffer.dtype, std::string(ir::kRegisters), thread_elements(layout) * size_of(buffer.dtype)};
+    chosen_.emplace_back(lives_[index], registers);
+    for (ir::Op* root : roots) {
+      root->schedule.threads = layout;
+      root->schedule.unrolled = true;
     }
   }
 
-  const ir::Kernel& kernel_;
-  Plan& plan_;
-  const passes::Schedule& schedule_;
+  ir::Kernel& kernel_;
+  const ir::Nests nests_;
+  std::vector<analysis::Lifetime> lives_;
   std::vector<Uses> uses_;
-  std::vector<size_t> chosen_;
+  std::vector<std::pair<analysis::Lifetime, int64_t>> chosen_;  // with their registers
 };
 
 }  // namespace
 
-void choose_registers(const ir::Kernel& kernel, Plan& plan) { Registers(kernel, plan).run(); }
+void choose_registers(ir::Kernel& kernel) { Registers(kernel).run(); }
 
 }  // namespace kw::cuda

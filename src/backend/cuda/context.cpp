@@ -34,9 +34,9 @@ Expressions Context::extents(ir::Value tile) const {
   return all;
 }
 
-View Context::home(size_t index) const {
-  const Home& place = plan.homes[index];
-  View view{fmt::format("b{}", index), {}, place.dtype, place.space == Space::registers};
+View Context::buffer(int index) const {
+  const ir::Buffer& place = kernel.buffers[index];
+  View view{fmt::format("b{}", index), {}, place.dtype, place.memory == ir::kRegisters};
   for (const int64_t stride : place.strides) view.strides.push_back(std::to_string(stride));
   return view;
 }

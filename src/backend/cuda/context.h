@@ -8,8 +8,12 @@
 namespace kw::cuda {
 
 struct Context {
-  Context(const ir::Kernel& kernel, const TargetInfo& target)
-      : kernel(kernel), plan(kernel, target), barriers(kernel, plan, out), tensors(kernel.tensors.size()) {}
+  explicit Context(const ir::Kernel& kernel)
+      : kernel(kernel),
+        nests(kernel),
+        widest_run(cuda::widest_run(kernel)),
+        barriers(kernel, nests, out),
+        tensors(kernel.tensors.size()) {}
 
   const Shape& shape(ir::Value value) const { return kernel.type(value).shape; }
   DType dtype(ir::Value value) const { return kernel.type(value).dtype; }
@@ -20,11 +24,13 @@ struct Context {
   std::string as_int(ir::Value value) const;
   Expressions extents(ir::Value tile) const;
 
-  View home(size_t index) const;
-  View buffer(ir::Value tile) const { return home(plan.schedule.buffer_of.at(tile)); }
+  int buffer_of(ir::Value tile) const { return kernel[tile].schedule.buffer; }
+  View buffer(int index) const;
+  View buffer(ir::Value tile) const { return buffer(buffer_of(tile)); }
 
   const ir::Kernel& kernel;
-  Plan plan;
+  const ir::Nests nests;
+  int widest_run;
   Source out;
   Barriers barriers;
   std::vector<View> tensors;

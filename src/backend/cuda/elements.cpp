@@ -99,7 +99,7 @@ class Evaluator {
   Lanes read(ir::Value value) {
     if (!context_.kernel.is_tile(value)) return {context_.scalar(value)};
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
-    const ir::Op* op = context_.plan.schedule.fused(value);
+    const ir::Op* op = context_.nests.fused(value);
     Lanes result = op != nullptr ? compute(*op) : context_.buffer(value).load(out_, position_);
     return known_[value] = result;
   }
@@ -116,11 +116,16 @@ class Evaluator {
       case Opcode::broadcast: return broadcast(op, op.operands[0]);
       case Opcode::concat: return stays_in_one_piece(context_.kernel, op, position_) ? concat(op) : lane_by_lane(op);
       case Opcode::matmul: return known_.at(op.result());
-      default: break;
+      case KW_ELEMENTWISE: return map(op);
+      case Opcode::reshape:
+      case Opcode::transpose:
+      case Opcode::slice: {
+        const std::optional<Position> before = before_rearranging(context_, op, position_);
+        return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
+      }
+      case KW_NEVER_FUSED: break;
     }
-    if (is_map(op.code)) return map(op);
-    const std::optional<Position> before = before_rearranging(context_, op, position_);
-    return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
+    internal_error(fmt::format("{} cannot be fused", name_of(op.code)));
   }
 
  private:
@@ -211,7 +216,7 @@ void fetch(Context& context, ir::Value tile, const Position& run, const View& to
                     fmt::format("l < {} ? {} : {}()", run.count,
                                 cast_of(value.at_lane(), context.dtype(tile), to.dtype), type_name(to.dtype))));
   };
-  const ir::Op* op = context.plan.schedule.fused(tile);
+  const ir::Op* op = context.nests.fused(tile);
   if (op == nullptr || context.dtype(tile) != to.dtype || to.strides[place.axis] != "1") return through_registers();
   if (op->code == Opcode::concat && stays_in_one_piece(context.kernel, *op, run))
     return in_its_piece(context, *op, run, 0,

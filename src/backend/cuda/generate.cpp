@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/buffers.h"
 #include "analysis/queries.h"
 #include "backend/cuda/statements.h"
 #include "cuda_prelude.h"
@@ -37,7 +38,7 @@ class Grid : Statements {
                  out_.line("const int thread = threadIdx.x;");
                  out_.line("kw::i64 phase = frame.first_phase;");
                  parameters();
-                 declare_homes();
+                 declare_buffers();
                  block(kernel_.body);
                });
     module_.source = out_.text();
@@ -52,38 +53,33 @@ class Grid : Statements {
   }
 
   void reserve_memory() {
-    std::map<Space, int64_t>& bytes = context_.plan.bytes;
-    next_published_ = bytes[Space::grid];
+    next_published_ = analysis::footprint(kernel_, kGridMemory);
     int64_t results = 0;
     ir::walk(kernel_.body, [&](const ir::Op& op) {
-      if (!context_.plan.schedule.order.inside_parallel(op)) results += std::ssize(op.results);
+      if (!context_.nests.inside_parallel(op)) results += std::ssize(op.results);
     });
-    module_.shared_bytes = bytes[Space::shared];
-    module_.block_bytes = bytes[Space::block];
-    module_.grid_bytes = round_up(next_published_ + 8 * results, 128);
+    module_.shared_bytes = analysis::footprint(kernel_, kSharedMemory);
+    module_.block_bytes = analysis::footprint(kernel_, kBlockMemory);
+    module_.grid_bytes = round_up(next_published_ + 8 * results, kBufferAlignment);
     if (const int64_t needed = std::max(module_.block_bytes, module_.grid_bytes); needed > kMostScratchBytes)
       ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
                   needed >> 20, kMostScratchBytes >> 20);
     place_.pool_top = fmt::format("{}LL", module_.grid_bytes);
   }
 
-  void declare_homes() {
+  void declare_buffers() {
     out_.line("char* const shared_pool = kw::shared_memory();");
     out_.line(
         "char* const block_pool = kw::global<char>(frame.of_first_block.address + blockIdx.x * "
         "frame.of_first_block.bytes);");
     out_.line("char* const grid_pool = kw::global<char>(frame.of_grid.address);");
-    for (size_t i = 0; i < context_.plan.homes.size(); ++i) {
-      const Home& home = context_.plan.homes[i];
-      const std::string type = type_name(home.dtype), name = context_.home(i).base;
-      if (home.space == Space::registers)
-        out_.line("{} {}[{}];", type, name, home.elements);
+    for (int i = 0; i < std::ssize(kernel_.buffers); ++i) {
+      const ir::Buffer& buffer = kernel_.buffers[i];
+      const std::string type = type_name(buffer.dtype), name = context_.buffer(i).base;
+      if (buffer.offset)
+        out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", name, type, buffer.memory, *buffer.offset);
       else
-        out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", name, type,
-                  home.space == Space::shared  ? "shared"
-                  : home.space == Space::block ? "block"
-                                               : "grid",
-                  home.offset);
+        out_.line("{} {}[{}];", type, name, buffer.bytes / size_of(buffer.dtype));
     }
   }
 
@@ -95,16 +91,14 @@ class Grid : Statements {
   }
 
   bool makes_tiles(const ir::Op& op) const {
-    return std::ranges::any_of(op.results, [&](ir::Value result) {
-      return kernel_.is_tile(result) && context_.plan.schedule.tiles.at(result).stored;
-    });
+    return std::ranges::any_of(op.results, [&](ir::Value result) { return kernel_[result].schedule.stored; });
   }
 
   /// Whether all blocks doing it would race.
   bool is_for_one_block(const ir::Op& op) const {
     return anywhere(op, [&](const ir::Op& each) {
       return each.code == Opcode::print || makes_tiles(each) ||
-             (is_root(kernel_, context_.plan.schedule, each) && !context_.barriers.accesses_of(each).empty());
+             (is_root(kernel_, each) && !context_.barriers.accesses_of(each).empty());
     });
   }
 
@@ -179,7 +173,7 @@ class Grid : Statements {
   /// A task that has only scalars goes to a thread, and any other to a block.
   void share_tasks(const ir::Op& op) {
     const bool needs_block = anywhere(op, [&](const ir::Op& each) {
-      return each.code == Opcode::alloc || makes_tiles(each) || context_.plan.nests.contains(&each);
+      return each.code == Opcode::alloc || makes_tiles(each) || each.schedule.threads;
     });
     out_.line("// Line {}: a task for each {}", op.location.line, needs_block ? "block" : "thread");
     as_phase([&] {
@@ -205,7 +199,7 @@ class Grid : Statements {
 
 Module generate(const ir::Kernel& lowered, const TargetInfo& target) {
   Module module;
-  Context context(lowered, target);
+  Context context(lowered);
   Grid(context, module).emit();
   module.source = fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.memory("shared").bytes ? kAlone : "",
                               kCudaPrelude, module.source);

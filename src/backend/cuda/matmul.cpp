@@ -8,14 +8,15 @@ using ir::Opcode;
 
 class Matmul {
  public:
-  Matmul(Context& context, const ir::Op& root, const Nest& nest)
+  Matmul(Context& context, const ir::Op& root, const ir::Op& matmul)
       : context_(context),
         out_(context.out),
         root_(root),
-        op_(*nest.matmul),
-        layout_(nest.layout),
-        pipeline_(nest.pipeline),
-        ring_(context.home(nest.work.value()).base),
+        op_(matmul),
+        layout_(root.schedule.threads.value()),
+        pipeline_(matmul.schedule.pipeline.value()),
+        stage_(context.kernel, matmul, layout_, pipeline_.k),
+        ring_(context.buffer(matmul.schedule.work).base),
         extents_(context.extents(op_.result())),
         k_(context.extents(op_.operands[0]).back()),
         traversal_(out_, layout_, extents_, true) {}
@@ -23,7 +24,7 @@ class Matmul {
   void emit() {
     const size_t axis = corner_.size(), rank = extents_.size();
     if (axis == rank) return pass();
-    const int64_t step = axis + 2 < rank ? 1 : axis + 2 == rank ? layout_.rows() : layout_.columns();
+    const int64_t step = axis + 2 < rank ? 1 : axis + 2 == rank ? block_rows(layout_) : block_columns(layout_);
     const std::string trips =
         layout_.shape[axis] <= step ? "1" : fmt::format("({} + {}) / {}", extents_[axis], step - 1, step);
     out_.repeat(trips, false, [&](const std::string& trip) {
@@ -36,7 +37,7 @@ class Matmul {
   void pass() {
     const DType dtype = context_.dtype(op_.result());
     const View acc{out_.fresh('s'), {}, dtype, true};
-    out_.line("{} {}[{}] = {{}};", type_name(dtype), acc.base, layout_.slots());
+    out_.line("{} {}[{}] = {{}};", type_name(dtype), acc.base, thread_elements(layout_));
     if (op_.operands.size() > 2)
       traversal_.acc(corner_,
                      {[&](const Position& run) { acc.store(out_, run, read(context_, op_.operands[2], run)); }});
@@ -48,7 +49,7 @@ class Matmul {
     const auto known = [&](const Position& run) { return Known{{op_.result(), acc.load(out_, run)}}; };
     Traversal(out_, layout_, context_.extents(ir::Kernel::accessed(root_)), true)
         .acc(corner_, result_writer(context_, root_, known));
-    if (!layout_.takes_one_pass()) out_.line("__syncthreads();");
+    if (!takes_one_pass(layout_)) out_.line("__syncthreads();");
   }
 
   void accumulate(const std::string& acc) {
@@ -67,42 +68,41 @@ class Matmul {
       });
       out_.line("kw::commit_copies();");
       out_.when("chunk >= 0", [&] {
-        out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", pipeline_.uses_tensor_cores() ? "on_tensor_cores" : "in_lanes",
+        out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", stage_.uses_tensor_cores() ? "on_tensor_cores" : "in_lanes",
                   layout_.tiles_down, layout_.tiles_across, pipeline_.k, acc, panel(0));
         out_.line("    {});", panel(1));
       });
     });
   }
 
-  int64_t lines(int side) const { return side == 0 ? layout_.rows() : layout_.columns(); }
+  int64_t lines(int side) const { return side == 0 ? block_rows(layout_) : block_columns(layout_); }
   const std::string& first_line(int side) const { return corner_.end()[side - 2]; }
 
   /// Indexed by line, then K.
   View stage_of(int side, const std::string& chunk) const {
-    const Pipeline::Panel& panel = pipeline_.panels[side];
-    return {fmt::format("({} + {} % {} * {} + {})", ring_, chunk, pipeline_.stages, pipeline_.stage_elements(),
-                        side * pipeline_.panels[0].elements),
+    const PipelineStage::Panel& panel = stage_.panels[side];
+    return {fmt::format("({} + {} % {} * {} + {})", ring_, chunk, pipeline_.stages, stage_.elements(),
+                        side * stage_.panels[0].elements),
             {std::to_string(panel.line_stride), std::to_string(panel.k_stride)},
-            pipeline_.dtype};
+            stage_.dtype};
   }
 
   /// The same for an operand that is stored in shared memory, if it can be read from there: it needs no zeros after it.
   std::optional<View> in_place(int side) const {
-    const passes::Schedule& schedule = context_.plan.schedule;
     ir::Value tile = op_.operands[side];
     const Shape& shape = context_.shape(tile);
-    if (shape.size() != 2 || context_.dtype(tile) != pipeline_.dtype || k_ != std::to_string(shape[1 - side]) ||
+    if (shape.size() != 2 || context_.dtype(tile) != stage_.dtype || k_ != std::to_string(shape[1 - side]) ||
         shape[1 - side] % pipeline_.k != 0 || shape[side] % lines(side) != 0)
       return std::nullopt;
     int line_axis = side;
-    if (const ir::Op* op = schedule.fused(tile); op != nullptr && op->code == Opcode::transpose) {
+    if (const ir::Op* op = context_.nests.fused(tile); op != nullptr && op->code == Opcode::transpose) {
       tile = op->operands[0];
       line_axis = op->order[side];
     }
-    if (!schedule.buffer_of.contains(tile)) return std::nullopt;
+    if (context_.buffer_of(tile) == ir::kNoBuffer) return std::nullopt;
     View view = context_.buffer(tile);
     if (line_axis == 1) std::swap(view.strides[0], view.strides[1]);
-    const bool is_shared = context_.plan.homes[schedule.buffer_of.at(tile)].space == Space::shared;
+    const bool is_shared = context_.kernel.buffers[context_.buffer_of(tile)].memory == kSharedMemory;
     return is_shared && (view.dtype != i8 || view.strides[1] == "1") ? std::optional(view) : std::nullopt;
   }
 
@@ -130,9 +130,9 @@ class Matmul {
       left.push_back(is_full ? std::to_string(chunk_shape[i])
                              : out_.index(fmt::format("kw::min({} - {}, {})", extent, start[i], chunk_shape[i])));
     }
-    const int along = pipeline_.panels[side].is_read_along_k ? 1 : 0;
+    const int along = stage_.panels[side].is_read_along_k ? 1 : 0;
     const ThreadLayout layout =
-        ThreadLayout::along(chunk_shape, along, static_cast<int>(kPacketBytes / size_of(pipeline_.dtype)));
+        layout_of_runs(chunk_shape, along, static_cast<int>(kPacketBytes / size_of(stage_.dtype)));
     const View to = stage_of(side, chunk);
     const auto whole = [](Position place) {
       place.count = std::to_string(place.lanes);
@@ -161,7 +161,8 @@ class Matmul {
   const ir::Op& root_;
   const ir::Op& op_;
   const ThreadLayout& layout_;
-  const Pipeline& pipeline_;
+  const ir::Pipeline& pipeline_;
+  PipelineStage stage_;
   std::string ring_;
   Expressions extents_;
   std::string k_;
@@ -171,6 +172,6 @@ class Matmul {
 
 }  // namespace
 
-void emit_matmul(Context& context, const ir::Op& root, const Nest& nest) { Matmul(context, root, nest).emit(); }
+void emit_matmul(Context& context, const ir::Op& root, const ir::Op& matmul) { Matmul(context, root, matmul).emit(); }
 
 }  // namespace kw::cuda

@@ -10,7 +10,7 @@ using ir::Opcode;
 /// Copies a tile into memory, starting at `start` along `axis`.
 void emit_copy(Context& context, ir::Value tile, const View& to, int axis = 0, const std::string& start = "0") {
   const Shape& shape = context.shape(tile);
-  const ThreadLayout layout = context.plan.layout_along(shape, passes::innermost_axis(shape));
+  const ThreadLayout layout = tile_layout(shape, ir::innermost_axis(shape), context.widest_run);
   Traversal(context.out, layout, context.extents(tile), false).runs({[&](const Position& position) {
     Position place = position;
     place.index[axis] = plus(start, place.index[axis]);
@@ -27,7 +27,7 @@ void emit_concat(Context& context, const ir::Op& op) {
 }
 
 /// Windows are written one after another, since they may overlap. The same thread has the same place in each.
-void emit_scatter(Context& context, const ir::Op& op, const Nest& nest) {
+void emit_scatter(Context& context, const ir::Op& op) {
   const ir::Value tile = op.operands[0];
   const int leading = context.kernel.index_rank(op), window = context.kernel.window_rank(op);
   const Expressions extents = context.extents(tile);
@@ -41,7 +41,7 @@ void emit_scatter(Context& context, const ir::Op& op, const Nest& nest) {
         next_axis();
       });
     const Expressions inner = window == 0 ? Expressions{"1"} : Expressions(extents.begin() + leading, extents.end());
-    Traversal(context.out, nest.layout, inner, false).runs({[&](Position position) {
+    Traversal(context.out, op.schedule.threads.value(), inner, false).runs({[&](Position position) {
       position.index.resize(window);
       position.index.insert(position.index.begin(), outer.begin(), outer.end());
       if (position.axis >= 0) position.axis += leading;
@@ -82,34 +82,32 @@ Visitor result_writer(Context& context, const ir::Op& root, const std::function<
 }
 
 void emit_nest(Context& context, const ir::Op& root) {
-  const passes::Schedule& schedule = context.plan.schedule;
-  if (root.code == Opcode::copy && schedule.buffer_of.contains(root.operands[0]) &&
-      schedule.buffer_of.at(root.operands[0]) == schedule.buffer_of.at(root.result()))
-    return;
-  const Nest& nest = context.plan.nests.at(&root);
+  if (root.code == Opcode::copy && context.buffer_of(root.operands[0]) == context.buffer_of(root.result())) return;
+  const ir::Op* matmul = context.nests.matmul_of(root);
   context.barriers.prepare(context.barriers.accesses_of(root));
   context.out.line("// Line {}: {}{}, to {}", root.location.line,
-                   nest.matmul != nullptr && nest.matmul != &root ? "matmul and " : "", name_of(root.code),
+                   matmul != nullptr && matmul != &root ? "matmul and " : "", name_of(root.code),
                    is_write(root.code) ? context.tensors[root.tensor].base : context.buffer(root.result()).base);
   context.out.scope("", [&] {
     context.out.line("const int thread = kw::thread_index();");
-    if (nest.matmul != nullptr) return emit_matmul(context, root, nest);
-    if (works_along_axis(root.code)) return emit_along_axis(context, root, nest);
+    if (matmul != nullptr) return emit_matmul(context, root, *matmul);
+    if (works_along_axis(root.code)) return emit_along_axis(context, root);
     if (root.code == Opcode::concat) return emit_concat(context, root);
-    if (root.code == Opcode::scatter) return emit_scatter(context, root, nest);
-    Traversal(context.out, nest.layout, context.extents(ir::Kernel::accessed(root)), nest.uses_registers)
+    if (root.code == Opcode::scatter) return emit_scatter(context, root);
+    Traversal(context.out, root.schedule.threads.value(), context.extents(ir::Kernel::accessed(root)),
+              root.schedule.unrolled)
         .runs(result_writer(context, root));
   });
 }
 
 void emit_move(Context& context, ir::Value from, ir::Value to) {
-  const size_t source = context.plan.schedule.buffer_of.at(from), destination = context.plan.schedule.buffer_of.at(to);
+  const int source = context.buffer_of(from), destination = context.buffer_of(to);
   if (source == destination) return;
   MemoryAccesses accesses;
   context.barriers.add(accesses, source, false);
   context.barriers.add(accesses, destination, true);
   context.barriers.prepare(accesses);
-  context.out.scope("", [&] { emit_copy(context, from, context.home(destination)); });
+  context.out.scope("", [&] { emit_copy(context, from, context.buffer(destination)); });
 }
 
 }  // namespace kw::cuda

@@ -13,7 +13,7 @@ void emit_move(Context& context, ir::Value from, ir::Value to);
 void emit_update(Context& context, const ir::Op& write, const Position& position, Known known = {});
 /// Evaluates a plain root, and puts the result in its tensor or its buffer.
 Visitor result_writer(Context& context, const ir::Op& root, const std::function<Known(const Position&)>& known = {});
-void emit_matmul(Context& context, const ir::Op& root, const Nest& nest);
-void emit_along_axis(Context& context, const ir::Op& root, const Nest& nest);
+void emit_matmul(Context& context, const ir::Op& root, const ir::Op& matmul);
+void emit_along_axis(Context& context, const ir::Op& root);
 
 }  // namespace kw::cuda

@@ -16,8 +16,8 @@ void Statements::block(const ir::Block& block) {
 }
 
 void Statements::operation(const ir::Op& op) {
-  if (context_.plan.nests.contains(&op)) return emit_nest(context_, op);
-  if (!is_control(op.code) && !is_root(kernel_, context_.plan.schedule, op)) return;
+  if (op.schedule.threads) return emit_nest(context_, op);
+  if (!is_control(op.code) && !is_root(kernel_, op)) return;
   if (!is_control(op.code)) context_.barriers.prepare(context_.barriers.accesses_of(op));
   switch (op.code) {
     case Opcode::loop: return loop(op);
@@ -37,7 +37,13 @@ void Statements::operation(const ir::Op& op) {
         out_.scope(fmt::format("for (kw::i64 {0} = 0; {0} < {1}; ++{0})", task, count),
                    [&] { context_.barriers.repeating(false, body); });
       });
-    default:
+    case Opcode::reduce:
+    case Opcode::scan:
+    case Opcode::sort:
+    case Opcode::extent:
+    case Opcode::pack:
+    case Opcode::pieces: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
+    case KW_FUSIBLE:
       return define(op.result(), is_map(op.code) ? map_of(kernel_, op, context_.scalars(op.operands))
                                                  : compute(context_, op, {}).name);
   }

@@ -31,21 +31,37 @@ Position Position::lane() const {
   return one;
 }
 
-ThreadLayout ThreadLayout::along(const Shape& shape, int axis, int lanes) {
+ThreadLayout layout_of_runs(const Shape& shape, int axis, int lanes) {
   lanes = power_of_two_for(shape[axis], lanes);
   return {shape, axis, lanes, power_of_two_for(ceil_div(shape[axis], lanes), kBlockThreads)};
 }
 
-ThreadLayout ThreadLayout::mma(const Shape& shape) {
+ThreadLayout tile_layout(const Shape& shape, int axis, int widest_run) {
+  const int64_t share = ceil_div(element_count(shape), kBlockThreads);
+  return layout_of_runs(shape, axis, static_cast<int>(std::min<int64_t>(share, widest_run)));
+}
+
+int widest_run(const ir::Kernel& kernel) {
+  int widest = kPacketBytes / 2;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (is_access(op.code) && kernel.is_tile(ir::Kernel::accessed(op)) && size_of(kernel.tensors[op.tensor].dtype) == 1)
+      widest = kPacketBytes;
+  });
+  return widest;
+}
+
+ThreadLayout mma_layout(const Shape& shape) {
   ThreadLayout best;
   int64_t least = INT64_MAX;
   for (int across = 1; across <= kBlockWarps; across *= 2) {
     for (int down = 1; down <= 4; ++down) {
       for (int wide = 2; wide <= 8 && down * wide <= kMostTiles; wide += 2) {
         const ThreadLayout layout{shape, static_cast<int>(shape.size()) - 1, 2, across, down, wide};
-        const int64_t passes = ceil_div(shape.end()[-2], layout.rows()) * ceil_div(shape.back(), layout.columns());
+        const int64_t passes =
+            ceil_div(shape.end()[-2], block_rows(layout)) * ceil_div(shape.back(), block_columns(layout));
         // A warp's instructions for each step in K: mma, loads of operands, and its share of fetching them.
-        const int64_t cost = passes * (down * wide + 2 * down + wide + (layout.rows() + layout.columns()) / 16);
+        const int64_t cost =
+            passes * (down * wide + 2 * down + wide + (block_rows(layout) + block_columns(layout)) / 16);
         if (cost >= least) continue;
         best = layout;
         least = cost;
@@ -55,13 +71,15 @@ ThreadLayout ThreadLayout::mma(const Shape& shape) {
   return best;
 }
 
-bool ThreadLayout::takes_one_pass() const {
-  return !is_mma() || (shape.end()[-2] <= rows() && shape.back() <= columns() &&
-                       element_count(shape) == shape.end()[-2] * shape.back());
+bool takes_one_pass(const ThreadLayout& layout) {
+  const Shape& shape = layout.shape;
+  return !layout.is_mma() || (shape.end()[-2] <= block_rows(layout) && shape.back() <= block_columns(layout) &&
+                              element_count(shape) == shape.end()[-2] * shape.back());
 }
 
-int64_t ThreadLayout::slots() const {
-  return is_mma() ? 4 * tiles_down * tiles_across : line_trips(*this) * run_trips(*this) * lanes;
+int64_t thread_elements(const ThreadLayout& layout) {
+  return layout.is_mma() ? 4 * layout.tiles_down * layout.tiles_across
+                         : line_trips(layout) * run_trips(layout) * layout.lanes;
 }
 
 std::string Traversal::is_within(const std::string& index, int axis, bool is_within_capacity) const {
@@ -156,7 +174,7 @@ void Traversal::acc(const Expressions& corner, const Visitor& visitor) const {
       run.slot = fmt::format("({0} / 2 * {1} + {2}) * 4 + {0} % 2 * 2", half, layout_.tiles_across, tile);
       std::string exists;
       for (int axis = 0; axis <= columns; ++axis) {
-        const int64_t step = axis == rows ? layout_.rows() : axis == columns ? layout_.columns() : 1;
+        const int64_t step = axis == rows ? block_rows(layout_) : axis == columns ? block_columns(layout_) : 1;
         exists = both(exists, is_within(run.index[axis], axis, layout_.shape[axis] % step == 0));
       }
       visit(run, exists, visitor);

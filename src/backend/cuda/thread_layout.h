@@ -1,9 +1,8 @@
-// How a block's threads share the elements of a tile. Two loop nests with one thread layout can pass a tile in
-// registers.
+// Chooses how a block's threads share the elements of a tile, and writes the loops over them.
 #pragma once
 
 #include "backend/cuda/source.h"
-#include "kernwright/dtype.h"
+#include "ir/ir.h"
 #include "target/nvidia.h"
 
 namespace kw::cuda {
@@ -24,30 +23,23 @@ struct Position {
   Position lane() const;
 };
 
-struct ThreadLayout {
-  /// Neighbouring threads take neighbouring runs along `axis`, and then further lines.
-  static ThreadLayout along(const Shape& shape, int axis, int lanes);
-  /// As tensor cores hold the accumulators of a matmul, over the last two axes.
-  static ThreadLayout mma(const Shape& shape);
+using ir::ThreadLayout;
 
-  Shape shape;
-  int axis = 0;
-  int lanes = 1;
-  int across = 1;  ///< Threads that share a line; for accumulators, warps side by side.
-  // For accumulators: a warp's tiles of 16 by 8.
-  int tiles_down = 0;
-  int tiles_across = 0;
+/// With runs of up to `lanes` along `axis`.
+ThreadLayout layout_of_runs(const Shape& shape, int axis, int lanes);
+/// The same, but a small tile has shorter runs, so that more threads take part.
+ThreadLayout tile_layout(const Shape& shape, int axis, int widest_run);
+/// The longest run that is worth taking anywhere in a kernel.
+int widest_run(const ir::Kernel& kernel);
+/// As tensor cores hold the accumulators of a matmul, over the last two axes.
+ThreadLayout mma_layout(const Shape& shape);
 
-  bool is_mma() const { return tiles_down > 0; }
-  /// The part of a matmul that a block holds at once.
-  int64_t rows() const { return int64_t{kBlockWarps} / across * tiles_down * 16; }
-  int64_t columns() const { return int64_t{across} * tiles_across * 8; }
-  bool takes_one_pass() const;
-  /// The elements that one thread holds.
-  int64_t slots() const;
-
-  bool operator==(const ThreadLayout&) const = default;
-};
+/// The part of a matmul that a block holds at once.
+inline int64_t block_rows(const ThreadLayout& mma) { return int64_t{kBlockWarps} / mma.across * mma.tiles_down * 16; }
+inline int64_t block_columns(const ThreadLayout& mma) { return int64_t{mma.across} * mma.tiles_across * 8; }
+bool takes_one_pass(const ThreadLayout& layout);
+/// How many elements one thread holds.
+int64_t thread_elements(const ThreadLayout& layout);
 
 struct Visitor {
   std::function<void(const Position&)> inside;

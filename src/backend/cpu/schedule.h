@@ -1,0 +1,31 @@
+// The passes of a CPU's own that fill in the fields of ir/schedule.h.
+#pragma once
+
+#include "backend/backend.h"
+#include "ir/nests.h"
+
+namespace kw::cpu {
+
+/// Scratch memory: each thread's own, and the launch's, for what is made outside parallel loops.
+inline constexpr std::string_view kThreadMemory = "thread", kLaunchMemory = "launch";
+
+void choose_layouts(ir::Kernel& kernel, PassContext& context);
+void share_padded_buffers(ir::Kernel& kernel, PassContext& context);
+void add_work_buffers(ir::Kernel& kernel, PassContext& context);
+
+// What the sizes of work buffers and the code that uses them both depend on.
+
+/// In a GEMV, a float that has had this many products added to it joins a total, and starts again.
+inline constexpr int64_t kMostGemvTerms = 1024;
+/// From one row of a GEMV's accumulators to the next.
+inline int64_t gemv_row_stride(const MatmulBlocking& blocking) {
+  return round_up(blocking.block_columns, blocking.lanes) + blocking.lanes;
+}
+/// The rows that are packed together.
+inline int64_t strip_height(const MatmulBlocking& blocking) {
+  return std::max<int64_t>(blocking.packed_layout(1 - blocking.vector_operand, 1).width, blocking.rows);
+}
+/// The keys that a sort holds at once. If few are wanted, that is less than a line.
+int64_t keys_at_once(const ir::Kernel& kernel, const ir::Op& sort, int lanes);
+
+}  // namespace kw::cpu
