@@ -51,7 +51,7 @@ nb::dict described(const ops::Call& step, const TargetInfo& target) {
       cuda::generate(lower(backend_of(Backend::cuda), kernel, {target, step.layouts()}), target);
   std::vector<std::string> sites;
   sites.reserve(module.sites.size());
-  for (const cuda::Site& site : module.sites)
+  for (const cuda::CheckSite& site : module.sites)
     sites.push_back(fmt::format("{}:{}: {}", site.location.file, site.location.line, site.message));
   nb::dict launch;
   launch["source"] = module.source;
@@ -59,7 +59,7 @@ nb::dict described(const ops::Call& step, const TargetInfo& target) {
   launch["shared_bytes"] = module.shared_bytes;
   launch["grid_bytes"] = module.grid_bytes + cuda::kGridLocalBytes;
   launch["block_bytes"] = module.block_bytes + cuda::kBlockLocalBytes;
-  launch["meets"] = module.meets;
+  launch["has_grid_barrier"] = module.has_grid_barrier;
   launch["words"] = words_of(kernel, binding);
   return launch;
 }

@@ -122,9 +122,9 @@ class Analysis {
   }
 
   /// An access of no elements touches nothing, so the extent may be taken to be positive.
-  bool fits(Value extent, Iteration iteration, const Polynomial& room, int depth) {
-    const ScalarFacts::Definition* made = depth > 0 ? facts_.definition(extent) : nullptr;
-    const auto operand_fits = [&](size_t i) { return fits(made->operands[i], iteration, room, depth - 1); };
+  bool fits(Value extent, Iteration iteration, const Polynomial& room, int steps) {
+    const ScalarFacts::Definition* made = steps > 0 ? facts_.definition(extent) : nullptr;
+    const auto operand_fits = [&](size_t i) { return fits(made->operands[i], iteration, room, steps - 1); };
     if (made != nullptr && made->code == Opcode::min) return operand_fits(0) || operand_fits(1);
     if (made != nullptr && made->code == Opcode::max) return operand_fits(0) && operand_fits(1);
     return facts_.interval(extent).high <= 0 || prover_.never_negative(room - prover_.expand(extent, iteration));

@@ -55,7 +55,7 @@ void Intervals::set_indices(const ir::Op& loop) {
 
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
-  if (op.code == Opcode::pieces) return {1, INT32_MAX};
+  if (op.code == Opcode::task_count) return {1, INT32_MAX};
   if (!is_map(op.code) || !is_tracked(dtype) || !is_tracked(kernel_.type(op.operands.back()).dtype))
     return whole(dtype);
   const Interval result = of_arithmetic(op);

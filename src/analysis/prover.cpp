@@ -10,7 +10,7 @@ namespace {
 using namespace ir;
 
 constexpr int kEffort = 400;
-constexpr int kMaxDepth = 64;
+constexpr int kMaxSteps = 64;
 
 }  // namespace
 
@@ -43,15 +43,15 @@ int ScalarFacts::position(Value value) const {
 Prover::Prover(const ir::Kernel& kernel, const ScalarFacts& facts, const Op& loop)
     : kernel_(kernel), facts_(facts), index_(loop.blocks[0].arguments[0]), varying_(defined_in(loop.blocks[0])) {}
 
-Polynomial Prover::expand(Value value, Iteration iteration) { return expand_to_depth(value, iteration, kMaxDepth); }
+Polynomial Prover::expand(Value value, Iteration iteration) { return expand_within(value, iteration, kMaxSteps); }
 
-Polynomial Prover::expand_to_depth(Value value, Iteration iteration, int depth) {
+Polynomial Prover::expand_within(Value value, Iteration iteration, int steps) {
   if (const std::optional<int64_t> known = kernel_.known(value)) return *known;
   const Atom atom{value, varies(value) ? iteration : Iteration::any};
   if (const auto found = expanded_.find(atom); found != expanded_.end()) return found->second;
   Polynomial result(atom);
-  if (const ScalarFacts::Definition* made = facts_.definition(value); made != nullptr && depth > 0) {
-    const auto operand = [&](size_t i) { return expand_to_depth(made->operands[i], iteration, depth - 1); };
+  if (const ScalarFacts::Definition* made = facts_.definition(value); made != nullptr && steps > 0) {
+    const auto operand = [&](size_t i) { return expand_within(made->operands[i], iteration, steps - 1); };
     if (made->code == Opcode::add) result = operand(0) + operand(1);
     if (made->code == Opcode::sub) result = operand(0) - operand(1);
     if (made->code == Opcode::mul) result = operand(0) * operand(1);

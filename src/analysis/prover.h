@@ -42,7 +42,7 @@ class Prover {
   bool never_negative(const Polynomial& polynomial);
 
  private:
-  Polynomial expand_to_depth(ir::Value value, Iteration iteration, int depth);
+  Polynomial expand_within(ir::Value value, Iteration iteration, int steps);
   bool prove(const Polynomial& polynomial);
   bool holds_term_by_term(const Polynomial& polynomial) const;
   bool prove_by_bounding(Atom atom, const Polynomial& factor, const Polynomial& rest, bool from_below);

@@ -35,7 +35,7 @@ void walk_values(AnyOp& op, const Visit& visit) {
   }
 }
 
-/// The block's arguments, and every value defined at any depth under it.
+/// The block's arguments, and every value defined anywhere under it.
 inline ValueSet defined_in(const ir::Block& block) {
   ValueSet values(block.arguments.begin(), block.arguments.end());
   ir::walk(block, [&](const ir::Op& op) {
@@ -45,7 +45,7 @@ inline ValueSet defined_in(const ir::Block& block) {
   return values;
 }
 
-/// Whether `holds` is true of an operation at any depth under the block.
+/// Whether `holds` is true of an operation anywhere under the block.
 template <typename Predicate>
 bool any_op(const ir::Block& block, const Predicate& holds) {
   bool found = false;

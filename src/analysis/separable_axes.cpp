@@ -155,7 +155,7 @@ class AxisGroups {
       case Opcode::pick:
       case Opcode::check:
       case Opcode::print:
-      case Opcode::pieces: return;
+      case Opcode::task_count: return;
     }
   }
 

@@ -17,7 +17,7 @@ using Alternatives = std::vector<Alternative>;
 
 /// The label of each choice that is not the default, by the name of its tunable, or "tiles" for an Alternative.
 using TuningConfig = std::map<std::string, std::string>;
-/// "depth=x2 tiles=half_width"
+/// "block_k=x2 tiles=half_width"
 std::string to_string(const TuningConfig& config);
 
 /// One way to compile a kernel.

@@ -20,7 +20,7 @@ class Observer : public Watcher {
  public:
   explicit Observer(int threads) : lanes(threads) {}
 
-  const abi::Site* volatile* marker(int thread) override { return &lanes[thread].marker; }
+  const abi::CheckSite* volatile* marker(int thread) override { return &lanes[thread].marker; }
   void loop_starts(int64_t tasks, int threads) override {
     if (keeps_events) loops.push_back({tasks, threads});
   }
@@ -34,9 +34,9 @@ class Observer : public Watcher {
 
   struct alignas(kCacheLine) Lane {
     /// Generated code writes the marker whole, while the sampler reads it.
-    std::atomic_ref<const abi::Site*> site() { return std::atomic_ref(marker); }
+    std::atomic_ref<const abi::CheckSite*> site() { return std::atomic_ref(marker); }
 
-    const abi::Site* marker = nullptr;
+    const abi::CheckSite* marker = nullptr;
     double start_us = 0;
     std::vector<Profile::Chunk> chunks;
   };
@@ -47,15 +47,15 @@ class Observer : public Watcher {
 };
 
 /// Another thread looks at the markers now and then. Gives the milliseconds that the threads spent at each.
-std::map<const abi::Site*, double> sample(Observer& observer, const std::function<void()>& launches) {
-  std::map<const abi::Site*, double> times;
+std::map<const abi::CheckSite*, double> sample(Observer& observer, const std::function<void()>& launches) {
+  std::map<const abi::CheckSite*, double> times;
   const Stopwatch watch;
   int64_t looks = 0;
   std::jthread sampler([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++looks) {
       std::this_thread::sleep_for(kSamplingPeriod);
       for (Observer::Lane& lane : observer.lanes)
-        if (const abi::Site* site = lane.site()) ++times[site];
+        if (const abi::CheckSite* site = lane.site()) ++times[site];
     }
   });
   launches();
@@ -88,7 +88,7 @@ Profile::Profile(const Variant& variant, std::span<const Argument> arguments, in
       observer.lanes[0].site() = nullptr;
     }
   };
-  const std::map<const abi::Site*, double> at_sites = sample(observer, launches);
+  const std::map<const abi::CheckSite*, double> at_sites = sample(observer, launches);
   double busy = 0;
   for (const auto& [site, time] : at_sites) busy += time;
   for (const auto& [site, time] : at_sites)

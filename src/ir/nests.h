@@ -15,7 +15,7 @@ namespace kw::ir {
   case Opcode::slice: case Opcode::concat: case Opcode::matmul: case Opcode::load: case Opcode::gather: case Opcode::copy
 #define KW_NEVER_FUSED                                                                                                 \
   Opcode::reduce: case Opcode::scan: case Opcode::sort: case Opcode::pack: case Opcode::extent: case Opcode::size:     \
-  case Opcode::pieces: case Opcode::alloc: case Opcode::view: case Opcode::pick: case Opcode::store:                   \
+  case Opcode::task_count: case Opcode::alloc: case Opcode::view: case Opcode::pick: case Opcode::store:                   \
   case Opcode::scatter: case Opcode::loop: case Opcode::parallel: case Opcode::branch: case Opcode::check:             \
   case Opcode::print
 // clang-format on
@@ -53,8 +53,8 @@ class Nests : public ProgramOrder {
   const Op* fused_load(Value tile) const;
   /// Whether a tile is a view of a tensor or a buffer that is contiguous along `axis`.
   bool is_in_memory(Value tile, int axis) const;
-  /// Where a fused concatenation changes pieces along an axis, as far as that is constant. A loop that stays between
-  /// two seams need not test for its piece.
+  /// Where a fused concatenation changes parts along an axis, as far as that is constant. A loop that stays between
+  /// two seams need not test for its part.
   Shape seams(Value tile, int axis) const;
 
  private:

@@ -76,7 +76,7 @@ namespace kw::ir {
   ROW(print,     "print",     diagnostic,  reads|prints,   nothing, 1,    {source_sizes, rest})                        \
   ROW(copy,      "copy",      lowered,     none,           value,   1,    {inputs, one})                               \
   ROW(pack,      "pack",      lowered,     none,           value,   1,    {inputs, one})                               \
-  ROW(pieces,    "pieces",    lowered,     none,           value,   1,    {inputs, two})
+  ROW(task_count, "task_count", lowered,   none,           value,   1,    {inputs, two})
 
 #define KW_ENUMERATOR(code, ...) code,
 enum class Opcode : uint8_t { KW_ARITHMETIC_OPCODES(KW_ENUMERATOR) KW_OTHER_OPCODES(KW_ENUMERATOR) };

@@ -90,18 +90,18 @@ class Printer {
     return fmt::format(" @{} : {}[{}]", tensor.name, name_of(tensor.dtype), names(shape));
   }
 
-  void block(const Block& block, int depth) {
-    const std::string indent(2 * static_cast<size_t>(depth), ' ');
+  void block(const Block& block, int level) {
+    const std::string indent(2 * static_cast<size_t>(level), ' ');
     for (const Op& op : block.ops) {
       out_ << indent << "  ";
-      operation(op, depth + 1);
+      operation(op, level + 1);
       out_ << '\n';
     }
     if (!block.yields.empty()) out_ << indent << "  yield " << names(block.yields) << '\n';
     out_ << indent << '}';
   }
 
-  void operation(const Op& op, int depth) {
+  void operation(const Op& op, int level) {
     if (!op.results.empty()) out_ << names(op.results) << " = ";
     out_ << name_of(op.code);
     operands(op);
@@ -110,7 +110,7 @@ class Printer {
     out_ << print_clauses(op.schedule) << at(op.location);
     for (const Block& inner : op.blocks) {
       out_ << (&inner == op.blocks.data() ? " {\n" : " else {\n");
-      block(inner, depth);
+      block(inner, level);
     }
   }
 

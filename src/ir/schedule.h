@@ -1,7 +1,7 @@
 // The fields in which the last passes record how a lowered kernel becomes loops. docs/ir.md shows their text form.
 //
-// A tile is either stored in a buffer, or fused: computed piece by piece inside whatever reads it. Each write to a
-// tensor, stored tile and scalar is the root of one loop nest, which evaluates the fused tiles that lead to it.
+// A tile is either stored in a buffer, or fused: computed a few elements at a time inside whatever reads it. Each write
+// to a tensor, stored tile and scalar is the root of one loop nest, which evaluates the fused tiles that lead to it.
 #pragma once
 
 #include <optional>

@@ -132,7 +132,7 @@ class Rules {
         return {i64};
       case Opcode::copy:
       case Opcode::pack: return operand(0);
-      case Opcode::pieces: return {i64};
+      case Opcode::task_count: return {i64};
       case Opcode::size:
         if (tensor().role != Role::item)
           error("it is for an item of a list; other tensors' sizes are named where they are declared");

@@ -95,7 +95,7 @@ std::optional<Cover> find_cover(const Box& box, std::vector<const Store*> stores
 
 /// Whether the parts are too many to fuse, but are all rows of the same columns of one tensor.
 bool is_stack_of_rows(const Cover& cover) {
-  if (cover.axis != 0 || cover.parts.size() <= kMaxFusedPieces) return false;
+  if (cover.axis != 0 || cover.parts.size() <= kMaxFusedParts) return false;
   const auto columns = [](const Cover& part) -> std::optional<std::tuple<int, Values, Shape>> {
     if (part.store == nullptr || !part.store->load) return std::nullopt;
     const Values& operands = part.store->load->operands;
@@ -109,7 +109,7 @@ bool is_stack_of_rows(const Cover& cover) {
 }
 
 bool needs_a_copy(const Cover& cover) {
-  return (cover.parts.size() > kMaxFusedPieces && !is_stack_of_rows(cover)) ||
+  return (cover.parts.size() > kMaxFusedParts && !is_stack_of_rows(cover)) ||
          std::ranges::any_of(cover.parts, needs_a_copy);
 }
 

@@ -106,7 +106,7 @@ class Fusion {
     if (order_.loop_entered_after(order_.place(op).begin, root) != nullptr) return false;
     // The microkernel drives its nest, so a nest has room for one.
     if (op.code == Opcode::matmul) return uses[0].path == 0 && driven_.insert(&root).second;
-    return op.code != Opcode::concat || op.operands.size() <= kMaxFusedPieces;
+    return op.code != Opcode::concat || op.operands.size() <= kMaxFusedParts;
   }
 
   /// Whether the tensor may change between a load and the nest that would perform it.

@@ -18,14 +18,14 @@ class Hoister {
 
   void block(Block& block, Opcode owner) {
     scopes_.push_back({owner, {}});
-    for (const Value argument : block.arguments) depths_[argument] = scopes_.size() - 1;
+    for (const Value argument : block.arguments) levels_[argument] = scopes_.size() - 1;
     for (Op& op : block.ops) {
       for (Block& inner : op.blocks) this->block(inner, op.code);
       if (op.code == Opcode::matmul) pack_invariant_operands(op);
-      size_t depth = scopes_.size() - 1;
-      if (can_run_early(op)) depth = destination(std::max(deepest(op.operands), deepest(kernel_[op.result()].extents)));
-      for (const Value result : op.results) depths_[result] = depth;
-      scopes_[depth].ops.push_back(std::move(op));
+      size_t level = scopes_.size() - 1;
+      if (can_run_early(op)) level = destination(std::max(deepest(op.operands), deepest(kernel_[op.result()].extents)));
+      for (const Value result : op.results) levels_[result] = level;
+      scopes_[level].ops.push_back(std::move(op));
     }
     block.ops = std::move(scopes_.back().ops);
     scopes_.pop_back();
@@ -68,34 +68,34 @@ class Hoister {
   }
 
   size_t deepest(const Values& values) {
-    size_t depth = 0;
-    for (const Value value : values) depth = std::max(depth, depths_[value]);
-    return depth;
+    size_t level = 0;
+    for (const Value value : values) level = std::max(level, levels_[value]);
+    return level;
   }
 
   /// Just outside the outermost loop deeper than `needed`. Nothing leaves a parallel loop: that would make it serial.
   size_t destination(size_t needed) const {
-    size_t depth = scopes_.size() - 1;
-    for (size_t scope = depth; scope > needed && scopes_[scope].owner != Opcode::parallel; --scope)
-      if (scopes_[scope].owner == Opcode::loop) depth = scope - 1;
-    return depth;
+    size_t level = scopes_.size() - 1;
+    for (size_t scope = level; scope > needed && scopes_[scope].owner != Opcode::parallel; --scope)
+      if (scopes_[scope].owner == Opcode::loop) level = scope - 1;
+    return level;
   }
 
   void pack_invariant_operands(Op& matmul) {
     for (Value& operand : kernel_.operands(matmul, Group::inputs)) {
       const ValueInfo& info = kernel_[operand];
-      const size_t depth = destination(std::max(depths_[operand], deepest(info.extents)));
+      const size_t level = destination(std::max(levels_[operand], deepest(info.extents)));
       const bool fits = element_count(info.type.shape) <= most_packed_elements_;
-      if (depth == scopes_.size() - 1 || info.type.rank() != 2 || !fits) continue;
-      operand = copy_of(kernel_, {kernel_, scopes_[depth].ops, matmul.location}, operand, Opcode::pack);
-      depths_[operand] = depth;
+      if (level == scopes_.size() - 1 || info.type.rank() != 2 || !fits) continue;
+      operand = copy_of(kernel_, {kernel_, scopes_[level].ops, matmul.location}, operand, Opcode::pack);
+      levels_[operand] = level;
     }
   }
 
   Kernel& kernel_;
   int64_t most_packed_elements_;
   std::vector<Scope> scopes_;
-  ValueMap<size_t> depths_;  // constants and parameters are absent, which reads as 0
+  ValueMap<size_t> levels_;  // constants and parameters are absent, which reads as 0
 };
 
 }  // namespace

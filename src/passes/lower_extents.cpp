@@ -111,7 +111,7 @@ class Lowering {
       case Opcode::matmul: return matmul(out, op);
       case Opcode::copy:
       case Opcode::pack:
-      case Opcode::pieces: break;
+      case Opcode::task_count: break;
     }
     internal_error("the kernel is lowered already");
   }

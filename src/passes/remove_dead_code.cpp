@@ -17,9 +17,9 @@ class Liveness {
     while (std::exchange(changed_, false)) mark_block(kernel.body);
   }
 
-  void sweep(Block& block) const {
+  void erase_dead(Block& block) const {
     for (Op& op : block.ops) {
-      for (Block& inner : op.blocks) sweep(inner);
+      for (Block& inner : op.blocks) erase_dead(inner);
       for (size_t i = op.results.size(); is_control(op.code) && i-- > 0;)
         if (!is_slot_live(op, i)) erase_slot(op, static_cast<ptrdiff_t>(i));
     }
@@ -88,6 +88,6 @@ class Liveness {
 
 }  // namespace
 
-void remove_dead_code(Kernel& kernel) { Liveness(kernel).sweep(kernel.body); }
+void remove_dead_code(Kernel& kernel) { Liveness(kernel).erase_dead(kernel.body); }
 
 }  // namespace kw::passes

@@ -7,10 +7,10 @@
 
 namespace kw::passes {
 
-/// A costlier expression is stored, which bounds the size of the code and the depth of recursion.
+/// A costlier expression is stored, which bounds the size of the code and how far the emitters recurse.
 inline constexpr int kMaxFusedCost = 160;
-/// A fused concatenation tests for its piece at every vector.
-inline constexpr size_t kMaxFusedPieces = 4;
+/// A fused concatenation tests for its part at every vector.
+inline constexpr size_t kMaxFusedParts = 4;
 
 void fuse(ir::Kernel& kernel);
 

@@ -42,8 +42,8 @@ class Simplifier {
     for (Value& value : values) value = resolve(replacements_, value);
   }
 
-  void define(const Values& values, size_t depth) {
-    for (const Value value : values) depths_[value] = depth;
+  void define(const Values& values, size_t level) {
+    for (const Value value : values) levels_[value] = level;
   }
 
   /// Extents that cross a block's edge have no operation to take a range from.
@@ -67,9 +67,9 @@ class Simplifier {
     scopes_.pop_back();
   }
 
-  void keep(Op& op, size_t depth) {
-    define(op.results, depth);
-    scopes_[depth].ops.push_back(std::move(op));
+  void keep(Op& op, size_t level) {
+    define(op.results, level);
+    scopes_[level].ops.push_back(std::move(op));
   }
 
   void operation(Op& op) {
@@ -105,16 +105,16 @@ class Simplifier {
         return;
       }
     }
-    size_t depth = scopes_.size() - 1;
+    size_t level = scopes_.size() - 1;
     // A scalar map is cheap and cannot fail, so it runs as early as its operands allow.
     if (type.is_scalar() && op.code != Opcode::reshape) {
       intervals_.set(op.result(), intervals_.of_result(op));
-      depth = 0;
-      for (const Value operand : op.operands) depth = std::max(depth, depths_[operand]);
+      level = 0;
+      for (const Value operand : op.operands) level = std::max(level, levels_[operand]);
     }
-    scopes_[depth].computed.emplace(std::move(key), op.result());
+    scopes_[level].computed.emplace(std::move(key), op.result());
     folder_.remember(op);
-    keep(op, depth);
+    keep(op, level);
   }
 
   void inline_block(const Op& owner, Block& block) {
@@ -160,7 +160,7 @@ class Simplifier {
   Intervals intervals_;
   Folder folder_;
   std::vector<Scope> scopes_;
-  ValueMap<size_t> depths_;  // constants and parameters are absent, which reads as 0
+  ValueMap<size_t> levels_;  // constants and parameters are absent, which reads as 0
   ValueMap<Value> replacements_;
 };
 

@@ -140,7 +140,7 @@ class Splitter {
     Value tasks = kernel_.constant(1);
     for (const Range& range : ranges_of(kernel_, parallel_))
       tasks = out.map(Opcode::mul, {tasks, divide_up(out, out.map(Opcode::sub, {range.end, range.begin}), range.step)});
-    return out.map(Opcode::pieces, {tasks, kernel_.constant(most)});
+    return out.map(Opcode::task_count, {tasks, kernel_.constant(most)});
   }
 
   void cut_for_threads(Builder out) {

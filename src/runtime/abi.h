@@ -10,7 +10,7 @@ namespace kw::abi {
 inline constexpr size_t kMaxFaultValues = 4;
 
 /// A place where generated code can fail.
-struct Site {
+struct CheckSite {
   const char* file;
   const char* message;
   int64_t line;
@@ -34,12 +34,12 @@ struct Frame {
   /// Memory for a local tensor, valid until the same one is asked for again. Null if there is not enough.
   void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
   /// Into how many pieces, up to `most`, to cut each of a parallel loop's tasks for that many workers.
-  int64_t (*count_pieces)(int64_t tasks, int64_t most, int64_t workers);
+  int64_t (*task_count)(int64_t tasks, int64_t most, int64_t workers);
   /// Shows a row-major tensor.
   void (*print)(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes);
   /// Code that is compiled for a profile keeps its place here.
-  const Site* volatile* marker;
-  const Site* fault;
+  const CheckSite* volatile* marker;
+  const CheckSite* fault;
   std::array<int64_t, kMaxFaultValues> fault_values;
   /// Loops take their work from this, and call `refuel` when it is negative. That gives 1 if the launch must stop.
   int64_t fuel = INT64_MAX;

@@ -1,5 +1,5 @@
-// The search that shares a 2-D job among cores, and cuts a share into loads. Ascend plans and CPU launches both use it.
-// It is all in this header so that generated code can be linked with it alone.
+// The search that shares a 2-D job among cores, and cuts a share into loads. Ascend tiling and CPU launches both use
+// it. It is all in this header so that generated code can be linked with it alone.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,12 @@ namespace kw {
 struct GridJob {
   int64_t rows;
   int64_t columns;
-  int64_t column_granule = 1;     ///< A piece's width is a multiple of this.
-  int64_t most_rows = INT64_MAX;  ///< In one piece.
+  int64_t column_granule = 1;     ///< A part's width is a multiple of this.
+  int64_t most_rows = INT64_MAX;  ///< In one part.
   int64_t row_overhead = 0;       ///< What a core pays, in columns, for each row that it starts.
 };
 
-/// `down` by `across` pieces, each at most `rows` by `columns`.
+/// `down` by `across` parts, each at most `rows` by `columns`.
 struct Grid {
   int64_t down = 0;
   int64_t across = 0;
@@ -27,14 +27,14 @@ struct Grid {
 /// Division of positive numbers, rounding up, that cannot overflow.
 constexpr int64_t pieces_of(int64_t total, int64_t length) { return (total - 1) / length + 1; }
 
-/// The smallest equal pieces that cover the job in at most `down` by `across`.
+/// The smallest equal parts that cover the job in at most `down` by `across`.
 constexpr Grid even_grid(const GridJob& job, int64_t down, int64_t across) {
   const int64_t rows = pieces_of(job.rows, down);
   const int64_t columns = pieces_of(pieces_of(job.columns, across), job.column_granule) * job.column_granule;
   return {pieces_of(job.rows, rows), pieces_of(job.columns, columns), rows, columns};
 }
 
-/// The grid of at most `cores` pieces whose largest is the least work. Of equals, the one with the longest rows.
+/// The grid of at most `cores` parts whose largest is the least work. Of equals, the one with the longest rows.
 constexpr Grid best_core_grid(const GridJob& job, int64_t cores) {
   __extension__ using Wide = __int128;
   Grid best;
@@ -49,11 +49,11 @@ constexpr Grid best_core_grid(const GridJob& job, int64_t cores) {
   return best;
 }
 
-/// The grid of the fewest pieces of at most `most_columns` and `most_area`, which both allow one granule.
+/// The grid of the fewest parts of at most `most_columns` and `most_area`, which both allow one granule.
 constexpr Grid best_load_grid(const GridJob& job, int64_t most_columns, int64_t most_area) {
   Grid best;
   const int64_t most_rows = std::min({job.rows, job.most_rows, most_area / job.column_granule});
-  // Of the heights that need the same number of pieces, only the least is tried.
+  // Of the heights that need the same number of parts, only the least is tried.
   for (int64_t down = pieces_of(job.rows, most_rows);;) {
     const int64_t rows = pieces_of(job.rows, down);
     const int64_t widest = std::min(most_columns, most_area / rows) / job.column_granule * job.column_granule;
@@ -64,9 +64,9 @@ constexpr Grid best_load_grid(const GridJob& job, int64_t most_columns, int64_t 
   }
 }
 
-/// Into how many pieces, up to `most`, each of a parallel loop's `tasks` is best cut for `threads`.
-constexpr int64_t pieces_for_threads(int64_t tasks, int64_t most, int64_t threads) {
-  constexpr int64_t kOverheadsInTask = 8;  // what each piece repeats is taken as this share of a whole task
+/// Into how many parts, up to `most`, each of a parallel loop's `tasks` is best cut for `threads`.
+constexpr int64_t task_count_for_threads(int64_t tasks, int64_t most, int64_t threads) {
+  constexpr int64_t kOverheadsInTask = 8;  // what each part repeats is taken as this share of a whole task
   return best_core_grid({std::max<int64_t>(tasks, 1), most * kOverheadsInTask, kOverheadsInTask, INT64_MAX, most},
                         threads)
       .across;

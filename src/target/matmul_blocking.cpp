@@ -131,7 +131,7 @@ bool has_tiles_for(const TargetInfo& target, DType input) {
   return target.architecture == Architecture::x86_64 && target.matrix_unit(is_float8(input) ? bf16 : input) != nullptr;
 }
 
-int64_t most_rows_of_dots(const TargetInfo& target, DType input, int64_t k) {
+int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k) {
   if (k < kLongDot || has_tiles_for(target, input)) return kFewRows;
   return k < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
 }

@@ -12,7 +12,7 @@ MultiplyAdd choose_instruction(const TargetInfo& target, DType input);
 inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
 /// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.
-int64_t most_rows_of_dots(const TargetInfo& target, DType input, int64_t k);
+int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k);
 /// Whether AMX multiplies operands of this type.
 bool has_tiles_for(const TargetInfo& target, DType input);
 constexpr MultiplyAdd tile_instruction(DType input) {
@@ -32,7 +32,7 @@ struct MatmulShape {
   bool rows_are_in_memory = false;  ///< Each as one run, with nothing left to compute.
 };
 
-inline constexpr Tunable kBlockKScale{"depth", 1};
+inline constexpr Tunable kBlockKScale{"block_k", 1};
 inline constexpr Tunable kBlockColumnsScale{"columns", 1};
 /// The vectors in a row of the microkernel, which keeps as many accumulators. 0 leaves it to the target.
 inline constexpr Tunable kMicrokernelVectors{"microkernel", 0};

@@ -122,7 +122,7 @@ TEST(Compiler, DropsExactRoundTripsAndChecksThatMustHold) {
 TEST(Compiler, PacksAnUnchangingOperandOnceAndSharesOneTaskAmongThreads) {
   const std::string text = lowered_text(attention());
   EXPECT_LT(text.find("= pack"), text.rfind("= for"));
-  EXPECT_THAT(text, HasSubstr("= pieces"));
+  EXPECT_THAT(text, HasSubstr("= task_count"));
   EXPECT_LT(scratch_of(attention()), 8 << 20);
 }
 

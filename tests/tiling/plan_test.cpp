@@ -34,12 +34,12 @@ TEST(Grid, TheSearchFindsWhatTryingEveryGridDoes) {
 }
 
 TEST(Grid, TasksAreCutOnlyWhereThreadsWouldIdle) {
-  EXPECT_EQ(pieces_for_threads(1, 8, 1), 1);
-  EXPECT_EQ(pieces_for_threads(1, 8, 4), 4);
-  EXPECT_EQ(pieces_for_threads(1, 8, 64), 8);
-  EXPECT_EQ(pieces_for_threads(3, 8, 2), 2);
-  EXPECT_EQ(pieces_for_threads(4, 8, 2), 1);
-  EXPECT_EQ(pieces_for_threads(101, 8, 2), 1);
+  EXPECT_EQ(task_count_for_threads(1, 8, 1), 1);
+  EXPECT_EQ(task_count_for_threads(1, 8, 4), 4);
+  EXPECT_EQ(task_count_for_threads(1, 8, 64), 8);
+  EXPECT_EQ(task_count_for_threads(3, 8, 2), 2);
+  EXPECT_EQ(task_count_for_threads(4, 8, 2), 1);
+  EXPECT_EQ(task_count_for_threads(101, 8, 2), 1);
 }
 
 TEST(Plans, TenByTenBlocksOn56Cores) {

@@ -55,7 +55,7 @@ class Compiler:
             return
         image, log = self.image_and_log(path.read_bytes(), path.name)
         if re.search(rb" [1-9]\d* bytes spill", log):  # as in runtime/cuda/nvrtc.cpp
-            image, _ = self.image_and_log(b"#define KW_ALONE\n#line 1\n" + path.read_bytes(), path.name)
+            image, _ = self.image_and_log(b"#define KW_ONE_BLOCK_PER_SM\n#line 1\n" + path.read_bytes(), path.name)
         path.with_suffix(".cubin").write_bytes(image)
 
 
@@ -143,7 +143,7 @@ class Case:
         common = (function, blocks, 1, 1, THREADS, 1, 1, shared, None, (c_char_p * 2)(*packed))
 
         def run() -> None:
-            if launch["meets"]:
+            if launch["has_grid_barrier"]:
                 control[ARRIVALS].zero_()
                 call("cuLaunchCooperativeKernel", *common)
             else:

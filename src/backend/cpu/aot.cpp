@@ -34,7 +34,7 @@ extern "C" {
 #endif
 int kernwright_check_cpu(const char* isa, uint64_t features, char* error, size_t error_bytes);
 int kernwright_launch(int32_t (*entry)(const int64_t*, void*), const int64_t* scratch, int uses_tiles,
-                      const int64_t* words, int threads, char* error, size_t error_bytes);
+                      const int64_t* arguments, int threads, char* error, size_t error_bytes);
 )";
 
 std::string identifier(std::string text) {
@@ -49,10 +49,10 @@ class CHeaderWriter {
     for (const ir::Value size : kernel.sizes) {
       parameters_.push_back("int64_t " + size_of(size));
       refuse_if(size_of(size) + " < 0", size_of(size) + " is negative");
-      if (words_ < std::ssize(most_sizes))
-        refuse_if(fmt::format("{} > {}", size_of(size), most_sizes[words_]),
-                  fmt::format("{} is above the {} that this was compiled for", size_of(size), most_sizes[words_]));
-      add_word(size_of(size));
+      if (count_ < std::ssize(most_sizes))
+        refuse_if(fmt::format("{} > {}", size_of(size), most_sizes[count_]),
+                  fmt::format("{} is above the {} that this was compiled for", size_of(size), most_sizes[count_]));
+      add_argument(size_of(size));
     }
     for (const ir::Parameter& parameter : kernel.parameters)
       parameter.is_tensor() ? add_tensor(parameter.tensor) : add_scalar(parameter.scalar);
@@ -68,15 +68,16 @@ class CHeaderWriter {
         "gaps.\n"
         " * What is written must overlap nothing, unless that is allowed here.\n *\n{notes} */\n"
         "static inline int {name}(\n    {parameters}{comma}kernwright_call* call) {{\n"
-        "  kernwright_call unused = {{0, \"\"}};\n  int64_t words[{count}] = {{0}};\n  if (!call) call = "
+        "  kernwright_call unused = {{0, \"\"}};\n  int64_t arguments[{count}] = {{0}};\n  if (!call) call = "
         "&unused;\n"
         "  if (kernwright_check_cpu(\"{isa}\", {features:#x}, call->error, sizeof call->error)) return 1;\n{body}"
-        "  return kernwright_launch({name}_entry, {name}_scratch, {tiles}, words, call->threads, call->error, sizeof "
+        "  return kernwright_launch({name}_entry, {name}_scratch, {tiles}, arguments, call->threads, call->error, "
+        "sizeof "
         "call->error);\n}}\n",
         fmt::arg("kernel", identifier(kernel_.name)), fmt::arg("isa", isa.name), fmt::arg("common", kCommon),
         fmt::arg("name", name), fmt::arg("notes", notes_),
         fmt::arg("parameters", fmt::to_string(fmt::join(parameters_, ",\n    "))),
-        fmt::arg("comma", parameters_.empty() ? "" : ",\n    "), fmt::arg("count", words_ + 1), fmt::arg("body", body_),
+        fmt::arg("comma", parameters_.empty() ? "" : ",\n    "), fmt::arg("count", count_ + 1), fmt::arg("body", body_),
         fmt::arg("features", isa.features()), fmt::arg("tiles", isa.has_amx() ? 1 : 0));
   }
 
@@ -85,7 +86,7 @@ class CHeaderWriter {
     const std::optional<int64_t> known = kernel_.known(size);
     return known ? std::to_string(*known) : "size_" + identifier(kernel_[size].name);
   }
-  void add_word(const std::string& value) { body_ += fmt::format("  words[{}] = {};\n", words_++, value); }
+  void add_argument(const std::string& value) { body_ += fmt::format("  arguments[{}] = {};\n", count_++, value); }
   void refuse_if(const std::string& condition, const std::string& cause) {
     body_ += fmt::format("  if ({}) return kernwright_refuse(call, \"{}\");\n", condition, cause);
   }
@@ -95,10 +96,10 @@ class CHeaderWriter {
     const std::string name = identifier(kernel_[scalar].name) + "_value";
     parameters_.push_back((dtype == f32 ? "float " : dtype == f64 ? "double " : "int64_t ") + name);
     if (is_float(dtype)) {
-      body_ += fmt::format("  memcpy(&words[{0}], &{1}, sizeof {1});\n", words_++, name);
+      body_ += fmt::format("  memcpy(&arguments[{0}], &{1}, sizeof {1});\n", count_++, name);
       return;
     }
-    add_word(dtype == boolean ? name + " != 0" : name);
+    add_argument(dtype == boolean ? name + " != 0" : name);
   }
 
   void add_tensor(int index) {
@@ -111,7 +112,7 @@ class CHeaderWriter {
       parameters_.push_back(fmt::format("const int64_t* {}_table", name));
       notes_ += fmt::format(" *   {}: for each of {} {} tensors, its address, {} sizes and as many strides\n", name,
                             sizes[0], name_of(tensor.dtype), tensor.rank);
-      return add_word(fmt::format("(intptr_t){}_table", name));
+      return add_argument(fmt::format("(intptr_t){}_table", name));
     }
     parameters_.push_back(
         fmt::format("{}void* {}_data, const int64_t* {}", is_read_only(tensor.role) ? "const " : "", name, strides));
@@ -133,19 +134,19 @@ class CHeaderWriter {
       refuse_if(fmt::format("{0} && {0}[{1}] != 1 && {2} > 1", strides, unit_axis, sizes[unit_axis]),
                 fmt::format("{} must have a stride of 1 on axis {}", name, unit_axis));
     if (tensor.rank == 0) body_ += fmt::format("  (void){};\n", strides);
-    add_word(fmt::format("(intptr_t){}_data", name));
+    add_argument(fmt::format("(intptr_t){}_data", name));
     for (int axis = 0; axis < tensor.rank; ++axis) {
       std::string dense = "(int64_t)1";
       for (int inner = 0; inner < tensor.rank && axis != unit_axis; ++inner)
         if (inner > axis || inner == unit_axis) dense += " * " + sizes[inner];
-      add_word(fmt::format("{0} ? {0}[{1}] : {2}", strides, axis, dense));
+      add_argument(fmt::format("{0} ? {0}[{1}] : {2}", strides, axis, dense));
     }
   }
 
   const ir::Kernel& kernel_;
   std::vector<std::string> parameters_;
   std::string notes_, body_;
-  int words_ = 0;
+  int count_ = 0;
 };
 
 }  // namespace

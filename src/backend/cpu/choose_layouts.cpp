@@ -143,7 +143,7 @@ class LayoutChooser {
   MatmulForm form(const Op& op, int vector_operand) {
     const MatmulShape sizes = matmul_shape(op, vector_operand);
     const bool has_many_columns = lies_along_k(op, vector_operand) && sizes.columns >= kLongDot / 2;
-    if (sizes.rows > (has_many_columns ? most_rows_of_dots(target_, sizes.input, sizes.k) : kFewRows) ||
+    if (sizes.rows > (has_many_columns ? most_rows_of_dot_gemv(target_, sizes.input, sizes.k) : kFewRows) ||
         sizes.columns < sizes.rows || nests_.is_defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_k(op, vector_operand))

@@ -195,8 +195,8 @@ std::pair<Reg, Reg> Code::closure(const char* name, std::vector<LLVMTypeRef> par
   return {reg(inner), slots};
 }
 
-void Code::branch_mostly(const Reg& condition, LLVMBasicBlockRef usual, LLVMBasicBlockRef rare) {
-  LLVMValueRef branch = LLVMBuildCondBr(builder(), condition.get(), usual, rare);
+void Code::branch_mostly(const Reg& condition, LLVMBasicBlockRef likely, LLVMBasicBlockRef rare) {
+  LLVMValueRef branch = LLVMBuildCondBr(builder(), condition.get(), likely, rare);
   const std::string_view kind = "branch_weights";
   std::array weights{LLVMMDStringInContext2(context(), kind.data(), kind.size()),
                      LLVMValueAsMetadata(index(1 << 20).resize(32).get()),

@@ -85,7 +85,7 @@ class Code {
   /// enclosing function. Gives the function and the closure.
   std::pair<Reg, Reg> closure(const char* name, std::vector<LLVMTypeRef> parameters,
                               const std::function<void(const Regs&)>& body);
-  /// Like `when`, with `body` out of the way of the usual path.
+  /// Like `when`, with `body` out of the way of the likely path.
   void when_rarely(const Reg& condition, const std::function<void()>& body);
   /// Unless `condition` holds, runs `failure` and returns 1.
   void fail_unless(const Reg& condition, const std::function<void()>& failure);
@@ -102,7 +102,7 @@ class Code {
   LLVMBuilderRef builder() const { return builder_.get(); }
   LLVMBasicBlockRef here() const { return LLVMGetInsertBlock(builder()); }
   LLVMBasicBlockRef new_block();
-  void branch_mostly(const Reg& condition, LLVMBasicBlockRef usual, LLVMBasicBlockRef rare);
+  void branch_mostly(const Reg& condition, LLVMBasicBlockRef likely, LLVMBasicBlockRef rare);
   void jump_to(LLVMBasicBlockRef block) { LLVMPositionBuilderAtEnd(builder(), block); }
   Regs new_phis(const Regs& values, LLVMBasicBlockRef from);
   Reg call_typed(LLVMTypeRef type, LLVMValueRef function, const Regs& arguments);

@@ -184,54 +184,54 @@ class Evaluator {
     return read_at(op.operands[0], from);
   }
 
-  struct Piece {
+  struct Part {
     ir::Value tile;
     Reg begin;
     Reg end;
   };
 
   Reg concat(const ir::Op& op) {
-    std::vector<Piece> pieces;
+    std::vector<Part> parts;
     for (const ir::Value tile : op.operands) {
-      const Reg begin = pieces.empty() ? code_.index(0) : pieces.back().end;
-      pieces.push_back({tile, begin, begin + context_.extents(tile)[op.axis]});
+      const Reg begin = parts.empty() ? code_.index(0) : parts.back().end;
+      parts.push_back({tile, begin, begin + context_.extents(tile)[op.axis]});
     }
     const Reg first = position_.index[op.axis];
     const Reg length = position_.axis != op.axis ? code_.index(1)
                        : position_.count         ? position_.count
                                                  : code_.index(position_.lanes);
-    return find_piece(op, pieces, 0, first, first + length);
+    return find_part(op, parts, 0, first, first + length);
   }
 
-  Reg find_piece(const ir::Op& op, const std::vector<Piece>& pieces, size_t next, const Reg& begin, const Reg& end) {
-    if (next == pieces.size()) return straddle(op, pieces, begin, end);
-    const Piece& piece = pieces[next];
+  Reg find_part(const ir::Op& op, const std::vector<Part>& parts, size_t next, const Reg& begin, const Reg& end) {
+    if (next == parts.size()) return straddle(op, parts, begin, end);
+    const Part& part = parts[next];
     const auto within = [&] {
       Position from = position_;
-      from.index[op.axis] = begin - piece.begin;
-      return Regs{read_at(piece.tile, from).splat(position_.lanes)};
+      from.index[op.axis] = begin - part.begin;
+      return Regs{read_at(part.tile, from).splat(position_.lanes)};
     };
-    const bool is_last = next + 1 == pieces.size();
+    const bool is_last = next + 1 == parts.size();
     if (is_last && position_.axis != op.axis) return within()[0];
-    const Reg starts_inside = next == 0 ? code_.truth(true) : begin >= piece.begin;
-    const Reg ends_inside = is_last ? code_.truth(true) : end <= piece.end;
+    const Reg starts_inside = next == 0 ? code_.truth(true) : begin >= part.begin;
+    const Reg ends_inside = is_last ? code_.truth(true) : end <= part.end;
     return code_.choose(starts_inside & ends_inside, within,
-                        [&] { return Regs{find_piece(op, pieces, next + 1, begin, end)}; })[0];
+                        [&] { return Regs{find_part(op, parts, next + 1, begin, end)}; })[0];
   }
 
-  /// A vector that spans pieces is put together in memory.
-  Reg straddle(const ir::Op& op, const std::vector<Piece>& pieces, const Reg& begin, const Reg& end) {
+  /// A vector that spans parts is put together in memory.
+  Reg straddle(const ir::Op& op, const std::vector<Part>& parts, const Reg& begin, const Reg& end) {
     const int lanes = position_.lanes;
-    const View parts{code_.stack(int64_t{2} * 8 * lanes), {code_.index(1)}, context_.dtype(op.result())};
-    for (const Piece& piece : pieces) {
-      const Reg start = begin.max(piece.begin);
+    const View joined{code_.stack(int64_t{2} * 8 * lanes), {code_.index(1)}, context_.dtype(op.result())};
+    for (const Part& part : parts) {
+      const Reg start = begin.max(part.begin);
       Position from = position_;
-      from.index[op.axis] = start - piece.begin;
-      from.count = end.min(piece.end) - start;
+      from.index[op.axis] = start - part.begin;
+      from.count = end.min(part.end) - start;
       code_.when(from.count > 0,
-                 [&] { context_.store(parts, {{start - begin}, 0, lanes}, read_at(piece.tile, from)); });
+                 [&] { context_.store(joined, {{start - begin}, 0, lanes}, read_at(part.tile, from)); });
     }
-    return context_.load(parts, {{code_.index(0)}, 0, lanes});
+    return context_.load(joined, {{code_.index(0)}, 0, lanes});
   }
 
   Context& context_;

@@ -50,22 +50,24 @@ class KernelEmitter {
   Reg field_address(size_t offset) { return code_.advance_bytes(frame_, static_cast<int64_t>(offset)); }
   Reg field(LLVMTypeRef type, size_t offset) { return code_.load(type, field_address(offset)); }
 
-  void parameters(const Reg& words) {
+  void parameters(const Reg& arguments) {
     int64_t next = 0;
-    const auto word = [&](LLVMTypeRef type) { return code_.load(type, code_.advance_bytes(words, 8 * next++)); };
-    for (const ir::Value size : kernel_.sizes) context_.define(size, word(code_.int_type(64)));
+    const auto argument = [&](LLVMTypeRef type) {
+      return code_.load(type, code_.advance_bytes(arguments, 8 * next++));
+    };
+    for (const ir::Value size : kernel_.sizes) context_.define(size, argument(code_.int_type(64)));
     for (const ir::Parameter& parameter : kernel_.parameters) {
       if (!parameter.is_tensor()) {
-        context_.define(parameter.scalar, word(register_type(code_, context_.dtype(parameter.scalar))));
+        context_.define(parameter.scalar, argument(register_type(code_, context_.dtype(parameter.scalar))));
         continue;
       }
       const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
-      View view{word(code_.pointer_type()), {}, tensor.dtype};
+      View view{argument(code_.pointer_type()), {}, tensor.dtype};
       if (tensor.role == ir::Role::list) {
         context_.tensors[parameter.tensor] = view;  // its table
         continue;
       }
-      for (int axis = 0; axis < tensor.rank; ++axis) view.strides.push_back(word(code_.int_type(64)));
+      for (int axis = 0; axis < tensor.rank; ++axis) view.strides.push_back(argument(code_.int_type(64)));
       if (tensor.block > 0) {
         view.blocks = {tensor.unit_axis, tensor.block, code_.index(0)};
         view.strides[2 * tensor.rank - 3 - tensor.unit_axis] = code_.index(tensor.block);  // the matrix's other axis
@@ -127,7 +129,7 @@ class KernelEmitter {
                      context_.scalars(std::span(op.operands).subspan(1)));
       case Opcode::pick: return pick(op);
       case Opcode::size: return context_.define(op.result(), item_sizes_.at(op.tensor)[op.axis]);
-      case Opcode::pieces: return pieces(op);
+      case Opcode::task_count: return task_count(op);
       case Opcode::extent: internal_error("the kernel is not lowered");
       case KW_FUSIBLE:
       case Opcode::reduce:
@@ -227,11 +229,11 @@ class KernelEmitter {
                 code_.index(rank), sizes});
   }
 
-  void pieces(const ir::Op& op) {
+  void task_count(const ir::Op& op) {
     Regs arguments = context_.scalars(op.operands);
     const Reg workers = field(code_.int_type(64), offsetof(abi::Frame, workers));
     arguments.push_back(workers * static_cast<int64_t>(context_.options.tunables[kTasksPerThread]));
-    context_.define(op.result(), code_.call(field(code_.pointer_type(), offsetof(abi::Frame, count_pieces)),
+    context_.define(op.result(), code_.call(field(code_.pointer_type(), offsetof(abi::Frame, task_count)),
                                             code_.int_type(64), arguments));
   }
 

@@ -37,7 +37,7 @@ CostEstimate estimate_cost(const ir::Kernel& lowered, const CompileOptions& opti
   const TargetInfo& target = options.target;
   std::string fingerprint =
       fmt::format("{} {} {}", ir::print(lowered), options.tunables[kWorkScale],
-                  ir::contains(lowered.body, ir::Opcode::pieces) ? options.tunables[kTasksPerThread] : 0);
+                  ir::contains(lowered.body, ir::Opcode::task_count) ? options.tunables[kTasksPerThread] : 0);
   const LargeOutputs outputs = large_outputs(options);
   const char large = outputs.are_prefetched ? 'p' : 's';
   for (size_t i = 0; i < binding.tensors.size(); ++i)

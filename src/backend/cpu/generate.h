@@ -16,9 +16,9 @@ enum class Format : uint8_t { llvm, assembly, object };
 std::string generate(const ir::Kernel& lowered, const CompileOptions& options, Format format,
                      const std::string& symbol = "");
 
-/// An object whose entry runs `words[0]` rounds of independent multiply-adds in registers, one for each accumulator
+/// An object whose entry runs `arguments[0]` rounds of independent multiply-adds in registers, one for each accumulator
 /// of the instruction set's microkernel, or for each of four tiles. It needs no frame, and overwrites up to 8 KiB from
-/// `words`.
+/// `arguments`.
 std::string generate_peak_probe(const TargetInfo& target, MultiplyAdd instruction, bool on_amx);
 
 /// Links an object from `generate` into this process. The code lives as long as the pointer. Linux's `perf` is

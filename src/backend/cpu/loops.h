@@ -26,7 +26,7 @@ struct Stepping {
   int64_t capacity;
   int lanes;
   int unroll;
-  /// Constant places, in order, where a loop should end and another begin. See passes::seams.
+  /// Constant places, in order, where a loop should end and another begin. See Nests::seams.
   Shape seams{};
 };
 

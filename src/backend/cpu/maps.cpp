@@ -46,12 +46,12 @@ double factorial(int n) { return n < 2 ? 1 : n * factorial(n - 1); }
 
 /// x 2^n, by vscalefps.
 Reg scale_by_power(Code& code, const Reg& x, const Reg& n) {
-  const Reg all_lanes = code.index(-1).resize(16), usual_rounding = code.index(4).resize(32);
+  const Reg all_lanes = code.index(-1).resize(16), current_rounding = code.index(4).resize(32);
   Regs parts;
   for (int first = 0; first < x.lanes(); first += 16) {
     const Reg part = some_lanes(x, first, 16);
     parts.push_back(code.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", {},
-                                   {part, some_lanes(n, first, 16), part, all_lanes, usual_rounding}));
+                                   {part, some_lanes(n, first, 16), part, all_lanes, current_rounding}));
   }
   return joined(parts);
 }

@@ -43,7 +43,7 @@ class OperandReader {
   int elements_per_cache_line() const;
   Shape seams_along_k() const;
 
-  /// The elements that words_along_depth takes at once.
+  /// The elements that words_along_k takes at once.
   int k_per_read() const;
   /// They make one vector, except where a dot product may take K in any order and two are quicker.
   int vectors_per_read() const { return splits_pairs() ? 2 : 1; }

@@ -128,9 +128,9 @@ void emit_concat(Context& context, const ir::Op& op) {
   const int rank = context.kernel.type(op.result()).rank();
   Regs offsets(rank, context.code.index(0));
   context.outliner.emit_all(std::vector(op.operands.size(), kNestLength), [&](size_t i) {
-    const ir::Value piece = op.operands[i];
-    emit_copy(context, operand_source(context, piece), {whole.view.window(context.code, offsets, rank), whole.axis});
-    offsets[op.axis] = offsets[op.axis] + context.extents(piece)[op.axis];
+    const ir::Value part = op.operands[i];
+    emit_copy(context, operand_source(context, part), {whole.view.window(context.code, offsets, rank), whole.axis});
+    offsets[op.axis] = offsets[op.axis] + context.extents(part)[op.axis];
   });
 }
 

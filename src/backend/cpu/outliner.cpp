@@ -71,11 +71,11 @@ LLVMValueRef Outliner::slots_of(LLVMValueRef function) {
 /// Of the slot of `value`, as `function` reaches it.
 LLVMValueRef Outliner::address(LLVMValueRef value, LLVMValueRef function) {
   const auto caller_or_self = [&](LLVMValueRef own) { return callers_.contains(own) ? callers_.at(own) : own; };
-  LLVMValueRef home = caller_or_self(owner_of(value));
-  Slots& slots = slots_.at(home);
-  LLVMValueRef array = function == home
+  LLVMValueRef holder = caller_or_self(owner_of(value));
+  Slots& slots = slots_.at(holder);
+  LLVMValueRef array = function == holder
                            ? slots.array
-                           : LLVMGetParam(function, home == callers_.at(function) ? kCallerSlots : kKernelSlots);
+                           : LLVMGetParam(function, holder == callers_.at(function) ? kCallerSlots : kKernelSlots);
   LLVMValueRef number = code_.index(slots.numbers.try_emplace(value, std::ssize(slots.numbers)).first->second).get();
   return LLVMBuildGEP2(builder_.get(), code_.int_type(64), array, &number, 1, "");
 }

@@ -19,18 +19,18 @@
 namespace kw::cpu {
 namespace {
 
-/// The pace of `threads` that all do short pieces of work at once, in pieces a second. Each piece is timed alone, so
+/// The pace of `threads` that all do short jobs at once, in jobs a second. Each job is timed alone, so
 /// the few in which a thread was descheduled lie beyond the quantile, and do not count.
-double pieces_a_second(int threads, int64_t pieces, double quantile, const std::function<void(int64_t)>& work) {
+double jobs_a_second(int threads, int64_t jobs, double quantile, const std::function<void(int64_t)>& work) {
   // Threads beyond the cores would only take turns.
   threads = std::min(threads, omp_get_num_procs());
-  std::vector<double> seconds(pieces);
+  std::vector<double> seconds(jobs);
   std::atomic<int64_t> next = 0;
   run_on_each_thread(threads, [&] {
-    for (int64_t piece = next++; piece < pieces; piece = next++) {
+    for (int64_t job = next++; job < jobs; job = next++) {
       const Stopwatch stopwatch;
-      work(piece);
-      seconds[piece] = stopwatch.milliseconds() / 1e3;
+      work(job);
+      seconds[job] = stopwatch.milliseconds() / 1e3;
     }
   });
   return threads / Sample(std::move(seconds)).quantile(quantile);
@@ -40,14 +40,14 @@ double instruction_peak(const TargetInfo& target, MultiplyAdd instruction, bool 
   // Not the best, which may have run while the core's other thread had not begun.
   constexpr double kQuantile = 0.1;
   const VectorUnit& unit = target.vector;
-  const int64_t rounds = on_amx ? 8'000 : 60'000, pieces = int64_t{100} * threads;
+  const int64_t rounds = on_amx ? 8'000 : 60'000, jobs = int64_t{100} * threads;
   const int words_per_round =
       on_amx ? 4 * kTileSide * kTileSide * kTileSide : unit.matmul_rows * unit.matmul_vectors * unit.lanes;
   const auto probe = load_object(generate_peak_probe(target, instruction, on_amx));
   return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) *
-         pieces_a_second(threads, pieces, kQuantile, [&](int64_t /*piece*/) {
-           alignas(kCacheLine) std::array<int64_t, 1024> words{rounds};
-           probe->entry(words.data(), nullptr);
+         jobs_a_second(threads, jobs, kQuantile, [&](int64_t /*job*/) {
+           alignas(kCacheLine) std::array<int64_t, 1024> arguments{rounds};
+           probe->entry(arguments.data(), nullptr);
          });
 }
 
@@ -77,9 +77,9 @@ double measure_bandwidth(const Device& host, int threads) {
     std::memset(filled.mutable_data(), 0x3C, filled.count() * size_of(f32));
     return filled;
   }();
-  const int64_t blocks = rows / kRows, pieces = std::max<int64_t>(2 * blocks, int64_t{16} * threads);
-  std::vector<float> sums(pieces * kRows);
-  // A sum is one stream, which the CPU prefetches. A product is several, which the code does. Either may be quicker.
+  const int64_t blocks = rows / kRows, jobs = std::max<int64_t>(2 * blocks, int64_t{16} * threads);
+  std::vector<float> results(jobs * kRows);
+  // A sum is one stream, which the CPU prefetches. A GEMV is several, which the code does. Either may be quicker.
   double pace = 0;
   for (const bool multiplies : {false, true}) {
     kw::Builder k("read_bandwidth");
@@ -90,17 +90,17 @@ double measure_bandwidth(const Device& host, int threads) {
     const ir::Kernel& kernel = KernelAccess::ir(traced);
     const Layouts layouts = usual_layouts(kernel);
     const auto code = host.load(kernel, {host_target(), layouts}, uncached);
-    const auto read = [&](int64_t piece) {
-      const Tensor from = Tensor::view(static_cast<const float*>(data.data()) + piece % blocks * kRows * kLength, f32,
-                                       {kRows, kLength});
-      const Tensor to = Tensor::view(sums.data() + piece * kRows, f32, {kRows, 1});
+    const auto read = [&](int64_t job) {
+      const Tensor from =
+          Tensor::view(static_cast<const float*>(data.data()) + job % blocks * kRows * kLength, f32, {kRows, kLength});
+      const Tensor to = Tensor::view(results.data() + job * kRows, f32, {kRows, 1});
       Binding binding;
       bind_arguments(kernel, std::array<Argument, 2>{from, to}, binding);
       code->launch(kernel, binding, layouts, {.threads = 1});
     };
     read(blocks - 1);  // so that any error is thrown on this thread
     // The median, since threads share the memory's bandwidth unevenly.
-    pace = std::max(pace, pieces_a_second(threads, pieces, 0.5, read));
+    pace = std::max(pace, jobs_a_second(threads, jobs, 0.5, read));
   }
   return pace * static_cast<double>(kRows * kLength * size_of(f32));
 }

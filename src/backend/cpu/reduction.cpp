@@ -72,8 +72,8 @@ class Reduction {
     const Regs zeros(count, identity_.convert(LLVMFPExt, wide));
     return rounded(code_.loop(code_.index(0), extent, length, zeros, [&](const Reg& start, Regs totals) {
       const Reg own = all_whole ? code_.index(length) : (extent - start).min(length);
-      const Regs sums = run(stepping(own, length), start, rounded(totals));
-      for (size_t i = 0; i < count; ++i) totals[i] = totals[i] + sums[i].convert(LLVMFPExt, wide);
+      const Regs partials = run(stepping(own, length), start, rounded(totals));
+      for (size_t i = 0; i < count; ++i) totals[i] = totals[i] + partials[i].convert(LLVMFPExt, wide);
       return totals;
     }));
   }

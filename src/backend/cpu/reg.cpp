@@ -131,12 +131,12 @@ Reg some_lanes(const Reg& value, int first, int lanes) {
   return value.shuffle(value, picks);
 }
 
-Reg joined(std::span<const Reg> pieces) {
-  if (pieces.size() == 1) return pieces[0];
-  std::vector<int> picks(pieces.size() * pieces[0].lanes());
+Reg joined(std::span<const Reg> parts) {
+  if (parts.size() == 1) return parts[0];
+  std::vector<int> picks(parts.size() * parts[0].lanes());
   std::iota(picks.begin(), picks.end(), 0);
-  const Reg low = joined(pieces.first(pieces.size() / 2));
-  return low.shuffle(joined(pieces.last(pieces.size() / 2)), picks);
+  const Reg low = joined(parts.first(parts.size() / 2));
+  return low.shuffle(joined(parts.last(parts.size() / 2)), picks);
 }
 
 }  // namespace kw::cpu

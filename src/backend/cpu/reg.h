@@ -115,8 +115,8 @@ using Regs = std::vector<Reg>;
 
 /// `lanes` lanes of `value` from `first`; any beyond its own repeat the first.
 Reg some_lanes(const Reg& value, int first, int lanes);
-/// The number of pieces is a power of two.
-Reg joined(std::span<const Reg> pieces);
+/// The number of parts is a power of two.
+Reg joined(std::span<const Reg> parts);
 
 /// `element` itself for 0 lanes.
 inline LLVMTypeRef vector_of(LLVMTypeRef element, int lanes) {

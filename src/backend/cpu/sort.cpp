@@ -99,7 +99,7 @@ class Sort {
     return keys;
   }
 
-  /// In each block of twice `half` keys, the halves meet in the same order or as mirror images.
+  /// In each block of twice `half` keys, the halves are compared in the same order or as mirror images.
   void exchange_vectors(const Reg& padded, const Reg& half, bool mirrored) {
     const Reg pairs = (padded & -(half * 2)).quotient(2) + (padded & (half * 2 - 1)).min(half);
     code_.loop(code_.index(0), pairs, lanes_, [&](const Reg& pair) {

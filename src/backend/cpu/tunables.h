@@ -10,7 +10,7 @@ namespace kw::cpu {
 /// Scales how long a task is taken to run, when threads might be woken for it.
 inline constexpr Tunable kWorkScale{"wake", 1};
 /// How many tasks each thread should get, where a loop with too few is cut at run time.
-inline constexpr Tunable kTasksPerThread{"pieces", 1};
+inline constexpr Tunable kTasksPerThread{"tasks", 1};
 /// Scales the share of a cache that a tile is cut to fit.
 inline constexpr Tunable kTileScale{"cut", 1};
 

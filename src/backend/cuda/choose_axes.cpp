@@ -33,7 +33,7 @@ class Axes {
     });
     ir::walk(kernel_.body, [&](const ir::Op& op) {
       if (!is_root(kernel_, op)) return;
-      // These are the copies of release_sums.
+      // These are the copies that `copy_accumulators` made.
       for (const auto& [tile, in_place] : nests_.tiles_read(op))
         if (const ir::Op* fused = nests_.fused(tile); !in_place && fused != nullptr && fused->code == Opcode::copy)
           schedule(tile).stored = true;

@@ -69,24 +69,24 @@ std::optional<Position> before_rearranging(Context& context, const ir::Op& op, c
   return before;
 }
 
-bool stays_in_one_piece(const ir::Kernel& kernel, const ir::Op& concat, const Position& position) {
+bool stays_in_one_part(const ir::Kernel& kernel, const ir::Op& concat, const Position& position) {
   return position.axis != concat.axis ||
-         (position.is_aligned && std::all_of(concat.operands.begin(), concat.operands.end() - 1, [&](ir::Value piece) {
-            return kernel.known(kernel[piece].extents[concat.axis]).value_or(1) % position.lanes == 0;
+         (position.is_aligned && std::all_of(concat.operands.begin(), concat.operands.end() - 1, [&](ir::Value part) {
+            return kernel.known(kernel[part].extents[concat.axis]).value_or(1) % position.lanes == 0;
           }));
 }
 
-void in_its_piece(Context& context, const ir::Op& concat, Position position, size_t piece,
-                  const std::function<void(ir::Value, const Position&)>& body) {
-  const ir::Value tile = concat.operands[piece];
-  if (piece + 1 == concat.operands.size()) return body(tile, position);
+void in_its_part(Context& context, const ir::Op& concat, Position position, size_t part,
+                 const std::function<void(ir::Value, const Position&)>& body) {
+  const ir::Value tile = concat.operands[part];
+  if (part + 1 == concat.operands.size()) return body(tile, position);
   std::string& index = position.index[concat.axis];
   const std::string length = context.extents(tile)[concat.axis];
   context.out.when(
       fmt::format("{} < {}", index, length), [&] { body(tile, position); },
       [&] {
         index = context.out.index(fmt::format("{} - {}", index, length));
-        in_its_piece(context, concat, position, piece + 1, body);
+        in_its_part(context, concat, position, part + 1, body);
       });
 }
 
@@ -114,7 +114,7 @@ class Evaluator {
         return define(op, is_run, fmt::format("{}({})", type_of(op), (is_run ? position_.lane() : position_).index[0]));
       case Opcode::copy:
       case Opcode::broadcast: return broadcast(op, op.operands[0]);
-      case Opcode::concat: return stays_in_one_piece(context_.kernel, op, position_) ? concat(op) : lane_by_lane(op);
+      case Opcode::concat: return stays_in_one_part(context_.kernel, op, position_) ? concat(op) : lane_by_lane(op);
       case Opcode::matmul: return known_.at(op.result());
       case KW_ELEMENTWISE: return map(op);
       case Opcode::reshape:
@@ -170,8 +170,8 @@ class Evaluator {
     Lanes result{out_.fresh('t'), position_.axis >= 0};
     const std::string each = result.varies ? fmt::format("KW_LANES({}) ", position_.lanes) : "";
     out_.line("{} {}{};", type_of(op), result.name, result.varies ? fmt::format("[{}]", position_.lanes) : "");
-    in_its_piece(context_, op, position_, 0, [&](ir::Value piece, const Position& position) {
-      const Lanes value = Evaluator(context_, position).read(piece);
+    in_its_part(context_, op, position_, 0, [&](ir::Value part, const Position& position) {
+      const Lanes value = Evaluator(context_, position).read(part);
       out_.line("{}{} = {};", each, result.at_lane(), value.at_lane());
     });
     return result;
@@ -218,9 +218,9 @@ void fetch(Context& context, ir::Value tile, const Position& run, const View& to
   };
   const ir::Op* op = context.nests.fused(tile);
   if (op == nullptr || context.dtype(tile) != to.dtype || to.strides[place.axis] != "1") return through_registers();
-  if (op->code == Opcode::concat && stays_in_one_piece(context.kernel, *op, run))
-    return in_its_piece(context, *op, run, 0,
-                        [&](ir::Value piece, const Position& within) { fetch(context, piece, within, to, place); });
+  if (op->code == Opcode::concat && stays_in_one_part(context.kernel, *op, run))
+    return in_its_part(context, *op, run, 0,
+                       [&](ir::Value part, const Position& within) { fetch(context, part, within, to, place); });
   if (is_access(op->code) && run.axis >= context.kernel.index_rank(*op)) {
     const View& tensor = context.tensors[op->tensor];
     const Position from = place_in_tensor(context, *op, run);

@@ -17,7 +17,7 @@ namespace {
 using ir::Opcode;
 
 /// With the frame, they fill the 4 KiB that a kernel's parameters may take.
-constexpr size_t kMostWords = 500;
+constexpr size_t kMostArguments = 500;
 constexpr int64_t kMostScratchBytes = int64_t{8} << 30;
 
 class Grid : Statements {
@@ -25,15 +25,15 @@ class Grid : Statements {
   using Statements::Statements;
 
   void emit() {
-    const size_t words = count_words();
-    if (words > kMostWords)
+    const size_t count = count_arguments();
+    if (count > kMostArguments)
       ir::fail_at(kernel_.location, "{} has {} sizes, scalars, addresses and strides, but on a GPU the most is {}",
-                  kernel_.name, words, kMostWords);
+                  kernel_.name, count, kMostArguments);
     reserve_memory();
     out_.line("// {}, for blocks with {} bytes of shared memory.", kernel_.name, module_.shared_bytes);
     out_.scope(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, KW_LEAST_BLOCKS) "
-                           "{}(const kw::Frame frame, const kw::Words<{}> words)",
-                           kBlockThreads, kEntryName, std::max<size_t>(words, 1)),
+                           "{}(const kw::Frame frame, const kw::Arguments<{}> arguments)",
+                           kBlockThreads, kEntryName, std::max<size_t>(count, 1)),
                [&] {
                  out_.line("const int thread = threadIdx.x;");
                  out_.line("kw::i64 phase = frame.first_phase;");
@@ -45,7 +45,7 @@ class Grid : Statements {
   }
 
  private:
-  size_t count_words() const {
+  size_t count_arguments() const {
     size_t count = kernel_.sizes.size() + kernel_.parameters.size();
     for (const ir::TensorInfo& tensor : kernel_.tensors)
       if (!is_scoped(tensor.role) && tensor.role != ir::Role::list) count += tensor.rank;
@@ -145,9 +145,9 @@ class Grid : Statements {
   }
 
   void grid_barrier() {
-    out_.line("if (!kw::meet(frame, phase)) return;");
+    out_.line("if (!kw::grid_barrier(frame, phase)) return;");
     context_.barriers.forget();
-    module_.meets = true;
+    module_.has_grid_barrier = true;
   }
 
   /// Its scalars reach the others through the grid's pool.
@@ -201,7 +201,7 @@ Module generate(const ir::Kernel& lowered, const TargetInfo& target) {
   Module module;
   Context context(lowered);
   Grid(context, module).emit();
-  module.source = fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.memory("shared").bytes ? kAlone : "",
+  module.source = fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.memory("shared").bytes ? kOneBlockPerSm : "",
                               kCudaPrelude, module.source);
   return module;
 }

@@ -20,9 +20,9 @@ void emit_copy(Context& context, ir::Value tile, const View& to, int axis = 0, c
 
 void emit_concat(Context& context, const ir::Op& op) {
   std::string start = "0";
-  for (const ir::Value piece : op.operands) {
-    emit_copy(context, piece, context.buffer(op.result()), op.axis, start);
-    start = context.out.index(plus(start, context.extents(piece)[op.axis]));
+  for (const ir::Value part : op.operands) {
+    emit_copy(context, part, context.buffer(op.result()), op.axis, start);
+    start = context.out.index(plus(start, context.extents(part)[op.axis]));
   }
 }
 

@@ -37,7 +37,7 @@ class Source {
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    text_.append(2 * depth_, ' ').append(fmt::format(format, std::forward<Args>(args)...)).push_back('\n');
+    text_.append(2 * level_, ' ').append(fmt::format(format, std::forward<Args>(args)...)).push_back('\n');
   }
 
   void scope(const std::string& head, const Body& body) {
@@ -79,13 +79,13 @@ class Source {
 
  private:
   void indented(const Body& body) {
-    ++depth_;
+    ++level_;
     body();
-    --depth_;
+    --level_;
   }
 
   std::string text_;
-  size_t depth_ = 0;
+  size_t level_ = 0;
   int next_ = 0;
 };
 

@@ -30,7 +30,7 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::store:
     case Opcode::scatter: return by_one_thread([&] { emit_update(context_, op, {}); });
     case Opcode::check:
-      return check({Site::Kind::check, op.location, op.message}, context_.scalar(op.operands[0]),
+      return check({CheckSite::Kind::check, op.location, op.message}, context_.scalar(op.operands[0]),
                    context_.scalars(std::span(op.operands).subspan(1)));
     case Opcode::parallel:  // inside another, which has taken the blocks
       return tasks(op, [&](const std::string& count, const std::string& task, const Source::Body& body) {
@@ -42,7 +42,7 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::sort:
     case Opcode::extent:
     case Opcode::pack:
-    case Opcode::pieces: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
+    case Opcode::task_count: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
     case KW_FUSIBLE:
       return define(op.result(), is_map(op.code) ? map_of(kernel_, op, context_.scalars(op.operands))
                                                  : compute(context_, op, {}).name);
@@ -67,8 +67,8 @@ void Statements::by_one_thread(const Source::Body& body) { out_.when(place_.exit
 
 void Statements::parameters() {
   int next = 0;
-  const auto word = [&] { return fmt::format("words.at[{}]", next++); };
-  for (const ir::Value size : kernel_.sizes) define(size, word());
+  const auto argument = [&] { return fmt::format("arguments.at[{}]", next++); };
+  for (const ir::Value size : kernel_.sizes) define(size, argument());
   for (const ir::Parameter& parameter : kernel_.parameters) {
     if (!parameter.is_tensor()) {
       const DType dtype = context_.dtype(parameter.scalar);
@@ -76,15 +76,15 @@ void Statements::parameters() {
                                            dtype == f32   ? "kw::from_bits"
                                            : dtype == f64 ? "__longlong_as_double"
                                                           : type_name(dtype),
-                                           word()));
+                                           argument()));
       continue;
     }
     const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
     const bool is_list = tensor.role == ir::Role::list;
     View& view = context_.tensors[parameter.tensor] = {tensor_name(parameter.tensor), {}, tensor.dtype};
     out_.line("auto* const {} = kw::global<{}{}>({});", view.base, is_read_only(tensor.role) ? "const " : "",
-              type_name(is_list ? i64 : tensor.dtype), word());
-    for (int axis = 0; axis < tensor.rank && !is_list; ++axis) view.strides.push_back(word());
+              type_name(is_list ? i64 : tensor.dtype), argument());
+    for (int axis = 0; axis < tensor.rank && !is_list; ++axis) view.strides.push_back(argument());
     if (tensor.block > 0) {
       view.blocked_axis = tensor.unit_axis;
       view.block = tensor.block;
@@ -96,12 +96,12 @@ void Statements::parameters() {
   }
 }
 
-size_t Statements::add_site(Site site) {
+size_t Statements::add_site(CheckSite site) {
   module_.sites.push_back(std::move(site));
   return module_.sites.size();
 }
 
-void Statements::check(Site site, const std::string& condition, const Expressions& values) {
+void Statements::check(CheckSite site, const std::string& condition, const Expressions& values) {
   site.value_count = values.size();
   const int line = site.location.line;
   Expressions arguments{"frame.control", "phase", place_.task, std::to_string(add_site(std::move(site)))};
@@ -116,20 +116,21 @@ Statements::Dense Statements::dense(std::span<const ir::Value> sizes, DType dtyp
   std::string count = "1", is_empty = "false";
   for (size_t axis = sizes.size(); axis-- > 0;) {
     strides[axis] = count;
-    count = name_i64(fmt::format("kw::product({}, kw::max({}, 1LL))", count, context_.scalar(sizes[axis])));
+    count = name_i64(fmt::format("kw::saturating_mul({}, kw::max({}, 1LL))", count, context_.scalar(sizes[axis])));
     is_empty += fmt::format(" || {} == 0", context_.scalar(sizes[axis]));
   }
-  return {strides, name_i64(fmt::format("kw::product({0}, {1}) == {2} ? {2} : {3} ? 0 : {0}", count, size_of(dtype),
-                                        "kw::greatest<kw::i64>", is_empty))};
+  return {strides, name_i64(fmt::format("kw::saturating_mul({0}, {1}) == {2} ? {2} : {3} ? 0 : {0}", count,
+                                        size_of(dtype), "kw::greatest<kw::i64>", is_empty))};
 }
 
 void Statements::alloc(const ir::Op& op) {
   context_.barriers.settle();  // an earlier tensor may have had these bytes
   const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
   const auto [strides, count] = dense(op.operands, tensor.dtype);
-  const std::string end = name_i64(fmt::format("{} + (kw::min(kw::product({}, {}), 1LL << 60) + 127) / 128 * 128",
-                                               place_.pool_top, count, size_of(tensor.dtype)));
-  check({place_.is_in_task ? Site::Kind::block_memory : Site::Kind::grid_memory, op.location,
+  const std::string end =
+      name_i64(fmt::format("{} + (kw::min(kw::saturating_mul({}, {}), 1LL << 60) + 127) / 128 * 128", place_.pool_top,
+                           count, size_of(tensor.dtype)));
+  check({place_.is_in_task ? CheckSite::Kind::block_memory : CheckSite::Kind::grid_memory, op.location,
          ir::faults::too_large(tensor)},
         fmt::format("{} <= frame.{}.bytes", end, place_.is_in_task ? "of_first_block" : "of_grid"), {end});
   context_.tensors[op.tensor] = {tensor_name(op.tensor), strides, tensor.dtype};
@@ -143,14 +144,14 @@ void Statements::view(const ir::Op& op) {
   const std::span<const ir::Value> old_sizes = std::span(op.operands).subspan(tensor.rank);
   const Dense before = dense(old_sizes, tensor.dtype),
               after = dense(std::span(op.operands).first(tensor.rank), tensor.dtype);
-  check({Site::Kind::check, op.location, ir::faults::count_differs(viewed)}, before.count + " == " + after.count,
+  check({CheckSite::Kind::check, op.location, ir::faults::count_differs(viewed)}, before.count + " == " + after.count,
         {before.count, after.count});
   const View source = context_.tensors[tensor.source];
   std::string contiguous = fmt::to_string(viewed.block == 0);
   for (int axis = 0; axis < viewed.rank; ++axis)
     contiguous += fmt::format(" && ({} == 0 || {} == 1 || {} == {})", after.count, context_.scalar(old_sizes[axis]),
                               source.strides[axis], before.strides[axis]);
-  check({Site::Kind::check, op.location, ir::faults::not_contiguous(viewed)}, contiguous, {});
+  check({CheckSite::Kind::check, op.location, ir::faults::not_contiguous(viewed)}, contiguous, {});
   context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
 }
 
@@ -169,7 +170,7 @@ void Statements::print(const ir::Op& op) {
   const View& tensor = context_.tensors[op.tensor];
   Expressions head = context_.scalars(op.operands);
   head.insert(head.begin(),
-              std::to_string(add_site({Site::Kind::print, op.location, op.message, head.size(), tensor.dtype})));
+              std::to_string(add_site({CheckSite::Kind::print, op.location, op.message, head.size(), tensor.dtype})));
   by_one_thread([&] {
     const std::string count = dense(op.operands, tensor.dtype).count;
     out_.line("kw::print<{}>(frame, {{{}}}, {}, {} * {});", head.size(), fmt::join(head, ", "), tensor.base, count,
@@ -241,7 +242,7 @@ void Statements::tasks(const ir::Op& op,
   std::string total;
   for (size_t i = 0; i < ir::index_count(op); ++i) {
     counts.push_back(trips(op, i));
-    total = i == 0 ? counts[0] : name_i64(fmt::format("kw::product({}, {})", total, counts[i]));
+    total = i == 0 ? counts[0] : name_i64(fmt::format("kw::saturating_mul({}, {})", total, counts[i]));
   }
   const std::string task = out_.fresh('n');
   loop(total, task, [&] {

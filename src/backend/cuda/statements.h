@@ -45,8 +45,8 @@ class Statements {
     std::string count;
   };
 
-  size_t add_site(Site site);
-  void check(Site site, const std::string& condition, const Expressions& values);
+  size_t add_site(CheckSite site);
+  void check(CheckSite site, const std::string& condition, const Expressions& values);
   void by_one_thread(const Source::Body& body);
   std::string name_i64(const std::string& expression);
   std::string tensor_name(int index) const;

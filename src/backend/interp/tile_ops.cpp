@@ -17,7 +17,7 @@ namespace faults = ir::faults;
   faults::raise(op.location, message, values);
 }
 
-int64_t product(const Shape& shape, int begin, int end) {
+int64_t count_of(const Shape& shape, int begin, int end) {
   return element_count({shape.begin() + begin, shape.begin() + end});
 }
 
@@ -84,8 +84,8 @@ class Computation {
       for (int axis = group.from_begin + (dropped ? 0 : 1); axis < group.from_end; ++axis)
         if (from[axis] != capacities[axis]) fault(op_, faults::partial_axis(axis, capacities[axis]), {from[axis]});
       if (dropped) continue;
-      const int64_t count = product(from, group.from_begin, group.from_end);
-      const int64_t row = product(type_.shape, group.to_begin + 1, group.to_end);
+      const int64_t count = count_of(from, group.from_begin, group.from_end);
+      const int64_t row = count_of(type_.shape, group.to_begin + 1, group.to_end);
       if (count % row != 0) fault(op_, faults::partial_row(row), {count});
       to[group.to_begin] = count / row;
     }
@@ -112,17 +112,17 @@ class Computation {
 
   Tile concat() const {
     Shape extents = source().extents();
-    for (const Tile* piece : std::span(operands_).subspan(1)) {
+    for (const Tile* part : std::span(operands_).subspan(1)) {
       for (int axis = 0; axis < type_.rank(); ++axis)
-        if (axis != op_.axis && piece->extents()[axis] != extents[axis])
-          fault(op_, faults::extents_differ(op_, axis), {extents[axis], piece->extents()[axis]});
-      extents[op_.axis] += piece->extents()[op_.axis];
+        if (axis != op_.axis && part->extents()[axis] != extents[axis])
+          fault(op_, faults::extents_differ(op_, axis), {extents[axis], part->extents()[axis]});
+      extents[op_.axis] += part->extents()[op_.axis];
     }
     return Tile::generate(extents, [&](Shape index) {
-      size_t piece = 0;
-      for (; index[op_.axis] >= operands_[piece]->extents()[op_.axis]; ++piece)
-        index[op_.axis] -= operands_[piece]->extents()[op_.axis];
-      return operands_[piece]->at(index);
+      size_t part = 0;
+      for (; index[op_.axis] >= operands_[part]->extents()[op_.axis]; ++part)
+        index[op_.axis] -= operands_[part]->extents()[op_.axis];
+      return operands_[part]->at(index);
     });
   }
 
@@ -141,7 +141,7 @@ class Computation {
     return ir::evaluate(op_.combiner, type_.dtype, total, next);
   }
 
-  /// Adding zero turns -0 into +0; which of the two a minimum or maximum meets last depends on the order.
+  /// Adding zero turns -0 into +0; which of the two a minimum or maximum sees last depends on the order.
   Number finish(Number total) const {
     return is_float(type_.dtype) ? number_from_real(total.real() + 0.0, type_.dtype) : total;
   }
@@ -180,10 +180,10 @@ class Computation {
   Tile matmul() const {
     const Tile& a = *operands_[0];
     const Tile& b = *operands_[1];
-    const int64_t depth = a.extents().back();
+    const int64_t inner = a.extents().back();
     const int64_t columns = b.extents().back();
-    if (const int64_t other = b.extents().end()[-2]; other != depth)
-      fault(op_, faults::inner_extents_differ(), {depth, other});
+    if (const int64_t other = b.extents().end()[-2]; other != inner)
+      fault(op_, faults::inner_extents_differ(), {inner, other});
 
     std::vector<Outline> batches{outline(0), outline(1)};
     for (Outline& batch : batches) batch.extents.resize(batch.extents.size() - 2);
@@ -203,7 +203,7 @@ class Computation {
       const int64_t b_first = b.position(index) + column;
       double real = initial.real();  // only one of the two is used
       uint64_t integer = initial.integer();
-      for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t k = 0; k < inner; ++k) {
         const Number x = a.elements()[a_first + k];
         const Number y = b.elements()[b_first + k * columns];
         if (is_float(type_.dtype))

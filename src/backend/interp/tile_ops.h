@@ -15,7 +15,7 @@ struct Outline {
   Shape capacities;
   Shape extents;
 };
-/// The extents of `rank` axes on which `outlines` meet, lined up at their last axes.
+/// The extents of `rank` axes to which `outlines` broadcast, lined up at their last axes.
 Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, int rank);
 
 /// The extents that a load, gather, slice, broadcast or iota asks for, held within its capacities.

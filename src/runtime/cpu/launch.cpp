@@ -62,7 +62,7 @@ void launch(const Executable& executable, const ir::Location& location, const in
       run_entry(executable, packed, threads, print_local, watcher, is_interruptible() ? is_interrupted : nullptr);
   if (fault.site == nullptr) return;
   if (pending_interruption) std::rethrow_exception(std::exchange(pending_interruption, nullptr));
-  const abi::Site& site = *fault.site;
+  const abi::CheckSite& site = *fault.site;
   ir::faults::raise(site.file == nullptr ? location : ir::Location{site.file, static_cast<int>(site.line)},
                     site.message, std::span(fault.values).first(site.value_count));
 }

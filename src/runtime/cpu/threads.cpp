@@ -71,9 +71,9 @@ struct LaunchFrame : abi::Frame {
   std::atomic<bool>* is_stopped;
 };
 
-constexpr abi::Site kInterrupted{nullptr, "the launch was interrupted", 0, 0};
-constexpr abi::Site kOutOfMemory{nullptr, "there is not enough memory for {} bytes of scratch; use smaller tiles", 0,
-                                 1};
+constexpr abi::CheckSite kInterrupted{nullptr, "the launch was interrupted", 0, 0};
+constexpr abi::CheckSite kOutOfMemory{nullptr, "there is not enough memory for {} bytes of scratch; use smaller tiles",
+                                      0, 1};
 
 bool reserve_scratch(abi::Frame& frame, Arena& arena, int64_t bytes) {
   frame.scratch = arena.reserve(bytes, memory.bytes);
@@ -272,7 +272,7 @@ Fault run_entry(const Executable& executable, const int64_t* arguments, int thre
                      threads,
                      run_parallel,
                      allocate_local,
-                     pieces_for_threads,
+                     task_count_for_threads,
                      print,
                      watcher != nullptr ? watcher->marker(0) : nullptr,
                      nullptr,

@@ -16,7 +16,7 @@ struct Executable {
 };
 
 struct Fault {
-  const abi::Site* site;  ///< Null if there was none.
+  const abi::CheckSite* site;  ///< Null if there was none.
   std::array<int64_t, abi::kMaxFaultValues> values;
 };
 
@@ -24,7 +24,7 @@ struct Fault {
 class Watcher {
  public:
   virtual ~Watcher() = default;
-  virtual const abi::Site* volatile* marker(int thread) = 0;
+  virtual const abi::CheckSite* volatile* marker(int thread) = 0;
   virtual void loop_starts(int64_t tasks, int threads) = 0;
   virtual void chunk_starts(int thread) = 0;
   virtual void chunk_ends(int thread, int64_t first_task, int64_t tasks) = 0;

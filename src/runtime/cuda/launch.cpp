@@ -17,7 +17,7 @@
 namespace kw::cuda {
 namespace {
 
-using Kind = Site::Kind;
+using Kind = CheckSite::Kind;
 using Code = std::shared_ptr<const Executable>;
 
 constexpr int kPhaseBits = 32;
@@ -27,7 +27,7 @@ constexpr int64_t kLogBytes = 16 << 20;
 /// Fewer blocks run, rather than have pools of more than this.
 constexpr int64_t kAllBlocksBytes = int64_t{1} << 30;
 
-bool has(const Module& module, Kind kind) { return std::ranges::count(module.sites, kind, &Site::kind) > 0; }
+bool has(const Module& module, Kind kind) { return std::ranges::count(module.sites, kind, &CheckSite::kind) > 0; }
 
 }  // namespace
 
@@ -54,7 +54,7 @@ struct Failure {
   Code code;
   Fault fault;
 
-  const Site& site() const { return code->module.sites.at(fault.site - 1); }
+  const CheckSite& site() const { return code->module.sites.at(fault.site - 1); }
   [[noreturn]] void raise(std::string_view addition = "") const {
     ir::faults::raise(site().location, site().message + std::string(addition),
                       Shape(fault.values, fault.values + site().value_count));
@@ -83,7 +83,8 @@ class StreamState {
     if (!reserve(*code, grid_bytes, block_bytes))
       fail("there is not enough memory on GPU {} for a kernel's scratch; use smaller tiles", device_);
     char* control = static_cast<char*>(control_.get());
-    if (code->module.meets) clear(device_, control + offsetof(Control, arrivals), sizeof(Control::arrivals), stream_);
+    if (code->module.has_grid_barrier)
+      clear(device_, control + offsetof(Control, arrivals), sizeof(Control::arrivals), stream_);
     if (has(code->module, Kind::print)) clear(device_, log_.data(), kLogBytes, stream_);
     Frame frame{reinterpret_cast<intptr_t>(control),
                 std::ssize(unchecked_) << kPhaseBits,
@@ -93,10 +94,11 @@ class StreamState {
     std::array<void*, 2> parameters{&frame, packed.data()};
     const auto blocks = static_cast<unsigned>(blocks_for(*code, block_bytes));
     const auto shared = static_cast<unsigned>(code->module.shared_bytes);
-    expect(code->module.meets ? driver().cuLaunchCooperativeKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1,
-                                                                   shared, stream_.handle, parameters.data())
-                              : driver().cuLaunchKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1, shared,
-                                                        stream_.handle, parameters.data(), nullptr),
+    expect(code->module.has_grid_barrier
+               ? driver().cuLaunchCooperativeKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1, shared,
+                                                    stream_.handle, parameters.data())
+               : driver().cuLaunchKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1, shared, stream_.handle,
+                                         parameters.data(), nullptr),
            "launch a kernel");
     if (!code->module.sites.empty()) unchecked_.push_back(code);
     // Local tensors that needed more than usual are given back. The stream frees them once the kernel has ended.
@@ -145,7 +147,7 @@ std::shared_ptr<StreamState> state_of(int device, const Stream& stream) {
 
 void show(const Module& module, std::span<const int64_t> log) {
   while (!log.empty() && log[0] != 0) {
-    const Site& site = module.sites.at(log[0] - 1);
+    const CheckSite& site = module.sites.at(log[0] - 1);
     const Tensor tensor = Tensor::view(log.data() + 1 + site.value_count, site.dtype,
                                        {log.data() + 1, log.data() + 1 + site.value_count});
     print_tensor(site.message, tensor);

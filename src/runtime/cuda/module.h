@@ -5,11 +5,11 @@
 namespace kw::cuda {
 
 /// At the head of a source, it lets a block have all the registers of a multiprocessor.
-inline constexpr const char* kAlone = "#define KW_ALONE\n";
+inline constexpr const char* kOneBlockPerSm = "#define KW_ONE_BLOCK_PER_SM\n";
 inline constexpr const char* kEntryName = "kw_kernel";
 
 /// A place where a kernel can fail or print.
-struct Site {
+struct CheckSite {
   enum class Kind : uint8_t { check, grid_memory, block_memory, print };
 
   Kind kind;
@@ -22,11 +22,11 @@ struct Site {
 /// A kernel as CUDA C++, and what its launch must provide.
 struct Module {
   std::string source;
-  std::vector<Site> sites;
+  std::vector<CheckSite> sites;
   int64_t shared_bytes = 0;
   int64_t grid_bytes = 0;  ///< Of each pool, before any local tensor.
   int64_t block_bytes = 0;
-  bool meets = false;  ///< Whether blocks wait for each other, so that all must be resident.
+  bool has_grid_barrier = false;  ///< Then all its blocks must be resident.
 };
 
 }  // namespace kw::cuda

@@ -63,9 +63,9 @@ Compiled compile_once(const std::string& source, const std::string& architecture
 
 Compiled compile_source(const std::string& source, const std::string& architecture) {
   Compiled compiled = compile_once(source, architecture);
-  if (source.starts_with(kAlone) || !std::regex_search(compiled.report, std::regex(" [1-9][0-9]* bytes spill")))
+  if (source.starts_with(kOneBlockPerSm) || !std::regex_search(compiled.report, std::regex(" [1-9][0-9]* bytes spill")))
     return compiled;
-  return compile_once(kAlone + source, architecture);
+  return compile_once(kOneBlockPerSm + source, architecture);
 }
 
 std::string nvrtc_version() {

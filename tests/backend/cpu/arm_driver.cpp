@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
               /*workers=*/3,
               run_in_order,
               allocate,
-              kw::pieces_for_threads,
+              kw::task_count_for_threads,
               /*print=*/nullptr,
               /*marker=*/nullptr,
               nullptr,

@@ -63,7 +63,7 @@ T __shfl_up_sync(unsigned, T value, unsigned gap) {
   return from_lane(value, threadIdx.x % 32 - (threadIdx.x % 32 < gap ? 0 : gap));
 }
 
-template <class Frame, class Words>
-void enter(void (*kernel)(Frame, Words), void** parameters) {
-  kernel(*static_cast<Frame*>(parameters[0]), *static_cast<Words*>(parameters[1]));
+template <class Frame, class Arguments>
+void enter(void (*kernel)(Frame, Arguments), void** parameters) {
+  kernel(*static_cast<Frame*>(parameters[0]), *static_cast<Arguments*>(parameters[1]));
 }

@@ -1,4 +1,4 @@
-// What blocks do together: meet between a kernel's phases, report its first fault, and print.
+// What blocks do together: wait between a kernel's phases, report its first fault, and print.
 #pragma once
 
 #include "maps.cuh"
@@ -10,7 +10,7 @@ using cuda::Control;
 using cuda::Frame;
 
 template <int Count>
-struct Words {
+struct Arguments {
   i64 at[Count];
 };
 
@@ -26,7 +26,9 @@ KW_INLINE i64 trips(i64 begin, i64 end, i64 step) {
 }
 
 /// Of numbers that are not negative. It stops at the greatest.
-KW_INLINE i64 product(i64 a, i64 b) { return __umul64hi(a, b) != 0 || mul(a, b) < 0 ? greatest<i64> : mul(a, b); }
+KW_INLINE i64 saturating_mul(i64 a, i64 b) {
+  return __umul64hi(a, b) != 0 || mul(a, b) < 0 ? greatest<i64> : mul(a, b);
+}
 
 /// Not inlined, so that checks stay small.
 __device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i64 a = 0, i64 b = 0, i64 c = 0,
@@ -50,7 +52,7 @@ __device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i6
 }
 
 /// Ends a phase in all blocks, and gives whether to go on. A block that has failed may never arrive.
-KW_INLINE bool meet(const Frame& frame, i64& phase) {
+KW_INLINE bool grid_barrier(const Frame& frame, i64& phase) {
   __syncthreads();
   bool has_failed = false;
   if (threadIdx.x == 0) {

@@ -28,7 +28,7 @@ template <class A>
 inline constexpr bool same<A, A> = true;
 
 // Two blocks share a multiprocessor, so that one works while the other waits, unless a kernel needs more room.
-#ifdef KW_ALONE
+#ifdef KW_ONE_BLOCK_PER_SM
 #define KW_LEAST_BLOCKS 1
 #else
 #define KW_LEAST_BLOCKS 2
@@ -46,7 +46,7 @@ KW_INLINE char* shared_memory() {
 /// Where registers are short, this hides that it never changes. Otherwise all indices are kept through every loop.
 KW_INLINE int thread_index() {
   int index = threadIdx.x;
-#ifdef KW_ALONE
+#ifdef KW_ONE_BLOCK_PER_SM
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
 #endif
   return index;
@@ -121,11 +121,11 @@ KW_INLINE void load_matrices(u32 (&to)[4], const void* row) {
                  : "memory");
 }
 
-/// Adds a product of 16 rows and 8 columns, 32 bytes deep, to four sums in each lane.
+/// Adds a product of 16 rows and 8 columns, 32 bytes deep, to four accumulators in each lane.
 #define KW_MMA(T, Sum, shape_and_types, kind)                                                                 \
-  KW_INLINE void multiply_add(T, Sum* sums, const u32* a, const u32* b) {                                     \
+  KW_INLINE void multiply_add(T, Sum* acc, const u32* a, const u32* b) {                                      \
     asm volatile("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-                 : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                                 \
+                 : kind(acc[0]), kind(acc[1]), kind(acc[2]), kind(acc[3])                                     \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                         \
   }
 KW_MMA(f16, float, "m16n8k16.row.col.f32.f16.f16.f32", "+f")
