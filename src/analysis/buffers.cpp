@@ -13,18 +13,11 @@ std::vector<Lifetime> lifetimes(const ir::Kernel& kernel) {
     if (buffer != ir::kNoBuffer)
       lives[buffer] = {std::min(lives[buffer].begin, position), std::max(lives[buffer].end, position)};
   };
-  const auto use_all = [&](const ir::Values& values, int position) {
-    for (const ir::Value value : values) use(kernel[value].schedule.buffer, position);
-  };
   // In the order of the text, so that a buffer's first write is known before any read of it.
   ir::walk(kernel.body, [&](const ir::Op& op) {
     const ir::Nests::Place& place = nests.place(op);
-    for (const ir::Block& block : op.blocks) {
-      use_all(op.operands, place.begin);
-      use_all(op.results, place.begin);
-      use_all(block.yields, nests.end_of(block));
-      use_all(op.results, place.end);
-    }
+    for (const ir::Value result : op.results)
+      for (const int position : {place.begin, place.end}) use(kernel[result].schedule.buffer, position);
     if (!is_root(kernel, op)) return;
     for (const int buffer : nests.buffers_written(op)) use(buffer, place.begin);
     for (const auto& [tile, in_place] : nests.tiles_read(op)) {

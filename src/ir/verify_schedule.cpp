@@ -109,10 +109,11 @@ class ScheduleVerifier {
     if (makes_tile(kernel_, root)) write(root.result());
   }
 
-  void move(const Op& op, std::span<const Value> from, std::span<const Value> to) {
+  void hand_over(const Op& op, std::span<const Value> from, std::span<const Value> to) {
     for (size_t i = 0; i < from.size(); ++i) {
       if (!kernel_.is_tile(from[i])) continue;
-      overwrite_others(schedule(to[i]).buffer);
+      if (schedule(from[i]).buffer != schedule(to[i]).buffer)
+        fail_at(op.location, "a tile that enters or leaves a block must be in the buffer of its result");
       read(op, from[i]);
       write(to[i]);
     }
@@ -122,9 +123,7 @@ class ScheduleVerifier {
   void loop(const Op& op) {
     const Block& body = op.blocks[0];
     const std::span<const Value> carried = std::span(body.arguments).last(op.results.size());
-    move(op, std::span(op.operands).last(carried.size()), carried);
-    for (const Value tile : carried)
-      if (kernel_.is_tile(tile)) read(op, tile);
+    hand_over(op, std::span(op.operands).last(carried.size()), carried);
     walk(body, [&](const Op& inner) {
       if (!is_control(inner.code) && !is_root(kernel_, inner)) return;
       for (const int buffer : nests_.buffers_written(inner)) {
@@ -137,14 +136,14 @@ class ScheduleVerifier {
       if (kernel_.is_tile(tile)) write(tile);
     }
     block(body);
-    move(op, body.yields, op.results);
+    hand_over(op, body.yields, op.results);
   }
 
   void branch(const Op& op) {
     std::map<int, Value> other = held_;
     for (const Block& arm : op.blocks) {
       block(arm);
-      move(op, arm.yields, op.results);
+      hand_over(op, arm.yields, op.results);
       std::swap(held_, other);
     }
     std::erase_if(held_, [&](const auto& entry) {

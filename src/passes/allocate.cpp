@@ -14,6 +14,8 @@
 namespace kw::passes {
 namespace {
 
+constexpr int64_t kMaxScratchBytes = int64_t{8} << 30;
+
 struct Arena {
   struct Range {
     int64_t end;
@@ -66,6 +68,9 @@ void allocate(ir::Kernel& kernel, const TargetInfo& target, std::string_view spi
       buffer.memory = spill_memory;
     }
     const int64_t offset = buffer.offset.emplace(gap());
+    if (offset + buffer.bytes > kMaxScratchBytes)
+      ir::fail_at(kernel.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel.name,
+                  (offset + buffer.bytes) >> 20, kMaxScratchBytes >> 20);
     auto& taken = arenas[buffer.memory].taken;
     taken.emplace(offset, Arena::Range{offset + buffer.bytes, lives[i]});
     // In the order of birth, what has ended cannot matter again. Dropping it keeps long kernels quick.

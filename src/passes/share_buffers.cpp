@@ -1,4 +1,5 @@
-// Gives each stored tile a buffer. A carried tile is updated in place where its old value is no longer needed.
+// Gives each stored tile a buffer. A carried tile is updated in place where its old value is no longer needed, and
+// otherwise copied to its place. No data then moves at the edge of a block.
 //
 //   %a = ... stored                            %a = ... in #0
 //   %r = for ... carry %c = %a : stored {      %r = for ... carry %c = %a : in #0 {
@@ -6,15 +7,11 @@
 //     yield %n                                   yield %n
 //
 // It relies on `isolate_carries`, and stands after the passes that decide what is stored and along which axis.
-#include <algorithm>
-
+#include "passes/rewrite.h"
 #include "passes/schedule.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 struct Read {
   const Op* root;
@@ -56,7 +53,7 @@ class BufferSharing {
     for (const Block& inner : op.blocks) try_to_make_in(inner, inner.yields[slot], buffer, old);
   }
 
-  /// If this fails, the tile gets a buffer of its own, and is moved when the block yields or the loop starts.
+  /// If this fails, the tile gets a buffer of its own.
   void try_to_make_in(const Block& block, Value tile, int buffer, std::optional<Value> old) {
     require_pass(nests_.definition(tile) != nullptr, "isolate_carries", kernel_);
     const Op& op = *nests_.definition(tile);
@@ -79,12 +76,29 @@ class BufferSharing {
   ValueMap<std::vector<Read>> reads_;
 };
 
+void copy_into_place(Kernel& kernel, Op& control, Writer before) {
+  const auto copy = [&](std::span<Value> tiles, Writer out) {
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      const TileSchedule from = kernel[tiles[i]].schedule, to = kernel[control.results[i]].schedule;
+      if (from.buffer == to.buffer) continue;
+      tiles[i] = copy_of(kernel, out, tiles[i]);
+      kernel[tiles[i]].schedule = {true, to.buffer, to.lane_axis, from.lane_axis};
+    }
+  };
+  copy(kernel.operands(control, Group::initial), before);
+  for (Block& block : control.blocks) copy(block.yields, {kernel, block.ops, control.location});
+}
+
 }  // namespace
 
 void share_buffers(Kernel& kernel, const std::function<Buffer(const Nests&, Value)>& buffer_for,
                    bool reads_any_layout) {
   require_pass(kernel.scheduled, "fuse", kernel);
   BufferSharing(kernel, buffer_for, reads_any_layout).assign(kernel.body);
+  rewrite(kernel, kernel.body, [&](Op& op, Writer before) {
+    copy_into_place(kernel, op, before);
+    return true;
+  });
 }
 
 }  // namespace kw::passes

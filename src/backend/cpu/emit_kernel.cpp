@@ -21,7 +21,6 @@ using ir::Opcode;
 
 /// A partial vector at the very end of scratch is still read whole.
 constexpr int64_t kScratchSlack = 512;
-constexpr int64_t kMaxScratchBytes = int64_t{8} << 30;
 /// Beside this much work, in the units of analysis::estimate_work, burning fuel costs nothing.
 constexpr int64_t kHeavyTrip = 4096;
 
@@ -37,13 +36,10 @@ class KernelEmitter {
       block(kernel_.body);
     });
     context_.outliner.connect();
-    const int64_t of_launch = analysis::footprint(kernel_, kLaunchMemory);
-    const int64_t of_thread = analysis::footprint(kernel_, kThreadMemory);
-    const int64_t needed = std::max(of_launch, of_thread);
-    if (needed > kMaxScratchBytes)
-      ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
-                  needed >> 20, kMaxScratchBytes >> 20);
-    code_.global({code_.index(of_launch + kScratchSlack), code_.index(of_thread + kScratchSlack)}, abi::kScratchSymbol);
+    const auto bytes = [&](std::string_view memory) {
+      return code_.index(analysis::footprint(kernel_, memory) + kScratchSlack);
+    };
+    code_.global({bytes(kLaunchMemory), bytes(kThreadMemory)}, abi::kScratchSymbol);
   }
 
  private:
@@ -237,15 +233,11 @@ class KernelEmitter {
                                             code_.int_type(64), arguments));
   }
 
-  /// Passes values across a block's edge: tiles move to the buffers of `to`, and scalars are returned.
-  Regs hand_over(std::span<const ir::Value> from, const ir::Values& to) {
+  /// Of the values that cross a block's edge. Its tiles stay in their buffers.
+  Regs scalars_among(std::span<const ir::Value> values) {
     Regs scalars;
-    for (size_t i = 0; i < from.size(); ++i) {
-      if (kernel_.is_tile(from[i]))
-        emit_move(context_, from[i], to[i]);
-      else
-        scalars.push_back(context_.scalar(from[i]));
-    }
+    for (const ir::Value value : values)
+      if (!kernel_.is_tile(value)) scalars.push_back(context_.scalar(value));
     return scalars;
   }
 
@@ -258,7 +250,7 @@ class KernelEmitter {
   void branch(const ir::Op& op) {
     const auto arm = [&](size_t which) {
       block(op.blocks[which]);
-      return hand_over(op.blocks[which].yields, op.results);
+      return scalars_among(op.blocks[which].yields);
     };
     receive(op.results, code_.choose(context_.scalar(op.operands[0]), [&] { return arm(0); }, [&] { return arm(1); }));
   }
@@ -322,13 +314,13 @@ class KernelEmitter {
   void loop(const ir::Op& op) {
     const ir::Block& body = op.blocks[0];
     const Range indices = range(op, 0);
-    const Regs initial = hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
+    const Regs initial = scalars_among(kernel_.operands(op, ir::Group::initial));
     receive(op.results,
             metered_loop(body, code_.index(0), indices.trips, initial, [&](const Reg& trip, const Regs& carried) {
               context_.define(body.arguments[0], indices.index(trip));
               receive(std::span(body.arguments).subspan(1), carried);
               block(body);
-              return hand_over(body.yields, op.results);
+              return scalars_among(body.yields);
             }));
   }
 

@@ -185,9 +185,4 @@ void emit_nest(Context& context, const ir::Op& root) {
   context.code.when(has_elements, [&] { emit(context, matmul, {result, source.cost, to.view}); });
 }
 
-void emit_move(Context& context, ir::Value from, ir::Value to) {
-  if (context.schedule(from).buffer != context.schedule(to).buffer)
-    emit_copy(context, operand_source(context, from), buffer_destination(context, to));
-}
-
 }  // namespace kw::cpu

@@ -10,8 +10,6 @@ int64_t length_of(const Context& context, const ir::Op& op);
 
 /// Emits a store, or the nest that fills the buffer of a stored tile.
 void emit_nest(Context& context, const ir::Op& root);
-/// Copies one stored tile to the buffer of another, unless they share it.
-void emit_move(Context& context, ir::Value from, ir::Value to);
 
 /// Or a scan.
 void emit_reduction(Context& context, const ir::Op& op);

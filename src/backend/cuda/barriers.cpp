@@ -16,20 +16,19 @@ bool clash(const MemoryAccess& a, const MemoryAccess& b) {
 Barriers::Barriers(const ir::Kernel& kernel, const ir::Nests& nests, Source& out)
     : kernel_(kernel), nests_(nests), out_(out), written_(analysis::memories_written(kernel, kernel.body)) {}
 
-void Barriers::add(MemoryAccesses& accesses, int buffer, bool writes) const {
-  if (buffer == ir::kNoBuffer) return;
-  const ir::Buffer& place = kernel_.buffers[buffer];
-  if (place.offset) accesses.insert({writes, -1, place.memory, *place.offset, *place.offset + place.bytes});
-}
-
 MemoryAccesses Barriers::accesses_of(const ir::Op& root) const {
   MemoryAccesses accesses;
+  const auto add = [&](int buffer, bool writes) {
+    if (buffer == ir::kNoBuffer) return;
+    const ir::Buffer& place = kernel_.buffers[buffer];
+    if (place.offset) accesses.insert({writes, -1, place.memory, *place.offset, *place.offset + place.bytes});
+  };
   for (const ir::Op* op : nests_.members(root)) {
     if ((is_access(op->code) || op->code == ir::Opcode::print) && written_.contains(kernel_.tensors[op->tensor].memory))
       accesses.insert({is_write(op->code), kernel_.tensors[op->tensor].memory});
-    for (const ir::Value operand : op->operands) add(accesses, kernel_[operand].schedule.buffer, false);
+    for (const ir::Value operand : op->operands) add(kernel_[operand].schedule.buffer, false);
   }
-  for (const int buffer : nests_.buffers_written(root)) add(accesses, buffer, true);
+  for (const int buffer : nests_.buffers_written(root)) add(buffer, true);
   return accesses;
 }
 

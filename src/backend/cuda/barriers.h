@@ -23,7 +23,6 @@ class Barriers {
 
   /// What a root reads and writes, apart from registers and tensors that the kernel never writes.
   MemoryAccesses accesses_of(const ir::Op& root) const;
-  void add(MemoryAccesses& accesses, int buffer, bool writes) const;
 
   /// Before code that makes these.
   void prepare(const MemoryAccesses& accesses);

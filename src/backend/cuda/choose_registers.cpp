@@ -26,7 +26,6 @@ class Registers {
 
   void run() {
     ir::walk(kernel_.body, [&](ir::Op& op) {
-      if (is_control(op.code)) note_moves(op);
       if (is_root(kernel_, op)) note_uses(op);
     });
     for (const bool of_matmuls : {true, false})
@@ -42,16 +41,6 @@ class Registers {
   Uses& uses_of(ir::Value tile) {
     passes::require_pass(kernel_[tile].schedule.buffer != ir::kNoBuffer, "share_buffers", kernel_);
     return uses_[kernel_[tile].schedule.buffer];
-  }
-
-  void note_moves(const ir::Op& op) {
-    const auto moves = [&](std::span<const ir::Value> from) {
-      for (size_t i = 0; i < from.size(); ++i)
-        if (kernel_.is_tile(from[i]) && &uses_of(from[i]) != &uses_of(op.results[i]))
-          uses_of(from[i]).is_shared = uses_of(op.results[i]).is_shared = true;
-    };
-    moves(kernel_.operands(op, ir::Group::initial));
-    for (const ir::Block& block : op.blocks) moves(block.yields);
   }
 
   void note_uses(ir::Op& root) {

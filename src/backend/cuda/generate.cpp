@@ -18,7 +18,6 @@ using ir::Opcode;
 
 /// With the frame, they fill the 4 KiB that a kernel's parameters may take.
 constexpr size_t kMostArguments = 500;
-constexpr int64_t kMostScratchBytes = int64_t{8} << 30;
 
 class Grid : Statements {
  public:
@@ -61,9 +60,6 @@ class Grid : Statements {
     module_.shared_bytes = analysis::footprint(kernel_, kSharedMemory);
     module_.block_bytes = analysis::footprint(kernel_, kBlockMemory);
     module_.grid_bytes = round_up(next_published_ + 8 * results, kBufferAlignment);
-    if (const int64_t needed = std::max(module_.block_bytes, module_.grid_bytes); needed > kMostScratchBytes)
-      ir::fail_at(kernel_.location, "{} needs {} MiB of scratch, but the most is {}; use smaller tiles", kernel_.name,
-                  needed >> 20, kMostScratchBytes >> 20);
     place_.pool_top = fmt::format("{}LL", module_.grid_bytes);
   }
 
@@ -127,13 +123,6 @@ class Grid : Statements {
         contains(block, Opcode::parallel))
       grid_barrier();
     place_.pool_top = top;
-  }
-
-  void move_tiles(std::span<const ir::Value> from, const ir::Values& to) override {
-    if (is_in_phase_) return Statements::move_tiles(from, to);
-    if (std::ranges::none_of(from, [&](ir::Value value) { return kernel_.is_tile(value); })) return;
-    as_phase([&] { out_.when("blockIdx.x == 0", [&] { Statements::move_tiles(from, to); }); });
-    grid_barrier();
   }
 
   void as_phase(const Source::Body& body) {

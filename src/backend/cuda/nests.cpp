@@ -7,21 +7,16 @@ namespace {
 
 using ir::Opcode;
 
-/// Copies a tile into memory, starting at `start` along `axis`.
-void emit_copy(Context& context, ir::Value tile, const View& to, int axis = 0, const std::string& start = "0") {
-  const Shape& shape = context.shape(tile);
-  const ThreadLayout layout = tile_layout(shape, ir::innermost_axis(shape), context.widest_run);
-  Traversal(context.out, layout, context.extents(tile), false).runs({[&](const Position& position) {
-    Position place = position;
-    place.index[axis] = plus(start, place.index[axis]);
-    to.store(context.out, place, read(context, tile, position));
-  }});
-}
-
 void emit_concat(Context& context, const ir::Op& op) {
   std::string start = "0";
   for (const ir::Value part : op.operands) {
-    emit_copy(context, part, context.buffer(op.result()), op.axis, start);
+    const Shape& shape = context.shape(part);
+    const ThreadLayout layout = tile_layout(shape, ir::innermost_axis(shape), context.widest_run);
+    Traversal(context.out, layout, context.extents(part), false).runs({[&](const Position& position) {
+      Position place = position;
+      place.index[op.axis] = plus(start, place.index[op.axis]);
+      context.buffer(op.result()).store(context.out, place, read(context, part, position));
+    }});
     start = context.out.index(plus(start, context.extents(part)[op.axis]));
   }
 }
@@ -98,16 +93,6 @@ void emit_nest(Context& context, const ir::Op& root) {
               root.schedule.unrolled)
         .runs(result_writer(context, root));
   });
-}
-
-void emit_move(Context& context, ir::Value from, ir::Value to) {
-  const int source = context.buffer_of(from), destination = context.buffer_of(to);
-  if (source == destination) return;
-  MemoryAccesses accesses;
-  context.barriers.add(accesses, source, false);
-  context.barriers.add(accesses, destination, true);
-  context.barriers.prepare(accesses);
-  context.out.scope("", [&] { emit_copy(context, from, context.buffer(destination)); });
 }
 
 }  // namespace kw::cuda

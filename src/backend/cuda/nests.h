@@ -6,8 +6,6 @@
 namespace kw::cuda {
 
 void emit_nest(Context& context, const ir::Op& root);
-/// From one buffer to another, as a tile crosses the edge of a loop or a branch.
-void emit_move(Context& context, ir::Value from, ir::Value to);
 
 /// A store or a scatter at one position.
 void emit_update(Context& context, const ir::Op& write, const Position& position, Known known = {});

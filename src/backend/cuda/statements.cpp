@@ -178,13 +178,7 @@ void Statements::print(const ir::Op& op) {
   });
 }
 
-void Statements::move_tiles(std::span<const ir::Value> from, const ir::Values& to) {
-  for (size_t i = 0; i < from.size(); ++i)
-    if (kernel_.is_tile(from[i])) emit_move(context_, from[i], to[i]);
-}
-
 void Statements::hand_over(std::span<const ir::Value> from, const ir::Values& to) {
-  move_tiles(from, to);
   for (size_t i = 0; i < from.size(); ++i)
     if (!kernel_.is_tile(from[i])) out_.line("{} = {};", context_.scalar(to[i]), context_.scalar(from[i]));
 }

@@ -22,8 +22,6 @@ class Statements {
   };
 
   virtual void block(const ir::Block& block);
-  /// Moves tiles across the edge of a loop or a branch.
-  virtual void move_tiles(std::span<const ir::Value> from, const ir::Values& to);
 
   void operation(const ir::Op& op);
   void parameters();
