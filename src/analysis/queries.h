@@ -45,18 +45,16 @@ inline ValueSet defined_in(const ir::Block& block) {
   return values;
 }
 
-/// Whether `holds` is true of an operation anywhere under the block.
+/// Whether `holds` is true of the operation, or of one anywhere under it.
 template <typename Predicate>
-bool any_op(const ir::Block& block, const Predicate& holds) {
-  bool found = false;
-  ir::walk(block, [&](const ir::Op& op) { found = found || holds(op); });
-  return found;
+bool any_op(const ir::Op& op, const Predicate& holds) {
+  return holds(op) || std::ranges::any_of(op.blocks, [&](const ir::Block& block) {
+           return std::ranges::any_of(block.ops, [&](const ir::Op& inner) { return any_op(inner, holds); });
+         });
 }
 
-/// Whether it is a parallel loop, or has one under it.
 inline bool holds_parallel(const ir::Op& op) {
-  return op.code == ir::Opcode::parallel ||
-         std::ranges::any_of(op.blocks, [](const ir::Block& block) { return contains(block, ir::Opcode::parallel); });
+  return any_op(op, [](const ir::Op& each) { return each.code == ir::Opcode::parallel; });
 }
 
 /// The TensorInfo::memory of each tensor that is stored to under the block.

@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "passes/passes.h"
 #include "runtime/binding.h"
-#include "target/target_info.h"
-#include "target/tunables.h"
 
 namespace kw {
 
@@ -29,15 +28,13 @@ struct CompileOptions {
   Shape most_sizes{};
 };
 
-struct PassContext {
-  const TargetInfo& target;
-  const Tunables& tunables;
-  std::vector<std::string> remarks{};  ///< What an author may want to know about speed, each with its source line.
-};
-
 struct Pass {
+  Pass(std::string_view name, void (*run)(ir::Kernel&, PassContext&)) : name(name), run(run) {}
+  Pass(std::string_view name, void (*run)(ir::Kernel&))
+      : name(name), run([run](ir::Kernel& kernel, PassContext& /*context*/) { run(kernel); }) {}
+
   std::string_view name;
-  void (*run)(ir::Kernel& kernel, PassContext& context);
+  std::function<void(ir::Kernel&, PassContext&)> run;
 };
 
 /// Something that `kernwright compile --emit` can ask a back end for.

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "analysis/buffers.h"
-#include "passes/schedule.h"
+#include "passes/passes.h"
 
 namespace kw::passes {
 namespace {

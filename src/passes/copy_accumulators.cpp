@@ -14,7 +14,7 @@ bool is_accumulator(const Kernel& kernel, const Op& loop, size_t slot) {
   const Value next = loop.blocks[0].yields[slot];
   // Extents that the loop changes may be computed only after the place of the copy.
   return kernel[next].extents == kernel[loop.results[slot]].extents &&
-         any_op(loop.blocks[0], [&](const Op& op) { return op.code == Opcode::matmul && op.result() == next; });
+         any_op(loop, [&](const Op& op) { return op.code == Opcode::matmul && op.result() == next; });
 }
 
 void copy_after_loops(Kernel& kernel, Block& block) {

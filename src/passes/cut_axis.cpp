@@ -1,5 +1,3 @@
-#include "passes/cut_axis.h"
-
 #include "passes/rewrite.h"
 
 namespace kw::passes {

@@ -65,7 +65,7 @@ std::vector<size_t> last_users(const Kernel& kernel, const std::vector<Op>& ops)
 
 }  // namespace
 
-void enclose_serial_work(Kernel& kernel, double min_parallel_work) {
+void enclose_serial_work(Kernel& kernel, PassContext& context) {
   std::vector<Op>& body = kernel.body.ops;
   if (!contains(kernel.body, Opcode::parallel)) {
     Op once = run_once(kernel, std::exchange(body, {}));
@@ -78,7 +78,7 @@ void enclose_serial_work(Kernel& kernel, double min_parallel_work) {
   std::vector<Op> reversed;
   Block run;
   const auto close_run = [&] {
-    if (!run.ops.empty() && estimate_work(kernel, run) >= min_parallel_work) {
+    if (!run.ops.empty() && estimate_work(kernel, run) >= context.target.work_worth_sharing) {
       std::ranges::reverse(run.ops);
       reversed.push_back(run_once(kernel, std::exchange(run.ops, {})));
     }

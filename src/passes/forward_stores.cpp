@@ -8,7 +8,6 @@
 //
 // It stands after `simplify`, which finds the constant offsets, and before `parallelise`, which then has less to prove.
 #include "passes/rewrite.h"
-#include "passes/schedule.h"
 
 namespace kw::passes {
 namespace {

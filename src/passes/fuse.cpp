@@ -12,13 +12,10 @@
 #include <unordered_set>
 
 #include "ir/typing.h"
-#include "passes/schedule.h"
+#include "passes/rewrite.h"
 
 namespace kw::passes {
 namespace {
-
-using namespace ir;
-using ir::Kernel;  // not the public one
 
 /// Even a nearly free operation is stored rather than written out more often than this.
 constexpr size_t kMaxCopies = 8;

@@ -89,10 +89,9 @@ void nest_further_indices(Op& outer) {
 
 class Paralleliser {
  public:
-  Paralleliser(Kernel& kernel, double min_parallel_work)
-      : kernel_(kernel), min_parallel_work_(min_parallel_work), facts_(kernel) {}
+  Paralleliser(Kernel& kernel, PassContext& context) : kernel_(kernel), context_(context), facts_(kernel) {}
 
-  Remarks run() {
+  void run() {
     walk(kernel_.body, [&](Op& op) {
       if (op.code != Opcode::parallel) return;
       nest_further_indices(op);
@@ -102,7 +101,6 @@ class Paralleliser {
       }
     });
     block(kernel_.body);
-    return std::move(remarks_);
   }
 
  private:
@@ -123,7 +121,7 @@ class Paralleliser {
 
   void keep_in_order(const Op& loop, const std::string& reason) {
     if (in_order_.insert(loop.blocks[0].arguments[0]).second)
-      remarks_.push_back(
+      context_.remarks.push_back(
           fmt::format("{}:{}: this loop runs in order: {}", loop.location.file, loop.location.line, reason));
   }
 
@@ -132,18 +130,17 @@ class Paralleliser {
     const std::optional<std::string> reason = find_dependence(kernel_, facts_, loop);
     if (reason) keep_in_order(loop, *reason);
     const bool is_fixed = kernel_.known(loop.operands[0]) && kernel_.known(loop.operands[1]);
-    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= min_parallel_work_);
+    return !reason && (!is_fixed || estimate_work(kernel_, loop) >= context_.target.work_worth_sharing);
   }
 
   Kernel& kernel_;
-  double min_parallel_work_;
+  PassContext& context_;
   ScalarFacts facts_;
   ValueSet in_order_;  // the indices of the loops that have a remark
-  Remarks remarks_;
 };
 
 }  // namespace
 
-Remarks parallelise(Kernel& kernel, double min_parallel_work) { return Paralleliser(kernel, min_parallel_work).run(); }
+void parallelise(Kernel& kernel, PassContext& context) { Paralleliser(kernel, context).run(); }
 
 }  // namespace kw::passes

@@ -1,13 +1,23 @@
 // The passes that every back end may list. The head of each one's source file shows what it does, and says where in a
-// list it must stand. None knows a target: a back end passes the numbers that describe its own.
+// list it must stand. None knows a particular target.
 #pragma once
 
 #include <cmath>
 #include <functional>
 
-#include "ir/ir.h"
+#include "ir/nests.h"
+#include "target/target_info.h"
+#include "target/tunables.h"
 
-namespace kw::passes {
+namespace kw {
+
+struct PassContext {
+  const TargetInfo& target;
+  const Tunables& tunables;
+  std::vector<std::string> remarks{};  ///< What an author may want to know about speed, each with its source line.
+};
+
+namespace passes {
 
 /// Picks matmuls by the type of their operands and the capacities of their result.
 using MatmulFilter = std::function<bool(DType input, const Shape& result)>;
@@ -18,13 +28,8 @@ void lower_extents(ir::Kernel& kernel);
 void simplify(ir::Kernel& kernel);
 void remove_dead_code(ir::Kernel& kernel);
 void forward_stores(ir::Kernel& kernel);
-
-/// What an author may want to know about speed, each with its source line.
-using Remarks = std::vector<std::string>;
-
-/// Less work than `min_parallel_work`, in the units of analysis::estimate_work, is left to one thread.
-Remarks parallelise(ir::Kernel& kernel, double min_parallel_work);
-void enclose_serial_work(ir::Kernel& kernel, double min_parallel_work);
+void parallelise(ir::Kernel& kernel, PassContext& context);
+void enclose_serial_work(ir::Kernel& kernel, PassContext& context);
 /// `blocks_k_itself` picks the matmuls that run faster given all of K at once.
 void version_single_trip_loops(ir::Kernel& kernel, const MatmulFilter& blocks_k_itself);
 
@@ -42,4 +47,27 @@ void hoist(ir::Kernel& kernel, int64_t most_packed_elements);
 void copy_accumulators(ir::Kernel& kernel);
 void isolate_carries(ir::Kernel& kernel);
 
-}  // namespace kw::passes
+// The rest fill in the fields of ir/schedule.h. A back end lists them last, with passes of its own between them.
+
+/// A costlier expression is stored, which bounds the size of the code and how far the emitters recurse.
+inline constexpr int kMaxFusedCost = 160;
+/// A fused concatenation tests for its part at every vector.
+inline constexpr size_t kMaxFusedParts = 4;
+
+void fuse(ir::Kernel& kernel);
+
+/// `buffer_for` chooses the memory and the layout of a new buffer, given the last tile that it will hold. Unless the
+/// back end `reads_any_layout`, a tile that is stored transposed keeps a buffer of its own.
+void share_buffers(ir::Kernel& kernel, const std::function<ir::Buffer(const ir::Nests&, ir::Value)>& buffer_for,
+                   bool reads_any_layout);
+
+/// What does not fit one of the target's scratchpads goes to `spill_memory`, or is an error if there is none.
+void allocate(ir::Kernel& kernel, const TargetInfo& target, std::string_view spill_memory = {});
+
+/// For a kernel that was written by hand, and lacks what an earlier pass would have given it.
+inline void require_pass(bool has_run, std::string_view pass, const ir::Kernel& kernel) {
+  if (!has_run) ir::fail_at(kernel.location, "`{}` must run first", pass);
+}
+
+}  // namespace passes
+}  // namespace kw

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "analysis/queries.h"
+#include "analysis/separable_axes.h"
 #include "ir/builder.h"
 #include "passes/passes.h"
 
@@ -41,5 +42,10 @@ void for_outermost_parallel(Kernel& kernel, Block& block, const Visit& visit) {
 inline Value copy_of(const Kernel& kernel, Builder out, Value tile, Opcode code = Opcode::copy) {
   return out.tile({code, {tile}}, {}, kernel[tile].extents);
 }
+
+/// Gives a parallel loop one more index, which runs over chunks of `axis`. Each chunk is `step` long, which may be
+/// decided at run time but never exceeds `capacity`, and is a multiple of `granule`, a power of two, if the axis is.
+void cut_axis(ir::Kernel& kernel, ir::Op& parallel, const analysis::SeparableAxis& axis, int64_t capacity,
+              ir::Value step, int64_t granule);
 
 }  // namespace kw::passes

@@ -8,7 +8,6 @@
 //
 // It relies on `isolate_carries`, and stands after the passes that decide what is stored and along which axis.
 #include "passes/rewrite.h"
-#include "passes/schedule.h"
 
 namespace kw::passes {
 namespace {
@@ -76,8 +75,8 @@ class BufferSharing {
   ValueMap<std::vector<Read>> reads_;
 };
 
-void copy_into_place(Kernel& kernel, Op& control, Writer before) {
-  const auto copy = [&](std::span<Value> tiles, Writer out) {
+void copy_into_place(Kernel& kernel, Op& control, Builder before) {
+  const auto copy = [&](std::span<Value> tiles, Builder out) {
     for (size_t i = 0; i < tiles.size(); ++i) {
       const TileSchedule from = kernel[tiles[i]].schedule, to = kernel[control.results[i]].schedule;
       if (from.buffer == to.buffer) continue;
@@ -95,7 +94,7 @@ void share_buffers(Kernel& kernel, const std::function<Buffer(const Nests&, Valu
                    bool reads_any_layout) {
   require_pass(kernel.scheduled, "fuse", kernel);
   BufferSharing(kernel, buffer_for, reads_any_layout).assign(kernel.body);
-  rewrite(kernel, kernel.body, [&](Op& op, Writer before) {
+  rewrite(kernel, kernel.body, [&](Op& op, Builder before) {
     copy_into_place(kernel, op, before);
     return true;
   });

@@ -10,7 +10,6 @@
 #include <cmath>
 
 #include "analysis/cost.h"
-#include "passes/cut_axis.h"
 #include "passes/rewrite.h"
 
 namespace kw::passes {

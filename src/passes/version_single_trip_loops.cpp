@@ -40,8 +40,8 @@ bool version(Kernel& kernel, Op& parallel, Builder before, const MatmulFilter& b
     });
   };
   // A tensor is declared in one place only, so such a body cannot be copied.
-  if (any_op(parallel.blocks[0], [](const Op& op) { return declares_tensor(op.code); })) return false;
-  if (!any_op(parallel.blocks[0], is_loop_over_k)) return false;
+  if (any_op(parallel, [](const Op& op) { return declares_tensor(op.code); })) return false;
+  if (!any_op(parallel, is_loop_over_k)) return false;
 
   Op once = parallel;
   Value is_single = kernel.constant(boolean, Number::of_integer(1));

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backend/backends.h"
-#include "backend/cuda/tunables.h"
+#include "backend/cuda/schedule.h"
 #include "backend/driver.h"
 #include "backend/interp/interpreter.h"
 #include "compiler/program.h"

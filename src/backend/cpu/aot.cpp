@@ -1,5 +1,3 @@
-#include "backend/cpu/aot.h"
-
 #include <algorithm>
 #include <cctype>
 

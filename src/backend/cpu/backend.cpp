@@ -1,11 +1,7 @@
 // The CPU back end: LLVM compiles a kernel into this process, or into an object file.
 #include <algorithm>
 
-#include "backend/common_passes.h"
-#include "backend/cpu/aot.h"
-#include "backend/cpu/estimate.h"
 #include "backend/cpu/generate.h"
-#include "backend/cpu/peaks.h"
 #include "backend/cpu/schedule.h"
 #include "backend/cpu/tunables.h"
 #include "backend/driver.h"
@@ -49,6 +45,8 @@ void split_for_caches(ir::Kernel& kernel, PassContext& context) {
 void hoist_within_l2(ir::Kernel& kernel, PassContext& context) {
   passes::hoist(kernel, context.target.memory("l2").bytes);
 }
+
+void allocate_scratch(ir::Kernel& kernel, PassContext& context) { passes::allocate(kernel, context.target); }
 
 class HostFunction : public LoadedKernel {
  public:
@@ -98,22 +96,22 @@ class CpuBackend final : public TargetBackend {
   /// The head of each pass says where it must stand.
   std::vector<Pass> passes() const override {
     return {{"chunk_matmul_k", chunk_matmul_k},
-            kLowerExtents,
-            kSimplify,
-            kForwardStores,
-            kParallelise,
-            kEncloseSerialWork,
+            {"lower_extents", passes::lower_extents},
+            {"simplify", passes::simplify},
+            {"forward_stores", passes::forward_stores},
+            {"parallelise", passes::parallelise},
+            {"enclose_serial_work", passes::enclose_serial_work},
             {"version_single_trip_loops", version_single_trip_loops},
             {"split", split_for_caches},
-            kSimplify,
+            {"simplify", passes::simplify},
             {"hoist", hoist_within_l2},
-            kIsolateCarries,
-            kFuse,
+            {"isolate_carries", passes::isolate_carries},
+            {"fuse", passes::fuse},
             {"choose_layouts", choose_layouts},
             {"share_buffers", share_padded_buffers},
-            kAllocate,
+            {"allocate", allocate_scratch},
             {"add_work_buffers", add_work_buffers},
-            kAllocate};
+            {"allocate", allocate_scratch}};
   }
 
   std::vector<Stage> stages() const override {

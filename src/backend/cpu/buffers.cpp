@@ -5,7 +5,6 @@
 // `add_work_buffers` stands between two runs of `allocate`. That puts its buffers above all tiles, so every matmul
 // packs into the same bytes, which stay in the cache.
 #include "backend/cpu/schedule.h"
-#include "passes/schedule.h"
 
 namespace kw::cpu {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cpu/narrow_floats.h"
 #include "numeric/float_format.h"
 
 namespace kw::cpu {

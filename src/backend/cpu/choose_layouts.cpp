@@ -9,7 +9,6 @@
 
 #include "analysis/queries.h"
 #include "backend/cpu/schedule.h"
-#include "passes/schedule.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::cpu {

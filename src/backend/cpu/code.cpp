@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "backend/cpu/instructions.h"
+#include "backend/cpu/llvm_support.h"
 #include "support/fail.h"
 
 namespace kw::cpu {

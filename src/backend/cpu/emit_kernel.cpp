@@ -1,5 +1,4 @@
 // The kernel's skeleton: parameters, control flow, checks and calls into the runtime.
-#include "backend/cpu/emit_kernel.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -303,14 +302,6 @@ class KernelEmitter {
     });
   }
 
-  void metered_loop(const ir::Block& block, const Reg& begin, const Reg& end,
-                    const std::function<void(const Reg&)>& body) {
-    metered_loop(block, begin, end, {}, [&](const Reg& trip, const Regs& none) {
-      body(trip);
-      return none;
-    });
-  }
-
   void loop(const ir::Op& op) {
     const ir::Block& body = op.blocks[0];
     const Range indices = range(op, 0);
@@ -332,7 +323,7 @@ class KernelEmitter {
       const auto [product, overflow] = code_.checked_multiply(count, ranges.emplace_back(range(op, i)).trips);
       count = overflow.choose(count.like(INT64_MAX), product);
     }
-    const auto iteration = [&](Reg flat) {
+    const auto iteration = [&](Reg flat, const Regs& none) {
       for (size_t i = ranges.size(); i-- > 0;) {
         // Pinned, or LLVM's strength reduction may repeat the division in an inner loop.
         const Reg trip = code_.pin(i == 0 ? flat : flat.remainder(ranges[i].trips.max(1)));
@@ -340,15 +331,17 @@ class KernelEmitter {
         flat = flat.quotient(ranges[i].trips.max(1));
       }
       block(body);
+      return none;
     };
-    if (context_.thread_scratch) return metered_loop(body, code_.index(0), count, iteration);  // the threads are taken
+    // Inside another parallel loop, the threads are taken.
+    if (context_.thread_scratch) return receive({}, metered_loop(body, code_.index(0), count, {}, iteration));
 
     LLVMTypeRef pointer = code_.pointer_type();
     const auto [task, closure] = code_.closure(
         "kw_task", {pointer, pointer, code_.int_type(64), code_.int_type(64)}, [&](const Regs& arguments) {
           const Reg outer_frame = std::exchange(frame_, arguments[1]);
           context_.thread_scratch = field(pointer, offsetof(abi::Frame, scratch));
-          metered_loop(body, arguments[2], arguments[3], iteration);
+          metered_loop(body, arguments[2], arguments[3], {}, iteration);
           context_.thread_scratch = {};
           frame_ = outer_frame;
         });

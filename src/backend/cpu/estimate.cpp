@@ -1,4 +1,4 @@
-#include "backend/cpu/estimate.h"
+#include "backend/cpu/generate.h"
 
 #include <algorithm>
 #include <cmath>

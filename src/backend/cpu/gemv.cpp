@@ -1,7 +1,5 @@
 // GEMV: a matmul with few rows, which takes as long as reading its columns does. They are read once, from where they
 // are, and always asked for ahead. Only the rows are packed.
-#include <numeric>
-
 #include "backend/cpu/matmul_nest.h"
 #include "backend/cpu/packing.h"
 
@@ -15,20 +13,17 @@ constexpr int kTotals = 4;
 
 /// The sums of the lanes of up to four vectors, as a vector of four. Each is added up in the same order.
 Reg add_lanes(Regs vectors) {
-  const auto add_halves = [](const Reg& a, const Reg& b, std::vector<int> picks, int distance) {
-    const Reg first = a.shuffle(b, picks);
-    for (int& pick : picks) pick += distance;
-    return first + a.shuffle(b, picks);
-  };
   for (Reg& vector : vectors) {
     for (int half = vector.lanes() / 2; half >= kTotals; half /= 2) {
-      std::vector<int> low(half);
-      std::iota(low.begin(), low.end(), 0);
-      vector = add_halves(vector, vector, low, half);
+      const Reg low = some_lanes(vector, 0, half);
+      vector = low + some_lanes(vector, half, half);
     }
   }
   vectors.resize(kTotals, vectors[0].like(0));
-  const auto add_pairs = [&](const Reg& a, const Reg& b) { return add_halves(a, b, {0, 2, 4, 6}, 1); };
+  const auto add_pairs = [&](const Reg& a, const Reg& b) {
+    const Reg even = a.shuffle(b, {0, 2, 4, 6});
+    return even + a.shuffle(b, {1, 3, 5, 7});
+  };
   const Reg first = add_pairs(vectors[0], vectors[1]);
   return add_pairs(first, add_pairs(vectors[2], vectors[3]));
 }
@@ -212,7 +207,7 @@ class Gemv : MatmulNest {
   void axpy(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
     const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
                             is_partial || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
-    for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+    for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
         for (const Span& span : spans) addresses.push_back(acc_address(into, code_.index(row), span.start));
@@ -229,7 +224,6 @@ class Gemv : MatmulNest {
         return next;
       });
       for (size_t i = 0; i < acc.size(); ++i) code_.store(acc[i], addresses[i]);
-      return none;
     });
   }
 

@@ -4,9 +4,8 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
-#include "backend/cpu/emit_kernel.h"
 #include "backend/cpu/llvm_support.h"
-#include "backend/cpu/peak_loop.h"
+#include "backend/cpu/nests.h"
 
 namespace kw::cpu {
 namespace {

@@ -1,10 +1,10 @@
-// The CPU back end's front door. Nothing here needs LLVM's headers.
+// What backend.cpp makes the CPU back end from. Nothing here needs LLVM's headers.
 #pragma once
 
 #include <memory>
 #include <string>
 
-#include "backend/backend.h"
+#include "backend/device.h"
 #include "runtime/cpu/threads.h"
 #include "target/matmul_blocking.h"
 
@@ -26,5 +26,16 @@ std::string generate_peak_probe(const TargetInfo& target, MultiplyAdd instructio
 std::shared_ptr<const Executable> load_object(const std::string& object, const std::string& perf_name = "");
 
 std::string llvm_version();
+
+/// For a program that has no compiler: an object, its C header, and the C++ source that every such object links with.
+Artifact compile_ahead_of_time(const ir::Kernel& lowered, const CompileOptions& options);
+
+/// A rough model of a CPU, by which autotuning skips what is hopeless.
+CostEstimate estimate_cost(const ir::Kernel& lowered, const CompileOptions& options, const Binding& binding);
+
+// The two roofs of the host's roofline. They leave out the time for which other processes had the cores.
+double measure_peak_flops(DType dtype, int threads);
+/// Of reading.
+double measure_bandwidth(const Device& host, int threads);
 
 }  // namespace kw::cpu

@@ -43,18 +43,20 @@ Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
   return code.choose(rest > 0, [&] { return body({{done, rest}}, carried); }, [&] { return carried; });
 }
 
-void for_each_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&)>& body) {
+void for_each_group(Code& code, const Stepping& stepping, const std::function<void(const std::vector<Span>&)>& body) {
   for_each_group(code, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
-    std::ranges::for_each(spans, body);
+    body(spans);
     return none;
   });
 }
 
+void for_each_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&)>& body) {
+  for_each_group(code, stepping, [&](const std::vector<Span>& spans) { std::ranges::for_each(spans, body); });
+}
+
 void for_each_wide_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&, int)>& body) {
-  for_each_group(code, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
-    body(spans[0], static_cast<int>(spans.size()) * stepping.lanes);
-    return none;
-  });
+  for_each_group(code, stepping,
+                 [&](const auto& spans) { body(spans[0], static_cast<int>(spans.size()) * stepping.lanes); });
 }
 
 void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t step,

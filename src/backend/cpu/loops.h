@@ -33,6 +33,7 @@ struct Stepping {
 /// Covers an axis with groups of `unroll` whole vectors, then single ones, then a partial one.
 Regs for_each_group(Code& code, const Stepping& stepping, Regs carried,
                     const std::function<Regs(const std::vector<Span>&, const Regs&)>& body);
+void for_each_group(Code& code, const Stepping& stepping, const std::function<void(const std::vector<Span>&)>& body);
 void for_each_vector(Code& code, const Stepping& stepping, const std::function<void(const Span&)>& body);
 
 /// Like for_each_vector, but a group is one wide vector. Its parts are then computed in step, which hides latency.

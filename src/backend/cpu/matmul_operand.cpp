@@ -7,9 +7,7 @@ namespace kw::cpu {
 namespace {
 
 Reg alternated(const Reg& a, const Reg& b) {
-  std::vector<int> picks(size_t{2} * a.lanes());
-  for (int lane = 0; lane < 2 * a.lanes(); ++lane) picks[lane] = lane / 2 + lane % 2 * a.lanes();
-  return a.shuffle(b, picks);
+  return a.shuffle(b, 2 * a.lanes(), [&](int lane) { return lane / 2 + lane % 2 * a.lanes(); });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "backend/cpu/narrow_floats.h"
+#include "backend/cpu/casts.h"
 
 #include "numeric/hifloat8.h"
 

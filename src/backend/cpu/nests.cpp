@@ -1,7 +1,6 @@
 #include "backend/cpu/nests.h"
 
 #include "backend/cpu/casts.h"
-#include "backend/cpu/next_iteration_prefetch.h"
 #include "backend/cpu/packing.h"
 #include "backend/cpu/transpose.h"
 
@@ -106,13 +105,14 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           context.nests.seams(source.tile, to.axis)};
-  const NextIterationPrefetch next_iteration =
-      root != nullptr && root->code == Opcode::store ? NextIterationPrefetch(context, *root) : NextIterationPrefetch();
+  const std::optional<View> next =
+      root != nullptr && root->code == Opcode::store ? next_iteration_window(context, *root) : std::nullopt;
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
     const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       Position position = along(index, to.axis, lanes, span);
-      next_iteration.prefetch(context.code, position);
+      for (int64_t lane = 0; next && !span.count && lane < lanes; lane += kCacheLine / size_of(next->dtype))
+        context.code.prefetch(next->address(context.code, along(index, to.axis, 0, {span.start + lane}).index));
       if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
       if (lanes == stepping.unroll * stepping.lanes) prefetch_output(context, to, position);
       const Reg value = source.at(position, {});

@@ -1,4 +1,4 @@
-// The loop nests that compute tiles and write them to memory.
+// The emitters of a whole kernel, and of the loop nests that compute its tiles and write them to memory.
 #pragma once
 
 #include "backend/cpu/elements.h"
@@ -27,5 +27,12 @@ struct Epilogue {
 void emit_register_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_amx_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_gemv(Context& context, const ir::Op& op, const Epilogue& epilogue);
+
+/// Fills `code` with the symbols of runtime/abi.h.
+void emit_kernel(Code& code, const ir::Kernel& kernel, const CompileOptions& options);
+
+// The body of generate_peak_probe, in vector registers or on AMX.
+void emit_peak_loop(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& arguments);
+void emit_amx_peak_loop(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& arguments);
 
 }  // namespace kw::cpu

@@ -1,6 +1,7 @@
-#include "backend/cpu/next_iteration_prefetch.h"
-
+// Overlaps one iteration's arithmetic with the next iteration's reading.
 #include <algorithm>
+
+#include "backend/cpu/elements.h"
 
 namespace kw::cpu {
 namespace {
@@ -18,12 +19,12 @@ bool moves_with(const ir::ProgramOrder& order, ir::Value offset, ir::Value index
 
 }  // namespace
 
-NextIterationPrefetch::NextIterationPrefetch(const Context& context, const ir::Op& store) {
+std::optional<View> next_iteration_window(const Context& context, const ir::Op& store) {
   const ir::Value tile = store.operands[0];
   const ir::Op* load = context.nests.fused_load(tile);
   if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
       context.schedule(tile).cost < kLeastCost)
-    return;
+    return std::nullopt;
   const ir::ProgramOrder& order = context.nests;
   const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
   for (const ir::Op* loop = order.place(*load).parent; loop != nullptr; loop = order.place(*loop).parent) {
@@ -36,19 +37,10 @@ NextIterationPrefetch::NextIterationPrefetch(const Context& context, const ir::O
       if (moved == offsets.end() || !step) continue;
       Regs next = context.scalars(offsets);
       next[moved - offsets.begin()] = next[moved - offsets.begin()] + *step;
-      window_ = context.tensors[load->tensor].window(context.code, next, context.kernel.type(tile).rank());
-      return;
+      return context.tensors[load->tensor].window(context.code, next, context.kernel.type(tile).rank());
     }
   }
-}
-
-void NextIterationPrefetch::prefetch(Code& code, const Position& position) const {
-  if (!window_ || position.count) return;
-  Regs index = position.index;
-  for (int64_t lane = 0; lane < position.lanes; lane += kCacheLine / size_of(window_->dtype)) {
-    index[position.axis] = position.index[position.axis] + lane;
-    code.prefetch(window_->address(code, index));
-  }
+  return std::nullopt;
 }
 
 }  // namespace kw::cpu

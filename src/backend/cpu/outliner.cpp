@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "backend/cpu/instructions.h"
+#include "backend/cpu/llvm_support.h"
 
 namespace kw::cpu {
 namespace {

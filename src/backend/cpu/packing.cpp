@@ -108,17 +108,15 @@ class Packer {
       const int64_t together = kStreamsForAmx / per_word_;
       done = source_.k().quotient(per_word_).round_down(together);
       code_.loop(code_.index(0), done, together, [&](const Reg& first) {
-        for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+        for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
           code_.repeat(code_.index(together), [&](const Reg& word) { pack_word(spans, first + word, false); });
-          return none;
         });
       });
     }
     code_.loop(done, block_.words, 1, [&](const Reg& word) {
-      for_each_group(code_, stepping, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+      for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
         source_.prefetch_patch(spans[0].start, std::ssize(spans) * lanes_, (word + kWordsAhead) * per_word_, per_word_);
         pack_word(spans, word, true);
-        return none;
       });
     });
   }

@@ -1,8 +1,6 @@
-#include "backend/cpu/peak_loop.h"
-
 #include "backend/cpu/amx.h"
 #include "backend/cpu/matmul_operand.h"
-#include "backend/cpu/microkernel.h"
+#include "backend/cpu/nests.h"
 
 namespace kw::cpu {
 

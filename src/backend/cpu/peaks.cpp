@@ -1,5 +1,3 @@
-#include "backend/cpu/peaks.h"
-
 #include <omp.h>
 
 #include <algorithm>

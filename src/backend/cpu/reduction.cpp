@@ -1,6 +1,5 @@
 // Reductions and scans.
 #include <functional>
-#include <numeric>
 
 #include "backend/cpu/casts.h"
 #include "backend/cpu/loops.h"
@@ -101,13 +100,8 @@ class Reduction {
       return Regs{totals[0]};
     };
     Reg total = in_runs(int64_t{count} * lanes, 1, run)[0];
-    for (int half = lanes / 2; half > 0; half /= 2) {
-      std::vector<int> low(half);
-      std::vector<int> high(half);
-      std::iota(low.begin(), low.end(), 0);
-      std::iota(high.begin(), high.end(), half);
-      total = combine(total.shuffle(total, low), total.shuffle(total, high));
-    }
+    for (int half = lanes / 2; half > 0; half /= 2)
+      total = combine(some_lanes(total, 0, half), some_lanes(total, half, half));
     finish({index}, total.lane(0));
   }
 
@@ -121,11 +115,8 @@ class Reduction {
       return for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
         const Position place = position(index, {start + spans[0].start, spans[0].count});
         Reg totals = element(place);
-        std::vector<int> picks(lanes);
-        for (int distance = 1; distance < lanes; distance *= 2) {
-          std::iota(picks.begin(), picks.end(), lanes - distance);
-          totals = combine(filler.shuffle(totals, picks), totals);
-        }
+        for (int distance = 1; distance < lanes; distance *= 2)
+          totals = combine(filler.shuffle(totals, lanes, [&](int lane) { return lanes - distance + lane; }), totals);
         const Reg in_run = combine(before[0], totals);
         finish(place, earlier.empty() ? in_run : earlier[0] + in_run);
         return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};
@@ -135,7 +126,7 @@ class Reduction {
 
   /// Each lane gathers a result of its own.
   void across_lanes(const Regs& index) {
-    for_each_group(code_, stepping_, {}, [&](const std::vector<Span>& spans, const Regs& none) {
+    for_each_group(code_, stepping_, [&](const std::vector<Span>& spans) {
       const Regs totals = in_runs(1, spans.size(), [&](const Stepping& rows, const Reg& start, const Regs& earlier) {
         return code_.loop(start, start + rows.extent, 1, Regs(spans.size(), identity_), [&](const Reg& row, Regs next) {
           Regs at = index;
@@ -147,7 +138,6 @@ class Reduction {
         });
       });
       for (size_t i = 0; i < spans.size() && !is_scan(); ++i) finish(position(index, spans[i]), totals[i]);
-      return none;
     });
   }
 

@@ -1,7 +1,6 @@
 #include "backend/cpu/reg.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace kw::cpu {
 namespace {
@@ -67,9 +66,12 @@ Reg Reg::lane(int index) const {
 }
 
 Reg Reg::shuffle(const Reg& other, const std::vector<int>& picks) const {
-  std::vector<LLVMValueRef> mask;
-  mask.reserve(picks.size());
-  for (const int pick : picks) mask.push_back(LLVMConstInt(int32_type(), pick, 0));
+  return shuffle(other, static_cast<int>(picks.size()), [&](int lane) { return picks[lane]; });
+}
+
+Reg Reg::shuffle(const Reg& other, int lanes, const std::function<int(int)>& pick) const {
+  std::vector<LLVMValueRef> mask(lanes);
+  for (int lane = 0; lane < lanes; ++lane) mask[lane] = LLVMConstInt(int32_type(), pick(lane), 0);
   return with(LLVMBuildShuffleVector(builder_, value_, other.value_, LLVMConstVector(mask.data(), mask.size()), ""));
 }
 
@@ -126,17 +128,13 @@ Reg Reg::choose(const Reg& if_true, const Reg& if_false) const {
 }
 
 Reg some_lanes(const Reg& value, int first, int lanes) {
-  std::vector<int> picks(lanes, 0);
-  std::iota(picks.begin(), picks.begin() + std::min(lanes, value.lanes() - first), first);
-  return value.shuffle(value, picks);
+  return value.shuffle(value, lanes, [&](int lane) { return first + lane < value.lanes() ? first + lane : 0; });
 }
 
 Reg joined(std::span<const Reg> parts) {
   if (parts.size() == 1) return parts[0];
-  std::vector<int> picks(parts.size() * parts[0].lanes());
-  std::iota(picks.begin(), picks.end(), 0);
   const Reg low = joined(parts.first(parts.size() / 2));
-  return low.shuffle(joined(parts.last(parts.size() / 2)), picks);
+  return low.shuffle(joined(parts.last(parts.size() / 2)), 2 * low.lanes(), std::identity());
 }
 
 }  // namespace kw::cpu

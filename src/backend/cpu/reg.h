@@ -4,6 +4,7 @@
 #include <llvm-c/Core.h>
 
 #include <concepts>
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -63,6 +64,8 @@ class Reg {
   Reg lane(int index) const;
   /// Picks lanes from this vector followed by `other`.
   Reg shuffle(const Reg& other, const std::vector<int>& picks) const;
+  /// The same, with a rule for each of the result's `lanes`.
+  Reg shuffle(const Reg& other, int lanes, const std::function<int(int)>& pick) const;
 
   Reg binary(LLVMOpcode on_integers, LLVMOpcode on_floats, const Reg& other) const;
   Reg compare(LLVMIntPredicate on_integers, LLVMRealPredicate on_floats, const Reg& other) const;

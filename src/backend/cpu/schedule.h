@@ -1,8 +1,7 @@
 // The passes of a CPU's own that fill in the fields of ir/schedule.h.
 #pragma once
 
-#include "backend/backend.h"
-#include "ir/nests.h"
+#include "passes/passes.h"
 
 namespace kw::cpu {
 

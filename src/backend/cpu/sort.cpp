@@ -76,9 +76,7 @@ class Sort {
 
   /// Lane i takes the place of lane i ^ `mask`.
   Reg swapped(const Reg& keys, int mask) const {
-    std::vector<int> picks(lanes_);
-    for (int lane = 0; lane < lanes_; ++lane) picks[lane] = lane ^ mask;
-    return keys.shuffle(keys, picks);
+    return keys.shuffle(keys, lanes_, [&](int lane) { return lane ^ mask; });
   }
 
   Reg exchange_lanes(const Reg& keys, int mask) const {

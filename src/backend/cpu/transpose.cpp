@@ -8,13 +8,11 @@ constexpr int kMaxUnrolledRead = 8;
 
 /// Within each group of four lanes, alternates runs of `run` lanes from the low or high halves of `a` and `b`.
 Reg interleave(const Reg& a, const Reg& b, int run, bool high) {
-  std::vector<int> picks(a.lanes());
-  for (int lane = 0; lane < a.lanes(); ++lane) {
+  return a.shuffle(b, a.lanes(), [&](int lane) {
     const int within = lane % 4;
     const int source = within / run % 2;
-    picks[lane] = source * a.lanes() + lane - within + (high ? 2 : 0) + (run == 1 ? within / 2 : within % 2);
-  }
-  return a.shuffle(b, picks);
+    return source * a.lanes() + lane - within + (high ? 2 : 0) + (run == 1 ? within / 2 : within % 2);
+  });
 }
 
 /// Transposes 4 x 4 blocks, then swaps ever larger ones. Each step is one instruction on x86 and on Arm.
@@ -27,17 +25,12 @@ void transpose_square(Regs& rows) {
           interleave(interleave(four[0], four[1], 1, i >= 2), interleave(four[2], four[3], 1, i >= 2), 2, i % 2 == 1);
   }
   for (int size = 4; size < lanes; size *= 2) {
-    std::vector<int> low(lanes);
-    std::vector<int> high(lanes);
-    for (int lane = 0; lane < lanes; ++lane) {
-      low[lane] = (lane & size) != 0 ? lanes + lane - size : lane;
-      high[lane] = low[lane] + size;
-    }
+    const auto low = [&](int lane) { return (lane & size) != 0 ? lanes + lane - size : lane; };
     for (int row = 0; row < lanes; ++row) {
       if ((row & size) != 0) continue;
       const Reg upper = rows[row];
-      rows[row] = upper.shuffle(rows[row + size], low);
-      rows[row + size] = upper.shuffle(rows[row + size], high);
+      rows[row] = upper.shuffle(rows[row + size], lanes, low);
+      rows[row + size] = upper.shuffle(rows[row + size], lanes, [&](int lane) { return low(lane) + size; });
     }
   }
 }

@@ -67,10 +67,9 @@ class Access {
 
   /// The second load starts an element early, so that it ends with the last one needed.
   Reg load_alternate() const {
-    std::vector<int> picks(lanes_);
-    for (int lane = 0; lane < lanes_; ++lane) picks[lane] = 2 * lane + (lane < lanes_ / 2 ? 0 : 1);
     const Reg low = code_.load(type(), address_);
-    return low.shuffle(code_.load(type(), code_.advance(address_, element_, code_.index(lanes_ - 1))), picks);
+    return low.shuffle(code_.load(type(), code_.advance(address_, element_, code_.index(lanes_ - 1))), lanes_,
+                       [&](int lane) { return 2 * lane + (lane < lanes_ / 2 ? 0 : 1); });
   }
 
   void store_runs(const Reg& value) const {

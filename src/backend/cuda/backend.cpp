@@ -1,9 +1,6 @@
 // The CUDA back end: it writes CUDA C++, which NVRTC compiles.
-#include "backend/common_passes.h"
 #include "backend/cuda/generate.h"
-#include "backend/cuda/gpu_device.h"
 #include "backend/cuda/schedule.h"
-#include "backend/cuda/tunables.h"
 #include "runtime/cuda/nvrtc.h"
 #include "target/nvidia.h"
 
@@ -11,7 +8,7 @@ namespace kw::cuda {
 namespace {
 
 /// Every matmul keeps one accumulator through all of K.
-void chunk_matmul_k(ir::Kernel& kernel, PassContext& /*context*/) {
+void chunk_matmul_k(ir::Kernel& kernel) {
   passes::chunk_matmul_k(kernel, [](DType /*input*/, const Shape& /*result*/) { return true; });
 }
 
@@ -25,7 +22,7 @@ void split_for_blocks(ir::Kernel& kernel, PassContext& context) {
                          .longest_matmul_side = static_cast<int64_t>(side)});
 }
 
-void hoist_without_packing(ir::Kernel& kernel, PassContext& /*context*/) { passes::hoist(kernel, 0); }
+void hoist_without_packing(ir::Kernel& kernel) { passes::hoist(kernel, 0); }
 
 void allocate_or_spill(ir::Kernel& kernel, PassContext& context) {
   passes::allocate(kernel, context.target, kBlockMemory);
@@ -43,22 +40,21 @@ class CudaBackend final : public TargetBackend {
   /// The head of each pass says where it must stand.
   std::vector<Pass> passes() const override {
     return {{"chunk_matmul_k", chunk_matmul_k},
-            kLowerExtents,
-            kSimplify,
-            kForwardStores,
-            kParallelise,
-            kEncloseSerialWork,
+            {"lower_extents", passes::lower_extents},
+            {"simplify", passes::simplify},
+            {"forward_stores", passes::forward_stores},
+            {"parallelise", passes::parallelise},
+            {"enclose_serial_work", passes::enclose_serial_work},
             {"split", split_for_blocks},
-            kSimplify,
+            {"simplify", passes::simplify},
             {"hoist", hoist_without_packing},
-            {"copy_accumulators", on_kernel<passes::copy_accumulators>},
-            kIsolateCarries,
-            kFuse,
-            {"choose_axes", on_kernel<choose_axes>},
-            {"share_buffers", on_kernel<share_banked_buffers>},
-            {"choose_thread_layouts",
-             [](ir::Kernel& kernel, PassContext& context) { choose_thread_layouts(kernel, context.target); }},
-            {"choose_registers", on_kernel<choose_registers>},
+            {"copy_accumulators", passes::copy_accumulators},
+            {"isolate_carries", passes::isolate_carries},
+            {"fuse", passes::fuse},
+            {"choose_axes", choose_axes},
+            {"share_buffers", share_banked_buffers},
+            {"choose_thread_layouts", choose_thread_layouts},
+            {"choose_registers", choose_registers},
             {"allocate", allocate_or_spill}};
   }
 

@@ -6,7 +6,6 @@
 //
 // It stands after `fuse`, whose choices it can only add to.
 #include "backend/cuda/schedule.h"
-#include "passes/schedule.h"
 
 namespace kw::cuda {
 namespace {

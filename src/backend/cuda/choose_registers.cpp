@@ -8,7 +8,6 @@
 
 #include "analysis/buffers.h"
 #include "backend/cuda/schedule.h"
-#include "passes/schedule.h"
 
 namespace kw::cuda {
 namespace {

@@ -5,7 +5,6 @@
 // It stands after `share_buffers`, when the roots are settled.
 #include "backend/cuda/schedule.h"
 #include "ir/typing.h"
-#include "passes/schedule.h"
 
 namespace kw::cuda {
 namespace {
@@ -131,9 +130,9 @@ void share_banked_buffers(ir::Kernel& kernel) {
   passes::share_buffers(kernel, buffer_for, true);
 }
 
-void choose_thread_layouts(ir::Kernel& kernel, const TargetInfo& target) {
+void choose_thread_layouts(ir::Kernel& kernel, PassContext& context) {
   passes::require_pass(kernel.scheduled, "fuse", kernel);
-  ThreadLayouts(kernel, target).run();
+  ThreadLayouts(kernel, context.target).run();
 }
 
 }  // namespace kw::cuda

@@ -79,20 +79,13 @@ class Grid : Statements {
     }
   }
 
-  /// Whether it, or anything under it, satisfies `test`.
-  static bool anywhere(const ir::Op& op, const std::function<bool(const ir::Op&)>& test) {
-    return test(op) || std::ranges::any_of(op.blocks, [&](const ir::Block& block) {
-             return std::ranges::any_of(block.ops, [&](const ir::Op& inner) { return anywhere(inner, test); });
-           });
-  }
-
   bool makes_tiles(const ir::Op& op) const {
     return std::ranges::any_of(op.results, [&](ir::Value result) { return kernel_[result].schedule.stored; });
   }
 
   /// Whether all blocks doing it would race.
   bool is_for_one_block(const ir::Op& op) const {
-    return anywhere(op, [&](const ir::Op& each) {
+    return analysis::any_op(op, [&](const ir::Op& each) {
       return each.code == Opcode::print || makes_tiles(each) ||
              (is_root(kernel_, each) && !context_.barriers.accesses_of(each).empty());
     });
@@ -161,7 +154,7 @@ class Grid : Statements {
 
   /// A task that has only scalars goes to a thread, and any other to a block.
   void share_tasks(const ir::Op& op) {
-    const bool needs_block = anywhere(op, [&](const ir::Op& each) {
+    const bool needs_block = analysis::any_op(op, [&](const ir::Op& each) {
       return each.code == Opcode::alloc || makes_tiles(each) || each.schedule.threads;
     });
     out_.line("// Line {}: a task for each {}", op.location.line, needs_block ? "block" : "thread");

@@ -1,6 +1,7 @@
-// The CUDA back end's front door. It only writes text, and so needs neither a GPU nor the toolkit.
+// What backend.cpp makes the CUDA back end from. The generators only write text, and need no GPU and no toolkit.
 #pragma once
 
+#include "backend/device.h"
 #include "runtime/cuda/module.h"
 #include "target/nvidia.h"
 
@@ -14,5 +15,7 @@ struct PeakProbe {
   int64_t operations_in_round;  ///< Of one block.
 };
 PeakProbe generate_peak_probe(DType dtype);
+
+const kw::Device& gpu_device(const TargetBackend& backend, int number);
 
 }  // namespace kw::cuda

@@ -1,5 +1,3 @@
-#include "backend/cuda/gpu_device.h"
-
 #include <algorithm>
 #include <array>
 #include <map>

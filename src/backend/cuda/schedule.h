@@ -4,8 +4,7 @@
 #include <array>
 
 #include "backend/cuda/thread_layout.h"
-#include "ir/nests.h"
-#include "target/target_info.h"
+#include "passes/passes.h"
 
 namespace kw::cuda {
 
@@ -14,9 +13,14 @@ namespace kw::cuda {
 inline constexpr std::string_view kSharedMemory = "shared", kBlockMemory = "block", kGridMemory = "grid";
 inline constexpr int64_t kBufferAlignment = 128;
 
+/// A larger tile is cut. With 32 floats for each thread, several blocks share a multiprocessor.
+inline constexpr Tunable kTileBytes{"cut", 32 << 10};
+/// The same for a matmul, whose square accumulator then takes 64 registers of each thread.
+inline constexpr Tunable kMatmulSide{"side", 128};
+
 void choose_axes(ir::Kernel& kernel);
 void share_banked_buffers(ir::Kernel& kernel);
-void choose_thread_layouts(ir::Kernel& kernel, const TargetInfo& target);
+void choose_thread_layouts(ir::Kernel& kernel, PassContext& context);
 void choose_registers(ir::Kernel& kernel);
 
 /// One stage of a matmul's pipeline in shared memory: a chunk of `k` of each operand.
