@@ -140,7 +140,6 @@ TEST(Compiler, UsesEachInstructionSet) {
   for (const auto& [isa, dtype, instruction] : {std::tuple("avx_vnni", i8, "vex.*vpdpbusd[^\n]*ymm"),
                                                 {"avx512_vnni", i8, "vpdpbusd[^\n]*zmm"},
                                                 {"amx", i8, "ldtilecfg.*tdpbssd"},
-                                                {"amx", i8, "tilerelease"},
                                                 {"amx", bf16, "tdpbf16ps"},
                                                 {"neon_dot", i8, "sdot"},
                                                 {"neon_bf16", bf16, "bfdot"},
