@@ -2,6 +2,7 @@
 // list it must stand. None knows a particular target.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 
@@ -67,6 +68,12 @@ void allocate(ir::Kernel& kernel, const TargetInfo& target, std::string_view spi
 /// For a kernel that was written by hand, and lacks what an earlier pass would have given it.
 inline void require_pass(bool has_run, std::string_view pass, const ir::Kernel& kernel) {
   if (!has_run) ir::fail_at(kernel.location, "`{}` must run first", pass);
+}
+
+inline void require_buffers(const ir::Kernel& kernel) {
+  require_pass(kernel.scheduled, "fuse", kernel);
+  const auto is_stored = [](const ir::ValueInfo& value) { return value.schedule.stored; };
+  require_pass(!kernel.buffers.empty() || std::ranges::none_of(kernel.values, is_stored), "share_buffers", kernel);
 }
 
 }  // namespace passes

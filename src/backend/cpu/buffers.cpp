@@ -96,7 +96,7 @@ void share_padded_buffers(ir::Kernel& kernel, PassContext& context) {
 }
 
 void add_work_buffers(ir::Kernel& kernel, PassContext& context) {
-  passes::require_pass(kernel.scheduled, "fuse", kernel);
+  passes::require_buffers(kernel);
   const ir::Nests nests(kernel);
   const int lanes = context.target.vector.lanes;
   ir::walk(kernel.body, [&](ir::Op& op) {

@@ -37,17 +37,13 @@ class Registers {
     bool is_shared = false;
   };
 
-  Uses& uses_of(ir::Value tile) {
-    passes::require_pass(kernel_[tile].schedule.buffer != ir::kNoBuffer, "share_buffers", kernel_);
-    return uses_[kernel_[tile].schedule.buffer];
-  }
-
   void note_uses(ir::Op& root) {
     const std::optional<ThreadLayout>& threads = root.schedule.threads;
     const auto note = [&](ir::Value tile, bool in_place) {
-      if (!kernel_[tile].schedule.stored) return;
-      uses_of(tile).is_shared |= !in_place || !threads;
-      uses_of(tile).roots.push_back(&root);
+      const int buffer = kernel_[tile].schedule.buffer;
+      if (buffer == ir::kNoBuffer) return;
+      uses_[buffer].is_shared |= !in_place || !threads;
+      uses_[buffer].roots.push_back(&root);
     };
     if (makes_tile(kernel_, root)) note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat);
     const ir::Op* reader = &root;

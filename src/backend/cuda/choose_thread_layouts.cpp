@@ -131,7 +131,7 @@ void share_banked_buffers(ir::Kernel& kernel) {
 }
 
 void choose_thread_layouts(ir::Kernel& kernel, PassContext& context) {
-  passes::require_pass(kernel.scheduled, "fuse", kernel);
+  passes::require_buffers(kernel);
   ThreadLayouts(kernel, context.target).run();
 }
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "backend/interp/checked_tensor.h"
-#include "backend/interp/indexed_window.h"
 #include "backend/interp/tile_ops.h"
 #include "ir/faults.h"
 #include "runtime/interruption.h"
@@ -77,16 +76,16 @@ class Interpreter {
       case Opcode::alloc: return alloc(op, integers(operands));
       case Opcode::view: return view(op, integers(operands));
       case Opcode::print: return print_tensor(op.message, tensors_.at(op.tensor).tensor());
-      case Opcode::scatter: return scatter(op, operands);
       case Opcode::pick: return pick(op, operands[0]->integer());
       case Opcode::size: value(op.result()) = Tile(Number::of_integer(tensors_.at(op.tensor).shape()[op.axis])); return;
-      case Opcode::store: return store(op, operands);
+      case Opcode::store:
+      case Opcode::scatter: return write(op, operands);
       case Opcode::check:
         if (operands[0]->integer() == 0)
           faults::raise(op.location, op.message, integers(std::span(operands).subspan(1)));
         return;
-      case Opcode::load: value(op.result()) = load(op, operands); break;
-      case Opcode::gather: value(op.result()) = gather(op, operands); break;
+      case Opcode::load:
+      case Opcode::gather: value(op.result()) = read(op, operands); break;
       default: value(op.result()) = compute(kernel_, op, operands);
     }
     if (stop_at_nan_ && has_nan(op.result()))
@@ -171,36 +170,18 @@ class Interpreter {
     attach(op.tensor, list[index]);
   }
 
-  Tile load(const ir::Op& op, const Operands& operands) {
+  Tile read(const ir::Op& op, const Operands& operands) {
     CheckedTensor& tensor = tensors_.at(op.tensor);
-    const Shape offsets = integers(std::span(operands).first(tensor.shape().size()));
-    const Shape extents =
-        checked_window(kernel_, op, tensor.shape(), offsets, requested_extents(kernel_, op, operands));
-    return Tile::generate(
-        extents, [&](const Shape& index) { return tensor.read(shifted(offsets, index), clock_, op.location); });
-  }
-
-  void store(const ir::Op& op, const Operands& operands) {
-    CheckedTensor& tensor = tensors_.at(op.tensor);
-    const Tile& tile = *operands[0];
-    const Shape offsets = integers(std::span(operands).subspan(1));
-    for_each_index(checked_window(kernel_, op, tensor.shape(), offsets, tile.extents()), [&](const Shape& index) {
-      tensor.write(shifted(offsets, index), tile.at(index), clock_, op.location);
-    });
-  }
-
-  Tile gather(const ir::Op& op, const Operands& operands) {
-    CheckedTensor& tensor = tensors_.at(op.tensor);
-    const IndexedWindow window(kernel_, op, operands, tensor.shape());
-    return Tile::generate(window.extents(),
+    const Window window = accessed_window(kernel_, op, operands, tensor.shape());
+    return Tile::generate(window.extents,
                           [&](const Shape& index) { return tensor.read(window.place(index), clock_, op.location); });
   }
 
-  void scatter(const ir::Op& op, const Operands& operands) {
+  void write(const ir::Op& op, const Operands& operands) {
     CheckedTensor& tensor = tensors_.at(op.tensor);
-    const IndexedWindow window(kernel_, op, operands, tensor.shape());
-    for_each_index(window.extents(), [&](const Shape& index) {
-      if (op.combiner == Opcode::store)
+    const Window window = accessed_window(kernel_, op, operands, tensor.shape());
+    for_each_index(window.extents, [&](const Shape& index) {
+      if (op.code == Opcode::store || op.combiner == Opcode::store)
         tensor.write(window.place(index), operands[0]->at(index), clock_, op.location);
       else
         tensor.update(window.place(index), op.combiner, operands[0]->at(index), clock_, op.location);

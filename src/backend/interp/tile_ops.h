@@ -1,6 +1,8 @@
 // What each operation on tiles means.
 #pragma once
 
+#include <functional>
+
 #include "backend/interp/tile.h"
 #include "ir/ir.h"
 
@@ -25,6 +27,14 @@ Shape requested_extents(const ir::Kernel& kernel, const ir::Op& op, const Operan
 /// Gives the extents of what is accessed.
 Shape checked_window(const ir::Kernel& kernel, const ir::Op& op, const Shape& sizes, const Shape& offsets,
                      Shape extents);
+
+/// The elements of a tensor that an access touches.
+struct Window {
+  Shape extents;                             ///< Of the tile.
+  std::function<Shape(const Shape&)> place;  ///< Where an element of the tile is in the tensor.
+};
+/// Throws unless all of them lie within `sizes`.
+Window accessed_window(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands, const Shape& sizes);
 
 /// `offsets` plus `index`, which covers the last axes.
 Shape shifted(Shape offsets, const Shape& index);
