@@ -53,7 +53,7 @@ def test_a_pass_refuses_a_kernel_of_the_wrong_stage():
     assert "has no pass `unroll`" in opt("kernel @k {}", "--pass", "unroll", status=2)
 
 
-@pytest.mark.parametrize("isa", ["avx2", "amx", "sm_90"])
+@pytest.mark.parametrize("isa", ["avx2", "avx512", "amx", "neon", "sm_90"])
 def test_every_operator_parses_back_once_lowered(isa):
     operators = [line.split()[0] for line in kernwright("ops").splitlines()]
     assert "matmul" in operators
