@@ -5,7 +5,7 @@
 
 namespace kw::analysis {
 
-/// In the positions of ProgramOrder.
+/// In the positions of ir::Nests.
 struct Lifetime {
   int begin = INT32_MAX;
   int end = -1;

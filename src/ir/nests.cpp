@@ -7,11 +7,28 @@
 
 namespace kw::ir {
 
-Nests::Nests(const Kernel& kernel) : ProgramOrder(kernel), kernel_(kernel) {
-  walk(kernel.body, [&](const Op& op) {
+void Nests::number(const Block& block, const Op* parent) {
+  for (const Op& op : block.ops) {
+    const int begin = next_++;
+    for (const Block& inner : op.blocks) number(inner, &op);
+    places_[&op] = {begin, next_ - 1, parent};
+    for (const Value result : op.results) definitions_[static_cast<size_t>(result)] = &op;
     for (const Value operand : op.operands)
       if (op.code == Opcode::matmul && is_defined_by(operand, Opcode::pack)) packed_for_[operand] = &op;
-  });
+  }
+  block_ends_[&block] = next_++;
+}
+
+const Op* Nests::loop_entered_after(int position, const Op& op) const {
+  const Op* loop = nullptr;
+  for (const Op* outer = place(op).parent; outer != nullptr; outer = place(*outer).parent)
+    if (outer->code != Opcode::branch && place(*outer).begin >= position) loop = outer;
+  return loop;
+}
+
+bool Nests::inside_parallel(const Op& op) const {
+  const Op* parent = place(op).parent;
+  return parent != nullptr && (parent->code == Opcode::parallel || inside_parallel(*parent));
 }
 
 std::vector<const Op*> Nests::members(const Op& root, const std::function<bool(const Op&, Value)>& follows) const {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <set>
 
-#include "ir/program_order.h"
+#include "ir/ir.h"
 
 namespace kw::ir {
 
@@ -29,10 +29,32 @@ constexpr bool is_fusible(Opcode code) {
   return false;
 }
 
-/// It stays true while a pass changes the schedule, but not once operations are added or moved.
-class Nests : public ProgramOrder {
+/// Worked out from the IR alone. It stays true while a pass changes the schedule, but not once operations are added or
+/// moved.
+class Nests {
  public:
-  explicit Nests(const Kernel& kernel);
+  explicit Nests(const Kernel& kernel) : kernel_(kernel), definitions_(kernel.values.size()) {
+    number(kernel.body, nullptr);
+  }
+
+  /// Operations are numbered in the order of the text.
+  struct Place {
+    int begin;
+    int end;  ///< After the last thing that the operation holds.
+    const Op* parent;
+  };
+  const Place& place(const Op& op) const { return places_.at(&op); }
+  /// When the block yields.
+  int end_of(const Block& block) const { return block_ends_.at(&block); }
+  /// Null for block arguments, parameters and constants.
+  const Op* definition(Value value) const { return definitions_[static_cast<size_t>(value)]; }
+  bool is_defined_by(Value value, Opcode code) const {
+    return definition(value) != nullptr && definition(value)->code == code;
+  }
+
+  /// The outermost loop around `op` that starts after `position`, which makes `op` run many times for one pass there.
+  const Op* loop_entered_after(int position, const Op& op) const;
+  bool inside_parallel(const Op& op) const;
 
   /// The operation to evaluate in place of reading a value. Null for a stored tile or a scalar.
   const Op* fused(Value value) const {
@@ -58,7 +80,13 @@ class Nests : public ProgramOrder {
   Shape seams(Value tile, int axis) const;
 
  private:
+  void number(const Block& block, const Op* parent);
+
   const Kernel& kernel_;
+  int next_ = 0;
+  std::unordered_map<const Op*, Place> places_;
+  std::unordered_map<const Block*, int> block_ends_;
+  std::vector<const Op*> definitions_;
   ValueMap<const Op*> packed_for_;
 };
 

@@ -43,7 +43,7 @@ struct Use {
 
 class Fusion {
  public:
-  explicit Fusion(Kernel& kernel) : kernel_(kernel), order_(kernel) {
+  explicit Fusion(Kernel& kernel) : kernel_(kernel), nests_(kernel) {
     walk(kernel.body, [&](const Op& op) {
       if (is_write(op.code)) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
     });
@@ -100,7 +100,7 @@ class Fusion {
     if (is_nearly_free(op)) return uses.size() <= kMaxCopies;
     if (uses.size() != 1 || uses[0].repeated) return false;
     const Op& root = *uses[0].root;
-    if (order_.loop_entered_after(order_.place(op).begin, root) != nullptr) return false;
+    if (nests_.loop_entered_after(nests_.place(op).begin, root) != nullptr) return false;
     // The microkernel drives its nest, so a nest has room for one.
     if (op.code == Opcode::matmul) return uses[0].path == 0 && driven_.insert(&root).second;
     return op.code != Opcode::concat || op.operands.size() <= kMaxFusedParts;
@@ -108,13 +108,13 @@ class Fusion {
 
   /// Whether the tensor may change between a load and the nest that would perform it.
   bool overwritten(const Op& load, const Use& use) {
-    const int begin = order_.place(load).begin;
-    const Op* loop = order_.loop_entered_after(begin, *use.root);
-    const int end = order_.place(loop != nullptr ? *loop : *use.root).end;
+    const int begin = nests_.place(load).begin;
+    const Op* loop = nests_.loop_entered_after(begin, *use.root);
+    const int end = nests_.place(loop != nullptr ? *loop : *use.root).end;
     const std::vector<const Op*>& stores = stores_[kernel_.tensors[load.tensor].memory];
     const auto first_after = [&](int position) {
       return std::ranges::upper_bound(stores, position, {},
-                                      [&](const Op* store) { return order_.place(*store).begin; });
+                                      [&](const Op* store) { return nests_.place(*store).begin; });
     };
     return std::any_of(first_after(begin), first_after(end), [&](const Op* store) {
       const bool updates_in_place = store == use.root && loop == nullptr && use.path == 0 &&
@@ -126,7 +126,7 @@ class Fusion {
   }
 
   Kernel& kernel_;
-  ProgramOrder order_;
+  const Nests nests_;
   std::map<int, std::vector<const Op*>> stores_;  // by memory, in order
   ValueMap<std::vector<Use>> uses_;
   std::unordered_set<const Op*> driven_;

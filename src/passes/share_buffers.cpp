@@ -58,7 +58,7 @@ class BufferSharing {
     const Op& op = *nests_.definition(tile);
     const bool is_transposed = kernel_[tile].schedule.lane_axis != innermost_axis(kernel_.type(tile).shape);
     if (regroups(kernel_, op) || (is_transposed && !reads_any_layout_)) return;
-    const ProgramOrder::Place& place = nests_.place(op);
+    const Nests::Place& place = nests_.place(op);
     const auto needs_old = [&](const Read& read) {
       if (read.root == &op) return !read.in_place;
       // Each arm of a branch is judged by itself.

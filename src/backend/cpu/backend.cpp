@@ -3,7 +3,6 @@
 
 #include "backend/cpu/generate.h"
 #include "backend/cpu/schedule.h"
-#include "backend/cpu/tunables.h"
 #include "backend/driver.h"
 #include "backend/host_device.h"
 #include "runtime/cpu/launch.h"

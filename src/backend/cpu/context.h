@@ -3,7 +3,6 @@
 
 #include "backend/cpu/outliner.h"
 #include "backend/cpu/schedule.h"
-#include "backend/cpu/tunables.h"
 #include "backend/cpu/view.h"
 
 namespace kw::cpu {

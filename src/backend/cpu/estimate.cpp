@@ -5,7 +5,6 @@
 
 #include "analysis/buffers.h"
 #include "backend/cpu/schedule.h"
-#include "backend/cpu/tunables.h"
 #include "ir/text.h"
 
 namespace kw::cpu {

@@ -1,12 +1,29 @@
-// The passes of a CPU's own that fill in the fields of ir/schedule.h.
+// How code for a CPU is scheduled: what autotuning may change, and the passes of its own that fill in ir/schedule.h.
 #pragma once
 
-#include "passes/passes.h"
+#include <array>
+
+#include "backend/backend.h"
 
 namespace kw::cpu {
 
 /// Scratch memory: each thread's own, and the launch's, for what is made outside parallel loops.
 inline constexpr std::string_view kThreadMemory = "thread", kLaunchMemory = "launch";
+
+/// Scales how long a task is taken to run, when threads might be woken for it.
+inline constexpr Tunable kWorkScale{"wake", 1};
+/// How many tasks each thread should get, where a loop with too few is cut at run time.
+inline constexpr Tunable kTasksPerThread{"tasks", 1};
+/// Scales the share of a cache that a tile is cut to fit.
+inline constexpr Tunable kTileScale{"cut", 1};
+
+enum LargeOutputChoice : uint8_t { kAsTargetSays, kNeverStream, kAlwaysStream, kAlwaysPrefetch };
+inline constexpr Tunable kLargeOutputs{"stream", kAsTargetSays};
+
+inline LargeOutputs large_outputs(const CompileOptions& options) {
+  const std::array<LargeOutputs, 4> choices{{options.target.large_outputs, {INT64_MAX}, {0}, {0, true}}};
+  return choices.at(static_cast<size_t>(options.tunables[kLargeOutputs]));
+}
 
 void choose_layouts(ir::Kernel& kernel, PassContext& context);
 void share_padded_buffers(ir::Kernel& kernel, PassContext& context);

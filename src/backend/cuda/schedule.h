@@ -1,4 +1,4 @@
-// The passes of a GPU's own that fill in the fields of ir/schedule.h.
+// How code for a GPU is scheduled: what autotuning may change, and the passes of its own that fill in ir/schedule.h.
 #pragma once
 
 #include <array>
