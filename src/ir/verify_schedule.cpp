@@ -66,7 +66,7 @@ class ScheduleVerifier {
       fits = type.shape[axis] - 1 <= left / buffer.strides[axis];
       if (fits) left -= (type.shape[axis] - 1) * buffer.strides[axis];
     }
-    if (!fits) fail_at(op.location, "a {} does not fit buffer #{}", to_string(type), index);
+    if (!fits) fail_at(op.location, "{} does not fit buffer #{}", to_string(type), index);
   }
 
   /// Forgets the tiles in the other buffers that share bytes with this one.
