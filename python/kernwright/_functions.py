@@ -17,14 +17,11 @@ from kernwright._trace import fail, tracer
 
 def full(shape: ShapeLike, fill: Operand, dtype: object = None) -> Tile:
     """Each size is a number, or a span that gives the axis its extent too."""
-    tile = as_tile(fill)
+    fill = as_operand(fill)
     if dtype is not None:
-        type_ = named_type(dtype)
-        value = converted(
-            as_operand(fill), holder(frozenset([type_]), tile.ndim > 0), "clip it, or choose a wider type"
-        )
-        tile = Tile.of(value, frozenset([type_]), tile._sizes)
-    return broadcast(tile, as_spans(shape))._share((Memory(),))  # an array, even without axes
+        types, sizes = frozenset([named_type(dtype)]), fill._sizes if isinstance(fill, Tile) else ()
+        fill = Tile.of(converted(fill, holder(types, bool(sizes)), "clip it, or choose a wider type"), types, sizes)
+    return broadcast(as_tile(fill), as_spans(shape))._share((Memory(),))  # an array, even without axes
 
 
 def zeros(shape: ShapeLike, dtype: object = DType.float32) -> Tile:

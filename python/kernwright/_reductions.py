@@ -57,8 +57,9 @@ def sum(tile: Operand, axis: Axes = None, keepdims: bool = False, *, dtype: obje
 
 def mean(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
     tile = as_tile(tile)
-    if holder(tile._types).is_float:
-        return _reduce("mean", tile, axis, keepdims)
+    held = holder(tile._types)
+    if held.is_float or held.itemsize == 8:  # a sum of 64-bit integers could wrap
+        return _reduce("mean", tile if held.is_float else tile.astype(DType.float64), axis, keepdims)
     return sum(tile, axis, keepdims) / math.prod(map(tile.extent, _axes(tile, axis)))
 
 

@@ -189,6 +189,16 @@ def test_uint64_scalars_and_constants_reach_past_int64(engine):
     np.testing.assert_array_equal(got, wanted)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_the_greatest_integer_fills_a_tile_and_is_its_mean(dtype):
+    greatest = int(np.iinfo(dtype).max)
+
+    def compute(a, b):
+        return [np.full(4, greatest, dtype), a.mean(), b.mean(1), a.var()]
+
+    Results(compute, np.full(4, greatest, dtype), np.full((3, 4), greatest, dtype)).expect_on({})
+
+
 @on_engines
 @pytest.mark.parametrize("place", [2**64 - 1, 2**63])
 def test_a_uint64_index_beyond_int64_is_out_of_range(engine, place):
