@@ -18,6 +18,7 @@ from kernwright._core import (
     Recording as Recording,
     Tensor as Tensor,
     default_context as default_context,
+    golden_cases as golden_cases,
     record as record,
     set_default_context as set_default_context,
 )
@@ -86,7 +87,6 @@ from kernwright._tools import (
     Golden as Golden,
     compare as compare,
     golden as golden,
-    golden_cases as golden_cases,
     plan as plan,
     read_golden as read_golden,
 )

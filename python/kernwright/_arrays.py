@@ -1,16 +1,15 @@
 """Tensors outside kernels: wrapping, casting and changing layout. Results are of the same library as what goes in."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast as cast_type
+from typing import Any, TypeAlias
+
+import numpy.typing as npt
 
 from kernwright import _core
 from kernwright._cast_kernel import cast_all
 from kernwright._core import Tensor
 from kernwright._dtypes import as_dtype
 from kernwright._errors import Error
-
-if TYPE_CHECKING:
-    import numpy.typing as npt
 
 # A tensor of PyTorch, NumPy or ours, or anything with DLPack.
 Array: TypeAlias = Any
@@ -24,9 +23,9 @@ def asarray(array: Array, dtype: object = None, nz_shape: Sequence[int] | None =
     return tensor if nz_shape is None else _core.as_nz(tensor, nz_shape)
 
 
-def to_numpy(array: Array) -> "npt.NDArray[Any]":
+def to_numpy(array: Array) -> npt.NDArray[Any]:
     """The same memory. HiFloat8 comes as its codes, in uint8."""
-    return cast_type("npt.NDArray[Any]", _core.to_numpy(asarray(array)))
+    return _core.to_numpy(asarray(array))  # type: ignore[return-value]
 
 
 def to_cuda(array: Array, device: int = 0) -> Tensor:

@@ -21,10 +21,6 @@ class Golden:
     outputs: dict[str, Tensor]
 
 
-def golden_cases() -> list[str]:
-    return _core.case_names()
-
-
 def read_golden(folder: Path) -> Golden:
     return Golden(*_core.read_golden(os.fspath(folder)))
 
@@ -57,11 +53,10 @@ def golden(
         raise Error(f"the format must be bin, npy or safetensors, not `{format}`")
     if inputs is not None and seed != 0:
         raise Error("`seed` is for generated inputs, so it cannot go with `inputs`")
-    path = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
-    tensors = _named(inputs) if isinstance(inputs, Mapping) else None
-    if inputs is not None and path is None and tensors is None:
+    if not isinstance(inputs, Mapping | str | os.PathLike | None):
         raise Error(f"`inputs` must be a dict of arrays or a path, not {type(inputs).__name__}")
-    _core.write_golden(subject, assignments(settings), seed, format, os.fspath(folder), path, tensors)
+    given = _named(inputs) if isinstance(inputs, Mapping) else None if inputs is None else os.fspath(inputs)
+    _core.write_golden(subject, assignments(settings), seed, format, os.fspath(folder), given)
     return read_golden(folder)
 
 

@@ -105,6 +105,7 @@ struct Specialisations {
 
 /// A specialisation that serves a call, and what to launch it with.
 struct Match {
+  std::vector<Actual> actuals;  ///< They keep the memory alive.
   std::shared_ptr<const Specialisation> found;
   std::vector<Argument> arguments;
 };
@@ -124,52 +125,48 @@ class Launcher {
         defaults_(std::move(defaults)),
         options_(std::move(options)) {}
 
-  static void call(nb::handle self, const nb::args& positional, const nb::kwargs& named) {
-    auto& launcher = nb::cast<Launcher&>(self);
-    const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const Match match = launcher.match(self, actuals);
-    const Specialisation* found = match.found.get();
+  void call(const nb::args& positional, const nb::kwargs& named) {
+    const Match matched = match(positional, named);
+    const std::vector<Actual>& actuals = matched.actuals;
+    const Specialisation* found = matched.found.get();
     for (const auto& [first, second, message] : found->disjoint)
       if (const std::optional<Array>&a = actuals[first].array, &b = actuals[second].array;
           a && b && share_memory(*a, *b))
         fail("{}", message);
-    Access access(launcher.name_);
+    Access access(name_);
     for (size_t i = 0; i < actuals.size(); ++i) {
       if (const std::optional<Array>& array = actuals[i].array)
-        launcher.about_parameter(i, [&] { access.add(*array, found->parameters[i].is_written); });
+        about_parameter(i, [&] { access.add(*array, found->parameters[i].is_written); });
       for (size_t item = 0; item < actuals[i].tensors.size(); ++item)
         access.add({actuals[i].tensors[item], actuals[i].owners[item]}, false);
     }
-    access.launch([&](std::optional<void*> stream) { found->program.launch(match.arguments, stream); });
+    access.launch([&](std::optional<void*> stream) { found->program.launch(matched.arguments, stream); });
   }
 
   /// The kernel for these arguments at a stage of the compiler, or its remarks.
-  static std::string show(nb::handle self, const std::string& stage, const nb::tuple& positional,
-                          const nb::dict& named) {
-    auto& launcher = nb::cast<Launcher&>(self);
-    const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const auto [found, arguments] = launcher.match(self, actuals);
+  std::string show(const std::string& stage, const nb::tuple& positional, const nb::dict& named) {
+    const auto [actuals, found, arguments] = match(positional, named);
     if (stage == "remarks") return fmt::to_string(fmt::join(found->program.remarks(), "\n"));
     const ir::Kernel& kernel = KernelAccess::ir(found->kernel);
     Binding binding;
     Layouts layouts;
     bind_arguments(kernel, arguments, binding);
     find_layouts(kernel, binding, layouts);
-    const NamedTarget named_for = named_target(launcher.options_.isa, stage, chosen_backend(launcher.options_));
+    const NamedTarget named_for = named_target(options_.isa, stage, chosen_backend(options_));
     if (!find_stage(named_for.backend, stage).binary_extension.empty())
       fail("the stage `{}` is not text; `kernwright compile` writes it to a file", stage);
     return without_gil([&] { return emit(named_for.backend, kernel, {named_for.target, layouts}, stage).code; });
   }
 
-  static nb::any tune(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
-    const Tuning it = with_program<Tuning>(self, positional, named,
-                                           [](auto& program, auto& arguments) { return program.tune(arguments); });
+  nb::any tune(const nb::tuple& positional, const nb::dict& named) {
+    const Match call = match(positional, named);
+    const Tuning it = without_gil([&] { return call.found->program.tune(call.arguments); });
     return make_result("Tuning", it.usual_us, it.tuned_us, it.choices);
   }
 
-  static std::string explain(nb::handle self, const nb::tuple& positional, const nb::dict& named) {
-    return with_program<std::string>(
-        self, positional, named, [](auto& program, auto& arguments) { return Explanation(program, arguments).text(); });
+  std::string explain(const nb::tuple& positional, const nb::dict& named) {
+    const Match call = match(positional, named);
+    return without_gil([&] { return Explanation(call.found->program, call.arguments).text(); });
   }
 
   /// Lets Python's collector see the cycle from a kernel through the globals that its guards read.
@@ -183,15 +180,6 @@ class Launcher {
   void clear() { known_.reset(); }
 
  private:
-  template <typename Result>
-  static Result with_program(nb::handle self, const nb::tuple& positional, const nb::dict& named,
-                             Result (*action)(const Program&, const std::vector<Argument>&)) {
-    auto& launcher = nb::cast<Launcher&>(self);
-    const std::vector<Actual> actuals = launcher.bind(positional, named);
-    const Match match = launcher.match(self, actuals);
-    return without_gil([&] { return action(match.found->program, match.arguments); });
-  }
-
   template <typename Action>
   std::invoke_result_t<Action> about_parameter(size_t position, const Action& action) const {
     try {
@@ -252,7 +240,8 @@ class Launcher {
     return all;
   }
 
-  Match match(nb::handle self, const std::vector<Actual>& actuals) {
+  Match match(const nb::tuple& positional, const nb::dict& named) {
+    std::vector<Actual> actuals = bind(positional, named);
     if (Context context = context_of(options_); !known_ || known_->context != context)
       known_ = std::make_shared<Specialisations>(Specialisations{std::move(context)});
     // By copy, and by position: the guards run Python, so another thread may change the list meanwhile.
@@ -265,18 +254,19 @@ class Launcher {
       if (!PyTuple_Check(scalars.ptr())) continue;
       known->uses.find(found.get());
       std::vector<Argument> passed = arguments(*found, actuals, scalars);
-      return {std::move(found), std::move(passed)};
+      return {std::move(actuals), std::move(found), std::move(passed)};
     }
-    const auto made = std::make_shared<const Specialisation>(specialise(self, actuals, *known));
+    const auto made = std::make_shared<const Specialisation>(specialise(actuals, *known));
     const nb::object scalars = run_guards(*made, actuals);
     if (!PyTuple_Check(scalars.ptr()))
       fail("{}: what is read here changes each time it is read; pass it as an argument",
            nb::cast<std::string>(made->traced.attr("lines")[scalars].attr("__str__")()));
     known->add(made);
-    return {made, arguments(*made, actuals, scalars)};
+    std::vector<Argument> passed = arguments(*made, actuals, scalars);
+    return {std::move(actuals), made, std::move(passed)};
   }
 
-  Specialisation specialise(nb::handle self, const std::vector<Actual>& actuals, const Specialisations& known) const {
+  Specialisation specialise(const std::vector<Actual>& actuals, const Specialisations& known) const {
     nb::list described;  // as the fields of Description, in _kernel.py
     std::vector<Expected> parameters;
     for (const Actual& actual : actuals) {
@@ -289,7 +279,7 @@ class Launcher {
     nb::object last_alike = nb::none();
     for (const auto& other : known.all)
       if (std::ranges::equal(other->parameters, actuals, &Expected::has_type_of)) last_alike = other->traced;
-    const nb::object traced = self.attr("_trace")(described, last_alike);
+    const nb::object traced = nb::find(this).attr("_trace")(described, last_alike);
     const auto kernel = nb::cast<Kernel>(traced.attr("kernel"));
     const ir::Kernel& ir = KernelAccess::ir(kernel);
     auto next = ir.parameters.begin();

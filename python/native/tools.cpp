@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "cli/commands.h"
@@ -17,6 +18,14 @@ namespace kw::python {
 namespace {
 
 using Strings = std::vector<std::string>;
+
+void write_golden(const std::string& subject, const Strings& assignments, uint64_t seed, const std::string& format,
+                  const std::string& folder, const std::optional<std::variant<std::string, Arrays>>& inputs) {
+  golden::Request request{subject, assignments, seed, golden::file_format("file." + format)};
+  if (inputs && inputs->index() == 0) request.inputs = std::filesystem::path(std::get<std::string>(*inputs));
+  if (inputs && inputs->index() == 1) request.inputs = tensors_of(std::get<Arrays>(*inputs));
+  without_gil([&] { golden::generate(request, folder); });
+}
 
 std::pair<Arrays, Arrays> read_golden(const std::string& folder) {
   const golden::Manifest manifest = golden::read_manifest(std::filesystem::path(folder) / golden::kManifestName);
@@ -51,19 +60,12 @@ nb::any compare(const golden::Comparison& limits, const ReadPairs& read_pairs) {
 
 void bind_golden(nb::module_& module) {
   using Limit = std::optional<double>;
-  module.def("case_names", [] {
+  module.def("golden_cases", [] {
     Strings names;
     for (const golden::NamedCase& named : golden::named_cases()) names.push_back(named.name);
     return names;
   });
-  module.def("write_golden", [](const std::string& subject, const Strings& assignments, uint64_t seed,
-                                const std::string& format, const std::string& folder,
-                                const std::optional<std::string>& inputs_path, const std::optional<Arrays>& inputs) {
-    golden::Request request{subject, assignments, seed, golden::file_format("file." + format)};
-    if (inputs_path) request.inputs = std::filesystem::path(*inputs_path);
-    if (inputs) request.inputs = tensors_of(*inputs);
-    without_gil([&] { golden::generate(request, folder); });
-  });
+  module.def("write_golden", &write_golden);
   module.def("read_golden", &read_golden);
   module.def("compare_files", [](const std::string& got, const std::string& wanted, Limit atol, Limit rtol) {
     return compare({atol, rtol}, [&] { return golden::read_pairs(got, wanted); });
