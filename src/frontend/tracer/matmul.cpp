@@ -27,7 +27,7 @@ Value multiply_as(DType dtype, Trace& trace, const Value& a, const Value& b, con
 
 Value multiply(const OnBehalfOf& caller, const Value& a, const Value& b, const Addend& addend) {
   Trace& trace = caller.trace();
-  const DType dtype = lang::common_type(a.dtype(), b.dtype(), Here());
+  const DType dtype = lang::common_type(a.dtype(), b.dtype(), Here(caller.place().file.c_str(), caller.place().line));
   const Shape left = a.shape(), right = b.shape();
   // The IR's rules word the error for shapes that do not fit.
   if (!is_integer(dtype) || left.size() < 2 || right.size() < 2 || left.back() != right.end()[-2])
