@@ -58,9 +58,13 @@ NamedTensors take_inputs(const ops::Operator& op, const std::string& source, std
                                                        : "it has no such input; `kernwright ops OP` lists them");
 }
 
-/// Ascend's tools save packed scales as uint64, and operators take them as int64.
-Tensor as_operator_takes(const Tensor& tensor, const std::string& path, const std::string& name) {
-  if (tensor.dtype() != u64) return tensor;
+/// An input that takes int64 and not uint64 is given a file's U64 as int64, if the values fit.
+Tensor as_operator_takes(const Tensor& tensor, const ops::Declaration& slot, const std::string& path,
+                         const std::string& name) {
+  const auto takes = [&](DType dtype) {
+    return slot.variable != nullptr ? slot.variable->admits(dtype) : slot.fixed_type == dtype;
+  };
+  if (tensor.dtype() != u64 || takes(u64) || !takes(i64)) return tensor;
   Tensor as_signed = TensorAccess::retyped(tensor, i64);
   for (int64_t i = 0; i < as_signed.count(); ++i)
     if (as_signed.get(i) < 0) fail("{}: tensor `{}`: element {} is too large for int64", path, name, i);
@@ -98,7 +102,8 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
   std::vector<std::string> unused = manifest ? names_of(listed) : reader.safetensors(path).names();
   NamedTensors inputs = take_inputs(op, path, unused, [&](const std::string& name, const ops::Declaration& slot) {
     if (manifest) return listed.at(name);
-    return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8() ? hif8 : u8), path, name);
+    return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8() ? hif8 : u8), slot, path,
+                             name);
   });
   for (const std::string& name : unused) {
     // One that no kernel could take is not a misspelt input.

@@ -205,7 +205,7 @@ TEST(MatmulOperator, BadArgumentsNameTheirCause) {
   EXPECT_THAT(error(a, b, a), HasSubstr("`out` must be float16[2, 4]"));
   EXPECT_THAT(error(a, b, Tensor::zeros(i8, {2, 4})), HasSubstr("without a scale cannot give int8"));
   EXPECT_THAT(error(a, b, out, {.bias = Tensor::zeros(f32, {4, 1})}), HasSubstr("[4] or [1, 4]"));
-  EXPECT_THAT(error(a, b, out, {.scale = Tensor::zeros(f16, {4})}), HasSubstr("float32, or int64 scale words"));
+  EXPECT_THAT(error(a, b, out, {.scale = Tensor::zeros(f16, {4})}), HasSubstr("int64 or uint64 scale words"));
   EXPECT_THAT(error(a, b, Tensor::view(out.data(), f16, {2, 4})), HasSubstr("read-only"));
 }
 

@@ -99,7 +99,7 @@ Kernel matmul_kernel(MatmulForm form, MatmulTiles tile) {
   if (form.has_bias) bias = k.input("bias", form.bias, {n});
   if (form.has_scale) scale = k.input("scale", form.scale, {form.scales_each_column ? n : k.constant(1)});
   auto out = k.output("out", form.out, with(batches, m, n));
-  if (scale && scale->dtype() == i64 && form.out == i8) require_no_offsets(k, *scale);
+  if (scale && scale->dtype() != f32 && form.out == i8) require_no_offsets(k, *scale);
   if (form.out == i32 && (bias || tile.splits_k != 0)) require_int32(k, batches, a, b, bias);
 
   auto row_step = even_step(k, m, tile.rows), column_step = even_step(k, n, tile.columns);

@@ -94,8 +94,8 @@ void check_epilogue(const Invocation& call, DType input, int64_t n) {
     if (!is_row("bias", n)) call.refuse_tensor("bias", fmt::format("[{0}] or [1, {0}]", n));
   }
   if (!call.has("scale")) return;
-  if (call["scale"].dtype() != f32 && call["scale"].dtype() != i64)
-    call.refuse_tensor("scale", "float32, or int64 scale words");
+  if (const DType type = call["scale"].dtype(); type != f32 && type != i64 && type != u64)
+    call.refuse_tensor("scale", "float32, or int64 or uint64 scale words");
   if (!call["scale"].shape().empty() && !is_row("scale", 1) && !is_row("scale", n))
     call.refuse_tensor("scale", fmt::format("one value, [{0}] or [1, {0}]", n));
 }
