@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "fuzz/random_kernel.h"
+#include "ir/opcode.h"
 #include "kernwright/language.h"
 #include "numeric/dtype.h"
 #include "support/random.h"
@@ -83,6 +84,7 @@ class Generator {
   Value load(const Want& want);
   Value load_from(const TensorRef& source, const Frame& frame);
   Value broadcast_operand(const Want& want);
+  Value applied(const ir::OpcodeInfo& info, const Want& operand);
   Value arithmetic(const Want& want);
   Value predicate(const Want& want);
   Value transposed(const Want& want);

@@ -1,5 +1,6 @@
 // No expression here passes two random choices as arguments of one call: their order would depend on the C++ compiler.
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "fuzz/generator.h"
@@ -9,6 +10,29 @@ namespace kw::fuzz {
 namespace {
 
 Value tamed(const Value& value, DType dtype) { return (value.to(i8) % 7 - 3).to(dtype); }
+
+bool takes(const ir::OpcodeInfo& info, DType dtype) {
+  switch (info.takes) {
+    case ir::Takes::any: return true;
+    case ir::Takes::numbers: return dtype != boolean;
+    case ir::Takes::floats: return is_float(dtype);
+    case ir::Takes::integers: return is_integer(dtype);
+    case ir::Takes::bits: return !is_float(dtype);
+  }
+  return false;
+}
+
+/// What costs more than an addition is a transcendental function, whose last bits differ between back ends.
+bool is_exact(const ir::OpcodeInfo& info) { return info.cost <= 1; }
+
+/// Any arithmetic of the opcode table that takes `dtype`, and suits.
+template <typename Suits>
+const ir::OpcodeInfo& some_opcode(Random& random, DType dtype, const Suits& suits) {
+  std::vector<const ir::OpcodeInfo*> found;
+  for (const ir::OpcodeInfo& info : ir::kOpcodes)
+    if (ir::is_arithmetic(info.code) && takes(info, dtype) && suits(info)) found.push_back(&info);
+  return *random.pick(found);
+}
 
 }  // namespace
 
@@ -123,45 +147,39 @@ Value Generator::broadcast_operand(const Want& want) {
   return tile(smaller);
 }
 
-Value Generator::arithmetic(const Want& want) {
-  Value a = tile(want.below());
-  const int64_t choice = random_.integer(0, want.tame ? 6 : 13);
-  if (choice == 0) return random_.chance(0.5) ? -a : abs(a);
-  if (choice == 7 && !is_float(want.dtype)) return ~a;
-  if (choice == 7) return random_.pick(std::array<Value (*)(const Operand&), 4>{floor, ceil, rint, sqrt})(a);
-  Value b = broadcast_operand(want.below());
+Value Generator::applied(const ir::OpcodeInfo& info, const Want& operand) {
+  Value a = tile(operand);
+  if (info.arity == 1) return lang::arithmetic(info.name, {a});
+  Value b = broadcast_operand(operand);
   if (random_.chance(0.5)) std::swap(a, b);
-  switch (choice) {
-    case 1: return minimum(a, b);
-    case 2: return maximum(a, b);
-    case 3: return where(broadcast_operand(want.below(boolean)), a, b);
-    case 4: return a - b;
-    case 5:
-    case 6: return a + b;
-    case 8:
-    case 9: {
-      const Value divisor = is_float(want.dtype) || random_.chance(10 * kMistakeRate) ? b : where(b == 0, ~b, b);
-      return choice == 8 ? a / divisor : a % divisor;
-    }
-    default: break;
+  const bool divides = (info.code == ir::Opcode::div || info.code == ir::Opcode::mod) && is_integer(operand.dtype);
+  return lang::arithmetic(info.name, {a, divides && !random_.chance(10 * kMistakeRate) ? where(b == 0, ~b, b) : b});
+}
+
+Value Generator::arithmetic(const Want& want) {
+  if (random_.chance(0.1)) {
+    const Value a = tile(want.below());
+    const Value b = broadcast_operand(want.below());
+    const Value condition = broadcast_operand(want.below(boolean));
+    return random_.chance(0.5) ? where(condition, a, b) : where(condition, b, a);
   }
-  if (is_float(want.dtype)) return a * b;
-  return random_.pick(std::array{a * b, a & b, a | b, a ^ b, a << b, a >> b});
+  using enum ir::Opcode;
+  if (want.tame || random_.chance(0.25))  // these keep small integers small
+    return applied(ir::info_of(random_.pick(std::array{add, add, sub, min, max, neg, abs})), want.below());
+  const auto suits = [](const ir::OpcodeInfo& info) { return !ir::is_comparison(info.code) && is_exact(info); };
+  return applied(some_opcode(random_, want.dtype, suits), want.below());
 }
 
 Value Generator::predicate(const Want& want) {
   if (random_.chance(0.15)) {
-    // These are not exact, but at integers they are far from these thresholds.
-    const Value x = tile(
-        {want.frame, some_dtype([](DType any) { return is_float(any) && !is_float8(any); }), want.depth - 1, true});
-    return random_.pick(std::array{exp(x) > 2, tanh(x) > 0.5, log(x) > 1.5});
+    // These are not exact, but at integers they are far from this threshold.
+    const DType dtype = some_dtype([](DType any) { return is_float(any) && !is_float8(any); });
+    return applied(some_opcode(random_, dtype, std::not_fn(is_exact)), {want.frame, dtype, want.depth - 1, true}) >
+           0.85;
   }
-  const Want operand{want.frame, some_dtype(), want.depth - 1};
-  const Value a = tile(operand);
-  const Value b = broadcast_operand(operand);
-  if (operand.dtype == boolean && random_.chance(0.6))
-    return random_.pick(std::array{a && b, a || b, a ^ b, !a, minimum(a, b)});
-  return random_.pick(std::array{a == b, a != b, (a < b), a <= b, (a > b), a >= b});
+  const DType dtype = some_dtype();
+  const auto suits = [&](const ir::OpcodeInfo& info) { return dtype == boolean || ir::is_comparison(info.code); };
+  return applied(some_opcode(random_, dtype, suits), {want.frame, dtype, want.depth - 1});
 }
 
 Value Generator::transposed(const Want& want) {
