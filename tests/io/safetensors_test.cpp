@@ -56,7 +56,7 @@ TEST_F(Safetensors, InconsistentHeadersAreNamed) {
   const std::string good = entry("F32", "2", "0,8");
   EXPECT_EQ(error_with(Entries{R"("__metadata__":{"format":"pt"})", good}, 8), "no error");
   EXPECT_THAT(error_with(Entries{entry("F32", "3", "0,8")}, 8), HasSubstr("`a` is F32 [3], which takes 12 bytes"));
-  EXPECT_THAT(error_with(Entries{entry("F64", "1", "0,8")}, 8), HasSubstr("`a` is float64"));
+  EXPECT_THAT(error_with(Entries{entry("C64", "1", "0,8")}, 8), HasSubstr("`a` is complex64"));
   EXPECT_THAT(error_with(Entries{entry("F32", "-2", "0,8")}, 8), HasSubstr("`a` needs `shape`"));
   EXPECT_THAT(error_with(Entries{entry("F32", "4611686018427387904,4", "0,0")}, 0), HasSubstr("too large"));
   EXPECT_THAT(error_with(Entries{entry("F32", "2", "8,0")}, 8), HasSubstr("not a start and an end"));

@@ -108,14 +108,14 @@ def test_one_huge_value_does_not_excuse_the_rest(dtype):
 
 def test_a_type_that_we_lack_spoils_only_its_own_tensor():
     x = stored("F32", np.float32([1, -2]))
-    others = {"steps": stored("F64", np.zeros(2)), "later": ("F3", [8], b"abc")}
+    others = {"steps": stored("C64", np.zeros(2, np.complex64)), "later": ("F3", [8], b"abc")}
     path = save("in.safetensors", x=x, **others)
     kernwright("run", "neg", "--inputs", path, "--outputs", "out.safetensors")
     assert load("out.safetensors")["y"].tolist() == [-1, 2]
     kernwright("compare", path, save("want.safetensors", x=x))
     assert "`later` has the type F3" in kernwright("compare", path, path, status=2)
     save(path, x=x, smooth=others["steps"])
-    assert "`smooth` is float64" in kernwright("run", "dynamic_quant", "--inputs", path, status=2)
+    assert "`smooth` is complex64" in kernwright("run", "dynamic_quant", "--inputs", path, status=2)
 
 
 def metadata_of(path):
