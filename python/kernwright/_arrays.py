@@ -47,7 +47,7 @@ def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | 
 
 
 def to_nz(array: Array, c0: int = 0) -> Tensor:
-    """A copy in FRACTAL_NZ, which any kernel takes. A `c0` of 0 means the usual one for the type."""
+    """A copy in FRACTAL_NZ, which any kernel takes. A `c0` of 0 means the default for the type."""
     return _core.to_nz(asarray(array), c0)
 
 

@@ -9,7 +9,7 @@ inline constexpr int64_t kRows = 16;
 inline constexpr int64_t kMaxC0 = 4096;
 
 /// 32 bytes, but for int32, which Ascend keeps as wide as the accumulator's tile.
-inline int64_t usual_c0(DType dtype) { return dtype == i32 ? 16 : 32 / size_of(dtype); }
+inline int64_t default_c0(DType dtype) { return dtype == i32 ? 16 : 32 / size_of(dtype); }
 
 constexpr bool is_valid_c0(int64_t c0) { return c0 >= 1 && c0 <= kMaxC0 && (c0 & (c0 - 1)) == 0; }
 

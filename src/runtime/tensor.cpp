@@ -50,7 +50,7 @@ int64_t byte_offset(const Tensor& tensor, int64_t position) {
 }
 
 Shape storage_shape(DType dtype, const Shape& shape, int64_t c0) {
-  return nz::storage_shape(shape, c0 == 0 ? nz::usual_c0(dtype) : c0);
+  return nz::storage_shape(shape, c0 == 0 ? nz::default_c0(dtype) : c0);
 }
 
 }  // namespace

@@ -24,8 +24,9 @@ namespace {
 int64_t stored_count(const Type& type, Place place) {
   const kw::DType dtype = storage_of(type.dtype);
   if (!kw::checked_byte_count(dtype, type.shape)) fail_at(place, "{} is too large", to_string(type));
-  return kw::element_count(
-      type.format == TileOpFormat::TILEOP_NZ ? kw::nz::storage_shape(type.shape, kw::nz::usual_c0(dtype)) : type.shape);
+  return kw::element_count(type.format == TileOpFormat::TILEOP_NZ
+                               ? kw::nz::storage_shape(type.shape, kw::nz::default_c0(dtype))
+                               : type.shape);
 }
 
 }  // namespace

@@ -179,7 +179,7 @@ Tensor Invocation::nz_output(const std::string& name, const Shape& shape) {
   if (has(name) && given_.at(name).c0() == 0) refuse_tensor(name, "in NZ");
   if (has(name)) return output(name, shape);
   const DType dtype = find_named(op.outputs, name)->dtype(bindings_);
-  const Tensor storage = scratch(dtype, nz::storage_shape(shape, nz::usual_c0(dtype)), true);
+  const Tensor storage = scratch(dtype, nz::storage_shape(shape, nz::default_c0(dtype)), true);
   return outputs_.emplace(name, TensorAccess::from_storage(storage, shape)).first->second;
 }
 
