@@ -121,6 +121,8 @@ Tensor cast_in_every_way(const Tensor& x, DType to, const std::vector<Rounding>&
 }
 
 Number number_at(const Tensor& tensor, int64_t position) {
+  const double value = tensor.get(position);
+  if (std::isnan(value)) return Number::of_real(std::copysign(NAN, value));  // its payload is not defined
   return read_number(static_cast<const std::byte*>(tensor.data()) + position * size_of(tensor.dtype()), tensor.dtype());
 }
 
