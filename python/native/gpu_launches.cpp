@@ -15,20 +15,20 @@
 namespace kw::python {
 namespace {
 
-/// A word is a number, a tensor that stands for its address, or a list of words that stands for a table's address.
-nb::list words_of(const ir::Kernel& kernel, const Binding& binding) {
-  nb::list words;
+/// Each is a number, a tensor that stands for its address, or a list of such that stands for a table's address.
+nb::list packed_arguments(const ir::Kernel& kernel, const Binding& binding) {
+  nb::list arguments;
   const auto append_all = [](nb::list& list, const Shape& numbers) {
     for (const int64_t number : numbers) list.append(number);
   };
-  append_all(words, binding.sizes);
+  append_all(arguments, binding.sizes);
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     const ir::Parameter& parameter = kernel.parameters[i];
     if (!parameter.is_tensor()) {
-      words.append(static_cast<int64_t>(to_bits(binding.scalars[i], kernel.type(parameter.scalar).dtype)));
+      arguments.append(static_cast<int64_t>(to_bits(binding.scalars[i], kernel.type(parameter.scalar).dtype)));
     } else if (const Tensor* tensor = binding.tensors[parameter.tensor]) {
-      words.append(Array{*tensor});
-      append_all(words, tensor->strides());
+      arguments.append(Array{*tensor});
+      append_all(arguments, tensor->strides());
     } else {
       nb::list table;
       for (const Tensor& item : binding.lists[parameter.tensor]) {
@@ -36,10 +36,10 @@ nb::list words_of(const ir::Kernel& kernel, const Binding& binding) {
         append_all(table, item.shape());
         append_all(table, item.strides());
       }
-      words.append(table);
+      arguments.append(table);
     }
   }
-  return words;
+  return arguments;
 }
 
 nb::dict described(const ops::Call& step, const TargetInfo& target) {
@@ -55,12 +55,12 @@ nb::dict described(const ops::Call& step, const TargetInfo& target) {
     sites.push_back(fmt::format("{}:{}: {}", site.location.file, site.location.line, site.message));
   nb::dict launch;
   launch["source"] = module.source;
-  launch["sites"] = sites;
+  launch["check_sites"] = sites;
   launch["shared_bytes"] = module.shared_bytes;
   launch["grid_bytes"] = module.grid_bytes + cuda::kGridLocalBytes;
   launch["block_bytes"] = module.block_bytes + cuda::kBlockLocalBytes;
   launch["has_grid_barrier"] = module.has_grid_barrier;
-  launch["words"] = words_of(kernel, binding);
+  launch["arguments"] = packed_arguments(kernel, binding);
   return launch;
 }
 

@@ -38,10 +38,10 @@ def timed_cases(*, is_small: bool) -> Iterator[str]:
     yield f"selected_attention {small if is_small else 'batch=48'}"
 
 
-def tensors_in(words: list[Any]) -> Iterator[kw.Tensor]:
-    for word in words:
-        if not isinstance(word, int):
-            yield from tensors_in(word) if isinstance(word, list) else [word]
+def tensors_in(arguments: list[Any]) -> Iterator[kw.Tensor]:
+    for argument in arguments:
+        if not isinstance(argument, int):
+            yield from tensors_in(argument) if isinstance(argument, list) else [argument]
 
 
 def blocks_of(tensors: list[kw.Tensor]) -> list[tuple[int, int]]:
@@ -69,7 +69,7 @@ class Folder:
     def case(self, text: str, *, is_timed: bool) -> dict[str, Any]:
         example = examples.Example(text)
         launches, outputs = _core.gpu_launches(example.op, example.tensors, example.settings, self.architecture)
-        used = [tensor for launch in launches for tensor in tensors_in(launch["words"])]
+        used = [tensor for launch in launches for tensor in tensors_in(launch["arguments"])]
         blocks = blocks_of([*used, *example.tensors.values(), *outputs.values()])
 
         def place(tensor: kw.Tensor) -> dict[str, Any]:
@@ -78,9 +78,13 @@ class Folder:
             offset = 0 if block is None else first - blocks[block][0]
             return {"block": block, "offset": offset, "dtype": str(tensor.dtype), "shape": tensor.shape}
 
-        def relocated(word: Any) -> Any:  # noqa: ANN401
+        def relocated(argument: Any) -> Any:  # noqa: ANN401
             return (
-                word if isinstance(word, int) else list(map(relocated, word)) if isinstance(word, list) else place(word)
+                argument
+                if isinstance(argument, int)
+                else list(map(relocated, argument))
+                if isinstance(argument, list)
+                else place(argument)
             )
 
         def memory(low: int, high: int) -> dict[str, Any]:
@@ -94,7 +98,7 @@ class Folder:
 
         for launch in launches:
             launch["source"] = self.keep(f"kernels/{example.op.name}-{{}}.cu", launch["source"].encode())
-            launch["words"] = relocated(launch["words"])
+            launch["arguments"] = relocated(launch["arguments"])
         case = {
             "name": text,
             "blocks": [memory(*block) for block in blocks],

@@ -119,12 +119,14 @@ class Case:
         self.kept.append(tensor)
         return int(tensor.data_ptr())
 
-    def word(self, word: Any) -> int:  # noqa: ANN401
-        if isinstance(word, list):
-            return self.address(torch.tensor([self.word(each) for each in word]))
-        if isinstance(word, dict):
-            return 0 if word["block"] is None else int(self.blocks[word["block"]].data_ptr() + word["offset"])
-        return int(word)
+    def packed(self, argument: Any) -> int:  # noqa: ANN401
+        if isinstance(argument, list):
+            return self.address(torch.tensor([self.packed(each) for each in argument]))
+        if isinstance(argument, dict):
+            return (
+                0 if argument["block"] is None else int(self.blocks[argument["block"]].data_ptr() + argument["offset"])
+            )
+        return int(argument)
 
     def prepared(self, launch: dict[str, Any]) -> tuple[Callable[[], None], torch.Tensor, list[str]]:
         call, shared = self.gpu.call, launch["shared_bytes"]
@@ -138,8 +140,8 @@ class Case:
         pools = []
         for size, count in ((launch["grid_bytes"], 1), (launch["block_bytes"], blocks)):
             pools += [self.address(torch.empty(size * count, dtype=torch.uint8)), size]
-        words = [self.word(word) for word in launch["words"]] or [0]
-        packed = [FRAME.pack(self.address(control), 0, *pools, 0, 0), struct.pack(f"{len(words)}q", *words)]
+        arguments = [self.packed(argument) for argument in launch["arguments"]] or [0]
+        packed = [FRAME.pack(self.address(control), 0, *pools, 0, 0), struct.pack(f"{len(arguments)}q", *arguments)]
         common = (function, blocks, 1, 1, THREADS, 1, 1, shared, None, (c_char_p * 2)(*packed))
 
         def run() -> None:
@@ -149,7 +151,7 @@ class Case:
             else:
                 call("cuLaunchKernel", *common, None)
 
-        return run, control, launch["sites"]
+        return run, control, launch["check_sites"]
 
     def run(self) -> None:
         for launch, _, _ in self.launches:
