@@ -31,14 +31,14 @@ class Kernwright:
 
     def kernel(self, kernel: kw.Kernel | str, tensors: Sequence[torch.Tensor], **constants: int) -> Launch:
         """A string is IR text. The last tensor is the output."""
-        run: Callable[..., None] = (
-            _core.compile_text(kernel, _core.options(threads=self.threads, isa=self.isa))
-            if isinstance(kernel, str)
-            else kernel.with_options(threads=self.threads, isa=self.isa)
-        )
+        if isinstance(kernel, str):
+            compiled = _core.compile_text(kernel, _core.options(threads=self.threads, isa=self.isa))
+            run = partial(compiled, [kw.asarray(tensor) for tensor in tensors])
+        else:
+            run = partial(kernel.with_options(threads=self.threads, isa=self.isa), *tensors, **constants)
 
         def launch() -> torch.Tensor:
-            run(*tensors, **constants)
+            run()
             return tensors[-1]
 
         return launch

@@ -11,6 +11,7 @@
 #include "golden/cases.h"
 #include "golden/generate.h"
 #include "golden/report.h"
+#include "kernwright/program.h"
 #include "module.h"
 #include "support/fail.h"
 
@@ -113,6 +114,16 @@ void bind_plans(nb::module_& module) {
   });
 }
 
+/// For the benchmarks, of a kernel that exists only as IR text. It gives a function of a list of kw.Tensors.
+nb::object compile_text(const std::string& text, const Options& options) {
+  return nb::cpp_function([program = compile(Kernel::parse(text), options)](const std::vector<Array>& arrays) {
+    std::vector<Argument> arguments;
+    arguments.reserve(arrays.size());
+    for (const Array& array : arrays) arguments.emplace_back(array.tensor);
+    without_gil([&] { program.launch(arguments); });
+  });
+}
+
 int run_command(const std::vector<nb::bytes>& arguments) {
   Strings copies;
   for (const nb::bytes& each : arguments) copies.emplace_back(each.c_str(), each.size());
@@ -126,6 +137,7 @@ int run_command(const std::vector<nb::bytes>& arguments) {
 void bind_tools(nb::module_& module) {
   bind_golden(module);
   bind_plans(module);
+  module.def("compile_text", &compile_text, nb::sig("def compile_text(text: str, options: Options, /) -> typing.Any"));
   module.def("run_command", &run_command);
 }
 
