@@ -38,9 +38,9 @@ struct Options {
 struct Tuning {
   double usual_us = 0;
   double tuned_us = 0;
-  std::string choices{};  ///< Empty if the usual code is the best. The wording may change.
+  std::string choices{};  ///< Empty if the default is the best. The wording may change.
   int considered = 0;
-  int measured = 0;  ///< The rest would have run alike, or were forecast to be slower.
+  int measured = 0;  ///< The rest would have run alike, or were estimated to be slower.
   int rejected = 0;  ///< For a different result, or an error.
 };
 

@@ -22,7 +22,7 @@ class Tensor {
   static Tensor view(const void* data, DType dtype, Shape shape, Shape strides = {});
 
   /// The same in FRACTAL_NZ. `shape` is the logical one, and the memory is that of `storage()`.
-  /// `c0` is a power of two up to 4096; 0 means the usual one for the type.
+  /// `c0` is a power of two up to 4096; 0 means the default for the type.
   static Tensor zeros_nz(DType dtype, Shape shape, int64_t c0 = 0);
   static Tensor view_nz(void* data, DType dtype, Shape shape, int64_t c0 = 0);
   static Tensor view_nz(const void* data, DType dtype, Shape shape, int64_t c0 = 0);

@@ -33,7 +33,7 @@ struct Frame {
   int32_t (*run_parallel)(Frame* frame, Task task, const void* closure, int64_t count, int64_t work);
   /// Memory for a local tensor, valid until the same one is asked for again. Null if there is not enough.
   void* (*allocate)(Frame* frame, int64_t tensor, int64_t bytes);
-  /// Into how many pieces, up to `most`, to cut each of a parallel loop's tasks for that many workers.
+  /// Into how many tasks, up to `most`, to cut each iteration of a parallel loop, for that many workers.
   int64_t (*task_count)(int64_t tasks, int64_t most, int64_t workers);
   /// Shows a row-major tensor.
   void (*print)(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes);

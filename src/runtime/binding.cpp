@@ -77,10 +77,10 @@ int usual_unit_axis(const ir::Kernel& kernel, const ir::TensorInfo& tensor) {
   return axis;
 }
 
-int unit_axis(const Tensor& tensor, int usual) {
+int unit_axis(const Tensor& tensor, int last) {
   if (tensor.c0() > 0) return TensorAccess::blocked_axis(tensor);
   // A stride that is never used must not cause a compilation.
-  if (usual < 0 || tensor.count() == 0 || tensor.shape()[usual] == 1 || tensor.strides()[usual] == 1) return usual;
+  if (last < 0 || tensor.count() == 0 || tensor.shape()[last] == 1 || tensor.strides()[last] == 1) return last;
   for (int axis = static_cast<int>(tensor.shape().size()); axis-- > 0;)
     if (tensor.strides()[axis] == 1 && tensor.shape()[axis] > 1) return axis;
   return -1;

@@ -31,7 +31,7 @@ struct TensorAccess {
   static Tensor from_storage(const Tensor& storage, Shape logical);
 };
 
-/// New zeros in the same kind of memory as `model`: row-major, or NZ with a `c0`, where 0 is the usual one.
+/// New zeros in the same kind of memory as `model`: row-major, or NZ with a `c0`, where 0 is the default.
 Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, const Stream& stream,
                     std::optional<int64_t> c0 = {});
 inline Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0 = {}) {

@@ -20,7 +20,7 @@ extern "C" int kernwright_check_cpu(const char* isa, uint64_t required, char* er
   return 1;
 }
 
-extern "C" int kernwright_launch(kw::abi::Entry entry, const int64_t* scratch, int uses_tiles, const int64_t* words,
+extern "C" int kernwright_launch(kw::abi::Entry entry, const int64_t* scratch, int uses_tiles, const int64_t* values,
                                  int threads, char* error, size_t error_bytes) {
   if (uses_tiles != 0 && !kw::may_use_tiles()) {
     std::snprintf(error, error_bytes, "this kernel needs AMX, which the system does not grant");
@@ -34,11 +34,11 @@ extern "C" int kernwright_launch(kw::abi::Entry entry, const int64_t* scratch, i
 #endif
   const auto print = [](const char* label, const void* /*data*/, int64_t /*dtype*/, int64_t /*rank*/,
                         const int64_t* /*sizes*/) { std::puts(label); };
-  const auto [site, values] = kw::run_entry({entry, {scratch[0], scratch[1]}}, words, threads, print, nullptr, nullptr);
+  const auto [site, shown] = kw::run_entry({entry, {scratch[0], scratch[1]}}, values, threads, print, nullptr, nullptr);
   if (site == nullptr) return 0;
   std::string text = site->message;
   for (int64_t i = 0; i < site->value_count && text.find("{}") != std::string::npos; ++i)
-    text.replace(text.find("{}"), 2, std::to_string(values.at(i)));
+    text.replace(text.find("{}"), 2, std::to_string(shown.at(i)));
   std::snprintf(error, error_bytes, "%s:%d: %s", site->file != nullptr ? site->file : "kernel",
                 static_cast<int>(site->line), text.c_str());
   return 1;
