@@ -135,6 +135,7 @@ def public_names(header):
     """Of the types, functions, constants, enumerators and fields that a header declares."""
     text = re.sub(r"//.*|^#.*", "", header.read_text(), flags=re.MULTILINE)
     text = re.sub(r",\n +", ", ", text)  # a declaration to a line
+    text = re.sub(r"^namespace lang \{.*?^}", "", text, flags=re.MULTILINE | re.DOTALL)  # the tracer's own
     text = re.sub(r"^ private:\n.*?^};", "};", text, flags=re.MULTILINE | re.DOTALL)
     text = re.sub(r"^  struct (End \{|Iterator \{.*?^  )\};", "", text, flags=re.MULTILINE | re.DOTALL)  # for a `for`
     names = re.findall(r"(?:class|struct) (\w+) [:{]|using (\w+) =", text)
