@@ -9,10 +9,11 @@
 #include "cli/commands.h"
 #include "cli/plan_request.h"
 #include "golden/cases.h"
+#include "golden/compare.h"
 #include "golden/generate.h"
-#include "golden/report.h"
 #include "kernwright/program.h"
 #include "module.h"
+#include "ops/framework/operator.h"
 #include "support/fail.h"
 
 namespace kw::python {

@@ -15,7 +15,6 @@ target_link_libraries(kernwright_cli PRIVATE kernwright_commands)
 
 if(KERNWRIGHT_PERFDB)
   target_compile_definitions(kernwright_commands PRIVATE KERNWRIGHT_HAS_PERFDB)
-  target_link_libraries(kernwright_commands PUBLIC Eigen3::Eigen)
   if(MPI_C_FOUND)
     target_sources(kernwright_cli PRIVATE perfdb/mpi_ranks.cpp)
     target_compile_definitions(kernwright_cli PRIVATE KERNWRIGHT_HAS_MPI)

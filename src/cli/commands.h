@@ -1,19 +1,17 @@
-// Each subcommand adds itself to the program, and leaves its exit status in `status` when it runs.
+// The `kernwright` command, and its subcommands.
 #pragma once
 
-#include <CLI/App.hpp>
+#include <functional>
+#include <memory>
 
-#include "ops/framework/operator.h"
-
+namespace CLI {
+class App;
+}
 namespace kw::perfdb {
 class Ranks;
 }
 
 namespace kw::cli {
-
-inline constexpr int kDifference = 1;
-inline constexpr int kBadInput = 2;
-inline constexpr int kInternalError = 3;
 
 using JoinRanks = std::unique_ptr<perfdb::Ranks> (*)();
 std::unique_ptr<perfdb::Ranks> join_through_mpi();
@@ -21,21 +19,19 @@ std::unique_ptr<perfdb::Ranks> join_through_mpi();
 /// The whole `kernwright` command. Without `join`, a sweep cannot be shared.
 int run_kernwright(int argc, char** argv, JoinRanks join = nullptr);
 /// Parses the arguments for an application that `set_up` fills in, and turns errors into messages and exit statuses.
-int run_program(const char* name, int argc, char** argv, const std::function<void(CLI::App&, int& status)>& set_up);
-/// Gives `command` the flags and the action of `run`, for `op` or else for the operator that the user names.
-void make_run_command(CLI::App& command, int& status, const std::optional<ops::Operator>& op = {});
+int run_program(const char* name, int argc, char** argv, const std::function<void(CLI::App&)>& set_up);
 
 void add_ops(CLI::App& app);
-void add_run(CLI::App& app, int& status);
+void add_run(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_tune(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_compile(CLI::App& app);
 void add_opt(CLI::App& app);
 void add_golden(CLI::App& app);
-void add_plan(CLI::App& app, int& status);
+void add_plan(CLI::App& app);
 void add_targets(CLI::App& app);
-void add_compare(CLI::App& app, int& status);
+void add_compare(CLI::App& app);
 void add_grid(CLI::App& app);
 void add_sweep(CLI::App& app, JoinRanks join);
 void add_db(CLI::App& app);

@@ -1,8 +1,7 @@
 #include "backend/driver.h"
-#include "cli/commands.h"
 #include "cli/request.h"
+#include "golden/inputs.h"
 #include "ir/ir.h"
-#include "support/files.h"
 
 namespace kw::cli {
 namespace {
@@ -33,7 +32,8 @@ void compile_operator(const CompileFlags& flags) {
   const Stage stage = find_stage(backend, flags.emit);
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
-  const NamedTensors inputs = flags.inputs_path.empty() ? op.blank_inputs(settings) : flags.read_inputs(op, settings);
+  const NamedTensors inputs =
+      flags.inputs_path.empty() ? op.blank_inputs(settings) : golden::read_inputs(op, settings, flags.inputs_path);
   const ops::Call call = op.kernel ? ops::Call::of(*op.kernel) : op.prepare(inputs, settings, target);
   std::vector<const ops::Call*> steps = call.steps();
   if (flags.step > steps.size()) fail("--step is {}, but {} makes {} launches", flags.step, op.name, steps.size());
@@ -45,13 +45,13 @@ void compile_operator(const CompileFlags& flags) {
     const Kernel traced = step->kernel();
     const ir::Kernel& kernel = KernelAccess::ir(traced);
     // An operator may choose tiles that hold whole rows, and code that is kept cannot choose again.
-    Binding planned;
-    if (!step->takes_any_sizes) bind_arguments(kernel, ops::borrow(step->arguments), planned);
+    Binding bound;
+    if (!step->takes_any_sizes) bind_arguments(kernel, ops::borrow(step->arguments), bound);
     const Artifact artifact = emit(backend, kernel,
                                    {.target = target,
                                     .layouts = op.kernel ? usual_layouts(kernel) : step->layouts(),
                                     .symbol = flags.name,
-                                    .most_sizes = planned.sizes},
+                                    .most_sizes = bound.sizes},
                                    stage.name);
     all = {all.code + artifact.code, artifact.companions};
   }
@@ -74,16 +74,15 @@ void add_stage_option(CLI::App& command, std::string& stage) {
 }  // namespace
 
 void add_compile(CLI::App& app) {
-  const auto flags = std::make_shared<CompileFlags>();
-  CLI::App& command = *app.add_subcommand("compile", "Show the code for an operator, or write it as an object file");
-  flags->add_operator(command);
-  flags->add_options(command);
-  add_backend_option(command, flags->backend, Backends::all);
-  add_stage_option(command, flags->emit);
-  command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
-  command.add_option("--name", flags->name, "Of an object's C function; kw_ and the kernel's name unless given");
-  command.add_option("--step", flags->step, "Only this one of the operator's launches, from 1");
-  command.callback([flags] { compile_operator(*flags); });
+  const auto [command, flags] =
+      add_command(app, "compile", "Show the code for an operator, or write it as an object file", compile_operator);
+  flags.add_operator(command);
+  flags.add_options(command);
+  add_backend_option(command, flags.backend, Backends::all);
+  add_stage_option(command, flags.emit);
+  add_named_option(command, "--out FILE", flags.out, "Write here instead of to standard output");
+  command.add_option("--name", flags.name, "Of an object's C function; kw_ and the kernel's name unless given");
+  command.add_option("--step", flags.step, "Only this one of the operator's launches, from 1");
 }
 
 }  // namespace kw::cli

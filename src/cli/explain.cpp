@@ -1,17 +1,10 @@
-#include "cli/commands.h"
-#include "cli/print_json.h"
-#include "cli/progress.h"
 #include "cli/request.h"
-#include "cli/roofline.h"
 #include "compiler/explanation.h"
 #include "ir/ir.h"
 #include "runtime/cpu/launch.h"
-#include "support/files.h"
 
 namespace kw::cli {
 namespace {
-
-using io::Json;
 
 struct ExplainFlags : LaunchRequest {
   std::string trace;
@@ -74,14 +67,11 @@ void explain(const ExplainFlags& flags) {
 }  // namespace
 
 void add_explain(CLI::App& app) {
-  const auto flags = std::make_shared<ExplainFlags>();
-  CLI::App& command =
-      *app.add_subcommand("explain", "Show what was fused, what runs in parallel, and where the time goes");
-  flags->add_operator(command);
-  flags->add_launch_options(command);
-  command.add_option("--trace", flags->trace, "Write one launch for chrome://tracing or Perfetto")
-      ->type_name("FILE.json");
-  command.callback([flags] { explain(*flags); });
+  const auto [command, flags] =
+      add_command(app, "explain", "Show what was fused, what runs in parallel, and where the time goes", explain);
+  flags.add_operator(command);
+  flags.add_launch_options(command);
+  add_named_option(command, "--trace FILE.json", flags.trace, "Write one launch for chrome://tracing or Perfetto");
 }
 
 }  // namespace kw::cli

@@ -1,10 +1,9 @@
-#include "cli/commands.h"
-#include "cli/print_json.h"
-#include "cli/progress.h"
+// `golden` and `compare`: writing golden data, and checking a result against it.
+#include "cli/command.h"
 #include "golden/cases.h"
+#include "golden/compare.h"
 #include "golden/generate.h"
 #include "numeric/dtype.h"
-#include "support/fail.h"
 
 namespace kw::cli {
 namespace {
@@ -19,7 +18,7 @@ struct GoldenFlags {
 };
 
 void list_cases(bool as_json) {
-  io::Json all = io::Json::array();
+  Json all = Json::array();
   for (const golden::NamedCase& named : golden::named_cases()) {
     all.push_back({{"name", named.name},
                    {"op", named.op},
@@ -39,6 +38,7 @@ void print_manifest(const golden::Manifest& manifest, const std::filesystem::pat
 }
 
 void write_golden(const GoldenFlags& flags) {
+  if (flags.list) return list_cases(flags.json);
   if (flags.request.subject.empty())
     fail("name a case or an operator; `kernwright golden --list` and `kernwright ops` list them");
   if (flags.out.empty()) fail("--out must name a folder for the files");
@@ -51,26 +51,50 @@ void write_golden(const GoldenFlags& flags) {
   flags.json ? fmt::print("{}", to_text(manifest)) : print_manifest(manifest, flags.out);
 }
 
+struct CompareFlags : golden::Comparison {
+  std::string got;
+  std::string wanted;
+  bool json = false;
+};
+
+void compare_files(const CompareFlags& flags) {
+  progress("comparing");
+  const golden::Report report = golden::compare(golden::read_pairs(flags.got, flags.wanted), flags);
+  progress("");
+  fmt::print("{}", flags.json ? report.json + "\n" : report.table);
+  if (!report.passed) exit_with_difference();
+}
+
 }  // namespace
 
 void add_golden(CLI::App& app) {
-  const auto flags = std::make_shared<GoldenFlags>();
-  CLI::App& command = *app.add_subcommand("golden", "Write seeded inputs and the outputs that they should give");
-  CLI::Option* subject = command.add_option("CASE_OR_OP", flags->request.subject, "A named case, or an operator");
-  command.add_flag("--list", flags->list, "List the named cases with their settings")->excludes(subject);
-  command.add_option("--set", flags->request.assignments, "An attribute or a size; `kernwright ops OP` lists them")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
-  command.add_option("--out", flags->out, "The folder to write")->type_name("DIR");
-  CLI::Option* seed =
-      command.add_option("--seed", flags->request.seed, "0 unless given")->check(CLI::NonNegativeNumber);
-  command.add_option("--inputs", flags->inputs, "Your own inputs: a safetensors file, or a folder of golden data")
-      ->type_name("PATH")
+  const auto [command, flags] =
+      add_command(app, "golden", "Write seeded inputs and the outputs that they should give", write_golden);
+  CLI::Option* subject = command.add_option("CASE_OR_OP", flags.request.subject, "A named case, or an operator");
+  command.add_flag("--list", flags.list, "List the named cases with their settings")->excludes(subject);
+  add_set_option(command, flags.request.assignments);
+  add_named_option(command, "--out DIR", flags.out, "The folder to write");
+  CLI::Option* seed = command.add_option("--seed", flags.request.seed, "0 unless given")->check(CLI::NonNegativeNumber);
+  add_named_option(command, "--inputs PATH", flags.inputs,
+                   "Your own inputs: a safetensors file, or a folder of golden data")
       ->excludes(seed);
-  command.add_option("--format", flags->format, "bin unless given")
-      ->check(CLI::IsMember({"bin", "npy", "safetensors"}));
-  command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([flags] { flags->list ? list_cases(flags->json) : write_golden(*flags); });
+  command.add_option("--format", flags.format, "bin unless given")->check(CLI::IsMember({"bin", "npy", "safetensors"}));
+  command.add_flag("--json", flags.json, "Print JSON");
+}
+
+void add_compare(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "compare", "Compare a result with golden data", compare_files);
+  command
+      .add_option("GOT", flags.got,
+                  "A .bin, .npy or safetensors file, or a folder of files named as the golden ones are")
+      ->required();
+  command
+      .add_option("WANT", flags.wanted, "A folder of golden data or one of its files, or any .npy or safetensors file")
+      ->required();
+  command.add_option("--atol", flags.atol, "Absolute tolerance, in place of the default");
+  command.add_option("--rtol", flags.rtol, "Relative tolerance, in place of the default");
+  command.add_option("--worst", flags.worst, "Elements to show; 10 unless given")->check(CLI::Range(0, 10'000));
+  command.add_flag("--json", flags.json, "Print JSON");
 }
 
 }  // namespace kw::cli

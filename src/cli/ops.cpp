@@ -1,22 +1,14 @@
-#include <fmt/format.h>
-
-#include "cli/commands.h"
-#include "cli/print_json.h"
 #include "cli/request.h"
 #include "ops/framework/describe.h"
 
 namespace kw::cli {
 namespace {
 
-using io::Json;
-
 Json names_of(const std::vector<ops::Declaration>& tensors) {
   Json names = Json::array();
   for (const ops::Declaration& tensor : tensors) {
-    if (tensor.is_list)
-      names.insert(names.end(), {tensor.name + "0", tensor.name + "1", "..."});
-    else
-      names.push_back(tensor.name);
+    names.push_back(tensor.is_list ? tensor.name + "0" : tensor.name);
+    if (tensor.is_list) names.insert(names.end(), {tensor.name + "1", "..."});
   }
   return names;
 }
@@ -56,25 +48,26 @@ void list(bool as_json) {
   if (as_json) print_json(all);
 }
 
+struct OpsFlags {
+  std::string op;
+  bool json = false;
+  bool markdown = false;
+};
+
+void show_operators(const OpsFlags& flags) {
+  if (flags.markdown) return fmt::print("{}", ops::reference_page());
+  if (flags.op.empty()) return list(flags.json);
+  const ops::Operator op = resolve_operator(flags.op);
+  flags.json ? print_json(to_json(op)) : print_description(op);
+}
+
 }  // namespace
 
 void add_ops(CLI::App& app) {
-  struct Flags {
-    std::string op;
-    bool json = false;
-    bool markdown = false;
-  };
-  const auto flags = std::make_shared<Flags>();
-  CLI::App& command = *app.add_subcommand("ops", "List the operators, or describe one");
-  CLI::Option* op = command.add_option("OP", flags->op, "An operator, an Ascend kernel type, or a file of IR text");
-  CLI::Option* json = command.add_flag("--json", flags->json, "Print JSON");
-  command.add_flag("--markdown", flags->markdown, "Print the reference page")->excludes(op, json);
-  command.callback([flags] {
-    if (flags->markdown) return fmt::print("{}", ops::reference_page());
-    if (flags->op.empty()) return list(flags->json);
-    const ops::Operator op = resolve_operator(flags->op);
-    flags->json ? print_json(to_json(op)) : print_description(op);
-  });
+  const auto [command, flags] = add_command(app, "ops", "List the operators, or describe one", show_operators);
+  CLI::Option* op = command.add_option("OP", flags.op, "An operator, an Ascend kernel type, or a file of IR text");
+  CLI::Option* json = command.add_flag("--json", flags.json, "Print JSON");
+  command.add_flag("--markdown", flags.markdown, "Print the reference page")->excludes(op, json);
 }
 
 }  // namespace kw::cli

@@ -3,9 +3,8 @@
 
 #include "backend/backends.h"
 #include "backend/driver.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "ir/text.h"
-#include "support/files.h"
 
 namespace kw::cli {
 namespace {
@@ -23,6 +22,7 @@ void list_passes() {
 }
 
 void run_chosen_passes(const OptFlags& flags) {
+  if (flags.list) return list_passes();
   const auto [backend, target] = named_target(flags.isa);
   const std::vector<Pass> all = backend.passes();
   const auto place = [&](std::string_view name) { return std::ranges::find(all, name, &Pass::name); };
@@ -43,14 +43,13 @@ void run_chosen_passes(const OptFlags& flags) {
 }  // namespace
 
 void add_opt(CLI::App& app) {
-  const auto flags = std::make_shared<OptFlags>();
-  CLI::App& command = *app.add_subcommand("opt", "Verify IR text, run chosen compiler passes on it, and print it");
+  const auto [command, flags] =
+      add_command(app, "opt", "Verify IR text, run chosen compiler passes on it, and print it", run_chosen_passes);
   CLI::App& what = *command.add_option_group("Input")->require_option(1);
-  what.add_option("FILE", flags->path, "One or more kernels, as written or as any pass leaves them");
-  what.add_flag("--list", flags->list, "List the passes of each back end, in order");
-  command.add_option("--pass", flags->passes, "A pass to run; repeat it for more")->allow_extra_args(false);
-  command.add_option("--isa", flags->isa, "The target, such as avx2 or sm_90");
-  command.callback([flags] { flags->list ? list_passes() : run_chosen_passes(*flags); });
+  what.add_option("FILE", flags.path, "One or more kernels, as written or as any pass leaves them");
+  what.add_flag("--list", flags.list, "List the passes of each back end, in order");
+  command.add_option("--pass", flags.passes, "A pass to run; repeat it for more")->allow_extra_args(false);
+  command.add_option("--isa", flags.isa, "The target, such as avx2 or sm_90");
 }
 
 }  // namespace kw::cli

@@ -1,9 +1,7 @@
-#include "cli/commands.h"
+// `plan` and `targets`: Ascend's tiling plans, and the chips that they are for.
+#include "cli/command.h"
 #include "cli/plan_request.h"
-#include "cli/progress.h"
-#include "io/json.h"
-#include "support/fail.h"
-#include "support/files.h"
+#include "tiling/targets.h"
 
 namespace kw::cli {
 namespace {
@@ -24,15 +22,11 @@ Plan plan_of(const PlanFlags& flags) {
   if (flags.record.empty()) return plan;
   if (size_of_file(flags.record) > kMaxRecordBytes) fail("{}: it is too large to be a tiling record", flags.record);
   const std::string record = read_file(flags.record);
-  try {
-    return plan.with_record(record);
-  } catch (const Error& error) {
-    fail("{}: {}", flags.record, error.what());
-  }
+  return reading(flags.record, [&] { return plan.with_record(record); });
 }
 
 std::string plan_as_json(const Plan& plan, const std::vector<std::string>& problems, bool executed) {
-  io::Json json = io::Json::parse(plan.json());
+  Json json = io::parse_json(plan.json(), "the plan");
   const PlanSummary summary = plan.summary();
   json["summary"] = {{"cores_used", summary.cores_used},
                      {"busiest", summary.busiest},
@@ -41,13 +35,13 @@ std::string plan_as_json(const Plan& plan, const std::vector<std::string>& probl
                      {"buffer_fill", summary.buffer_fill},
                      {"executed", executed},
                      {"problems", problems}};
-  return json.dump(2) + "\n";
+  return io::dump(json, 2) + "\n";
 }
 
 std::string as_table(const Plan& plan, const std::vector<std::string>& problems, bool executed) {
   std::string table;
-  const io::Json fields = io::Json::parse(plan.json());
-  for (const auto& [name, value] : fields.items()) table += fmt::format("{:<28}{}\n", name, value.dump());
+  const Json fields = io::parse_json(plan.json(), "the plan");
+  for (const auto& [name, value] : fields.items()) table += fmt::format("{:<28}{}\n", name, io::dump(value));
   const PlanSummary summary = plan.summary();
   table += fmt::format(
       "\ncores used    {}\nbusiest core  {} {}, in at most {} loads\nbalance       {:.0f}%\nbuffer fill   {:.0f}%\n",
@@ -60,12 +54,7 @@ std::string as_table(const Plan& plan, const std::vector<std::string>& problems,
   return table;
 }
 
-std::string emitted(const Plan& plan, const std::string& form) {
-  if (form == "bin") return plan.packed();
-  return form == "header" ? plan.header() : plan.svg();
-}
-
-bool show_plan(const PlanFlags& flags) {
+void show_plan(const PlanFlags& flags) {
   if (flags.emit == "bin" && flags.out.empty() && isatty(STDOUT_FILENO) != 0)
     fail("a packed record is not text; give --out FILE");
   const Plan plan = plan_of(flags);
@@ -76,38 +65,58 @@ bool show_plan(const PlanFlags& flags) {
     problems = plan.execute();
     progress("");
   }
-  const std::string text = !flags.emit.empty() ? emitted(plan, flags.emit)
-                                               : (flags.json ? plan_as_json : as_table)(plan, problems, executes);
+  const std::string text = flags.emit == "bin"      ? plan.packed()
+                           : flags.emit == "header" ? plan.header()
+                           : flags.emit == "svg"    ? plan.svg()
+                                                    : (flags.json ? plan_as_json : as_table)(plan, problems, executes);
   flags.out.empty() ? static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout)) : write_file(flags.out, text);
   for (size_t i = 0; !flags.emit.empty() && i < problems.size(); ++i)
     fmt::print(stderr, "kernwright: {}\n", problems[i]);
-  return problems.empty();
+  if (!problems.empty()) exit_with_difference();
+}
+
+struct TargetsFlags {
+  std::string name;
+  bool json = false;
+};
+
+void show_targets(const TargetsFlags& flags) {
+  const std::vector<Target> targets = flags.name.empty() ? plan::known_targets() : std::vector{find_target(flags.name)};
+  Json all = Json::array();
+  for (const Target& target : targets) all.push_back(plan::to_json(target));
+  if (flags.json) return print_json(flags.name.empty() ? all : all[0]);
+  fmt::print("{:<20}{:<8}{:>14}{:>12}{:>12}\n", "target", "family", "vector cores", "UB bytes", "cube cores");
+  for (const Target& target : targets)
+    fmt::print("{:<20}{:<8}{:>14}{:>12}{:>12}\n", target.name, plan::name_of(target.family), target.vector_cores,
+               target.ub_bytes, target.cube_cores);
 }
 
 }  // namespace
 
-void add_plan(CLI::App& app, int& status) {
-  const auto flags = std::make_shared<PlanFlags>();
-  CLI::App& command = *app.add_subcommand("plan", "Make, draw or check a tiling plan for an Ascend kernel");
-  command.add_option("OP", flags->op, "block_quant or chunk_cat")->required();
-  command.add_option("--target", flags->target, "A chip, `host`, or a JSON file; `kernwright targets` lists the chips");
-  command.add_option("--set", flags->assignments, "What `kernwright ops OP` lists, or family, core_num or ub_size")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
-  command.add_option("--request", flags->file, "The same settings as a JSON object")->type_name("FILE");
-  CLI::Option* rule =
-      command.add_option("--rule", flags->rule, "Huawei's plan, or the least work for the busiest core")
-          ->check(CLI::IsMember({"cann", "best"}));
-  command.add_option("--record", flags->record, "Check a record of your own, packed or as JSON")
-      ->type_name("FILE")
+void add_plan(CLI::App& app) {
+  const auto [command, flags] =
+      add_command(app, "plan", "Make, draw or check a tiling plan for an Ascend kernel", show_plan);
+  command.add_option("OP", flags.op, "block_quant or chunk_cat")->required();
+  command.add_option("--target", flags.target, "A chip, `host`, or a JSON file; `kernwright targets` lists the chips");
+  add_set_option(command, flags.assignments, "What `kernwright ops OP` lists, or family, core_num or ub_size");
+  add_named_option(command, "--request FILE", flags.file, "The same settings as a JSON object");
+  CLI::Option* rule = command.add_option("--rule", flags.rule, "Huawei's plan, or the least work for the busiest core")
+                          ->check(CLI::IsMember({"cann", "best"}));
+  add_named_option(command, "--record FILE", flags.record, "Check a record of your own, packed or as JSON")
       ->excludes(rule);
-  command.add_flag("--execute", flags->execute, "Also run the plan here, load by load, and check the result");
-  CLI::Option* json = command.add_flag("--json", flags->json, "Print JSON");
-  command.add_option("--emit", flags->emit, "The packed record, a C header, or a drawing")
+  command.add_flag("--execute", flags.execute, "Also run the plan here, load by load, and check the result");
+  CLI::Option* json = command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--emit", flags.emit, "The packed record, a C header, or a drawing")
       ->check(CLI::IsMember({"bin", "header", "svg"}))
       ->excludes(json);
-  command.add_option("--out", flags->out, "Write here instead of to standard output")->type_name("FILE");
-  command.callback([flags, &status] { status = show_plan(*flags) ? 0 : kDifference; });
+  add_named_option(command, "--out FILE", flags.out, "Write here instead of to standard output");
+}
+
+void add_targets(CLI::App& app) {
+  const auto [command, flags] =
+      add_command(app, "targets", "List the chips that plans can be made for, or show one", show_targets);
+  command.add_option("TARGET", flags.name, "A chip, `host`, or a JSON file");
+  command.add_flag("--json", flags.json, "Print JSON");
 }
 
 }  // namespace kw::cli

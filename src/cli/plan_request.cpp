@@ -3,6 +3,7 @@
 #include "io/json.h"
 #include "ops/library/quant/block_quant.h"
 #include "support/fail.h"
+#include "support/ranges.h"
 #include "tiling/targets.h"
 
 namespace kw::cli {
@@ -10,10 +11,8 @@ namespace {
 
 /// As --set would spell it: [[2, 3], [4]] is 2x3;4.
 std::string as_setting(const io::Json& value) {
-  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
-  std::vector<std::string> parts;
-  for (const io::Json& item : value) parts.push_back(as_setting(item));
-  return fmt::to_string(fmt::join(parts, !value.empty() && value[0].is_array() ? ";" : "x"));
+  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : io::dump(value);
+  return fmt::to_string(fmt::join(mapped(value, as_setting), !value.empty() && value[0].is_array() ? ";" : "x"));
 }
 
 std::vector<std::string> assignments_in(const std::string& file) {

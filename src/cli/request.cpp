@@ -3,19 +3,13 @@
 #include "compiler/program.h"
 #include "golden/inputs.h"
 #include "runtime/cpu/threads.h"
-#include "support/fail.h"
-#include "support/files.h"
 
 namespace kw::cli {
 
 ops::Operator resolve_operator(const std::string& name) {
   if (const ops::Operator* op = ops::find_operator(name)) return *op;
-  std::error_code ignored;
-  if (!std::filesystem::exists(name, ignored))
-    fail("`{}` is neither an operator nor a file; `kernwright ops` lists the operators", name);
-  constexpr int64_t kMostBytes = 256 << 20;
-  if (size_of_file(name) > kMostBytes) fail("{}: IR text may have at most {} MiB", name, kMostBytes >> 20);
-  return ops::operator_from_kernel(Kernel::parse(read_file(name), name));
+  if (!is_there(name)) fail("`{}` is neither an operator nor a file; `kernwright ops` lists the operators", name);
+  return ops::operator_from_kernel(Kernel::parse(read_file(name, 256, "IR text"), name));
 }
 
 Backend backend_for(const std::string& name) { return name.empty() ? chosen_backend({}) : backend_named(name); }
@@ -34,13 +28,9 @@ void Request::add_operator(CLI::App& command) {
 }
 
 void Request::add_options(CLI::App& command) {
-  command
-      .add_option("--inputs", inputs_path,
-                  "A safetensors file or a folder of golden data; without it, inputs are generated")
-      ->type_name("PATH");
-  command.add_option("--set", assignments, "An attribute or a size; `kernwright ops OP` lists them")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
+  add_named_option(command, "--inputs PATH", inputs_path,
+                   "A safetensors file or a folder of golden data; without it, inputs are generated");
+  add_set_option(command, assignments);
   command.add_option("--isa", isa, fmt::format("Instruction set: {}", fmt::join(target_names(), ", ")));
 }
 
@@ -53,15 +43,11 @@ void LaunchRequest::add_launch_options(CLI::App& command) {
 }
 
 NamedTensors LaunchRequest::inputs(const ops::Operator& op, const ops::Settings& settings) const {
-  return inputs_path.empty() ? op.random_inputs(settings, seed) : read_inputs(op, settings);
+  return inputs_path.empty() ? op.random_inputs(settings, seed) : golden::read_inputs(op, settings, inputs_path);
 }
 
 ops::Settings Request::settings(const ops::Operator& op) const {
   return inputs_path.empty() ? op.example_settings(assignments) : golden::settings_for(op, inputs_path, assignments);
-}
-
-NamedTensors Request::read_inputs(const ops::Operator& op, const ops::Settings& settings) const {
-  return golden::read_inputs(op, settings, inputs_path);
 }
 
 }  // namespace kw::cli

@@ -1,9 +1,8 @@
-// What the subcommands share: naming an operator, and its settings and inputs.
+// What the subcommands share: naming an operator, its settings and inputs, and rating its time.
 #pragma once
 
-#include <CLI/App.hpp>
-
 #include "backend/backends.h"
+#include "cli/command.h"
 #include "ops/framework/operator.h"
 
 namespace kw::cli {
@@ -32,9 +31,10 @@ struct Request {
   void add_options(CLI::App& command);
   /// The assignments, after the attributes of the golden data that `inputs_path` may name.
   ops::Settings settings(const ops::Operator& op) const;
-  /// Reads `inputs_path`, and checks that it holds the operator's inputs.
-  NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings) const;
 };
+
+/// Gives `command` the flags and the action of `run`, for `op` or else for the operator that the user names.
+void make_run_command(CLI::App& command, const std::optional<ops::Operator>& op = {});
 
 /// A request that launches the operator.
 struct LaunchRequest : Request {
@@ -48,6 +48,33 @@ struct LaunchRequest : Request {
   const Device& device() const { return device_for(backend_for(backend)); }
   /// Read or generated.
   NamedTensors inputs(const ops::Operator& op, const ops::Settings& settings) const;
+};
+
+/// Each roof is measured when it is first needed.
+class Roofline {
+ public:
+  Roofline(const Device& device, int threads)
+      : device_(device), threads_(threads), bandwidth_(device.measure_bandwidth(threads)) {}
+
+  /// The rates of a call, and the least time that it could take as a share of `microseconds`.
+  Json rates(const ops::Operator& op, const NamedTensors& inputs, const ops::Settings& settings, double microseconds) {
+    const ops::Cost cost = op.cost(inputs, settings);
+    if (!peaks_.contains(cost.dtype)) peaks_[cost.dtype] = device_.measure_peak_flops(cost.dtype, threads_);
+    const double arithmetic = cost.flops / peaks_[cost.dtype], traffic = cost.bytes / bandwidth_;
+    return {{"gflops", cost.flops / microseconds / 1e3},
+            {"gbytes_per_second", cost.bytes / microseconds / 1e3},
+            {"peak_gflops", peaks_[cost.dtype] / 1e9},
+            {"peak_gbytes_per_second", bandwidth_ / 1e9},
+            {"bound", arithmetic > traffic ? "arithmetic" : "memory"},
+            {"roofline_us", 1e6 * std::max(arithmetic, traffic)},
+            {"share_of_roofline", 1e6 * std::max(arithmetic, traffic) / microseconds}};
+  }
+
+ private:
+  const Device& device_;
+  int threads_;
+  double bandwidth_;
+  std::map<DType, double> peaks_;
 };
 
 }  // namespace kw::cli

@@ -1,17 +1,19 @@
 #include "golden/differences.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "numeric/dtype.h"
 #include "numeric/index_range.h"
 #include "ops/framework/check.h"
 #include "runtime/tensor_access.h"
+#include "support/ranges.h"
 
 namespace kw::golden {
 namespace {
 
-constexpr std::array<int64_t, 7> kUsualTiles{8, 16, 32, 64, 128, 256, 512};
+constexpr std::array<int64_t, 7> kCommonTiles{8, 16, 32, 64, 128, 256, 512};
 constexpr int64_t kMostMapRows = 16;
 constexpr int64_t kMostMapColumns = 64;
 
@@ -25,60 +27,47 @@ std::vector<Run> runs_of(const std::vector<bool>& bad) {
   return runs;
 }
 
-Spread spread_of(const std::vector<bool>& bad) {
-  Spread spread{std::ssize(bad), runs_of(bad)};
-  for (const int64_t tile : kUsualTiles) {
-    if (tile >= spread.size) break;
-    const int64_t edge = spread.size / tile * tile;
-    if (spread.runs[0].first >= edge &&
-        (spread.ragged_tile == 0 || edge == spread.size / spread.ragged_tile * spread.ragged_tile))
-      spread.ragged_tile = tile;
-    const bool repeats = spread.size >= 2 * tile && std::equal(bad.begin() + tile, bad.end(), bad.begin());
-    if (repeats && spread.period == 0 && spread.runs.size() > 1) {
-      spread.period = tile;
-      spread.runs_in_period = runs_of({bad.begin(), bad.begin() + tile});
+BadRanges ranges_of(const std::vector<bool>& bad) {
+  BadRanges along{std::ssize(bad), runs_of(bad)};
+  for (const int64_t tile : kCommonTiles) {
+    if (tile >= along.size) break;
+    const int64_t edge = along.size / tile * tile;
+    if (along.runs[0].first >= edge &&
+        (along.ragged_tile == 0 || edge == along.size / along.ragged_tile * along.ragged_tile))
+      along.ragged_tile = tile;
+    const bool repeats = along.size >= 2 * tile && std::equal(bad.begin() + tile, bad.end(), bad.begin());
+    if (repeats && along.period == 0 && along.runs.size() > 1) {
+      along.period = tile;
+      along.runs_in_period = runs_of({bad.begin(), bad.begin() + tile});
     }
   }
-  return spread;
+  return along;
 }
 
-/// Gathers the places of bad elements.
-class Places {
- public:
-  explicit Places(const Shape& shape)
-      : rows_(shape.size() < 2 ? 1 : shape.end()[-2]),
-        columns_(shape.empty() ? 1 : shape.back()),
-        count_(element_count(shape)) {
-    for (const int64_t size : shape) bad_.emplace_back(size);
-    // Cells are powers of two, as tiles are.
-    while (map_.cell_rows * kMostMapRows < rows_) map_.cell_rows *= 2;
-    while (map_.cell_columns * kMostMapColumns < columns_) map_.cell_columns *= 2;
-    map_.bad_shares.assign(ceil_div(rows_, map_.cell_rows), std::vector<double>(ceil_div(columns_, map_.cell_columns)));
-  }
+/// Cells are powers of two, as tiles are.
+int64_t cell_size(int64_t size, int64_t most_cells) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(size, most_cells)));
+}
 
-  void add(const Shape& index, int64_t position) {
-    for (size_t axis = 0; axis < index.size(); ++axis) bad_[axis][index[axis]] = true;
-    ++map_.bad_shares[position / columns_ % rows_ / map_.cell_rows][position % columns_ / map_.cell_columns];
+/// Where the elements that `is_bad` marks lie.
+void find_places(const Shape& shape, const std::vector<bool>& is_bad, Differences& differences) {
+  const int64_t rows = shape.size() < 2 ? 1 : shape.end()[-2], columns = shape.empty() ? 1 : shape.back();
+  const int64_t height = cell_size(rows, kMostMapRows), width = cell_size(columns, kMostMapColumns);
+  std::vector shares(ceil_div(rows, height), std::vector<double>(ceil_div(columns, width)));
+  auto along_axes = mapped(shape, [](int64_t size) { return std::vector<bool>(size); });
+  for (int64_t i = 0; i < std::ssize(is_bad); ++i) {
+    if (!is_bad[i]) continue;
+    for (size_t axis = 0; const int64_t place : index_at(shape, i)) along_axes[axis++][place] = true;
+    ++shares[i / columns % rows / height][i % columns / width];
   }
-
-  void report(Differences& differences) {
-    for (const std::vector<bool>& bad : bad_) differences.axes.push_back(spread_of(bad));
-    const int64_t batches = count_ / rows_ / columns_;
-    for (int64_t row = 0; row < std::ssize(map_.bad_shares); ++row)
-      for (int64_t column = 0; column < std::ssize(map_.bad_shares[row]); ++column)
-        map_.bad_shares[row][column] /=
-            static_cast<double>(batches * std::min(map_.cell_rows, rows_ - row * map_.cell_rows) *
-                                std::min(map_.cell_columns, columns_ - column * map_.cell_columns));
-    differences.map = map_;
-  }
-
- private:
-  int64_t rows_;
-  int64_t columns_;
-  int64_t count_;
-  std::vector<std::vector<bool>> bad_;
-  Map map_;
-};
+  const int64_t batches = std::ssize(is_bad) / rows / columns;
+  for (int64_t row = 0; row < rows; row += height)
+    for (int64_t column = 0; column < columns; column += width)
+      shares[row / height][column / width] /=
+          static_cast<double>(batches * std::min(height, rows - row) * std::min(width, columns - column));
+  differences.axes = mapped(along_axes, ranges_of);
+  differences.map = {height, width, std::move(shares)};
+}
 
 /// With no tolerance every share is infinite, so the error itself decides.
 bool is_worse(const BadElement& a, const BadElement& b) {
@@ -101,7 +90,7 @@ Differences find_differences(const Pair& pair, size_t shown) {
   const auto result = [&](int64_t i) {
     return rounds ? ops::rounded(static_cast<double>(got[i]), expected->dtype) : got[i];
   };
-  Places places(pair.got.shape());
+  std::vector<bool> is_bad(differences.elements);
   std::vector<BadElement>& worst = differences.worst;
   for (int64_t i = 0; i < differences.elements; ++i) {
     const long double value = result(i), right = wanted[i];
@@ -116,7 +105,7 @@ Differences find_differences(const Pair& pair, size_t shown) {
     ++differences.mismatches;
     differences.unexpected_nans += std::isnan(value) ? 1 : 0;
     const Shape index = index_at(pair.got.shape(), i);
-    places.add(index, i);
+    is_bad[i] = true;
     const long double low = expected != nullptr ? expected->low[i] : right - allowed;
     const long double high = expected != nullptr ? expected->high[i] : right + allowed;
     const double tolerance = ops::error_between(value < right ? low : high, right);
@@ -129,7 +118,7 @@ Differences find_differences(const Pair& pair, size_t shown) {
   if (expected != nullptr)
     differences.statistics =
         ops::statistics_of([&](int64_t i) { return static_cast<double>(result(i)); }, pair.got.shape(), *expected);
-  if (differences.mismatches > 0) places.report(differences);
+  if (differences.mismatches > 0) find_places(pair.got.shape(), is_bad, differences);
   return differences;
 }
 

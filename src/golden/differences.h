@@ -1,7 +1,7 @@
 // How one tensor differs from another, and where.
 #pragma once
 
-#include "golden/pairs.h"
+#include "golden/compare.h"
 
 namespace kw::golden {
 
@@ -23,7 +23,7 @@ struct Run {
 };
 
 /// Where the bad elements lie along one axis.
-struct Spread {
+struct BadRanges {
   int64_t size;
   std::vector<Run> runs;
   /// If they come back at the same places in every tile: its length, and those places. Otherwise 0.
@@ -47,7 +47,7 @@ struct Differences {
   double max_error = 0;
   std::vector<BadElement> worst;
   /// These two are empty unless there are mismatches.
-  std::vector<Spread> axes;
+  std::vector<BadRanges> axes;
   Map map;
   std::optional<ops::Statistics> statistics;
 

@@ -4,11 +4,10 @@
 #include <cmath>
 #include <set>
 
-#include "golden/bounds.h"
 #include "golden/cases.h"
 #include "golden/inputs.h"
-#include "io/npy.h"
-#include "io/raw.h"
+#include "golden/tensor_files.h"
+#include "io/file_tensor.h"
 #include "kernwright/safetensors.h"
 #include "support/fail.h"
 #include "support/files.h"

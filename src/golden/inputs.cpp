@@ -6,13 +6,13 @@
 #include "golden/tensor_files.h"
 #include "runtime/tensor_access.h"
 #include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::golden {
 namespace {
 
 std::optional<Manifest> manifest_in(const std::filesystem::path& path, const ops::Operator& op) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored)) return std::nullopt;
+  if (!is_folder(path)) return std::nullopt;
   Manifest manifest = read_manifest(path / kManifestName);
   if (manifest.op != op.name) fail("{} holds golden data for {}, not for {}", path.string(), manifest.op, op.name);
   return manifest;
@@ -71,12 +71,6 @@ Tensor as_operator_takes(const Tensor& tensor, const ops::Declaration& slot, con
   return as_signed;
 }
 
-std::vector<std::string> names_of(const NamedTensors& tensors) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : tensors) names.push_back(name);
-  return names;
-}
-
 }  // namespace
 
 ops::Settings settings_for(const ops::Operator& op, const std::filesystem::path& path,
@@ -99,7 +93,7 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
   const std::optional<Manifest> manifest = manifest_in(path, op);
   const NamedTensors listed = manifest ? read_tensors(path, manifest->inputs) : NamedTensors();
   TensorReader reader;
-  std::vector<std::string> unused = manifest ? names_of(listed) : reader.safetensors(path).names();
+  std::vector<std::string> unused = manifest ? keys_of(listed) : reader.safetensors(path).names();
   NamedTensors inputs = take_inputs(op, path, unused, [&](const std::string& name, const ops::Declaration& slot) {
     if (manifest) return listed.at(name);
     return as_operator_takes(reader.safetensors(path).tensor(name, slot.takes_hifloat8() ? hif8 : u8), slot, path,
@@ -117,7 +111,7 @@ NamedTensors read_inputs(const ops::Operator& op, const ops::Settings& settings,
 
 NamedTensors checked_inputs(const ops::Operator& op, const ops::Settings& settings, const NamedTensors& given) {
   refuse_sizes(op, settings, "`inputs`");
-  std::vector<std::string> unused = names_of(given);
+  std::vector<std::string> unused = keys_of(given);
   NamedTensors inputs =
       take_inputs(op, "`inputs`", unused,
                   [&](const std::string& name, const ops::Declaration& /*slot*/) { return given.at(name); });

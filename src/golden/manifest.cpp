@@ -82,7 +82,7 @@ std::string to_text(const Manifest& manifest) {
                   {"settings", manifest.settings},
                   {"inputs", to_json(manifest.inputs, false)},
                   {"outputs", to_json(manifest.outputs, true)}};
-  return json.dump(2) + "\n";
+  return io::dump(json, 2) + "\n";
 }
 
 Manifest read_manifest(const std::filesystem::path& path) {

@@ -1,10 +1,8 @@
-#include "golden/pairs.h"
-
 #include <algorithm>
 
-#include "golden/bounds.h"
+#include "golden/compare.h"
 #include "golden/tensor_files.h"
-#include "io/npy.h"
+#include "io/file_tensor.h"
 #include "runtime/tensor_access.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -13,16 +11,6 @@ namespace kw::golden {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 fs::path file_in(const fs::path& got, const Entry& entry) { return is_folder(got) ? got / entry.file : got; }
 

@@ -1,16 +1,16 @@
-#include "golden/report.h"
-
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "golden/compare.h"
 #include "golden/differences.h"
+#include "io/json.h"
 #include "numeric/dtype.h"
 #include "support/fail.h"
+#include "support/ranges.h"
 
 namespace kw::golden {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using io::Json;
 using Text = std::back_insert_iterator<std::string>;
 
 constexpr size_t kMostRunsShown = 8;
@@ -45,9 +45,7 @@ Json scatter_json(const ops::Scatter& scatter) {
 }
 
 Json to_json(const std::vector<Run>& runs) {
-  Json list = Json::array();
-  for (const auto& [first, last] : runs) list.push_back({first, last});
-  return list;
+  return mapped(runs, [](const Run& run) { return Json{run.first, run.last}; });
 }
 
 Json to_json(const Pair& pair, const Differences& found) {
@@ -61,11 +59,11 @@ Json to_json(const Pair& pair, const Differences& found) {
                      {"high", number(element.high)},
                      {"tolerance", number(element.tolerance)}});
   Json axes = Json::array();
-  for (const Spread& spread : found.axes)
-    axes.push_back({{"ranges", to_json(spread.runs)},
-                    {"period", spread.period},
-                    {"ranges_in_period", to_json(spread.runs_in_period)},
-                    {"ragged_tile", spread.ragged_tile}});
+  for (const BadRanges& along : found.axes)
+    axes.push_back({{"ranges", to_json(along.runs)},
+                    {"period", along.period},
+                    {"ranges_in_period", to_json(along.runs_in_period)},
+                    {"ragged_tile", along.ragged_tile}});
   return {{"passed", found.passed()},
           {"elements", found.elements},
           {"mismatches", found.mismatches},
@@ -88,18 +86,15 @@ std::string shown(const std::vector<Run>& runs) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-std::string shown(const Spread& spread) {
-  if (spread.runs[0].first == 0 && spread.runs[0].last == spread.size - 1) return fmt::format("all {}", spread.size);
-  if (spread.period > 0) return fmt::format("{} of every {}", shown(spread.runs_in_period), spread.period);
+std::string shown(const BadRanges& along) {
+  if (along.runs[0].first == 0 && along.runs[0].last == along.size - 1) return fmt::format("all {}", along.size);
+  if (along.period > 0) return fmt::format("{} of every {}", shown(along.runs_in_period), along.period);
   return fmt::format(
-      "{} of {}{}", shown(spread.runs), spread.size,
-      spread.ragged_tile > 0 ? fmt::format(", all in the ragged edge of tiles of {}", spread.ragged_tile) : "");
+      "{} of {}{}", shown(along.runs), along.size,
+      along.ragged_tile > 0 ? fmt::format(", all in the ragged edge of tiles of {}", along.ragged_tile) : "");
 }
 
-char mark(double bad_share) {
-  if (bad_share == 0) return '.';
-  return bad_share < 0.5 ? '+' : '#';
-}
+char mark(double bad_share) { return bad_share == 0 ? '.' : bad_share < 0.5 ? '+' : '#'; }
 
 void write_places(const Differences& found, Text out) {
   fmt::format_to(out, "\n  where\n");
@@ -107,11 +102,9 @@ void write_places(const Differences& found, Text out) {
     fmt::format_to(out, "  {:<14}{}\n", axis_name(axis, found.axes.size()), shown(found.axes[axis]));
   fmt::format_to(out, "\n  Each mark is {} x {} elements: . none bad, + some, # at least half\n", found.map.cell_rows,
                  found.map.cell_columns);
-  for (int64_t row = 0; row < std::ssize(found.map.bad_shares); ++row) {
-    std::string marks;
-    for (const double share : found.map.bad_shares[row]) marks += mark(share);
-    fmt::format_to(out, "  {:>8} {}\n", row * found.map.cell_rows, marks);
-  }
+  for (int64_t row = 0; row < std::ssize(found.map.bad_shares); ++row)
+    fmt::format_to(out, "  {:>8} {}\n", row * found.map.cell_rows,
+                   fmt::join(mapped(found.map.bad_shares[row], mark), ""));
 }
 
 void write_table(const Pair& pair, const Differences& found, Text out) {
@@ -169,8 +162,7 @@ Report compare(std::vector<Pair> pairs, const Comparison& comparison) {
     outputs[pair.name] = to_json(pair, found);
     write_table(pair, found, std::back_inserter(report.table));
   }
-  report.json =
-      Json{{"passed", report.passed}, {"outputs", outputs}}.dump(2, ' ', false, Json::error_handler_t::replace);
+  report.json = io::dump({{"passed", report.passed}, {"outputs", outputs}}, 2);
   return report;
 }
 

@@ -1,4 +1,5 @@
-// Tensors in .bin, .npy and safetensors files, as a manifest describes them.
+// Tensors in .bin, .npy and safetensors files, as a manifest describes them, and the bounds of an output's
+// elements. docs/golden.md describes the files.
 #pragma once
 
 #include "golden/manifest.h"
@@ -28,5 +29,11 @@ class TensorReader {
 
 /// The inputs or the outputs of a folder of golden data.
 NamedTensors read_tensors(const std::filesystem::path& folder, const std::vector<Entry>& entries);
+
+/// Fills `output`, sets the entry's tolerance and bounds, and adds the tensors of the bounds file to `bounds`.
+void store_expected(const ops::Expected& expected, const Tensor& output, Entry& entry, NamedTensors& bounds);
+/// The reverse, for an entry that has bounds.
+ops::Expected read_bounds(TensorReader& reader, const std::filesystem::path& folder, const Entry& entry,
+                          const io::FileTensor& output);
 
 }  // namespace kw::golden

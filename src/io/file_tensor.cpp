@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "kernwright/cuda.h"
 #include "numeric/dtype.h"
@@ -60,6 +61,19 @@ FileTensor read_elements(std::istream& in, const std::string& path, const Elemen
         static_cast<double>(type.value_at(reinterpret_cast<const std::byte*>(stored) + i * type.bits / 8));
   if (!type.is_complex) return TensorAccess::retyped(bits, f64);
   return {*std::ranges::find(element_types(), "complex128", &ElementType::name), bits};
+}
+
+FileTensor read_raw(const std::filesystem::path& path, const ElementType& type, const Shape& shape, int64_t offset,
+                    bool is_big_endian) {
+  const std::optional<int64_t> bytes = packed_byte_count(type, shape);
+  if (!bytes) fail("{}: the shape {} is too large", path.string(), to_string(shape));
+  if (const int64_t found = size_of_file(path) - offset; found != *bytes)
+    fail("{}: it has {} bytes of data, but {}{} takes {}", path.string(), found, type.name, to_string(shape), *bytes);
+  return read_elements(std::ifstream(path, std::ios::binary).seekg(offset), path, type, shape, is_big_endian);
+}
+
+void write_raw(const std::filesystem::path& path, const Tensor& tensor) {
+  write_file(path, bytes_of(dense_storage(tensor)));
 }
 
 }  // namespace kw::io

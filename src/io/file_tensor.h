@@ -1,6 +1,7 @@
-// A tensor of any type that a file can hold.
+// A tensor of any type that a file can hold, and the raw and .npy files that hold one.
 #pragma once
 
+#include <filesystem>
 #include <istream>
 #include <string>
 
@@ -42,5 +43,15 @@ std::optional<int64_t> packed_byte_count(const ElementType& type, const Shape& s
 /// Reads that many bytes, in row-major order. A type of under 8 bits is packed from each byte's lowest bit up.
 FileTensor read_elements(std::istream& in, const std::string& path, const ElementType& type, Shape shape,
                          bool is_big_endian = false);
+
+/// Reads a row-major tensor from byte `offset` to the end of the file, which must be just the right size.
+FileTensor read_raw(const std::filesystem::path& path, const ElementType& type, const Shape& shape, int64_t offset = 0,
+                    bool is_big_endian = false);
+void write_raw(const std::filesystem::path& path, const Tensor& tensor);
+
+/// NumPy has no bfloat16 or 8-bit floats, so those travel as unsigned integers of their size.
+/// If it lacks the type that is `meant`, unsigned and opaque elements of its size are taken as its bits.
+FileTensor read_npy(const std::filesystem::path& path, const ElementType* meant = nullptr);
+void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace kw::io

@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "io/utf8.h"
 #include "numeric/dtype.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -72,16 +73,12 @@ class Builder final : public Json::json_sax_t {
     std::set<std::string> keys{};
   };
 
-  Json& next_value() {
-    if (open_.empty()) return root_;
-    Json& parent = *open_.back().value;
-    if (parent.is_array()) return parent.get_ref<Json::array_t&>().emplace_back();
-    return parent.get_ref<Json::object_t&>().emplace_back(key_, Json()).second;
-  }
-
   /// An object or a list stays open for what follows.
   bool add(Json value) {
-    Json& added = next_value();
+    Json* parent = open_.empty() ? nullptr : open_.back().value;
+    Json& added = parent == nullptr    ? root_
+                  : parent->is_array() ? parent->get_ref<Json::array_t&>().emplace_back()
+                                       : parent->get_ref<Json::object_t&>().emplace_back(key_, Json()).second;
     added = std::move(value);
     if (added.is_structured()) open_.push_back({&added});
     if (open_.size() > kMaxDepth) fail("{}: it nests too deeply; the most is {} levels", place_, kMaxDepth);
@@ -99,18 +96,16 @@ class Builder final : public Json::json_sax_t {
 Json parse_json(std::string_view text, const std::string& place, Numbers numbers) {
   Json root;
   Builder builder(root, place);
-  if (numbers == Numbers::of_python)
-    Json::sax_parse(with_nulls(text, builder.nulls), &builder);
-  else
-    Json::sax_parse(text, &builder);
+  const std::string plain = numbers == Numbers::of_python ? with_nulls(text, builder.nulls) : std::string(text);
+  Json::sax_parse(plain, &builder);
   return root;
 }
 
 Json read_json(const std::filesystem::path& path, Numbers numbers) {
-  constexpr int64_t kMaxBytes = 16 << 20;
-  if (size_of_file(path) > kMaxBytes) fail("{}: a JSON file may have at most {} MiB", path.string(), kMaxBytes >> 20);
-  return parse_json(read_file(path), path, numbers);
+  return parse_json(read_file(path, 16, "a JSON file"), path, numbers);
 }
+
+std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 
 const Json& Fields::at(const char* key, bool (Json::*is_right)() const noexcept, std::string_view kind) const {
   if (!object_.is_object() || !object_.contains(key) || !(object_[key].*is_right)()) error(key, kind);

@@ -18,6 +18,10 @@ Json parse_json(std::string_view text, const std::string& place, Numbers numbers
 /// A file has at most 16 MiB.
 Json read_json(const std::filesystem::path& path, Numbers numbers = Numbers::finite);
 
+/// On one line unless `indent` is given. Bytes that are not UTF-8, as in a file's name, become U+FFFD.
+/// Unlike Json::dump, it is compiled only once.
+std::string dump(const Json& json, int indent = -1);
+
 /// An object, with its place for messages.
 class Fields {
  public:
@@ -35,8 +39,5 @@ class Fields {
   const Json& object_;
   std::string place_;
 };
-
-/// Whether JSON can hold it.
-bool is_utf8(const std::string& text);
 
 }  // namespace kw::io

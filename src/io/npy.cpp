@@ -1,14 +1,15 @@
 // A .npy file is a magic string, a version, the length of its header, a Python dict as that header, and then the data.
-#include "io/npy.h"
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
 
-#include "io/raw.h"
+#include "io/file_tensor.h"
+#include "ops/framework/settings.h"
 #include "runtime/copy.h"
 #include "support/fail.h"
 #include "support/files.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::io {
 namespace {
@@ -23,82 +24,65 @@ std::string descriptor_of(DType dtype) {
   return own.empty() ? fmt::format("u{}", size_of(dtype)) : std::string(own);
 }
 
-class Header {
- public:
-  explicit Header(const std::filesystem::path& path) : path_(path.string()) {
-    size_of_file(path);
-    std::ifstream in(path, std::ios::binary);
-    std::string start(kMagic.size() + 2, '\0');
-    if (!in.read(start.data(), std::ssize(start)) || !start.starts_with(kMagic))
-      fail("{}: it is not a .npy file", path_);
-    uint32_t length = 0;
-    in.read(reinterpret_cast<char*>(&length), start[kMagic.size()] == 1 ? 2 : 4);
-    if (length > kMaxNpyHeaderBytes)
-      fail("{}: its header has {} bytes, but the most is {}", path_, length, kMaxNpyHeaderBytes);
-    text_.resize(length);
-    if (!in.read(text_.data(), length)) fail("{}: it is truncated within its header", path_);
-    end_ = in.tellg();
-    std::erase(text_, ' ');
-    std::ranges::replace(text_, '"', '\'');
-  }
+/// The dict, without spaces and with only single quotes.
+std::string read_dict(std::istream& in, const std::string& path) {
+  std::string start(kMagic.size() + 2, '\0');
+  if (!in.read(start.data(), std::ssize(start)) || !start.starts_with(kMagic)) fail("{}: it is not a .npy file", path);
+  uint32_t length = 0;
+  in.read(reinterpret_cast<char*>(&length), start[kMagic.size()] == 1 ? 2 : 4);
+  if (length > kMaxNpyHeaderBytes)
+    fail("{}: its header has {} bytes, but the most is {}", path, length, kMaxNpyHeaderBytes);
+  std::string dict(length, '\0');
+  if (!in.read(dict.data(), length)) fail("{}: it is truncated within its header", path);
+  std::erase(dict, ' ');
+  std::ranges::replace(dict, '"', '\'');
+  return dict;
+}
 
-  int64_t end() const { return end_; }
-  bool is_column_major() const { return text_.find("'fortran_order':True") != std::string::npos; }
+std::string_view field_in(std::string_view dict, std::string_view opening, char closing) {
+  const size_t found = dict.find(opening);
+  const size_t end = found == std::string::npos ? found : dict.find(closing, found + opening.size());
+  if (end == std::string::npos) fail("its header has no {}...{}", opening, closing);
+  return dict.substr(found + opening.size(), end - found - opening.size());
+}
 
-  bool is_big_endian() const { return descriptor().starts_with('>'); }
+Shape shape_in(std::string_view dict) {
+  const std::string_view sizes = field_in(dict, "'shape':(", ')');
+  std::vector<std::string_view> parts = ops::split(sizes, ",");
+  if (parts.back().empty()) parts.pop_back();
+  return mapped(parts, [&](std::string_view part) {
+    const int64_t size = number_in<int64_t>(part).value_or(-1);
+    if (size < 0) fail("its shape `({})` is not a list of sizes", sizes);
+    return size;
+  });
+}
 
-  const ElementType& type(const ElementType* meant) const {
-    std::string_view code = descriptor();
-    if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-    // ml_dtypes saves float8_e5m2 as f1, and its other types as opaque.
-    if (code == "f1") return element_type(f8e5m2);
-    const bool is_opaque = code.starts_with('V');
-    if ((is_opaque || code.starts_with('u')) && meant != nullptr && meant->in_npy.empty() &&
-        code.substr(1) == std::to_string(meant->bits / 8))
-      return *meant;
-    const auto found = std::ranges::find(element_types(), code, &ElementType::in_npy);
-    if (found != element_types().end() && !code.empty()) return *found;
-    fail("{}: its type `{}` {}", path_, descriptor(),
-         is_opaque ? "does not say what its bits mean; save it as float32, or in safetensors" : "is not a number");
-  }
-
-  Shape shape() const {
-    const std::string_view sizes = field("'shape':(", ')');
-    Shape shape;
-    for (const char* next = sizes.begin(); next < sizes.end();) {
-      const auto [end, error] = std::from_chars(next, sizes.end(), shape.emplace_back());
-      if (error != std::errc() || (end != sizes.end() && *end != ',') || shape.back() < 0)
-        fail("{}: its shape `({})` is not a list of sizes", path_, sizes);
-      next = end + 1;
-    }
-    return shape;
-  }
-
- private:
-  std::string_view descriptor() const {
-    if (text_.find("'descr':[") != std::string::npos) fail("{}: it holds records, not numbers", path_);
-    return field("'descr':'", '\'');
-  }
-
-  std::string_view field(std::string_view opening, char closing) const {
-    const size_t found = text_.find(opening);
-    const size_t end = found == std::string::npos ? found : text_.find(closing, found + opening.size());
-    if (end == std::string::npos) fail("{}: its header has no {}...{}", path_, opening, closing);
-    return std::string_view(text_).substr(found + opening.size(), end - found - opening.size());
-  }
-
-  std::string path_;
-  std::string text_;
-  int64_t end_;
-};
+const ElementType* type_in(std::string_view dict, const ElementType* meant) {
+  if (dict.find("'descr':[") != std::string::npos) fail("it holds records, not numbers");
+  const std::string_view descriptor = field_in(dict, "'descr':'", '\'');
+  const std::string_view code = descriptor.substr(descriptor.find_first_of("<>|=") == 0 ? 1 : 0);
+  // ml_dtypes saves float8_e5m2 as f1, and its other types as opaque.
+  if (code == "f1") return &element_type(f8e5m2);
+  const bool is_opaque = code.starts_with('V');
+  if ((is_opaque || code.starts_with('u')) && meant != nullptr && meant->in_npy.empty() &&
+      code.substr(1) == std::to_string(meant->bits / 8))
+    return meant;
+  if (const ElementType* type = find_by(element_types(), &ElementType::in_npy, code); type != nullptr && !code.empty())
+    return type;
+  fail("its type `{}` {}", descriptor,
+       is_opaque ? "does not say what its bits mean; save it as float32, or in safetensors" : "is not a number");
+}
 
 }  // namespace
 
 FileTensor read_npy(const std::filesystem::path& path, const ElementType* meant) {
-  const Header header(path);
-  const Shape shape = header.shape();
-  FileTensor tensor = read_raw(path, header.type(meant), shape, header.end(), header.is_big_endian());
-  if (!header.is_column_major()) return tensor;
+  size_of_file(path);  // reports a missing file
+  std::ifstream in(path, std::ios::binary);
+  const std::string dict = read_dict(in, path);
+  const Shape shape = reading(path, [&] { return shape_in(dict); });
+  const ElementType* type = reading(path, [&] { return type_in(dict, meant); });
+  FileTensor tensor = read_raw(path, *type, shape, in.tellg(), field_in(dict, "'descr':'", '\'').starts_with('>'));
+  if (dict.find("'fortran_order':True") == std::string::npos) return tensor;
   // The parts of a complex number stay side by side.
   Shape reversed = tensor.shape();
   std::reverse(reversed.begin(), reversed.begin() + std::ssize(shape));

@@ -6,17 +6,25 @@
 #include <vector>
 
 #include "io/file_tensor.h"
-#include "io/json.h"
-#include "support/fail.h"
+#include "support/ranges.h"
 
 namespace kw::io {
+
+struct SafetensorsEntry {
+  std::string type_name;
+  const ElementType* type;  ///< Null if it is unknown.
+  Shape shape;
+  int64_t begin;
+  int64_t end;
+  std::string stated{};  ///< Its type, as the metadata has it.
+};
 
 class SafetensorsFile {
  public:
   /// Reads the header, and checks it.
   explicit SafetensorsFile(const std::string& path);
 
-  std::vector<std::string> names() const;
+  std::vector<std::string> names() const { return keys_of(entries_); }
   bool contains(const std::string& name) const { return entries_.contains(name); }
   bool suits_kernels(const std::string& name) const {
     return entries_.at(name).type != nullptr && entries_.at(name).type->dtype;
@@ -27,28 +35,10 @@ class SafetensorsFile {
   Tensor tensor(const std::string& name, DType bytes = u8);
 
  private:
-  struct Entry {
-    std::string type_name;
-    const ElementType* type;  ///< Null if it is unknown.
-    Shape shape;
-    int64_t begin;
-    int64_t end;
-    std::string stated{};  ///< Its type, as the metadata has it.
-  };
-
-  template <typename... Args>
-  [[noreturn]] void error(fmt::format_string<Args...> format, Args&&... args) const {
-    fail("{}: {}", path_, fmt::format(format, std::forward<Args>(args)...));
-  }
-  Json read_header(int64_t size);
-  Shape counts(const std::string& name, const Json& fields, const char* key) const;
-  Entry entry(const std::string& name, const Json& fields) const;
-  void check_coverage(int64_t available) const;
-
   std::string path_;
   std::ifstream in_;
   int64_t start_ = 0;
-  std::map<std::string, Entry> entries_;
+  std::map<std::string, SafetensorsEntry> entries_;
 };
 
 }  // namespace kw::io

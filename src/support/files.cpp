@@ -22,6 +22,22 @@ std::error_code write_parts(const std::filesystem::path& path, std::span<const s
 
 }  // namespace
 
+bool is_there(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+void make_folder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) fail("cannot make the folder {}: {}", path.string(), error.message());
+}
+
 void fail_to_read(const std::filesystem::path& path) {
   fail("cannot read {}: {}", path.string(), last_error().message());
 }
@@ -37,6 +53,11 @@ std::string read_file(const std::filesystem::path& path) {
   std::string contents(size_of_file(path), '\0');
   if (!std::ifstream(path, std::ios::binary).read(contents.data(), std::ssize(contents))) fail_to_read(path);
   return contents;
+}
+
+std::string read_file(const std::filesystem::path& path, int64_t most_mib, std::string_view kind) {
+  if (size_of_file(path) > most_mib << 20) fail("{}: {} may have at most {} MiB", path.string(), kind, most_mib);
+  return read_file(path);
 }
 
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {

@@ -4,7 +4,6 @@
 #include "ops/library/memory/chunk_cat.h"
 #include "support/fail.h"
 #include "tiling/job.h"
-#include "tiling/targets.h"
 
 namespace kw::plan {
 namespace {
@@ -14,27 +13,13 @@ constexpr int64_t kLineBytes = 32;
 constexpr int64_t kRegainedOnA2 = 256;
 
 Record blank_chunk_cat_record() {
-  using Kind = Field::Kind;
+  using enum Field::Kind;
   return {"ChunkCatTilingData",
-          {{"isAllAlign", Kind::flag},
-           {"isHalfAlign", Kind::flag},
-           {"isOneConcat", Kind::flag},
-           {"inputNum"},
-           {"dim"},
-           {"numChunk"},
-           {"outputRow"},
-           {"outputCol"},
-           {"inUbSize"},
-           {"outUbSize"},
-           {"blockRowNum"},
-           {"blockColNum"},
-           {"ubRowFactor"},
-           {"ubColFactor"},
-           {"blockRowFactor"},
-           {"blockColFactor"},
-           {"tailBlockRowFactor"},
-           {"tailBlockColFactor"},
-           {"usedCoreNum", Kind::beside}}};
+          {{flag, "isAllAlign isHalfAlign isOneConcat"},
+           {integer,
+            "inputNum dim numChunk outputRow outputCol inUbSize outUbSize blockRowNum blockColNum ubRowFactor "
+            "ubColFactor blockRowFactor blockColFactor tailBlockRowFactor tailBlockColFactor"},
+           {beside, "usedCoreNum"}}};
 }
 
 /// The length that covers `total` in the fewest, nearly equal pieces of at most `limit`.
@@ -52,13 +37,12 @@ struct Limits {
 class ChunkCatJob : public Job {
  public:
   ChunkCatJob(Target target, const std::vector<Shape>& shapes, DType x, DType y, int dim, int64_t chunks)
-      : target_(std::move(target)),
+      : Job(std::move(target)),
         shapes_(shapes),
         geometry_(shapes, dim, chunks),
         x_(x),
         y_(y),
         per_line_(kLineBytes / size_of(x)) {
-    check_target(target_);
     if (!is_wide_float(x))
       fail("chunk_cat: `x_dtype` must be float16, bfloat16 or float32 in a plan, not {}", kw::name_of(x));
     if (!is_wide_float(y) || (x == f32 && y != f32))
@@ -156,7 +140,6 @@ class ChunkCatJob : public Job {
   }
 
  private:
-  bool is_a2() const { return target_.family == ops::Family::a2; }
   int64_t whole_buffer() const { return target_.ub_bytes + (is_a2() ? kRegainedOnA2 : 0); }
 
   /// The fields that no rule chooses.
@@ -223,7 +206,6 @@ class ChunkCatJob : public Job {
                : 0;
   }
 
-  Target target_;
   std::vector<Shape> shapes_;
   ops::ChunkCatGeometry geometry_;
   DType x_;

@@ -5,12 +5,20 @@
 
 namespace kw::plan {
 
+Job::Job(Target target) : target_(std::move(target)) {
+  constexpr int64_t kMaxCores = 4096, kMaxBuffer = int64_t{1} << 40;
+  if (target_.vector_cores < 1 || target_.vector_cores > kMaxCores)
+    fail("`core_num`, the target's vector cores, must be from 1 to {}, not {}", kMaxCores, target_.vector_cores);
+  if (target_.ub_bytes < 1 || target_.ub_bytes > kMaxBuffer)
+    fail("`ub_size`, the target's buffer, must be from 1 to 2^40 bytes, not {}", target_.ub_bytes);
+}
+
 void compare_fields(const Record& record, const Record& wanted, std::initializer_list<const char*> names,
                     Problems& faults) {
   for (const char* name : names)
     if (record[name] != wanted[name])
-      faults.push_back(
-          fmt::format("`{}` is {}, but must be {}", name, record.json()[name].dump(), wanted.json()[name].dump()));
+      faults.push_back(fmt::format("`{}` is {}, but must be {}", name, io::dump(record.json()[name]),
+                                   io::dump(wanted.json()[name])));
 }
 
 bool check_range(const Record& record, std::initializer_list<const char*> names, int64_t least, int64_t most,

@@ -16,7 +16,7 @@ int64_t Plan::field(std::string_view name) const {
 }
 
 std::string Plan::packed() const { return record_->packed(); }
-std::string Plan::json() const { return record_->json().dump(2); }
+std::string Plan::json() const { return io::dump(record_->json(), 2); }
 std::string Plan::header() const { return record_->header(); }
 std::string Plan::svg() const { return draw_svg(job_->interpret(*record_)); }
 PlanSummary Plan::summary() const { return summarise(job_->interpret(*record_)); }

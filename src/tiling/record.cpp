@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "numeric/dtype.h"
+#include "ops/framework/settings.h"
 #include "support/fail.h"
 
 namespace kw::plan {
@@ -13,10 +14,7 @@ namespace {
 
 using Kind = Field::Kind;
 
-int64_t bytes_of(const Field& field) {
-  if (field.kind == Kind::flag) return 1;
-  return field.kind == Kind::real ? 4 : 8;
-}
+int64_t bytes_of(const Field& field) { return field.kind == Kind::flag ? 1 : field.kind == Kind::real ? 4 : 8; }
 
 float real_of(const Field& field) { return std::bit_cast<float>(static_cast<uint32_t>(field.values[0])); }
 
@@ -29,16 +27,10 @@ io::Json json_of(const Field& field) {
   return values;
 }
 
-std::string c_declaration(const Field& field) {
-  if (field.kind == Kind::list) return fmt::format("int64_t {}[{}]", field.name, kListLength);
-  if (field.kind == Kind::real) return fmt::format("float {}", field.name);
-  return fmt::format("{} {}", field.kind == Kind::flag ? "bool" : "int64_t", field.name);
-}
-
 std::string c_value(const Field& field) {
   if (field.kind == Kind::real) return fmt::format("{:.9e}f", real_of(field));
   const io::Json value = json_of(field);
-  if (field.kind != Kind::list) return value.dump();
+  if (field.kind != Kind::list) return io::dump(value);
   return value.empty() ? "{0}" : fmt::format("{{{}}}", fmt::join(value.get<std::vector<int64_t>>(), ", "));
 }
 
@@ -49,6 +41,11 @@ int64_t integer_in(const io::Json& value, const io::Fields& fields, std::string_
 }
 
 }  // namespace
+
+Record::Record(std::string_view type, std::initializer_list<std::pair<Kind, std::string_view>> runs) : type_(type) {
+  for (const auto& [kind, names] : runs)
+    for (const std::string_view name : ops::split(names, " ")) fields_.push_back({name, kind});
+}
 
 size_t Record::place_of(std::string_view name) const {
   const auto found = std::ranges::find(fields_, name, &Field::name);
@@ -111,15 +108,15 @@ void Record::assign(const io::Json& json) {
 }
 
 std::string Record::header() const {
-  std::string members;
-  std::string values;
-  std::string beside;
+  std::string members, values, beside;
   for (const Field& field : fields_) {
     if (field.kind == Kind::beside) {
       beside += fmt::format("static const int64_t k{}_{} = {};\n", type_, field.name, field.values[0]);
       continue;
     }
-    members += fmt::format("  {};\n", c_declaration(field));
+    const char* type = field.kind == Kind::real ? "float" : field.kind == Kind::flag ? "bool" : "int64_t";
+    members +=
+        fmt::format("  {} {}{};\n", type, field.name, field.kind == Kind::list ? fmt::format("[{}]", kListLength) : "");
     values += fmt::format("  /* {} */ {},\n", field.name, c_value(field));
   }
   return fmt::format(

@@ -24,7 +24,8 @@ struct Field {
 
 class Record {
  public:
-  Record(std::string_view type, std::vector<Field> fields) : type_(type), fields_(std::move(fields)) {}
+  /// From runs of fields of one kind, whose names are parted by spaces.
+  Record(std::string_view type, std::initializer_list<std::pair<Field::Kind, std::string_view>> runs);
 
   int64_t& operator[](std::string_view name) { return list(name)[0]; }
   int64_t operator[](std::string_view name) const { return field(name).values[0]; }

@@ -1,7 +1,7 @@
 // Draws which core takes which part of a job.
 #include <fmt/format.h>
 
-#include "tiling/work.h"
+#include "tiling/job.h"
 
 namespace kw::plan {
 namespace {
@@ -15,38 +15,30 @@ constexpr double kLeastLabel = 13;
 /// Neighbouring cores then differ most in hue.
 constexpr int64_t kGoldenAngle = 137;
 
-class Drawing {
- public:
-  explicit Drawing(const Work& work) : work_(work) {}
-
-  std::string share(const Share& share) const {
-    const Box& box = share.box;
-    const double left = x(box.column), top = kTop + y(box.row), width = x(box.columns), height = y(box.rows);
-    std::string svg = fmt::format(
-        R"svg(<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}" fill="hsl({},60%,75%)" fill-opacity="0.8" stroke="#222"><title>core {}: {} x {} from row {}, column {}</title></rect>)svg",
-        left, top, width, height, share.core * kGoldenAngle % 360, share.core, box.rows, box.columns, box.row,
-        box.column);
-    std::string lines;
-    for (int64_t row = work_.load_rows; y(work_.load_rows) >= kLeastLoad && row < std::min(box.rows, work_.rows);
-         row += work_.load_rows)
-      lines += fmt::format("M{:.2f} {:.2f}h{:.2f}", left, top + y(row), width);
-    for (int64_t column = work_.load_columns;
-         x(work_.load_columns) >= kLeastLoad && column < std::min(box.columns, work_.columns);
-         column += work_.load_columns)
-      lines += fmt::format("M{:.2f} {:.2f}v{:.2f}", left + x(column), top, height);
-    if (!lines.empty()) svg += fmt::format(R"(<path d="{}" stroke="#fff" stroke-width="0.7"/>)", lines);
-    if (width >= 2 * kLeastLabel && height >= kLeastLabel - 2)
-      svg += fmt::format(R"(<text x="{:.2f}" y="{:.2f}" text-anchor="middle" dy="0.35em" font-size="11">{}</text>)",
-                         left + width / 2, top + height / 2, share.core);
-    return svg + "\n";
-  }
-
- private:
-  double x(int64_t columns) const { return kWidth * static_cast<double>(columns) / static_cast<double>(work_.columns); }
-  double y(int64_t rows) const { return kHeight * static_cast<double>(rows) / static_cast<double>(work_.rows); }
-
-  const Work& work_;
-};
+std::string draw_share(const Work& work, const Share& share) {
+  const auto x = [&](int64_t columns) {
+    return kWidth * static_cast<double>(columns) / static_cast<double>(work.columns);
+  };
+  const auto y = [&](int64_t rows) { return kHeight * static_cast<double>(rows) / static_cast<double>(work.rows); };
+  const Box& box = share.box;
+  const double left = x(box.column), top = kTop + y(box.row), width = x(box.columns), height = y(box.rows);
+  std::string svg = fmt::format(
+      R"svg(<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}" fill="hsl({},60%,75%)" fill-opacity="0.8" stroke="#222"><title>core {}: {} x {} from row {}, column {}</title></rect>)svg",
+      left, top, width, height, share.core * kGoldenAngle % 360, share.core, box.rows, box.columns, box.row,
+      box.column);
+  std::string lines;
+  for (int64_t row = work.load_rows; y(work.load_rows) >= kLeastLoad && row < std::min(box.rows, work.rows);
+       row += work.load_rows)
+    lines += fmt::format("M{:.2f} {:.2f}h{:.2f}", left, top + y(row), width);
+  for (int64_t column = work.load_columns;
+       x(work.load_columns) >= kLeastLoad && column < std::min(box.columns, work.columns); column += work.load_columns)
+    lines += fmt::format("M{:.2f} {:.2f}v{:.2f}", left + x(column), top, height);
+  if (!lines.empty()) svg += fmt::format(R"(<path d="{}" stroke="#fff" stroke-width="0.7"/>)", lines);
+  if (width >= 2 * kLeastLabel && height >= kLeastLabel - 2)
+    svg += fmt::format(R"(<text x="{:.2f}" y="{:.2f}" text-anchor="middle" dy="0.35em" font-size="11">{}</text>)",
+                       left + width / 2, top + height / 2, share.core);
+  return svg + "\n";
+}
 
 }  // namespace
 
@@ -59,7 +51,7 @@ std::string draw_svg(const Work& work) {
       "\n",
       kWidth, kTop + kHeight, kTop, kHeight, work.rows, work.columns, work.unit, summary.cores_used, work.cores,
       summary.busiest);
-  for (const Share& share : work.shares) svg += Drawing(work).share(share);
+  for (const Share& share : work.shares) svg += draw_share(work, share);
   return svg + "</svg>\n";
 }
 

@@ -1,19 +1,16 @@
 #include "tiling/targets.h"
 
-#include <algorithm>
-#include <cctype>
-#include <iterator>
-
 #include "runtime/cpu/launch.h"
 #include "support/fail.h"
+#include "support/files.h"
+#include "support/ranges.h"
+#include "support/text.h"
 #include "target/ascend.h"
 #include "target/cpu.h"
 
 namespace kw::plan {
 namespace {
 
-constexpr int64_t kMaxCores = 4096;
-constexpr int64_t kMaxBuffer = int64_t{1} << 40;
 constexpr auto kA2 = ops::Family::a2;
 constexpr auto k950 = ops::Family::ascend950;
 
@@ -45,21 +42,16 @@ constexpr auto kNumbers =
                                                               {"l2_bytes", &Target::l2_bytes},
                                                               {"memory_bytes", &Target::memory_bytes}});
 
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
-
 std::optional<Target> known_target(const std::string& name) {
   for (const Target& target : known_targets())
-    if (lower_case(target.name) == lower_case(name) || lower_case(target.name) == "ascend" + lower_case(name))
+    if (upper_case(target.name) == upper_case(name) || upper_case(target.name) == "ASCEND" + upper_case(name))
       return target;
   return std::nullopt;
 }
 
 ops::Family family_in(const io::Json& json, const io::Fields& fields) {
-  const std::string name = json.contains("family") && json["family"] == 950 ? "950" : lower_case(fields.text("family"));
-  if (name != "950" && name != "a2" && name != "a3") fields.error("family", "950, a2 or a3");
+  const std::string name = json.contains("family") && json["family"] == 950 ? "950" : upper_case(fields.text("family"));
+  if (name != "950" && name != "A2" && name != "A3") fields.error("family", "950, a2 or a3");
   return name == "950" ? k950 : kA2;
 }
 
@@ -87,8 +79,7 @@ Target read_target(const std::filesystem::path& path) {
 }  // namespace
 
 std::vector<Target> known_targets() {
-  std::vector<Target> targets;
-  std::ranges::transform(ascend_chips(), std::back_inserter(targets), public_form);
+  std::vector<Target> targets = mapped(ascend_chips(), public_form);
   // A core's L2 stands for its buffer, and the 950's plans are the ones that suit any cores.
   const TargetInfo& host = host_target();
   targets.push_back({.name = "host",
@@ -108,19 +99,11 @@ io::Json to_json(const Target& target) {
 
 std::string_view name_of(ops::Family family) { return family == kA2 ? "a2" : "950"; }
 
-void check_target(const Target& target) {
-  if (target.vector_cores < 1 || target.vector_cores > kMaxCores)
-    fail("`core_num`, the target's vector cores, must be from 1 to {}, not {}", kMaxCores, target.vector_cores);
-  if (target.ub_bytes < 1 || target.ub_bytes > kMaxBuffer)
-    fail("`ub_size`, the target's buffer, must be from 1 to 2^40 bytes, not {}", target.ub_bytes);
-}
-
 }  // namespace kw::plan
 
 kw::Target kw::find_target(const std::string& name_or_file) {
   if (const std::optional<Target> target = plan::known_target(name_or_file)) return *target;
-  std::error_code ignored;
-  if (!std::filesystem::exists(name_or_file, ignored))
+  if (!is_there(name_or_file))
     fail("`{}` is neither a target nor a file; `kernwright targets` lists the targets", name_or_file);
   return plan::read_target(name_or_file);
 }

@@ -11,7 +11,5 @@ std::vector<Target> known_targets();
 io::Json to_json(const Target& target);
 
 std::string_view name_of(ops::Family family);
-/// Throws unless a plan can be made for that many cores and such a buffer.
-void check_target(const Target& target);
 
 }  // namespace kw::plan

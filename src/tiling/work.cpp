@@ -1,9 +1,10 @@
-#include "tiling/work.h"
-
+// Checks and sums up what the cores do, whatever the operator.
 #include <fmt/format.h>
 
 #include <map>
 #include <set>
+
+#include "tiling/job.h"
 
 namespace kw::plan {
 namespace {
@@ -54,11 +55,6 @@ Problems check_coverage(const Work& work) {
   return found;
 }
 
-/// Held within the job, so that the products below fit.
-Box clipped(const Work& work, const Box& box) {
-  return {box.row, std::min(box.rows, work.rows), box.column, std::min(box.columns, work.columns)};
-}
-
 int64_t add_saturating(int64_t a, int64_t b) { return a > INT64_MAX - b ? INT64_MAX : a + b; }
 
 }  // namespace
@@ -75,11 +71,12 @@ Problems find_problems(const Work& work) {
 
 PlanSummary summarise(const Work& work) {
   std::map<int64_t, std::pair<int64_t, int64_t>> by_core;  // work and loads
-  for (const Share& share : work.shares) {
-    const Box box = clipped(work, share.box);
-    auto& [units, loads] = by_core[share.core];
-    units = add_saturating(units, box.rows * box.columns);
-    loads = add_saturating(loads, pieces_of(box.rows, work.load_rows) * pieces_of(box.columns, work.load_columns));
+  for (const auto& [core, box] : work.shares) {
+    // Held within the job, so that the products fit.
+    const int64_t rows = std::min(box.rows, work.rows), columns = std::min(box.columns, work.columns);
+    auto& [units, loads] = by_core[core];
+    units = add_saturating(units, rows * columns);
+    loads = add_saturating(loads, pieces_of(rows, work.load_rows) * pieces_of(columns, work.load_columns));
   }
   PlanSummary summary{std::ssize(by_core), 0, 0, 0, 0};
   for (const auto& [core, totals] : by_core) {

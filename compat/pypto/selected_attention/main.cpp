@@ -2,7 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <numeric>
 
-#include "cli/commands.h"
+#include "cli/request.h"
 #include "kernwright/pypto.h"
 #include "nsa_selected_attention.h"
 #include "ops/framework/reference.h"
@@ -71,7 +71,7 @@ ops::Call trace(ops::Invocation& call) {
 
 int main(int argc, char** argv) {
   std::string kernel_path;
-  return cli::run_program("pypto_selected_attention", argc, argv, [&](CLI::App& app, int& status) {
+  return cli::run_program("pypto_selected_attention", argc, argv, [&](CLI::App& app) {
     app.description("Runs PyPTO's own selected attention, and times it.");
     app.add_option("--save-kernel", kernel_path, "Write the traced function as IR text")->type_name("FILE");
     const ops::Operator& ours = *ops::find_operator("selected_attention");
@@ -88,6 +88,6 @@ int main(int argc, char** argv) {
     op.measure = [](const ops::Invocation& call) {
       return pypto::measure_attention(call.given(), attributes_of(call));
     };
-    cli::make_run_command(app, status, op);
+    cli::make_run_command(app, op);
   });
 }

@@ -1,9 +1,7 @@
-#include "cli/commands.h"
-#include "cli/print_json.h"
-#include "cli/progress.h"
-#include "perfdb/report/audit.h"
+// `db` and `report`: filling a performance database, and looking at it.
+#include "cli/command.h"
+#include "perfdb/report/report.h"
 #include "perfdb/store/exchange.h"
-#include "support/fail.h"
 
 namespace kw::cli {
 namespace {
@@ -19,7 +17,7 @@ struct DbFlags {
 
 void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
   progress("");
-  io::Json json{{"files", moved.files}, {"kernel_types", moved.kernel_types}, {"rows", moved.rows}};
+  Json json{{"files", moved.files}, {"kernel_types", moved.kernels.size()}, {"rows", moved.rows}};
   if (adds) json["added"] = moved.added;
   if (moved.profiles.is_profile)
     json.update({{"launches", moved.profiles.launches},
@@ -30,7 +28,7 @@ void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
     if (!moved.passed_over.empty()) json["files_left_out"] = moved.passed_over;
     return print_json(json);
   }
-  for (const auto& [name, count] : json.items()) fmt::print("{:<22}{}\n", name, count.dump());
+  for (const auto& [name, count] : json.items()) fmt::print("{:<22}{}\n", name, io::dump(count));
   if (adds && moved.added < moved.rows) fmt::print("{:<22}{}\n", "stored before", moved.rows - moved.added);
   for (const auto& [reason, count] : moved.profiles.left_out)
     fmt::print("{:<22}{} launches: {}\n", "left out", count, reason);
@@ -43,7 +41,7 @@ void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
 /// A first import that fails leaves no file behind.
 Moved add_to(const std::string& database, const std::function<Moved(Store&)>& add) {
   std::error_code ignored;
-  const bool is_new = !std::filesystem::exists(database, ignored);
+  const bool is_new = !is_there(database);
   try {
     Store store = Store::open_or_create(database);
     return add(store);
@@ -55,9 +53,8 @@ Moved add_to(const std::string& database, const std::function<Moved(Store&)>& ad
 
 void import_path(const DbFlags& flags) {
   progress("importing");
-  print_moved(add_to(flags.database,
-                     [&](Store& store) { return import_files(flags.path, store, flags.device, flags.version); }),
-              true, flags);
+  const auto add = [&](Store& store) { return import_files(flags.path, store, flags.device, flags.version); };
+  print_moved(add_to(flags.database, add), true, flags);
 }
 
 void export_to_path(const DbFlags& flags) {
@@ -87,13 +84,13 @@ std::vector<Table> chosen_tables(const Store& store, const DbFlags& flags) {
   return tables;
 }
 
-io::Json entry_of(const Table& table) {
+Json entry_of(const Table& table) {
   return {{"device", table.dataset.device}, {"software_version", table.dataset.version}, {"kernel", table.kernel}};
 }
 
 void list_tables(const DbFlags& flags) {
   const Store store = Store::open(flags.database);
-  io::Json all = io::Json::array();
+  Json all = Json::array();
   std::string heading;
   for (const Table& table : chosen_tables(store, flags)) {
     const auto [rows, measured] = store.count_rows(table);
@@ -109,7 +106,7 @@ void list_tables(const DbFlags& flags) {
 void audit_tables(const DbFlags& flags) {
   constexpr int kMostShown = 3;
   const Store store = Store::open(flags.database);
-  io::Json all = io::Json::array();
+  Json all = Json::array();
   std::map<std::string_view, int64_t> totals;
   for (const Table& table : chosen_tables(store, flags)) {
     progress(table.kernel);
@@ -132,6 +129,17 @@ void audit_tables(const DbFlags& flags) {
              totals["outlier"]);
 }
 
+struct ReportFlags {
+  std::string database, out, chip;
+  std::vector<std::string> compared;
+};
+
+void write_report(const ReportFlags& flags) {
+  if (std::error_code ignored; std::filesystem::equivalent(flags.out, flags.database, ignored))
+    fail("--out would overwrite the database {}", flags.database);
+  write_file(flags.out, perfdb::report_html(perfdb::Store::open(flags.database), flags.compared, flags.chip));
+}
+
 }  // namespace
 
 void add_db(CLI::App& app) {
@@ -140,7 +148,7 @@ void add_db(CLI::App& app) {
   group.require_subcommand(1);
   const auto add = [&](const char* name, const char* help, void (*action)(const DbFlags&)) -> CLI::App& {
     CLI::App& command = *group.add_subcommand(name, help);
-    command.add_option("--db", flags->database, "The database")->required()->type_name("FILE");
+    add_named_option(command, "--db FILE", flags->database, "The database")->required();
     if (action != merge_others) {
       command.add_option("--device", flags->device, "The name that the rows go by")->required(action == import_path);
       command.add_option("--software-version", flags->version, "On import, that of each file's folder unless given");
@@ -157,6 +165,16 @@ void add_db(CLI::App& app) {
   add("merge", "Add the rows of other databases", merge_others).add_option("OTHER", flags->others)->required();
   add("list", "Count the rows of each kernel type", list_tables);
   add("audit", "List gaps, noisy rows and outliers", audit_tables);
+}
+
+void add_report(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "report", "Write a database as one HTML page of charts", write_report);
+  add_named_option(command, "--db FILE", flags.database, "The database")->required();
+  add_named_option(command, "--out REPORT.html", flags.out, "The page")->required();
+  add_named_option(command, "--compare DEVICE[@VERSION]", flags.compared,
+                   "Before and after; the latest two that share rows unless given")
+      ->expected(2);
+  command.add_option("--chip", flags.chip, "For the roofs of a device whose name is not a chip's");
 }
 
 }  // namespace kw::cli

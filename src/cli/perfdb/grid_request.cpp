@@ -1,26 +1,22 @@
 #include "cli/perfdb/grid_request.h"
 
-#include <cstdlib>
-
-#include "cli/number_between.h"
 #include "numeric/dtype.h"
 #include "perfdb/grid/model_steps.h"
-#include "support/fail.h"
 
 namespace kw::cli {
 
 using namespace perfdb;
 
 void GridRequest::add_options(CLI::App& command, const char* folder_help) {
-  const auto list = [&](const char* name, auto& values, const char* help, const char* type) {
-    return command.add_option(name, values, help)->delimiter(',')->allow_extra_args(false)->type_name(type);
+  const auto list = [&](const char* usage, auto& values, const char* help) {
+    return add_named_option(command, usage, values, help)->delimiter(',')->allow_extra_args(false);
   };
   CLI::Option* file =
       command.add_option("CONFIG", config, "A shape-grid config in YAML; the built-in one unless given");
-  CLI::Option* pattern = list("--pattern", patterns, "Only these patterns", "NAME");
-  list("--kernel", kernels, "Only these kernel types", "TYPE");
-  list("--target-models", target_models,
-       "Ids of built-in models, or config.json files, for the patterns that use models", "A,B");
+  CLI::Option* pattern = list("--pattern NAME", patterns, "Only these patterns");
+  list("--kernel TYPE", kernels, "Only these kernel types");
+  list("--target-models A,B", target_models,
+       "Ids of built-in models, or config.json files, for the patterns that use models");
   command.add_option("--rows", limits.rows, "The most for each kernel type; 0 for all")
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""))
       ->capture_default_str();
@@ -28,12 +24,12 @@ void GridRequest::add_options(CLI::App& command, const char* folder_help) {
   command.add_option("--max-hbm-gb", limits.gib, "GiB that a row's tensors may take; 0 for any")
       ->check(number_between(0, 1e12))
       ->capture_default_str();
-  command.add_option("--database-path", folder, folder_help)->type_name("DIR");
-  CLI::Option* whole = command.add_option("--model", model, "In place of a config: the shapes that this model runs")
-                           ->type_name("CONFIG.json")
-                           ->excludes(file, pattern);
-  list("--batch", batches, "Its batch sizes", "N,N")->needs(whole)->capture_default_str();
-  list("--context", contexts, "Its context lengths", "N,N")->needs(whole)->capture_default_str();
+  add_named_option(command, "--database-path DIR", folder, folder_help);
+  CLI::Option* whole =
+      add_named_option(command, "--model CONFIG.json", model, "In place of a config: the shapes that this model runs")
+          ->excludes(file, pattern);
+  list("--batch N,N", batches, "Its batch sizes")->needs(whole)->capture_default_str();
+  list("--context N,N", contexts, "Its context lengths")->needs(whole)->capture_default_str();
   command.add_option("--dtype", dtype, "Of its weights")->needs(whole);
   add_parallel_options(command, serving, whole);
 }
@@ -66,7 +62,7 @@ void add_parallel_options(CLI::App& command, Serving& serving, CLI::Option* mode
 
 std::optional<DType> type_named(const std::string& name) {
   if (name.empty()) return std::nullopt;
-  const std::optional<DType> dtype = dtype_named(name) ? dtype_named(name) : dtype_of(usual_type(name));
+  const std::optional<DType> dtype = dtype_named(name) ? dtype_named(name) : dtype_of(canonical_type(name));
   if (!dtype) fail("there is no type `{}`; try bfloat16, float16, float32 or int8", name);
   return dtype;
 }

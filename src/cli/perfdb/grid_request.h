@@ -1,10 +1,9 @@
 // What `grid` and `sweep` share: which rows, from where.
 #pragma once
 
-#include <CLI/App.hpp>
-
+#include "cli/command.h"
 #include "kernwright/predict.h"
-#include "perfdb/grid/kernel_rows.h"
+#include "perfdb/grid/config.h"
 
 namespace kw::cli {
 

@@ -1,16 +1,11 @@
-#include "cli/commands.h"
-#include "cli/number_between.h"
 #include "cli/perfdb/grid_request.h"
-#include "cli/print_json.h"
-#include "perfdb/predict/model_time.h"
+#include "perfdb/predict/table_predictor.h"
 #include "perfdb/rows/table_files.h"
-#include "support/fail.h"
 
 namespace kw::cli {
 namespace {
 
 using namespace perfdb;
-using io::Json;
 
 struct PredictFlags {
   std::string database, queries, kernel, shapes, dtype, model;
@@ -50,7 +45,8 @@ std::string as_text(const Prediction& answer) {
 
 std::string heading() { return fmt::format("{:>12}{:>24}  {:<13}", "us", "90% interval", "source"); }
 
-void predict_rows(const PredictFlags& flags, TablePredictor& predictor) {
+void predict_rows(const PredictFlags& flags) {
+  TablePredictor predictor(flags.database, flags.options);
   Json all = Json::array();
   std::string table = heading() + "shapes\n";
   const Cells cells = flags.cells();
@@ -72,7 +68,7 @@ void predict_rows(const PredictFlags& flags, TablePredictor& predictor) {
     file.require_any({column::kInputShapes, column::kMessageBytes});
     const std::string kernel = flags.kernel.empty() ? kernel_type_of(flags.queries) : flags.kernel;
     file.for_each_row([&](Row& row) {
-      for (const auto& [name, cell] : cells) row.set(usual_name(name), cell);
+      for (const auto& [name, cell] : cells) row.set(canonical_name(name), cell);
       check_row(row);
       answer(kernel, row);
     });
@@ -103,10 +99,12 @@ void print_phase(const char* title, const ModelPrediction::Phase& phase) {
   fmt::print("\n");
 }
 
-void predict_whole_model(PredictFlags& flags, TablePredictor& predictor) {
-  flags.serving.cells = flags.cells();
-  const ModelPrediction result =
-      predict_model(predictor, find_model(flags.model, type_named(flags.dtype)), flags.serving);
+void predict_whole_model(const PredictFlags& flags) {
+  const Predictor predictor(flags.database, flags.options);
+  Serving serving = flags.serving;
+  serving.cells = flags.cells();
+  serving.dtype = type_named(flags.dtype);
+  const ModelPrediction result = predictor.predict_model(flags.model, serving);
   if (flags.json)
     return print_json({{"first_token", as_json(result.first_token)},
                        {"next_token", as_json(result.next_token)},
@@ -130,42 +128,37 @@ void predict_whole_model(PredictFlags& flags, TablePredictor& predictor) {
         fmt::print("{}: {}\n", part.kernel, part.each.reason);
 }
 
+void predict(const PredictFlags& flags) {
+  if ((flags.queries + flags.kernel + flags.model).empty()) fail("give --queries, --kernel or --model");
+  flags.model.empty() ? predict_rows(flags) : predict_whole_model(flags);
+}
+
 }  // namespace
 
 void add_predict(CLI::App& app) {
-  const auto flags = std::make_shared<PredictFlags>();
-  CLI::App& command = *app.add_subcommand("predict", "Give the latency of a kernel at any shape, or of a whole model");
-  command.add_option("--db", flags->database, "The database")->required()->type_name("FILE");
-  command.add_option("--device", flags->options.device, "Needed if it holds several");
-  command.add_option("--software-version", flags->options.version, "Each kernel type's latest unless given");
-  command.add_option("--chip", flags->options.chip,
+  const auto [command, flags] =
+      add_command(app, "predict", "Give the latency of a kernel at any shape, or of a whole model", predict);
+  add_named_option(command, "--db FILE", flags.database, "The database")->required();
+  command.add_option("--device", flags.options.device, "Needed if it holds several");
+  command.add_option("--software-version", flags.options.version, "Each kernel type's latest unless given");
+  command.add_option("--chip", flags.options.chip,
                      "For the roofline and the memory, if the device's name is not a chip's");
   CLI::Option* queries =
-      command.add_option("--queries", flags->queries, "A kernel's table without durations")->type_name("TYPE.csv");
-  CLI::Option* kernel = command.add_option("--kernel", flags->kernel, "A kernel type")->type_name("TYPE");
-  command.add_option("--shapes", flags->shapes, "Of its inputs")
-      ->type_name("M,K;N,K")
-      ->needs(kernel)
-      ->excludes(queries);
-  command.add_option("--dtype", flags->dtype, "Of its first input, or of the model's weights")->excludes(queries);
-  command.add_option("--set", flags->assignments, "Another cell of the row, such as \"Seq Len=512\"")
-      ->type_name("COLUMN=VALUE")
+      add_named_option(command, "--queries TYPE.csv", flags.queries, "A kernel's table without durations");
+  CLI::Option* kernel = add_named_option(command, "--kernel TYPE", flags.kernel, "A kernel type");
+  add_named_option(command, "--shapes M,K;N,K", flags.shapes, "Of its inputs")->needs(kernel)->excludes(queries);
+  command.add_option("--dtype", flags.dtype, "Of its first input, or of the model's weights")->excludes(queries);
+  add_named_option(command, "--set COLUMN=VALUE", flags.assignments, "Another cell of the row, such as \"Seq Len=512\"")
       ->allow_extra_args(false);
-  CLI::Option* model = command.add_option("--model", flags->model, "A Hugging Face config")
-                           ->type_name("CONFIG.json")
-                           ->excludes(queries, kernel);
-  model->needs(command.add_option("--batch", flags->serving.batch, "Sequences")->needs(model));
-  model->needs(command.add_option("--context", flags->serving.context, "Tokens in each")->needs(model));
-  add_parallel_options(command, flags->serving, model);
-  command.add_option("--link-gbps", flags->serving.link_gbps, "GB/s between devices, for collectives without rows")
+  CLI::Option* model =
+      add_named_option(command, "--model CONFIG.json", flags.model, "A Hugging Face config")->excludes(queries, kernel);
+  model->needs(command.add_option("--batch", flags.serving.batch, "Sequences")->needs(model));
+  model->needs(command.add_option("--context", flags.serving.context, "Tokens in each")->needs(model));
+  add_parallel_options(command, flags.serving, model);
+  command.add_option("--link-gbps", flags.serving.link_gbps, "GB/s between devices, for collectives without rows")
       ->check(number_between(1e-3, 1e9))
       ->needs(model);
-  command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([flags] {
-    if ((flags->queries + flags->kernel + flags->model).empty()) fail("give --queries, --kernel or --model");
-    TablePredictor predictor(flags->database, flags->options);
-    flags->model.empty() ? predict_rows(*flags, predictor) : predict_whole_model(*flags, predictor);
-  });
+  command.add_flag("--json", flags.json, "Print JSON");
 }
 
 }  // namespace kw::cli

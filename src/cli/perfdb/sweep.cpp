@@ -2,16 +2,11 @@
 
 #include <thread>
 
-#include "cli/commands.h"
-#include "cli/number_between.h"
 #include "cli/perfdb/grid_request.h"
-#include "cli/print_json.h"
-#include "cli/progress.h"
 #include "cli/request.h"
 #include "compiler/environment.h"
 #include "perfdb/rows/table_files.h"
 #include "runtime/cpu/launch.h"
-#include "support/fail.h"
 
 namespace kw::cli {
 namespace {
@@ -23,6 +18,7 @@ struct SweepFlags : GridRequest {
   SweepOptions options{.dataset = {"", "kernwright" KERNWRIGHT_VERSION}, .limits = {}, .threads = 0};
   std::string backend;
   bool json = false;
+  JoinRanks join = nullptr;
 };
 
 std::unique_ptr<Ranks> join_ranks(JoinRanks join) {
@@ -53,11 +49,11 @@ RowSource rows_of_folder(const std::string& folder, std::map<std::string, int64_
   return rows_of_list(rows);
 }
 
-void print_summary(const SweepCounts& counts, const std::map<std::string, int64_t>& left_out, const SweepFlags& flags) {
-  const SweepOptions& options = flags.options;
+void print_summary(const SweepCounts& counts, const std::map<std::string, int64_t>& left_out,
+                   const SweepOptions& options, bool as_json) {
   int64_t skipped = 0;
   for (const auto& [reason, count] : counts.skipped) skipped += count;
-  if (flags.json)
+  if (as_json)
     return print_json({{"device", options.dataset.device},
                        {"software_version", options.dataset.version},
                        {"threads", options.threads},
@@ -84,26 +80,28 @@ void print_summary(const SweepCounts& counts, const std::map<std::string, int64_
     fmt::print("not listed    the other rows of {} kernel types, for want of time\n", counts.partly_listed);
 }
 
-void lead(SweepFlags& flags, Ranks& ranks) {
-  SweepOptions& options = flags.options;
+void run_sweep(const SweepFlags& flags) {
+  const std::unique_ptr<Ranks> ranks = join_ranks(flags.join);
+  if (ranks->rank > 0) return serve_as_worker(*ranks);
+  SweepOptions options = flags.options;
   options.limits = flags.limits;
   options.backend = backend_for(flags.backend);
   const Device& device = device_for(options.backend);
   if (!device.is_host()) {
-    if (ranks.size > 1) fail("a sweep on {} takes one rank, but {} were started", device.name(), ranks.size);
+    if (ranks->size > 1) fail("a sweep on {} takes one rank, but {} were started", device.name(), ranks->size);
     options.threads = 1;
   }
   if (options.dataset.device.empty()) options.dataset.device = device.name();
   if (options.threads == 0)
-    options.threads =
-        std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks.on_this_machine, 1, threads_to_use(0));
+    options.threads = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks->on_this_machine, 1,
+                                 threads_to_use(0));
   std::map<std::string, int64_t> left_out;
   const RowSource source =
       flags.filtered(flags.folder.empty() ? flags.source(true) : rows_of_folder(flags.folder, left_out));
   Store store = Store::open_or_create(flags.database);
   progress("choosing rows");
   double next_line = 0;
-  const auto show = [&](const SweepCounts& so_far, const Job& job) {
+  options.on_job = [&](const SweepCounts& so_far, const Job& job) {
     const std::string line = fmt::format("{:.0f} s: {} measured, {} left; {} {:.36}", so_far.seconds, so_far.measured,
                                          so_far.waiting, job.kernel, spell_row(job.row));
     progress(line);
@@ -113,42 +111,38 @@ void lead(SweepFlags& flags, Ranks& ranks) {
     fmt::print(stderr, "{}\n", line);
     next_line = so_far.seconds;
   };
-  const SweepCounts counts = sweep(source, store, options, ranks, show, [&] {
+  options.on_waiting = [&] {
     fmt::print(stderr, "kernwright: another process holds {}; waiting to store the last rows\n", flags.database);
-  });
+  };
+  const SweepCounts counts = sweep(source, store, options, *ranks);
   progress("");
-  print_summary(counts, left_out, flags);
+  print_summary(counts, left_out, options, flags.json);
+  dismiss_workers(*ranks);
 }
 
 }  // namespace
 
 void add_sweep(CLI::App& app, JoinRanks join) {
-  const auto flags = std::make_shared<SweepFlags>();
-  SweepOptions& options = flags->options;
-  CLI::App& command = *app.add_subcommand("sweep", "Measure a grid's rows on this machine, and store the times");
-  command.add_option("--db", flags->database, "Made if need be. Rows that it has are not measured again")
-      ->required()
-      ->type_name("FILE");
-  flags->add_options(command, "In place of a config: the rows of these tables or profiles");
+  const auto [command, flags] =
+      add_command(app, "sweep", "Measure a grid's rows on this machine, and store the times", run_sweep);
+  flags.join = join;
+  SweepOptions& options = flags.options;
+  add_named_option(command, "--db FILE", flags.database, "Made if need be. Rows that it has are not measured again")
+      ->required();
+  flags.add_options(command, "In place of a config: the rows of these tables or profiles");
   command.get_option("--database-path")->excludes("CONFIG", "--model", "--pattern");
   const CLI::Validator seconds = number_between(1e-6, 1e9);
-  command.add_option("--budget", options.budget_seconds, "Stop after this long")->type_name("SECONDS")->check(seconds);
-  command.add_option("--max-launch", options.longest_launch_seconds, "Skip a row whose launch would take longer")
-      ->type_name("SECONDS")
+  add_named_option(command, "--budget SECONDS", options.budget_seconds, "Stop after this long")->check(seconds);
+  add_named_option(command, "--max-launch SECONDS", options.longest_launch_seconds,
+                   "Skip a row whose launch would take longer")
       ->check(seconds)
       ->capture_default_str();
   command.add_option("--threads", options.threads, "This rank's share of the cores unless given")
       ->check(CLI::Range(1, kMaxThreads));
-  add_backend_option(command, flags->backend, Backends::timed);
+  add_backend_option(command, flags.backend, Backends::timed);
   command.add_option("--device", options.dataset.device, "The processor's name unless given");
   command.add_option("--software-version", options.dataset.version)->capture_default_str();
-  command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([flags, join] {
-    const std::unique_ptr<Ranks> ranks = join_ranks(join);
-    if (ranks->rank > 0) return WorkerPool::serve(*ranks);
-    lead(*flags, *ranks);
-    WorkerPool::dismiss(*ranks);
-  });
+  command.add_flag("--json", flags.json, "Print JSON");
 }
 
 }  // namespace kw::cli

@@ -16,8 +16,8 @@ patterns:
     inputs: ["(rows, K)", "(align(N, 32) // 32, align(K, 16) // 16, 16, 32)", "(align(N, 32),)", "(align(N, 32),)"]
     outputs: ["(rows, align(N, 32))"]
   batched:
-    iterators: &batches {heads: [2, 8, 32, 128], rows: *rows, depth: [128, 192, 512], columns: [128, 256, 512]}
-    inputs: &batched_operands ["(heads, rows, depth)", "(heads, depth, columns)"]
+    iterators: &batches {heads: [2, 8, 32, 128], rows: *rows, K: [128, 192, 512], columns: [128, 256, 512]}
+    inputs: &batched_operands ["(heads, rows, K)", "(heads, K, columns)"]
     outputs: ["(heads, rows, columns)"]
   batched_by_row:
     iterators: *batches
@@ -99,8 +99,8 @@ patterns:
     inputs: ["(rows, experts)", "()"]
     outputs: ["(rows, chosen)", "(rows, chosen)"]
   experts:
-    iterators: {rows: *rows, groups: [1, 4, 16], depth: [512, 2048, 7168], columns: [512, 2048, 4096]}
-    inputs: ["(rows, depth)", "(groups, depth, columns)", "()", "(groups, columns)", "()", "()", "()", "(groups,)", "(rows,)"]
+    iterators: {rows: *rows, groups: [1, 4, 16], K: [512, 2048, 7168], columns: [512, 2048, 4096]}
+    inputs: ["(rows, K)", "(groups, K, columns)", "()", "(groups, columns)", "()", "()", "()", "(groups,)", "(rows,)"]
     outputs: ["(rows, columns)"]
 
   attention: {generator_function: _theory_fused_attention}

@@ -2,13 +2,16 @@
 
 #include <cmath>
 
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
 using Number = std::variant<int64_t, double>;
+using Values = std::span<const int64_t>;
+using Evaluate = std::function<Number(Values)>;
 using Symbols = std::initializer_list<std::string_view>;
 
 constexpr size_t kLongestText = 4096;
@@ -65,8 +68,19 @@ Number arithmetic(std::string_view symbol, const Number& left, const Number& rig
   return result;
 }
 
-}  // namespace
+Number call_function(std::string_view function, const std::vector<Evaluate>& arguments, Values values) {
+  Number result = arguments[0](values);
+  if (function == "abs") return real(result) < 0 ? arithmetic("-", int64_t{0}, result) : result;
+  for (const Evaluate& argument : std::span(arguments).subspan(1)) {
+    const Number next = argument(values);
+    if (function == "align")
+      return arithmetic("*", arithmetic("//", arithmetic("+", result, arithmetic("-", next, int64_t{1})), next), next);
+    if (satisfies(function == "max" ? ">" : "<", compare(next, result))) result = next;
+  }
+  return result;
+}
 
+/// Each rule of the grammar gives the function that evaluates what it has read.
 class ExpressionParser {
  public:
   ExpressionParser(std::string_view text, const std::vector<std::string>& names) : text_(text), names_(names) {
@@ -74,17 +88,17 @@ class ExpressionParser {
     advance();
   }
 
-  Expression choice() {
+  Evaluate choice() {
     const Nesting nesting(*this);
-    Expression first = run(Kind::either, {"or"}, &ExpressionParser::conjunction);
+    Evaluate first = disjunction();
     if (!take("if")) return first;
-    Expression condition = run(Kind::either, {"or"}, &ExpressionParser::conjunction);
+    const Evaluate condition = disjunction();
     expect("else");
-    return node(Kind::choice, {}, std::move(condition), std::move(first), choice());
+    return [=, second = choice()](Values values) { return (real(condition(values)) != 0 ? first : second)(values); };
   }
 
-  std::vector<Expression> list() {
-    std::vector<Expression> items;
+  std::vector<Evaluate> list() {
+    std::vector<Evaluate> items;
     expect("(");
     while (!take(")")) {
       items.push_back(choice());
@@ -96,8 +110,6 @@ class ExpressionParser {
   void finish() { expect("", "the end"); }
 
  private:
-  using Kind = Expression::Kind;
-
   struct Nesting {
     explicit Nesting(ExpressionParser& parser) : depth(++parser.depth_) {
       if (depth > kMostNesting) fail("an expression may nest at most {} deep", kMostNesting);
@@ -106,15 +118,6 @@ class ExpressionParser {
     ~Nesting() { --depth; }
     int& depth;
   };
-
-  template <typename... Operands>
-  static Expression node(Kind kind, std::vector<std::string_view> symbols, Operands&&... operands) {
-    Expression made;
-    made.kind_ = kind;
-    made.symbols_ = std::move(symbols);
-    (made.operands_.push_back(std::forward<Operands>(operands)), ...);
-    return made;
-  }
 
   void advance() {
     const auto is_in_word = [](unsigned char letter) {
@@ -142,36 +145,51 @@ class ExpressionParser {
   }
 
   /// Operands with any of the symbols between them. It is flat, so that a long sum does not nest.
-  Expression run(Kind kind, Symbols symbols, Expression (ExpressionParser::*operand)()) {
-    Expression all = node(kind, {}, (this->*operand)());
-    for (const auto* symbol = std::ranges::find(symbols, token_); symbol != symbols.end();
-         symbol = std::ranges::find(symbols, token_)) {
+  Evaluate run(Symbols symbols, Evaluate (ExpressionParser::*operand)()) {
+    Evaluate first = (this->*operand)();
+    std::vector<std::pair<std::string_view, Evaluate>> rest;
+    while (const std::string_view* symbol = find_by(symbols, std::identity(), token_)) {
       advance();
-      all.symbols_.push_back(*symbol);
-      all.operands_.push_back((this->*operand)());
+      rest.emplace_back(*symbol, (this->*operand)());
     }
-    return all.symbols_.empty() ? std::move(all.operands_[0]) : std::move(all);
+    if (rest.empty()) return first;
+    const bool is_logic = symbols.size() == 1, is_comparison = *symbols.begin() == "<";
+    return [=](Values values) -> Number {
+      Number result = first(values);
+      for (const auto& [symbol, evaluate] : rest) {
+        if (symbol == (real(result) != 0 ? "or" : "and")) return result;
+        const Number next = evaluate(values);
+        if (is_comparison && !satisfies(symbol, compare(result, next))) return int64_t{0};
+        result = is_logic || is_comparison ? next : arithmetic(symbol, result, next);
+      }
+      return is_comparison ? int64_t{1} : result;
+    };
   }
 
-  Expression conjunction() { return run(Kind::both, {"and"}, &ExpressionParser::negation); }
-  Expression negation() {
-    if (!take("not")) return run(Kind::chain, {"<", "<=", ">", ">=", "==", "!="}, &ExpressionParser::sum);
+  Evaluate disjunction() { return run({"or"}, &ExpressionParser::conjunction); }
+  Evaluate conjunction() { return run({"and"}, &ExpressionParser::negation); }
+  Evaluate negation() {
+    if (!take("not")) return run({"<", "<=", ">", ">=", "==", "!="}, &ExpressionParser::sum);
     const Nesting nesting(*this);
-    return node(Kind::negation, {}, negation());
+    return [operand = negation()](Values values) { return int64_t{real(operand(values)) == 0}; };
   }
-  Expression sum() { return run(Kind::arithmetic, {"+", "-"}, &ExpressionParser::product); }
-  Expression product() { return run(Kind::arithmetic, {"*", "//", "%", "/"}, &ExpressionParser::power); }
-  Expression power() {
+  Evaluate sum() { return run({"+", "-"}, &ExpressionParser::product); }
+  Evaluate product() { return run({"*", "//", "%", "/"}, &ExpressionParser::power); }
+  Evaluate power() {
     const Nesting nesting(*this);
-    if (take("-")) return node(Kind::arithmetic, {"-"}, Expression(), power());
+    if (take("-")) return [operand = power()](Values values) { return arithmetic("-", int64_t{0}, operand(values)); };
     if (take("+")) return power();
-    Expression base = atom();
-    return take("**") ? node(Kind::arithmetic, {"**"}, std::move(base), power()) : std::move(base);
+    Evaluate base = atom();
+    if (!take("**")) return base;
+    return [=, exponent = power()](Values values) {
+      const Number left = base(values);
+      return arithmetic("**", left, exponent(values));
+    };
   }
 
-  Expression atom() {
+  Evaluate atom() {
     if (take("(")) {
-      Expression inner = choice();
+      Evaluate inner = choice();
       expect(")");
       return inner;
     }
@@ -180,30 +198,25 @@ class ExpressionParser {
       refuse("a number, a name or `(`");
     advance();
     if (token_ == "(") return call(word);
-    Expression leaf;
     if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) {
       const std::optional<int64_t> value = number_in<int64_t>(word);
       if (!value) fail("`{}` is not a decimal integer of 64 bits", word);
-      leaf.value_ = *value;
-      return leaf;
+      return [number = *value](Values /*values*/) { return number; };
     }
-    leaf.kind_ = Kind::variable;
-    leaf.value_ = std::ranges::find(names_, word) - names_.begin();
-    if (leaf.value_ == std::ssize(names_))
-      fail("there is no variable `{}`; there are {}", word, fmt::join(names_, ", "));
-    return leaf;
+    const size_t place = std::ranges::find(names_, word) - names_.begin();
+    if (place == names_.size()) fail("there is no variable `{}`; there are {}", word, fmt::join(names_, ", "));
+    return [=](Values values) { return values[place]; };
   }
 
-  Expression call(std::string_view name) {
+  Evaluate call(std::string_view name) {
     const Symbols functions{"max", "min", "abs", "align"};
     const auto* function = std::ranges::find(functions, name);
     if (function == functions.end()) fail("there is no function `{}`; there are {}", name, fmt::join(functions, ", "));
-    Expression made = node(Kind::call, {*function});
-    made.operands_ = list();
-    const size_t count = made.operands_.size();
+    const std::vector<Evaluate> arguments = list();
+    const size_t count = arguments.size();
     if (name == "abs" ? count != 1 : name == "align" ? count != 2 : count < 2)
       fail("`{}` cannot take {} arguments", name, count);
-    return made;
+    return [arguments, function = *function](Values values) { return call_function(function, arguments, values); };
   }
 
   std::string_view text_;
@@ -212,16 +225,18 @@ class ExpressionParser {
   int depth_ = 0;
 };
 
+}  // namespace
+
 Expression Expression::parse(std::string_view text, const std::vector<std::string>& names) {
   ExpressionParser parser(text, names);
-  Expression whole = parser.choice();
+  Expression whole{parser.choice()};
   parser.finish();
   return whole;
 }
 
 std::vector<Expression> Expression::parse_shape(std::string_view text, const std::vector<std::string>& names) {
   ExpressionParser parser(text, names);
-  std::vector<Expression> sizes = parser.list();
+  std::vector<Expression> sizes = mapped(parser.list(), [](const Evaluate& size) { return Expression{size}; });
   parser.finish();
   return sizes;
 }
@@ -233,35 +248,6 @@ int64_t Expression::integer(std::span<const int64_t> values) const {
   if (const auto* whole = std::get_if<int64_t>(&result)) return *whole;
   if (std::abs(real(result)) >= 0x1p63) fail("{} does not fit 64 bits", real(result));
   return static_cast<int64_t>(real(result));
-}
-
-Number Expression::evaluate(std::span<const int64_t> values) const {
-  if (kind_ == Kind::literal) return value_;
-  if (kind_ == Kind::variable) return values[value_];
-  if (kind_ == Kind::call) return call(values);
-  Number result = operands_[0].evaluate(values);
-  if (kind_ == Kind::negation) return int64_t{real(result) == 0};
-  if (kind_ == Kind::choice) return operands_[real(result) != 0 ? 1 : 2].evaluate(values);
-  for (size_t i = 0; i < symbols_.size(); ++i) {
-    if (kind_ == (real(result) != 0 ? Kind::either : Kind::both)) return result;
-    const Number next = operands_[i + 1].evaluate(values);
-    if (kind_ == Kind::chain && !satisfies(symbols_[i], compare(result, next))) return int64_t{0};
-    result = kind_ == Kind::arithmetic ? arithmetic(symbols_[i], result, next) : next;
-  }
-  return kind_ == Kind::chain ? int64_t{1} : result;
-}
-
-Number Expression::call(std::span<const int64_t> values) const {
-  const std::string_view name = symbols_[0];
-  Number result = operands_[0].evaluate(values);
-  if (name == "abs") return real(result) < 0 ? arithmetic("-", int64_t{0}, result) : result;
-  for (const Expression& operand : std::span(operands_).subspan(1)) {
-    const Number next = operand.evaluate(values);
-    if (name == "align")
-      return arithmetic("*", arithmetic("//", arithmetic("+", result, arithmetic("-", next, int64_t{1})), next), next);
-    if (satisfies(name == "max" ? ">" : "<", compare(next, result))) result = next;
-  }
-  return result;
 }
 
 }  // namespace kw::perfdb

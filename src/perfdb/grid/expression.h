@@ -1,6 +1,7 @@
 // The arithmetic of a grid config. It has Python's precedence and rounding, and integers of 64 bits that may not wrap.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <variant>
@@ -8,8 +9,7 @@
 
 namespace kw::perfdb {
 
-class Expression {
- public:
+struct Expression {
   /// `names` are the variables, in the order of their values later.
   static Expression parse(std::string_view text, const std::vector<std::string>& names);
   /// "(a, b + 1)", "(a,)" or "()".
@@ -19,18 +19,8 @@ class Expression {
   /// A real number is truncated.
   int64_t integer(std::span<const int64_t> values) const;
 
- private:
-  friend class ExpressionParser;
-  using Number = std::variant<int64_t, double>;
-  enum class Kind : uint8_t { literal, variable, choice, either, both, negation, chain, arithmetic, call };
-
-  Number evaluate(std::span<const int64_t> values) const;
-  Number call(std::span<const int64_t> values) const;
-
-  Kind kind_ = Kind::literal;
-  int64_t value_ = 0;  // or a variable's place
-  std::vector<std::string_view> symbols_;
-  std::vector<Expression> operands_;
+  /// From the values of the variables.
+  std::function<std::variant<int64_t, double>(std::span<const int64_t>)> evaluate;
 };
 
 }  // namespace kw::perfdb

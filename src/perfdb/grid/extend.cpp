@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "perfdb/rows/meaning.h"
 #include "perfdb/rows/table_files.h"
-#include "perfdb/rows/usual_types.h"
-#include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::perfdb {
 namespace {
@@ -48,74 +48,60 @@ void restate_attention(Row& row) {
     if (row.has(name)) row.set(name, std::to_string(value));
 }
 
-class Table {
- public:
-  explicit Table(const fs::path& path) : kernel_(kernel_type_of(path)) {
-    if (!fs::exists(path) || fs::is_empty(path)) {
-      columns_ = {kState,        kCore,        kInputShapes,   kInputTypes, kInputFormats,
-                  kOutputShapes, kOutputTypes, kOutputFormats, kAverage};
-    } else {
-      const CsvFile file(path);
-      file.require_any({kInputShapes});
-      columns_ = file.columns();
-      std::erase(columns_, "");
-      file.for_each_row([&](Row& row) {
-        check_row(row);
-        rows_.push_back(row);
-      });
-    }
-    for (const std::string& name : columns_) {
-      const bool is_measured = role_of(name) == Role::duration || role_of(name) == Role::counter;
-      const bool is_copied = !rows_.empty() && name != kThreads && !name.starts_with("Kernwright");
-      template_.set(name, is_measured ? "0" : is_copied ? rows_[0][name] : "");
-    }
+/// `blank` has the table's columns, with the cells of its first row if it `has_rows`.
+Row completed(const std::string& kernel, const Row& generated, const Row& blank, bool has_rows) {
+  Tensors tensors(generated);
+  if (has_rows) {
+    const Tensors model(blank);
+    take_slots(tensors.inputs, model.inputs, generated.has(kInputTypes), generated.has(kInputFormats));
+    take_slots(tensors.outputs, model.outputs, generated.has(kOutputTypes), generated.has(kOutputFormats));
   }
+  give_default_types(kernel, tensors);
+  Row row = blank;
+  for (const auto& [name, cell] : generated.cells) row.set(name, cell);
+  tensors.write_to(row);
+  // Were one of these added, the old rows would no longer be recognised.
+  std::erase_if(row.cells, [&](const Row::Cell& cell) {
+    return role_of(cell.first) == Role::tensors && !blank.has(cell.first) && has_rows;
+  });
+  if (generated.has("Runtime avg_seq_len")) restate_attention(row);
+  return row;
+}
 
-  int64_t add(const Points& points, const Limits& limits) {
-    Identities known;
-    for (const Row& row : rows_) known.insert(identity_of(kernel_, row));
-    std::multimap<std::vector<Shape>, Row> sorted;
-    for (Row& row : new_rows(kernel_, points, limits, std::move(known), [&](Row& row) { row = completed(row); }))
-      sorted.emplace(parse_shapes(row[kInputShapes]), std::move(row));
-    for (auto& [shapes, row] : sorted) {
-      for (const auto& [name, cell] : row.cells)
-        if (std::ranges::count(columns_, name) == 0) columns_.push_back(name);
-      rows_.push_back(std::move(row));
-    }
-    return std::ssize(sorted);
+/// The table's new text, and the number of rows that it has gained.
+std::pair<std::string, int64_t> extended(const fs::path& path, const Points& points, const Limits& limits) {
+  const std::string kernel = kernel_type_of(path);
+  std::vector<std::string> columns{kState,        kCore,        kInputShapes,   kInputTypes, kInputFormats,
+                                   kOutputShapes, kOutputTypes, kOutputFormats, kAverage};
+  std::vector<Row> rows;
+  if (fs::exists(path) && !fs::is_empty(path)) {
+    const CsvFile file(path);
+    file.require_any({kInputShapes});
+    columns = file.columns();
+    std::erase(columns, "");
+    file.for_each_row([&](const Row& row) { check_row(rows.emplace_back(row)); });
   }
-
-  CsvWriter text() const {
-    CsvWriter writer(columns_);
-    for (const Row& row : rows_) writer.add(row);
-    return writer;
+  Row blank;
+  for (const std::string& name : columns) {
+    const bool is_measured = role_of(name) == Role::duration || role_of(name) == Role::counter;
+    const bool is_copied = !rows.empty() && name != kThreads && !name.starts_with("Kernwright");
+    blank.set(name, is_measured ? "0" : is_copied ? rows[0][name] : "");
   }
-
- private:
-  Row completed(const Row& generated) const {
-    Tensors tensors(generated);
-    if (!rows_.empty()) {
-      const Tensors model(template_);
-      take_slots(tensors.inputs, model.inputs, generated.has(kInputTypes), generated.has(kInputFormats));
-      take_slots(tensors.outputs, model.outputs, generated.has(kOutputTypes), generated.has(kOutputFormats));
-    }
-    give_usual_types(kernel_, tensors);
-    Row row = template_;
-    for (const auto& [name, cell] : generated.cells) row.set(name, cell);
-    tensors.write_to(row);
-    // Were one of these added, the old rows would no longer be recognised.
-    std::erase_if(row.cells, [&](const Row::Cell& cell) {
-      return role_of(cell.first) == Role::tensors && !template_.has(cell.first) && !rows_.empty();
-    });
-    if (generated.has("Runtime avg_seq_len")) restate_attention(row);
-    return row;
+  Identities known;
+  for (const Row& row : rows) known.insert(identity_of(kernel, row));
+  const auto complete = [&](Row& row) { row = completed(kernel, row, blank, !rows.empty()); };
+  std::multimap<std::vector<Shape>, Row> sorted;
+  for (Row& row : new_rows(kernel, points, limits, std::move(known), complete))
+    sorted.emplace(parse_shapes(row[kInputShapes]), std::move(row));
+  for (auto& [shapes, row] : sorted) {
+    for (const auto& [name, cell] : row.cells)
+      if (std::ranges::count(columns, name) == 0) columns.push_back(name);
+    rows.push_back(std::move(row));
   }
-
-  std::string kernel_;
-  std::vector<std::string> columns_;
-  std::vector<Row> rows_;
-  Row template_;
-};
+  std::string text = csv_line(columns);
+  for (const Row& row : rows) text += csv_line(columns, row);
+  return {std::move(text), std::ssize(sorted)};
+}
 
 /// Those that there are, and in each folder of kernel tables those that are missing.
 std::set<fs::path> files_to_extend(const fs::path& top, const std::vector<std::string>& assigned) {
@@ -135,26 +121,20 @@ std::set<fs::path> files_to_extend(const fs::path& top, const std::vector<std::s
 
 std::vector<Extension> extend_folder(const fs::path& folder, const RowSource& source,
                                      const std::vector<std::string>& kernels, const Limits& limits) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
+  make_folder(folder);
   std::vector<Extension> extensions;
-  std::vector<std::pair<fs::path, CsvWriter>> changes;
+  std::vector<std::pair<fs::path, std::string>> changes;
   std::map<fs::path, OpMapping> mappings;
   for (const fs::path& file : files_to_extend(folder, kernels.empty() ? source.kernels : kernels)) {
     const std::string kernel = kernel_type_of(file);
     if (!kernels.empty() && std::ranges::count(kernels, kernel) == 0) continue;
     if (!mappings.contains(file.parent_path())) mappings[file.parent_path()] = mapping_for(file.parent_path(), folder);
     const std::optional<Points> points = source.points(kernel, mappings[file.parent_path()]);
-    Extension extension{.file = file, .is_new = !fs::exists(file), .has_pattern = points.has_value()};
-    if (points) {
-      Table table(file);
-      extension.added = table.add(*points, limits);
-      if (extension.added > 0) changes.emplace_back(file, table.text());
-    }
-    if (extension.added > 0 || !extension.is_new) extensions.push_back(extension);
+    auto [text, added] = points ? extended(file, *points, limits) : std::pair<std::string, int64_t>();
+    if (added > 0) changes.emplace_back(file, std::move(text));
+    if (added > 0 || fs::exists(file)) extensions.push_back({file, added, !fs::exists(file), points.has_value()});
   }
-  for (const auto& [file, writer] : changes) writer.save(file);
+  for (const auto& [file, text] : changes) write_file(file, text);
   return extensions;
 }
 

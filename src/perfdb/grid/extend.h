@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "perfdb/grid/kernel_rows.h"
+#include "perfdb/grid/config.h"
 
 namespace kw::perfdb {
 

@@ -11,25 +11,19 @@ namespace {
 
 int64_t share(int64_t whole, int64_t parts) { return std::max<int64_t>(whole / parts, 1); }
 
-class DistinctRows {
- public:
-  void add(Row row) {
-    if (seen_.insert(spell_row(row)).second) rows.push_back(std::move(row));
-  }
-  void allow_repeats_of_earlier_rows() { seen_.clear(); }
-
-  std::vector<Row> rows;
-
- private:
-  std::set<std::string> seen_;
-};
+/// The first of those that have the same shapes.
+std::vector<Row> distinct(std::vector<Row> rows) {
+  std::set<std::string> seen;
+  std::erase_if(rows, [&](const Row& row) { return !seen.insert(spell_row(row)).second; });
+  return rows;
+}
 
 bool splits_heads(const ModelShape& model, int64_t tp) {
   return model.heads % tp == 0 && (model.kv_heads >= tp || tp % model.kv_heads == 0);
 }
 
 std::vector<Row> split_qkv_rows(const Models& models) {
-  DistinctRows all;
+  std::vector<Row> all;
   for (const ModelShape& model : models) {
     for (const int64_t tp : model.tp_sizes) {
       if (model.has_latent_attention() || !splits_heads(model, tp)) continue;
@@ -40,11 +34,11 @@ std::vector<Row> split_qkv_rows(const Models& models) {
         row.set(column::kInputFormats, "ND;ND");
         row.set(column::kOutputTypes, "DT_BF16;DT_BF16;DT_BF16");
         row.set(column::kOutputFormats, "ND;ND;ND");
-        all.add(std::move(row));
+        all.push_back(std::move(row));
       }
     }
   }
-  return all.rows;
+  return distinct(std::move(all));
 }
 
 std::vector<Row> grouped_matmul_rows(const Models& models) {
@@ -73,9 +67,9 @@ std::set<int64_t> local_expert_counts(const ModelShape& model) {
 }
 
 std::vector<Row> expert_layer_rows(const Models& models) {
-  DistinctRows all;
+  std::vector<Row> all;
   for (const ModelShape& model : models) {
-    all.allow_repeats_of_earlier_rows();
+    std::vector<Row> rows;
     const int64_t h = model.hidden, k = model.top_k;
     for (const int64_t g : local_expert_counts(model)) {
       for (const int64_t tp : model.tp_sizes) {
@@ -84,12 +78,13 @@ std::vector<Row> expert_layer_rows(const Models& models) {
           if (h * k > (58 << 20) / t) continue;
           Row row = row_of({{t, h}, {g, h, n}, {g, n / 2, h}, {t, k}, {g * n}, {g * h}, {t, k}}, {{t, h}, {g}});
           row.set("EP Size", std::to_string(model.experts / g));
-          all.add(std::move(row));
+          rows.push_back(std::move(row));
         }
       }
     }
+    std::ranges::move(distinct(std::move(rows)), std::back_inserter(all));
   }
-  return all.rows;
+  return all;
 }
 
 /// Batches and lengths.
@@ -104,7 +99,7 @@ std::pair<Shape, Shape> attention_scenes(const std::string& model, bool decodes)
   return {{1, 2, 4, 8}, {256, 512, 1024, 2048, 4096, 8192}};
 }
 
-void add_attention_scenes(const ModelShape& model, int64_t tp, bool decodes, DistinctRows& all) {
+void add_attention_scenes(const ModelShape& model, int64_t tp, bool decodes, std::vector<Row>& all) {
   const bool is_latent = model.has_latent_attention();
   const int64_t width = is_latent ? model.kv_rank : model.head_size;
   const char* phase = decodes ? "decode" : "prefill";
@@ -113,28 +108,28 @@ void add_attention_scenes(const ModelShape& model, int64_t tp, bool decodes, Dis
   const auto [batches, lengths] = attention_scenes(model.key, decodes);
   for (const int64_t batch : batches)
     for (const int64_t length : lengths)
-      all.add(attention_row({.batch = batch,
-                             .queries = {decodes ? 1 : length},
-                             .keys = {length},
-                             .heads = model.heads / tp,
-                             .kv_heads = is_latent ? 1 : share(model.kv_heads, tp),
-                             .key_width = width,
-                             .value_width = width,
-                             .rope_width = is_latent ? model.rope_size : 0,
-                             .page = is_latent || decodes ? kPage : 0,
-                             .layout = is_latent ? "BNSD_NBSD" : "TND",
-                             .sparse_mode = is_latent && decodes ? 0 : 3,
-                             .lengths_are_guessed = false},
-                            source));
+      all.push_back(attention_row({.batch = batch,
+                                   .queries = {decodes ? 1 : length},
+                                   .keys = {length},
+                                   .heads = model.heads / tp,
+                                   .kv_heads = is_latent ? 1 : share(model.kv_heads, tp),
+                                   .key_width = width,
+                                   .value_width = width,
+                                   .rope_width = is_latent ? model.rope_size : 0,
+                                   .page = is_latent || decodes ? kPage : 0,
+                                   .layout = is_latent ? "BNSD_NBSD" : "TND",
+                                   .sparse_mode = is_latent && decodes ? 0 : 3,
+                                   .lengths_are_guessed = false},
+                                  source));
 }
 
 std::vector<Row> attention_rows(const Models& models) {
-  DistinctRows all;
+  std::vector<Row> all;
   for (const ModelShape& model : models)
     for (const int64_t tp : model.has_latent_attention() ? Shape{1} : model.tp_sizes)
       if (splits_heads(model, tp) && (model.kv_heads < tp || model.kv_heads % tp == 0))
         for (const bool decodes : {false, true}) add_attention_scenes(model, tp, decodes, all);
-  return all.rows;
+  return distinct(std::move(all));
 }
 
 Tensors attention_tensors(const AttentionRow& it, DType dtype) {

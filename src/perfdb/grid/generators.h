@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "perfdb/grid/model_shape.h"
+#include "perfdb/model/model_shape.h"
 #include "perfdb/rows/meaning.h"
 
 namespace kw::perfdb {

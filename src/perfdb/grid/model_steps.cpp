@@ -6,7 +6,7 @@
 
 #include "numeric/dtype.h"
 #include "perfdb/grid/generators.h"
-#include "perfdb/rows/usual_types.h"
+#include "perfdb/rows/meaning.h"
 #include "support/fail.h"
 
 namespace kw::perfdb {
@@ -43,7 +43,7 @@ bool are_alike(const Step& a, const Step& b) {
          std::ranges::equal(a.parts, b.parts, are_alike);
 }
 
-/// Some rows of a product's weights, under the name of what they make.
+/// Some rows of a GEMM's weights, under the name of what they make.
 struct Output {
   Projection projection;
   const char* name;
@@ -109,7 +109,7 @@ class PassBuilder {
 
   void add(Step step) {
     for (Launch& way : step.ways)
-      if (!way.row.has(column::kMessageBytes)) give_usual_types(way.kernel, way.row, floats_);
+      if (!way.row.has(column::kMessageBytes)) give_default_types(way.kernel, way.row, floats_);
     const auto same = std::ranges::find_if(steps_, [&](const Step& other) { return are_alike(step, other); });
     if (same == steps_.end())
       steps_.push_back(std::move(step));
@@ -149,7 +149,7 @@ class PassBuilder {
     add({name, count_, {{"QuantBatchMatmulV3", typed(row, format)}}});
   }
 
-  /// One product for them all, unless they are stored in different ways. `multiply` adds one.
+  /// One GEMM for them all, unless they are stored in different ways. `multiply` adds one.
   void add_fused(const std::string& name, const std::vector<Output>& outputs,
                  const std::function<void(const std::string&, const WeightFormat&, int64_t width)>& multiply) {
     const WeightFormat& format = format_of(outputs[0].projection);

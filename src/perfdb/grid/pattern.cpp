@@ -1,9 +1,10 @@
-#include "perfdb/grid/pattern.h"
-
+// One entry of a config's `patterns`.
 #include <memory>
 
+#include "perfdb/grid/config.h"
 #include "perfdb/grid/expression.h"
 #include "support/fail.h"
+#include "support/files.h"
 
 namespace kw::perfdb {
 namespace {
@@ -19,41 +20,37 @@ constexpr std::array<std::string_view, 8> kOtherKeys{
     "iterators", "constants",      "constraints",        "inputs",
     "outputs",   "model_nk_pairs", "fallback_iterators", "generator_function"};
 
-template <typename Item>
-std::vector<Item> at_most(size_t most, std::vector<Item> items, const Yaml& yaml) {
+template <typename Items>
+Items at_most(size_t most, Items items, const Yaml& yaml) {
   if (items.size() > most) yaml.refuse(fmt::format("it may have at most {} entries", most));
   return items;
 }
 
 template <typename Map>
 const auto& look_up(const Map& known, const Yaml& name, const char* kind) {
-  if (known.contains(name.text())) return known.at(name.text());
-  std::string names;
-  for (const auto& entry : known) names += (names.empty() ? "" : ", ") + entry.first;
-  name.refuse(fmt::format("there is no {} `{}`; there are {}", kind, name.text(), names));
+  if (!known.contains(name.text()))
+    name.refuse(fmt::format("there is no {} `{}`; there are {}", kind, name.text(), fmt::join(keys_of(known), ", ")));
+  return known.at(name.text());
 }
 
 class Pattern {
  public:
-  using Fields = std::map<std::string, Yaml>;
-
-  Pattern(const Yaml& yaml, const Fields& fields, const Models& models) {
-    const bool has_pairs = fields.contains("model_nk_pairs") && fields.at("model_nk_pairs").flag();
-    add_iterators(fields, "iterators");
-    if (has_pairs && models.empty()) add_iterators(fields, "fallback_iterators");
+  Pattern(const Yaml& yaml, const Yaml::Entries& fields, const Models& models) {
+    const bool has_pairs = fields.find("model_nk_pairs") != nullptr && fields.find("model_nk_pairs")->flag();
+    add_iterators(fields.find("iterators"));
+    if (has_pairs && models.empty()) add_iterators(fields.find("fallback_iterators"));
     if (has_pairs && !models.empty()) add_pairs(models);
-    if (fields.contains("constants"))
-      for (const auto& [name, value] : at_most(kMostEntries, fields.at("constants").entries(), yaml))
+    if (const Yaml* constants = fields.find("constants"))
+      for (const auto& [name, value] : at_most(kMostEntries, constants->entries(), yaml))
         constants_.emplace_back(variable(name), value.integer());
-    if (fields.contains("constraints"))
-      for (const Yaml& constraint : at_most(kMostEntries, fields.at("constraints").items(), yaml))
-        constraints_.push_back(
-            read(constraint, [&](const std::string& text) { return std::vector{Expression::parse(text, names_)}; }));
+    if (const Yaml* constraints = fields.find("constraints"))
+      for (const Yaml& constraint : at_most(kMostEntries, constraints->items(), yaml))
+        constraints_.push_back(read(constraint, false));
     inputs_ = read_shapes(yaml, fields, "inputs");
     outputs_ = read_shapes(yaml, fields, "outputs");
     for (const auto& [key, name] : kCellKeys)
-      if (const auto found = fields.find(std::string(key)); found != fields.end())
-        add_cell(name, found->second, key.starts_with("input") ? inputs_.size() : outputs_.size());
+      if (const Yaml* list = fields.find(key))
+        add_cell(name, *list, key.starts_with("input") ? inputs_.size() : outputs_.size());
     for (const Loop& loop : loops_)
       if (__builtin_mul_overflow(count, std::ssize(loop.values[0]), &count))
         yaml.refuse("it has more than 2^63 points");
@@ -113,15 +110,12 @@ class Pattern {
     return place;
   }
 
-  void add_iterators(const Fields& fields, const char* key) {
-    if (!fields.contains(key)) return;
-    for (const auto& [name, yaml] : at_most(kMostEntries, fields.at(key).entries(), fields.at(key))) {
-      Shape values;
-      if (yaml.is_text())
-        values = look_up(named_grids(), yaml, "named grid");
-      else
-        for (const Yaml& item : at_most(kMostValues, yaml.items(), yaml)) values.push_back(item.integer());
-      Loop loop{{variable(name)}, {values}};
+  void add_iterators(const Yaml* iterators) {
+    if (iterators == nullptr) return;
+    for (const auto& [name, yaml] : at_most(kMostEntries, iterators->entries(), *iterators)) {
+      Loop loop{{variable(name)},
+                {yaml.is_text() ? look_up(named_grids(), yaml, "named grid")
+                                : mapped(at_most(kMostValues, yaml.items(), yaml), &Yaml::integer)}};
       const auto earlier = std::ranges::find(loops_, loop.variables, &Loop::variables);
       (earlier == loops_.end() ? loops_.emplace_back() : *earlier) = std::move(loop);
     }
@@ -137,33 +131,24 @@ class Pattern {
     loops_.push_back(std::move(pairs));
   }
 
-  template <typename Parse>
-  static Formula read(const Yaml& yaml, const Parse& parse) {
+  Formula read(const Yaml& yaml, bool is_a_shape) const {
     const std::string text = yaml.text(), place = fmt::format("{}: in `{:.80}`", yaml.place(), text);
-    try {
-      return {place, parse(text)};
-    } catch (const Error& error) {
-      fail("{}: {}", place, error.what());
-    }
+    return {place, reading(place, [&] {
+              return is_a_shape ? Expression::parse_shape(text, names_) : std::vector{Expression::parse(text, names_)};
+            })};
   }
 
-  std::vector<Formula> read_shapes(const Yaml& pattern, const Fields& fields, const char* key) const {
-    if (!fields.contains(key)) pattern.refuse(fmt::format("the pattern has no `{}`", key));
-    std::vector<Formula> shapes;
-    for (const Yaml& shape : at_most(kMostEntries, fields.at(key).items(), pattern))
-      shapes.push_back(read(shape, [&](const std::string& text) { return Expression::parse_shape(text, names_); }));
-    return shapes;
+  std::vector<Formula> read_shapes(const Yaml& pattern, const Yaml::Entries& fields, const char* key) const {
+    if (fields.find(key) == nullptr) pattern.refuse(fmt::format("the pattern has no `{}`", key));
+    return mapped(at_most(kMostEntries, fields.find(key)->items(), pattern),
+                  [&](const Yaml& shape) { return read(shape, true); });
   }
 
   void add_cell(const char* name, const Yaml& list, size_t slots) {
-    std::vector<std::string> fields;
     // YAML takes the format NULL for nothing.
-    for (const Yaml& item : list.items()) fields.push_back(item.is_text() ? item.text() : "NULL");
-    try {
-      if (std::string_view(name).ends_with("Types")) std::ranges::for_each(fields, check_type);
-    } catch (const Error& error) {
-      list.refuse(error.what());
-    }
+    const auto fields = mapped(list.items(), [](const Yaml& item) { return item.is_text() ? item.text() : "NULL"; });
+    if (std::string_view(name).ends_with("Types"))
+      reading(list.place(), [&] { std::ranges::for_each(fields, check_type); });
     if (fields.size() < slots)
       list.refuse(fmt::format("it has {} entries, but there are {} tensors", fields.size(), slots));
     cells_.emplace_back(name, fmt::to_string(fmt::join(fields, ";")));
@@ -179,17 +164,12 @@ class Pattern {
 }  // namespace
 
 Points read_pattern(const Yaml& yaml, const Models& models) {
-  Pattern::Fields fields;
-  for (const auto& [key, value] : yaml.entries()) {
-    if (std::ranges::count(kOtherKeys, key) == 0 &&
-        std::ranges::count(kCellKeys, key, &decltype(kCellKeys)::value_type::first) == 0)
+  const Yaml::Entries fields = yaml.entries();
+  for (const auto& [key, value] : fields)
+    if (std::ranges::count(kOtherKeys, key) + std::ranges::count(keys_of(kCellKeys), key) == 0)
       value.refuse(fmt::format("a pattern has no key `{}`", key));
-    fields.emplace(key, value);
-  }
-  if (fields.contains("generator_function")) {
-    const GeneratorFunction generate = look_up(generator_functions(), fields.at("generator_function"), "function");
-    return Points::of(generate(models.empty() ? built_in_models() : models));
-  }
+  if (const Yaml* name = fields.find("generator_function"))
+    return Points::of(look_up(generator_functions(), *name, "function")(models.empty() ? built_in_models() : models));
   const auto pattern = std::make_shared<const Pattern>(yaml, fields, models);
   return {yaml.place(), pattern->count, [pattern](int64_t point) { return pattern->at(point); }};
 }

@@ -5,18 +5,11 @@
 #include <unordered_map>
 
 #include "perfdb/rows/slots.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
 #include "support/random.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
-namespace {
-
-constexpr int64_t kMostRows = 2'000'000;
-/// In a grid too large to list, a sample gives up after this many points in a row that are no use.
-constexpr int64_t kMostMisses = 200'000;
-
-}  // namespace
 
 Points Points::of(std::vector<Row> rows) {
   const auto shared = std::make_shared<const std::vector<Row>>(std::move(rows));
@@ -25,6 +18,9 @@ Points Points::of(std::vector<Row> rows) {
 
 std::vector<Row> choose_rows(const Points& points, const Limits& limits, std::string_view name,
                              const std::function<bool(Row&)>& admit, const std::function<bool()>& is_enough) {
+  constexpr int64_t kMostRows = 2'000'000;
+  // In a grid too large to list, a sample gives up after this many points in a row that are no use.
+  constexpr int64_t kMostMisses = 200'000;
   const int64_t wanted = limits.rows == 0 ? points.count : std::min(limits.rows, points.count);
   if (wanted > kMostRows)
     fail("{}: `{}` has {} points, but at most {} can be listed; take a sample with --rows", points.place, name,

@@ -5,10 +5,10 @@
 
 #include <set>
 
-#include "io/json.h"
-#include "perfdb/rows/text.h"
+#include "io/utf8.h"
 #include "support/fail.h"
 #include "support/files.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 
@@ -37,11 +37,7 @@ Yaml Yaml::parse(const std::string& text, const std::string& name) {
   }
 }
 
-Yaml Yaml::read(const std::filesystem::path& path) {
-  constexpr int64_t kMaxBytes = 4 << 20;
-  if (size_of_file(path) > kMaxBytes) fail("{}: a YAML file may have at most {} MiB", path.string(), kMaxBytes >> 20);
-  return parse(read_file(path), path);
-}
+Yaml Yaml::read(const std::filesystem::path& path) { return parse(read_file(path, 4, "a YAML file"), path); }
 
 bool Yaml::is_text() const { return node_->IsScalar(); }
 
@@ -70,9 +66,9 @@ std::vector<Yaml> Yaml::items() const {
   return all;
 }
 
-std::vector<std::pair<std::string, Yaml>> Yaml::entries() const {
+Yaml::Entries Yaml::entries() const {
   if (!node_->IsMap() && !node_->IsNull()) refuse("expected a mapping of names to values");
-  std::vector<std::pair<std::string, Yaml>> all;
+  Entries all;
   std::set<std::string> seen;
   for (const auto& entry : *node_) {
     const int line = entry.first.Mark().line;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "support/ranges.h"
+
 namespace YAML {
 class Node;
 }
@@ -14,6 +16,8 @@ namespace kw::perfdb {
 
 class Yaml {
  public:
+  struct Entries;
+
   static Yaml parse(const std::string& text, const std::string& name);
   /// A file has at most 4 MiB, and 16 with its aliases written out.
   static Yaml read(const std::filesystem::path& path);
@@ -25,7 +29,7 @@ class Yaml {
   bool flag() const;
   std::vector<Yaml> items() const;
   /// In their order. A key may not be repeated.
-  std::vector<std::pair<std::string, Yaml>> entries() const;
+  Entries entries() const;
 
   /// "file:line"
   std::string place() const;
@@ -38,6 +42,14 @@ class Yaml {
   std::shared_ptr<const YAML::Node> node_;
   std::shared_ptr<File> file_;
   int line_;
+};
+
+struct Yaml::Entries : std::vector<std::pair<std::string, Yaml>> {
+  /// Null if there is no such key.
+  const Yaml* find(std::string_view key) const {
+    const value_type* found = find_by(*this, &value_type::first, key);
+    return found == nullptr ? nullptr : &found->second;
+  }
 };
 
 }  // namespace kw::perfdb

@@ -5,14 +5,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/framework/settings.h"
 #include "support/fail.h"
+#include "support/ranges.h"
 
 namespace kw::perfdb {
-namespace {
-
-constexpr int64_t kLargestSize = 1 << 24;
-
-}  // namespace
 
 ModelConfig::ModelConfig(io::Json json, std::string place) : json_(std::move(json)), place_(std::move(place)) {
   if (!json_.is_object()) fail("{}: it must hold one JSON object", place_);
@@ -38,10 +35,11 @@ const io::Json& ModelConfig::value(const KeyNames& keys) {
 }
 
 int64_t ModelConfig::integer(const char* key, const io::Json& given, int least) const {
+  constexpr int64_t kLargestSize = 1 << 24;
   const double number = given.is_number() ? given.get<double>() : -1;
   if (!(number >= least && number <= kLargestSize && number == std::floor(number)))
     fail("{}: `{}` must be an integer from {} to {}, not {:.40}", place_, key, least, kLargestSize,
-         given.is_number() ? fmt::to_string(number) : given.dump());
+         given.is_number() ? fmt::to_string(number) : io::dump(given));
   return static_cast<int64_t>(number);
 }
 
@@ -80,9 +78,7 @@ std::vector<std::string> ModelConfig::texts(const KeyNames& keys) {
 Shape ModelConfig::counts(const char* key) {
   const io::Json& given = value(key);
   if (!given.is_null() && !given.is_array()) fail("{}: `{}` must be a list of integers", place_, key);
-  Shape all;
-  for (const io::Json& each : given) all.push_back(integer(key, each, 0));
-  return all;
+  return mapped(given, [&](const io::Json& each) { return integer(key, each, 0); });
 }
 
 std::optional<ModelConfig> ModelConfig::part(const char* key) {
@@ -94,13 +90,12 @@ std::optional<ModelConfig> ModelConfig::part(const char* key) {
 void ModelConfig::expect(const char* key, const std::vector<io::Json>& values) {
   const io::Json& given = value(key);
   if (given.is_null() || std::ranges::count(values, given) > 0) return;
-  std::vector<std::string> spelt(values.size());
-  std::ranges::transform(values, spelt.begin(), [](const io::Json& each) { return each.dump(); });
+  const auto spelt = mapped(values, [](const io::Json& each) { return io::dump(each); });
   refuse(key, values.empty() ? "it may only be null" : fmt::format("here it may be {}", fmt::join(spelt, " or ")));
 }
 
-void ModelConfig::ignore(std::span<const std::string_view> keys) {
-  for (const std::string_view key : keys) read_.emplace(key);
+void ModelConfig::ignore(std::string_view keys) {
+  for (const std::string_view key : ops::split(keys, " ")) read_.emplace(key);
 }
 
 void ModelConfig::ignore_copies_of(const ModelConfig& other) {
@@ -108,8 +103,8 @@ void ModelConfig::ignore_copies_of(const ModelConfig& other) {
     if (json_.contains(key) && other.json_.contains(key) && other.json_[key] == json_[key]) read_.insert(key);
 }
 
-void ModelConfig::ignore_if_off(std::span<const std::string_view> keys) {
-  for (const std::string_view key : keys)
+void ModelConfig::ignore_if_off(std::string_view keys) {
+  for (const std::string_view key : ops::split(keys, " "))
     if (const auto found = json_.find(key); found != json_.end() && (found->empty() || *found == false || *found == 0))
       read_.emplace(key);
 }
@@ -127,7 +122,7 @@ void ModelConfig::refuse_the_rest(std::string_view subject) const {
 }
 
 void ModelConfig::refuse(const char* key, std::string_view why) const {
-  fail("{}: `{}` is {:.80}, which is not modelled; {}", place_, key, contains(key) ? json_[key].dump() : "left out",
+  fail("{}: `{}` is {:.80}, which is not modelled; {}", place_, key, contains(key) ? io::dump(json_[key]) : "left out",
        why);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <set>
-#include <span>
 
 #include "io/json.h"
 
@@ -36,13 +35,12 @@ class ModelConfig {
 
   /// The key must be left out, be null, or have one of these values.
   void expect(const char* key, const std::vector<io::Json>& values);
-  /// They change nothing that we say.
-  void ignore(std::span<const std::string_view> keys);
-  void ignore(std::initializer_list<std::string_view> keys) { ignore(std::span(keys.begin(), keys.size())); }
+  /// They change nothing that we say. Spaces part the keys.
+  void ignore(std::string_view keys);
   /// Those that have the same value there.
   void ignore_copies_of(const ModelConfig& other);
   /// Those that are null, false, 0 or empty.
-  void ignore_if_off(std::span<const std::string_view> keys);
+  void ignore_if_off(std::string_view keys);
   /// Throws, with their names, if any key was neither read nor ignored. `subject` is what the object describes.
   void refuse_the_rest(std::string_view subject) const;
 
@@ -58,5 +56,10 @@ class ModelConfig {
   std::string place_;
   std::set<std::string, std::less<>> read_;
 };
+
+/// Those that are known to leave every family's weights, cache and kernels as they are.
+void ignore_harmless_keys(ModelConfig& config);
+/// Those of a multimodal model that concern only its images, video and sound.
+void ignore_keys_of_towers(ModelConfig& config);
 
 }  // namespace kw::perfdb

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -35,8 +35,8 @@ Choice listed(ModelConfig& config, const Model& model, const char* key, const io
     fail("{}: `{}` must list all {} layers", config.place(), key, model.layers.size());
   for (const io::Json& each : list)
     if (each != yes && each != no)
-      fail("{}: `{}` has {:.60}, which is not modelled; here it may have {} and {}", config.place(), key, each.dump(),
-           yes.dump(), no.dump());
+      fail("{}: `{}` has {:.60}, which is not modelled; here it may have {} and {}", config.place(), key,
+           io::dump(each), io::dump(yes), io::dump(no));
   return [list, yes](int64_t i) { return list[i] == yes; };
 }
 
@@ -50,8 +50,8 @@ void add_biases(Model& model, bool of_attention, bool of_its_output, bool of_fee
   }
 }
 
-void read_attention_bias(ModelConfig& config, Model& model, bool otherwise = false) {
-  const bool has_bias = config.flag("attention_bias", otherwise);
+void read_attention_bias(ModelConfig& config, Model& model) {
+  const bool has_bias = config.flag("attention_bias");
   add_biases(model, has_bias, has_bias, false);
 }
 
@@ -166,7 +166,7 @@ void llama(ModelConfig& config, Model& model) {
 void smollm3(ModelConfig& config, Model& model) {
   llama(config, model);
   // These only say where the rotation is left out, while no layer slides.
-  config.ignore({"no_rope_layers", "no_rope_layer_interval", "max_window_layers"});
+  config.ignore("no_rope_layers no_rope_layer_interval max_window_layers");
   listed(config, model, "layer_types", "full_attention", "full_attention", every_layer);
 }
 
@@ -177,7 +177,7 @@ void mistral(ModelConfig& config, Model& model) {
 void phi3(ModelConfig& config, Model& model) {
   set_windows(model, config.count("sliding_window"), every_layer);
   config.expect("full_attn_mod", {1});
-  config.ignore({"interpolate_factor"});
+  config.ignore("interpolate_factor");
 }
 
 void mixtral(ModelConfig& config, Model& model) {
@@ -219,7 +219,7 @@ void qwen3(ModelConfig& config, Model& model) {
 
 void qwen3_moe(ModelConfig& config, Model& model) {
   qwen3_text(config, model);
-  config.ignore({"max_window_layers"});
+  config.ignore("max_window_layers");
   set_windows(model, switched_window(config), every_layer);
   read_qwen_experts(config, model, {128, 8, 768});
 }
@@ -249,7 +249,7 @@ void glm5(ModelConfig& config, Model& model) {
   read_deepseek_experts(config, model, {256, 8, 2048}, 1, 3);
   const int64_t period = config.size("index_topk_freq", 1), offset = config.count("index_skip_topk_offset", 2);
   config.expect("index_topk_pattern", {});
-  config.ignore({"index_share_for_mtp_iteration"});
+  config.ignore("index_share_for_mtp_iteration");
   read_indexers(config, model, 32, listed(config, model, "indexer_types", "full", "shared", [=](int64_t i) {
                   return std::max<int64_t>(i - offset + 1, 0) % period == 0;
                 }));
@@ -267,7 +267,8 @@ void glm4_moe(ModelConfig& config, Model& model) {
 }
 
 void gpt_oss(ModelConfig& config, Model& model) {
-  read_attention_bias(config, model, true);
+  const bool has_bias = config.flag("attention_bias", true);
+  add_biases(model, has_bias, has_bias, false);
   read_alternating_windows(config, model, 128, 2);
   Experts experts = read_experts(config, 128, 4, model.dense_width);
   experts.has_bias = true;
@@ -293,7 +294,7 @@ void ernie_moe(ModelConfig& config, Model& model) {
   const int64_t first = config.count("moe_layer_start_index", 1), step = config.size("moe_layer_interval", 1);
   const int64_t last =
       config.value("moe_layer_end_index") == -1 ? kMostLayers : config.count("moe_layer_end_index", kMostLayers);
-  config.ignore({"moe_capacity", "moe_use_aux_free"});
+  config.ignore("moe_capacity moe_use_aux_free");
   config.expect("moe_gate", {"top2_fused", "topk"});
   set_experts(config, model, experts, [=](int64_t i) { return (i + 1) % step == 0 && i >= first && i <= last; });
   for (Layer& layer : model.layers) layer.small_weights += layer.experts ? experts.count : 0;  // the routing's bias
@@ -301,7 +302,7 @@ void ernie_moe(ModelConfig& config, Model& model) {
 
 void llama4(ModelConfig& config, Model& model) {
   read_attention_bias(config, model);
-  config.ignore({"use_qk_norm", "for_llm_compressor"});  // its norms have no weights
+  config.ignore("use_qk_norm for_llm_compressor");  // its norms have no weights
   const int64_t chunk = config.count("attention_chunk_size", 8192), period = config.size("no_rope_layer_interval", 4);
   Choice is_chunked = [=](int64_t i) { return (i + 1) % period != 0; };
   if (!config.value("no_rope_layers").empty()) is_chunked = listed(config, model, "no_rope_layers", 1, 0, is_chunked);
@@ -320,17 +321,15 @@ void llama4(ModelConfig& config, Model& model) {
                                                    : among(config.counts("moe_layers")));
 }
 
-void gemma(ModelConfig& config, Model& model) { read_attention_bias(config, model); }
-
 void gemma2(ModelConfig& config, Model& model) {
-  gemma(config, model);
+  read_attention_bias(config, model);
   set_norms(model, 4);
   read_alternating_windows(config, model, 4096, 2);
   config.expect("sliding_window_size", {config.count("sliding_window", 4096)});
 }
 
 void gemma3(ModelConfig& config, Model& model) {
-  gemma(config, model);
+  read_attention_bias(config, model);
   set_norms(model, 4);
   add_head_norms(model);
   read_alternating_windows(config, model, 4096, config.size({"sliding_window_pattern", "_sliding_window_pattern"}, 6));
@@ -352,14 +351,14 @@ void read_heads_of_layers(ModelConfig& config, Model& model) {
 }
 
 void gemma4(ModelConfig& config, Model& model) {
-  gemma(config, model);
+  read_attention_bias(config, model);
   read_alternating_windows(config, model, 512, 6);
   attention_in(model.layers.back()).window = 0;
   config.expect("use_bidirectional_attention", {"vision"});
   if (config.count("hidden_size_per_layer_input", 256) > 0)
     config.refuse("hidden_size_per_layer_input", "it must be 0, since layers have no embeddings of their own here");
   config.expect("num_kv_shared_layers", {0});
-  config.ignore({"vocab_size_per_layer_input", "use_double_wide_mlp"});  // they are for those two
+  config.ignore("vocab_size_per_layer_input use_double_wide_mlp");  // they are for those two
   const bool keys_are_values = config.flag("attention_k_eq_v");
   const int64_t size = config.size("global_head_dim", 512), kv_heads = config.count("num_global_key_value_heads");
   for (Layer& layer : model.layers) {
@@ -373,7 +372,7 @@ void gemma4(ModelConfig& config, Model& model) {
   read_heads_of_layers(config, model);
   add_head_norms(model);
   set_norms(model, 4);
-  if (!config.flag("enable_moe_block")) return config.ignore({"num_experts", "top_k_experts", "moe_intermediate_size"});
+  if (!config.flag("enable_moe_block")) return config.ignore("num_experts top_k_experts moe_intermediate_size");
   const Experts experts{config.size("num_experts"), config.size("top_k_experts"), config.size("moe_intermediate_size")};
   set_experts(config, model, experts, every_layer);
   set_norms(model, 8);
@@ -425,7 +424,7 @@ void gpt_neox(ModelConfig& config, Model& model) {
   const Attention& attention = attention_in(model.layers[0]);
   config.expect("num_key_value_heads", {attention.heads});
   config.expect("head_dim", {model.hidden / attention.heads});
-  config.ignore({"use_parallel_residual"});
+  config.ignore("use_parallel_residual");
   const bool has_bias = config.flag("attention_bias", true);
   add_biases(model, has_bias, has_bias, true);
   remove_gates(model);
@@ -463,6 +462,12 @@ const std::vector<ModelFamily>& model_families() {
                              {"mlp.gate_proj", "mlp.gate_up_proj"}};
   static const Renames numbered{
       {"mlp.", "block_sparse_moe."}, {"0.gate_proj", "0.w1"}, {"0.down_proj", "0.w2"}, {"0.up_proj", "0.w3"}};
+  static const Renames of_phi{{"o_proj", "dense"}, {"up_proj", "fc1"}, {"down_proj", "fc2"}};
+  static const Renames of_starcoder2{{"up_proj", "c_fc"}, {"down_proj", "c_proj"}};
+  static const Renames of_gpt_neox{
+      {"self_attn", "attention"},     {"q_proj", "query_key_value"}, {"k_proj", "query_key_value"},
+      {"v_proj", "query_key_value"},  {"o_proj", "dense"},           {"up_proj", "dense_h_to_4h"},
+      {"down_proj", "dense_4h_to_h"}, {"lm_head", "embed_out"}};
   static const std::pair<std::string_view, std::string_view> one_shared{"shared_experts", "shared_expert"};
   static const std::vector<ModelFamily> all{
       {"llama", "Llama", {32000, 4096, 11008, 32, 32, 0, 0}, llama},
@@ -489,7 +494,7 @@ const std::vector<ModelFamily>& model_families() {
       {"minimax_m2", "MiniMaxM2", {200064, 3072, 1536, 62, 48, 8, 128}, minimax_m2, numbered},
       {"ernie4_5", "Ernie4_5", {103424, 1024, 3072, 18, 16, 2, 128, true}, ernie},
       {"ernie4_5_moe", "Ernie4_5_Moe", {103424, 2560, 12288, 28, 20, 4, 0, true}, ernie_moe},
-      {"gemma", "Gemma", {256000, 3072, 24576, 28, 16, 16, 256, true}, gemma},
+      {"gemma", "Gemma", {256000, 3072, 24576, 28, 16, 16, 256, true}, read_attention_bias},
       {"gemma2", "Gemma2", {256000, 2304, 9216, 26, 8, 4, 256, true}, gemma2},
       {"gemma3_text", "Gemma3", {262208, 2304, 9216, 26, 8, 4, 256, true}, gemma3},
       {"gemma4_text", "Gemma4", {262144, 2304, 9216, 30, 8, 4, 256, true}, gemma4, {{"mlp.experts", "experts"}}},
@@ -500,29 +505,10 @@ const std::vector<ModelFamily>& model_families() {
       {"granite", "Granite", {32000, 4096, 11008, 32, 32, 0, 0}, llama},
       {"smollm3", "SmolLM3", {128256, 2048, 11008, 36, 16, 4, 0, true}, smollm3},
       {"phi3", "Phi3", {32064, 3072, 8192, 32, 32, 0, 0}, phi3, fused},
-      {"phi",
-       "Phi",
-       {51200, 2048, 8192, 24, 32, 0, 0},
-       phi,
-       {{"o_proj", "dense"}, {"up_proj", "fc1"}, {"down_proj", "fc2"}}},
-      {"starcoder2",
-       "Starcoder2",
-       {49152, 3072, 12288, 30, 24, 2, 0, true},
-       starcoder2,
-       {{"up_proj", "c_fc"}, {"down_proj", "c_proj"}}},
+      {"phi", "Phi", {51200, 2048, 8192, 24, 32, 0, 0}, phi, of_phi},
+      {"starcoder2", "Starcoder2", {49152, 3072, 12288, 30, 24, 2, 0, true}, starcoder2, of_starcoder2},
       {"nemotron", "Nemotron", {256000, 6144, 24576, 32, 48, 0, 0}, nemotron},
-      {"gpt_neox",
-       "GPTNeoX",
-       {50432, 6144, 24576, 44, 64, 0, 0},
-       gpt_neox,
-       {{"self_attn", "attention"},
-        {"q_proj", "query_key_value"},
-        {"k_proj", "query_key_value"},
-        {"v_proj", "query_key_value"},
-        {"o_proj", "dense"},
-        {"up_proj", "dense_h_to_4h"},
-        {"down_proj", "dense_4h_to_h"},
-        {"lm_head", "embed_out"}}}};
+      {"gpt_neox", "GPTNeoX", {50432, 6144, 24576, 44, 64, 0, 0}, gpt_neox, of_gpt_neox}};
   return all;
 }
 
@@ -541,21 +527,21 @@ const std::vector<MultimodalFamily>& multimodal_families() {
 }
 
 Model compose(const ModelFamily& family, ModelConfig& config) {
-  const ModelFamily::Defaults& usual = family.defaults;
+  const ModelFamily::Defaults& defaults = family.defaults;
   Model model{.key = "",
-              .hidden = config.size("hidden_size", usual.hidden),
-              .vocabulary = config.size("vocab_size", usual.vocabulary),
-              .dense_width = config.size("intermediate_size", usual.width),
-              .ties_embeddings = config.flag("tie_word_embeddings", usual.ties_embeddings)};
-  const int64_t layers = config.size("num_hidden_layers", usual.layers);
+              .hidden = config.size("hidden_size", defaults.hidden),
+              .vocabulary = config.size("vocab_size", defaults.vocabulary),
+              .dense_width = config.size("intermediate_size", defaults.width),
+              .ties_embeddings = config.flag("tie_word_embeddings", defaults.ties_embeddings)};
+  const int64_t layers = config.size("num_hidden_layers", defaults.layers);
   if (layers > kMostLayers) config.refuse("num_hidden_layers", fmt::format("the most is {}", kMostLayers));
   // A null follows from the other sizes even where the family has a number for a key that is left out.
   const auto size_or = [&](const char* key, int64_t if_left_out, int64_t derived) {
     return config.size(key, if_left_out > 0 && !config.contains(key) ? if_left_out : derived);
   };
-  const int64_t heads = config.size("num_attention_heads", usual.heads);
-  const int64_t size = size_or("head_dim", usual.head_size, model.hidden / heads);
-  model.layers.assign(layers, {Attention{heads, size_or("num_key_value_heads", usual.kv_heads, heads), size, size},
+  const int64_t heads = config.size("num_attention_heads", defaults.heads);
+  const int64_t size = size_or("head_dim", defaults.head_size, model.hidden / heads);
+  model.layers.assign(layers, {Attention{heads, size_or("num_key_value_heads", defaults.kv_heads, heads), size, size},
                                FeedForward{model.dense_width}});
   family.adapt(config, model);
   return model;

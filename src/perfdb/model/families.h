@@ -1,4 +1,4 @@
-// The architectures that we model, and how each one's config becomes layers.
+// The architectures that we model, and how each one's config becomes layers and their formats.
 #pragma once
 
 #include "perfdb/model/config.h"
@@ -39,5 +39,11 @@ const std::vector<MultimodalFamily>& multimodal_families();
 
 /// Reads the keys that the family has, and no others.
 Model compose(const ModelFamily& family, ModelConfig& config);
+
+/// From a config's `quantization_config`, or the `quantization` of a hf_quant_config.json. A second call
+/// replaces the formats of the first, but keeps its cache's type unless it names one.
+void quantise(Model& model, ModelConfig& config, const Renames& renames);
+/// Weights and activations, with a scale for each row.
+void quantise_to_int8(Model& model);
 
 }  // namespace kw::perfdb

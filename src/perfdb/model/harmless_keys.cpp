@@ -1,6 +1,5 @@
-#include "perfdb/model/harmless_keys.h"
-
-#include "ops/framework/settings.h"
+// The keys of a config.json that no prediction depends on.
+#include "perfdb/model/config.h"
 
 namespace kw::perfdb {
 namespace {
@@ -56,11 +55,10 @@ constexpr std::string_view kOfTowers =
 }  // namespace
 
 void ignore_harmless_keys(ModelConfig& config) {
-  for (const std::string_view keys : {kBookkeeping, kGeneration, kTraining, kArithmetic})
-    config.ignore(ops::split(keys, " "));
-  config.ignore_if_off(ops::split(kHarmlessIfOff, " "));
+  for (const std::string_view keys : {kBookkeeping, kGeneration, kTraining, kArithmetic}) config.ignore(keys);
+  config.ignore_if_off(kHarmlessIfOff);
 }
 
-void ignore_keys_of_towers(ModelConfig& config) { config.ignore(ops::split(kOfTowers, " ")); }
+void ignore_keys_of_towers(ModelConfig& config) { config.ignore(kOfTowers); }
 
 }  // namespace kw::perfdb

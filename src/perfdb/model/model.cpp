@@ -3,29 +3,26 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <vector>
 
 #include "numeric/dtype.h"
-#include "perfdb/model/harmless_keys.h"
-#include "perfdb/model/quantisation.h"
-#include "perfdb/rows/text.h"
+#include "perfdb/model/config.h"
+#include "perfdb/model/families.h"
 #include "support/fail.h"
+#include "support/files.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
 namespace fs = std::filesystem;
 
-template <typename Family>
-const Family* of_type(const std::vector<Family>& families, std::string_view type) {
-  const auto found = std::ranges::find(families, type, &Family::type);
-  return found == families.end() ? nullptr : &*found;
-}
-
 const ModelFamily& family_of(ModelConfig& config, std::string_view type) {
-  if (const ModelFamily* family = of_type(model_families(), type)) return *family;
-  std::vector<std::string_view> types;
-  for (const ModelFamily& family : model_families()) types.push_back(family.type);
+  if (const ModelFamily* family = find_by(model_families(), &ModelFamily::type, type)) return *family;
+  std::vector<std::string_view> types = mapped(model_families(), &ModelFamily::type);
   for (const MultimodalFamily& family : multimodal_families()) types.push_back(family.type);
   std::ranges::sort(types);
   config.refuse("model_type", fmt::format("it may be {}", fmt::join(types, ", ")));
@@ -50,7 +47,7 @@ class ModelReader {
   /// `beside` is the hf_quant_config.json that goes with it, if there is one.
   Model read(std::optional<ModelConfig> beside) {
     const std::string type = whole_.text("model_type");
-    const MultimodalFamily* towers = of_type(multimodal_families(), type);
+    const MultimodalFamily* towers = find_by(multimodal_families(), &MultimodalFamily::type, type);
     if (towers != nullptr) text_ = whole_.part("text_config");
     const std::string text_type = text_ ? text_->text("model_type") : "";
     const ModelFamily& family = towers == nullptr                        ? family_of(whole_, type)
@@ -61,7 +58,9 @@ class ModelReader {
 
     Model model = compose(family, text());
     if (towers != nullptr) read_towers(*towers, model);
-    read_draft_layers(model);
+    text().ignore("mtp_transformer_layers use_mtp");
+    if (text().count("num_nextn_predict_layers") + text().count("num_mtp_modules") > 0)
+      model.notes.emplace_back("the draft layers for predicting several tokens are not counted");
     read_type(model);
     read_quantisation(model, family.renames, std::move(beside));
     if (text_) {
@@ -92,12 +91,6 @@ class ModelReader {
     model.ties_embeddings = towers.ties == Ties::text ? inner : outer || (towers.ties == Ties::either && inner);
   }
 
-  void read_draft_layers(Model& model) {
-    text().ignore({"mtp_transformer_layers", "use_mtp"});
-    if (text().count("num_nextn_predict_layers") + text().count("num_mtp_modules") > 0)
-      model.notes.emplace_back("the draft layers for predicting several tokens are not counted");
-  }
-
   void read_type(Model& model) {
     const KeyNames keys{"dtype", "torch_dtype"};
     whole_.value(keys);
@@ -116,7 +109,7 @@ class ModelReader {
   void read_quantisation(Model& model, const Renames& renames, std::optional<ModelConfig> beside) {
     constexpr const char* kKey = "quantization_config";
     if (weights_) {
-      for (ModelConfig* config : {&whole_, &text()}) config->ignore({kKey});
+      for (ModelConfig* config : {&whole_, &text()}) config->ignore(kKey);
       if (weights_ == i8) quantise_to_int8(model);
       return;
     }
@@ -138,8 +131,37 @@ std::optional<ModelConfig> quantisation_beside(const std::string& file) {
   constexpr std::string_view kEnd = "config.json";
   if (!file.ends_with(kEnd)) return std::nullopt;
   const std::string beside = file.substr(0, file.size() - kEnd.size()) + "hf_quant_config.json";
-  std::error_code ignored;
-  return fs::exists(beside, ignored) ? std::optional(ModelConfig::read(beside)) : std::nullopt;
+  return is_there(beside) ? std::optional(ModelConfig::read(beside)) : std::nullopt;
+}
+
+struct BuiltInModel {
+  std::string_view id;
+  std::string_view key;
+  std::string_view short_name;  ///< Refused, as msmodeling does.
+  std::string_view config;      ///< The keys in which it differs from its family's defaults.
+};
+
+constexpr auto kModels = std::to_array<BuiltInModel>({
+    {"deepseek-ai/DeepSeek-V3", "deepseekv3", "dsv3", R"({"model_type": "deepseek_v3"})"},
+    {"Qwen/Qwen3-32B", "qwen332b", "qwen332b",
+     R"({"model_type": "qwen3", "hidden_size": 5120, "intermediate_size": 25600, "num_hidden_layers": 64,
+           "num_attention_heads": 64, "num_key_value_heads": 8})"},
+    {"meta-llama/Meta-Llama-3-70B", "llama70b", "metallama370b",
+     R"({"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80,
+           "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256})"},
+    {"zai-org/GLM-5.1", "glm51", "glm51", R"({"model_type": "glm_moe_dsa"})"},
+    {"zai-org/GLM-5.2", "glm52", "glm52",
+     R"({"model_type": "glm_moe_dsa", "index_topk_freq": 4, "index_skip_topk_offset": 3})"},
+});
+
+const BuiltInModel& built_in_model(const std::string& id) {
+  for (const BuiltInModel& model : kModels) {
+    if (folded(id) == folded(model.id)) return model;
+    if (folded(id) == model.key || folded(id) == model.short_name)
+      fail("`{}` is a short name; give the model's full id, {}", id, model.id);
+  }
+  fail("`{}` is not a config.json, a folder with one, or one of {}. Nothing is downloaded", id,
+       fmt::join(built_in_ids(), ", "));
 }
 
 }  // namespace
@@ -148,7 +170,7 @@ std::optional<std::string> config_file(const std::string& path) {
   std::error_code ignored;
   if (fs::is_regular_file(path, ignored)) return path;
   const fs::path inside = fs::path(path) / "config.json";
-  return fs::exists(inside, ignored) ? std::optional(inside.string()) : std::nullopt;
+  return is_there(inside) ? std::optional(inside.string()) : std::nullopt;
 }
 
 std::string model_key(const std::string& file) {
@@ -164,14 +186,18 @@ Model find_model(const std::string& id_or_path, std::optional<DType> weights) {
     model.key = model_key(*file);
     return model;
   }
-  return built_in(built_in_model(id_or_path), weights);
+  return built_in(id_or_path, weights);
 }
 
-Model built_in(const BuiltInModel& known, std::optional<DType> weights) {
-  const std::string id(known.id);
+Model built_in(const std::string& id, std::optional<DType> weights) {
+  const BuiltInModel& known = built_in_model(id);
   Model model = ModelReader({io::parse_json(known.config, id), id}, weights).read(std::nullopt);
   model.key = known.key;
   return model;
+}
+
+std::vector<std::string> built_in_ids() {
+  return mapped(kModels, [](const BuiltInModel& model) { return std::string(model.id); });
 }
 
 }  // namespace kw::perfdb

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "kernwright/dtype.h"
-#include "perfdb/model/built_in.h"
 
 namespace kw::perfdb {
 
@@ -110,11 +109,15 @@ struct Model {
 /// From a Hugging Face config.json or its folder, or by the id of a built-in model. What is not understood is refused.
 /// `weights` takes the place of the config's type and quantisation.
 Model find_model(const std::string& id_or_path, std::optional<DType> weights);
-Model built_in(const BuiltInModel& known, std::optional<DType> weights);
 
 /// The config.json that a path means, if there is one.
 std::optional<std::string> config_file(const std::string& path);
 /// What rows call the model of a config.json.
 std::string model_key(const std::string& file);
+
+/// Of the models that msmodeling's grids know.
+std::vector<std::string> built_in_ids();
+/// Throws, saying that it is no file either, unless there is one of that id.
+Model built_in(const std::string& id, std::optional<DType> weights);
 
 }  // namespace kw::perfdb

@@ -1,8 +1,8 @@
-#include "perfdb/model/quantisation.h"
-
+// How a checkpoint stores its matrices and its cache.
 #include <algorithm>
 #include <array>
 
+#include "perfdb/model/families.h"
 #include "perfdb/model/module_patterns.h"
 #include "support/fail.h"
 
@@ -65,7 +65,7 @@ std::string cache_type(ModelConfig& config, const char* key) {
 }
 
 Scheme fp8_scheme(ModelConfig& config) {
-  config.ignore({"fmt", "scale_fmt", "activation_scheme"});
+  config.ignore("fmt scale_fmt activation_scheme");
   const Shape block = config.counts("weight_block_size");
   if (!block.empty() && (block.size() != 2 || block[0] * block[1] == 0))
     config.refuse("weight_block_size", "it must be two sizes");
@@ -79,35 +79,11 @@ Scheme mxfp4_scheme(ModelConfig& config) {
 
 /// AWQ and GPTQ: a group has a scale in 16 bits, and an offset as wide as a weight.
 Scheme grouped_integer_scheme(ModelConfig& config) {
-  config.ignore({"zero_point",
-                 "sym",
-                 "version",
-                 "backend",
-                 "desc_act",
-                 "damp_percent",
-                 "static_groups",
-                 "true_sequential",
-                 "checkpoint_format",
-                 "format",
-                 "pack_dtype",
-                 "meta",
-                 "dataset",
-                 "tokenizer",
-                 "batch_size",
-                 "model_seqlen",
-                 "pad_token_id",
-                 "use_cuda_fp16",
-                 "use_exllama",
-                 "exllama_config",
-                 "max_input_length",
-                 "cache_block_outputs",
-                 "model_name_or_path",
-                 "model_file_base_name",
-                 "do_fuse",
-                 "fuse_max_seq_len",
-                 "modules_to_fuse",
-                 "module_name_preceding_first_block",
-                 "block_name_to_quantize"});
+  config.ignore(
+      "zero_point sym version backend desc_act damp_percent static_groups true_sequential checkpoint_format format "
+      "pack_dtype meta dataset tokenizer batch_size model_seqlen pad_token_id use_cuda_fp16 use_exllama exllama_config "
+      "max_input_length cache_block_outputs model_name_or_path model_file_base_name do_fuse fuse_max_seq_len "
+      "modules_to_fuse module_name_preceding_first_block block_name_to_quantize");
   for (const char* key : {"dynamic", "modules_in_block_to_quantize"}) config.expect(key, {});
   Scheme scheme{{type_of(config, "bits", false)}, config.texts("modules_to_not_convert"), config.flag("lm_head")};
   const double bytes = scheme.format.type == "INT4" ? 2.5 : 3;
@@ -121,12 +97,12 @@ Scheme grouped_integer_scheme(ModelConfig& config) {
 WeightFormat format_of_group(ModelConfig& group) {
   group.expect("targets", {io::Json::array({"Linear"})});
   group.expect("output_activations", {});
-  group.ignore({"format"});
+  group.ignore("format");
   std::optional<ModelConfig> weights = group.part("weights"), inputs = group.part("input_activations");
   group.refuse_the_rest("a group");
   if (!weights) group.refuse("weights", "it must say how they are stored");
   WeightFormat format{element_type(*weights), inputs ? element_type(*inputs) : ""};
-  weights->ignore({"dynamic", "observer", "observer_kwargs", "actorder", "zp_dtype"});
+  weights->ignore("dynamic observer observer_kwargs actorder zp_dtype");
   weights->expect("strategy", {"tensor", "channel", "group", "tensor_group", "block"});
   // MX and NVFP4 have scales of one byte.
   const std::string scale = weights->text("scale_dtype");
@@ -154,7 +130,7 @@ std::optional<WeightFormat> format_of_groups(ModelConfig& config) {
 }
 
 Scheme compressed_tensors_scheme(ModelConfig& config) {
-  config.ignore({"global_compression_ratio", "version"});
+  config.ignore("global_compression_ratio version");
   config.expect("format", {"float-quantized", "int-quantized", "naive-quantized", "pack-quantized",
                            "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized"});
   config.expect("quantization_status", {"compressed", "frozen"});
@@ -164,7 +140,7 @@ Scheme compressed_tensors_scheme(ModelConfig& config) {
 }
 
 Scheme modelopt_scheme(ModelConfig& config) {
-  config.ignore({"producer"});
+  config.ignore("producer");
   config.expect("quant_algo", {"FP8", "MXFP8", "NVFP4", "W4A16_NVFP4"});
   const std::string algorithm = config.text("quant_algo");
   if (algorithm.empty()) config.refuse("quant_algo", "it must say how the weights are stored");
@@ -200,8 +176,8 @@ Scheme read_scheme(ModelConfig& config) {
   return scheme;
 }
 
-std::string renamed(std::string_view usual, const Renames& renames) {
-  std::string name(usual);
+std::string renamed(std::string_view module, const Renames& renames) {
+  std::string name(module);
   for (const auto& [from, to] : renames)
     if (const size_t place = name.find(from); place != std::string::npos) name.replace(place, from.size(), to);
   return name;
@@ -215,9 +191,9 @@ void quantise(Model& model, ModelConfig& config, const Renames& renames) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
     Layer& layer = model.layers[i];
     const auto* latent = std::get_if<LatentAttention>(&layer.mixer);
-    for (const auto& [projection, usual] : kModules) {
+    for (const auto& [projection, module] : kModules) {
       const bool is_expansion = projection == Projection::query && latent != nullptr && latent->query_rank > 0;
-      const std::string name = is_expansion ? "self_attn.q_b_proj" : renamed(usual, renames);
+      const std::string name = is_expansion ? "self_attn.q_b_proj" : renamed(module, renames);
       layer.formats[projection] = kept.match(fmt::format("layers.{}.{}", i, name)) ? WeightFormat() : scheme.format;
     }
   }

@@ -1,8 +1,8 @@
 #include "perfdb/predict/family.h"
 
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
 #include "support/statistics.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -10,19 +10,6 @@ namespace {
 /// What an interval gains for each way in which a query is not like the rows.
 constexpr double kDoubtOfOtherTypes = 0.4;
 constexpr double kDoubtOfUnrecorded = 0.2;
-
-std::vector<bool> mask_of(const Family::Match& match) {
-  std::vector<bool> mask(match.places.size());
-  for (size_t i = 0; i < mask.size(); ++i) mask[i] = match.places[i] >= 0;
-  return mask;
-}
-
-template <typename Rows>
-Sample latencies_of(const Rows& rows) {
-  std::vector<double> latencies(rows.size());
-  for (size_t i = 0; i < rows.size(); ++i) latencies[i] = rows[i]->latency;
-  return Sample(latencies);
-}
 
 /// A few delayed samples inflate the deviation, but not the distance from the least to the median.
 double spread_of(const Statistics& times) {
@@ -39,13 +26,9 @@ double spread_of(const Statistics& times) {
 template <typename Rows>
 double spread_of(const Rows& repeats, double median) {
   constexpr double kLeastLimit = 0.1, kFar = 4;
-  std::vector<double> distances, spreads;
-  for (const auto* each : repeats) {
-    distances.push_back(std::abs(std::log(each->latency / median)));
-    spreads.push_back(each->spread);
-  }
-  const Sample apart(distances);
-  return std::max(std::min(apart.quantile(1), kLeastLimit + kFar * apart.median()), Sample(spreads).median());
+  const Sample apart(mapped(repeats, [&](const auto* each) { return std::abs(std::log(each->latency / median)); }));
+  const Sample spreads(mapped(repeats, [](const auto* each) { return each->spread; }));
+  return std::max(std::min(apart.quantile(1), kLeastLimit + kFar * apart.median()), spreads.median());
 }
 
 void add_reason(Prediction& result, const std::string& reason) {
@@ -54,10 +37,7 @@ void add_reason(Prediction& result, const std::string& reason) {
 
 /// Of those tensors that the rows have too.
 double bytes_like(const std::vector<Traffic>& tensors, const std::vector<Traffic>& model) {
-  double sum = 0;
-  for (size_t i = 0; i < std::min(tensors.size(), model.size()); ++i)
-    sum += tensors[i].elements * element_bytes(tensors[i].type);
-  return sum;
+  return Workload::bytes_of(std::span(tensors).first(std::min(tensors.size(), model.size())));
 }
 
 }  // namespace
@@ -82,7 +62,10 @@ void Family::add(const Workload& work, const Row& row, const Statistics& times, 
   const uint64_t shapes = stable_hash(row[column::kInputShapes]);
   rows_.push_back({std::move(location), Workload::bytes_of(work.outputs), latency, spread_of(times), shapes,
                    stable_hash(spell_row(row)), number, row[column::kNote]});
-  if (peaks_) floor_.add(peaks_->bound(work), latency);
+  if (const double roofline = peaks_ ? peaks_->bound(work) : 0; latency < roofline) {
+    double& least = least_shares_.try_emplace(std::ilogb(roofline), 1).first->second;
+    least = std::min(least, latency / roofline);
+  }
   for (size_t i = 0; i < work.readings.size(); ++i)
     if (!work.readings[i].is_assumed) told_[i][shapes].insert(work.readings[i].value);
 }
@@ -123,8 +106,8 @@ Location Family::locate(const Workload& asked, const Match& match) const {
   Location location{{}, query.flops, bytes_like(query.inputs, first_.inputs)};
   // Another type's arithmetic counts as so much of the rows' own.
   if (match.other_types > 0 && query.flops > 0)
-    location.flops *= usual_costs(peaks_, query).flop / usual_costs(peaks_, first_).flop;
-  if (counts_outputs(mask_of(match))) location.bytes += bytes_like(query.outputs, first_.outputs);
+    location.flops *= default_costs(peaks_, query).flop / default_costs(peaks_, first_).flop;
+  if (counts_outputs(match.mask())) location.bytes += bytes_like(query.outputs, first_.outputs);
   for (size_t i = 0; i < match.places.size(); ++i) {
     if (match.places[i] < 0) continue;
     const Feature& feature = query.features[match.places[i]];
@@ -162,7 +145,13 @@ std::string Family::assumptions(const Workload& query, const Row& row) const {
 void Family::keep_above_roofline(const Workload& query, const Match& match, Prediction& result) const {
   if (!peaks_ || !query.work_is_known || query.may_touch_less) return;
   const double roofline = peaks_->bound(typed(query));
-  const double least = match.other_types > 0 || result.latency_us >= roofline ? roofline : floor_.at(roofline);
+  // It may beat the roofline as far as rows of about its size have.
+  constexpr double kOctaves = 1.5;
+  double least = roofline;
+  for (const auto& [octave, share] : least_shares_)
+    if (match.other_types == 0 && result.latency_us < roofline &&
+        std::abs(octave - std::log2(roofline) + 0.5) <= kOctaves)
+      least = std::min(least, share * roofline);
   if (result.source != Source::measured && result.latency_us < least) {
     result.high_us *= least / result.latency_us;
     result.latency_us = least;
@@ -199,26 +188,23 @@ Family::View& Family::view(const Mask& mask) {
 Surface& Family::surface(const Mask& mask) {
   View& seen = view(mask);
   if (seen.surface) return *seen.surface;
-  std::vector<Location> locations;
-  std::vector<double> latencies;
-  for (const auto& [location, repeats] : seen.repeats) {
-    locations.push_back(location);
-    latencies.push_back(latencies_of(repeats).median());
-  }
+  const auto latencies =
+      mapped(seen.repeats, [](const auto& each) { return Sample(mapped(each.second, &Measured::latency)).median(); });
   std::vector<bool> is_text;
   for (size_t i = 0; i < mask.size(); ++i)
     if (mask[i]) is_text.push_back(!texts_[i].empty());
   const bool is_known = first_.work_is_known || first_.kind == "collective";
-  return seen.surface.emplace(locations, latencies, is_text,
-                              is_known ? std::optional(usual_costs(peaks_, first_)) : std::nullopt);
+  seen.surface = fit_surface(keys_of(seen.repeats), latencies, is_text,
+                             is_known ? std::optional(default_costs(peaks_, first_)) : std::nullopt);
+  return *seen.surface;
 }
 
 bool Family::has_measured(const Workload& query, const Match& match) {
-  return view(mask_of(match)).repeats.contains(locate(query, match));
+  return view(match.mask()).repeats.contains(locate(query, match));
 }
 
 Prediction Family::predict(const Workload& query, const Row& row, const Match& match) {
-  const Mask mask = mask_of(match);
+  const Mask mask = match.mask();
   const View& seen = view(mask);
   if (!seen.ambiguity.empty())
     fail("the stored rows differ in `{}`, so the query must have that column too", seen.ambiguity);
@@ -235,7 +221,7 @@ Prediction Family::predict(const Workload& query, const Row& row, const Match& m
       };
       if (!std::ranges::all_of(repeats, differs)) std::erase_if(repeats, differs);
     }
-    const Sample times = latencies_of(repeats);
+    const Sample times = Sample(mapped(repeats, &Measured::latency));
     result = {.latency_us = times.median(), .source = Source::measured, .reason = repeats.back()->note};
     spread = spread_of(repeats, times.median());
     if (spread == 0) spread = surface(mask).at(location).spread;
@@ -275,7 +261,7 @@ std::string Family::types() const {
 std::vector<std::pair<int64_t, Answer>> Family::cross_validate() {
   const Mask all(first_.features.size(), true);
   std::vector<std::pair<int64_t, Answer>> answers;
-  size_t place = 0;
+  std::ptrdiff_t place = 0;
   for (const auto& [location, repeats] : view(all).repeats) {
     const Answer answer = surface(all).left_out(place++);
     for (const Measured* row : repeats) answers.emplace_back(row->number, answer);

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "kernwright/predict.h"
-#include "perfdb/predict/floor.h"
 #include "perfdb/predict/peaks.h"
+#include "support/ranges.h"
 
 namespace kw::perfdb {
 
@@ -28,6 +28,9 @@ class Family {
     std::vector<std::string> unrecorded{};  ///< The query's features that the rows lack.
     std::vector<int> places{};              ///< Where the query has each of theirs, or -1.
 
+    std::vector<bool> mask() const {
+      return mapped(places, [](int place) { return place >= 0; });
+    }
     bool is_complete() const { return std::ranges::count(places, -1) == 0; }
   };
   /// Nothing if the query is of another kind.
@@ -54,7 +57,7 @@ class Family {
   struct View {
     std::map<Location, std::vector<const Measured*>> repeats;
     std::string ambiguity;
-    std::optional<Surface> surface;
+    std::unique_ptr<Surface> surface;
   };
   using Mask = std::vector<bool>;
 
@@ -70,7 +73,8 @@ class Family {
 
   Workload first_;
   std::optional<Peaks> peaks_;
-  Floor floor_;
+  /// By the octave of the roofline's time: the least share of it that a row has taken, as one in a cache can.
+  std::map<int, double> least_shares_;
   /// By the place of a reading, and then by the hash of the input shapes: the values that rows' cells have given it.
   std::map<size_t, std::map<uint64_t, std::set<double>>> told_;
   std::vector<std::map<std::string, double>> texts_;

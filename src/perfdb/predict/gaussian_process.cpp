@@ -146,11 +146,11 @@ GaussianProcess::GaussianProcess(Covariance covariance, Matrix points, const Vec
   const Index n = points_.rows();
   Matrix covariances(n, n);
   for (Index i = 0; i < n; ++i) covariances.col(i) = covariances_with(points_.row(i));
-  const ArrayXd usual =
+  const ArrayXd diagonal =
       covariance_.variance + covariance_.least_noise + covariance_.short_noise * noisiness.array() + kJitter;
   ArrayXd extra = ArrayXd::Zero(n);
   for (int round = 0; round < kRounds; ++round) {
-    covariances.diagonal() = usual + extra;
+    covariances.diagonal() = diagonal + extra;
     const Matrix root = inverse_factor(covariances);
     const ArrayXd variances = root.colwise().squaredNorm().array().inverse();
     weights_ = root.transpose() * (root * values);

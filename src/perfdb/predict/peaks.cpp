@@ -2,10 +2,10 @@
 
 #include "io/json.h"
 #include "ops/framework/delays.h"
-#include "perfdb/rows/text.h"
 #include "perfdb/store/exchange.h"
 #include "support/fail.h"
 #include "support/stopwatch.h"
+#include "support/text.h"
 #include "target/ascend.h"
 
 namespace kw::perfdb {
@@ -33,8 +33,11 @@ Peaks Peaks::measure(const Device& device, int threads) {
   return peaks;
 }
 
-Peaks Peaks::from_json(std::string_view text, const std::string& place) {
-  const io::Json json = io::parse_json(text, place);
+std::optional<Peaks> Peaks::stored(const Store& store, const Dataset& dataset) {
+  const std::map<std::string, std::string> files = store.attachments(dataset);
+  if (!files.contains(kPeaksFile)) return std::nullopt;
+  const std::string place = store.path() + ": " + kPeaksFile;
+  const io::Json json = io::parse_json(files.at(kPeaksFile), place);
   Peaks peaks{{}, "the machine that was swept"};
   for (const auto& [key, member] : kFields) peaks.*member = io::Fields(json, place).magnitude(key);
   peaks.was_quiet = json.value("was_quiet", io::Json()) == true;
@@ -45,11 +48,11 @@ std::string Peaks::json() const {
   io::Json json;
   for (const auto& [key, member] : kFields) json[key] = this->*member;
   json["was_quiet"] = was_quiet;
-  return json.dump(2);
+  return io::dump(json, 2);
 }
 
 double Peaks::rate_for(const Workload& work) const {
-  // The wider operand of a product says which instructions it takes.
+  // The wider operand of a GEMM says which instructions it takes.
   const double width =
       work.inputs.size() > 1 ? std::max(element_bytes(work.inputs[0].type), element_bytes(work.inputs[1].type)) : 2;
   const double rate = width <= 1 ? int8_ops : width == 2 ? flops_16 : flops_32;
@@ -58,29 +61,29 @@ double Peaks::rate_for(const Workload& work) const {
 
 double Peaks::bound(const Workload& work, double share_of_arithmetic, double share_of_bandwidth) const {
   const bool lacks_outputs = work.outputs.empty() && work.flops == 0 && !work.inputs.empty();
-  const double bytes = work.bytes() + (lacks_outputs ? Workload::bytes_of({work.inputs[0]}) : 0);
+  const double bytes = work.bytes() + (lacks_outputs ? Workload::bytes_of(std::span(work.inputs).first(1)) : 0);
   const auto seconds = [](double amount, double rate) { return rate > 0 ? amount / rate : 0; };
   return 1e6 * std::max(seconds(work.flops, rate_for(work) * share_of_arithmetic),
                         seconds(bytes, bandwidth * share_of_bandwidth));
 }
 
 Prediction Peaks::estimate(const Workload& work) const {
-  const double latency = bound(work, usual_share_of_arithmetic, usual_share_of_bandwidth);
-  return {.latency_us = latency + kUsualLaunch,
+  const double latency = bound(work, arithmetic_efficiency, bandwidth_efficiency);
+  return {.latency_us = latency + kDefaultLaunch,
           .low_us = bound(work),
           .high_us = 2.5 * latency + kLongLaunch,
           .source = Source::roofline,
           .method = "peaks of " + name};
 }
 
-UsualCosts usual_costs(const std::optional<Peaks>& peaks, const Workload& work) {
+DefaultCosts default_costs(const std::optional<Peaks>& peaks, const Workload& work) {
   // Midway among the accelerators of 2020 to 2025, and their links.
   static const Peaks any{{.flops_16 = 400e12, .flops_32 = 100e12, .int8_ops = 800e12, .bandwidth = 2e12}};
   constexpr double kLinkBandwidth = 50e9;
   if (work.kind == "collective") return {0, 1e6 / kLinkBandwidth, false};
   const bool is_known = peaks && peaks->bandwidth > 0 && peaks->flops_16 > 0;
   const Peaks& of = is_known ? *peaks : any;
-  return {1e6 / (of.rate_for(work) * of.usual_share_of_arithmetic), 1e6 / (of.bandwidth * of.usual_share_of_bandwidth),
+  return {1e6 / (of.rate_for(work) * of.arithmetic_efficiency), 1e6 / (of.bandwidth * of.bandwidth_efficiency),
           is_known};
 }
 
@@ -92,8 +95,8 @@ std::optional<Peaks> chip_peaks(const std::string& name) {
       Peaks peaks{target.peaks, target.name, static_cast<double>(target.memory("global").bytes)};
       // From msmodeling's profiles of the products.
       if (target.architecture == Architecture::ascend_950 && peaks.bandwidth > 0) {
-        peaks.usual_share_of_arithmetic = 0.9;
-        peaks.usual_share_of_bandwidth = 0.8;
+        peaks.arithmetic_efficiency = 0.9;
+        peaks.bandwidth_efficiency = 0.8;
       }
       return peaks;
     }
@@ -106,11 +109,9 @@ std::optional<Peaks> peaks_of(const Store& store, const std::string& device, con
   if (!chip.empty() && !peaks)
     fail("`{}` is neither a chip that `kernwright targets` lists nor a device such as {}", chip,
          ascend_products()[0].name);
-  for (const Dataset& dataset : store.datasets()) {
-    if (dataset.device != device || !chip.empty()) continue;
-    const std::map<std::string, std::string> files = store.attachments(dataset);
-    if (files.contains(kPeaksFile)) peaks = Peaks::from_json(files.at(kPeaksFile), store.path() + ": " + kPeaksFile);
-  }
+  for (const Dataset& dataset : store.datasets())
+    if (dataset.device == device && chip.empty())
+      if (std::optional<Peaks> stored = Peaks::stored(store, dataset)) peaks = std::move(stored);
   return peaks;
 }
 

@@ -12,7 +12,7 @@ namespace kw::perfdb {
 /// A roofline model.
 struct Peaks : PeakRates {
   static Peaks measure(const Device& device, int threads);
-  static Peaks from_json(std::string_view text, const std::string& place);
+  static std::optional<Peaks> stored(const Store& store, const Dataset& dataset);
   std::string json() const;
 
   /// The least time that the work could take, in microseconds.
@@ -24,13 +24,13 @@ struct Peaks : PeakRates {
   std::string name{};
   double memory_bytes = 0;
   /// What kernels are taken to reach.
-  double usual_share_of_arithmetic = 0.7, usual_share_of_bandwidth = 0.6;
+  double arithmetic_efficiency = 0.7, bandwidth_efficiency = 0.6;
   double threads = 0;  ///< That measured them.
   /// They had the cores to themselves. Otherwise the bandwidth is only roughly right, since they took turns with it.
   bool was_quiet = false;
 };
 
-UsualCosts usual_costs(const std::optional<Peaks>& peaks, const Workload& work);
+DefaultCosts default_costs(const std::optional<Peaks>& peaks, const Workload& work);
 
 /// A chip that `kernwright targets` lists, or one of msmodeling's device names.
 std::optional<Peaks> chip_peaks(const std::string& name);

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "perfdb/predict/envelope.h"
 #include "perfdb/predict/region.h"
 #include "perfdb/predict/roofline.h"
 
@@ -109,13 +108,11 @@ struct Node {
   std::unique_ptr<Region> region{};
 };
 
-}  // namespace
-
-class Surface::Fit {
+class Fit final : public Surface {
  public:
   Fit(const std::vector<Location>& locations, const std::vector<double>& latencies, const std::vector<bool>& is_text,
-      const std::optional<UsualCosts>& usual)
-      : coordinates_(locations, is_text), usual_(usual) {
+      const std::optional<DefaultCosts>& defaults)
+      : coordinates_(locations, is_text), defaults_(defaults) {
     const Index n = std::ssize(locations);
     Vector flops(n), bytes(n);
     rows_ = {Matrix(n, coordinates_.point(locations[0]).size()), coordinates_.axes(), Vector(n), Vector(n), {}};
@@ -127,7 +124,7 @@ class Surface::Fit {
     }
     most_work_ = rows_.points.rightCols(2).colwise().maxCoeff();
     roofline_ = Roofline(flops, bytes, rows_.log_times);
-    if (usual) envelope_.emplace(*usual, flops, bytes, rows_.log_times);
+    if (defaults) envelope_.emplace(*defaults, flops, bytes, rows_.log_times);
     for (Index i = 0; i < n; ++i) rows_.rooflines[i] = roofline_.log_time(flops[i], bytes[i]);
     rows_.noisiness = (rows_.rooflines.minCoeff() - rows_.rooflines.array()).exp();
 
@@ -139,7 +136,7 @@ class Surface::Fit {
     std::iota(root_.rows.begin(), root_.rows.end(), 0);
   }
 
-  Answer at(const Location& location) {
+  Answer at(const Location& location) override {
     const Vector point = coordinates_.point(location);
     double doubt = coordinates_.doubt(location);
     const auto [centre, half_width, method] =
@@ -148,12 +145,12 @@ class Surface::Fit {
     // Each size may lie among the rows', and yet all together make far more work.
     const double beyond = (point.tail(2) - most_work_).maxCoeff() - kOctavesOfLikeWork;
     if (doubt == 0 && beyond > 0) doubt = kDoubtAlongAxis * beyond;
-    if (usual_ && usual_->are_the_devices) doubt /= std::hypot(1, doubt / kMostDoubt);
+    if (defaults_ && defaults_->are_the_devices) doubt /= std::hypot(1, doubt / kMostDoubt);
     return {std::exp(restrained), std::hypot(half_width, doubt), doubt > 0,
-            restrained == centre ? method : "usual roofline, within the rows' range"};
+            restrained == centre ? method : "default roofline, within the rows' range"};
   }
 
-  Answer left_out(Index row) {
+  Answer left_out(Index row) override {
     const Node& leaf = leaf_for(rows_.points.row(row));
     const Index place = std::ranges::lower_bound(leaf.rows, row) - leaf.rows.begin();
     const auto [centre, half_width, method] = leaf.region->left_out(std::min(place, std::ssize(leaf.rows) - 1));
@@ -162,7 +159,7 @@ class Surface::Fit {
 
  private:
   double flops_of(const Location& location) const {
-    return usual_ ? location.flops : coordinates_.product_of_sizes(location);
+    return defaults_ ? location.flops : coordinates_.product_of_sizes(location);
   }
 
   /// Across its widest axis. The halves overlap a little, so that a point near the cut has neighbours on both sides.
@@ -196,7 +193,7 @@ class Surface::Fit {
   }
 
   Coordinates coordinates_;
-  std::optional<UsualCosts> usual_;
+  std::optional<DefaultCosts> defaults_;
   RegionRows rows_;
   Vector most_work_;  // the points' last two coordinates
   Roofline roofline_;
@@ -205,13 +202,11 @@ class Surface::Fit {
   Node root_;
 };
 
-Surface::Surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-                 const std::vector<bool>& is_text, const std::optional<UsualCosts>& usual)
-    : fit_(std::make_unique<Fit>(locations, latencies, is_text, usual)) {}
-Surface::Surface(Surface&&) noexcept = default;
-Surface::~Surface() = default;
+}  // namespace
 
-Answer Surface::at(const Location& location) { return fit_->at(location); }
-Answer Surface::left_out(size_t row) { return fit_->left_out(static_cast<Index>(row)); }
+std::unique_ptr<Surface> fit_surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
+                                     const std::vector<bool>& is_text, const std::optional<DefaultCosts>& defaults) {
+  return std::make_unique<Fit>(locations, latencies, is_text, defaults);
+}
 
 }  // namespace kw::perfdb

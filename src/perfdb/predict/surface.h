@@ -18,10 +18,10 @@ struct Location {
 };
 
 /// In microseconds: what the shortest kernels in published tables take, and the most that events around one have added.
-inline constexpr double kUsualLaunch = 5, kLongLaunch = 60;
+inline constexpr double kDefaultLaunch = 5, kLongLaunch = 60;
 
 /// The microseconds that a flop and a byte would be taken to cost without any rows.
-struct UsualCosts {
+struct DefaultCosts {
   double flop, byte;
   bool are_the_devices;  ///< Or else those of any accelerator.
 };
@@ -36,20 +36,15 @@ struct Answer {
 /// It is fitted region by region as it is asked, so it is not for several threads at once.
 class Surface {
  public:
-  /// The locations are distinct. Without `usual` the work is not known, and the product of the sizes stands for the
-  /// flops.
-  Surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-          const std::vector<bool>& is_text, const std::optional<UsualCosts>& usual);
-  Surface(Surface&&) noexcept;
-  ~Surface();
+  virtual ~Surface() = default;
 
-  Answer at(const Location& location);
+  virtual Answer at(const Location& location) = 0;
   /// For one of the rows, from the others.
-  Answer left_out(size_t row);
-
- private:
-  class Fit;
-  std::unique_ptr<Fit> fit_;
+  virtual Answer left_out(std::ptrdiff_t row) = 0;
 };
+
+/// The locations are distinct. Without `defaults` the work is not known, and the sizes' product stands for the flops.
+std::unique_ptr<Surface> fit_surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
+                                     const std::vector<bool>& is_text, const std::optional<DefaultCosts>& defaults);
 
 }  // namespace kw::perfdb

@@ -4,9 +4,8 @@
 
 #include "perfdb/rows/meaning.h"
 #include "perfdb/rows/table_files.h"
-#include "perfdb/rows/text.h"
-#include "perfdb/rows/usual_types.h"
 #include "support/fail.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -84,7 +83,7 @@ Prediction TablePredictor::predict(const std::string& kernel, const Row& query, 
   }
   if (best) return *best;
   Row typed = query;
-  give_usual_types(kernel, typed);
+  give_default_types(kernel, typed);
   return without_rows(kernel, Workload(kernel, typed), has_other_rows);
 }
 
@@ -112,7 +111,7 @@ Prediction TablePredictor::without_rows(const std::string& kernel, const Workloa
 
 Row query_row(const std::string& shapes, const std::string& first_type, const Cells& cells) {
   Row row{{{column::kInputShapes, shapes}, {column::kInputTypes, first_type}}};
-  for (const auto& [name, cell] : cells) row.set(usual_name(name), cell);
+  for (const auto& [name, cell] : cells) row.set(canonical_name(name), cell);
   if (row.has(column::kMessageBytes) && !row.has("dtype")) row.set("dtype", first_type);
   check_row(row);
   return row;

@@ -32,7 +32,7 @@ class TablePredictor {
   std::map<int64_t, KernelTable> loaded_;
 };
 
-/// Its columns take their usual names, and its shapes are checked.
+/// Its columns take their canonical names, and its shapes are checked.
 Row query_row(const std::string& shapes, const std::string& first_type, const Cells& cells);
 
 }  // namespace kw::perfdb

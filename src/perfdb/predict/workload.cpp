@@ -4,9 +4,9 @@
 
 #include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
 #include "support/statistics.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -24,8 +24,8 @@ struct Formulas {
   ops::Quantities quantities;
 };
 
-void describe_product(const ops::Operator& op, const Product& product, const Tensors& tensors, Workload& work) {
-  const double groups = real(product.groups), m = real(product.m), n = real(product.n), k = real(product.k);
+void describe_gemm(const ops::Operator& op, const Gemm& gemm, const Tensors& tensors, Workload& work) {
+  const double groups = real(gemm.groups), m = real(gemm.m), n = real(gemm.n), k = real(gemm.k);
   const bool is_grouped = op.name.starts_with("grouped");
   const double rows = is_grouped ? m : groups * m;
   const std::string &left = op.inputs[0].name, &right = op.inputs[1].name, &result = op.outputs[0].name;
@@ -40,7 +40,7 @@ void describe_product(const ops::Operator& op, const Product& product, const Ten
                        {"#" + right, groups * k * n},
                        {"#" + result, rows * n}}};
   const Slot &a = tensors.inputs[0], &b = tensors.inputs[1], y = tensors.outputs.empty() ? Slot() : tensors.outputs[0];
-  work.kind = "product";
+  work.kind = "gemm";
   work.features = {{"m", m}, {"n", n}, {"k", k}, {is_grouped ? "experts" : "batch", groups}};
   work.inputs = {{cost.read(left), a.type, a.format}, {cost.read(right), b.type, b.format}};
   work.outputs = {{cost.written(result), y.type, y.format}};
@@ -179,8 +179,8 @@ Workload::Workload(const std::string& kernel, const Row& row) {
   if (is_collective) {
     kind = "collective";
     inputs = {{number_in(row[column::kMessageBytes]).value_or(0), "INT8", ""}};
-  } else if (const std::optional<Product> product = product_of(name, tensors)) {
-    describe_product(*op, *product, tensors, *this);
+  } else if (const std::optional<Gemm> gemm = gemm_of(name, tensors)) {
+    describe_gemm(*op, *gemm, tensors, *this);
   } else if (attention && is_attention) {
     describe_attention(*op, *attention, tensors, *this);
   } else if (experts) {
@@ -201,7 +201,7 @@ Workload::Workload(const std::string& kernel, const Row& row) {
     const bool is_a_size = number >= 0 && std::isfinite(number) && column != "topology_tier";
     features.push_back({column, is_a_size ? number : 0,
                         is_a_size           ? ""
-                        : column == "dtype" ? usual_type(cell)
+                        : column == "dtype" ? canonical_type(cell)
                                             : comparable(cell)});
     features.back().is_a_label = experts && folded(column) == "model";
   }
@@ -209,7 +209,7 @@ Workload::Workload(const std::string& kernel, const Row& row) {
                     [](const Feature& each) { return folded(each.name); });
 }
 
-double Workload::bytes_of(const std::vector<Traffic>& tensors) {
+double Workload::bytes_of(std::span<const Traffic> tensors) {
   double sum = 0;
   for (const Traffic& tensor : tensors) sum += tensor.elements * element_bytes(tensor.type);
   return sum;

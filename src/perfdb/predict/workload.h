@@ -2,6 +2,8 @@
 // formulas give.
 #pragma once
 
+#include <span>
+
 #include "perfdb/rows/slots.h"
 
 namespace kw::perfdb {
@@ -35,7 +37,7 @@ struct Workload {
   Workload(const std::string& kernel, const Row& row);
 
   double bytes() const { return bytes_of(inputs) + bytes_of(outputs); }
-  static double bytes_of(const std::vector<Traffic>& tensors);
+  static double bytes_of(std::span<const Traffic> tensors);
 
   /// Only rows of one kind are compared: the same reading of their shapes, or else the same ranks.
   std::string kind;

@@ -1,11 +1,10 @@
-#include "perfdb/report/audit.h"
-
 #include <cmath>
 
 #include "perfdb/predict/kernel_table.h"
+#include "perfdb/report/report.h"
 #include "perfdb/report/survey.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {

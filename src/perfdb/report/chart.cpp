@@ -9,8 +9,6 @@
 namespace kw::perfdb {
 namespace {
 
-using Style = Series::Style;
-
 constexpr size_t kMostDots = 600;
 constexpr double kLeft = 56, kBottom = 38, kMargin = 12;
 // Okabe and Ito's colours, which people with colour blindness can tell apart.

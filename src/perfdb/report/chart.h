@@ -14,8 +14,9 @@ struct Mark {
   std::string tip{};
 };
 
+enum class Style : uint8_t { dots, line, guide, faint, alarm };
+
 struct Series {
-  enum class Style : uint8_t { dots, line, guide, faint, alarm };
   std::string name;  ///< In the legend, unless it is empty.
   Style style;
   std::vector<Mark> marks{};

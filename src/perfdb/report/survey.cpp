@@ -5,17 +5,14 @@
 
 #include "perfdb/predict/family.h"
 #include "perfdb/rows/meaning.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
 using Rows = std::vector<const Timed*>;
-
-bool is_always(const Rows& rows, const std::function<bool(const Timed&)>& holds) {
-  return std::ranges::all_of(rows, [&](const Timed* row) { return holds(*row); });
-}
 
 /// The features that neither stay the same nor follow an earlier one in proportion.
 std::vector<size_t> free_features(const Rows& rows) {
@@ -23,13 +20,13 @@ std::vector<size_t> free_features(const Rows& rows) {
   std::vector<size_t> found;
   for (size_t i = 0; i < first.size(); ++i) {
     const auto follows = [&](size_t other) {
-      return first[i].number > 0 && is_always(rows, [&](const Timed& row) {
-               return row.work.features[i].number * first[other].number ==
-                      row.work.features[other].number * first[i].number;
+      return first[i].number > 0 && std::ranges::all_of(rows, [&](const Timed* row) {
+               return row->work.features[i].number * first[other].number ==
+                      row->work.features[other].number * first[i].number;
              });
     };
-    const bool is_constant = is_always(rows, [&](const Timed& row) {
-      return row.work.features[i].number == first[i].number && row.work.features[i].text == first[i].text;
+    const bool is_constant = std::ranges::all_of(rows, [&](const Timed* row) {
+      return row->work.features[i].number == first[i].number && row->work.features[i].text == first[i].text;
     });
     if (!is_constant && std::ranges::none_of(found, follows)) found.push_back(i);
   }
@@ -55,11 +52,9 @@ std::vector<Curve> curves_along(const Rows& rows, const std::vector<size_t>& fea
     }
     if (const double size = row->work.features[axis].number; size > 0) lines[label].emplace(size, row);
   }
-  std::vector<Curve> curves;
-  curves.reserve(lines.size());
-  for (const auto& [label, points] : lines)
-    curves.push_back({short_name(rows[0]->work.features[axis].name), label, {points.begin(), points.end()}});
-  return curves;
+  return mapped(lines, [&](const auto& line) {
+    return Curve{short_name(rows[0]->work.features[axis].name), line.first, {line.second.begin(), line.second.end()}};
+  });
 }
 
 }  // namespace

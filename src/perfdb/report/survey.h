@@ -1,12 +1,19 @@
 // A stored table in memory, as the audit and the report look at it.
 #pragma once
 
+#include <fmt/format.h>
+
 #include "perfdb/predict/workload.h"
 #include "perfdb/store/store.h"
 
 namespace kw::perfdb {
 
 struct Timed {
+  /// For its mark in a chart.
+  std::string tip(const std::string& kernel) const {
+    return fmt::format("{} {:.80}: {:.4g} us", kernel, shapes, latency);
+  }
+
   Workload work;
   Row keys;
   std::string shapes;
@@ -34,5 +41,11 @@ struct Survey {
   /// Rows that have no time under any of their entries: their shapes, and why.
   std::vector<std::pair<std::string, std::string>> unmeasured;
 };
+
+using Surveys = std::vector<Survey>;
+
+/// `names` are the labels of two datasets, or empty for the latest two that share rows.
+std::string comparison_html(const Surveys& surveys, const std::vector<Dataset>& datasets,
+                            const std::vector<std::string>& names);
 
 }  // namespace kw::perfdb

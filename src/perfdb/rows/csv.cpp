@@ -3,13 +3,14 @@
 #include <csv.h>
 
 #include <cstring>
-#include <regex>
 #include <set>
 
-#include "io/json.h"
-#include "perfdb/rows/text.h"
+#include "io/utf8.h"
+#include "perfdb/rows/regex.h"
 #include "support/fail.h"
 #include "support/files.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -59,7 +60,7 @@ int64_t parse_records(std::string_view text, char separator, const std::function
 
 bool names_a_known_column(const Fields& fields) {
   return fields.size() > 1 && std::ranges::any_of(fields, [](const std::string& field) {
-           const std::string name = usual_name(field);
+           const std::string name = canonical_name(field);
            return role_of(name) == Role::tensors || role_of(name) == Role::duration || name == column::kMessageBytes;
          });
 }
@@ -75,6 +76,14 @@ bool is_like_a_formula(std::string_view cell) {
          !number_in(cell);
 }
 
+std::string guarded(const std::string& cell) {
+  std::string field = is_like_a_formula(cell) ? '\'' + cell : cell;
+  if (field.find_first_of(",\"\r\n") == std::string::npos) return field;
+  std::string quoted(2 * field.size() + 2, '\0');
+  quoted.resize(csv_write(quoted.data(), quoted.size(), field.data(), field.size()));
+  return quoted;
+}
+
 std::string unguarded(std::string_view cell) {
   cell = trimmed(cell);
   return std::string(cell.substr(cell.starts_with('\'') && is_like_a_formula(cell) ? 1 : 0));
@@ -84,15 +93,15 @@ std::string unguarded(std::string_view cell) {
 std::string plain_number(const std::string& column, std::string cell, char separator) {
   constexpr size_t kLongestNumber = 40;
   if (cell.find(',') == std::string::npos || cell.size() > kLongestNumber) return cell;
-  static const std::regex grouped(R"([1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}))");
-  static const std::regex either(R"([1-9]\d{0,2},\d{3})");
-  static const std::regex decimal_comma(R"(-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?)");
-  if (separator != ';' && std::regex_match(cell, either))
+  static const Regex grouped("^[1-9][0-9]{0,2}((,[0-9]{3})+[.][0-9]+|(,[0-9]{3}){2,})$");
+  static const Regex either("^[1-9][0-9]{0,2},[0-9]{3}$");
+  static const Regex decimal_comma("^-?([0-9]+|[0-9]{1,3}([.][0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$");
+  if (separator != ';' && either.matches(cell))
     fail("`{}` is {}, whose comma may mark decimals or thousands; write it without grouping, and with a point", column,
          cell);
-  if (std::regex_match(cell, grouped)) {
+  if (grouped.matches(cell)) {
     std::erase(cell, ',');
-  } else if (std::regex_match(cell, decimal_comma)) {
+  } else if (decimal_comma.matches(cell)) {
     std::erase(cell, '.');
     std::ranges::replace(cell, ',', '.');
   }
@@ -116,7 +125,7 @@ CsvFile::CsvFile(fs::path path) : path_(std::move(path)), text_(read_file(path_)
     if (header_row_ > 0) break;
     separator_ = separator;
     parse_records(text_, separator, [&](Fields& fields, int64_t number) {
-      if (!names_a_known_column(fields) && !(fields.size() == 1 && usual_name(fields[0]) == column::kInputShapes))
+      if (!names_a_known_column(fields) && !(fields.size() == 1 && canonical_name(fields[0]) == column::kInputShapes))
         return number <= kMostTitleRows;
       header_row_ = number;
       columns_ = fields;
@@ -127,7 +136,7 @@ CsvFile::CsvFile(fs::path path) : path_(std::move(path)), text_(read_file(path_)
   if (columns_.size() > kMostColumns) fail("{}: it has more than {} columns", name, kMostColumns);
   std::set<std::string> seen;
   for (std::string& column : columns_) {
-    column = usual_name(unguarded(column));
+    column = canonical_name(unguarded(column));
     if (!column.empty() && !seen.insert(upper_case(column)).second)
       fail("{}: it has the column `{}` twice", name, column);
   }
@@ -163,42 +172,24 @@ void CsvFile::for_each_row(const std::function<void(Row&)>& take) const {
     take(row);
   };
   const int64_t malformed = parse_records(text_, separator_, [&](Fields& fields, int64_t number) {
-    try {
+    reading(fmt::format("{}, row {}", path_.native(), number), [&] {
       if (number == header_row_) std::ranges::for_each(fields, require_utf8);
       if (number > header_row_ && used(fields) > 0) take_record(fields);
-    } catch (const Error& error) {
-      fail("{}, row {}: {}", path_.string(), number, error.what());
-    }
+    });
     return true;
   });
   if (malformed > 0)
     fail("{}, row {}: a quote is out of place or not closed, or the row is far too long", path_.string(), malformed);
 }
 
-CsvWriter::CsvWriter(std::vector<std::string> columns) : columns_(std::move(columns)) { add_line(columns_); }
+std::string csv_line(const Fields& fields) { return fmt::format("{}\r\n", fmt::join(mapped(fields, guarded), ",")); }
 
-void CsvWriter::add(const Row& row) {
-  Fields fields;
-  for (const std::string& name : columns_) {
+std::string csv_line(const Fields& columns, const Row& row) {
+  return csv_line(mapped(columns, [&](const std::string& name) {
     const bool holds_shapes = (name == column::kInputShapes || name == column::kOutputShapes) && !row[name].empty();
-    fields.push_back(holds_shapes ? '"' + row[name] + '"' : row[name]);
-  }
-  add_line(fields);
+    return holds_shapes ? '"' + row[name] + '"' : row[name];
+  }));
 }
-
-void CsvWriter::add_line(const Fields& fields) {
-  for (const std::string& given : fields) {
-    std::string field = is_like_a_formula(given) ? '\'' + given : given;
-    if (field.find_first_of(",\"\r\n") != std::string::npos) {
-      std::string quoted(2 * field.size() + 2, '\0');
-      quoted.resize(csv_write(quoted.data(), quoted.size(), field.data(), field.size()));
-      field = std::move(quoted);
-    }
-    text_ += field + (&given == &fields.back() ? "\r\n" : ",");
-  }
-}
-
-void CsvWriter::save(const fs::path& path) const { write_file(path, text_); }
 
 bool is_temporary(const fs::path& file) { return upper_case(file.filename().string()).ends_with(".TMP.CSV"); }
 

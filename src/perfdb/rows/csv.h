@@ -29,18 +29,8 @@ class CsvFile {
 };
 
 /// As msmodeling writes: with CRLF, and shapes in a second pair of quotes.
-class CsvWriter {
- public:
-  explicit CsvWriter(std::vector<std::string> columns);
-  void add(const Row& row);
-  void save(const std::filesystem::path& path) const;
-
- private:
-  void add_line(const std::vector<std::string>& fields);
-
-  std::vector<std::string> columns_;
-  std::string text_;
-};
+std::string csv_line(const std::vector<std::string>& fields);
+std::string csv_line(const std::vector<std::string>& columns, const Row& row);
 
 /// Whether msmodeling was still writing it.
 bool is_temporary(const std::filesystem::path& file);

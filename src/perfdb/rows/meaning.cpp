@@ -4,22 +4,17 @@
 #include <set>
 
 #include "numeric/dtype.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
-constexpr int64_t kUsualPage = 128;
+constexpr int64_t kDefaultPage = 128;
 
 const Shape& shape_at(const Slots& slots, size_t place) {
   static const Shape none;
   return place < slots.size() ? slots[place].shape : none;
-}
-
-int64_t count_of(const Shape& shape, size_t first, size_t end) {
-  return std::accumulate(shape.begin() + static_cast<ptrdiff_t>(first), shape.begin() + static_cast<ptrdiff_t>(end),
-                         int64_t{1}, std::multiplies());
 }
 
 /// NZ storage as the matrices that it holds.
@@ -32,30 +27,30 @@ Shape without_blocks(const Slot& slot, bool is_nz) {
   return shape;
 }
 
-std::optional<Product> matrix_product(const Shape& a, const Shape& b, const Shape& y, bool prefers_transposed) {
+std::optional<Gemm> dense_gemm(const Shape& a, const Shape& b, const Shape& y, bool prefers_transposed) {
   if (a.size() < 2 || b.size() < 2) return std::nullopt;
   const bool is_batched = b.size() > 2;
-  const int64_t groups = count_of(b, 0, b.size() - 2), rows = b.end()[-2], columns = b.back();
+  const int64_t groups = element_count(Shape(b.begin(), b.end() - 2)), rows = b.end()[-2], columns = b.back();
   const int64_t count = element_count(a);
   if (groups * rows * columns == 0 || count == 0) return std::nullopt;
   // The left operand may be stored transposed too. Only the result tells the four cases apart.
   for (const int64_t k : {a.back(), a.end()[-2]}) {
     for (const bool transposed : {prefers_transposed, !prefers_transposed}) {
-      const Product product{groups, count / k / (is_batched ? groups : 1), transposed ? rows : columns, k, transposed};
-      const double results = Slot{{product.groups, product.m, product.n}}.elements();
-      if (k == (transposed ? columns : rows) && product.m > 0 &&
-          (y.empty() || (y.back() == product.n && Slot{y}.elements() == results)))
-        return product;
+      const Gemm gemm{groups, count / k / (is_batched ? groups : 1), transposed ? rows : columns, k, transposed};
+      const double results = Slot{{gemm.groups, gemm.m, gemm.n}}.elements();
+      if (k == (transposed ? columns : rows) && gemm.m > 0 &&
+          (y.empty() || (y.back() == gemm.n && Slot{y}.elements() == results)))
+        return gemm;
     }
   }
   return std::nullopt;
 }
 
-std::optional<Product> grouped_product(const Shape& x, const Shape& weight) {
+std::optional<Gemm> grouped_gemm(const Shape& x, const Shape& weight) {
   if (x.size() != 2 || weight.size() < 3 || element_count(x) == 0 || element_count(weight) == 0) return std::nullopt;
-  const int64_t each = count_of(weight, 1, weight.size());
+  const int64_t each = element_count(weight) / weight[0];
   if (each % x[1] != 0) return std::nullopt;
-  return Product{weight[0], x[0], each / x[1], x[1], false};
+  return Gemm{weight[0], x[0], each / x[1], x[1], false};
 }
 
 /// The first of some cells that holds a number.
@@ -73,11 +68,6 @@ Shape lengths_in(const std::string& cell, int64_t batch, bool are_totals) {
     lengths.push_back(number_in<int32_t>(trimmed(part)).value_or(-1));
   if (are_totals) std::adjacent_difference(lengths.begin(), lengths.end(), lengths.begin());
   return std::ssize(lengths) == batch && std::ranges::min(lengths) >= 0 ? lengths : Shape();
-}
-
-std::string attention_layout(const Row& row, const Shape& query) {
-  const std::string told = upper_case(row["Runtime input_layout"]);
-  return !is_blank(told) ? told : query.size() == 3 ? "TND" : "BNSD";
 }
 
 /// The size of the axis that a letter of the layout names; 0 if there is none.
@@ -105,16 +95,15 @@ const ops::Operator* operator_for(const std::string& kernel) {
   return nullptr;
 }
 
-std::optional<Product> product_of(const std::string& op, const Tensors& tensors) {
+std::optional<Gemm> gemm_of(const std::string& op, const Tensors& tensors) {
   if (tensors.inputs.size() < 2) return std::nullopt;
   const Slot &a = tensors.inputs[0], &b = tensors.inputs[1];
   if (op.starts_with("grouped_matmul"))
-    return tensors.inputs.size() > 2 ? grouped_product(a.shape, b.shape) : std::nullopt;
+    return tensors.inputs.size() > 2 ? grouped_gemm(a.shape, b.shape) : std::nullopt;
   if (op != "linear" && op != "quant_matmul" && !op.ends_with("batch_matmul")) return std::nullopt;
   const bool is_quantised = op == "quant_matmul";
   const Shape y = tensors.outputs.empty() ? Shape() : without_blocks(tensors.outputs[0], false);
-  return matrix_product(without_blocks(a, false), without_blocks(b, is_quantised), y,
-                        !is_quantised && b.shape.size() == 2);
+  return dense_gemm(without_blocks(a, false), without_blocks(b, is_quantised), y, !is_quantised && b.shape.size() == 2);
 }
 
 double AttentionRow::pairs() const {
@@ -133,7 +122,8 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
   const auto input = [&](size_t place) -> const Shape& { return shape_at(tensors.inputs, place); };
   const Shape &query = input(kQuery), &key = input(kKey), &table = input(kBlockTable);
   AttentionRow it{};
-  it.layout = attention_layout(row, query);
+  it.layout = upper_case(row["Runtime input_layout"]);
+  if (is_blank(it.layout)) it.layout = query.size() == 3 ? "TND" : "BNSD";
   const std::string layout = it.layout.substr(0, it.layout.find('_'));
   if (query.size() < 3 || query.size() != layout.size() || key.size() < 3 || input(kValue).size() != key.size() ||
       element_count(query) == 0 || element_count(key) == 0)
@@ -166,7 +156,7 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
   it.lengths_are_guessed = it.keys.empty() && !length && is_paged;
   if (it.keys.empty())
     it.keys = {length.value_or(is_paged ? std::min(table.empty() ? 1 : table.back(), ceil_div(key[0], it.batch)) *
-                                              std::max(it.page, kUsualPage)
+                                              std::max(it.page, kDefaultPage)
                                         : share(key))};
   it.sparse_mode = count_in(row, {"Runtime sparse_mode"}, 0).value_or(3);
   it.mode_is_guessed = !count_in(row, {"Runtime sparse_mode"}, 0);
@@ -208,10 +198,10 @@ std::string identity_of(const std::string& kernel, const Row& row) {
   Tensors tensors(row);
   const ops::Operator* op = operator_for(kernel);
   const std::string name = op == nullptr ? "" : op->name;
-  if (const std::optional<Product> product = name == "linear" ? product_of(name, tensors) : std::nullopt) {
+  if (const std::optional<Gemm> gemm = name == "linear" ? gemm_of(name, tensors) : std::nullopt) {
     tensors.inputs.resize(2);
-    tensors.inputs[0].shape = {product->groups, product->m, product->k};
-    tensors.inputs[1].shape = {product->n};
+    tensors.inputs[0].shape = {gemm->groups, gemm->m, gemm->k};
+    tensors.inputs[1].shape = {gemm->n};
   } else if (name == "index" || name == "slice" || name == "transpose") {
     tensors.inputs.resize(1);
     tensors.inputs[0].format = "ND";
@@ -222,7 +212,7 @@ std::string identity_of(const std::string& kernel, const Row& row) {
   std::vector<std::string> keys;
   for (const auto& [column, cell] : row.cells)
     if (role_of(column) == Role::key && !is_blank(cell))
-      keys.push_back(folded(column) + "=" + (column == "dtype" ? usual_type(cell) : comparable(cell)));
+      keys.push_back(folded(column) + "=" + (column == "dtype" ? canonical_type(cell) : comparable(cell)));
   std::ranges::sort(keys);
   return text + fmt::to_string(fmt::join(keys, "|"));
 }

@@ -9,13 +9,13 @@ namespace kw::perfdb {
 /// The operator of a kernel type, perhaps before a suffix such as _Decode. Null if we have none.
 const ops::Operator* operator_for(const std::string& kernel);
 
-/// `groups` products of [m, k] and [k, n]. For experts, m is the rows of them all.
-struct Product {
+/// `groups` GEMMs of [m, k] and [k, n]. For experts, m is the rows of them all.
+struct Gemm {
   int64_t groups, m, n, k;
   bool weight_is_transposed;  ///< It is [n, k].
 };
-/// Nothing if the operator is no product, or the shapes are not those of one.
-std::optional<Product> product_of(const std::string& op, const Tensors& tensors);
+/// Nothing if the operator is no GEMM, or the shapes are not those of one.
+std::optional<Gemm> gemm_of(const std::string& op, const Tensors& tensors);
 
 struct AttentionRow {
   enum Slots : uint8_t {
@@ -62,5 +62,10 @@ bool describes_expert_layer(const std::string& column);
 std::string identity_of(const std::string& kernel, const Row& row);
 /// Rounded to what a spreadsheet keeps, if it is a number.
 std::string comparable(const std::string& cell);
+
+/// Gives each slot that lacks a type or a format the one that our operator usually has there, or else DT_BF16 and ND.
+/// A float type follows that of the first input, or `floats`.
+void give_default_types(const std::string& kernel, Tensors& tensors, DType floats = bf16);
+void give_default_types(const std::string& kernel, Row& row, DType floats = bf16);
 
 }  // namespace kw::perfdb

@@ -1,13 +1,13 @@
-#include "perfdb/rows/profile.h"
-
+// The Ascend profiler's files, which have a row for each launch.
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "perfdb/rows/slots.h"
-#include "perfdb/rows/text.h"
+#include "perfdb/rows/table_files.h"
 #include "support/fail.h"
 #include "support/statistics.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -24,108 +24,53 @@ struct Group {
   std::map<size_t, std::pair<double, int>> counters;  // sums and counts, by their place in the file
 };
 
-class Profile {
- public:
-  explicit Profile(const CsvFile& file) : has_core_(file.has(kCore)) {
-    type_ = file.has("Type") ? "Type" : "Op Type";
-    duration_ = file.has(kDuration) ? kDuration : "Task Duration(us)";
-    file.require_any({"Type", "Op Type"});
-    file.require_any({kDuration, "Task Duration(us)"});
-    file.for_each_row([&](Row& launch) { add(launch); });
-    // At level 0 the profiler records neither types nor shapes, and that is no mistake.
-    if (!has_types_) return;
-    for (const char* name : {kInputShapes, kInputTypes, kOutputShapes}) file.require_any({name});
-  }
-
-  FileSummary give_rows(const RowSink& take) {
-    for (auto& [key, group] : groups_) {
-      const Sample sample(std::move(group.durations));
-      const auto set = [&row = group.row](std::string_view name, double value) {
-        row.set(name, fmt::format("{:.6f}", value));
-      };
-      set(kProfileMean, sample.mean());
-      set(kProfileMedian, sample.median());
-      set(kProfileDeviation, sample.deviation());
-      for (const auto& [place, total] : group.counters)
-        set("Profiling Average " + names_.at(place), total.first / total.second);
-      group.row.set(kSamples, std::to_string(sample.size()));
-      set(kLeast, sample.quantile(0));
-      take(key.first, group.row);
-    }
-    summary_.groups_by_shapes = std::ssize(by_shapes_);
-    return summary_;
-  }
-
- private:
-  /// Null if there is none.
-  const char* reason_to_leave_out(const Row& launch) const {
-    const auto either_has = [&](const auto& is_so) {
-      return std::ranges::any_of(std::array{kInputShapes, kOutputShapes}, is_so);
-    };
-    const bool is_collective =
-        folded(launch[type_]).starts_with("hcom") || launch[core()] == "HCCL" || launch[core()] == "COMMUNICATION";
-    const char* without_shapes = is_collective ? "collectives, whose sizes a profile does not give" : "no shapes";
-    if (is_blank(launch[type_]) || either_has([&](const char* name) {
-          return !launch.has(name) || upper_case(trimmed(launch[name], "\"")) == "N/A";
-        }))
-      return without_shapes;
-    if (either_has([&](const char* name) { return launch[name].find('-') != std::string::npos; }))
-      return "a size of -1, which was not known when the graph was compiled";
-    if (is_blank(launch[duration_])) return "no duration";
-    return nullptr;
-  }
-  const char* core() const { return has_core_ ? kCore : "Task Type"; }
-
-  void add(Row& launch) {
-    ++summary_.launches;
-    std::string type = launch[type_];
-    has_types_ = has_types_ || !is_blank(type);
-    if (const char* reason = reason_to_leave_out(launch)) return static_cast<void>(++summary_.left_out[reason]);
-    const double duration = number_in(launch[duration_]).value_or(-1);
-    if (duration < 0 || !std::isfinite(duration))
-      fail("`{}` is `{:.40}`, which is not a time", duration_, launch[duration_]);
-    if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
-    if (type == "split_qkv_rmsnorm_rope_kernel_0" || type == "muls_add_kernel_1") type.resize(type.size() - 2);
-
-    Row row;
-    Tensors(launch).write_to(row);
-    if (lacks_tensors(row)) return static_cast<void>(++summary_.left_out["no tensors"]);
-    check_types(row);
-    ++summary_.launches_with_shapes;
-    by_shapes_.insert(type + "|" + spell_row(row));
-    std::string key;
-    for (const auto& [name, cell] : row.cells) key += cell + "|";
-    Group& group = groups_[{type, key}];
-    if (group.durations.empty()) {
-      group.row.cells = {{kState, launch[kState]}, {kCore, launch[core()]}};
-      group.row.cells.insert(group.row.cells.end(), row.cells.begin(), row.cells.end());
-    }
-    group.durations.push_back(duration);
-    add_counters(launch, group);
-  }
-
-  void add_counters(const Row& launch, Group& group) {
-    for (size_t place = 0; place < launch.cells.size(); ++place) {
-      const auto& [name, cell] = launch.cells[place];
-      const std::optional<double> value = role_of(name) == Role::counter ? number_in(cell) : std::nullopt;
-      if (!value || !std::isfinite(*value) || folded(name).ends_with("starttimeus") ||
-          folded(name).ends_with("waittimeus"))
-        continue;
-      names_.try_emplace(place, name);
-      group.counters[place].first += *value;
-      ++group.counters[place].second;
-    }
-  }
-
-  const char* type_;
-  const char* duration_;
-  bool has_core_;
-  bool has_types_ = false;
-  FileSummary summary_{.is_profile = true};
-  std::map<std::pair<std::string, std::string>, Group> groups_;
-  std::set<std::string> by_shapes_;
-  std::map<size_t, std::string> names_;
+/// Their names in one of the profiler's two files.
+struct Columns {
+  const char *type, *duration, *core;
 };
+
+/// Null if there is none.
+const char* reason_to_leave_out(const Row& launch, const Columns& columns) {
+  const auto either_has = [&](const auto& is_so) {
+    return std::ranges::any_of(std::array{kInputShapes, kOutputShapes}, is_so);
+  };
+  const bool is_collective = folded(launch[columns.type]).starts_with("hcom") || launch[columns.core] == "HCCL" ||
+                             launch[columns.core] == "COMMUNICATION";
+  const char* without_shapes = is_collective ? "collectives, whose sizes a profile does not give" : "no shapes";
+  if (is_blank(launch[columns.type]) || either_has([&](const char* name) {
+        return !launch.has(name) || upper_case(trimmed(launch[name], "\"")) == "N/A";
+      }))
+    return without_shapes;
+  if (either_has([&](const char* name) { return launch[name].find('-') != std::string::npos; }))
+    return "a size of -1, which was not known when the graph was compiled";
+  if (is_blank(launch[columns.duration])) return "no duration";
+  return nullptr;
+}
+
+void add_counters(const Row& launch, Group& group, std::map<size_t, std::string>& names) {
+  for (size_t place = 0; place < launch.cells.size(); ++place) {
+    const auto& [name, cell] = launch.cells[place];
+    const std::optional<double> value = role_of(name) == Role::counter ? number_in(cell) : std::nullopt;
+    if (!value || !std::isfinite(*value) || folded(name).ends_with("starttimeus") ||
+        folded(name).ends_with("waittimeus"))
+      continue;
+    names.try_emplace(place, name);
+    group.counters[place].first += *value;
+    ++group.counters[place].second;
+  }
+}
+
+void add_statistics(Group& group, const std::map<size_t, std::string>& names) {
+  const Sample sample(std::move(group.durations));
+  const auto set = [&](std::string_view name, double value) { group.row.set(name, fmt::format("{:.6f}", value)); };
+  set(kProfileMean, sample.mean());
+  set(kProfileMedian, sample.median());
+  set(kProfileDeviation, sample.deviation());
+  for (const auto& [place, total] : group.counters)
+    set("Profiling Average " + names.at(place), total.first / total.second);
+  group.row.set(kSamples, std::to_string(sample.size()));
+  set(kLeast, sample.quantile(0));
+}
 
 fs::path whole(const fs::path& file) { return fs::absolute(file).lexically_normal(); }
 
@@ -148,7 +93,53 @@ bool is_a_profile(const CsvFile& file) {
          std::ranges::any_of(file.columns(), [](const std::string& name) { return folded(name) == "starttimeus"; });
 }
 
-FileSummary read_profile(const CsvFile& file, const RowSink& take) { return Profile(file).give_rows(take); }
+FileSummary read_profile(const CsvFile& file, const RowSink& take) {
+  file.require_any({"Type", "Op Type"});
+  file.require_any({kDuration, "Task Duration(us)"});
+  const Columns columns{file.has("Type") ? "Type" : "Op Type", file.has(kDuration) ? kDuration : "Task Duration(us)",
+                        file.has(kCore) ? kCore : "Task Type"};
+  FileSummary summary{.is_profile = true};
+  std::map<std::pair<std::string, std::string>, Group> groups;
+  std::set<std::string> by_shapes;
+  std::map<size_t, std::string> names;
+  bool has_types = false;
+  file.for_each_row([&](const Row& launch) {
+    ++summary.launches;
+    std::string type = launch[columns.type];
+    has_types = has_types || !is_blank(type);
+    if (const char* reason = reason_to_leave_out(launch, columns)) return static_cast<void>(++summary.left_out[reason]);
+    const double duration = number_in(launch[columns.duration]).value_or(-1);
+    if (duration < 0 || !std::isfinite(duration))
+      fail("`{}` is `{:.40}`, which is not a time", columns.duration, launch[columns.duration]);
+    if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
+    if (type == "split_qkv_rmsnorm_rope_kernel_0" || type == "muls_add_kernel_1") type.resize(type.size() - 2);
+
+    Row row;
+    Tensors(launch).write_to(row);
+    if (lacks_tensors(row)) return static_cast<void>(++summary.left_out["no tensors"]);
+    check_types(row);
+    ++summary.launches_with_shapes;
+    by_shapes.insert(type + "|" + spell_row(row));
+    std::string key;
+    for (const auto& [name, cell] : row.cells) key += cell + "|";
+    Group& group = groups[{type, key}];
+    if (group.durations.empty()) {
+      group.row.cells = {{kState, launch[kState]}, {kCore, launch[columns.core]}};
+      group.row.cells.insert(group.row.cells.end(), row.cells.begin(), row.cells.end());
+    }
+    group.durations.push_back(duration);
+    add_counters(launch, group, names);
+  });
+  // At level 0 the profiler records neither types nor shapes, and that is no mistake.
+  if (has_types)
+    for (const char* name : {kInputShapes, kInputTypes, kOutputShapes}) file.require_any({name});
+  for (auto& [key, group] : groups) {
+    add_statistics(group, names);
+    take(key.first, group.row);
+  }
+  summary.groups_by_shapes = std::ssize(by_shapes);
+  return summary;
+}
 
 void drop_profilers_other_files(std::vector<fs::path>& files) {
   const auto is_named = [](const char* part) {

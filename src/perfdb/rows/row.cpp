@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "ops/framework/settings.h"
-#include "perfdb/rows/text.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -19,7 +19,7 @@ constexpr const char* kOldDeviation = "Std Duration(us)";
 constexpr std::array kTensorColumns{kInputShapes,  kInputTypes,  kInputFormats,
                                     kOutputShapes, kOutputTypes, kOutputFormats};
 
-const std::map<std::string, std::string>& usual_names() {
+const std::map<std::string, std::string>& canonical_names() {
   static const auto names = [] {
     std::map<std::string, std::string> all;
     const auto add = [&](const std::string& name) { all.emplace(folded(name), name); };
@@ -41,20 +41,14 @@ const std::map<std::string, std::string>& usual_names() {
 }
 
 Role find_role(const std::string& name) {
-  static const std::set<std::string> provenance{"opstate",
-                                                "acceleratorcore",
-                                                "runtimesourceprofile",
-                                                "runtimemetadatacompleteness",
-                                                "runtimeoperatorinputshapesraw",
-                                                "note",
-                                                "notes",
-                                                "comment",
-                                                "comments"};
+  static const std::set<std::string> remarks{"note", "notes", "comment", "comments"};
+  static const std::set<std::string> provenance{"opstate", "acceleratorcore", "runtimesourceprofile",
+                                                "runtimemetadatacompleteness", "runtimeoperatorinputshapesraw"};
   static const std::set<std::string> measures{"latency",     "time",      "cycles", "ratio", "miss",
                                               "utilization", "bandwidth", "bw",     "fops"};
   const std::string plain = folded(name);
   if (std::ranges::count(kTensorColumns, name) > 0) return Role::tensors;
-  if (provenance.contains(plain)) return Role::provenance;
+  if (remarks.contains(plain) || provenance.contains(plain)) return Role::provenance;
   if (plain.starts_with("runtime")) return Role::key;
   if (plain.ends_with("durationus")) return Role::duration;
   if (plain.starts_with("kernwright")) return Role::provenance;
@@ -81,9 +75,9 @@ Role role_of(const std::string& column) {
   return found != known.end() ? found->second : known[column] = find_role(column);
 }
 
-std::string usual_name(std::string_view column) {
-  const auto found = usual_names().find(folded(column));
-  return found == usual_names().end() ? std::string(trimmed(column)) : found->second;
+std::string canonical_name(std::string_view column) {
+  const auto found = canonical_names().find(folded(column));
+  return found == canonical_names().end() ? std::string(trimmed(column)) : found->second;
 }
 
 const std::string& Row::operator[](std::string_view column) const {

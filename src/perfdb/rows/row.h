@@ -46,7 +46,9 @@ enum class Role : uint8_t {
 };
 Role role_of(const std::string& column);
 /// A column that we know in our spelling, whatever its case and spaces. Any other is only trimmed.
-std::string usual_name(std::string_view column);
+std::string canonical_name(std::string_view column);
+
+inline bool is_blank(std::string_view cell) { return cell.empty() || cell == "N/A" || cell == "n/a"; }
 
 class Row {
  public:

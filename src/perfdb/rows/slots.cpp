@@ -1,72 +1,58 @@
 #include "perfdb/rows/slots.h"
 
 #include <algorithm>
-#include <array>
+#include <map>
 #include <numeric>
 
 #include "numeric/dtype.h"
 #include "ops/framework/settings.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/ranges.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
 constexpr size_t kMostAxes = 32;
 
-struct Type {
-  std::string_view usual;
-  std::string_view other;
-  double bytes;
-  std::optional<DType> dtype{};
-};
-/// Those that the language lacks.
-constexpr auto kOtherTypes = std::to_array<Type>({
-    {"COMPLEX64", "", 8},
-    {"INT4", "", 0.5},
-    {"DT_FLOAT4_E2M1", "", 0.5},
-    {"DT_FLOAT4_E1M2", "", 0.5},
-    {"DT_FLOAT6_E2M3", "", 0.75},
-    {"DT_FLOAT6_E3M2", "", 0.75},
-    {"DT_FLOAT8_E8M0", "", 1},
-    {"INT2", "", 0.25},
-    {"UINT2", "", 0.25},
-    {"UINT1", "", 0.125},
-    {"QINT8", "", 1},
-    {"QUINT8", "", 1},
-    {"QINT16", "", 2},
-    {"QUINT16", "", 2},
-    {"QINT32", "", 4},
-    {"COMPLEX32", "", 4},
-    {"COMPLEX128", "", 16},
-    // Handles, whose contents are elsewhere.
-    {"STRING", "", 8},
-    {"RESOURCE", "", 8},
-    {"VARIANT", "", 8},
-    {"DT_UNDEFINED", "NONE", 2},
-});
-
-constexpr auto kTypes = [] {
-  std::array<Type, kDTypeTable.size() + kOtherTypes.size()> all{};
-  std::ranges::transform(kDTypeTable, all.begin(), [](const DTypeInfo& row) {
-    return Type{row.ascend, row.dtype == f16 ? "FP16" : "", static_cast<double>(row.bytes), row.dtype};
-  });
-  std::ranges::copy(kOtherTypes, all.begin() + kDTypeTable.size());
-  return all;
-}();
+/// The bytes of each type that the language lacks. A string, a resource or a variant is only a handle.
+const std::map<std::string_view, double>& other_types() {
+  static const std::map<std::string_view, double> bytes{{"COMPLEX32", 4},
+                                                        {"COMPLEX64", 8},
+                                                        {"COMPLEX128", 16},
+                                                        {"DT_FLOAT4_E2M1", 0.5},
+                                                        {"DT_FLOAT4_E1M2", 0.5},
+                                                        {"DT_FLOAT6_E2M3", 0.75},
+                                                        {"DT_FLOAT6_E3M2", 0.75},
+                                                        {"DT_FLOAT8_E8M0", 1},
+                                                        {"INT4", 0.5},
+                                                        {"INT2", 0.25},
+                                                        {"UINT2", 0.25},
+                                                        {"UINT1", 0.125},
+                                                        {"QINT8", 1},
+                                                        {"QUINT8", 1},
+                                                        {"QINT16", 2},
+                                                        {"QUINT16", 2},
+                                                        {"QINT32", 4},
+                                                        {"STRING", 8},
+                                                        {"RESOURCE", 8},
+                                                        {"VARIANT", 8},
+                                                        {"DT_UNDEFINED", 2}};
+  return bytes;
+}
 
 std::string_view without(std::string_view prefix, std::string_view name) {
   return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
 }
 
-const Type* find_type(std::string_view usual) {
-  const auto* found = std::ranges::find(kTypes, usual, &Type::usual);
-  return found == kTypes.end() ? nullptr : found;
+std::optional<double> bytes_of_type(std::string_view type) {
+  if (const DTypeInfo* ours = find_by(kDTypeTable, &DTypeInfo::ascend, type)) return ours->bytes;
+  return other_types().contains(type) ? std::optional(other_types().at(type)) : std::nullopt;
 }
 
 std::vector<std::string_view> fields_of(std::string_view cell) { return ops::split(trimmed(cell, " \t\""), ";"); }
 
-std::string usual_format(std::string_view name) {
+std::string canonical_format(std::string_view name) {
   const std::string format(without("FORMAT_", upper_case(trimmed(name))));
   return format == "NONE" || format == "UNDEFINED" ? "NULL" : is_blank(format) ? "" : format;
 }
@@ -74,24 +60,19 @@ std::string usual_format(std::string_view name) {
 Slots slots_in(const Row& row, const char* shapes, const char* types, const char* formats) {
   Slots slots;
   for (Shape& shape : parse_shapes(row[shapes])) slots.push_back({std::move(shape)});
-  const auto fill = [&](const char* name, std::string Slot::* member, std::string (*usual)(std::string_view)) {
+  const auto fill = [&](const char* name, std::string Slot::* member, std::string (*canonical)(std::string_view)) {
     const std::vector<std::string_view> fields = fields_of(row[name]);
-    for (size_t i = 0; i < std::min(fields.size(), slots.size()); ++i) slots[i].*member = usual(fields[i]);
+    for (size_t i = 0; i < std::min(fields.size(), slots.size()); ++i) slots[i].*member = canonical(fields[i]);
   };
-  fill(types, &Slot::type, usual_type);
-  fill(formats, &Slot::format, usual_format);
+  fill(types, &Slot::type, canonical_type);
+  fill(formats, &Slot::format, canonical_format);
   return slots;
 }
 
 void write_slots(const Slots& slots, Row& row, const char* shapes, const char* types, const char* formats) {
-  const auto joined = [&](const auto& spell) {
-    std::string text;
-    for (const Slot& slot : slots) text += (&slot == slots.data() ? "" : ";") + spell(slot);
-    return text;
-  };
-  row.set(shapes, joined([](const Slot& slot) { return spell_shapes({slot.shape}); }));
-  row.set(types, joined([](const Slot& slot) { return slot.type; }));
-  row.set(formats, joined([](const Slot& slot) { return slot.format; }));
+  row.set(shapes, spell_shapes(mapped(slots, &Slot::shape)));
+  row.set(types, fmt::to_string(fmt::join(mapped(slots, &Slot::type), ";")));
+  row.set(formats, fmt::to_string(fmt::join(mapped(slots, &Slot::format), ";")));
 }
 
 }  // namespace
@@ -151,32 +132,30 @@ double Tensors::bytes() const {
   return sum;
 }
 
-std::string usual_type(std::string_view name) {
-  if (find_type(name) != nullptr) return std::string(name);
+std::string canonical_type(std::string_view name) {
+  if (bytes_of_type(name)) return std::string(name);
   std::string upper = upper_case(trimmed(name));
   if (is_blank(upper)) return "";
   const std::string_view bare = without("DT_", upper);
-  for (const Type& type : kTypes)
-    if (bare == without("DT_", type.usual) || bare == type.other ||
-        (type.dtype && bare == upper_case(name_of(*type.dtype))))
-      return std::string(type.usual);
-  return bare == "NULL" || bare == "UNKNOWN" ? "DT_UNDEFINED" : upper;
+  if (bare == "FP16") return profiler_name(f16);
+  for (const DTypeInfo& ours : kDTypeTable)
+    if (bare == without("DT_", ours.ascend) || bare == upper_case(ours.name)) return std::string(ours.ascend);
+  for (const auto& [other, bytes] : other_types())
+    if (bare == without("DT_", other)) return std::string(other);
+  return bare == "NONE" || bare == "NULL" || bare == "UNKNOWN" ? "DT_UNDEFINED" : upper;
 }
 
 std::string profiler_name(DType dtype) { return std::string(info_of(dtype).ascend); }
 
-std::optional<DType> dtype_of(const std::string& usual) {
-  const Type* type = find_type(usual);
-  return type == nullptr ? std::nullopt : type->dtype;
+std::optional<DType> dtype_of(const std::string& type) {
+  const DTypeInfo* ours = find_by(kDTypeTable, &DTypeInfo::ascend, std::string_view(type));
+  return ours == nullptr ? std::nullopt : std::optional(ours->dtype);
 }
 
-double element_bytes(const std::string& usual) {
-  const Type* type = find_type(usual);
-  return type == nullptr ? 2 : type->bytes;
-}
+double element_bytes(const std::string& type) { return bytes_of_type(type).value_or(2); }
 
 void check_type(std::string_view name) {
-  if (const std::string usual = usual_type(name); !usual.empty() && find_type(usual) == nullptr)
+  if (const std::string type = canonical_type(name); !type.empty() && !bytes_of_type(type))
     fail("there is no type `{:.40}`; the profiler's are DT_BF16, FLOAT16, FLOAT, INT8, INT32 and the like", name);
 }
 

@@ -35,10 +35,10 @@ struct Tensors {
 };
 
 /// The profiler's commonest name for a type that it or we have other names for. Any other is only put in upper case.
-std::string usual_type(std::string_view name);
+std::string canonical_type(std::string_view name);
 std::string profiler_name(DType dtype);
-std::optional<DType> dtype_of(const std::string& usual);
-double element_bytes(const std::string& usual);
+std::optional<DType> dtype_of(const std::string& type);
+double element_bytes(const std::string& type);
 /// They throw for a name that is no type's. One may be left empty.
 void check_type(std::string_view name);
 void check_types(const Row& row);

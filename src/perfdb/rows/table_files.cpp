@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "perfdb/rows/profile.h"
 #include "perfdb/rows/slots.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -51,11 +51,7 @@ std::string kernel_type_of(const fs::path& table) { return from_file_name(table.
 void check_row(Row& row) {
   for (auto& [name, cell] : row.cells) {
     if (name == kInputShapes || name == kOutputShapes) {
-      try {
-        cell = spell_shapes(parse_shapes(cell));
-      } catch (const Error& error) {
-        fail("`{}`: {}", name, error.what());
-      }
+      cell = reading("`" + name + "`", [&] { return spell_shapes(parse_shapes(cell)); });
     } else if (role_of(name) == Role::duration && !is_blank(cell) && number_in(cell).value_or(-1) < 0) {
       fail("`{}` is `{:.40}`, which is not a time", name, cell);
     } else if ((name == kMessageBytes || name == "num_devices") && !is_a_count(cell)) {
@@ -85,8 +81,7 @@ FileSummary read_rows(const fs::path& path, const RowSink& take) {
 }
 
 std::vector<fs::path> files_to_read(const fs::path& path, std::vector<std::string>& passed_over) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return {path};
+  if (!is_folder(path)) return {path};
   std::vector<fs::path> files = csv_files_under(path, true);
   const std::vector<fs::path> all = files;
   std::erase_if(files, is_temporary);

@@ -30,4 +30,10 @@ FileSummary read_rows(const std::filesystem::path& file, const RowSink& take);
 std::vector<std::filesystem::path> files_to_read(const std::filesystem::path& path,
                                                  std::vector<std::string>& passed_over);
 
+// The profiler's files have a row for each launch. These are in profile.cpp.
+bool is_a_profile(const CsvFile& file);
+FileSummary read_profile(const CsvFile& file, const RowSink& take);
+/// Of the files that the profiler wrote for a run, keeps only those that list its launches.
+void drop_profilers_other_files(std::vector<std::filesystem::path>& files);
+
 }  // namespace kw::perfdb

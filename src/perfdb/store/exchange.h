@@ -1,6 +1,8 @@
 // Moves rows between the database and msmodeling's folders, the profiler's files, or another database.
 #pragma once
 
+#include <set>
+
 #include "perfdb/rows/table_files.h"
 #include "perfdb/store/store.h"
 
@@ -11,7 +13,7 @@ inline constexpr const char* kPeaksFile = "kernwright_peaks.json";
 
 struct Moved {
   int64_t files = 0;
-  int64_t kernel_types = 0;
+  std::set<std::string> kernels{};
   int64_t rows = 0;
   int64_t added = 0;
   FileSummary profiles{};                  ///< Of them all together.

@@ -3,36 +3,21 @@
 #include <sqlite3.h>
 
 #include "support/fail.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
+namespace {
 
-Cursor::Cursor(const Sqlite& database, sqlite3_stmt* statement)
-    : database_(database), statement_(statement, sqlite3_reset) {}
-
-bool Cursor::next() {
-  const int status = sqlite3_step(statement_.get());
-  if (status != SQLITE_ROW && status != SQLITE_DONE) database_.check(status);
-  return status == SQLITE_ROW;
+int bind_value(sqlite3_stmt* statement, int place, const Sqlite::Value& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return sqlite3_bind_int64(statement, place, *integer);
+  if (const auto* real = std::get_if<std::optional<double>>(&value))
+    return *real ? sqlite3_bind_double(statement, place, **real) : sqlite3_bind_null(statement, place);
+  const std::string_view text = std::get<std::string_view>(value);
+  return sqlite3_bind_text64(statement, place, text.empty() ? "" : std::to_address(text.begin()), text.size(),
+                             SQLITE_TRANSIENT, SQLITE_UTF8);
 }
 
-int64_t Cursor::integer(int column) const { return sqlite3_column_int64(statement_.get(), column); }
-
-std::string_view Cursor::text(int column) const {
-  const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(statement_.get(), column));
-  return bytes == nullptr ? "" : std::string_view(bytes, sqlite3_column_bytes(statement_.get(), column));
-}
-
-void Cursor::bind(int place, int64_t value) { database_.check(sqlite3_bind_int64(statement_.get(), place, value)); }
-
-void Cursor::bind(int place, std::optional<double> value) {
-  database_.check(value ? sqlite3_bind_double(statement_.get(), place, *value)
-                        : sqlite3_bind_null(statement_.get(), place));
-}
-
-void Cursor::bind(int place, std::string_view value) {
-  database_.check(sqlite3_bind_text64(statement_.get(), place, value.empty() ? "" : std::to_address(value.begin()),
-                                      value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
-}
+}  // namespace
 
 Sqlite::Sqlite(const std::filesystem::path& path, bool may_create) : path_(path) {
   constexpr int kPatienceMs = 10'000;
@@ -48,9 +33,30 @@ Sqlite::Sqlite(const std::filesystem::path& path, bool may_create) : path_(path)
 
 void Sqlite::set_patience(int milliseconds) { sqlite3_busy_timeout(handle_.get(), milliseconds); }
 
-int64_t Sqlite::integer(const char* sql) const {
-  Cursor cursor = query(sql);
-  return cursor.next() ? cursor.integer(0) : 0;
+int Sqlite::run(const char* sql, std::initializer_list<Value> values, const std::function<void(Columns)>& take) const {
+  std::shared_ptr<sqlite3_stmt>& kept = statements_[sql];
+  if (!kept) {
+    sqlite3_stmt* made = nullptr;
+    check(sqlite3_prepare_v2(handle_.get(), sql, -1, &made, nullptr));
+    kept.reset(made, sqlite3_finalize);
+  }
+  const std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_reset)> statement(kept.get(), sqlite3_reset);
+  for (int place = 0; const Value& value : values) check(bind_value(statement.get(), ++place, value));
+  std::vector<std::string_view> columns(sqlite3_column_count(statement.get()));
+  for (int status = 0; (status = sqlite3_step(statement.get())) != SQLITE_DONE; take(columns)) {
+    if (status != SQLITE_ROW) check(status);
+    for (int i = 0; i < std::ssize(columns); ++i) {
+      const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(statement.get(), i));
+      columns[i] = {bytes, static_cast<size_t>(sqlite3_column_bytes(statement.get(), i))};
+    }
+  }
+  return sqlite3_changes(handle_.get());
+}
+
+int64_t Sqlite::integer(const char* sql, std::initializer_list<Value> values) const {
+  int64_t result = 0;
+  run(sql, values, [&](Columns row) { result = number_in<int64_t>(row[0]).value_or(0); });
+  return result;
 }
 
 void Sqlite::run_script(const std::string& sql) {
@@ -63,17 +69,5 @@ void Sqlite::check(int status) const {
   if (status == SQLITE_BUSY) throw DatabaseBusy(path_ + ": database is locked by another process; try again later");
   if (status != SQLITE_OK) fail("{}: {}", path_, sqlite3_errmsg(handle_.get()));
 }
-
-sqlite3_stmt* Sqlite::statement(const char* sql) const {
-  std::shared_ptr<sqlite3_stmt>& kept = statements_[sql];
-  if (!kept) {
-    sqlite3_stmt* made = nullptr;
-    check(sqlite3_prepare_v2(handle_.get(), sql, -1, &made, nullptr));
-    kept.reset(made, sqlite3_finalize);
-  }
-  return kept.get();
-}
-
-int Sqlite::changes() const { return sqlite3_changes(handle_.get()); }
 
 }  // namespace kw::perfdb

@@ -1,15 +1,15 @@
 #include "perfdb/store/store.h"
 
-#include <nlohmann/json.hpp>
-
+#include "io/json.h"
 #include "perfdb/rows/meaning.h"
-#include "perfdb/rows/text.h"
 #include "support/fail.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
 
-using Json = nlohmann::json;
+using Columns = Sqlite::Columns;
 
 constexpr int64_t kApplicationId = 0x4b575044;  // KWPD
 constexpr int64_t kSchemaVersion = 1;
@@ -24,12 +24,18 @@ CREATE TABLE attachments(device TEXT NOT NULL, version TEXT NOT NULL, name TEXT 
   PRIMARY KEY(device, version, name));
 )";
 
-std::vector<std::string> strings_in(std::string_view text, const Sqlite& database) {
-  try {
-    return Json::parse(text).get<std::vector<std::string>>();
-  } catch (const Json::exception&) {
-    fail("{}: it is damaged: `{:.40}` is not a list of cells", database.path(), text);
-  }
+std::vector<std::string> strings_in(std::string_view text, const Sqlite& database) try {
+  return io::parse_json(text, "").get<std::vector<std::string>>();
+} catch (const std::exception&) {
+  fail("{}: it is damaged: `{:.40}` is not a list of cells", database.path(), text);
+}
+
+/// From all the columns of `tables`.
+Table table_in(Columns row, const Sqlite& database) {
+  return {number_in<int64_t>(row[0]).value_or(0),
+          {std::string(row[1]), std::string(row[2])},
+          std::string(row[3]),
+          strings_in(row[4], database)};
 }
 
 /// The same however the columns are ordered and the numbers are written. It is part of the stored format.
@@ -63,8 +69,7 @@ Store::Store(Sqlite database) : database_(std::move(database)) {
 }
 
 Store Store::open(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored))
+  if (!is_there(path))
     fail("there is no database {}; `kernwright db import` and `kernwright sweep` make one", path.string());
   return Store(Sqlite(path, false));
 }
@@ -76,11 +81,7 @@ bool Store::is_blank() const { return database_.integer("SELECT count(*) FROM sq
 std::vector<Table> Store::tables() const {
   std::vector<Table> all;
   if (is_blank()) return all;
-  for (Cursor row = database_.query("SELECT id, device, version, kernel, columns FROM tables ORDER BY id"); row.next();)
-    all.push_back({row.integer(0),
-                   {std::string(row.text(1)), std::string(row.text(2))},
-                   std::string(row.text(3)),
-                   strings_in(row.text(4), database_)});
+  database_.run("SELECT * FROM tables ORDER BY id", {}, [&](Columns row) { all.push_back(table_in(row, database_)); });
   return all;
 }
 
@@ -103,30 +104,29 @@ std::string Store::device(const std::string& name, bool may_be_new) const {
 }
 
 std::pair<int64_t, int64_t> Store::count_rows(const Table& table) const {
-  Cursor counts = database_.query("SELECT count(*), count(latency_us) FROM measurements WHERE table_id = ?", table.id);
-  counts.next();
-  return {counts.integer(0), counts.integer(1)};
+  std::pair<int64_t, int64_t> counts;
+  database_.run(
+      "SELECT count(*), count(latency_us) FROM measurements WHERE table_id = ?", {table.id},
+      [&](Columns row) { counts = {number_in<int64_t>(row[0]).value_or(0), number_in<int64_t>(row[1]).value_or(0)}; });
+  return counts;
 }
 
 void Store::for_each_row(const Table& table, const std::function<void(const Row&, std::string_view)>& take) const {
   Row row;
   for (const std::string& name : table.columns) row.cells.emplace_back(name, "");
-  for (Cursor stored = database_.query("SELECT cells, file FROM measurements WHERE table_id = ? ORDER BY id", table.id);
-       stored.next();) {
-    std::vector<std::string> cells = strings_in(stored.text(0), database_);
+  database_.run("SELECT cells, file FROM measurements WHERE table_id = ? ORDER BY id", {table.id}, [&](Columns stored) {
+    std::vector<std::string> cells = strings_in(stored[0], database_);
     cells.resize(row.cells.size());
     for (size_t i = 0; i < cells.size(); ++i) row.cells[i].second = std::move(cells[i]);
-    take(row, stored.text(1));
-  }
+    take(row, stored[1]);
+  });
 }
 
 std::map<std::string, std::string> Store::attachments(const Dataset& dataset) const {
   std::map<std::string, std::string> files;
   if (is_blank()) return files;
-  for (Cursor file = database_.query("SELECT name, contents FROM attachments WHERE device = ? AND version = ?",
-                                     dataset.device, dataset.version);
-       file.next();)
-    files.emplace(file.text(0), file.text(1));
+  database_.run("SELECT name, contents FROM attachments WHERE device = ? AND version = ?",
+                {dataset.device, dataset.version}, [&](Columns file) { files.emplace(file[0], file[1]); });
   return files;
 }
 
@@ -143,11 +143,9 @@ Table& Change::table(const Dataset& dataset, const std::string& kernel, const st
   if (is_new) {
     if (dataset.device.empty() || kernel.empty()) fail("a device and a kernel type must have names");
     database_.run("INSERT OR IGNORE INTO tables(device, version, kernel, columns) VALUES(?, ?, ?, '[]')",
-                  dataset.device, dataset.version, kernel);
-    Cursor stored = database_.query("SELECT id, columns FROM tables WHERE device = ? AND version = ? AND kernel = ?",
-                                    dataset.device, dataset.version, kernel);
-    stored.next();
-    table = {stored.integer(0), dataset, kernel, strings_in(stored.text(1), database_)};
+                  {dataset.device, dataset.version, kernel});
+    database_.run("SELECT * FROM tables WHERE device = ? AND version = ? AND kernel = ?",
+                  {dataset.device, dataset.version, kernel}, [&](Columns row) { table = table_in(row, database_); });
   }
   for (const std::string& column : columns) place_of(column, table.columns);
   return table;
@@ -165,25 +163,25 @@ bool Change::add(const Dataset& dataset, const std::string& kernel, const Row& r
   if (const int earlier = occurrences_[fmt::format("{} {}", into.id, digest)]++; earlier > 0)
     digest += fmt::format("#{}", earlier);
   const Statistics times(row);
-  return database_.run("INSERT OR IGNORE INTO measurements VALUES(NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", into.id,
-                       digest, Json(cells).dump(), file, origin_of(row), number_in(row[column::kThreads]),
-                       times.latency, times.samples, times.least, times.mean, times.median, times.deviation) > 0;
+  return database_.run("INSERT OR IGNORE INTO measurements VALUES(NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                       {into.id, digest, io::dump(cells), file, origin_of(row), number_in(row[column::kThreads]),
+                        times.latency, times.samples, times.least, times.mean, times.median, times.deviation}) > 0;
 }
 
 void Change::remove(const Dataset& dataset, const std::string& kernel, const Row& row) {
-  database_.run("DELETE FROM measurements WHERE table_id = ? AND digest = ?", table(dataset, kernel).id,
-                digest_of(row));
+  database_.run("DELETE FROM measurements WHERE table_id = ? AND digest = ?",
+                {table(dataset, kernel).id, digest_of(row)});
 }
 
 void Change::attach(const Dataset& dataset, const std::string& name, const std::string& contents) {
-  database_.run("INSERT OR REPLACE INTO attachments VALUES(?, ?, ?, ?)", dataset.device, dataset.version, name,
-                contents);
+  database_.run("INSERT OR REPLACE INTO attachments VALUES(?, ?, ?, ?)",
+                {dataset.device, dataset.version, name, contents});
 }
 
 void Change::commit() {
   for (const auto& [key, table] : tables_)
-    database_.run("UPDATE tables SET columns = ?1 WHERE id = ?2 AND columns != ?1", Json(table.columns).dump(),
-                  table.id);
+    database_.run("UPDATE tables SET columns = ?1 WHERE id = ?2 AND columns != ?1",
+                  {io::dump(table.columns), table.id});
   database_.run_script("COMMIT");
 }
 

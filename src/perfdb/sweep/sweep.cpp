@@ -1,16 +1,18 @@
 #include "perfdb/sweep/sweep.h"
 
 #include <deque>
+#include <fstream>
 
 #include "backend/backends.h"
 #include "ops/framework/delays.h"
-#include "perfdb/rows/usual_types.h"
+#include "perfdb/rows/meaning.h"
 #include "perfdb/store/exchange.h"
 #include "perfdb/sweep/outbox.h"
 #include "perfdb/sweep/pending_rows.h"
 #include "perfdb/sweep/replay.h"
 #include "support/fail.h"
 #include "support/stopwatch.h"
+#include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
@@ -27,6 +29,20 @@ constexpr int64_t kLeastListed = 32;
 constexpr double kSecondsToStoreASkip = 4e-5;
 constexpr double kSecondsOfAnEarlierRow = 0.05;
 
+/// What follows `key` on its line of one of the kernel's files.
+std::string value_in(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);)
+    if (line.starts_with(key)) return std::string(trimmed(line.substr(key.size()), " \t:"));
+  return "";
+}
+
+/// What this process could still take.
+double available_memory() {
+  const double of_machine = 1024 * number_in(trimmed(value_in("/proc/meminfo", "MemAvailable"), " kB")).value_or(0);
+  return std::min(of_machine, number_in(value_in("/sys/fs/cgroup/memory.max", "")).value_or(of_machine));
+}
+
 class Sweep {
  public:
   Sweep(Store& store, const SweepOptions& options, Ranks& ranks)
@@ -40,37 +56,25 @@ class Sweep {
         outbox_(store, options.dataset),
         peaks_(stored_or_measured_peaks()) {}
 
-  void gather(const RowSource& source) {
+  SweepCounts run(const RowSource& source) {
     const double share = kShareForListing * options_.budget_seconds / static_cast<double>(source.kernels.size());
     for (const std::string& kernel : source.kernels)
       if (const std::optional<Points> points = source.points(kernel, {})) gather(kernel, *points, share);
     if (pending_.empty()) fail("these filters leave no kernel type with rows");
     outbox_.try_to_store();
-  }
 
-  SweepCounts run(const std::function<void(const SweepCounts&, const Job&)>& show,
-                  const std::function<void()>& say_waiting) {
     allowance_ = options_.budget_seconds * ranks_.size / static_cast<double>(pending_.size()) / kRowsInAShare;
-    WorkerPool(ranks_, options_.backend)
-        .work(
-            [&](int rank) {
-              std::optional<Job> job = next(rank);
-              counts_.seconds = clock_.milliseconds() / 1000;
-              if (job) show(counts_, *job);
-              return job;
-            },
-            [&](int rank, const Outcome& outcome) { finish(rank, outcome); });
+    lead_workers(ranks_, options_.backend, std::bind_front(&Sweep::next, this), std::bind_front(&Sweep::finish, this));
     for (PendingRows& pending : pending_) {
-      pending.for_each_left([&](const Row& row, double launch_seconds, bool was_tried) {
-        skip(pending.kernel, row,
-             was_tried ? kTooBusy
-             : launch_seconds > options_.longest_launch_seconds
+      for (const PendingRows::Entry& left : pending.left())
+        skip(pending.kernel, left.row,
+             left.was_tried ? kTooBusy
+             : std::max(left.launch_seconds, 1e-6 * peaks_.bound(left.work)) > options_.longest_launch_seconds
                  ? fmt::format("a launch would take more than {} s", options_.longest_launch_seconds)
                  : "the time budget ran out");
-      });
       if (pending.has_no_measurements()) counts_.unmeasured_types.push_back(pending.kernel);
     }
-    outbox_.store(say_waiting);
+    outbox_.store(options_.on_waiting);
     counts_.waiting = 0;
     counts_.kernel_types = std::ssize(pending_);
     counts_.seconds = clock_.milliseconds() / 1000;
@@ -80,11 +84,8 @@ class Sweep {
  private:
   /// Only those of a quiet machine are used again.
   Peaks stored_or_measured_peaks() {
-    const std::map<std::string, std::string> files = store_.attachments(options_.dataset);
-    if (files.contains(kPeaksFile)) {
-      Peaks stored = Peaks::from_json(files.at(kPeaksFile), store_.path() + ": " + kPeaksFile);
-      if (stored.threads == options_.threads && stored.was_quiet) return stored;
-    }
+    const std::optional<Peaks> stored = Peaks::stored(store_, options_.dataset);
+    if (stored && stored->threads == options_.threads && stored->was_quiet) return *stored;
     Peaks peaks = Peaks::measure(device_for(options_.backend), options_.threads);
     outbox_.attach(kPeaksFile, peaks.json());
     return peaks;
@@ -115,7 +116,7 @@ class Sweep {
     choose_rows(
         points, {options_.limits.rows, options_.limits.seed, 0}, kernel,
         [&](Row& row) {
-          give_usual_types(kernel, row);
+          give_default_types(kernel, row);
           row.set(column::kThreads, threads);
           const std::string identity = identity_of(kernel, row);
           if (!seen.insert(identity).second) return false;
@@ -163,12 +164,15 @@ class Sweep {
       for (PendingRows* pending : turns) {
         // Each kernel type starts with its cheapest row, whatever that costs.
         const bool is_first = pending->has_no_measurements();
-        std::optional<PendingRows::Choice> choice = pending->take(
+        std::optional<PendingRows::Entry> choice = pending->take(
             is_first ? left : std::min(allowance_, left), options_.longest_launch_seconds, has_budget && !is_first);
         if (!choice) continue;
         pending->seconds_spent += kSecondsOfAnEarlierRow / 10;  // so that the next rank gets another kernel type
-        under_way_[rank] = {pending, *choice, share_running};
-        return Job{pending->kernel, std::move(choice->row), options_.threads, table_bytes_, seconds_left};
+        under_way_.insert_or_assign(rank, std::tuple(pending, *choice, share_running));
+        Job job{pending->kernel, std::move(choice->row), options_.threads, table_bytes_, seconds_left};
+        counts_.seconds = clock_.milliseconds() / 1000;
+        options_.on_job(counts_, job);
+        return job;
       }
       if (allowance_ >= left) return std::nullopt;
     }
@@ -207,19 +211,15 @@ class Sweep {
   Peaks peaks_;
   std::deque<PendingRows> pending_;
   double allowance_ = 0;  // the seconds that one row may cost
-  std::map<int, std::tuple<PendingRows*, PendingRows::Choice, double>>
-      under_way_;  // with the share of time that we ran
+  /// By rank, with the share of time that we ran.
+  std::map<int, std::tuple<PendingRows*, PendingRows::Entry, double>> under_way_;
   SweepCounts counts_;
 };
 
 }  // namespace
 
-SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks,
-                  const std::function<void(const SweepCounts&, const Job&)>& show,
-                  const std::function<void()>& say_waiting) {
-  Sweep sweep(store, options, ranks);
-  sweep.gather(source);
-  return sweep.run(show, say_waiting);
+SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks) {
+  return Sweep(store, options, ranks).run(source);
 }
 
 }  // namespace kw::perfdb

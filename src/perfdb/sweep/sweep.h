@@ -1,20 +1,11 @@
 // Measures the rows of a grid that a database lacks.
 #pragma once
 
-#include "perfdb/grid/kernel_rows.h"
+#include "perfdb/grid/config.h"
 #include "perfdb/store/store.h"
 #include "perfdb/sweep/worker_pool.h"
 
 namespace kw::perfdb {
-
-struct SweepOptions {
-  Dataset dataset;
-  Limits limits;
-  int threads;
-  Backend backend = Backend::cpu;
-  double budget_seconds = INFINITY;
-  double longest_launch_seconds = 2;
-};
 
 struct SweepCounts {
   int64_t measured = 0;
@@ -29,10 +20,19 @@ struct SweepCounts {
   double seconds = 0;
 };
 
-/// Each outcome is stored before the next row is chosen, unless another process holds the database, and `show` is
-/// called then. At the end it waits for the database for as long as it takes, and calls `say_waiting` first.
-SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks,
-                  const std::function<void(const SweepCounts&, const Job&)>& show,
-                  const std::function<void()>& say_waiting);
+struct SweepOptions {
+  Dataset dataset;
+  Limits limits;
+  int threads;
+  Backend backend = Backend::cpu;
+  double budget_seconds = INFINITY;
+  double longest_launch_seconds = 2;
+  std::function<void(const SweepCounts&, const Job&)> on_job{};
+  /// At the end a sweep waits for the database for as long as it takes, and calls this first.
+  std::function<void()> on_waiting{};
+};
+
+/// Each outcome is stored before the next row is chosen, unless another process holds the database.
+SweepCounts sweep(const RowSource& source, Store& store, const SweepOptions& options, Ranks& ranks);
 
 }  // namespace kw::perfdb

@@ -1,11 +1,30 @@
-// The processes that share a sweep. Rank 0 chooses the rows and stores the results.
+// The processes that time a sweep's rows. Rank 0 chooses the rows and stores the results.
 #pragma once
 
 #include <functional>
 
-#include "perfdb/sweep/measurer.h"
+#include "kernwright/program.h"
+#include "perfdb/rows/row.h"
 
 namespace kw::perfdb {
+
+struct Job {
+  std::string kernel;
+  Row row;
+  int threads;
+  double most_table_bytes;
+  double seconds_left;  ///< Of the budget.
+};
+
+struct Outcome {
+  /// With its times; or with only a note, that says why it could not be run.
+  Row row;
+  double seconds = 0;
+  double preparing_seconds = 0;
+};
+
+/// The note of a row that may do better at another time.
+inline constexpr const char* kTooBusy = "other processes kept taking its cores; try fewer --threads";
 
 /// Messages between ranks. The program supplies them, so that the library needs no MPI.
 class Ranks {
@@ -20,22 +39,12 @@ class Ranks {
   int on_this_machine = 1;
 };
 
-class WorkerPool {
- public:
-  /// A GPU is for a pool of one.
-  WorkerPool(Ranks& ranks, Backend backend);
-
-  /// For every rank but 0: measures what it is sent, until it is dismissed.
-  static void serve(Ranks& ranks);
-  /// For rank 0: keeps all at work until `next` has no job and none is under way. `next` is asked again after each
-  /// outcome.
-  void work(const std::function<std::optional<Job>(int rank)>& next,
-            const std::function<void(int rank, const Outcome&)>& done);
-  static void dismiss(Ranks& ranks);
-
- private:
-  Ranks& ranks_;
-  Measurer measurer_;
-};
+/// For rank 0: keeps all at work until `next` has no job and none is under way. `next` is asked again after each
+/// outcome. A GPU is for a pool of one.
+void lead_workers(Ranks& ranks, Backend backend, const std::function<std::optional<Job>(int rank)>& next,
+                  const std::function<void(int rank, const Outcome&)>& done);
+/// For every other rank: measures what it is sent, until it is dismissed.
+void serve_as_worker(Ranks& ranks);
+void dismiss_workers(Ranks& ranks);
 
 }  // namespace kw::perfdb

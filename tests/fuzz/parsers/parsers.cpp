@@ -7,7 +7,7 @@
 
 #include "backend/backends.h"
 #include "backend/driver.h"
-#include "io/npy.h"
+#include "io/file_tensor.h"
 #include "io/safetensors_file.h"
 #include "ir/text.h"
 #include "ops/framework/settings.h"

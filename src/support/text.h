@@ -1,4 +1,4 @@
-// Small pieces of text handling for cells.
+// Small pieces of text handling.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace kw::perfdb {
+namespace kw {
 
 inline std::string_view trimmed(std::string_view text, const char* spaces = " \t\r\n") {
   const size_t first = text.find_first_not_of(spaces);
@@ -39,8 +39,6 @@ std::optional<Number> number_in(std::string_view text) {
   return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
 }
 
-inline bool is_blank(std::string_view cell) { return cell.empty() || cell == "N/A" || cell == "n/a"; }
-
 /// FNV-1a, which is the same on every machine.
 inline uint64_t stable_hash(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325;
@@ -48,4 +46,4 @@ inline uint64_t stable_hash(std::string_view text) {
   return hash;
 }
 
-}  // namespace kw::perfdb
+}  // namespace kw

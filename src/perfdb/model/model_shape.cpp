@@ -1,11 +1,7 @@
-#include "perfdb/grid/model_shape.h"
-
-#include <algorithm>
-
-#include "perfdb/model/built_in.h"
+#include "perfdb/model/model_shape.h"
 #include "perfdb/model/config.h"
-#include "perfdb/model/harmless_keys.h"
 #include "perfdb/model/model.h"
+#include "support/ranges.h"
 
 namespace kw::perfdb {
 namespace {
@@ -59,32 +55,29 @@ ModelShape listed_shape(ModelConfig& file, const std::string& key) {
     shape.top_k = file.size({"num_experts_per_tok", "num_experts_per_token"}, file.count("top_k"));
   }
   allow_expert_parallelism(shape);
-  file.ignore({"num_hidden_layers", "num_layers", "vocab_size", "tie_word_embeddings", "dtype", "torch_dtype",
-               "qk_nope_head_dim", "first_k_dense_replace", "n_shared_experts"});
+  file.ignore(
+      "num_hidden_layers num_layers vocab_size tie_word_embeddings dtype torch_dtype qk_nope_head_dim "
+      "first_k_dense_replace n_shared_experts");
   ignore_harmless_keys(file);
   file.refuse_the_rest("a file without a `model_type`");
   return shape;
 }
 
+ModelShape built_in_shape(const std::string& id) {
+  ModelShape shape = shape_of(built_in(id, std::nullopt));
+  // As in msmodeling's table.
+  shape.experts_per_card /= 8;
+  if (shape.key == "llama70b") std::erase(shape.tp_sizes, 2);
+  return shape;
+}
+
 }  // namespace
 
-const std::vector<ModelShape>& built_in_models() {
-  static const std::vector<ModelShape> models = [] {
-    std::vector<ModelShape> all;
-    for (const BuiltInModel& known : built_in_configs()) {
-      ModelShape& shape = all.emplace_back(shape_of(built_in(known, std::nullopt)));
-      // As in msmodeling's table.
-      shape.experts_per_card /= 8;
-      if (known.key == "llama70b") std::erase(shape.tp_sizes, 2);
-    }
-    return all;
-  }();
-  return models;
-}
+std::vector<ModelShape> built_in_models() { return mapped(built_in_ids(), built_in_shape); }
 
 ModelShape find_model_shape(const std::string& id_or_path) {
   const std::optional<std::string> path = config_file(id_or_path);
-  if (!path) return *std::ranges::find(built_in_models(), built_in_model(id_or_path).key, &ModelShape::key);
+  if (!path) return built_in_shape(id_or_path);
   ModelConfig file = ModelConfig::read(*path);
   // The grids' types are not the model's, so its quantisation changes nothing.
   return file.contains("model_type") ? shape_of(find_model(*path, bf16)) : listed_shape(file, model_key(*path));

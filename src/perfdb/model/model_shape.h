@@ -19,7 +19,7 @@ struct ModelShape {
 };
 
 /// Those that msmodeling's grids know.
-const std::vector<ModelShape>& built_in_models();
+std::vector<ModelShape> built_in_models();
 /// By the id of one of those, or from a Hugging Face config.json or its folder. A file without a `model_type` is a
 /// list of these sizes, under the names that msmodeling reads.
 ModelShape find_model_shape(const std::string& id_or_path);
