@@ -187,7 +187,7 @@ def test_nz_storage_and_scale_words_from_a_safetensors_file():
     ("arguments", "cause"),
     [
         (["mm_A_B"], "`mm_A_B` is neither a case nor an operator"),
-        (["matmul", *settings(dtype="int32")], "`a` must be a float type or int8"),
+        (["matmul", *settings(dtype="int32")], "int8 or a float of up to 32 bits"),
         (["matmul", *settings(dtype="int8", bias_dtype="float32")], "`bias` must be int32 for int8 inputs"),
         (["matmul", *settings(a_layout="ZN")], "`a_layout` must be one of ND, NZ"),
         (["matmul", *settings(batch="2", b_batch="3")], "do not broadcast"),

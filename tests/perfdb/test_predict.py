@@ -7,8 +7,8 @@ from tables import TIME, import_path, matmul_row, matmul_rows, matmul_time, tabl
 
 from kernwright import Predictor, bfloat16
 
-sys.path.append(str(ROOT / "bench"))
-import prediction
+sys.path.append(str(ROOT))
+from bench.perfdb import prediction
 
 CHIP = "ATLAS_800_A2_376T_64G"
 

@@ -64,7 +64,7 @@ def test_attributes_are_found_that_give_a_rows_outputs():
 
 def test_what_is_skipped_or_shrunk_is_recorded_until_it_is_measured():
     cache = "65536,128,1,64"
-    write_table("tables/Neg.csv", [table_row("1024,1024", "1024,1024", 0), table_row("4", "4", 0, "DOUBLE")])
+    write_table("tables/Neg.csv", [table_row("1024,1024", "1024,1024", 0), table_row("4", "4", 0, "COMPLEX64")])
     write_table("tables/Unheard.csv", [table_row("4", "4", 0)])
     write_table(
         "tables/ReshapeAndCacheNdKernel.csv", [table_row(f"4,1,64;4,1,64;{cache};{cache};4", f"{cache};{cache}", 0, "")]
@@ -72,7 +72,7 @@ def test_what_is_skipped_or_shrunk_is_recorded_until_it_is_measured():
     sweep("--database-path", "tables", "--max-hbm-gb", "0.002")
     notes = {(row["kernel"], row["Input Shapes"][:4], row["origin"]): row["Kernwright Note"] for row in stored_rows()}
     assert "0.002 GiB" in notes["Neg", "1024", "skipped"]
-    assert "DOUBLE" in notes["Neg", "4", "skipped"]
+    assert "COMPLEX64" in notes["Neg", "4", "skipped"]
     assert "no operator" in notes["Unheard", "4", "skipped"]
     assert "shrunk" in notes["ReshapeAndCacheNdKernel", "4,1,", "sweep"]
     assert [each["kind"] for each in kernwright_json("db", "audit", "--db", "db")].count("gap") == 3
