@@ -25,13 +25,13 @@ struct Grid {
 };
 
 /// Division of positive numbers, rounding up, that cannot overflow.
-constexpr int64_t pieces_of(int64_t total, int64_t length) { return (total - 1) / length + 1; }
+constexpr int64_t part_count(int64_t total, int64_t length) { return (total - 1) / length + 1; }
 
 /// The smallest equal parts that cover the job in at most `down` by `across`.
 constexpr Grid even_grid(const GridJob& job, int64_t down, int64_t across) {
-  const int64_t rows = pieces_of(job.rows, down);
-  const int64_t columns = pieces_of(pieces_of(job.columns, across), job.column_granule) * job.column_granule;
-  return {pieces_of(job.rows, rows), pieces_of(job.columns, columns), rows, columns};
+  const int64_t rows = part_count(job.rows, down);
+  const int64_t columns = part_count(part_count(job.columns, across), job.column_granule) * job.column_granule;
+  return {part_count(job.rows, rows), part_count(job.columns, columns), rows, columns};
 }
 
 /// The grid of at most `cores` parts whose largest is the least work. Of equals, the one with the longest rows.
@@ -54,13 +54,13 @@ constexpr Grid best_load_grid(const GridJob& job, int64_t most_columns, int64_t 
   Grid best;
   const int64_t most_rows = std::min({job.rows, job.most_rows, most_area / job.column_granule});
   // Of the heights that need the same number of parts, only the least is tried.
-  for (int64_t down = pieces_of(job.rows, most_rows);;) {
-    const int64_t rows = pieces_of(job.rows, down);
+  for (int64_t down = part_count(job.rows, most_rows);;) {
+    const int64_t rows = part_count(job.rows, down);
     const int64_t widest = std::min(most_columns, most_area / rows) / job.column_granule * job.column_granule;
-    const Grid grid = even_grid(job, down, pieces_of(job.columns, widest));
+    const Grid grid = even_grid(job, down, part_count(job.columns, widest));
     if (best.down == 0 || grid.down * grid.across <= best.down * best.across) best = grid;
     if (rows == 1 || grid.across == 1) return best;
-    down = pieces_of(job.rows, rows - 1);
+    down = part_count(job.rows, rows - 1);
   }
 }
 

@@ -37,8 +37,8 @@ int64_t cann_type_id(DType dtype) { return dtype == i8 ? 2 : 34 + place_in(std::
 
 /// Lower is better. The third case has `across` where the length of a run would be expected, as Huawei's planner does.
 int64_t cann_score(int64_t rows, int64_t columns, int64_t down, int64_t across, bool uses_every_core) {
-  const int64_t tall = pieces_of(rows, down);
-  const int64_t wide = pieces_of(columns, across);
+  const int64_t tall = part_count(rows, down);
+  const int64_t wide = part_count(columns, across);
   if (!uses_every_core) return tall * wide;
   if (rows % down == 0) return tall * (wide - columns % wide);
   return tall * wide - (columns % across == 0 ? across : columns % wide) * (rows % tall);
@@ -66,7 +66,7 @@ std::pair<int64_t, int64_t> cann_grid(int64_t rows, int64_t columns, int64_t cor
 void set_even_split(Record& record, const std::string& axis, const std::string& title, int64_t total, int64_t parts) {
   const int64_t long_runs = (total - 1) % parts + 1;
   record[axis + "TileNum"] = parts;
-  record["normalCore" + title + "TileNum"] = pieces_of(total, parts);
+  record["normalCore" + title + "TileNum"] = part_count(total, parts);
   record["tailCore" + title + "TileNum"] = total / parts;
   record[axis + "NormalCoreNum"] = long_runs;
   record[axis + "TailCoreNum"] = parts - long_runs;
@@ -292,7 +292,7 @@ class BlockQuantJob : public Job {
     set_even_split(record, "row", "Row", rows_, down);
     set_even_split(record, "col", "Col", columns_, across);
 
-    const GridJob share{pieces_of(rows_, down), pieces_of(columns_, across)};
+    const GridJob share{part_count(rows_, down), part_count(columns_, across)};
     const int64_t fit = std::max<int64_t>(blocks_that_fit(), 1);
     Grid load{.rows = std::min(fit / std::min(fit, share.columns), share.rows),
               .columns = std::min(fit, share.columns)};

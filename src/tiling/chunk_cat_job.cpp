@@ -23,7 +23,7 @@ Record blank_chunk_cat_record() {
 }
 
 /// The length that covers `total` in the fewest, nearly equal pieces of at most `limit`.
-int64_t balanced(int64_t total, int64_t limit) { return pieces_of(total, pieces_of(total, limit)); }
+int64_t balanced(int64_t total, int64_t limit) { return part_count(total, part_count(total, limit)); }
 
 /// What one load may hold.
 struct Limits {
@@ -59,10 +59,10 @@ class ChunkCatJob : public Job {
     const int64_t columns = geometry_.columns;
     Grid load{.columns = std::min(most.columns, round_up(balanced(columns, most.columns), per_line_))};
     load.rows = balanced(rows, most.rows_at(load.columns));
-    Grid cores{.rows = round_up(pieces_of(rows, target_.vector_cores), load.rows)};
-    cores.down = pieces_of(rows, cores.rows);
-    cores.columns = round_up(pieces_of(columns, target_.vector_cores / cores.down), load.columns);
-    cores.across = pieces_of(columns, cores.columns);
+    Grid cores{.rows = round_up(part_count(rows, target_.vector_cores), load.rows)};
+    cores.down = part_count(rows, cores.rows);
+    cores.columns = round_up(part_count(columns, target_.vector_cores / cores.down), load.columns);
+    cores.across = part_count(columns, cores.columns);
     if (rule == Rule::best) {
       // Whole lines, wherever Huawei's plan keeps to them.
       const int64_t granule = load.columns % per_line_ == 0 ? per_line_ : 1;

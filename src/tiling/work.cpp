@@ -76,7 +76,7 @@ PlanSummary summarise(const Work& work) {
     const int64_t rows = std::min(box.rows, work.rows), columns = std::min(box.columns, work.columns);
     auto& [units, loads] = by_core[core];
     units = add_saturating(units, rows * columns);
-    loads = add_saturating(loads, pieces_of(rows, work.load_rows) * pieces_of(columns, work.load_columns));
+    loads = add_saturating(loads, part_count(rows, work.load_rows) * part_count(columns, work.load_columns));
   }
   PlanSummary summary{std::ssize(by_core), 0, 0, 0, 0};
   for (const auto& [core, totals] : by_core) {

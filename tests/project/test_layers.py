@@ -1,4 +1,4 @@
-"""Each folder of src includes only those before it, and a public header counts as part of the folder that defines it."""
+"""Each folder of src includes only those before it, and a public header is part of the first folder that needs it."""
 
 import functools
 import re
@@ -21,9 +21,9 @@ PUBLIC = {
     "argument.h": "runtime",
     "tensor.h": "runtime",
     "cuda.h": "runtime",
-    "context.h": "compiler",
-    "program.h": "compiler",
-    "recording.h": "compiler",
+    "recording.h": "runtime",
+    "context.h": "backend",
+    "program.h": "autotune",
     "ops.h": "ops",
     "operator_call.h": "ops",
     "safetensors.h": "io",

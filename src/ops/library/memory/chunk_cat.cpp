@@ -197,7 +197,7 @@ ChunkCatGeometry::ChunkCatGeometry(const std::vector<Shape>& shapes, int64_t dim
     if (!std::equal(shape.begin(), at, shapes[0].begin()))
       refuse(fmt::format("its axes before `dim` must be those of {}", to_string(shapes[0])));
     const int64_t inner = product_of(at + 1, shape.end());
-    inputs.push_back({product(*at, inner), pieces_of(*at, chunks) * inner, columns});
+    inputs.push_back({product(*at, inner), part_count(*at, chunks) * inner, columns});
     columns = product(columns + inputs.back().width, 1);
   }
   out.assign(shapes[0].begin(), shapes[0].begin() + this->dim);
