@@ -46,7 +46,7 @@ nb::dict described(const ops::Call& step, const TargetInfo& target) {
   const Kernel traced = step.kernel();
   const ir::Kernel& kernel = KernelAccess::ir(traced);
   Binding binding;
-  bind_arguments(kernel, ops::borrow(step.arguments), binding);
+  bind_arguments(kernel, borrow(step.arguments), binding);
   const cuda::Module module =
       cuda::generate(lower(backend_of(Backend::cuda), kernel, {target, step.layouts()}), target);
   std::vector<std::string> sites;

@@ -54,8 +54,7 @@ void tune(const LaunchRequest& flags) {
   for (const ops::Call* step : call.steps()) {
     progress(fmt::format("tuning launch {} of {}", all.size() + 1, call.steps().size()));
     const Program program = step->compile(flags.options());
-    const auto [usual_us, tuned_us, choices, considered, measured, rejected] =
-        program.tune(ops::borrow(step->arguments));
+    const auto [usual_us, tuned_us, choices, considered, measured, rejected] = program.tune(borrow(step->arguments));
     ops::launch(program, step->arguments);  // for the next to read
     all.push_back({{"usual_us", usual_us},
                    {"tuned_us", tuned_us},

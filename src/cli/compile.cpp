@@ -46,7 +46,7 @@ void compile_operator(const CompileFlags& flags) {
     const ir::Kernel& kernel = KernelAccess::ir(traced);
     // An operator may choose tiles that hold whole rows, and code that is kept cannot choose again.
     Binding bound;
-    if (!step->takes_any_sizes) bind_arguments(kernel, ops::borrow(step->arguments), bound);
+    if (!step->takes_any_sizes) bind_arguments(kernel, borrow(step->arguments), bound);
     const Artifact artifact = emit(backend, kernel,
                                    {.target = target,
                                     .layouts = op.kernel ? usual_layouts(kernel) : step->layouts(),

@@ -44,7 +44,7 @@ void explain(const ExplainFlags& flags) {
   progress("profiling");
   for (const ops::Call* step : call.steps()) {
     const Program program = step->compile(flags.options());
-    const Explanation explanation(program, ops::borrow(step->arguments));
+    const Explanation explanation(program, borrow(step->arguments));
     ops::launch(program, step->arguments);  // for the next to read
     launches.push_back(as_json(explanation));
     text += explanation.text() + "\n";

@@ -25,7 +25,7 @@ std::vector<double> launch_repeatedly(const RunFlags& flags, const std::vector<P
   std::vector<double> times;
   const auto launch = [&](const Stream& stream) {
     for (size_t step = 0; step < steps.size(); ++step)
-      ProgramAccess::launch(programs[step], ops::borrow(steps[step]->arguments), stream);
+      ProgramAccess::launch(programs[step], borrow(steps[step]->arguments), stream);
   };
   if (!device.is_host()) launch({});  // only a launch that is waited for can find that it needs more memory
   for (int i = 0; i < flags.repeat; ++i) {

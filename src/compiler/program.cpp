@@ -20,8 +20,6 @@
 namespace kw {
 namespace {
 
-using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
-
 HeldArguments hold(std::span<const Argument> arguments) {
   HeldArguments held;
   for (const Argument& argument : arguments) {
@@ -37,6 +35,8 @@ HeldArguments hold(std::span<const Argument> arguments) {
   return held;
 }
 
+}  // namespace
+
 std::vector<Argument> borrow(const HeldArguments& arguments) {
   std::vector<Argument> list;
   list.reserve(arguments.size());
@@ -44,8 +44,6 @@ std::vector<Argument> borrow(const HeldArguments& arguments) {
     list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
   return list;
 }
-
-}  // namespace
 
 class Program::State : public std::enable_shared_from_this<State> {
  public:

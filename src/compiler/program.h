@@ -7,6 +7,10 @@
 
 namespace kw {
 
+/// Arguments that keep their tensors alive.
+using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
+std::vector<Argument> borrow(const HeldArguments& arguments);
+
 struct ProgramReport {
   std::string isa;  ///< "interp" for the interpreter.
   bool emulated = false;

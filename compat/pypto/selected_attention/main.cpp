@@ -50,7 +50,7 @@ ops::Call trace(ops::Invocation& call) {
   const std::map<DType, dialect::DataType> types{
       {i32, dialect::DT_INT32}, {f16, dialect::DT_FP16}, {bf16, dialect::DT_BF16}, {f32, dialect::DT_FP32}};
   std::vector<dialect::Tensor> t;
-  ops::HeldArguments arguments;
+  HeldArguments arguments;
   for (const auto& [name, tensor] : bound) {
     t.emplace_back(types.at(tensor.dtype()), tensor.shape(), name);
     arguments.emplace_back(tensor);

@@ -7,14 +7,6 @@
 
 namespace kw::ops {
 
-std::vector<Argument> borrow(const HeldArguments& arguments) {
-  std::vector<Argument> list;
-  list.reserve(arguments.size());
-  for (const auto& held : arguments)
-    list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
-  return list;
-}
-
 Call Call::of(const Kernel& kernel, HeldArguments arguments) {
   // The address cannot be reused while a cached program holds the kernel.
   return {fmt::format("{}", fmt::ptr(&KernelAccess::ir(kernel))), [kernel] { return kernel; }, std::move(arguments)};

@@ -5,14 +5,10 @@
 
 #include "backend/device.h"
 #include "compiler/context.h"
-#include "kernwright/program.h"
-#include "runtime/binding.h"
+#include "compiler/program.h"
 
 namespace kw::ops {
 
-/// Arguments that keep their tensors alive.
-using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
-std::vector<Argument> borrow(const HeldArguments& arguments);
 inline void launch(const Program& program, const HeldArguments& arguments) { program.launch(borrow(arguments)); }
 
 /// A kernel with its arguments, ready to compile and launch.

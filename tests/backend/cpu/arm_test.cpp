@@ -112,7 +112,7 @@ void expect_reference(const char* name, const std::vector<std::string>& assignme
   for (const auto& [name, tensor] : inputs) blocks.push_back(tensor);
   Binding binding;
   const Kernel kernel = call.kernel();
-  bind_arguments(KernelAccess::ir(kernel), ops::borrow(call.arguments), binding);
+  bind_arguments(KernelAccess::ir(kernel), borrow(call.arguments), binding);
   run_on_arm(KernelAccess::ir(kernel), binding, blocks, {cpu_target(isa)}, 1);
   EXPECT_EQ(ops::compare(blocks[0], op.expected(inputs, settings).at("out")).mismatches, 0)
       << isa << testing::PrintToString(assignments);
