@@ -163,7 +163,7 @@ float scale_at(const Reference& r, int64_t column) {
 }
 
 /// What follows the bias, with each step rounded as it is defined to be.
-double finished(double sum, DType type, bool relu, std::optional<float> scale, DType out) {
+double finished(double sum, DType type, bool relu, const std::optional<float>& scale, DType out) {
   Number value = type == i64 ? number_from_integer(static_cast<int64_t>(sum), i64) : number_from_real(sum, f32);
   if (relu && to_double(value, type) <= 0) value = number_from_integer(0, type);
   if (scale) value = number_from_real(cast(value, std::exchange(type, f32), f32).real() * *scale, f32);
