@@ -8,12 +8,9 @@ nanobind_add_module(kernwright_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 compile_in_batches(kernwright_python)
 target_compile_definitions(kernwright_python PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 
+target_link_libraries(kernwright_python PRIVATE kernwright_commands)
 # The module holds its own LLVM, so it runs where none is installed. Triton and Numba hold theirs, so it exports
 # nothing but its entry point.
-if(KERNWRIGHT_CPU)
-  llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
-endif()
-target_link_libraries(kernwright_python PRIVATE kernwright_commands kernwright ${llvm_libraries})
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
 target_link_options(kernwright_python PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map LINKER:--as-needed LINKER:--gc-sections)

@@ -24,8 +24,9 @@ if(KERNWRIGHT_CPU)
   target_include_directories(kernwright_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
   # An installed package names LLVM by its file, since LLVM's own package would make users enable C.
   get_target_property(llvm_file LLVM LOCATION)
+  llvm_map_components_to_libnames(static_llvm orcjit passes x86codegen aarch64codegen)
   target_link_libraries(kernwright_compiler
-    INTERFACE $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>>:LLVM>>
+    INTERFACE "$<BUILD_INTERFACE:$<IF:$<BOOL:$<TARGET_PROPERTY:KERNWRIGHT_BRINGS_LLVM>>,${static_llvm},LLVM>>"
               $<INSTALL_INTERFACE:${llvm_file}>)
 else()
   add_layer(compiler FOLDERS backend autotune compiler EXCLUDE "^backend/cpu/" USES runtime)
