@@ -115,6 +115,12 @@ def test_a_table_that_a_spreadsheet_has_saved_is_the_same_table(change):
     assert (result["rows"], result["added"]) == (2, 0)
 
 
+def test_a_point_that_may_group_thousands_beside_decimal_commas_is_refused():
+    rows = [{**matmul_row(1, 2, 3), TIME: "2,5"}, {**matmul_row(4, 5, 6), TIME: "1.024"}]
+    path = write_table("MatMulV2.csv", rows, delimiter=";")
+    assert "row 3: 2,5 has a decimal comma, so the point in 1.024" in refused(path)
+
+
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [

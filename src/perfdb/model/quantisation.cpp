@@ -1,10 +1,8 @@
 // How a checkpoint stores its matrices and its cache.
-#include <algorithm>
 #include <array>
 
 #include "perfdb/model/families.h"
 #include "perfdb/model/module_patterns.h"
-#include "support/fail.h"
 
 namespace kw::perfdb {
 namespace {

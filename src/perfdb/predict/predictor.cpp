@@ -1,7 +1,6 @@
 // The public Predictor, and a whole model's time as the sum of its kernels'.
 #include "perfdb/grid/model_steps.h"
 #include "perfdb/predict/table_predictor.h"
-#include "support/fail.h"
 #include "support/text.h"
 
 namespace kw::perfdb {

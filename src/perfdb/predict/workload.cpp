@@ -4,7 +4,6 @@
 
 #include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
-#include "support/fail.h"
 #include "support/statistics.h"
 #include "support/text.h"
 

@@ -3,7 +3,6 @@
 #include "perfdb/predict/kernel_table.h"
 #include "perfdb/report/report.h"
 #include "perfdb/report/survey.h"
-#include "support/fail.h"
 #include "support/text.h"
 
 namespace kw::perfdb {

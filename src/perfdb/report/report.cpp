@@ -1,6 +1,5 @@
 #include "perfdb/report/report.h"
 
-#include <cmath>
 #include <ranges>
 
 #include "ops/framework/operator.h"

@@ -1,11 +1,7 @@
 #include "perfdb/report/survey.h"
 
-#include <cmath>
-#include <set>
-
 #include "perfdb/predict/family.h"
 #include "perfdb/rows/meaning.h"
-#include "support/fail.h"
 #include "support/ranges.h"
 #include "support/text.h"
 

@@ -2,7 +2,6 @@
 
 #include <csv.h>
 
-#include <cstring>
 #include <set>
 
 #include "io/utf8.h"
@@ -154,6 +153,18 @@ void CsvFile::for_each_row(const std::function<void(Row&)>& take) const {
     return fields.rend() - std::find_if(fields.rbegin(), fields.rend(),
                                         [](const std::string& field) { return !trimmed(field).empty(); });
   };
+  std::string with_comma, with_point;  // a spreadsheet that writes 2,5 may write 1024 as 1.024
+  const auto number = [&](const std::string& column, const std::string& cell) {
+    static const Regex may_be_grouped("^[1-9][0-9]{0,2}[.][0-9]{3}$");
+    std::string plain = plain_number(column, cell, separator_);
+    if (plain != cell && cell.rfind(',') == cell.find_last_of(",.") && plain.find('.') != std::string::npos)
+      with_comma = cell;
+    if (separator_ != ',' && may_be_grouped.matches(cell)) with_point = cell;
+    if (!with_comma.empty() && !with_point.empty())
+      fail("{} has a decimal comma, so the point in {} may mark thousands; write numbers without grouping", with_comma,
+           with_point);
+    return plain;
+  };
   const auto take_record = [&](Fields& fields) {
     if (used(fields) > std::ssize(columns_) || std::ssize(fields) < used(columns_))
       fail("it has {} cells, but the header has {}", fields.size(), used(columns_));
@@ -165,9 +176,7 @@ void CsvFile::for_each_row(const std::function<void(Row&)>& take) const {
       std::string cell = unguarded(fields[i]);
       if (columns_[i].empty() && !cell.empty()) fail("column {} holds `{:.40}`, but has no name", i + 1, cell);
       if (columns_[i].empty()) continue;
-      row.cells.emplace_back(columns_[i], holds_one_number(columns_[i])
-                                              ? plain_number(columns_[i], std::move(cell), separator_)
-                                              : std::move(cell));
+      row.cells.emplace_back(columns_[i], holds_one_number(columns_[i]) ? number(columns_[i], cell) : std::move(cell));
     }
     take(row);
   };

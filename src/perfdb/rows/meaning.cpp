@@ -4,7 +4,6 @@
 #include <set>
 
 #include "numeric/dtype.h"
-#include "support/fail.h"
 #include "support/text.h"
 
 namespace kw::perfdb {

@@ -1,5 +1,4 @@
 // A row has shapes but no attributes, so each of these chooses attributes that give the row's outputs.
-#include <numeric>
 
 #include "numeric/dtype.h"
 #include "perfdb/sweep/replay.h"
