@@ -25,8 +25,7 @@ struct TensorAccess {
   /// A new row-major tensor in the host's memory.
   static Tensor allocate(DType dtype, Shape shape, bool zeroed);
   /// The same on a GPU, unless `cuda_device` is -1.
-  static Tensor allocate(DType dtype, Shape shape, bool zeroed, int cuda_device,
-                         const Stream& stream = current_stream());
+  static Tensor allocate(DType dtype, Shape shape, bool zeroed, int cuda_device, const Stream& stream);
   /// The NZ tensor that `storage` holds. That has nz::storage_shape, and its last three axes are dense.
   static Tensor from_storage(const Tensor& storage, Shape logical);
 };
@@ -34,9 +33,6 @@ struct TensorAccess {
 /// New zeros in the same kind of memory as `model`: row-major, or NZ with a `c0`, where 0 is the default.
 Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, const Stream& stream,
                     std::optional<int64_t> c0 = {});
-inline Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, std::optional<int64_t> c0 = {}) {
-  return zeros_beside(model, dtype, std::move(shape), current_stream(), c0);
-}
 /// Zeroes some of a tensor's memory.
 void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes, const Stream& stream);
 /// Zeroes what lies outside the logical shape of an NZ tensor.

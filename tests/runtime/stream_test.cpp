@@ -47,10 +47,12 @@ class Streams : public testing::Test {
 
 TEST_F(Streams, AllOfACallGoesToTheOneThatItNamesOrElseToTheThreads) {
   const Tensor x = to_cuda(counting(f32, {3, 5})), y = to_cuda(Tensor::zeros(f32, {3, 5}));
-  const Tensor on_host = Tensor::zeros(f32, {5, 3}).transposed();
+  const Tensor on_host = Tensor::zeros(f32, {5, 3}).transposed(), square = to_cuda(counting(f32, {3, 3}));
   const auto calls = [&] {
     ops::neg(x, y, options);
     ops::to_nd(ops::to_nz(x, 0, options), options);
+    ops::prepack(x, false, options);
+    ops::neg(square, square.transposed(), options);  // by way of scratch memory
     ops::neg(y, on_host, options);
     to_host(to_cuda(on_host, 0, options.stream), options.stream);
   };

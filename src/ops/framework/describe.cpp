@@ -1,7 +1,5 @@
 #include "ops/framework/describe.h"
 
-#include "support/fail.h"
-
 namespace kw::ops {
 namespace {
 

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "numeric/dtype.h"
-#include "numeric/portable_math.h"
 
 namespace kw::ops {
 namespace {

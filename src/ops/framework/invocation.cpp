@@ -14,12 +14,13 @@ namespace kw::ops {
 Tensor Invocation::scratch(DType dtype, Shape shape, bool zeroed) {
   int device = -1;
   for (const auto& [name, tensor] : given_) device = std::max(device, tensor.cuda_device());
-  return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed, device), zeroed).first;
+  return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed, device, stream_), zeroed)
+      .first;
 }
 
 Invocation::Invocation(const Operator& op, const NamedTensors& given, const Settings& settings,
-                       const TargetInfo& target)
-    : op(op), settings(settings), target(target), given_(given) {
+                       const TargetInfo& target, const Stream& stream)
+    : op(op), settings(settings), target(target), given_(given), stream_(stream) {
   settings.forget_reads();
   bind_inputs();
   separate_from_updates();

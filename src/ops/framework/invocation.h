@@ -6,6 +6,7 @@
 #include "ops/framework/operator.h"
 #include "ops/framework/parameters.h"
 #include "ops/framework/views.h"
+#include "runtime/stream.h"
 #include "support/fail.h"
 
 namespace kw::ops {
@@ -13,7 +14,8 @@ namespace kw::ops {
 class Invocation {
  public:
   /// Checks the inputs against their signatures, and runs the operator's `dispatch`. `given` may hold outputs too.
-  Invocation(const Operator& op, const NamedTensors& given, const Settings& settings, const TargetInfo& target);
+  Invocation(const Operator& op, const NamedTensors& given, const Settings& settings, const TargetInfo& target,
+             const Stream& stream = {});
   /// Fails if an attribute that is not at its default was never read, or an optional input went to no launch. So a
   /// dispatch reads an attribute only where it counts, and needs no check of its own elsewhere.
   Call finish() &&;
@@ -113,6 +115,7 @@ class Invocation {
   Tensor stand_in(const Tensor& tensor);
 
   const NamedTensors& given_;
+  Stream stream_;
   NamedTensors copies_;
   NamedTensors outputs_;
   Bindings bindings_;

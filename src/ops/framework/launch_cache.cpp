@@ -54,7 +54,8 @@ Call dispatched(const Operator& op, const Arguments& arguments, const Options& o
   for (const auto& [name, text] : arguments.attributes) settings.set(name, text);
   int device = -1;
   for (const auto& [name, tensor] : arguments.tensors) device = std::max(device, tensor.cuda_device());
-  return op.call({arguments.tensors.begin(), arguments.tensors.end()}, settings, target_for(options, device));
+  return op.call({arguments.tensors.begin(), arguments.tensors.end()}, settings, target_for(options, device),
+                 options.stream);
 }
 
 std::vector<Output> outputs_of(const Operator& op, const Arguments& arguments, const Call& call) {

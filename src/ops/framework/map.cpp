@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "numeric/dtype.h"
 #include "ops/framework/batches.h"
 #include "runtime/tensor_access.h"
 

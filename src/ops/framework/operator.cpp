@@ -98,8 +98,9 @@ NamedTensors Operator::hard_inputs(const Settings& settings, uint64_t seed) cons
   return tensors;
 }
 
-Call Operator::call(const NamedTensors& tensors, const Settings& settings, const TargetInfo& target) const {
-  return Invocation(*this, tensors, settings, target).finish();
+Call Operator::call(const NamedTensors& tensors, const Settings& settings, const TargetInfo& target,
+                    std::optional<void*> stream) const {
+  return Invocation(*this, tensors, settings, target, current_stream(stream)).finish();
 }
 
 Call Operator::prepare(const NamedTensors& inputs, const Settings& settings, const TargetInfo& target) const {

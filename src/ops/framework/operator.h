@@ -111,7 +111,8 @@ struct Operator {
   NamedTensors hard_inputs(const Settings& settings, uint64_t seed) const;
 
   /// Checks the arguments, and gives launches that write to the outputs among `tensors` and make the others.
-  Call call(const NamedTensors& tensors, const Settings& settings, const TargetInfo& target) const;
+  Call call(const NamedTensors& tensors, const Settings& settings, const TargetInfo& target,
+            std::optional<void*> stream = {}) const;
   /// The same, but it updates copies of the inputs, and weights that the settings say to pack are packed at once.
   Call prepare(const NamedTensors& inputs, const Settings& settings, const TargetInfo& target = host_target()) const;
   NamedExpected expected(const NamedTensors& inputs, const Settings& settings) const;

@@ -332,16 +332,19 @@ void matmul(const Tensor& a, const Tensor& b, const Tensor& out, const MatmulAtt
 
 Tensor prepack(const Tensor& b, bool trans_b, const Options& options) {
   if (rank_of(b) < 2) fail("prepack: `b` must be of 2 axes or more, but is {}", to_string(b.shape()));
-  const auto allocate = [&](const Shape& room) { return zeros_beside(b, b.dtype(), room); };
+  const Stream stream = current_stream(options.stream);
+  const auto allocate = [&](const Shape& room) { return zeros_beside(b, b.dtype(), room, stream); };
   return copied_to(oriented(room_for_packed(oriented(b, trans_b), allocate), trans_b), b, options);
 }
 
 Tensor to_nz(const Tensor& tensor, int64_t c0, const Options& options) {
-  return copied_to(zeros_beside(tensor, tensor.dtype(), tensor.shape(), c0), tensor, options);
+  const Stream stream = current_stream(options.stream);
+  return copied_to(zeros_beside(tensor, tensor.dtype(), tensor.shape(), stream, c0), tensor, options);
 }
 
 Tensor to_nd(const Tensor& tensor, const Options& options) {
-  return copied_to(zeros_beside(tensor, tensor.dtype(), tensor.shape()), tensor, options);
+  return copied_to(zeros_beside(tensor, tensor.dtype(), tensor.shape(), current_stream(options.stream)), tensor,
+                   options);
 }
 
 }  // namespace kw::ops
