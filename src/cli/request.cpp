@@ -1,6 +1,5 @@
 #include "cli/request.h"
 
-#include "compiler/program.h"
 #include "golden/inputs.h"
 #include "runtime/cpu/threads.h"
 

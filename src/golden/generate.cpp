@@ -1,6 +1,5 @@
 #include "golden/generate.h"
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 

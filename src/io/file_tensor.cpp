@@ -1,7 +1,6 @@
 #include "io/file_tensor.h"
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 
 #include "kernwright/cuda.h"

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "ir/typing.h"
-#include "ir/verify.h"
 
 namespace kw::ir {
 
@@ -147,16 +146,6 @@ Value Builder::is_empty(const Values& extents) {
 void Builder::check(Value condition, std::string message, Values shown) {
   shown.insert(shown.begin(), condition);
   statement({.code = Opcode::check, .operands = std::move(shown), .message = std::move(message)});
-}
-
-Kernel build_kernel(const std::string& name, const Location& location, const std::function<void(Builder&)>& body) {
-  Kernel kernel;
-  kernel.name = name;
-  kernel.location = location;
-  Builder builder(kernel, kernel.body.ops, location);
-  body(builder);
-  verify(kernel);
-  return kernel;
 }
 
 }  // namespace kw::ir

@@ -90,7 +90,4 @@ class Builder {
   std::vector<Open> open_;
 };
 
-/// The kernel that `body` builds, verified.
-Kernel build_kernel(const std::string& name, const Location& location, const std::function<void(Builder&)>& body);
-
 }  // namespace kw::ir

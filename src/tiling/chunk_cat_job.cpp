@@ -1,5 +1,4 @@
 // The tiling record of ChunkCat: the rules that fill it, what it makes the cores do, and doing that on the host.
-#include "numeric/number.h"
 #include "ops/framework/operator.h"
 #include "ops/library/memory/chunk_cat.h"
 #include "support/fail.h"

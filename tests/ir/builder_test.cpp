@@ -1,11 +1,23 @@
 // Kernels made with ir::Builder alone, as an importer of another SSA form makes them.
 #include "ir/builder.h"
+#include "ir/verify.h"
 
 #include "ir/text.h"
 #include "support.h"
 
 namespace kw::test {
 namespace {
+
+ir::Kernel build_kernel(const std::string& name, const ir::Location& location,
+                        const std::function<void(ir::Builder&)>& body) {
+  ir::Kernel kernel;
+  kernel.name = name;
+  kernel.location = location;
+  ir::Builder builder(kernel, kernel.body.ops, location);
+  body(builder);
+  verify(kernel);
+  return kernel;
+}
 
 using ir::Opcode;
 using ir::Role;
@@ -31,7 +43,7 @@ void score_rows(ir::Builder& b) {
 }
 
 TEST(IrBuilder, BuildsLoopsAndBranchesThatRun) {
-  const Kernel kernel = KernelAccess::wrap(ir::build_kernel("score_rows", {"model.ttir", 1}, score_rows));
+  const Kernel kernel = KernelAccess::wrap(build_kernel("score_rows", {"model.ttir", 1}, score_rows));
   EXPECT_EQ(Kernel::parse(kernel.text()).text(), kernel.text());
   for (const Options& options : {kInterpreter, kCompiled}) {
     const Tensor y = Tensor::zeros(i64, {2});
@@ -46,7 +58,7 @@ TEST(IrBuilder, RefusesArmsThatYieldDifferentTypesAtTheLineOfTheBranch) {
     b.at({"model.ttir", 7})
         .branch(flag, [&] { return Values{flag}; }, [&] { return Values{b.at({"model.ttir", 9}).cast(flag, f32)}; });
   };
-  EXPECT_EQ(error_of([&] { ir::build_kernel("k", {"model.ttir", 1}, body); }),
+  EXPECT_EQ(error_of([&] { build_kernel("k", {"model.ttir", 1}, body); }),
             "model.ttir:7: if gives bool, but one of its yielded values is float32");
 }
 

@@ -2,7 +2,6 @@
 // it.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cctype>
 #include <set>
 
@@ -19,7 +18,6 @@ constexpr std::string_view kPreface =
 #pragma once
 
 #include "kernwright/operator_call.h"
-#include "kernwright/ops.h"
 
 namespace kw::ops {
 )";

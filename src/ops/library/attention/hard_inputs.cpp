@@ -1,6 +1,5 @@
 // Inputs on which common mistakes of attention show.
 #include <array>
-#include <cctype>
 #include <numbers>
 
 #include "ops/library/attention/attention.h"

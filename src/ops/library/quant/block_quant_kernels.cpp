@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "kernwright/language.h"
-#include "numeric/dtype.h"
 #include "ops/framework/bounded.h"
 #include "ops/library/quant/block_quant.h"
 #include "target/matmul_blocking.h"
