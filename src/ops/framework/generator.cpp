@@ -114,8 +114,8 @@ Shape even_shares(int64_t total, int64_t parts) {
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high) {
   for (int64_t i = 0; i < tensor.count(); ++i) {
     // Rounding to a narrow type can reach `high` itself.
-    double value = high;
-    while (value >= high) value = rounded(random.real(low, high), tensor.dtype());
+    double value = rounded(random.real(low, high), tensor.dtype());
+    while (value >= high && is_float(tensor.dtype())) value = rounded(random.real(low, high), tensor.dtype());
     tensor.set(i, value);
   }
 }
