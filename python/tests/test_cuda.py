@@ -131,12 +131,12 @@ def test_what_needs_the_host_says_so():
     for attempt in (
         lambda: kw.to_numpy(x),
         lambda: pick.with_options(backend="interp")(*arguments),
-        lambda: pick.tune(*arguments),
         lambda: pick.explain(*arguments),
         lambda: kw.to_cuda(TABLE, 99),
     ):
-        with pytest.raises(kw.Error, match="GPU"):
+        with pytest.raises(kw.Error, match="GPU|cuda cannot be profiled"):
             attempt()
+    assert pick.tune(*arguments).tuned_us > 0
     assert [kw.compare(x, wanted).passed for wanted in (TABLE, TABLE + 1)] == [True, False]
 
 
@@ -170,6 +170,7 @@ class Tensor:
     def data_ptr(self): return kw._core.addresses(self.memory)[1]
 
 torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
+torch.cuda.is_initialized.return_value = True
 torch.cuda.current_stream.return_value.cuda_stream = 0
 torch.autograd.forward_ad._current_level = -1
 helpers = sys.modules["kernwright._autograd"] = mock.Mock()

@@ -16,7 +16,7 @@ UNWRITTEN = """kernel @unwritten {
 
 
 def test_one_file_reads_the_environment():
-    reads = re.compile(r"getenv\s*\(|\bos\.environ|\b_*environb?\b|envname\(")
+    reads = re.compile(r"(?<!fe)getenv\s*\(|\bos\.environ|\b_*environb?\b|envname\(")
     folders = ("src", "include", "python/kernwright", "python/native", "compat/pypto/src", "compat/pypto/include")
     files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp", ".py")]
     assert [path for path in files if reads.search(path.read_text())] == [ROOT / "src/compiler/environment.cpp"]

@@ -98,6 +98,6 @@ def test_without_a_gpu_it_says_so(command):
 def test_architectures_and_stages_are_checked():
     assert "__global__" in kernwright("compile", "neg", "--emit", "cuda")
     assert "needs sm_80 or later" in kernwright("compile", "neg", "--emit", "cuda", "--isa", "sm_75", status=2)
-    assert "such as sm_80" in kernwright("compile", "neg", "--emit", "cuda", "--isa", "avx2", status=2)
-    assert "a stage for CPUs" in kernwright("compile", "neg", "--emit", "asm", "--isa", "sm_90", status=2)
+    assert "cpu has no stage `cuda`" in kernwright("compile", "neg", "--emit", "cuda", "--isa", "avx2", status=2)
+    assert "cuda has no stage `asm`" in kernwright("compile", "neg", "--emit", "asm", "--isa", "sm_90", status=2)
     assert "choose with --step" in kernwright("compile", "concat", "--emit", "cuda", status=2)
