@@ -1,6 +1,7 @@
 // The tile language. Calling these functions records a kernel; nothing is computed. See docs/language.md.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -155,6 +156,9 @@ inline Value operator~(const Operand& a) { return lang::arithmetic("not", {a}); 
 
 inline Value minimum(const Operand& a, const Operand& b) { return lang::arithmetic("min", {a, b}); }
 inline Value maximum(const Operand& a, const Operand& b) { return lang::arithmetic("max", {a, b}); }
+/// Of floats. These two give NaN only if both are.
+inline Value fmin(const Operand& a, const Operand& b) { return lang::arithmetic("fmin", {a, b}); }
+inline Value fmax(const Operand& a, const Operand& b) { return lang::arithmetic("fmax", {a, b}); }
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
 inline Value abs(const Operand& a) { return lang::arithmetic("abs", {a}); }
 inline Value floor(const Operand& a) { return lang::arithmetic("floor", {a}); }
@@ -164,8 +168,32 @@ inline Value rint(const Operand& a) { return lang::arithmetic("rint", {a}); }
 inline Value sqrt(const Operand& a) { return lang::arithmetic("sqrt", {a}); }
 Value rsqrt(const Operand& a);
 inline Value exp(const Operand& a) { return lang::arithmetic("exp", {a}); }
+inline Value exp2(const Operand& a) { return lang::arithmetic("exp2", {a}); }
+inline Value expm1(const Operand& a) { return lang::arithmetic("expm1", {a}); }
 inline Value log(const Operand& a) { return lang::arithmetic("log", {a}); }
+inline Value log2(const Operand& a) { return lang::arithmetic("log2", {a}); }
+inline Value log1p(const Operand& a) { return lang::arithmetic("log1p", {a}); }
+inline Value pow(const Operand& a, const Operand& b) { return lang::arithmetic("pow", {a, b}); }
+inline Value sin(const Operand& a) { return lang::arithmetic("sin", {a}); }
+inline Value cos(const Operand& a) { return lang::arithmetic("cos", {a}); }
 inline Value tanh(const Operand& a) { return lang::arithmetic("tanh", {a}); }
+inline Value sigmoid(const Operand& a) { return lang::arithmetic("sigmoid", {a}); }
+inline Value erf(const Operand& a) { return lang::arithmetic("erf", {a}); }
+/// a * b + c, rounded once.
+inline Value fma(const Operand& a, const Operand& b, const Operand& c) { return lang::arithmetic("fma", {a, b, c}); }
+/// The high half of the product of two integers, which has twice their width.
+inline Value mulhi(const Operand& a, const Operand& b) { return lang::arithmetic("mulhi", {a, b}); }
+/// C's / and %, which round toward zero: -7 by 2 gives -3 and -1. By 0 they give 0 and `a`. `rem` takes floats too.
+inline Value quot(const Operand& a, const Operand& b) { return lang::arithmetic("quot", {a, b}); }
+inline Value rem(const Operand& a, const Operand& b) { return lang::arithmetic("rem", {a, b}); }
+
+/// Philox 4x32-10: four uint32 words for each element of a counter of four. All broadcast, and the seed has 64 bits.
+std::vector<Value> philox(const Operand& seed, const std::array<Operand, 4>& counter);
+/// For each offset, the number that Triton's function of this name gives: a uint32, a float32 that is at least 0 and
+/// below 1, and a float32 from the standard normal distribution.
+Value randint(const Operand& seed, const Operand& offsets);
+Value rand(const Operand& seed, const Operand& offsets);
+Value randn(const Operand& seed, const Operand& offsets);
 
 /// Reductions keep the axis, with size 1. Narrow floats sum in float32. Bools and narrow integers sum in int32, or in
 /// int64 if the axis has room for so many that int32 could wrap.
@@ -178,6 +206,21 @@ Value amin(const Operand& tile, int axis);
 Value cumsum(const Operand& tile, int axis);
 Value cummax(const Operand& tile, int axis);
 Value cummin(const Operand& tile, int axis);
+
+/// The operations that reductions and scans are quickest with. `add` widens as `sum` does.
+enum class Reducer : uint8_t { add, minimum, maximum, fmin, fmax, bit_and, bit_or, bit_xor };
+/// A reversed scan starts from the end of the extent.
+enum class Direction : uint8_t { forward, reverse };
+Value reduce(const Operand& tile, int axis, Reducer reducer);
+Value scan(const Operand& tile, int axis, Reducer reducer, Direction direction = Direction::forward);
+
+/// Any other associative operation, on several tiles of one shape at once. It is given two runs' totals, each with a
+/// tile of every kind, of which a scan meets `first` first. It works element by element, and gives their types.
+using Combiner = std::function<std::vector<Value>(const std::vector<Value>& first, const std::vector<Value>& second)>;
+/// The combiner must also commute. An empty axis stays empty.
+std::vector<Value> reduce(const std::vector<Operand>& tiles, int axis, const Combiner& combiner, Here here = Here());
+std::vector<Value> scan(const std::vector<Operand>& tiles, int axis, const Combiner& combiner,
+                        Direction direction = Direction::forward, Here here = Here());
 
 enum class Order : uint8_t { ascending, descending };
 struct Sorted {

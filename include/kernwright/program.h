@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -75,5 +77,14 @@ class Program {
 };
 
 Program compile(const Kernel& kernel, const Options& options = {});
+
+/// A value for each of a kernel's own constants, such as the sizes of its tiles.
+using Constants = std::map<std::string, int64_t>;
+/// The values that each may have. The first is its usual one.
+using Candidates = std::map<std::string, std::vector<int64_t>>;
+/// A program whose `tune` also chooses the constants. `build` is called now, for every combination of them, and may
+/// throw an Error to rule out any but the usual one.
+Program compile(const std::function<Kernel(const Constants&)>& build, const Candidates& candidates,
+                const Options& options = {});
 
 }  // namespace kw

@@ -31,6 +31,16 @@ from kernwright._functions import (
     concatenate as concatenate,
     expand_dims as expand_dims,
     full as full,
+    fma as fma,
+    fmax as fmax,
+    fmin as fmin,
+    mulhi as mulhi,
+    philox as philox,
+    quot as quot,
+    rand as rand,
+    randint as randint,
+    randn as randn,
+    rem as rem,
     full_like as full_like,
     isnan as isnan,
     matmul as matmul,
@@ -47,7 +57,7 @@ from kernwright._functions import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from kernwright._kernel import Kernel as Kernel, kernel as kernel
+from kernwright._kernel import Kernel as Kernel, kernel as kernel, tunable as tunable
 from kernwright._predictor import Predictor as Predictor
 from kernwright._ranges import parallel as parallel, tiles as tiles, unroll as unroll
 from kernwright._reductions import (
@@ -63,6 +73,10 @@ from kernwright._reductions import (
     mean as mean,
     min as min,
     sort as sort,
+    nanmax as nanmax,
+    nanmin as nanmin,
+    reduce as reduce,
+    scan as scan,
     sum as sum,
     top_k as top_k,
 )
@@ -95,11 +109,19 @@ from kernwright._torch import torch_op as torch_op
 __version__: str = _core.version
 
 ceil = _functions.FLOAT_FUNCTIONS["ceil"]
+cos = _functions.FLOAT_FUNCTIONS["cos"]
+erf = _functions.FLOAT_FUNCTIONS["erf"]
 exp = _functions.FLOAT_FUNCTIONS["exp"]
+exp2 = _functions.FLOAT_FUNCTIONS["exp2"]
+expm1 = _functions.FLOAT_FUNCTIONS["expm1"]
 floor = _functions.FLOAT_FUNCTIONS["floor"]
 log = _functions.FLOAT_FUNCTIONS["log"]
+log1p = _functions.FLOAT_FUNCTIONS["log1p"]
+log2 = _functions.FLOAT_FUNCTIONS["log2"]
 rint = _functions.FLOAT_FUNCTIONS["rint"]
 rsqrt = _functions.FLOAT_FUNCTIONS["rsqrt"]
+sigmoid = _functions.FLOAT_FUNCTIONS["sigmoid"]
+sin = _functions.FLOAT_FUNCTIONS["sin"]
 sqrt = _functions.FLOAT_FUNCTIONS["sqrt"]
 tanh = _functions.FLOAT_FUNCTIONS["tanh"]
 

@@ -43,6 +43,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
 _OPCODES = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "div", "%": "mod", "&": "and", "|": "or", "^": "xor",
     "<<": "shl", ">>": "shr", "==": "eq", "!=": "ne", "<": "lt", "<=": "le", "minimum": "min", "maximum": "max",
+    "**": "pow",
 }  # fmt: skip
 _COMPARISONS = ("==", "!=", "<", "<=")
 _BITWISE = ("&", "|", "^")
@@ -268,15 +269,28 @@ def _compare(name: str, a: Any, b: Any, types: Types) -> Tile:
     return Tile.of(result._value, truths, result._sizes, known=_known(_PYTHON[name], a, b))
 
 
+def _real_power(a: Any, exponent: Any, types: Types) -> Tile:
+    if FLOAT in types:
+        x, y = (Tile.of(converted(each, DType.float64)) for each in (a, exponent))
+        check(~((x == 0) & (y < 0) & (y > -math.inf)), "zero cannot be raised to a negative power")
+        check(~((x < 0) & (x > -math.inf) & (elementwise("floor", y) < y)), "a negative number to this power is complex")
+    return _on_floats("**", a, exponent, types)
+
+
 def _power(a: Any, exponent: Any, types: Types) -> Tile:
+    """A constant exponent that is whole gives products, and one of 0.5 or -0.5 a root."""
     dtype = holder(types)
     if isinstance(exponent, Tile):
-        if known := exponent._held.known:
+        if (known := exponent._held.known) and not holder(exponent._types).is_float:
             fix(known.origins)
-        if type(a) is int and a == 2 and not dtype.is_float:
+        if dtype.is_float:
+            return _real_power(a, exponent, types)
+        if type(a) is int and a == 2:
             check(as_tile(exponent >= 0).all(), "an integer cannot be raised to a negative power; write 2.0**n")
             return binary("<<", 1, exponent)
-        fail("an exponent cannot depend on data or on a loop's index; for x > 0, write kw.exp(kw.log(x) * y)")
+        fail("an integer's exponent cannot depend on data or on a loop's index; convert the base to a float")
+    if exponent not in (0.5, -0.5) and not float(exponent).is_integer():
+        return _real_power(a, exponent, types)
     if exponent < 0 and not dtype.is_float:
         if INT not in types:
             raise ValueError("an integer cannot be raised to a negative power; convert it with .astype()")
@@ -292,8 +306,6 @@ def _power(a: Any, exponent: Any, types: Types) -> Tile:
         base = Tile.of(converted(a, dtype), types, a._sizes, bounds=None if a.ndim else a._bounds)
     if exponent in (0.5, -0.5):
         return _in(types, elementwise("sqrt" if exponent > 0 else "rsqrt", base))
-    if not float(exponent).is_integer():
-        fail(f"the exponent must be whole, or 0.5 or -0.5, not {exponent}; write kw.exp(kw.log(x) * {exponent})")
     result = base if exponent else where(base == base, 1, 1)
     for bit in bin(abs(int(exponent)))[3:]:
         result = result * result * base if bit == "1" else result * result
@@ -324,6 +336,21 @@ def elementwise(name: str, tile: Tile) -> Tile:
     """A function from floats to floats."""
     result = tracer().arithmetic("sqrt" if name == "rsqrt" else name, [tile._value])
     return Tile.of(tracer().arithmetic("div", [1, result]) if name == "rsqrt" else result, tile._types, tile._sizes)
+
+
+def without_nan(name: str, dtype: DType) -> str:
+    """Only floats need fmin and fmax."""
+    return name if dtype.is_float else {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
+
+
+def in_one_type(name: str, *operands: object) -> Tile:
+    """An opcode on the type that NumPy would bring its operands to."""
+    values = aligned(*map(as_operand, operands))
+    types = promoted_types(values)
+    dtype = holder(types, _has_axes(*values))
+    name = without_nan(name, dtype)
+    value = tracer().arithmetic(_OPCODES.get(name, name), [converted(each, dtype) for each in values])
+    return Tile.of(value, types, common_sizes(value.shape, *values))
 
 
 def promoted_types(operands: Iterable[object]) -> Types:

@@ -267,7 +267,11 @@ STAND_INS |= {function: functools.partial(_collect, function, count) for functio
 _DOMAINS: dict[str, Callable[[Tile], Tile]] = {
     "sqrt": lambda x: x >= 0,
     "log": lambda x: x > 0,
-    "exp": lambda x: (x <= math.log(sys.float_info.max)) | (x == math.inf),
+    "log2": lambda x: x > 0,
+    "log1p": lambda x: x > -1,
+    "exp2": lambda x: (x < sys.float_info.max_exp) | (x == math.inf),
+    **dict.fromkeys(("exp", "expm1"), lambda x: (x <= math.log(sys.float_info.max)) | (x == math.inf)),
+    **dict.fromkeys(("sin", "cos"), lambda x: abs(x) < math.inf),
 }
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from kernwright import _arithmetic
 from kernwright._aliases import Memory
-from kernwright._arithmetic import binary, elementwise, promoted_types, unary
+from kernwright._arithmetic import binary, elementwise, in_one_type, promoted_types, unary
 from kernwright._casts import as_float, assigned, converted, named_type
 from kernwright._core import DType, float_opcodes
 from kernwright._dtypes import DOUBLE, Type, holder
 from kernwright._refs import as_combine
-from kernwright._shapes import broadcast, with_axes, with_capacities, without_axes
+from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, with_capacities, without_axes
 from kernwright._spans import ShapeLike, Span, as_index, as_spans, span_of_length, spans_of
 from kernwright._tile import Index, Operand, Tile, as_operand, as_tile, check, checked_axis, static
 from kernwright._trace import fail, tracer
@@ -80,7 +80,6 @@ def isnan(x: Operand) -> Tile:
 
 
 def power(x: Operand, exponent: Operand) -> Tile:
-    """For a whole exponent, or 0.5 or -0.5."""
     return binary("**", as_tile(x), exponent)
 
 
@@ -90,6 +89,57 @@ def minimum(a: Operand, b: Operand) -> Tile:
 
 def maximum(a: Operand, b: Operand) -> Tile:
     return binary("maximum", a, b)
+
+
+def fmin(a: Operand, b: Operand) -> Tile:
+    return in_one_type("fmin", a, b)
+
+
+def fmax(a: Operand, b: Operand) -> Tile:
+    return in_one_type("fmax", a, b)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Tile:
+    """a * b + c, rounded once."""
+    return in_one_type("fma", a, b, c)
+
+
+def mulhi(a: Operand, b: Operand) -> Tile:
+    """The high half of the product of two integers."""
+    return in_one_type("mulhi", a, b)
+
+
+def quot(a: Operand, b: Operand) -> Tile:
+    """The quotient of two integers, rounded toward zero. By 0 it is 0."""
+    return in_one_type("quot", a, b)
+
+
+def rem(a: Operand, b: Operand) -> Tile:
+    """The remainder with the sign of `a`. Of an integer by 0 it is `a`."""
+    return in_one_type("rem", a, b)
+
+
+def philox(seed: Operand, counter: Sequence[Operand]) -> tuple[Tile, ...]:
+    """Philox 4x32-10: four uint32 words for each element of a counter of four."""
+    if len(counter) != 4:
+        raise ValueError(f"the counter needs four words, not {len(counter)}")
+    operands = aligned(*map(as_tile, (seed, *counter)))
+    words = tracer().philox(*(each._value for each in operands))
+    return tuple(Tile.of(word, sizes=common_sizes(word.shape, *operands)) for word in words)
+
+
+def _random(name: str) -> Callable[[Operand, Operand], Tile]:
+    def function(seed: Operand, offsets: Operand) -> Tile:
+        """For each offset, the number that Triton's function of this name gives."""
+        operands = aligned(as_tile(seed), as_tile(offsets))
+        value = tracer().random(name, *(each._value for each in operands))
+        return Tile.of(value, sizes=common_sizes(value.shape, *operands))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+rand, randint, randn = map(_random, ("rand", "randint", "randn"))
 
 
 def clip(x: Operand, low: Operand | None, high: Operand | None) -> Tile:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import re
 import sys
 import warnings
@@ -58,6 +59,17 @@ class Traced(NamedTuple):
     fixed: dict[Origin, object]  # the sizes and arguments that it took as constants
 
 
+class _Tunable(int):
+    candidates: tuple[int, ...]
+
+
+def tunable(usual: int, *others: int) -> int:
+    """As the default of a kernel's parameter: a constant that is `usual` until `tune` finds one of `others` faster."""
+    value = _Tunable(usual)
+    value.candidates = tuple(dict.fromkeys(map(operator.index, (usual, *others))))
+    return value
+
+
 def _as_name(name: str) -> str:
     """The IR's names are ASCII."""
     return re.sub(r"\W", lambda letter: f"_{ord(letter[0]):x}", name, flags=re.ASCII)
@@ -94,12 +106,15 @@ class Kernel(_core.Launcher):
         if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()):
             raise Error(f"{function.__name__}: a kernel cannot take *args or **kwargs; pass a list of tensors")
         defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
-        super().__init__(function.__name__, tuple(parameters), defaults, _core.options(**options))
+        candidates = {name: each.candidates for name, each in defaults.items() if isinstance(each, _Tunable)}
+        defaults |= {name: values[0] for name, values in candidates.items()}
+        super().__init__(function.__name__, tuple(parameters), defaults, candidates, _core.options(**options))
         functools.update_wrapper(self, function)
         self._function = function
         self._code = inspect.unwrap(function).__code__
         remember(self._code)
         self._parameters = parameters
+        self._candidates = candidates
         self._options = options
         self._causes: Counter[tuple[Line, str]] = Counter()
 
@@ -147,7 +162,8 @@ class Kernel(_core.Launcher):
         """`last` is the latest trace for the same types and ranks."""
         arguments, annotations = [Description(*each) for each in given], annotations_of(self._function)
         line = Line(self._code.co_filename, self._code.co_firstlineno)
-        lessons = Lessons({(name, None): line for name, each in annotations.items() if mark_of(each) == "constant"})
+        constants = [name for name, each in annotations.items() if mark_of(each) == "constant"]
+        lessons = Lessons({(name, None): line for name in (*constants, *self._candidates)})
         while True:
             trace = Trace(Tracer(_as_name(self._code.co_name), *line), line, lessons, call)
             try:
@@ -171,7 +187,8 @@ class Kernel(_core.Launcher):
         }
         if last is not None:
             changed = {each: line for each, line in lessons.fixed.items() if fixed[each] != last.fixed.get(each)}
-            self._note_retrace(arguments, last, changed)
+            if all(named[name].value == values[0] for name, values in self._candidates.items()):  # else it is tuning
+                self._note_retrace(arguments, last, changed)
         return Traced(kernel, guards, lines, [(*pair, message) for pair, message in trace.disjoint.items()], fixed)
 
     def _record(self, arguments: Sequence[Description], annotations: dict[str, object]) -> _core.Kernel:

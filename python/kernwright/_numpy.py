@@ -10,7 +10,8 @@ import numpy as np
 
 from kernwright import _functions, _methods, _reductions  # noqa: F401 (the tables below call methods of tiles)
 from kernwright._casts import as_float, assigned, named_type
-from kernwright._dtypes import DOUBLE
+from kernwright._core import Reducer
+from kernwright._dtypes import DOUBLE, holder
 from kernwright._objects import TRACED, call_pure, expose, iterate
 from kernwright._operators import binary
 from kernwright._refs import Ref
@@ -42,6 +43,18 @@ def _sign(a: Any) -> Tile:
     return _functions.where(a == a, (a > 0).astype(a.dtype) - (a < 0).astype(a.dtype), a)
 
 
+def _fmod(a: Any, b: Any) -> Tile:
+    rest = _functions.rem(a, b)
+    return rest if holder(rest._types).is_float else rest * (as_tile(b) != 0)
+
+
+def _ufunc_methods(ufunc: Any) -> dict[object, Callable[..., Tile]]:
+    return {
+        ufunc.reduce: lambda array, axis=0, *, keepdims=False: _reductions.reduce(ufunc, array, axis, keepdims),
+        ufunc.accumulate: lambda array, axis=0: _reductions.scan(ufunc, array, axis),
+    }
+
+
 def _copy(value: Any, dtype: object = None) -> Tile:
     return _array(value).copy() if dtype is None else _array(value).astype(dtype)
 
@@ -66,8 +79,9 @@ def _update(combine: str) -> Callable[..., None]:
 
 _SAME = (
     "abs", "isnan", "minimum", "maximum", "where", "matmul", "broadcast_to", "expand_dims", "take_along_axis", "dot",
+    "fmin", "fmax",
 )  # fmt: skip
-_REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "cumsum")
+_REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "cumsum", "nanmax", "nanmin")
 _OPERATORS = {
     "add": ast.Add, "subtract": ast.Sub, "multiply": ast.Mult, "divide": ast.Div, "floor_divide": ast.FloorDiv,
     "remainder": ast.Mod, "power": ast.Pow, "bitwise_and": ast.BitAnd, "bitwise_or": ast.BitOr,
@@ -91,6 +105,8 @@ _ON_TILES: dict[object, Callable[..., Any]] = {
     **{getattr(np, name): function for name, function in _functions.FLOAT_FUNCTIONS.items() if hasattr(np, name)},
     **{getattr(np, name): _operator(kind) for name, kind in _OPERATORS.items()},
     **{getattr(np, name): _reduction(getattr(_reductions, name)) for name in _REDUCTIONS},
+    **{method: ours for name in Reducer.__members__ for method, ours in _ufunc_methods(getattr(np, name)).items()},
+    np.fmod: _fmod,
     np.amax: _reduction(_reductions.max),
     np.amin: _reduction(_reductions.min),
     np.sort: lambda a, axis=-1, kind=None: _reductions.sort(a, axis),

@@ -2,19 +2,28 @@
 
 import builtins
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from kernwright._core import DType
+import numpy as np
+
+from kernwright._arithmetic import promoted_types, without_nan
+from kernwright._casts import converted
+from kernwright._core import Direction, DType, Reducer, Value
 from kernwright._dtypes import holder, is_unsigned, type_of_number
 from kernwright._functions import FLOAT_FUNCTIONS
-from kernwright._shapes import with_axes, without_axes
-from kernwright._tile import Axes, Operand, Tile, as_tile, checked_axis, static
-from kernwright._trace import fail, tracer
+from kernwright._shapes import aligned, with_axes, without_axes
+from kernwright._tile import Axes, Operand, Size, Tile, as_operand, as_tile, checked_axis, static
+from kernwright._trace import current, fail, tracer
 
 
-def _along(name: str, tile: Tile, axis: int) -> Tile:
-    value = tracer().along(name, tile._value, axis)
-    sizes = [1 if each == axis and not name.startswith("cum") else size for each, size in enumerate(tile._sizes)]
+def _along(name: str, tile: Tile, axis: int, direction: Direction | None = None) -> Tile:
+    """`name` is "mean" or that of a ufunc. A scan has a direction."""
+    if name == "mean":
+        value = tracer().mean(tile._value, axis)
+    else:
+        value = tracer().along(tile._value, axis, Reducer[without_nan(name, holder(tile._types))], direction)
+    sizes = [1 if each == axis and direction is None else size for each, size in enumerate(tile._sizes)]
     return Tile.of(value, tile._types if value.dtype is holder(tile._types, is_tile=True) else None, sizes)
 
 
@@ -51,7 +60,7 @@ def _one_axis(tile: Tile, axis: int | None) -> tuple[Tile, int]:
 
 def sum(tile: Operand, axis: Axes = None, keepdims: bool = False, *, dtype: object = None) -> Tile:
     """Integers give int64, or uint64 if unsigned, and narrow floats give float32."""
-    total = _reduce("sum", _widened(tile, dtype), axis, keepdims)
+    total = _reduce("add", _widened(tile, dtype), axis, keepdims)
     return total if dtype is None else total.astype(dtype)
 
 
@@ -72,32 +81,94 @@ def std(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
 
 
 def max(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("max", as_tile(tile), axis, keepdims)
+    return _reduce("maximum", as_tile(tile), axis, keepdims)
 
 
 def min(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("min", as_tile(tile), axis, keepdims)
+    return _reduce("minimum", as_tile(tile), axis, keepdims)
 
 
 def any(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("max", as_tile(tile).astype(DType.boolean), axis, keepdims)
+    return _reduce("maximum", as_tile(tile).astype(DType.boolean), axis, keepdims)
 
 
 def all(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
-    return _reduce("min", as_tile(tile).astype(DType.boolean), axis, keepdims)
+    return _reduce("minimum", as_tile(tile).astype(DType.boolean), axis, keepdims)
 
 
-def cumsum(tile: Operand, axis: int | None = None, *, dtype: object = None) -> Tile:
-    totals = _along("cumsum", *_one_axis(_widened(tile, dtype), axis))
+def nanmax(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("fmax", as_tile(tile), axis, keepdims)
+
+
+def nanmin(tile: Operand, axis: Axes = None, keepdims: bool = False) -> Tile:
+    return _reduce("fmin", as_tile(tile), axis, keepdims)
+
+
+def _direction(reverse: bool) -> Direction:
+    return Direction.reverse if reverse else Direction.forward
+
+
+def cumsum(tile: Operand, axis: int | None = None, *, dtype: object = None, reverse: bool = False) -> Tile:
+    totals = _along("add", *_one_axis(_widened(tile, dtype), axis), _direction(reverse))
     return totals if dtype is None else totals.astype(dtype)
 
 
-def cummax(tile: Operand, axis: int | None = None) -> Tile:
-    return _along("cummax", *_one_axis(as_tile(tile), axis))
+def cummax(tile: Operand, axis: int | None = None, *, reverse: bool = False) -> Tile:
+    return _along("maximum", *_one_axis(as_tile(tile), axis), _direction(reverse))
 
 
-def cummin(tile: Operand, axis: int | None = None) -> Tile:
-    return _along("cummin", *_one_axis(as_tile(tile), axis))
+def cummin(tile: Operand, axis: int | None = None, *, reverse: bool = False) -> Tile:
+    return _along("minimum", *_one_axis(as_tile(tile), axis), _direction(reverse))
+
+
+def _combine(function: Callable[[Any, Any], Any], operands: Any, axis: int, direction: Direction | None) -> list[Tile]:
+    are_several = isinstance(operands, tuple)
+    given = aligned(*map(as_tile, operands if are_several else [operands]))
+    if len({tile._capacities for tile in given}) != 1:
+        raise ValueError(f"the tiles must have one shape, but are {', '.join(map(repr, given)) or 'none'}")
+    axis = checked_axis(axis, given[0].ndim)
+
+    def tiles(values: list[Value], length: Size = None) -> list[Tile]:
+        sizes = [length if each == axis else size for each, size in enumerate(given[0]._sizes)]
+        return [Tile.of(value, tile._types, sizes) for value, tile in zip(values, given, strict=True)]
+
+    def combiner(first: list[Value], second: list[Value]) -> list[Value]:
+        result = current().call(function, *(tuple(tiles(each)) if are_several else tiles(each)[0] for each in (first, second)))
+        results = result if are_several else (result,)
+        if not isinstance(results, tuple) or len(results) != len(given):
+            raise ValueError(f"the function must give a tuple with a value for each of the {len(given)} tiles")
+        for each, tile in zip(results, given, strict=True):
+            if promoted_types((as_operand(each), tile)) != tile._types:
+                fail(f"the function is given {tile!r}, but gives {each!r}; convert one with .astype()")
+        return [converted(as_operand(each), value.dtype) for each, value in zip(results, first, strict=True)]
+
+    values = tracer().combine([tile._value for tile in given], axis, combiner, direction)
+    return tiles(values, None if direction is None else given[0]._sizes[axis])
+
+
+def _builtin(function: object, tiles: object) -> str | None:
+    """The name of a ufunc that needs no combiner."""
+    is_known = isinstance(function, np.ufunc) and function.__name__ in Reducer.__members__
+    return function.__name__ if is_known and not isinstance(tiles, tuple) else None  # type: ignore[attr-defined]
+
+
+def reduce(function: Callable[[Any, Any], Any], tiles: Any, axis: int = -1, keepdims: bool = False) -> Any:
+    """`function` is associative and commutes. If `tiles` is a tuple it takes two such tuples, and gives one."""
+    if name := _builtin(function, tiles):
+        return _reduce(name, _widened(tiles, None) if name == "add" else as_tile(tiles), axis, keepdims)
+    results = _combine(function, tiles, axis, None)
+    if not _as_keepdims(keepdims):
+        results = [without_axes(each, [checked_axis(axis, each.ndim)]) for each in results]
+    return tuple(results) if isinstance(tiles, tuple) else results[0]
+
+
+def scan(function: Callable[[Any, Any], Any], tiles: Any, axis: int = -1, reverse: bool = False) -> Any:
+    """Like `reduce`, but `function` need not commute. Its first argument is the total so far."""
+    if name := _builtin(function, tiles):
+        tile = _widened(tiles, None) if name == "add" else as_tile(tiles)
+        return _along(name, *_one_axis(tile, axis), _direction(reverse))
+    results = _combine(function, tiles, axis, _direction(reverse))
+    return tuple(results) if isinstance(tiles, tuple) else results[0]
 
 
 def _first(tile: Tile, k: int, axis: int, largest: bool) -> tuple[Tile, Tile]:

@@ -1,10 +1,12 @@
 // Calls a Python kernel. A call like an earlier one is not traced again: it finds its program here and launches it.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -119,10 +121,11 @@ bool share_memory(const Array& a, const Array& b) {
 
 class Launcher {
  public:
-  Launcher(std::string name, nb::tuple parameters, nb::dict defaults, Options options)
+  Launcher(std::string name, nb::tuple parameters, nb::dict defaults, const Candidates& candidates, Options options)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         defaults_(std::move(defaults)),
+        combinations_(combinations(candidates)),
         options_(std::move(options)) {}
 
   void call(const nb::args& positional, const nb::kwargs& named) {
@@ -159,8 +162,26 @@ class Launcher {
   }
 
   nb::any tune(const nb::tuple& positional, const nb::dict& named) {
-    const Match call = match(positional, named);
-    const Tuning it = without_gil([&] { return call.found->program.tune(call.arguments); });
+    const Match call = match(bind(positional, named));
+    std::deque<Match> others;  // a deque, since the rivals point into them
+    std::vector<Rival> rivals;
+    for (size_t i = 1; i < combinations_.size() && leaves_constants(positional, named); ++i) {
+      try {
+        const Match& other = others.emplace_back(match(bind(positional, named, combinations_[i].second), false));
+        rivals.push_back({combinations_[i].first, other.found->program, other.arguments});
+      } catch (const nb::python_error& error) {
+        // The kernel rules this combination out, as by an `assert`.
+        if (!error.matches(nb::module_::import_("kernwright._errors").attr("Error"))) throw;
+      }
+    }
+    const auto [it, winner] = without_gil([&] {
+      Tuning found = ProgramAccess::tune(call.found->program, call.arguments, rivals);
+      return std::pair(std::move(found), ProgramAccess::chosen_rival(call.found->program, call.arguments));
+    });
+    // Only the winner is kept, since each launch runs the guards of all that are.
+    for (size_t i = 0; i < rivals.size(); ++i)
+      if (rivals[i].constants == winner && std::ranges::count(known_->all, others[i].found) == 0)
+        known_->add(others[i].found);
     return make_result("Tuning", it.usual_us, it.tuned_us, it.choices);
   }
 
@@ -189,7 +210,7 @@ class Launcher {
     }
   }
 
-  std::vector<Actual> bind(const nb::tuple& positional, const nb::dict& named) const {
+  std::vector<Actual> bind(const nb::tuple& positional, const nb::dict& named, const Constants& constants = {}) const {
     const auto refuse = [&](const std::string& cause) {
       throw nb::type_error(fmt::format("{}() {}", name_, cause).c_str());
     };
@@ -204,7 +225,11 @@ class Launcher {
       if (given && i >= positional.size()) ++used;
       if (!given) given = PyDict_GetItem(defaults_.ptr(), name.ptr());
       if (!given) refuse(fmt::format("needs the argument `{}`", nb::str(name).c_str()));
-      about_parameter(i, [&] { actuals.emplace_back(given); });
+      const auto constant = constants.empty() ? constants.end() : constants.find(nb::str(name).c_str());
+      if (constant != constants.end())
+        actuals.emplace_back(nb::int_(constant->second));
+      else
+        about_parameter(i, [&] { actuals.emplace_back(given); });
     }
     if (used != named.size())
       refuse(fmt::format("is given an unknown or repeated argument among {}", nb::str(named.keys()).c_str()));
@@ -240,8 +265,26 @@ class Launcher {
     return all;
   }
 
+  /// Whether the call passes none of the tunable constants.
+  bool leaves_constants(const nb::tuple& positional, const nb::dict& named) const {
+    const Constants& constants = combinations_[0].second;
+    for (size_t i = 0; i < parameters_.size(); ++i)
+      if ((i < positional.size() || named.contains(parameters_[i])) && constants.contains(nb::str(parameters_[i]).c_str()))
+        return false;
+    return true;
+  }
+
+  /// With the constants that tuning has chosen for such a call.
   Match match(const nb::tuple& positional, const nb::dict& named) {
-    std::vector<Actual> actuals = bind(positional, named);
+    Match usual = match(bind(positional, named));
+    if (combinations_.size() == 1 || !leaves_constants(positional, named)) return usual;
+    const auto chosen = std::ranges::find(combinations_, ProgramAccess::chosen_rival(usual.found->program, usual.arguments),
+                                          &std::pair<std::string, Constants>::first);
+    if (chosen == combinations_.end()) return usual;
+    return match(bind(positional, named, chosen->second));
+  }
+
+  Match match(std::vector<Actual> actuals, bool keeps_new = true) {
     if (Context context = context_of(options_); !known_ || known_->context != context)
       known_ = std::make_shared<Specialisations>(Specialisations{std::move(context)});
     // By copy, and by position: the guards run Python, so another thread may change the list meanwhile.
@@ -261,7 +304,7 @@ class Launcher {
     if (!PyTuple_Check(scalars.ptr()))
       fail("{}: what is read here changes each time it is read; pass it as an argument",
            nb::cast<std::string>(made->traced.attr("lines")[scalars].attr("__str__")()));
-    known->add(made);
+    if (keeps_new) known->add(made);
     std::vector<Argument> passed = arguments(*made, actuals, scalars);
     return {std::move(actuals), made, std::move(passed)};
   }
@@ -308,6 +351,7 @@ class Launcher {
   std::string name_;
   nb::tuple parameters_;
   nb::dict defaults_;
+  std::vector<std::pair<std::string, Constants>> combinations_;  ///< Of the tunable constants, the usual one first.
   Options options_;
   std::shared_ptr<Specialisations> known_;
 };
@@ -316,7 +360,7 @@ class Launcher {
 
 void bind_launcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher", collected<Launcher>())
-      .def(nb::init<std::string, nb::tuple, nb::dict, Options>())
+      .def(nb::init<std::string, nb::tuple, nb::dict, const Candidates&, Options>())
       .def("__call__", &Launcher::call)
       .def("_show", &Launcher::show)
       .def("_tune", &Launcher::tune)

@@ -89,11 +89,22 @@ std::vector<std::string> float_opcodes() {
   return names;
 }
 
-Value along(Tracer& t, const std::string& name, const Term& a, int axis) {
-  static const std::map<std::string, Value (*)(const Operand&, int)> table{
-      {"sum", sum},       {"mean", mean},     {"max", amax},     {"min", amin},
-      {"cumsum", cumsum}, {"cummax", cummax}, {"cummin", cummin}};
-  return table.at(name)(t.operand(a), axis);
+/// A scan if it has a direction, and otherwise a reduction.
+Value along(Tracer& t, const Term& tile, int axis, Reducer reducer, std::optional<Direction> direction) {
+  return direction ? scan(t.operand(tile), axis, reducer, *direction) : reduce(t.operand(tile), axis, reducer);
+}
+
+std::vector<Value> combine(Tracer& t, const Terms& tiles, int axis, const nb::callable& function,
+                           std::optional<Direction> direction) {
+  const Combiner combiner = [&](const std::vector<Value>& first, const std::vector<Value>& second) {
+    return nb::cast<std::vector<Value>>(function(nb::cast(first, nb::rv_policy::copy), nb::cast(second, nb::rv_policy::copy)));
+  };
+  return direction ? scan(t.operands(tiles), axis, combiner, *direction, t.here())
+                   : reduce(t.operands(tiles), axis, combiner, t.here());
+}
+
+Value random_numbers(Tracer& t, const std::string& name, const Term& seed, const Term& offsets) {
+  return (name == "randint" ? randint : name == "randn" ? randn : rand)(t.operand(seed), t.operand(offsets));
 }
 
 Value cast(Tracer& t, const Value& value, DType dtype, const std::optional<std::string>& mode,
@@ -162,7 +173,13 @@ void bind_computations(nb::class_<Tracer>& tracer) {
   tracer
       .def("arithmetic", [](Tracer& t, const std::string& opcode,
                             const Terms& terms) { return lang::arithmetic(opcode, t.operands(terms)); })
-      .def("along", &along)
+      .def("along", &along, nb::arg("tile"), nb::arg("axis"), nb::arg("reducer"), nb::arg("direction") = nb::none())
+      .def("combine", &combine, nb::arg("tiles"), nb::arg("axis"), nb::arg("function"), nb::arg("direction") = nb::none())
+      .def("mean", [](Tracer& t, const Term& tile, int axis) { return mean(t.operand(tile), axis); })
+      .def("random", &random_numbers)
+      .def("philox", [](Tracer& t, const Term& seed, const Term& a, const Term& b, const Term& c, const Term& d) {
+        return philox(t.operand(seed), {t.operand(a), t.operand(b), t.operand(c), t.operand(d)});
+      })
       .def("cast", &cast, nb::arg("value"), nb::arg("dtype"), nb::arg("mode") = nb::none(),
            nb::arg("saturate") = nb::none())
       .def("copy", [](Tracer& t, const Term& term) { return t.k().constant(t.operand(term)); })
@@ -232,6 +249,10 @@ void bind_tracer(nb::module_& module) {
       .value("multiply", Combine::multiply)
       .value("minimum", Combine::minimum)
       .value("maximum", Combine::maximum);
+  nb::enum_<Reducer> reducers(module, "Reducer");
+  for (size_t i = 0; const char* name : {"add", "minimum", "maximum", "fmin", "fmax", "bitwise_and", "bitwise_or", "bitwise_xor"})
+    reducers.value(name, static_cast<Reducer>(i++));
+  nb::enum_<Direction>(module, "Direction").value("forward", Direction::forward).value("reverse", Direction::reverse);
   nb::class_<Value>(module, "Value").def_prop_ro("dtype", &Value::dtype).def_prop_ro("shape", &Value::shape);
   nb::class_<TensorRef>(module, "TensorRef").def_prop_ro("dtype", &TensorRef::dtype);
   const nb::class_<TensorList> lists(module, "TensorList");

@@ -26,6 +26,27 @@ def test_tuning_and_explaining_change_no_argument():
     np.testing.assert_array_equal(out, before + 2 * a @ b)
 
 
+def test_tuning_chooses_a_kernels_own_constants():
+    def add(x, amount, rounds=kw.tunable(4096, 64, 3), times=kw.tunable(1, 2, 3, 4)):
+        assert rounds != 3
+        for span in kw.tiles(x.shape[0], 1024):
+            for _ in range(rounds):
+                x[span] += amount * times / rounds  # a launch computes this quotient, so it differs for each rival
+
+    kernel, x = kw.kernel(add), np.zeros(8192, np.float32)
+    assert kernel.tune(x, 1.0).choices.startswith("rounds=64 times=1")
+    kernel(x, 2.0)
+    assert (x == 2).all()
+    for each, arguments, rounds in [
+        (kernel, (x, 1.0), 64),
+        (kernel, (x[:100], 1.0), 4096),
+        (kernel, (x, 1.0, 4096), 4096),
+        (kw.kernel(add), (x, 1.0), 4096),
+        (kw.kernel(add, tuned=True), (x, 1.0), 64),
+    ]:
+        assert f" to {rounds} step" in each.show("ir", *arguments)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "interp"])
 def test_a_replay_reads_new_values_and_keeps_what_it_borrowed(backend):
     x, rows = np.ones((64, 1024), np.float32), np.array([3, 5])

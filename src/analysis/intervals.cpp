@@ -74,9 +74,15 @@ Interval Intervals::of_arithmetic(const ir::Op& op) const {
     return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_sub_overflow(x, y, out); });
   if (op.code == Opcode::mul)
     return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) { return __builtin_mul_overflow(x, y, out); });
-  if (op.code == Opcode::div)
-    return from_corners(a, b, [](int64_t x, int64_t y, int64_t* out) {
-      *out = ir::evaluate(Opcode::div, i64, Number::of_integer(x), Number::of_integer(y)).integer();
+  // Whatever the divisor, neither of these is further from 0 than the dividend.
+  const Interval toward_zero{std::min<int64_t>(a.low, 0), std::max<int64_t>(a.high, 0)};
+  if (op.code == Opcode::quot && b.low == 0) return toward_zero;
+  if (op.code == Opcode::rem)
+    return b.low > 0 ? Interval{std::max(toward_zero.low, 1 - b.high), std::min(toward_zero.high, b.high - 1)}
+                     : toward_zero;
+  if (op.code == Opcode::div || op.code == Opcode::quot)
+    return from_corners(a, b, [&](int64_t x, int64_t y, int64_t* out) {
+      *out = ir::evaluate(op.code, i64, Number::of_integer(x), Number::of_integer(y)).integer();
       return y < 1;
     });
   if (op.code == Opcode::mod) return b.low > 0 ? Interval{0, b.high - 1} : Interval{};

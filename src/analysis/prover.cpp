@@ -107,9 +107,13 @@ bool Prover::prove_by_bounding(Atom atom, const Polynomial& factor, const Polyno
     if (made.code == Opcode::select) return holds_at(operand(1)) && holds_at(operand(2));
     if (made.code == (from_below ? Opcode::max : Opcode::min)) return holds_at(operand(0)) || holds_at(operand(1));
     if (made.code == (from_below ? Opcode::min : Opcode::max)) return holds_at(operand(0)) && holds_at(operand(1));
+    // These two are div and mod where the dividend is not negative and the divisor is positive.
+    if ((made.code == Opcode::quot || made.code == Opcode::rem) && !(prove(operand(0)) && prove(operand(1) - 1)))
+      return false;
     // A divisor of 0 is an error before the quotient is used.
-    if (made.code == Opcode::mod) return prove(operand(1)) && holds_at(from_below ? 0 : operand(1) - 1);
-    if (made.code != Opcode::div) return false;
+    if (made.code == Opcode::mod || made.code == Opcode::rem)
+      return prove(operand(1)) && holds_at(from_below ? 0 : operand(1) - 1);
+    if (made.code != Opcode::div && made.code != Opcode::quot) return false;
     const std::optional<Polynomial> times = factor.divided_by(operand(1));
     return times && prove(operand(1)) && prove(*times * (from_below ? operand(0) - operand(1) + 1 : operand(0)) + rest);
   };

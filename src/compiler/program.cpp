@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <functional>
+#include <utility>
 
 #include "autotune/tuner.h"
 #include "backend/backends.h"
@@ -33,6 +34,16 @@ HeldArguments hold(std::span<const Argument> arguments) {
       held.emplace_back(std::get<double>(argument.value()));
   }
   return held;
+}
+
+/// `second` started from the winner of `first`.
+Tuning in_sequence(const Tuning& first, const Tuning& second) {
+  return {first.usual_us,
+          first.tuned_us * (second.tuned_us / second.usual_us),
+          first.choices + (first.choices.empty() || second.choices.empty() ? "" : " ") + second.choices,
+          first.considered + second.considered,
+          first.measured + second.measured,
+          first.rejected + second.rejected};
 }
 
 }  // namespace
@@ -72,7 +83,7 @@ class Program::State : public std::enable_shared_from_this<State> {
     clear_output_padding(kernel_, binding, stream);
     find_layouts(kernel_, binding, key.layouts);
     key.device = &device_of(binding);
-    key.config = config_for(*key.device, binding, key.layouts);
+    key.config = config_for(Choice::code, *key.device, binding, key.layouts);
     const std::shared_ptr<const LoadedKernel> code = code_for(key);
     code->launch(kernel_, binding, key.layouts, {options_.threads, options_.stop_at_nan, nullptr, stream});
     if (stream.recording != nullptr) stream.recording->add_launch(recorded(*code, arguments, binding));
@@ -80,24 +91,47 @@ class Program::State : public std::enable_shared_from_this<State> {
 
   std::optional<void*> own_stream() const { return options_.stream; }
 
-  Tuning tune(std::span<const Argument> arguments) {
+  Tuning tune(std::span<const Argument> arguments, std::span<const Rival> rivals) {
     const auto [binding, layouts] = checked(arguments);
     const Device& device = device_of(binding);
-    if (device.backend.tunables(device.target(options_.isa)).empty())
+    const bool has_tunables = !device.backend.tunables(device.target(options_.isa)).empty();
+    if (device.is_interpreter() || (rivals.empty() && !has_tunables))
       fail("the back end {} has nothing that can be tuned", device.backend.name());
-    const SearchSpace space = space_for(device, layouts);
-    Tuning found = autotune(space, arguments, device.threads(options_.threads));
-    const TuningKey key = tuning_key(device, binding, layouts);
-    disk_->save(text_of(key, layouts), found.choices);
-    tunings_.insert(key, found.choices);
-    has_tunings_ = true;
-    return found;
+    const int threads = device.threads(options_.threads);
+    const auto keep = [&, &binding = binding, &layouts = layouts](Choice choice, const Tuning& found) {
+      const TuningKey key = tuning_key(choice, device, binding, layouts);
+      disk_->save(text_of(key, layouts), found.choices);
+      tunings_.insert(key, found.choices);
+      has_tunings_ = true;
+      return found;
+    };
+    if (rivals.empty()) return keep(Choice::code, autotune(space_for(device, layouts), arguments, threads));
+
+    std::vector contenders{contender("", arguments)};
+    for (const Rival& rival : rivals) contenders.push_back(rival.program.state_->contender(rival.constants, rival.arguments));
+    const Tuning first = keep(Choice::constants, choose_among(contenders, threads));
+    if (!has_tunables) return first;
+    const auto winner = std::ranges::find(rivals, first.choices, &Rival::constants);
+    return in_sequence(first, winner == rivals.end() ? tune(arguments, {}) : winner->program.state_->tune(winner->arguments, {}));
+  }
+
+  std::string chosen_rival(std::span<const Argument> arguments) {
+    if (!options_.tuned.value() && !has_tunings_) return "";
+    const auto [binding, layouts] = checked(arguments);
+    return config_for(Choice::constants, device_of(binding), binding, layouts);
+  }
+
+  /// The one of `rivals` that serves these arguments, or else this.
+  State& serving(std::span<const Argument> arguments) {
+    if (rivals.empty()) return *this;
+    const auto found = std::ranges::find(rivals, chosen_rival(arguments), &Rival::constants);
+    return found == rivals.end() ? *this : *found->program.state_;
   }
 
   Variant variant(std::span<const Argument> arguments) {
     const auto [binding, layouts] = checked(arguments);
     const Device& device = device_of(binding);
-    return variant_for({&device, layouts, config_for(device, binding, layouts)});
+    return variant_for({&device, layouts, config_for(Choice::code, device, binding, layouts)});
   }
 
   std::vector<std::string> remarks() const {
@@ -114,7 +148,11 @@ class Program::State : public std::enable_shared_from_this<State> {
             &device};
   }
 
+  std::vector<Rival> rivals;  ///< Set before the program is shared.
+
  private:
+  /// What a tuning decides.
+  enum class Choice : uint8_t { code, constants };
   /// All that a program's machine code depends on.
   struct CodeKey {
     const Device* device = nullptr;
@@ -139,6 +177,14 @@ class Program::State : public std::enable_shared_from_this<State> {
     return {untuned(device, layouts), alternatives_};
   }
 
+  Contender contender(const std::string& name, std::span<const Argument> arguments) const {
+    const auto variant = [this, arguments] {
+      const auto [binding, layouts] = checked(arguments);
+      return untuned(device_of(binding), layouts);
+    };
+    return {name, variant, arguments};
+  }
+
   std::pair<Binding, Layouts> checked(std::span<const Argument> arguments) const {
     std::pair<Binding, Layouts> both;
     bind_arguments(kernel_, arguments, both.first);
@@ -146,8 +192,8 @@ class Program::State : public std::enable_shared_from_this<State> {
     return both;
   }
 
-  TuningKey tuning_key(const Device& device, const Binding& binding, const Layouts& layouts) const {
-    Shape numbers{device.threads(options_.threads)};
+  TuningKey tuning_key(Choice choice, const Device& device, const Binding& binding, const Layouts& layouts) const {
+    Shape numbers{static_cast<int64_t>(choice), device.threads(options_.threads)};
     for (const auto& [unit_axis, memory, block, twin] : layouts)
       numbers.insert(numbers.end(), {unit_axis, memory, block, twin});
     for (const int64_t size : binding.sizes) numbers.push_back(std::countl_zero(static_cast<uint64_t>(size - 1)));
@@ -159,10 +205,10 @@ class Program::State : public std::enable_shared_from_this<State> {
                        fingerprint(kernel_, untuned(*device, layouts).options));
   }
 
-  std::string config_for(const Device& device, const Binding& binding, const Layouts& layouts) {
+  std::string config_for(Choice choice, const Device& device, const Binding& binding, const Layouts& layouts) {
     const bool is_tuned = options_.tuned.value();
     if (!is_tuned && !has_tunings_) return "";
-    const TuningKey key = tuning_key(device, binding, layouts);
+    const TuningKey key = tuning_key(choice, device, binding, layouts);
     if (!is_tuned) return tunings_.find(key).value_or("");
     return tunings_.find_or_make(key, [&] { return disk_->find(text_of(key, layouts)).value_or(""); });
   }
@@ -223,11 +269,23 @@ Program ProgramAccess::create(const Kernel& kernel, const Options& options, Alte
 }
 
 void ProgramAccess::launch(const Program& program, std::span<const Argument> arguments, const Stream& stream) {
-  program.state_->launch(arguments, stream);
+  program.state_->serving(arguments).launch(arguments, stream);
 }
 
 Variant ProgramAccess::variant(const Program& program, std::span<const Argument> arguments) {
-  return program.state_->variant(arguments);
+  return program.state_->serving(arguments).variant(arguments);
+}
+
+Tuning ProgramAccess::tune(const Program& program, std::span<const Argument> arguments, std::span<const Rival> rivals) {
+  return program.state_->tune(arguments, rivals);
+}
+
+std::string ProgramAccess::chosen_rival(const Program& program, std::span<const Argument> arguments) {
+  return program.state_->chosen_rival(arguments);
+}
+
+void ProgramAccess::set_rivals(const Program& program, std::vector<Rival> rivals) {
+  program.state_->rivals = std::move(rivals);
 }
 
 ProgramReport ProgramAccess::report(const Program& program) { return program.state_->report(); }
@@ -243,12 +301,48 @@ Program compile(const Kernel& kernel, const Options& options) {
   return ProgramAccess::compile_for(kernel, options, usual_layouts(KernelAccess::ir(kernel)));
 }
 
+std::vector<std::pair<std::string, Constants>> combinations(const Candidates& candidates) {
+  constexpr size_t kMost = 4096;
+  std::vector<std::pair<std::string, Constants>> all(1);
+  for (const auto& [name, values] : candidates) {
+    if (values.empty()) fail("the constant `{}` needs at least one value", name);
+    if (all.size() * values.size() > kMost) fail("the constants have more than {} combinations; list fewer", kMost);
+    for (const auto& [text, constants] : std::exchange(all, {})) {
+      for (const int64_t value : values) {
+        all.emplace_back(fmt::format("{}{}{}={}", text, text.empty() ? "" : " ", name, value), constants);
+        all.back().second[name] = value;
+      }
+    }
+  }
+  return all;
+}
+
+Program compile(const std::function<Kernel(const Constants&)>& build, const Candidates& candidates,
+                const Options& options) {
+  const auto all = combinations(candidates);
+  Program program = compile(build(all[0].second), options);
+  std::vector<Rival> rivals;
+  for (const auto& [text, constants] : std::span(all).subspan(1)) {
+    try {
+      rivals.push_back({text, ProgramAccess::create(build(constants), options)});
+    } catch (const Error&) {
+      continue;  // the author rules it out
+    }
+  }
+  ProgramAccess::set_rivals(program, std::move(rivals));
+  return program;
+}
+
 std::vector<std::string> Program::remarks() const { return state_->remarks(); }
 
-Tuning Program::tune(std::span<const Argument> arguments) const { return state_->tune(arguments); }
+Tuning Program::tune(std::span<const Argument> arguments) const {
+  std::vector<Rival> rivals = state_->rivals;
+  for (Rival& rival : rivals) rival.arguments = arguments;
+  return state_->tune(arguments, rivals);
+}
 
 void Program::launch(std::span<const Argument> arguments, std::optional<void*> stream) const {
-  state_->launch(arguments, current_stream(stream ? stream : state_->own_stream()));
+  state_->serving(arguments).launch(arguments, current_stream(stream ? stream : state_->own_stream()));
 }
 
 }  // namespace kw

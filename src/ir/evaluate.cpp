@@ -22,24 +22,39 @@ double floored_remainder(double a, double b) {
   return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-double on_floats(Opcode code, double a, double b) {
+double on_floats(Opcode code, DType dtype, double a, double b, double c) {
   switch (code) {
     case Opcode::add: return a + b;
     case Opcode::sub: return a - b;
     case Opcode::mul: return a * b;
     case Opcode::div: return a / b;
     case Opcode::mod: return floored_remainder(a, b);
+    case Opcode::rem: return std::fmod(a, b);
     case Opcode::min: return a < b || std::isnan(a) ? a : b;
     case Opcode::max: return a > b || std::isnan(a) ? a : b;
+    case Opcode::fmin: return a < b || std::isnan(b) ? a : b;
+    case Opcode::fmax: return a > b || std::isnan(b) ? a : b;
     case Opcode::neg: return -a;
     case Opcode::abs: return std::abs(a);
     case Opcode::floor: return std::floor(a);
     case Opcode::ceil: return std::ceil(a);
     case Opcode::rint: return std::nearbyint(a);
     case Opcode::sqrt: return std::sqrt(a);
+    case Opcode::fma:  // by way of a double, this one could round twice
+      return dtype == f64 ? std::fma(a, b, c)
+                          : std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c));
     case Opcode::exp: return std::exp(a);
+    case Opcode::exp2: return std::exp2(a);
+    case Opcode::expm1: return std::expm1(a);
     case Opcode::log: return std::log(a);
+    case Opcode::log2: return std::log2(a);
+    case Opcode::log1p: return std::log1p(a);
+    case Opcode::pow: return std::pow(a, b);
+    case Opcode::sin: return std::sin(a);
+    case Opcode::cos: return std::cos(a);
     case Opcode::tanh: return std::tanh(a);
+    case Opcode::sigmoid: return (a < 0 ? std::exp(a) : 1) / (1 + std::exp(-std::abs(a)));
+    case Opcode::erf: return std::erf(a);
     default: internal_error("not a float map");
   }
 }
@@ -54,8 +69,11 @@ Int128 on_integers(Opcode code, DType dtype, Int128 a, Int128 b) {
     case Opcode::add: return a + b;
     case Opcode::sub: return a - b;
     case Opcode::mul: return static_cast<uint64_t>(a) * static_cast<uint64_t>(b);
+    case Opcode::mulhi: return static_cast<Int128>(static_cast<__uint128_t>(a) * static_cast<__uint128_t>(b) >> bits);
     case Opcode::div: return b == 0 ? 0 : floored_quotient(a, b);
     case Opcode::mod: return b == 0 ? 0 : a - floored_quotient(a, b) * b;
+    case Opcode::quot: return b == 0 ? 0 : a / b;
+    case Opcode::rem: return b == 0 ? a : a % b;
     case Opcode::min: return std::min(a, b);
     case Opcode::max: return std::max(a, b);
     case Opcode::bit_and: return a & b;
@@ -72,16 +90,17 @@ Int128 on_integers(Opcode code, DType dtype, Int128 a, Int128 b) {
 
 }  // namespace
 
-Number evaluate(Opcode code, DType dtype, Number a, Number b) {
+Number evaluate(Opcode code, DType dtype, Number a, Number b, Number c) {
   const Int128 x = integer_value(a, dtype), y = integer_value(b, dtype);
   if (is_comparison(code)) {
     const bool holds = is_float(dtype) ? compare(code, a.real(), b.real()) : compare(code, x, y);
     return Number::of_integer(holds ? 1 : 0);
   }
   if (!is_float(dtype)) return number_from_integer(on_integers(code, dtype, x, y), dtype);
-  if (dtype == f64) return Number::of_real(on_floats(code, a.real(), b.real()));
+  const double result = on_floats(code, dtype, a.real(), b.real(), c.real());
+  if (dtype == f64) return Number::of_real(result);
   // Narrow floats compute in float32 and then round. A double holds enough bits to round to float32 correctly.
-  return cast(number_from_real(on_floats(code, a.real(), b.real()), f32), f32, dtype);
+  return cast(number_from_real(result, f32), f32, dtype);
 }
 
 Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands) {
@@ -89,12 +108,18 @@ Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> oper
   if (op.code == Opcode::select) return operands[operands[0].integer() != 0 ? 1 : 2];
   if (op.code == Opcode::cast) return cast(operands[0], dtype, kernel.type(op.result()).dtype, kernel.rounding(op));
   if (op.code == Opcode::bitcast) return from_bits(to_bits(operands[0], dtype), kernel.type(op.result()).dtype);
-  return evaluate(op.code, dtype, operands.front(), operands.back());
+  return evaluate(op.code, dtype, operands.front(), operands[operands.size() / 2], operands.back());
 }
 
 Number identity(Opcode combiner, DType dtype) {
-  if (combiner == Opcode::add) return number_from_integer(0, dtype);
-  return combiner == Opcode::max ? least_number(dtype) : greatest_number(dtype);
+  switch (combiner) {
+    case Opcode::min: return greatest_number(dtype);
+    case Opcode::max: return least_number(dtype);
+    case Opcode::fmin:
+    case Opcode::fmax: return number_from_real(std::nan(""), dtype);
+    case Opcode::bit_and: return number_from_integer(-1, dtype);
+    default: return number_from_integer(0, dtype);
+  }
 }
 
 }  // namespace kw::ir

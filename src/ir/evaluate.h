@@ -5,9 +5,9 @@
 
 namespace kw::ir {
 
-/// A map other than select and the casts, on operands of `dtype`. A unary map ignores `b`.
+/// A map other than select and the casts, on operands of `dtype`. It ignores those that it does not take.
 /// Integer division by zero gives 0 here; the caller reports it.
-Number evaluate(Opcode code, DType dtype, Number a, Number b);
+Number evaluate(Opcode code, DType dtype, Number a, Number b, Number c = {});
 
 /// Any map, on one element of each operand.
 Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands);

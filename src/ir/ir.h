@@ -65,7 +65,8 @@ struct Op {
   int tensor = -1;                     ///< alloc, view, pick, size, print, and each access
   int axis = 0;                        ///< reduce, scan, sort, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
-  Opcode combiner = Opcode::add;       ///< reduce, scan: add, min or max. scatter: also mul, or store to replace
+  Opcode combiner = Opcode::add;       ///< reduce, scan, scatter. For a scatter, `store` replaces
+  bool reverse = false;                ///< scan: from the end of the extent
   std::vector<int> order{};            ///< transpose
   std::string message{};               ///< check, print
   std::optional<Rounding> rounding{};  ///< cast, where the author states it

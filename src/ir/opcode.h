@@ -13,34 +13,49 @@ namespace kw::ir {
 
 /// Elementwise arithmetic: operands of one type, which broadcast. A new row here needs its meaning in evaluate.cpp and
 /// its code in each back end; the passes, the text form, the Python binding and the fuzzer go by the row.
-//      opcode   name     operands  takes        gives    cost  commutative
-#define KW_ARITHMETIC_OPCODES(ROW)                                          \
-  ROW(  add,     "add",   2,        numbers,     same,    1,    true  )     \
-  ROW(  sub,     "sub",   2,        numbers,     same,    1,    false )     \
-  ROW(  mul,     "mul",   2,        numbers,     same,    1,    true  )     \
-  ROW(  div,     "div",   2,        numbers,     same,    1,    false )     \
-  ROW(  mod,     "mod",   2,        numbers,     same,    1,    false )     \
-  ROW(  min,     "min",   2,        any,         same,    1,    true  )     \
-  ROW(  max,     "max",   2,        any,         same,    1,    true  )     \
-  ROW(  bit_and, "and",   2,        bits,        same,    1,    true  )     \
-  ROW(  bit_or,  "or",    2,        bits,        same,    1,    true  )     \
-  ROW(  bit_xor, "xor",   2,        bits,        same,    1,    true  )     \
-  ROW(  shl,     "shl",   2,        integers,    same,    1,    false )     \
-  ROW(  shr,     "shr",   2,        integers,    same,    1,    false )     \
-  ROW(  eq,      "eq",    2,        any,         boolean, 1,    true  )     \
-  ROW(  ne,      "ne",    2,        any,         boolean, 1,    true  )     \
-  ROW(  lt,      "lt",    2,        any,         boolean, 1,    false )     \
-  ROW(  le,      "le",    2,        any,         boolean, 1,    false )     \
-  ROW(  neg,     "neg",   1,        numbers,     same,    1,    false )     \
-  ROW(  abs,     "abs",   1,        numbers,     same,    1,    false )     \
-  ROW(  bit_not, "not",   1,        bits,        same,    1,    false )     \
-  ROW(  floor,   "floor", 1,        floats,      same,    1,    false )     \
-  ROW(  ceil,    "ceil",  1,        floats,      same,    1,    false )     \
-  ROW(  rint,    "rint",  1,        floats,      same,    1,    false )     \
-  ROW(  sqrt,    "sqrt",  1,        floats,      same,    1,    false )     \
-  ROW(  exp,     "exp",   1,        floats,      same,    4,    false )     \
-  ROW(  log,     "log",   1,        floats,      same,    4,    false )     \
-  ROW(  tanh,    "tanh",  1,        floats,      same,    4,    false )
+//      opcode   name       operands  takes        gives    cost  commutative
+#define KW_ARITHMETIC_OPCODES(ROW)                                            \
+  ROW(  add,     "add",     2,        numbers,     same,    1,    true  )     \
+  ROW(  sub,     "sub",     2,        numbers,     same,    1,    false )     \
+  ROW(  mul,     "mul",     2,        numbers,     same,    1,    true  )     \
+  ROW(  mulhi,   "mulhi",   2,        integers,    same,    1,    true  )     \
+  ROW(  div,     "div",     2,        numbers,     same,    1,    false )     \
+  ROW(  mod,     "mod",     2,        numbers,     same,    1,    false )     \
+  ROW(  quot,    "quot",    2,        integers,    same,    1,    false )     \
+  ROW(  rem,     "rem",     2,        numbers,     same,    1,    false )     \
+  ROW(  min,     "min",     2,        any,         same,    1,    true  )     \
+  ROW(  max,     "max",     2,        any,         same,    1,    true  )     \
+  ROW(  fmin,    "fmin",    2,        floats,      same,    1,    false )     \
+  ROW(  fmax,    "fmax",    2,        floats,      same,    1,    false )     \
+  ROW(  bit_and, "and",     2,        bits,        same,    1,    true  )     \
+  ROW(  bit_or,  "or",      2,        bits,        same,    1,    true  )     \
+  ROW(  bit_xor, "xor",     2,        bits,        same,    1,    true  )     \
+  ROW(  shl,     "shl",     2,        integers,    same,    1,    false )     \
+  ROW(  shr,     "shr",     2,        integers,    same,    1,    false )     \
+  ROW(  eq,      "eq",      2,        any,         boolean, 1,    true  )     \
+  ROW(  ne,      "ne",      2,        any,         boolean, 1,    true  )     \
+  ROW(  lt,      "lt",      2,        any,         boolean, 1,    false )     \
+  ROW(  le,      "le",      2,        any,         boolean, 1,    false )     \
+  ROW(  neg,     "neg",     1,        numbers,     same,    1,    false )     \
+  ROW(  abs,     "abs",     1,        numbers,     same,    1,    false )     \
+  ROW(  bit_not, "not",     1,        bits,        same,    1,    false )     \
+  ROW(  floor,   "floor",   1,        floats,      same,    1,    false )     \
+  ROW(  ceil,    "ceil",    1,        floats,      same,    1,    false )     \
+  ROW(  rint,    "rint",    1,        floats,      same,    1,    false )     \
+  ROW(  sqrt,    "sqrt",    1,        floats,      same,    1,    false )     \
+  ROW(  fma,     "fma",     3,        floats,      same,    1,    false )     \
+  ROW(  exp,     "exp",     1,        floats,      same,    4,    false )     \
+  ROW(  exp2,    "exp2",    1,        floats,      same,    4,    false )     \
+  ROW(  expm1,   "expm1",   1,        floats,      same,    4,    false )     \
+  ROW(  log,     "log",     1,        floats,      same,    4,    false )     \
+  ROW(  log2,    "log2",    1,        floats,      same,    4,    false )     \
+  ROW(  log1p,   "log1p",   1,        floats,      same,    4,    false )     \
+  ROW(  pow,     "pow",     2,        floats,      same,    12,   false )     \
+  ROW(  sin,     "sin",     1,        floats,      same,    8,    false )     \
+  ROW(  cos,     "cos",     1,        floats,      same,    8,    false )     \
+  ROW(  tanh,    "tanh",    1,        floats,      same,    4,    false )     \
+  ROW(  sigmoid, "sigmoid", 1,        floats,      same,    4,    false )     \
+  ROW(  erf,     "erf",     1,        floats,      same,    8,    false )
 
 /// Every other operation has a type rule of its own in typing.cpp. A new row here stops each switch over opcodes from
 /// compiling until it has been given a case.
@@ -171,7 +186,7 @@ inline constexpr std::array kOpcodes = [] {
   using namespace effects;
 #define KW_ARITHMETIC_ROW(code, name, arity, takes, gives, cost, commutative)                             \
   OpcodeInfo{Opcode::code, name, Kind::elementwise, none, Gives::gives, cost,                          \
-             {{{inputs, (arity) == 1 ? one : two}}}, arity, Takes::takes, commutative},
+             {{{inputs, std::array{one, two, three}[(arity) - 1]}}}, arity, Takes::takes, commutative},
 #define KW_OTHER_ROW(code, name, kind, effects, gives, cost, ...) \
   OpcodeInfo{Opcode::code, name, Kind::kind, effects, Gives::gives, cost, {{__VA_ARGS__}}},
   return std::array{KW_ARITHMETIC_OPCODES(KW_ARITHMETIC_ROW) KW_OTHER_OPCODES(KW_OTHER_ROW)};
@@ -179,6 +194,10 @@ inline constexpr std::array kOpcodes = [] {
 #undef KW_OTHER_ROW
 }();
 // clang-format on
+
+/// What `reduce` and `scan` combine with, in the order of kw::Reducer.
+inline constexpr std::array kAxisCombiners{Opcode::add,  Opcode::min,     Opcode::max,    Opcode::fmin,
+                                           Opcode::fmax, Opcode::bit_and, Opcode::bit_or, Opcode::bit_xor};
 
 constexpr const OpcodeInfo& info_of(Opcode code) { return kOpcodes[static_cast<size_t>(code)]; }
 constexpr std::string_view name_of(Opcode code) { return info_of(code).name; }

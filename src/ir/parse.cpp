@@ -394,6 +394,7 @@ class Parser {
       in_.expect("axis");
       op.axis = small_integer();
     }
+    if (op.code == Opcode::scan) op.reverse = in_.accept("reverse");
     if (op.code == Opcode::cast && !in_.peek_word().empty()) op.rounding = rounding();
     if (op.code == Opcode::transpose) op.order = bracketed([&] { return small_integer(); });
   }

@@ -176,6 +176,7 @@ class Printer {
     out_ << ' ' << names(op.operands);
     if (works_along_axis(op.code) || op.code == Opcode::concat || op.code == Opcode::extent)
       out_ << " axis " << op.axis;
+    if (op.reverse) out_ << " reverse";
     if (op.rounding) out_ << ' ' << name_of(op.rounding->mode) << (op.rounding->saturate ? " saturate" : " overflow");
     if (op.code == Opcode::transpose) out_ << fmt::format(" [{}]", fmt::join(op.order, ", "));
   }

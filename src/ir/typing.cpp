@@ -72,11 +72,11 @@ class Rules {
     return a;
   }
 
-  void check_takes(DType dtype) const {
+  void check_takes(Opcode code, DType dtype) const {
     const auto require = [&](bool holds, std::string_view wanted) {
       if (!holds) error("it works on {}, not {}; convert with .to()", wanted, name_of(dtype));
     };
-    switch (info_of(op_.code).takes) {
+    switch (info_of(code).takes) {
       case Takes::any: return;
       case Takes::numbers: return require(dtype != boolean, "numbers");
       case Takes::floats: return require(is_float(dtype), "floats");
@@ -99,9 +99,9 @@ class Rules {
     arity(first == 1 ? 3 : std::max(1, info_of(op_.code).arity));
     if (first == 1 && operand(0).dtype != boolean) error("the condition is {}, not bool; compare it", shown(0));
     const DType dtype = operand(first).dtype;
-    if (operand(op_.operands.size() - 1).dtype != dtype)
-      error("the types differ: {} and {}; cast one", shown(first), shown(first + 1));
-    check_takes(dtype);
+    for (size_t i = first + 1; i < op_.operands.size(); ++i)
+      if (operand(i).dtype != dtype) error("the types differ: {} and {}; cast one", shown(first), shown(i));
+    check_takes(op_.code, dtype);
     Type type = operand(0);
     for (size_t i = 1; i < op_.operands.size(); ++i)
       type.shape = broadcast_shapes(type.shape, operand(i).shape, type, operand(i));
@@ -233,10 +233,11 @@ class Rules {
     arity(1);
     Type type = operand(0);
     axis_of(type);
-    if (op_.combiner != Opcode::add && op_.combiner != Opcode::min && op_.combiner != Opcode::max)
-      error("it combines with add, min or max, not {}", name_of(op_.combiner));
+    if (std::ranges::count(kAxisCombiners, op_.combiner) == 0)
+      error("it combines with add, min, max, fmin, fmax, and, or or xor, not {}", name_of(op_.combiner));
     if (op_.combiner == Opcode::add && type.dtype != accumulator_type(type.dtype))
       error("{} is too narrow to sum in; cast it to {}", shown(0), name_of(accumulator_type(type.dtype)));
+    check_takes(op_.combiner, type.dtype);
     return type;
   }
 

@@ -29,6 +29,10 @@ std::optional<Value> Folder::fold(Op& op) {
     look_through_operand(op);
     if (changes_nothing(op)) return op.operands[0];
   }
+  // Where the two kinds of division agree, later passes need to know only one.
+  if ((op.code == Opcode::quot || op.code == Opcode::rem) && intervals_.of(op.operands[0]).low >= 0 &&
+      intervals_.of(op.operands[1]).low > 0)
+    op.code = op.code == Opcode::quot ? Opcode::div : Opcode::mod;
   if (is_map(op.code) && !kernel_.is_tile(op.result())) return fold_scalar(op);
   return std::nullopt;
 }
@@ -111,7 +115,7 @@ std::optional<Value> Folder::integer_identity(const Op& op) {
     const Value a = op.operands[first], b = op.operands[1 - first];
     const std::optional<int64_t> known = kernel_.known(b);
     if (known == 0 && is(Opcode::add, Opcode::sub, Opcode::bit_or)) return a;
-    if (known == 1 && (is(Opcode::mul, Opcode::div) || (is_bool && is(Opcode::bit_and)))) return a;
+    if (known == 1 && (is(Opcode::mul, Opcode::div, Opcode::quot) || (is_bool && is(Opcode::bit_and)))) return a;
     if ((known == 0 && is(Opcode::bit_and)) || (known == 1 && is_bool && is(Opcode::bit_or))) return b;
     if (is(Opcode::min) && (a == b || intervals_.of(a).high <= intervals_.of(b).low)) return a;
     if (is(Opcode::max) && (a == b || intervals_.of(a).low >= intervals_.of(b).high)) return a;

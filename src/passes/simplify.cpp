@@ -31,7 +31,7 @@ class Simplifier {
   }
 
  private:
-  using Key = std::tuple<Opcode, Values, DType, Shape, int, Opcode, std::vector<int>, std::optional<Rounding>>;
+  using Key = std::tuple<Opcode, Values, DType, Shape, int, Opcode, bool, std::vector<int>, std::optional<Rounding>>;
   struct Scope {
     std::vector<Op> ops;
     std::map<Key, Value> computed;
@@ -98,7 +98,7 @@ class Simplifier {
       return;
     }
     const Type& type = kernel_.type(op.result());
-    Key key{op.code, op.operands, type.dtype, type.shape, op.axis, op.combiner, op.order, op.rounding};
+    Key key{op.code, op.operands, type.dtype, type.shape, op.axis, op.combiner, op.reverse, op.order, op.rounding};
     for (const Scope& scope : scopes_) {
       if (const auto found = scope.computed.find(key); found != scope.computed.end()) {
         replacements_[op.result()] = found->second;

@@ -34,6 +34,15 @@ TEST(Dependence, TilesThatKeepToTheirStepAreIndependent) {
             "");
 }
 
+TEST(Dependence, TruncatingDivisionIsUnderstoodWhereNothingIsNegative) {
+  EXPECT_EQ(remark([](Loops& l, const Value& i) { l.y.store({quot(i, 6), rem(i, 6)}, 1); }), "");
+  const auto within_a_row = [](const Operand& first) {
+    return remark([&](Loops& l, const Value& i) { l.write(i * (l.m + 1) + rem(first + i, l.m + 1)); });
+  };
+  EXPECT_EQ(within_a_row(5), "");
+  EXPECT_THAT(within_a_row(-5), HasSubstr("two iterations may write"));
+}
+
 TEST(Dependence, InnerLoopsAndSymbolicSizesAreBounded) {
   const auto nest = [](bool clips) {
     return remark([&](Loops& l, const Value& i) {

@@ -37,6 +37,32 @@ TEST(Tuner, TakesAQuickerVariantOnlyIfItGivesTheSameResult) {
   EXPECT_FALSE(runs_the_winner(100));
 }
 
+TEST(Tuner, ChoosesAKernelsOwnConstantsAndKeepsThemOnDisk) {
+  const TemporaryFolder folder;
+  const auto program = [&](bool tuned) {
+    const auto build = [](const Constants& chosen) {
+      if (chosen.at("rounds") == 2) throw Error("ruled out");
+      return adder(chosen.at("rounds"), static_cast<double>(chosen.at("step")));
+    };
+    return compile(build, {{"rounds", {4096, 64, 2}}, {"step", {1, 2}}},
+                   {.threads = 1, .tuned = tuned, .context = Context({.cache_dir = folder / "cache"})});
+  };
+  const Tensor x = Tensor::zeros(f32, {8192});
+  const auto runs_the_winner = [](const Program& which, const Tensor& tensor) {
+    return ProgramAccess::variant(which, std::vector<Argument>{tensor}).kernel.text() == adder(64, 1).text();
+  };
+  const Program first = program(false);
+  EXPECT_FALSE(runs_the_winner(first, x));
+  EXPECT_THAT(first.tune({x}).choices, testing::StartsWith("rounds=64 step=1"));
+  first(x);
+  EXPECT_THAT(values(x), Each(1));
+  EXPECT_TRUE(runs_the_winner(first, x));
+  EXPECT_FALSE(runs_the_winner(first, Tensor::zeros(f32, {100})));
+  EXPECT_TRUE(runs_the_winner(program(true), x));
+  EXPECT_FALSE(runs_the_winner(program(false), x));
+  EXPECT_THAT(error_of([] { compile([](const Constants&) { return adder(1, 1); }, {{"rows", {}}}); }), HasSubstr("`rows` needs at least one value"));
+}
+
 TEST(Tuner, AMicrokernelOfThreeVectorsCoversEveryRow) {
   Builder k("three_vectors");
   k.output("y", f32, {24, 5}).store({0, 0}, matmul(k.full(f32, {24, 33}, 1), k.full(f32, {33, 5}, 1)));

@@ -92,6 +92,7 @@ class Generator {
   Value joined(const Want& want);
   Value merged(const Want& want);
   Value reshaped(const Want& want);
+  Reducer some_reducer(DType dtype);
   Value reduced(const Want& want);
   Value multiplied(const Want& want);
   Value through_local(const Want& want);

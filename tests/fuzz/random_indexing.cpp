@@ -55,11 +55,15 @@ Value Generator::scattered(const Want& want) {
 }
 
 Value Generator::scanned(const Want& want) {
-  const int64_t choice = random_.integer(0, 2);
   const DType dtype = some_dtype();
-  const Value operand = tile({want.frame, dtype, want.depth - 1, choice == 0 && is_float(dtype)});
+  const Reducer reducer = some_reducer(dtype);
+  const Value operand = tile({want.frame, dtype, want.depth - 1, reducer == Reducer::add && is_float(dtype)});
   const auto axis = static_cast<int>(random_.integer(0, std::ssize(want.frame) - 1));
-  return std::array{cumsum, cummax, cummin}[choice](operand, axis).to(want.dtype);
+  const Direction direction = random_.chance(0.4) ? Direction::reverse : Direction::forward;
+  if (random_.chance(0.8)) return scan(operand, axis, reducer, direction).to(want.dtype);
+  // A linear recurrence, which does not commute. Odd factors never wrap to 0.
+  const Combiner compose = [](const auto& a, const auto& b) { return std::vector{a[0] * b[0], a[1] * b[0] + b[1]}; };
+  return scan({operand.to(i32) | 1, tile(want.below(i32))}, axis, compose, direction)[1].to(want.dtype);
 }
 
 Value Generator::sorted(const Want& want) {

@@ -98,6 +98,10 @@ Value Generator::leaf(const Want& want) {
         counted.narrow(static_cast<int>(axis), want.frame[axis]->extent).broadcast(dims_of(want.frame));
     return (want.tame ? spread % 4 : spread).to(want.dtype);
   }
+  if (choice == 2 && !want.tame && random_.chance(0.1)) {
+    const Value seed = small_integer(100);
+    return (random_.chance(0.5) ? randint : rand)(seed, load({want.frame, some_dtype(is_integer), 0})).to(want.dtype);
+  }
   if (choice < 6 && !want.tame)
     if (const std::optional<Value> earlier = read_back(want)) return *earlier;
   return load(want);
@@ -152,6 +156,7 @@ Value Generator::applied(const ir::OpcodeInfo& info, const Want& operand) {
   if (info.arity == 1) return lang::arithmetic(info.name, {a});
   Value b = broadcast_operand(operand);
   if (random_.chance(0.5)) std::swap(a, b);
+  if (info.arity == 3) return lang::arithmetic(info.name, {a, b, broadcast_operand(operand)});
   const bool divides = (info.code == ir::Opcode::div || info.code == ir::Opcode::mod) && is_integer(operand.dtype);
   return lang::arithmetic(info.name, {a, divides && !random_.chance(10 * kMistakeRate) ? where(b == 0, ~b, b) : b});
 }
@@ -258,6 +263,12 @@ Value Generator::reshaped(const Want& want) {
   return tile(want.below(source)).reshape(capacities_of(want.frame));
 }
 
+Reducer Generator::some_reducer(DType dtype) {
+  const int64_t choice = random_.integer(0, random_.chance(0.5) ? 2 : std::ssize(ir::kAxisCombiners) - 1);
+  const bool suits = choice == 0 || takes(ir::info_of(ir::kAxisCombiners.at(choice)), dtype);
+  return suits ? static_cast<Reducer>(choice) : some_reducer(dtype);
+}
+
 Value Generator::reduced(const Want& want) {
   Frame source = want.frame;
   if (source.empty() || (source.size() < 3 && random_.chance(0.3))) source.insert(source.begin(), nullptr);
@@ -268,12 +279,19 @@ Value Generator::reduced(const Want& want) {
     others.erase(others.begin() + position);
     source[position] = some_axis(others);
   }
-  const int64_t choice = random_.integer(0, 2);
   const DType dtype = some_dtype();
-  Value operand = tile({source, dtype, want.depth - 1, choice == 0 && is_float(dtype)});
+  const Reducer reducer = some_reducer(dtype);
+  Value operand = tile({source, dtype, want.depth - 1, reducer == Reducer::add && is_float(dtype)});
   if (random_.chance(0.15))
     control_flow(1, [&] { operand = operand.narrow(position, operand.extent(position) - small_integer(2)); });
-  Value result = std::array{sum, amax, amin}[choice](operand, position).to(want.dtype);
+  Value result = reduce(operand, position, reducer).to(want.dtype);
+  if (random_.chance(0.15)) {
+    const std::vector<Value> own = reduce({operand, operand.to(i32)}, position, [](const auto& a, const auto& b) {
+      return std::vector{maximum(a[0], b[0]), a[1] * b[1]};
+    });
+    // An empty axis stays empty, so a sum gives it its one element.
+    result = (sum(own[0].to(i32) ^ own[1], position)).to(want.dtype);
+  }
   if (is_extra) result = result.slice(Indices(source.size(), 0), dims_of(with_axis(source, 0, full_axis(1))));
   const Shape shape = result.shape();
   if (is_extra && std::ranges::count(shape, 1) == 1) return result.reshape({shape.begin() + 1, shape.end()});

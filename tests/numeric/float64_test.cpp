@@ -39,7 +39,7 @@ double worst_ulps(const Options& options, Value (*function)(const Operand&), lon
   std::vector<double> values{0, -0.0, HUGE_VAL, -HUGE_VAL, NAN, 709.78, 709.79, -745.13, -745.14};
   for (int i = 0; i < 20'000; ++i) {
     values.push_back(std::ldexp(random.real(-2, 2), i % 2098 - 1075));
-    for (const double limit : {1, 4, 750}) values.push_back(random.real(-limit, limit));
+    for (const double limit : {1, 6, 750, 1100, 2'000'000}) values.push_back(random.real(-limit, limit));
   }
   const int64_t count = std::ssize(values);
   Builder k("map");
@@ -64,6 +64,14 @@ TEST_P(Float64, TranscendentalFunctionsKeepTheirBounds) {
   EXPECT_LE(worst_ulps(options(), exp, std::exp), 1.5);
   EXPECT_LE(worst_ulps(options(), log, std::log), 1.5);
   EXPECT_LE(worst_ulps(options(), tanh, std::tanh), 2.5);
+  EXPECT_LE(worst_ulps(options(), exp2, std::exp2), 1.5);
+  EXPECT_LE(worst_ulps(options(), expm1, std::expm1), 2.5);
+  EXPECT_LE(worst_ulps(options(), log2, std::log2), 2);
+  EXPECT_LE(worst_ulps(options(), log1p, std::log1p), 1.5);
+  EXPECT_LE(worst_ulps(options(), sin, std::sin), 2);
+  EXPECT_LE(worst_ulps(options(), cos, std::cos), 2);
+  EXPECT_LE(worst_ulps(options(), erf, std::erf), 1.5);
+  EXPECT_LE(worst_ulps(options(), sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }), 3);
   EXPECT_LE(worst_ulps(options(), rsqrt, [](long double x) { return 1 / std::sqrt(x); }), 1.5);
   EXPECT_LE(worst_ulps(options(), sqrt, std::sqrt), 0.5);
 }

@@ -107,6 +107,14 @@ TEST_P(Numerics, TranscendentalFunctionsKeepTheirBounds) {
   EXPECT_LE(worst_ulps(options(), exp, std::exp), 1.5);
   EXPECT_LE(worst_ulps(options(), log, std::log), 1.5);
   EXPECT_LE(worst_ulps(options(), tanh, std::tanh), 2);
+  EXPECT_LE(worst_ulps(options(), exp2, std::exp2), 1.5);
+  EXPECT_LE(worst_ulps(options(), expm1, std::expm1), 2.5);
+  EXPECT_LE(worst_ulps(options(), log2, std::log2), 2);
+  EXPECT_LE(worst_ulps(options(), log1p, std::log1p), 1.5);
+  EXPECT_LE(worst_ulps(options(), sin, std::sin), 2);
+  EXPECT_LE(worst_ulps(options(), cos, std::cos), 2);
+  EXPECT_LE(worst_ulps(options(), erf, std::erf), 1.5);
+  EXPECT_LE(worst_ulps(options(), sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }), 3);
   EXPECT_LE(worst_ulps(options(), sqrt, std::sqrt), 0.5);
   EXPECT_LE(worst_ulps(options(), rsqrt, [](double x) { return 1 / std::sqrt(x); }), 1.5);
 }

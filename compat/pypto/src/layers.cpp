@@ -126,7 +126,7 @@ std::tuple<Tensor, Tensor> Quant(const Tensor& x, bool symmetric, bool has_smoot
 }
 
 Tensor Sigmoid(Tensor& x, Place place) {
-  Tensor result = layer("Sigmoid", x, place, [](const Value& v) { return 1 / (1 + exp(-v)); });
+  Tensor result = layer("Sigmoid", x, place, [](const Value& v) { return sigmoid(v); });
   if (x.GetDataType() != DT_FP32 && Access::object(x)->role != Object::Role::output)
     x = Cast(x, DT_FP32, CAST_NONE, SaturationMode::OFF, place);
   return result;

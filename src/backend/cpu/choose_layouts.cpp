@@ -16,7 +16,8 @@ namespace {
 
 using ir::innermost_axis, ir::kAnyAxis, ir::Kind, ir::Op, ir::Opcode, ir::TileSchedule, ir::Value, ir::Values;
 
-constexpr int kTranscendentalCost = 16;
+/// For each unit of a function's cost in the table of opcodes.
+constexpr int kInstructionsPerCost = 4;
 constexpr int kRoundingCost = 10;
 constexpr int kElementGatherCost = 64;
 /// In passes over the elements.
@@ -65,7 +66,8 @@ class LayoutChooser {
   }
 
   int cost(const Op& op) {
-    int total = is_arithmetic(op.code) && info_of(op.code).cost > 1 ? kTranscendentalCost : 1;
+    const auto listed = static_cast<int>(info_of(op.code).cost);
+    int total = is_arithmetic(op.code) && listed > 1 ? kInstructionsPerCost * listed : 1;
     if (op.code == Opcode::matmul) return total;
     if (op.code == Opcode::gather && contiguous_axis(kernel_, op) == kAnyAxis) total = kElementGatherCost;
     if (op.rounding || (op.code == Opcode::cast && is_float8(kernel_.type(op.result()).dtype))) total = kRoundingCost;

@@ -125,7 +125,8 @@ class Evaluator {
     const DType to = context_.dtype(op.result());
     if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, to, context_.kernel.rounding(op));
     if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code_, to));
-    return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands.back().splat(lanes));
+    return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands[operands.size() / 2].splat(lanes),
+ operands.back().splat(lanes));
   }
 
   Reg iota(const ir::Op& op) {

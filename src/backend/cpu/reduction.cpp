@@ -107,19 +107,34 @@ class Reduction {
 
   /// Each vector is scanned by itself, in steps that double, so only one operation waits for the vector before.
   void scan_along_lanes(const Regs& index) {
-    const int lanes = context_.lanes();
+    const int lanes = context_.lanes(), last = op_.reverse ? 0 : lanes - 1;
     // If LLVM sees zeros it shifts them in with vexpandps, which on AMD waits for its register's old value.
     const Reg filler = code_.has_avx512_for(identity_) && size_of(dtype_) == 4 ? code_.pin(identity_, 'v') : identity_;
+    const auto shifted = [&](const Reg& totals, int distance) {
+      return op_.reverse ? totals.shuffle(filler, lanes, [&](int lane) { return distance + lane; })
+                         : filler.shuffle(totals, lanes, [&](int lane) { return lanes - distance + lane; });
+    };
+    const auto in_vectors = [&](const Reg& length) { return (length + (lanes - 1)).round_down(lanes); };
     in_runs(lanes, 1, [&](Stepping singly, const Reg& start, const Regs& earlier) {
-      singly.unroll = 1;
-      return for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
-        const Position place = position(index, {start + spans[0].start, spans[0].count});
+      const auto scan = [&](const Span& span, const Reg& before) {
+        const Position place = position(index, span);
         Reg totals = element(place);
-        for (int distance = 1; distance < lanes; distance *= 2)
-          totals = combine(filler.shuffle(totals, lanes, [&](int lane) { return lanes - distance + lane; }), totals);
-        const Reg in_run = combine(before[0], totals);
+        if (op_.reverse && span.count) totals = code_.lane_mask(lanes, span.count).choose(totals, identity_);
+        for (int distance = 1; distance < lanes; distance *= 2) totals = combine(shifted(totals, distance), totals);
+        const Reg in_run = combine(before, totals);
         finish(place, earlier.empty() ? in_run : earlier[0] + in_run);
-        return Regs{combine(before[0], totals.shuffle(totals, std::vector(lanes, lanes - 1)))};
+        return Regs{combine(before, totals.shuffle(totals, std::vector(lanes, last)))};
+      };
+      singly.unroll = 1;
+      // Backward, the vectors are the same ones, so the partial one comes first.
+      if (op_.reverse) singly = {in_vectors(singly.extent), singly.capacity + lanes - 1, lanes, 1};
+      return for_each_group(code_, singly, {identity_}, [&](const std::vector<Span>& spans, const Regs& before) {
+        if (!op_.reverse) return scan({start + spans[0].start, spans[0].count}, before[0]);
+        const Reg& extent = extents_[op_.axis];
+        const Reg first = in_vectors(extent) - lanes - (start + spans[0].start);
+        const auto whole = [&] { return scan({first}, before[0]); };
+        if (extent.remainder(lanes).known() == 0) return whole();
+        return code_.choose(first + lanes <= extent, whole, [&] { return scan({first, extent - first}, before[0]); });
       });
     });
   }
@@ -130,7 +145,7 @@ class Reduction {
       const Regs totals = in_runs(1, spans.size(), [&](const Stepping& rows, const Reg& start, const Regs& earlier) {
         return code_.loop(start, start + rows.extent, 1, Regs(spans.size(), identity_), [&](const Reg& row, Regs next) {
           Regs at = index;
-          at[op_.axis] = row;
+          at[op_.axis] = op_.reverse ? extents_[op_.axis] - 1 - row : row;
           for (size_t i = 0; i < spans.size(); ++i) next[i] = combine(next[i], element(position(at, spans[i])));
           for (size_t i = 0; i < spans.size() && is_scan(); ++i)
             finish(position(at, spans[i]), earlier.empty() ? next[i] : earlier[i] + next[i]);

@@ -166,7 +166,8 @@ class Computation {
   Tile scan() const {
     return line_by_line([&](std::vector<Number>& line) {
       Number total = ir::identity(op_.combiner, type_.dtype);
-      for (Number& number : line) {
+      for (size_t i = 0; i < line.size(); ++i) {
+        Number& number = line[op_.reverse ? line.size() - 1 - i : i];
         total = combine(total, number);
         number = finish(total);
       }

@@ -1,4 +1,5 @@
 // Elementwise operations, reductions, scans and joins, with the rules that bring their operands to one type.
+#include "frontend/combiners.h"
 #include "frontend/tracer/arguments.h"
 #include "ir/typing.h"
 
@@ -45,14 +46,6 @@ Operand truth(const Operand& operand) {
   return operand;
 }
 
-Value reduce(Opcode combiner, const Operand& tile, int axis) {
-  return apply({.code = Opcode::reduce, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
-}
-
-Value scan(Opcode combiner, const Operand& tile, int axis) {
-  return apply({.code = Opcode::scan, .axis = axis_of(tile, axis), .combiner = combiner}, {tile}, Trace::here(tile));
-}
-
 Operand converted(const Operand& operand, DType dtype) {
   return {as_value(operand).to(dtype, Trace::here(operand)), Trace::here(operand)};
 }
@@ -62,6 +55,36 @@ Operand widened_to_sum(const Operand& tile, int axis) {
   const bool could_wrap = accumulator == i32 && dtype != i32 &&
                           as_value(tile).shape()[axis_of(tile, axis)] > most_products_in_int32(dtype, boolean);
   return converted(tile, could_wrap ? i64 : accumulator);
+}
+
+Value along_axis(ir::Op op, const Operand& tile, int axis, Reducer reducer) {
+  op.axis = axis_of(tile, axis);
+  op.combiner = ir::kAxisCombiners.at(static_cast<size_t>(reducer));
+  return apply(std::move(op), {reducer == Reducer::add ? widened_to_sum(tile, axis) : tile}, Trace::here(tile));
+}
+
+/// A scan if it has a direction, and otherwise a reduction.
+std::vector<Value> combined(const std::vector<Operand>& tiles, int axis, const Combiner& combiner,
+                            std::optional<Direction> direction, Here here) {
+  if (tiles.empty()) ir::fail_at(Trace::locate(here), "a reduction or a scan needs at least one tile");
+  Trace& trace = Trace::of(tiles, here);
+  const auto read = [&](const auto& operands) {
+    ir::Values values;
+    for (const auto& operand : operands) values.push_back(trace.read(operand));
+    return values;
+  };
+  const auto wrap = [&](const ir::Values& values) {
+    std::vector<Value> wrapped;
+    wrapped.reserve(values.size());
+    for (const ir::Value value : values) wrapped.push_back(trace.wrap(value, here));
+    return wrapped;
+  };
+  const ir::Combiner traced = [&](const ir::Values& a, const ir::Values& b) { return read(combiner(wrap(a), wrap(b))); };
+  axis = axis_of(tiles[0], axis);
+  const ir::Values operands = read(tiles);
+  ir::Builder& out = trace.builder(here);
+  return wrap(direction ? ir::scan_with(out, operands, axis, traced, direction == Direction::reverse)
+                        : ir::reduce_with(out, operands, axis, traced));
 }
 
 }  // namespace
@@ -90,7 +113,21 @@ Value where(const Operand& condition, const Operand& if_true, const Operand& if_
   return apply({Opcode::select}, {condition, if_true, if_false}, Trace::here(condition), 1);
 }
 
-Value sum(const Operand& tile, int axis) { return reduce(Opcode::add, widened_to_sum(tile, axis), axis); }
+Value reduce(const Operand& tile, int axis, Reducer reducer) { return along_axis({Opcode::reduce}, tile, axis, reducer); }
+
+Value scan(const Operand& tile, int axis, Reducer reducer, Direction direction) {
+  return along_axis({.code = Opcode::scan, .reverse = direction == Direction::reverse}, tile, axis, reducer);
+}
+
+std::vector<Value> reduce(const std::vector<Operand>& tiles, int axis, const Combiner& combiner, Here here) {
+  return combined(tiles, axis, combiner, std::nullopt, here);
+}
+
+std::vector<Value> scan(const std::vector<Operand>& tiles, int axis, const Combiner& combiner, Direction direction, Here here) {
+  return combined(tiles, axis, combiner, direction, here);
+}
+
+Value sum(const Operand& tile, int axis) { return reduce(tile, axis, Reducer::add); }
 
 Value mean(const Operand& tile, int axis) {
   const Here here = Trace::here(tile);
@@ -98,12 +135,12 @@ Value mean(const Operand& tile, int axis) {
          Operand(as_value(tile).extent(axis, here), here);
 }
 
-Value amax(const Operand& tile, int axis) { return reduce(Opcode::max, tile, axis); }
-Value amin(const Operand& tile, int axis) { return reduce(Opcode::min, tile, axis); }
+Value amax(const Operand& tile, int axis) { return reduce(tile, axis, Reducer::maximum); }
+Value amin(const Operand& tile, int axis) { return reduce(tile, axis, Reducer::minimum); }
 
-Value cumsum(const Operand& tile, int axis) { return scan(Opcode::add, widened_to_sum(tile, axis), axis); }
-Value cummax(const Operand& tile, int axis) { return scan(Opcode::max, tile, axis); }
-Value cummin(const Operand& tile, int axis) { return scan(Opcode::min, tile, axis); }
+Value cumsum(const Operand& tile, int axis) { return scan(tile, axis, Reducer::add); }
+Value cummax(const Operand& tile, int axis) { return scan(tile, axis, Reducer::maximum); }
+Value cummin(const Operand& tile, int axis) { return scan(tile, axis, Reducer::minimum); }
 
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here) {
   if (tiles.empty()) ir::fail_at(Trace::locate(here), "concatenate needs at least one tile");

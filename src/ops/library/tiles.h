@@ -30,7 +30,6 @@ struct Rows {
 void for_each_rows(Builder& k, const Value& height, const Value& width, int64_t capacity,
                    const std::function<void(const Rows&)>& body);
 
-inline Value sigmoid(const Value& a) { return 1 / (1 + exp(-a)); }
 inline Value silu(const Value& a) { return a / (1 + exp(-a)); }
 /// 1 / sqrt(mean(x^2) + epsilon) for each row of a float32 matrix, also where the squares are beyond float32's range.
 Value inverse_rms(Builder& k, const Value& x, const Value& epsilon);

@@ -7,11 +7,18 @@ namespace kw {
 
 constexpr u32 kWholeWarp = 0xFFFFFFFF;
 
-enum class Combiner { add, min, max };
+enum class Combiner { add, min, max, fmin, fmax, bit_and, bit_or, bit_xor };
 
 template <Combiner How, class T>
 KW_INLINE T combine(T a, T b) {
-  return How == Combiner::add ? add(a, b) : How == Combiner::min ? min(a, b) : max(a, b);
+  if constexpr (How == Combiner::add) return add(a, b);
+  if constexpr (How == Combiner::min) return min(a, b);
+  if constexpr (How == Combiner::max) return max(a, b);
+  if constexpr (How == Combiner::fmin) return fmin(a, b);
+  if constexpr (How == Combiner::fmax) return fmax(a, b);
+  if constexpr (How == Combiner::bit_and) return a & b;
+  if constexpr (How == Combiner::bit_or) return a | b;
+  if constexpr (How == Combiner::bit_xor) return a ^ b;
 }
 
 /// Among each run of `Across` threads. `room` has an element for each warp.
@@ -31,15 +38,16 @@ KW_INLINE T reduce(T total, T* room) {
 }
 
 /// Each run of `Across` threads takes a line, and each of those threads a part of it, which it adds up as `Total`.
-template <Combiner How, int Across, class Total, class T>
+template <Combiner How, int Across, class Total, bool Reverse, class T>
 KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* room) {
   const int lane = threadIdx.x % (Across < 32 ? Across : 32);
   const int part = (length + Across - 1) / Across | 1;  // odd, so that the parts start in different banks
   const int begin = threadIdx.x % Across * part;
   for (int first = 0; first < lines; first += blockDim.x / Across) {
     const int number = first + threadIdx.x / Across, end = number < lines ? min(begin + part, length) : 0;
+    const int origin = number * pitch + (Reverse ? length - 1 : 0), step = Reverse ? -1 : 1;
     Total own = identity;
-    for (int i = begin; i < end; ++i) own = combine<How, Total>(own, data[number * pitch + i]);
+    for (int i = begin; i < end; ++i) own = combine<How, Total>(own, data[origin + step * i]);
     T total = T(own);
     KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) {
       const T earlier = __shfl_up_sync(kWholeWarp, total, gap);
@@ -56,8 +64,8 @@ KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* ro
     }
     own = identity;
     for (int i = begin; i < end; ++i) {
-      own = combine<How, Total>(own, data[number * pitch + i]);
-      data[number * pitch + i] = combine<How>(before, T(own));
+      own = combine<How, Total>(own, data[origin + step * i]);
+      data[origin + step * i] = combine<How>(before, T(own));
     }
   }
 }

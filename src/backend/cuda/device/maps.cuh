@@ -39,6 +39,31 @@ KW_INLINE float mod(float a, float b) {
 }
 
 template <class T>
+KW_INLINE T quot(T a, T b) {
+  return b == 0 || (is_signed<T> && b == T(-1)) ? mul(a, b) : T(a / b);
+}
+template <class T>
+KW_INLINE T rem(T a, T b) {
+  return sub(a, mul(quot(a, b), b));
+}
+KW_INLINE float rem(float a, float b) { return fmodf(a, b); }
+template <class T>
+KW_INLINE T mulhi(T a, T b) {
+  if constexpr (sizeof(T) < 8)
+    return T(u64(a) * u64(b) >> 8 * sizeof(T));
+  else  // as a uint64, a negative factor is 2^64 too great
+    return T(__umul64hi(a, b) - (a < 0 ? b : 0) - (b < 0 ? a : 0));
+}
+
+template <class T>
+KW_INLINE T fmin(T a, T b) {
+  return a < b || b != b ? a : b;
+}
+template <class T>
+KW_INLINE T fmax(T a, T b) {
+  return a > b || b != b ? a : b;
+}
+template <class T>
 KW_INLINE T min(T a, T b) {
   return a < b || a != a ? a : b;
 }
@@ -68,6 +93,15 @@ KW_INLINE float floor(float a) { return floorf(a); }
 KW_INLINE float ceil(float a) { return ceilf(a); }
 KW_INLINE float rint(float a) { return rintf(a); }
 KW_INLINE float sqrt(float a) { return __fsqrt_rn(a); }
+KW_INLINE float fma(float a, float b, float c) { return fmaf(a, b, c); }
+KW_INLINE float exp2(float a) { return exp2f(a); }
+KW_INLINE float expm1(float a) { return expm1f(a); }
+KW_INLINE float log2(float a) { return log2f(a); }
+KW_INLINE float log1p(float a) { return log1pf(a); }
+KW_INLINE float sin(float a) { return sinf(a); }
+KW_INLINE float cos(float a) { return cosf(a); }
+KW_INLINE float erf(float a) { return erff(a); }
+KW_INLINE float pow(float a, float b) { return powf(a, b); }
 
 KW_INLINE double add(double a, double b) { return a + b; }
 KW_INLINE double mul(double a, double b) { return __dmul_rn(a, b); }
@@ -76,6 +110,7 @@ KW_INLINE double mod(double a, double b) {
   const double rest = ::fmod(a, b);
   return rest == 0 ? ::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
+KW_INLINE double rem(double a, double b) { return ::fmod(a, b); }
 KW_INLINE double neg(double a) { return -a; }
 KW_INLINE double abs(double a) { return ::fabs(a); }
 KW_INLINE double floor(double a) { return ::floor(a); }
@@ -85,6 +120,15 @@ KW_INLINE double sqrt(double a) { return ::sqrt(a); }
 KW_INLINE double exp(double a) { return ::exp(a); }
 KW_INLINE double log(double a) { return ::log(a); }
 KW_INLINE double tanh(double a) { return ::tanh(a); }
+KW_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }
+KW_INLINE double exp2(double a) { return ::exp2(a); }
+KW_INLINE double expm1(double a) { return ::expm1(a); }
+KW_INLINE double log2(double a) { return ::log2(a); }
+KW_INLINE double log1p(double a) { return ::log1p(a); }
+KW_INLINE double sin(double a) { return ::sin(a); }
+KW_INLINE double cos(double a) { return ::cos(a); }
+KW_INLINE double erf(double a) { return ::erf(a); }
+KW_INLINE double pow(double a, double b) { return ::pow(a, b); }
 
 // CUDA's own expf is not within the language's bound, so these three are the CPU's formulas, which
 // backend/cpu/maps.cpp explains.
@@ -118,6 +162,12 @@ KW_INLINE float tanh(float x) {
   const float high = fmaf(fmaf(-0.00571704749f, square, 0.0206505898f), square, -0.0537435003f);
   const float fit = fmaf(fmaf(high, square, 0.133314908f), square, -0.333332837f);
   return copysignf(fmaf(mul(fit, square), magnitude, magnitude), x);
+}
+
+template <class T>
+KW_INLINE T sigmoid(T x) {
+  const T small = exp(-abs(x));
+  return div(x < 0 ? small : T(1), 1 + small);
 }
 
 }  // namespace kw
