@@ -248,6 +248,9 @@ Value matmul(const Operand& a, const Operand& b, const Operand& addend);
 /// Joins tiles by their extents, leaving no gaps.
 Value concatenate(const std::vector<Operand>& tiles, int axis, Here here = Here());
 
+/// What an atomic does with the element that is there. The bitwise ones are for integers.
+enum class Atomic : uint8_t { add, minimum, maximum, bit_and, bit_or, bit_xor, exchange };
+
 /// A tensor as a kernel sees it. A tile with fewer axes than the tensor covers its last axes.
 class TensorRef {
  public:
@@ -269,8 +272,30 @@ class TensorRef {
   void scatter(const Indices& offsets, const Operand& tile, Combine combine = Combine::replace,
                Here here = Here()) const;
 
+  // A mask is of bools, and broadcasts to the tile. Where it is false, nothing is accessed and no offset is checked.
+  // The offsets of these may be scalars too, which makes them masked loads and stores.
+  Value gather(const Indices& offsets, const Dims& dims, const Operand& mask, const Operand& fill = 0,
+               Here here = Here()) const;
+  void scatter(const Indices& offsets, const Operand& tile, const Operand& mask, Combine combine = Combine::replace,
+               Here here = Here()) const;
+
+  /// A load that may reach past either end of the tile's axes, and has `fill` there.
+  Value load_padded(const Indices& offsets, const Dims& dims, const Operand& fill = 0, Here here = Here()) const;
+  /// A store whose elements lie `steps` apart, with a step for each axis of the tile.
+  void store_strided(const Indices& offsets, const Indices& steps, const Operand& tile, Here here = Here()) const;
+
+  /// A scatter that no other thread can come between, element by element. Gives the old values, with 0 where the mask
+  /// is false. A scalar `tile` is repeated for each offset.
+  Value atomic(Atomic kind, const Indices& offsets, const Operand& tile, const Operand& mask = true,
+               Here here = Here()) const;
+  /// The same for integers that are replaced only where they equal `expected`.
+  Value atomic_cas(const Indices& offsets, const Operand& expected, const Operand& tile, const Operand& mask = true,
+                   Here here = Here()) const;
+
   /// The same memory under another shape, until the enclosing body ends. It must be row-major, without gaps.
   TensorRef reshape(const Indices& shape, Here here = Here()) const;
+  /// The same with another type too. The shape must hold as many whole elements as the bytes do.
+  TensorRef reinterpret(DType dtype, const Indices& shape, Here here = Here()) const;
 
  private:
   friend class lang::Trace;
@@ -314,10 +339,11 @@ class Loop {
 
  private:
   friend class Builder;
-  Loop(std::shared_ptr<lang::Trace> trace, bool parallel, Indices range, Here here);
+  enum class Kind : uint8_t { serial, parallel, independent };
+  Loop(std::shared_ptr<lang::Trace> trace, Kind kind, Indices range, Here here);
 
   std::shared_ptr<lang::Trace> trace_;
-  bool parallel_;
+  Kind kind_;
   Indices range_;
   Here here_;
   bool open_ = false;
@@ -356,6 +382,13 @@ class Builder {
   /// Iterations run in any order, on any thread. None may touch what another writes, except by scatters that combine.
   Loop parallel(const Operand& end, Here here = Here());
   Loop parallel(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
+  /// A parallel loop whose iterations, called programs, are on trust: it is never made serial. An error names its
+  /// program.
+  Loop independent(const Operand& end, Here here = Here());
+  Loop independent(const Operand& begin, const Operand& end, const Operand& step = 1, Here here = Here());
+  /// Runs `body` for as long as `condition` gives true. Variables carry over. C++ calls `condition` twice, to record
+  /// it.
+  void while_loop(const std::function<Operand()>& condition, const std::function<void()>& body, Here here = Here());
   void when(const Operand& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {},
             Here here = Here());
   /// Ends the launch with an error unless `condition` holds. Each {} in `message` shows one of the integer `values`.

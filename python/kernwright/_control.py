@@ -151,10 +151,13 @@ def _sharing(slots: dict[Place, Slot], opened: int) -> set[object]:
     return older | {frozenset([a, b]) for (a, x), (b, y) in itertools.combinations(tiles, 2) if x & y}
 
 
-def _index(loop: Range[Any]) -> Tile:
+def _index(loop: Range[Any], condition: Tile | bool | None) -> Tile:
     backwards = isinstance(loop.step, int) and loop.step < 0
     bounds = [term(-bound if backwards else bound) for bound in (loop.start, loop.stop, loop.step)]
-    value = tracer().open_loop(loop.is_parallel, bounds)
+    if condition is None:
+        value = tracer().open_loop(loop.is_parallel, loop.is_independent, bounds)
+    else:
+        value = tracer().open_while(bounds, term(condition))
     start, stop = bounds_of(loop.start), bounds_of(loop.stop)
     low, high = (-start[1], -stop[0] - 1) if backwards else (start[0], stop[1] - 1)
     counter = Tile.of(value, frozenset([INT]), bounds=(low, max(high, low)))
@@ -172,11 +175,21 @@ def _carrying(loop: Range[Any], place: Place, samples: list[Sample], title: str)
     return slot
 
 
-def record_loop(loop: Range[Any], body: Callable[[Index], object]) -> None:
-    """What the body changes is not known until it has run, so it is recorded anew until it changes nothing more."""
+def record_loop(
+    loop: Range[Any],
+    body: Callable[[Index], object],
+    has_left: Place,
+    goes_on: Callable[[], Tile | bool],
+    starts: Tile | bool | None = None,
+) -> None:
+    """What the body changes is not known until it has run, so it is recorded anew until it changes nothing more.
+
+    A `while` has the condition that it `starts` on. After each trip, it asks whether it `goes_on`. So does a `for`
+    whose body turns out to set `has_left`.
+    """
     trace = current()
     line = trace.line
-    title, opened = f"the run-time `for` at line {line.number}", trace.now()
+    title, opened = f"the run-time `{'for' if starts is None else 'while'}` at line {line.number}", trace.now()
     samples: dict[Place, list[Sample]] = {}
     slots: dict[Place, Slot] = {}
     for _ in range(_MOST_PASSES):
@@ -186,14 +199,20 @@ def record_loop(loop: Range[Any], body: Callable[[Index], object]) -> None:
             for place, slot in slots.items()
             for type_, value in zip(slot.variables(), slot.values(samples[place][0]), strict=True)
         ]
-        index = _index(loop)
+        condition = True if starts is None and isinstance(slots.get(has_left), Variable) else starts
+        index = _index(loop, condition)
         with _discarded_on_error():
             with _entered(Region(title, is_loop=True, opened=opened)) as region:
                 carried = iter([tracer().copy(variable) for variable in variables])
                 for place, slot in slots.items():
                     if not (isinstance(slot, Conflict) and _holds_nothing(samples[place][0])):
                         _write(place, slot, carried)
+                if condition is not None:
+                    has_left.write(False)
                 body(index)
+                if condition is not None:
+                    again = term(goes_on())
+                    tracer().go_on_if(again)
                 trace.line = line
                 left = {place: Sample(place.get()) for place in region.before}
                 for older in region.slices:

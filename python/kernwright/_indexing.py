@@ -8,9 +8,9 @@ import numpy as np
 
 from kernwright._arithmetic import where
 from kernwright._casts import assigned
-from kernwright._core import Combine, DType, TensorRef
+from kernwright._core import Atomic, Combine, DType, TensorRef, Value
 from kernwright._dtypes import holder, is_unsigned
-from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, without_axes
+from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, with_capacities, without_axes
 from kernwright._spans import Span, as_index, axes_of, from_the_end, least, size_of, span_of_slice, spans_of
 from kernwright._tile import Array, Index, Operand, Size, Tile, as_tile, check, static, term
 from kernwright._trace import fail, tracer
@@ -122,6 +122,19 @@ class Selection:
             offsets[axis] = with_axes(span.indices, range(1, rank - axis))
         return aligned(*offsets), self.spans[axes[0] :]
 
+    def elements(self) -> tuple[list[Index], list[Span]]:
+        """Like `indexed`, for any key. Without a tile among the indices, every span becomes one."""
+        if self.has_tiles:
+            return self.indexed()
+        if self.new_axes:
+            fail("a key with None can only load, and without a mask; reshape the tile instead")
+        offsets = [entry.start if isinstance(entry, Span) else entry for entry in self.entries]
+        spans = [(axis, entry) for axis, entry in enumerate(self.entries) if isinstance(entry, Span)]
+        for place, (axis, span) in enumerate(spans):
+            indices = _stepped(span, self.steps[place])[1] if place in self.steps else span.indices
+            offsets[axis] = with_axes(indices, range(1, len(spans) - place))
+        return offsets, []
+
     def finish(self, tile: Tile) -> Tile:
         tile = with_axes(tile, self.new_axes)
         for axis, step in self.steps.items():
@@ -153,27 +166,61 @@ def load(tensor: TensorRef, selection: Selection) -> Tile:
     return selection.finish(without_axes(Tile.of(value, sizes=selection.window_sizes(first)), singles))
 
 
+class Places:
+    """The elements that a key names, for an access that may have a mask."""
+
+    def __init__(self, tensor: TensorRef, selection: Selection) -> None:
+        offsets, self._window = selection.clipped().elements()
+        outline = sum((offset.astype(DType.int64) for offset in offsets if isinstance(offset, Tile)), as_tile(0))
+        self._tensor = tensor
+        self._offsets = list(map(term, offsets))
+        self._spans = spans_of(outline) + self._window
+
+    def _lanewise(self, value: Operand, dtype: DType) -> Value:
+        return with_capacities(assigned(value, dtype), self._spans)._value
+
+    def _mask(self, mask: Operand | None) -> Value | bool:
+        if mask is not None and not _is_mask(as_tile(mask)):
+            fail("a mask must hold bools; compare it")
+        return True if mask is None else self._lanewise(mask, DType.boolean)
+
+    def _whole(self, value: Operand) -> Value:
+        return broadcast(assigned(value, self._tensor.dtype), self._spans)._value
+
+    def _result(self, value: Value) -> Tile:
+        return Tile.of(value, sizes=list(map(size_of, self._spans)))
+
+    def load(self, mask: Operand | None, other: Operand) -> Tile:
+        lanewise = self._mask(mask), self._lanewise(other, self._tensor.dtype)
+        return self._result(tracer().masked_gather(self._tensor, self._offsets, axes_of(self._window), *lanewise))
+
+    def store(self, value: Operand, mask: Operand | None, combine: Combine) -> None:
+        tracer().scatter(self._tensor, self._offsets, self._whole(value), self._mask(mask), combine)
+
+    def atomic(self, value: Operand, mask: Operand | None, kind: Atomic) -> Tile:
+        return self._result(tracer().atomic(self._tensor, self._offsets, self._whole(value), self._mask(mask), kind))
+
+    def compare_and_swap(self, expected: Operand, value: Operand, mask: Operand | None) -> Tile:
+        lanewise = self._mask(mask), self._lanewise(expected, self._tensor.dtype)
+        return self._result(tracer().atomic_cas(self._tensor, self._offsets, self._whole(value), *lanewise))
+
+
 def store(tensor: TensorRef, selection: Selection, value: Operand, combine: Combine) -> None:
-    selection = selection.clipped()
     if len(selection.steps) == 1 and not selection.new_axes and not selection.has_tiles:
+        # The axes after the step stay a window, which is stored a run at a time.
+        selection = selection.clipped()
         [(place, step)] = selection.steps.items()
         span = selection.spans[place]
         entries = [_stepped(span, step)[1] if entry is span else entry for entry in selection.entries]
         selection = replace(selection, entries=entries, steps={})
-    if selection.steps or selection.new_axes:
-        fail("a store takes no None, and a step on one axis at most; index with a tile, such as kw.arange(0, 64, 2)")
-    tile = assigned(value, tensor.dtype)
-    if selection.has_tiles:
-        offsets, spans = selection.indexed()
-        outline = sum((offset.astype(DType.int64) for offset in offsets if isinstance(offset, Tile)), as_tile(0))
-        tile = broadcast(tile, spans_of(outline) + spans)
-    else:
-        offsets, _, singles = selection.window(selection.first_span())
-        tile = with_axes(broadcast(tile, selection.spans), singles)
-    if selection.has_tiles or combine != Combine.replace:
-        tracer().scatter(tensor, list(map(term, offsets)), tile._value, combine)
-    else:
-        tracer().store(tensor, list(map(term, offsets)), tile._value)
+    if selection.steps or selection.new_axes or selection.has_tiles:
+        return Places(tensor, selection).store(value, None, combine)
+    selection, tile = selection.clipped(), assigned(value, tensor.dtype)
+    offsets, _, singles = selection.window(selection.first_span())
+    tile = with_axes(broadcast(tile, selection.spans), singles)
+    if combine != Combine.replace:
+        return tracer().scatter(tensor, list(map(term, offsets)), tile._value, True, combine)
+    return tracer().store(tensor, list(map(term, offsets)), tile._value)
 
 
 def _in_memory(tile: Tile) -> TensorRef:

@@ -172,10 +172,12 @@ class Kernel(_core.Launcher):
                 break
             except Retrace:
                 trace.output.clear()
-            except Error as error:
-                raise error.with_traceback(None) from None  # the tracer's own frames would bury the user's line
             except Exception as error:
-                raise Error(f"{trace.line}: {described(error)}") from None
+                if not trace.learns_to_unroll():
+                    # The tracer's own frames would bury the user's line.
+                    refusal = error if isinstance(error, Error) else Error(f"{trace.line}: {described(error)}")
+                    raise refusal.with_traceback(None) from None
+                trace.output.clear()
             finally:
                 for action in trace.output:
                     action()

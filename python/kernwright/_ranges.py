@@ -19,6 +19,7 @@ class Range(Generic[_Item]):
     step: Index = 1
     gives_spans: bool = False
     is_parallel: bool = False
+    is_independent: bool = False
 
     def __iter__(self) -> Iterator[_Item]:
         fail("a run-time loop must be a `for` statement over just this")
@@ -58,17 +59,18 @@ class Walk:
             return None
         first, count = walks[0], walks[0]._count()
         is_parallel = any(walk.loop.is_parallel for walk in walks)
+        loop: Range[Tile] = Range(0, count, 1, False, is_parallel, any(walk.loop.is_independent for walk in walks))
         if function is reversed and len(parts) == 1 and not named:
-            return cls(Range(0, count, is_parallel=is_parallel), lambda at: first._at(count - 1 - at))
+            return cls(loop, lambda at: first._at(count - 1 - at))
         if function is enumerate and len(walks) == 1 and len(parts) + len(named) <= 2 and set(named) <= {"start"}:
             start = as_index([*parts[1:], *named.values(), 0][0])
-            return cls(Range(0, count, is_parallel=is_parallel), lambda at: (at + start, first._at(at)))
+            return cls(loop, lambda at: (at + start, first._at(at)))
         if function is not zip or len(walks) < len(parts) or not set(named) <= {"strict"}:
             return None
         for other in [walk._count() for walk in walks[1:]]:
             check(other == count if named.get("strict") else True, "zip() is given {} items and {}", count, other)
             count = least(count, other)
-        return cls(Range(0, count, is_parallel=is_parallel), lambda at: tuple(walk._at(at) for walk in walks))
+        return cls(replace(loop, stop=count), lambda at: tuple(walk._at(at) for walk in walks))
 
 
 def run_time_range(*bounds: Index) -> Range[Tile]:
@@ -87,14 +89,20 @@ def tiles(*bounds: Index) -> Range[Span]:
 
 
 @overload
-def parallel(loop: Range[Span], /) -> Range[Span]: ...
+def parallel(loop: Range[Span], /, *, independent: bool = False) -> Range[Span]: ...
 @overload
-def parallel(*bounds: Index) -> Range[Tile]: ...
-def parallel(*bounds: Index | Range[Span]) -> Range[Span] | Range[Tile]:
-    """As range(), or around kw.tiles(), with the promise that no iteration touches what another writes."""
+def parallel(*bounds: Index, independent: bool = False) -> Range[Tile]: ...
+def parallel(*bounds: Index | Range[Span], independent: bool = False) -> Range[Span] | Range[Tile]:
+    """As range(), or around kw.tiles(), with the promise that no iteration touches what another writes.
+
+    A loop that is `independent` is taken on trust, and never made serial. An error within it names the iteration.
+    """
+    loop: Range[Any]
     if len(bounds) == 1 and isinstance(bounds[0], Range):
-        return replace(bounds[0], is_parallel=True)
-    return replace(run_time_range(*(bound for bound in bounds if not isinstance(bound, Range))), is_parallel=True)
+        loop = bounds[0]
+    else:
+        loop = run_time_range(*(bound for bound in bounds if not isinstance(bound, Range)))
+    return replace(loop, is_parallel=True, is_independent=bool(independent))
 
 
 def unroll(*bounds: Index) -> range:

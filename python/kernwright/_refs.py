@@ -1,16 +1,16 @@
 """Tensors as a kernel sees them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, NoReturn, TypeVar
 
 from kernwright._aliases import Memory, Slice, note_store
-from kernwright._casts import named_type
-from kernwright._core import Combine, DType, TensorList, TensorRef, Value
+from kernwright._casts import assigned, named_type
+from kernwright._core import Atomic, Combine, DType, TensorList, TensorRef, Value
 from kernwright._dtypes import INT, holder
 from kernwright._guards import Known
-from kernwright._indexing import Selection, is_masked_fill, load, masked_fill, store
-from kernwright._spans import as_index
+from kernwright._indexing import Places, Selection, is_masked_fill, load, masked_fill, store
+from kernwright._spans import Span, as_index, axes_of, size_of, spans_of_shape
 from kernwright._tile import Array, Index, Operand, Tile, check, term, unpacked
 from kernwright._trace import current, fail, tracer
 
@@ -26,6 +26,9 @@ def as_combine(name: str) -> Combine:
     if name not in Combine.__members__:
         fail(f"`combine` must be one of {', '.join(Combine.__members__)}, not `{name}`")
     return Combine[name]
+
+
+_T = TypeVar("_T")
 
 
 class Ref(Array):
@@ -70,19 +73,78 @@ class Ref(Array):
     def fill(self, value: Operand) -> None:
         self[...] = value
 
+    def load(self, key: object, mask: Operand | None = None, other: Operand = 0) -> Tile:
+        """Like `np.where(mask, self[key], other)`, but an index that is masked off is neither used nor checked."""
+        return Places(self._tensor, Selection.of(key, self.shape)).load(mask, other)
+
+    def load_padded(self, offsets: Index | Sequence[Index], shape: object, other: Operand = 0) -> Tile:
+        """A tile that may reach past either end of its axes, and has `other` there. It covers the last axes."""
+        spans: list[Span] = spans_of_shape(shape)
+        starts, fill = [term(as_index(each)) for each in unpacked([offsets])], assigned(other, self.dtype)._value
+        return Tile.of(tracer().load_padded(self._tensor, starts, axes_of(spans), fill), sizes=list(map(size_of, spans)))
+
+    def store(self, key: object, value: Operand, mask: Operand | None = None) -> None:
+        """Like `self[key] = value`, but only where `mask` is true."""
+        self._write(key, lambda selection: Places(self._tensor, selection).store(value, mask, Combine.replace))
+
+    # Each of these changes an element in one step that no other thread can come between, and gives the old values.
+
+    def atomic_add(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.add)
+
+    def atomic_min(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.minimum)
+
+    def atomic_max(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.maximum)
+
+    def atomic_and(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.bit_and)
+
+    def atomic_or(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.bit_or)
+
+    def atomic_xor(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.bit_xor)
+
+    def atomic_xchg(self, key: object, value: Operand, mask: Operand | None = None) -> Tile:
+        return self._atomic(key, value, mask, Atomic.exchange)
+
+    def atomic_cas(self, key: object, expected: Operand, value: Operand, mask: Operand | None = None) -> Tile:
+        """Stores `value` only where it finds `expected`."""
+        return self._write(key, lambda chosen: Places(self._tensor, chosen).compare_and_swap(expected, value, mask))
+
+    def _atomic(self, key: object, value: Operand, mask: Operand | None, kind: Atomic) -> Tile:
+        return self._write(key, lambda selection: Places(self._tensor, selection).atomic(value, mask, kind))
+
     def _store(self, key: object, value: Operand, combine: Combine) -> None:
+        self._write(key, lambda selection: store(self._tensor, selection, value, combine))
+
+    def _write(self, key: object, access: Callable[[Selection], _T]) -> _T:
         if self._memory.is_input:
             fail(f"`{self._memory.name}` is an input; to write it, annotate it kw.Out or kw.InOut, or not at all")
         selection = Selection.of(key, self.shape)
-        store(self._tensor, selection, value, combine)
+        result = access(selection)
         note_store(self._memory, (self, selection.bounds), check)
+        return result
 
     def reshape(self, *shape: Index | Sequence[Index]) -> "Ref":
         """The same memory, which must be row-major and without gaps."""
         sizes = list(map(as_index, unpacked(shape)))
         for unknown in [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == -1][:1]:
             sizes[unknown] = self.size // -math.prod(sizes)
-        return Ref(tracer().view(self._tensor, list(map(term, sizes))), sizes, self._memory)
+        return Ref(tracer().view(self._tensor, self.dtype, list(map(term, sizes))), sizes, self._memory)
+
+    def reinterpret(self, dtype: object) -> "Ref":
+        """The same bytes as another type, as NumPy's `view` gives: the last axis grows or shrinks to hold them."""
+        new, sizes = named_type(dtype).dtype, list(self.shape)
+        if new.itemsize != self.dtype.itemsize:
+            if not sizes:
+                raise ValueError("a tensor without axes can only be reinterpreted as a type of the same size")
+            length = sizes[-1] * self.dtype.itemsize
+            check(length % new.itemsize == 0, f"the last axis has {{}} bytes, which is no whole number of {new}", length)
+            sizes[-1] = length // new.itemsize
+        return Ref(tracer().view(self._tensor, new, list(map(term, sizes))), sizes, self._memory)
 
     def __bool__(self) -> NoReturn:
         fail("a tensor has no truth value; load an element, as in x[0], or test `x is None`")
@@ -129,5 +191,4 @@ In = Annotated[Ref, "input"]
 Out = Annotated[Ref, "output"]
 InOut = Annotated[Ref, "inout"]
 
-_T = TypeVar("_T")
 Const = Annotated[_T, "constant"]

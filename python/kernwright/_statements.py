@@ -18,7 +18,7 @@ from kernwright._errors import Error
 from kernwright._expressions import assign, condition, evaluate, message, subscripted, title_of
 from kernwright._frames import Exits, Frame
 from kernwright._objects import attribute, item, iterate, set_attribute, set_item
-from kernwright._operators import Truth, binary, both, either, in_place, is_identical, new_items, truth
+from kernwright._operators import Truth, binary, both, either, in_place, is_identical, negation, new_items, truth
 from kernwright._places import UNBOUND, Region, about_to_resize
 from kernwright._ranges import Range, Walk, run_time_range
 from kernwright._refs import Refs
@@ -28,6 +28,7 @@ from kernwright._trace import current, fail
 Steps = Iterator[Any]
 _MOST_UNROLLED = 64
 _MOST_WHILE_TRIPS = 10_000
+_FOR_EVER: Range[Tile] = Range(0, 2**63 - 1)
 
 
 def run(steps: Steps) -> None:
@@ -297,14 +298,29 @@ def _after_loop(node: ast.For | ast.While, frame: Frame, exits: Exits) -> Steps:
         yield from _branch(truth(exits.left.get()), _nothing, lambda: _afresh(node.orelse, frame))
 
 
+def _stays(exits: Exits) -> Truth:
+    return negation(truth(exits.left.get()))
+
+
 def _while(node: ast.While, frame: Frame) -> Steps:
+    """It is unrolled for as long as Python knows the condition. The rest of it is a run-time loop."""
     exits = Exits()
-    for _ in range(_MOST_WHILE_TRIPS):
+
+    def goes_on() -> Truth:
         frame.at(node)
-        if exits.left.get() or not condition(node.test, frame):
+        return both(_stays(exits), lambda: condition(node.test, frame))
+
+    for _ in range(_MOST_WHILE_TRIPS):
+        holds = goes_on()
+        if isinstance(holds, Tile):
+            frame.at(node)
+            if known := holds._held.known:
+                current().could_unroll.append((known.origins, current().line))
+            record_loop(_FOR_EVER, lambda _: run(_iteration(node, frame, exits, lambda: None)), exits.left, goes_on, holds)
+        if holds is not True:
             return (yield from _after_loop(node, frame, exits))
         yield from _iteration(node, frame, exits, lambda: None)
-    fail(f"`while` is unrolled, and may run {_MOST_WHILE_TRIPS} times at most; write `for` over a range")
+    fail(f"a `while` on constants is unrolled, and may run {_MOST_WHILE_TRIPS} times at most; write `for` over a range")
 
 
 def _source(node: ast.expr, frame: Frame) -> Any:
@@ -338,7 +354,12 @@ def _record(walk: Walk, node: ast.For, frame: Frame, exits: Exits) -> bool:
     if trips == 0:
         return True
     try:
-        record_loop(walk.loop, lambda index: run(_iteration(node, frame, exits, lambda: walk.item(index))))
+        record_loop(
+            walk.loop,
+            lambda index: run(_iteration(node, frame, exits, lambda: walk.item(index))),
+            exits.left,
+            lambda: _stays(exits),
+        )
     except Exception:
         if trips is None or trips > _MOST_UNROLLED or walk.loop.is_parallel:
             raise

@@ -287,8 +287,7 @@ class Tile(Array, TileMethods):
             fail(f"{self!r} has many truth values; use kw.where, & and |, or .any() and .all()")
         return bool(
             self._as_constant(
-                "Python cannot test a run-time value here; write an `if`, a conditional expression or kw.where. "
-                "For `while`, write `for` over a range, with an `if` and a `break` inside"
+                "Python cannot test a run-time value here; write an `if`, a conditional expression or kw.where"
             )
         )
 

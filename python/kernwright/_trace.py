@@ -65,6 +65,16 @@ class Trace:
         self.output: list[Callable[[], object]] = []
         # While a message is put together: the integers that its {} stand for, and how many there may be.
         self.shown: tuple[list[Value], int] | None = None
+        # The run-time `while` loops that would be unrolled if these sizes and scalars were Python numbers.
+        self.could_unroll: list[tuple[frozenset[Origin], Line]] = []
+
+    def learns_to_unroll(self) -> bool:
+        """After a failure, which may be for want of a constant that such a loop computes."""
+        for origins, line in self.could_unroll:
+            if not origins <= self.lessons.fixed.keys():
+                self.lessons.fixed |= dict.fromkeys(origins, line)
+                return True
+        return False
 
     def now(self) -> int:
         self._clock += 1

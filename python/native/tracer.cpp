@@ -149,8 +149,8 @@ void bind_declarations(nb::class_<Tracer>& tracer) {
       .def("pick",
            [](Tracer& t, const TensorList& list, const Term& index) { return list.at(t.operand(index), t.here()); })
       .def("size_of", [](Tracer& t, const TensorRef& tensor, int axis) { return tensor.size(axis, t.here()); })
-      .def("view", [](Tracer& t, const TensorRef& tensor, const Terms& shape) {
-        return tensor.reshape(t.operands(shape), t.here());
+      .def("view", [](Tracer& t, const TensorRef& tensor, DType dtype, const Terms& shape) {
+        return tensor.reinterpret(dtype, t.operands(shape), t.here());
       });
 }
 
@@ -164,8 +164,28 @@ void bind_accesses(nb::class_<Tracer>& tracer) {
                        const Value& tile) { tensor.store(t.operands(offsets), t.operand(&tile), t.here()); })
       .def("gather", [](Tracer& t, const TensorRef& tensor, const Terms& offsets,
                         const Axes& axes) { return tensor.gather(t.operands(offsets), t.dims(axes), t.here()); })
-      .def("scatter", [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Value& tile, Combine combine) {
-        tensor.scatter(t.operands(offsets), t.operand(&tile), combine, t.here());
+      .def("masked_gather",
+           [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Axes& axes, const Term& mask,
+              const Term& fill) {
+             return tensor.gather(t.operands(offsets), t.dims(axes), t.operand(mask), t.operand(fill), t.here());
+           })
+      .def("load_padded",
+           [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Axes& axes, const Term& fill) {
+             return tensor.load_padded(t.operands(offsets), t.dims(axes), t.operand(fill), t.here());
+           })
+      .def("scatter",
+           [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Value& tile, const Term& mask,
+              Combine combine) {
+             tensor.scatter(t.operands(offsets), t.operand(&tile), t.operand(mask), combine, t.here());
+           })
+      .def("atomic",
+           [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Value& tile, const Term& mask,
+              Atomic kind) {
+             return tensor.atomic(kind, t.operands(offsets), t.operand(&tile), t.operand(mask), t.here());
+           })
+      .def("atomic_cas", [](Tracer& t, const TensorRef& tensor, const Terms& offsets, const Value& tile,
+                            const Term& mask, const Term& expected) {
+        return tensor.atomic_cas(t.operands(offsets), t.operand(expected), t.operand(&tile), t.operand(mask), t.here());
       });
 }
 
@@ -218,9 +238,15 @@ void bind_computations(nb::class_<Tracer>& tracer) {
 void bind_control(nb::class_<Tracer>& tracer) {
   tracer
       .def("open_loop",
-           [](Tracer& t, bool parallel, const Terms& range) {
-             return t.trace().wrap(t.trace().open_loop(parallel, t.operands(range), t.here()), t.here());
+           [](Tracer& t, bool parallel, bool independent, const Terms& range) {
+             const ir::Op op{.code = parallel ? ir::Opcode::parallel : ir::Opcode::loop, .independent = independent};
+             return t.trace().wrap(t.trace().open_loop(op, t.operands(range), t.here()), t.here());
            })
+      .def("open_while",
+           [](Tracer& t, const Terms& range, const Term& condition) {
+             return t.trace().wrap(t.trace().open_while(t.operands(range), t.operand(condition), t.here()), t.here());
+           })
+      .def("go_on_if", [](Tracer& t, const Term& condition) { t.trace().go_on_if(t.operand(condition), t.here()); })
       .def("open_branch",
            [](Tracer& t, const Value& condition) {
              t.variables().open({ir::Opcode::branch, {t.trace().read(t.operand(&condition))}});
@@ -253,6 +279,14 @@ void bind_tracer(nb::module_& module) {
   for (size_t i = 0; const char* name : {"add", "minimum", "maximum", "fmin", "fmax", "bitwise_and", "bitwise_or", "bitwise_xor"})
     reducers.value(name, static_cast<Reducer>(i++));
   nb::enum_<Direction>(module, "Direction").value("forward", Direction::forward).value("reverse", Direction::reverse);
+  nb::enum_<Atomic>(module, "Atomic")
+      .value("add", Atomic::add)
+      .value("minimum", Atomic::minimum)
+      .value("maximum", Atomic::maximum)
+      .value("bit_and", Atomic::bit_and)
+      .value("bit_or", Atomic::bit_or)
+      .value("bit_xor", Atomic::bit_xor)
+      .value("exchange", Atomic::exchange);
   nb::class_<Value>(module, "Value").def_prop_ro("dtype", &Value::dtype).def_prop_ro("shape", &Value::shape);
   nb::class_<TensorRef>(module, "TensorRef").def_prop_ro("dtype", &TensorRef::dtype);
   const nb::class_<TensorList> lists(module, "TensorList");

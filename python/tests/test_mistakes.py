@@ -76,10 +76,9 @@ def a_value_that_is_never_the_same(x, y):
     y[0] = CLOCK.now  # here
 
 
-@mistake("For `while`, write")
-def a_while_loop(x, y):
-    while x[0] > 0:  # here
-        y[0] = 1
+@mistake("a mask must hold bools")
+def a_mask_of_numbers(x, y):
+    y.store(0, 1, mask=x[0])  # here
 
 
 @mistake("cannot carry a `break`")

@@ -21,7 +21,7 @@ double trips(const Kernel& kernel, const Op& op) {
     total *=
         begin && end ? std::max(0.0, (static_cast<double>(*end) - static_cast<double>(*begin)) / step) : kAssumedTrips;
   }
-  return total;
+  return op.is_while ? std::min(total, kAssumedTrips) : total;
 }
 
 }  // namespace

@@ -42,6 +42,7 @@ class Analysis {
     for (const auto& [memory, all] : accesses) {
       const auto root = [&](const Op* op) { return kernel_.root(op->tensor); };
       const auto may_race = [&](const Op* a, const Op* b) {
+        if (a->code == Opcode::atomic || b->code == Opcode::atomic) return a->code != b->code;
         return is_update(*a) || is_update(*b) || is_write(a->code) != is_write(b->code) || root(a) != root(b);
       };
       if (!doubts_all_ && std::ranges::none_of(all, [&](const Op* op) { return may_race(op, all[0]); })) continue;

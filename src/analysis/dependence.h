@@ -8,7 +8,7 @@ namespace kw::analysis {
 std::optional<std::string> find_dependence(const ir::Kernel& kernel, const ScalarFacts& facts, const ir::Op& loop);
 
 /// Why a parallel loop with one index must run in order after all. Its author answers only for keeping the stores to
-/// one tensor apart.
+/// one tensor apart, and atomics may meet in any order.
 std::optional<std::string> find_race(const ir::Kernel& kernel, const ScalarFacts& facts, const ir::Op& loop);
 
 }  // namespace kw::analysis

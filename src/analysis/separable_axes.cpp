@@ -104,8 +104,8 @@ class AxisGroups {
     const Value tile = Kernel::accessed(op);
     const int leading = kernel_.index_rank(op);
     const std::span<const Value> offsets = kernel_.offsets(op);
-    for (const Value offset : offsets)
-      for (int axis = 0; axis < rank(offset); ++axis) tie({offset, axis}, {tile, axis + leading - rank(offset)});
+    for (const Value index : kernel_.index_operands(op))
+      for (int axis = 0; axis < rank(index); ++axis) tie({index, axis}, {tile, axis + leading - rank(index)});
     for (int axis = leading; axis < rank(tile); ++axis)
       if (kernel_.is_tile(offsets.end()[axis - rank(tile)])) forbid({tile, axis});
   }
@@ -125,6 +125,7 @@ class AxisGroups {
       case Opcode::parallel:
       case Opcode::branch: return relate_control(op);
       case Opcode::gather:
+      case Opcode::atomic:
       case Opcode::scatter: return relate_indexed(op);
       case Opcode::reshape: return relate_reshape(op.operands[0], op.result());
       case Opcode::slice: return relate_slice(op);
@@ -217,7 +218,8 @@ std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& blo
     if (is_write(op.code) && !stored && !allocated.contains(kernel.root(op.tensor))) stored = op.operands[0];
   });
   std::vector<SeparableAxis> axes;
-  if (!stored || contains(block, Opcode::print)) return axes;
+  // An atomic may order all that comes before it, in every chunk.
+  if (!stored || contains(block, Opcode::print) || contains(block, Opcode::atomic)) return axes;
   AxisGroups groups(kernel, block);
   for (int position = 0; position < kernel.type(*stored).rank(); ++position)
     if (auto axis = groups.group_of({*stored, position}); axis && chunks_are_disjoint(kernel, block, *axis))

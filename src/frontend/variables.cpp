@@ -55,6 +55,7 @@ void Variables::close() {
   ir::Op& op = builder_.open_op(builder_.depth() - 1);
   ir::Block& block = builder_.block();
   const bool is_loop = op.code == Opcode::loop;
+  const size_t own = block.yields.size();  // the condition of a while
   std::vector<VariablePtr> assigned;
   for (const auto& [variable, before, other] : scopes_.back().captured.entries) {
     const ir::Value last = std::exchange(variable->value, before.value);
@@ -73,7 +74,7 @@ void Variables::close() {
   }
   scopes_.pop_back();
   const ir::Values results = builder_.close();
-  for (size_t i = 0; i < results.size(); ++i) assigned[i]->value = results[i];
+  for (size_t i = 0; i < assigned.size(); ++i) assigned[i]->value = results[own + i];
 }
 
 void Variables::discard() {

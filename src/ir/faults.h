@@ -72,13 +72,23 @@ inline std::string too_large(const TensorInfo& tensor) {
   return fmt::format("there is not enough memory for local tensor `{}`", tensor.name);
 }
 
-/// Shows the two numbers of elements.
+/// Shows the two numbers of elements, both in the type of the view.
 inline std::string count_differs(const TensorInfo& viewed) {
   return fmt::format("reshape `{}`: it has {{}} elements, but the new shape has {{}}", viewed.name);
 }
 
 inline std::string not_contiguous(const TensorInfo& viewed) {
   return fmt::format("reshape `{}`: its elements must lie in row-major order, without gaps", viewed.name);
+}
+
+inline std::string misaligned(const TensorInfo& viewed, DType dtype) {
+  return fmt::format("view `{}` as {}: its address must be a multiple of {} bytes", viewed.name, name_of(dtype),
+                     size_of(dtype));
+}
+
+/// Comes before a message from within independent loops. Shows their indices, the innermost first.
+inline std::string in_program(const std::vector<std::string>& indices) {
+  return fmt::format("in program ({}): ", fmt::join(indices, ", "));
 }
 
 inline std::string division_by_zero() { return "integer division by zero"; }

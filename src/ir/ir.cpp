@@ -43,11 +43,15 @@ std::span<const Value> Kernel::operands(const Op& op, Group group) const {
       case Count::zero: return 0;
       case Count::optional:
       case Count::one: return 1;
+      case Count::if_compared: return op.combiner == Opcode::eq ? 1 : 0;
       case Count::two: return 2;
       case Count::three: return 3;
       case Count::tensor_rank: return tensors[op.tensor].rank;
       case Count::input_rank: return type(op.operands[0]).rank();
-      case Count::tile_rank: return is_indexed(op.code) ? window_rank(op) : type(op.result()).rank();
+      case Count::tile_rank:
+        if (!is_indexed(op.code)) return type(op.result()).rank();
+        // The rank of a gather depends on its mask, which is the first bool after the extents.
+        return std::ranges::find(left, boolean, [&](Value value) { return type(value).dtype; }) - left.begin();
       case Count::rest: break;
     }
     return left.size();
@@ -65,9 +69,22 @@ std::span<Value> Kernel::operands(Op& op, Group group) const {
   return {const_cast<Value*>(found.data()), found.size()};
 }
 
+std::optional<Value> Kernel::operand(const Op& op, Group group) const {
+  const std::span<const Value> found = operands(op, group);
+  return found.empty() ? std::nullopt : std::optional(found[0]);
+}
+
+Values Kernel::index_operands(const Op& op) const {
+  Values all;
+  for (const Group group : {Group::offsets, Group::mask, Group::fill, Group::expected})
+    std::ranges::copy(operands(op, group), std::back_inserter(all));
+  return all;
+}
+
 int Kernel::index_rank(const Op& op) const {
   int rank = 0;
-  for (const Value offset : offsets(op)) rank = std::max(rank, type(offset).rank());
+  if (!is_indexed(op.code)) return rank;
+  for (const Value operand : index_operands(op)) rank = std::max(rank, type(operand).rank());
   return rank;
 }
 

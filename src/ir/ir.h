@@ -18,7 +18,9 @@ namespace kw::ir {
 inline constexpr int64_t kMaxTileElements = int64_t{1} << 28;
 inline constexpr size_t kMaxNesting = 64;
 inline constexpr size_t kMaxValues = 1'000'000;
+/// What an author's check may show. Lowering adds the indices of the independent loops around it.
 inline constexpr size_t kMaxCheckValues = 4;
+inline constexpr size_t kMaxProgramIndices = 3;
 
 /// An index into Kernel::values.
 enum class Value : int32_t {};
@@ -65,15 +67,27 @@ struct Op {
   int tensor = -1;                     ///< alloc, view, pick, size, print, and each access
   int axis = 0;                        ///< reduce, scan, sort, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
-  Opcode combiner = Opcode::add;       ///< reduce, scan, scatter. For a scatter, `store` replaces
+  Opcode combiner = Opcode::add;       ///< reduce, scan, scatter, atomic. For the last two, `store` replaces
   bool reverse = false;                ///< scan: from the end of the extent
   std::vector<int> order{};            ///< transpose
   std::string message{};               ///< check, print
   std::optional<Rounding> rounding{};  ///< cast, where the author states it
+  bool is_while = false;               ///< loop: it also ends once its first carried value, a bool, is false
+  bool independent = false;            ///< parallel: its author answers for every access, so it is never made serial
   OpSchedule schedule{};
 
   Value result() const { return results.front(); }
 };
+
+/// The combiners of an atomic, with their names in the text form. `eq` stores only where it finds what it expects.
+inline constexpr auto kAtomics = std::to_array<std::pair<Opcode, std::string_view>>({{Opcode::add, "add"},
+                                                                                     {Opcode::min, "min"},
+                                                                                     {Opcode::max, "max"},
+                                                                                     {Opcode::bit_and, "and"},
+                                                                                     {Opcode::bit_or, "or"},
+                                                                                     {Opcode::bit_xor, "xor"},
+                                                                                     {Opcode::store, "exchange"},
+                                                                                     {Opcode::eq, "cas"}});
 
 /// Operands of a loop before its initial values; also the operands for each index of a parallel loop.
 inline constexpr size_t kRangeOperands = 3;
@@ -157,7 +171,9 @@ struct Kernel {
 
   /// The tile that an access reads or writes.
   static Value accessed(const Op& op) { return is_write(op.code) ? op.operands[0] : op.result(); }
-  /// How many of that tile's axes are those of its offsets. The rest are a window on the tensor's last axes.
+  /// The operands that broadcast to that tile's first axes: its offsets, and any mask, fill or expected value.
+  Values index_operands(const Op& op) const;
+  /// How many of that tile's axes those give it. The rest are a window on the tensor's last axes.
   int index_rank(const Op& op) const;
   int window_rank(const Op& op) const { return type(accessed(op)).rank() - index_rank(op); }
 
@@ -166,6 +182,8 @@ struct Kernel {
   std::span<Value> operands(Op& op, Group group) const;
   std::span<const Value> offsets(const Op& op) const { return operands(op, Group::offsets); }
   std::span<const Value> extents(const Op& op) const { return operands(op, Group::extents); }
+  /// The operand of a group that has one at most.
+  std::optional<Value> operand(const Op& op, Group group) const;
 
  private:
   std::map<std::pair<DType, Number>, Value> constants_;

@@ -88,7 +88,7 @@ bool Nests::is_in_memory(Value tile, int axis) const {
   if (op == nullptr) return kernel_[tile].schedule.lane_axis == axis && packed_for(tile) == nullptr;
   if (op->code == Opcode::transpose) return is_in_memory(op->operands[0], op->order[axis]);
   return is_access(op->code) && contiguous_axis(kernel_, *op) == axis && kernel_.tensors[op->tensor].block == 0 &&
-         kernel_.tensors[op->tensor].role != Role::item;
+         kernel_.tensors[op->tensor].role != Role::item && !kernel_.operand(*op, Group::mask);
 }
 
 Shape Nests::seams(Value tile, int axis) const {

@@ -82,8 +82,12 @@ namespace kw::ir {
   ROW(pick,      "pick",      declaration, declares,       nothing, 1,    {index, one})                                \
   ROW(load,      "load",      access,      reads,          value,   1,    {offsets, tensor_rank}, {extents, tile_rank})\
   ROW(store,     "store",     access,      writes,         nothing, 1,    {inputs, one}, {offsets, tensor_rank})       \
-  ROW(gather,    "gather",    indexed,     reads,          value,   1,    {offsets, tensor_rank}, {extents, tile_rank})\
-  ROW(scatter,   "scatter",   indexed,     reads|writes,   nothing, 1,    {inputs, one}, {offsets, tensor_rank})       \
+  ROW(gather,    "gather",    indexed,     reads,          value,   1,    {offsets, tensor_rank}, {extents, tile_rank},\
+                                                                          {mask, optional}, {fill, optional})          \
+  ROW(scatter,   "scatter",   indexed,     reads|writes,   nothing, 1,    {inputs, one}, {offsets, tensor_rank},       \
+                                                                          {mask, optional})                            \
+  ROW(atomic,    "atomic",    indexed,     reads|writes,   value,   32,   {inputs, one}, {expected, if_compared},      \
+                                                                          {offsets, tensor_rank}, {mask, optional})    \
   ROW(loop,      "for",       control,     nested,         yields,  1,    {ranges, three}, {initial, rest})            \
   ROW(parallel,  "parallel",  control,     nested,         yields,  1,    {ranges, rest})                              \
   ROW(branch,    "if",        control,     nested,         yields,  1,    {condition, one})                            \
@@ -145,6 +149,9 @@ enum class Group : uint8_t {
   condition,     ///< A bool.
   offsets,       ///< Where the window starts on each axis.
   extents,       ///< How much is asked for on each axis of the window.
+  mask,          ///< Bools that say which windows are accessed. The others are not even checked.
+  fill,          ///< What a window that is masked off holds. Without it, that is 0, and undefined.
+  expected,      ///< What a compare-and-swap must find.
   addend,        ///< What a matmul accumulates onto.
   sizes,         ///< Of the tensor that it declares.
   source_sizes,  ///< Of the tensor that it views or prints. Absent until the kernel is lowered.
@@ -155,8 +162,9 @@ enum class Group : uint8_t {
 };
 
 /// How many operands a group has. `optional` is one if any is left, so such groups come last, like default arguments.
-/// `tile_rank` is the rank of the result, without the axes that tiles of offsets give it.
-enum class Count : uint8_t { zero, one, two, three, optional, tensor_rank, input_rank, tile_rank, rest };
+/// `tile_rank` is the rank of the result, without the axes that tiles of offsets give it. `if_compared` is one for a
+/// compare-and-swap.
+enum class Count : uint8_t { zero, one, two, three, optional, if_compared, tensor_rank, input_rank, tile_rank, rest };
 
 struct OperandGroup {
   Group group = Group::inputs;

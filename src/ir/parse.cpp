@@ -315,6 +315,12 @@ class Parser {
     return *code;
   }
 
+  Opcode atomic_combiner() {
+    for (const auto& [combiner, name] : kAtomics)
+      if (in_.accept(name)) return combiner;
+    in_.expected("add, min, max, and, or, xor, exchange or cas");
+  }
+
   /// A tensor that is viewed or printed, with its sizes once the kernel is lowered.
   int source(Op& op) {
     const int index = tensor();
@@ -340,8 +346,19 @@ class Parser {
   void window(Op& op) {
     const int rank = op.tensor >= 0 ? kernel_.tensors[op.tensor].rank : kernel_.type(op.operands[0]).rank();
     one_for_each_axis(op, rank, "offsets");
-    if (is_write(op.code)) return;
-    for (const Value extent : bracketed_values()) op.operands.push_back(extent);
+    if (!is_write(op.code)) extents(op);
+    if (!is_indexed(op.code) || !in_.accept("mask")) return;
+    op.operands.push_back(value());
+    if (const Type& mask = kernel_.type(op.operands.back()); mask.dtype != boolean)
+      fail_at(in_.location(), "the mask must be bool, but is {}", to_string(mask));
+    if (op.code == Opcode::gather && in_.accept("fill")) op.operands.push_back(value());
+  }
+
+  void extents(Op& op) {
+    for (const Value extent : bracketed_values()) {
+      if (kernel_.type(extent).dtype == boolean) fail_at(in_.location(), "an extent must be an integer, not a bool");
+      op.operands.push_back(extent);
+    }
     if (kernel_.lowered) return in_.expect("unchecked");
     if (op.code == Opcode::gather) return;
     if (in_.accept("clipped"))
@@ -352,6 +369,7 @@ class Parser {
 
   void ranges(Op& op) {
     std::vector<std::pair<std::string, ValueInfo>> arguments;
+    op.independent = op.code == Opcode::parallel && in_.accept("independent");
     do {
       arguments.emplace_back(value_name(), ValueInfo{});
       for (const char* keyword : {"in", "to", "step"}) {
@@ -359,7 +377,8 @@ class Parser {
         op.operands.push_back(value());
       }
     } while (op.code == Opcode::parallel && in_.accept(","));
-    for (bool more = op.code == Opcode::loop && in_.accept("carry"); more; more = in_.accept(",")) {
+    op.is_while = op.code == Opcode::loop && in_.accept("while");
+    for (bool more = op.is_while || (op.code == Opcode::loop && in_.accept("carry")); more; more = in_.accept(",")) {
       std::string name = value_name();
       Values extents = stated_extents();
       in_.expect("=");
@@ -377,9 +396,14 @@ class Parser {
     if (is_scatter) op.combiner = Opcode::store;
     if (op.code == Opcode::reduce || op.code == Opcode::scan || (is_scatter && opcode_named(in_.peek_word())))
       op.combiner = opcode();
+    if (op.code == Opcode::atomic) op.combiner = atomic_combiner();
     if (has_group(op.code, Group::ranges)) return ranges(op);
     if (has_group(op.code, Group::offsets)) {
       if (has_group(op.code, Group::inputs)) op.operands = {value()};
+      if (op.code == Opcode::atomic && op.combiner == Opcode::eq) {
+        in_.expect(",");
+        op.operands.push_back(value());
+      }
       if (is_write(op.code)) in_.expect("to");
       if (is_access(op.code)) op.tensor = tensor();
       return window(op);

@@ -116,7 +116,12 @@ class Printer {
 
   void window(const Op& op) {
     out_ << '[' << names(kernel_.offsets(op)) << ']';
-    if (is_write(op.code)) return;
+    if (!is_write(op.code)) bounds(op);
+    for (const Value mask : kernel_.operands(op, Group::mask)) out_ << " mask " << name(mask);
+    for (const Value fill : kernel_.operands(op, Group::fill)) out_ << " fill " << name(fill);
+  }
+
+  void bounds(const Op& op) {
     out_ << " [" << names(kernel_.extents(op)) << ']';
     if (op.bounds == Bounds::unchecked)
       out_ << " unchecked";
@@ -132,13 +137,15 @@ class Printer {
 
   void ranges(const Op& op) {
     const Values& arguments = op.blocks[0].arguments;
+    const char* const carry = op.is_while ? " while " : " carry ";
+    if (op.independent) out_ << " independent";
     for (size_t i = 0; i < index_count(op); ++i) {
       const Value* range = &op.operands[i * kRangeOperands];
       out_ << (i == 0 ? " " : ", ") << name(arguments[i]) << " in " << name(range[0]) << " to " << name(range[1])
            << " step " << name(range[2]);
     }
     for (size_t i = 0; i < op.results.size(); ++i)
-      out_ << (i == 0 ? " carry " : ", ") << name(arguments[1 + i]) << extents(arguments[1 + i]) << " = "
+      out_ << (i == 0 ? carry : ", ") << name(arguments[1 + i]) << extents(arguments[1 + i]) << " = "
            << name(op.operands[kRangeOperands + i]);
   }
 
@@ -160,6 +167,12 @@ class Printer {
       case Opcode::gather:
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
       case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
+      case Opcode::atomic:
+        for (const auto& [combiner, word] : kAtomics)
+          if (combiner == op.combiner) out_ << ' ' << word;
+        out_ << ' ' << names(std::span(op.operands).first(op.combiner == Opcode::eq ? 2 : 1)) << " to @"
+             << kernel_.tensors[op.tensor].name;
+        return window(op);
       case Opcode::scatter:
         if (op.combiner != Opcode::store) out_ << ' ' << name_of(op.combiner);
         [[fallthrough]];

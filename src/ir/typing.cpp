@@ -124,6 +124,7 @@ class Rules {
       case Opcode::scan: return scan();
       case Opcode::sort: return sort(requested.shape);
       case Opcode::gather: return gather(requested.shape);
+      case Opcode::atomic: return atomic();
       case Opcode::matmul: return matmul();
       case Opcode::load: return load(requested.shape);
       case Opcode::extent:
@@ -146,7 +147,11 @@ class Rules {
         break;
       case Opcode::store: store(); break;
       case Opcode::scatter: scatter(); break;
-      case Opcode::loop: range(0); break;
+      case Opcode::loop:
+        range(0);
+        if (op_.is_while && operand(kRangeOperands) != Type{boolean})
+          error("the condition of a while is {}, not a bool scalar", shown(kRangeOperands));
+        break;
       case Opcode::parallel:
         if (op_.operands.empty()) error("it needs an index");
         for (size_t first = 0; first < op_.operands.size(); first += kRangeOperands) range(first);
@@ -285,51 +290,80 @@ class Rules {
     return {tensor().dtype, shape};
   }
 
-  /// The shape to which the offsets of a gather or scatter broadcast.
-  Shape index_shape(size_t first) const {
-    Type all{i64};
-    for (size_t position = first; position < first + tensor().rank; ++position) {
-      const Type& offset = operand(position);
+  /// The shape to which the index operands of a gather, scatter or atomic broadcast.
+  Shape index_shape() const {
+    size_t named = 0;
+    for (const OperandGroup& group : info_of(op_.code).operands)
+      if (group.count != Count::zero) named += kernel_.operands(op_, group.group).size();
+    if (named != op_.operands.size()) error("it has too many operands; give one offset for each of its axes");
+    window(kernel_.offsets(op_).size(), {});
+    for (const Value value : kernel_.offsets(op_)) {
+      const Type& offset = kernel_.type(value);
       if (offset.is_scalar() ? offset.dtype != i64 : !is_integer(offset.dtype))
-        error("each offset must hold integers, but one is {}", shown(position));
-      if (!casts_exactly(offset.dtype, i64)) error("an offset is {}; cast it to int64", shown(position));
-      all.shape = broadcast_shapes(all.shape, offset.shape, all, offset);
+        error("each offset must hold integers, but one is {}", to_string(offset));
+      if (!casts_exactly(offset.dtype, i64)) error("an offset is {}; cast it to int64", to_string(offset));
     }
+    const auto must_hold = [&](Group group, DType dtype, std::string_view what) {
+      for (const Value value : kernel_.operands(op_, group))
+        if (kernel_.type(value).dtype != dtype)
+          error("the {} must be {}, but is {}", what, name_of(dtype), to_string(kernel_.type(value)));
+    };
+    must_hold(Group::mask, boolean, "mask");
+    must_hold(Group::fill, tensor().dtype, "fill");
+    must_hold(Group::expected, tensor().dtype, "expected value");
+    Type all{i64};
+    for (const Value value : kernel_.index_operands(op_))
+      all.shape = broadcast_shapes(all.shape, kernel_.type(value).shape, all, kernel_.type(value));
     return all.shape;
   }
 
   Type gather(const Shape& requested) const {
-    const size_t count = op_.operands.size();
-    const size_t extents = std::min(requested.size(), count - std::min<size_t>(tensor().rank, count));
+    const size_t given = kernel_.offsets(op_).size() + kernel_.extents(op_).size();
+    const size_t extents = std::min(requested.size(), kernel_.extents(op_).size());
     const Shape capacities(requested.end() - static_cast<ptrdiff_t>(extents), requested.end());
-    window(count - extents, capacities);
+    window(given - extents, capacities);
     indices(tensor().rank, extents, "extent");
-    Shape shape = index_shape(0);
+    Shape shape = index_shape();
     shape.insert(shape.end(), capacities.begin(), capacities.end());
     return {tensor().dtype, shape};
   }
 
-  void scatter() const {
+  void indexed_write() const {
     const Type& tile = operand(0);
-    window(op_.operands.size() - 1, {});
-    const Type index{i64, index_shape(1)};
+    const Type index{i64, index_shape()};
     const auto split = tile.shape.begin() + std::min(index.rank(), tile.rank());
     const Shape leading(tile.shape.begin(), split);
     if (broadcast_shapes(leading, index.shape, tile, index) != leading)
       error("the offsets are {}, so the tile's first axes must be that too, but it is {}", kw::to_string(index.shape),
             shown(0));
     window(tensor().rank, {split, tile.shape.end()});
+    written(tile);
+  }
+
+  void scatter() const {
+    indexed_write();
     const Opcode how = op_.combiner;
     const bool is_arithmetic = how == Opcode::add || how == Opcode::mul;
-    if (how != Opcode::store && how != Opcode::min && how != Opcode::max && (!is_arithmetic || tile.dtype == boolean))
-      error("it cannot combine {} with {}", name_of(tile.dtype), name_of(how));
-    written(tile);
+    if (how != Opcode::store && how != Opcode::min && how != Opcode::max &&
+        (!is_arithmetic || tensor().dtype == boolean))
+      error("it cannot combine {} with {}", name_of(tensor().dtype), name_of(how));
+  }
+
+  Type atomic() const {
+    indexed_write();
+    const auto* kind = std::ranges::find(kAtomics, op_.combiner, &std::pair<Opcode, std::string_view>::first);
+    if (kind == kAtomics.end()) error("there is no atomic {}", name_of(op_.combiner));
+    const bool on_bits = op_.combiner == Opcode::eq || info_of(op_.combiner).takes == Takes::bits;
+    if (on_bits ? !is_integer(tensor().dtype) : tensor().dtype == boolean)
+      error("{} works on {}, not {}", kind->second, on_bits ? "integers" : "numbers", name_of(tensor().dtype));
+    return operand(0);
   }
 
   void view() const {
     const TensorInfo& viewed = kernel_.tensors[tensor().source];
     if (viewed.role == Role::list) error("`{}` is a list; pick one of its tensors first", viewed.name);
-    if (viewed.dtype != tensor().dtype) error("`{}` holds {}", viewed.name, name_of(viewed.dtype));
+    if ((viewed.dtype == boolean) != (tensor().dtype == boolean))
+      error("`{}` holds {}, and only numbers can be viewed as other numbers", viewed.name, name_of(viewed.dtype));
     indices(0, tensor().rank, "size");
   }
 
@@ -354,7 +388,8 @@ class Rules {
   void check() const {
     condition();
     const size_t count = op_.operands.size() - 1;
-    if (count > kMaxCheckValues) error("a message shows at most {} values, not {}", kMaxCheckValues, count);
+    const size_t most = kMaxCheckValues + (kernel_.lowered ? kMaxProgramIndices : 0);
+    if (count > most) error("a message shows at most {} values, not {}", most, count);
     indices(1, count, "value");
   }
 

@@ -110,13 +110,18 @@ class Verifier {
         fail_at(op.location, "`{}` ended with the loop or branch that declared it; declare it outside",
                 kernel_.tensors[tensor].name);
     check_types(kernel_, op);
+    const size_t indices = op.independent && !kernel_.lowered ? index_count(op) : 0;
+    if ((program_indices_ += indices) > kMaxProgramIndices)
+      fail_at(op.location, "independent loops have at most {} indices, with those around them", kMaxProgramIndices);
     for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);
+    program_indices_ -= indices;
     show(op.results, true);
   }
 
   const Kernel& kernel_;
   std::vector<bool> visible_;
   std::vector<bool> allocated_;
+  size_t program_indices_ = 0;
 };
 
 }  // namespace

@@ -44,8 +44,13 @@ struct Use {
 class Fusion {
  public:
   explicit Fusion(Kernel& kernel) : kernel_(kernel), nests_(kernel) {
+    const std::set<int> written = memories_written(kernel, kernel.body);
     walk(kernel.body, [&](const Op& op) {
-      if (is_write(op.code)) stores_[kernel.tensors[op.tensor].memory].push_back(&op);
+      // An atomic may release a lock, after which another thread may store to anything.
+      if (op.code == Opcode::atomic)
+        for (const int memory : written) stores_[memory].push_back(&op);
+      else if (is_write(op.code))
+        stores_[kernel.tensors[op.tensor].memory].push_back(&op);
     });
   }
 
@@ -79,6 +84,7 @@ class Fusion {
 
   bool repeats(const Op& op, Value operand) const {
     // What a scatter reads an element at a time costs as much as if it were read again for each lane.
+    if (op.code == Opcode::atomic) return true;
     if (op.code == Opcode::scatter) return operand != op.operands[0] || contiguous_axis(kernel_, op) == kAnyAxis;
     return (is_map(op.code) || op.code == Opcode::broadcast || op.code == Opcode::gather) &&
            element_count(kernel_.type(operand).shape) < element_count(kernel_.type(op.result()).shape);

@@ -8,6 +8,7 @@
 // It stands before all that move, merge or drop operations, which is safe only once the checks stand by themselves.
 #include <unordered_set>
 
+#include "ir/evaluate.h"
 #include "ir/faults.h"
 #include "ir/typing.h"
 #include "passes/rewrite.h"
@@ -29,10 +30,26 @@ class Lowering {
   void run() {
     kernel_.lowered = true;
     block(kernel_.body);
+    name_programs(kernel_.body, {});
     replace_uses(kernel_, replacements_);
   }
 
  private:
+  /// Has each check show the indices of the independent loops around it.
+  static void name_programs(Block& block, const Values& indices) {
+    for (Op& op : block.ops) {
+      if (op.code == Opcode::check && !indices.empty()) {
+        op.message.insert(0, faults::in_program(std::vector<std::string>(indices.size(), "{}")));
+        op.operands.insert(op.operands.begin() + 1, indices.begin(), indices.end());
+      }
+      for (Block& inner : op.blocks) {
+        Values all = indices;
+        if (op.independent) all.insert(all.begin(), inner.arguments.rbegin(), inner.arguments.rend());
+        name_programs(inner, all);
+      }
+    }
+  }
+
   Values extents(Value value) const { return kernel_[value].extents; }
   Outline outline(Value value) const { return {kernel_.type(value).shape, extents(value)}; }
 
@@ -93,6 +110,7 @@ class Lowering {
       case Opcode::alloc: return alloc(out, op);
       case Opcode::view: return view(out, op);
       case Opcode::gather:
+      case Opcode::atomic:
       case Opcode::scatter: return indexed_window(out, op);
       case Opcode::scan: return extents(op.operands[0]);
       case Opcode::sort: return sort(out, op);
@@ -116,8 +134,8 @@ class Lowering {
     internal_error("the kernel is lowered already");
   }
 
-  static Values set_extents(Op& op, Values extents) {
-    std::ranges::copy(extents, op.operands.end() - std::ssize(extents));
+  Values set_extents(Op& op, Values extents) const {
+    std::ranges::copy(extents, kernel_.operands(op, Group::extents).begin());
     return extents;
   }
 
@@ -166,27 +184,27 @@ class Lowering {
     const int leading = kernel_.index_rank(op);
     std::vector<Outline> outlines;
     Values window;
-    if (op.code == Opcode::scatter) {
+    if (is_write(op.code)) {
       Outline& tile = outlines.emplace_back(outline(op.operands[0]));
       window.assign(tile.extents.begin() + leading, tile.extents.end());
       tile.extents.resize(leading);
     } else {
       window = set_extents(op, requested(out, op));
     }
-    for (const Value offset : kernel_.offsets(op)) outlines.push_back(outline(offset));
+    for (const Value index : kernel_.index_operands(op)) outlines.push_back(outline(index));
     Values result = broadcast_extents(out, op, outlines, leading);
     result.insert(result.end(), window.begin(), window.end());
-    if (op.code == Opcode::scatter) op.operands[0] = narrowed(out, op.operands[0], result);
+    if (is_write(op.code)) op.operands[0] = narrowed(out, op.operands[0], result);
 
-    const Value empty = out.is_empty(result);
+    Value empty = out.is_empty(result);
     const auto check = [&](Opcode comparison, Values pair, std::string message, Values shown) {
       out.check(out.map(Opcode::bit_or, {empty, out.map(comparison, std::move(pair))}), std::move(message),
                 std::move(shown));
     };
     const Values& sizes = tensor_sizes_[op.tensor];
     for (int axis = 0; axis < std::ssize(sizes); ++axis) {
-      const Value low = out.cast(reduce_all(out, Opcode::min, kernel_.offsets(op)[axis]), i64);
-      const Value high = out.cast(reduce_all(out, Opcode::max, kernel_.offsets(op)[axis]), i64);
+      const Value low = extreme_offset(out, op, axis, Opcode::min), high = extreme_offset(out, op, axis, Opcode::max);
+      if (kernel_.operand(op, Group::mask)) empty = out.map(Opcode::bit_or, {empty, out.map(Opcode::lt, {high, low})});
       const Value size = sizes[axis];
       const int64_t in_window = axis - std::ssize(sizes) + std::ssize(window);
       if (in_window < 0) {
@@ -200,6 +218,18 @@ class Lowering {
     }
     op.bounds = Bounds::unchecked;
     return result;
+  }
+
+  /// Among those that are not masked off. If all are, the least is above the greatest.
+  Value extreme_offset(Builder& out, const Op& op, int axis, Opcode combiner) {
+    Value offsets = kernel_.offsets(op)[axis];
+    if (const std::optional<Value> mask = kernel_.operand(op, Group::mask)) {
+      const DType dtype = kernel_.type(offsets).dtype;
+      const Op select{Opcode::select, {*mask, offsets, kernel_.constant(dtype, identity(combiner, dtype))}};
+      const int rank = std::max(kernel_.type(*mask).rank(), kernel_.type(offsets).rank());
+      offsets = out.tile(select, {}, broadcast_extents(out, op, {outline(*mask), outline(offsets)}, rank));
+    }
+    return out.cast(reduce_all(out, combiner, offsets), i64);
   }
 
   Value narrowed(Builder& out, Value tile, const Values& extents) {

@@ -1,5 +1,6 @@
 // Makes a loop parallel if its iterations are proved independent, and merges nested parallel loops, so that threads
-// share all their iterations. A parallel loop whose scatters may collide, or whose tensors overlap, is made serial.
+// share all their iterations. A parallel loop whose scatters may collide, or whose tensors overlap, is made serial,
+// unless it is marked independent.
 //
 //   for %i in 0 to %m step 8 {              parallel %i in 0 to %m step 8, %j in 0 to %n step 64 {
 //     for %j in 0 to %n step 64 {     ->      store ... to @y[%i, %j]
@@ -93,7 +94,7 @@ class Paralleliser {
 
   void run() {
     walk(kernel_.body, [&](Op& op) {
-      if (op.code != Opcode::parallel) return;
+      if (op.code != Opcode::parallel || op.independent) return;
       nest_further_indices(op);
       if (const std::optional<std::string> reason = find_race(kernel_, facts_, op)) {
         op.code = Opcode::loop;

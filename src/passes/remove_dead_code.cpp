@@ -78,6 +78,7 @@ class Liveness {
       mark(op.blocks[0].arguments[1 + i]);
     }
     for (const Block& inner : op.blocks) needed = mark_block(inner) || needed;
+    if (needed && op.is_while) mark(op.blocks[0].arguments[1]);
     return needed;
   }
 

@@ -79,7 +79,7 @@ class Simplifier {
     if (op.code == Opcode::check && already_holds(op.operands[0])) return;
     if (op.code == Opcode::branch && kernel_[op.operands[0]].constant)
       return inline_block(op, op.blocks[kernel_.known(op.operands[0]) == 1 ? 0 : 1]);
-    if (op.code == Opcode::loop && makes_one_trip(op)) return inline_trip(op);
+    if (op.code == Opcode::loop && !op.is_while && makes_one_trip(op)) return inline_trip(op);
     if (is_control(op.code)) control(op);
     keep(op, scopes_.size() - 1);
   }

@@ -7,7 +7,7 @@
 
 namespace kw::abi {
 
-inline constexpr size_t kMaxFaultValues = 4;
+inline constexpr size_t kMaxFaultValues = 7;
 
 /// A place where generated code can fail.
 struct CheckSite {
@@ -44,6 +44,9 @@ struct Frame {
   /// Loops take their work from this, and call `refuel` when it is negative. That gives 1 if the launch must stop.
   int64_t fuel = INT64_MAX;
   int32_t (*refuel)(Frame* frame) = nullptr;
+  /// For a loop that may be waiting for another thread. It lets others run, and gives 1 if the launch must stop or if
+  /// another thread has failed, perhaps while it held a lock.
+  int32_t (*wait)(Frame* frame) = nullptr;
 };
 
 struct ScratchSizes {

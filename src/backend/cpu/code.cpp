@@ -69,6 +69,24 @@ void Code::store_volatile(const Reg& value, const Reg& pointer) {
   LLVMSetVolatile(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
 }
 
+Reg Code::atomic(LLVMAtomicRMWBinOp operation, const Reg& pointer, const Reg& value) {
+  return reg(LLVMBuildAtomicRMW(builder(), operation, pointer.get(), value.get(),
+                                LLVMAtomicOrderingSequentiallyConsistent, 0));
+}
+
+Reg Code::compare_and_swap(const Reg& pointer, const Reg& expected, const Reg& value) {
+  constexpr LLVMAtomicOrdering kOrder = LLVMAtomicOrderingSequentiallyConsistent;
+  LLVMValueRef both = LLVMBuildAtomicCmpXchg(builder(), pointer.get(), expected.get(), value.get(), kOrder, kOrder, 0);
+  return reg(LLVMBuildExtractValue(builder(), both, 0, ""));
+}
+
+Reg Code::load_atomic(LLVMTypeRef type, const Reg& pointer) {
+  const Reg value = load(type, pointer);
+  LLVMSetAlignment(value.get(), value.bits() / 8);
+  LLVMSetOrdering(value.get(), LLVMAtomicOrderingMonotonic);
+  return value;
+}
+
 void Code::stream(const Reg& value, const Reg& pointer) {
   LLVMValueRef store = LLVMBuildStore(builder(), value.get(), pointer.get());
   LLVMSetAlignment(store, kStreamedBytes);
@@ -263,6 +281,23 @@ void Code::loop(const Reg& begin, const Reg& end, int64_t step, const std::funct
     body(counter);
     return none;
   });
+}
+
+Regs Code::loop_while(const Regs& carried, const std::function<Regs(const Regs&)>& body) {
+  LLVMBasicBlockRef before = here();
+  LLVMBasicBlockRef top = new_block();
+  LLVMBuildBr(builder(), top);
+  jump_to(top);
+  Regs current = new_phis(carried, before);
+  LLVMBasicBlockRef trip = new_block();
+  LLVMBasicBlockRef after = new_block();
+  LLVMBuildCondBr(builder(), current[0].get(), trip, after);
+  jump_to(trip);
+  const Regs next = body(current);
+  add_incoming(current, next, here());
+  LLVMBuildBr(builder(), top);
+  jump_to(after);
+  return current;
 }
 
 Regs Code::choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise) {

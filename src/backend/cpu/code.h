@@ -56,6 +56,11 @@ class Code {
   void store(const Reg& value, const Reg& pointer);
   /// For another thread to see.
   void store_volatile(const Reg& value, const Reg& pointer);
+  /// These two are sequentially consistent, work on integers, and give the old value.
+  Reg atomic(LLVMAtomicRMWBinOp operation, const Reg& pointer, const Reg& value);
+  Reg compare_and_swap(const Reg& pointer, const Reg& expected, const Reg& value);
+  /// An integer that another thread may be writing. It orders nothing.
+  Reg load_atomic(LLVMTypeRef type, const Reg& pointer);
   /// Past the caches, so that the line is not read first. The address and the size are multiples of kStreamedBytes.
   void stream(const Reg& value, const Reg& pointer);
   static constexpr int kStreamedBytes = 32;
@@ -94,6 +99,8 @@ class Code {
   Regs loop(const Reg& begin, const Reg& end, int64_t step, Regs carried,
             const std::function<Regs(const Reg&, const Regs&)>& body);
   void loop(const Reg& begin, const Reg& end, int64_t step, const std::function<void(const Reg&)>& body);
+  /// Runs `body` for as long as the first of `carried` is true.
+  Regs loop_while(const Regs& carried, const std::function<Regs(const Regs&)>& body);
   void repeat(const Reg& count, const std::function<void(const Reg&)>& body) { loop(index(0), count, 1, body); }
   Regs choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise);
   void when(const Reg& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});

@@ -111,8 +111,17 @@ class Evaluator {
       return code_.zero(register_type(code_, tensor.dtype));
     }
     const Position place = place_in_tensor(op);
-    const bool varies = std::ranges::any_of(place.index, [](const Reg& index) { return index.lanes() > 0; });
-    return varies ? tensor.gather(code_, place) : context_.load(tensor, place);
+    const Reg mask = read_mask(context_, op, position_);
+    const auto varies = [](const Reg& value) { return value.lanes() > 0; };
+    const auto load_one_run = [&] { return Regs{context_.load(tensor, place)}; };
+    const auto zeros = [&] {
+      return Regs{code_.zero(vector_of(register_type(code_, tensor.dtype), place.axis < 0 ? 0 : place.lanes))};
+    };
+    const Reg value = varies(mask) || std::ranges::any_of(place.index, varies)
+                          ? tensor.gather(code_, place, mask)
+                          : code_.choose(mask, load_one_run, zeros)[0];
+    const std::optional<ir::Value> fill = context_.kernel.operand(op, ir::Group::fill);
+    return fill ? mask.choose(value, read_index(context_, op, *fill, position_)) : value;
   }
 
   Reg map(const ir::Op& op) {
@@ -248,14 +257,21 @@ Reg read(Context& context, ir::Value value, const Position& position, Known know
   return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);
 }
 
-Regs read_offsets(Context& context, const ir::Op& op, const Position& position) {
+Reg read_index(Context& context, const ir::Op& op, ir::Value operand, const Position& position) {
   Position leading = position;
   leading.index.resize(context.kernel.index_rank(op));
+  return Evaluator(context, broadcast_from(context.code, leading, context.shape(operand)), {}).read(operand);
+}
+
+Reg read_mask(Context& context, const ir::Op& op, const Position& position) {
+  const std::optional<ir::Value> mask = context.kernel.operand(op, ir::Group::mask);
+  return mask ? read_index(context, op, *mask, position) : context.code.truth(true);
+}
+
+Regs read_offsets(Context& context, const ir::Op& op, const Position& position) {
   Regs offsets;
-  for (const ir::Value offset : context.kernel.offsets(op)) {
-    const Position from = broadcast_from(context.code, leading, context.shape(offset));
-    offsets.push_back(cast(context.code, Evaluator(context, from, {}).read(offset), context.dtype(offset), i64));
-  }
+  for (const ir::Value offset : context.kernel.offsets(op))
+    offsets.push_back(cast(context.code, read_index(context, op, offset, position), context.dtype(offset), i64));
   return offsets;
 }
 

@@ -13,6 +13,10 @@ Reg read(Context& context, ir::Value value, const Position& position, Known know
 /// The result of `op` from its operands, for the nest that fills its buffer.
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
 
+/// One of Kernel::index_operands at a position of the accessed tile. It is a vector only if it varies by lane.
+Reg read_index(Context& context, const ir::Op& op, ir::Value operand, const Position& position);
+/// The same for the mask, which is true if there is none.
+Reg read_mask(Context& context, const ir::Op& op, const Position& position);
 /// The offsets of a gather or scatter at a position of its tile, as int64. Those that vary by lane are vectors.
 Regs read_offsets(Context& context, const ir::Op& op, const Position& position);
 

@@ -111,13 +111,14 @@ class KernelEmitter {
   void operation(const ir::Op& op) {
     mark_line(op);
     switch (op.code) {
-      case Opcode::loop: return loop(op);
+      case Opcode::loop: return op.is_while ? while_loop(op) : loop(op);
       case Opcode::parallel: return parallel(op);
       case Opcode::branch: return branch(op);
       case Opcode::alloc: return alloc(op);
       case Opcode::view: return view(op);
       case Opcode::print: return print(op);
       case Opcode::scatter: return emit_scatter(context_, op);
+      case Opcode::atomic: return emit_atomic(context_, op);
       case Opcode::store: return emit_nest(context_, op);
       case Opcode::check:
         return check(op, context_.scalar(op.operands[0]), op.message,
@@ -173,7 +174,7 @@ class KernelEmitter {
     const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
     const ir::TensorInfo& viewed = kernel_.tensors[tensor.source];
     const std::span<const ir::Value> old_sizes = std::span(op.operands).subspan(tensor.rank);
-    const Dense before = dense(old_sizes, tensor.dtype);
+    const Dense before = dense(old_sizes, viewed.dtype);
     const Dense after = dense(std::span(op.operands).first(tensor.rank), tensor.dtype);
     const Reg old_count = before.bytes.quotient(size_of(tensor.dtype));
     const Reg count = after.too_large.choose(code_.index(INT64_MAX), after.bytes.quotient(size_of(tensor.dtype)));
@@ -181,9 +182,13 @@ class KernelEmitter {
     const View source = context_.tensors[tensor.source];
     Reg contiguous = code_.truth(viewed.block == 0);
     for (int axis = 0; axis < viewed.rank; ++axis)
-      contiguous = contiguous & (count.equals(0) | context_.scalar(old_sizes[axis]).equals(1) |
+      contiguous = contiguous & (before.bytes.equals(0) | context_.scalar(old_sizes[axis]).equals(1) |
                                  source.strides[axis].equals(before.strides[axis]));
     check(op, contiguous, ir::faults::not_contiguous(viewed), {});
+    if (size_of(tensor.dtype) > size_of(viewed.dtype)) {
+      const Reg excess = source.base.convert(LLVMPtrToInt, code_.int_type(64)) & (size_of(tensor.dtype) - 1);
+      check(op, count.equals(0) | excess.equals(0), ir::faults::misaligned(viewed, tensor.dtype), {});
+    }
     context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
   }
 
@@ -274,18 +279,26 @@ class KernelEmitter {
   void burn_fuel(const Reg& work) {
     const Reg left = field(code_.int_type(64), offsetof(abi::Frame, fuel)) - work;
     code_.store(left, field_address(offsetof(abi::Frame, fuel)));
-    code_.when_rarely(left < 0, [&] {
-      const Reg status =
-          code_.call(field(code_.pointer_type(), offsetof(abi::Frame, refuel)), code_.int_type(32), {frame_});
+    ask_runtime_when(left < 0, offsetof(abi::Frame, refuel));
+  }
+
+  /// Calls one of the frame's functions that say whether to stop.
+  void ask_runtime_when(const Reg& condition, size_t function) {
+    code_.when_rarely(condition, [&] {
+      const Reg status = code_.call(field(code_.pointer_type(), function), code_.int_type(32), {frame_});
       code_.fail_unless(status.equals(0), [] {});
     });
+  }
+
+  int64_t fuel_for(const ir::Block& block) const {
+    return static_cast<int64_t>(std::clamp<double>(analysis::estimate_work(kernel_, block), 1, abi::kFuel));
   }
 
   /// A loop of the kernel, which burns fuel so that it can be interrupted. One with light trips does so for many at
   /// once, which leaves its innermost loop as it would be without.
   Regs metered_loop(const ir::Block& block, const Reg& begin, const Reg& end, const Regs& initial,
                     const std::function<Regs(const Reg&, const Regs&)>& body) {
-    const auto work = static_cast<int64_t>(std::clamp<double>(analysis::estimate_work(kernel_, block), 1, abi::kFuel));
+    const int64_t work = fuel_for(block);
     // The estimate for any loop around it has all of such a loop's work.
     if (const std::optional<int64_t> trips = (end - begin).known(); trips && *trips <= abi::kFuel / work)
       return code_.loop(begin, end, 1, initial, body);
@@ -302,16 +315,40 @@ class KernelEmitter {
     });
   }
 
+  Regs trip_of(const ir::Block& body, const Reg& index, const Regs& carried) {
+    context_.define(body.arguments[0], index);
+    receive(std::span(body.arguments).subspan(1), carried);
+    block(body);
+    return scalars_among(body.yields);
+  }
+
+  void while_loop(const ir::Op& op) {
+    constexpr int64_t kTripsBetweenWaits = 1024;
+    const ir::Block& body = op.blocks[0];
+    const Range indices = range(op, 0);
+    // Whether to go on, the number of the trip, and then what the loop carries.
+    const auto state = [&](const Reg& trip, Regs carried) {
+      carried.insert(carried.begin(), {carried[0] & (trip < indices.trips), trip});
+      return carried;
+    };
+    const Regs initial = state(code_.index(0), scalars_among(kernel_.operands(op, ir::Group::initial)));
+    const Regs last = code_.loop_while(initial, [&](const Regs& now) {
+      const Reg following = now[1] + 1;
+      burn_fuel(code_.index(fuel_for(body)));
+      if (contains(body, Opcode::atomic))
+        ask_runtime_when(following.remainder(kTripsBetweenWaits).equals(0), offsetof(abi::Frame, wait));
+      return state(following, trip_of(body, indices.index(now[1]), {now.begin() + 2, now.end()}));
+    });
+    receive(op.results, {last.begin() + 2, last.end()});
+  }
+
   void loop(const ir::Op& op) {
     const ir::Block& body = op.blocks[0];
     const Range indices = range(op, 0);
     const Regs initial = scalars_among(kernel_.operands(op, ir::Group::initial));
     receive(op.results,
             metered_loop(body, code_.index(0), indices.trips, initial, [&](const Reg& trip, const Regs& carried) {
-              context_.define(body.arguments[0], indices.index(trip));
-              receive(std::span(body.arguments).subspan(1), carried);
-              block(body);
-              return scalars_among(body.yields);
+              return trip_of(body, indices.index(trip), carried);
             }));
   }
 

@@ -15,6 +15,7 @@ void emit_nest(Context& context, const ir::Op& root);
 void emit_reduction(Context& context, const ir::Op& op);
 void emit_sort(Context& context, const ir::Op& op);
 void emit_scatter(Context& context, const ir::Op& op);
+void emit_atomic(Context& context, const ir::Op& op);
 
 /// What follows a matmul in its nest.
 struct Epilogue {

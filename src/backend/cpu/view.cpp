@@ -153,11 +153,11 @@ Reg View::load(Code& code, const VectorUnit& unit, const Position& position) con
   return cast(code, stored, memory_dtype(dtype), dtype);
 }
 
-Reg View::gather(Code& code, const Position& position) const {
+Reg View::gather(Code& code, const Position& position, const Reg& wanted) const {
   const Reg addresses = address(code, position.index).splat(position.lanes);
   LLVMTypeRef type = vector_of(register_type(code, memory_dtype(dtype)), position.lanes);
   const Reg mask =
-      position.count ? code.lane_mask(position.lanes, position.count) : code.truth(true).splat(position.lanes);
+      position.count ? code.lane_mask(position.lanes, position.count) & wanted : wanted.splat(position.lanes);
   const Reg stored = code.intrinsic("llvm.masked.gather", {type, addresses.type()},
                                     {addresses, code.index(1).resize(32), mask, code.zero(type)});
   return cast(code, stored, memory_dtype(dtype), dtype);

@@ -41,8 +41,8 @@ struct View {
   View window(Code& code, const Regs& offsets, int rank) const;
   Reg address(Code& code, const Regs& index) const;
   Reg load(Code& code, const VectorUnit& unit, const Position& position) const;
-  /// Each lane from a place of its own: some of `position.index` are vectors.
-  Reg gather(Code& code, const Position& position) const;
+  /// Each lane from a place of its own: some of `position.index` are vectors. Lanes that are not `wanted` give 0.
+  Reg gather(Code& code, const Position& position, const Reg& wanted) const;
   void store(Code& code, const VectorUnit& unit, const Position& position, const Reg& value) const;
 };
 

@@ -45,7 +45,8 @@ class Registers {
       uses_[buffer].is_shared |= !in_place || !threads;
       uses_[buffer].roots.push_back(&root);
     };
-    if (makes_tile(kernel_, root)) note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat);
+    if (makes_tile(kernel_, root))
+      note(root.result(), !works_along_axis(root.code) && root.code != Opcode::concat && root.code != Opcode::atomic);
     const ir::Op* reader = &root;
     if (threads && works_along_axis(root.code) && threads->axis == root.axis) {
       // This nest runs over its operand.

@@ -35,6 +35,9 @@ class ThreadLayouts {
     ir::ValueMap<ir::Op*> matmuls;
     ir::walk(kernel_.body, [&](ir::Op& op) {
       if (op.code == Opcode::matmul) matmuls[op.result()] = &op;
+      // One thread performs it, and passes the old value to the others.
+      if (op.code == Opcode::atomic && !kernel_.is_tile(op.result()))
+        op.schedule.work = add_work_buffer(kernel_.type(op.result()).dtype, 1);
       if (!is_tile_root(kernel_, op)) return;
       const ir::Op* matmul = nests_.matmul_of(op);
       op.schedule.threads = matmul != nullptr           ? for_matmul(*matmuls.at(matmul->result()))

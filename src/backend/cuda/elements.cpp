@@ -109,7 +109,8 @@ class Evaluator {
     switch (op.code) {
       case Opcode::load:
       case Opcode::gather:
-        return is_run && position_.axis < context_.kernel.index_rank(op) ? lane_by_lane(op) : load(op);
+        if (is_run && position_.axis < context_.kernel.index_rank(op)) return lane_by_lane(op);
+        return unless_masked(op, [&] { return load(op); });
       case Opcode::iota:
         return define(op, is_run, fmt::format("{}({})", type_of(op), (is_run ? position_.lane() : position_).index[0]));
       case Opcode::copy:
@@ -125,6 +126,7 @@ class Evaluator {
       }
       case KW_NEVER_FUSED: break;
     }
+    if (op.code == Opcode::atomic) return is_run ? lane_by_lane(op) : unless_masked(op, [&] { return atomic(op); });
     internal_error(fmt::format("{} cannot be fused", name_of(op.code)));
   }
 
@@ -132,6 +134,37 @@ class Evaluator {
   std::string type_of(const ir::Op& op) const { return type_name(context_.dtype(op.result())); }
   Lanes define(const ir::Op& op, bool varies, const std::string& expression) {
     return cuda::define(out_, context_.dtype(op.result()), position_.lanes, varies, expression);
+  }
+
+  Lanes unless_masked(const ir::Op& op, const std::function<Lanes()>& access) {
+    const std::string mask = read_mask(context_, op, position_);
+    if (mask.empty()) return access();
+    const std::optional<ir::Value> fill = context_.kernel.operand(op, ir::Group::fill);
+    const std::string otherwise = fill ? read_index(context_, op, *fill, position_) : type_of(op) + "()";
+    Lanes result{out_.fresh('t'), position_.axis >= 0};
+    const auto assign = [&](const std::string& value) {
+      out_.line("{}{} = {};", result.varies ? fmt::format("KW_LANES({}) ", position_.lanes) : "", result.at_lane(),
+                value);
+    };
+    out_.line("{} {}{};", type_of(op), result.name, result.varies ? fmt::format("[{}]", position_.lanes) : "");
+    out_.when(mask, [&] { assign(access().at_lane()); }, [&] { assign(otherwise); });
+    return result;
+  }
+
+  Lanes atomic(const ir::Op& op) {
+    const DType dtype = context_.dtype(op.result());
+    const std::string given = read(op.operands[0]).name;
+    const std::string place = context_.tensors[op.tensor].element(place_in_tensor(context_, op, position_).index);
+    if (op.combiner == Opcode::add && bits_of(dtype) >= 32)
+      return define(op, false, fmt::format("kw::atomic_add<{}>(&{}, {})", type_of(op), place, given));
+    std::string next = given;
+    if (const std::optional<ir::Value> expected = context_.kernel.operand(op, ir::Group::expected))
+      next = fmt::format("old == {} ? {} : old", read_index(context_, op, *expected, position_), given);
+    else if (op.combiner != Opcode::store)
+      next = arithmetic(op.combiner, dtype, {"old", given});
+    return define(
+        op, false,
+        fmt::format("kw::atomic_update(&{0}, [&]({1} old) {{ return {1}({2}); }})", place, type_of(op), next));
   }
 
   Lanes load(const ir::Op& op) {
@@ -193,15 +226,22 @@ Lanes compute(Context& context, const ir::Op& op, const Position& position, Know
   return Evaluator(context, position, std::move(known)).compute(op);
 }
 
+std::string read_index(Context& context, const ir::Op& access, ir::Value operand, const Position& position) {
+  const Position among_offsets{{position.index.begin(), position.index.begin() + context.kernel.index_rank(access)}};
+  return read(context, operand, broadcast_from(among_offsets, context.shape(operand))).name;
+}
+
+std::string read_mask(Context& context, const ir::Op& access, const Position& position) {
+  const std::optional<ir::Value> mask = context.kernel.operand(access, ir::Group::mask);
+  return mask ? read_index(context, access, *mask, position) : "";
+}
+
 Position place_in_tensor(Context& context, const ir::Op& access, const Position& position) {
   const int leading = context.kernel.index_rank(access);
-  const Position among_offsets{{position.index.begin(), position.index.begin() + leading}};
   Position place = position;
   place.index.clear();
-  for (const ir::Value offset : context.kernel.offsets(access)) {
-    const Lanes value = read(context, offset, broadcast_from(among_offsets, context.shape(offset)));
-    place.index.push_back(cast_of(value.name, context.dtype(offset), i64));
-  }
+  for (const ir::Value offset : context.kernel.offsets(access))
+    place.index.push_back(cast_of(read_index(context, access, offset, position), context.dtype(offset), i64));
   for (int from_end = leading - static_cast<int>(position.index.size()); from_end < 0; ++from_end)
     place.index.end()[from_end] = plus(place.index.end()[from_end], position.index.end()[from_end]);
   if (place.axis >= 0) place.axis += static_cast<int>(place.index.size() - position.index.size());
@@ -221,7 +261,8 @@ void fetch(Context& context, ir::Value tile, const Position& run, const View& to
   if (op->code == Opcode::concat && stays_in_one_part(context.kernel, *op, run))
     return in_its_part(context, *op, run, 0,
                        [&](ir::Value part, const Position& within) { fetch(context, part, within, to, place); });
-  if (is_access(op->code) && run.axis >= context.kernel.index_rank(*op)) {
+  if (is_access(op->code) && run.axis >= context.kernel.index_rank(*op) &&
+      !context.kernel.operand(*op, ir::Group::mask)) {
     const View& tensor = context.tensors[op->tensor];
     const Position from = place_in_tensor(context, *op, run);
     const auto copy = [&] {

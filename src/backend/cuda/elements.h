@@ -11,6 +11,10 @@ using Known = ir::ValueMap<Lanes>;
 Lanes read(Context& context, ir::Value value, const Position& position, Known known = {});
 /// The operation itself, even if its result is stored.
 Lanes compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
+/// One of Kernel::index_operands at a position of the accessed tile. A run must lie along the window.
+std::string read_index(Context& context, const ir::Op& access, ir::Value operand, const Position& position);
+/// The same for the mask, as a condition. It is empty if there is none.
+std::string read_mask(Context& context, const ir::Op& access, const Position& position);
 /// Where an access reaches in its tensor. A run must lie along its window.
 Position place_in_tensor(Context& context, const ir::Op& access, const Position& position);
 /// Puts a run of 16 bytes into shared memory, with zeros for lanes that do not exist. What comes straight from a tensor

@@ -47,9 +47,7 @@ void emit_scatter(Context& context, const ir::Op& op) {
   next_axis();
 }
 
-}  // namespace
-
-void emit_update(Context& context, const ir::Op& write, const Position& position, Known known) {
+void update(Context& context, const ir::Op& write, const Position& position, Known known) {
   const View& tensor = context.tensors[write.tensor];
   Lanes value = read(context, write.operands[0], position, std::move(known));
   const Position place = place_in_tensor(context, write, position);
@@ -60,6 +58,12 @@ void emit_update(Context& context, const ir::Op& write, const Position& position
                    arithmetic(write.combiner, tensor.dtype, {before, value.at_lane()}));
   }
   tensor.store(context.out, place, value);
+}
+
+}  // namespace
+
+void emit_update(Context& context, const ir::Op& write, const Position& position, Known known) {
+  context.out.when(read_mask(context, write, position), [&] { update(context, write, position, std::move(known)); });
 }
 
 Visitor result_writer(Context& context, const ir::Op& root, const std::function<Known(const Position&)>& known) {

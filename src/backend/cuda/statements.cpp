@@ -1,5 +1,6 @@
 #include "backend/cuda/statements.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/cuda/nests.h"
@@ -9,6 +10,16 @@ namespace kw::cuda {
 
 using ir::Opcode;
 
+namespace {
+
+bool is_retyped(const ir::Kernel& kernel, int tensor) {
+  return std::ranges::any_of(kernel.tensors, [&, &own = kernel.tensors[tensor]](const ir::TensorInfo& other) {
+    return other.memory == own.memory && other.dtype != own.dtype;
+  });
+}
+
+}  // namespace
+
 void Statements::block(const ir::Block& block) {
   const std::string top = place_.pool_top;
   for (const ir::Op& op : block.ops) operation(op);
@@ -16,9 +27,12 @@ void Statements::block(const ir::Block& block) {
 }
 
 void Statements::operation(const ir::Op& op) {
+  if (op.code == Opcode::atomic) return atomic(op);
   if (op.schedule.threads) return emit_nest(context_, op);
   if (!is_control(op.code) && !is_root(kernel_, op)) return;
   if (!is_control(op.code)) context_.barriers.prepare(context_.barriers.accesses_of(op));
+  // A thread by itself has no barriers, and C++ assumes that elements of two types lie apart.
+  if (is_access(op.code) && is_retyped(kernel_, op.tensor)) out_.line(R"(asm volatile("" ::: "memory");)");
   switch (op.code) {
     case Opcode::loop: return loop(op);
     case Opcode::branch: return branch(op);
@@ -37,6 +51,7 @@ void Statements::operation(const ir::Op& op) {
         out_.scope(fmt::format("for (kw::i64 {0} = 0; {0} < {1}; ++{0})", task, count),
                    [&] { context_.barriers.repeating(false, body); });
       });
+    case Opcode::atomic:
     case Opcode::reduce:
     case Opcode::scan:
     case Opcode::sort:
@@ -123,6 +138,26 @@ Statements::Dense Statements::dense(std::span<const ir::Value> sizes, DType dtyp
                                         size_of(dtype), "kw::greatest<kw::i64>", is_empty))};
 }
 
+/// The fences make it sequentially consistent for the whole block, which is what holds a lock.
+void Statements::atomic(const ir::Op& op) {
+  const bool is_alone = !place_.exit.empty();
+  const auto fence = [&] { out_.line("__threadfence();{}", is_alone ? "" : " __syncthreads();"); };
+  fence();
+  if (op.schedule.threads) {
+    emit_nest(context_, op);
+    return fence();
+  }
+  if (is_alone) {
+    define(op.result(), compute(context_, op, {}).name);
+    return fence();
+  }
+  context_.barriers.prepare(context_.barriers.accesses_of(op));
+  const std::string passed = context_.buffer(op.schedule.work).base + "[0]";
+  by_one_thread([&] { out_.line("{} = {};", passed, compute(context_, op, {}).name); });
+  fence();
+  define(op.result(), passed);
+}
+
 void Statements::alloc(const ir::Op& op) {
   context_.barriers.settle();  // an earlier tensor may have had these bytes
   const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
@@ -142,17 +177,25 @@ void Statements::view(const ir::Op& op) {
   const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
   const ir::TensorInfo& viewed = kernel_.tensors[tensor.source];
   const std::span<const ir::Value> old_sizes = std::span(op.operands).subspan(tensor.rank);
-  const Dense before = dense(old_sizes, tensor.dtype),
+  const Dense before = dense(old_sizes, viewed.dtype),
               after = dense(std::span(op.operands).first(tensor.rank), tensor.dtype);
-  check({CheckSite::Kind::check, op.location, ir::faults::count_differs(viewed)}, before.count + " == " + after.count,
-        {before.count, after.count});
+  const std::string room =
+      name_i64(fmt::format("{} * {} / {}", before.count, size_of(viewed.dtype), size_of(tensor.dtype)));
+  check({CheckSite::Kind::check, op.location, ir::faults::count_differs(viewed)}, room + " == " + after.count,
+        {room, after.count});
   const View source = context_.tensors[tensor.source];
   std::string contiguous = fmt::to_string(viewed.block == 0);
   for (int axis = 0; axis < viewed.rank; ++axis)
-    contiguous += fmt::format(" && ({} == 0 || {} == 1 || {} == {})", after.count, context_.scalar(old_sizes[axis]),
+    contiguous += fmt::format(" && ({} == 0 || {} == 1 || {} == {})", before.count, context_.scalar(old_sizes[axis]),
                               source.strides[axis], before.strides[axis]);
   check({CheckSite::Kind::check, op.location, ir::faults::not_contiguous(viewed)}, contiguous, {});
-  context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
+  if (size_of(tensor.dtype) > size_of(viewed.dtype))
+    check({CheckSite::Kind::check, op.location, ir::faults::misaligned(viewed, tensor.dtype)},
+          fmt::format("{} == 0 || kw::u64({}) % {} == 0", room, source.base, size_of(tensor.dtype)), {});
+  context_.tensors[op.tensor] = {tensor_name(op.tensor), after.strides, tensor.dtype};
+  out_.line("auto* const {} = reinterpret_cast<{}{}*>({});", tensor_name(op.tensor),
+            is_read_only(kernel_.tensors[kernel_.root(op.tensor)].role) ? "const " : "", type_name(tensor.dtype),
+            source.base);
 }
 
 void Statements::pick(const ir::Op& op) {
@@ -219,7 +262,15 @@ void Statements::loop(const ir::Op& op) {
   declare_results(op);
   hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
   const std::string count = trips(op, 0), trip = out_.fresh('n');
-  out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = 0; {0} < {1}; ++{0})", trip, count), [&] {
+  const std::string goes_on = both(trip + " < " + count, op.is_while ? context_.scalar(op.result()) : "");
+  out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = 0; {1}; ++{0})", trip, goes_on), [&] {
+    // It may be waiting for a lock that a failed task holds.
+    if (op.is_while && contains(body, Opcode::atomic)) {
+      if (place_.exit.empty())
+        out_.line("if (__syncthreads_or(thread == 0 && kw::has_any_failed(frame))) return;");
+      else
+        out_.line("if (kw::has_any_failed(frame)) goto {};", place_.exit);
+    }
     context_.barriers.repeating(false, [&] {
       define_index(op, 0, trip);
       for (size_t i = 0; i < op.results.size(); ++i)

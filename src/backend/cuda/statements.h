@@ -49,6 +49,7 @@ class Statements {
   std::string name_i64(const std::string& expression);
   std::string tensor_name(int index) const;
   Dense dense(std::span<const ir::Value> sizes, DType dtype);
+  void atomic(const ir::Op& op);
   void alloc(const ir::Op& op);
   void view(const ir::Op& op);
   void pick(const ir::Op& op);

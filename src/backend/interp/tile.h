@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include "numeric/index_range.h"
 #include "numeric/number.h"
@@ -38,9 +39,18 @@ class Tile {
   }
   Number at(const Shape& index) const { return elements_.at(position(index)); }
 
+  /// For each element, a positive number that says why it is undefined, or else 0. Null if all are defined.
+  const Tile* causes() const { return causes_.get(); }
+  int cause(const Shape& index) const { return causes_ ? static_cast<int>(causes_->at(index).integer()) : 0; }
+  void set_causes(Tile causes) {
+    const bool has_any = std::ranges::any_of(causes.elements_, [](Number cause) { return cause != Number(); });
+    causes_ = has_any ? std::make_shared<const Tile>(std::move(causes)) : nullptr;
+  }
+
  private:
   Shape extents_;
   std::vector<Number> elements_;
+  std::shared_ptr<const Tile> causes_;
 };
 
 }  // namespace kw::interp

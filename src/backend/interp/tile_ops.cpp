@@ -229,6 +229,13 @@ Tile compute(const ir::Kernel& kernel, const ir::Op& op, const Operands& operand
   return Computation(kernel, op, operands).run();
 }
 
+Operands group_of(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands, ir::Group group) {
+  const std::span<const ir::Value> values = kernel.operands(op, group);
+  if (values.empty()) return {};
+  const auto first = operands.begin() + (values.data() - op.operands.data());
+  return {first, first + std::ssize(values)};
+}
+
 Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, int rank) {
   Shape result;
   for (int axis = 0; axis < rank; ++axis) {
@@ -250,7 +257,7 @@ Shape broadcast_extents(const ir::Op& op, const std::vector<Outline>& outlines, 
 
 Shape requested_extents(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands) {
   const auto capacities = std::span(kernel.type(op.result()).shape).last(kernel.extents(op).size());
-  Shape extents = integers(std::span(operands).last(capacities.size()));
+  Shape extents = integers(group_of(kernel, op, operands, ir::Group::extents));
   for (size_t axis = 0; axis < extents.size(); ++axis)
     extents[axis] = std::clamp<int64_t>(extents[axis], 0, capacities[axis]);
   return extents;

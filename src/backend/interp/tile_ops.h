@@ -13,6 +13,12 @@ using Operands = std::vector<const Tile*>;
 /// The result of an operation that touches no tensor and holds no block.
 Tile compute(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands);
 
+/// Marks the elements of its `result` that depend on undefined ones.
+void follow_undefined(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands, Tile& result);
+
+/// One group of an operation's operands.
+Operands group_of(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands, ir::Group group);
+
 struct Outline {
   Shape capacities;
   Shape extents;
@@ -32,8 +38,14 @@ Shape checked_window(const ir::Kernel& kernel, const ir::Op& op, const Shape& si
 struct Window {
   Shape extents;                             ///< Of the tile.
   std::function<Shape(const Shape&)> place;  ///< Where an element of the tile is in the tensor.
+  int leading = 0;                           ///< Kernel::index_rank.
+  const Tile* mask = nullptr;
+
+  /// Where the index operands are read for an element of the tile.
+  Shape among_offsets(const Shape& index) const { return {index.begin(), index.begin() + leading}; }
+  bool is_accessed(const Shape& index) const { return mask == nullptr || mask->at(among_offsets(index)) != Number(); }
 };
-/// Throws unless all of them lie within `sizes`.
+/// Throws unless all that are accessed lie within `sizes`.
 Window accessed_window(const ir::Kernel& kernel, const ir::Op& op, const Operands& operands, const Shape& sizes);
 
 /// `offsets` plus `index`, which covers the last axes.

@@ -45,9 +45,8 @@ inline ir::Bounds ir_bounds(Bounds bounds) {
 class OnBehalfOf {
  public:
   explicit OnBehalfOf(const Operand& operand)
-      : trace_(Trace::of({&operand, 1}, Trace::here(operand))),
-        place_(trace_.place(Trace::here(operand))),
-        before_(trace_.record_at(place_)) {}
+      : OnBehalfOf(Trace::of({&operand, 1}, Trace::here(operand)), Trace::here(operand)) {}
+  OnBehalfOf(Trace& trace, Here here) : trace_(trace), place_(trace_.place(here)), before_(trace_.record_at(place_)) {}
   OnBehalfOf(const OnBehalfOf&) = delete;
   OnBehalfOf& operator=(const OnBehalfOf&) = delete;
   ~OnBehalfOf() { trace_.record_at(std::move(before_)); }

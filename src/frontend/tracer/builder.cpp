@@ -55,12 +55,29 @@ Value Builder::iota(const Dim& dim, DType dtype, Here here) {
 
 Loop Builder::range(const Operand& end, Here here) { return range(0, end, 1, here); }
 Loop Builder::range(const Operand& begin, const Operand& end, const Operand& step, Here here) {
-  return {trace_, false, {begin, end, step}, here};
+  return {trace_, Loop::Kind::serial, {begin, end, step}, here};
 }
 
 Loop Builder::parallel(const Operand& end, Here here) { return parallel(0, end, 1, here); }
 Loop Builder::parallel(const Operand& begin, const Operand& end, const Operand& step, Here here) {
-  return {trace_, true, {begin, end, step}, here};
+  return {trace_, Loop::Kind::parallel, {begin, end, step}, here};
+}
+
+Loop Builder::independent(const Operand& end, Here here) { return independent(0, end, 1, here); }
+Loop Builder::independent(const Operand& begin, const Operand& end, const Operand& step, Here here) {
+  return {trace_, Loop::Kind::independent, {begin, end, step}, here};
+}
+
+void Builder::while_loop(const std::function<Operand()>& condition, const std::function<void()>& body, Here here) {
+  trace_->open_while({0, INT64_MAX, 1}, condition(), here);
+  try {
+    if (body) body();
+    trace_->go_on_if(condition(), here);
+  } catch (...) {
+    trace_->abandon(here);
+    throw;
+  }
+  trace_->variables(here).close();
 }
 
 void Builder::when(const Operand& condition, const std::function<void()>& then, const std::function<void()>& otherwise,
@@ -91,15 +108,17 @@ void Builder::record_at(const std::string& file, int line) { trace_->record_at(i
 
 Kernel Builder::finish(Here here) { return KernelAccess::wrap(trace_->finish(here)); }
 
-Loop::Loop(std::shared_ptr<Trace> trace, bool parallel, Indices range, Here here)
-    : trace_(std::move(trace)), parallel_(parallel), range_(std::move(range)), here_(here) {}
+Loop::Loop(std::shared_ptr<Trace> trace, Kind kind, Indices range, Here here)
+    : trace_(std::move(trace)), kind_(kind), range_(std::move(range)), here_(here) {}
 
 Loop::~Loop() {
   if (open_) trace_->abandon(here_);
 }
 
 Loop::Iterator Loop::begin() {
-  trace_->open_loop(parallel_, range_, here_);
+  trace_->open_loop(
+      {.code = kind_ == Kind::serial ? Opcode::loop : Opcode::parallel, .independent = kind_ == Kind::independent},
+      range_, here_);
   open_ = true;
   return {this};
 }

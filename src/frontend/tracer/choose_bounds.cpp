@@ -38,7 +38,8 @@ class Dependence {
     const ir::Values& arguments = op.blocks[0].arguments;
     // A loop's index does not depend on where the loop ends; what the loop leaves behind does.
     if (!is_branch) mark(arguments[0], of(op.operands[0]) | of(op.operands[2]));
-    const unsigned steered = of(kernel_.operands(op, is_branch ? ir::Group::condition : ir::Group::ranges));
+    const unsigned steered = of(kernel_.operands(op, is_branch ? ir::Group::condition : ir::Group::ranges)) |
+                             (op.is_while ? of(arguments[1]) : 0U);
     const std::span<const ir::Value> initial = kernel_.operands(op, ir::Group::initial);
     for (size_t i = 0; i < op.results.size(); ++i) {
       const unsigned marks = of(op.blocks[0].yields[i]) | of(is_branch ? op.blocks[1].yields[i] : initial[i]);

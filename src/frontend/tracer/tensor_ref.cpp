@@ -52,28 +52,11 @@ void TensorRef::store(const Indices& offsets, const Operand& tile, Here here) co
   trace_->builder(here).statement({.code = Opcode::store, .operands = operands, .tensor = index_});
 }
 
-Value TensorRef::gather(const Indices& offsets, const Dims& dims, Here here) const {
-  const ir::TensorInfo& tensor = trace_->kernel().tensors[index_];
-  if (std::ssize(offsets) != tensor.rank)
-    ir::fail_at(trace_->place(here), "gather `{}`: it has {} axes, but {} offsets are given; give one for each axis",
-                tensor.name, tensor.rank, offsets.size());
-  return trace_->record({.code = Opcode::gather, .operands = trace_->indices(offsets), .tensor = index_}, here, dtype(),
-                        dims);
-}
+TensorRef TensorRef::reshape(const Indices& shape, Here here) const { return reinterpret(dtype(), shape, here); }
 
-void TensorRef::scatter(const Indices& offsets, const Operand& tile, Combine combine, Here here) const {
-  static constexpr std::array kCombiners{Opcode::store, Opcode::add, Opcode::mul, Opcode::min, Opcode::max};
-  ir::Op op{.code = Opcode::scatter,
-            .operands = trace_->indices(offsets, {trace_->read(tile, dtype())}),
-            .tensor = index_,
-            .combiner = kCombiners.at(static_cast<size_t>(combine))};
-  trace_->builder(here).statement(std::move(op));
-}
-
-TensorRef TensorRef::reshape(const Indices& shape, Here here) const {
+TensorRef TensorRef::reinterpret(DType dtype, const Indices& shape, Here here) const {
   const std::string name = trace_->kernel().tensors[index_].name + ".reshaped";
-  return trace_->declare_tensor({.name = name, .dtype = dtype(), .role = ir::Role::view, .source = index_}, shape,
-                                here);
+  return trace_->declare_tensor({.name = name, .dtype = dtype, .role = ir::Role::view, .source = index_}, shape, here);
 }
 
 Value TensorList::count(Here here) const { return trace_->wrap(trace_->kernel().tensors[index_].shape[0], here); }

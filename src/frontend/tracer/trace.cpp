@@ -104,12 +104,17 @@ ir::Values Trace::indices(const Indices& indices, ir::Values operands) {
   return operands;
 }
 
-Value Trace::record(ir::Op op, Here here, DType dtype, const Dims& dims) {
+ir::Type Trace::append_extents(ir::Values& operands, DType dtype, const Dims& dims) {
   ir::Type requested{dtype};
   for (const Dim& dim : dims) {
-    op.operands = indices({dim.extent_}, std::move(op.operands));
+    operands.push_back(index(dim.extent_));
     requested.shape.push_back(dim.capacity_);
   }
+  return requested;
+}
+
+Value Trace::record(ir::Op op, Here here, DType dtype, const Dims& dims) {
+  const ir::Type requested = append_extents(op.operands, dtype, dims);
   return record(std::move(op), here, requested);
 }
 
@@ -157,10 +162,17 @@ void Trace::assign(const std::shared_ptr<Variable>& variable, const Operand& ope
   variable->origin = operand.here_;
 }
 
-ir::Value Trace::open_loop(bool parallel, const Indices& range, Here here) {
-  ir::Op op{parallel ? ir::Opcode::parallel : ir::Opcode::loop, indices(range)};
+ir::Value Trace::open_loop(ir::Op op, const Indices& range, Here here) {
+  op.operands = indices(range);
   return variables(here).open(std::move(op))[0];
 }
+
+ir::Value Trace::open_while(Indices range, const Operand& condition, Here here) {
+  range.push_back(condition);
+  return open_loop({.code = ir::Opcode::loop, .is_while = true}, range, here);
+}
+
+void Trace::go_on_if(const Operand& condition, Here here) { builder(here).block().yields = {read(condition)}; }
 
 void Trace::abandon(Here here) noexcept {
   if (!abandoned_) abandoned_ = here;

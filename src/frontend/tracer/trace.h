@@ -56,6 +56,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
   }
   /// The same for one whose last operands are the extents of `dims`.
   Value record(ir::Op op, Here here, DType dtype, const Dims& dims);
+  /// Gives the type to request for them.
+  ir::Type append_extents(ir::Values& operands, DType dtype, const Dims& dims);
   /// Only a parameter must have a name of its own. The operands are as for ir::Builder::declare.
   TensorRef declare_tensor(ir::TensorInfo tensor, const Indices& operands, Here here);
   static int index_of(const TensorRef& tensor) { return tensor.index_; }
@@ -64,7 +66,10 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::shared_ptr<Variable> snapshot(const std::shared_ptr<Variable>& variable, Here here);
   void assign(const std::shared_ptr<Variable>& variable, const Operand& operand);
   /// Opens a loop or a parallel loop, and gives its index.
-  ir::Value open_loop(bool parallel, const Indices& range, Here here);
+  ir::Value open_loop(ir::Op op, const Indices& range, Here here);
+  /// Opens a loop that runs only if `condition` holds. Before it is closed, `go_on_if` must give the next condition.
+  ir::Value open_while(Indices range, const Operand& condition, Here here);
+  void go_on_if(const Operand& condition, Here here);
 
  private:
   std::shared_ptr<Variable> declare(ir::Value value, size_t depth, Here here);

@@ -15,7 +15,7 @@
 namespace kw {
 namespace {
 
-static_assert(abi::kMaxFaultValues >= ir::kMaxCheckValues);
+static_assert(abi::kMaxFaultValues >= ir::kMaxCheckValues + ir::kMaxProgramIndices);
 
 void print_local(const char* label, const void* data, int64_t dtype, int64_t rank, const int64_t* sizes) {
   print_tensor(label, Tensor::view(data, static_cast<DType>(dtype), {sizes, sizes + rank}));

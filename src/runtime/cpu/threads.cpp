@@ -69,6 +69,7 @@ struct LaunchFrame : abi::Frame {
   Watcher* watcher;
   bool (*should_stop)();  ///< Null on all but the calling thread.
   std::atomic<bool>* is_stopped;
+  std::atomic<bool>* has_failed;
 };
 
 constexpr abi::CheckSite kInterrupted{nullptr, "the launch was interrupted", 0, 0};
@@ -95,6 +96,11 @@ int32_t refuel(abi::Frame* frame) {
   if (!*launch.is_stopped) return 0;
   frame->fault = &kInterrupted;
   return 1;
+}
+
+int32_t wait_for_others(abi::Frame* frame) {
+  std::this_thread::yield();
+  return *static_cast<LaunchFrame*>(frame)->has_failed ? 1 : refuel(frame);
 }
 
 template <typename Condition>
@@ -165,7 +171,8 @@ class ParallelLoop {
 
   void record_fault(const abi::Frame& frame, uint64_t begin) {
     const std::lock_guard lock(mutex_);
-    if (begin >= first_fault_) return;
+    if (frame.fault == nullptr || begin >= first_fault_) return;  // without a fault, it gave up waiting
+    *prototype_.has_failed = true;
     first_fault_ = begin;
     parent_.fault = frame.fault;
     parent_.fault_values = frame.fault_values;
@@ -267,7 +274,7 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
 Fault run_entry(const Executable& executable, const int64_t* arguments, int threads, decltype(abi::Frame::print) print,
                 Watcher* watcher, bool (*should_stop)()) {
   const DefaultFloatMode mode;
-  std::atomic<bool> is_stopped = false;
+  std::atomic<bool> is_stopped = false, has_failed = false;
   LaunchFrame frame{{nullptr,
                      threads,
                      run_parallel,
@@ -278,11 +285,13 @@ Fault run_entry(const Executable& executable, const int64_t* arguments, int thre
                      nullptr,
                      {},
                      abi::kFuel,
-                     refuel},
+                     refuel,
+                     wait_for_others},
                     executable.scratch.per_thread,
                     watcher,
                     should_stop,
-                    &is_stopped};
+                    &is_stopped,
+                    &has_failed};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(arguments, &frame);
 #ifdef __x86_64__
   __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop

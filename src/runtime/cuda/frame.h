@@ -9,7 +9,7 @@ struct Fault {
   int site;  ///< From 1. It is 0 while nothing has failed.
   long long phase;
   long long task;
-  long long values[4];
+  long long values[7];
 };
 
 /// In the GPU's memory, for each stream.

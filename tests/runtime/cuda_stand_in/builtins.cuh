@@ -41,10 +41,16 @@ inline void __nanosleep(unsigned) { stand_in::sleep(); }
 
 // One thread runs at a time.
 inline void __threadfence() {}
-inline int atomicCAS(int* place, int expected, int next) { return __sync_val_compare_and_swap(place, expected, next); }
+template <class T>
+T atomicCAS(T* place, T expected, T next) {
+  return __sync_val_compare_and_swap(place, expected, next);
+}
 inline int atomicExch(int* place, int next) { return __sync_lock_test_and_set(place, next); }
-inline unsigned long long atomicAdd(unsigned long long* place, unsigned long long more) {
-  return __sync_fetch_and_add(place, more);
+template <class T>
+T atomicAdd(T* place, T more) {
+  const T old = *place;
+  *place = old + more;
+  return old;
 }
 
 template <class T>

@@ -32,7 +32,7 @@ KW_INLINE i64 saturating_mul(i64 a, i64 b) {
 
 /// Not inlined, so that checks stay small.
 __device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i64 a = 0, i64 b = 0, i64 c = 0,
-                                  i64 d = 0) {
+                                  i64 d = 0, i64 e = 0, i64 f = 0, i64 g = 0) {
   volatile cuda::Fault& fault = global<Control>(control)->fault;
   int* lock = &global<Control>(control)->fault.lock;
   while (atomicCAS(lock, 0, 1) != 0) __nanosleep(100);
@@ -44,11 +44,19 @@ __device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i6
     fault.values[1] = b;
     fault.values[2] = c;
     fault.values[3] = d;
+    fault.values[4] = e;
+    fault.values[5] = f;
+    fault.values[6] = g;
     __threadfence();  // those who see the site go on to read the phase
     fault.site = site;
   }
   __threadfence();
   atomicExch(lock, 0);
+}
+
+KW_INLINE bool has_any_failed(const Frame& frame) {
+  const volatile cuda::Fault& fault = global<Control>(frame.control)->fault;
+  return fault.site != 0;
 }
 
 /// Ends a phase in all blocks, and gives whether to go on. A block that has failed may never arrive.
