@@ -44,6 +44,9 @@ endif()
 set_source_files_properties(backend/cpu/arm_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "KERNWRIGHT_ARM_COMPILER=\"${ARM_COMPILER}\";KERNWRIGHT_QEMU=\"${QEMU}\";KERNWRIGHT_ARM_DRIVER=\"${arm_driver}\"")
 
+set_source_files_properties(frontend/ttir/refusals_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "KERNWRIGHT_TTIR_SAMPLES=\"${CMAKE_CURRENT_SOURCE_DIR}/frontend/ttir\"")
+
 gtest_discover_tests(kernwright_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
 
 add_test(NAME Examples.Program COMMAND kernwright_examples)

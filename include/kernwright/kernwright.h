@@ -14,3 +14,4 @@
 #include "kernwright/recording.h"
 #include "kernwright/safetensors.h"
 #include "kernwright/tensor.h"
+#include "kernwright/ttir.h"

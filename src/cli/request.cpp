@@ -1,6 +1,7 @@
 #include "cli/request.h"
 
 #include "golden/inputs.h"
+#include "kernwright/ttir.h"
 #include "runtime/cpu/threads.h"
 
 namespace kw::cli {
@@ -8,7 +9,9 @@ namespace kw::cli {
 ops::Operator resolve_operator(const std::string& name) {
   if (const ops::Operator* op = ops::find_operator(name)) return *op;
   if (!is_there(name)) fail("`{}` is neither an operator nor a file; `kernwright ops` lists the operators", name);
-  return ops::operator_from_kernel(Kernel::parse(read_file(name, 256, "IR text"), name));
+  const std::string text = read_file(name, 256, "IR text");
+  if (name.ends_with(".ttir")) return ops::operator_from_ttir(import_ttir(text, name));
+  return ops::operator_from_kernel(Kernel::parse(text, name));
 }
 
 Backend backend_for(const std::string& name) { return name.empty() ? chosen_backend({}) : backend_named(name); }
@@ -23,7 +26,7 @@ void add_backend_option(CLI::App& command, std::string& name, Backends offered) 
 }
 
 void Request::add_operator(CLI::App& command) {
-  command.add_option("OP", op, "An operator, an Ascend kernel type, or a file of IR text")->required();
+  command.add_option("OP", op, "An operator, an Ascend kernel type, a file of IR text, or a .ttir file")->required();
 }
 
 void Request::add_options(CLI::App& command) {

@@ -7,7 +7,7 @@
 
 namespace kw::cli {
 
-/// A registry name, an Ascend kernel type, or a file of IR text.
+/// A registry name, an Ascend kernel type, a file of IR text, or a .ttir file.
 ops::Operator resolve_operator(const std::string& name);
 
 /// For the value of --backend, or the default if that is empty.

@@ -43,17 +43,21 @@ std::string_view Scanner::word(std::string_view what) {
   return word;
 }
 
-std::string Scanner::string() {
+std::string_view Scanner::raw_string() {
   if (peek() != '"') expected("a string");
-  std::string text;
   size_t end = 1;
-  for (; end < rest_.size() && rest_[end] != '"'; ++end) {
-    if (rest_[end] == '\\' && end + 1 < rest_.size()) ++end;
-    text += rest_[end];
-  }
-  if (end == rest_.size()) fail_at(location_, "the string has no closing quote");
+  while (end < rest_.size() && rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
+  if (end >= rest_.size()) fail_at(location_, "the string has no closing quote");
+  const std::string_view raw = rest_.substr(1, end - 1);
   advance(end + 1);
   skip_space();
+  return raw;
+}
+
+std::string Scanner::string() {
+  const std::string_view raw = raw_string();
+  std::string text;
+  for (size_t i = 0; i < raw.size(); ++i) text += raw[raw[i] == '\\' ? ++i : i];
   return text;
 }
 

@@ -20,6 +20,8 @@ class Scanner {
   void expect(std::string_view token);
   std::string_view word(std::string_view what);
   std::string string();
+  /// What is between the quotes, with its escapes as they are.
+  std::string_view raw_string();
   int64_t integer();
   uint64_t unsigned_integer();
   double real();

@@ -18,6 +18,7 @@ PUBLIC = {
     "dtype.h": "numeric",
     "kernel.h": "ir",
     "language.h": "frontend",
+    "ttir.h": "frontend",
     "argument.h": "runtime",
     "tensor.h": "runtime",
     "cuda.h": "runtime",

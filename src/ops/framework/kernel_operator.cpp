@@ -55,7 +55,8 @@ void randomise_arguments(const NamedTensors& inputs, const Settings& /*settings*
   }
 }
 
-void dispatch_kernel(const Kernel& handle, Invocation& call) {
+/// If it `flattens`, each tensor is passed with one axis.
+void dispatch_kernel(const Kernel& handle, Invocation& call, bool flattens = false) {
   const ir::Kernel& kernel = KernelAccess::ir(handle);
   HeldArguments arguments;
   for (const ir::Parameter& parameter : kernel.parameters) {
@@ -76,6 +77,10 @@ void dispatch_kernel(const Kernel& handle, Invocation& call) {
     else
       arguments.emplace_back(call.output(
           info.name, is_read(info) ? call[info.name].shape() : shape_of(kernel, info, &call, call.settings), true));
+    if (!flattens) continue;
+    Tensor& tensor = std::get<Tensor>(arguments.back());
+    const Shape flat{tensor.count()};
+    tensor = info.role == Role::input ? call.reshape(tensor, flat) : call.reshape_output(tensor, flat, true);
   }
   call.add(Call::of(handle, std::move(arguments)));
 }
@@ -141,6 +146,16 @@ Operator operator_from_kernel(const Kernel& kernel) {
     else
       op.attributes.emplace_back(setting);
   }
+  return op;
+}
+
+Operator operator_from_ttir(const Kernel& imported) {
+  Operator op = operator_from_kernel(imported);
+  op.summary = "A kernel imported from Triton's IR.";
+  op.dispatch = [imported](Invocation& call) { dispatch_kernel(imported, call, true); };
+  for (Setting& size : op.sizes) size.default_value = "65536";
+  for (Setting& scalar : op.attributes)
+    scalar.default_value = scalar.name.ends_with(".offset") ? "0" : scalar.name.starts_with("grid.") ? "1" : "";
   return op;
 }
 

@@ -139,6 +139,8 @@ void add_defaults(Operator& op);
 
 /// Any kernel as an operator. Its reference is the interpreter, and its FLOPs are not known.
 Operator operator_from_kernel(const Kernel& kernel);
+/// The same for what import_ttir gives. A pointer's storage may have any shape, and offsets and the grid have defaults.
+Operator operator_from_ttir(const Kernel& imported);
 
 void fill_uniform(const Tensor& tensor, Random& random, double low, double high);
 

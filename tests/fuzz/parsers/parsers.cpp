@@ -10,6 +10,7 @@
 #include "io/file_tensor.h"
 #include "io/safetensors_file.h"
 #include "ir/text.h"
+#include "kernwright/ttir.h"
 #include "ops/framework/settings.h"
 #include "perfdb/grid/expression.h"
 #include "perfdb/rows/slots.h"
@@ -51,6 +52,16 @@ void ir_text(std::string_view text) {
   }
 }
 
+/// What is imported must print as text that parses.
+void ttir(std::string_view text) {
+  const std::string imported = import_ttir(text, "fuzz").text();
+  try {
+    ir::parse(imported, "imported");
+  } catch (const Error& error) {
+    internal_error(fmt::format("{} in\n{}", error.what(), imported));
+  }
+}
+
 void expression(std::string_view text) {
   const std::vector<std::string> names{"tokens", "n", "least", "zero"};
   const std::array<int64_t, 4> values{4096, -7, INT64_MIN, 0};
@@ -85,7 +96,8 @@ void npy(std::string_view bytes) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const std::map<std::string, void (*)(std::string_view)> parsers{
-      {"ir", ir_text}, {"expression", expression}, {"shapes", shapes}, {"safetensors", safetensors}, {"npy", npy}};
+      {"ir", ir_text}, {"ttir", ttir}, {"expression", expression}, {"shapes", shapes}, {"safetensors", safetensors},
+      {"npy", npy}};
   static const char* const chosen = std::getenv("KERNWRIGHT_PARSER");
   try {
     parsers.at(chosen != nullptr ? chosen : "ir")({reinterpret_cast<const char*>(data), size});
