@@ -22,6 +22,7 @@ set_target_properties(kernwright_python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernwright)
 
 # With this folder of the build on PYTHONPATH, the package is the checkout's own files.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kernwright_triton ${CMAKE_CURRENT_BINARY_DIR}/kernwright_triton SYMBOLIC)
 file(GLOB package_files CONFIGURE_DEPENDS kernwright/*.py kernwright/*.pyi kernwright/py.typed)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernwright)
 foreach(file ${package_files})

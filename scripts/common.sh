@@ -99,6 +99,9 @@ python_for_benchmarks() {
   build_targets OFF kernwright_build_id
   python_over_torch "$build/bench-env"
   "$python" -m pip install --quiet --disable-pip-version-check "$root" transformers gguf onnx onnxruntime halide \
-    matplotlib >&2
+    matplotlib einops triton==3.8.0 >&2
+  # With their dependencies, a PyTorch for an accelerator would come too.
+  "$python" -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+    liger-kernel==0.8.7 fla-core==0.6.2 vllm-ascend==0.23.0 >&2
   keep_allocator_warm
 }

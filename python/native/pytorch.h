@@ -24,6 +24,17 @@ nb::object storage_of(nb::handle tensor);
 int64_t storage_bytes(nb::handle storage);
 intptr_t storage_address(nb::handle storage);
 
+/// An address on the CPU, within the whole of its storage.
+struct Pointer {
+  std::byte* storage;
+  int64_t bytes;
+  int64_t offset;  ///< In bytes.
+};
+/// The address of a tensor of any type.
+Pointer pointer_into_storage(nb::handle tensor);
+/// That of any object with a `data_ptr`.
+Pointer pointer_into(nb::handle storage, nb::handle object);
+
 struct TorchModes {
   bool backward;  ///< Whether autograd is recording.
   bool forward;   ///< Whether a tensor may have a tangent.

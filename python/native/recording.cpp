@@ -39,7 +39,7 @@ class Recorded {
       const nb::handle tensor = loan_of(loan)->torch_tensor();
       needs_access_ = needs_access_ || tensor || array.tensor.cuda_device() >= 0 || loan_of(loan)->history;
       const bool is_direct = tensor && tensor.is(array.owner);
-      uses_.push_back({{array.tensor, std::move(loan)}, is_direct});
+      uses_.push_back({{array.tensor, std::move(loan)}, is_direct ? address_of(tensor) : nullptr});
     }
     uses_[place->second].is_written |= is_written;
   }
@@ -79,16 +79,17 @@ class Recorded {
  private:
   struct Use {
     Array array;
-    bool is_direct;  ///< A launch was given the tensor of PyTorch itself, and not a kw.Tensor of its memory.
+    void* address;  ///< Of the tensor of PyTorch, if a launch was given that and not a kw.Tensor of its memory.
     bool is_written = false;
   };
+
+  static void* address_of(nb::handle tensor) { return PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr()); }
 
   static void check_and_add(const Use& use, Access& access) {
     const Loan& loan = *loan_of(use.array.owner);
     try {
       loan.require_intact(use.array.tensor);
-      if (use.is_direct && use.array.tensor.count() > 0 &&
-          PyLong_AsVoidPtr(loan.torch_tensor().attr("data_ptr")().ptr()) != use.array.tensor.data())
+      if (use.address != nullptr && address_of(loan.torch_tensor()) != use.address)
         fail("it has been given other memory since; call kw.record again");
       access.add(use.array, use.is_written);
     } catch (const Error& error) {

@@ -71,6 +71,17 @@ const TorchApi& torch_api(nb::handle sample = {}) {
   return *api;
 }
 
+std::optional<nb::dlpack::dltensor> host_view(nb::handle tensor) {
+  const ExchangeApi* api = exchange_api(torch_api().tensor_type);
+  nb::dlpack::dltensor view;
+  if (api == nullptr || api->view_object(tensor.ptr(), &view) != 0) {
+    PyErr_Clear();  // the slower way says what is wrong
+    return std::nullopt;
+  }
+  if (view.device.device_type != nb::device::cpu::value || view.data == nullptr) return std::nullopt;
+  return view;
+}
+
 }  // namespace
 
 nb::object torch_helper(const char* name) { return torch_api().helpers.attr(name); }
@@ -104,6 +115,29 @@ nb::object storage_of(nb::handle tensor) { return tensor.attr("untyped_storage")
 int64_t storage_bytes(nb::handle storage) { return nb::cast<int64_t>(storage.attr(torch_api().nbytes)()); }
 intptr_t storage_address(nb::handle storage) { return nb::cast<intptr_t>(storage.attr(torch_api().data_ptr)()); }
 
+Pointer pointer_into_storage(nb::handle tensor) {
+  require_plain_tensor(tensor);
+  const std::optional<TorchShortcuts>& shortcuts = torch_api().shortcuts;
+  if (const std::optional<nb::dlpack::dltensor> view = shortcuts ? host_view(tensor) : std::nullopt) {
+    const int64_t offset = shortcuts->storage_offset(tensor) * (view->dtype.bits * view->dtype.lanes / 8);
+    const Pointer pointer{static_cast<std::byte*>(view->data) + view->byte_offset - offset,
+                          shortcuts->storage_bytes(tensor), offset};
+    if (pointer.storage != nullptr) return pointer;
+  }
+  refuse_if("objection_to_layout", tensor);
+  return pointer_into(storage_of(tensor), tensor);
+}
+
+Pointer pointer_into(nb::handle storage, nb::handle object) {
+  if (const nb::str device(storage.attr("device")); std::string_view(device.c_str()) != "cpu")
+    fail("it is on the device {}, not the CPU", device.c_str());
+  auto* start = static_cast<std::byte*>(PyLong_AsVoidPtr(storage.attr("data_ptr")().ptr()));
+  const auto address = nb::cast<intptr_t>(object.attr("data_ptr")());
+  // An empty tensor has the address 0, and may reach nothing.
+  if (start == nullptr || address == 0) return {nullptr, 0, 0};
+  return {start, storage_bytes(storage), address - reinterpret_cast<intptr_t>(start)};
+}
+
 TorchModes torch_modes() {
   const TorchApi& api = torch_api();
   if (!api.shortcuts || api.shortcuts->may_be_tracing()) refuse_if("objection_to_tracing");
@@ -124,16 +158,11 @@ bool requires_grad(nb::handle tensor) {
 void increment_version(nb::handle tensor) { torch_api().increment_version(tensor); }
 
 std::optional<Tensor> view_through_exchange(nb::handle tensor) {
-  const ExchangeApi* api = exchange_api(torch_api().tensor_type);
-  nb::dlpack::dltensor view;
-  if (api == nullptr || api->view_object(tensor.ptr(), &view) != 0) {
-    PyErr_Clear();  // the slower way says what is wrong
-    return std::nullopt;
-  }
-  const std::optional<DType> dtype = dtype_from_dlpack(view.dtype);
-  if (!dtype || view.device.device_type != nb::device::cpu::value || view.data == nullptr) return std::nullopt;
-  return Tensor::view(static_cast<void*>(static_cast<std::byte*>(view.data) + view.byte_offset), *dtype,
-                      {view.shape, view.shape + view.ndim}, {view.strides, view.strides + view.ndim});
+  const std::optional<nb::dlpack::dltensor> view = host_view(tensor);
+  const std::optional<DType> dtype = view ? dtype_from_dlpack(view->dtype) : std::nullopt;
+  if (!view || !dtype) return std::nullopt;
+  return Tensor::view(static_cast<void*>(static_cast<std::byte*>(view->data) + view->byte_offset), *dtype,
+                      {view->shape, view->shape + view->ndim}, {view->strides, view->strides + view->ndim});
 }
 
 int gpu_of(nb::handle tensor) {

@@ -89,8 +89,9 @@ def test_examples(page):
         elif block.language == "output":
             expected[len(steps) - 1] = block.code
     script = PRELUDE + "".join(steps)
-    if "import torch" in script:
-        pytest.importorskip("torch")
+    for package in "torch", "triton":
+        if f"import {package}" in script:
+            pytest.importorskip(package)
     Path("example.py").write_text(script)
     environment = os.environ | {"PATH": f"{Path(PROGRAM).parent}:{os.environ['PATH']}"}
     run = subprocess.run([sys.executable, "-u", "example.py"], env=environment, capture_output=True, text=True)
@@ -114,7 +115,7 @@ def names_in_code(text):
 
 def test_the_python_reference_names_everything():
     page = prose(DOCS / "python-api.md")
-    public = {name for name in dir(kw) if name[0] != "_"}
+    public = {name for name in dir(kw) if name[0] != "_"} - {"triton"}  # which is there only once it is imported
     assert set(re.findall(r"`kw\.(\w+)", page)) == public
     classes = [each for name in public if inspect.isclass(each := getattr(kw, name))]
     members = {name for each in classes if not issubclass(each, Exception) for name in dir(each) if name[0] != "_"}
