@@ -4,8 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "analysis/axes.h"
 #include "analysis/queries.h"
-#include "ir/typing.h"
 
 namespace kw::analysis {
 namespace {
@@ -52,14 +52,8 @@ class AxisGroups {
     if (const Axis from = find(a), to = find(b); from != to) parents_[from] = to;
   }
   void forbid(Axis axis) { unite(axis, kForbidden); }
-  /// An axis of capacity 1 broadcasts, and so is tied to nothing.
-  void tie(Axis a, Axis b) {
-    if (capacity(a) > 1 && capacity(b) > 1) unite(a, b);
-  }
-
-  /// Ties the axes of `from` to the last axes of `to`, leaving out the last `skipped` of both.
-  void tie_aligned(Value from, Value to, int skipped = 0) {
-    for (int axis = 0; axis < rank(from) - skipped; ++axis) tie({from, axis}, {to, axis + rank(to) - rank(from)});
+  void tie(Value a, Value b) {
+    for (int axis = 0; axis < rank(a); ++axis) unite({a, axis}, {b, axis});
   }
 
   void forbid_outsiders(const Values& values) {
@@ -70,94 +64,25 @@ class AxisGroups {
   void relate_control(const Op& op) {
     for (const Block& block : op.blocks) forbid_outsiders(block.yields);
     for (size_t i = 0; i < op.results.size(); ++i) {
-      for (const Block& block : op.blocks) tie_aligned(block.yields[i], op.results[i]);
+      for (const Block& block : op.blocks) tie(block.yields[i], op.results[i]);
       if (op.code != Opcode::loop) continue;
-      tie_aligned(op.operands[kRangeOperands + i], op.results[i]);
-      tie_aligned(op.blocks[0].arguments[1 + i], op.results[i]);
+      tie(op.operands[kRangeOperands + i], op.results[i]);
+      tie(op.blocks[0].arguments[1 + i], op.results[i]);
     }
-  }
-
-  void relate_reshape(Value from, Value to) {
-    for (const AxisGroup& group : reshape_groups(kernel_.type(from).shape, kernel_.type(to).shape)) {
-      if (group.is_regrouping()) {
-        for (int axis = group.from_begin; axis < group.from_end; ++axis) forbid({from, axis});
-        for (int axis = group.to_begin; axis < group.to_end; ++axis) forbid({to, axis});
-      } else if (group.from_begin < group.from_end && group.to_begin < group.to_end) {
-        tie({from, group.from_begin}, {to, group.to_begin});
-      }
-    }
-  }
-
-  void relate_slice(const Op& op) {
-    tie_aligned(op.operands[0], op.result());
-    for (int axis = 0; axis < rank(op.result()); ++axis) {
-      const Axis from{op.operands[0], axis};
-      const Axis to{op.result(), axis};
-      if (kernel_.known(kernel_.offsets(op)[axis]) == 0 && capacity(from) == capacity(to)) continue;
-      forbid(from);
-      forbid(to);
-    }
-  }
-
-  /// A window can be cut where it starts at a scalar.
-  void relate_indexed(const Op& op) {
-    const Value tile = Kernel::accessed(op);
-    const int leading = kernel_.index_rank(op);
-    const std::span<const Value> offsets = kernel_.offsets(op);
-    for (const Value index : kernel_.index_operands(op))
-      for (int axis = 0; axis < rank(index); ++axis) tie({index, axis}, {tile, axis + leading - rank(index)});
-    for (int axis = leading; axis < rank(tile); ++axis)
-      if (kernel_.is_tile(offsets.end()[axis - rank(tile)])) forbid({tile, axis});
-  }
-
-  void relate_matmul(Value a, Value b, Value result) {
-    tie_aligned(a, result, 1);
-    tie_aligned(b, result, 2);
-    tie({b, rank(b) - 1}, {result, rank(result) - 1});
-    forbid({a, rank(a) - 1});
-    forbid({b, rank(b) - 2});
   }
 
   void relate(const Op& op) {
     forbid_outsiders(op.operands);
-    switch (op.code) {
-      case Opcode::loop:
-      case Opcode::parallel:
-      case Opcode::branch: return relate_control(op);
-      case Opcode::gather:
-      case Opcode::atomic:
-      case Opcode::scatter: return relate_indexed(op);
-      case Opcode::reshape: return relate_reshape(op.operands[0], op.result());
-      case Opcode::slice: return relate_slice(op);
-      case Opcode::matmul:
-        for (const Value addend : kernel_.operands(op, Group::addend)) tie_aligned(addend, op.result());
-        return relate_matmul(op.operands[0], op.operands[1], op.result());
-      case Opcode::transpose:
-        for (int axis = 0; axis < rank(op.result()); ++axis) tie({op.operands[0], op.order[axis]}, {op.result(), axis});
-        return;
-      case Opcode::reduce:
-      case Opcode::scan:
-      case Opcode::sort: forbid({op.operands[0], op.axis}); [[fallthrough]];
-      case Opcode::concat: forbid({op.result(), op.axis}); [[fallthrough]];
-      case KW_ELEMENTWISE:
-      case Opcode::broadcast:
-      case Opcode::copy:
-      case Opcode::pack:
-        for (const Value operand : op.operands) tie_aligned(operand, op.result());
-        return;
-      // These have no two tiles to relate.
-      case Opcode::iota:
-      case Opcode::load:
-      case Opcode::store:
-      case Opcode::extent:
-      case Opcode::size:
-      case Opcode::alloc:
-      case Opcode::view:
-      case Opcode::pick:
-      case Opcode::check:
-      case Opcode::print:
-      case Opcode::task_count: return;
-    }
+    if (is_control(op.code)) return relate_control(op);
+    if (!is_write(op.code) && !has_one_result(op.code)) return;
+    const Value tile = Kernel::accessed(op);
+    for (int axis = 0; axis < rank(tile); ++axis)
+      if (capacity({tile, axis}) > 1 && !is_positionwise(kernel_, op, axis)) forbid({tile, axis});
+    for (size_t i = 0; i < op.operands.size(); ++i)
+      for (int axis = 0; axis < rank(op.operands[i]); ++axis) {
+        const std::optional<int> same = axis_in_result(kernel_, op, i, axis);
+        unite({op.operands[i], axis}, same ? Axis{tile, *same} : kForbidden);
+      }
   }
 
   const Kernel& kernel_;

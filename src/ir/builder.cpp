@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/evaluate.h"
 #include "ir/typing.h"
 
 namespace kw::ir {
@@ -36,9 +37,7 @@ int Builder::declare(TensorInfo tensor, Values operands) {
   TensorInfo& added = kernel_.tensors.emplace_back(std::move(tensor));
   added.location = location_;
   if (is_scoped(added.role)) {
-    const Opcode code = added.role == Role::local  ? Opcode::alloc
-                        : added.role == Role::view ? Opcode::view
-                                                   : Opcode::pick;
+    const Opcode code = std::ranges::find(kDeclarations, added.role, &std::pair<Role, Opcode>::first)->second;
     statement({.code = code, .operands = std::move(operands), .tensor = index});
   } else {
     added.shape = std::move(operands);
@@ -51,6 +50,13 @@ Value Builder::value(Op op, const Type& requested) {
   op.location = location_;
   op.results = {kernel_.add_value(result_type(kernel_, op, requested))};
   return ops_at(depth()).emplace_back(std::move(op)).result();
+}
+
+Value Builder::fold(Op op, const Type& requested) {
+  const Value result = value(std::move(op), requested);
+  const std::optional<Value> simpler = simplest(kernel_, ops_at(depth()).back());
+  if (simpler) ops_at(depth()).pop_back();
+  return simpler.value_or(result);
 }
 
 void Builder::statement(Op op) {
@@ -130,6 +136,21 @@ Value Builder::slice(Value source, const Shape& offsets, Shape capacities, Value
 
 Value Builder::cast(Value source, DType dtype) {
   return kernel_.type(source).dtype == dtype ? source : value({Opcode::cast, {source}}, {dtype});
+}
+
+Value Builder::extreme(Opcode combiner, Value offsets, std::optional<Value> mask) {
+  Op op{.code = Opcode::extreme, .operands = {offsets}, .combiner = combiner};
+  if (mask) op.operands.push_back(*mask);
+  return value(std::move(op));
+}
+
+Value Builder::reduce_all(Opcode combiner, Value source) {
+  for (int axis = 0; axis < kernel_.type(source).rank(); ++axis) {
+    Values extents = kernel_[source].extents;
+    if (kernel_.lowered) extents[axis] = kernel_.constant(1);
+    source = tile({.code = Opcode::reduce, .operands = {source}, .axis = axis, .combiner = combiner}, {}, extents);
+  }
+  return kernel_.is_tile(source) ? value({Opcode::reshape, {source}}) : source;
 }
 
 Value Builder::clamp(Value value, Value limit) {

@@ -39,7 +39,12 @@ class Builder {
   /// An operation that has no results, or already has them.
   void statement(Op op);
   Value map(Opcode code, Values operands) { return value({code, std::move(operands)}); }
+  /// A map, unless its constant operands show a value that equals it.
+  Value fold(Op op, const Type& requested = {});
+  Value fold(Opcode code, Values operands) { return fold(Op{code, std::move(operands)}); }
   Value cast(Value source, DType dtype);
+  /// To a scalar.
+  Value reduce_all(Opcode combiner, Value source);
   void check(Value condition, std::string message, Values shown);
 
   // Control flow. Each body gets its block's arguments, and returns what the block yields.
@@ -68,6 +73,7 @@ class Builder {
   // For lowered kernels, whose tiles carry their extents.
   Value tile(Op op, const Type& requested, Values extents);
   Value slice(Value source, const Shape& offsets, Shape capacities, Values extents);
+  Value extreme(Opcode combiner, Value offsets, std::optional<Value> mask);
   /// `value`, held between 0 and `limit`.
   Value clamp(Value value, Value limit);
   /// Whether any of `extents` is 0.

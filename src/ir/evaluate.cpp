@@ -111,6 +111,30 @@ Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> oper
   return evaluate(op.code, dtype, operands.front(), operands[operands.size() / 2], operands.back());
 }
 
+std::optional<Value> simplest(Kernel& kernel, const Op& op) {
+  const Type type = kernel.type(op.result());
+  std::vector<Number> numbers;
+  for (const Value operand : op.operands)
+    if (const std::optional<Number>& constant = kernel[operand].constant) numbers.push_back(*constant);
+  if (numbers.size() == op.operands.size()) return kernel.constant(type.dtype, evaluate(kernel, op, numbers));
+  const auto is = [&](auto... codes) { return ((op.code == codes) || ...); };
+  const auto if_whole = [&](Value value) { return kernel.type(value) == type ? std::optional(value) : std::nullopt; };
+  if (const std::optional<int64_t> condition = kernel.known(op.operands[0]); condition && is(Opcode::select))
+    return if_whole(op.operands[*condition != 0 ? 1 : 2]);
+  if (op.operands.size() != 2 || is_float(type.dtype)) return std::nullopt;
+  const bool is_bool = type.dtype == boolean;
+  for (size_t first = 0; first < (info_of(op.code).commutative ? 2 : 1); ++first) {
+    const Value a = op.operands[first], b = op.operands[1 - first];
+    const std::optional<int64_t> known = kernel.known(b);
+    if (known == 0 && is(Opcode::add, Opcode::sub, Opcode::bit_or)) return a;
+    if (known == 1 && (is(Opcode::mul, Opcode::div) || (is_bool && is(Opcode::bit_and)))) return a;
+    if ((known == 0 && is(Opcode::bit_and, Opcode::mul)) || (known == 1 && is_bool && is(Opcode::bit_or)))
+      return if_whole(b);
+    if (a == b && is(Opcode::min, Opcode::max)) return a;
+  }
+  return std::nullopt;
+}
+
 Number identity(Opcode combiner, DType dtype) {
   switch (combiner) {
     case Opcode::min: return greatest_number(dtype);

@@ -12,6 +12,9 @@ Number evaluate(Opcode code, DType dtype, Number a, Number b, Number c = {});
 /// Any map, on one element of each operand.
 Number evaluate(const Kernel& kernel, const Op& op, std::span<const Number> operands);
 
+/// A constant or an operand that equals the result of a map, as far as its constant operands show.
+std::optional<Value> simplest(Kernel& kernel, const Op& op);
+
 /// The result of reducing nothing.
 Number identity(Opcode combiner, DType dtype);
 

@@ -91,6 +91,11 @@ inline std::string in_program(const std::vector<std::string>& indices) {
   return fmt::format("in program ({}): ", fmt::join(indices, ", "));
 }
 
+/// Shows the index. The interpreter has no such error: it goes on with the index wrapped.
+inline std::string index_overflows() {
+  return "an offset or a mask is out of range: its arithmetic overflows, to {}; compute it in int64";
+}
+
 inline std::string division_by_zero() { return "integer division by zero"; }
 
 /// Fills in `message` and throws it as an Error at `location`.

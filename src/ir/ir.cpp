@@ -47,6 +47,7 @@ std::span<const Value> Kernel::operands(const Op& op, Group group) const {
       case Count::two: return 2;
       case Count::three: return 3;
       case Count::tensor_rank: return tensors[op.tensor].rank;
+      case Count::source_rank: return tensors[tensors[op.tensor].source].rank;
       case Count::input_rank: return type(op.operands[0]).rank();
       case Count::tile_rank:
         if (!is_indexed(op.code)) return type(op.result()).rank();
@@ -118,7 +119,7 @@ std::string to_string(const Type& type) {
 
 std::string_view name_of(Role role) {
   static constexpr auto kNames =
-      std::to_array<std::string_view>({"input", "output", "inout", "local", "list", "item", "view"});
+      std::to_array<std::string_view>({"input", "output", "inout", "local", "list", "item", "view", "strided"});
   return kNames[static_cast<size_t>(role)];
 }
 

@@ -1,6 +1,7 @@
 // The tile IR: typed SSA values and structured control flow, as plain data. docs/ir.md describes it.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <span>
 #include <string>
@@ -64,10 +65,10 @@ struct Op {
   Values results{};
   std::vector<Block> blocks{};
 
-  int tensor = -1;                     ///< alloc, view, pick, size, print, and each access
+  int tensor = -1;                     ///< size, print, and each declaration and access
   int axis = 0;                        ///< reduce, scan, sort, concat, extent, size
   Bounds bounds = Bounds::exact;       ///< load, store, slice
-  Opcode combiner = Opcode::add;       ///< reduce, scan, scatter, atomic. For the last two, `store` replaces
+  Opcode combiner = Opcode::add;       ///< reduce, scan, extreme, scatter, atomic. For the last two, `store` replaces
   bool reverse = false;                ///< scan: from the end of the extent
   std::vector<int> order{};            ///< transpose
   std::string message{};               ///< check, print
@@ -104,12 +105,19 @@ struct ValueInfo {
 };
 
 /// A list is a parameter that holds any number of inputs, and an item is the one of them that a `pick` has chosen.
-/// A view is another tensor's memory under a new shape.
-enum class Role : uint8_t { input, output, inout, local, list, item, view };
+/// A view is another tensor's memory under a new shape. A strided one has an offset and steps instead, and no sizes.
+enum class Role : uint8_t { input, output, inout, local, list, item, view, strided };
+
+/// The tensors that an operation brings into being, with that operation.
+inline constexpr auto kDeclarations = std::to_array<std::pair<Role, Opcode>>({{Role::local, Opcode::alloc},
+                                                                              {Role::item, Opcode::pick},
+                                                                              {Role::view, Opcode::view},
+                                                                              {Role::strided, Opcode::strided}});
 
 constexpr bool is_read_only(Role role) { return role == Role::input || role == Role::list || role == Role::item; }
-/// Whether an operation brings it into being, and gives it its shape.
-constexpr bool is_scoped(Role role) { return role == Role::local || role == Role::item || role == Role::view; }
+constexpr bool is_scoped(Role role) {
+  return std::ranges::count(kDeclarations, role, &std::pair<Role, Opcode>::first) > 0;
+}
 
 struct TensorInfo {
   std::string name;

@@ -12,12 +12,13 @@ namespace kw::ir {
 // clang-format off
 #define KW_FUSIBLE                                                                                                     \
   KW_ELEMENTWISE: case Opcode::iota: case Opcode::broadcast: case Opcode::reshape: case Opcode::transpose:             \
-  case Opcode::slice: case Opcode::concat: case Opcode::matmul: case Opcode::load: case Opcode::gather: case Opcode::copy
+  case Opcode::slice: case Opcode::pad: case Opcode::concat: case Opcode::matmul: case Opcode::load:                   \
+  case Opcode::gather: case Opcode::copy
 #define KW_NEVER_FUSED                                                                                                 \
   Opcode::reduce: case Opcode::scan: case Opcode::sort: case Opcode::pack: case Opcode::extent: case Opcode::size:     \
-  case Opcode::task_count: case Opcode::alloc: case Opcode::view: case Opcode::pick: case Opcode::store:               \
-  case Opcode::scatter: case Opcode::atomic: case Opcode::loop: case Opcode::parallel: case Opcode::branch:            \
-  case Opcode::check: case Opcode::print
+  case Opcode::task_count: case Opcode::extreme: case Opcode::alloc: case Opcode::view: case Opcode::strided:          \
+  case Opcode::pick: case Opcode::store: case Opcode::scatter: case Opcode::atomic: case Opcode::loop:                 \
+  case Opcode::parallel: case Opcode::branch: case Opcode::check: case Opcode::print
 // clang-format on
 
 /// Whether a back end can evaluate it at one position, inside the nest of another operation.

@@ -93,6 +93,10 @@ namespace kw::ir {
   ROW(branch,    "if",        control,     nested,         yields,  1,    {condition, one})                            \
   ROW(check,     "check",     diagnostic,  fails,          nothing, 1,    {condition, one}, {shown, rest})             \
   ROW(print,     "print",     diagnostic,  reads|prints,   nothing, 1,    {source_sizes, rest})                        \
+  ROW(strided,   "strided",   declaration, declares,       nothing, 1,    {offsets, source_rank}, {steps, rest})       \
+  ROW(pad,       "pad",       lowered,     none,           value,   1,    {inputs, one}, {offsets, input_rank},        \
+                                                                          {extents, input_rank}, {fill, one})          \
+  ROW(extreme,   "extreme",   lowered,     none,           value,   1,    {inputs, one}, {mask, optional})             \
   ROW(copy,      "copy",      lowered,     none,           value,   1,    {inputs, one})                               \
   ROW(pack,      "pack",      lowered,     none,           value,   1,    {inputs, one})                               \
   ROW(task_count, "task_count", lowered,   none,           value,   1,    {inputs, two})
@@ -155,6 +159,7 @@ enum class Group : uint8_t {
   addend,        ///< What a matmul accumulates onto.
   sizes,         ///< Of the tensor that it declares.
   source_sizes,  ///< Of the tensor that it views or prints. Absent until the kernel is lowered.
+  steps,         ///< For each axis of a strided view, how far it moves along each axis of its source.
   index,         ///< In a list of tensors.
   ranges,        ///< The begin, end and step of each index.
   initial,       ///< Of the carried values. A loop's block takes the index, then those.
@@ -164,7 +169,19 @@ enum class Group : uint8_t {
 /// How many operands a group has. `optional` is one if any is left, so such groups come last, like default arguments.
 /// `tile_rank` is the rank of the result, without the axes that tiles of offsets give it. `if_compared` is one for a
 /// compare-and-swap.
-enum class Count : uint8_t { zero, one, two, three, optional, if_compared, tensor_rank, input_rank, tile_rank, rest };
+enum class Count : uint8_t {
+  zero,
+  one,
+  two,
+  three,
+  optional,
+  if_compared,
+  tensor_rank,
+  source_rank,
+  input_rank,
+  tile_rank,
+  rest
+};
 
 struct OperandGroup {
   Group group = Group::inputs;
@@ -226,7 +243,7 @@ constexpr bool is_indexed(Opcode code) { return kind_of(code) == Kind::indexed; 
 constexpr bool is_access(Opcode code) { return kind_of(code) == Kind::access || is_indexed(code); }
 constexpr bool declares_tensor(Opcode code) { return kind_of(code) == Kind::declaration; }
 constexpr bool works_along_axis(Opcode code) { return kind_of(code) == Kind::along_axis; }
-constexpr bool is_lowered(Opcode code) { return kind_of(code) == Kind::lowered; }
+constexpr bool is_lowered(Opcode code) { return kind_of(code) == Kind::lowered || code == Opcode::strided; }
 constexpr bool has_one_result(Opcode code) {
   return info_of(code).gives != Gives::yields && info_of(code).gives != Gives::nothing;
 }

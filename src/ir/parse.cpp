@@ -12,10 +12,6 @@
 namespace kw::ir {
 namespace {
 
-Role declared_role(Opcode code) {
-  return code == Opcode::alloc ? Role::local : code == Opcode::view ? Role::view : Role::item;
-}
-
 class Parser {
  public:
   Parser(Scanner& in, bool any_stage) : in_(in), any_stage_(any_stage), file_(in.location().file) {}
@@ -191,6 +187,13 @@ class Parser {
       info.dtype = list.dtype;
       info.rank = list.rank;
       op.operands = bracketed_values();
+    } else if (role == Role::strided) {
+      op.code = Opcode::strided;
+      in_.expect("of");
+      const TensorInfo& viewed = kernel_.tensors[info.source = tensor()];
+      info.dtype = viewed.dtype;
+      one_for_each_axis(op, viewed.rank, "offsets");
+      for (; in_.accept("step"); ++info.rank) one_for_each_axis(op, viewed.rank, "steps");
     } else {
       in_.expect(":");
       info.dtype = dtype();
@@ -273,7 +276,8 @@ class Parser {
     Op op{opcode()};
     if (!names.empty() && info_of(op.code).gives == Gives::nothing)
       fail_at(start, "{}: it has no result", name_of(op.code));
-    if (declares_tensor(op.code)) return declare_tensor(declared_role(op.code), start);
+    for (const auto& [role, code] : kDeclarations)
+      if (code == op.code) return declare_tensor(role, start);
     if (kernel_.lowered) op.bounds = Bounds::unchecked;
     operands(op);
     std::vector<ValueInfo> types;
@@ -347,6 +351,7 @@ class Parser {
     const int rank = op.tensor >= 0 ? kernel_.tensors[op.tensor].rank : kernel_.type(op.operands[0]).rank();
     one_for_each_axis(op, rank, "offsets");
     if (!is_write(op.code)) extents(op);
+    if (op.code == Opcode::pad && in_.accept("fill")) op.operands.push_back(value());
     if (!is_indexed(op.code) || !in_.accept("mask")) return;
     op.operands.push_back(value());
     if (const Type& mask = kernel_.type(op.operands.back()); mask.dtype != boolean)
@@ -394,7 +399,7 @@ class Parser {
     const bool is_scatter = op.code == Opcode::scatter;
     if (op.code == Opcode::check || op.code == Opcode::print) op.message = in_.string();
     if (is_scatter) op.combiner = Opcode::store;
-    if (op.code == Opcode::reduce || op.code == Opcode::scan || (is_scatter && opcode_named(in_.peek_word())))
+    if (op.code == Opcode::reduce || op.code == Opcode::scan || op.code == Opcode::extreme || (is_scatter && opcode_named(in_.peek_word())))
       op.combiner = opcode();
     if (op.code == Opcode::atomic) op.combiner = atomic_combiner();
     if (has_group(op.code, Group::ranges)) return ranges(op);

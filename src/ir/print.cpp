@@ -157,6 +157,14 @@ class Printer {
         out_ << declaration(view, {op.operands.begin(), op.operands.begin() + view.rank}) << " of";
         return source(op, kernel_.tensors[view.source]);
       }
+      case Opcode::strided: {
+        const TensorInfo& view = kernel_.tensors[op.tensor];
+        const std::span<const Value> offsets = kernel_.offsets(op);
+        out_ << " @" << view.name << " of @" << kernel_.tensors[view.source].name << '[' << names(offsets) << ']';
+        for (auto steps = kernel_.operands(op, Group::steps); !steps.empty(); steps = steps.subspan(offsets.size()))
+          out_ << " step [" << names(steps.first(offsets.size())) << ']';
+        return;
+      }
       case Opcode::pick: {
         const TensorInfo& item = kernel_.tensors[op.tensor];
         out_ << " @" << item.name << " from @" << kernel_.tensors[item.source].name << '[' << names(op.operands) << ']';
@@ -166,6 +174,7 @@ class Printer {
       case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
       case Opcode::gather:
       case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
+      case Opcode::pad:
       case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
       case Opcode::atomic:
         for (const auto& [combiner, word] : kAtomics)
@@ -181,6 +190,7 @@ class Printer {
         return window(op);
       case Opcode::loop:
       case Opcode::parallel: return ranges(op);
+      case Opcode::extreme:
       case Opcode::scan:
       case Opcode::reduce: out_ << ' ' << name_of(op.combiner); break;
       case Opcode::check: out_ << ' ' << quote(op.message); break;

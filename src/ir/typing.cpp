@@ -133,6 +133,8 @@ class Rules {
         return {i64};
       case Opcode::copy:
       case Opcode::pack: return operand(0);
+      case Opcode::pad: return pad();
+      case Opcode::extreme: return extreme();
       case Opcode::task_count: return {i64};
       case Opcode::size:
         if (tensor().role != Role::item)
@@ -141,6 +143,10 @@ class Rules {
         return {i64};
       case Opcode::alloc: indices(0, tensor().rank, "size"); break;
       case Opcode::view: view(); break;
+      case Opcode::strided:
+        arity(static_cast<size_t>(kernel_.tensors[tensor().source].rank) * (1 + tensor().rank));
+        indices(0, op_.operands.size(), "offset and step");
+        break;
       case Opcode::pick:
         arity(1);
         indices(0, 1, "index");
@@ -212,6 +218,23 @@ class Rules {
       error("{} needs an offset and a size for each of its {} axes", shown(0), rank);
     indices(1, 2 * rank, "offset and extent");
     return {operand(0).dtype, shape};
+  }
+
+  Type pad() const {
+    const size_t rank = operand(0).shape.size();
+    arity(2 + 2 * rank);
+    indices(1, 2 * rank, "offset and extent");
+    if (operand(1 + 2 * rank) != Type{operand(0).dtype}) error("the fill must be a scalar of the type of {}", shown(0));
+    return operand(0);
+  }
+
+  Type extreme() const {
+    if (op_.operands.size() != 2) arity(1);
+    if (!is_integer(operand(0).dtype) || (op_.combiner != Opcode::min && op_.combiner != Opcode::max))
+      error("it gives the min or the max of integers");
+    if (op_.operands.size() == 2 && operand(1).dtype != boolean) error("the mask must be bool, but is {}", shown(1));
+    broadcast_shapes(operand(0).shape, kernel_.type(op_.operands.back()).shape, operand(0), operand(0));
+    return {i64};
   }
 
   Type concat() const {

@@ -56,6 +56,12 @@ bool Folder::undoes_a_widening(const Op& cast, Rounding rounding) const {
          !(rounding.saturate && is_float(dtype)) && casts_exactly(dtype, kernel_.type(inner->result()).dtype);
 }
 
+bool Folder::keeps_the_value(const Op& cast) const {
+  const DType from = kernel_.type(cast.operands[0]).dtype, to = kernel_.type(cast.result()).dtype;
+  const Interval range = intervals_.of(cast.operands[0]);
+  return from == i64 && is_integer(to) && holds_integer(to, range.low) && holds_integer(to, range.high);
+}
+
 bool Folder::starts_at_zero(const Op& slice) const {
   return std::ranges::all_of(kernel_.offsets(slice), [&](Value offset) { return kernel_.known(offset) == 0; });
 }
@@ -77,8 +83,9 @@ void Folder::look_through_operand(Op& op) const {
   if (op.code == Opcode::reshape && (kernel_.type(inner.operands[0]) != kernel_.type(op.result()) ||
                                      kernel_[inner.operands[0]].extents != kernel_[op.result()].extents))
     return;
-  if (op.code == Opcode::cast && !can_skip(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype,
-                                           kernel_.type(op.result()).dtype))
+  if (op.code == Opcode::cast && !keeps_the_value(inner) &&
+      !can_skip(kernel_.type(inner.operands[0]).dtype, kernel_.type(inner.result()).dtype,
+                kernel_.type(op.result()).dtype))
     return;
   for (int& axis : op.order) axis = inner.order[axis];
   op.operands[0] = inner.operands[0];
@@ -90,36 +97,20 @@ bool Folder::changes_nothing(const Op& op) const {
   if (source.type != result.type) return false;
   if (op.code == Opcode::transpose) return std::ranges::is_sorted(op.order);
   if (op.code == Opcode::broadcast) return source.extents == result.extents;
-  if (op.code == Opcode::slice) return source.extents == result.extents && starts_at_zero(op);
+  if (op.code == Opcode::slice || op.code == Opcode::pad) return source.extents == result.extents && starts_at_zero(op);
   return op.code == Opcode::cast || op.code == Opcode::concat || op.code == Opcode::reshape;
 }
 
 std::optional<Value> Folder::fold_scalar(const Op& op) {
   const DType dtype = kernel_.type(op.result()).dtype;
-  std::vector<Number> numbers;
-  for (const Value operand : op.operands)
-    if (const std::optional<Number>& constant = kernel_[operand].constant) numbers.push_back(*constant);
-  if (numbers.size() == op.operands.size()) return kernel_.constant(dtype, evaluate(kernel_, op, numbers));
-  if (op.code == Opcode::select && kernel_[op.operands[0]].constant)
-    return op.operands[kernel_.known(op.operands[0]) == 1 ? 1 : 2];
+  if (const std::optional<Value> simpler = simplest(kernel_, op)) return simpler;
   if (is_float(dtype)) return std::nullopt;
   const Interval range = intervals_.of_result(op);
   if (range.low == range.high) return kernel_.constant(dtype, Number::of_integer(range.low));
-  return op.operands.size() == 2 ? integer_identity(op) : std::nullopt;
-}
-
-std::optional<Value> Folder::integer_identity(const Op& op) {
-  const bool is_bool = kernel_.type(op.result()).dtype == boolean;
-  const auto is = [&](auto... codes) { return ((op.code == codes) || ...); };
-  for (size_t first = 0; first < (info_of(op.code).commutative ? 2 : 1); ++first) {
-    const Value a = op.operands[first], b = op.operands[1 - first];
-    const std::optional<int64_t> known = kernel_.known(b);
-    if (known == 0 && is(Opcode::add, Opcode::sub, Opcode::bit_or)) return a;
-    if (known == 1 && (is(Opcode::mul, Opcode::div, Opcode::quot) || (is_bool && is(Opcode::bit_and)))) return a;
-    if ((known == 0 && is(Opcode::bit_and)) || (known == 1 && is_bool && is(Opcode::bit_or))) return b;
-    if (is(Opcode::min) && (a == b || intervals_.of(a).high <= intervals_.of(b).low)) return a;
-    if (is(Opcode::max) && (a == b || intervals_.of(a).low >= intervals_.of(b).high)) return a;
-  }
+  if (op.code != Opcode::min && op.code != Opcode::max) return std::nullopt;
+  for (const size_t least : {0, 1})
+    if (intervals_.of(op.operands[least]).high <= intervals_.of(op.operands[1 - least]).low)
+      return op.operands[op.code == Opcode::min ? least : 1 - least];
   return std::nullopt;
 }
 

@@ -20,11 +20,11 @@ class Folder {
   /// Of floats, +0, which is where a matmul without an addend starts.
   bool is_zeros(ir::Value tile) const;
   bool undoes_a_widening(const ir::Op& cast, Rounding rounding) const;
+  bool keeps_the_value(const ir::Op& cast) const;
   bool starts_at_zero(const ir::Op& slice) const;
   void look_through_operand(ir::Op& op) const;
   bool changes_nothing(const ir::Op& op) const;
   std::optional<ir::Value> fold_scalar(const ir::Op& op);
-  std::optional<ir::Value> integer_identity(const ir::Op& op);
 
   ir::Kernel& kernel_;
   const analysis::Intervals& intervals_;

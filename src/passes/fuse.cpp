@@ -94,7 +94,7 @@ class Fusion {
     if (op.code == Opcode::gather) return contiguous_axis(kernel_, op) != kAnyAxis;
     if (op.code == Opcode::cast)
       return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
-    return op.code == Opcode::load || (kind_of(op.code) == Kind::shape && op.code != Opcode::concat);
+    return op.code == Opcode::load || op.code == Opcode::pad || (kind_of(op.code) == Kind::shape && op.code != Opcode::concat);
   }
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {

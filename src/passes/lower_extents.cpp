@@ -8,7 +8,6 @@
 // It stands before all that move, merge or drop operations, which is safe only once the checks stand by themselves.
 #include <unordered_set>
 
-#include "ir/evaluate.h"
 #include "ir/faults.h"
 #include "ir/typing.h"
 #include "passes/rewrite.h"
@@ -129,6 +128,9 @@ class Lowering {
       case Opcode::matmul: return matmul(out, op);
       case Opcode::copy:
       case Opcode::pack:
+      case Opcode::pad:
+      case Opcode::strided:
+      case Opcode::extreme:
       case Opcode::task_count: break;
     }
     internal_error("the kernel is lowered already");
@@ -222,14 +224,9 @@ class Lowering {
 
   /// Among those that are not masked off. If all are, the least is above the greatest.
   Value extreme_offset(Builder& out, const Op& op, int axis, Opcode combiner) {
-    Value offsets = kernel_.offsets(op)[axis];
-    if (const std::optional<Value> mask = kernel_.operand(op, Group::mask)) {
-      const DType dtype = kernel_.type(offsets).dtype;
-      const Op select{Opcode::select, {*mask, offsets, kernel_.constant(dtype, identity(combiner, dtype))}};
-      const int rank = std::max(kernel_.type(*mask).rank(), kernel_.type(offsets).rank());
-      offsets = out.tile(select, {}, broadcast_extents(out, op, {outline(*mask), outline(offsets)}, rank));
-    }
-    return out.cast(reduce_all(out, combiner, offsets), i64);
+    const Value offsets = kernel_.offsets(op)[axis];
+    const std::optional<Value> mask = kernel_.operand(op, Group::mask);
+    return mask || kernel_.is_tile(offsets) ? out.extreme(combiner, offsets, mask) : offsets;
   }
 
   Value narrowed(Builder& out, Value tile, const Values& extents) {
@@ -313,15 +310,7 @@ class Lowering {
     const Type type = kernel_.type(divisor);
     const Value usable = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
     kernel_[usable].extents = extents(divisor);
-    out.check(reduce_all(out, Opcode::min, usable), faults::division_by_zero(), {});
-  }
-
-  /// To a scalar.
-  Value reduce_all(Builder& out, Opcode combiner, Value tile) {
-    for (int axis = 0; axis < kernel_.type(tile).rank(); ++axis)
-      tile = out.tile({.code = Opcode::reduce, .operands = {tile}, .axis = axis, .combiner = combiner}, {},
-                      reduced(tile, axis));
-    return out.value({Opcode::reshape, {tile}});
+    out.check(out.reduce_all(Opcode::min, usable), faults::division_by_zero(), {});
   }
 
   Values reduced(Value source, int axis) {

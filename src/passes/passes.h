@@ -28,9 +28,21 @@ void chunk_matmul_k(ir::Kernel& kernel, const MatmulFilter& has_one_accumulator)
 void lower_extents(ir::Kernel& kernel);
 void simplify(ir::Kernel& kernel);
 void remove_dead_code(ir::Kernel& kernel);
+void scalarise_carries(ir::Kernel& kernel);
+void raise_windows(ir::Kernel& kernel, PassContext& context);
 void forward_stores(ir::Kernel& kernel);
 void parallelise(ir::Kernel& kernel, PassContext& context);
 void enclose_serial_work(ir::Kernel& kernel, PassContext& context);
+
+// These are for a back end that has strided views and `pad`.
+void raise_accesses(ir::Kernel& kernel, PassContext& context);
+void narrow_reductions(ir::Kernel& kernel);
+void narrow_tiles(ir::Kernel& kernel);
+void raise_remainders(ir::Kernel& kernel, PassContext& context);
+void unswitch_loops(ir::Kernel& kernel);
+
+void expand_extremes(ir::Kernel& kernel);
+void merge_matmul_loops(ir::Kernel& kernel);
 /// `blocks_k_itself` picks the matmuls that run faster given all of K at once.
 void version_single_trip_loops(ir::Kernel& kernel, const MatmulFilter& blocks_k_itself);
 

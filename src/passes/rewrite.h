@@ -43,6 +43,54 @@ inline Value copy_of(const Kernel& kernel, Builder out, Value tile, Opcode code 
   return out.tile({code, {tile}}, {}, kernel[tile].extents);
 }
 
+/// A copy of an operation, with values and strided views of its own.
+Op clone(Kernel& kernel, Op op);
+/// Any other tensor is declared in one place only.
+inline bool can_clone(const Op& op) {
+  return !any_op(op, [](const Op& each) { return declares_tensor(each.code) && each.code != Opcode::strided; });
+}
+/// A name that no tensor has, for a view of `tensor`.
+std::string view_name(const Kernel& kernel, int tensor);
+
+/// A tile with the same elements and other extents, which are no greater.
+inline Value cropped(Builder& out, Value tile, const Values& extents) {
+  if (out.kernel()[tile].extents == extents) return tile;
+  return out.slice(tile, Shape(extents.size(), 0), out.kernel().type(tile).shape, extents);
+}
+
+/// The capacities and the extents to which some values broadcast.
+std::pair<Shape, Values> broadcast_outline(Builder& out, const Values& values);
+
+/// Whether each axis of capacity 1 is sure to have its element.
+inline bool has_unit_axes_full(const Kernel& kernel, Value value) {
+  const ValueInfo& info = kernel[value];
+  return std::ranges::equal(info.type.shape, info.extents,
+                            [&](int64_t capacity, Value extent) { return capacity > 1 || kernel.known(extent) == 1; });
+}
+
+/// Whether some gather, scatter or atomic has a tile of offsets or a mask.
+inline bool has_indexed_access(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.body.ops, [](const Op& outer) {
+    return any_op(outer, [](const Op& op) { return is_indexed(op.code); });
+  });
+}
+
+/// Copies of the operations that define values, for a pass that looks back while it moves them.
+class Definitions {
+ public:
+  void add(const Op& op) {
+    if (has_one_result(op.code)) ops_.insert_or_assign(op.result(), op);
+  }
+  /// Null for what a block or control flow defines, and for parameters and constants.
+  const Op* operator[](Value value) const {
+    const auto found = ops_.find(value);
+    return found == ops_.end() ? nullptr : &found->second;
+  }
+
+ private:
+  ValueMap<Op> ops_;
+};
+
 /// Gives a parallel loop one more index, which runs over chunks of `axis`. Each chunk is `step` long, which may be
 /// decided at run time but never exceeds `capacity`, and is a multiple of `granule`, a power of two, if the axis is.
 void cut_axis(ir::Kernel& kernel, ir::Op& parallel, const analysis::SeparableAxis& axis, int64_t capacity,

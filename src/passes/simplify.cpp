@@ -107,7 +107,7 @@ class Simplifier {
     }
     size_t level = scopes_.size() - 1;
     // A scalar map is cheap and cannot fail, so it runs as early as its operands allow.
-    if (type.is_scalar() && op.code != Opcode::reshape) {
+    if (type.is_scalar() && op.code != Opcode::reshape && op.code != Opcode::extreme) {
       intervals_.set(op.result(), intervals_.of_result(op));
       level = 0;
       for (const Value operand : op.operands) level = std::max(level, levels_[operand]);

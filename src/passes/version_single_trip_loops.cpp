@@ -15,22 +15,11 @@
 namespace kw::passes {
 namespace {
 
-/// Gives a copy of an operation values of its own.
-void renumber(Kernel& kernel, Op& copy) {
-  ValueMap<Value> fresh;
-  for (const Value value : defined_in(copy.blocks[0])) fresh[value] = kernel.add_value(kernel.type(value));
-  const auto replace = [&](Values& values) {
-    for (Value& value : values) value = resolve(fresh, value);
-  };
-  walk_values(copy, replace);
-  for (const auto& [old, value] : fresh) replace(kernel[value].extents = kernel[old].extents);
-}
-
 /// Gives whether it made a second version.
 bool version(Kernel& kernel, Op& parallel, Builder before, const MatmulFilter& blocks_k_itself) {
   const ValueSet varying = defined_in(parallel.blocks[0]);
   const auto is_loop_over_k = [&](const Op& loop) {
-    if (loop.code != Opcode::loop || kernel.known(loop.operands[0]) != 0) return false;
+    if (loop.code != Opcode::loop || loop.is_while || kernel.known(loop.operands[0]) != 0) return false;
     if (varying.contains(loop.operands[1]) || !kernel.known(loop.operands[2])) return false;
     const Block& body = loop.blocks[0];
     return std::ranges::any_of(body.ops, [&](const Op& op) {
@@ -39,9 +28,7 @@ bool version(Kernel& kernel, Op& parallel, Builder before, const MatmulFilter& b
              blocks_k_itself(kernel.type(op.operands[0]).dtype, kernel.type(op.result()).shape);
     });
   };
-  // A tensor is declared in one place only, so such a body cannot be copied.
-  if (any_op(parallel, [](const Op& op) { return declares_tensor(op.code); })) return false;
-  if (!any_op(parallel, is_loop_over_k)) return false;
+  if (!can_clone(parallel) || !any_op(parallel, is_loop_over_k)) return false;
 
   Op once = parallel;
   Value is_single = kernel.constant(boolean, Number::of_integer(1));
@@ -52,9 +39,8 @@ bool version(Kernel& kernel, Op& parallel, Builder before, const MatmulFilter& b
     is_single = before.map(Opcode::bit_and, {is_single, before.map(Opcode::lt, {kernel.constant(0), end})});
     is_single = before.map(Opcode::bit_and, {is_single, before.map(Opcode::le, {end, loop.operands[2]})});
   });
-  renumber(kernel, once);
   Op branch{Opcode::branch, {is_single}, parallel.location, {}, {{}, {}}};
-  branch.blocks[0].ops.push_back(std::move(once));
+  branch.blocks[0].ops.push_back(clone(kernel, std::move(once)));
   branch.blocks[1].ops.push_back(std::move(parallel));
   parallel = std::move(branch);
   return true;

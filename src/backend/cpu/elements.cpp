@@ -52,6 +52,7 @@ class Evaluator {
       case Opcode::reshape: return reshape(op);
       case Opcode::transpose: return read_at(op.operands[0], before_transposing(op));
       case Opcode::slice: return slice(op);
+      case Opcode::pad: return pad(op);
       case Opcode::concat: return concat(op);
       case Opcode::matmul: return known_.at(op.result());
       case KW_ELEMENTWISE: return map(op);
@@ -192,6 +193,47 @@ class Evaluator {
     const Regs offsets = context_.scalars(context_.kernel.offsets(op));
     for (size_t axis = 0; axis < offsets.size(); ++axis) from.index[axis] = from.index[axis] + offsets[axis];
     return read_at(op.operands[0], from);
+  }
+
+  Reg pad(const ir::Op& op) {
+    const ir::Kernel& kernel = context_.kernel;
+    const ir::Value tile = op.operands[0];
+    const Regs offsets = context_.scalars(kernel.offsets(op)), extents = context_.extents(tile);
+    const int lanes = position_.lanes;
+    Position from = position_;
+    Reg in_line = code_.truth(true);  // on the axes that the lanes do not run along
+    bool pads_lanes = false;
+    for (int axis = 0; axis < std::ssize(offsets); ++axis) {
+      if (offsets[axis].known() == 0 && kernel[tile].extents[axis] == kernel[op.result()].extents[axis]) continue;
+      from.index[axis] = from.index[axis] - offsets[axis];
+      if (axis == from.axis)
+        pads_lanes = true;
+      else
+        in_line = in_line & from.index[axis].below(extents[axis]);
+    }
+    if (prefetching_) return read_at(tile, from);
+    const Reg fill = context_.scalar(op.operands.back()).splat(lanes);
+    const auto inside = [&] { return Regs{read_at(tile, from).splat(lanes)}; };
+    const auto outside = [&] { return Regs{fill}; };
+    if (!pads_lanes) return code_.choose(in_line, inside, outside)[0];
+
+    const Reg begin = from.index[from.axis], end = begin + (from.count ? from.count : code_.index(lanes));
+    const auto on_the_edge = [&] {
+      Position part = from;
+      const Reg start = part.index[from.axis] = begin.max(0);
+      part.count = end.min(extents[from.axis]) - start;
+      const auto blended = [&] {
+        const Reg value = code_.lane_mask(lanes, part.count).choose(read_at(tile, part).splat(lanes), fill);
+        if (offsets[from.axis].known() == 0) return Regs{value};
+        const View shifted{code_.stack(int64_t{2} * 8 * lanes), {code_.index(1)}, context_.dtype(tile)};
+        context_.store(shifted, {{code_.index(0)}, 0, lanes}, fill);
+        context_.store(shifted, {{start - begin}, 0, lanes}, value);
+        return Regs{context_.load(shifted, {{code_.index(0)}, 0, lanes})};
+      };
+      return code_.choose(in_line & (part.count > 0), blended, outside);
+    };
+    const Reg starts_inside = offsets[from.axis].known() == 0 ? code_.truth(true) : begin >= 0;
+    return code_.choose(in_line & starts_inside & (end <= extents[from.axis]), inside, on_the_edge)[0];
   }
 
   struct Part {

@@ -79,9 +79,12 @@ class KernelEmitter {
   /// Not if the kernel itself may bring the lines into the cache.
   bool may_stream(int index) const {
     const ir::TensorInfo& tensor = kernel_.tensors[index];
-    return tensor.role == ir::Role::output && tensor.block == 0 &&
-           context_.target.architecture == Architecture::x86_64 &&
-           std::ranges::count(kernel_.tensors, tensor.memory, &ir::TensorInfo::memory) == 1;
+    bool is_read = false;
+    walk(kernel_.body, [&](const ir::Op& op) {
+      is_read |= is_access(op.code) && op.code != Opcode::store && kernel_.tensors[op.tensor].memory == tensor.memory;
+    });
+    return !is_read_only(tensor.role) && !is_read && tensor.block == 0 &&
+           context_.target.architecture == Architecture::x86_64;
   }
 
   void block(const ir::Block& block) {
@@ -116,6 +119,7 @@ class KernelEmitter {
       case Opcode::branch: return branch(op);
       case Opcode::alloc: return alloc(op);
       case Opcode::view: return view(op);
+      case Opcode::strided: return strided(op);
       case Opcode::print: return print(op);
       case Opcode::scatter: return emit_scatter(context_, op);
       case Opcode::atomic: return emit_atomic(context_, op);
@@ -126,6 +130,7 @@ class KernelEmitter {
       case Opcode::pick: return pick(op);
       case Opcode::size: return context_.define(op.result(), item_sizes_.at(op.tensor)[op.axis]);
       case Opcode::task_count: return task_count(op);
+      case Opcode::extreme:
       case Opcode::extent: internal_error("the kernel is not lowered");
       case KW_FUSIBLE:
       case Opcode::reduce:
@@ -190,6 +195,20 @@ class KernelEmitter {
       check(op, count.equals(0) | excess.equals(0), ir::faults::misaligned(viewed, tensor.dtype), {});
     }
     context_.tensors[op.tensor] = {source.base, after.strides, tensor.dtype};
+  }
+
+  void strided(const ir::Op& op) {
+    const ir::TensorInfo& tensor = kernel_.tensors[op.tensor];
+    const View& source = context_.tensors[tensor.source];
+    View view{source.address(code_, context_.scalars(kernel_.offsets(op))), Regs(tensor.rank, code_.index(0)),
+              tensor.dtype};
+    view.likely_contiguous = tensor.unit_axis < 0;
+    const Regs steps = context_.scalars(kernel_.operands(op, ir::Group::steps));
+    for (size_t i = 0, rank = source.strides.size(); i < steps.size(); ++i)
+      view.strides[i / rank] = view.strides[i / rank] + steps[i] * source.strides[i % rank];
+    if (tensor.unit_axis >= 0) view.strides[tensor.unit_axis] = code_.index(1);
+    context_.tensors[op.tensor] = view;
+    context_.outgrows_caches[op.tensor] = context_.outgrows_caches[tensor.source];
   }
 
   void alloc(const ir::Op& op) {

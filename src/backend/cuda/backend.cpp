@@ -42,6 +42,8 @@ class CudaBackend final : public TargetBackend {
     return {{"chunk_matmul_k", chunk_matmul_k},
             {"lower_extents", passes::lower_extents},
             {"simplify", passes::simplify},
+            {"raise_windows", passes::raise_windows},
+            {"expand_extremes", passes::expand_extremes},
             {"forward_stores", passes::forward_stores},
             {"parallelise", passes::parallelise},
             {"enclose_serial_work", passes::enclose_serial_work},

@@ -124,6 +124,7 @@ class Evaluator {
         const std::optional<Position> before = before_rearranging(context_, op, position_);
         return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
       }
+      case Opcode::pad:
       case KW_NEVER_FUSED: break;
     }
     if (op.code == Opcode::atomic) return is_run ? lane_by_lane(op) : unless_masked(op, [&] { return atomic(op); });

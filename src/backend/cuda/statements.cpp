@@ -57,6 +57,8 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::sort:
     case Opcode::extent:
     case Opcode::pack:
+    case Opcode::extreme:
+    case Opcode::strided:
     case Opcode::task_count: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
     case KW_FUSIBLE:
       return define(op.result(), is_map(op.code) ? map_of(kernel_, op, context_.scalars(op.operands))

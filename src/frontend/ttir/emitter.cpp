@@ -1,7 +1,5 @@
 #include "frontend/ttir/emitter.h"
 
-#include "ir/evaluate.h"
-
 namespace kw::ttir {
 namespace {
 
@@ -25,21 +23,8 @@ Values Emitter::constants(const Shape& numbers) {
   return values;
 }
 
-std::optional<Value> Emitter::folded(Opcode code, const Values& operands) {
-  const DType type = dtype(operands[0]);
-  if (operands.size() != 2 || is_float(type) || dtype(operands[1]) != type) return std::nullopt;
-  if (const auto a = kernel()[operands[0]].constant, b = kernel()[operands[1]].constant; a && b)
-    return kernel().constant(is_comparison(code) ? boolean : type, ir::evaluate(code, type, *a, *b));
-  const bool from_zero = code == Opcode::add || code == Opcode::bit_or;
-  if (from_zero || code == Opcode::mul || (code == Opcode::bit_and && type == boolean))
-    for (const size_t i : {0, 1})
-      if (kernel().known(operands[i]) == (from_zero ? 0 : 1)) return operands[1 - i];
-  return std::nullopt;
-}
-
 Value Emitter::apply(Opcode code, Values operands) {
-  if (const std::optional<Value> known = folded(code, operands)) return *known;
-  const Value result = map(code, operands);
+  const Value result = fold(code, operands);
   for (size_t i = 0; i < (code == Opcode::add ? 2 : code == Opcode::sub ? 1 : 0); ++i)
     if (const std::optional<Value> start = ramp_start(operands[i]); start && !kernel().is_tile(operands[1 - i]))
       ramp_starts_.emplace(result, apply(code, {*start, operands[1 - i]}));
@@ -138,12 +123,6 @@ Value Emitter::window(Value source, int axis, Value offset, int64_t size) {
 
 Value Emitter::reduce(Opcode combiner, Value source, int axis) {
   return value({.code = Opcode::reduce, .operands = {source}, .axis = axis, .combiner = combiner});
-}
-
-Value Emitter::all(Value condition) {
-  for (int axis = kernel().type(condition).rank() - 1; axis >= 0; --axis)
-    condition = reduce(Opcode::min, condition, axis);
-  return reshape(condition, shape(condition), {});
 }
 
 int Emitter::spill(Value tile) {

@@ -17,7 +17,7 @@ Shape tile_shape(const Shape& shape);
 Shape around_axis(const Shape& shape, int axis);
 
 /// A builder for values that leave out what TTIR broadcasts: each is a scalar, or a tile with 1 for any of its sizes.
-/// It folds integer constants, of which a module has many if no pass has run on it.
+/// It folds constants, of which a module has many if no pass has run on it.
 class Emitter : public ir::Builder {
  public:
   using Builder::Builder;
@@ -52,7 +52,7 @@ class Emitter : public ir::Builder {
   Value window(Value source, int axis, Value offset, int64_t size);
   Value reduce(Opcode combiner, Value source, int axis);
   /// Whether every element is true, as a scalar.
-  Value all(Value condition);
+  Value all(Value condition) { return reduce_all(Opcode::min, condition); }
 
   /// A local tensor that holds `tile`.
   int spill(Value tile);
@@ -62,8 +62,6 @@ class Emitter : public ir::Builder {
   ir::Op masked(ir::Op op, std::optional<Value> mask);
 
  private:
-  std::optional<Value> folded(Opcode code, const Values& operands);
-
   ir::ValueMap<Value> ramp_starts_;
 };
 
