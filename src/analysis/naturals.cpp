@@ -1,5 +1,7 @@
 #include "analysis/naturals.h"
 
+#include <utility>
+
 namespace kw::analysis {
 
 ValueSet natural_scalars(const ir::Kernel& kernel) {

@@ -58,7 +58,7 @@ Value arranged(Builder& out, Value tile, const AxisMap& axes, int rank) {
   return with_axes_at(out, out.tile(std::move(transpose), {}, extents), targets, rank);
 }
 
-Box::Box(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading,
+AccessBox::AccessBox(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading,
          std::optional<Value> mask)
     : out_(out),
       kernel_(out.kernel()),
@@ -73,17 +73,17 @@ Box::Box(Builder& out, const IndexFacts& facts, Shape capacities, Values extents
   if (mask && is_sound_) apply_mask(*mask);
 }
 
-void Box::assume_one_period() {
+void AccessBox::assume_one_period() {
   assumes_one_period_ = true;
   known_.clear();
 }
 
-Value Box::constant(int64_t number, DType dtype) const {
+Value AccessBox::constant(int64_t number, DType dtype) const {
   return kernel_.constant(dtype, number_from_integer(number, dtype));
 }
 
 /// On scalars, and on tiles that have the access's axes.
-Value Box::apply(Opcode code, Values operands) {
+Value AccessBox::apply(Opcode code, Values operands) {
   const Value result = out_.fold(code, std::move(operands));
   const Shape shape = kernel_.type(result).shape;
   Values extents;
@@ -92,30 +92,30 @@ Value Box::apply(Opcode code, Values operands) {
   return result;
 }
 
-Value Box::convert(Value source, DType dtype) {
+Value AccessBox::convert(Value source, DType dtype) {
   if (kernel_.type(source).dtype == dtype) return source;
   const Value result = out_.fold({Opcode::cast, {source}}, {dtype});
   kernel_[result].extents = kernel_[source].extents;
   return result;
 }
 
-Value Box::clamped(Value value, int64_t limit) {
+Value AccessBox::clamped(Value value, int64_t limit) {
   return apply(Opcode::max, {apply(Opcode::min, {value, constant(limit)}), constant(-limit)});
 }
 
-bool Box::is_uniform(const Affine& form) const {
+bool AccessBox::is_uniform(const Affine& form) const {
   return !form.rest && std::ranges::all_of(form.strides, [&](Value stride) { return is_zero(stride); });
 }
 
-bool Box::depends_on(std::optional<Value> tile, int axis) const {
+bool AccessBox::depends_on(std::optional<Value> tile, int axis) const {
   return tile && kernel_.is_tile(*tile) && kernel_.type(*tile).shape[axis] > 1;
 }
 
-bool Box::is_free(const Affine& form, int axis) const {
+bool AccessBox::is_free(const Affine& form, int axis) const {
   return capacities_[axis] > 1 && !depends_on(form.rest, axis) && !depends_on(mask_, axis);
 }
 
-Box::Place Box::place_of(Value operand) const {
+AccessBox::Place AccessBox::place_of(Value operand) const {
   Place place;
   const Shape shape = kernel_.type(operand).shape;
   for (int axis = 0; axis < std::ssize(shape); ++axis)
@@ -123,7 +123,7 @@ Box::Place Box::place_of(Value operand) const {
   return place;
 }
 
-Box::Place Box::place_of(const Op& op, size_t position, const Place& result) {
+AccessBox::Place AccessBox::place_of(const Op& op, size_t position, const Place& result) {
   Place place;
   for (int axis = 0; axis < kernel_.type(op.operands[position]).rank(); ++axis) {
     if (op.code == Opcode::slice) {
@@ -136,12 +136,12 @@ Box::Place Box::place_of(const Op& op, size_t position, const Place& result) {
   return place;
 }
 
-Value Box::start_of(const Coordinate& coordinate) {
+Value AccessBox::start_of(const Coordinate& coordinate) {
   return coordinate.axis == kAnyAxis ? coordinate.offset
                                      : apply(Opcode::add, {coordinate.offset, starts_[coordinate.axis]});
 }
 
-void Box::split_mask(const Term& term, std::set<Term>& terms, int depth) {
+void AccessBox::split_mask(const Term& term, std::set<Term>& terms, int depth) {
   constexpr size_t kMaxTerms = 64;
   const Op* op = facts_.definitions[term.tile];
   const bool may_split = op != nullptr && kernel_.is_tile(term.tile) && has_unit_axes_full(kernel_, term.tile) &&
@@ -163,7 +163,7 @@ void Box::split_mask(const Term& term, std::set<Term>& terms, int depth) {
   }
 }
 
-void Box::apply_mask(Value mask) {
+void AccessBox::apply_mask(Value mask) {
   std::set<Term> terms;
   split_mask({mask, place_of(mask), false}, terms, 0);
   const auto value_of = [&](const Term& term) {
@@ -196,11 +196,11 @@ void Box::apply_mask(Value mask) {
   for (const Term& term : others) mask_ = mask_ ? apply(Opcode::bit_and, {*mask_, value_of(term)}) : value_of(term);
 }
 
-Affine Box::uniform(Value scalar, bool is_natural) const {
+Affine AccessBox::uniform(Value scalar, bool is_natural) const {
   return {scalar, Values(capacities_.size(), constant(0, kernel_.type(scalar).dtype)), {}, is_natural};
 }
 
-Affine Box::opaque(Value tile, const Place& place) {
+Affine AccessBox::opaque(Value tile, const Place& place) {
   if (place.empty()) return uniform(tile);
   is_sound_ = is_sound_ && has_unit_axes_full(kernel_, tile);
   Op slice{Opcode::slice, {tile}};
@@ -223,7 +223,7 @@ Affine Box::opaque(Value tile, const Place& place) {
   return form;
 }
 
-Affine Box::read(Value value, const Place& place, int depth) {
+Affine AccessBox::read(Value value, const Place& place, int depth) {
   if (!kernel_.is_tile(value)) return uniform(value, kernel_.known(value) >= 0 || facts_.naturals.contains(value));
   if (const auto found = known_.find({value, place}); found != known_.end()) return found->second;
   const Op* op = facts_.definitions[value];
@@ -248,7 +248,7 @@ Affine Box::read(Value value, const Place& place, int depth) {
   return known_[{value, place}] = form && !is_only_rest() ? *form : opaque(value, place);
 }
 
-std::optional<Affine> Box::read_map(const Op& op, const std::vector<Affine>& operands) {
+std::optional<Affine> AccessBox::read_map(const Op& op, const std::vector<Affine>& operands) {
   const DType dtype = kernel_.type(op.result()).dtype;
   const Affine &a = operands.front(), &b = operands.back();
   const auto times = [&](const Affine& form, int64_t factor) {
@@ -273,7 +273,7 @@ std::optional<Affine> Box::read_map(const Op& op, const std::vector<Affine>& ope
   return assumes_one_period_ ? within_a_period(op, a, b) : std::nullopt;
 }
 
-Affine Box::sum(Affine a, const Affine& b) {
+Affine AccessBox::sum(Affine a, const Affine& b) {
   a.base = apply(Opcode::add, {a.base, b.base});
   for (size_t axis = 0; axis < a.strides.size(); ++axis)
     a.strides[axis] = apply(Opcode::add, {a.strides[axis], b.strides[axis]});
@@ -284,7 +284,7 @@ Affine Box::sum(Affine a, const Affine& b) {
   return a;
 }
 
-Affine Box::scaled(Affine form, const Affine& factor) {
+Affine AccessBox::scaled(Affine form, const Affine& factor) {
   form.base = apply(Opcode::mul, {form.base, factor.base});
   for (Value& stride : form.strides) stride = apply(Opcode::mul, {stride, factor.base});
   if (form.rest) form.rest = apply(Opcode::mul, {convert(*form.rest, kernel_.type(form.base).dtype), factor.base});
@@ -294,7 +294,7 @@ Affine Box::scaled(Affine form, const Affine& factor) {
 }
 
 /// A rest stays narrow for as long as it can, so that it is the tile that the kernel has anyway.
-Affine Box::converted(Affine form, DType dtype) {
+Affine AccessBox::converted(Affine form, DType dtype) {
   const bool widens = bits_of(dtype) > bits_of(kernel_.type(form.base).dtype);
   if (widens) settle(form);
   const bool has_strides = !std::ranges::all_of(form.strides, [&](Value stride) { return is_zero(stride); });
@@ -310,7 +310,7 @@ Affine Box::converted(Affine form, DType dtype) {
   return form;
 }
 
-std::optional<Affine> Box::within_a_period(const Op& op, Affine form, const Affine& divisor) {
+std::optional<Affine> AccessBox::within_a_period(const Op& op, Affine form, const Affine& divisor) {
   const bool is_remainder = op.code == Opcode::rem || op.code == Opcode::mod;
   if ((!is_remainder && op.code != Opcode::quot && op.code != Opcode::div) || form.rest || !is_uniform(divisor))
     return std::nullopt;
@@ -336,7 +336,7 @@ std::optional<Affine> Box::within_a_period(const Op& op, Affine form, const Affi
   return form;
 }
 
-void Box::move_into_rest(Affine& form, int axis) {
+void AccessBox::move_into_rest(Affine& form, int axis) {
   if (is_zero(form.strides[axis]) || capacities_[axis] == 1) return;
   const DType dtype = kernel_.type(form.base).dtype;
   const Value ramp = out_.tile({Opcode::iota, {extents_[axis]}}, {dtype, {capacities_[axis]}}, {extents_[axis]});
@@ -345,26 +345,26 @@ void Box::move_into_rest(Affine& form, int axis) {
   form.rest = form.rest ? apply(Opcode::add, {convert(*form.rest, dtype), part}) : part;
 }
 
-void Box::settle(Affine& form) {
+void AccessBox::settle(Affine& form) {
   for (int axis = 0; axis < std::ssize(capacities_); ++axis) {
     const bool is_short = capacities_[axis] <= kLongestStridedAxis || kernel_.known(form.strides[axis]) == 1;
     if (!is_free(form, axis) || !is_short) move_into_rest(form, axis);
   }
 }
 
-Affine Box::offsets(Value tile) {
+Affine AccessBox::offsets(Value tile) {
   Affine form = converted(read(tile, place_of(tile)), i64);
   settle(form);
   return form;
 }
 
-Value Box::values_without(Affine form, int axis) {
+Value AccessBox::values_without(Affine form, int axis) {
   for (int other = 0; other < std::ssize(capacities_); ++other)
     if (other != axis) move_into_rest(form, other);
   return form.rest ? apply(Opcode::add, {convert(*form.rest, i64), form.base}) : form.base;
 }
 
-Box::Span Box::span_of(Affine form) {
+AccessBox::Span AccessBox::span_of(Affine form) {
   const Value base = clamped(form.base, kFarOffset);
   Span span{base, base, constant(0, boolean)};
   for (size_t axis = 0; axis < extents_.size(); ++axis) {
@@ -382,14 +382,14 @@ Box::Span Box::span_of(Affine form) {
           apply(Opcode::bit_or, {span.is_empty, apply(Opcode::lt, {greatest, least})})};
 }
 
-Value Box::extreme(Opcode combiner, const Affine& form) {
+Value AccessBox::extreme(Opcode combiner, const Affine& form) {
   const Span span = span_of(form);
   return apply(Opcode::select, combiner == Opcode::min ? Values{span.is_empty, constant(INT64_MAX), span.least}
                                                        : Values{span.is_empty, constant(INT64_MIN), span.greatest});
 }
 
 /// The range is that of a signed type whose greatest value is `limit`.
-void Box::check_fits(const Affine& form, int64_t limit) {
+void AccessBox::check_fits(const Affine& form, int64_t limit) {
   const Span span = span_of(form);
   const Value is_low = apply(Opcode::lt, {span.least, constant(-limit - 1)});
   const Value fits = apply(Opcode::bit_and, {apply(Opcode::le, {constant(-limit - 1), span.least}),
@@ -398,11 +398,11 @@ void Box::check_fits(const Affine& form, int64_t limit) {
              {apply(Opcode::select, {is_low, span.least, span.greatest})});
 }
 
-void Box::check(const Affine& form) {
+void AccessBox::check(const Affine& form) {
   for (const size_t part : form.widened) check_fits(widened_[part], INT32_MAX);
 }
 
-std::optional<Run> Box::run_of(const Op& comparison) {
+std::optional<Run> AccessBox::run_of(const Op& comparison) {
   if (!is_sound_ || !is_index_type(kernel_.type(comparison.operands[0]).dtype)) return std::nullopt;
   Affine ramp = offsets(comparison.operands[0]), limit = offsets(comparison.operands[1]);
   bool is_upper_limit = true;

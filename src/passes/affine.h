@@ -35,10 +35,10 @@ using AxisMap = std::vector<int>;
 Value arranged(Builder& out, Value tile, const AxisMap& axes, int rank);
 
 /// The positions of one access at which its mask may hold. Positions count from the start of this box.
-class Box {
+class AccessBox {
  public:
   /// `leading` axes are those that offsets and the mask broadcast to.
-  Box(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading, std::optional<Value> mask);
+  AccessBox(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading, std::optional<Value> mask);
 
   const Shape& capacities() const { return capacities_; }
   const Values& starts() const { return starts_; }

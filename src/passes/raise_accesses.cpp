@@ -207,7 +207,7 @@ class Access {
   const Op& op_;
   const TensorInfo tensor_;
   const ValueInfo tile_;
-  Box box_;
+  AccessBox box_;
   std::vector<Affine> offsets_;
   std::vector<int> axes_;  // those of the tile whose capacity is over 1
 };
@@ -277,7 +277,7 @@ class Raiser {
   std::optional<Values> comparison(const Op& op, Builder& out) {
     const ValueInfo info = kernel_[op.result()];
     const int rank = info.type.rank();
-    const std::optional<Run> run = Box(out, facts_, info.type.shape, info.extents, rank, {}).run_of(op);
+    const std::optional<Run> run = AccessBox(out, facts_, info.type.shape, info.extents, rank, {}).run_of(op);
     if (!run) return std::nullopt;
     facts_.runs.emplace(op.result(), *run);
     if (run->begin || element_count(info.type.shape) != info.type.shape[run->axis]) return std::nullopt;
@@ -289,7 +289,7 @@ class Raiser {
 
   std::optional<Values> extreme(const Op& op, Builder& out) {
     const auto [shape, extents] = broadcast_outline(out, op.operands);
-    Box box(out, facts_, shape, extents, static_cast<int>(shape.size()), kernel_.operand(op, Group::mask));
+    AccessBox box(out, facts_, shape, extents, static_cast<int>(shape.size()), kernel_.operand(op, Group::mask));
     if (!box.is_sound()) return std::nullopt;
     const Affine form = box.offsets(op.operands[0]);
     bool gains = false;

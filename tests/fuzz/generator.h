@@ -108,8 +108,21 @@ class Generator {
   /// A loop whose stores may or may not overlap from one iteration to the next.
   void strided_loop(const TensorRef& shared);
 
+  // Offsets and masks: random_addressing.cpp.
+  /// 0, 1, 2, ... along one axis of `frame`.
+  Value ramp(const Frame& frame, size_t axis, DType dtype);
+  Value prefix(const Frame& frame, size_t axis);
+  Value mask_term(const Frame& frame, size_t axis);
+  Value some_mask(const Frame& frame);
+  Indices affine_offsets(const Frame& frame, size_t rank, int64_t room);
+  Value addressed(const Want& want);
+  Value written_by_address(const Want& want);
+  Value repeated_while(const Want& want);
+  Value multiplied_in_steps(const Want& want);
+
   uint64_t seed_;
   Random random_;
+  bool is_like_triton_ = random_.chance(0.35);  ///< Then most tiles are full, and most accesses have masks.
   Builder k_{"random"};
   std::vector<TensorSpec> specs_;
   std::map<std::string, int64_t> integers_;

@@ -158,7 +158,9 @@ void Generator::store(int depth) {
   const Want want{frame, result.tensor.dtype(), depth};
   if (random_.chance(0.15))
     known_.push_back({want, std::make_shared<Value>(result.tensor.load(offsets, dims_of(frame)))});
-  result.tensor.store(offsets, tile(want));
+  const Value stored = tile(want);
+  if (frame.empty() || !random_.chance(is_like_triton_ ? 0.8 : 0.05)) return result.tensor.store(offsets, stored);
+  result.tensor.scatter(offsets, stored, some_mask(frame));
 }
 
 std::optional<Value> Generator::read_back(const Want& want) {
@@ -207,6 +209,7 @@ AxisRef Generator::full_axis(int64_t capacity) {
 }
 
 AxisRef Generator::new_axis(int64_t capacity) {
+  if (is_like_triton_ && random_.chance(0.85)) return full_axis(capacity);
   switch (random_.integer(0, 9)) {
     case 0: return std::make_shared<Axis>(Axis{capacity, small_integer(1) * capacity, false});
     case 1: return std::make_shared<Axis>(Axis{capacity, k_.constant(random_.integer(0, capacity)), false});

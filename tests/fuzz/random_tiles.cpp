@@ -52,7 +52,15 @@ Value Generator::tile(const Want& want) {
 
 Value Generator::fresh_tile(const Want& want) {
   const size_t rank = want.frame.size();
-  if (rank > 0 && random_.chance(0.2)) {
+  if (rank > 0 && !want.tame && random_.chance(is_like_triton_ ? 0.15 : 0.03)) {
+    if (rank == 2 && random_.chance(0.5)) return multiplied_in_steps(want);
+    return random_.chance(0.7) ? written_by_address(want) : repeated_while(want);
+  }
+  if (is_like_triton_ && rank > 0 && random_.chance(0.15)) {
+    const Value inside = prefix(want.frame, random_.integer(0, std::ssize(want.frame) - 1));
+    return where(inside, tile(want.below()), k_.zeros(want.dtype, {}));
+  }
+  if (rank > 0 && random_.chance(is_like_triton_ ? 0.03 : 0.2)) {
     const auto make = random_.pick(std::array{&Generator::gathered, &Generator::scattered, &Generator::scanned,
                                               &Generator::sorted, &Generator::assembled});
     const Value value = (this->*make)(want);
@@ -87,6 +95,7 @@ Value Generator::converted(const Want& want) {
 }
 
 Value Generator::leaf(const Want& want) {
+  if (!want.frame.empty() && random_.chance(is_like_triton_ ? 0.9 : 0.05)) return addressed(want);
   const int64_t choice = random_.integer(0, 11);
   if (choice == 0) return k_.full(want.dtype, dims_of(want.frame), random_.integer(0, 1));
   if (choice == 1 && !want.frame.empty()) {
