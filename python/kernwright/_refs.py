@@ -10,7 +10,7 @@ from kernwright._core import Atomic, Combine, DType, TensorList, TensorRef, Valu
 from kernwright._dtypes import INT, holder
 from kernwright._guards import Known
 from kernwright._indexing import Places, Selection, is_masked_fill, load, masked_fill, store
-from kernwright._spans import Span, as_index, axes_of, size_of, spans_of_shape
+from kernwright._spans import ShapeLike, as_index, as_spans, axes_of, size_of
 from kernwright._tile import Array, Index, Operand, Tile, check, term, unpacked
 from kernwright._trace import current, fail, tracer
 
@@ -77,9 +77,9 @@ class Ref(Array):
         """Like `np.where(mask, self[key], other)`, but an index that is masked off is neither used nor checked."""
         return Places(self._tensor, Selection.of(key, self.shape)).load(mask, other)
 
-    def load_padded(self, offsets: Index | Sequence[Index], shape: object, other: Operand = 0) -> Tile:
+    def load_padded(self, offsets: Index | Sequence[Index], shape: ShapeLike, other: Operand = 0) -> Tile:
         """A tile that may reach past either end of its axes, and has `other` there. It covers the last axes."""
-        spans: list[Span] = spans_of_shape(shape)
+        spans = as_spans(shape)
         starts, fill = [term(as_index(each)) for each in unpacked([offsets])], assigned(other, self.dtype)._value
         return Tile.of(tracer().load_padded(self._tensor, starts, axes_of(spans), fill), sizes=list(map(size_of, spans)))
 

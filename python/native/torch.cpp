@@ -129,8 +129,8 @@ Pointer pointer_into_storage(nb::handle tensor) {
 }
 
 Pointer pointer_into(nb::handle storage, nb::handle object) {
-  if (const nb::str device(storage.attr("device")); std::string_view(device.c_str()) != "cpu")
-    fail("it is on the device {}, not the CPU", device.c_str());
+  if (const auto device = nb::cast<std::string>(storage.attr("device").attr("type")); device != "cpu")
+    fail("it is on the device {}, not the CPU", device);
   auto* start = static_cast<std::byte*>(PyLong_AsVoidPtr(storage.attr("data_ptr")().ptr()));
   const auto address = nb::cast<intptr_t>(object.attr("data_ptr")());
   // An empty tensor has the address 0, and may reach nothing.

@@ -178,7 +178,8 @@ class Parser {
 
   /// Reads what follows the keyword that declares a tensor.
   void declare_tensor(Role role, const Location& start) {
-    TensorInfo info{.name = tensor_name(), .role = role};
+    const std::string name = tensor_name();
+    TensorInfo info{.name = name, .role = role};
     Op op;
     if (role == Role::item) {
       in_.expect("from");
@@ -191,6 +192,7 @@ class Parser {
       op.code = Opcode::strided;
       in_.expect("of");
       const TensorInfo& viewed = kernel_.tensors[info.source = tensor()];
+      info.name = viewed.name;
       info.dtype = viewed.dtype;
       one_for_each_axis(op, viewed.rank, "offsets");
       for (; in_.accept("step"); ++info.rank) one_for_each_axis(op, viewed.rank, "steps");
@@ -210,7 +212,7 @@ class Parser {
       info.rank = small_integer();
     }
     if (any_stage_) layout(info);
-    tensors_[info.name] = out_.at(location(start)).declare(info, std::move(op.operands));
+    tensors_[name] = out_.at(location(start)).declare(info, std::move(op.operands));
   }
 
   int tensor() {

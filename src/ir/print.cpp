@@ -57,6 +57,12 @@ class Printer {
     return fmt::format("{}({:.{}g})", name_of(dtype), info.constant->real(), dtype == f64 ? 17 : 9);
   }
 
+  /// Strided views are numbered, like values.
+  std::string name(int tensor) {
+    if (kernel_.tensors[tensor].role != Role::strided) return kernel_.tensors[tensor].name;
+    return std::to_string(views_.try_emplace(tensor, views_.size()).first->second);
+  }
+
   std::string names(std::span<const Value> values) {
     std::vector<std::string> items;
     for (const Value value : values) items.push_back(name(value));
@@ -160,7 +166,7 @@ class Printer {
       case Opcode::strided: {
         const TensorInfo& view = kernel_.tensors[op.tensor];
         const std::span<const Value> offsets = kernel_.offsets(op);
-        out_ << " @" << view.name << " of @" << kernel_.tensors[view.source].name << '[' << names(offsets) << ']';
+        out_ << " @" << name(op.tensor) << " of @" << name(view.source) << '[' << names(offsets) << ']';
         for (auto steps = kernel_.operands(op, Group::steps); !steps.empty(); steps = steps.subspan(offsets.size()))
           out_ << " step [" << names(steps.first(offsets.size())) << ']';
         return;
@@ -171,22 +177,22 @@ class Printer {
         return;
       }
       case Opcode::print: out_ << ' ' << quote(op.message); return source(op, kernel_.tensors[op.tensor]);
-      case Opcode::size: out_ << " @" << kernel_.tensors[op.tensor].name << " axis " << op.axis; return;
+      case Opcode::size: out_ << " @" << name(op.tensor) << " axis " << op.axis; return;
       case Opcode::gather:
-      case Opcode::load: out_ << " @" << kernel_.tensors[op.tensor].name; return window(op);
+      case Opcode::load: out_ << " @" << name(op.tensor); return window(op);
       case Opcode::pad:
       case Opcode::slice: out_ << ' ' << name(op.operands[0]); return window(op);
       case Opcode::atomic:
         for (const auto& [combiner, word] : kAtomics)
           if (combiner == op.combiner) out_ << ' ' << word;
         out_ << ' ' << names(std::span(op.operands).first(op.combiner == Opcode::eq ? 2 : 1)) << " to @"
-             << kernel_.tensors[op.tensor].name;
+             << name(op.tensor);
         return window(op);
       case Opcode::scatter:
         if (op.combiner != Opcode::store) out_ << ' ' << name_of(op.combiner);
         [[fallthrough]];
       case Opcode::store:
-        out_ << ' ' << name(op.operands[0]) << " to @" << kernel_.tensors[op.tensor].name;
+        out_ << ' ' << name(op.operands[0]) << " to @" << name(op.tensor);
         return window(op);
       case Opcode::loop:
       case Opcode::parallel: return ranges(op);
@@ -207,6 +213,7 @@ class Printer {
   const Kernel& kernel_;
   std::ostringstream out_;
   ValueMap<size_t> numbers_;
+  std::map<int, size_t> views_;
   std::optional<std::string> file_;
 };
 

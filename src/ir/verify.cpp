@@ -29,7 +29,7 @@ class Verifier {
     };
     std::set<Value> bound;
     for (const TensorInfo& tensor : kernel_.tensors) {
-      declare(tensor.name, tensor.location);
+      if (tensor.role != Role::strided) declare(tensor.name, tensor.location);  // that has its source's name
       if (tensor.unit_axis < -1 || tensor.unit_axis >= tensor.rank)
         fail_at(tensor.location, "`{}` has no axis {}", tensor.name, tensor.unit_axis);
       for (const Value size : tensor.shape) {

@@ -29,26 +29,11 @@ class Lowering {
   void run() {
     kernel_.lowered = true;
     block(kernel_.body);
-    name_programs(kernel_.body, {});
+    name_programs(kernel_.body);
     replace_uses(kernel_, replacements_);
   }
 
  private:
-  /// Has each check show the indices of the independent loops around it.
-  static void name_programs(Block& block, const Values& indices) {
-    for (Op& op : block.ops) {
-      if (op.code == Opcode::check && !indices.empty()) {
-        op.message.insert(0, faults::in_program(std::vector<std::string>(indices.size(), "{}")));
-        op.operands.insert(op.operands.begin() + 1, indices.begin(), indices.end());
-      }
-      for (Block& inner : op.blocks) {
-        Values all = indices;
-        if (op.independent) all.insert(all.begin(), inner.arguments.rbegin(), inner.arguments.rend());
-        name_programs(inner, all);
-      }
-    }
-  }
-
   Values extents(Value value) const { return kernel_[value].extents; }
   Outline outline(Value value) const { return {kernel_.type(value).shape, extents(value)}; }
 

@@ -174,11 +174,7 @@ class Merger {
     Op view = source.view.value_or(Op()), load = source.chain[0].first;
     const std::span<Value> offsets = kernel_.operands(source.view ? view : load, Group::offsets);
     for (Value& offset : offsets) offset = *position++;
-    if (source.view) {
-      TensorInfo info = kernel_.tensors[view.tensor];
-      info.name = view_name(kernel_, view.tensor);
-      load.tensor = out.declare(info, view.operands);
-    }
+    if (source.view) load.tensor = out.declare(kernel_.tensors[view.tensor], view.operands);
     Value tile{};
     for (auto [op, axis] : source.chain) {
       ValueInfo info = kernel_[op.result()];

@@ -15,6 +15,7 @@
 #include <numeric>
 
 #include "analysis/naturals.h"
+#include "ir/faults.h"
 #include "passes/affine.h"
 
 namespace kw::passes {
@@ -90,7 +91,7 @@ class Access {
       return emit(std::move(access), axes, tensor_.rank - first);
     }
     const auto rank = static_cast<int>(axes_.size());
-    TensorInfo view{view_name(kernel_, op_.tensor), tensor_.dtype, Role::strided, rank, {}, {}, op_.tensor};
+    TensorInfo view{tensor_.name, tensor_.dtype, Role::strided, rank, {}, {}, op_.tensor};
     view.memory = tensor_.memory;
     for (int own = 0; own < rank; ++own) {
       const int axis = axes_[own];
@@ -222,6 +223,7 @@ class Raiser {
     facts_.naturals = natural_scalars(kernel_);
     if (round_ != Round::windows) find_masks();
     block(kernel_.body, false);
+    name_programs(kernel_.body, faults::index_overflows());
     replace_uses(kernel_, replacements_);
     changed_ ? simplify(kernel_) : remove_dead_code(kernel_);
   }

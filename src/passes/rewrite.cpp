@@ -1,12 +1,8 @@
 #include "passes/rewrite.h"
 
-namespace kw::passes {
+#include "ir/faults.h"
 
-std::string view_name(const Kernel& kernel, int tensor) {
-  std::string name = fmt::format("{}.{}", kernel.tensors[kernel.root(tensor)].name, kernel.tensors.size());
-  while (std::ranges::count(kernel.tensors, name, &TensorInfo::name) > 0) name += '_';
-  return name;
-}
+namespace kw::passes {
 
 std::pair<Shape, Values> broadcast_outline(Builder& out, const Values& values) {
   Shape shape;
@@ -29,6 +25,20 @@ std::pair<Shape, Values> broadcast_outline(Builder& out, const Values& values) {
   return {shape, extents};
 }
 
+  void name_programs(Block& block, std::string_view message, const Values& indices) {
+    for (Op& op : block.ops) {
+      if (op.code == Opcode::check && !indices.empty() && (message.empty() || op.message == message)) {
+        op.message.insert(0, faults::in_program(std::vector<std::string>(indices.size(), "{}")));
+        op.operands.insert(op.operands.begin() + 1, indices.begin(), indices.end());
+      }
+      for (Block& inner : op.blocks) {
+        Values all = indices;
+        if (op.independent) all.insert(all.begin(), inner.arguments.rbegin(), inner.arguments.rend());
+        name_programs(inner, message, all);
+      }
+    }
+  }
+
 Op clone(Kernel& kernel, Op op) {
   ValueSet defined(op.results.begin(), op.results.end());
   std::map<int, int> views;
@@ -36,10 +46,8 @@ Op clone(Kernel& kernel, Op op) {
     defined.merge(defined_in(block));
     walk(block, [&](Op& inner) {
       if (inner.code == Opcode::strided) {
-        TensorInfo view = kernel.tensors[inner.tensor];
-        view.name = view_name(kernel, inner.tensor);
         views[inner.tensor] = static_cast<int>(kernel.tensors.size());
-        kernel.tensors.push_back(std::move(view));
+        kernel.tensors.push_back(kernel.tensors[inner.tensor]);
       }
       if (views.contains(inner.tensor)) inner.tensor = views[inner.tensor];
     });

@@ -43,14 +43,15 @@ inline Value copy_of(const Kernel& kernel, Builder out, Value tile, Opcode code 
   return out.tile({code, {tile}}, {}, kernel[tile].extents);
 }
 
+/// Has each check show the indices of the independent loops around it. With a `message`, only the checks that have it.
+void name_programs(Block& block, std::string_view message = {}, const Values& indices = {});
+
 /// A copy of an operation, with values and strided views of its own.
 Op clone(Kernel& kernel, Op op);
 /// Any other tensor is declared in one place only.
 inline bool can_clone(const Op& op) {
   return !any_op(op, [](const Op& each) { return declares_tensor(each.code) && each.code != Opcode::strided; });
 }
-/// A name that no tensor has, for a view of `tensor`.
-std::string view_name(const Kernel& kernel, int tensor);
 
 /// A tile with the same elements and other extents, which are no greater.
 inline Value cropped(Builder& out, Value tile, const Values& extents) {

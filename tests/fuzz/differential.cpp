@@ -155,6 +155,8 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
   const bool raised = !interpreted.error.empty();
   // Only the interpreter promises to see this.
   if (interpreted.error.find("is read before it is written") != std::string::npos) return {"", true};
+  // And only compiled code this.
+  if (compiled.error.find("its arithmetic overflows") != std::string::npos) return {"", true};
   if (interpreted.error != compiled.error)
     return {fmt::format("the errors differ\n  {}\n  {}", interpreted.error, compiled.error), raised};
   if (raised) return {"", true};
