@@ -151,4 +151,4 @@ def test_only_accesses_that_are_not_affine_have_a_remark():
 
     remarks = run.with_options(backend="cpu").show("remarks", X, np.arange(32), np.zeros(32, np.float32))
     assert len(remarks.splitlines()) == 1
-    assert "this gather of `x` goes element by element: its offsets are not affine" in remarks
+    assert "this gather from `x` goes element by element: its offsets are not affine" in remarks
