@@ -36,6 +36,11 @@ def rwkv(name):
     return lambda q, **named: found(f"fla.ops.{name}")(r=q, **named)
 
 
+def mesa_net(q, k, v, g, beta, lamb):
+    """Triton's interpreter is no reference here: its results reach 1e10."""
+    return found("fla.ops.mesa_net.naive:naive_mesa_net_exact")(q, k, v, g, lamb, beta)[0]
+
+
 def convolution(x, weight, bias, activation):
     padded = functional.pad(x.mT, (weight.shape[1] - 1, 0))
     return functional.silu(functional.conv1d(padded, weight[:, None], bias, groups=len(weight))).mT
@@ -70,7 +75,9 @@ CALLS = {
     "parallel_rebased": op("rebased:parallel_rebased"),
     "chunk_iplr": op("generalized_delta_rule:chunk_iplr_delta_rule", a=small, b=small, backward=False),
     "fused_recurrent_iplr": op("generalized_delta_rule:fused_recurrent_iplr_delta_rule", a=small, b=small),
-    "chunk_mesa_net": op("mesa_net:chunk_mesa_net", g=gate, beta=beta, lamb=fraction(H, D), tolerance=5e-3),
+    "chunk_mesa_net": Call(
+        "fla.ops.mesa_net:chunk_mesa_net", q, k, v, gate, beta, fraction(H, D), reference=mesa_net, tolerance=5e-3
+    ),
     "chunk_ttt": op("ttt:chunk_ttt_linear", w=normal(H, D), b=normal(H, D), eta=normal(1, T, H, 1, scale=0.005)),
     "parallel_attn": op("attn:parallel_attn"),
     "forgetting_attn": op("forgetting_attn:parallel_forgetting_attn", "naive_forgetting_attn", g=gate),

@@ -13,7 +13,9 @@ x, weight = normal(150, 200), normal(200)
 q, k, v, beta = unit(1, T, H, D), unit(1, T, H, D), normal(1, T, H, D), fraction(1, T, H)
 bounds, sums = given([0, 30, T], torch.int64), decay(1, T, H).then(lambda it: it.cumsum(1) / 8)
 logits, requests = normal(5, VOCABULARY), given([4, 0, 2, 1, 3])
-drafts = given([2, 5, 5, 8, 9])  # how many tokens the requests have, summed
+# How many tokens the requests have, summed. Two kernels read the element before the first, and discard it. That is an
+# error here unless the storage has one.
+drafts = given([0, 2, 5, 5, 8, 9]).then(lambda it: it[1:])
 
 
 def op(path, *positional, **named):
