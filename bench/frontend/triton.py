@@ -39,7 +39,7 @@ def with_gradients(function: Function) -> Function:
     def both_ways(*tensors: Tensor) -> Sequence[Tensor]:
         inputs = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors[:-1]]
         result = tree_leaves(function(*inputs))[0]
-        return torch.autograd.grad(result, [tensor for tensor in inputs if tensor.requires_grad], tensors[-1])
+        return list(torch.autograd.grad(result, [tensor for tensor in inputs if tensor.requires_grad], tensors[-1]))
 
     return both_ways
 
@@ -114,6 +114,8 @@ def real_kernels(dtype: torch.dtype) -> Iterator[Pair]:
         q, k, v = (functional.normalize(x, dim=-1) for x in normal(*[(1, 1024, 8, 128)] * 3)())
         return [q, k, v, -torch.rand(1, 1024, 8, *gate_shape) / 8, torch.rand(1, 1024, 8, dtype=dtype)]
 
+    # Without oneDNN's bfloat16, PyTorch's own matmul is hundreds of times slower than one in float32.
+    widens = not torch.ops.mkldnn._is_mkldnn_bf16_supported()
     rows, row, wide = (TOKENS, HIDDEN), (HIDDEN,), (TOKENS, INNER)
     yield from trained("Liger RMSNorm", lambda x, w: liger.liger_rms_norm(x, w, EPSILON), rms_norm, normal(rows, row))
     yield from trained(
@@ -183,7 +185,7 @@ def real_kernels(dtype: torch.dtype) -> Iterator[Pair]:
     yield Pair(
         "vllm-ascend matmul",
         vllm("batch_invariant.matmul").matmul_persistent,
-        torch.matmul,
+        lambda a, b: (a.float() @ b.float()).to(dtype) if widens else a @ b,
         normal((512, HIDDEN), (HIDDEN, 2048)),
     )
 

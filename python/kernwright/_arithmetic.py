@@ -273,7 +273,9 @@ def _real_power(a: Any, exponent: Any, types: Types) -> Tile:
     if FLOAT in types:
         x, y = (Tile.of(converted(each, DType.float64)) for each in (a, exponent))
         check(~((x == 0) & (y < 0) & (y > -math.inf)), "zero cannot be raised to a negative power")
-        check(~((x < 0) & (x > -math.inf) & (elementwise("floor", y) < y)), "a negative number to this power is complex")
+        check(
+            ~((x < 0) & (x > -math.inf) & (elementwise("floor", y) < y)), "a negative number to this power is complex"
+        )
     return _on_floats("**", a, exponent, types)
 
 

@@ -147,6 +147,28 @@ class Combine(enum.Enum):
 
     maximum = 4
 
+class Reducer(enum.Enum):
+    add = 0
+
+    minimum = 1
+
+    maximum = 2
+
+    fmin = 3
+
+    fmax = 4
+
+    bitwise_and = 5
+
+    bitwise_or = 6
+
+    bitwise_xor = 7
+
+class Direction(enum.Enum):
+    forward = 0
+
+    reverse = 1
+
 class Atomic(enum.Enum):
     add = 0
 
@@ -220,7 +242,15 @@ class Tracer:
 
     def arithmetic(self, arg0: str, arg1: Sequence[Value | bool | int | float], /) -> Value: ...
 
-    def along(self, arg0: str, arg1: Value | bool | int | float, arg2: int, /) -> Value: ...
+    def along(self, tile: Value | bool | int | float, axis: int, reducer: Reducer, direction: Direction | None = None) -> Value: ...
+
+    def combine(self, tiles: Sequence[Value | bool | int | float], axis: int, function: Callable, direction: Direction | None = None) -> list[Value]: ...
+
+    def mean(self, arg0: Value | bool | int | float, arg1: int, /) -> Value: ...
+
+    def random(self, arg0: str, arg1: Value | bool | int | float, arg2: Value | bool | int | float, /) -> Value: ...
+
+    def philox(self, arg0: Value | bool | int | float, arg1: Value | bool | int | float, arg2: Value | bool | int | float, arg3: Value | bool | int | float, arg4: Value | bool | int | float, /) -> list[Value]: ...
 
     def cast(self, value: Value, dtype: DType, mode: str | None = None, saturate: bool | None = None) -> Value: ...
 
@@ -277,7 +307,7 @@ class Tracer:
     def print(self, arg0: str, arg1: Value | bool | int | float, /) -> None: ...
 
 class Launcher:
-    def __init__(self, arg0: str, arg1: tuple, arg2: dict, arg3: Options, /) -> None: ...
+    def __init__(self, arg0: str, arg1: tuple, arg2: dict, arg3: Mapping[str, Sequence[int]], arg4: Options, /) -> None: ...
 
     def __call__(self, *args, **kwargs) -> None: ...
 
@@ -286,6 +316,22 @@ class Launcher:
     def _tune(self, arg0: tuple, arg1: dict, /) -> Any: ...
 
     def _explain(self, arg0: tuple, arg1: dict, /) -> str: ...
+
+class TritonKernel:
+    def __init__(self, arg0: str, arg1: str, /) -> None: ...
+
+    def remarks(self) -> list[str]: ...
+
+    def compile(self) -> None: ...
+
+class TritonLauncher:
+    def __init__(self, positions: Sequence[int], flatten: object | None) -> None: ...
+
+    def __call__(self, *args) -> None: ...
+
+def thread_count() -> int: ...
+
+def is_interpreting() -> bool: ...
 
 class Declaration:
     @property

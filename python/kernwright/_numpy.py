@@ -49,8 +49,11 @@ def _fmod(a: Any, b: Any) -> Tile:
 
 
 def _ufunc_methods(ufunc: Any) -> dict[object, Callable[..., Tile]]:
+    def reduce(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+        return _reductions.reduce(ufunc, array, axis, keepdims)
+
     return {
-        ufunc.reduce: lambda array, axis=0, *, keepdims=False: _reductions.reduce(ufunc, array, axis, keepdims),
+        ufunc.reduce: reduce,
         ufunc.accumulate: lambda array, axis=0: _reductions.scan(ufunc, array, axis),
     }
 
@@ -81,7 +84,21 @@ _SAME = (
     "abs", "isnan", "minimum", "maximum", "where", "matmul", "broadcast_to", "expand_dims", "take_along_axis", "dot",
     "fmin", "fmax",
 )  # fmt: skip
-_REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin", "cumsum", "nanmax", "nanmin")
+_REDUCTIONS = (
+    "sum",
+    "mean",
+    "var",
+    "std",
+    "max",
+    "min",
+    "any",
+    "all",
+    "argmax",
+    "argmin",
+    "cumsum",
+    "nanmax",
+    "nanmin",
+)
 _OPERATORS = {
     "add": ast.Add, "subtract": ast.Sub, "multiply": ast.Mult, "divide": ast.Div, "floor_divide": ast.FloorDiv,
     "remainder": ast.Mod, "power": ast.Pow, "bitwise_and": ast.BitAnd, "bitwise_or": ast.BitOr,

@@ -133,7 +133,9 @@ def _combine(function: Callable[[Any, Any], Any], operands: Any, axis: int, dire
         return [Tile.of(value, tile._types, sizes) for value, tile in zip(values, given, strict=True)]
 
     def combiner(first: list[Value], second: list[Value]) -> list[Value]:
-        result = current().call(function, *(tuple(tiles(each)) if are_several else tiles(each)[0] for each in (first, second)))
+        result = current().call(
+            function, *(tuple(tiles(each)) if are_several else tiles(each)[0] for each in (first, second))
+        )
         results = result if are_several else (result,)
         if not isinstance(results, tuple) or len(results) != len(given):
             raise ValueError(f"the function must give a tuple with a value for each of the {len(given)} tiles")

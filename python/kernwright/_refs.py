@@ -81,7 +81,9 @@ class Ref(Array):
         """A tile that may reach past either end of its axes, and has `other` there. It covers the last axes."""
         spans = as_spans(shape)
         starts, fill = [term(as_index(each)) for each in unpacked([offsets])], assigned(other, self.dtype)._value
-        return Tile.of(tracer().load_padded(self._tensor, starts, axes_of(spans), fill), sizes=list(map(size_of, spans)))
+        return Tile.of(
+            tracer().load_padded(self._tensor, starts, axes_of(spans), fill), sizes=list(map(size_of, spans))
+        )
 
     def store(self, key: object, value: Operand, mask: Operand | None = None) -> None:
         """Like `self[key] = value`, but only where `mask` is true."""
@@ -142,7 +144,9 @@ class Ref(Array):
             if not sizes:
                 raise ValueError("a tensor without axes can only be reinterpreted as a type of the same size")
             length = sizes[-1] * self.dtype.itemsize
-            check(length % new.itemsize == 0, f"the last axis has {{}} bytes, which is no whole number of {new}", length)
+            check(
+                length % new.itemsize == 0, f"the last axis has {{}} bytes, which is no whole number of {new}", length
+            )
             sizes[-1] = length // new.itemsize
         return Ref(tracer().view(self._tensor, new, list(map(term, sizes))), sizes, self._memory)
 

@@ -316,7 +316,9 @@ def _while(node: ast.While, frame: Frame) -> Steps:
             frame.at(node)
             if known := holds._held.known:
                 current().could_unroll.append((known.origins, current().line))
-            record_loop(_FOR_EVER, lambda _: run(_iteration(node, frame, exits, lambda: None)), exits.left, goes_on, holds)
+            record_loop(
+                _FOR_EVER, lambda _: run(_iteration(node, frame, exits, lambda: None)), exits.left, goes_on, holds
+            )
         if holds is not True:
             return (yield from _after_loop(node, frame, exits))
         yield from _iteration(node, frame, exits, lambda: None)

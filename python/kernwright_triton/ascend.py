@@ -134,6 +134,14 @@ def _cast(stock: Callable[..., Any], tile: Any, dtype: Any, *more: Any, **named:
     return stock(tile, dtype, *more, **named)
 
 
+def _on_narrow_floats(stock: Callable[..., Any], x: Any, **named: Any) -> Any:
+    semantic = named["_semantic"]
+    x = semantic.to_tensor(x)
+    if x.dtype not in (tl.float16, tl.bfloat16):
+        return stock(x, **named)
+    return semantic.cast(stock(semantic.cast(x, tl.float32), **named), x.dtype)
+
+
 def _without(keyword: str) -> Callable[..., Any]:
     def call(stock: Callable[..., Any], *positional: Any, **named: Any) -> Any:
         named.pop(keyword, None)
@@ -162,6 +170,9 @@ def install() -> None:
     _extend(ir.OpState, "verify", _verify)
     for owner, name in (tl, "cast"), (core.tensor, "cast"), (core.tensor, "to"):
         _extend(owner, name, _cast)
+    for name in "exp", "exp2", "log", "log2", "sin", "cos", "sqrt", "rsqrt", "erf", "floor", "ceil":
+        for place in tl, tl.math, core.tensor:
+            _extend(place, name, _on_narrow_floats)
     _extend(tl, "load", _without("care_padding"))
     _extend(core.range, "__init__", _without("bind_sub_block"))
 

@@ -269,7 +269,8 @@ class Launcher {
   bool leaves_constants(const nb::tuple& positional, const nb::dict& named) const {
     const Constants& constants = combinations_[0].second;
     for (size_t i = 0; i < parameters_.size(); ++i)
-      if ((i < positional.size() || named.contains(parameters_[i])) && constants.contains(nb::str(parameters_[i]).c_str()))
+      if ((i < positional.size() || named.contains(parameters_[i])) &&
+          constants.contains(nb::str(parameters_[i]).c_str()))
         return false;
     return true;
   }
@@ -278,8 +279,9 @@ class Launcher {
   Match match(const nb::tuple& positional, const nb::dict& named) {
     Match usual = match(bind(positional, named));
     if (combinations_.size() == 1 || !leaves_constants(positional, named)) return usual;
-    const auto chosen = std::ranges::find(combinations_, ProgramAccess::chosen_rival(usual.found->program, usual.arguments),
-                                          &std::pair<std::string, Constants>::first);
+    const auto chosen =
+        std::ranges::find(combinations_, ProgramAccess::chosen_rival(usual.found->program, usual.arguments),
+                          &std::pair<std::string, Constants>::first);
     if (chosen == combinations_.end()) return usual;
     return match(bind(positional, named, chosen->second));
   }

@@ -97,7 +97,8 @@ Value along(Tracer& t, const Term& tile, int axis, Reducer reducer, std::optiona
 std::vector<Value> combine(Tracer& t, const Terms& tiles, int axis, const nb::callable& function,
                            std::optional<Direction> direction) {
   const Combiner combiner = [&](const std::vector<Value>& first, const std::vector<Value>& second) {
-    return nb::cast<std::vector<Value>>(function(nb::cast(first, nb::rv_policy::copy), nb::cast(second, nb::rv_policy::copy)));
+    return nb::cast<std::vector<Value>>(
+        function(nb::cast(first, nb::rv_policy::copy), nb::cast(second, nb::rv_policy::copy)));
   };
   return direction ? scan(t.operands(tiles), axis, combiner, *direction, t.here())
                    : reduce(t.operands(tiles), axis, combiner, t.here());
@@ -194,12 +195,14 @@ void bind_computations(nb::class_<Tracer>& tracer) {
       .def("arithmetic", [](Tracer& t, const std::string& opcode,
                             const Terms& terms) { return lang::arithmetic(opcode, t.operands(terms)); })
       .def("along", &along, nb::arg("tile"), nb::arg("axis"), nb::arg("reducer"), nb::arg("direction") = nb::none())
-      .def("combine", &combine, nb::arg("tiles"), nb::arg("axis"), nb::arg("function"), nb::arg("direction") = nb::none())
+      .def("combine", &combine, nb::arg("tiles"), nb::arg("axis"), nb::arg("function"),
+           nb::arg("direction") = nb::none())
       .def("mean", [](Tracer& t, const Term& tile, int axis) { return mean(t.operand(tile), axis); })
       .def("random", &random_numbers)
-      .def("philox", [](Tracer& t, const Term& seed, const Term& a, const Term& b, const Term& c, const Term& d) {
-        return philox(t.operand(seed), {t.operand(a), t.operand(b), t.operand(c), t.operand(d)});
-      })
+      .def("philox",
+           [](Tracer& t, const Term& seed, const Term& a, const Term& b, const Term& c, const Term& d) {
+             return philox(t.operand(seed), {t.operand(a), t.operand(b), t.operand(c), t.operand(d)});
+           })
       .def("cast", &cast, nb::arg("value"), nb::arg("dtype"), nb::arg("mode") = nb::none(),
            nb::arg("saturate") = nb::none())
       .def("copy", [](Tracer& t, const Term& term) { return t.k().constant(t.operand(term)); })
@@ -276,7 +279,8 @@ void bind_tracer(nb::module_& module) {
       .value("minimum", Combine::minimum)
       .value("maximum", Combine::maximum);
   nb::enum_<Reducer> reducers(module, "Reducer");
-  for (size_t i = 0; const char* name : {"add", "minimum", "maximum", "fmin", "fmax", "bitwise_and", "bitwise_or", "bitwise_xor"})
+  for (size_t i = 0;
+       const char* name : {"add", "minimum", "maximum", "fmin", "fmax", "bitwise_and", "bitwise_or", "bitwise_xor"})
     reducers.value(name, static_cast<Reducer>(i++));
   nb::enum_<Direction>(module, "Direction").value("forward", Direction::forward).value("reverse", Direction::reverse);
   nb::enum_<Atomic>(module, "Atomic")

@@ -134,7 +134,7 @@ def test_what_needs_the_host_says_so():
         lambda: pick.explain(*arguments),
         lambda: kw.to_cuda(TABLE, 99),
     ):
-        with pytest.raises(kw.Error, match="GPU|cuda cannot be profiled"):
+        with pytest.raises(kw.Error, match=r"GPU|cuda cannot be profiled"):
             attempt()
     assert pick.tune(*arguments).tuned_us > 0
     assert [kw.compare(x, wanted).passed for wanted in (TABLE, TABLE + 1)] == [True, False]

@@ -117,7 +117,10 @@ def test_random_numbers(seed, dtype, first):
     words, floats = np.zeros((5, 50), np.uint32), np.zeros((2, 50), np.float32)
     run(seed, np.array(offsets, dtype), words, floats)
     wanted = np.uint32([philox(seed, [at % 2**32, at >> 32 if dtype is np.int64 else 0, 0, 0]) for at in offsets]).T
-    assert words.tolist() == [wanted[0].tolist(), *np.transpose([philox(seed, [at % 2**32, 1, 2, 3]) for at in offsets]).tolist()]
+    assert words.tolist() == [
+        wanted[0].tolist(),
+        *np.transpose([philox(seed, [at % 2**32, 1, 2, 3]) for at in offsets]).tolist(),
+    ]
     uniform = np.minimum(wanted, ~wanted).astype(np.float32) * np.float32(2**-31 - 2**-55)
     np.testing.assert_array_equal(floats[0], uniform[0])
     normal = np.sqrt(-2 * np.log(uniform[0])) * np.cos(np.float32(2 * np.pi) * uniform[1])

@@ -63,8 +63,14 @@ def test_a_store_takes_steps_on_several_axes():
 
 @pytest.mark.parametrize(
     ("name", "combine"),
-    [("add", np.add), ("min", np.minimum), ("max", np.maximum)]
-    + [("and", np.bitwise_and), ("or", np.bitwise_or), ("xor", np.bitwise_xor)],
+    [
+        ("add", np.add),
+        ("min", np.minimum),
+        ("max", np.maximum),
+        ("and", np.bitwise_and),
+        ("or", np.bitwise_or),
+        ("xor", np.bitwise_xor),
+    ],
 )
 def test_atomics_lose_no_update(name, combine):
     @kw.kernel

@@ -293,6 +293,17 @@ def test_ascends_extensions():
 
 
 @triton.jit
+def narrow_functions(x):
+    return tl.sigmoid(x) + x.sqrt() + tl.math.log(x + 1)
+
+
+def test_ascends_functions_take_narrow_floats():
+    x, out = torch.rand(16).bfloat16(), torch.zeros(16).bfloat16()
+    apply[(1,)](x, out, narrow_functions)
+    torch.testing.assert_close(out, x.sigmoid() + x.sqrt() + (x + 1).log(), rtol=2e-2, atol=0)
+
+
+@triton.jit
 def shuffle(x, order, out):
     at = tl.arange(0, 16)
     tl.store(out + at, tl.load(x + tl.load(order + at)))

@@ -56,7 +56,8 @@ bool is_positionwise(const ir::Kernel& kernel, const ir::Op& op, int axis) {
 std::optional<int> axis_in_result(const ir::Kernel& kernel, const ir::Op& op, size_t position, int axis) {
   const ir::Type& operand = kernel.type(op.operands[position]);
   const int rank = kernel.type(ir::Kernel::accessed(op)).rank();
-  const bool is_k = op.code == Opcode::matmul && position < 2 && axis == operand.rank() - 1 - static_cast<int>(position);
+  const bool is_k =
+      op.code == Opcode::matmul && position < 2 && axis == operand.rank() - 1 - static_cast<int>(position);
   if (operand.shape[axis] == 1 || rank == 0 || is_k) return std::nullopt;
   const bool is_index = is_indexed(op.code) && (position > 0 || !is_write(op.code));
   const int result = op.code == Opcode::transpose || op.code == Opcode::reshape

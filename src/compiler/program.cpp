@@ -108,11 +108,13 @@ class Program::State : public std::enable_shared_from_this<State> {
     if (rivals.empty()) return keep(Choice::code, autotune(space_for(device, layouts), arguments, threads));
 
     std::vector contenders{contender("", arguments)};
-    for (const Rival& rival : rivals) contenders.push_back(rival.program.state_->contender(rival.constants, rival.arguments));
+    for (const Rival& rival : rivals)
+      contenders.push_back(rival.program.state_->contender(rival.constants, rival.arguments));
     const Tuning first = keep(Choice::constants, choose_among(contenders, threads));
     if (!has_tunables) return first;
     const auto winner = std::ranges::find(rivals, first.choices, &Rival::constants);
-    return in_sequence(first, winner == rivals.end() ? tune(arguments, {}) : winner->program.state_->tune(winner->arguments, {}));
+    return in_sequence(
+        first, winner == rivals.end() ? tune(arguments, {}) : winner->program.state_->tune(winner->arguments, {}));
   }
 
   std::string chosen_rival(std::span<const Argument> arguments) {

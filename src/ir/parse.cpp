@@ -401,7 +401,8 @@ class Parser {
     const bool is_scatter = op.code == Opcode::scatter;
     if (op.code == Opcode::check || op.code == Opcode::print) op.message = in_.string();
     if (is_scatter) op.combiner = Opcode::store;
-    if (op.code == Opcode::reduce || op.code == Opcode::scan || op.code == Opcode::extreme || (is_scatter && opcode_named(in_.peek_word())))
+    if (op.code == Opcode::reduce || op.code == Opcode::scan || op.code == Opcode::extreme ||
+        (is_scatter && opcode_named(in_.peek_word())))
       op.combiner = opcode();
     if (op.code == Opcode::atomic) op.combiner = atomic_combiner();
     if (has_group(op.code, Group::ranges)) return ranges(op);

@@ -191,9 +191,7 @@ class Printer {
       case Opcode::scatter:
         if (op.combiner != Opcode::store) out_ << ' ' << name_of(op.combiner);
         [[fallthrough]];
-      case Opcode::store:
-        out_ << ' ' << name(op.operands[0]) << " to @" << name(op.tensor);
-        return window(op);
+      case Opcode::store: out_ << ' ' << name(op.operands[0]) << " to @" << name(op.tensor); return window(op);
       case Opcode::loop:
       case Opcode::parallel: return ranges(op);
       case Opcode::extreme:

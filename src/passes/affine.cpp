@@ -59,7 +59,7 @@ Value arranged(Builder& out, Value tile, const AxisMap& axes, int rank) {
 }
 
 AccessBox::AccessBox(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading,
-         std::optional<Value> mask)
+                     std::optional<Value> mask)
     : out_(out),
       kernel_(out.kernel()),
       facts_(facts),
@@ -173,8 +173,8 @@ void AccessBox::apply_mask(Value mask) {
   };
   Value any = constant(1, boolean);
   std::vector<Term> others;
-  int bounded = static_cast<int>(std::ranges::find_if(capacities_, [](int64_t size) { return size > 1; }) -
-                                 capacities_.begin());
+  int bounded =
+      static_cast<int>(std::ranges::find_if(capacities_, [](int64_t size) { return size > 1; }) - capacities_.begin());
   for (const Term& term : terms) {
     const auto found = facts_.runs.find(term.tile);
     if (std::ranges::all_of(term.place, [](const Coordinate& each) { return each.axis == kAnyAxis; })) {
@@ -213,8 +213,9 @@ Affine AccessBox::opaque(Value tile, const Place& place) {
     type.shape.push_back(coordinate.axis == kAnyAxis ? 1 : capacities_[coordinate.axis]);
     extents.push_back(coordinate.axis == kAnyAxis ? constant(1) : extents_[coordinate.axis]);
   }
-  const bool is_whole = type == kernel_.type(tile) && extents == kernel_[tile].extents &&
-                        std::ranges::all_of(std::span(slice.operands).subspan(1), [&](Value at) { return is_zero(at); });
+  const bool is_whole =
+      type == kernel_.type(tile) && extents == kernel_[tile].extents &&
+      std::ranges::all_of(std::span(slice.operands).subspan(1), [&](Value at) { return is_zero(at); });
   slice.operands.insert(slice.operands.end(), extents.begin(), extents.end());
   if (!is_whole) tile = out_.tile(std::move(slice), type, extents);
   if (element_count(type.shape) == 1) return uniform(out_.value({Opcode::reshape, {tile}}));

@@ -25,8 +25,8 @@ struct Run {
 /// What the kernel has shown before the operation in hand.
 struct IndexFacts {
   Definitions definitions;
-  ValueSet naturals;    ///< Scalars that only an overflow could make negative.
-  ValueMap<Run> runs;   ///< For the comparisons that make up masks.
+  ValueSet naturals;   ///< Scalars that only an overflow could make negative.
+  ValueMap<Run> runs;  ///< For the comparisons that make up masks.
 };
 
 /// The axis of another tile that each axis of a tile is, or kAnyAxis for one of capacity 1.
@@ -38,7 +38,8 @@ Value arranged(Builder& out, Value tile, const AxisMap& axes, int rank);
 class AccessBox {
  public:
   /// `leading` axes are those that offsets and the mask broadcast to.
-  AccessBox(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading, std::optional<Value> mask);
+  AccessBox(Builder& out, const IndexFacts& facts, Shape capacities, Values extents, int leading,
+            std::optional<Value> mask);
 
   const Shape& capacities() const { return capacities_; }
   const Values& starts() const { return starts_; }

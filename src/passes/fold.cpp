@@ -16,13 +16,17 @@ bool can_skip(DType from, DType middle, DType to) {
 }  // namespace
 
 void Folder::remember(const Op& op) {
-  if ((op.code == Opcode::cast && !op.rounding) || kind_of(op.code) == Kind::shape)
+  if ((op.code == Opcode::cast && !op.rounding) || kind_of(op.code) == Kind::shape || op.code == Opcode::lt)
     definitions_.emplace(op.result(), op);
 }
 
 std::optional<Value> Folder::fold(Op& op) {
   if (op.operands.empty()) return std::nullopt;
   if (op.code == Opcode::matmul && op.operands.size() == 3 && is_zeros(op.operands[2])) op.operands.pop_back();
+  if (op.code == Opcode::select && is_true_throughout(op.operands[0]) &&
+      kernel_.type(op.operands[1]) == kernel_.type(op.result()) &&
+      kernel_[op.operands[1]].extents == kernel_[op.result()].extents)
+    return op.operands[1];
   // A stated rounding can change a value even within one type, and hybrid rounding depends on the operand's type.
   if (op.rounding && undoes_a_widening(op, *op.rounding)) op.rounding.reset();
   if (!op.rounding) {
@@ -46,6 +50,17 @@ bool Folder::is_zeros(Value tile) const {
   const auto found = definitions_.find(tile);
   return found != definitions_.end() && found->second.code == Opcode::broadcast &&
          kernel_[found->second.operands[0]].constant == Number();
+}
+
+bool Folder::is_true_throughout(Value mask) const {
+  const auto found = definitions_.find(mask);
+  if (found == definitions_.end()) return false;
+  const Op& op = found->second;
+  if (op.code == Opcode::reshape) return is_true_throughout(op.operands[0]);
+  const Op* ramp = op.code == Opcode::lt ? producer(op, Opcode::iota) : nullptr;
+  const auto limit = ramp != nullptr ? definitions_.find(op.operands[1]) : definitions_.end();
+  return limit != definitions_.end() && limit->second.code == Opcode::cast && keeps_the_value(limit->second) &&
+         limit->second.operands[0] == ramp->operands[0];
 }
 
 bool Folder::undoes_a_widening(const Op& cast, Rounding rounding) const {
@@ -77,7 +92,7 @@ void Folder::look_through_operand(Op& op) const {
       op.operands[0] = concat->operands[0];
   }
   const Op* found = producer(op, op.code);
-  if (found == nullptr || (op.code == Opcode::slice && !starts_at_zero(*found))) return;
+  if (found == nullptr || op.code == Opcode::lt || (op.code == Opcode::slice && !starts_at_zero(*found))) return;
   const Op& inner = *found;
   // Reshapes there and back cancel. Others stay, since each may regroup only some axes.
   if (op.code == Opcode::reshape && (kernel_.type(inner.operands[0]) != kernel_.type(op.result()) ||

@@ -19,6 +19,8 @@ class Folder {
   const ir::Op* producer(const ir::Op& op, ir::Opcode code) const;
   /// Of floats, +0, which is where a matmul without an addend starts.
   bool is_zeros(ir::Value tile) const;
+  /// As a prefix is, once `narrow_tiles` has cut its tile to it.
+  bool is_true_throughout(ir::Value mask) const;
   bool undoes_a_widening(const ir::Op& cast, Rounding rounding) const;
   bool keeps_the_value(const ir::Op& cast) const;
   bool starts_at_zero(const ir::Op& slice) const;

@@ -210,7 +210,8 @@ class Forwarder {
     walk(kernel.body, [&](const Op& op) {
       if (op.code == Opcode::load && !written.contains(kernel.tensors[op.tensor].memory))
         stable_loads_[op.result()] = op;
-      if (op.code == Opcode::view || op.code == Opcode::strided || op.code == Opcode::print) viewed_.insert(kernel.root(op.tensor));
+      if (op.code == Opcode::view || op.code == Opcode::strided || op.code == Opcode::print)
+        viewed_.insert(kernel.root(op.tensor));
     });
   }
 

@@ -92,9 +92,12 @@ class Fusion {
 
   bool is_nearly_free(const Op& op) const {
     if (op.code == Opcode::gather) return contiguous_axis(kernel_, op) != kAnyAxis;
+    if (is_comparison(op.code) && nests_.is_defined_by(op.operands[0], Opcode::iota))
+      return !kernel_.is_tile(op.operands[1]);
     if (op.code == Opcode::cast)
       return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);
-    return op.code == Opcode::load || op.code == Opcode::pad || (kind_of(op.code) == Kind::shape && op.code != Opcode::concat);
+    return op.code == Opcode::load || op.code == Opcode::pad ||
+           (kind_of(op.code) == Kind::shape && op.code != Opcode::concat);
   }
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {

@@ -133,8 +133,8 @@ class Merger {
   Values find_run(Builder& out, Value begin, const Values& carried) {
     const Value zero = kernel_.constant(0);
     Op inner{.code = Opcode::loop, .is_while = true};
-    inner.operands = {begin, loop_.operands[1], loop_.operands[2], kernel_.constant(boolean, Number::of_integer(1)),
-                      begin, zero};
+    inner.operands = {
+        begin, loop_.operands[1], loop_.operands[2], kernel_.constant(boolean, Number::of_integer(1)), begin, zero};
     for (const Source& source : sources_) inner.operands.insert(inner.operands.end(), source.position.size(), zero);
     std::ranges::copy_if(carried, std::back_inserter(inner.operands), [&](Value it) { return !kernel_.is_tile(it); });
     const Values arguments = out.open(std::move(inner));

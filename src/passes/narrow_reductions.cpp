@@ -16,7 +16,8 @@ namespace {
 /// Finds the one value that tiles have from some position on along an axis.
 class Tail {
  public:
-  Tail(Builder& out, const Definitions& definitions, const ScalarFacts& facts) : out_(out), kernel_(out.kernel()), definitions_(definitions), facts_(facts) {}
+  Tail(Builder& out, const Definitions& definitions, const ScalarFacts& facts)
+      : out_(out), kernel_(out.kernel()), definitions_(definitions), facts_(facts) {}
 
   /// Where it starts.
   std::optional<Value> start;

@@ -35,9 +35,8 @@ class Demands {
 
   /// What an operation reads of an axis of one operand.
   std::optional<Value> read_by(const Op& op, size_t position, int axis) const {
-    const std::optional<int> same = has_one_result(op.code) && !is_write(op.code)
-                                        ? axis_in_result(kernel_, op, position, axis)
-                                        : std::nullopt;
+    const std::optional<int> same =
+        has_one_result(op.code) && !is_write(op.code) ? axis_in_result(kernel_, op, position, axis) : std::nullopt;
     if (!same) return std::nullopt;
     const Value extent = kernel_[op.result()].extents[*same];
     const bool crops = op.code == Opcode::slice && extent != kernel_[op.operands[0]].extents[axis];
@@ -77,7 +76,8 @@ class Demands {
     for (size_t i = 0; i < op.operands.size(); ++i)
       for (int axis = 0; axis < kernel_.type(op.operands[i]).rank(); ++axis) {
         // Until a reader of the result is found, it says nothing of its operands.
-        const std::optional<int> same = is_write(op.code) || op.results.empty() ? std::nullopt : axis_in_result(kernel_, op, i, axis);
+        const std::optional<int> same =
+            is_write(op.code) || op.results.empty() ? std::nullopt : axis_in_result(kernel_, op, i, axis);
         if (!same || demands_.contains({op.result(), *same})) add({op.operands[i], axis}, read_by(op, i, axis));
       }
   }
@@ -193,8 +193,8 @@ class Narrower {
 void narrow_tiles(Kernel& kernel) {
   bool may_gain = false;
   walk(kernel.body, [&](const Op& op) {
-    may_gain |= op.code == Opcode::pad || (op.code == Opcode::gather && kernel.window_rank(op) == 0 &&
-                                           kernel.is_tile(op.result()));
+    may_gain |= op.code == Opcode::pad ||
+                (op.code == Opcode::gather && kernel.window_rank(op) == 0 && kernel.is_tile(op.result()));
   });
   if (!may_gain) return;
   Narrower(kernel).block(kernel.body);

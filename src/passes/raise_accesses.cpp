@@ -48,7 +48,9 @@ class Access {
     return box_.is_sound() && std::ranges::all_of(axes_, [&](int axis) { return is_free(axis); });
   }
   /// Whether each axis of the tile runs along an axis of the tensor of its own.
-  bool is_plain() const { return is_affine() && runs_apart([&](Value step) { return kernel_.known(step) == 1; }); }
+  bool is_plain() const {
+    return is_affine() && runs_apart([&](Value step) { return kernel_.known(step) == 1; });
+  }
   /// `any_order` allows a store to write one element twice.
   bool fits_a_view(bool any_order) const {
     const auto is_not_zero = [&](Value step) { return kernel_.known(step).value_or(0) != 0; };
@@ -336,8 +338,8 @@ class Raiser {
   void remark(const Op& op, const Access& access, bool by_rows) {
     if (kernel_.window_rank(op) > 0 || element_count(kernel_.type(Kernel::accessed(op)).shape) == 1) return;
     context_.remarks.push_back(fmt::format("{}:{}: this {} goes {}: {}", op.location.file, op.location.line,
-                                           faults::subject(kernel_, op),
-                                           by_rows ? "row by row" : "element by element", access.obstacle()));
+                                           faults::subject(kernel_, op), by_rows ? "row by row" : "element by element",
+                                           access.obstacle()));
   }
 
   Kernel& kernel_;

@@ -25,19 +25,19 @@ std::pair<Shape, Values> broadcast_outline(Builder& out, const Values& values) {
   return {shape, extents};
 }
 
-  void name_programs(Block& block, std::string_view message, const Values& indices) {
-    for (Op& op : block.ops) {
-      if (op.code == Opcode::check && !indices.empty() && (message.empty() || op.message == message)) {
-        op.message.insert(0, faults::in_program(std::vector<std::string>(indices.size(), "{}")));
-        op.operands.insert(op.operands.begin() + 1, indices.begin(), indices.end());
-      }
-      for (Block& inner : op.blocks) {
-        Values all = indices;
-        if (op.independent) all.insert(all.begin(), inner.arguments.rbegin(), inner.arguments.rend());
-        name_programs(inner, message, all);
-      }
+void name_programs(Block& block, std::string_view message, const Values& indices) {
+  for (Op& op : block.ops) {
+    if (op.code == Opcode::check && !indices.empty() && (message.empty() || op.message == message)) {
+      op.message.insert(0, faults::in_program(std::vector<std::string>(indices.size(), "{}")));
+      op.operands.insert(op.operands.begin() + 1, indices.begin(), indices.end());
+    }
+    for (Block& inner : op.blocks) {
+      Values all = indices;
+      if (op.independent) all.insert(all.begin(), inner.arguments.rbegin(), inner.arguments.rend());
+      name_programs(inner, message, all);
     }
   }
+}
 
 Op clone(Kernel& kernel, Op op) {
   ValueSet defined(op.results.begin(), op.results.end());

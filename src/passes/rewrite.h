@@ -71,9 +71,8 @@ inline bool has_unit_axes_full(const Kernel& kernel, Value value) {
 
 /// Whether some gather, scatter or atomic has a tile of offsets or a mask.
 inline bool has_indexed_access(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.body.ops, [](const Op& outer) {
-    return any_op(outer, [](const Op& op) { return is_indexed(op.code); });
-  });
+  return std::ranges::any_of(
+      kernel.body.ops, [](const Op& outer) { return any_op(outer, [](const Op& op) { return is_indexed(op.code); }); });
 }
 
 /// Copies of the operations that define values, for a pass that looks back while it moves them.

@@ -18,9 +18,8 @@ void unswitch_loops(Kernel& kernel) {
       return true;
     ValueSet varying = defined_in(loop.blocks[0]);
     const auto has_extents_outside = [&](Value result) {
-      return std::ranges::none_of(kernel[result].extents, [&](Value extent) {
-        return std::ranges::count(loop.results, extent) > 0;
-      });
+      return std::ranges::none_of(kernel[result].extents,
+                                  [&](Value extent) { return std::ranges::count(loop.results, extent) > 0; });
     };
     if (!std::ranges::all_of(loop.results, has_extents_outside)) return true;
     const Value yes = kernel.constant(boolean, Number::of_integer(1));

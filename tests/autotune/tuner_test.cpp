@@ -60,7 +60,8 @@ TEST(Tuner, ChoosesAKernelsOwnConstantsAndKeepsThemOnDisk) {
   EXPECT_FALSE(runs_the_winner(first, Tensor::zeros(f32, {100})));
   EXPECT_TRUE(runs_the_winner(program(true), x));
   EXPECT_FALSE(runs_the_winner(program(false), x));
-  EXPECT_THAT(error_of([] { compile([](const Constants&) { return adder(1, 1); }, {{"rows", {}}}); }), HasSubstr("`rows` needs at least one value"));
+  EXPECT_THAT(error_of([] { compile([](const Constants&) { return adder(1, 1); }, {{"rows", {}}}); }),
+              HasSubstr("`rows` needs at least one value"));
 }
 
 TEST(Tuner, AMicrokernelOfThreeVectorsCoversEveryRow) {

@@ -17,8 +17,10 @@ void check_lines(const Options& options, DType dtype, int64_t capacity, const st
   constexpr int64_t kLines = 19;
   Builder k("lines");
   const Value n = k.scalar("n", i64);
-  const TensorRef rows = k.input("rows", dtype, {2, kLines, capacity}), columns = k.input("columns", dtype, {2, capacity, kLines});
-  const TensorRef by_row = k.inout("by_row", dtype, {kLines, capacity}), by_column = k.inout("by_column", dtype, {capacity, kLines});
+  const TensorRef rows = k.input("rows", dtype, {2, kLines, capacity}),
+                  columns = k.input("columns", dtype, {2, capacity, kLines});
+  const TensorRef by_row = k.inout("by_row", dtype, {kLines, capacity}),
+                  by_column = k.inout("by_column", dtype, {capacity, kLines});
   const Dims wide{kLines, upto(capacity, n)}, tall{upto(capacity, n), kLines};
   by_row.store({0, 0}, body(rows.load({0, 0, 0}, wide), rows.load({1, 0, 0}, wide), 1));
   by_column.store({0, 0}, body(columns.load({0, 0, 0}, tall), columns.load({1, 0, 0}, tall), 0));
@@ -27,12 +29,17 @@ void check_lines(const Options& options, DType dtype, int64_t capacity, const st
   Random random(1);
   Line all(2 * kLines * capacity), transposed(all.size());
   for (int64_t i = 0; i < std::ssize(all); ++i)
-    transposed[(i / capacity / kLines * capacity + i % capacity) * kLines + i / capacity % kLines] = all[i] = number(random);
-  for (const int64_t extent : {int64_t{0}, int64_t{1}, int64_t{2}, int64_t{16}, capacity / 2 + 1, capacity - 1, capacity}) {
+    transposed[(i / capacity / kLines * capacity + i % capacity) * kLines + i / capacity % kLines] = all[i] =
+        number(random);
+  for (const int64_t extent :
+       {int64_t{0}, int64_t{1}, int64_t{2}, int64_t{16}, capacity / 2 + 1, capacity - 1, capacity}) {
     const Tensor first = Tensor::zeros(dtype, {kLines, capacity}), second = Tensor::zeros(dtype, {capacity, kLines});
-    program(extent, Tensor::from(dtype, {2, kLines, capacity}, all), Tensor::from(dtype, {2, capacity, kLines}, transposed), first, second);
+    program(extent, Tensor::from(dtype, {2, kLines, capacity}, all),
+            Tensor::from(dtype, {2, capacity, kLines}, transposed), first, second);
     for (int64_t line = 0; line < kLines; ++line) {
-      const auto part = [&](int64_t row) { return Line(all.begin() + row * capacity, all.begin() + row * capacity + extent); };
+      const auto part = [&](int64_t row) {
+        return Line(all.begin() + row * capacity, all.begin() + row * capacity + extent);
+      };
       Line wanted = plain(part(line), part(kLines + line));
       wanted.resize(capacity);
       for (int64_t i = 0; i < capacity; ++i)
@@ -48,7 +55,8 @@ double small_whole(Random& random) { return static_cast<double>(random.integer(-
 void check_reducer(const Options& options, DType dtype, int64_t capacity, Reducer reducer, double identity,
                    double (*step)(double, double), double (*number)(Random&) = small_whole) {
   check_lines(
-      options, dtype, capacity, number, [&](const Value& x, const Value&, int axis) { return reduce(x, axis, reducer); },
+      options, dtype, capacity, number,
+      [&](const Value& x, const Value&, int axis) { return reduce(x, axis, reducer); },
       [&](const Line& x, const Line&) { return Line{std::accumulate(x.begin(), x.end(), identity, step)}; });
   check_lines(
       options, dtype, capacity, number,
@@ -83,7 +91,8 @@ TEST_P(Combiners, AReductionFindsTheFirstGreatestWithItsPartner) {
     return Tiles{where(keeps, a[0], b[0]), where(keeps, a[1], b[1])};
   };
   check_lines(
-      options(), i32, 37, small_whole, [&](const Value& x, const Value& y, int axis) { return reduce({x, y}, axis, best)[1]; },
+      options(), i32, 37, small_whole,
+      [&](const Value& x, const Value& y, int axis) { return reduce({x, y}, axis, best)[1]; },
       [](const Line& x, const Line& y) {
         size_t found = 0;
         for (size_t i = 0; i < x.size(); ++i)
@@ -116,7 +125,8 @@ TEST(CombinerMistakes, AreNamed) {
   const std::string too_few = error_of([&] { reduce({x, x}, 0, first); });
   EXPECT_THAT(too_few, AllOf(at_line(__LINE__ - 1), HasSubstr("for each of the 2 tiles, but gives 1")));
   EXPECT_THAT(error_of([&] { scan({x, y}, 0, first); }), HasSubstr("must have one shape"));
-  EXPECT_THAT(error_of([&] { scan({x}, 0, [](auto& a, auto& b) { return Tiles{a[0] < b[0]}; }); }), HasSubstr("takes float32, but gives bool"));
+  EXPECT_THAT(error_of([&] { scan({x}, 0, [](auto& a, auto& b) { return Tiles{a[0] < b[0]}; }); }),
+              HasSubstr("takes float32, but gives bool"));
   EXPECT_THAT(error_of([&] { reduce(x, 0, Reducer::bit_xor); }), HasSubstr("integers or bools, not float32"));
   EXPECT_THAT(error_of([&] { rand(1, x); }), HasSubstr("must be integers, not float32"));
 }

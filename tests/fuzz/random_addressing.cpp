@@ -66,12 +66,14 @@ Indices Generator::affine_offsets(const Frame& frame, size_t rank, int64_t room)
         default: return at;
       }
     }();
-    const size_t along = random_.chance(0.7) && axis + rank >= frame.size() ? axis + rank - frame.size()
-                                                                            : random_.integer(0, std::ssize(offsets) - 1);
+    const size_t along = random_.chance(0.7) && axis + rank >= frame.size()
+                             ? axis + rank - frame.size()
+                             : random_.integer(0, std::ssize(offsets) - 1);
     offsets[along] = offsets[along] + part;
   }
   Indices widened;
-  for (const Value& offset : offsets) widened.emplace_back(offset.shape().empty() || random_.chance(0.5) ? offset.to(i64) : offset);
+  for (const Value& offset : offsets)
+    widened.emplace_back(offset.shape().empty() || random_.chance(0.5) ? offset.to(i64) : offset);
   return widened;
 }
 

@@ -14,7 +14,8 @@ using Row = std::vector<Number>;
 using Reals = std::vector<std::vector<double>>;
 
 /// The opcode on each row of operands.
-std::vector<Number> on_each_row(const Options& options, std::string_view opcode, DType dtype, const std::vector<Row>& rows) {
+std::vector<Number> on_each_row(const Options& options, std::string_view opcode, DType dtype,
+                                const std::vector<Row>& rows) {
   const int64_t count = std::ssize(rows), arity = std::ssize(rows[0]), size = size_of(dtype);
   Tensor x = Tensor::zeros(dtype, {arity, count}), y = Tensor::zeros(dtype, {count});
   for (int64_t i = 0; i < arity * count; ++i)
@@ -28,7 +29,8 @@ std::vector<Number> on_each_row(const Options& options, std::string_view opcode,
   }
   compile(k.finish(), options)(x, y);
   std::vector<Number> results(count);
-  for (int64_t i = 0; i < count; ++i) results[i] = read_number(static_cast<const std::byte*>(y.data()) + i * size, dtype);
+  for (int64_t i = 0; i < count; ++i)
+    results[i] = read_number(static_cast<const std::byte*>(y.data()) + i * size, dtype);
   return results;
 }
 
@@ -48,19 +50,25 @@ void expect_within(double ulps, const Options& options, std::string_view opcode,
     const long double wanted = exact(rows[i].front().real(), rows[i].back().real());
     const double got = results[i].real(), rounded = number_from_real(static_cast<double>(wanted), dtype).real();
     const long double step = std::ldexp(1.0L, std::max(std::ilogb(rounded), least_exponent) - mantissa_bits);
-    const bool is_right = std::isnan(rounded)   ? std::isnan(got)
-                          : std::isinf(rounded) ? got == rounded
-                                                : std::abs(got - wanted) <= ulps * step && std::signbit(got) == std::signbit(rounded);
-    ASSERT_TRUE(is_right) << fmt::format("{} of {} {}: {} is not {}", opcode, name_of(dtype), fmt::join(reals[i], ", "), got, rounded);
+    const bool is_right = std::isnan(rounded) ? std::isnan(got)
+                          : std::isinf(rounded)
+                              ? got == rounded
+                              : std::abs(got - wanted) <= ulps * step && std::signbit(got) == std::signbit(rounded);
+    ASSERT_TRUE(is_right) << fmt::format("{} of {} {}: {} is not {}", opcode, name_of(dtype), fmt::join(reals[i], ", "),
+                                         got, rounded);
   }
 }
 
-const std::vector<double> kSpecial{0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 2.5, -2.5, 0x1p-140, -0x1p-140, 0x1p24 - 1, 1 - 0x1p24, 0x1p100, -0x1p100, HUGE_VAL, -HUGE_VAL, NAN};
+const std::vector<double> kSpecial{0,          -0.0,       1,       -1,       2,        -2,        3,
+                                   -3,         0.5,        -0.5,    2.5,      -2.5,     0x1p-140,  -0x1p-140,
+                                   0x1p24 - 1, 1 - 0x1p24, 0x1p100, -0x1p100, HUGE_VAL, -HUGE_VAL, NAN};
 
 using Exact = long double (*)(long double);
 const std::map<std::string, Exact> kExact{
-    {"exp2", std::exp2}, {"expm1", std::expm1}, {"log2", std::log2}, {"log1p", std::log1p}, {"sin", std::sin}, {"cos", std::cos}, {"erf", std::erf},
-    {"sigmoid", [](long double x) { return 1 / (1 + std::exp(-x)); }}};
+    {"exp2", std::exp2}, {"expm1", std::expm1},
+    {"log2", std::log2}, {"log1p", std::log1p},
+    {"sin", std::sin},   {"cos", std::cos},
+    {"erf", std::erf},   {"sigmoid", [](long double x) { return 1 / (1 + std::exp(-x)); }}};
 
 KW_ON_EVERY_ENGINE(Functions);
 
@@ -77,7 +85,8 @@ TEST_P(Functions, OfNarrowFloatsAreAlmostCorrectlyRounded) {
     Reals rows;
     for (uint64_t bits = 0; bits < 65536; bits += 3) rows.push_back({from_bits(bits, dtype).real()});
     for (const auto& function : kExact)
-      expect_within(0.501, options(), function.first, dtype, rows, [&](double x, double) { return function.second(x); });
+      expect_within(0.501, options(), function.first, dtype, rows,
+                    [&](double x, double) { return function.second(x); });
   }
 }
 
@@ -88,7 +97,8 @@ TEST_P(Functions, PowersOfTwoAreExact) {
     powers.push_back({std::ldexp(1, n)});
   }
   for (const DType dtype : {f32, f64}) {
-    expect_within(0, options(), "exp2", dtype, exponents, [](double x, double) { return std::ldexp(1, static_cast<int>(x)); });
+    expect_within(0, options(), "exp2", dtype, exponents,
+                  [](double x, double) { return std::ldexp(1, static_cast<int>(x)); });
     expect_within(0, options(), "log2", dtype, powers, [](double x, double) { return std::ilogb(x); });
   }
 }
@@ -114,7 +124,8 @@ TEST_P(Functions, PowIsThatOfC) {
     // Bases of every size and near 1, to powers that reach past both ends of the range.
     const int range = dtype == f64 ? 1080 : 152;
     for (int i = 0; i < 30'000; ++i) {
-      const double x = i % 3 == 0 ? 1 + std::ldexp(random.real(-1, 1), -(i % 23)) : std::exp2(random.real(-range, range));
+      const double x =
+          i % 3 == 0 ? 1 + std::ldexp(random.real(-1, 1), -(i % 23)) : std::exp2(random.real(-range, range));
       const double y = random.real(-range, range) / std::log2(x);
       rows.push_back(i % 5 == 0 ? std::vector{-x, std::rint(y)} : std::vector{x, y});
     }
@@ -124,7 +135,8 @@ TEST_P(Functions, PowIsThatOfC) {
 
 TEST_P(Functions, FmaRoundsOnce) {
   const auto fma_of = [&](DType dtype, double a, double b, double c) {
-    return on_each_row(options(), "fma", dtype, {{Number::of_real(a), Number::of_real(b), Number::of_real(c)}})[0].real();
+    return on_each_row(options(), "fma", dtype, {{Number::of_real(a), Number::of_real(b), Number::of_real(c)}})[0]
+        .real();
   };
   EXPECT_EQ(fma_of(f32, 1 + FLT_EPSILON, 1 - FLT_EPSILON, -1), -0x1p-46);
   EXPECT_EQ(fma_of(f64, 1 + DBL_EPSILON, 1 - DBL_EPSILON, -1), -0x1p-104);
@@ -172,8 +184,9 @@ TEST_P(Functions, MulhiQuotAndRemTakeEveryInteger) {
   check_integers<int64_t>(options(), i64);
   check_integers<uint64_t>(options(), u64);
   const Tensor x = vector_of(i32, {-7, 7, INT32_MIN});
-  EXPECT_THAT(evaluate({x}, [](auto&, auto& t) { return concatenate({quot(t[0], 2), rem(t[0], -3), rem(t[0], 0)}, 0); }),
-              ElementsAre(-3, 3, INT32_MIN / 2, -1, 1, -2, -7, 7, INT32_MIN));
+  EXPECT_THAT(
+      evaluate({x}, [](auto&, auto& t) { return concatenate({quot(t[0], 2), rem(t[0], -3), rem(t[0], 0)}, 0); }),
+      ElementsAre(-3, 3, INT32_MIN / 2, -1, 1, -2, -7, 7, INT32_MIN));
 }
 
 // The known answers that the generator's authors publish with Random123.
@@ -186,8 +199,10 @@ TEST_P(Functions, PhiloxGivesTheKnownAnswers) {
     });
   };
   EXPECT_THAT(words(0, {0, 0, 0, 0}), ElementsAre(0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8));
-  EXPECT_THAT(words(UINT64_MAX, std::vector<double>(4, UINT32_MAX)), ElementsAre(0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd));
-  EXPECT_THAT(words(0x299f31d0'a4093822, {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}), ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
+  EXPECT_THAT(words(UINT64_MAX, std::vector<double>(4, UINT32_MAX)),
+              ElementsAre(0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd));
+  EXPECT_THAT(words(0x299f31d0'a4093822, {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}),
+              ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
 }
 
 }  // namespace

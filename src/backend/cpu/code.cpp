@@ -300,11 +300,15 @@ Regs Code::loop_while(const Regs& carried, const std::function<Regs(const Regs&)
   return current;
 }
 
-Regs Code::choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise) {
+Regs Code::choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise,
+                  bool is_likely) {
   if (condition.known()) return condition.known() == 1 ? then() : otherwise();
   const std::array arms{new_block(), new_block()};
   LLVMBasicBlockRef after = new_block();
-  LLVMBuildCondBr(builder(), condition.get(), arms[0], arms[1]);
+  if (is_likely)
+    branch_mostly(condition, arms[0], arms[1]);
+  else
+    LLVMBuildCondBr(builder(), condition.get(), arms[0], arms[1]);
   const auto run_arm = [&](LLVMBasicBlockRef arm, const std::function<Regs()>& body) {
     jump_to(arm);
     Regs values = body();

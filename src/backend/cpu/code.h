@@ -102,7 +102,8 @@ class Code {
   /// Runs `body` for as long as the first of `carried` is true.
   Regs loop_while(const Regs& carried, const std::function<Regs(const Regs&)>& body);
   void repeat(const Reg& count, const std::function<void(const Reg&)>& body) { loop(index(0), count, 1, body); }
-  Regs choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise);
+  Regs choose(const Reg& condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise,
+              bool is_likely = false);
   void when(const Reg& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
 
  private:

@@ -125,7 +125,20 @@ class Evaluator {
     return fill ? mask.choose(value, read_index(context_, op, *fill, position_)) : value;
   }
 
+  /// A mask is most often as wide as a float32, so choosing between narrower lanes would first narrow it.
+  std::optional<Reg> widened_select(const ir::Op& cast_op) {
+    const ir::Op* select = context_.nests.fused(cast_op.operands[0]);
+    const DType from = context_.dtype(cast_op.operands[0]);
+    if (select == nullptr || select->code != Opcode::select || cast_op.rounding || from != bf16 ||
+        context_.dtype(cast_op.result()) != f32)
+      return std::nullopt;
+    const auto arm = [&](size_t i) { return cast(code_, broadcast(*select, select->operands[i]), from, f32); };
+    const Reg condition = broadcast(*select, select->operands[0]), if_true = arm(1);
+    return condition.choose(if_true, arm(2));
+  }
+
   Reg map(const ir::Op& op) {
+    if (const std::optional<Reg> chosen = op.code == Opcode::cast ? widened_select(op) : std::nullopt) return *chosen;
     Regs operands;
     int lanes = 0;
     for (const ir::Value operand : op.operands)
@@ -136,7 +149,7 @@ class Evaluator {
     if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, to, context_.kernel.rounding(op));
     if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code_, to));
     return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands[operands.size() / 2].splat(lanes),
- operands.back().splat(lanes));
+                    operands.back().splat(lanes));
   }
 
   Reg iota(const ir::Op& op) {
@@ -215,12 +228,12 @@ class Evaluator {
     const Reg fill = context_.scalar(op.operands.back()).splat(lanes);
     const auto inside = [&] { return Regs{read_at(tile, from).splat(lanes)}; };
     const auto outside = [&] { return Regs{fill}; };
-    if (!pads_lanes) return code_.choose(in_line, inside, outside)[0];
+    if (!pads_lanes) return code_.choose(in_line, inside, outside, true)[0];
 
     const Reg begin = from.index[from.axis], end = begin + (from.count ? from.count : code_.index(lanes));
     const auto on_the_edge = [&] {
       Position part = from;
-      const Reg start = part.index[from.axis] = begin.max(0);
+      const Reg start = part.index[from.axis] = offsets[from.axis].known() == 0 ? begin : begin.max(0);
       part.count = end.min(extents[from.axis]) - start;
       const auto blended = [&] {
         const Reg value = code_.lane_mask(lanes, part.count).choose(read_at(tile, part).splat(lanes), fill);
@@ -233,7 +246,7 @@ class Evaluator {
       return code_.choose(in_line & (part.count > 0), blended, outside);
     };
     const Reg starts_inside = offsets[from.axis].known() == 0 ? code_.truth(true) : begin >= 0;
-    return code_.choose(in_line & starts_inside & (end <= extents[from.axis]), inside, on_the_edge)[0];
+    return code_.choose(in_line & starts_inside & (end <= extents[from.axis]), inside, on_the_edge, true)[0];
   }
 
   struct Part {

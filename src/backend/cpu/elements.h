@@ -28,7 +28,7 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache =
 /// Asks for what the nest of `root` will read from tensors further along the lanes of `position`. The CPU's own
 /// prefetcher stops at the end of each page.
 void prefetch_ahead(Context& context, const ir::Op& root, const Position& position);
-/// Where the tile that a store is computed from will lie in the next iteration of the innermost loop that moves it.
-std::optional<View> next_iteration_window(const Context& context, const ir::Op& store);
+/// Where the tiles that a store is computed from will lie in the next iteration of the innermost loop that moves them.
+std::vector<View> next_iteration_windows(Context& context, const ir::Op& store);
 
 }  // namespace kw::cpu

@@ -178,7 +178,8 @@ Reg emit_pow(Code& code, const Reg& x, const Reg& y) {
   const Reg power = emit_exp(code, wide(y) * emit_log(code, wide(size), Base::two), Base::two);
   const Reg magnitude = (size.equals(1) | y.equals(0)).choose(x.like(1), power.convert(LLVMFPTrunc, x.element_type()));
   const auto is_whole = [&](const Reg& value) { return call(code, "llvm.rint", {value}).equals(value); };
-  const Reg with_sign = (is_whole(y) & ~is_whole(y * 0.5)).choose(call(code, "llvm.copysign", {magnitude, x}), magnitude);
+  const Reg with_sign =
+      (is_whole(y) & ~is_whole(y * 0.5)).choose(call(code, "llvm.copysign", {magnitude, x}), magnitude);
   return ((x < 0) & (x > -HUGE_VAL) & ~is_whole(y)).choose(x.like(std::nan("")), with_sign);
 }
 
@@ -214,10 +215,19 @@ Reg emit_sine(Code& code, const Reg& x, bool is_cosine) {
 
 // Both polynomials are minimax fits: of erf(x) / x - 1 in x^2 up to 1, and from there of log2(1 - erf(x)) in x - 1.
 Reg emit_erf(Code& code, const Reg& x) {
-  static const std::vector<double> kNear32{7.9242585e-05, -0.0008031865, 0.005190847, -0.026855174, 0.11283619, -0.3761263, 0.12837917};
+  static const std::vector<double> kNear32{7.9242585e-05, -0.0008031865, 0.005190847, -0.026855174,
+                                           0.11283619,    -0.3761263,    0.12837917};
   static const std::vector<double> kFar32{-0.0016613879, 0.013030321, -0.059201527, -1.2165109, -3.8072143, -2.6684167};
-  static const std::vector<double> kNear64{-7.786952212047669e-10, 1.371478970704995e-08, -1.6207129002130446e-07, 1.64472259228997e-06, -1.4924718548322737e-05, 0.00012055293796106519, -0.0008548325931348476, 0.0052239776059882625, -0.026866170643060284, 0.11283791670943444, -0.37612638903183476, 0.12837916709551256};
-  static const std::vector<double> kFar64{2.4798836040914745e-11, -5.169613524277416e-10, 4.5594325825228295e-09, -1.9664868390064686e-08, 1.0283855023118288e-08, 4.313661605321491e-07, -3.259162159646784e-06, 1.413412315386868e-05, -3.937040077909815e-05, 3.8005264108124645e-05, 0.00034235055227524106, -0.0028535021498192694, 0.014475748845819416, -0.059959989921010294, -1.2163466576918955, -3.8072253458534906, -2.6684166967816};
+  static const std::vector<double> kNear64{-7.786952212047669e-10, 1.371478970704995e-08,   -1.6207129002130446e-07,
+                                           1.64472259228997e-06,   -1.4924718548322737e-05, 0.00012055293796106519,
+                                           -0.0008548325931348476, 0.0052239776059882625,   -0.026866170643060284,
+                                           0.11283791670943444,    -0.37612638903183476,    0.12837916709551256};
+  static const std::vector<double> kFar64{2.4798836040914745e-11,  -5.169613524277416e-10, 4.5594325825228295e-09,
+                                          -1.9664868390064686e-08, 1.0283855023118288e-08, 4.313661605321491e-07,
+                                          -3.259162159646784e-06,  1.413412315386868e-05,  -3.937040077909815e-05,
+                                          3.8005264108124645e-05,  0.00034235055227524106, -0.0028535021498192694,
+                                          0.014475748845819416,    -0.059959989921010294,  -1.2163466576918955,
+                                          -3.8072253458534906,     -2.6684166967816};
   const bool is_single = x.bits() == 32;
   const Reg held = x.like(is_single ? 4 : 6).min(magnitude_of(code, x));
   const Reg near_zero = code.multiply_add(polynomial(code, held * held, is_single ? kNear32 : kNear64), held, held);
@@ -345,6 +355,9 @@ Reg emit_map(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& b,
   const Reg x = cast(code, a, dtype, wide);
   const Reg y = cast(code, b, dtype, wide);
   const Reg result = arithmetic(code, opcode, wide, x, y, opcode == Opcode::fma ? cast(code, c, dtype, wide) : c);
+  const bool is_basic =
+      opcode == Opcode::add || opcode == Opcode::sub || opcode == Opcode::mul || opcode == Opcode::div;
+  if (dtype == bf16 && is_basic) return narrow_bf16_result(code, result);
   return is_comparison(opcode) ? result : cast(code, result, wide, dtype);
 }
 

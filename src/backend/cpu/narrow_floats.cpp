@@ -138,10 +138,11 @@ Reg narrow_to_8_bits(Code& code, Reg value, DType to, bool saturate) {
   return ((saturate ? signless : value.is_nan().choose(bits.like(format.nan_code()), signless)) | sign).resize(8);
 }
 
+Reg rounded_at_16(const Reg& bits) { return bits + 0x7FFF + (bits.logical_shift(16) & 1); }
+
 Reg round_to_bf16(const Code& code, const Reg& value) {
   const Reg bits = as_bits(code, value);
-  const Reg rounded = bits + 0x7FFF + (bits.logical_shift(16) & 1);
-  return value.is_nan().choose((bits & INT32_MIN) | kNan, rounded).logical_shift(16).resize(16);
+  return value.is_nan().choose((bits & INT32_MIN) | kNan, rounded_at_16(bits)).logical_shift(16).resize(16);
 }
 
 /// vcvtne2ps2bf16 flushes subnormals and keeps a NaN's payload, so vectors that hold either go the long way.
@@ -185,6 +186,10 @@ Reg shift_right_rounding(const Reg& magnitude, const Reg& bits, Round mode, cons
     case Round::odd: return kept | (magnitude & below_one).differs(0).choose(zero.like(1), zero);
     default: return after_adding((below_one >> 1) + (kept & (below_one & 1)));
   }
+}
+
+Reg narrow_bf16_result(Code& code, const Reg& value) {
+  return rounded_at_16(as_bits(code, value)).logical_shift(16).resize(16);
 }
 
 Reg widen(Code& code, const Reg& value, DType from) {

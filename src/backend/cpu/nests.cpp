@@ -105,14 +105,15 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           context.nests.seams(source.tile, to.axis)};
-  const std::optional<View> next =
-      root != nullptr && root->code == Opcode::store ? next_iteration_window(context, *root) : std::nullopt;
+  const std::vector<View> windows =
+      root != nullptr && root->code == Opcode::store ? next_iteration_windows(context, *root) : std::vector<View>();
   for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
     const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       Position position = along(index, to.axis, lanes, span);
-      for (int64_t lane = 0; next && !span.count && lane < lanes; lane += kCacheLine / size_of(next->dtype))
-        context.code.prefetch(next->address(context.code, along(index, to.axis, 0, {span.start + lane}).index));
+      for (const View& next : windows)
+        for (int64_t lane = 0; !span.count && lane < lanes; lane += kCacheLine / size_of(next.dtype))
+          context.code.prefetch(next.address(context.code, along(index, to.axis, 0, {span.start + lane}).index));
       if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
       if (lanes == stepping.unroll * stepping.lanes) prefetch_output(context, to, position);
       const Reg value = source.at(position, {});

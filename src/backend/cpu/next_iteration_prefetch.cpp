@@ -1,6 +1,5 @@
 // Overlaps one iteration's arithmetic with the next iteration's reading.
-#include <algorithm>
-
+#include "backend/cpu/casts.h"
 #include "backend/cpu/elements.h"
 
 namespace kw::cpu {
@@ -10,37 +9,55 @@ using ir::Opcode;
 
 /// A cheaper expression waits for memory whatever is done, and the CPU's own prefetcher follows it.
 constexpr int kLeastCost = 5;
+constexpr size_t kMostWindows = 2;
+constexpr int kDeepestOffset = 8;
 
-bool moves_with(const ir::Nests& nests, ir::Value offset, ir::Value index) {
-  const ir::Op* sum = nests.definition(offset);
-  return offset == index ||
-         (sum != nullptr && sum->code == Opcode::add && std::ranges::count(sum->operands, index) > 0);
+/// A scalar as it will be once `index` has grown by `step`. Null unless it is made from that by sums and products.
+Reg moved(Context& context, ir::Value value, ir::Value index, int64_t step, int depth = kDeepestOffset) {
+  if (value == index) return context.scalar(index) + step;
+  const ir::Op* op = context.nests.definition(value);
+  if (op == nullptr || depth == 0 || !is_integer(context.dtype(value)) ||
+      (op->code != Opcode::add && op->code != Opcode::mul && op->code != Opcode::cast))
+    return {};
+  Regs next;
+  for (const ir::Value operand : op->operands) next.push_back(moved(context, operand, index, step, depth - 1));
+  if (!next.front() && !next.back()) return {};
+  for (size_t i = 0; i < next.size(); ++i)
+    if (!next[i]) next[i] = context.scalar(op->operands[i]);
+  if (op->code == Opcode::cast)
+    return cast(context.code, next[0], context.dtype(op->operands[0]), context.dtype(value));
+  return op->code == Opcode::add ? next[0] + next[1] : next[0] * next[1];
+}
+
+std::optional<View> next_window(Context& context, const ir::Op& load) {
+  const std::span<const ir::Value> offsets = context.kernel.offsets(load);
+  for (const ir::Op* loop = context.nests.place(load).parent; loop != nullptr;
+       loop = context.nests.place(*loop).parent) {
+    if (loop->code == Opcode::branch) continue;
+    for (size_t i = ir::index_count(*loop); i-- > 0;) {
+      // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.
+      const std::optional<int64_t> step = context.kernel.known(loop->operands[i * ir::kRangeOperands + 2]);
+      for (size_t axis = 0; step && axis < offsets.size(); ++axis) {
+        Regs next = context.scalars(offsets);
+        next[axis] = moved(context, offsets[axis], loop->blocks[0].arguments[i], *step);
+        if (next[axis])
+          return context.tensors[load.tensor].window(context.code, next, context.kernel.window_rank(load));
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<View> next_iteration_window(const Context& context, const ir::Op& store) {
+std::vector<View> next_iteration_windows(Context& context, const ir::Op& store) {
   const ir::Value tile = store.operands[0];
-  const ir::Op* load = context.nests.fused_load(tile);
-  if (load == nullptr || load->code != Opcode::load || context.shape(load->result()) != context.shape(tile) ||
-      context.schedule(tile).cost < kLeastCost)
-    return std::nullopt;
-  const std::span<const ir::Value> offsets = context.kernel.offsets(*load);
-  for (const ir::Op* loop = context.nests.place(*load).parent; loop != nullptr;
-       loop = context.nests.place(*loop).parent) {
-    if (loop->code == Opcode::branch) continue;
-    for (size_t i = ir::index_count(*loop); i-- > 0;) {
-      const auto moved = std::ranges::find_if(
-          offsets, [&](ir::Value offset) { return moves_with(context.nests, offset, loop->blocks[0].arguments[i]); });
-      // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.
-      const std::optional<int64_t> step = context.kernel.known(loop->operands[i * ir::kRangeOperands + 2]);
-      if (moved == offsets.end() || !step) continue;
-      Regs next = context.scalars(offsets);
-      next[moved - offsets.begin()] = next[moved - offsets.begin()] + *step;
-      return context.tensors[load->tensor].window(context.code, next, context.kernel.type(tile).rank());
-    }
-  }
-  return std::nullopt;
+  std::vector<View> windows;
+  for (const ir::Op* op : context.nests.members(store))
+    if (op->code == Opcode::load && context.shape(op->result()) == context.shape(tile) &&
+        context.schedule(tile).cost >= kLeastCost && windows.size() < kMostWindows)
+      if (const std::optional<View> window = next_window(context, *op)) windows.push_back(*window);
+  return windows;
 }
 
 }  // namespace kw::cpu

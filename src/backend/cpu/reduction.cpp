@@ -81,6 +81,10 @@ class Reduction {
   void along_lanes(const Regs& index) {
     const int lanes = context_.lanes();
     const int count = stepping_.capacity >= int64_t{stepping_.unroll} * lanes ? stepping_.unroll : 1;
+    // These cost as much for one wide vector as for each narrow one.
+    const bool reads_wide = std::ranges::any_of(context_.nests.members(op_), [](const ir::Op* op) {
+      return op->code == ir::Opcode::pad || op->code == ir::Opcode::iota;
+    });
     const auto run = [&](const Stepping& stepping, const Reg& start, const Regs& /*earlier*/) {
       Regs totals =
           for_each_group(code_, stepping, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
@@ -88,8 +92,12 @@ class Reduction {
               prefetch_ahead(
                   context_, op_,
                   along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start}));
+            const Reg whole = spans.size() > 1 && reads_wide
+                                  ? element(along(index, lane_axis_, count * lanes, {start + spans[0].start}))
+                                  : Reg();
             for (size_t i = 0; i < spans.size(); ++i) {
-              Reg value = element(position(index, {start + spans[i].start, spans[i].count}));
+              Reg value = whole ? some_lanes(whole, static_cast<int>(i) * lanes, lanes)
+                                : element(position(index, {start + spans[i].start, spans[i].count}));
               if (spans[i].count) value = code_.lane_mask(lanes, spans[i].count).choose(value, identity_);
               next[i] = combine(next[i], value);
             }

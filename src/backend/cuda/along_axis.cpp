@@ -21,7 +21,8 @@ class AlongAxis {
         source_(op.operands[0]),
         dtype_(context.dtype(source_)),
         wide_(ir::accumulator_type(dtype_)),
-        how_(fmt::format("kw::Combiner::{}{}", info_of(op.combiner).takes == ir::Takes::bits ? "bit_" : "", name_of(op.combiner))),
+        how_(fmt::format("kw::Combiner::{}{}", info_of(op.combiner).takes == ir::Takes::bits ? "bit_" : "",
+                         name_of(op.combiner))),
         identity_(literal(ir::identity(op.combiner, dtype_), wide_)),
         totals_(op.schedule.totals != ir::kNoBuffer ? context.buffer(op.schedule.totals).base
                                                     : fmt::format("({}*)nullptr", type_name(wide_))) {}
@@ -96,8 +97,8 @@ class AlongAxis {
     if (op_.code == Opcode::sort) {
       out_.line("kw::sort({});", lines);
     } else {
-      out_.line("kw::scan<{}, {}, {}, {}>({}, {}, {});", how_, layout_.across, running_type(layout_.across), op_.reverse, lines,
-                identity_, totals_);
+      out_.line("kw::scan<{}, {}, {}, {}>({}, {}, {});", how_, layout_.across, running_type(layout_.across),
+                op_.reverse, lines, identity_, totals_);
       out_.line("__syncthreads();");
     }
     Traversal(out_, tile_layout(context_.shape(op_.result()), op_.axis, context_.widest_run),

@@ -79,7 +79,9 @@ std::vector<Value> combined(const std::vector<Operand>& tiles, int axis, const C
     for (const ir::Value value : values) wrapped.push_back(trace.wrap(value, here));
     return wrapped;
   };
-  const ir::Combiner traced = [&](const ir::Values& a, const ir::Values& b) { return read(combiner(wrap(a), wrap(b))); };
+  const ir::Combiner traced = [&](const ir::Values& a, const ir::Values& b) {
+    return read(combiner(wrap(a), wrap(b)));
+  };
   axis = axis_of(tiles[0], axis);
   const ir::Values operands = read(tiles);
   ir::Builder& out = trace.builder(here);
@@ -113,7 +115,9 @@ Value where(const Operand& condition, const Operand& if_true, const Operand& if_
   return apply({Opcode::select}, {condition, if_true, if_false}, Trace::here(condition), 1);
 }
 
-Value reduce(const Operand& tile, int axis, Reducer reducer) { return along_axis({Opcode::reduce}, tile, axis, reducer); }
+Value reduce(const Operand& tile, int axis, Reducer reducer) {
+  return along_axis({Opcode::reduce}, tile, axis, reducer);
+}
 
 Value scan(const Operand& tile, int axis, Reducer reducer, Direction direction) {
   return along_axis({.code = Opcode::scan, .reverse = direction == Direction::reverse}, tile, axis, reducer);
@@ -123,7 +127,8 @@ std::vector<Value> reduce(const std::vector<Operand>& tiles, int axis, const Com
   return combined(tiles, axis, combiner, std::nullopt, here);
 }
 
-std::vector<Value> scan(const std::vector<Operand>& tiles, int axis, const Combiner& combiner, Direction direction, Here here) {
+std::vector<Value> scan(const std::vector<Operand>& tiles, int axis, const Combiner& combiner, Direction direction,
+                        Here here) {
   return combined(tiles, axis, combiner, direction, here);
 }
 

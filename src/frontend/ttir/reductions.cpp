@@ -131,12 +131,13 @@ Values by_best(Site& site, const Tiles& tiles, const Formulas& formulas) {
     const Value values = out.read(tiles.values[0], reading), indices = tiles.values[1];
     if (!is_integer(out.dtype(indices))) return {};
     const Value found = out.reduce(best, values, tiles.axis);
-    Value is_best = out.apply(Opcode::eq, {values, found});
-    if (reading == Reading::floats)
-      is_best = out.apply(Opcode::bit_or, {is_best, out.apply(Opcode::ne, {found, found})});
     const Value last = out.kernel().constant(out.dtype(indices), greatest_number(out.dtype(indices)));
-    return {out.wrap(found, out.dtype(tiles.values[0])),
-            out.reduce(Opcode::min, out.select(is_best, indices, last), tiles.axis)};
+    Value index =
+        out.reduce(Opcode::min, out.select(out.apply(Opcode::eq, {values, found}), indices, last), tiles.axis);
+    if (reading == Reading::floats)  // where all are NaN, none is equal
+      index = out.select(out.apply(Opcode::ne, {found, found}), out.window(indices, tiles.axis, out.number(i64, 0), 1),
+                         index);
+    return {out.wrap(found, out.dtype(tiles.values[0])), index};
   }
   return {};
 }
@@ -174,7 +175,8 @@ Data reduce(Site& site) {
 Data scan(Site& site) {
   const Tiles tiles = tiles_of(site);
   const bool reverse = site.flag("reverse");
-  Values results = by_our_own(site, {.code = Opcode::scan, .axis = tiles.axis, .reverse = reverse}, tiles, formulas_of(site));
+  Values results =
+      by_our_own(site, {.code = Opcode::scan, .axis = tiles.axis, .reverse = reverse}, tiles, formulas_of(site));
   if (results.empty()) results = ir::scan_with(site.out, tiles.values, tiles.axis, combiner_of(site), reverse);
   return reshaped_results(site, results, site.type(0).shape);
 }

@@ -16,9 +16,12 @@
 #define KW_STAND_IN "special_instructions.cuh"
 
 extern "C" float fabsf(float), floorf(float), ceilf(float), rintf(float), roundf(float), truncf(float), sqrtf(float),
-    copysignf(float, float), fmodf(float, float), fmaf(float, float, float), exp2f(float), expm1f(float), log2f(float), log1pf(float), sinf(float), cosf(float), erff(float), powf(float, float);
+    copysignf(float, float), fmodf(float, float), fmaf(float, float, float), exp2f(float), expm1f(float), log2f(float),
+    log1pf(float), sinf(float), cosf(float), erff(float), powf(float, float);
 extern "C" double fabs(double), floor(double), ceil(double), rint(double), round(double), trunc(double), sqrt(double),
-    copysign(double, double), fmod(double, double), fma(double, double, double), exp(double), log(double), tanh(double), exp2(double), expm1(double), log2(double), log1p(double), sin(double), cos(double), erf(double), pow(double, double);
+    copysign(double, double), fmod(double, double), fma(double, double, double), exp(double), log(double), tanh(double),
+    exp2(double), expm1(double), log2(double), log1p(double), sin(double), cos(double), erf(double),
+    pow(double, double);
 
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
