@@ -23,7 +23,8 @@ bool only_rearranges(const Kernel& kernel, const Op& op) {
 
 void inherit_conditions(Affine& form, const Affine& other) {
   form.widened.insert(other.widened.begin(), other.widened.end());
-  form.guards.insert(other.guards.begin(), other.guards.end());
+  for (const Value guard : other.guards)
+    if (std::ranges::count(form.guards, guard) == 0) form.guards.push_back(guard);
 }
 
 /// Adds and drops axes of capacity 1. The others stay in order.
@@ -141,7 +142,7 @@ Value AccessBox::start_of(const Coordinate& coordinate) {
                                      : apply(Opcode::add, {coordinate.offset, starts_[coordinate.axis]});
 }
 
-void AccessBox::split_mask(const Term& term, std::set<Term>& terms, int depth) {
+void AccessBox::split_mask(const Term& term, std::vector<Term>& terms, int depth) {
   constexpr size_t kMaxTerms = 64;
   const Op* op = facts_.definitions[term.tile];
   const bool may_split = op != nullptr && kernel_.is_tile(term.tile) && has_unit_axes_full(kernel_, term.tile) &&
@@ -158,13 +159,13 @@ void AccessBox::split_mask(const Term& term, std::set<Term>& terms, int depth) {
   } else if (may_split &&
              (op->code == Opcode::bit_not || (op->code == Opcode::bit_xor && kernel_.known(op->operands[1]) == 1))) {
     split(0, true);
-  } else {
-    terms.insert(term);
+  } else if (std::ranges::count(terms, term) == 0) {
+    terms.push_back(term);
   }
 }
 
 void AccessBox::apply_mask(Value mask) {
-  std::set<Term> terms;
+  std::vector<Term> terms;
   split_mask({mask, place_of(mask), false}, terms, 0);
   const auto value_of = [&](const Term& term) {
     const Affine form = opaque(term.tile, term.place);
@@ -328,7 +329,7 @@ std::optional<Affine> AccessBox::within_a_period(const Op& op, Affine form, cons
   const DType dtype = kernel_.type(form.base).dtype;
   const Value first = convert(form.base, i64), period = convert(divisor.base, i64);
   const Value phase = apply(Opcode::rem, {first, period});
-  form.guards.insert({apply(Opcode::le, {constant(0), first}), apply(Opcode::lt, {constant(0), period}),
+  form.guards.insert(form.guards.end(), {apply(Opcode::le, {constant(0), first}), apply(Opcode::lt, {constant(0), period}),
                       apply(Opcode::le, {reach, apply(Opcode::sub, {constant(greatest_integer(dtype)), first})}),
                       apply(Opcode::lt, {reach, apply(Opcode::sub, {period, phase})})});
   inherit_conditions(form, divisor);

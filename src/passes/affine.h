@@ -13,7 +13,7 @@ struct Affine {
   std::optional<Value> rest{};  ///< A tile with the access's axes, which is 1 along those that it does not depend on.
   bool is_natural = false;      ///< Whether only an overflow could make the base negative.
   std::set<size_t> widened{};   ///< Its int32 parts. It holds only if none of them overflows within the box.
-  std::set<Value> guards{};     ///< It holds only if these do.
+  Values guards{};     ///< It holds only if these do.
 };
 
 /// A comparison holds from `begin` up to `end` on one axis.
@@ -80,7 +80,7 @@ class AccessBox {
     Place place;
     bool is_negated;
 
-    auto operator<=>(const Term&) const = default;
+    bool operator==(const Term&) const = default;
   };
   struct Span {
     Value least, greatest, is_empty;
@@ -98,7 +98,7 @@ class AccessBox {
   Place place_of(const Op& op, size_t position, const Place& result);
   Value start_of(const Coordinate& coordinate);
 
-  void split_mask(const Term& term, std::set<Term>& terms, int depth);
+  void split_mask(const Term& term, std::vector<Term>& terms, int depth);
   void apply_mask(Value mask);
 
   Affine uniform(Value scalar, bool is_natural = false) const;

@@ -7,7 +7,7 @@
 namespace kw::test {
 namespace {
 
-using Tiles = std::vector<Value>;
+using Parts = std::vector<Value>;
 using Line = std::vector<double>;
 
 /// `body` and `plain` each turn two lines into one, which may be shorter.
@@ -86,9 +86,9 @@ TEST_P(Combiners, BitsCombine) {
 }
 
 TEST_P(Combiners, AReductionFindsTheFirstGreatestWithItsPartner) {
-  const Combiner best = [](const Tiles& a, const Tiles& b) {
+  const Combiner best = [](const Parts& a, const Parts& b) {
     const Value keeps = a[0] > b[0] || (a[0] == b[0] && a[1] < b[1]);
-    return Tiles{where(keeps, a[0], b[0]), where(keeps, a[1], b[1])};
+    return Parts{where(keeps, a[0], b[0]), where(keeps, a[1], b[1])};
   };
   check_lines(
       options(), i32, 37, small_whole,
@@ -102,7 +102,7 @@ TEST_P(Combiners, AReductionFindsTheFirstGreatestWithItsPartner) {
 }
 
 TEST_P(Combiners, AScanSolvesALinearRecurrenceInEitherDirection) {
-  const Combiner compose = [](const Tiles& a, const Tiles& b) { return Tiles{a[0] * b[0], a[1] * b[0] + b[1]}; };
+  const Combiner compose = [](const Parts& a, const Parts& b) { return Parts{a[0] * b[0], a[1] * b[0] + b[1]}; };
   for (const Direction direction : {Direction::forward, Direction::reverse})
     check_lines(
         options(), i32, 37, small_whole,
@@ -121,11 +121,11 @@ TEST_P(Combiners, AScanSolvesALinearRecurrenceInEitherDirection) {
 TEST(CombinerMistakes, AreNamed) {
   Builder k("mistakes");
   const Value x = k.zeros(f32, {4}), y = k.zeros(f32, {5});
-  const Combiner first = [](const Tiles& a, const Tiles&) { return Tiles{a[0]}; };
+  const Combiner first = [](const Parts& a, const Parts&) { return Parts{a[0]}; };
   const std::string too_few = error_of([&] { reduce({x, x}, 0, first); });
   EXPECT_THAT(too_few, AllOf(at_line(__LINE__ - 1), HasSubstr("for each of the 2 tiles, but gives 1")));
   EXPECT_THAT(error_of([&] { scan({x, y}, 0, first); }), HasSubstr("must have one shape"));
-  EXPECT_THAT(error_of([&] { scan({x}, 0, [](auto& a, auto& b) { return Tiles{a[0] < b[0]}; }); }),
+  EXPECT_THAT(error_of([&] { scan({x}, 0, [](auto& a, auto& b) { return Parts{a[0] < b[0]}; }); }),
               HasSubstr("takes float32, but gives bool"));
   EXPECT_THAT(error_of([&] { reduce(x, 0, Reducer::bit_xor); }), HasSubstr("integers or bools, not float32"));
   EXPECT_THAT(error_of([&] { rand(1, x); }), HasSubstr("must be integers, not float32"));

@@ -150,10 +150,11 @@ Data gather(Site& site) {
       offsets.push_back(other == axis ? out.expand(index, to) : out.positions(to[other], other, rank));
     return Values{out.gather(out.spill(source), offsets, within(out, index, from[axis]))};
   };
-  std::optional<Value> start = out.shape(index) == line ? out.ramp_start(index) : std::nullopt;
-  if (to[axis] == 1 && element_count(out.shape(index)) == 1) start = out.reshape(index, out.shape(index), {});
-  if (!start || to[axis] > from[axis]) return {through_memory()[0]};
-  const Value offset = out.convert(*start, i64), fits = within(out, offset, from[axis] - to[axis] + 1);
+  const bool is_one_index = to[axis] == 1 && element_count(out.shape(index)) == 1;
+  const bool is_ramp = out.shape(index) == line && out.ramp_start(index) && to[axis] <= from[axis];
+  if (!is_one_index && !is_ramp) return {through_memory()[0]};
+  const Value start = is_one_index ? out.reshape(index, out.shape(index), {}) : out.ramp_start(index).value();
+  const Value offset = out.convert(start, i64), fits = within(out, offset, from[axis] - to[axis] + 1);
   const auto as_slice = [&] { return Values{out.window(source, axis, offset, to[axis])}; };
   if (const std::optional<int64_t> known = out.kernel().known(fits))
     return {(*known != 0 ? as_slice() : through_memory())[0]};
