@@ -24,4 +24,4 @@ def activate() -> None:
 
 def explain(launched: Any) -> str:  # noqa: ANN401
     """Which accesses of a kernel go element by element, and why. It takes what `kernel[grid](...)` returned."""
-    return "\n".join(launched.function.remarks())
+    return "\n".join(launched.function.gathers())

@@ -70,8 +70,8 @@ class TritonKernel {
     access.launch([&, current = program()](std::optional<void*> on) { current.launch(arguments, on); });
   }
 
-  std::vector<std::string> remarks() {
-    return without_gil([current = program()] { return current.remarks(); });
+  std::vector<std::string> gathers() {
+    return without_gil([current = program()] { return ProgramAccess::gathers(current); });
   }
 
   /// As its first launch would, on tensors that do not overlap.
@@ -156,7 +156,7 @@ struct TritonLauncher {
 void bind_triton(nb::module_& module) {
   nb::class_<TritonKernel>(module, "TritonKernel")
       .def(nb::init<std::string_view, std::string_view>())
-      .def("remarks", &TritonKernel::remarks)
+      .def("gathers", &TritonKernel::gathers)
       .def("compile", &TritonKernel::compile);
   nb::class_<TritonLauncher>(module, "TritonLauncher")
       .def(nb::init<std::vector<size_t>, nb::object>(), nb::arg("positions"), nb::arg("flatten").none())

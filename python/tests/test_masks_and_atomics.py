@@ -149,12 +149,12 @@ def test_an_error_in_an_independent_loop_names_its_program():
         run(X, np.zeros(22, np.float32))
 
 
-def test_only_accesses_that_are_not_affine_have_a_remark():
+def test_explain_names_only_the_accesses_that_are_not_affine():
     @kw.kernel
     def run(x, order, y):
         at = kw.arange(32)
         y[at] = x[3, 2 + at] + x[3, order[at]]
 
-    remarks = run.with_options(backend="cpu").show("remarks", X, np.arange(32), np.zeros(32, np.float32))
-    assert len(remarks.splitlines()) == 1
-    assert "this gather from `x` goes element by element: its offsets are not affine" in remarks
+    text = str(run.with_options(backend="cpu").explain(X, np.arange(32), np.zeros(32, np.float32)))
+    assert text.count("goes element by element") == 1
+    assert "this gather from `x` goes element by element: its offsets are not affine" in text

@@ -57,7 +57,7 @@ ir::Kernel run_passes(ir::Kernel kernel, std::span<const Pass> passes, const Com
     if (log != nullptr && log->observe) log->observe(pass.name, kernel);
   }
   if (!options.verifies_each_pass) verify_after("the passes", kernel);
-  if (log != nullptr) log->remarks = std::move(context.remarks);
+  if (log != nullptr) std::tie(log->remarks, log->gathers) = std::pair(context.remarks, context.gathers);
   return kernel;
 }
 

@@ -6,7 +6,7 @@
 namespace kw {
 
 struct PassLog {
-  std::vector<std::string> remarks{};
+  std::vector<std::string> remarks{}, gathers{};
   /// Called after each pass, if it is set.
   std::function<void(std::string_view pass, const ir::Kernel&)> observe{};
 };

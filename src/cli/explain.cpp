@@ -27,6 +27,7 @@ Json as_json(const Explanation& it) {
           {"nests", nests},
           {"parallel", parallel},
           {"remarks", it.remarks},
+          {"gathers", it.gathers},
           {"loops", loops},
           {"scratch_bytes_per_thread", it.profile.thread_scratch},
           {"scratch_bytes_shared", it.profile.shared_scratch},

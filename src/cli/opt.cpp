@@ -34,7 +34,8 @@ void run_chosen_passes(const OptFlags& flags) {
                     kernel.lowered ? "not lowered yet" : "lowered; put --pass lower_extents before it");
       PassLog log;
       kernel = run_passes(std::move(kernel), {&pass, 1}, {target}, &log);
-      for (const std::string& remark : log.remarks) fmt::print("// {}\n", remark);
+      for (const auto* remarks : {&log.remarks, &log.gathers})
+        for (const std::string& remark : *remarks) fmt::print("// {}\n", remark);
     }
     fmt::print("{}", ir::print(kernel));
   }

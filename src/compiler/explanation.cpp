@@ -64,6 +64,7 @@ Explanation::Explanation(const Program& program, std::span<const Argument> argum
   const ir::Nests all(kernel);
   name = kernel.name;
   remarks = log.remarks;
+  gathers = log.gathers;
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (op.code == Opcode::parallel) parallel_loops.push_back(op.location);
     if (is_tile_root(kernel, op)) nests.push_back(described(kernel, all, op));
@@ -79,6 +80,7 @@ std::string Explanation::text() const {
                         nest.fused.empty() ? "" : ", with ", fmt::join(nest.fused, ", "));
     if (!nest.matmul.empty()) text += fmt::format("    the matmul is {}\n", nest.matmul);
   }
+  if (!gathers.empty()) text += fmt::format("\nGathers and scatters\n  {}\n", fmt::join(gathers, "\n  "));
   text += "\nThreads\n";
   for (const ir::Location& loop : parallel_loops)
     text += fmt::format("  {}  is parallel\n", place(loop.file, loop.line));

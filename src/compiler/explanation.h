@@ -24,7 +24,7 @@ struct Explanation {
   Profile profile;
   std::vector<Nest> nests;
   std::vector<ir::Location> parallel_loops;
-  std::vector<std::string> remarks;
+  std::vector<std::string> remarks, gathers;
 };
 
 }  // namespace kw

@@ -136,11 +136,11 @@ class Program::State : public std::enable_shared_from_this<State> {
     return variant_for({&device, layouts, config_for(Choice::code, device, binding, layouts)});
   }
 
-  std::vector<std::string> remarks() const {
+  PassLog log_of_passes() const {
     PassLog log;
     const Device& device = device_at(-1);
     lower(device.backend, kernel_, untuned(device, usual_layouts(kernel_)).options, &log);
-    return log.remarks;
+    return log;
   }
 
   ProgramReport report() {
@@ -335,7 +335,11 @@ Program compile(const std::function<Kernel(const Constants&)>& build, const Cand
   return program;
 }
 
-std::vector<std::string> Program::remarks() const { return state_->remarks(); }
+std::vector<std::string> Program::remarks() const { return state_->log_of_passes().remarks; }
+
+std::vector<std::string> ProgramAccess::gathers(const Program& program) {
+  return program.state_->log_of_passes().gathers;
+}
 
 Tuning Program::tune(std::span<const Argument> arguments) const {
   std::vector<Rival> rivals = state_->rivals;

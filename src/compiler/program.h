@@ -44,6 +44,8 @@ struct ProgramAccess {
   static std::string chosen_rival(const Program& program, std::span<const Argument> arguments);
   /// For a program that passes its launches on by itself.
   static void set_rivals(const Program& program, std::vector<Rival> rivals);
+  /// Which accesses are not raised, and why.
+  static std::vector<std::string> gathers(const Program& program);
   static ProgramReport report(const Program& program);
 };
 

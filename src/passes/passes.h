@@ -15,7 +15,9 @@ namespace kw {
 struct PassContext {
   const TargetInfo& target;
   const Tunables& tunables;
-  std::vector<std::string> remarks{};  ///< What an author may want to know about speed, each with its source line.
+  // What an author may want to know about speed, each with its source line.
+  std::vector<std::string> remarks{};  ///< Why loops run in order.
+  std::vector<std::string> gathers{};  ///< Why gathers and scatters are not loads and stores.
 };
 
 namespace passes {

@@ -337,7 +337,7 @@ class Raiser {
 
   void remark(const Op& op, const Access& access, bool by_rows) {
     if (kernel_.window_rank(op) > 0 || element_count(kernel_.type(Kernel::accessed(op)).shape) == 1) return;
-    context_.remarks.push_back(fmt::format("{}:{}: this {} goes {}: {}", op.location.file, op.location.line,
+    context_.gathers.push_back(fmt::format("{}:{}: this {} goes {}: {}", op.location.file, op.location.line,
                                            faults::subject(kernel_, op), by_rows ? "row by row" : "element by element",
                                            access.obstacle()));
   }

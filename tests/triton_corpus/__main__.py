@@ -127,8 +127,7 @@ def compile_all(options, package):
         kernel = _core.TritonKernel(text, file.name)
         kernel.compile()
         seconds = time.perf_counter() - start
-        gathers = [remark for remark in kernel.remarks() if re.search("gather|scatter", remark)]
-        return seconds, len(TILE_ACCESS.findall(text)), gathers
+        return seconds, len(TILE_ACCESS.findall(text)), kernel.gathers()
 
     files = [file for file in sorted((options.out / package).glob("*.ttir")) if re.search(options.only, file.stem)]
     times, accesses, refused, gathers = {}, 0, collections.defaultdict(list), collections.defaultdict(list)
