@@ -33,7 +33,8 @@ TEST_P(Float64, ScalarsComputeAsDoublesDo) {
     EXPECT_EQ(got.get(place++), std::trunc(result * 0x1p52)) << place;
 }
 
-double worst_ulps(const Options& options, Value (*function)(const Operand&), long double (*exact)(long double)) {
+double worst_ulps_in_float64(const Options& options, Value (*function)(const Operand&),
+                             long double (*exact)(long double)) {
   // Every binade of both signs, and more of those in which the results change most.
   Random random(5);
   std::vector<double> values{0, -0.0, HUGE_VAL, -HUGE_VAL, NAN, 709.78, 709.79, -745.13, -745.14};
@@ -61,19 +62,19 @@ double worst_ulps(const Options& options, Value (*function)(const Operand&), lon
 
 // The bounds that docs/language.md states. The interpreter and the stand-in GPU use the C library's functions.
 TEST_P(Float64, TranscendentalFunctionsKeepTheirBounds) {
-  EXPECT_LE(worst_ulps(options(), exp, std::exp), 1.5);
-  EXPECT_LE(worst_ulps(options(), log, std::log), 1.5);
-  EXPECT_LE(worst_ulps(options(), tanh, std::tanh), 2.5);
-  EXPECT_LE(worst_ulps(options(), exp2, std::exp2), 1.5);
-  EXPECT_LE(worst_ulps(options(), expm1, std::expm1), 2.5);
-  EXPECT_LE(worst_ulps(options(), log2, std::log2), 2);
-  EXPECT_LE(worst_ulps(options(), log1p, std::log1p), 1.5);
-  EXPECT_LE(worst_ulps(options(), sin, std::sin), 2);
-  EXPECT_LE(worst_ulps(options(), cos, std::cos), 2);
-  EXPECT_LE(worst_ulps(options(), erf, std::erf), 1.5);
-  EXPECT_LE(worst_ulps(options(), sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }), 3);
-  EXPECT_LE(worst_ulps(options(), rsqrt, [](long double x) { return 1 / std::sqrt(x); }), 1.5);
-  EXPECT_LE(worst_ulps(options(), sqrt, std::sqrt), 0.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), exp, std::exp), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), log, std::log), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), tanh, std::tanh), 2.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), exp2, std::exp2), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), expm1, std::expm1), 2.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), log2, std::log2), 2);
+  EXPECT_LE(worst_ulps_in_float64(options(), log1p, std::log1p), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), sin, std::sin), 2);
+  EXPECT_LE(worst_ulps_in_float64(options(), cos, std::cos), 2);
+  EXPECT_LE(worst_ulps_in_float64(options(), erf, std::erf), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }), 3);
+  EXPECT_LE(worst_ulps_in_float64(options(), rsqrt, [](long double x) { return 1 / std::sqrt(x); }), 1.5);
+  EXPECT_LE(worst_ulps_in_float64(options(), sqrt, std::sqrt), 0.5);
 }
 
 TEST_P(Float64, Uint64ConstantsAndParametersReachPastInt64) {

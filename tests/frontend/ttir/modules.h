@@ -1,6 +1,7 @@
 // Writes and runs small modules of Triton's IR.
 #pragma once
 
+#include <deque>
 #include <regex>
 
 #include "frontend/ttir/module.h"
@@ -31,12 +32,14 @@ class Ttir : public testing::TestWithParam<Backend> {
                           const std::string& functions = "") {
     if (shape.empty()) shape = inputs[0].shape();
     std::vector<std::string> parameters;
+    std::deque<Tensor> storages;  // an argument only points to its tensor
     std::vector<Argument> arguments;
     const auto address = [&](char name, const Tensor& tensor) {
       const std::string element = ttir::to_string({tensor.dtype()});
       const int64_t count = tensor.count();
       parameters.push_back(fmt::format("%{}.p: *{}", name, element));
-      arguments.insert(arguments.end(), {Tensor::view(tensor.mutable_data(), tensor.dtype(), {count}), 0});
+      arguments.insert(arguments.end(),
+                       {storages.emplace_back(Tensor::view(tensor.mutable_data(), tensor.dtype(), {count})), 0});
       return fmt::format(
           "%{0}.0 = tt.make_range {{start = 0 : i32, end = {1} : i32}} : [{1} i32]\n"
           "%{0}.1 = tt.reshape %{0}.0 : [{1} i32] -> [{2} i32]\n"

@@ -27,7 +27,7 @@ TEST_P(Ttir, MaskedLanesAreNotAccessedAndHoldTheirFill) {
   const Tensor x = vector_of(i32, {10, 11}), y = Tensor::zeros(i32, {5});
   launch(module, {x, -2, y, 1});
   EXPECT_THAT(values(y), ElementsAre(0, -7, -7, 10, 11));
-  EXPECT_THAT(error_of([&] { launch(module, {x, -1, y, 0}); }), testing::StartsWith("<ttir>:15: "));
+  EXPECT_THAT(error_of([&] { launch(module, {x, -1, y, 0}); }), testing::StartsWith("<ttir>:14: "));
 }
 
 TEST_P(Ttir, OffsetsWrapInInt32AndThenExtendTheirSign) {
