@@ -329,7 +329,8 @@ std::optional<Affine> AccessBox::within_a_period(const Op& op, Affine form, cons
   const DType dtype = kernel_.type(form.base).dtype;
   const Value first = convert(form.base, i64), period = convert(divisor.base, i64);
   const Value phase = apply(Opcode::rem, {first, period});
-  form.guards.insert(form.guards.end(), {apply(Opcode::le, {constant(0), first}), apply(Opcode::lt, {constant(0), period}),
+  form.guards.insert(form.guards.end(),
+                     {apply(Opcode::le, {constant(0), first}), apply(Opcode::lt, {constant(0), period}),
                       apply(Opcode::le, {reach, apply(Opcode::sub, {constant(greatest_integer(dtype)), first})}),
                       apply(Opcode::lt, {reach, apply(Opcode::sub, {period, phase})})});
   inherit_conditions(form, divisor);

@@ -13,7 +13,7 @@ struct Affine {
   std::optional<Value> rest{};  ///< A tile with the access's axes, which is 1 along those that it does not depend on.
   bool is_natural = false;      ///< Whether only an overflow could make the base negative.
   std::set<size_t> widened{};   ///< Its int32 parts. It holds only if none of them overflows within the box.
-  Values guards{};     ///< It holds only if these do.
+  Values guards{};              ///< It holds only if these do.
 };
 
 /// A comparison holds from `begin` up to `end` on one axis.
