@@ -33,3 +33,6 @@ if(KERNWRIGHT_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
+
+# clang-tidy looks for its settings above each batch of files, which is in the build folder.
+configure_file(.clang-tidy .clang-tidy COPYONLY)

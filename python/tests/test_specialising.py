@@ -270,15 +270,15 @@ def test_a_size_that_keeps_a_kernel_compiling_is_named_once():
 def test_code_that_was_edited_but_not_imported_does_not_run(monkeypatch):
     monkeypatch.syspath_prepend(".")
     Path("steps.py").write_text("def step(v):\n    return v + 1\n")
-    Path("kernels.py").write_text(
+    Path("edited.py").write_text(
         "import kernwright as kw\nfrom steps import step\n"
         "@kw.kernel\ndef own(y):\n    y[0] = 1\n@kw.kernel\ndef calling(y):\n    y[0] = step(y[0])\n"
     )
-    kernels = importlib.import_module("kernels")
-    for path in map(Path, ("steps.py", "kernels.py")):
+    kernels = importlib.import_module("edited")
+    for path in map(Path, ("steps.py", "edited.py")):
         path.write_text(path.read_text().replace(" 1", " 100"))
     assert result(kernels.own) == 1
-    with pytest.raises(kw.Error, match=r"kernels\.py:8: `step` cannot be traced: its file has changed"):
+    with pytest.raises(kw.Error, match=r"edited\.py:8: `step` cannot be traced: its file has changed"):
         result(kernels.calling)
 
 

@@ -25,6 +25,8 @@ def assert_close(result, expected):
 @pytest.mark.parametrize(("m", "n", "k"), [(3, 300, 70), (130, 129, 4200), (257, 5, 7)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_matmul(matmul, m, n, k, transposed):
+    if matmul is triton_kernels.block_matmul and not triton.__version__.startswith("3.8."):
+        pytest.skip("Triton 3.9 has no block pointers")
     a, b = torch.randn(m, k + 3)[:, :k], torch.randn(n, k).T if transposed else torch.randn(k, n)
     assert_close(matmul(a, b), a.double() @ b.double())
 

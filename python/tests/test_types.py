@@ -1,13 +1,14 @@
 """Every type that NumPy has too, against NumPy. The types come from the table, so a new one is tested at once."""
 
 import math
+import subprocess
+import sys
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 from operator_cases import CASES
-from program import kernwright
 from safetensors.numpy import load_file, save_file
 from test_arrays import OnlyDlpack
 from test_operators import assert_close, expectations
@@ -262,7 +263,8 @@ def test_files_keep_their_type(dtype):
         f" %x = load @x[0] [99] clipped : {dtype}<99> store %x to @y[0] }}"
     )
     save_file({"x": x}, "in.safetensors")
-    kernwright("run", "copy.kw", "--inputs", "in.safetensors", "--outputs", "out.safetensors")
+    arguments = ["run", "copy.kw", "--inputs", "in.safetensors", "--outputs", "out.safetensors"]
+    subprocess.run([sys.executable, "-m", "kernwright", *arguments], check=True)
     np.testing.assert_array_equal(load_file("out.safetensors")["y"], x, strict=True)
     x = x[~(abs(x.astype(float)) >= 2**53)]  # golden data refuses the integers that its references would round
     golden = kw.golden("tensor_move", "golden", inputs={"x": x}, format="npy")

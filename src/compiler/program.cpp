@@ -110,7 +110,7 @@ class Program::State : public std::enable_shared_from_this<State> {
     std::vector contenders{contender("", arguments)};
     for (const Rival& rival : rivals)
       contenders.push_back(rival.program.state_->contender(rival.constants, rival.arguments));
-    const Tuning first = keep(Choice::constants, choose_among(contenders, threads));
+    Tuning first = keep(Choice::constants, choose_among(contenders, threads));
     if (!has_tunables) return first;
     const auto winner = std::ranges::find(rivals, first.choices, &Rival::constants);
     return in_sequence(

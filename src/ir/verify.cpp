@@ -111,7 +111,8 @@ class Verifier {
                 kernel_.tensors[tensor].name);
     check_types(kernel_, op);
     const size_t indices = op.independent && !kernel_.lowered ? index_count(op) : 0;
-    if ((program_indices_ += indices) > kMaxProgramIndices)
+    program_indices_ += indices;
+    if (program_indices_ > kMaxProgramIndices)
       fail_at(op.location, "independent loops have at most {} indices, with those around them", kMaxProgramIndices);
     for (const Block& inner : op.blocks) block(inner, depth + 1, op.location);
     program_indices_ -= indices;

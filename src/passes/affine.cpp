@@ -238,6 +238,7 @@ Affine AccessBox::read(Value value, const Place& place, int depth) {
     if (place[0].axis != kAnyAxis) form->strides[place[0].axis] = constant(1, dtype);
   } else if (is_map(op->code) && is_index_type(dtype) && is_index_type(kernel_.type(op->operands.back()).dtype)) {
     std::vector<Affine> operands;
+    operands.reserve(op->operands.size());
     for (size_t i = 0; i < op->operands.size(); ++i)
       operands.push_back(read(op->operands[i], place_of(*op, i, place), depth + 1));
     form = read_map(*op, operands);

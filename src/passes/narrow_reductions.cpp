@@ -100,7 +100,7 @@ void narrow_matmul(Op& op, Builder& out, Tail tail) {
     const std::optional<Value> value = tail.of(operand, k_axis(side));
     if (!value || kernel[*value].constant != Number() || !tail.start) return;
   }
-  for (const int side : {0, 1}) op.operands[side] = prefix_of(out, op.operands[side], k_axis(side), *tail.start);
+  for (const int side : {0, 1}) op.operands[side] = prefix_of(out, op.operands[side], k_axis(side), tail.start.value());
 }
 
 std::optional<Value> narrowed_reduction(const Op& op, Builder& out, Tail tail) {

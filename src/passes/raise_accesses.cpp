@@ -325,7 +325,7 @@ class Raiser {
       out.statement(std::move(copy));
       return results;
     };
-    const Values results = out.branch(
+    Values results = out.branch(
         guarded.guard().value(), [&] { return guarded.as_window(); },
         [&] {
           const std::optional<Values> rows = otherwise();

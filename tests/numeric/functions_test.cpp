@@ -24,6 +24,7 @@ std::vector<Number> on_each_row(const Options& options, std::string_view opcode,
   const TensorRef in = k.input("x", dtype, {arity, count}), out = k.output("y", dtype, {count});
   for (const Value i : k.parallel(0, count, 1000)) {
     std::vector<Operand> operands;
+    operands.reserve(arity);
     for (int64_t operand = 0; operand < arity; ++operand) operands.emplace_back(in.load({operand, i}, {1000}));
     out.store({i}, lang::arithmetic(opcode, operands));
   }
@@ -59,23 +60,26 @@ void expect_within(double ulps, const Options& options, std::string_view opcode,
   }
 }
 
-const std::vector<double> kSpecial{0,          -0.0,       1,       -1,       2,        -2,        3,
-                                   -3,         0.5,        -0.5,    2.5,      -2.5,     0x1p-140,  -0x1p-140,
-                                   0x1p24 - 1, 1 - 0x1p24, 0x1p100, -0x1p100, HUGE_VAL, -HUGE_VAL, NAN};
+constexpr auto kSpecial = std::to_array<double>(
+    {0,    -0.0,     1,         -1,         2,          -2,      3,        -3,       0.5,       -0.5, 2.5,
+     -2.5, 0x1p-140, -0x1p-140, 0x1p24 - 1, 1 - 0x1p24, 0x1p100, -0x1p100, HUGE_VAL, -HUGE_VAL, NAN});
 
 using Exact = long double (*)(long double);
-const std::map<std::string, Exact> kExact{
-    {"exp2", std::exp2}, {"expm1", std::expm1},
-    {"log2", std::log2}, {"log1p", std::log1p},
-    {"sin", std::sin},   {"cos", std::cos},
-    {"erf", std::erf},   {"sigmoid", [](long double x) { return 1 / (1 + std::exp(-x)); }}};
+const std::map<std::string, Exact>& exact_functions() {
+  static const std::map<std::string, Exact> kAll{
+      {"exp2", std::exp2}, {"expm1", std::expm1},
+      {"log2", std::log2}, {"log1p", std::log1p},
+      {"sin", std::sin},   {"cos", std::cos},
+      {"erf", std::erf},   {"sigmoid", [](long double x) { return 1 / (1 + std::exp(-x)); }}};
+  return kAll;
+}
 
 KW_ON_EVERY_ENGINE(Functions);
 
 TEST_P(Functions, KeepZerosInfinitiesAndNans) {
   Reals rows;
   for (const double x : kSpecial) rows.push_back({x});
-  for (const auto& function : kExact)
+  for (const auto& function : exact_functions())
     for (const DType dtype : {f32, f64})
       expect_within(3, options(), function.first, dtype, rows, [&](double x, double) { return function.second(x); });
 }
@@ -84,7 +88,7 @@ TEST_P(Functions, OfNarrowFloatsAreAlmostCorrectlyRounded) {
   for (const DType dtype : {f16, bf16}) {
     Reals rows;
     for (uint64_t bits = 0; bits < 65536; bits += 3) rows.push_back({from_bits(bits, dtype).real()});
-    for (const auto& function : kExact)
+    for (const auto& function : exact_functions())
       expect_within(0.501, options(), function.first, dtype, rows,
                     [&](double x, double) { return function.second(x); });
   }
@@ -112,7 +116,7 @@ TEST_P(Functions, SinesKeepTheirBoundBesideTheirZeros) {
   }
   for (const DType dtype : {f32, f64})
     for (const char* name : {"sin", "cos"})
-      expect_within(2, options(), name, dtype, rows, [&](double x, double) { return kExact.at(name)(x); });
+      expect_within(2, options(), name, dtype, rows, [&](double x, double) { return exact_functions().at(name)(x); });
 }
 
 TEST_P(Functions, PowIsThatOfC) {
@@ -168,7 +172,7 @@ void check_integers(const Options& options, DType dtype) {
   const auto high = on_each_row(options, "mulhi", dtype, rows), quotients = on_each_row(options, "quot", dtype, rows),
              rests = on_each_row(options, "rem", dtype, rows);
   for (size_t i = 0; i < rows.size(); ++i) {
-    const Wide a = edges[i / edges.size()], b = edges[i % edges.size()];
+    const Wide a = +edges[i / edges.size()], b = +edges[i % edges.size()];  // as numbers, if they are chars
     SCOPED_TRACE(fmt::format("{} {}, {}", name_of(dtype), a, b));
     ASSERT_EQ(T(high[i].integer()), T(a * b >> 8 * sizeof(T)));
     ASSERT_EQ(T(quotients[i].integer()), T(b == 0 ? 0 : a / b));

@@ -30,10 +30,13 @@ constexpr auto kArithmetic = [] {
 }();
 
 // In the order of their numbers.
-const std::vector<std::string_view> kIntegerPredicates{"eq",  "ne",  "slt", "sle", "sgt",
-                                                       "sge", "ult", "ule", "ugt", "uge"};
-const std::vector<std::string_view> kFloatPredicates{"false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
-                                                     "ueq",   "ugt", "uge", "ult", "ule", "une", "uno", "true"};
+const std::vector<std::string_view>& predicates(bool of_floats) {
+  static const std::vector<std::string_view> kOfIntegers{"eq",  "ne",  "slt", "sle", "sgt",
+                                                         "sge", "ult", "ule", "ugt", "uge"};
+  static const std::vector<std::string_view> kOfFloats{"false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
+                                                       "ueq",   "ugt", "uge", "ult", "ule", "une", "uno", "true"};
+  return of_floats ? kOfFloats : kOfIntegers;
+}
 
 /// `sum + dot(a, b)` as one matmul, where nothing else needs the product. The first matmul is then dead.
 std::optional<Value> accumulated(Site& site) {
@@ -91,7 +94,7 @@ Data poison(Site& site) {
 }
 
 Data compare_integers(Site& site) {
-  const size_t predicate = site.choice("predicate", kIntegerPredicates);
+  const size_t predicate = site.choice("predicate", predicates(false));
   const Reading reading = predicate < 2 ? Reading::bits : predicate < 6 ? Reading::with_sign : Reading::without_sign;
   Values operands{site.operand(0, reading), site.operand(1, reading)};
   if (predicate < 2) return {site.out.apply(predicate == 0 ? Opcode::eq : Opcode::ne, operands)};
@@ -115,7 +118,7 @@ Data compare_floats(Site& site) {
       default: return out.number(boolean, 0);
     }
   };
-  const size_t predicate = site.choice("predicate", kFloatPredicates);
+  const size_t predicate = site.choice("predicate", predicates(true));
   if (predicate <= ord) return {ordered(predicate)};
   if (predicate == une) return {out.apply(Opcode::ne, {a, b})};
   // Each one that holds for a NaN is the opposite of one that does not.
@@ -209,7 +212,7 @@ const Arithmetic* find_arithmetic(std::string_view name) {
 }
 
 std::string_view predicate_of(const Operation& comparison) {
-  const std::vector<std::string_view>& names = comparison.name == "arith.cmpf" ? kFloatPredicates : kIntegerPredicates;
+  const std::vector<std::string_view>& names = predicates(comparison.name == "arith.cmpf");
   const std::string& text = comparison.find("predicate")->text;
   for (size_t number = 0; number < names.size(); ++number)
     if (text == std::to_string(number)) return names[number];

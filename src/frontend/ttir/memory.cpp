@@ -88,7 +88,7 @@ Data load(Site& site) {
   if (site.flag("isVolatile") && site.importer.open_while_loops > 0) {
     // The loop may be waiting for another program, so each iteration must really read.
     const Value bits = atomically(site, Opcode::bit_or, {out.number(integer_type(bits_of(dtype)), 0)}, mask);
-    return {fill ? out.select(*mask, out.bitcast(bits, dtype), *fill) : out.bitcast(bits, dtype)};
+    return {fill ? out.select(mask.value(), out.bitcast(bits, dtype), *fill) : out.bitcast(bits, dtype)};
   }
   const Datum& pointer = site.pointer(0);
   return {through_pointer(site, pointer.tensors, dtype, mask, [&](int tensor, Mask own) {

@@ -216,6 +216,7 @@ Passed Invocation::out(const char* name) {
 
 std::vector<Passed> Invocation::declared(const std::vector<Passed>& numbers, bool makes_optional_outputs) {
   std::vector<Passed> all;
+  all.reserve(op.inputs.size());
   for (const Declaration& input : op.inputs)
     all.push_back(find_named(op.outputs, input.name) != nullptr ? out(input.name.c_str()) : in(input.name.c_str()));
   for (const Declaration& result : op.outputs)

@@ -101,6 +101,7 @@ void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, cons
     return TensorAccess::restrided(tensor, std::move(shape), std::move(strides));
   };
   std::vector<Passed> arguments;
+  arguments.reserve(inputs.size());
   for (size_t n = 0; n < inputs.size(); ++n) arguments.push_back(reads(kInputNames[n], view(inputs[n], n)));
   arguments.push_back(writes("out", view(out, kMostInputs)));
   call.launch(map_kernel, std::move(arguments), function, static_cast<int>(axes.size()), rows, columns,

@@ -16,6 +16,7 @@ Tensor broadcast_output(Invocation& call) {
 /// `function` is given the inputs, and then an attribute that is a number, as float32.
 void dispatch_map(Invocation& call, Map function) {
   std::vector<Tensor> operands;
+  operands.reserve(call.op.inputs.size());
   for (const Declaration& input : call.op.inputs) operands.push_back(call[input.name]);
   for (const Attribute& attribute : call.op.attributes) {
     if (attribute.type == Attribute::Type::dtype) call.choose_output_type("y", attribute.name);

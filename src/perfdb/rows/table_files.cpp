@@ -51,7 +51,7 @@ std::string kernel_type_of(const fs::path& table) { return from_file_name(table.
 void check_row(Row& row) {
   for (auto& [name, cell] : row.cells) {
     if (name == kInputShapes || name == kOutputShapes) {
-      cell = reading("`" + name + "`", [&] { return spell_shapes(parse_shapes(cell)); });
+      cell = reading(fmt::format("`{}`", name), [&] { return spell_shapes(parse_shapes(cell)); });
     } else if (role_of(name) == Role::duration && !is_blank(cell) && number_in(cell).value_or(-1) < 0) {
       fail("`{}` is `{:.40}`, which is not a time", name, cell);
     } else if ((name == kMessageBytes || name == "num_devices") && !is_a_count(cell)) {

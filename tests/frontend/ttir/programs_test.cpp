@@ -5,11 +5,13 @@
 namespace kw::test {
 namespace {
 
-const std::string kNumbers = R"(%c0 = arith.constant 0 : i32
+std::string numbers() {
+  return R"(%c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c2 = arith.constant 2 : i32
     %i = tt.make_range {start = 0 : i32, end = 4 : i32} : [4 i32]
 )";
+}
 
 /// Defines %NAMEs, which points to the four elements from %NAME on.
 std::string four_from(const std::string& name) {
@@ -18,7 +20,7 @@ std::string four_from(const std::string& name) {
 }
 
 TEST_P(Ttir, MaskedLanesAreNotAccessedAndHoldTheirFill) {
-  const std::string module = module_of("%x: *i32, %y: *i32", kNumbers + four_from("x") + four_from("y") + R"(
+  const std::string module = module_of("%x: *i32, %y: *i32", numbers() + four_from("x") + four_from("y") + R"(
       %two = tt.splat %c2 : i32 -> [4 i32]
       %late = arith.cmpi sge, %i, %two : [4 i32]
       %fill = arith.constant dense<-7> : [4 i32]
@@ -32,7 +34,7 @@ TEST_P(Ttir, MaskedLanesAreNotAccessedAndHoldTheirFill) {
 
 TEST_P(Ttir, OffsetsWrapInInt32AndThenExtendTheirSign) {
   const Tensor y = Tensor::zeros(i32, {4});
-  launch(module_of("%y: *i32, %n: i32", kNumbers + R"(%twice = arith.muli %n, %c2 : i32
+  launch(module_of("%y: *i32, %n: i32", numbers() + R"(%twice = arith.muli %n, %c2 : i32
       %p = tt.addptr %y, %twice : *i32, i32
       tt.store %p, %twice : *i32)"),
          {y, 3, INT32_MAX});
@@ -40,7 +42,7 @@ TEST_P(Ttir, OffsetsWrapInInt32AndThenExtendTheirSign) {
 }
 
 TEST_P(Ttir, ProgramsCoverTheGridAndMeetInAtomics) {
-  const std::string module = module_of("%count: *i32, %y: *i32", kNumbers + R"(%px = tt.get_program_id x : i32
+  const std::string module = module_of("%count: *i32, %y: *i32", numbers() + R"(%px = tt.get_program_id x : i32
       %pz = tt.get_program_id z : i32
       %ny = tt.get_num_programs y : i32
       %ten = arith.constant 10 : i32
@@ -62,8 +64,8 @@ TEST_P(Ttir, EveryAtomic) {
                                             {"min", -4}, {"umax", -4}, {"umin", 6}, {"exch", -4}};
   for (const auto& [name, expected] : after) {
     const Tensor x = vector_of(i32, {6, 0});
-    launch(module_of("%x: *i32, %v: i32",
-                     kNumbers + "%old = tt.atomic_rmw " + name + R"(, relaxed, gpu, %x, %v : (*i32, i32) -> i32
+    launch(module_of("%x: *i32, %v: i32", numbers().append("%old = tt.atomic_rmw ").append(name) +
+                                              R"(, relaxed, gpu, %x, %v : (*i32, i32) -> i32
         %next = tt.addptr %x, %c1 : *i32, i32
         tt.store %next, %old : *i32)"),
            {x, 0, -4});
@@ -73,7 +75,7 @@ TEST_P(Ttir, EveryAtomic) {
 
 TEST_P(Ttir, ASpinLockGuardsAnUpdate) {
   const Tensor lock = Tensor::zeros(i32, {1}), sum = Tensor::zeros(i32, {1});
-  launch(module_of("%lock: *i32, %sum: *i32", kNumbers + R"(scf.while : () -> () {
+  launch(module_of("%lock: *i32, %sum: *i32", numbers() + R"(scf.while : () -> () {
         %old = tt.atomic_cas acq_rel, gpu, %lock, %c0, %c1 : (*i32, i32, i32) -> i32
         %taken = arith.cmpi eq, %old, %c1 : i32
         scf.condition(%taken)
@@ -90,7 +92,7 @@ TEST_P(Ttir, ASpinLockGuardsAnUpdate) {
 
 TEST_P(Ttir, AWhileLoopMayGiveOtherValuesThanItCarries) {
   const std::string module =
-      module_of("%x: *i32", kNumbers + R"(%end, %last = scf.while (%p = %x) : (*i32) -> (*i32, i32) {
+      module_of("%x: *i32", numbers() + R"(%end, %last = scf.while (%p = %x) : (*i32) -> (*i32, i32) {
         %v = tt.load %p {isVolatile = true} : *i32
         %more = arith.cmpi sgt, %v, %c0 : i32
         scf.condition(%more) %p, %v : *i32, i32
@@ -108,7 +110,7 @@ TEST_P(Ttir, AWhileLoopMayGiveOtherValuesThanItCarries) {
 }
 
 TEST_P(Ttir, ARunTimeStepMustBePositiveUnlessTheRangeIsEmpty) {
-  const std::string module = module_of("%y: *i32, %begin: i32, %end: i32, %step: i32", kNumbers + R"(
+  const std::string module = module_of("%y: *i32, %begin: i32, %end: i32, %step: i32", numbers() + R"(
       %sum = scf.for %k = %begin to %end step %step iter_args(%s = %c0) -> (i32) : i32 {
         %t = arith.addi %s, %k : i32
         scf.yield %t : i32
@@ -123,7 +125,7 @@ TEST_P(Ttir, ARunTimeStepMustBePositiveUnlessTheRangeIsEmpty) {
 
 TEST_P(Ttir, ALoopMaySwapItsPointers) {
   const Tensor x = counting(i32, {4}), y = Tensor::zeros(i32, {5});
-  launch(module_of("%x: *i32, %y: *i32, %n: i32", kNumbers + four_from("x") + four_from("y") + R"(
+  launch(module_of("%x: *i32, %y: *i32, %n: i32", numbers() + four_from("x") + four_from("y") + R"(
       %last:2 = scf.for %k = %c0 to %n step %c1 iter_args(%from = %xs, %to = %ys) -> ([4 *i32], [4 *i32]) : i32 {
         %v = tt.load %from : [4 *i32]
         %w = arith.addi %v, %v : [4 i32]
@@ -137,7 +139,7 @@ TEST_P(Ttir, ALoopMaySwapItsPointers) {
 
 TEST_P(Ttir, EachLaneMayChooseItsTensor) {
   const Tensor x = vector_of(i32, {1, 2}), y = vector_of(i32, {3, 4});
-  launch(module_of("%x: *i32, %y: *i32", kNumbers + four_from("x") + four_from("y") + R"(
+  launch(module_of("%x: *i32, %y: *i32", numbers() + four_from("x") + four_from("y") + R"(
       %two = tt.splat %c2 : i32 -> [4 i32]
       %early = arith.cmpi slt, %i, %two : [4 i32]
       %ps = arith.select %early, %xs, %ys : [4 i1], [4 *i32]
@@ -150,7 +152,7 @@ TEST_P(Ttir, EachLaneMayChooseItsTensor) {
 }
 
 TEST_P(Ttir, APointerMayBeCastToAnotherSize) {
-  const std::string module = module_of("%x: *i16", kNumbers + R"(%words = tt.bitcast %x : *i16 -> *i32
+  const std::string module = module_of("%x: *i16", numbers() + R"(%words = tt.bitcast %x : *i16 -> *i32
       %v = tt.load %words : *i32
       %bytes = tt.bitcast %words : *i32 -> *i8
       %p = tt.addptr %bytes, %c1 : *i8, i32
@@ -166,7 +168,7 @@ TEST_P(Ttir, APointerMayBeCastToAnotherSize) {
 }
 
 TEST_P(Ttir, AnAssertionFailsIfAnyLaneDoes) {
-  const std::string module = module_of("%n: i32", kNumbers + R"(%ns = tt.splat %n : i32 -> [4 i32]
+  const std::string module = module_of("%n: i32", numbers() + R"(%ns = tt.splat %n : i32 -> [4 i32]
       %below = arith.cmpi slt, %i, %ns : [4 i32]
       tt.assert %below, "n is \22small\22" : [4 i1] loc("mine.py":7:3))");
   launch(module, {4});
@@ -188,7 +190,7 @@ TEST_P(Ttir, AnyJumpsWithoutACycleBecomeBranches) {
     Random random(seed);
     std::vector<std::array<int64_t, 2>> next;
     std::string body =
-        kNumbers + "%id = tt.get_program_id x : i32\n%p = tt.addptr %y, %id : *i32, i32\ncf.br ^b0(%c0 : i32)\n";
+        numbers() + "%id = tt.get_program_id x : i32\n%p = tt.addptr %y, %id : *i32, i32\ncf.br ^b0(%c0 : i32)\n";
     for (int block = 0; block < kBlocks; ++block) {
       next.push_back({random.integer(block + 1, std::min(block + 2, kBlocks)), random.integer(block + 1, kBlocks)});
       body += fmt::format(R"(^b{0}(%t{0}: i32):

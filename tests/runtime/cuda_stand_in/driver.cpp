@@ -48,15 +48,18 @@ std::map<void*, Allocation>& allocations() {
 }
 thread_local int contexts = 0;
 const char* problem = "";
-std::string& stream_log = *new std::string;  // never destroyed, like the allocations
+std::string& stream_log() {
+  static auto* text = new std::string;  // never destroyed, like the allocations
+  return *text;
+}
 std::atomic<int> loaded_modules = 0;
 size_t copied_bytes = 0;
 
 /// Adds a line such as "launch 7" to the log.
 void note(const char* call, Handle stream) {
   const std::lock_guard lock(mutex);
-  if (stream_log.size() < kMostLogBytes)
-    stream_log += std::string(call) + " " + std::to_string(reinterpret_cast<uintptr_t>(stream)) + "\n";
+  if (stream_log().size() < kMostLogBytes)
+    stream_log() += std::string(call) + " " + std::to_string(reinterpret_cast<uintptr_t>(stream)) + "\n";
 }
 
 template <typename Action>
@@ -102,7 +105,7 @@ KW_CUDA_DRIVER(KW_DECLARE)
 const char* stand_in_take_stream_log() {
   static std::string taken;
   const std::lock_guard lock(mutex);
-  taken = std::exchange(stream_log, {});
+  taken = std::exchange(stream_log(), {});
   return taken.c_str();
 }
 int stand_in_loaded_modules() { return loaded_modules; }
