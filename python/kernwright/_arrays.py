@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy.typing as npt
 
 from kernwright import _core
-from kernwright._cast_kernel import cast_all
+from kernwright._cast_kernel import cast_kernel
 from kernwright._core import Tensor
 from kernwright._dtypes import as_dtype
 from kernwright._errors import Error
@@ -42,7 +42,7 @@ def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | 
     """A copy in another type, by the rules of Tile.astype."""
     source = asarray(array)
     result = _core.zeros_like(source, as_dtype(dtype))
-    cast_all(source, result, (mode, saturate))
+    cast_kernel(mode, saturate)(source, result)
     return _core.like("cast", array, result)
 
 

@@ -1,6 +1,8 @@
 """The kernel behind kw.cast. It is traced as a user's is."""
 
-from kernwright._kernel import kernel
+import functools
+
+from kernwright._kernel import Kernel, kernel
 from kernwright._ranges import tiles
 from kernwright._refs import In, Out
 from kernwright._spans import Span
@@ -19,6 +21,11 @@ def _cast_from(outer: tuple[Index | Span, ...], x: In, y: Out, mode: str | None,
             _cast_from((*outer, span), x, y, mode, saturate)
 
 
-@kernel
-def cast_all(x: In, y: Out, choices: tuple[str | None, bool | None]) -> None:
-    _cast_from((), x, y, *choices)
+@functools.cache
+def cast_kernel(mode: str | None, saturate: bool | None) -> Kernel:
+    """One kernel for all modes would warn that it keeps being compiled."""
+
+    def cast_all(x: In, y: Out) -> None:
+        _cast_from((), x, y, mode, saturate)
+
+    return kernel(cast_all)

@@ -19,6 +19,12 @@ namespace {
 constexpr int64_t kLongestStep = 128;
 constexpr int64_t kLongestRun = 4096;
 
+/// Then the time goes to reading one operand, and short steps keep that to a few long runs of memory.
+bool is_thin_and_wide(const Shape& result) {
+  const auto [thin, wide] = std::minmax(result.end()[-2], result.back());
+  return thin < 128 && wide > 256;
+}
+
 /// How one operand of a matmul comes from memory.
 struct Source {
   std::vector<std::pair<Op, int>> chain{};  ///< From the load on, each with the axis of its result that is K.
@@ -46,7 +52,8 @@ class Merger {
       if (!kernel_.is_tile(sum)) continue;
       const Op* matmul = definitions_[body_.yields[slot]];
       if (matmul == nullptr || matmul->code != Opcode::matmul || kernel_.operand(*matmul, Group::addend) != sum ||
-          uses[sum] != 2 || uses[matmul->result()] != 2 || varies(kernel_[sum].extents))
+          uses[sum] != 2 || uses[matmul->result()] != 2 || varies(kernel_[sum].extents) ||
+          is_thin_and_wide(kernel_.type(sum).shape))
         return false;
       for (const int side : {0, 1})
         if (!trace(matmul->operands[side], kernel_.type(matmul->operands[side]).rank() - 1 - side)) return false;

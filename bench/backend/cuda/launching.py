@@ -14,8 +14,8 @@ FOLDER = Path(__file__).parent
 THREADS = 256
 MULTIPROCESSOR_COUNT, FUNCTION_SHARED_BYTES = 16, 8
 # These two are laid out as in runtime/cuda/frame.h.
-FRAME, CONTROL = struct.Struct("8q"), struct.Struct("2i6q2Q")
-ARRIVALS = slice(56, 64)
+FRAME, CONTROL = struct.Struct("8q"), struct.Struct("2i9q2Q")
+ARRIVALS = slice(80, 88)
 
 
 def checked(file: Path | str) -> Callable[..., None]:
@@ -159,4 +159,4 @@ class Case:
 
     def faults(self) -> list[str]:
         found = [(CONTROL.unpack(bytes(control.tolist())), sites) for _, control, sites in self.launches]
-        return [f"{sites[fields[1] - 1]}, with {fields[4:8]}" for fields, sites in found if fields[1] != 0]
+        return [f"{sites[fields[1] - 1]}, with {fields[4:11]}" for fields, sites in found if fields[1] != 0]

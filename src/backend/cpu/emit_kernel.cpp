@@ -76,15 +76,16 @@ class KernelEmitter {
     }
   }
 
-  /// Not if the kernel itself may bring the lines into the cache.
+  /// Not if the kernel itself may bring the lines into the cache. Nor for a tensor that is updated, such as a KV cache,
+  /// of which little may be written. Imported programs cannot say which of theirs are outputs.
   bool may_stream(int index) const {
     const ir::TensorInfo& tensor = kernel_.tensors[index];
-    bool is_read = false;
+    bool is_read = false, is_output = tensor.role == ir::Role::output;
     walk(kernel_.body, [&](const ir::Op& op) {
       is_read |= is_access(op.code) && op.code != Opcode::store && kernel_.tensors[op.tensor].memory == tensor.memory;
+      is_output |= op.independent && tensor.role == ir::Role::inout;
     });
-    return !is_read_only(tensor.role) && !is_read && tensor.block == 0 &&
-           context_.target.architecture == Architecture::x86_64;
+    return is_output && !is_read && tensor.block == 0 && context_.target.architecture == Architecture::x86_64;
   }
 
   void block(const ir::Block& block) {
