@@ -20,7 +20,7 @@ BUGS = [
         "Interval{0, b.high - 1}",
         "Interval{1, b.high - 1}",
     ),
-    ("0 - x folds to x", "passes/fold.cpp", "(info_of(op.code).commutative ? 2 : 1)", "2"),
+    ("0 - x folds to x", "ir/evaluate.cpp", "(info_of(op.code).commutative ? 2 : 1)", "2"),
     ("a lossy cast is skipped", "passes/fold.cpp", "casts_exactly(from, middle) && !would_wrap", "!would_wrap"),
     ("a load moves past a store", "passes/fuse.cpp", "return !updates_in_place;", "return false;"),
     ("two uses share a carried tile", "passes/isolate_carries.cpp", "uses.at(operand) > 1", "uses.at(operand) > 9"),
