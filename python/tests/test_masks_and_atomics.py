@@ -158,3 +158,19 @@ def test_explain_names_only_the_accesses_that_are_not_affine():
     text = str(run.with_options(backend="cpu").explain(X, np.arange(32), np.zeros(32, np.float32)))
     assert text.count("goes element by element") == 1
     assert "this gather from `x` goes element by element: its offsets are not affine" in text
+
+
+@pytest.mark.parametrize("start", [-40, -9, -8, -7, -1])
+def test_a_mask_that_is_known_to_leave_few_lanes_or_none(start):
+    @kw.kernel
+    def run(x, y, z):
+        rows, columns = kw.arange(64)[:, None], kw.arange(8) + start
+        mask = (rows < x.shape[0]) & (columns >= 0)
+        y[0:64, 0:8] = x.load((rows, columns), mask=mask, other=0)
+        z.store((rows, columns), y[0:64, 0:8].copy(), mask=mask)
+
+    y, z = np.ones((64, 8), np.float32), np.zeros_like(X)
+    run(X, y, z)
+    kept = max(start + 8, 0)
+    np.testing.assert_array_equal(y, np.pad(X[:, :kept], ((0, 64 - 21), (8 - kept, 0))))
+    np.testing.assert_array_equal(z, np.pad(X[:, :kept], ((0, 0), (0, 37 - kept))))

@@ -58,6 +58,7 @@ class Access {
     if (!count)
       return code_.intrinsic("llvm.masked.load", {type(), code_.pointer_type()},
                              {address_, alignment(), code_.lane_mask(lanes_, count_), code_.zero(type())});
+    if (*count <= 0) return code_.zero(type());  // LLVM has no vector without lanes
     if (!is_whole()) return some_lanes(code_.load(vector_of(element_, static_cast<int>(*count)), address_), 0, lanes_);
     Regs runs;
     for (int run = 0; run < lanes_ / run_; ++run)
@@ -79,6 +80,7 @@ class Access {
                       {value, address_, alignment(), code_.lane_mask(lanes_, count_)});
       return;
     }
+    if (*count <= 0) return;
     for (int run = 0; run < lanes_ / run_; ++run)
       code_.store(some_lanes(value, run * run_, std::min(run_, static_cast<int>(*count))), run_address(run));
   }
