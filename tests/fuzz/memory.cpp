@@ -57,9 +57,11 @@ void fill(const Tensor& block, Kind kind, Random& random) {
   auto* bytes = static_cast<std::byte*>(block.mutable_data());
   const DType dtype = block.dtype();
   const int64_t size = size_of(dtype), period = std::min<int64_t>(block.count(), 1009);
+  // A negative number would wrap to a huge one, and float sums of those depend on their order.
+  const int64_t least = kind_of(dtype) == kind_of(DType::uint8) ? 0 : -3;
   for (int64_t i = 0; i < period; ++i)
     write_number(bytes + i * size, dtype,
-                 kind == Kind::tame || kind == Kind::item ? number_from_integer(random.integer(-3, 3), dtype)
+                 kind == Kind::tame || kind == Kind::item ? number_from_integer(random.integer(least, 3), dtype)
                                                           : wild_number(random, dtype));
   for (int64_t i = period; i < block.count(); i += period)
     std::memcpy(bytes + i * size, bytes, std::min(period, block.count() - i) * size);
