@@ -102,6 +102,7 @@ struct ValueInfo {
   std::string name{};                ///< Of a size or a scalar parameter.
   Values extents{};                  ///< A scalar for each axis, once the kernel is lowered.
   TileSchedule schedule{};
+  std::string label{};  ///< What its author called it, if anything. Only for generated source: it need not be unique.
 };
 
 /// A list is a parameter that holds any number of inputs, and an item is the one of them that a `pick` has chosen.

@@ -53,7 +53,10 @@ Op clone(Kernel& kernel, Op op) {
     });
   }
   ValueMap<Value> fresh;
-  for (const Value value : defined) fresh[value] = kernel.add_value(kernel.type(value));
+  for (const Value value : defined) {
+    const Value copy = fresh[value] = kernel.add_value(kernel.type(value));
+    kernel[copy].label = kernel[value].label;
+  }
   const auto replace = [&](Values& values) {
     for (Value& value : values) value = resolve(fresh, value);
   };
