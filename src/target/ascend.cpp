@@ -66,7 +66,7 @@ TargetInfo target_of(const Chip& chip) {
           .cores = 2 * chip.cube_cores,
           .matrix_cores = chip.cube_cores,
           .matrix_mhz = chip.cube_mhz,
-          .memories = {{"ub", scratchpad, is_a2 ? 196352 : 253952},
+          .memories = {{"ub", scratchpad, is_a2 ? 196352 : 253952, is_a2 ? 256 : 0},
                        {"l0a", scratchpad, 65536},
                        {"l0b", scratchpad, 65536},
                        {"l0c", scratchpad, is_a2 ? 131072 : 262144},

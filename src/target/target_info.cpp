@@ -26,7 +26,7 @@ std::string fingerprint(const TargetInfo& target) {
   std::string text =
       fmt::format("{} {} {} {} {} {}", target.name, static_cast<int>(target.architecture), target.emulated_on,
                   target.work_worth_sharing, target.large_outputs.bytes, target.large_outputs.are_prefetched);
-  for (const auto& [name, kind, bytes] : target.memories)
+  for (const auto& [name, kind, bytes, reserved] : target.memories)
     if (kind != MemoryLevel::Kind::main) text += fmt::format(" {} {}", name, bytes);
   return text;
 }

@@ -24,6 +24,8 @@ struct MemoryLevel {
   std::string_view name;
   Kind kind;
   int64_t bytes;  ///< 0 if it is not known.
+  /// More bytes, which the vendor's own libraries keep for themselves, but which its compiler of Triton gives out.
+  int64_t reserved = 0;
 };
 
 /// Instructions that add several products of narrow elements to each 32-bit lane.

@@ -98,8 +98,11 @@ Data compare_integers(Site& site) {
   const Reading reading = predicate < 2 ? Reading::bits : predicate < 6 ? Reading::with_sign : Reading::without_sign;
   Values operands{site.operand(0, reading), site.operand(1, reading)};
   if (predicate < 2) return {site.out.apply(predicate == 0 ? Opcode::eq : Opcode::ne, operands)};
-  if (predicate % 4 < 2) std::swap(operands[0], operands[1]);
-  return {site.out.apply(predicate % 2 == 0 ? Opcode::lt : Opcode::le, operands)};
+  const bool is_mirrored = predicate % 4 < 2;
+  if (is_mirrored) std::swap(operands[0], operands[1]);
+  const Value result = site.out.apply(predicate % 2 == 0 ? Opcode::lt : Opcode::le, operands);
+  site.importer.note({is_mirrored ? Construct::Kind::mirrored : Construct::Kind::unmirrored, operands, {result}});
+  return {result};
 }
 
 Data compare_floats(Site& site) {

@@ -129,6 +129,14 @@ const Operation* Importer::function(const std::string& name) const {
   return found == functions_.end() ? nullptr : found->second;
 }
 
+Values Importer::note(const Construct& construct) {
+  // Folding may have given a value that means something else too.
+  for (const Value result : construct.results)
+    if (out.kernel().is_tile(result) && std::ranges::count(construct.operands, result) == 0)
+      constructs.emplace(result, construct);
+  return construct.results;
+}
+
 void Importer::bind(const Site& site, const Ids& ids, Data data) {
   if (data.size() != ids.size()) site.error("it gives {} values where {} are expected", data.size(), ids.size());
   require_supported(site, ids);
@@ -164,15 +172,21 @@ void Importer::run_until_terminator(const Site& outer, const Block& block, const
   }
 }
 
+Kernel import_module(std::string_view text, std::string_view file, Constructs& constructs) {
+  const Module module = parse(text, file);
+  const Operation& entry = entry_of(module);
+  ir::Kernel kernel;
+  Emitter out(kernel, kernel.body.ops, {});
+  Importer importer(module, out);
+  import_kernel(importer, entry);
+  ir::verify(kernel);
+  constructs.merge(importer.constructs);
+  return KernelAccess::wrap(std::move(kernel));
+}
+
 }  // namespace kw::ttir
 
 kw::Kernel kw::import_ttir(std::string_view text, std::string_view file) {
-  const ttir::Module module = ttir::parse(text, file);
-  const ttir::Operation& entry = ttir::entry_of(module);
-  ir::Kernel kernel;
-  ttir::Emitter out(kernel, kernel.body.ops, {});
-  ttir::Importer importer(module, out);
-  ttir::import_kernel(importer, entry);
-  ir::verify(kernel);
-  return KernelAccess::wrap(std::move(kernel));
+  ttir::Constructs unused;
+  return ttir::import_module(text, file, unused);
 }

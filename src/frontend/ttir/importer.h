@@ -1,6 +1,7 @@
 // Walks the operations of a module, and hands each to the rule that has its name.
 #pragma once
 
+#include "frontend/ttir/constructs.h"
 #include "frontend/ttir/emitter.h"
 #include "frontend/ttir/module.h"
 
@@ -49,6 +50,10 @@ class Importer {
   ir::ValueMap<std::tuple<Value, Value, size_t>> bare_products;
   std::map<std::pair<int, DType>, int> views;
   int open_while_loops = 0;
+  Constructs constructs;
+
+  /// Gives its results.
+  Values note(const Construct& construct);
 
   /// Inlines a region, and gives the operands of the terminator that leaves it.
   Data run(const Site& site, const Region& region, const Data& arguments);

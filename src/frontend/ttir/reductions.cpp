@@ -165,8 +165,13 @@ Data reduce(Site& site) {
   const Tiles tiles = tiles_of(site);
   const Formulas formulas = formulas_of(site);
   Values results = by_our_own(site, {.code = Opcode::reduce, .axis = tiles.axis}, tiles, formulas);
-  if (results.empty()) results = by_best(site, tiles, formulas);
-  if (results.empty()) results = ir::reduce_with(site.out, tiles.values, tiles.axis, combiner_of(site));
+  const auto noted = [&](Construct::Kind kind, Values expanded) {
+    return site.importer.note({kind, tiles.values, std::move(expanded), tiles.axis});
+  };
+  if (results.empty()) results = noted(Construct::Kind::arg_reduce, by_best(site, tiles, formulas));
+  if (results.empty())
+    results =
+        noted(Construct::Kind::custom_reduce, ir::reduce_with(site.out, tiles.values, tiles.axis, combiner_of(site)));
   Shape shape = site.type(0).shape;
   shape.erase(shape.begin() + site.axis(shape.size()));
   return reshaped_results(site, results, shape);
@@ -177,7 +182,10 @@ Data scan(Site& site) {
   const bool reverse = site.flag("reverse");
   Values results =
       by_our_own(site, {.code = Opcode::scan, .axis = tiles.axis, .reverse = reverse}, tiles, formulas_of(site));
-  if (results.empty()) results = ir::scan_with(site.out, tiles.values, tiles.axis, combiner_of(site), reverse);
+  if (results.empty()) {
+    results = ir::scan_with(site.out, tiles.values, tiles.axis, combiner_of(site), reverse);
+    site.importer.note({Construct::Kind::custom_scan, tiles.values, results, tiles.axis});
+  }
   return reshaped_results(site, results, site.type(0).shape);
 }
 

@@ -152,13 +152,18 @@ Data gather(Site& site) {
   };
   const bool is_one_index = to[axis] == 1 && element_count(out.shape(index)) == 1;
   const bool is_ramp = out.shape(index) == line && out.ramp_start(index) && to[axis] <= from[axis];
-  if (!is_one_index && !is_ramp) return {through_memory()[0]};
+  const auto noted = [&](Values results) {
+    const bool is_slice = is_one_index || is_ramp;
+    return Data{site.importer.note(
+        {is_slice ? Construct::Kind::slice : Construct::Kind::gather, {source, index}, std::move(results), axis})[0]};
+  };
+  if (!is_one_index && !is_ramp) return noted(through_memory());
   const Value start = is_one_index ? out.reshape(index, out.shape(index), {}) : out.ramp_start(index).value();
   const Value offset = out.convert(start, i64), fits = within(out, offset, from[axis] - to[axis] + 1);
   const auto as_slice = [&] { return Values{out.window(source, axis, offset, to[axis])}; };
   if (const std::optional<int64_t> known = out.kernel().known(fits))
-    return {(*known != 0 ? as_slice() : through_memory())[0]};
-  return {out.branch(fits, as_slice, through_memory)[0]};
+    return noted(*known != 0 ? as_slice() : through_memory());
+  return noted(out.branch(fits, as_slice, through_memory));
 }
 
 /// It does not count what is out of range.
@@ -173,7 +178,10 @@ Data histogram(Site& site) {
   out.statement(out.masked(
       {.code = Opcode::scatter, .operands = {out.expand(out.number(i32, 1), shape), index}, .tensor = counts},
       counted));
-  return {out.value({.code = Opcode::load, .operands = out.constants({0, bins[0]}), .tensor = counts}, {i32, bins})};
+  const Value result =
+      out.value({.code = Opcode::load, .operands = out.constants({0, bins[0]}), .tensor = counts}, {i32, bins});
+  site.importer.note({Construct::Kind::histogram, {index}, {result}});
+  return {result};
 }
 
 }  // namespace

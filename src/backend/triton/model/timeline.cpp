@@ -1,0 +1,219 @@
+#include "backend/triton/model/timeline.h"
+
+#include <utility>
+
+namespace kw::triton::model {
+namespace {
+
+struct Placed {
+  BufferId id;
+  int first, last;
+  int64_t bytes, offset = 0;
+};
+
+/// Each goes to the lowest address that is free throughout its life. Gives the end of the highest.
+int64_t place_in_order(const std::vector<Placed>& buffers) {
+  std::vector<Placed> by_offset;
+  int64_t end = 0;
+  for (Placed buffer : buffers) {
+    for (const Placed& other : by_offset) {
+      if (other.offset >= buffer.offset + buffer.bytes) break;
+      if (other.first <= buffer.last && buffer.first <= other.last)
+        buffer.offset = std::max(buffer.offset, other.offset + other.bytes);
+    }
+    by_offset.insert(std::ranges::upper_bound(by_offset, buffer.offset, {}, &Placed::offset), buffer);
+    end = std::max(end, buffer.offset + buffer.bytes);
+  }
+  return end;
+}
+
+/// The first time at which most bytes are live, and those bytes.
+std::pair<int, int64_t> peak_of(const std::vector<Placed>& buffers) {
+  std::map<int, int64_t> changes;
+  for (const Placed& buffer : buffers) {
+    changes[buffer.first] += buffer.bytes;
+    changes[buffer.last + 1] -= buffer.bytes;
+  }
+  std::pair<int, int64_t> peak{};
+  int64_t live = 0;
+  for (const auto& [time, change] : changes)
+    if (live += change; live > peak.second) peak = {time, live};
+  return peak;
+}
+
+}  // namespace
+
+Timeline::Timeline() : regions_{{-1, 0, false, false}}, open_{{0}} {}
+
+BufferId Timeline::add(Buffer buffer) {
+  const auto id = static_cast<BufferId>(entries_.size());
+  entries_.push_back({.buffer = std::move(buffer), .owner = id});
+  return id;
+}
+
+void Timeline::append(Step step, int depth) {
+  Open& at = open_[depth];
+  for (const BufferId id : step.writes) entries_[id].region = at.region;
+  at.events.push_back({std::move(step), at.region});
+}
+
+void Timeline::prepend(Step step) {
+  for (const BufferId id : step.writes) entries_[id].region = 0;
+  prologue_.push_back({std::move(step), 0});
+}
+
+void Timeline::open(bool is_loop) {
+  const int parent = open_.back().region;
+  regions_.push_back({parent, depth() + 1, is_loop, is_loop || regions_[parent].in_loop});
+  open_.push_back({static_cast<int>(regions_.size()) - 1});
+}
+
+void Timeline::close() {
+  Open closed = std::move(open_.back());
+  open_.pop_back();
+  closed.events.push_back({{}, closed.region, true});
+  std::ranges::move(closed.events, std::back_inserter(open_.back().events));
+}
+
+int Timeline::least_depth() const {
+  int least = depth();
+  while (regions_[open_[least].region].is_loop) --least;
+  return least;
+}
+
+bool Timeline::is_visible(BufferId id) const {
+  return depth_of(id) <= depth() && open_[depth_of(id)].region == entries_[id].region;
+}
+
+void Timeline::carry(BufferId carried, BufferId next) {
+  bool is_free = depth_of(next) == depth() && !entries_[next].buffer.is_pinned && !entries_[next].buffer.is_transferred;
+  const std::vector<Event>& events = open_.back().events;
+  for (auto event = events.rbegin(); is_free && event != events.rend(); ++event) {
+    const bool reads = std::ranges::count(event->step.reads, carried) > 0;
+    const bool writes = std::ranges::count(event->step.writes, next) > 0;
+    is_free = !reads || writes;
+    if (writes) break;
+  }
+  if (is_free) {
+    entries_[next].buffer.is_pinned = true;
+    carried_.emplace_back(carried, next);
+  }
+  append({.reads = {carried, next}, .keeps_layout = true}, depth());
+}
+
+BufferId Timeline::owner_of(BufferId id) const {
+  while (entries_[id].owner != id) id = entries_[id].owner;
+  return id;
+}
+
+void Timeline::merge(BufferId into, BufferId id) {
+  Entry &whole = entries_[owner_of(into)], &part = entries_[id];
+  part.owner = whole.owner;
+  whole.last = std::max(whole.last, part.last);
+  whole.buffer.tile.bytes = std::max(whole.buffer.tile.bytes, part.buffer.tile.bytes);
+  whole.buffer.is_transferred |= part.buffer.is_transferred;
+  whole.is_doubled |= part.is_doubled;
+}
+
+void Timeline::find_lifetimes() {
+  const std::vector<Event>& events = open_[0].events;
+  for (int time = 0; time < std::ssize(events); ++time)
+    if (events[time].is_end) regions_[events[time].region].end = time;
+  for (int time = 0; time < std::ssize(events); ++time) {
+    for (const BufferId id : events[time].step.writes) {
+      Entry& entry = entries_[id];
+      entry.first = entry.last = time;
+      entry.is_doubled = entry.buffer.is_transferred && regions_[entry.region].in_loop;
+    }
+    // What a loop or a branch takes from outside lives to its end.
+    for (const BufferId id : events[time].step.reads) {
+      Entry& entry = entries_[id];
+      entry.last = std::max(entry.last, time);
+      for (int region = events[time].region; regions_[region].depth > depth_of(id); region = regions_[region].parent)
+        entry.last = std::max(entry.last, regions_[region].end);
+    }
+  }
+}
+
+void Timeline::find_layouts() {
+  std::vector<BufferIds> neighbours(entries_.size());
+  for (const Event& event : open_[0].events) {
+    if (!event.step.keeps_layout) continue;
+    const BufferId result = event.step.writes.empty() ? event.step.reads[0] : event.step.writes[0];
+    for (const BufferId id : event.step.reads) {
+      if (entries_[id].buffer.spread_bytes != entries_[result].buffer.spread_bytes) continue;  // it is broadcast
+      neighbours[id].push_back(result);
+      neighbours[result].push_back(id);
+    }
+  }
+  BufferIds pending;
+  for (const Entry& entry : entries_)
+    if (entry.is_spread) pending.push_back(entry.owner);
+  while (!pending.empty()) {
+    Entry& entry = entries_[pending.back()];
+    pending.pop_back();
+    entry.buffer.tile.bytes = std::max(entry.buffer.tile.bytes, entry.buffer.spread_bytes);
+    for (const BufferId id : neighbours[entry.owner])
+      if (!std::exchange(entries_[id].is_spread, true)) pending.push_back(id);
+  }
+}
+
+void Timeline::finish() {
+  std::vector<Event>& events = open_[0].events;
+  events.insert(events.begin(), prologue_.begin(), prologue_.end());
+  find_lifetimes();
+  find_layouts();
+  std::vector<std::pair<BufferId, BufferId>> pairs = carried_;
+  for (int time = 0; time < std::ssize(events); ++time) {
+    const Step& step = events[time].step;
+    if (!step.in_place || entries_[step.writes[0]].buffer.is_pinned) continue;
+    const Entry& result = entries_[step.writes[0]];
+    std::optional<BufferId> oldest;
+    for (const BufferId id : step.reads) {
+      const Entry& operand = entries_[id];
+      if (operand.last != time || operand.buffer.is_pinned || operand.buffer.tile.bytes < result.buffer.tile.bytes)
+        continue;
+      if (!oldest || operand.first < entries_[*oldest].first) oldest = id;
+    }
+    if (oldest) pairs.emplace_back(*oldest, step.writes[0]);
+  }
+  for (const auto& [into, id] : pairs) merge(into, id);
+}
+
+std::pair<int64_t, std::vector<LiveTile>> Timeline::count(std::string_view memory, int copies, bool has_gaps) const {
+  std::vector<Placed> buffers;
+  for (BufferId id = 0; id < std::ssize(entries_); ++id)
+    if (const Entry& entry = entries_[id]; entry.owner == id && entry.buffer.memory == memory && entry.first >= 0)
+      buffers.insert(buffers.end(), entry.is_doubled ? copies : 1,
+                     {id, entry.first, entry.last, entry.buffer.tile.bytes});
+  std::ranges::stable_sort(buffers, {}, [&](const Placed& buffer) {
+    return std::pair(!entries_[buffer.id].buffer.is_transferred, buffer.first);
+  });
+  const auto [time, live] = peak_of(buffers);
+  // A buffer that has been overwritten in place is named for what it holds at the peak.
+  std::map<BufferId, BufferId> holds;
+  for (BufferId id = 0; id < std::ssize(entries_); ++id) {
+    const Entry &entry = entries_[id], &whole = entries_[owner_of(id)];
+    if (entry.buffer.memory != memory || entry.first > time || whole.last < time) continue;
+    BufferId& latest = holds.try_emplace(whole.owner, id).first->second;
+    if (entry.first > entries_[latest].first) latest = id;
+  }
+  std::vector<LiveTile> tiles;
+  for (const auto& [owner, id] : holds) {
+    LiveTile& tile = tiles.emplace_back(entries_[id].buffer.tile);
+    const bool is_repeated = entries_[owner].is_doubled && copies > 1;
+    tile.bytes = entries_[owner].buffer.tile.bytes * (is_repeated ? copies : 1);
+    if (entries_[id].is_spread) tile.what += ", at 32 bytes an element since a stride is not 1";
+    if (is_repeated) tile.what += fmt::format(", in {} buffers", copies);
+  }
+  std::ranges::stable_sort(tiles, std::greater(), &LiveTile::bytes);
+  return {has_gaps ? place_in_order(buffers) : live, std::move(tiles)};
+}
+
+BufferUse Timeline::use_of(std::string_view memory, int64_t capacity, int copies, bool has_gaps) const {
+  auto [single, at_single_peak] = count(memory, 1, has_gaps);
+  auto [doubled, at_peak] = count(memory, copies, has_gaps);
+  return {memory, capacity, single, std::max(single, doubled), std::move(at_peak), std::move(at_single_peak)};
+}
+
+}  // namespace kw::triton::model
