@@ -134,14 +134,6 @@ def _cast(stock: Callable[..., Any], tile: Any, dtype: Any, *more: Any, **named:
     return stock(tile, dtype, *more, **named)
 
 
-def _on_narrow_floats(stock: Callable[..., Any], x: Any, **named: Any) -> Any:
-    semantic = named["_semantic"]
-    x = semantic.to_tensor(x)
-    if x.dtype not in (tl.float16, tl.bfloat16):
-        return stock(x, **named)
-    return semantic.cast(stock(semantic.cast(x, tl.float32), **named), x.dtype)
-
-
 def _without(keyword: str) -> Callable[..., Any]:
     def call(stock: Callable[..., Any], *positional: Any, **named: Any) -> Any:
         named.pop(keyword, None)
@@ -150,7 +142,7 @@ def _without(keyword: str) -> Callable[..., Any]:
     return call
 
 
-def _extend(owner: object, name: str, extended: Callable[..., Any]) -> None:
+def extend(owner: object, name: str, extended: Callable[..., Any]) -> None:
     """Changes a function of Triton's for as long as Kernwright is its driver."""
     stock = getattr(owner, name)
 
@@ -164,17 +156,17 @@ def _extend(owner: object, name: str, extended: Callable[..., Any]) -> None:
 
 @functools.cache
 def install() -> None:
-    _extend(core, "validate_block_shape", _any_block)
-    _extend(TritonSemantic, "arange", _any_range)
-    _extend(ir.module, "verify", _verify)
-    _extend(ir.OpState, "verify", _verify)
+    extend(core, "validate_block_shape", _any_block)
+    extend(TritonSemantic, "arange", _any_range)
+    extend(ir.module, "verify", _verify)
+    extend(ir.OpState, "verify", _verify)
     for owner, name in (tl, "cast"), (core.tensor, "cast"), (core.tensor, "to"):
-        _extend(owner, name, _cast)
+        extend(owner, name, _cast)
     for name in "exp", "exp2", "log", "log2", "sin", "cos", "sqrt", "rsqrt", "erf", "floor", "ceil":
         for place in tl, tl.math, core.tensor:
-            _extend(place, name, _on_narrow_floats)
-    _extend(tl, "load", _without("care_padding"))
-    _extend(core.range, "__init__", _without("bind_sub_block"))
+            extend(place, name, libdevice.in_float32)
+    extend(tl, "load", _without("care_padding"))
+    extend(core.range, "__init__", _without("bind_sub_block"))
 
     additions = {it.__name__: it for it in (extract_slice, insert_slice, get_element, compile_hint, multibuffer)}
     additions["parallel"] = core.range

@@ -94,7 +94,10 @@ class Backend(BaseBackend):
         return (target.backend, target.arch) == ("cpu", "kernwright")
 
     def hash(self) -> str:
-        return source_hash()
+        """An autotuner keeps its choice on disk by this too, and the choice depends on the chip."""
+        from . import launch
+
+        return source_hash() + (launch.chip.name if launch.chip else "")
 
     def parse_options(self, options: dict[str, Any]) -> Options:
         known = Options.__dataclass_fields__

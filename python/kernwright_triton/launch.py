@@ -15,13 +15,15 @@ from kernwright import _core
 SHARED_MEMORY = 166_912
 TUNING_SECONDS = 0.02
 
+chip: _core.AscendChip | None = None  # the one that launches are checked against
+
 
 def device_properties(device: object = None) -> dict[str, int]:
-    cores = _core.thread_count()
+    cores = chip.vector_cores if chip else _core.thread_count()
     # Ascend's kernels make one program for each core, and some divide the number of vector cores by 8.
-    cube_cores = cores * math.ceil(4 / cores)
+    cube_cores = chip.cube_cores if chip else cores * math.ceil(4 / cores)
     return {
-        "max_shared_mem": SHARED_MEMORY,
+        "max_shared_mem": chip.ub_bytes if chip else SHARED_MEMORY,
         "max_num_regs": 65_536,
         "warpSize": 32,
         "multiprocessor_count": cores,

@@ -10,18 +10,24 @@ def pytest_addoption(parser: Any) -> None:
     group = parser.getgroup("kernwright")
     group.addoption("--kernwright", action="store_true", help="run Triton's kernels on the CPU")
     group.addoption("--kernwright-interp", action="store_true", help="the same, slowly, with every check")
+    group.addoption("--kernwright-target", metavar="CHIP", help="run them on the CPU, and check them against that chip")
 
 
 def pytest_load_initial_conftests(early_config: Any) -> None:
     """This is before a conftest.py can import a library that asks for the device."""
     options = early_config.known_args_namespace
-    if not (options.kernwright or options.kernwright_interp):
+    if not (options.kernwright or options.kernwright_interp or options.kernwright_target):
         return
     if options.kernwright_interp:
         os.environ["KERNWRIGHT_BACKEND"] = "interp"
+    import pytest
+
     import kernwright.triton
 
-    kernwright.triton.activate()
+    try:
+        kernwright.triton.activate(options.kernwright_target)
+    except kernwright.Error as error:
+        raise pytest.UsageError(str(error)) from None
     os.environ["TRITON_DEFAULT_BACKEND"] = "kernwright"  # for the processes that tests start
     keep_tensors_on_cpu(early_config)
 

@@ -29,6 +29,7 @@ NB_MODULE(_core, module) {
   bind_tracer(module);
   bind_launcher(module);
   bind_triton(module);
+  bind_triton_chip(module);
   bind_operators(module);
   bind_gpu_launches(module);
   bind_recording(module);

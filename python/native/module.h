@@ -103,6 +103,7 @@ void bind_arrays(nb::module_& module);
 void bind_tracer(nb::module_& module);
 void bind_launcher(nb::module_& module);
 void bind_triton(nb::module_& module);
+void bind_triton_chip(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_gpu_launches(nb::module_& module);
 void bind_recording(nb::module_& module);

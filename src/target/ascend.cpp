@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "support/text.h"
+
 namespace kw {
 namespace {
 
@@ -84,6 +86,13 @@ std::vector<TargetInfo> ascend_chips() {
   std::vector<TargetInfo> targets(kChips.size());
   std::ranges::transform(kChips, targets.begin(), target_of);
   return targets;
+}
+
+std::optional<TargetInfo> find_ascend_chip(std::string_view name) {
+  for (const Chip& chip : kChips)
+    if (upper_case(chip.name) == upper_case(name) || upper_case(chip.name) == "ASCEND" + upper_case(name))
+      return target_of(chip);
+  return std::nullopt;
 }
 
 std::vector<TargetInfo> ascend_products() {

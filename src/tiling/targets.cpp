@@ -43,10 +43,8 @@ constexpr auto kNumbers =
                                                               {"memory_bytes", &Target::memory_bytes}});
 
 std::optional<Target> known_target(const std::string& name) {
-  for (const Target& target : known_targets())
-    if (upper_case(target.name) == upper_case(name) || upper_case(target.name) == "ASCEND" + upper_case(name))
-      return target;
-  return std::nullopt;
+  if (const std::optional<TargetInfo> chip = find_ascend_chip(name)) return public_form(*chip);
+  return upper_case(name) == "HOST" ? std::optional(known_targets().back()) : std::nullopt;
 }
 
 ops::Family family_in(const io::Json& json, const io::Fields& fields) {

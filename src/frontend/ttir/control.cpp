@@ -213,7 +213,15 @@ Data call(Site& site) {
   const std::string& name = site.attribute("callee").text;
   const Operation* callee = site.importer.function(name);
   if (callee == nullptr) site.error("there is no function @{}", name);
-  return site.importer.run(site, callee->regions[0], site.data());
+  const Data arguments = site.data();
+  Data results = site.importer.run(site, callee->regions[0], arguments);
+  for (const auto& [function, kind] : {std::pair("sort__", Construct::Kind::sort),
+                                       {"topk__", Construct::Kind::sort},
+                                       {"flip__", Construct::Kind::flip}})
+    if (name.starts_with(fmt::format("triton.language.standard.{}", function)) && !arguments.empty() &&
+        results.size() == 1)
+      site.importer.note({kind, {arguments[0].value}, {results[0].value}});
+  return results;
 }
 
 Data scf_if(Site& site) {

@@ -34,6 +34,7 @@ Values through_pointer(Site& site, std::span<const int> tensors, DType dtype, Ma
   if (tensors.size() == 1) return first(mask);
   const auto rest = [&](Mask own) { return through_pointer(site, tensors.subspan(1), dtype, own, access); };
   const Value is_first = out.apply(Opcode::eq, {site.pointer(0).which, out.number(i32, tensors[0])});
+  site.importer.constructs.emplace(is_first, Construct{Construct::Kind::chosen_pointer});
   if (!out.kernel().is_tile(is_first))
     return out.branch(is_first, [&] { return first(mask); }, [&] { return rest(mask); });
   const auto also = [&](Value condition) { return mask ? out.apply(Opcode::bit_and, {*mask, condition}) : condition; };

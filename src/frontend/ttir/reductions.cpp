@@ -169,9 +169,10 @@ Data reduce(Site& site) {
     return site.importer.note({kind, tiles.values, std::move(expanded), tiles.axis});
   };
   if (results.empty()) results = noted(Construct::Kind::arg_reduce, by_best(site, tiles, formulas));
+  const bool multiplies = formulas == Formulas{"arith.mulf(a0 b0)"} || formulas == Formulas{"arith.muli(a0 b0)"};
   if (results.empty())
-    results =
-        noted(Construct::Kind::custom_reduce, ir::reduce_with(site.out, tiles.values, tiles.axis, combiner_of(site)));
+    results = noted(multiplies ? Construct::Kind::product : Construct::Kind::custom_reduce,
+                    ir::reduce_with(site.out, tiles.values, tiles.axis, combiner_of(site)));
   Shape shape = site.type(0).shape;
   shape.erase(shape.begin() + site.axis(shape.size()));
   return reshaped_results(site, results, shape);

@@ -147,7 +147,10 @@ bool Addresses::is_range(const ir::Op& op) const {
   const bool index_first = form(a).is_index && is_uniform(b), index_last = is_uniform(a) && form(b).is_index;
   // The index must be written on the left. Where nothing says how it was written, that is taken to be so.
   const auto found = constructs_.find(op.result());
-  if (found != constructs_.end() && (found->second.kind == ttir::Construct::Kind::mirrored) != index_last) return false;
+  const bool is_reordered = kernel_[a].constant || kernel_[b].constant;  // Triton moves a constant to the right
+  if (found != constructs_.end() && !is_reordered &&
+      (found->second.kind == ttir::Construct::Kind::mirrored) != index_last)
+    return false;
   if (op.code == Opcode::le) return index_first || index_last;
   return (op.code == Opcode::lt || op.code == Opcode::eq) && index_first;
 }

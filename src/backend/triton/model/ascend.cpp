@@ -12,6 +12,7 @@ using ir::Value;
 
 /// The side of the blocks in which a cube core holds a matrix.
 constexpr int64_t kFractal = 16;
+constexpr int64_t kSortTiles = 6;
 
 class AscendTiles {
  public:
@@ -118,7 +119,7 @@ class AscendTiles {
     Shape shape = type.shape;
     const int64_t block = std::max(kFractal, kBlockBytes / size_of(type.dtype));
     for (int64_t& size : std::span(shape).last(2)) size = round_up(size, block);
-    const std::string what = fmt::format("{}, {}", describe(kernel_, op), to_string(type));
+    const std::string what = fmt::format("{}, {}", describe(flow_, op, value), to_string(type));
     const BufferId id = timeline.add({.memory = memory,
                                       .tile = {value, element_count(shape) * size_of(type.dtype), op.location, what},
                                       .is_transferred = memory == "l1"});
@@ -193,8 +194,10 @@ class AscendTiles {
     }
     std::vector<Held> operands;
     for (const Value operand : construct.operands) operands.push_back(whole(operand));
-    return code_.emit(
-        {"", operands, type, false, construct.kind == custom_scan ? 0 : padded_bytes(operands.back().type)});
+    const int64_t temporaries = construct.kind == sort                                    ? kSortTiles
+                                : construct.kind == custom_scan || construct.kind == flip ? 0
+                                                                                          : 1;
+    return code_.emit({"", operands, type, false, temporaries * padded_bytes(operands.back().type)});
   }
 
   Held compute(const ir::Op& op) {
@@ -217,7 +220,7 @@ class AscendTiles {
     std::vector<Held> operands;
     for (const Value operand : kernel_.operands(op, ir::Group::inputs)) operands.push_back(whole(operand));
     const bool interleaves = op.code == Opcode::concat && op.axis + 1 == type.rank() && type.shape.back() == 2;
-    const int64_t temporaries = op.code == Opcode::sort ? 6 : interleaves ? 5 : 0;
+    const int64_t temporaries = op.code == Opcode::sort ? kSortTiles : interleaves ? 5 : 0;
     return code_.emit({"", operands, type, false, temporaries * padded_bytes(type)});
   }
 
@@ -225,7 +228,7 @@ class AscendTiles {
     const ir::Block& body = op.blocks[0];
     for (size_t i = 0; i < op.results.size(); ++i) {
       const Value carried = body.arguments[i + 1], first = op.operands[ir::kRangeOperands + i];
-      code_.at(carried, op.location, "tile that the loop carries");
+      code_.at(carried, op.location, describe(flow_, op, op.results[i]));
       if (flow_.is_product(carried)) {
         cube_[op.results[i]] = cube_[carried] = matrix("l0c", op, carried);
       } else if (flow_.has(carried, Use::vector)) {
@@ -290,7 +293,7 @@ class AscendTiles {
     for (const ir::Op& op : block.ops) {
       if (!flow_.is_needed(op)) continue;
       const Value named = ir::is_write(op.code) ? op.operands[0] : op.results.empty() ? Value{} : op.result();
-      code_.at(named, op.location, describe(kernel_, op));
+      code_.at(named, op.location, describe(flow_, op, named));
       if (const ttir::Construct* construct = op.results.empty() ? nullptr : flow_.expansion(named);
           construct != nullptr && !ir::is_write(op.code)) {
         if (flow_.is_needed(named)) held_[named] = expansion(*construct, named);
@@ -316,21 +319,6 @@ class AscendTiles {
 };
 
 }  // namespace
-
-std::string describe(const ir::Kernel& kernel, const ir::Op& op) {
-  if (ir::is_access(op.code))
-    return fmt::format("{} {}", ir::is_write(op.code) ? "store to" : "load of",
-                       kernel.tensors[kernel.root(op.tensor)].name);
-  if (op.code == Opcode::reduce) return op.combiner == Opcode::add ? "sum" : "reduction";
-  if (op.code == Opcode::loop) return "tile that the loop carries";
-  static const std::map<Opcode, std::string> kTritonsNames{{Opcode::iota, "arange"},
-                                                           {Opcode::select, "where"},
-                                                           {Opcode::matmul, "dot"},
-                                                           {Opcode::fmax, "maximum"},
-                                                           {Opcode::fmin, "minimum"}};
-  if (ir::is_comparison(op.code)) return "comparison";
-  return kTritonsNames.contains(op.code) ? kTritonsNames.at(op.code) : std::string(name_of(op.code));
-}
 
 std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& target) {
   AscendTiles tiles(flow);

@@ -9,7 +9,7 @@ namespace kw::triton::model {
 std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& target);
 std::vector<BufferUse> nvidia_buffers(const Dataflow& flow, const TargetInfo& target);
 
-/// Such as "load of x", or "sum".
-std::string describe(const ir::Kernel& kernel, const ir::Op& op);
+/// What an operation does to make or to use `value`, in Triton's words. Such as "load of x in `row`".
+std::string describe(const Dataflow& flow, const ir::Op& op, ir::Value value);
 
 }  // namespace kw::triton::model

@@ -41,10 +41,8 @@ bool Dataflow::is_needed(const ir::Op& op) const {
 }
 
 const ttir::Construct* Dataflow::expansion(Value value) const {
-  using enum ttir::Construct::Kind;
   const auto found = constructs_.find(value);
-  if (found == constructs_.end() || found->second.kind == mirrored || found->second.kind == unmirrored) return nullptr;
-  return &found->second;
+  return found != constructs_.end() && found->second.is_expanded() ? &found->second : nullptr;
 }
 
 bool Dataflow::is_constant(Value value) const {

@@ -25,7 +25,7 @@ class GpuTiles {
 
   BufferId add(std::string_view memory, const ir::Op& op, ir::Value value) {
     const ir::Type& type = kernel_.type(value);
-    const std::string what = fmt::format("{}, {}", describe(kernel_, op), to_string(type));
+    const std::string what = fmt::format("{}, {}", describe(flow_, op, value), to_string(type));
     return timeline.add(
         {.memory = memory, .tile = {value, type.bytes(), op.location, what}, .is_transferred = memory == "shared"});
   }

@@ -94,7 +94,7 @@ Held VectorCode::filled(const Held& source, const Shape& shape) {
 
 Held VectorCode::cast(const Held& source, DType to) {
   const DType from = source.type.dtype;
-  if (from == to || source.is_scalar()) {
+  if (from == to || source.is_scalar() || (is_integer(from) && is_integer(to) && size_of(from) == size_of(to))) {
     Held same = source;
     same.type.dtype = to;
     return same;
@@ -201,6 +201,7 @@ Held VectorCode::arithmetic(Opcode code, std::vector<Held> operands) {
 
 Held VectorCode::map(Opcode code, std::vector<Held> operands, DType from, DType to) {
   if (code == Opcode::select) return select(operands[0], operands[1], operands[2], to);
+  if (code == Opcode::cast && from == boolean && size_of(to) == 1) return operands[0];  // until its bytes are needed
   if (code == Opcode::cast)
     return from == to ? lanewise("round", operands, operands[0].type.dtype) : cast(operands[0], to);
   if (code == Opcode::bitcast) {
