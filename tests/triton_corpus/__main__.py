@@ -3,7 +3,6 @@
 import argparse
 import collections
 import contextlib
-import multiprocessing
 import os
 import re
 import statistics
@@ -19,37 +18,13 @@ from triton.runtime import Autotuner, JITFunction
 import kernwright.triton
 from kernwright import _core
 
-from . import fla_calls, guess, liger_calls, packages, triton_interpreter, vllm_calls
+from . import ascend, fla_calls, guess, liger_calls, packages, triton_interpreter, vllm_calls
 from .calls import found
+from .isolation import isolated
 
 CALLS = {"liger-kernel": liger_calls.CALLS, "fla-core": fla_calls.CALLS, "vllm-ascend": vllm_calls.CALLS}
-LONGEST_SECONDS = 600
+FOR_ASCEND = "liger-kernel", "vllm-ascend"
 TILE_ACCESS = re.compile(r"tt\.(load|store)\b.*tensor<[0-9x]+x!tt\.ptr")
-
-
-def isolated(function, *arguments):
-    """Its result and None, or None and what went wrong. A crash ends only this call."""
-    context = multiprocessing.get_context("fork")
-    reader, writer = context.Pipe(duplex=False)
-
-    def run():
-        try:
-            writer.send((function(*arguments), None))
-        except Exception as error:
-            while error.__cause__:
-                error = error.__cause__
-            writer.send((None, f"{type(error).__name__}: {str(error).strip()}"))
-
-    process = context.Process(target=run)
-    process.start()
-    writer.close()
-    try:
-        return reader.recv() if reader.poll(LONGEST_SECONDS) else (None, f"it took over {LONGEST_SECONDS} s")
-    except EOFError:
-        process.join()
-        return None, f"it ended with the status {process.exitcode}"
-    finally:
-        process.kill()
 
 
 def chosen_calls(options, package):
@@ -112,7 +87,7 @@ def lower(options, package):
     for key, kernel in kernels.items():
         file = options.out / package / f"{key}.ttir"
         if re.search(options.only, key) and not file.exists():
-            text, errors[key] = isolated(guess.lower, kernel)
+            text, errors[key] = isolated(lambda it: guess.lower(it).asm["ttir"], kernel)
             if text:
                 file.write_text(text)
     for name, error in errors.items():
@@ -150,6 +125,11 @@ def compile_all(options, package):
     return len(times) < 0.95 * len(files)
 
 
+def model(options):
+    chosen = options.package or FOR_ASCEND
+    return ascend.score(row for it in chosen for row in ascend.compare(options, it, chosen_calls(options, it)))
+
+
 def cause_of(message):
     """Without the place and the names, so that like causes are counted together."""
     return re.sub(r"`[^`]*`|%[\w.]+", "_", re.sub(r"\S+:\d+(:\d+)?: ", "", message.splitlines()[0]))
@@ -157,13 +137,17 @@ def cause_of(message):
 
 def main():
     steps = {"check": check, "lower": lower, "compile": compile_all, "interpret": interpret}
+    ascend_steps = {"model": model}
     parser = argparse.ArgumentParser(prog="scripts/triton-corpus", description=__doc__)
-    parser.add_argument("steps", nargs="*", metavar="check|lower|compile", help="all three, unless given")
+    parser.add_argument(
+        "steps", nargs="*", metavar="check|lower|compile|model|retile", help="by default, the first three"
+    )
     parser.add_argument("--package", action="append", choices=CALLS)
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the names of calls and kernels")
     parser.add_argument("--out", type=Path, required=True, help="where TTIR and the interpreter's results are kept")
+    parser.add_argument("--ascend-python", metavar="PYTHON", help="one with Huawei's compiler, for model and retile")
     options = parser.parse_args()
-    if unknown := set(options.steps) - set(steps):
+    if unknown := set(options.steps) - set(steps) - set(ascend_steps):
         parser.error(f"there is no step {unknown.pop()}")
 
     warnings.simplefilter("ignore")
@@ -174,9 +158,13 @@ def main():
     prune = Autotuner.prune_configs
     Autotuner.prune_configs = lambda tuner, named: prune(tuner, named)[:1]  # so that both sides have the same blocks
     failed = False
+    for package in CALLS:
+        (options.out / package).mkdir(parents=True, exist_ok=True)
     for step in options.steps or ["check", "lower", "compile"]:
+        if step in ascend_steps:
+            failed |= ascend_steps[step](options)
+            continue
         for package in options.package or CALLS:
-            (options.out / package).mkdir(parents=True, exist_ok=True)
             failed |= bool(steps[step](options, package))
     return failed
 

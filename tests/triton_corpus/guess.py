@@ -125,7 +125,7 @@ def candidates(kernel):
 
 
 def lower(kernel):
-    """The TTIR. After an error, the guesses for the names near it are changed. Raises the first error if none does."""
+    """Compiles it. After an error, the guesses for the names near it are changed. Raises the first if none works."""
     function, options = unwrap(kernel), dict(candidates(kernel))
     guess = {parameter: choices[0] for parameter, choices in options.items()}
     chooser, errors, best, reached = random.Random(0), [], guess, -1
@@ -133,7 +133,7 @@ def lower(kernel):
         signature = {it.name: "constexpr" if it.is_constexpr else guess[it] for it in guess}
         constants = {it.name: guess[it] for it in guess if it.is_constexpr}
         try:
-            return triton.compile(triton.compiler.ASTSource(function, signature, constants)).asm["ttir"]
+            return triton.compile(triton.compiler.ASTSource(function, signature, constants))
         except (triton.TritonError, RuntimeError) as error:
             errors.append(error)
             line = getattr(getattr(error, "node", None), "lineno", 0)

@@ -14,6 +14,20 @@ struct LiveTile {
   std::string what;  ///< Such as "load of x, float32<8x64>".
 };
 
+/// Where a buffer lies, and from which step of the program to which.
+struct PlacedTile {
+  LiveTile tile;
+  int first, last;
+  int64_t offset = 0;
+};
+
+/// What one line of source takes of a memory.
+struct LineUse {
+  ir::Location location;
+  int64_t added_bytes = 0;  ///< Of the buffers that it is the first to write.
+  int64_t live_bytes = 0;   ///< The most that are live while it runs.
+};
+
 /// The counts include the gaps that placing the buffers leaves, so they may be more than what is live at the peak.
 struct BufferUse {
   std::string_view memory;
@@ -22,6 +36,9 @@ struct BufferUse {
   int64_t doubled_bytes;                   ///< With double buffers.
   std::vector<LiveTile> at_peak;           ///< Of the doubled count, from the largest.
   std::vector<LiveTile> at_single_peak{};  ///< Of the other.
+  // With double buffers.
+  std::vector<PlacedTile> placed{};
+  std::vector<LineUse> lines{};  ///< In the order in which they first run.
 };
 
 /// `program` has the form that the importer of TTIR gives: every tile is full, and every access is indexed. The

@@ -1,44 +1,35 @@
 #include "backend/triton/model/timeline.h"
 
+#include <numeric>
 #include <utility>
 
 namespace kw::triton::model {
 namespace {
 
-struct Placed {
-  BufferId id;
-  int first, last;
-  int64_t bytes, offset = 0;
-};
-
 /// Each goes to the lowest address that is free throughout its life. Gives the end of the highest.
-int64_t place_in_order(const std::vector<Placed>& buffers) {
-  std::vector<Placed> by_offset;
+int64_t place_in_order(std::vector<PlacedTile>& buffers) {
+  std::vector<const PlacedTile*> by_offset;
   int64_t end = 0;
-  for (Placed buffer : buffers) {
-    for (const Placed& other : by_offset) {
-      if (other.offset >= buffer.offset + buffer.bytes) break;
-      if (other.first <= buffer.last && buffer.first <= other.last)
-        buffer.offset = std::max(buffer.offset, other.offset + other.bytes);
+  for (PlacedTile& buffer : buffers) {
+    for (const PlacedTile* other : by_offset) {
+      if (other->offset >= buffer.offset + buffer.tile.bytes) break;
+      if (other->first <= buffer.last && buffer.first <= other->last)
+        buffer.offset = std::max(buffer.offset, other->offset + other->tile.bytes);
     }
-    by_offset.insert(std::ranges::upper_bound(by_offset, buffer.offset, {}, &Placed::offset), buffer);
-    end = std::max(end, buffer.offset + buffer.bytes);
+    by_offset.insert(std::ranges::upper_bound(by_offset, buffer.offset, {}, &PlacedTile::offset), &buffer);
+    end = std::max(end, buffer.offset + buffer.tile.bytes);
   }
   return end;
 }
 
-/// The first time at which most bytes are live, and those bytes.
-std::pair<int, int64_t> peak_of(const std::vector<Placed>& buffers) {
-  std::map<int, int64_t> changes;
-  for (const Placed& buffer : buffers) {
-    changes[buffer.first] += buffer.bytes;
-    changes[buffer.last + 1] -= buffer.bytes;
+std::vector<int64_t> live_at_each_step(const std::vector<PlacedTile>& buffers, size_t steps) {
+  std::vector<int64_t> live(steps + 1);
+  for (const PlacedTile& buffer : buffers) {
+    live[buffer.first] += buffer.tile.bytes;
+    live[buffer.last + 1] -= buffer.tile.bytes;
   }
-  std::pair<int, int64_t> peak{};
-  int64_t live = 0;
-  for (const auto& [time, change] : changes)
-    if (live += change; live > peak.second) peak = {time, live};
-  return peak;
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
 }
 
 }  // namespace
@@ -180,16 +171,19 @@ void Timeline::finish() {
   for (const auto& [into, id] : pairs) merge(into, id);
 }
 
-std::pair<int64_t, std::vector<LiveTile>> Timeline::count(std::string_view memory, int copies, bool has_gaps) const {
-  std::vector<Placed> buffers;
-  for (BufferId id = 0; id < std::ssize(entries_); ++id)
-    if (const Entry& entry = entries_[id]; entry.owner == id && entry.buffer.memory == memory && entry.first >= 0)
-      buffers.insert(buffers.end(), entry.is_doubled ? copies : 1,
-                     {id, entry.first, entry.last, entry.buffer.tile.bytes});
-  std::ranges::stable_sort(buffers, {}, [&](const Placed& buffer) {
-    return std::pair(!entries_[buffer.id].buffer.is_transferred, buffer.first);
-  });
-  const auto [time, live] = peak_of(buffers);
+std::vector<PlacedTile> Timeline::buffers_in(std::string_view memory, int copies) const {
+  std::vector<const Entry*> owners;
+  for (const Entry& entry : entries_)
+    if (&entries_[entry.owner] == &entry && entry.buffer.memory == memory) owners.push_back(&entry);
+  std::ranges::stable_sort(owners, {},
+                           [](const Entry* it) { return std::pair(!it->buffer.is_transferred, it->first); });
+  std::vector<PlacedTile> buffers;
+  for (const Entry* it : owners)
+    buffers.insert(buffers.end(), it->is_doubled ? copies : 1, {it->buffer.tile, it->first, it->last});
+  return buffers;
+}
+
+std::vector<LiveTile> Timeline::live_at(int64_t time, std::string_view memory, int copies) const {
   // A buffer that has been overwritten in place is named for what it holds at the peak.
   std::map<BufferId, BufferId> holds;
   for (BufferId id = 0; id < std::ssize(entries_); ++id) {
@@ -207,13 +201,40 @@ std::pair<int64_t, std::vector<LiveTile>> Timeline::count(std::string_view memor
     if (is_repeated) tile.what += fmt::format(", in {} buffers", copies);
   }
   std::ranges::stable_sort(tiles, std::greater(), &LiveTile::bytes);
-  return {has_gaps ? place_in_order(buffers) : live, std::move(tiles)};
+  return tiles;
+}
+
+std::vector<LineUse> Timeline::lines_of(std::string_view memory, int copies, const std::vector<int64_t>& live) const {
+  std::vector<LineUse> lines;
+  std::map<std::pair<std::string_view, int>, size_t> positions;
+  for (const Event& event : open_[0].events)
+    for (const BufferId id : event.step.writes) {
+      const Entry& entry = entries_[id];
+      const ir::Location& location = entry.buffer.tile.location;
+      if (entry.buffer.memory != memory) continue;
+      const auto [position, is_new] = positions.try_emplace({location.file, location.line}, lines.size());
+      LineUse& line = is_new ? lines.emplace_back(LineUse{location}) : lines[position->second];
+      if (entry.owner == id) line.added_bytes += entry.buffer.tile.bytes * (entry.is_doubled ? copies : 1);
+      line.live_bytes = std::max(line.live_bytes, live[entry.first]);
+    }
+  return lines;
 }
 
 BufferUse Timeline::use_of(std::string_view memory, int64_t capacity, int copies, bool has_gaps) const {
-  auto [single, at_single_peak] = count(memory, 1, has_gaps);
-  auto [doubled, at_peak] = count(memory, copies, has_gaps);
-  return {memory, capacity, single, std::max(single, doubled), std::move(at_peak), std::move(at_single_peak)};
+  BufferUse use{memory, capacity, 0, 0, {}};
+  std::vector<int64_t> live;
+  const auto count = [&](int each, std::vector<LiveTile>& at_peak) {
+    use.placed = buffers_in(memory, each);
+    live = live_at_each_step(use.placed, open_[0].events.size());
+    const auto peak = std::ranges::max_element(live);
+    at_peak = live_at(peak - live.begin(), memory, each);
+    const int64_t end = place_in_order(use.placed);
+    return has_gaps ? end : *peak;
+  };
+  use.bytes = count(1, use.at_single_peak);
+  use.doubled_bytes = std::max(use.bytes, count(copies, use.at_peak));
+  use.lines = lines_of(memory, copies, live);
+  return use;
 }
 
 }  // namespace kw::triton::model

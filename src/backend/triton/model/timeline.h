@@ -79,7 +79,10 @@ class Timeline {
   void merge(BufferId into, BufferId id);
   void find_lifetimes();
   void find_layouts();
-  std::pair<int64_t, std::vector<LiveTile>> count(std::string_view memory, int copies, bool has_gaps) const;
+  /// In the order in which they are placed: those of transfers first.
+  std::vector<PlacedTile> buffers_in(std::string_view memory, int copies) const;
+  std::vector<LiveTile> live_at(int64_t time, std::string_view memory, int copies) const;
+  std::vector<LineUse> lines_of(std::string_view memory, int copies, const std::vector<int64_t>& live) const;
 
   std::vector<Entry> entries_;
   std::vector<Region> regions_;

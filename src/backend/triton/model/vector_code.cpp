@@ -99,6 +99,7 @@ Held VectorCode::cast(const Held& source, DType to) {
     same.type.dtype = to;
     return same;
   }
+  if (is_float8(from) || is_float8(to)) return lanewise("cast", {source}, to, false);
   const auto by_way_of = [&](DType between) { return cast(cast(source, between), to); };
   if (from == boolean)
     return size_of(to) == 1 ? by_way_of(f16) : lanewise("cast", {source}, to, false, 3 * kBlockBytes);
