@@ -68,3 +68,9 @@ def test_the_options_of_pytest():
     output = python(SUITE, "-m", "pytest", "--kernwright-interp")
     assert "FAILED test_suite.py::test_race" in output
     assert "1 failed, 1 passed" in output
+
+
+def test_pytests_option_for_a_chip():
+    suite = SUITE.replace("tl.program_id(0) * STEP,", "tl.arange(0, 65536),")
+    assert "needs 262,144 bytes" in python(suite, "-m", "pytest", "--kernwright-target", "Ascend910B1", "--")
+    assert "`Ascend1` is not an Ascend chip" in python(SUITE, "-m", "pytest", "--kernwright-target=Ascend1")

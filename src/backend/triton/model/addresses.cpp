@@ -164,6 +164,7 @@ Transfer Addresses::transfer(const ir::Op& access) const {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
     result.innermost = along[axis];
+    result.has_unit_stride |= along[axis].is(1);
     const bool is_irregular = along[axis] == kIrregular || along[axis].step < 0;
     result.pattern = is_irregular ? elements : result.pattern == window ? window : rows;
   }

@@ -30,9 +30,10 @@ struct Transfer {
   };
 
   Pattern pattern;
-  bool has_range_mask;  ///< Or none at all.
-  bool keeps_mask;      ///< If not, every lane is accessed, and the mask selects afterwards.
-  Stride innermost;     ///< Along the last axis that is longer than 1.
+  bool has_range_mask;           ///< Or none at all.
+  bool keeps_mask;               ///< If not, every lane is accessed, and the mask selects afterwards.
+  Stride innermost;              ///< Along the last axis that is longer than 1.
+  bool has_unit_stride = false;  ///< Along any.
 };
 
 class Addresses {

@@ -12,7 +12,34 @@ using ir::Value;
 
 /// The side of the blocks in which a cube core holds a matrix.
 constexpr int64_t kFractal = 16;
-constexpr int64_t kSortTiles = 6;
+/// Temporaries, in tiles of the result.
+constexpr int64_t kSortTiles = 6, kJoinTiles = 5;
+
+/// Whether the two vector cores beside a cube core each take half of the rows. In any doubt, one of them takes all.
+bool splits_rows(const Dataflow& flow) {
+  const ir::Kernel& kernel = flow.kernel;
+  bool has_matmul = false, can_split = true;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (!flow.is_needed(op) || ir::is_control(op.code)) return;
+    const Value value = ir::is_write(op.code) ? op.operands[0] : op.result();
+    const ir::Type& type = kernel.type(value);
+    has_matmul |= op.code == Opcode::matmul;
+    if (ir::is_indexed(op.code)) {
+      const Transfer transfer = flow.addresses.transfer(op);
+      const bool is_plain =
+          transfer.pattern == Transfer::Pattern::window && transfer.keeps_mask && transfer.innermost.is(1);
+      can_split &= op.code != Opcode::atomic && (is_plain || type.is_scalar());
+    } else if (flow.has(value, Use::vector)) {
+      const bool keeps_rows = op.code == Opcode::reduce ? op.axis == 1 && type.shape[0] > 1
+                              : op.code == Opcode::reshape
+                                  ? std::ranges::count(type.shape, element_count(type.shape)) > 0
+                                  : ir::is_map(op.code) || op.code == Opcode::matmul || op.code == Opcode::iota ||
+                                        op.code == Opcode::broadcast;
+      can_split &= keeps_rows && type.rank() <= 2 && flow.expansion(value) == nullptr;
+    }
+  });
+  return has_matmul && can_split;
+}
 
 class AscendTiles {
  public:
@@ -49,22 +76,32 @@ class AscendTiles {
     return result;
   }
 
+  /// The buffers that addresses are read from. Regular ones are never looked up, even if they are at hand.
+  Held address(Value value, std::span<const Value> parts) const {
+    ir::Values irregular;
+    std::ranges::remove_copy_if(parts, std::back_inserter(irregular),
+                                [&](Value part) { return flow_.addresses.is_regular(part); });
+    return made_of(value, irregular, 0);
+  }
+
   void define_scalar(Value value, std::span<const Value> operands, int depth) {
     Held scalar = made_of(value, operands, depth);
-    if (!scalar.buffers.empty()) timeline.append({.reads = std::exchange(scalar.buffers, {})}, scalar.depth);
+    if (!scalar.buffers.empty())
+      timeline.append({.reads = std::exchange(scalar.buffers, {}), .is_scalar = true}, scalar.depth);
     held_[value] = scalar;
   }
 
   Held transferred(const ir::Type& type, std::vector<Held> operands = {}) {
     const Held tile = code_.emit({"", std::move(operands), type});
-    timeline[tile.buffers[0]].is_transferred = true;
+    timeline[tile.buffers[0]].is_transferred = timeline[tile.buffers[0]].is_load = true;
     return tile;
   }
 
   Held load(const ir::Op& op, const Transfer& transfer) {
     ir::Type type = kernel_.type(ir::Kernel::accessed(op));
-    const std::vector<Held> offsets = held(kernel_.offsets(op));
-    if (transfer.pattern == Transfer::Pattern::elements) return code_.emit({"", offsets, type});
+    const std::vector<Held> offsets{address(ir::Kernel::accessed(op), kernel_.offsets(op))};
+    if (transfer.pattern == Transfer::Pattern::elements)
+      return code_.emit({.operands = offsets, .type = type, .is_scalar_loop = true});
     const Stride stride = transfer.innermost;
     if (stride.is(2) && !kernel_.operand(op, ir::Group::mask)) {
       ir::Type pairs = type;
@@ -103,7 +140,7 @@ class AscendTiles {
         timeline[id].is_transferred = true;
         if (!transfer.innermost.is(1)) timeline.spread(id);
       }
-      Step step{.reads = made_of(data, kernel_.offsets(op), 0).buffers};
+      Step step{.reads = address(data, kernel_.offsets(op)).buffers};
       step.reads.insert(step.reads.end(), tile.buffers.begin(), tile.buffers.end());
       timeline.append(std::move(step), timeline.depth());
     }
@@ -122,7 +159,8 @@ class AscendTiles {
     const std::string what = fmt::format("{}, {}", describe(flow_, op, value), to_string(type));
     const BufferId id = timeline.add({.memory = memory,
                                       .tile = {value, element_count(shape) * size_of(type.dtype), op.location, what},
-                                      .is_transferred = memory == "l1"});
+                                      .is_transferred = memory == "l1",
+                                      .is_load = true});
     timeline.append({std::move(reads), {id}}, timeline.depth());
     return id;
   }
@@ -220,8 +258,13 @@ class AscendTiles {
     std::vector<Held> operands;
     for (const Value operand : kernel_.operands(op, ir::Group::inputs)) operands.push_back(whole(operand));
     const bool interleaves = op.code == Opcode::concat && op.axis + 1 == type.rank() && type.shape.back() == 2;
-    const int64_t temporaries = op.code == Opcode::sort ? kSortTiles : interleaves ? 5 : 0;
-    return code_.emit({"", operands, type, false, temporaries * padded_bytes(type)});
+    if (!interleaves)
+      return code_.emit({"", operands, type, false, op.code == Opcode::sort ? kSortTiles * padded_bytes(type) : 0});
+    // Pairs are not padded.
+    Held pairs =
+        code_.emit({"", operands, {type.dtype, {element_count(type.shape)}}, false, kJoinTiles * type.bytes()});
+    pairs.type = type;
+    return pairs;
   }
 
   void loop(const ir::Op& op) {
@@ -234,7 +277,7 @@ class AscendTiles {
       } else if (flow_.has(carried, Use::vector)) {
         held_[carried] = code_.emit({"", {held(first)}, kernel_.type(carried), true, 0, true});
       } else {
-        held_[carried] = made_of(carried, {&first, 1}, 0);
+        held_[carried] = address(carried, {&first, 1});
       }
       held_[op.results[i]] = held(carried);
       held_[op.results[i]].depth = timeline.depth();
@@ -257,6 +300,7 @@ class AscendTiles {
 
   void branch(const ir::Op& op) {
     for (const Value result : op.results) held_[result] = made_of(result, {}, timeline.depth());
+    timeline.open(false);  // what either arm reads lives to the end of both
     for (const ir::Block& arm : op.blocks) {
       timeline.open(false);
       visit(arm);
@@ -272,21 +316,36 @@ class AscendTiles {
       }
       timeline.close();
     }
+    timeline.close();
+  }
+
+  /// The scalar unit has only the simplest arithmetic on floats. The rest goes through tiles of one element.
+  void compute_scalar(const ir::Op& op) {
+    const int depth = ir::is_pure(op.code) ? timeline.least_depth() : timeline.depth();
+    define_scalar(op.result(), op.operands, depth);
+    constexpr std::array kSimple{Opcode::add, Opcode::sub, Opcode::mul, Opcode::neg, Opcode::abs, Opcode::sqrt};
+    if (!ir::is_arithmetic(op.code) || !is_float(kernel_.type(op.result()).dtype) ||
+        std::ranges::count(kSimple, op.code) > 0)
+      return;
+    const Held tile = code_.emit({"scalar", {held(op.result())}, {f32, {1}}, false, 2 * kBlockBytes});
+    timeline.append({.reads = tile.buffers, .is_scalar = true}, tile.depth);
   }
 
   void define(const ir::Op& op) {
     const Value result = op.result();
-    const bool is_pure = ir::is_pure(op.code);
-    if (!kernel_.is_tile(result))
-      return define_scalar(result, op.operands, is_pure ? timeline.least_depth() : timeline.depth());
+    if (!kernel_.is_tile(result)) return compute_scalar(op);
     if (op.code == Opcode::matmul) return matmul(op);
     if (flow_.has(result, Use::product)) cube_[result] = cube_.at(op.operands[0]);
     if (op.code == Opcode::gather && flow_.has(result, Use::operand)) {
       const Transfer transfer = flow_.addresses.transfer(op);
-      if (transfer.pattern == Transfer::Pattern::window && transfer.keeps_mask)
+      if (transfer.pattern == Transfer::Pattern::window && transfer.keeps_mask) {
+        // A matrix whose rows are not contiguous is first copied by a vector core.
+        if (!transfer.innermost.is(1))
+          transfer.has_unit_stride ? transferred(kernel_.type(result)) : load(op, transfer);
         cube_[result] = matrix("l1", op, result);
+      }
     }
-    held_[result] = flow_.has(result, Use::vector) ? compute(op) : made_of(result, op.operands, 0);
+    held_[result] = flow_.has(result, Use::vector) ? compute(op) : address(result, op.operands);
   }
 
   void visit(const ir::Block& block) {
@@ -313,7 +372,7 @@ class AscendTiles {
 
   const Dataflow& flow_;
   const ir::Kernel& kernel_;
-  VectorCode code_{timeline};
+  VectorCode code_{timeline, splits_rows(flow_)};
   ir::ValueMap<Held> held_;
   ir::ValueMap<BufferId> cube_;  ///< What is in L1 or L0C.
 };
@@ -326,7 +385,9 @@ std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& ta
   std::vector<BufferUse> uses;
   for (const std::string_view name : {"ub", "l1", "l0c"}) {
     const MemoryLevel& memory = target.memory(name);
-    uses.push_back(tiles.timeline.use_of(name, memory.bytes + memory.reserved, 2, true));
+    // Beside a matmul, only the cube core's buffers are doubled.
+    const int copies = name == "ub" && ir::contains(flow.kernel.body, Opcode::matmul) ? 1 : 2;
+    uses.push_back(tiles.timeline.use_of(name, memory.bytes + memory.reserved, copies, true));
   }
   return uses;
 }

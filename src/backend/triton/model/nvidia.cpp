@@ -26,8 +26,10 @@ class GpuTiles {
   BufferId add(std::string_view memory, const ir::Op& op, ir::Value value) {
     const ir::Type& type = kernel_.type(value);
     const std::string what = fmt::format("{}, {}", describe(flow_, op, value), to_string(type));
-    return timeline.add(
-        {.memory = memory, .tile = {value, type.bytes(), op.location, what}, .is_transferred = memory == "shared"});
+    return timeline.add({.memory = memory,
+                         .tile = {value, type.bytes(), op.location, what},
+                         .is_transferred = memory == "shared",
+                         .is_load = true});
   }
 
   /// Registers are given out one by one, so a result takes those of any operand that dies.

@@ -104,22 +104,39 @@ void Timeline::merge(BufferId into, BufferId id) {
   whole.buffer.tile.bytes = std::max(whole.buffer.tile.bytes, part.buffer.tile.bytes);
   whole.buffer.is_transferred |= part.buffer.is_transferred;
   whole.is_doubled |= part.is_doubled;
+  whole.meets_scalar_unit |= part.meets_scalar_unit;
+}
+
+void Timeline::remove_dead_steps() {
+  std::vector<Event>& events = open_[0].events;
+  std::vector<bool> is_read(entries_.size());
+  const auto is_dead = [&](const Event& event) {
+    const BufferIds& writes = event.step.writes;
+    const auto is_used = [&](BufferId id) { return is_read[id] || entries_[id].buffer.is_transferred; };
+    return !writes.empty() && std::ranges::none_of(writes, is_used);
+  };
+  for (auto event = events.rbegin(); event != events.rend(); ++event)
+    for (const BufferId id : is_dead(*event) ? BufferIds() : event->step.reads) is_read[id] = true;
+  std::erase_if(events, is_dead);
 }
 
 void Timeline::find_lifetimes() {
   const std::vector<Event>& events = open_[0].events;
   for (int time = 0; time < std::ssize(events); ++time)
     if (events[time].is_end) regions_[events[time].region].end = time;
+  for (int time = static_cast<int>(events.size()); time-- > 0;) regions_[events[time].region].begin = time;
   for (int time = 0; time < std::ssize(events); ++time) {
     for (const BufferId id : events[time].step.writes) {
       Entry& entry = entries_[id];
       entry.first = entry.last = time;
+      entry.meets_scalar_unit = events[time].step.is_scalar;
       entry.is_doubled = entry.buffer.is_transferred && regions_[entry.region].in_loop;
     }
     // What a loop or a branch takes from outside lives to its end.
     for (const BufferId id : events[time].step.reads) {
       Entry& entry = entries_[id];
       entry.last = std::max(entry.last, time);
+      entry.meets_scalar_unit |= events[time].step.is_scalar;
       for (int region = events[time].region; regions_[region].depth > depth_of(id); region = regions_[region].parent)
         entry.last = std::max(entry.last, regions_[region].end);
     }
@@ -152,6 +169,7 @@ void Timeline::find_layouts() {
 void Timeline::finish() {
   std::vector<Event>& events = open_[0].events;
   events.insert(events.begin(), prologue_.begin(), prologue_.end());
+  remove_dead_steps();
   find_lifetimes();
   find_layouts();
   std::vector<std::pair<BufferId, BufferId>> pairs = carried_;
@@ -174,12 +192,18 @@ void Timeline::finish() {
 std::vector<PlacedTile> Timeline::buffers_in(std::string_view memory, int copies) const {
   std::vector<const Entry*> owners;
   for (const Entry& entry : entries_)
-    if (&entries_[entry.owner] == &entry && entry.buffer.memory == memory) owners.push_back(&entry);
-  std::ranges::stable_sort(owners, {},
-                           [](const Entry* it) { return std::pair(!it->buffer.is_transferred, it->first); });
+    if (&entries_[entry.owner] == &entry && entry.buffer.memory == memory && entry.first >= 0) owners.push_back(&entry);
+  std::ranges::stable_sort(owners, {}, [](const Entry* it) {
+    return std::pair(it->buffer.is_transferred ? 0 : it->meets_scalar_unit ? 2 : 1, it->first);
+  });
   std::vector<PlacedTile> buffers;
-  for (const Entry* it : owners)
-    buffers.insert(buffers.end(), it->is_doubled ? copies : 1, {it->buffer.tile, it->first, it->last});
+  for (const Entry* it : owners) {
+    buffers.push_back({it->buffer.tile, it->first, it->last});
+    // A store overlaps with the next iteration's loads, so one of its buffers is its own for the whole loop.
+    const Region& region = regions_[it->region];
+    for (int copy = 1; it->is_doubled && copy < copies; ++copy)
+      buffers.push_back({it->buffer.tile, it->buffer.is_load ? it->first : region.begin, it->last});
+  }
   return buffers;
 }
 
@@ -188,7 +212,7 @@ std::vector<LiveTile> Timeline::live_at(int64_t time, std::string_view memory, i
   std::map<BufferId, BufferId> holds;
   for (BufferId id = 0; id < std::ssize(entries_); ++id) {
     const Entry &entry = entries_[id], &whole = entries_[owner_of(id)];
-    if (entry.buffer.memory != memory || entry.first > time || whole.last < time) continue;
+    if (entry.buffer.memory != memory || entry.first < 0 || entry.first > time || whole.last < time) continue;
     BufferId& latest = holds.try_emplace(whole.owner, id).first->second;
     if (entry.first > entries_[latest].first) latest = id;
   }

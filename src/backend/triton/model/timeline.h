@@ -10,6 +10,7 @@ struct Buffer {
   LiveTile tile;
   int64_t spread_bytes = 0;     ///< If its elements lie apart, as those of a transfer with a stride do.
   bool is_transferred = false;  ///< To or from main memory. In a loop it is then doubled.
+  bool is_load = false;         ///< Whether that is how it is first written.
   bool is_pinned = false;       ///< No result may overwrite it, nor may it overwrite an operand.
 };
 
@@ -22,6 +23,7 @@ struct Step {
   BufferIds writes{};         ///< Its result first, and then its temporaries.
   bool in_place = false;      ///< Whether the result may overwrite an operand that dies here and is no smaller.
   bool keeps_layout = false;  ///< Whether its elements lie apart if its operands' do, and the other way round.
+  bool is_scalar = false;     ///< Whether the scalar unit does it.
 };
 
 class Timeline {
@@ -57,12 +59,12 @@ class Timeline {
     Buffer buffer;
     int region = -1, first = -1, last = -1;
     BufferId owner;  ///< The buffer that it is part of.
-    bool is_spread = false, is_doubled = false;
+    bool is_spread = false, is_doubled = false, meets_scalar_unit = false;
   };
   struct Region {
     int parent, depth;
     bool is_loop, in_loop;
-    int end = 0;
+    int begin = 0, end = 0;
   };
   /// A step, or the end of a region.
   struct Event {
@@ -77,9 +79,10 @@ class Timeline {
 
   BufferId owner_of(BufferId id) const;
   void merge(BufferId into, BufferId id);
+  void remove_dead_steps();
   void find_lifetimes();
   void find_layouts();
-  /// In the order in which they are placed: those of transfers first.
+  /// In the order in which they are placed: those of transfers first, and those that the scalar unit touches last.
   std::vector<PlacedTile> buffers_in(std::string_view memory, int copies) const;
   std::vector<LiveTile> live_at(int64_t time, std::string_view memory, int copies) const;
   std::vector<LineUse> lines_of(std::string_view memory, int copies, const std::vector<int64_t>& live) const;

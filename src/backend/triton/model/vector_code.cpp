@@ -7,6 +7,9 @@ namespace {
 
 using ir::Opcode;
 
+/// What one instruction takes at a time.
+constexpr int64_t kVectorBytes = 256;
+
 Shape common_shape(const std::vector<Held>& operands) {
   Shape shape;
   for (const Held& operand : operands) {
@@ -49,8 +52,8 @@ void VectorCode::at(ir::Value value, const ir::Location& location, std::string w
 }
 
 Held VectorCode::emit(const Instruction& instruction) {
-  const auto& [name, operands, type, in_place, temporary, is_elementwise] = instruction;
-  Step step{.in_place = in_place, .keeps_layout = is_elementwise};
+  const auto& [name, operands, type, in_place, temporary, is_elementwise, is_scalar_loop] = instruction;
+  Step step{.in_place = in_place, .keeps_layout = is_elementwise, .is_scalar = is_scalar_loop};
   Held result{.type = type, .depth = name.empty() ? timeline_.depth() : timeline_.least_depth()};
   std::string key = name + to_string(type);
   for (const Held& operand : operands) {
@@ -66,9 +69,13 @@ Held VectorCode::emit(const Instruction& instruction) {
     step.writes.push_back(
         timeline_.add({.memory = "ub", .tile = {source_.value, bytes, source_.location, std::move(what)}}));
   };
-  add(padded_bytes(type), fmt::format("{}, {}", source_.what, to_string(type)));
+  const auto share = [&](int64_t bytes, const ir::Type& of) {
+    const bool is_split = splits_rows_ && of.rank() == 2 && of.shape[0] % 2 == 0 && of.shape[1] > 1;
+    return round_up(is_split ? bytes / 2 : bytes, kBlockBytes);
+  };
+  add(share(padded_bytes(type), type), fmt::format("{}, {}", source_.what, to_string(type)));
   timeline_[step.writes[0]].spread_bytes = type.dtype == boolean ? 0 : element_count(type.shape) * kBlockBytes;
-  if (temporary > 0) add(round_up(temporary, kBlockBytes), "temporary of " + source_.what);
+  if (temporary > 0) add(share(temporary, operands[0].type), "temporary of " + source_.what);
   result.buffers = {step.writes[0]};
   if (name == "fill" && operands[0].is_constant) {  // as a constant, it is made first of all
     result.depth = 0;
@@ -82,7 +89,8 @@ Held VectorCode::emit(const Instruction& instruction) {
 Held VectorCode::lanewise(std::string name, std::vector<Held> operands, DType dtype, bool in_place, int64_t temporary) {
   const Shape shape = common_shape(operands);
   for (const Held& operand : operands) temporary += broadcast_bytes(operand.type.shape, shape);
-  return emit({std::move(name), std::move(operands), {dtype, shape}, in_place, temporary, true});
+  const bool is_scalar_loop = size_of(operands[0].type.dtype) == 8 && name != "cast";
+  return emit({std::move(name), std::move(operands), {dtype, shape}, in_place, temporary, true, is_scalar_loop});
 }
 
 Held VectorCode::filled(const Held& source, const Shape& shape) {
@@ -105,14 +113,15 @@ Held VectorCode::cast(const Held& source, DType to) {
     return size_of(to) == 1 ? by_way_of(f16) : lanewise("cast", {source}, to, false, 3 * kBlockBytes);
   if (to == boolean) return compare(Opcode::ne, source, constant_like(source));
   if (size_of(from) == 1 && to != f16 && size_of(to) > 1) return by_way_of(f16);
-  if (is_integer(from) != is_integer(to) && from != f32 && to != f32 && size_of(from) + size_of(to) > 4)
+  if (is_integer(from) != is_integer(to) && from != f32 && (from != f16 || to != i32) && to != f32 &&
+      size_of(from) + size_of(to) > 4)
     return by_way_of(f32);
   if (is_float(from) && is_float(to) && from != f32 && to != f32) return by_way_of(f32);
   if (from == f32 && size_of(to) == 1) return by_way_of(i32);
   // An integer loses its high bytes by way of two transposes.
   const bool wraps = is_integer(from) && is_integer(to) && size_of(to) < std::min<int64_t>(size_of(from), 4);
   return lanewise("cast", {source}, to, size_of(to) <= size_of(from) && !wraps,
-                  wraps ? 2 * padded_bytes(source.type) : 0);
+                  wraps && size_of(to) == 1 ? 2 * padded_bytes(source.type) : 0);
 }
 
 Held VectorCode::select(const Held& condition, const Held& a, const Held& b, DType dtype) {
@@ -130,9 +139,8 @@ Held VectorCode::compare(Opcode code, Held a, Held b) {
   const Shape shape = common_shape({a, b});
   const std::string name(name_of(code));
   if (size_of(a.type.dtype) == 8) {
-    Held bytes = lanewise(name, {filled(a, shape), filled(b, shape)}, i8);
-    bytes.type.dtype = boolean;
-    return bytes;
+    const Held truths = cast(lanewise(name, {filled(a, shape), filled(b, shape)}, i8), f16);
+    return lanewise("test", {truths, spelled_out(constant_like(truths), shape)}, boolean);
   }
   if (a.type.dtype == i32 && (code == Opcode::lt || code == Opcode::le)) {
     // Integers have only equality, so the greater of the two is compared with one of them.
@@ -165,6 +173,18 @@ Held VectorCode::through_temporaries(Opcode code, const std::vector<Held>& opera
   return lanewise(name + " end", parts, dtype);
 }
 
+Held VectorCode::spelled_out(const Held& scalar, const Shape& shape) {
+  return emit({"", {scalar}, {scalar.type.dtype, shape}});
+}
+
+Held VectorCode::divide(const Held& a, const Held& b) {
+  const DType dtype = a.type.dtype;
+  if (!a.is_scalar()) return lanewise("div", {a, b}, dtype, true, b.is_scalar() ? kBlockBytes : 0);
+  const Held quotient = lanewise("div", {spelled_out(a, b.type.shape), b}, dtype);
+  if (a.is_constant) denominators_[quotient.buffers[0]] = b;
+  return quotient;
+}
+
 Held VectorCode::arithmetic(Opcode code, std::vector<Held> operands) {
   const Held a = operands.front(), b = operands.back();
   const DType dtype = a.type.dtype;
@@ -176,16 +196,25 @@ Held VectorCode::arithmetic(Opcode code, std::vector<Held> operands) {
   if (is({Opcode::fmin, Opcode::fmax})) return drop_nan(code, a, b);
   if (is({Opcode::quot, Opcode::div}) && is_integer(dtype) && size_of(dtype) < 8)
     return cast(arithmetic(Opcode::div, {cast(a, f32), cast(b, f32)}), dtype);
-  if (code == Opcode::div)
-    return lanewise(name, {a.is_scalar() ? filled(a, shape) : a, b}, dtype, true, b.is_scalar() ? kBlockBytes : 0);
+  if (code == Opcode::div) return divide(a, b);
+  // A product with a reciprocal becomes a quotient. To subtract one is to add such a product.
+  for (const auto& [reciprocal, other] : {std::pair(&b, &a), {&a, &b}}) {
+    const auto found = reciprocal->is_scalar() ? denominators_.end() : denominators_.find(reciprocal->buffers[0]);
+    if (found == denominators_.end()) continue;
+    Held denominator = found->second;
+    denominator.type = reciprocal->type;
+    if (code == Opcode::mul) return divide(*other, denominator);
+    if (code == Opcode::sub && reciprocal == &b && a.is_scalar())
+      return lanewise(name, {lanewise("negated", {spelled_out(a, shape), denominator}, dtype)}, dtype);
+  }
   if (is({Opcode::rem, Opcode::mod})) {
     if (is_float(dtype))
       return lanewise(name, {a, lanewise("times", {arithmetic(Opcode::div, {a, b}), b}, dtype)}, dtype);
     const Held remainder = lanewise(name, operands, dtype);
-    return b.is_constant ? remainder
-                         : select(lanewise("test", {filled(b, shape)}, boolean), constant_like(a), remainder, dtype);
+    return select(lanewise("test", {filled(b, shape)}, boolean), constant_like(a), remainder, dtype);
   }
-  if (is({Opcode::bit_and, Opcode::bit_or})) return lanewise(name, {filled(a, shape), filled(b, shape)}, dtype);
+  const auto as_tile = [&](const Held& it) { return it.is_scalar() ? spelled_out(it, shape) : it; };
+  if (is({Opcode::bit_and, Opcode::bit_or})) return lanewise(name, {as_tile(a), as_tile(b)}, dtype);
   if (code == Opcode::bit_xor)
     return lanewise(name, {arithmetic(Opcode::bit_or, operands), arithmetic(Opcode::bit_and, operands)}, dtype);
   if (code == Opcode::abs && is_integer(dtype)) return lanewise(name, {a, lanewise("neg", {a}, dtype)}, dtype);
@@ -221,8 +250,12 @@ Held VectorCode::reduce(Opcode combiner, Held source, int axis) {
   const int64_t length = std::exchange(type.shape[axis], 1), bytes = padded_bytes(source.type);
   if (length == 1) return source;
   const bool along_rows = element_count({type.shape.begin() + axis, type.shape.end()}) == 1;
-  const bool is_one_line = element_count(type.shape) == 1 && (combiner != Opcode::add || is_integer(type.dtype));
-  const int64_t temporary = is_one_line ? (is_float(type.dtype) ? 8 : 9) * kBlockBytes : along_rows ? bytes / 2 : bytes;
+  const int64_t rows = element_count(type.shape);
+  const int64_t temporary = !along_rows                                    ? bytes
+                            : is_integer(type.dtype)                       ? rows * (kVectorBytes + kBlockBytes)
+                            : rows == 1 && combiner != Opcode::add         ? kVectorBytes
+                            : length * size_of(type.dtype) <= kVectorBytes ? 0
+                                                                           : bytes / 2;
   return emit({fmt::format("reduce {}", name_of(combiner)), {source}, type, false, temporary});
 }
 

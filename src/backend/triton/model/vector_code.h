@@ -24,7 +24,7 @@ int64_t padded_bytes(const ir::Type& type);
 
 class VectorCode {
  public:
-  explicit VectorCode(Timeline& timeline) : timeline_(timeline) {}
+  VectorCode(Timeline& timeline, bool splits_rows) : timeline_(timeline), splits_rows_(splits_rows) {}
 
   /// What the next buffers are named for.
   void at(ir::Value value, const ir::Location& location, std::string what);
@@ -38,25 +38,31 @@ class VectorCode {
   Held reduce(ir::Opcode combiner, Held source, int axis);
 
   struct Instruction {
-    std::string name;  ///< Two with the same name, operands and type are one. Without a name, it is never moved.
+    std::string name{};  ///< Two with the same name, operands and type are one. Without a name, it is never moved.
     std::vector<Held> operands;
     ir::Type type;
     bool in_place = false;
     int64_t temporary = 0;  ///< In bytes.
     bool is_elementwise = false;
+    bool is_scalar_loop = false;
   };
   Held emit(const Instruction& instruction);
 
  private:
   Held lanewise(std::string name, std::vector<Held> operands, DType dtype, bool in_place = true, int64_t temporary = 0);
   Held arithmetic(ir::Opcode code, std::vector<Held> operands);
+  /// A fill that is made for one instruction, just before it.
+  Held spelled_out(const Held& scalar, const Shape& shape);
+  Held divide(const Held& a, const Held& b);
   Held compare(ir::Opcode code, Held a, Held b);
   Held drop_nan(ir::Opcode code, const Held& a, const Held& b);
   Held through_temporaries(ir::Opcode code, const std::vector<Held>& operands, int tiles);
 
   Timeline& timeline_;
+  bool splits_rows_;  ///< Between two cores.
   LiveTile source_{};
   std::unordered_map<std::string, Held> known_;
+  std::unordered_map<BufferId, Held> denominators_;  ///< Of the reciprocals.
 };
 
 }  // namespace kw::triton::model
