@@ -45,6 +45,8 @@ set(prelude instructions casts maps vectors lines matmul atomics grid)
 list(TRANSFORM prelude REPLACE ".+" "backend/cuda/device/\\0.cuh")
 embed(cuda_prelude.h kCudaPrelude runtime/cuda/frame.h ${prelude})
 
+embed(triton_support.h kTritonSupport backend/triton/source/support.py.in)
+
 add_layer(operators FOLDERS ops EXCLUDE "^ops/generate/" USES compiler)
 # kernwright::ops is those with kernwright/library.h. That and Python's stubs are written from their definitions.
 add_executable(kernwright_declare_ops ops/generate/main.cpp)

@@ -35,6 +35,8 @@ class ScalarFacts {
 class Prover {
  public:
   Prover(const ir::Kernel& kernel, const ScalarFacts& facts, const ir::Op& loop);
+  /// For questions about one iteration alone.
+  Prover(const ir::Kernel& kernel, const ScalarFacts& facts) : kernel_(kernel), facts_(facts) {}
 
   bool varies(ir::Value value) const { return varying_.contains(value); }
   Polynomial expand(ir::Value value, Iteration iteration);
@@ -50,7 +52,7 @@ class Prover {
 
   const ir::Kernel& kernel_;
   const ScalarFacts& facts_;
-  ir::Value index_;
+  ir::Value index_{};
   ValueSet varying_;
   std::map<Atom, Polynomial> expanded_;
   int effort_left_ = 0;

@@ -4,7 +4,6 @@
 #include <tuple>
 #include <utility>
 
-#include "analysis/axes.h"
 #include "analysis/queries.h"
 
 namespace kw::analysis {
@@ -12,83 +11,6 @@ namespace {
 
 using namespace ir;
 using ir::Kernel;  // not the public one
-
-using Axis = std::pair<Value, int>;
-
-/// Groups the axes that must be cut alike. Those that cannot be cut all join one group.
-class AxisGroups {
- public:
-  AxisGroups(const Kernel& kernel, const Block& block) : kernel_(kernel), inside_(defined_in(block)) {
-    walk(block, [&](const Op& op) { relate(op); });
-    for (const Value value : inside_)
-      for (int a = 0; a < rank(value); ++a)
-        for (int b = 0; b < a; ++b)
-          if (find({value, a}) == find({value, b})) forbid({value, a});
-  }
-
-  std::optional<SeparableAxis> group_of(Axis axis) {
-    if (capacity(axis) == 1 || find(axis) == find(kForbidden)) return std::nullopt;
-    SeparableAxis group{capacity(axis), {}};
-    for (const Value value : inside_)
-      for (int position = 0; position < rank(value); ++position)
-        if (find({value, position}) == find(axis)) group.position[value] = position;
-    return group;
-  }
-
- private:
-  static constexpr Axis kForbidden{Value{}, -1};
-
-  int rank(Value value) const { return kernel_.type(value).rank(); }
-  int64_t capacity(Axis axis) const { return kernel_.type(axis.first).shape[axis.second]; }
-
-  Axis find(Axis axis) {
-    Axis root = axis;
-    while (parents_.contains(root)) root = parents_[root];
-    while (axis != root) axis = std::exchange(parents_[axis], root);
-    return root;
-  }
-
-  void unite(Axis a, Axis b) {
-    if (const Axis from = find(a), to = find(b); from != to) parents_[from] = to;
-  }
-  void forbid(Axis axis) { unite(axis, kForbidden); }
-  void tie(Value a, Value b) {
-    for (int axis = 0; axis < rank(a); ++axis) unite({a, axis}, {b, axis});
-  }
-
-  void forbid_outsiders(const Values& values) {
-    for (const Value value : values)
-      for (int axis = 0; axis < rank(value) && !inside_.contains(value); ++axis) forbid({value, axis});
-  }
-
-  void relate_control(const Op& op) {
-    for (const Block& block : op.blocks) forbid_outsiders(block.yields);
-    for (size_t i = 0; i < op.results.size(); ++i) {
-      for (const Block& block : op.blocks) tie(block.yields[i], op.results[i]);
-      if (op.code != Opcode::loop) continue;
-      tie(op.operands[kRangeOperands + i], op.results[i]);
-      tie(op.blocks[0].arguments[1 + i], op.results[i]);
-    }
-  }
-
-  void relate(const Op& op) {
-    forbid_outsiders(op.operands);
-    if (is_control(op.code)) return relate_control(op);
-    if (!is_write(op.code) && !has_one_result(op.code)) return;
-    const Value tile = Kernel::accessed(op);
-    for (int axis = 0; axis < rank(tile); ++axis)
-      if (capacity({tile, axis}) > 1 && !is_positionwise(kernel_, op, axis)) forbid({tile, axis});
-    for (size_t i = 0; i < op.operands.size(); ++i)
-      for (int axis = 0; axis < rank(op.operands[i]); ++axis) {
-        const std::optional<int> same = axis_in_result(kernel_, op, i, axis);
-        unite({op.operands[i], axis}, same ? Axis{tile, *same} : kForbidden);
-      }
-  }
-
-  const Kernel& kernel_;
-  ValueSet inside_;
-  std::map<Axis, Axis> parents_;
-};
 
 /// Values that can change from one trip of an inner loop to the next.
 ValueSet defined_in_loops(const Block& block) {
@@ -145,10 +67,11 @@ std::vector<SeparableAxis> separable_axes(const Kernel& kernel, const Block& blo
   std::vector<SeparableAxis> axes;
   // An atomic may order all that comes before it, in every chunk.
   if (!stored || contains(block, Opcode::print) || contains(block, Opcode::atomic)) return axes;
-  AxisGroups groups(kernel, block);
+  const AxisGroups groups(kernel, block);
   for (int position = 0; position < kernel.type(*stored).rank(); ++position)
-    if (auto axis = groups.group_of({*stored, position}); axis && chunks_are_disjoint(kernel, block, *axis))
-      axes.push_back(std::move(*axis));
+    if (const std::optional<int> group = groups.of(*stored, position); group && !groups[*group].is_combined)
+      if (SeparableAxis axis = groups.axis(*group); chunks_are_disjoint(kernel, block, axis))
+        axes.push_back(std::move(axis));
   return axes;
 }
 

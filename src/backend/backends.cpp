@@ -10,7 +10,8 @@
 #define KW_BACKENDS(X) \
   X(cpu)               \
   X(interp)            \
-  X(cuda)
+  X(cuda)              \
+  X(triton)
 
 namespace kw {
 

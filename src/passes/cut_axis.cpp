@@ -93,9 +93,14 @@ class Cutter {
 
 }  // namespace
 
+void shrink_axis(Kernel& kernel, Op& owner, const SeparableAxis& axis, int64_t capacity, Value step, int64_t granule,
+                 Value start) {
+  Cutter(kernel, axis, capacity, step, granule, start).block(owner.blocks[0], owner.location);
+}
+
 void cut_axis(Kernel& kernel, Op& parallel, const SeparableAxis& axis, int64_t capacity, Value step, int64_t granule) {
   const Value start = kernel.add_value({i64});
-  Cutter(kernel, axis, capacity, step, granule, start).block(parallel.blocks[0], parallel.location);
+  shrink_axis(kernel, parallel, axis, capacity, step, granule, start);
   parallel.blocks[0].arguments.push_back(start);
   parallel.operands.insert(parallel.operands.end(), {kernel.constant(0), kernel.constant(axis.capacity), step});
 }

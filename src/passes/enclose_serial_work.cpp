@@ -12,12 +12,6 @@
 namespace kw::passes {
 namespace {
 
-Op run_once(Kernel& kernel, std::vector<Op> ops) {
-  Op once{Opcode::parallel, {kernel.constant(0), kernel.constant(1), kernel.constant(1)}, kernel.location};
-  once.blocks.push_back({{kernel.add_value({i64})}, std::move(ops), {}});
-  return once;
-}
-
 /// Moves each scalar map up to its last operand, so that those which later loops use break no run of tile operations.
 void raise_scalars(const Kernel& kernel, std::vector<Op>& ops) {
   std::vector<std::vector<Op>> groups(1);

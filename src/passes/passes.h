@@ -58,6 +58,17 @@ struct SplitLimits {
 };
 void split(ir::Kernel& kernel, const SplitLimits& limits);
 
+// These are for a device whose tiles have no addresses, and which a host launches once for each stage.
+void make_stages(ir::Kernel& kernel);
+/// Whether that leaves such an operation to the host.
+bool runs_on_host(const ir::Kernel& kernel, const ir::Op& op);
+void check_views(ir::Kernel& kernel);
+void prove_comparisons(ir::Kernel& kernel);
+/// Unless the device `sums_along_rows` as vector code, a running sum along the last axis is expanded too.
+void expand_shapes(ir::Kernel& kernel, bool sums_along_rows);
+/// `stays` picks those that the device has. It is told whether they are in an independent loop.
+void loop_over_indices(ir::Kernel& kernel, const std::function<bool(const ir::Op&, bool is_independent)>& stays);
+
 void hoist(ir::Kernel& kernel, int64_t most_packed_elements);
 void copy_accumulators(ir::Kernel& kernel);
 void isolate_carries(ir::Kernel& kernel);

@@ -25,6 +25,12 @@ std::pair<Shape, Values> broadcast_outline(Builder& out, const Values& values) {
   return {shape, extents};
 }
 
+Op run_once(Kernel& kernel, std::vector<Op> ops) {
+  Op once{Opcode::parallel, {kernel.constant(0), kernel.constant(1), kernel.constant(1)}, kernel.location};
+  once.blocks.push_back({{kernel.add_value({i64})}, std::move(ops), {}});
+  return once;
+}
+
 void name_programs(Block& block, std::string_view message, const Values& indices) {
   for (Op& op : block.ops) {
     if (op.code == Opcode::check && !indices.empty() && (message.empty() || op.message == message)) {

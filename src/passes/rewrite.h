@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/prover.h"
 #include "analysis/queries.h"
 #include "analysis/separable_axes.h"
 #include "ir/builder.h"
@@ -42,6 +43,9 @@ void for_outermost_parallel(Kernel& kernel, Block& block, const Visit& visit) {
 inline Value copy_of(const Kernel& kernel, Builder out, Value tile, Opcode code = Opcode::copy) {
   return out.tile({code, {tile}}, {}, kernel[tile].extents);
 }
+
+/// A parallel loop of one iteration.
+Op run_once(Kernel& kernel, std::vector<Op> ops);
 
 /// Has each check show the indices of the independent loops around it. With a `message`, only the checks that have it.
 void name_programs(Block& block, std::string_view message = {}, const Values& indices = {});
@@ -91,9 +95,22 @@ class Definitions {
   ValueMap<Op> ops_;
 };
 
+/// Has a block work on the one chunk of `axis` that begins at `start`. The rest is as for cut_axis.
+void shrink_axis(ir::Kernel& kernel, ir::Op& owner, const analysis::SeparableAxis& axis, int64_t capacity,
+                 ir::Value step, int64_t granule, ir::Value start);
 /// Gives a parallel loop one more index, which runs over chunks of `axis`. Each chunk is `step` long, which may be
 /// decided at run time but never exceeds `capacity`, and is a multiple of `granule`, a power of two, if the axis is.
 void cut_axis(ir::Kernel& kernel, ir::Op& parallel, const analysis::SeparableAxis& axis, int64_t capacity,
               ir::Value step, int64_t granule);
+
+/// Has a parallel loop's body work on a group of its axes in chunks, with serial loops. Sums along it are reordered.
+void strip_mine(ir::Kernel& kernel, ir::Op& parallel, analysis::AxisGroups& groups, int group, int64_t chunk);
+void sink_loads(Kernel& kernel, Block& block);
+/// As cut_axis, with chunks of one length, but with no more of them than the extents may need. The loop is the
+/// outermost parallel one whose first index is `index`.
+void cut_into_tasks(Kernel& kernel, Value index, const SeparableAxis& axis, int64_t chunk);
+/// Writes a scalar that is at least `value`, from values that are `at_hand`.
+std::optional<Value> upper_bound(Builder& out, const ScalarFacts& facts, Value value,
+                                 const std::function<bool(Value)>& at_hand);
 
 }  // namespace kw::passes

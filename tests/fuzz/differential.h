@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <stdexcept>
 
 #include "backend/backend.h"
 #include "fuzz/random_kernel.h"
@@ -11,6 +12,11 @@ struct Outcome {
   std::string difference;  ///< Empty if the back ends agree.
   bool raised = false;     ///< Whether the interpreter reported an error.
   bool changed = false;    ///< Whether the kernel changed any element.
+};
+
+/// A back end has refused the kernel, for a reason that its manual gives.
+struct Unsupported : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 /// Compiles and launches a kernel whose tensors all lie in `blocks`.

@@ -83,7 +83,7 @@ std::vector<bool> tensors_in_use(const ir::Kernel& kernel) {
   return used;
 }
 
-Memory::Memory(const RandomKernel& generated) {
+Memory::Memory(const RandomKernel& generated) : is_plain_(generated.has_plain_layouts) {
   const ir::Kernel& kernel = KernelAccess::ir(generated.kernel);
   const std::vector<bool> used = tensors_in_use(kernel);
   Random seeds(generated.seed);
@@ -113,9 +113,10 @@ Memory::Memory(const RandomKernel& generated) {
 Tensor Memory::make(const TensorSpec& spec, uint64_t seed) {
   constexpr int64_t kMargin = 70;  // catches stray writes at the other end
   Random random(seed);
-  const int64_t c0 = spec.kind != Kind::item && random.chance(0.15) ? int64_t{2} << random.integer(0, 5) : 0;
+  const int64_t c0 = spec.kind != Kind::item && !is_plain_ && random.chance(0.15) ? int64_t{2} << random.integer(0, 5) : 0;
   const Shape shape = c0 > 0 ? nz::storage_shape(spec.shape, c0) : spec.shape;
-  const Shape strides = c0 > 0 ? nz_strides(spec, shape, random) : random_strides(spec, random);
+  Shape strides = c0 > 0 ? nz_strides(spec, shape, random) : random_strides(spec, random);
+  for (int64_t& stride : strides) stride = is_plain_ ? std::abs(stride) : stride;
   const bool ends_at_guard = random.chance(0.75);
   int64_t before = ends_at_guard ? kMargin : 0, after = 1 + kMargin - before;
   for (size_t axis = 0; axis < strides.size(); ++axis)

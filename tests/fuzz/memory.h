@@ -23,6 +23,7 @@ class Memory {
   Tensor make(const TensorSpec& spec, uint64_t seed);
   Tensor guarded_block(DType dtype, int64_t count, bool ends_at_guard);
 
+  bool is_plain_;
   std::vector<std::shared_ptr<void>> mappings_;
   std::map<std::string, std::vector<Tensor>> tensors_;
 };

@@ -32,6 +32,8 @@ struct RandomKernel {
   Kernel kernel;
   std::vector<TensorSpec> tensors;
   std::map<std::string, int64_t> integers;
+  /// Whether its tensors keep to what PyTorch has: no NZ, and no negative strides.
+  bool has_plain_layouts = false;
 };
 
 RandomKernel random_kernel(uint64_t seed);

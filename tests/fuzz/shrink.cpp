@@ -17,14 +17,14 @@ using ir::Op;
 using ir::Opcode;
 
 /// Tried in a process of its own. Two failures are alike if their messages are, apart from the particulars.
-int kind_of_failure(const RandomKernel& generated) {
+int kind_of_failure(const RandomKernel& generated, const Runner& runner) {
   const pid_t child = fork();
   if (child < 0) fail("cannot start a process");
   if (child == 0) {
     alarm(60);
     std::string message;
     try {
-      message = compare_back_ends(generated).difference;
+      message = compare_back_ends(generated, runner).difference;
     } catch (const std::exception& error) {
       message = error.what();
     }
@@ -130,7 +130,8 @@ bool simplify_at(ir::Kernel& kernel, const Place& place, size_t way) {
 
 class Shrinker {
  public:
-  explicit Shrinker(const RandomKernel& failing) : best_(failing), kind_(kind_of_failure(failing)) {
+  Shrinker(const RandomKernel& failing, const Runner& runner)
+      : runner_(runner), best_(failing), kind_(kind_of_failure(failing, runner)) {
     if (kind_ == 0) fail("the kernel of seed {} does not fail", failing.seed);
   }
 
@@ -167,17 +168,18 @@ class Shrinker {
     } catch (const Error&) {
       return false;
     }
-    if (kind_of_failure(candidate) != kind_) return false;
+    if (kind_of_failure(candidate, runner_) != kind_) return false;
     best_ = candidate;
     return true;
   }
 
+  const Runner& runner_;
   RandomKernel best_;
   int kind_;
 };
 
 }  // namespace
 
-Kernel shrink(const RandomKernel& failing) { return Shrinker(failing).run(); }
+Kernel shrink(const RandomKernel& failing, const Runner& runner) { return Shrinker(failing, runner).run(); }
 
 }  // namespace kw::fuzz

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "fuzz/random_kernel.h"
+#include "fuzz/differential.h"
 
 namespace kw::fuzz {
 
 /// The shortest kernel found that fails as this one does, on the same tensors. A crash counts as a failure.
-Kernel shrink(const RandomKernel& failing);
+Kernel shrink(const RandomKernel& failing, const Runner& runner);
 
 }  // namespace kw::fuzz

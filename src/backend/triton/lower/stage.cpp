@@ -1,0 +1,470 @@
+// Writes a stage as a program. The elements of a tile that lie beyond its extents hold anything, so accesses are masked,
+// and a reduction or a matmul first replaces them, unless they are known to hold what it would put there.
+#include "analysis/axes.h"
+#include "backend/triton/lower/arithmetic.h"
+#include "backend/triton/lower/memory.h"
+#include "ir/evaluate.h"
+#include "passes/rewrite.h"
+#include "support/ranges.h"
+
+namespace kw::triton {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+/// A GPU's name leaves its size open. This is a few for each multiprocessor of the largest.
+constexpr int64_t kProgramsOnGpu = 1024;
+
+class StageWriter {
+ public:
+  StageWriter(const ir::Kernel& kernel, const Op& stage, const TargetInfo& target, Program& program)
+      : kernel_(kernel),
+        stage_(stage),
+        target_(target),
+        program_(program),
+        facts_(kernel),
+        prover_(kernel, facts_),
+        code_(program),
+        memory_(kernel, target, program, code_),
+        inside_(analysis::defined_in(stage.blocks[0])),
+        ok_(code_.truth(true)) {
+    ir::walk(kernel.body, [&](const Op& op) {
+      if (has_one_result(op.code)) definitions_[op.result()] = &op;
+      if (declares_tensor(op.code)) declarations_[op.tensor] = &op;
+    });
+  }
+
+  void write() {
+    prologue();
+    ir::walk(stage_.blocks[0], [&](const Op& op) { ask_for_fill(op); });
+    tasks();
+  }
+
+ private:
+  /// What a tile holds beyond its extent on each axis, where that is known.
+  using Tails = std::vector<std::optional<Number>>;
+
+  DType dtype(Value value) const { return kernel_.type(value).dtype; }
+  const Shape& shape(Value value) const { return kernel_.type(value).shape; }
+
+  Term held_constant(DType dtype, Number number) {
+    const DType held = held_type(dtype);
+    return code_.constant(held, held == dtype ? number : from_bits(to_bits(number, dtype), held));
+  }
+  Term term(Value value) {
+    if (dtype(value) == f64 && is_ascend(target_))
+      ir::fail_at(code_.builder().location(), "{} has no float64; compute in float32", target_.name);
+    const std::optional<Number>& constant = kernel_[value].constant;
+    return constant ? held_constant(dtype(value), *constant) : terms_.at(value);
+  }
+  Terms terms(std::span<const Value> values) {
+    return mapped(values, [&](Value value) { return term(value); });
+  }
+  Outline outline(Value tile) { return {shape(tile), terms(kernel_[tile].extents)}; }
+  void define(Value value, Term term) { terms_[value] = term.named(kernel_[value].label); }
+
+  bool is_at_least(Value value, int64_t least) {
+    if (kernel_.type(value) != ir::Type{i64}) return false;
+    return facts_.interval(value).low >= least || prover_.never_negative(prover_.expand(value, {}) - least);
+  }
+
+  // What comes from outside the stage.
+
+  void prologue() {
+    const auto bring_all = [&](const ir::Values& values) {
+      for (const Value value : values) {
+        bring(value);
+        for (const Value extent : kernel_[value].extents) bring(extent);
+      }
+    };
+    analysis::walk_values(stage_, bring_all);
+    std::set<int> own;
+    ir::walk(stage_.blocks[0], [&](const Op& op) {
+      if (declares_tensor(op.code)) own.insert(op.tensor);
+      for (int tensor = op.tensor; tensor >= 0; tensor = kernel_.tensors[tensor].source)
+        if (!own.contains(tensor)) bring_tensor(tensor);
+    });
+  }
+
+  void bring_tensor(int tensor) {
+    if (memory_.knows(tensor)) return;
+    if (!declarations_.contains(tensor)) return memory_.add_passed(tensor, {});
+    const Op& op = *declarations_.at(tensor);
+    for (const Value operand : op.operands) bring(operand);
+    if (op.code == Opcode::alloc) return memory_.add_passed(tensor, terms(op.operands));
+    bring_tensor(kernel_.tensors[tensor].source);
+    memory_.declare(op, terms(op.operands), ok_);
+  }
+
+  /// Arithmetic is done again, which spares a parameter, and the host any that it cannot do.
+  void bring(Value value) {
+    if (inside_.contains(value) || kernel_[value].constant || terms_.contains(value)) return;
+    if (const auto found = definitions_.find(value); found != definitions_.end() && is_map(found->second->code)) {
+      for (const Value operand : found->second->operands) bring(operand);
+      return operation(*found->second);
+    }
+    const ir::ValueInfo& info = kernel_[value];
+    const std::string name = !info.name.empty() ? info.name : !info.label.empty() ? info.label : "given";
+    // Triton would make a float32 of a Python float, and each version has its own way with a bool.
+    const Term passed = memory_.parameter({.kind = Passing::Kind::scalar, .value = value}, name, dtype(value) == f32 ? f32 : i64);
+    terms_[value] = dtype(value) == boolean ? differs(passed, 0) : dtype(value) == f64 ? passed.bitcast(f64) : passed;
+  }
+
+  // Control flow.
+
+  /// Each program takes every so many tasks, from its own number on.
+  void tasks() {
+    const std::vector<analysis::Range> ranges = analysis::ranges_of(kernel_, stage_);
+    const Term first = memory_.program_id(), programs = memory_.parameter({Passing::Kind::program_count}, "programs");
+    code_.builder().at(stage_.location);
+    std::vector<analysis::Range> varying;
+    for (const analysis::Range& range : ranges) {
+      const auto begin = kernel_.known(range.begin), end = kernel_.known(range.end);
+      if (begin && end > begin && kernel_.known(range.step) >= *end - *begin)
+        terms_[range.index] = term(range.begin);
+      else
+        varying.push_back(range);
+    }
+    if (varying.size() == 1) {
+      const auto [index, begin, end, step] = varying[0];
+      code_.loop(term(begin) + first * term(step), term(end), programs * term(step), {}, [&](Term at, const Terms&) {
+        define(index, at);
+        return block(stage_.blocks[0]);
+      });
+      return;
+    }
+    Terms counts;
+    Term total = code_.integer(1);
+    for (const auto& [index, begin, end, step] : varying) {
+      Term length = term(end) - term(begin);
+      if (!is_at_least(end, 0) || kernel_.known(begin) != 0) length = maximum(length, 0);
+      counts.push_back(term(step).known() == 1 ? length : ((length + (term(step) - 1)) / term(step)).named("blocks"));
+      total = total * counts.back();
+    }
+    code_.loop(first, total, programs, {}, [&](Term task, const Terms& /*carried*/) {
+      task.named("task");
+      for (size_t i = varying.size(); i-- > 0;) {
+        define(varying[i].index, term(varying[i].begin) + (i == 0 ? task : task % counts[i]) * term(varying[i].step));
+        task = task / counts[i];
+      }
+      return block(stage_.blocks[0]);
+    });
+  }
+
+  /// A failed check guards the rest of its block. Whatever follows that has checks of its own.
+  Terms block(const ir::Block& body, bool ends_while = false) {
+    const Term outside = ok_;
+    for (const Op& op : body.ops) operation(op);
+    Terms yields = terms(body.yields);
+    if (ends_while) yields[0] = yields[0] & ok_;
+    ok_ = outside;
+    return yields;
+  }
+
+  Terms loop(const Op& op, size_t index) {
+    const analysis::Range range = analysis::ranges_of(kernel_, op)[index];
+    const ir::Block& body = op.blocks[0];
+    const Term outside = std::exchange(ok_, code_.truth(true)), begin = term(range.begin), step = term(range.step);
+    const Code::Body trip = [&](Term at, const Terms& carried) {
+      define(range.index, at);
+      for (size_t i = 0; i < carried.size(); ++i) define(body.arguments[1 + i], carried[i]);
+      return index + 1 < index_count(op) ? loop(op, index + 1) : block(body, op.is_while);
+    };
+    Terms results = code_.loop(begin, where(outside, term(range.end), begin),
+                               is_at_least(range.step, 1) ? step : maximum(step, 1),
+                               terms(kernel_.operands(op, ir::Group::initial)), trip, op.is_while);
+    ok_ = outside;
+    return results;
+  }
+
+  void check(const Op& op) {
+    memory_.error_flags();
+    const Term holds = term(op.operands[0]);
+    code_.builder().check(holds.value, op.message, mapped(terms(std::span(op.operands).subspan(1)), &Term::value));
+    ok_ = ok_ & holds;
+  }
+
+  // Tails.
+
+  Tails tails(Value tile) const {
+    const auto found = tails_.find(tile);
+    return found != tails_.end() ? found->second : Tails(shape(tile).size());
+  }
+
+  /// A load may as well be filled with what its reader wants.
+  void ask_for_fill(const Op& reader) {
+    std::optional<Number> fill;
+    if (reader.code == Opcode::pad) fill = kernel_[reader.operands.back()].constant;
+    if (reader.code == Opcode::reduce) fill = identity(reader.combiner, dtype(reader.operands[0]));
+    if (!fill) return;
+    Value tile = reader.operands[0];
+    const auto is_widening = [&](const Op& op) { return op.code == Opcode::cast && casts_exactly(dtype(op.operands[0]), dtype(tile)); };
+    while (definitions_.contains(tile) && (is_widening(*definitions_[tile]) || definitions_[tile]->code == Opcode::reshape))
+      tile = definitions_[tile]->operands[0];
+    if (dtype(tile) != hif8) fills_.try_emplace(tile, cast(*fill, dtype(reader.operands[0]), dtype(tile)));
+  }
+
+  void follow_tails(const Op& op) {
+    Tails& result = tails_[op.result()] = Tails(shape(op.result()).size());
+    for (int axis = 0; axis < std::ssize(result) && (is_map(op.code) || kind_of(op.code) == ir::Kind::shape); ++axis) {
+      std::vector<Number> numbers;
+      for (const Value operand : kernel_.operands(op, ir::Group::inputs)) {
+        const auto position = static_cast<size_t>(std::ranges::find(op.operands, operand) - op.operands.begin());
+        const std::optional<int> own = analysis::axis_in_operand(kernel_, op, position, axis);
+        const bool is_lined_up = own && kernel_[operand].extents[*own] == kernel_[op.result()].extents[axis];
+        if (const auto number = is_lined_up ? tails(operand)[*own] : kernel_[operand].constant) numbers.push_back(*number);
+      }
+      if (!is_map(op.code) && numbers.size() == 1) result[axis] = numbers[0];
+      // Only these are sure to give on a device what they give here.
+      const bool is_exact = op.code == Opcode::cast || op.code == Opcode::mul || op.code == Opcode::add ||
+                            op.code == Opcode::sub || op.code == Opcode::abs;
+      if (is_exact && numbers.size() == op.operands.size()) result[axis] = evaluate(kernel_, op, numbers);
+    }
+  }
+
+  /// A tile that holds `fill` beyond its extent on some axes.
+  Term filled(Value tile, const std::vector<int>& axes, Term fill, std::optional<Number> number) {
+    const Outline own = outline(tile);
+    Term inside = code_.truth(true);
+    for (const int axis : axes)
+      if (!number || tails(tile)[axis] != number) inside = inside & own.within(code_, axis);
+    return selected(inside, term(tile), fill).broadcast(own.held_shape());
+  }
+  Term filled(Value tile, int axis, Number number) {
+    return filled(tile, {axis}, held_constant(dtype(tile), number), number);
+  }
+
+  /// Ascend has no instruction that selects bools, bytes or bfloat16.
+  Term selected(Term condition, Term a, Term b) {
+    if (condition.known()) return condition.known() != 0 ? a : b;
+    if (a.dtype() == boolean) return (condition & a) | (~condition & b);
+    const DType wide = a.dtype() == i8 ? i32 : a.dtype() == bf16 ? f32 : a.dtype();
+    return where(condition, a.to(wide), b.to(wide)).to(a.dtype());
+  }
+
+  // Operations on tiles.
+
+  Term map(const Op& op) {
+    const Outline result{shape(op.result()), {}};
+    Terms x;
+    for (const Value operand : op.operands) x.push_back(result.aligned(term(operand), shape(operand)));
+    const DType from = dtype(op.operands[0]), to = dtype(op.result());
+    if (op.code == Opcode::select) return selected(x[0], x[1], x[2]).broadcast(result.held_shape());
+    if (op.code == Opcode::bitcast) return x[0].bitcast(held_type(to));
+    if (op.code == Opcode::cast) return converted(x[0], from, to, kernel_.rounding(op));
+    OperandFacts facts;
+    if (op.code == Opcode::div || op.code == Opcode::mod || op.code == Opcode::quot || op.code == Opcode::rem)
+      facts = {is_at_least(op.operands[0], 0), is_at_least(op.operands[1], 1)};
+    return computed(op.code, from, x, target_, facts).broadcast(result.held_shape());
+  }
+
+  Term transposed(Term held, const Shape& capacities, const std::vector<int>& order) {
+    const Outline source{capacities, {}};
+    std::vector<int> held_order;
+    for (const int axis : order)
+      if (capacities[axis] > 1) held_order.push_back(source.held_axis(axis));
+    if (std::ranges::is_sorted(held_order)) return held;
+    return code_.pure({.code = Opcode::transpose, .operands = {held.value}, .order = held_order});
+  }
+
+  Term pad(const Op& op) {
+    const Value tile = op.operands[0], fill = op.operands.back();
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(shape(tile)); ++axis)
+      if (kernel_[tile].extents[axis] != kernel_[op.result()].extents[axis]) axes.push_back(axis);
+    return filled(tile, axes, term(fill), kernel_[fill].constant);
+  }
+
+  Term along_axis(const Op& op) {
+    const Value tile = op.operands[0];
+    const int axis = outline(tile).held_axis(op.axis);
+    if (op.code == Opcode::scan)
+      return shape(tile)[op.axis] == 1 ? term(tile) : code_.pure({.code = op.code, .operands = {term(tile).value}, .axis = axis});
+    const Term whole = filled(tile, op.axis, identity(op.combiner, dtype(tile)));
+    return shape(tile)[op.axis] == 1 ? whole : reduced(op.combiner, dtype(tile), whole, axis);
+  }
+
+  Term matmul(const Op& op) {
+    const Value left = op.operands[0], right = op.operands[1];
+    const DType input = dtype(left), sum = dtype(op.result());
+    const int64_t k = shape(left).back();
+    Term a = filled(left, kernel_.type(left).rank() - 1, {}), b = filled(right, kernel_.type(right).rank() - 2, {});
+    const std::optional<Value> addend = kernel_.operand(op, ir::Group::addend);
+    const Shape result = outline(op.result()).held_shape();
+    if (has_dot(input) && result.size() == 2 && result[0] == shape(left).end()[-2] && result[1] == shape(right).back() &&
+        std::ranges::min(result) >= shortest_dot_side(input, false) && k >= shortest_dot_side(input, true)) {
+      if (is_float8(input)) std::tie(a, b) = std::pair(widened(a, input).to(f16), widened(b, input).to(f16));
+      Op dot{Opcode::matmul, {a.value, b.value}};
+      if (addend) dot.operands.push_back(term(*addend).value);
+      return code_.pure(std::move(dot));
+    }
+    // On the vector cores, as a sum over the middle axis of [..., m, k, n].
+    Outline all{shape(op.result()), {}};
+    all.capacities.insert(all.capacities.end() - 1, k);
+    const auto rank = static_cast<int>(all.capacities.size());
+    Shape right_shape = shape(right);
+    right_shape.insert(right_shape.end() - 2, 1);
+    a = all.aligned(converted(a, input, sum, {}), shape(left), rank - 1);
+    Term product = a * all.aligned(converted(b, input, sum, {}), right_shape);
+    product = product.broadcast(all.held_shape());
+    if (k > 1) product = code_.reduce(Opcode::add, product, all.held_axis(rank - 2));
+    return addend ? term(*addend) + product : product;
+  }
+
+  Reference reference(const Op& op) {
+    Reference it{op.tensor, outline(ir::Kernel::accessed(op)), {}, kernel_.window_rank(op), ok_};
+    for (const Value offset : kernel_.offsets(op))
+      it.offsets.push_back(index(op, it, offset, converted(term(offset), dtype(offset), i64, {})));
+    for (const Value mask : kernel_.operands(op, ir::Group::mask)) it.mask = index(op, it, mask, term(mask));
+    return it;
+  }
+  Term index(const Op& op, const Reference& reference, Value operand, Term held) const {
+    return reference.tile.aligned(held, shape(operand), kernel_.index_rank(op));
+  }
+
+  Term read(const Op& op) {
+    const Reference it = reference(op);
+    const Value tile = op.result();
+    const Number number = op.code == Opcode::load && fills_.contains(tile) ? fills_[tile] : Number();
+    const std::optional<Value> fill = kernel_.operand(op, ir::Group::fill);
+    if (op.code == Opcode::load) tails_[tile] = Tails(shape(tile).size(), number);
+    return memory_.read(it, fill ? index(op, it, *fill, term(*fill)) : held_constant(dtype(tile), number));
+  }
+
+  Term atomic(const Op& op) {
+    const DType type = dtype(op.result());
+    const bool orders = op.combiner == Opcode::min || op.combiner == Opcode::max;
+    const bool is_whole_word = bits_of(type) >= 32 && !(orders && !is_signed_integer(type));
+    if (!is_whole_word && !(type == f16 && op.combiner == Opcode::add))
+      ir::fail_at(op.location, "Triton has no atomic {} of {} that means what ours does",
+                  find_by(ir::kAtomics, &std::pair<Opcode, std::string_view>::first, op.combiner)->second, name_of(type));
+    const Reference it = reference(op);
+    std::optional<Term> expected;
+    for (const Value value : kernel_.operands(op, ir::Group::expected)) expected = index(op, it, value, term(value));
+    return memory_.update(it, op.combiner, term(op.operands[0]), expected);
+  }
+
+  Terms results_of(const Op& op) {
+    switch (op.code) {
+      case KW_ELEMENTWISE: return {map(op)};
+      case Opcode::iota: {
+        const Term positions = outline(op.result()).positions(code_, 0);
+        return {positions.to(held_type(dtype(op.result())))};
+      }
+      case Opcode::broadcast: {
+        const Outline result{shape(op.result()), {}};
+        return {result.aligned(term(op.operands[0]), shape(op.operands[0])).broadcast(result.held_shape())};
+      }
+      case Opcode::reshape:
+      case Opcode::slice: return {term(op.operands[0])};
+      case Opcode::transpose: return {transposed(term(op.operands[0]), shape(op.operands[0]), op.order)};
+      case Opcode::pad: return {pad(op)};
+      case Opcode::reduce:
+      case Opcode::scan: return {along_axis(op)};
+      case Opcode::matmul: return {matmul(op)};
+      case Opcode::size: return {memory_.size_of_item(op.tensor, op.axis)};
+      case Opcode::load:
+      case Opcode::gather: return {read(op)};
+      case Opcode::atomic: return {atomic(op)};
+      case Opcode::loop:
+      case Opcode::parallel: return loop(op, 0);
+      case Opcode::branch:
+        return code_.branch(
+            term(op.operands[0]), [&] { return block(op.blocks[0]); }, [&] { return block(op.blocks[1]); });
+      case Opcode::store:
+      case Opcode::scatter: memory_.write(reference(op), term(op.operands[0])); return {};
+      case Opcode::alloc:
+      case Opcode::view:
+      case Opcode::pick:
+      case Opcode::strided: memory_.declare(op, terms(op.operands), ok_); return {};
+      case Opcode::check: check(op); return {};
+      case Opcode::print: ir::fail_at(op.location, "a kernel that prints cannot become Triton; remove the print");
+      case Opcode::concat:
+      case Opcode::sort:
+      case Opcode::extent:
+      case Opcode::extreme:
+      case Opcode::copy:
+      case Opcode::pack:
+      case Opcode::task_count: break;
+    }
+    ir::fail_at(op.location, "`{}` is left for Triton; the back end's passes must run first", name_of(op.code));
+  }
+
+  void operation(const Op& op) {
+    code_.builder().at(op.location);
+    if (has_one_result(op.code)) follow_tails(op);
+    const Terms results = results_of(op);
+    for (size_t i = 0; i < results.size(); ++i) define(op.results[i], results[i]);
+    ir::Values tiles = op.results;
+    if (!is_control(op.code)) tiles.insert(tiles.end(), op.operands.begin(), op.operands.end());
+    program_.origins.resize(program_.code.values.size(), tiles);
+  }
+
+  const ir::Kernel& kernel_;
+  const Op& stage_;
+  const TargetInfo& target_;
+  Program& program_;
+  const analysis::ScalarFacts facts_;
+  analysis::Prover prover_;
+  Code code_;
+  Memory memory_;
+  const analysis::ValueSet inside_;
+  ir::ValueMap<const Op*> definitions_;
+  std::map<int, const Op*> declarations_;
+  ir::ValueMap<Term> terms_;
+  ir::ValueMap<Tails> tails_;
+  ir::ValueMap<Number> fills_;
+  Term ok_;  // whether the checks of the blocks in hand have held
+};
+
+void drop_unused_parameters(Program& program) {
+  analysis::ValueSet used;
+  std::set<int> tensors;
+  for (const Op& op : program.code.body.ops)
+    analysis::walk_values(op, [&](const ir::Values& values) { used.insert(values.begin(), values.end()); });
+  ir::walk(program.code.body, [&](const Op& op) { tensors.insert(op.tensor); });
+  for (auto i = std::ssize(program.passing); i-- > 0;) {
+    const ir::Parameter parameter = program.code.parameters[i];
+    if (program.passing[i].kind == Passing::Kind::errors ||
+        (parameter.is_tensor() ? tensors.contains(parameter.tensor) : used.contains(parameter.scalar)))
+      continue;
+    program.passing.erase(program.passing.begin() + i);
+    program.code.parameters.erase(program.code.parameters.begin() + i);
+  }
+}
+
+void find_stages(const ir::Block& block, std::vector<const Op*>& stages) {
+  for (const Op& op : block.ops) {
+    if (op.code == Opcode::parallel)
+      stages.push_back(&op);
+    else
+      for (const ir::Block& inner : op.blocks) find_stages(inner, stages);
+  }
+}
+
+}  // namespace
+
+bool has_dot(DType input) { return input == i8 || (is_float(input) && input != f64); }
+
+std::vector<const Op*> stages_in(const ir::Kernel& kernel) {
+  std::vector<const Op*> stages;
+  find_stages(kernel.body, stages);
+  return stages;
+}
+
+Program program_of(const ir::Kernel& kernel, const Op& stage, const TargetInfo& target) {
+  Program program;
+  program.code.name = kernel.name;
+  program.code.location = stage.location;
+  StageWriter(kernel, stage, target, program).write();
+  program.origins.resize(program.code.values.size());
+  passes::remove_dead_code(program.code);
+  drop_unused_parameters(program);
+  const bool uses_cubes = contains(program.code.body, Opcode::matmul);
+  program.count = !is_ascend(target) ? kProgramsOnGpu : uses_cubes ? target.matrix_cores : target.cores;
+  return program;
+}
+
+}  // namespace kw::triton

@@ -1,0 +1,60 @@
+"""Launches the Triton modules that through_triton.cpp sends, on the memory that it sends, and returns what is written.
+
+With TRITON_INTERPRET=1 they run in Triton's interpreter, and with TRITON_DEFAULT_BACKEND=kernwright on our back end.
+"""
+
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+
+import torch
+
+
+def loaded(source, path):
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def argument(given, blocks):
+    if isinstance(given, list):
+        return [argument(item, blocks) for item in given]
+    if not isinstance(given, dict):
+        return given
+    dtype = getattr(torch, given["dtype"].removeprefix("torch."))
+    if "block" not in given:  # it is never read
+        return torch.zeros(1, dtype=dtype).expand(given["shape"])
+    return blocks[given["block"]].view(dtype).as_strided(given["shape"], given["strides"], given["offset"])
+
+
+def serve(requests, replies, folder):
+    for number, line in enumerate(requests):
+        request = json.loads(line)
+        blocks = [torch.frombuffer(bytearray(requests.read(size)), dtype=torch.uint8) for size in request["blocks"]]
+        blocks = [block.clone() for block in blocks]
+        error = ""
+        try:
+            module = loaded(request["source"], folder / f"random{number}.py")
+            getattr(module, request["function"])(*(argument(each, blocks) for each in request["arguments"]))
+        except Exception as raised:
+            error = str(raised) if type(raised) is RuntimeError else "".join(traceback.format_exception(raised)[-3:])
+        if kept := os.environ.get("KEEP_MODULE"):
+            Path(kept).write_text(request["source"])
+        replies.write(json.dumps(error).encode() + b"\n")
+        for written in request["written"]:
+            replies.write(blocks[written].numpy().tobytes())
+        replies.flush()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # NumPy's, about the overflows that the kernels are made to have
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as temporary:
+        serve(sys.stdin.buffer, sys.stdout.buffer, Path(temporary))
