@@ -28,7 +28,7 @@ bool splits_rows(const Dataflow& flow) {
       const Transfer transfer = flow.addresses.transfer(op);
       const bool is_plain =
           transfer.pattern == Transfer::Pattern::window && transfer.keeps_mask && transfer.innermost.is(1);
-      can_split &= op.code != Opcode::atomic && (is_plain || type.is_scalar());
+      can_split &= op.code != Opcode::atomic && (is_plain || (type.is_scalar() && is_integer(type.dtype)));
     } else if (flow.has(value, Use::vector)) {
       const bool keeps_rows = op.code == Opcode::reduce ? op.axis == 1 && type.shape[0] > 1
                               : op.code == Opcode::reshape
@@ -43,7 +43,11 @@ bool splits_rows(const Dataflow& flow) {
 
 class AscendTiles {
  public:
-  explicit AscendTiles(const Dataflow& flow) : flow_(flow), kernel_(flow.kernel) { visit(kernel_.body); }
+  AscendTiles(const Dataflow& flow, bool splits_rows)
+      : flow_(flow), kernel_(flow.kernel), code_(timeline, splits_rows) {
+    visit(kernel_.body);
+    timeline.finish();
+  }
 
   Timeline timeline;
 
@@ -372,7 +376,7 @@ class AscendTiles {
 
   const Dataflow& flow_;
   const ir::Kernel& kernel_;
-  VectorCode code_{timeline, splits_rows(flow_)};
+  VectorCode code_;
   ir::ValueMap<Held> held_;
   ir::ValueMap<BufferId> cube_;  ///< What is in L1 or L0C.
 };
@@ -380,16 +384,19 @@ class AscendTiles {
 }  // namespace
 
 std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& target) {
-  AscendTiles tiles(flow);
-  tiles.timeline.finish();
-  std::vector<BufferUse> uses;
-  for (const std::string_view name : {"ub", "l1", "l0c"}) {
+  const auto use_of = [&](const AscendTiles& tiles, std::string_view name, int copies) {
     const MemoryLevel& memory = target.memory(name);
-    // Beside a matmul, only the cube core's buffers are doubled.
-    const int copies = name == "ub" && ir::contains(flow.kernel.body, Opcode::matmul) ? 1 : 2;
-    uses.push_back(tiles.timeline.use_of(name, memory.bytes + memory.reserved, copies, true));
+    return tiles.timeline.use_of(name, memory.bytes + memory.reserved, copies, true);
+  };
+  // Beside a matmul, a vector core has no second buffers. But it may have two halves in hand, or be given all the rows.
+  const AscendTiles whole(flow, false);
+  BufferUse ub = use_of(whole, "ub", ir::contains(flow.kernel.body, Opcode::matmul) ? 1 : 2);
+  if (splits_rows(flow)) {
+    BufferUse half = use_of(AscendTiles(flow, true), "ub", 1);
+    ub.bytes = std::min(ub.bytes, half.bytes);
+    ub.at_single_peak = std::move(half.at_single_peak);
   }
-  return uses;
+  return {std::move(ub), use_of(whole, "l1", 2), use_of(whole, "l0c", 2)};
 }
 
 }  // namespace kw::triton::model
