@@ -14,11 +14,11 @@ inline constexpr int64_t kErrorWords = 1 + ir::kMaxCheckValues + ir::kMaxProgram
 struct Passing {
   enum class Kind : uint8_t {
     pointer,  ///< The memory of `tensor`, as the parameter's type.
-    stride,   ///< Of `tensor`, along `axis`.
     table,    ///< For the list `tensor`: the offset and the sizes of each item.
-    slab,     ///< The elements of the local `tensor` that each program has.
-    scalar,   ///< `value`.
     errors,
+    scalar,  ///< `value`.
+    stride,  ///< Of `tensor`, along `axis`.
+    slab,    ///< The elements of the local `tensor` that each program has.
     // These two are not passed, but asked of Triton.
     program_id,
     program_count,

@@ -35,7 +35,9 @@ std::string literal(Number number, DType dtype) {
   if (!is_float(dtype)) return fmt::format("{}", integer_value(number, dtype));
   const double real = number.real();
   if (!std::isfinite(real)) return fmt::format("float(\"{}\")", std::isnan(real) ? "nan" : real > 0 ? "inf" : "-inf");
-  const std::string text = dtype == f64 ? fmt::format("{}", real) : fmt::format("{}", static_cast<float>(real));
+  // Python reads a double, so the shortest text of a float32 is rounded twice.
+  std::string text = fmt::format("{}", static_cast<float>(real));
+  if (dtype == f64 || static_cast<float>(std::strtod(text.c_str(), nullptr)) != real) text = fmt::format("{}", real);
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 

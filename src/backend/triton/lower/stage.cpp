@@ -63,7 +63,11 @@ class StageWriter {
     return mapped(values, [&](Value value) { return term(value); });
   }
   Outline outline(Value tile) { return {shape(tile), terms(kernel_[tile].extents)}; }
-  void define(Value value, Term term) { terms_[value] = term.named(kernel_[value].label); }
+  void define(Value value, Term term) {
+    terms_[value] = term.named(kernel_[value].label);
+    program_.origins.resize(program_.code.values.size());
+    if (term.is_tile()) program_.origins[static_cast<size_t>(term.value)].push_back(value);
+  }
 
   bool is_at_least(Value value, int64_t least) {
     if (kernel_.type(value) != ir::Type{i64}) return false;
@@ -395,11 +399,18 @@ class StageWriter {
   void operation(const Op& op) {
     code_.builder().at(op.location);
     if (has_one_result(op.code)) follow_tails(op);
+    const size_t first = program_.code.values.size();
     const Terms results = results_of(op);
+    if (!is_control(op.code)) {
+      ir::Values tiles = op.results;
+      tiles.insert(tiles.end(), op.operands.begin(), op.operands.end());
+      program_.origins.resize(program_.code.values.size(), tiles);
+    }
+    // What an operation gives has only its own axes, though what is made on the way may have its operands'.
+    for (const Term result : results)
+      if (const auto made = static_cast<size_t>(result.value); made >= first && made < program_.origins.size())
+        program_.origins[made].clear();
     for (size_t i = 0; i < results.size(); ++i) define(op.results[i], results[i]);
-    ir::Values tiles = op.results;
-    if (!is_control(op.code)) tiles.insert(tiles.end(), op.operands.begin(), op.operands.end());
-    program_.origins.resize(program_.code.values.size(), tiles);
   }
 
   const ir::Kernel& kernel_;
@@ -435,6 +446,17 @@ void drop_unused_parameters(Program& program) {
   }
 }
 
+/// Pointers in the order of the kernel's tensors, then sizes and scalars, and then strides.
+void order_parameters(Program& program, const ir::Kernel& kernel) {
+  std::vector<std::pair<Passing, ir::Parameter>> all;
+  for (size_t i = 0; i < program.passing.size(); ++i) all.emplace_back(program.passing[i], program.code.parameters[i]);
+  std::ranges::stable_sort(all, {}, [&](const auto& entry) {
+    const Passing& it = entry.first;
+    return std::tuple(it.kind, it.tensor, it.axis, std::ranges::count(kernel.sizes, it.value) == 0, it.value);
+  });
+  for (size_t i = 0; i < all.size(); ++i) std::tie(program.passing[i], program.code.parameters[i]) = all[i];
+}
+
 void find_stages(const ir::Block& block, std::vector<const Op*>& stages) {
   for (const Op& op : block.ops) {
     if (op.code == Opcode::parallel)
@@ -462,6 +484,7 @@ Program program_of(const ir::Kernel& kernel, const Op& stage, const TargetInfo& 
   program.origins.resize(program.code.values.size());
   passes::remove_dead_code(program.code);
   drop_unused_parameters(program);
+  order_parameters(program, kernel);
   const bool uses_cubes = contains(program.code.body, Opcode::matmul);
   program.count = !is_ascend(target) ? kProgramsOnGpu : uses_cubes ? target.matrix_cores : target.cores;
   return program;
