@@ -18,7 +18,7 @@ from triton.runtime import Autotuner, JITFunction
 import kernwright.triton
 from kernwright import _core
 
-from . import ascend, fla_calls, guess, liger_calls, packages, triton_interpreter, vllm_calls
+from . import ascend, fla_calls, guess, liger_calls, packages, retiling, triton_interpreter, vllm_calls
 from .calls import found
 from .isolation import isolated
 
@@ -27,8 +27,8 @@ FOR_ASCEND = "liger-kernel", "vllm-ascend"
 TILE_ACCESS = re.compile(r"tt\.(load|store)\b.*tensor<[0-9x]+x!tt\.ptr")
 
 
-def chosen_calls(options, package):
-    calls = {name: call for name, call in CALLS[package].items() if re.search(options.only, name)}
+def chosen_calls(options, calls):
+    calls = {name: call for name, call in calls.items() if re.search(options.only, name)}
     for call in calls.values():
         with contextlib.suppress(Exception):  # once for all calls; each reports its own error
             found(call.function)
@@ -39,7 +39,7 @@ def interpret(options, package):
     def save(call, file):
         torch.save(call.results(call.function), file)
 
-    for name, call in chosen_calls(options, package).items():
+    for name, call in chosen_calls(options, CALLS[package]).items():
         file = options.out / package / f"{name}.pt"
         if not call.reference and not file.exists() and (error := isolated(save, call, file)[1]):
             print(f"  {name}: in Triton's interpreter: {error}", flush=True)
@@ -68,7 +68,7 @@ def check(options, package):
 
     command = [sys.executable, "-m", __package__, "interpret", "--out", options.out, "--only", options.only]
     subprocess.run([*command, "--package", package], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
-    right, failures, calls = set(), 0, chosen_calls(options, package)
+    right, failures, calls = set(), 0, chosen_calls(options, CALLS[package])
     for name, call in calls.items():
         outcome, error = isolated(compare, name, call)
         if error or outcome[1]:
@@ -127,7 +127,7 @@ def compile_all(options, package):
 
 def model(options):
     chosen = options.package or FOR_ASCEND
-    return ascend.score(row for it in chosen for row in ascend.compare(options, it, chosen_calls(options, it)))
+    return ascend.score(row for it in chosen for row in ascend.compare(options, it, chosen_calls(options, CALLS[it])))
 
 
 def cause_of(message):
@@ -137,7 +137,7 @@ def cause_of(message):
 
 def main():
     steps = {"check": check, "lower": lower, "compile": compile_all, "interpret": interpret}
-    ascend_steps = {"model": model}
+    ascend_steps = {"model": model, "retile": lambda it: retiling.retile(it, chosen_calls(it, retiling.CALLS))}
     parser = argparse.ArgumentParser(prog="scripts/triton-corpus", description=__doc__)
     parser.add_argument(
         "steps", nargs="*", metavar="check|lower|compile|model|retile", help="by default, the first three"
@@ -149,6 +149,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.steps) - set(steps) - set(ascend_steps):
         parser.error(f"there is no step {unknown.pop()}")
+    if set(options.steps) & set(ascend_steps) and not options.ascend_python:
+        parser.error("model and retile need --ascend-python")
 
     warnings.simplefilter("ignore")
     kernwright.triton.activate()

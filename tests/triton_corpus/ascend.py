@@ -95,6 +95,10 @@ def resized(source, elements):
     return kernel if elements <= largest_tile(kernel.asm["ttir"]) < 2 * elements else None
 
 
+def constants_of(source):
+    return {source.fn.arg_names[path[0]]: value for path, value in source.constants.items()}
+
+
 def pairs_of(folder, key, kernel):
     """The kernel's module for Huawei's compiler, and the blocks and the TTIR of each entry of that."""
     function, file = packages.unwrap(kernel), folder / f"{key}.launch"
@@ -107,7 +111,7 @@ def pairs_of(folder, key, kernel):
     for elements in LARGEST_TILES:
         if found := resized(sized[-1].src if sized else source, elements):
             sized.append(found)
-    choices = [{function.arg_names[path[0]]: value for path, value in it.src.constants.items()} for it in sized]
+    choices = [constants_of(it.src) for it in sized]
     texts = [(chip.blocks_of(it.src), chip.text_of(it)) for it in sized]
     return standalone.module_of(function, source.signature, choices), texts
 
