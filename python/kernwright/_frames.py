@@ -12,7 +12,8 @@ from kernwright._guards import Line
 from kernwright._merge import IRRELEVANT
 from kernwright._places import UNBOUND, Place, adopt
 from kernwright._source import Definition, assigned_in, own_nodes
-from kernwright._tile import Tile
+from kernwright._spans import Span
+from kernwright._tile import State, Tile
 from kernwright._trace import Retrace, current, fail, tracer
 
 
@@ -72,6 +73,9 @@ class Frame:
         owner = self._owner(name)
         if owner is None:
             fail(f"`{name}` is a variable outside the kernel, whose Python runs just once; store to a tensor")
+        named = value.start if isinstance(value, Span) else value
+        if isinstance(named, Tile) and isinstance(state := named._state, State) and state.value is not None:
+            tracer().label(state.value, name)
         Place(owner.variables, name, owner.made, f"`{name}`").write(value)
 
 

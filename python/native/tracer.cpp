@@ -259,6 +259,7 @@ void bind_control(nb::class_<Tracer>& tracer) {
       .def("close", [](Tracer& t) { t.variables().close(); })
       .def("declare_outside", &declare_outside)
       .def("assign", [](Tracer& t, Value& variable, const Value& value) { variable = t.operand(&value); })
+      .def_static("label", [](const Value& value, const std::string& name) { lang::Trace::label(value, name); })
       .def("require",
            [](Tracer& t, const Term& condition, const std::string& message, const Terms& values) {
              t.k().require(t.operand(condition), message, t.operands(values), t.here());

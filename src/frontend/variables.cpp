@@ -56,7 +56,9 @@ void Variables::close() {
   ir::Block& block = builder_.block();
   const bool is_loop = op.code == Opcode::loop;
   const size_t own = block.yields.size();  // the condition of a while
+  ir::Kernel& kernel = builder_.kernel();
   std::vector<VariablePtr> assigned;
+  std::vector<std::string> labels;
   for (const auto& [variable, before, other] : scopes_.back().captured.entries) {
     const ir::Value last = std::exchange(variable->value, before.value);
     if (last == other.value && (is_loop || last == before.value)) {
@@ -65,7 +67,9 @@ void Variables::close() {
     }
     assigned.push_back(variable);
     block.yields.push_back(last);
+    labels.push_back(kernel[kernel[before.value].label.empty() ? last : before.value].label);
     if (is_loop) {
+      kernel[other.value].label = labels.back();
       op.operands.push_back(before.value);
       block.arguments.push_back(other.value);
     } else {
@@ -74,7 +78,10 @@ void Variables::close() {
   }
   scopes_.pop_back();
   const ir::Values results = builder_.close();
-  for (size_t i = 0; i < assigned.size(); ++i) assigned[i]->value = results[own + i];
+  for (size_t i = 0; i < assigned.size(); ++i) {
+    assigned[i]->value = results[own + i];
+    give_label(kernel[results[own + i]], labels[i]);
+  }
 }
 
 void Variables::discard() {

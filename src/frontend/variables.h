@@ -11,6 +11,11 @@
 
 namespace kw::frontend {
 
+/// A value keeps the first name that its author gives it. A constant may stand in many places, so it gets none.
+inline void give_label(ir::ValueInfo& value, std::string_view name) {
+  if (value.label.empty() && !value.constant) value.label = name;
+}
+
 struct Variable {
   ir::Value value;
   size_t depth;  ///< Of the scope that declared it.

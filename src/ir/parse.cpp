@@ -107,7 +107,10 @@ class Parser {
     const Value value = awaited ? awaited.mapped() : kernel_.add_value({});
     kernel_[value].type = type;
     // The printer numbers the values that have no name.
-    if (any_stage_ && std::isdigit(static_cast<unsigned char>(name[0])) == 0) kernel_[value].name = name;
+    if (std::isdigit(static_cast<unsigned char>(name[0])) == 0) {
+      kernel_[value].label = name;
+      if (any_stage_) kernel_[value].name = name;
+    }
     if (!values_.try_emplace(name, value).second) fail_at(place, "%{} is defined twice", name);
     return value;
   }

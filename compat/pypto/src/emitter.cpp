@@ -162,6 +162,7 @@ void Emitter::define(const Variable& variable, const Value& tile) {
   const Shape& shape = variable.type.shape;
   if (tile.shape() != shape || tile.dtype() != storage_of(variable.type.dtype))
     kw::internal_error(fmt::format("line {} does not give {}", place_.line, to_string(variable.type)));
+  kw::lang::Trace::label(tile, variable.name);
   if (variable.in_memory)
     store(tile, allocate(variable, {shape.begin(), shape.end()}));
   else
@@ -219,6 +220,7 @@ void Emitter::assign(const Variable& target, const Variable& source) {
   if (to.memory && memory(source) != nullptr && is_copied_in_tiles(source.type)) return copy(held(source), to);
   if (to.memory) return store(tile(source), to);
   to.tile.value() = tile(source);
+  kw::lang::Trace::label(*to.tile, target.name);
   if (to.is_written) *to.is_written = true;
 }
 

@@ -69,6 +69,11 @@ DType Trace::dtype(const Operand& operand) {
   return std::holds_alternative<bool>(operand.literal_) ? boolean : i64;
 }
 
+void Trace::label(const Value& value, std::string_view name) {
+  const Variable& variable = *value.variable_;
+  if (!variable.trace->finished_) frontend::give_label(variable.trace->kernel_[variable.value], name);
+}
+
 ir::Value Trace::read(const Operand& operand, std::optional<DType> literal_type) {
   if (!is_literal(operand)) {
     require_in_scope(*operand.snapshot_, operand.here_);

@@ -62,6 +62,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
   TensorRef declare_tensor(ir::TensorInfo tensor, const Indices& operands, Here here);
   static int index_of(const TensorRef& tensor) { return tensor.index_; }
 
+  /// Notes the author's name for what `value` holds now.
+  static void label(const Value& value, std::string_view name);
   /// A new variable, in the innermost scope, that holds what `variable` holds now.
   std::shared_ptr<Variable> snapshot(const std::shared_ptr<Variable>& variable, Here here);
   void assign(const std::shared_ptr<Variable>& variable, const Operand& operand);

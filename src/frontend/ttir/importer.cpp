@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "frontend/variables.h"
 #include "ir/verify.h"
 #include "kernwright/ttir.h"
 
@@ -62,6 +63,13 @@ const Operation& entry_of(const Module& module) {
 std::string plain_name(std::string name) {
   std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   return name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0 ? "_" + name : name;
+}
+
+/// Triton prints a Python variable as %x or %x_12, and any other value as %12 or %arg12.
+std::string_view authors_name(std::string_view printed) {
+  const std::string_view stem = printed.substr(0, printed.find_last_not_of("0123456789") + 1);
+  if (stem.empty() || stem == "arg" || stem.starts_with("cst")) return "";
+  return stem != printed && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : printed;
 }
 
 Data declare_parameters(Site& site) {
@@ -151,6 +159,7 @@ void Importer::bind(const Site& site, const Ids& ids, Data data) {
           to_string(data[i].type != nullptr ? *data[i].type : Type{held.dtype, data[i].is_pointer(), held.shape}),
           to_string(type));
     data[i].type = &type;
+    frontend::give_label(out.kernel()[data[i].value], authors_name(module.values[ids[i]].name));
     data_[ids[i]] = std::move(data[i]);
   }
 }
