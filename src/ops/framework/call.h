@@ -21,6 +21,10 @@ struct Call {
   std::function<Alternatives()> alternatives{};
   /// Otherwise its tiles may have been chosen to hold whole rows of these arguments, and larger ones need another.
   bool takes_any_sizes = true;
+  /// Whether the kernel of one variant can make a launch for which another was chosen. If null, they must be equal.
+  bool (*covers)(std::string_view own, std::string_view other) = nullptr;
+  /// Bit i says that argument i is a number that changes only how the work is shared.
+  uint64_t advice = 0;
 
   // These belong to an operator's last launch.
   NamedTensors outputs{};

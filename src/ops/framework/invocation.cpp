@@ -6,12 +6,15 @@
 #include "numeric/dtype.h"
 #include "numeric/fractal_nz.h"
 #include "ops/framework/map.h"
+#include "ops/framework/placeholder.h"
 #include "runtime/tensor_access.h"
 #include "support/fail.h"
 
 namespace kw::ops {
 
 Tensor Invocation::scratch(DType dtype, Shape shape, bool zeroed) {
+  if (is_dry_run)
+    return allocations_.emplace_back(placeholder(given_.size() + allocations_.size(), dtype, shape), zeroed).first;
   int device = -1;
   for (const auto& [name, tensor] : given_) device = std::max(device, tensor.cuda_device());
   return allocations_.emplace_back(TensorAccess::allocate(dtype, std::move(shape), zeroed, device, stream_), zeroed)
@@ -19,8 +22,8 @@ Tensor Invocation::scratch(DType dtype, Shape shape, bool zeroed) {
 }
 
 Invocation::Invocation(const Operator& op, const NamedTensors& given, const Settings& settings,
-                       const TargetInfo& target, const Stream& stream)
-    : op(op), settings(settings), target(target), given_(given), stream_(stream) {
+                       const TargetInfo& target, const Stream& stream, bool is_dry_run)
+    : op(op), settings(settings), target(target), is_dry_run(is_dry_run), given_(given), stream_(stream) {
   settings.forget_reads();
   bind_inputs();
   separate_from_updates();

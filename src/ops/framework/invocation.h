@@ -1,6 +1,8 @@
 // One call of an operator while it is dispatched: its checked tensors and sizes, and the launches so far.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <type_traits>
 
 #include "ops/framework/operator.h"
@@ -15,7 +17,7 @@ class Invocation {
  public:
   /// Checks the inputs against their signatures, and runs the operator's `dispatch`. `given` may hold outputs too.
   Invocation(const Operator& op, const NamedTensors& given, const Settings& settings, const TargetInfo& target,
-             const Stream& stream = {});
+             const Stream& stream = {}, bool is_dry_run = false);
   /// Fails if an attribute that is not at its default was never read, or an optional input went to no launch. So a
   /// dispatch reads an attribute only where it counts, and needs no check of its own elsewhere.
   Call finish() &&;
@@ -24,6 +26,8 @@ class Invocation {
   const Settings& settings;
   /// The machine that will run the launches.
   const TargetInfo& target;
+  /// Whether the launches are only to be written down. Their tensors are then placeholders, numbered after the given.
+  const bool is_dry_run;
   const NamedTensors& given() const { return given_; }
   const NamedTensors& outputs() const { return outputs_; }
   Bindings& bindings() { return bindings_; }
@@ -75,12 +79,14 @@ class Invocation {
               std::type_identity_t<Constants>... constants) {
     add(Parameters::call(op.name, key_of(body, constants...), arguments,
                          [=](Builder& k, const Parameters& p) { body(k, p, constants...); }));
+    steps_.back().covers = covers<decltype(body), Constants...>;
   }
   /// The same for a kernel that declares its own parameters, so that its tensors share named sizes. It must take any
   /// values of those.
   template <typename... Constants>
   void launch(Kernel (*trace)(Constants...), HeldArguments arguments, std::type_identity_t<Constants>... constants) {
     add({key_of(trace, constants...), [=] { return trace(constants...); }, std::move(arguments)});
+    steps_.back().covers = covers<decltype(trace), Constants...>;
   }
   void add(Call call) { steps_.push_back(std::move(call)); }
   const Call& last_launch() const { return steps_.back(); }
@@ -105,6 +111,24 @@ class Invocation {
     std::string key;
     (key.append(reinterpret_cast<const char*>(&constants), sizeof constants), ...);
     return key;
+  }
+
+  /// For variants that start with the key_of such constants.
+  template <typename... Constants>
+  static bool covers(std::string_view own, std::string_view other) {
+    return own.size() == other.size() && (covers_first<Constants>(own, other) && ...) && own == other;
+  }
+  template <typename Constant>
+  static bool covers_first(std::string_view& own, std::string_view& other) {
+    const auto take = [](std::string_view& key) {
+      std::array<char, sizeof(Constant)> bytes{};  // NOLINT(bugprone-sizeof-expression): a pointer is a constant too
+      key.remove_prefix(key.copy(bytes.data(), bytes.size()));
+      return bytes;
+    };
+    if constexpr (requires(Constant constant) { constant.covers(constant); })
+      return std::bit_cast<Constant>(take(own)).covers(std::bit_cast<Constant>(take(other)));
+    else
+      return take(own) == take(other);
   }
 
   void bind_inputs();

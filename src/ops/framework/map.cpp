@@ -58,8 +58,9 @@ bool arrange_transposition(std::vector<Axis>& axes) {
 }
 
 /// Bit i of `same_along_rows` says that input i has one value for each row.
-void map_kernel(Builder& k, const Parameters& p, Map function, int rank, int64_t rows, int64_t columns,
-                unsigned same_along_rows) {
+void map_kernel(Builder& k, const Parameters& p, Map function, int rank, TileSide height_of_tile,
+                TileSide width_of_tile, unsigned same_along_rows) {
+  const int64_t rows = height_of_tile, columns = width_of_tile;
   const TensorRef& out = p["out"];
   Indices batches;
   for (int axis = 0; axis < rank - 2; ++axis) batches.emplace_back(out.size(axis));
@@ -94,7 +95,7 @@ void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, cons
     Shape shape(axes.size()), strides(axes.size());
     std::ranges::transform(axes, shape.begin(), &Axis::size);
     std::ranges::transform(axes, strides.begin(), [&](const Axis& axis) { return axis.strides[which]; });
-    if (which < kMostInputs && strides.back() == 0 && length > 0) {
+    if (which < kMostInputs && strides.back() == 0 && length > 1) {
       same_along_rows |= 1U << which;
       shape.back() = 1;
     }

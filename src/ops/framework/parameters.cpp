@@ -49,6 +49,7 @@ Call Parameters::call(const std::string& kernel_name, std::string constants, std
         .append(
             {' ', static_cast<char>(kind), static_cast<char>(use), static_cast<char>(dtype), static_cast<char>(rank)})
         .append(name);
+    if (use == Passed::Use::advice) call.advice |= uint64_t{1} << call.arguments.size();
     call.arguments.push_back(std::move(*passed.value));
   }
   call.kernel = [&kernel_name, signature = std::move(signature), body = std::move(body)] {

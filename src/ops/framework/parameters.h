@@ -11,7 +11,8 @@ namespace kw::ops {
 
 /// One named argument. One without a value is left out.
 struct Passed {
-  enum class Use : uint8_t { read, written, updated };
+  /// A number is `advice` if any value that the kernel's own launch gave it suits every other launch too.
+  enum class Use : uint8_t { read, written, updated, advice };
 
   const char* name;
   std::optional<HeldArguments::value_type> value;
@@ -23,6 +24,24 @@ inline Passed reads(const char* name, std::optional<Tensor> tensor) {
 }
 inline Passed writes(const char* name, Tensor tensor) { return {name, std::move(tensor), Passed::Use::written}; }
 inline Passed updates(const char* name, Tensor tensor) { return {name, std::move(tensor), Passed::Use::updated}; }
+
+// A kernel that is kept as source cannot be traced again for other sizes. So a constant that only sizes tiles says, by
+// its `covers`, which other choices it can stand in for. Any other constant must be the very same.
+
+/// Of a tile that holds a whole row.
+struct Capacity {
+  Capacity(int64_t value) : value(value) {}
+  operator int64_t() const { return value; }
+  bool covers(Capacity other) const { return value >= other.value; }
+
+  int64_t value;
+};
+
+/// Of a tile that a loop steps along an axis.
+struct TileSide : Capacity {
+  using Capacity::Capacity;
+  static bool covers(TileSide /*other*/) { return true; }
+};
 
 /// The arguments, as the kernel sees them. Every axis has a run-time size of its own.
 class Parameters {

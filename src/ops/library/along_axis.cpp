@@ -39,6 +39,8 @@ class Lines {
 struct LineTile {
   int64_t lines;
   int64_t capacity;
+
+  bool covers(const LineTile& other) const { return capacity >= other.capacity; }
 };
 
 bool lies_across(const Tensor& lines) {

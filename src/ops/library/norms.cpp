@@ -4,7 +4,7 @@
 namespace kw::ops {
 namespace {
 
-void norm_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+void norm_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   const TensorRef& input = p[p.has("x2") ? "x1" : "x"];
   for_each_rows(k, input.size(0), input.size(1), capacity, [&](const Rows& rows) {
     auto x = rows.load(input);
@@ -25,7 +25,7 @@ void norm_kernel(Builder& k, const Parameters& p, int64_t capacity) {
   });
 }
 
-void dynamic_quant_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+void dynamic_quant_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   for_each_rows(k, p["x"].size(0), p["x"].size(1), capacity, [&](const Rows& rows) {
     auto x = rows.load(p["x"]);
     rows.store_quantised(p["y"], p["scale"], p.has("smooth") ? x * rows.load_row(p["smooth"]) : x);

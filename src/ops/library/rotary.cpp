@@ -102,7 +102,7 @@ void split_qkv_kernel(Builder& k, const Parameters& p, int64_t d, int64_t r) {
   }
 }
 
-void kv_cache_kernel(Builder& k, const Parameters& p, int64_t c, int64_t r, int64_t slots) {
+void kv_cache_kernel(Builder& k, const Parameters& p, int64_t c, int64_t r, Capacity slots) {
   const TensorRef &kv = p["kv"], &k_cache = p["k_cache"];
   auto page = k_cache.size(1);
   require_slots(k, p["index"], "index", k_cache.size(0) * page, slots);

@@ -7,7 +7,7 @@ namespace kw::ops {
 namespace {
 
 /// What survives is the end of a sorted row, so the rest of the row is never read.
-void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+void filter_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   const TensorRef &sorted = p["sorted_value"], &y = p["y"];
   auto vocabulary = sorted.size(1);
   for (auto row : k.parallel(where(vocabulary > 0, sorted.size(0), 0))) {
@@ -19,7 +19,7 @@ void filter_kernel(Builder& k, const Parameters& p, int64_t capacity) {
       // Ties with the least survive. A search by halves finds where they start.
       const int halvings = 64 - std::countl_zero(static_cast<uint64_t>(capacity));
       for (auto round : k.range(halvings)) {
-        auto earlier = maximum(first - (capacity >> round), 0);
+        auto earlier = maximum(first - (capacity.value >> round), 0);
         first = where(sorted.at({row, earlier}) < least, first, earlier);
       }
     }

@@ -60,7 +60,7 @@ struct SelectedShape {
 Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once = 128);
 
 /// Merges lists of results over disjoint keys.
-void merge_kernel(Builder& k, const Parameters& p, int64_t capacity);
+void merge_kernel(Builder& k, const Parameters& p, Capacity capacity);
 
 void fused_attention_reference(Reference& r);
 void attention_update_reference(Reference& r);

@@ -24,6 +24,13 @@ struct Tiles {
   int64_t is_packed;
   int64_t splits_keys;
   int64_t hides_keys;  ///< Whether a tile may hold a key that only some of its queries see.
+
+  bool covers(const Tiles& other) const {
+    const auto meaning = [](const Tiles& t) {
+      return std::tie(t.heads, t.key_width, t.rope_width, t.value_width, t.page, t.is_packed);
+    };
+    return meaning(*this) == meaning(other);
+  }
 };
 
 Value is_finite(const Value& x) { return abs(x) < INFINITY; }
@@ -295,7 +302,7 @@ void attention_kernel(Builder& k, const Parameters& p, Tiles tiles, const char* 
   AttentionKernel(k, p, tiles, key_lengths_name).record();
 }
 
-void template_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+void template_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   const TensorRef& mask = p["atten_mask"];
   for (auto row : k.parallel(mask.size(0))) {
     const auto bytes = [&](const Operand& first, const Value& count) {
@@ -359,7 +366,7 @@ void attend(Invocation& call, const Attention& a) {
                  writes("out", a.out),
                  a.lse ? writes("lse", *a.lse) : reads("lse", std::nullopt),
                  {"batch", batch},
-                 {"parts", parts},
+                 {"parts", parts, Passed::Use::advice},
                  {"before", a.band.before},
                  {"after", a.band.after},
                  {"aligns_ends", int64_t{a.band.aligns_ends ? 1 : 0}},
@@ -371,7 +378,7 @@ void attend(Invocation& call, const Attention& a) {
     call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });
 }
 
-void merge_kernel(Builder& k, const Parameters& p, int64_t capacity) {
+void merge_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   for_each_rows(k, p["merged"].size(0), p["merged"].size(1), capacity, [&](const Rows& rows) {
     const auto lse_of = [&](const Value& part) {
       auto lse = p.list("lse").at(part).load({rows.first}, {rows.height}, Bounds::exact);

@@ -41,6 +41,11 @@ struct Compression {
   int64_t length;  ///< Of a compressed block, in strides.
   int64_t size;    ///< Of a block that can be selected, in strides.
   int64_t n;
+
+  bool covers(const Compression& other) const {
+    const auto meaning = [](const Compression& c) { return std::tie(c.group, c.d, c.r, c.length, c.size, c.n); };
+    return keys >= other.keys && blocks >= other.blocks && meaning(*this) == meaning(other);
+  }
 };
 
 /// How many strides compressed block `offset` shares with the selectable block that starts at stride 0.

@@ -9,7 +9,7 @@ namespace kw::ops {
 namespace {
 
 /// Of the rows in use: all, or as many as the last of `ends` says.
-void quantise_kernel(Builder& k, const Parameters& p, int64_t capacity, bool applies_swiglu) {
+void quantise_kernel(Builder& k, const Parameters& p, Capacity capacity, bool applies_swiglu) {
   const TensorRef &x = p["x"], &y = p["y"];
   auto height = x.size(0);
   if (p.has("ends")) height = maximum(amax(p["ends"].load({maximum(p["ends"].size(0) - 1, 0)}, {1}), 0).item(), 0);

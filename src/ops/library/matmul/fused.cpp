@@ -7,7 +7,9 @@ namespace kw::ops {
 namespace {
 
 /// Gives a table of each tile of rows: its group, its first row and its rows.
-std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, int64_t capacity, bool lists_counts) {
+std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, const MatmulTiles& tile,
+                                           bool lists_counts) {
+  const int64_t capacity = tile.rows;
   auto rows = p["x"].size(0), groups = p["weight"].size(0);
   const TensorRef tiles = k.local("tiles", i64, {rows / capacity + groups, 3});
   auto count = k.constant(0), start = k.constant(0);
@@ -20,7 +22,7 @@ std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, int6
                 {group, given, least, least + rows - start});
       size = given - least;
     }
-    auto step = even_step(k, size, capacity);
+    auto step = tile_step(k, size, capacity, tile.steps_evenly != 0);
     for (auto first : k.range(0, size, step)) {
       tiles.store({count, 0}, group);
       tiles.store({count, 1}, start + first);
@@ -34,8 +36,8 @@ std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, int6
 
 void grouped_kernel(Builder& k, const Parameters& p, MatmulTiles sizes, bool lists_counts) {
   const int64_t most_rows = sizes.rows, most_columns = sizes.columns;
-  const auto [tiles, count] = list_row_tiles(k, p, most_rows, lists_counts);
-  auto n = p["y"].size(1), step = even_step(k, n, most_columns);
+  const auto [tiles, count] = list_row_tiles(k, p, sizes, lists_counts);
+  auto n = p["y"].size(1), step = tile_step(k, n, most_columns, sizes.steps_evenly != 0);
   for (auto j : k.parallel(0, n, step)) {
     for (auto tile : k.parallel(count)) {
       auto group = tiles.at({tile, 0}), i = tiles.at({tile, 1});
@@ -189,7 +191,7 @@ void fill_bias(const Tensor& bias, Generator& g) { (bias.dtype() == i32 ? intege
 
 void multiply(Invocation& call, const GroupedMatmul& gemm) {
   const int64_t rows = gemm.x.shape()[0], groups = std::max<int64_t>(gemm.weight.shape()[0], 1);
-  const MatmulTiles tiles = choose_tiles(narrowed(gemm.x, 0, 0, ceil_div(rows, groups)), gemm.weight, call.target);
+  const MatmulTiles tiles = choose_tiles(narrowed(gemm.x, 0, 0, ceil_div(rows, groups)), gemm.weight, call);
   const auto launch = [&](const MatmulTiles& tile) {
     call.launch(grouped_kernel,
                 {reads("x", gemm.x), reads("weight", gemm.weight), reads("group_list", gemm.group_list),

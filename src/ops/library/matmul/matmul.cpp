@@ -105,11 +105,26 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, k, streams_b != few ? 1 : 0};
 }
 
+/// For a compiler that packs the operands itself. 128 by 256 sums fill the L0C of an Ascend chip.
+MatmulTiles tiles_for_triton(const Tensor& a, const Tensor& b) {
+  const auto side = [](int64_t size, int64_t least, int64_t most) {
+    return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
+  };
+  return {.rows = side(a.shape().end()[-2], 16, 128),
+          .columns = side(b.shape().back(), 16, 256),
+          .k = side(a.shape().back(), 32, 256 / size_of(a.dtype())),
+          .is_transposed = 0,
+          .steps_evenly = 0};
+}
+
 }  // namespace
 
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target) {
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const Invocation& call) {
   constexpr int64_t kLongestKInOneFloatSum = 32'768;
-  MatmulTiles tiles = fastest_tiles(a, b, target);
+  const Architecture architecture = call.target.architecture;
+  const bool is_for_triton =
+      call.is_dry_run || architecture == Architecture::ascend_a2 || architecture == Architecture::ascend_950;
+  MatmulTiles tiles = is_for_triton ? tiles_for_triton(a, b) : fastest_tiles(a, b, call.target);
   tiles.splits_k = a.shape().back() > (a.dtype() == i8 ? kLongestKInInt32 : kLongestKInOneFloatSum) ? 1 : 0;
   return tiles;
 }
@@ -142,7 +157,7 @@ void launch_matmul(Invocation& call, const Tensor& a, const Tensor& b, const Ten
                         .scales_each_column = scale && scale->count() != 1,
                         .relu = relu,
                         .batch_rank = static_cast<uint8_t>(rank_of(result) - 2)};
-  const MatmulTiles tiles = choose_tiles(left, right, call.target);
+  const MatmulTiles tiles = choose_tiles(left, right, call);
   HeldArguments arguments{std::move(left), std::move(right)};
   if (bias) arguments.emplace_back(as_vector(*bias));
   if (scale) arguments.emplace_back(as_vector(*scale));

@@ -18,6 +18,10 @@ struct MatmulTiles {
   int64_t k;
   int32_t is_transposed;  ///< Whether the accumulator is [columns, rows].
   int32_t splits_k = 0;   ///< Whether K is summed in parts. Integer parts are then added in int64.
+  int64_t steps_evenly =
+      1;  ///< Whether the tiles along an axis are all about as long, rather than full but for the last.
+
+  bool covers(const MatmulTiles& other) const { return splits_k >= other.splits_k; }
 };
 
 /// What the kernel is specialised for, besides its tiles. Its tensors are a [..., m, k] and b [..., k, n], then bias
@@ -30,11 +34,11 @@ struct MatmulForm {
 Kernel matmul_kernel(MatmulForm form, MatmulTiles tile);
 
 /// For `a` [..., m, k] and `b` [..., k, n], of which only the layouts and the last sizes count.
-MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target);
+MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const Invocation& call);
 /// Others that the autotuner may try, with their names.
 std::vector<std::pair<std::string, MatmulTiles>> other_tiles(const MatmulTiles& chosen);
-/// The step that cuts `size` into the fewest tiles, all about as long, and keeps them aligned to NZ's blocks.
-Value even_step(Builder& k, const Value& size, int64_t capacity);
+/// The step that cuts `size` into the fewest tiles, and keeps them aligned to NZ's blocks.
+Value tile_step(Builder& k, const Value& size, int64_t capacity, bool evenly);
 
 /// A place in one operand of a matmul: its batch, and its first row or column.
 struct MatmulOperand {

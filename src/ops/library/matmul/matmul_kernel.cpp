@@ -48,9 +48,9 @@ void require_int32(Builder& k, const Indices& batches, const TensorRef& a, const
 
 }  // namespace
 
-Value even_step(Builder& k, const Value& size, int64_t capacity) {
+Value tile_step(Builder& k, const Value& size, int64_t capacity, bool evenly) {
   constexpr int64_t kGranule = 32;
-  if (capacity <= kGranule) return k.constant(capacity);
+  if (capacity <= kGranule || !evenly) return k.constant(capacity);
   auto tiles = maximum((size + capacity - 1) / capacity, 1);
   return maximum(((size + tiles - 1) / tiles + kGranule - 1) / kGranule, 1) * kGranule;
 }
@@ -102,7 +102,8 @@ Kernel matmul_kernel(MatmulForm form, MatmulTiles tile) {
   if (scale && scale->dtype() != f32 && form.out == i8) require_no_offsets(k, *scale);
   if (form.out == i32 && (bias || tile.splits_k != 0)) require_int32(k, batches, a, b, bias);
 
-  auto row_step = even_step(k, m, tile.rows), column_step = even_step(k, n, tile.columns);
+  auto row_step = tile_step(k, m, tile.rows, tile.steps_evenly != 0);
+  auto column_step = tile_step(k, n, tile.columns, tile.steps_evenly != 0);
   for_each_batch(k, batches, [&](const Indices& batch) {
     for (auto j : k.parallel(0, n, column_step)) {
       for (auto i : k.parallel(0, m, row_step)) {

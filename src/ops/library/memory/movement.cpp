@@ -6,7 +6,8 @@ namespace {
 
 constexpr int64_t kTileElements = 8192;
 
-void gather_kernel(Builder& k, const Parameters& p, int64_t columns, bool wraps) {
+void gather_kernel(Builder& k, const Parameters& p, TileSide side, bool wraps) {
+  const int64_t columns = side;
   const TensorRef &x = p["x"], &y = p["y"];  // [outer, row, column]
   require_between(k, p["indices"], "indices", wraps ? -x.size(1) : k.constant(0), x.size(1));
   const int64_t rows = std::min<int64_t>(kTileElements / columns, 1024);

@@ -14,7 +14,7 @@ struct TokenShape {
   Dims dims(const std::string& part) const { return {fixed(heads), fixed(part == "key" ? key_width : value_width)}; }
 };
 
-void write_kernel(Builder& k, const Parameters& p, TokenShape token, int64_t slots) {
+void write_kernel(Builder& k, const Parameters& p, TokenShape token, Capacity slots) {
   auto page = p["key_cache"].size(1);
   require_slots(k, p["slot_mapping"], "slot_mapping", p["key_cache"].size(0) * page, slots);
   for (auto t : k.parallel(p["key"].size(0))) {

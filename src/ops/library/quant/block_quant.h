@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernwright/ops.h"
+#include "ops/framework/parameters.h"
 #include "ops/framework/settings.h"
 
 namespace kw::ops {
@@ -29,7 +30,7 @@ inline constexpr int64_t kMatmulBlock = 128;
 // The first two take tensors with a batch axis.
 Kernel block_quant_kernel(DType x, DType y, BlockSize block, Family family, float greatest_code, bool power_of_two);
 Kernel block_dequant_kernel(DType y, DType out, BlockSize block);
-Kernel block_matmul_kernel(DType a, DType w, DType out, int64_t tile_rows);
+Kernel block_matmul_kernel(DType a, DType w, DType out, TileSide rows_of_tile);
 
 BlockSize block_of(const Settings& settings);
 BlockQuantAttributes block_quant_attributes(const Settings& settings);

@@ -127,7 +127,8 @@ Kernel block_dequant_kernel(DType y_type, DType out_type, BlockSize block) {
   return k.finish();
 }
 
-Kernel block_matmul_kernel(DType a_type, DType w_type, DType out_type, int64_t tile_rows) {
+Kernel block_matmul_kernel(DType a_type, DType w_type, DType out_type, TileSide rows_of_tile) {
+  const int64_t tile_rows = rows_of_tile;
   // For few rows, a few lines of weights stream from end to end. For more, a wide tile repays packing the rows.
   const bool few = tile_rows <= kFewRows;
   const int64_t tile_columns = few ? 8 : 4 * kMatmulBlock;
