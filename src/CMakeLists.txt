@@ -62,7 +62,9 @@ set_target_properties(kernwright_ops PROPERTIES EXPORT_NAME ops)
 target_include_directories(kernwright_ops INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_link_libraries(kernwright_ops INTERFACE kernwright_operators)
 
-add_layer(data FOLDERS io golden tiling USES operators)
+add_layer(data FOLDERS io golden tiling chip USES operators)
+embed(judge.h kJudge ../python/kernwright_triton/judge.py)
+embed(check_on_chip.h kCheckOnChip chip/check_on_chip.py)
 target_link_libraries(kernwright_data INTERFACE kernwright_ops PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(KERNWRIGHT_PERFDB)

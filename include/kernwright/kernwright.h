@@ -14,4 +14,5 @@
 #include "kernwright/recording.h"
 #include "kernwright/safetensors.h"
 #include "kernwright/tensor.h"
+#include "kernwright/triton.h"
 #include "kernwright/ttir.h"

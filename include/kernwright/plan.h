@@ -1,4 +1,4 @@
-// Tiling plans for Ascend's kernels. No Ascend code is generated. See docs/plans.md.
+// Tiling plans for Ascend's kernels. See docs/plans.md.
 #pragma once
 
 #include <memory>

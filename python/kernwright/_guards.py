@@ -8,7 +8,7 @@ import enum
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple
@@ -159,6 +159,11 @@ class Tape:
         elif isinstance(value, FunctionType):
             self.read(getattr, value, "__code__")
             self.expect(self.step(getattr, value, "__globals__"), "{0} is {1}", value.__globals__)
+
+    def origins_of(self, results: Iterable[Known]) -> set[Origin]:
+        """The sizes and arguments that a launch must compute with, for the guards and for these."""
+        tested = [known for known, relation, _ in self._guards if not relation.startswith("type(")]
+        return {origin for known in (*tested, *results) if known.function for origin in known.origins}
 
     def finish(self, results: Sequence[Known]) -> tuple[Check, list[Line]]:
         """Also gives the line of each guard."""

@@ -24,7 +24,7 @@ from kernwright._refs import Ref, Refs, as_size
 from kernwright._results import Tuning
 from kernwright._source import remember
 from kernwright._tile import Index, State, Tile, passed_at_launch, term
-from kernwright._trace import Lessons, Retrace, Trace, current, fail, tracer, tracing, use_float64
+from kernwright._trace import Lessons, Retrace, Trace, current, fail, fix, tracer, tracing, use_float64
 
 _TRACES_BEFORE_WARNING = 8
 ROLES = ("input", "output", "inout")
@@ -150,6 +150,10 @@ class Kernel(_core.Launcher):
         """What the compiler makes of it for these arguments. Nothing is launched."""
         return self._show(stage, arguments, named)
 
+    def emit_triton(self, target: str, /, *arguments: object, **named: object) -> str:
+        """A Python module that runs it on a chip such as "Ascend910B1", for arguments like these."""
+        return self._emit_triton(target, arguments, named)
+
     def explain(self, /, *arguments: object, **named: object) -> str:
         """What was fused, what runs in parallel, and where the time goes. No argument is changed."""
         return self._explain(arguments, named)
@@ -158,8 +162,11 @@ class Kernel(_core.Launcher):
         """Finds the fastest code for arguments of about these sizes, and uses it from then on. None is changed."""
         return self._tune(arguments, named)  # type: ignore[no-any-return]
 
-    def _trace(self, given: Sequence[tuple[Any, ...]], last: Traced | None) -> Traced:
-        """`last` is the latest trace for the same types and ranks."""
+    def _trace(self, given: Sequence[tuple[Any, ...]], last: Traced | None, stands_alone: bool = False) -> Traced:
+        """`last` is the latest trace for the same types and ranks.
+
+        A kernel that stands alone is launched without our Python, so whatever that would test or compute is fixed.
+        """
         arguments, annotations = [Description(*each) for each in given], annotations_of(self._function)
         line = Line(self._code.co_filename, self._code.co_firstlineno)
         constants = [name for name, each in annotations.items() if mark_of(each) == "constant"]
@@ -169,6 +176,8 @@ class Kernel(_core.Launcher):
             try:
                 with tracing(trace):
                     kernel = self._record(arguments, annotations)
+                    if stands_alone and (origins := trace.tape.origins_of(trace.computed) - lessons.fixed.keys()):
+                        fix(frozenset(origins))
                 break
             except Retrace:
                 trace.output.clear()

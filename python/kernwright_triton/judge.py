@@ -31,6 +31,8 @@ BUFFERS = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
 SAME_FIGURES = {"Ascend910_9363": "Ascend910_9362"}  # for the chips that the compiler does not know
 SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}  # for one block. The others have 99
 SECONDS = 60
+# Exit statuses, which differ from those of a Python that fails.
+REFUSED, COMPILER_IS_ABSENT = 3, 4
 
 
 @dataclasses.dataclass
@@ -301,7 +303,13 @@ def main() -> int:
     parser.add_argument("--programs", type=Path, metavar="DIR", help="the bin folder of another ascendnpu-ir")
     parser.add_argument("--seconds", type=int, default=SECONDS, help="the time limit for each kernel")
     given = parser.parse_args()
-    programs = given.programs and given.programs.resolve()
+    os.environ.pop("TRITON_INTERPRET", None)  # which would make each kernel a function that cannot be compiled
+    try:
+        importlib.import_module("triton.backends." + ("nvidia" if given.target.startswith("sm_") else "ascend"))
+        programs = None if given.target.startswith("sm_") else (given.programs or programs_folder()).resolve()
+    except ImportError as error:
+        print(error, file=sys.stderr)
+        return COMPILER_IS_ABSENT
     results = {}
     for path in given.modules:
         results[path] = judge_module(path, given.target, given.keep, programs=programs, seconds=given.seconds)
@@ -309,7 +317,7 @@ def main() -> int:
             print(f"{path}: " * (len(given.modules) > 1) + str(verdict), flush=True)
     if given.json:
         print(json.dumps({str(path): list(map(dataclasses.asdict, found)) for path, found in results.items()}))
-    return int(not all(verdict.passed for found in results.values() for verdict in found))
+    return 0 if all(verdict.passed for found in results.values() for verdict in found) else REFUSED
 
 
 if __name__ == "__main__":

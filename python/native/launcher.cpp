@@ -18,6 +18,7 @@
 #include "compiler/explanation.h"
 #include "compiler/program.h"
 #include "ir/ir.h"
+#include "kernwright/triton.h"
 #include "module.h"
 #include "support/fail.h"
 #include "support/lru_cache.h"
@@ -159,6 +160,12 @@ class Launcher {
     if (!find_stage(named_for.backend, stage).binary_extension.empty())
       fail("the stage `{}` is not text; `kernwright compile` writes it to a file", stage);
     return without_gil([&] { return emit(named_for.backend, kernel, {named_for.target, layouts}, stage).code; });
+  }
+
+  std::string emit_triton(const std::string& target, const nb::tuple& positional, const nb::dict& named) const {
+    const nb::object traced = nb::find(this).attr("_trace")(described(bind(positional, named)), nb::none(), true);
+    const auto kernel = nb::cast<Kernel>(traced.attr("kernel"));
+    return without_gil([&] { return kw::emit_triton(kernel, target); });
   }
 
   nb::any tune(const nb::tuple& positional, const nb::dict& named) {
@@ -311,20 +318,28 @@ class Launcher {
     return {std::move(actuals), made, std::move(passed)};
   }
 
+  /// As the fields of Description, in _kernel.py.
+  static nb::list described(const std::vector<Actual>& actuals) {
+    nb::list all;
+    for (const Actual& actual : actuals) {
+      const Tensor* tensor = actual.sample();
+      all.append(tensor == nullptr
+                     ? nb::make_tuple(actual.object)
+                     : nb::make_tuple(actual.object, tensor->dtype(), tensor->shape(), actual.kind == Kind::tensors));
+    }
+    return all;
+  }
+
   Specialisation specialise(const std::vector<Actual>& actuals, const Specialisations& known) const {
-    nb::list described;  // as the fields of Description, in _kernel.py
     std::vector<Expected> parameters;
     for (const Actual& actual : actuals) {
       const Tensor* tensor = actual.sample();
       parameters.push_back({actual.kind, tensor != nullptr ? tensor->dtype() : f32});
-      described.append(tensor == nullptr ? nb::make_tuple(actual.object)
-                                         : nb::make_tuple(actual.object, tensor->dtype(), tensor->shape(),
-                                                          actual.kind == Kind::tensors));
     }
     nb::object last_alike = nb::none();
     for (const auto& other : known.all)
       if (std::ranges::equal(other->parameters, actuals, &Expected::has_type_of)) last_alike = other->traced;
-    const nb::object traced = nb::find(this).attr("_trace")(described, last_alike);
+    const nb::object traced = nb::find(this).attr("_trace")(described(actuals), last_alike);
     const auto kernel = nb::cast<Kernel>(traced.attr("kernel"));
     const ir::Kernel& ir = KernelAccess::ir(kernel);
     auto next = ir.parameters.begin();
@@ -365,6 +380,7 @@ void bind_launcher(nb::module_& module) {
       .def(nb::init<std::string, nb::tuple, nb::dict, const Candidates&, Options>())
       .def("__call__", &Launcher::call)
       .def("_show", &Launcher::show)
+      .def("_emit_triton", &Launcher::emit_triton)
       .def("_tune", &Launcher::tune)
       .def("_explain", &Launcher::explain);
 }

@@ -68,4 +68,6 @@ int launched_ranks() {
   return 1;
 }
 
+std::string compiler_python() { return std::string(variable("KERNWRIGHT_COMPILER_PYTHON")); }
+
 }  // namespace kw

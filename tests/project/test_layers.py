@@ -10,7 +10,7 @@ SOURCE = ROOT / "src"
 # src/CMakeLists.txt orders the top folders. These have an order inside too.
 PARTS = {
     "backend": ["interp", "cpu", "cuda"],
-    "ops": ["framework", "library", "generate"],
+    "ops": ["framework", "module", "library", "generate"],
     "perfdb": ["rows", "model", "grid", "store", "predict", "sweep", "report"],
 }
 PUBLIC = {
@@ -29,6 +29,7 @@ PUBLIC = {
     "operator_call.h": "ops",
     "safetensors.h": "io",
     "plan.h": "tiling",
+    "triton.h": "chip",
     "predict.h": "perfdb",
     "kernwright.h": "cli",
 }
