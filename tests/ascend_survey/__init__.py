@@ -1,0 +1,1 @@
+"""Triton modules for all that Kernwright has, judged and run. scripts/ascend-survey runs it."""
