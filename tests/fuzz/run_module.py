@@ -5,14 +5,18 @@ With TRITON_INTERPRET=1 they run in Triton's interpreter, and with TRITON_DEFAUL
 
 import importlib.util
 import json
+import math
 import os
 import sys
 import tempfile
 import traceback
 import warnings
+from fractions import Fraction
 from pathlib import Path
 
+import numpy
 import torch
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 
 def loaded(source, path):
@@ -34,6 +38,29 @@ def argument(given, blocks):
     return blocks[given["block"]].view(dtype).as_strided(given["shape"], given["strides"], given["offset"])
 
 
+def described(error):
+    while error.__cause__:
+        error = error.__cause__
+    lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if "random" in frame.filename]
+    return f"{error!r} in {lines[-1:]}"
+
+
+def fuse_multiply_add():
+    """Triton's interpreter rounds the product, which no device that has the instruction does."""
+
+    def exact(x, y, z):
+        if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)) or x == 0 or y == 0:
+            return z if math.isfinite(x) and math.isfinite(y) and not math.isfinite(z) else x * y + z
+        total = Fraction(x) * Fraction(y) + Fraction(z)
+        return float(total) if abs(total) < 2**1024 - 2**970 else math.inf if total > 0 else -math.inf
+
+    def fma(builder, x, y, z):
+        wide = numpy.vectorize(exact, [float])(*(each.data.astype(float) for each in (x, y, z)))
+        return TensorHandle(wide.astype(z.data.dtype), z.dtype.scalar)
+
+    InterpreterBuilder.create_fma = fma
+
+
 def serve(requests, replies, folder):
     for number, line in enumerate(requests):
         request = json.loads(line)
@@ -44,7 +71,7 @@ def serve(requests, replies, folder):
             module = loaded(request["source"], folder / f"random{number}.py")
             getattr(module, request["function"])(*(argument(each, blocks) for each in request["arguments"]))
         except Exception as raised:
-            error = str(raised) if type(raised) is RuntimeError else "".join(traceback.format_exception(raised)[-3:])
+            error = str(raised) if type(raised) is RuntimeError else described(raised)
         if kept := os.environ.get("KEEP_MODULE"):
             Path(kept).write_text(request["source"])
         replies.write(json.dumps(error).encode() + b"\n")
@@ -56,5 +83,6 @@ def serve(requests, replies, folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy's, about the overflows that the kernels are made to have
     torch.set_num_threads(1)
+    fuse_multiply_add()
     with tempfile.TemporaryDirectory() as temporary:
         serve(sys.stdin.buffer, sys.stdout.buffer, Path(temporary))

@@ -93,7 +93,7 @@ Runner through_triton(const std::string& python) {
       request["function"] = module.add(lower(backend_of(backend_named("triton")), kernel, options));
     } catch (const Error& error) {
       const std::string_view message = error.what();
-      for (const std::string_view known : {"Triton has no", "has no float64", "is in NZ", "that prints", "cannot allocate"})
+      for (const std::string_view known : {"has no atomic", "has no float64", "is in NZ", "that prints", "cannot allocate"})
         if (message.find(known) != std::string_view::npos) throw Unsupported(std::string(known));
       throw;
     }

@@ -46,6 +46,8 @@ class TritonBackend final : public TargetBackend {
             {"scalarise_carries", passes::scalarise_carries},
             {"raise_windows", passes::raise_windows},
             {"forward_stores", passes::forward_stores},
+            {"prove_comparisons", passes::prove_comparisons},
+            {"vectorise_checks", passes::vectorise_checks},
             {"parallelise", passes::parallelise},
             {"raise_accesses", passes::raise_accesses},
             {"raise_remainders", passes::raise_remainders},

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "backend/triton/lower/halves.h"
+
 namespace kw::triton {
 namespace {
 
@@ -20,7 +22,7 @@ Term floored_by_estimates(Term a, Term b) {
   return close - is_over.to(i32) + is_under.to(i32);
 }
 
-Term quotient(bool floors, DType dtype, Term a, Term b, const TargetInfo& target, OperandFacts facts) {
+Term quotient(bool floors, DType dtype, Term a, Term b, OperandFacts facts) {
   const bool is_natural = is_unsigned_integer(dtype) || (facts.first_is_natural && facts.second_is_positive);
   if (dtype == u64) return (a.bitcast(u64) / b.bitcast(u64)).bitcast(i64);
   if (dtype == u32) return (converted(a, u32, i64, {}) / converted(b, u32, i64, {})).to(i32);
@@ -28,7 +30,7 @@ Term quotient(bool floors, DType dtype, Term a, Term b, const TargetInfo& target
   if (const auto known = static_cast<uint64_t>(b.known().value_or(0));
       std::has_single_bit(known) && b.known() > 0 && (is_natural ? is_tile : floors))
     return a >> std::countr_zero(known);
-  if (is_tile && a.dtype() == i32 && is_ascend(target))
+  if (is_tile && a.dtype() == i32 && is_ascend(a.code->target))
     return a.code->function(floors ? "floor_divide" : "divide", {a, b}, [&] {
       const Term floored = floored_by_estimates(a, b).named("floored");
       return floors ? floored : floored + (differs(floored * b, a) & ((a ^ b) < 0)).to(i32);
@@ -41,7 +43,7 @@ Term quotient(bool floors, DType dtype, Term a, Term b, const TargetInfo& target
   });
 }
 
-Term divided(Opcode code, DType dtype, Term a, Term b, const TargetInfo& target, OperandFacts facts) {
+Term divided(Opcode code, DType dtype, Term a, Term b, OperandFacts facts) {
   const bool floors = code == Opcode::div || code == Opcode::mod, gives_rest = code == Opcode::mod || code == Opcode::rem;
   if (const int64_t known = b.known().value_or(0); code == Opcode::mod && known > 0 && (known & (known - 1)) == 0)
     return a & (known - 1);
@@ -49,7 +51,7 @@ Term divided(Opcode code, DType dtype, Term a, Term b, const TargetInfo& target,
   if (gives_rest && !a.is_tile() && !b.is_tile() && facts.first_is_natural && facts.second_is_positive) return a % b;
   // Lanes beyond an extent, and a divisor whose check has failed, may be 0.
   const Term is_zero = facts.second_is_positive ? a.code->truth(false) : equal(b, 0);
-  const Term whole = quotient(floors, dtype, a, where(is_zero, 1, b), target, facts);
+  const Term whole = quotient(floors, dtype, a, where(is_zero, 1, b), facts);
   if (gives_rest) return a - whole * b;
   return floors ? whole : where(is_zero, 0, whole);
 }
@@ -63,20 +65,6 @@ Term shifted(Opcode code, DType dtype, Term a, Term count) {
   if (is_signed_integer(dtype)) return a >> steps;
   if (bits < 32) return where(is_inside, a >> steps, 0);
   return where(is_inside, (a >> steps) & ~((a.like(least_integer(a.dtype())) >> steps) << 1), 0);
-}
-
-Term high_half(DType dtype, Term a, Term b) {
-  if (bits_of(dtype) < 32) return (a * b) >> bits_of(dtype);
-  return a.code->function(fmt::format("high_half_{}", name_of(dtype)), {a, b}, [&] {
-    // The unsigned product, from halves, which needs no wider type.
-    const int half = bits_of(dtype) / 2;
-    const auto low = [&](Term x) { return low_bits(x, half); };
-    const auto high = [&](Term x) { return low(x >> half); };
-    const Term middle = (high(a) * low(b) + high(low(a) * low(b))).named("middle");
-    const Term product = high(a) * high(b) + high(middle) + high(low(a) * high(b) + low(middle));
-    const int sign = bits_of(dtype) - 1;
-    return is_signed_integer(dtype) ? product - ((a >> sign) & b) - ((b >> sign) & a) : product;
-  });
 }
 
 /// C's fmod, exactly: the divisor is scaled to just below the rest and taken from it, until nothing is left to take.
@@ -106,8 +94,8 @@ Term remainder_by_steps(Term a, Term b) {
       code.loop(code.integer(0), code.integer(INT32_MAX), code.integer(1), {any_left(start), start}, step, true)[1], a);
 }
 
-Term float_remainder(Opcode code, Term a, Term b, const TargetInfo& target) {
-  const Term rest = is_ascend(target) ? remainder_by_steps(a, b) : a % b;
+Term float_remainder(Opcode code, Term a, Term b) {
+  const Term rest = is_ascend(a.code->target) ? remainder_by_steps(a, b) : a % b;
   if (code == Opcode::rem) return rest;
   return where(equal(rest, 0), with_sign_of(b.like(0), b), where((rest < 0) ^ (b < 0), rest + b, rest));
 }
@@ -119,16 +107,16 @@ Term on_bools(Opcode code, const Terms& x) {
   return x[0].code->map(code, x);
 }
 
-Term on_widened(Opcode code, DType dtype, const Terms& x, const TargetInfo& target, OperandFacts facts) {
+Term on_widened(Opcode code, DType dtype, const Terms& x, OperandFacts facts) {
   const Term a = x[0], b = x.back();
   switch (code) {
     KW_CASES_BUT_ARITHMETIC internal_error("not arithmetic");
     case Opcode::div:
-    case Opcode::quot: return is_float(dtype) ? a / b : divided(code, dtype, a, b, target, facts);
+    case Opcode::quot: return is_float(dtype) ? a / b : divided(code, dtype, a, b, facts);
     case Opcode::mod:
     case Opcode::rem:
-      return is_float(dtype) ? float_remainder(code, a, b, target) : divided(code, dtype, a, b, target, facts);
-    case Opcode::mulhi: return high_half(dtype, a, b);
+      return is_float(dtype) ? float_remainder(code, a, b) : divided(code, dtype, a, b, facts);
+    case Opcode::mulhi: return high_product(dtype, a, b);
     case Opcode::shl:
     case Opcode::shr: return shifted(code, dtype, a, b);
     case Opcode::lt:
@@ -199,14 +187,41 @@ Term float_extreme(Opcode combiner, Term x, int axis) {
 
 }  // namespace
 
-Term computed(Opcode code, DType dtype, Terms operands, const TargetInfo& target, OperandFacts facts) {
+Term high_product(DType dtype, Term a, Term b) {
+  if (bits_of(dtype) < 32) return (a * b) >> bits_of(dtype);
+  return a.code->function(fmt::format("high_product_{}", name_of(dtype)), {a, b}, [&] {
+    // The unsigned product, from halves, which needs no wider type.
+    const int half = bits_of(dtype) / 2;
+    const auto low = [&](Term x) { return low_bits(x, half); };
+    const auto high = [&](Term x) { return low(x >> half); };
+    const Term middle = (high(a) * low(b) + high(low(a) * low(b))).named("middle");
+    const Term product = high(a) * high(b) + high(middle) + high(low(a) * high(b) + low(middle));
+    const int sign = bits_of(dtype) - 1;
+    return is_signed_integer(dtype) ? product - ((a >> sign) & b) - ((b >> sign) & a) : product;
+  });
+}
+
+Term computed(Opcode code, DType dtype, Terms operands, OperandFacts facts) {
   if (dtype == boolean) return on_bools(code, operands);
+  if (std::ranges::any_of(operands, &Term::is_too_wide))
+    if (const std::optional<Term> result = map_in_halves(code, dtype, operands)) return *result;
   for (Term& operand : operands) operand = widened(operand, dtype);
-  const Term result = on_widened(code, dtype, operands, target, facts);
+  const Term result = on_widened(code, dtype, operands, facts);
   return is_comparison(code) ? result : narrowed(result, dtype);
 }
 
+Term selected(Term condition, Term a, Term b) {
+  if (condition.known()) return condition.known() != 0 ? a : b;
+  if (a.dtype() == boolean) return (condition & a) | (~condition & b);
+  const bool is_tile = condition.is_tile() || a.is_tile() || b.is_tile();
+  if (a.dtype() == i64 && is_tile && is_ascend(a.code->target)) return select_in_halves(condition, a, b);
+  const DType wide = a.dtype() == i8 ? i32 : a.dtype() == bf16 ? f32 : a.dtype();
+  return where(condition, a.to(wide), b.to(wide)).to(a.dtype());
+}
+
 Term reduced(Opcode combiner, DType dtype, Term held, int axis) {
+  if (held.is_too_wide())
+    if (const std::optional<Term> result = reduce_in_halves(combiner, dtype, held, axis)) return *result;
   const Term x = dtype == boolean ? held.to(i32) : widened(held, dtype);
   Term result;
   if (combiner == Opcode::add)

@@ -23,7 +23,11 @@ struct OperandFacts {
 };
 
 /// Any arithmetic opcode.
-Term computed(ir::Opcode code, DType dtype, Terms operands, const TargetInfo& target, OperandFacts facts = {});
+Term computed(ir::Opcode code, DType dtype, Terms operands, OperandFacts facts = {});
+/// Of any type, though Ascend has no instruction that selects bools, bytes, bfloat16 or int64.
+Term selected(Term condition, Term a, Term b);
+/// The high half of the product of two widened integers.
+Term high_product(DType dtype, Term a, Term b);
 Term transcendental(ir::Opcode code, const Terms& operands);
 /// Along one axis, which it drops.
 Term reduced(ir::Opcode combiner, DType dtype, Term held, int axis);

@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "backend/triton/lower/arithmetic.h"
+#include "backend/triton/lower/halves.h"
+#include "numeric/hifloat8.h"
 
 namespace kw::triton {
 namespace {
@@ -25,14 +27,68 @@ Term stays_finite(Round mode, Term negative) {
   return mode == Round::ceil ? negative : negative.code->truth(overflow_stays_finite(mode, false));
 }
 
-void refuse_hifloat8(Term term, DType dtype) {
-  if (dtype == hif8)
-    ir::fail_at(term.code->builder().location(), "Triton has no hifloat8, so a kernel can only move that type");
+/// HiFloat8 has fewer bits of mantissa the longer its exponent is. These are by that length, from 0 to 4.
+Term hifloat8_mantissa_bits(Term length) { return minimum(length.like(5) - length, 3); }
+Term power_of_two(Term exponent) { return ((exponent + 127) << 23).bitcast(f32); }
+/// `x << count`, for a tile of small counts, which Ascend would shift one element at a time.
+Term times_power_of_two(Term x, Term count) { return (x.to(f32) * power_of_two(count)).to(i32); }
+Term hifloat8_prefix(Term length) { return where(length > 3, 0x60, times_power_of_two(length.like(8), length)); }
+
+Term from_hifloat8(Term bits) {
+  const Term code = (bits & 0x7f).named("code");
+  Term length = code.like(0);
+  for (const int prefix : {0x10, 0x20, 0x40, 0x60}) length = length + (code >= prefix).to(i32);
+  const Term mantissa_bits = hifloat8_mantissa_bits(length.named("length")).named("mantissa_bits");
+  const Term fields = ((code - hifloat8_prefix(length)).to(f32) * power_of_two(-mantissa_bits)).named("fields");
+  // The exponent's sign takes the place of its leading one.
+  const Term field = floor_of(fields).to(i32).named("field"), leading = power_of_two(length - 1).to(i32).named("leading");
+  const Term exponent = where(field < leading, field + leading, -field).named("exponent");
+  const Term tiny = where(equal(code, 0), 0, power_of_two(code + (hifloat8::kLeastExponent - 1))).named("tiny");
+  const Term finite = where(code < 8, tiny, (fields - floor_of(fields) + 1) * power_of_two(exponent)).named("finite");
+  const Term size = where(equal(code, hifloat8::kInfinity), HUGE_VAL, finite).named("size");
+  return where(bits < 0, where(equal(code, 0), std::nan(""), -size), size);
+}
+
+Term hifloat8_length(Term exponent) {
+  Term length = exponent.like(0);
+  for (const int least : {1, 2, 4, 8}) length = length + (magnitude(exponent) >= least).to(i32);
+  return length;
+}
+
+/// Of the power of two with that exponent.
+Term hifloat8_code(Term exponent) {
+  const Term length = hifloat8_length(exponent);
+  const Term field = where(exponent > 0, exponent - power_of_two(length - 1).to(i32), -exponent);
+  return where(exponent < -hifloat8::kGreatestExponent, exponent + (1 - hifloat8::kLeastExponent),
+               hifloat8_prefix(length) + times_power_of_two(field, hifloat8_mantissa_bits(length)));
+}
+
+/// `from` is the type that the float32 had, whose last bits are the threshold of hybrid rounding.
+Term to_hifloat8(Term x, Round mode, DType from) {
+  using namespace hifloat8;
+  const Term size = minimum(magnitude(where(is_nan(x), 0, x)), 65536.0).named("size"), negative = x < 0;
+  const Term binade = ((size.bitcast(i32) >> 23) - 127).named("binade");
+  const Term exponent = minimum(maximum(binade, kLeastExponent), kGreatestExponent).named("exponent");
+  const Term bits = where(exponent < -kGreatestExponent, 0, hifloat8_mantissa_bits(hifloat8_length(exponent))).named("bits");
+  const Term steps = (size * power_of_two(bits - exponent)).named("steps"), one = power_of_two(bits).named("one");
+  const Term whole = floor_of(steps).named("whole"), fraction = (steps - whole).named("fraction");
+  const Term low = where(equal(whole, 0), 0, hifloat8_code(exponent) + (whole - one).to(i32)).named("low");
+  Term up = rounds_up(mode == Round::hybrid ? Round::round : mode, negative, low, fraction > 0, fraction > 0.5, equal(fraction, 0.5));
+  if (mode == Round::hybrid) {
+    const Term threshold = from == f32 ? (x.bitcast(i32) & 0x3fff).to(f32) * 0x1p-14
+                                       : (x.to(f16).bitcast(i16).to(i32) & 1).to(f32) * 0.5 + 0.25;
+    up = selected(magnitude(binade) > kHybridFrom, (binade >= kLeastExponent - 1) & (fraction >= threshold), up);
+  }
+  const Term next = where(whole + 1 < one * 2, low + 1, hifloat8_code(exponent + 1)).named("next");
+  const Term overflows = (exponent >= kGreatestExponent) & (whole + up.to(f32) >= one * 1.5);
+  const Term end = low.like(kInfinity) - (stays_finite(mode, negative) & (magnitude(x) < HUGE_VAL)).to(i32);
+  const Term code = where(overflows, end, where(up, next, low)).named("code");
+  return where(is_nan(x), kNan, where(negative & (code > 0), code | kSign, code)).to(i8);
 }
 
 Term decoded(Term held, DType dtype) {
-  refuse_hifloat8(held, dtype);
   return held.code->function(fmt::format("from_{}", name_of(dtype)), {held}, [&] {
+    if (dtype == hif8) return from_hifloat8(held.to(i32).named("bits"));
     const FloatFormat format = format_of(dtype);
     const int least = format.least_normal_exponent();
     const Term bits = held.to(i32).named("bits"), code = (bits & 0x7f).named("code");
@@ -47,10 +103,10 @@ Term decoded(Term held, DType dtype) {
 }
 
 /// From float32 to a narrower float, on the bits.
-Term encoded(Term x, DType dtype, Round mode) {
-  refuse_hifloat8(x, dtype);
+Term encoded(Term x, DType dtype, Round mode, DType from = f32) {
   const std::string suffix = Rounding{mode}.is_nearest_even() ? "" : fmt::format("_{}", name_of(mode));
   return x.code->function(fmt::format("to_{}{}", name_of(dtype), suffix), {x}, [&] {
+    if (dtype == hif8) return to_hifloat8(x, mode, from);
     const FloatFormat format = format_of(dtype);
     const int mantissa = format.mantissa_bits, least = 127 + format.least_normal_exponent();
     const auto overflow = static_cast<int64_t>(format.overflow_code());
@@ -106,12 +162,15 @@ Term float_to_integer(Term x, DType to, Rounding rounding) {
 }
 
 Term integer_to_integer(Term held, DType from, DType to, bool saturates) {
+  if (held.is_too_wide() && bits_of(to) < 64 && !saturates) return low_half(held).to(held_type(to));
   Term x = widened(held, from);
   if (from == u32 && (saturates || bits_of(to) == 64)) x = x.to(i64) & UINT32_MAX;
-  if (saturates && from == u64 && to != u64) x = where(x < 0, INT64_MAX, x);
-  if (saturates && least_integer(to) > least_integer(from)) x = maximum(x, least_integer(to));
-  if (saturates && greatest_integer(to) < greatest_integer(from)) x = minimum(x, greatest_integer(to));
-  return (bits_of(to) < 32 ? x.to(i32) : x).to(held_type(to));
+  if (saturates && from == u64 && to != u64) x = computed(ir::Opcode::min, u64, {x, x.like(INT64_MAX)});
+  if (saturates && least_integer(to) > least_integer(from))
+    x = computed(ir::Opcode::max, x.dtype(), {x, x.like(least_integer(to))});
+  if (saturates && greatest_integer(to) < greatest_integer(from))
+    x = computed(ir::Opcode::min, x.dtype(), {x, x.like(greatest_integer(to))});
+  return (bits_of(to) < 64 && x.is_too_wide() ? low_half(x) : bits_of(to) < 32 ? x.to(i32) : x).to(held_type(to));
 }
 
 /// To float32 or float64.
@@ -191,7 +250,7 @@ Term rounded_to_integral(Term real, Round mode) {
 }
 
 Term converted(Term held, DType from, DType to, Rounding rounding) {
-  if (to == boolean) return from == boolean ? held : differs(widened(held, from), 0);
+  if (to == boolean) return from == boolean ? held : computed(ir::Opcode::ne, from, {held, held.like(0)});
   if (from == boolean) return is_float(to) ? narrowed(held.to(compute_type(to)), to) : held.to(i32).to(held_type(to));
   if (is_integer(to) && is_float(from)) return float_to_integer(widened(held, from), to, rounding);
   if (is_integer(to)) return integer_to_integer(held, from, to, rounding.saturate);
@@ -204,7 +263,7 @@ Term converted(Term held, DType from, DType to, Rounding rounding) {
   // Rounding to odd first makes two roundings one. An integer that float32 rounds overflows a float16 anyway.
   Term x = rounded_float(held, from, f32, is_integer(from) && to != bf16 ? Round::none : Round::odd);
   if (saturates && from != f64) x = within_finite(x, to);
-  return rounding.is_nearest_even() ? narrowed(x, to) : encoded(x, to, rounding.mode);
+  return rounding.is_nearest_even() ? narrowed(x, to) : encoded(x, to, rounding.mode, from);
 }
 
 }  // namespace kw::triton

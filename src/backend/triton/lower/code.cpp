@@ -9,6 +9,7 @@ namespace kw::triton {
 DType Term::dtype() const { return code->kernel().type(value).dtype; }
 Shape Term::shape() const { return code->kernel().type(value).shape; }
 std::optional<Number> Term::constant() const { return code->kernel()[value].constant; }
+bool Term::is_too_wide() const { return dtype() == i64 && is_tile() && is_ascend(code->target); }
 std::optional<int64_t> Term::known() const { return code->kernel().known(value); }
 Term Term::like(Number number, DType from) const { return code->constant(dtype(), cast(number, from, dtype())); }
 
@@ -45,7 +46,7 @@ Term Term::named(const std::string& label) const {
   return *this;
 }
 
-Code::Code(Program& program) : program_(program), builder_(program.code, program.code.body.ops, program.code.location) {}
+Code::Code(Program& program, const TargetInfo& target) : target(target), program_(program), builder_(program.code, program.code.body.ops, program.code.location) {}
 
 const ir::Op* Code::producer(Term term, ir::Opcode code) const {
   const auto found = definitions_.find(term.value);
@@ -65,7 +66,13 @@ Term Code::pure(ir::Op op, const ir::Type& requested) {
   return term(result);
 }
 
-Term Code::map(ir::Opcode code, const Terms& operands) { return pure({code, mapped(operands, &Term::value)}); }
+Term Code::map(ir::Opcode code, const Terms& operands) {
+  // A constant that decides the result does so for a tile too, which then broadcasts.
+  for (const Term operand : operands)
+    if (operand.dtype() == boolean && ((code == ir::Opcode::bit_and && operand.known() == 0) || (code == ir::Opcode::bit_or && operand.known() == 1)))
+      return operand;
+  return pure({code, mapped(operands, &Term::value)});
+}
 
 Term Code::arange(int64_t length) { return pure({ir::Opcode::iota, {kernel().constant(length)}}, {i32, {length}}); }
 

@@ -20,6 +20,8 @@ struct Term {
   Shape shape() const;
   bool is_tile() const { return !shape().empty(); }
   std::optional<Number> constant() const;
+  /// Whether the target has no vector instructions for it. halves.h has what to do instead.
+  bool is_too_wide() const;
   /// Of a bool or an integer.
   std::optional<int64_t> known() const;
 
@@ -41,7 +43,7 @@ using Terms = std::vector<Term>;
 
 class Code {
  public:
-  explicit Code(Program& program);
+  Code(Program& program, const TargetInfo& target);
 
   ir::Kernel& kernel() { return program_.code; }
   ir::Builder& builder() { return builder_; }
@@ -66,6 +68,12 @@ class Code {
 
   /// The operation that made a value, if that is `code`.
   const ir::Op* producer(Term term, ir::Opcode code) const;
+  /// Remembers the smaller values that one was put together from.
+  void note_parts(Term whole, Terms parts) { parts_.emplace(whole.value, std::move(parts)); }
+  std::optional<Terms> parts_of(Term whole) const {
+    return !in_function_ && parts_.contains(whole.value) ? std::optional(parts_.at(whole.value)) : std::nullopt;
+  }
+  const TargetInfo& target;
 
  private:
   using Key = std::tuple<ir::Opcode, ir::Values, DType, Shape, int, ir::Opcode, std::vector<int>>;
@@ -76,6 +84,7 @@ class Code {
   ir::Builder builder_;
   std::vector<std::map<Key, ir::Value>> computed_{1};
   ir::ValueMap<ir::Op> definitions_;
+  ir::ValueMap<Terms> parts_;
   bool in_function_ = false;
 };
 

@@ -26,7 +26,7 @@ class StageWriter {
         program_(program),
         facts_(kernel),
         prover_(kernel, facts_),
-        code_(program),
+        code_(program, target),
         memory_(kernel, target, program, code_),
         inside_(analysis::defined_in(stage.blocks[0])),
         ok_(code_.truth(true)) {
@@ -62,7 +62,11 @@ class StageWriter {
   Terms terms(std::span<const Value> values) {
     return mapped(values, [&](Value value) { return term(value); });
   }
-  Outline outline(Value tile) { return {shape(tile), terms(kernel_[tile].extents)}; }
+  Outline outline(Value tile) {
+    const Terms extents = terms(kernel_[tile].extents);
+    for (size_t axis = 0; axis < extents.size(); ++axis) extents[axis].named(axis + 1 == extents.size() ? "width" : "height");
+    return {shape(tile), extents};
+  }
   void define(Value value, Term term) {
     terms_[value] = term.named(kernel_[value].label);
     program_.origins.resize(program_.code.values.size());
@@ -187,7 +191,7 @@ class StageWriter {
     memory_.error_flags();
     const Term holds = term(op.operands[0]);
     code_.builder().check(holds.value, op.message, mapped(terms(std::span(op.operands).subspan(1)), &Term::value));
-    ok_ = ok_ & holds;
+    ok_ = (ok_ & holds.named("valid")).named("ok");
   }
 
   // Tails.
@@ -240,14 +244,6 @@ class StageWriter {
     return filled(tile, {axis}, held_constant(dtype(tile), number), number);
   }
 
-  /// Ascend has no instruction that selects bools, bytes or bfloat16.
-  Term selected(Term condition, Term a, Term b) {
-    if (condition.known()) return condition.known() != 0 ? a : b;
-    if (a.dtype() == boolean) return (condition & a) | (~condition & b);
-    const DType wide = a.dtype() == i8 ? i32 : a.dtype() == bf16 ? f32 : a.dtype();
-    return where(condition, a.to(wide), b.to(wide)).to(a.dtype());
-  }
-
   // Operations on tiles.
 
   Term map(const Op& op) {
@@ -257,11 +253,11 @@ class StageWriter {
     const DType from = dtype(op.operands[0]), to = dtype(op.result());
     if (op.code == Opcode::select) return selected(x[0], x[1], x[2]).broadcast(result.held_shape());
     if (op.code == Opcode::bitcast) return x[0].bitcast(held_type(to));
-    if (op.code == Opcode::cast) return converted(x[0], from, to, kernel_.rounding(op));
+    if (op.code == Opcode::cast) return converted(x[0], from, to, kernel_.rounding(op)).broadcast(result.held_shape());
     OperandFacts facts;
     if (op.code == Opcode::div || op.code == Opcode::mod || op.code == Opcode::quot || op.code == Opcode::rem)
       facts = {is_at_least(op.operands[0], 0), is_at_least(op.operands[1], 1)};
-    return computed(op.code, from, x, target_, facts).broadcast(result.held_shape());
+    return computed(op.code, from, x, facts).broadcast(result.held_shape());
   }
 
   Term transposed(Term held, const Shape& capacities, const std::vector<int>& order) {

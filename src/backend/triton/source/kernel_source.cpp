@@ -110,25 +110,22 @@ class FunctionPrinter {
       count(op.operands);
       for (const ir::Block& inner : op.blocks) count(inner.yields);
       const auto is_index = [&](Value value) { return !code_.is_tile(value) || indices_.contains(value); };
-      if (is_pure(op.code) && std::ranges::all_of(op.operands, is_index) && !is_float(code_.type(op.result()).dtype))
-        indices_.insert(op.result());
+      if (is_pure(op.code) && std::ranges::all_of(op.operands, is_index)) indices_.insert(op.result());
     });
     plan_block(body);
   }
 
   void plan_block(const ir::Block& block) {
-    // Those that the rest of the block uses, and those that its next statement does.
-    analysis::ValueSet later(block.yields.begin(), block.yields.end()), next = later;
+    analysis::ValueSet next(block.yields.begin(), block.yields.end());  // those that the next statement uses
     for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
       for (const ir::Block& inner : op->blocks) plan_block(inner);
       const bool gives_one = has_one_result(op->code) && !is_write(op->code);
       const bool moves_freely = gives_one && indices_.contains(op->result());
       const bool is_steady = !is_access(op->code) || !updated_.contains(code_.tensors[op->tensor].memory);
-      const bool joins = gives_one && is_steady && (moves_freely ? later : next).contains(op->result()) && wants_no_name(*op, block);
+      const bool joins = gives_one && is_steady && (moves_freely || next.contains(op->result())) && wants_no_name(*op, block);
       if (joins) joined_.insert(op->result());
       if (!joins && !moves_freely) next.clear();
       if (!moves_freely || joins) next.insert(op->operands.begin(), op->operands.end());
-      later.insert(op->operands.begin(), op->operands.end());
     }
   }
 
@@ -154,7 +151,8 @@ class FunctionPrinter {
     if (op.code == Opcode::gather) return stem_of(code_.tensors[op.tensor].name);
     if (type.dtype == boolean) return type.is_scalar() ? "holds" : "mask";
     if (type.dtype == i64 && op.code != Opcode::min && op.code != Opcode::select) return type.is_scalar() ? "index" : "offsets";
-    if (indices_.contains(op.result()) && type.is_scalar()) return "count";
+    if (is_integer(type.dtype) && type.is_scalar()) return "count";
+    if (op.code == Opcode::reshape && code_.type(op.operands[0]).rank() < type.rank()) return type.shape[0] > 1 ? "rows" : "columns";
     if (op.code == Opcode::copy) return op.message;
     if (op.code == Opcode::cast || op.code == Opcode::bitcast || op.code == Opcode::transpose) {
       const std::string& source = expression(op.operands[0]).text;
@@ -217,10 +215,9 @@ class FunctionPrinter {
     else
       made = spelled(code_, op, operands_of(op), pointer, target_);
     const bool is_alias = !op.operands.empty() && made.text == expression(op.operands[0]).text;
-    const bool is_view = op.code == Opcode::reshape && made.text.find('(') == std::string::npos;
-    const bool is_named = made.text.find_first_of("( ") == std::string::npos;
+    const bool is_named = made.binds == Binds::atom && made.text.find('(') == std::string::npos;
     const bool is_short = made.text.size() <= kLongestPart || op.code == Opcode::reduce;
-    if (((is_alias || is_view) && (is_named || is_view) && (label_of(op.result()).empty() || is_alias)) ||
+    if ((is_named && (is_alias || (op.code == Opcode::reshape && label_of(op.result()).empty()))) ||
         (joined_.contains(op.result()) && (is_short || ends_block_.contains(op.result())))) {
       expressions_[op.result()] = made;
       return;
@@ -278,6 +275,16 @@ class FunctionPrinter {
     indent_ -= 4;
   }
 
+  /// Whether some arithmetic has only that value and constants, so that no other operand gives it its type.
+  bool stands_alone(const ir::Block& body, Value value) const {
+    bool found = false;
+    ir::walk(body, [&](const Op& op) {
+      found = found || (is_map(op.code) && std::ranges::count(op.operands, value) > 0 &&
+                        std::ranges::all_of(op.operands, [&](Value each) { return each == value || code_[each].constant; }));
+    });
+    return found;
+  }
+
   void loop(const Op& op) {
     const ir::Block& body = op.blocks[0];
     const std::vector<std::string> names = name_results(op);
@@ -300,17 +307,37 @@ class FunctionPrinter {
       suite(fmt::format("while {} & ({} < {}):", names[0], index, bounds[1].within(Binds::sum)), body, names,
             fmt::format("{} += {}", index, bounds[2].text));
     } else {
-      const bool is_weak = std::all_of(bounds.begin(), bounds.begin() + 3, std::mem_fn(&Expression::is_weak));
-      expressions_[body.arguments[0]] = {index, Binds::atom, is_weak, true};
+      // The index is an int32 if the bounds are, and one of Python's integers in Triton's interpreter.
+      const bool is_narrow = std::all_of(bounds.begin(), bounds.begin() + 3, std::mem_fn(&Expression::is_weak));
+      const bool is_cast = uses_[body.arguments[0]] > 0 && (is_narrow || stands_alone(body, body.arguments[0]));
+      expressions_[body.arguments[0]] = {index, Binds::atom, !is_cast, !is_cast};
       const std::string step = bounds[2].text == "1" ? "" : ", " + bounds[2].text;
       const std::string begin = bounds[0].text == "0" && step.empty() ? "" : bounds[0].text + ", ";
-      suite(fmt::format("for {} in range({}{}{}):", index, begin, bounds[1].text, step), body, names);
+      suite(fmt::format("for {} in range({}{}{}):", index, begin, bounds[1].text, step) +
+                (is_cast ? fmt::format("\n{0:{1}}{2} = tl.cast({2}, tl.int64)", "", indent_ + 4, index) : ""), body, names);
     }
     --depth_;
     traffic_.add(before);
   }
 
+  /// A load that a branch guards, and nothing else.
+  bool guarded_load(const Op& op) {
+    const std::vector<Op>& ops = op.blocks[0].ops;
+    const auto is_joined = [&](const Op& each) { return has_one_result(each.code) && joined_.contains(each.result()); };
+    if (op.results.size() != 1 || ops.empty() || ops.back().code != Opcode::gather || ops.back().results != op.blocks[0].yields ||
+        !op.blocks[1].ops.empty() || !std::all_of(ops.begin(), ops.end() - 1, is_joined) || code_.is_tile(op.result()))
+      return false;
+    for (const Op& each : std::span(ops).first(ops.size() - 1)) value(each);
+    order(ops.back());
+    const std::string label = label_of(op.result()), name = names_.take(label.empty() ? fitting_name(ops.back()) : label);
+    const std::string address = access_call(code_, ops.back(), operands_of(ops.back()), pointers_.at(ops.back().tensor)).second[0];
+    text_ += call_lines(indent_, name + " = _load_if", {expression(op.operands[0]).text, address, strong(op.blocks[1].yields[0])});
+    bind(op.result(), name);
+    return true;
+  }
+
   void branch(const Op& op) {
+    if (guarded_load(op)) return;
     const std::vector<std::string> names = name_results(op);
     const Traffic before = traffic_;
     suite(fmt::format("if {}:", expression(op.operands[0]).text), op.blocks[0], names);
@@ -349,7 +376,7 @@ class FunctionPrinter {
   std::map<int, std::string> pointers_;
   ir::ValueMap<Expression> expressions_;
   ir::ValueMap<int> uses_;
-  analysis::ValueSet indices_;  // integers and bools that come from scalars and ranges alone
+  analysis::ValueSet indices_;  // the values that come from scalars and ranges alone
   analysis::ValueSet joined_, ends_block_;
   Traffic traffic_;
   std::string text_;

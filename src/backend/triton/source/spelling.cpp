@@ -41,8 +41,10 @@ class Speller {
     const DType dtype = code_.type(op_.operands[first]).dtype;
     const bool all_weak = std::all_of(x_.begin() + static_cast<ptrdiff_t>(first), x_.end(), std::mem_fn(&Expression::is_weak));
     const bool is_usual = dtype == f32 || dtype == i32;
-    const bool compares_tile = is_comparison(op_.code) && code_.is_tile(op_.result());
-    if (all_weak && !compares_tile && !(is_usual && first == 1)) x_[first] = typed(x_[first], dtype);
+    const auto is_short = [&](ir::Value value) { return holds_integer(i32, code_.known(value).value_or(0)); };
+    const bool are_short = is_integer(dtype) && std::ranges::all_of(op_.operands, is_short);
+    if (all_weak && are_short && op_.code == Opcode::select) return {function("tl.where").text, Binds::atom, dtype == i64};
+    if (all_weak && !(are_short && is_comparison(op_.code)) && !(is_usual && first == 1)) x_[first] = typed(x_[first], dtype);
     switch (op_.code) {
       case Opcode::add: return infix(x_[0], "+", x_[1], Binds::sum);
       case Opcode::sub: return infix(x_[0], "-", x_[1], Binds::sum);
@@ -100,6 +102,7 @@ class Speller {
   Expression dot() const {
     std::vector<std::string> arguments = mapped(x_, &Expression::text);
     const DType input = code_.type(op_.operands[0]).dtype;
+    if (input == bf16 && x_.size() == 2) arguments.push_back(full(result_.shape, {"0"}, f32).text);
     if (input == f32) arguments.emplace_back("input_precision=\"ieee\"");
     if (input == i8) arguments.emplace_back("out_dtype=tl.int32");
     return call(input == bf16 ? "_dot" : "tl.dot", arguments);
@@ -158,9 +161,9 @@ Expression constant_expression(Number number, DType dtype) {
   if (dtype == f32 || dtype == f64) {
     // Triton makes +0 of the literal -0.0, and chooses the type of any other by its size.
     const double size = std::abs(number.real());
-    const bool is_normal = size > 2 * FLT_MIN && size < FLT_MAX / 2;
+    const bool is_normal = size >= FLT_MIN && size < FLT_MAX / 2;
     const DType bits = integer_type(bits_of(dtype));
-    if (number != Number() && size < 2 * FLT_MIN)
+    if (number != Number() && size < FLT_MIN)
       return cast_to(full({}, {literal(from_bits(to_bits(number, dtype), bits), bits)}, bits), dtype, ", bitcast=True");
     if (dtype == f64 || (!is_normal && size > 0 && std::isfinite(size))) return full({}, {text}, dtype);
   }
@@ -169,8 +172,8 @@ Expression constant_expression(Number number, DType dtype) {
 
 Expression typed(const Expression& expression, DType dtype) {
   if (!expression.is_weak) return expression;
-  const bool is_literal = expression.is_plain && std::isalpha(static_cast<unsigned char>(expression.text[0])) == 0;
-  return is_literal || is_float(dtype) ? full({}, expression, dtype) : cast_to(expression, dtype);
+  const bool is_literal = dtype == boolean || std::isalpha(static_cast<unsigned char>(expression.text[0])) == 0;
+  return expression.is_plain && (is_literal || is_float(dtype)) ? full({}, expression, dtype) : cast_to(expression, dtype);
 }
 
 std::pair<std::string, std::vector<std::string>> access_call(const ir::Kernel& code, const ir::Op& op,
