@@ -169,19 +169,19 @@ Term reduced_by_bits(Opcode combiner, Term x, int axis, int bits) {
   return bits == 1 ? lowest : code.loop(code.integer(1), code.integer(bits), code.integer(1), {lowest}, next)[0];
 }
 
-/// `tl.max` may drop a NaN or keep it, so that is settled apart.
+/// `tl.max` may drop a NaN or keep it, so that is settled apart. Adding 0 leaves no -0.
 Term float_extreme(Opcode combiner, Term x, int axis) {
   Code& code = *x.code;
   const bool is_max = combiner == Opcode::max || combiner == Opcode::fmax;
   const bool keeps_nan = combiner == Opcode::max || combiner == Opcode::min;
   const Opcode plain = is_max ? Opcode::fmax : Opcode::fmin;
-  return code.function(fmt::format("{}{}", keeps_nan ? "a" : "nan", is_max ? "max" : "min"), {x}, [&] {
+  return code.function(fmt::format("{}{}_axis{}", keeps_nan ? "" : "nan", is_max ? "max" : "min", axis), {x}, [&] {
     if (keeps_nan) {
       const Term any_nan = is_nan(code.reduce(Opcode::add, magnitude(x), axis).named("total"));
-      return where(any_nan, std::nan(""), code.reduce(plain, x, axis));
+      return where(any_nan, std::nan(""), code.reduce(plain, x, axis) + 0);
     }
     const Term all_nan = code.reduce(Opcode::min, is_nan(x).to(i32), axis) > 0;
-    return where(all_nan, std::nan(""), code.reduce(plain, where(is_nan(x), is_max ? -HUGE_VAL : HUGE_VAL, x), axis));
+    return where(all_nan, std::nan(""), code.reduce(plain, where(is_nan(x), is_max ? -HUGE_VAL : HUGE_VAL, x), axis) + 0);
   });
 }
 

@@ -105,7 +105,7 @@ Term decoded(Term held, DType dtype) {
 /// From float32 to a narrower float, on the bits.
 Term encoded(Term x, DType dtype, Round mode, DType from = f32) {
   const std::string suffix = Rounding{mode}.is_nearest_even() ? "" : fmt::format("_{}", name_of(mode));
-  return x.code->function(fmt::format("to_{}{}", name_of(dtype), suffix), {x}, [&] {
+  return x.code->function(fmt::format("{}to_{}{}", mode == Round::hybrid && from == f16 ? "float16_" : "", name_of(dtype), suffix), {x}, [&] {
     if (dtype == hif8) return to_hifloat8(x, mode, from);
     const FloatFormat format = format_of(dtype);
     const int mantissa = format.mantissa_bits, least = 127 + format.least_normal_exponent();
@@ -148,7 +148,7 @@ Term saturated(Term x, DType to, Round mode) {
 }
 
 Term float_to_integer(Term x, DType to, Rounding rounding) {
-  const std::string name = fmt::format("{}_to_{}", rounding.saturate ? "saturate" : "wrap", name_of(to));
+  const std::string name = fmt::format("{}_to_{}{}", name_of(rounding.is_nearest_even() ? Round::rint : rounding.mode), name_of(to), rounding.saturate ? "" : "_wrapping");
   return x.code->function(name, {x}, [&] {
     const Term nearest_end = saturated(x, to, rounding.mode);
     if (rounding.saturate) return nearest_end;
@@ -183,7 +183,7 @@ Term nearest_float(Term held, DType from, DType to) {
 Term rounded_float(Term held, DType from, DType to, Round mode) {
   const Term nearest = nearest_float(held, from, to);
   if (Rounding{mode}.is_nearest_even() || casts_exactly(from, to)) return nearest;
-  return held.code->function(fmt::format("to_{}_{}", name_of(to), name_of(mode)), {held}, [&] {
+  return held.code->function(fmt::format("{}_to_{}_{}", name_of(from), name_of(to), name_of(mode)), {held}, [&] {
     // Distances are taken between magnitudes: in float64, or in the 64 bits of an unsigned integer.
     const Term exact = is_float(from) ? held : integer_to_integer(held, from, i64, false);
     const Term size = from == u64 ? exact : magnitude(exact);

@@ -36,6 +36,8 @@ Term Term::reshaped(const Shape& wanted) const {
 
 Term Term::broadcast(const Shape& wanted) const {
   if (wanted == shape()) return *this;
+  // Triton's interpreter would spread a comparison in the type of what was compared.
+  if (dtype() == boolean && !is_tile() && !constant()) return differs(to(i32).broadcast(wanted), 0);
   ir::Op op{ir::Opcode::broadcast, {value}};
   for (const int64_t length : wanted) op.operands.push_back(code->kernel().constant(length));
   return code->pure(std::move(op), {dtype(), wanted});
@@ -71,6 +73,9 @@ Term Code::map(ir::Opcode code, const Terms& operands) {
   for (const Term operand : operands)
     if (operand.dtype() == boolean && ((code == ir::Opcode::bit_and && operand.known() == 0) || (code == ir::Opcode::bit_or && operand.known() == 1)))
       return operand;
+  const Term a = operands[0], b = operands.back();
+  if (operands.size() == 2 && a.dtype() == boolean && a.is_tile() != b.is_tile() && !a.constant() && !b.constant())
+    return a.is_tile() ? map(code, {a, b.broadcast(a.shape())}) : map(code, {b, a});
   return pure({code, mapped(operands, &Term::value)});
 }
 
@@ -110,10 +115,14 @@ Terms Code::branch(Term condition, const std::function<Terms()>& then, const std
 
 Term Code::function(const std::string& name, const Terms& arguments, const std::function<Term()>& body) {
   if (in_function_) return body();
+  const Key key{ir::Opcode::copy, mapped(arguments, &Term::value), i64, {name.begin(), name.end()}, 0, {}, {}};
+  for (const auto& scope : computed_)
+    if (const auto found = scope.find(key); found != scope.end()) return term(found->second);
   const auto first = static_cast<ir::Value>(kernel().values.size());
   in_function_ = true;
   const ir::Value result = scoped([&] { return Terms{body()}; })[0];
   in_function_ = false;
+  computed_.back().emplace(key, result);
   if (result >= first && !kernel()[result].constant)
     program_.calls.emplace(result, Program::Call{name, mapped(arguments, &Term::value), first});
   return term(result);

@@ -64,6 +64,7 @@ class Code {
   Terms loop(Term begin, Term end, Term step, const Terms& initial, const Body& body, bool is_while = false);
   Terms branch(Term condition, const std::function<Terms()>& then, const std::function<Terms()>& otherwise);
   /// What `body` writes is printed as a function of its own. It may use no value but `arguments`, and no control flow.
+  /// Those and the name must settle what it does.
   Term function(const std::string& name, const Terms& arguments, const std::function<Term()>& body);
 
   /// The operation that made a value, if that is `code`.

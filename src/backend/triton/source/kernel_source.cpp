@@ -229,7 +229,7 @@ class FunctionPrinter {
     } else {
       line(fmt::format("{} = {}", name, made.text));
     }
-    expressions_[op.result()] = {name, Binds::atom, made.is_weak};
+    expressions_[op.result()] = {name, Binds::atom, made.is_weak, false, made.is_index};
   }
 
   void check(const Op& op) {
@@ -275,16 +275,6 @@ class FunctionPrinter {
     indent_ -= 4;
   }
 
-  /// Whether some arithmetic has only that value and constants, so that no other operand gives it its type.
-  bool stands_alone(const ir::Block& body, Value value) const {
-    bool found = false;
-    ir::walk(body, [&](const Op& op) {
-      found = found || (is_map(op.code) && std::ranges::count(op.operands, value) > 0 &&
-                        std::ranges::all_of(op.operands, [&](Value each) { return each == value || code_[each].constant; }));
-    });
-    return found;
-  }
-
   void loop(const Op& op) {
     const ir::Block& body = op.blocks[0];
     const std::vector<std::string> names = name_results(op);
@@ -309,12 +299,10 @@ class FunctionPrinter {
     } else {
       // The index is an int32 if the bounds are, and one of Python's integers in Triton's interpreter.
       const bool is_narrow = std::all_of(bounds.begin(), bounds.begin() + 3, std::mem_fn(&Expression::is_weak));
-      const bool is_cast = uses_[body.arguments[0]] > 0 && (is_narrow || stands_alone(body, body.arguments[0]));
-      expressions_[body.arguments[0]] = {index, Binds::atom, !is_cast, !is_cast};
+      expressions_[body.arguments[0]] = {index, Binds::atom, true, true, !is_narrow};
       const std::string step = bounds[2].text == "1" ? "" : ", " + bounds[2].text;
       const std::string begin = bounds[0].text == "0" && step.empty() ? "" : bounds[0].text + ", ";
-      suite(fmt::format("for {} in range({}{}{}):", index, begin, bounds[1].text, step) +
-                (is_cast ? fmt::format("\n{0:{1}}{2} = tl.cast({2}, tl.int64)", "", indent_ + 4, index) : ""), body, names);
+      suite(fmt::format("for {} in range({}{}{}):", index, begin, bounds[1].text, step), body, names);
     }
     --depth_;
     traffic_.add(before);

@@ -43,8 +43,19 @@ class Speller {
     const bool is_usual = dtype == f32 || dtype == i32;
     const auto is_short = [&](ir::Value value) { return holds_integer(i32, code_.known(value).value_or(0)); };
     const bool are_short = is_integer(dtype) && std::ranges::all_of(op_.operands, is_short);
+    const bool is_step = op_.code == Opcode::add || op_.code == Opcode::sub || op_.code == Opcode::mul;
+    if (all_weak && are_short && is_step && std::ranges::any_of(x_, &Expression::is_index)) {
+      const Expression index = spelled_map(dtype);
+      return {index.text, index.binds, true, std::ranges::all_of(x_, &Expression::is_plain), true};
+    }
     if (all_weak && are_short && op_.code == Opcode::select) return {function("tl.where").text, Binds::atom, dtype == i64};
     if (all_weak && !(are_short && is_comparison(op_.code)) && !(is_usual && first == 1)) x_[first] = typed(x_[first], dtype);
+    Expression made = spelled_map(dtype);
+    made.is_plain = made.binds != Binds::atom && std::ranges::all_of(x_, &Expression::is_plain);
+    return made;
+  }
+
+  Expression spelled_map(DType dtype) {
     switch (op_.code) {
       case Opcode::add: return infix(x_[0], "+", x_[1], Binds::sum);
       case Opcode::sub: return infix(x_[0], "-", x_[1], Binds::sum);
@@ -84,7 +95,7 @@ class Speller {
   }
 
   Expression broadcast() const {
-    if (x_[0].is_plain) return full(result_.shape, x_[0], result_.dtype);
+    if (code_[op_.operands[0]].constant) return full(result_.shape, x_[0], result_.dtype);
     return call("tl.broadcast_to", {typed(x_[0], result_.dtype).text, tuple_of(result_.shape)});
   }
 

@@ -16,6 +16,8 @@ struct Expression {
   bool is_weak = false;
   /// Whether it is one of Python's own numbers, at least in Triton's interpreter, and so lacks a tensor's methods.
   bool is_plain = false;
+  /// Whether it is weak only in the interpreter, where an index is not going to overflow.
+  bool is_index = false;
 
   std::string within(Binds context) const { return binds < context ? "(" + text + ")" : text; }
 };
