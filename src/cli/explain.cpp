@@ -1,5 +1,8 @@
+#include "chip/chip.h"
+#include "chip/report.h"
 #include "cli/request.h"
 #include "compiler/explanation.h"
+#include "golden/inputs.h"
 #include "ir/ir.h"
 #include "runtime/cpu/launch.h"
 
@@ -7,7 +10,8 @@ namespace kw::cli {
 namespace {
 
 struct ExplainFlags : LaunchRequest {
-  std::string trace;
+  std::string trace, svg;
+  std::optional<std::string> target;
 };
 
 Json as_json(const Explanation& it) {
@@ -34,7 +38,19 @@ Json as_json(const Explanation& it) {
           {"lines", lines}};
 }
 
+void explain_on_chip(const ExplainFlags& flags, const NamedTarget& named) {
+  const ops::Operator op = resolve_operator(flags.op);
+  const ops::Settings settings = flags.settings(op);
+  const NamedTensors inputs =
+      flags.inputs_path.empty() ? op.blank_inputs(settings) : golden::read_inputs(op, settings, flags.inputs_path);
+  const std::string ttir = flags.op.ends_with(".ttir") ? read_file(flags.op, 256, "IR text") : "";
+  const chip::Report report = chip::explain(op, inputs, settings, named, ttir, flags.op);
+  if (!flags.svg.empty()) write_file(flags.svg, chip::as_svg(report));
+  flags.json ? print_json(chip::as_json(report)) : fmt::print("{}", chip::as_text(report));
+}
+
 void explain(const ExplainFlags& flags) {
+  if (flags.target) return explain_on_chip(flags, chip::named(*flags.target));
   const ops::Operator op = resolve_operator(flags.op);
   const ops::Settings settings = flags.settings(op);
   const NamedTensors inputs = flags.inputs(op, settings);
@@ -73,6 +89,10 @@ void add_explain(CLI::App& app) {
   flags.add_operator(command);
   flags.add_launch_options(command);
   add_named_option(command, "--trace FILE.json", flags.trace, "Write one launch for chrome://tracing or Perfetto");
+  CLI::Option* target = add_named_option(command, "--target CHIP", flags.target,
+                                         "Show instead how it would fill that chip's buffers and cores")
+                            ->excludes("--isa", "--threads", "--tuned", "--trace");
+  add_named_option(command, "--svg FILE.svg", flags.svg, "Also draw that")->needs(target);
 }
 
 }  // namespace kw::cli

@@ -178,9 +178,6 @@ void Importer::run_until_terminator(const Site& outer, const Block& block, const
     if (!op.successors.empty()) site.error("it cannot have successors");
     bind(site, op.results, rule(site));
     site.check_all_read();
-    for (const int id : op.results)
-      if (ir::ValueInfo& info = out.kernel()[data_[id].value]; !info.constant && info.label.empty())
-        info.label = module.origins[op.origin].variable;
   }
 }
 

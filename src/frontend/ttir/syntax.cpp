@@ -222,9 +222,8 @@ const Origin& Syntax::resolve(int node, int depth) {
   const Origin& inner = resolve(it.inner, depth + 1);
   const Origin& caller = resolve(it.caller, depth + 1);
   const Origin& best = caller.location.line > 0 && (inner.is_library || inner.location.line == 0) ? caller : inner;
-  // The innermost name is the first that the value had. Those in Triton's own library are not the author's.
-  const std::string variable = best.is_library ? "" : best.variable.empty() ? it.origin.variable : best.variable;
-  it.origin = {best.location, best.is_library, variable};
+  // The innermost name is the first that the value had.
+  it.origin = {best.location, best.is_library, inner.variable.empty() ? it.origin.variable : inner.variable};
   it.is_resolved = true;
   return it.origin;
 }

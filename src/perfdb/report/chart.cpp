@@ -70,14 +70,6 @@ std::string drawn(const Series& series, std::string_view colour, const Axis& x, 
 
 }  // namespace
 
-std::string escaped(std::string_view text) {
-  std::string html;
-  for (const char letter : text)
-    html += std::string_view("<>&\"'").find(letter) == std::string_view::npos ? std::string(1, letter)
-                                                                              : fmt::format("&#{};", int{letter});
-  return html;
-}
-
 std::string Chart::html() const {
   std::vector<Series> shown = series;
   for (Series& each : shown)

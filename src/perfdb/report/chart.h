@@ -4,10 +4,9 @@
 #include <string>
 #include <vector>
 
-namespace kw::perfdb {
+#include "support/markup.h"
 
-/// Any text, to stand in HTML as text or in quotes.
-std::string escaped(std::string_view text);
+namespace kw::perfdb {
 
 struct Mark {
   double x, y;
