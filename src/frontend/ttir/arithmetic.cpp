@@ -184,7 +184,9 @@ Data bitcast(Site& site) {
   const int64_t from = size_of(pointer.type->dtype), to = size_of(site.result().dtype);
   if (from < to) {
     const Value ratio = out.kernel().constant(to / from), zero = out.kernel().constant(0);
-    out.check(out.all(out.apply(Opcode::eq, {out.apply(Opcode::mod, {pointer.value, ratio}), zero})),
+    const Value is_aligned = out.all(out.apply(Opcode::eq, {out.apply(Opcode::mod, {pointer.value, ratio}), zero}));
+    site.importer.constructs.emplace(is_aligned, Construct{Construct::Kind::assertion});
+    out.check(is_aligned,
               fmt::format("a pointer is cast to {}, but is not aligned to {} bytes", name_of(site.result().dtype), to),
               {});
     pointer.value = out.apply(Opcode::div, {pointer.value, ratio});

@@ -10,6 +10,7 @@ struct Construct {
     // These are one operation here too.
     mirrored,        ///< A comparison with `>` or `>=`, whose operands were swapped.
     unmirrored,      ///< One with `<` or `<=`.
+    assertion,       ///< The condition of a check that only we make.
     chosen_pointer,  ///< The test of which tensor an access goes to.
     // These are expanded.
     product,        ///< A reduction that multiplies.

@@ -234,7 +234,9 @@ Data assertion(Site& site) {
   Value holds = site.operand(0);
   if (site.importer.lanes)
     holds = out.apply(Opcode::bit_or, {holds, out.apply(Opcode::bit_not, {*site.importer.lanes})});
-  out.check(out.all(holds), "assertion failed: " + site.attribute("message").text, {});
+  holds = out.all(holds);
+  site.importer.constructs.emplace(holds, Construct{Construct::Kind::assertion});
+  out.check(holds, "assertion failed: " + site.attribute("message").text, {});
   return {};
 }
 

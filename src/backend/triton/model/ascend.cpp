@@ -263,7 +263,8 @@ class AscendTiles {
     for (const Value operand : kernel_.operands(op, ir::Group::inputs)) operands.push_back(whole(operand));
     const bool interleaves = op.code == Opcode::concat && op.axis + 1 == type.rank() && type.shape.back() == 2;
     if (!interleaves)
-      return code_.emit({"", operands, type, false, op.code == Opcode::sort ? kSortTiles * padded_bytes(type) : 0});
+      return code_.emit({"", operands, type, false, op.code == Opcode::sort ? kSortTiles * padded_bytes(type) : 0,
+                         op.code == Opcode::transpose});
     // Pairs are not padded.
     Held pairs =
         code_.emit({"", operands, {type.dtype, {element_count(type.shape)}}, false, kJoinTiles * type.bytes()});
@@ -381,6 +382,14 @@ class AscendTiles {
   ir::ValueMap<BufferId> cube_;  ///< What is in L1 or L0C.
 };
 
+/// The more tiles are live, the more the gaps depend on choices that the compiler makes in no fixed order.
+int64_t margin_for(const BufferUse& use) {
+  constexpr int64_t kShares = 32, kFewTiles = 5, kMostShares = 6;
+  const int64_t tiles =
+      std::ranges::count_if(use.at_peak, [&](const LiveTile& it) { return it.bytes * kShares >= use.doubled_bytes; });
+  return round_up(use.doubled_bytes / kShares * std::clamp<int64_t>(tiles - kFewTiles, 0, kMostShares), kBlockBytes);
+}
+
 }  // namespace
 
 std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& target) {
@@ -391,6 +400,7 @@ std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& ta
   // Beside a matmul, a vector core has no second buffers. But it may have two halves in hand, or be given all the rows.
   const AscendTiles whole(flow, false);
   BufferUse ub = use_of(whole, "ub", ir::contains(flow.kernel.body, Opcode::matmul) ? 1 : 2);
+  ub.doubled_bytes += margin_for(ub);
   if (splits_rows(flow)) {
     BufferUse half = use_of(AscendTiles(flow, true), "ub", 1);
     ub.bytes = std::min(ub.bytes, half.bytes);

@@ -21,8 +21,13 @@ Dataflow::Dataflow(const ir::Kernel& kernel, const ttir::Constructs& constructs)
     }
   });
   find_products(kernel.body, users);
+  const auto is_assertion = [&](Value condition) {
+    return constructs.contains(condition) && constructs.at(condition).kind == ttir::Construct::Kind::assertion;
+  };
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (ir::is_write(op.code) && is_needed(op)) need_operands_of_access(op);
+    if (op.code == Opcode::check && !is_assertion(op.operands[0]))
+      for (const Value operand : op.operands) need(operand, Use::scalars);
     if (op.is_while) need(op.blocks[0].arguments[1], Use::scalars);
     if (op.code == Opcode::branch) need(op.operands[0], Use::scalars);
     for (const Value bound : kernel.operands(op, ir::Group::ranges)) need(bound, Use::scalars);

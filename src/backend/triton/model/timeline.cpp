@@ -89,7 +89,7 @@ void Timeline::carry(BufferId carried, BufferId next) {
     entries_[next].buffer.is_pinned = true;
     carried_.emplace_back(carried, next);
   }
-  append({.reads = {carried, next}, .keeps_layout = true}, depth());
+  append({.reads = {carried, next}, .alike = {next}}, depth());
 }
 
 BufferId Timeline::owner_of(BufferId id) const {
@@ -146,10 +146,8 @@ void Timeline::find_lifetimes() {
 void Timeline::find_layouts() {
   std::vector<BufferIds> neighbours(entries_.size());
   for (const Event& event : open_[0].events) {
-    if (!event.step.keeps_layout) continue;
-    const BufferId result = event.step.writes.empty() ? event.step.reads[0] : event.step.writes[0];
-    for (const BufferId id : event.step.reads) {
-      if (entries_[id].buffer.spread_bytes != entries_[result].buffer.spread_bytes) continue;  // it is broadcast
+    for (const BufferId id : event.step.alike) {
+      const BufferId result = event.step.writes.empty() ? event.step.reads[0] : event.step.writes[0];
       neighbours[id].push_back(result);
       neighbours[result].push_back(id);
     }
@@ -172,21 +170,24 @@ void Timeline::finish() {
   remove_dead_steps();
   find_lifetimes();
   find_layouts();
-  std::vector<std::pair<BufferId, BufferId>> pairs = carried_;
   for (int time = 0; time < std::ssize(events); ++time) {
     const Step& step = events[time].step;
     if (!step.in_place || entries_[step.writes[0]].buffer.is_pinned) continue;
-    const Entry& result = entries_[step.writes[0]];
-    std::optional<BufferId> oldest;
-    for (const BufferId id : step.reads) {
+    const auto is_free = [&](BufferId id) {
       const Entry& operand = entries_[id];
-      if (operand.last != time || operand.buffer.is_pinned || operand.buffer.tile.bytes < result.buffer.tile.bytes)
-        continue;
-      if (!oldest || operand.first < entries_[*oldest].first) oldest = id;
-    }
-    if (oldest) pairs.emplace_back(*oldest, step.writes[0]);
+      return operand.last == time && !operand.buffer.is_pinned &&
+             operand.buffer.tile.bytes >= entries_[step.writes[0]].buffer.tile.bytes;
+    };
+    // The compiler takes any of them. It is worst if the largest is kept, such as a tile that by now holds only bits.
+    const auto rank = [&](BufferId id) {
+      return std::pair(entries_[owner_of(id)].buffer.tile.bytes, -entries_[id].first);
+    };
+    std::optional<BufferId> chosen;
+    for (const BufferId id : step.reads)
+      if (is_free(id) && (!chosen || rank(id) > rank(*chosen))) chosen = id;
+    if (chosen) merge(*chosen, step.writes[0]);
   }
-  for (const auto& [into, id] : pairs) merge(into, id);
+  for (const auto& [into, id] : carried_) merge(into, id);
 }
 
 std::vector<PlacedTile> Timeline::buffers_in(std::string_view memory, int copies) const {

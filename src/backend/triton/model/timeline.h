@@ -20,10 +20,10 @@ using BufferIds = std::vector<BufferId>;
 
 struct Step {
   BufferIds reads{};
-  BufferIds writes{};         ///< Its result first, and then its temporaries.
-  bool in_place = false;      ///< Whether the result may overwrite an operand that dies here and is no smaller.
-  bool keeps_layout = false;  ///< Whether its elements lie apart if its operands' do, and the other way round.
-  bool is_scalar = false;     ///< Whether the scalar unit does it.
+  BufferIds writes{};      ///< Its result first, and then its temporaries.
+  bool in_place = false;   ///< Whether the result may overwrite an operand that dies here and is no smaller.
+  BufferIds alike{};       ///< Those whose elements lie apart if the result's do, and the other way round.
+  bool is_scalar = false;  ///< Whether the scalar unit does it.
 };
 
 class Timeline {

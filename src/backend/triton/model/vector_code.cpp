@@ -52,12 +52,16 @@ void VectorCode::at(ir::Value value, const ir::Location& location, std::string w
 }
 
 Held VectorCode::emit(const Instruction& instruction) {
-  const auto& [name, operands, type, in_place, temporary, is_elementwise, is_scalar_loop] = instruction;
-  Step step{.in_place = in_place, .keeps_layout = is_elementwise, .is_scalar = is_scalar_loop};
+  const auto& [name, operands, type, in_place, temporary, keeps_layout, is_scalar_loop] = instruction;
+  Step step{.in_place = in_place, .is_scalar = is_scalar_loop};
   Held result{.type = type, .depth = name.empty() ? timeline_.depth() : timeline_.least_depth()};
   std::string key = name + to_string(type);
   for (const Held& operand : operands) {
     step.reads.insert(step.reads.end(), operand.buffers.begin(), operand.buffers.end());
+    const bool has_same_rows =
+        !operand.is_scalar() && (operand.type.shape.back() > 1 || operand.type.shape == type.shape);
+    if (keeps_layout && has_same_rows)
+      step.alike.insert(step.alike.end(), operand.buffers.begin(), operand.buffers.end());
     result.depth = std::max(result.depth, operand.depth);
     key += fmt::format(" {}:{}:{}", fmt::join(operand.buffers, ","), static_cast<int>(operand.scalar),
                        fmt::join(operand.type.shape, "x"));
@@ -74,7 +78,7 @@ Held VectorCode::emit(const Instruction& instruction) {
     return round_up(is_split ? bytes / 2 : bytes, kBlockBytes);
   };
   add(share(padded_bytes(type), type), fmt::format("{}, {}", source_.what, to_string(type)));
-  timeline_[step.writes[0]].spread_bytes = type.dtype == boolean ? 0 : element_count(type.shape) * kBlockBytes;
+  timeline_[step.writes[0]].spread_bytes = share(element_count(type.shape) * kBlockBytes, type);
   if (temporary > 0) add(share(temporary, operands[0].type), "temporary of " + source_.what);
   result.buffers = {step.writes[0]};
   if (name == "fill" && operands[0].is_constant) {  // as a constant, it is made first of all
@@ -97,7 +101,7 @@ Held VectorCode::filled(const Held& source, const Shape& shape) {
   if (source.type.shape == shape) return source;
   if (source.type.dtype == boolean && !source.is_scalar())  // bits cannot be repeated
     return lanewise("test", {filled(cast(source, f16), shape)}, boolean);
-  return emit({"fill", {source}, {source.type.dtype, shape}, false, broadcast_bytes(source.type.shape, shape)});
+  return emit({"fill", {source}, {source.type.dtype, shape}, false, broadcast_bytes(source.type.shape, shape), true});
 }
 
 Held VectorCode::cast(const Held& source, DType to) {
@@ -147,6 +151,7 @@ Held VectorCode::compare(Opcode code, Held a, Held b) {
     const Held greater = lanewise("max", {a, b}, i32);
     return lanewise(name, {greater, filled(code == Opcode::lt || b.is_scalar() ? a : b, shape)}, boolean);
   }
+  if (a.type.dtype == i32 && code == Opcode::ne && b.is_constant) return lanewise(name, {cast(a, f32)}, boolean);
   if (a.type.dtype != f16 && a.type.dtype != i32) {
     const DType dtype = size_of(a.type.dtype) == 1 ? f16 : f32;
     a = cast(a, dtype);
@@ -174,7 +179,9 @@ Held VectorCode::through_temporaries(Opcode code, const std::vector<Held>& opera
 }
 
 Held VectorCode::spelled_out(const Held& scalar, const Shape& shape) {
-  return emit({"", {scalar}, {scalar.type.dtype, shape}});
+  Held here = scalar;
+  here.depth = timeline_.depth();
+  return emit({"spelled out", {here}, {scalar.type.dtype, shape}});
 }
 
 Held VectorCode::divide(const Held& a, const Held& b) {
@@ -205,7 +212,7 @@ Held VectorCode::arithmetic(Opcode code, std::vector<Held> operands) {
     denominator.type = reciprocal->type;
     if (code == Opcode::mul) return divide(*other, denominator);
     if (code == Opcode::sub && reciprocal == &b && a.is_scalar())
-      return lanewise(name, {lanewise("negated", {spelled_out(a, shape), denominator}, dtype)}, dtype);
+      return lanewise(name, {lanewise("negated", {emit({"", {a}, {dtype, shape}}), denominator}, dtype)}, dtype);
   }
   if (is({Opcode::rem, Opcode::mod})) {
     if (is_float(dtype))

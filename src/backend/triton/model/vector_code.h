@@ -42,8 +42,8 @@ class VectorCode {
     std::vector<Held> operands;
     ir::Type type;
     bool in_place = false;
-    int64_t temporary = 0;  ///< In bytes.
-    bool is_elementwise = false;
+    int64_t temporary = 0;      ///< In bytes.
+    bool keeps_layout = false;  ///< Whether the elements of its rows lie apart if those of its operands do.
     bool is_scalar_loop = false;
   };
   Held emit(const Instruction& instruction);
@@ -51,7 +51,7 @@ class VectorCode {
  private:
   Held lanewise(std::string name, std::vector<Held> operands, DType dtype, bool in_place = true, int64_t temporary = 0);
   Held arithmetic(ir::Opcode code, std::vector<Held> operands);
-  /// A fill that is made for one instruction, just before it.
+  /// A fill that is made just before the first instruction that needs it, and never moved out of a loop.
   Held spelled_out(const Held& scalar, const Shape& shape);
   Held divide(const Held& a, const Held& b);
   Held compare(ir::Opcode code, Held a, Held b);
