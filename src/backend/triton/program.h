@@ -46,8 +46,9 @@ struct Program {
   std::vector<ir::Values> origins;
   /// The tensors of the code whose first element is read in place of those that are masked off.
   std::set<int> gathered;
-  /// How many to launch at most. Each loops over the stage's tasks.
-  int64_t count = 0;
+  /// How many to launch at most. Each takes every so many of the stage's tasks, unless it has only one.
+  int64_t count = 1;
+  bool loops_over_tasks = false;
 };
 
 /// The outermost parallel loops of a kernel that has been through `make_stages`.

@@ -63,17 +63,21 @@ Term Code::pure(ir::Op op, const ir::Type& requested) {
     if (const auto found = scope.find(key); found != scope.end()) return term(found->second);
   const size_t count = kernel().values.size();
   const ir::Value result = is_map(op.code) ? builder_.fold(op, type) : builder_.value(op, type);
+  op.results = {result};
   if (static_cast<size_t>(result) == count && !in_function_) definitions_.emplace(result, std::move(op));
   computed_.back().emplace(key, result);
   return term(result);
 }
 
 Term Code::map(ir::Opcode code, const Terms& operands) {
-  // A constant that decides the result does so for a tile too, which then broadcasts.
-  for (const Term operand : operands)
-    if (operand.dtype() == boolean && ((code == ir::Opcode::bit_and && operand.known() == 0) || (code == ir::Opcode::bit_or && operand.known() == 1)))
-      return operand;
   const Term a = operands[0], b = operands.back();
+  const auto is = [&](auto... codes) { return ((code == codes) || ...); };
+  using enum ir::Opcode;
+  if (info_of(code).commutative && a.known() && !b.known()) return map(code, {b, a});
+  // A constant that decides the result does so for a tile too, which its caller then broadcasts.
+  if ((b.known() == 0 && is(bit_and, mul)) || (b.known() == 1 && b.dtype() == boolean && is(bit_or))) return b;
+  if ((b.known() == 0 && is(bit_xor, shl, shr)) || (b.known() == -1 && is(bit_and))) return a;
+  if (b.known() && b.known() < 0 && b.known() > INT32_MIN && is(add)) return a - -*b.known();
   if (operands.size() == 2 && a.dtype() == boolean && a.is_tile() != b.is_tile() && !a.constant() && !b.constant())
     return a.is_tile() ? map(code, {a, b.broadcast(a.shape())}) : map(code, {b, a});
   return pure({code, mapped(operands, &Term::value)});
@@ -86,6 +90,12 @@ Term Code::reduce(ir::Opcode combiner, Term tile, int axis) {
   shape.erase(shape.begin() + axis);
   const Term kept = pure({.code = ir::Opcode::reduce, .operands = {tile.value}, .axis = axis, .combiner = combiner});
   return pure({ir::Opcode::reshape, {kept.value}}, {tile.dtype(), shape});
+}
+
+void Code::check(Term holds, const std::string& message, const Terms& shown) {
+  kernel().lowered = true;  // for the indices of a program, which only such a check may show
+  builder_.check(holds.value, message, mapped(shown, &Term::value));
+  kernel().lowered = false;
 }
 
 Terms Code::terms(const ir::Values& values) {

@@ -60,6 +60,8 @@ class Code {
   /// Without the axis.
   Term reduce(ir::Opcode combiner, Term tile, int axis);
 
+  void check(Term holds, const std::string& message, const Terms& shown);
+
   using Body = std::function<Terms(Term index, const Terms& carried)>;
   Terms loop(Term begin, Term end, Term step, const Terms& initial, const Body& body, bool is_while = false);
   Terms branch(Term condition, const std::function<Terms()>& then, const std::function<Terms()>& otherwise);
@@ -70,7 +72,7 @@ class Code {
   /// The operation that made a value, if that is `code`.
   const ir::Op* producer(Term term, ir::Opcode code) const;
   /// Remembers the smaller values that one was put together from.
-  void note_parts(Term whole, Terms parts) { parts_.emplace(whole.value, std::move(parts)); }
+  void note_parts(Term whole, Terms parts) { parts_[whole.value] = std::move(parts); }
   std::optional<Terms> parts_of(Term whole) const {
     return !in_function_ && parts_.contains(whole.value) ? std::optional(parts_.at(whole.value)) : std::nullopt;
   }

@@ -19,6 +19,24 @@ Term high_by_casts(Term wide) {
   });
 }
 
+/// The operation that made a tile, if that only arranges the elements of another.
+const ir::Op* view_behind(Term tile) {
+  for (const Opcode code : {Opcode::reshape, Opcode::broadcast, Opcode::transpose})
+    if (const ir::Op* op = tile.code->producer(tile, code))
+      return tile.code->kernel().type(op->operands[0]).rank() > std::ssize(tile.shape()) ? nullptr : op;
+  return nullptr;
+}
+
+/// The same view of a part of its operand, which may not have been broadcast to that.
+Term viewed(ir::Op view, Term part) {
+  if (!part.is_tile()) return part;
+  const ir::Kernel& kernel = part.code->kernel();
+  const ir::Type wanted{i32, kernel.type(view.result()).shape};
+  view.operands[0] = part.broadcast(Shape(kernel.type(view.operands[0]).shape)).value;
+  view.results.clear();
+  return part.code->pure(std::move(view), wanted);
+}
+
 Halves split(Term wide) {
   Code& code = *wide.code;
   if (!wide.is_tile()) return {(wide >> 32).to(i32), wide.to(i32)};
@@ -26,16 +44,9 @@ Halves split(Term wide) {
   if (const ir::Op* cast = code.producer(wide, Opcode::cast))
     if (const Term narrow = code.term(cast->operands[0]); !is_float(narrow.dtype()))
       return {code.producer(narrow, Opcode::iota) != nullptr ? code.integer(0, i32) : narrow.to(i32) >> 31, narrow.to(i32)};
-  for (const Opcode view : {Opcode::reshape, Opcode::broadcast, Opcode::transpose}) {
-    const ir::Op* made = code.producer(wide, view);
-    if (made == nullptr || (view == Opcode::reshape && code.kernel().type(made->operands[0]).rank() > std::ssize(wide.shape()))) continue;
-    ir::Op op = *made;
-    const auto viewed = [&](Term half) {
-      op.operands[0] = half.value;
-      return half.is_tile() ? code.pure(op, {i32, wide.shape()}) : half;
-    };
-    const Halves source = split(code.term(made->operands[0]));
-    return {viewed(source.high), viewed(source.low)};
+  if (const ir::Op* view = view_behind(wide)) {
+    const Halves source = split(code.term(view->operands[0]));
+    return {viewed(*view, source.high), viewed(*view, source.low)};
   }
   return {high_by_casts(wide), wide.to(i32)};
 }
@@ -84,6 +95,59 @@ Halves shifted(Opcode code, DType dtype, Halves x, int count) {
   return {right(count), (x.high << (32 - count)) | logical_right(x.low, count)};
 }
 
+/// A scalar plus a range of int32 that is far from overflowing, which is what most indices are.
+struct Ramp {
+  Term base, steps;
+  int64_t reach;  ///< No step is further from 0.
+};
+constexpr int64_t kLongestReach = int64_t{1} << 30;
+
+std::optional<Ramp> ramp_of(Term wide) {
+  Code& code = *wide.code;
+  if (!wide.is_tile()) return Ramp{wide, code.integer(0, i32), 0};
+  if (const std::optional<Terms> parts = code.parts_of(wide); parts && parts->size() > 2)
+    return Ramp{(*parts)[2], (*parts)[3], (*parts)[4].known().value()};
+  if (const ir::Op* cast = code.producer(wide, Opcode::cast))
+    if (const Term narrow = code.term(cast->operands[0]); code.producer(narrow, Opcode::iota) != nullptr)
+      return Ramp{code.integer(0), narrow, narrow.shape()[0]};
+  const ir::Op* view = view_behind(wide);
+  std::optional<Ramp> ramp = view != nullptr ? ramp_of(code.term(view->operands[0])) : std::nullopt;
+  if (ramp) ramp->steps = viewed(*view, ramp->steps);
+  return ramp;
+}
+
+Term from_ramp(const Ramp& ramp, const Shape& shape) {
+  const Halves halves = sum(split(ramp.base), {ramp.steps >> 31, ramp.steps});
+  const Term wide = joined(halves, shape);
+  ramp.base.code->note_parts(wide, {halves.high, halves.low, ramp.base, ramp.steps, ramp.base.like(ramp.reach)});
+  return wide;
+}
+
+/// `b - a` as an int32, or something beyond every ramp's reach.
+Term gap(Term a, Term b) {
+  const auto clamped = [](Term x) { return minimum(maximum(x, -INT32_MAX), INT32_MAX); };
+  if (a.known() == 0) return clamped(b).to(i32);
+  return a.code->function("gap", {a, b}, [&] {
+    const Term difference = (b - a).named("difference"), overflows = (b > a) ^ (difference > 0);
+    return where(overflows, where(b > a, difference.like(INT32_MAX), -INT32_MAX), clamped(difference)).to(i32);
+  });
+}
+
+std::optional<Term> map_on_ramps(Opcode code, const Terms& operands, const Shape& shape) {
+  std::optional<Ramp> a = ramp_of(operands[0]), b = ramp_of(operands.back());
+  if (!a || !b || a->reach + b->reach > kLongestReach) return std::nullopt;
+  if (is_comparison(code) && !a->steps.is_tile()) return apply(code, gap(b->base, a->base), b->steps);
+  if (is_comparison(code)) return apply(code, a->steps - b->steps, gap(a->base, b->base));
+  if (code == Opcode::add || code == Opcode::sub)
+    return from_ramp({apply(code, a->base, b->base), apply(code, a->steps, b->steps), a->reach + b->reach}, shape);
+  if (code == Opcode::neg) return from_ramp({-a->base, -a->steps, a->reach}, shape);
+  if (code == Opcode::mul && operands[0].constant()) std::swap(a, b);
+  const int64_t factor = b->steps.is_tile() ? INT64_MAX : b->base.known().value_or(INT64_MAX);
+  if (code != Opcode::mul || factor < -kLongestReach || factor > kLongestReach || std::abs(factor) * a->reach > kLongestReach)
+    return std::nullopt;
+  return from_ramp({a->base * factor, a->steps * factor, std::abs(factor) * a->reach}, shape);
+}
+
 Shape shape_of_all(const Terms& terms) {
   Shape shape;
   for (const Term term : terms) {
@@ -100,13 +164,19 @@ Term low_half(Term wide) {
   return wide.dtype() == i64 && wide.is_tile() ? split(wide).low.broadcast(wide.shape()) : wide.to(i32);
 }
 
+Term as_offsets(Term wide) {
+  const std::optional<Ramp> ramp = wide.is_too_wide() ? ramp_of(wide) : std::nullopt;
+  return ramp ? ramp->steps.broadcast(wide.shape()).to(i64) + ramp->base : wide;
+}
+
 Term select_in_halves(Term condition, Term a, Term b) {
   return joined(chosen(condition, split(a), split(b)), shape_of_all({condition, a, b}));
 }
 
 std::optional<Term> map_in_halves(Opcode code, DType dtype, const Terms& operands) {
-  const Halves a = split(operands[0]), b = split(operands.back()), zero = split(operands[0].like(0));
   const Shape shape = shape_of_all(operands);
+  if (const std::optional<Term> simple = dtype == i64 ? map_on_ramps(code, operands, shape) : std::nullopt) return simple;
+  const Halves a = split(operands[0]), b = split(operands.back()), zero = split(operands[0].like(0));
   const auto is = [&](auto... codes) { return ((code == codes) || ...); };
   const int64_t known = operands.back().known().value_or(-1);
   if (is(Opcode::lt, Opcode::le)) return is(Opcode::lt) ? is_less(a, b, dtype) : ~is_less(b, a, dtype);

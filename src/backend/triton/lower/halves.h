@@ -10,6 +10,8 @@ namespace kw::triton {
 std::optional<Term> map_in_halves(ir::Opcode code, DType dtype, const Terms& operands);
 Term select_in_halves(Term condition, Term a, Term b);
 std::optional<Term> reduce_in_halves(ir::Opcode combiner, DType dtype, Term tile, int axis);
+/// The same in a form for addresses, in which int64 costs nothing.
+Term as_offsets(Term wide);
 /// A wrapping cast to int32, of any integer.
 Term low_half(Term wide);
 

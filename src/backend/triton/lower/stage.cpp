@@ -2,6 +2,7 @@
 // and a reduction or a matmul first replaces them, unless they are known to hold what it would put there.
 #include "analysis/axes.h"
 #include "backend/triton/lower/arithmetic.h"
+#include "backend/triton/lower/halves.h"
 #include "backend/triton/lower/memory.h"
 #include "ir/evaluate.h"
 #include "passes/rewrite.h"
@@ -45,6 +46,11 @@ class StageWriter {
  private:
   /// What a tile holds beyond its extent on each axis, where that is known.
   using Tails = std::vector<std::optional<Number>>;
+
+  struct Guard {
+    Term holds;
+    std::optional<std::set<Value>> loads;
+  };
 
   DType dtype(Value value) const { return kernel_.type(value).dtype; }
   const Shape& shape(Value value) const { return kernel_.type(value).shape; }
@@ -135,6 +141,11 @@ class StageWriter {
       else
         varying.push_back(range);
     }
+    if (varying.empty()) {  
+      block(stage_.blocks[0]);
+      return;
+    }
+    program_.loops_over_tasks = true;
     if (varying.size() == 1) {
       const auto [index, begin, end, step] = varying[0];
       code_.loop(term(begin) + first * term(step), term(end), programs * term(step), {}, [&](Term at, const Terms&) {
@@ -164,7 +175,9 @@ class StageWriter {
   /// A failed check guards the rest of its block. Whatever follows that has checks of its own.
   Terms block(const ir::Block& body, bool ends_while = false) {
     const Term outside = ok_;
+    const size_t guards = guards_.size();
     for (const Op& op : body.ops) operation(op);
+    guards_.resize(guards);
     Terms yields = terms(body.yields);
     if (ends_while) yields[0] = yields[0] & ok_;
     ok_ = outside;
@@ -175,6 +188,7 @@ class StageWriter {
     const analysis::Range range = analysis::ranges_of(kernel_, op)[index];
     const ir::Block& body = op.blocks[0];
     const Term outside = std::exchange(ok_, code_.truth(true)), begin = term(range.begin), step = term(range.step);
+    std::vector<Guard> guards = std::exchange(guards_, {});
     const Code::Body trip = [&](Term at, const Terms& carried) {
       define(range.index, at);
       for (size_t i = 0; i < carried.size(); ++i) define(body.arguments[1 + i], carried[i]);
@@ -184,14 +198,48 @@ class StageWriter {
                                is_at_least(range.step, 1) ? step : maximum(step, 1),
                                terms(kernel_.operands(op, ir::Group::initial)), trip, op.is_while);
     ok_ = outside;
+    guards_ = std::move(guards);
     return results;
   }
 
   void check(const Op& op) {
     memory_.error_flags();
     const Term holds = term(op.operands[0]);
-    code_.builder().check(holds.value, op.message, mapped(terms(std::span(op.operands).subspan(1)), &Term::value));
+    code_.check(holds, op.message, terms(std::span(op.operands).subspan(1)));
+    guards_.push_back({holds, loads_behind(op.operands[0])});
     ok_ = (ok_ & holds.named("valid")).named("ok");
+  }
+
+  /// The loads of scalars that a scalar is computed from. There is nothing if it comes from a tile too.
+  const std::optional<std::set<Value>>& loads_behind(Value scalar) {
+    if (const auto found = loads_behind_.find(scalar); found != loads_behind_.end()) return found->second;
+    std::optional<std::set<Value>> loads = std::set<Value>();
+    const Op* op = definitions_.contains(scalar) ? definitions_[scalar] : nullptr;
+    if (op != nullptr && op->code == Opcode::load) loads->insert(scalar);
+    if (op != nullptr && op->code != Opcode::load && !is_map(op->code)) loads.reset();
+    for (size_t i = 0; loads && op != nullptr && is_map(op->code) && i < op->operands.size(); ++i) {
+      if (const auto& more = loads_behind(op->operands[i]))
+        loads->insert(more->begin(), more->end());
+      else
+        loads.reset();
+    }
+    return loads_behind_[scalar] = loads;
+  }
+
+  /// A scalar of an argument need not wait for checks of other data. A chain of loads and checks that each depend on
+  /// all before would take Huawei's compiler exponential time.
+  Term gate_of(const Op& access) {
+    if (access.code != Opcode::load || kernel_.is_tile(access.result()) || is_scoped(kernel_.tensors[access.tensor].role))
+      return ok_;
+    std::set<Value> own;
+    for (const Value offset : access.operands) {
+      if (!loads_behind(offset)) return ok_;
+      own.insert(loads_behind(offset)->begin(), loads_behind(offset)->end());
+    }
+    Term gate = code_.truth(true);
+    for (const auto& [holds, loads] : guards_)
+      if (!loads || std::ranges::includes(own, *loads)) gate = gate & holds;
+    return gate;
   }
 
   // Tails.
@@ -314,9 +362,9 @@ class StageWriter {
   }
 
   Reference reference(const Op& op) {
-    Reference it{op.tensor, outline(ir::Kernel::accessed(op)), {}, kernel_.window_rank(op), ok_};
+    Reference it{op.tensor, outline(ir::Kernel::accessed(op)), {}, kernel_.window_rank(op), gate_of(op)};
     for (const Value offset : kernel_.offsets(op))
-      it.offsets.push_back(index(op, it, offset, converted(term(offset), dtype(offset), i64, {})));
+      it.offsets.push_back(index(op, it, offset, as_offsets(converted(term(offset), dtype(offset), i64, {}))));
     for (const Value mask : kernel_.operands(op, ir::Group::mask)) it.mask = index(op, it, mask, term(mask));
     return it;
   }
@@ -423,7 +471,9 @@ class StageWriter {
   ir::ValueMap<Term> terms_;
   ir::ValueMap<Tails> tails_;
   ir::ValueMap<Number> fills_;
-  Term ok_;  // whether the checks of the blocks in hand have held
+  Term ok_;                    // whether the checks of the blocks in hand have held
+  std::vector<Guard> guards_;  // each of those
+  ir::ValueMap<std::optional<std::set<Value>>> loads_behind_;
 };
 
 void drop_unused_parameters(Program& program) {
@@ -482,7 +532,8 @@ Program program_of(const ir::Kernel& kernel, const Op& stage, const TargetInfo& 
   drop_unused_parameters(program);
   order_parameters(program, kernel);
   const bool uses_cubes = contains(program.code.body, Opcode::matmul);
-  program.count = !is_ascend(target) ? kProgramsOnGpu : uses_cubes ? target.matrix_cores : target.cores;
+  if (program.loops_over_tasks)
+    program.count = !is_ascend(target) ? kProgramsOnGpu : uses_cubes ? target.matrix_cores : target.cores;
   return program;
 }
 

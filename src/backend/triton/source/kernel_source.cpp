@@ -197,14 +197,20 @@ class FunctionPrinter {
     return is_asked ? "" : name;
   }
 
-  /// The threads of a GPU's program, and the queues of an Ascend core, do not otherwise wait for one another.
+  /// The threads of a GPU's program do not otherwise wait for one another, nor an Ascend core's loads for its stores.
+  void wait_for_traffic(const Traffic& next) {
+    const auto meet = [](const std::set<int>& a, const std::set<int>& b) { return std::ranges::find_first_of(a, b) != a.end(); };
+    if (!meet(traffic_.written, next.read) && !meet(traffic_.read, next.written) &&
+        (is_ascend(target_) || !meet(traffic_.written, next.written)))
+      return;
+    line("tl.debug_barrier()");
+    traffic_ = {};
+  }
   void order(const Op& access) {
-    const int memory = code_.tensors[access.tensor].memory;
-    if (traffic_.written.contains(memory) || (is_write(access.code) && traffic_.read.contains(memory))) {
-      line("tl.debug_barrier()");
-      traffic_ = {};
-    }
-    traffic_.add(code_, access);
+    Traffic own;
+    own.add(code_, access);
+    wait_for_traffic(own);
+    traffic_.add(own);
   }
 
   void value(const Op& op) {
@@ -283,9 +289,10 @@ class FunctionPrinter {
     const std::string label = label_of(body.arguments[0]);
     const std::string index = names_.take(label.empty() ? std::string(1, "ijk"[std::min<size_t>(depth_, 2)]) : label);
 
-    // A trip follows the one before. But tasks write apart, and an Ascend core keeps its stores in order.
+    // A trip follows the one before, but tasks write apart.
     Traffic again = Traffic::of(code_, body);
-    if (depth_ == 0 || is_ascend(target_))
+    wait_for_traffic(again);
+    if (depth_ == 0 && program_.loops_over_tasks)
       std::erase_if(again.written, [&](int memory) { return !again.read.contains(memory); });
     const Traffic before = traffic_;
     traffic_.add(again);
