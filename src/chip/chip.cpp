@@ -31,6 +31,28 @@ TargetInfo described_by(const Target& target) {
   return info;
 }
 
+/// Python's floats are doubles, which an Ascend chip lacks. One that the kernel only rounds is rounded by the launch.
+void round_on_the_host(ir::Kernel& kernel, ir::Value parameter) {
+  const auto rounds_it = [&](const ir::Op& op) {
+    return op.code == ir::Opcode::cast && op.operands[0] == parameter && !op.rounding &&
+           kernel.type(op.result()).dtype == f32;
+  };
+  ir::ValueMap<ir::Value> rounded;
+  int64_t uses = 0;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (rounds_it(op)) rounded[op.result()] = parameter;
+    uses += std::ranges::count(op.operands, parameter);
+    for (const ir::Block& block : op.blocks) uses += std::ranges::count(block.yields, parameter);
+  });
+  if (uses > std::ssize(rounded)) return;
+  std::erase_if(kernel.body.ops, rounds_it);
+  ir::walk(kernel.body, [&](ir::Op& op) {
+    for (ir::Block& block : op.blocks) std::erase_if(block.ops, rounds_it);
+  });
+  kernel[parameter].type.dtype = f32;
+  replace_uses(kernel, rounded);
+}
+
 }  // namespace
 
 NamedTarget chip::named(const std::string& name_or_file) {
@@ -44,7 +66,10 @@ NamedTarget chip::named(const std::string& name_or_file) {
 
 std::string emit_triton(const Kernel& kernel, const std::string& target) {
   const NamedTarget found = chip::named(target);
-  const ir::Kernel& written = KernelAccess::ir(kernel);
+  ir::Kernel written = KernelAccess::ir(kernel);
+  for (const ir::Parameter& parameter : written.parameters)
+    if (!parameter.is_tensor() && written.type(parameter.scalar).dtype == f64)
+      round_on_the_host(written, parameter.scalar);
   return emit(found.backend, written, {found.target, usual_layouts(written)}, "triton").code;
 }
 

@@ -103,7 +103,7 @@ def test_verify_says_how_to_get_the_compiler():
 def test_huaweis_compiler_accepts(op, chip):
     result = verify(op, "--target", chip)
     assert result.returncode == 0, result.stderr
-    assert ": accepted, UB " in result.stderr
+    assert re.search(r": accepted, (UB|L0C) [\d,]+ bytes", result.stderr)
 
 
 FAULTS = """

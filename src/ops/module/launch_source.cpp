@@ -72,8 +72,9 @@ class LaunchWriter {
   bool is_updated(const Declaration& input) const { return find_named(op_.outputs, input.name) != nullptr; }
 
   void write_docstring() {
-    line("\"\"\"Gives {} in a dict. The attributes are those of COMPILED_WITH.\n",
-         fmt::join(keys_of(call_.own.outputs), ", "));
+    Texts outputs = mapped(op_.outputs, &Declaration::name);
+    std::erase_if(outputs, [&](const std::string& name) { return !call_.own.outputs.contains(name); });
+    line("\"\"\"Returns a dict of {}. The attributes are those of COMPILED_WITH.\n", joined(outputs));
     for (const auto& [memory, declared] : inputs_)
       line("{}: {}[{}]{}", memories_[memory].name, name_of(memories_[memory].dtype),
            joined(shape_with("...", memories_[memory].shape, *declared)),
