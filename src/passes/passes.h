@@ -64,6 +64,7 @@ void make_stages(ir::Kernel& kernel);
 bool runs_on_host(const ir::Kernel& kernel, const ir::Op& op);
 void check_views(ir::Kernel& kernel);
 void vectorise_checks(ir::Kernel& kernel);
+void hoist_checks(ir::Kernel& kernel);
 void prove_comparisons(ir::Kernel& kernel);
 /// Unless the device `sums_along_rows` as vector code, a running sum along the last axis is expanded too.
 void expand_shapes(ir::Kernel& kernel, bool sums_along_rows);

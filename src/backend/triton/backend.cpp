@@ -53,6 +53,7 @@ class TritonBackend final : public TargetBackend {
             {"raise_remainders", passes::raise_remainders},
             {"expand_extremes", passes::expand_extremes},
             {"prove_comparisons", passes::prove_comparisons},
+            {"hoist_checks", passes::hoist_checks},
             {"make_stages", passes::make_stages},
             {"loop_over_indices", loop_over_indices},
             {"expand_shapes", expand_shapes},

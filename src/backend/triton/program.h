@@ -38,7 +38,8 @@ struct Program {
     ir::Value first;
   };
 
-  /// In the form that the importer of TTIR gives. A `check` sets the error flag, but does not end the program.
+  /// In the form that the importer of TTIR gives. A run of `check` operations sets the error flag for the first that
+  /// fails, which is the last if no other does. That does not end the program.
   ir::Kernel code;
   std::vector<Passing> passing;  ///< One for each parameter.
   std::map<ir::Value, Call> calls;

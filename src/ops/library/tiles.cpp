@@ -48,6 +48,19 @@ Value softmax_of(const Value& x) {
   return weights * (1 / sum(weights, -1));
 }
 
+void append_rows(Builder& k, const TensorRef& table, Value& count, const Value& end, const Operand& step,
+                 const std::function<std::vector<Value>(const Value&)>& row) {
+  constexpr int64_t kRowsAtOnce = 16;
+  const Value added = (maximum(end, 0) + step - 1) / step;
+  for (auto first : k.range(0, added, kRowsAtOnce)) {
+    const Dim rows = upto(kRowsAtOnce, added - first);
+    int64_t column = 0;
+    for (const Value& entries : row((k.iota(rows).reshape({kRowsAtOnce, 1}) + first) * step))
+      table.store({count + first, column++}, entries.broadcast({rows, 1}));
+  }
+  count += added;
+}
+
 void require_between(Builder& k, const TensorRef& vector, const std::string& name, const Operand& low,
                      const Operand& high) {
   for (auto i : k.range(vector.size(0))) {

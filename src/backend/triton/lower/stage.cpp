@@ -48,6 +48,7 @@ class StageWriter {
   using Tails = std::vector<std::optional<Number>>;
 
   struct Guard {
+    const Op* check;
     Term holds;
     std::optional<std::set<Value>> loads;
   };
@@ -177,11 +178,24 @@ class StageWriter {
     const Term outside = ok_;
     const size_t guards = guards_.size();
     for (const Op& op : body.ops) operation(op);
+    report(std::span(guards_).subspan(guards), outside);
     guards_.resize(guards);
     Terms yields = terms(body.yields);
     if (ends_while) yields[0] = yields[0] & ok_;
     ok_ = outside;
     return yields;
+  }
+
+  /// A block has one store of its first failure, since Huawei's compiler is slow to order many.
+  void report(std::span<const Guard> guards, Term outside) {
+    const auto first_failure = [&] {
+      for (const auto& [check, holds, loads] : guards) {
+        code_.builder().at(check->location);
+        code_.check(holds, check->message, terms(std::span(check->operands).subspan(1)));
+      }
+      return Terms{};
+    };
+    if (!guards.empty()) code_.branch(~ok_ & outside, first_failure, [] { return Terms{}; });
   }
 
   Terms loop(const Op& op, size_t index) {
@@ -205,8 +219,7 @@ class StageWriter {
   void check(const Op& op) {
     memory_.error_flags();
     const Term holds = term(op.operands[0]);
-    code_.check(holds, op.message, terms(std::span(op.operands).subspan(1)));
-    guards_.push_back({holds, loads_behind(op.operands[0])});
+    guards_.push_back({&op, holds, loads_behind(op.operands[0])});
     ok_ = (ok_ & holds.named("valid")).named("ok");
   }
 
@@ -237,7 +250,7 @@ class StageWriter {
       own.insert(loads_behind(offset)->begin(), loads_behind(offset)->end());
     }
     Term gate = code_.truth(true);
-    for (const auto& [holds, loads] : guards_)
+    for (const auto& [check, holds, loads] : guards_)
       if (!loads || std::ranges::includes(own, *loads)) gate = gate & holds;
     return gate;
   }

@@ -91,6 +91,11 @@ class FunctionPrinter {
     plan(body);
     block(body);
     const std::string rest = fmt::format("({}):\n{}    return {}\n", fmt::join(parameters, ", "), text_, strong(body.yields[0]));
+    return define(name, rest);
+  }
+
+  /// `rest` is what follows the name. Gives the name that the function has in the module.
+  std::string define(const std::string& name, const std::string& rest) {
     const auto [entry, is_new] = shared_.helper_names.try_emplace(rest);
     if (is_new) {
       entry->second = "_" + shared_.names.take(name);
@@ -238,10 +243,38 @@ class FunctionPrinter {
     expressions_[op.result()] = {name, Binds::atom, made.is_weak, false, made.is_index};
   }
 
-  void check(const Op& op) {
-    std::vector<std::string> arguments{errors_, expression(op.operands[0]).text, std::to_string(shared_.number_of(op))};
-    for (const Value shown : std::span(op.operands).subspan(1)) arguments.push_back(expression(shown).text);
-    text_ += call_lines(indent_, "_require", arguments);
+  /// From the last check to the first, each that has failed replaces what is to be reported.
+  void report(const std::vector<const Op*>& checks) {
+    size_t count = 0;
+    for (const Op* check : checks) count = std::max(count, check->operands.size());
+    const auto failure = [&](const Op* check) {
+      std::vector<std::string> words = mapped(operands_of(*check), &Expression::text);
+      words[0] = std::to_string(shared_.number_of(*check));
+      words.resize(count, "0");
+      return words;
+    };
+    for (const Op* check : checks) shared_.number_of(*check);
+    std::vector<std::string> words = failure(checks.back());
+    for (size_t i = checks.size() - 1; i-- > 0;) {
+      std::vector<std::string> arguments = failure(checks[i]);
+      arguments.insert(arguments.begin(), expression(checks[i]->operands[0]).text);
+      arguments.insert(arguments.end(), words.begin(), words.end());
+      for (size_t word = 0; word < count && i + 2 == checks.size(); ++word) words[word] = names_.take(word == 0 ? "check" : "shown");
+      text_ += call_lines(indent_, fmt::format("{} = {}", fmt::join(words, ", "), chooser(count)), arguments);
+    }
+    words.insert(words.begin(), errors_);
+    text_ += call_lines(indent_, "_report", words);
+  }
+
+  /// A function that gives the first so many of its values if a check has failed, and otherwise the rest.
+  std::string chooser(size_t count) {
+    std::vector<std::string> own, later, chosen;
+    for (size_t word = 0; word < count; ++word) {
+      own.push_back(word == 0 ? "check" : std::string(1, static_cast<char>('a' + word - 1)));
+      later.push_back("later_" + own.back());
+      chosen.push_back(fmt::format("tl.where(holds, {}, {})", later.back(), own.back()));
+    }
+    return define("unless", fmt::format("(holds, {}, {}):\n    return {}\n", fmt::join(own, ", "), fmt::join(later, ", "), fmt::join(chosen, ", ")));
   }
 
   /// All at once, where one of them reads what another replaces.
@@ -343,6 +376,7 @@ class FunctionPrinter {
 
   void block(const ir::Block& block) {
     ends_block_.insert(block.yields.begin(), block.yields.end());
+    std::vector<const Op*> checks;
     for (const Op& op : block.ops) {
       if (is_access(op.code)) order(op);
       if (op.code == Opcode::loop) {
@@ -350,7 +384,7 @@ class FunctionPrinter {
       } else if (op.code == Opcode::branch) {
         branch(op);
       } else if (op.code == Opcode::check) {
-        check(op);
+        checks.push_back(&op);
       } else if (op.code == Opcode::scatter) {
         const auto [function, arguments] = access_call(code_, op, operands_of(op), pointers_.at(op.tensor));
         text_ += call_lines(indent_, function, arguments);
@@ -358,6 +392,7 @@ class FunctionPrinter {
         value(op);
       }
     }
+    if (!checks.empty()) report(checks);
   }
 
   const Program& program_;

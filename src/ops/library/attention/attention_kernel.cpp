@@ -141,11 +141,7 @@ class AttentionKernel {
       sequences_.store({b, int{kQueries}}, queries);
       sequences_.store({b, int{kKeyStart}}, key_start);
       sequences_.store({b, int{kKeyCount}}, keys);
-      for (auto first : k_.range(0, padded, tiles_.queries)) {
-        tasks_.store({count_, 0}, b);
-        tasks_.store({count_, 1}, first);
-        count_ += 1;
-      }
+      append_rows(k_, tasks_, count_, padded, tiles_.queries, [&](const Value& first) { return std::vector{b, first}; });
       query_end = query_start + queries;
       key_end = key_start + keys;
     }

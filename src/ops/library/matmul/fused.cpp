@@ -23,12 +23,9 @@ std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, cons
       size = given - least;
     }
     auto step = tile_step(k, size, capacity, tile.steps_evenly != 0);
-    for (auto first : k.range(0, size, step)) {
-      tiles.store({count, 0}, group);
-      tiles.store({count, 1}, start + first);
-      tiles.store({count, 2}, minimum(step, size - first));
-      count += 1;
-    }
+    append_rows(k, tiles, count, size, step, [&](const Value& first) {
+      return std::vector{group, start + first, minimum(step, size - first)};
+    });
     start += size;
   }
   return {tiles, count};
