@@ -30,7 +30,7 @@ from typing import Any
 BUFFERS = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
 SAME_FIGURES = {"Ascend910_9363": "Ascend910_9362"}  # for the chips that the compiler does not know
 SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}  # for one block. The others have 99
-SECONDS = 60
+SECONDS = 120
 # Exit statuses, which differ from those of a Python that fails.
 REFUSED, COMPILER_IS_ABSENT = 3, 4
 

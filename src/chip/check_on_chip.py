@@ -125,10 +125,12 @@ def main() -> int:
     launch = importlib.import_module("kernels").launch
     inputs = {name: each.to(device) for name, each in read_safetensors(FOLDER / "golden/inputs.safetensors").items()}
     with device:  # for an operator without inputs
-        mistakes = mistakes_in(launch(**inputs), FOLDER / "golden", about)
-        print("\n".join(mistakes) or f"Every output is within its bounds, on {device_name}.")
-        if mistakes or given.repeat < 1:
-            return int(bool(mistakes))
+        results = launch(**inputs)
+    mistakes = mistakes_in(results, FOLDER / "golden", about)
+    print("\n".join(mistakes) or f"Every output is within its bounds, on {device_name}.")
+    if mistakes or given.repeat < 1:
+        return int(bool(mistakes))
+    with device:
         times = [microseconds(launch, inputs, device) for _ in range(WARM_UPS + given.repeat)][WARM_UPS:]
     path = write_row(about, device_name, times)
     print(f"A launch takes {statistics.median(times):.1f} us, and {min(times):.1f} us at best. To keep that:")

@@ -1,6 +1,7 @@
 """Emits Triton for every subject, and prints a line for each and then the totals. The status is 1 if a result is wrong.
 
 judge   Has Huawei's compiler judge each at its default sizes: for an A2 chip, for a 950, and in its older version.
+        Stock Triton compiles each for a GPU.
 run     Runs each at odd sizes in Triton's interpreter and on our back end, as compiled for those and for other sizes.
 linalg  Runs what the front half of Huawei's compiler makes of each, at odd sizes.
 """
@@ -18,7 +19,8 @@ from pathlib import Path
 from ..triton_corpus.isolation import isolated
 from . import runners, subjects
 
-A2, A5 = "Ascend910B1", "Ascend950PR_9579"
+A2, A5, GPU = "Ascend910B1", "Ascend950PR_9579", "sm_90"
+JUDGES = ["a2", "950", "older", GPU]
 ENVIRONMENT = subjects.PROGRAM.parent.parent / "ascend-compiler"
 REFUSAL = "compile it again"
 
@@ -51,17 +53,18 @@ def describe(verdicts):
 
 
 def judge(chosen, options, totals):
-    judges = {"a2": (A2, []), "950": (A5, []), "older": (A2, ["--programs", options.older])}
+    judges = {"a2": [A2], "950": [A5], "older": [A2, "--programs", options.older], GPU: [GPU]}
     for subject in chosen:
         folder = folder_for(subject, options)
         for label in options.judges:
-            target, flags = judges[label]
+            target, *flags = judges[label]
+            python = sys.executable if target == GPU else options.python
             path = folder / f"{target}.py"
             error = None if path.exists() else isolated(emit, subject, target, path)[1]
             if error:
                 line, grades = f"NOT EMITTED {error}", {}
             else:
-                line, grades = describe(runners.verdicts(options.python, [path], target, *flags)[str(path)])
+                line, grades = describe(runners.verdicts(python, [path], target, *flags)[str(path)])
             show(subject, label, line)
             totals[label].update(["modules", *(grade for grade, earned in grades.items() if earned)])
 
@@ -109,7 +112,7 @@ def parse():
     parser.add_argument("parts", nargs="*", help="judge, run or linalg; all unless given")
     parser.add_argument("--only", default="", metavar="REGEX", help="only the subjects whose name and settings match")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir()) / "ascend-survey", help="for modules")
-    parser.add_argument("--judges", nargs="+", default=["a2", "950", "older"], choices=["a2", "950", "older"])
+    parser.add_argument("--judges", nargs="+", default=JUDGES, choices=JUDGES)
     parser.add_argument("--ways", nargs="+", default=["interpreter", "backend"], choices=["interpreter", "backend"])
     parser.add_argument("--target", default=A2, help="of the modules that are run")
     parser.add_argument("--every-case", action="store_true", help="run all of operator_cases.py, not one of each")

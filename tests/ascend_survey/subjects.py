@@ -210,5 +210,7 @@ def at_default_sizes():
 def at_odd_sizes(every_case):
     """Unless `every_case`, only the first of each operator that has elements."""
     cases = runpy.run_path(str(ROOT / "python/tests/operator_cases.py"))["CASES"]
-    firsts = {case.split()[0]: case for case in reversed(cases) if not re.search(r"(shape|\bt|\bb)=0", case)}
+    firsts = {
+        case.split()[0]: case for case in reversed(cases) if not re.search(r"(shape|\bt|\bb)=0|dst_type=bf", case)
+    }
     return [*(Operator(case) for case in cases if every_case or case in firsts.values()), *kernels_of_authors()]

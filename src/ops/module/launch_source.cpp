@@ -222,7 +222,7 @@ class LaunchWriter {
     std::string plain = view_of(view, parameter.name);
     if (view.flipped.empty() && view.matrix.empty()) return plain;
     const bool is_nz = !view.matrix.empty();
-    const std::string copy = names_.take(parameter.name + (is_nz ? "_nd" : "_reversed"));
+    std::string copy = names_.take(parameter.name + (is_nz ? "_nd" : "_reversed"));
     const std::string flip = fmt::format(".flip({})", fmt::join(view.flipped, ", "));
     line("{} = {}", copy, is_nz ? fmt::format("_from_nz({})", plain) : plain + flip);
     if (!is_read_only(parameter.role))

@@ -44,7 +44,8 @@ Polynomial Polynomial::through(const Product& factors, const Shape& from, const 
 
 void Polynomial::add(Product product, int64_t coefficient) {
   std::ranges::sort(product);
-  if ((terms_[product] += coefficient) == 0) terms_.erase(product);
+  terms_[product] += coefficient;
+  if (terms_[product] == 0) terms_.erase(product);
 }
 
 Polynomial Polynomial::operator*(const Polynomial& other) const {
