@@ -57,7 +57,7 @@ def judge(chosen, options, totals):
     for subject in chosen:
         folder = folder_for(subject, options)
         for label in options.judges:
-            target, *flags = judges[label]
+            target, *flags = *judges[label], "--seconds", options.seconds
             python = sys.executable if target == GPU else options.python
             path = folder / f"{target}.py"
             error = None if path.exists() else isolated(emit, subject, target, path)[1]
@@ -117,6 +117,7 @@ def parse():
     parser.add_argument("--target", default=A2, help="of the modules that are run")
     parser.add_argument("--every-case", action="store_true", help="run all of operator_cases.py, not one of each")
     parser.add_argument("--own-sizes", action="store_true", help="leave out modules that are compiled for other sizes")
+    parser.add_argument("--seconds", default="300", help="the time limit for judging one kernel")
     parser.add_argument("--python", default=os.environ.get("KERNWRIGHT_COMPILER_PYTHON") or ENVIRONMENT / "bin/python")
     parser.add_argument("--older", default=ENVIRONMENT / "older/ascendnpuir/bin", help="the older compiler's programs")
     options = parser.parse_args()
