@@ -50,6 +50,8 @@ class TritonBackend final : public TargetBackend {
             {"vectorise_checks", passes::vectorise_checks},
             {"parallelise", passes::parallelise},
             {"raise_accesses", passes::raise_accesses},
+            {"narrow_reductions", passes::narrow_reductions},
+            {"narrow_tiles", passes::narrow_tiles},
             {"raise_remainders", passes::raise_remainders},
             {"expand_extremes", passes::expand_extremes},
             {"prove_comparisons", passes::prove_comparisons},

@@ -49,6 +49,7 @@ class Memory {
   void add_passed(int tensor, const Terms& sizes);
   /// Any other tensor, by its declaration.
   void declare(const ir::Op& op, const Terms& operands, Term gate);
+  bool moves_along(int tensor, int axis) const { return places_.at(tensor).strides[axis].known() != 0; }
   Term size_of_item(int tensor, int axis) const { return places_.at(tensor).sizes[axis]; }
 
   Term read(const Reference& reference, Term fill);

@@ -386,8 +386,19 @@ class StageWriter {
   }
 
   Term read(const Op& op) {
-    const Reference it = reference(op);
+    Reference it = reference(op);
     const Value tile = op.result();
+    // Ascend would take an axis that does not move for a gather.
+    bool repeats = false;
+    for (int from_end = 1; op.code == Opcode::load && from_end <= it.window_rank; ++from_end)
+      if (!memory_.moves_along(op.tensor, kernel_.tensors[op.tensor].rank - from_end)) {
+        it.tile.capacities.end()[-from_end] = 1;
+        repeats = true;
+      }
+    if (repeats) {
+      const Outline whole = outline(tile);
+      return whole.aligned(memory_.read(it, held_constant(dtype(tile), {})), it.tile.capacities).broadcast(whole.held_shape());
+    }
     const Number number = op.code == Opcode::load && fills_.contains(tile) ? fills_[tile] : Number();
     const std::optional<Value> fill = kernel_.operand(op, ir::Group::fill);
     if (op.code == Opcode::load) tails_[tile] = Tails(shape(tile).size(), number);

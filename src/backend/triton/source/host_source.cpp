@@ -1,6 +1,6 @@
 #include "backend/triton/source/host_source.h"
 
-#include "backend/triton/lower/memory.h"
+#include "backend/triton/hazards.h"
 #include "backend/triton/source/spelling.h"
 #include "passes/rewrite.h"
 #include "support/ranges.h"
@@ -140,7 +140,10 @@ class HostPrinter {
     }
     for (const auto& [size, variable] : sizes) expressions_[size] = {variable};
     device_ = names_.take("device");
-    text_ += call_lines(indent_, device_ + " = _device_of", all_tensors);
+    if (all_tensors.empty())
+      line(device_ + " = None");
+    else
+      text_ += call_lines(indent_, device_ + " = _device_of", all_tensors);
     for (auto& [tensor, variable] : tensors_) lay_out(tensor, variable);
     return parameters;
   }
@@ -222,7 +225,9 @@ class HostPrinter {
   void launch(const Op& stage) {
     const auto& [program, count] = launches_.at(stage.blocks[0].arguments[0]);
     const std::string suffix = stage_count_ > 1 ? fmt::format("_stage{}", ++stages_so_far_) : "";
-    const std::string function = shared_.names.take(kernel_.name + suffix + "_kernel");
+    const std::string function = shared_.names.take(kernel_.name + suffix + (kernel_.name.ends_with("kernel") ? "" : "_kernel"));
+    for (const Hazard& hazard : hazards(program.code, target_))
+      if (hazard.kind != Hazard::Kind::scalar_loop) internal_error("the Triton for " + to_string(hazard));
     const KernelSource printed = kernel_source(program, function, target_, shared_);
     source_.text += printed.text + "\n\n";
 

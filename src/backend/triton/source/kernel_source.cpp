@@ -114,6 +114,9 @@ class FunctionPrinter {
     ir::walk(body, [&](const Op& op) {
       count(op.operands);
       for (const ir::Block& inner : op.blocks) count(inner.yields);
+      // Triton's IR gives a variable's name to each step toward it.
+      for (const Value operand : has_one_result(op.code) ? op.operands : ir::Values())
+        if (code_[operand].label == code_[op.result()].label) steps_.insert(operand);
       const auto is_index = [&](Value value) { return !code_.is_tile(value) || indices_.contains(value); };
       if (is_pure(op.code) && std::ranges::all_of(op.operands, is_index)) indices_.insert(op.result());
     });
@@ -137,7 +140,7 @@ class FunctionPrinter {
   bool wants_no_name(const Op& op, const ir::Block& block) {
     const Value value = op.result();
     const bool is_yielded = std::ranges::count(block.yields, value) > 0;
-    return uses_[value] == 1 && (is_yielded || (label_of(value).empty() && !is_access(op.code) && op.code != Opcode::matmul));
+    return uses_[value] == 1 && (is_yielded || ((label_of(value).empty() || steps_.contains(value)) && !is_access(op.code) && op.code != Opcode::matmul));
   }
 
   std::string label_of(Value value) const {
@@ -170,8 +173,10 @@ class FunctionPrinter {
   static std::string_view short_name(DType dtype) {
     return dtype == f32 ? "f32" : dtype == f16 ? "f16" : dtype == bf16 ? "bf16" : name_of(dtype);
   }
-  /// Without what tells one spilled tile from another.
-  static std::string stem_of(const std::string& tensor) { return tensor.substr(0, tensor.find(".spilled.")); }
+  /// Without what marks a pointer, or tells one spilled tile from another.
+  static std::string stem_of(const std::string& tensor) {
+    return tensor.substr(0, tensor.ends_with("_ptr") ? tensor.size() - 4 : tensor.find(".spilled."));
+  }
 
   // Statements.
 
@@ -191,7 +196,8 @@ class FunctionPrinter {
     if (parameter.is_tensor()) {
       const std::string& tensor = code_.tensors[parameter.tensor].name;
       if (kind == Passing::Kind::errors) return errors_ = names_.take("errors_ptr");
-      return pointers_[parameter.tensor] = names_.take(stem_of(tensor) + (stem_of(tensor) == tensor ? "_ptr" : "_scratch"));
+      const bool is_spilled = tensor.find(".spilled.") != std::string::npos;
+      return pointers_[parameter.tensor] = names_.take(stem_of(tensor) + (is_spilled ? "_scratch" : "_ptr"));
     }
     std::string name = names_.take(code_[parameter.scalar].name);
     expressions_[parameter.scalar] = {.text = name, .is_plain = kind == Passing::Kind::stride};
@@ -407,7 +413,7 @@ class FunctionPrinter {
   ir::ValueMap<Expression> expressions_;
   ir::ValueMap<int> uses_;
   analysis::ValueSet indices_;  // the values that come from scalars and ranges alone
-  analysis::ValueSet joined_, ends_block_;
+  analysis::ValueSet joined_, ends_block_, steps_;
   Traffic traffic_;
   std::string text_;
   size_t indent_ = 4, depth_ = 0;

@@ -74,14 +74,16 @@ void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c)
         p["out"].store({b, s, g * c.group, 0}, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
 
         // A zero at the end stands for the compressed blocks that are not there.
-        auto attended = concatenate({sum(weights, 0).reshape({c.keys}), k.zeros(f32, {1})}, 0);
+        const TensorRef attended = k.local("attended", f32, {c.keys + 1});
+        attended.store({0}, sum(weights, 0).reshape({c.keys}));
+        attended.store({count}, k.zeros(f32, {1}));
         auto blocks = (visible + stride * c.size - 1) / (stride * c.size);
-        auto candidates = k.iota(upto(c.blocks, blocks - p.number("near") - front)) + front;
+        auto candidates = k.iota(upto(c.blocks, blocks - p.number("near") - front), i32) + front.to(i32);
         auto importance = k.zeros(f32, {candidates.dim(0)});
         for (int64_t offset = 1 - c.length; offset < c.size; ++offset) {
           auto place = candidates * c.size + offset;
-          importance = importance + gather(attended, where(place >= 0 && place < count, place, count), 0) *
-                                        shared_strides(c, offset);
+          auto there = where(place >= 0 && place < count.to(i32), place, count.to(i32));
+          importance = importance + attended.gather({there}, {}) * shared_strides(c, offset);
         }
         indices.store({b, s, g, 0}, k.full(i32, {c.n}, -1));
         indices.store({b, s, g, 0}, top_k(importance, std::min(c.n, c.blocks), 0).indices + front.to(i32));
