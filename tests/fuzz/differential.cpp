@@ -97,7 +97,7 @@ Attempt attempt(const ir::Kernel& kernel, const Memory& memory, const Run& run) 
 }
 
 /// Names the first element that differs, if one does. All NaNs are alike.
-std::string first_difference(const Memory& got, const Memory& wanted) {
+std::string first_difference(const Memory& got, const Memory& wanted, bool zeros_are_alike = false) {
   for (size_t block = 0; block < got.blocks.size(); ++block) {
     const Tensor &x = got.blocks[block], &y = wanted.blocks[block];
     const int64_t size = size_of(x.dtype());
@@ -105,7 +105,8 @@ std::string first_difference(const Memory& got, const Memory& wanted) {
     const auto* right = static_cast<const std::byte*>(y.data());
     if (std::memcmp(left, right, x.count() * size) == 0) continue;
     for (int64_t i = 0; i < x.count(); ++i, left += size, right += size)
-      if (!std::equal(left, left + size, right) && !(std::isnan(x.get(i)) && std::isnan(y.get(i))))
+      if (!std::equal(left, left + size, right) && !(std::isnan(x.get(i)) && std::isnan(y.get(i))) &&
+          !(zeros_are_alike && x.get(i) == 0 && y.get(i) == 0))
         return fmt::format("an element differs: number {} of memory block {} is {}, but the interpreter gives {}", i,
                            block, x.get(i), y.get(i));
   }
@@ -162,7 +163,7 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
   if (raised) return {"", true};
   if (interpreted.printed != compiled.printed)
     return {fmt::format("what is printed differs:\n{}{}", interpreted.printed, compiled.printed)};
-  return {first_difference(got, wanted), false, !first_difference(before, wanted).empty()};
+  return {first_difference(got, wanted, generated.is_for_triton), false, !first_difference(before, wanted).empty()};
 }
 
 }  // namespace kw::fuzz

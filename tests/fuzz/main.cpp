@@ -20,7 +20,7 @@ fuzz::Runner runner;
 
 fuzz::RandomKernel generate(uint64_t seed) {
   fuzz::RandomKernel generated = fuzz::random_kernel(seed);
-  generated.has_plain_layouts = static_cast<bool>(runner);
+  generated.is_for_triton = static_cast<bool>(runner);
   // A module copies the items of a list into one buffer.
   for (fuzz::TensorSpec& tensor : generated.tensors)
     for (int64_t& size : tensor.shape)

@@ -83,7 +83,7 @@ std::vector<bool> tensors_in_use(const ir::Kernel& kernel) {
   return used;
 }
 
-Memory::Memory(const RandomKernel& generated) : is_plain_(generated.has_plain_layouts) {
+Memory::Memory(const RandomKernel& generated) : is_plain_(generated.is_for_triton) {
   const ir::Kernel& kernel = KernelAccess::ir(generated.kernel);
   const std::vector<bool> used = tensors_in_use(kernel);
   Random seeds(generated.seed);

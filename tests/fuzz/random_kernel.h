@@ -32,8 +32,8 @@ struct RandomKernel {
   Kernel kernel;
   std::vector<TensorSpec> tensors;
   std::map<std::string, int64_t> integers;
-  /// Whether its tensors keep to what PyTorch has: no NZ, and no negative strides.
-  bool has_plain_layouts = false;
+  /// Its tensors then keep to what PyTorch has, without NZ or negative strides, and a zero may have either sign.
+  bool is_for_triton = false;
 };
 
 RandomKernel random_kernel(uint64_t seed);

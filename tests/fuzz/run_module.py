@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy
 import torch
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions, TensorHandle, interpreter_builder
 
 
 def loaded(source, path):
@@ -84,5 +84,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy's, about the overflows that the kernels are made to have
     torch.set_num_threads(1)
     fuse_multiply_add()
+    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # it computes, and never asserts
     with tempfile.TemporaryDirectory() as temporary:
         serve(sys.stdin.buffer, sys.stdout.buffer, Path(temporary))

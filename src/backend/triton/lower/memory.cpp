@@ -1,5 +1,6 @@
 #include "backend/triton/lower/memory.h"
 
+#include "backend/triton/lower/arithmetic.h"
 #include "support/ranges.h"
 
 namespace kw::triton {
@@ -171,14 +172,16 @@ Term Memory::read(const Reference& reference, Term fill) {
   const DType dtype = kernel_.tensors[reference.tensor].dtype;
   const Term offsets = offsets_of(reference), stored_fill = fill.to(stored_type(dtype));
   const Term mask = reference.tile.mask(reference.gate) & reference.mask.value_or(code_.truth(true));
-  const bool is_gather = std::ranges::any_of(reference.offsets, &Term::is_tile) ||
+  const std::span<const Term> steps = std::span(places_.at(reference.tensor).strides).last(reference.window_rank);
+  const bool runs_backwards = std::ranges::any_of(steps, [](Term step) { return step.known().value_or(0) < 0; });
+  const bool is_gather = runs_backwards || std::ranges::any_of(reference.offsets, &Term::is_tile) ||
                          (reference.mask && reference.mask->is_tile());
   Term tile;
   if (is_gather && is_ascend(target_)) {
     // Ascend reads every address of a gather, so those that are masked off become that of the first element.
     program_.gathered.insert(pointer_to(reference.tensor));
-    tile = load(pointer_to(reference.tensor), where(mask, offsets, 0), code_.truth(true), stored_fill);
-    if (reference.mask) tile = where(*reference.mask, tile, stored_fill);
+    tile = load(pointer_to(reference.tensor), where(mask, offsets, 0).broadcast(offsets.shape()), code_.truth(true), stored_fill);
+    if (reference.mask || runs_backwards) tile = selected(mask, tile, stored_fill).broadcast(offsets.shape());
   } else {
     tile = load(pointer_to(reference.tensor), offsets, mask, stored_fill);
   }
