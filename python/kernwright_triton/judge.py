@@ -135,8 +135,10 @@ def count_scalar_loops(hivm: str) -> int:
         closing = " " * (len(line) - len(line.lstrip())) + "}"
         end = next(later for later in range(at + 1, len(lines)) if lines[later].startswith(closing))
         body = "\n".join(lines[at + 1 : end])
-        stores_one = re.search(r"memref\.cast .* : memref<(1x)+[a-z]", body)
-        calls = [call for call in re.findall(r"call @(\w+)", body) if not (stores_one and call.startswith("store_"))]
+        # Older versions stop before they make calls of their operations on tiles.
+        calls = re.findall(r"(?:call @|hivm\.hir\.(?=.* outs\())(\w+)", body)
+        if re.search(r"(memref\.cast |hivm\.hir\.store ins\()\S+ : memref<(1x)+[a-z]", body):
+            calls = [call for call in calls if not call.startswith("store")]
         count += "scf.for " not in body and not calls and bool(re.search(r"memref\.(load|store) ", body))
     return count
 
