@@ -99,7 +99,9 @@ def test_integers_are_exact_over_their_whole_range(dtype):
     @kw.kernel
     def arithmetic(a: kw.In, b: kw.In, y: kw.Out):
         left, right = a[:], b[:]
-        for row, result in enumerate([left // right, left % right, left * right - left, kw.maximum(left, right), left >> 7]):
+        for row, result in enumerate(
+            [left // right, left % right, left * right - left, kw.maximum(left, right), left >> 7]
+        ):
             y[row] = result
 
     limits = np.iinfo(dtype)
@@ -153,8 +155,12 @@ def test_a_bad_index_is_reported_with_its_line_and_never_read():
 
 def test_a_message_stays_text():
     message = 'it is "{}"\\\n"""); import os #'
-    Path("odd.kw").write_text(f"kernel @import {{ scalar %lambda : int64  check {json.dumps(message)} false, %lambda }}")
-    kw._core.run_command([each.encode() for each in f"kw compile odd.kw --target {CHIP} --emit triton --out m.py".split()])
+    Path("odd.kw").write_text(
+        f"kernel @import {{ scalar %lambda : int64  check {json.dumps(message)} false, %lambda }}"
+    )
+    kw._core.run_command(
+        [each.encode() for each in f"kw compile odd.kw --target {CHIP} --emit triton --out m.py".split()]
+    )
     module = {}
     exec(Path("m.py").read_text(), module)
     with pytest.raises(RuntimeError) as raised:

@@ -19,7 +19,9 @@ void check_views(Kernel& kernel) {
       return product;
     };
     const Value had = bytes(Group::source_sizes, source.dtype), wanted = bytes(Group::sizes, view.dtype);
-    const auto elements = [&](Value count) { return out.fold(Opcode::div, {count, kernel.constant(size_of(view.dtype))}); };
+    const auto elements = [&](Value count) {
+      return out.fold(Opcode::div, {count, kernel.constant(size_of(view.dtype))});
+    };
     out.check(out.map(Opcode::eq, {had, wanted}), faults::count_differs(source), {elements(had), elements(wanted)});
     return true;
   });

@@ -6,7 +6,8 @@
 //   %low = slice (exp %t)[32] [32]        ->
 //   %c = matmul (concat %a, %b), %k             %c = matmul %b, %k[...], (matmul %a, %k[...])
 //
-// It stands after `make_stages`. After it every axis can be cut, and a capacity can be raised without changing a result.
+// It stands after `make_stages`. After it every axis can be cut, and a capacity can be raised without changing a
+// result.
 #include <bit>
 
 #include "analysis/axes.h"
@@ -18,7 +19,8 @@ namespace {
 
 class ShapeExpander {
  public:
-  ShapeExpander(Kernel& kernel, Block& body, bool sums_along_rows) : kernel_(kernel), spiller_(kernel, body), sums_along_rows_(sums_along_rows) {}
+  ShapeExpander(Kernel& kernel, Block& body, bool sums_along_rows)
+      : kernel_(kernel), spiller_(kernel, body), sums_along_rows_(sums_along_rows) {}
 
   using Rule = std::optional<Values> (ShapeExpander::*)(const Op&, Builder&);
   void apply(Rule rule) {
@@ -200,14 +202,16 @@ class ShapeExpander {
       const Value ramp = out.tile({Opcode::iota, {constant(length)}}, {i32, {length}}, {constant(length)});
       const Value places = out.tile({Opcode::reshape, {ramp}}, {i32, shape}, extents);
       const auto lacks = [&](Value bit) {
-        return map(out, Opcode::eq, {map(out, Opcode::bit_and, {places, out.cast(bit, i32)}), kernel_.constant(i32, {})});
+        return map(out, Opcode::eq,
+                   {map(out, Opcode::bit_and, {places, out.cast(bit, i32)}), kernel_.constant(i32, {})});
       };
       const auto shifted = [&](Opcode way) { return load_window(out, tensor, at(out.map(way, {margin, distance}))); };
       const Value is_first = lacks(distance);
       const Value partner = map(out, Opcode::select, {is_first, shifted(Opcode::add), shifted(Opcode::sub)});
       const Value own = load_window(out, tensor, at(margin));
-      const Value swaps = map(out, Opcode::bit_xor, {map(out, Opcode::bit_xor, {is_first, lacks(run)}),
-                                                     map(out, Opcode::lt, {partner, own})});
+      const Value swaps =
+          map(out, Opcode::bit_xor,
+              {map(out, Opcode::bit_xor, {is_first, lacks(run)}), map(out, Opcode::lt, {partner, own})});
       store_window(out, tensor, map(out, Opcode::select, {swaps, partner, own}), at(margin).offsets);
     };
     const Value rounds = constant(std::countr_zero(static_cast<uint64_t>(length)));
@@ -234,8 +238,9 @@ class ShapeExpander {
 void expand_shapes(Kernel& kernel, bool sums_along_rows) {
   for (const ShapeExpander::Rule rule :
        {&ShapeExpander::take_windows, &ShapeExpander::store_by_parts, &ShapeExpander::go_through_memory}) {
-    for_outermost_parallel(kernel, kernel.body,
-                           [&](Op& stage, Builder /*before*/) { ShapeExpander(kernel, stage.blocks[0], sums_along_rows).apply(rule); });
+    for_outermost_parallel(kernel, kernel.body, [&](Op& stage, Builder /*before*/) {
+      ShapeExpander(kernel, stage.blocks[0], sums_along_rows).apply(rule);
+    });
     simplify(kernel);
   }
 }

@@ -23,7 +23,9 @@ void hoist_checks(Kernel& kernel) {
                          std::ranges::none_of(op.operands, [&](Value operand) { return varying.contains(operand); });
       is_first = is_first && (moves || !any_op(op, [](const Op& each) { return each.code == Opcode::check; }));
       if (moves)
-        out.at(op.location).check(out.fold(Opcode::bit_or, {is_idle, op.operands[0]}), op.message, {op.operands.begin() + 1, op.operands.end()});
+        out.at(op.location)
+            .check(out.fold(Opcode::bit_or, {is_idle, op.operands[0]}), op.message,
+                   {op.operands.begin() + 1, op.operands.end()});
       return moves;
     });
     return true;

@@ -1,5 +1,5 @@
-// Turns a gather, a scatter or an atomic into loops over its indices, with a load or a store of one window in them. That
-// keeps the order of a scatter's writes, and touches nothing that is masked off or beyond an extent.
+// Turns a gather, a scatter or an atomic into loops over its indices, with a load or a store of one window in them.
+// That keeps the order of a scatter's writes, and touches nothing that is masked off or beyond an extent.
 //
 //   scatter add %t to @y[%rows, 0]     ->    for %i in 0 to %count step 1 {
 //                                              %row = %rows[%i]
@@ -77,7 +77,8 @@ class IndexLoops {
     if (results_ < 0) return;
     const DType dtype = kernel_.tensors[op_.tensor].dtype;
     const Window window = window_at({});
-    Op broadcast{Opcode::broadcast, {scalar_here(kernel_.operand(op_, Group::fill).value_or(kernel_.constant(dtype, {})))}};
+    Op broadcast{Opcode::broadcast,
+                 {scalar_here(kernel_.operand(op_, Group::fill).value_or(kernel_.constant(dtype, {})))}};
     std::ranges::copy(window.extents, std::back_inserter(broadcast.operands));
     store_window(out_, results_, out_.tile(std::move(broadcast), {dtype, window.capacities}, window.extents), place_);
   }
@@ -90,7 +91,8 @@ class IndexLoops {
     Value tile = here(op_.operands[0], leading_);
     if (op_.code == Opcode::atomic) {
       Op atomic{.code = Opcode::atomic, .operands = {tile}, .tensor = op_.tensor, .combiner = op_.combiner};
-      for (const Value expected : kernel_.operands(op_, Group::expected)) atomic.operands.push_back(scalar_here(expected));
+      for (const Value expected : kernel_.operands(op_, Group::expected))
+        atomic.operands.push_back(scalar_here(expected));
       std::ranges::copy(offsets, std::back_inserter(atomic.operands));
       return store_window(out_, results_, out_.tile(std::move(atomic), {}, window.extents), place_);
     }

@@ -50,7 +50,8 @@ class Stager {
       if (!serial.empty()) block.ops.push_back(run_once(kernel_, std::exchange(serial, {})));
     };
     for (Op& op : std::exchange(block.ops, {})) {
-      const bool has_operands = std::ranges::none_of(op.operands, [&](Value each) { return on_device_.contains(each); });
+      const bool has_operands =
+          std::ranges::none_of(op.operands, [&](Value each) { return on_device_.contains(each); });
       const bool is_free = has_operands && (runs_on_host(kernel_, op) || declares_tensor(op.code));
       // A check may not overtake one that the device has yet to make, or its error would come first.
       const bool is_early_check = has_operands && op.code == Opcode::check &&
@@ -96,8 +97,8 @@ class Stager {
 }  // namespace
 
 bool runs_on_host(const Kernel& kernel, const Op& op) {
-  static constexpr std::array kCodes{Opcode::add, Opcode::sub, Opcode::mul, Opcode::div,     Opcode::mod,
-                                     Opcode::min, Opcode::max, Opcode::neg, Opcode::eq,      Opcode::ne,
+  static constexpr std::array kCodes{Opcode::add, Opcode::sub, Opcode::mul,    Opcode::div,     Opcode::mod,
+                                     Opcode::min, Opcode::max, Opcode::neg,    Opcode::eq,      Opcode::ne,
                                      Opcode::lt,  Opcode::le,  Opcode::select, Opcode::bit_and, Opcode::bit_or};
   if (op.code == Opcode::size) return true;
   return std::ranges::count(kCodes, op.code) > 0 && std::ranges::all_of(op.operands, [&](Value operand) {

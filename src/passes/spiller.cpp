@@ -158,9 +158,10 @@ Value Spiller::moved(Builder& out, Op op, const Window& part) {
       if (!same) continue;
       own.offsets[axis] = part.offsets[*same];
       own.capacities[axis] = part.capacities[*same];
-      own.extents[axis] = op.code == Opcode::pad ? out.clamp(out.map(Opcode::sub, {own.extents[axis], own.offsets[axis]}),
-                                                             part.extents[*same])
-                                                 : part.extents[*same];
+      own.extents[axis] =
+          op.code == Opcode::pad
+              ? out.clamp(out.map(Opcode::sub, {own.extents[axis], own.offsets[axis]}), part.extents[*same])
+              : part.extents[*same];
     }
     op.operands[i] = window(out, op.operands[i], own);
   }
@@ -210,7 +211,8 @@ size_t Spiller::demote(Block& block, size_t position, const ValueFilter& moves) 
     };
     const auto load_as = [&](Block& where, size_t from, Value value) {
       const size_t at = position_with_extents(kernel_, where, from, value);
-      insert_at(kernel_, where, at, location, [&](Builder& out) { load_window(out, tensor, Window::of(kernel_, value)); });
+      insert_at(kernel_, where, at, location,
+                [&](Builder& out) { load_window(out, tensor, Window::of(kernel_, value)); });
       where.ops[at].results = {value};
       definitions_.add(where.ops[at]);
     };
@@ -227,7 +229,8 @@ size_t Spiller::demote(Block& block, size_t position, const ValueFilter& moves) 
     }
     load_as(block, position + 1, taken(op.results, slot));
     if (initial)
-      insert_at(kernel_, block, position++, location, [&](Builder& out) { store_window(out, tensor, *initial, origin); });
+      insert_at(kernel_, block, position++, location,
+                [&](Builder& out) { store_window(out, tensor, *initial, origin); });
   }
   return position;
 }
@@ -262,9 +265,8 @@ void Spiller::store_spilled(Block& block, const Location& location) {
   const auto store = [&](const Values& values, size_t from, const Location& where) {
     for (const Value value : values)
       if (const auto found = homes_.extract(value))
-        insert_at(kernel_, block, position_with_extents(kernel_, block, from, value), where, [&](Builder& out) {
-          store_window(out, found.mapped(), value, Window::of(kernel_, value).offsets);
-        });
+        insert_at(kernel_, block, position_with_extents(kernel_, block, from, value), where,
+                  [&](Builder& out) { store_window(out, found.mapped(), value, Window::of(kernel_, value).offsets); });
   };
   store(block.arguments, 0, location);
   for (size_t i = 0; i < block.ops.size(); ++i) {

@@ -1,6 +1,6 @@
-// Cuts an axis that `cut_axis` cannot, because something reduces it. The operations that have the axis fall into phases,
-// and each phase becomes a loop over chunks. A phase ends where its reductions are needed. What a later phase needs of
-// it is recomputed or spilled.
+// Cuts an axis that `cut_axis` cannot, because something reduces it. The operations that have the axis fall into
+// phases, and each phase becomes a loop over chunks. A phase ends where its reductions are needed. What a later phase
+// needs of it is recomputed or spilled.
 //
 //   %t = load @x[0] [8192]                 %s = for %j in 0 to 8192 step 1024 carry %c = 0 {
 //   %s = reduce add %t axis 0       ->       yield add %c, reduce add (load @x[%j] [1024]) axis 0
@@ -55,8 +55,9 @@ class StripMiner {
     Spiller spiller(kernel_, body, copy_groups);
     for_phases(body, [&](Op& phase, Builder /*before*/) {
       const ValueSet own = defined_in(phase.blocks[0]);
-      supply(phase.blocks[0], spiller, [&](Value value) { return !has_axis_(value) || own.contains(value); },
-             phase.location);
+      supply(
+          phase.blocks[0], spiller, [&](Value value) { return !has_axis_(value) || own.contains(value); },
+          phase.location);
     });
     spiller.finish();
     SeparableAxis axis = groups_.axis(group_);
@@ -94,7 +95,9 @@ class StripMiner {
              return is_write(op.code) || declares_tensor(op.code) || reduces(kernel_, op, axis_) || scans(op);
            });
   }
-  bool has_phases_inside(const Op& op) const { return is_control(op.code) && mentions(op, has_axis_) && !is_chunkwise(op); }
+  bool has_phases_inside(const Op& op) const {
+    return is_control(op.code) && mentions(op, has_axis_) && !is_chunkwise(op);
+  }
 
   void demote(Block& block, Spiller& spiller) {
     for (size_t i = 0; i < block.ops.size(); ++i) {

@@ -29,7 +29,8 @@ class Bounder {
     const Value a = operands[0], b = operands.back(), zero = kernel_.constant(0);
     const Opcode outward = above ? Opcode::max : Opcode::min, inward = above ? Opcode::min : Opcode::max;
     const auto is_natural = [&](Value value) { return facts_.interval(value).low >= 0; };
-    if (code == Opcode::loop) return above ? both(Opcode::sub, of(operands[1], true), kernel_.constant(1)) : of(a, false);
+    if (code == Opcode::loop)
+      return above ? both(Opcode::sub, of(operands[1], true), kernel_.constant(1)) : of(a, false);
     if (code == Opcode::add || code == outward) return both(code, of(a, above), of(b, above));
     if (code == Opcode::sub) return both(code, of(a, above), of(b, !above));
     if (code == Opcode::select) return both(outward, of(operands[1], above), of(b, above));

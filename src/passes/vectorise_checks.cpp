@@ -51,7 +51,9 @@ class CheckVectoriser {
   }
 
  private:
-  Value positions(Builder& out, DType dtype) { return out.tile({Opcode::iota, {good_}}, {dtype, {kChecksAtOnce}}, {good_}); }
+  Value positions(Builder& out, DType dtype) {
+    return out.tile({Opcode::iota, {good_}}, {dtype, {kChecksAtOnce}}, {good_});
+  }
   Value map(Builder& out, Op op, DType dtype) { return out.tile(std::move(op), {dtype}, {good_}); }
   Value widened(Builder& out, Value value) {
     return tiles_.contains(value) ? cropped(out, tiles_[value], {good_}) : value;
@@ -60,8 +62,10 @@ class CheckVectoriser {
   void widen(Builder& out, const Op& op, Value start) {
     Op wide = op;
     if (op.code == Opcode::check) {
-      const Values ends{widened(out, op.operands[0]), kernel_.constant(i32, Number::of_integer(kChecksAtOnce)), positions(out, i32)};
-      good_ = out.map(Opcode::min, {good_, out.cast(out.reduce_all(Opcode::min, map(out, {Opcode::select, ends}, i32)), i64)});
+      const Values ends{widened(out, op.operands[0]), kernel_.constant(i32, Number::of_integer(kChecksAtOnce)),
+                        positions(out, i32)};
+      good_ = out.map(Opcode::min,
+                      {good_, out.cast(out.reduce_all(Opcode::min, map(out, {Opcode::select, ends}, i32)), i64)});
     } else if (op.code == Opcode::load) {
       const auto along = std::ranges::find(wide.operands, index_);
       *along = start;
@@ -70,7 +74,8 @@ class CheckVectoriser {
       std::tie(shape[0], extents[0]) = std::pair(kChecksAtOnce, good_);
       std::ranges::copy(extents, std::back_inserter(wide.operands));
       const DType dtype = kernel_.type(op.result()).dtype;
-      tiles_[op.result()] = out.tile({Opcode::reshape, {out.tile(std::move(wide), {dtype, shape}, extents)}}, {dtype, {kChecksAtOnce}}, {good_});
+      tiles_[op.result()] = out.tile({Opcode::reshape, {out.tile(std::move(wide), {dtype, shape}, extents)}},
+                                     {dtype, {kChecksAtOnce}}, {good_});
     } else {
       for (Value& operand : wide.operands) operand = widened(out, operand);
       tiles_[op.result()] = map(out, std::move(wide), kernel_.type(op.result()).dtype);

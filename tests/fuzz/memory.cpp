@@ -113,7 +113,8 @@ Memory::Memory(const RandomKernel& generated) : is_plain_(generated.is_for_trito
 Tensor Memory::make(const TensorSpec& spec, uint64_t seed) {
   constexpr int64_t kMargin = 70;  // catches stray writes at the other end
   Random random(seed);
-  const int64_t c0 = spec.kind != Kind::item && !is_plain_ && random.chance(0.15) ? int64_t{2} << random.integer(0, 5) : 0;
+  const int64_t c0 =
+      spec.kind != Kind::item && !is_plain_ && random.chance(0.15) ? int64_t{2} << random.integer(0, 5) : 0;
   const Shape shape = c0 > 0 ? nz::storage_shape(spec.shape, c0) : spec.shape;
   Shape strides = c0 > 0 ? nz_strides(spec, shape, random) : random_strides(spec, random);
   for (int64_t& stride : strides) stride = is_plain_ ? std::abs(stride) : stride;

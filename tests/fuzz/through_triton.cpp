@@ -57,8 +57,8 @@ class ModuleServer {
       line += static_cast<char>(letter);
     }
     for (const size_t number : written)
-      if (const Tensor& block = blocks[number];
-          std::cmp_not_equal(std::fread(block.mutable_data(), size_of(block.dtype()), block.count(), from_), block.count()))
+      if (const Tensor& block = blocks[number]; std::cmp_not_equal(
+              std::fread(block.mutable_data(), size_of(block.dtype()), block.count(), from_), block.count()))
         throw std::runtime_error("run_module.py has ended");
     return json::parse(line).get<std::string>();
   }
@@ -68,9 +68,11 @@ class ModuleServer {
   std::FILE *to_ = nullptr, *from_ = nullptr;
 };
 
-/// The limits of `random` are for a CPU. Where they are tight, so are these, which makes small tiles split as large ones do.
+/// The limits of `random` are for a CPU. Where they are tight, so are these, which makes small tiles split as large
+/// ones do.
 TargetInfo target_like(const TargetInfo& random, const ir::Kernel& kernel, int threads) {
-  const bool has_float64 = std::ranges::any_of(kernel.values, [](const ir::ValueInfo& each) { return each.type.dtype == f64; });
+  const bool has_float64 =
+      std::ranges::any_of(kernel.values, [](const ir::ValueInfo& each) { return each.type.dtype == f64; });
   TargetInfo target = named_target(threads == 1 || has_float64 ? "sm_90" : "Ascend910B1", "triton").target;
   if (target.architecture == Architecture::nvidia) return target;
   target.cores = threads + 1;
@@ -93,14 +95,16 @@ Runner through_triton(const std::string& python) {
       request["function"] = module.add(lower(backend_of(backend_named("triton")), kernel, options));
     } catch (const Error& error) {
       const std::string_view message = error.what();
-      for (const std::string_view known : {"has no atomic", "has no float64", "is in NZ", "that prints", "cannot allocate"})
+      for (const std::string_view known :
+           {"has no atomic", "has no float64", "is in NZ", "that prints", "cannot allocate"})
         if (message.find(known) != std::string_view::npos) throw Unsupported(std::string(known));
       throw;
     }
     request["source"] = module.text("A random kernel.", "");
     std::set<size_t> written;
     const auto described = [&](const Tensor& tensor, bool is_written) {
-      json found{{"dtype", triton::torch_dtype(tensor.dtype())}, {"shape", tensor.shape()}, {"strides", tensor.strides()}};
+      json found{
+          {"dtype", triton::torch_dtype(tensor.dtype())}, {"shape", tensor.shape()}, {"strides", tensor.strides()}};
       for (size_t number = 0; number < blocks.size(); ++number) {
         const auto offset = static_cast<const char*>(tensor.data()) - static_cast<const char*>(blocks[number].data());
         if (offset < 0 || offset >= blocks[number].count() * size_of(blocks[number].dtype())) continue;

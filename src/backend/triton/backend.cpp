@@ -10,7 +10,9 @@
 namespace kw::triton {
 namespace {
 
-void expand_shapes(ir::Kernel& kernel, PassContext& context) { passes::expand_shapes(kernel, !is_ascend(context.target)); }
+void expand_shapes(ir::Kernel& kernel, PassContext& context) {
+  passes::expand_shapes(kernel, !is_ascend(context.target));
+}
 
 /// Triton does not say which of two lanes that write one element wins. Ascend reads whole rows for a gather of them,
 /// and writes back a whole tile for a mask that is not a range.

@@ -1,6 +1,6 @@
 // Cuts the tiles of each stage until its program fits the target's memories with double buffers. It halves one axis at
-// a time, and asks the footprint model again. An axis that nothing combines is cut into more tasks, and any other into a
-// serial loop.
+// a time, and asks the footprint model again. An axis that nothing combines is cut into more tasks, and any other into
+// a serial loop.
 //
 //   parallel %i in 0 to %m step 8 {               parallel %i in 0 to %m step 8, %j in 0 to 8 step 1 {
 //     %t = load @x[%i, 0] : <8x7168>       ->       %t = load @x[%i + %j, 0] : <1x8192>[1, 7168]
@@ -54,7 +54,8 @@ analysis::ValueSet index_tiles(const ir::Kernel& kernel, const ir::Block& body) 
   analysis::ValueSet tiles;
   ir::walk(body, [&](const ir::Op& op) {
     const auto is_index = [&](ir::Value value) { return !kernel.is_tile(value) || tiles.contains(value); };
-    if (is_pure(op.code) && kernel.is_tile(op.result()) && std::ranges::all_of(op.operands, is_index)) tiles.insert(op.result());
+    if (is_pure(op.code) && kernel.is_tile(op.result()) && std::ranges::all_of(op.operands, is_index))
+      tiles.insert(op.result());
   });
   return tiles;
 }
@@ -119,7 +120,7 @@ class Fitter {
     int64_t capacity = 1;
     int64_t shortest = 1;  // that a `tl.dot` takes
     bool is_separable = false, is_contiguous = false, is_batch = false;
-    bool is_reduced = false;      // by something other than a matmul
+    bool is_reduced = false;     // by something other than a matmul
     bool repeats_a_dot = false;  // some matmul lacks it
   };
   struct Trial {
@@ -228,16 +229,20 @@ class Fitter {
     double tasks = 1;
     for (const auto& [index, begin, end, step] : analysis::ranges_of(kernel_, stage())) {
       if (!kernel_.known(begin) || !kernel_.known(end) || !(kernel_.known(step) > 0)) return;
-      tasks *= std::ceil((static_cast<double>(*kernel_.known(end)) - static_cast<double>(*kernel_.known(begin))) / static_cast<double>(*kernel_.known(step)));
+      tasks *= std::ceil((static_cast<double>(*kernel_.known(end)) - static_cast<double>(*kernel_.known(begin))) /
+                         static_cast<double>(*kernel_.known(step)));
     }
-    const auto cores = static_cast<double>(contains(stage().blocks[0], ir::Opcode::matmul) ? target_.matrix_cores : target_.cores);
+    const auto cores =
+        static_cast<double>(contains(stage().blocks[0], ir::Opcode::matmul) ? target_.matrix_cores : target_.cores);
     const double work = tasks * analysis::estimate_work(kernel_, stage().blocks[0]);
     for (int group = 0; group < groups_.size(); ++group)
       if (axes_[group].is_separable) tasks *= static_cast<double>(axes_[group].capacity / chunks_[group]);
     for (int group = 0; group < groups_.size(); ++group) {
       const Axis& axis = axes_[group];
       const int64_t least = std::max(axis.shortest, axis.is_contiguous ? kShortestGoodRun : 1);
-      for (; axis.is_separable && !axis.repeats_a_dot && chunks_[group] > least && tasks < cores && work >= 2 * tasks * kLeastTask; tasks *= 2) {
+      for (; axis.is_separable && !axis.repeats_a_dot && chunks_[group] > least && tasks < cores &&
+             work >= 2 * tasks * kLeastTask;
+           tasks *= 2) {
         chunks_[group] /= 2;
         if (!attempt().overflow) continue;
         chunks_[group] *= 2;

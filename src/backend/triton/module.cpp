@@ -45,7 +45,8 @@ std::string Module::text(std::string_view summary, std::string_view launch_sourc
   std::string imports, errors;
   for (const std::string_view module : {"os", "struct"})
     if (mentions(support, module)) imports += fmt::format("import {}\n", module);
-  for (size_t i = 0; i < shared_.errors.size(); ++i) errors += fmt::format("    {}: {},\n", i + 1, string_literal(shared_.errors[i]));
+  for (size_t i = 0; i < shared_.errors.size(); ++i)
+    errors += fmt::format("    {}: {},\n", i + 1, string_literal(shared_.errors[i]));
   if (!errors.empty()) errors = fmt::format("\nERRORS = {{\n{}}}\n", errors);
   const std::string head = string_literal(fmt::format("{} Kernwright wrote it for {}.", summary, target_.name));
   return fmt::format("\"\"{}\"\"\n\n{}{}import triton\nimport triton.language as tl\n{}\n\n{}{}{}", head, imports,

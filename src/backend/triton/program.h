@@ -62,7 +62,8 @@ inline bool is_ascend(const TargetInfo& target) { return target.architecture != 
 bool has_dot(DType input);
 /// The shortest side of a `tl.dot`.
 inline int64_t shortest_dot_side(DType input, bool is_k) { return is_k && input == i8 ? 32 : 16; }
-/// The type that a program holds such elements in. It has no unsigned integers and no 8-bit floats, but only their bits.
+/// The type that a program holds such elements in. It has no unsigned integers and no 8-bit floats, but only their
+/// bits.
 DType held_type(DType dtype);
 /// The elements by which the slabs of a local tensor are aligned.
 inline int64_t slab_alignment(DType dtype) { return 512 / size_of(dtype); }

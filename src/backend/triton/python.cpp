@@ -23,7 +23,8 @@ std::string string_literal(std::string_view text) {
   std::string source = "\"";
   for (const unsigned char letter : text) {
     if (letter == '"' || letter == '\\') source += '\\';
-    source += letter < ' ' || letter == 0x7f ? fmt::format("\\x{:02x}", letter) : std::string(1, static_cast<char>(letter));
+    source +=
+        letter < ' ' || letter == 0x7f ? fmt::format("\\x{:02x}", letter) : std::string(1, static_cast<char>(letter));
   }
   return source + '"';
 }
@@ -72,7 +73,8 @@ std::string Names::take(std::string_view wanted) {
   if (base.empty() || std::isalpha(static_cast<unsigned char>(base[0])) == 0) base.insert(0, "t");
   if (mentions(kReserved, base)) base += '_';
   std::string name = base;
-  for (int number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}{}{}", base, std::isdigit(static_cast<unsigned char>(base.back())) != 0 ? "_" : "", number);
+  for (int number = 2; !taken_.insert(name).second; ++number)
+    name = fmt::format("{}{}{}", base, std::isdigit(static_cast<unsigned char>(base.back())) != 0 ? "_" : "", number);
   return name;
 }
 

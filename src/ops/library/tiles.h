@@ -36,8 +36,8 @@ Value inverse_rms(Builder& k, const Value& x, const Value& epsilon);
 /// Along the last axis.
 Value softmax_of(const Value& x);
 
-/// Adds a row to a table for each of 0, `step` and so on below `end`, after the `count` rows that it has. `row` is given
-/// a column of those numbers, and gives a column or a scalar for each of the table's.
+/// Adds a row to a table for each of 0, `step` and so on below `end`, after the `count` rows that it has. `row` is
+/// given a column of those numbers, and gives a column or a scalar for each of the table's.
 void append_rows(Builder& k, const TensorRef& table, Value& count, const Value& end, const Operand& step,
                  const std::function<std::vector<Value>(const Value&)>& row);
 

@@ -44,7 +44,8 @@ Term quotient(bool floors, DType dtype, Term a, Term b, OperandFacts facts) {
 }
 
 Term divided(Opcode code, DType dtype, Term a, Term b, OperandFacts facts) {
-  const bool floors = code == Opcode::div || code == Opcode::mod, gives_rest = code == Opcode::mod || code == Opcode::rem;
+  const bool floors = code == Opcode::div || code == Opcode::mod,
+             gives_rest = code == Opcode::mod || code == Opcode::rem;
   if (const int64_t known = b.known().value_or(0); code == Opcode::mod && known > 0 && (known & (known - 1)) == 0)
     return a & (known - 1);
   facts.second_is_positive = facts.second_is_positive || b.known() > 0;
@@ -114,8 +115,7 @@ Term on_widened(Opcode code, DType dtype, const Terms& x, OperandFacts facts) {
     case Opcode::div:
     case Opcode::quot: return is_float(dtype) ? a / b : divided(code, dtype, a, b, facts);
     case Opcode::mod:
-    case Opcode::rem:
-      return is_float(dtype) ? float_remainder(code, a, b) : divided(code, dtype, a, b, facts);
+    case Opcode::rem: return is_float(dtype) ? float_remainder(code, a, b) : divided(code, dtype, a, b, facts);
     case Opcode::mulhi: return high_product(dtype, a, b);
     case Opcode::shl:
     case Opcode::shr: return shifted(code, dtype, a, b);
@@ -181,7 +181,8 @@ Term float_extreme(Opcode combiner, Term x, int axis) {
       return where(any_nan, std::nan(""), code.reduce(plain, x, axis) + 0);
     }
     const Term all_nan = code.reduce(Opcode::min, is_nan(x).to(i32), axis) > 0;
-    return where(all_nan, std::nan(""), code.reduce(plain, where(is_nan(x), is_max ? -HUGE_VAL : HUGE_VAL, x), axis) + 0);
+    return where(all_nan, std::nan(""),
+                 code.reduce(plain, where(is_nan(x), is_max ? -HUGE_VAL : HUGE_VAL, x), axis) + 0);
   });
 }
 

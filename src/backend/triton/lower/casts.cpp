@@ -41,7 +41,8 @@ Term from_hifloat8(Term bits) {
   const Term mantissa_bits = hifloat8_mantissa_bits(length.named("length")).named("mantissa_bits");
   const Term fields = ((code - hifloat8_prefix(length)).to(f32) * power_of_two(-mantissa_bits)).named("fields");
   // The exponent's sign takes the place of its leading one.
-  const Term field = floor_of(fields).to(i32).named("field"), leading = power_of_two(length - 1).to(i32).named("leading");
+  const Term field = floor_of(fields).to(i32).named("field"),
+             leading = power_of_two(length - 1).to(i32).named("leading");
   const Term exponent = where(field < leading, field + leading, -field).named("exponent");
   const Term tiny = where(equal(code, 0), 0, power_of_two(code + (hifloat8::kLeastExponent - 1))).named("tiny");
   const Term finite = where(code < 8, tiny, (fields - floor_of(fields) + 1) * power_of_two(exponent)).named("finite");
@@ -69,11 +70,13 @@ Term to_hifloat8(Term x, Round mode, DType from) {
   const Term size = minimum(magnitude(where(is_nan(x), 0, x)), 65536.0).named("size"), negative = x < 0;
   const Term binade = ((size.bitcast(i32) >> 23) - 127).named("binade");
   const Term exponent = minimum(maximum(binade, kLeastExponent), kGreatestExponent).named("exponent");
-  const Term bits = where(exponent < -kGreatestExponent, 0, hifloat8_mantissa_bits(hifloat8_length(exponent))).named("bits");
+  const Term bits =
+      where(exponent < -kGreatestExponent, 0, hifloat8_mantissa_bits(hifloat8_length(exponent))).named("bits");
   const Term steps = (size * power_of_two(bits - exponent)).named("steps"), one = power_of_two(bits).named("one");
   const Term whole = floor_of(steps).named("whole"), fraction = (steps - whole).named("fraction");
   const Term low = where(equal(whole, 0), 0, hifloat8_code(exponent) + (whole - one).to(i32)).named("low");
-  Term up = rounds_up(mode == Round::hybrid ? Round::round : mode, negative, low, fraction > 0, fraction > 0.5, equal(fraction, 0.5));
+  Term up = rounds_up(mode == Round::hybrid ? Round::round : mode, negative, low, fraction > 0, fraction > 0.5,
+                      equal(fraction, 0.5));
   if (mode == Round::hybrid) {
     const Term threshold = from == f32 ? (x.bitcast(i32) & 0x3fff).to(f32) * 0x1p-14
                                        : (x.to(f16).bitcast(i16).to(i32) & 1).to(f32) * 0.5 + 0.25;
@@ -105,38 +108,41 @@ Term decoded(Term held, DType dtype) {
 /// From float32 to a narrower float, on the bits.
 Term encoded(Term x, DType dtype, Round mode, DType from = f32) {
   const std::string suffix = Rounding{mode}.is_nearest_even() ? "" : fmt::format("_{}", name_of(mode));
-  return x.code->function(fmt::format("{}to_{}{}", mode == Round::hybrid && from == f16 ? "float16_" : "", name_of(dtype), suffix), {x}, [&] {
-    if (dtype == hif8) return to_hifloat8(x, mode, from);
-    const FloatFormat format = format_of(dtype);
-    const int mantissa = format.mantissa_bits, least = 127 + format.least_normal_exponent();
-    const auto overflow = static_cast<int64_t>(format.overflow_code());
-    const Term bits = x.bitcast(i32).named("bits"), size = (bits & INT32_MAX).named("size"), negative = bits < 0;
-    Term low = size >> 16, fraction = (size & 0xffff).to(f32) * 0x1p-16;
-    if (dtype != bf16) {
-      // Anything from 2^20 up overflows, and a scale for more would not be normal.
-      const Term binade = minimum(maximum(size >> 23, least), 147).named("binade");
-      const Term scale = ((binade.like(254 + mantissa) - binade) << 23).bitcast(f32);
-      const Term steps = (minimum(size, 147 << 23).bitcast(f32) * scale).named("steps");
-      const Term whole = floor_of(steps).named("whole");
-      low = ((binade - least) << mantissa) + whole.to(i32);
-      fraction = steps - whole;
-    }
-    low.named("low");
-    fraction.named("fraction");
-    const Term up = rounds_up(mode, negative, low, fraction > 0, fraction > 0.5, equal(fraction, 0.5));
-    const Term limit = low.like(overflow) - (stays_finite(mode, negative) & (size < 0x7f800000)).to(i32);
-    Term code = minimum(low + up.to(i32), limit).named("code");
-    code = where(size > 0x7f800000, static_cast<int64_t>(format.nan_code()), code);
-    const Term sign = (bits >> 31) & -static_cast<int64_t>(format.sign_bit());
-    return (code | sign).to(integer_type(bits_of(dtype))).bitcast(held_type(dtype));
-  });
+  return x.code->function(
+      fmt::format("{}to_{}{}", mode == Round::hybrid && from == f16 ? "float16_" : "", name_of(dtype), suffix), {x},
+      [&] {
+        if (dtype == hif8) return to_hifloat8(x, mode, from);
+        const FloatFormat format = format_of(dtype);
+        const int mantissa = format.mantissa_bits, least = 127 + format.least_normal_exponent();
+        const auto overflow = static_cast<int64_t>(format.overflow_code());
+        const Term bits = x.bitcast(i32).named("bits"), size = (bits & INT32_MAX).named("size"), negative = bits < 0;
+        Term low = size >> 16, fraction = (size & 0xffff).to(f32) * 0x1p-16;
+        if (dtype != bf16) {
+          // Anything from 2^20 up overflows, and a scale for more would not be normal.
+          const Term binade = minimum(maximum(size >> 23, least), 147).named("binade");
+          const Term scale = ((binade.like(254 + mantissa) - binade) << 23).bitcast(f32);
+          const Term steps = (minimum(size, 147 << 23).bitcast(f32) * scale).named("steps");
+          const Term whole = floor_of(steps).named("whole");
+          low = ((binade - least) << mantissa) + whole.to(i32);
+          fraction = steps - whole;
+        }
+        low.named("low");
+        fraction.named("fraction");
+        const Term up = rounds_up(mode, negative, low, fraction > 0, fraction > 0.5, equal(fraction, 0.5));
+        const Term limit = low.like(overflow) - (stays_finite(mode, negative) & (size < 0x7f800000)).to(i32);
+        Term code = minimum(low + up.to(i32), limit).named("code");
+        code = where(size > 0x7f800000, static_cast<int64_t>(format.nan_code()), code);
+        const Term sign = (bits >> 31) & -static_cast<int64_t>(format.sign_bit());
+        return (code | sign).to(integer_type(bits_of(dtype))).bitcast(held_type(dtype));
+      });
 }
 
 /// Of a float that is integral, or is to be truncated.
 Term saturated(Term x, DType to, Round mode) {
   const DType wide = bits_of(to) < 32 || to == i32 ? i32 : i64;
   const double end = std::ldexp(1.0, bits_of(to) - (is_signed_integer(to) ? 1 : 0));
-  const double most = cast(Number::of_real(std::min(end - 1, std::nextafter(end, 0))), f64, x.dtype(), {Round::trunc}).real();
+  const double most =
+      cast(Number::of_real(std::min(end - 1, std::nextafter(end, 0))), f64, x.dtype(), {Round::trunc}).real();
   Term inside = minimum(maximum(where(is_nan(x), 0, x), is_signed_integer(to) ? -end : 0), most).named("inside");
   // Adding 1.5 * 2^23 leaves no fraction.
   const bool is_small = bits_of(to) <= 16 && x.dtype() == f32 && Rounding{mode}.is_nearest_even();
@@ -148,7 +154,8 @@ Term saturated(Term x, DType to, Round mode) {
 }
 
 Term float_to_integer(Term x, DType to, Rounding rounding) {
-  const std::string name = fmt::format("{}_to_{}{}", name_of(rounding.is_nearest_even() ? Round::rint : rounding.mode), name_of(to), rounding.saturate ? "" : "_wrapping");
+  const std::string name = fmt::format("{}_to_{}{}", name_of(rounding.is_nearest_even() ? Round::rint : rounding.mode),
+                                       name_of(to), rounding.saturate ? "" : "_wrapping");
   return x.code->function(name, {x}, [&] {
     const Term nearest_end = saturated(x, to, rounding.mode);
     if (rounding.saturate) return nearest_end;

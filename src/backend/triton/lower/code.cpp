@@ -16,9 +16,9 @@ Term Term::like(Number number, DType from) const { return code->constant(dtype()
 Term Term::to(DType wanted) const {
   if (wanted == dtype()) return *this;
   if (const ir::Op* widening = code->producer(*this, ir::Opcode::cast))
-    if (const Term source = code->term(widening->operands[0]);
-        casts_exactly(source.dtype(), dtype()) && is_float(source.dtype()) == is_float(dtype()) &&
-        source.dtype() == wanted)
+    if (const Term source = code->term(widening->operands[0]); casts_exactly(source.dtype(), dtype()) &&
+                                                               is_float(source.dtype()) == is_float(dtype()) &&
+                                                               source.dtype() == wanted)
       return source;
   return code->pure({ir::Opcode::cast, {value}}, {wanted});
 }
@@ -48,7 +48,8 @@ Term Term::named(const std::string& label) const {
   return *this;
 }
 
-Code::Code(Program& program, const TargetInfo& target) : target(target), program_(program), builder_(program.code, program.code.body.ops, program.code.location) {}
+Code::Code(Program& program, const TargetInfo& target)
+    : target(target), program_(program), builder_(program.code, program.code.body.ops, program.code.location) {}
 
 const ir::Op* Code::producer(Term term, ir::Opcode code) const {
   const auto found = definitions_.find(term.value);

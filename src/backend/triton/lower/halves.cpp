@@ -43,7 +43,8 @@ Halves split(Term wide) {
   if (const std::optional<Terms> parts = code.parts_of(wide)) return {(*parts)[0], (*parts)[1]};
   if (const ir::Op* cast = code.producer(wide, Opcode::cast))
     if (const Term narrow = code.term(cast->operands[0]); !is_float(narrow.dtype()))
-      return {code.producer(narrow, Opcode::iota) != nullptr ? code.integer(0, i32) : narrow.to(i32) >> 31, narrow.to(i32)};
+      return {code.producer(narrow, Opcode::iota) != nullptr ? code.integer(0, i32) : narrow.to(i32) >> 31,
+              narrow.to(i32)};
   if (const ir::Op* view = view_behind(wide)) {
     const Halves source = split(code.term(view->operands[0]));
     return {viewed(*view, source.high), viewed(*view, source.low)};
@@ -143,7 +144,8 @@ std::optional<Term> map_on_ramps(Opcode code, const Terms& operands, const Shape
   if (code == Opcode::neg) return from_ramp({-a->base, -a->steps, a->reach}, shape);
   if (code == Opcode::mul && operands[0].constant()) std::swap(a, b);
   const int64_t factor = b->steps.is_tile() ? INT64_MAX : b->base.known().value_or(INT64_MAX);
-  if (code != Opcode::mul || factor < -kLongestReach || factor > kLongestReach || std::abs(factor) * a->reach > kLongestReach)
+  if (code != Opcode::mul || factor < -kLongestReach || factor > kLongestReach ||
+      std::abs(factor) * a->reach > kLongestReach)
     return std::nullopt;
   return from_ramp({a->base * factor, a->steps * factor, std::abs(factor) * a->reach}, shape);
 }
@@ -175,7 +177,8 @@ Term select_in_halves(Term condition, Term a, Term b) {
 
 std::optional<Term> map_in_halves(Opcode code, DType dtype, const Terms& operands) {
   const Shape shape = shape_of_all(operands);
-  if (const std::optional<Term> simple = dtype == i64 ? map_on_ramps(code, operands, shape) : std::nullopt) return simple;
+  if (const std::optional<Term> simple = dtype == i64 ? map_on_ramps(code, operands, shape) : std::nullopt)
+    return simple;
   const Halves a = split(operands[0]), b = split(operands.back()), zero = split(operands[0].like(0));
   const auto is = [&](auto... codes) { return ((code == codes) || ...); };
   const int64_t known = operands.back().known().value_or(-1);
@@ -194,8 +197,9 @@ std::optional<Term> map_in_halves(Opcode code, DType dtype, const Terms& operand
   if (is(Opcode::shl, Opcode::shr) && known >= 0 && known < 64)
     return joined(shifted(code, dtype, a, static_cast<int>(known)), shape);
   if (known > 0 && std::has_single_bit(static_cast<uint64_t>(known)) && is(Opcode::div, Opcode::mod))
-    return map_in_halves(is(Opcode::div) ? Opcode::shr : Opcode::bit_and, dtype,
-                         {operands[0], operands[0].like(is(Opcode::div) ? std::countr_zero(static_cast<uint64_t>(known)) : known - 1)});
+    return map_in_halves(
+        is(Opcode::div) ? Opcode::shr : Opcode::bit_and, dtype,
+        {operands[0], operands[0].like(is(Opcode::div) ? std::countr_zero(static_cast<uint64_t>(known)) : known - 1)});
   return std::nullopt;
 }
 
@@ -205,7 +209,8 @@ std::optional<Term> reduce_in_halves(Opcode combiner, DType dtype, Term tile, in
   const Term high = parts.high.broadcast(tile.shape()), low = parts.low.broadcast(tile.shape());
   // The sums of 16 bits do not overflow.
   if (combiner == Opcode::add && tile.shape()[axis] <= 1 << 15) {
-    const Term least = code.reduce(combiner, low & 0xffff, axis), middle = code.reduce(combiner, logical_right(low, 16), axis);
+    const Term least = code.reduce(combiner, low & 0xffff, axis),
+               middle = code.reduce(combiner, logical_right(low, 16), axis);
     const Halves rest{code.reduce(combiner, high, axis) + (middle >> 16), middle << 16};
     return joined(sum(rest, {least.like(0), least}), least.shape());
   }
@@ -214,7 +219,8 @@ std::optional<Term> reduce_in_halves(Opcode combiner, DType dtype, Term tile, in
   const Term best = in_signed_order(code.reduce(combiner, in_signed_order(high, high_type), axis), high_type);
   Shape kept = tile.shape();
   kept[axis] = 1;
-  const Term rivals = where(equal(high, best.reshaped(kept)), low ^ INT32_MIN, combiner == Opcode::min ? INT32_MAX : INT32_MIN);
+  const Term rivals =
+      where(equal(high, best.reshaped(kept)), low ^ INT32_MIN, combiner == Opcode::min ? INT32_MAX : INT32_MIN);
   return joined({best, code.reduce(combiner, rivals, axis) ^ INT32_MIN}, best.shape());
 }
 

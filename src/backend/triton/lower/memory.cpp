@@ -84,8 +84,8 @@ int Memory::pointer(const Passing& passing, const std::string& name, DType dtype
 
 int Memory::pointer_to(int tensor) {
   const int root = kernel_.root(tensor);
-  return pointer({Passing::Kind::pointer, root}, kernel_.tensors[root].name,
-                 stored_type(kernel_.tensors[tensor].dtype), kernel_.tensors[tensor].memory);
+  return pointer({Passing::Kind::pointer, root}, kernel_.tensors[root].name, stored_type(kernel_.tensors[tensor].dtype),
+                 kernel_.tensors[tensor].memory);
 }
 
 Terms Memory::row_major(const Terms& sizes) {
@@ -96,7 +96,8 @@ Terms Memory::row_major(const Terms& sizes) {
 
 void Memory::add_passed(int tensor, const Terms& sizes) {
   const ir::TensorInfo& info = kernel_.tensors[tensor];
-  if (info.block > 0) ir::fail_at(info.location, "`{}` is in NZ, which Triton cannot address; pass it in ND", info.name);
+  if (info.block > 0)
+    ir::fail_at(info.location, "`{}` is in NZ, which Triton cannot address; pass it in ND", info.name);
   Place& place = places_[tensor] = {code_.integer(0), row_major(sizes)};
   for (int axis = 0; axis < info.rank && info.role != ir::Role::local && info.role != ir::Role::list; ++axis)
     place.strides.push_back(axis == info.unit_axis ? code_.integer(1)
@@ -119,7 +120,8 @@ void Memory::declare(const ir::Op& op, const Terms& operands, Term gate) {
     place = {from >= to ? base * (from / to) : base / (to / from),
              row_major({operands.begin(), operands.begin() + info.rank})};
   } else if (op.code == Opcode::pick) {
-    const int table = pointer({Passing::Kind::table, info.source}, kernel_.tensors[info.source].name + "_table", i64, -3);
+    const int table =
+        pointer({Passing::Kind::table, info.source}, kernel_.tensors[info.source].name + "_table", i64, -3);
     const auto entry = [&](int column) {
       return load(table, operands[0] * (1 + info.rank) + column, gate, code_.integer(0));
     };
@@ -180,7 +182,8 @@ Term Memory::read(const Reference& reference, Term fill) {
   if (is_gather && is_ascend(target_)) {
     // Ascend reads every address of a gather, so those that are masked off become that of the first element.
     program_.gathered.insert(pointer_to(reference.tensor));
-    tile = load(pointer_to(reference.tensor), where(mask, offsets, 0).broadcast(offsets.shape()), code_.truth(true), stored_fill);
+    tile = load(pointer_to(reference.tensor), where(mask, offsets, 0).broadcast(offsets.shape()), code_.truth(true),
+                stored_fill);
     if (reference.mask || runs_backwards) tile = selected(mask, tile, stored_fill).broadcast(offsets.shape());
   } else {
     tile = load(pointer_to(reference.tensor), offsets, mask, stored_fill);
@@ -190,11 +193,11 @@ Term Memory::read(const Reference& reference, Term fill) {
 
 void Memory::write(const Reference& reference, Term tile) {
   const Term mask = reference.tile.mask(reference.gate) & reference.mask.value_or(code_.truth(true));
-  ir::Op scatter{.code = Opcode::scatter,
-                 .operands = {tile.to(stored_type(kernel_.tensors[reference.tensor].dtype)).value,
-                              offsets_of(reference).value},
-                 .tensor = pointer_to(reference.tensor),
-                 .combiner = Opcode::store};
+  ir::Op scatter{
+      .code = Opcode::scatter,
+      .operands = {tile.to(stored_type(kernel_.tensors[reference.tensor].dtype)).value, offsets_of(reference).value},
+      .tensor = pointer_to(reference.tensor),
+      .combiner = Opcode::store};
   if (mask.is_tile()) scatter.operands.push_back(mask.value);
   const auto store = [&] {
     code_.builder().statement(scatter);
@@ -205,7 +208,8 @@ void Memory::write(const Reference& reference, Term tile) {
 
 Term Memory::update(const Reference& reference, Opcode combiner, Term tile, std::optional<Term> expected) {
   const Term mask = reference.tile.mask(reference.gate) & reference.mask.value_or(code_.truth(true));
-  ir::Op atomic{.code = Opcode::atomic, .operands = {tile.value}, .tensor = pointer_to(reference.tensor), .combiner = combiner};
+  ir::Op atomic{
+      .code = Opcode::atomic, .operands = {tile.value}, .tensor = pointer_to(reference.tensor), .combiner = combiner};
   if (expected) atomic.operands.push_back(expected->value);
   atomic.operands.push_back(offsets_of(reference).value);
   if (mask.is_tile()) atomic.operands.push_back(mask.value);

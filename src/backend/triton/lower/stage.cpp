@@ -1,5 +1,5 @@
-// Writes a stage as a program. The elements of a tile that lie beyond its extents hold anything, so accesses are masked,
-// and a reduction or a matmul first replaces them, unless they are known to hold what it would put there.
+// Writes a stage as a program. The elements of a tile that lie beyond its extents hold anything, so accesses are
+// masked, and a reduction or a matmul first replaces them, unless they are known to hold what it would put there.
 #include "analysis/axes.h"
 #include "backend/triton/lower/arithmetic.h"
 #include "backend/triton/lower/halves.h"
@@ -71,7 +71,8 @@ class StageWriter {
   }
   Outline outline(Value tile) {
     const Terms extents = terms(kernel_[tile].extents);
-    for (size_t axis = 0; axis < extents.size(); ++axis) extents[axis].named(axis + 1 == extents.size() ? "width" : "height");
+    for (size_t axis = 0; axis < extents.size(); ++axis)
+      extents[axis].named(axis + 1 == extents.size() ? "width" : "height");
     return {shape(tile), extents};
   }
   void define(Value value, Term term) {
@@ -123,7 +124,8 @@ class StageWriter {
     const ir::ValueInfo& info = kernel_[value];
     const std::string name = !info.name.empty() ? info.name : !info.label.empty() ? info.label : "given";
     // Triton would make a float32 of a Python float, and each version has its own way with a bool.
-    const Term passed = memory_.parameter({.kind = Passing::Kind::scalar, .value = value}, name, dtype(value) == f32 ? f32 : i64);
+    const Term passed =
+        memory_.parameter({.kind = Passing::Kind::scalar, .value = value}, name, dtype(value) == f32 ? f32 : i64);
     terms_[value] = dtype(value) == boolean ? differs(passed, 0) : dtype(value) == f64 ? passed.bitcast(f64) : passed;
   }
 
@@ -142,7 +144,7 @@ class StageWriter {
       else
         varying.push_back(range);
     }
-    if (varying.empty()) {  
+    if (varying.empty()) {
       block(stage_.blocks[0]);
       return;
     }
@@ -208,9 +210,9 @@ class StageWriter {
       for (size_t i = 0; i < carried.size(); ++i) define(body.arguments[1 + i], carried[i]);
       return index + 1 < index_count(op) ? loop(op, index + 1) : block(body, op.is_while);
     };
-    Terms results = code_.loop(begin, where(outside, term(range.end), begin),
-                               is_at_least(range.step, 1) ? step : maximum(step, 1),
-                               terms(kernel_.operands(op, ir::Group::initial)), trip, op.is_while);
+    Terms results =
+        code_.loop(begin, where(outside, term(range.end), begin), is_at_least(range.step, 1) ? step : maximum(step, 1),
+                   terms(kernel_.operands(op, ir::Group::initial)), trip, op.is_while);
     ok_ = outside;
     guards_ = std::move(guards);
     return results;
@@ -242,7 +244,8 @@ class StageWriter {
   /// A scalar of an argument need not wait for checks of other data. A chain of loads and checks that each depend on
   /// all before would take Huawei's compiler exponential time.
   Term gate_of(const Op& access) {
-    if (access.code != Opcode::load || kernel_.is_tile(access.result()) || is_scoped(kernel_.tensors[access.tensor].role))
+    if (access.code != Opcode::load || kernel_.is_tile(access.result()) ||
+        is_scoped(kernel_.tensors[access.tensor].role))
       return ok_;
     std::set<Value> own;
     for (const Value offset : access.operands) {
@@ -269,8 +272,11 @@ class StageWriter {
     if (reader.code == Opcode::reduce) fill = identity(reader.combiner, dtype(reader.operands[0]));
     if (!fill) return;
     Value tile = reader.operands[0];
-    const auto is_widening = [&](const Op& op) { return op.code == Opcode::cast && casts_exactly(dtype(op.operands[0]), dtype(tile)); };
-    while (definitions_.contains(tile) && (is_widening(*definitions_[tile]) || definitions_[tile]->code == Opcode::reshape))
+    const auto is_widening = [&](const Op& op) {
+      return op.code == Opcode::cast && casts_exactly(dtype(op.operands[0]), dtype(tile));
+    };
+    while (definitions_.contains(tile) &&
+           (is_widening(*definitions_[tile]) || definitions_[tile]->code == Opcode::reshape))
       tile = definitions_[tile]->operands[0];
     if (dtype(tile) != hif8) fills_.try_emplace(tile, cast(*fill, dtype(reader.operands[0]), dtype(tile)));
   }
@@ -283,7 +289,8 @@ class StageWriter {
         const auto position = static_cast<size_t>(std::ranges::find(op.operands, operand) - op.operands.begin());
         const std::optional<int> own = analysis::axis_in_operand(kernel_, op, position, axis);
         const bool is_lined_up = own && kernel_[operand].extents[*own] == kernel_[op.result()].extents[axis];
-        if (const auto number = is_lined_up ? tails(operand)[*own] : kernel_[operand].constant) numbers.push_back(*number);
+        if (const auto number = is_lined_up ? tails(operand)[*own] : kernel_[operand].constant)
+          numbers.push_back(*number);
       }
       if (!is_map(op.code) && numbers.size() == 1) result[axis] = numbers[0];
       // Only these are sure to give on a device what they give here.
@@ -342,7 +349,8 @@ class StageWriter {
     const Value tile = op.operands[0];
     const int axis = outline(tile).held_axis(op.axis);
     if (op.code == Opcode::scan)
-      return shape(tile)[op.axis] == 1 ? term(tile) : code_.pure({.code = op.code, .operands = {term(tile).value}, .axis = axis});
+      return shape(tile)[op.axis] == 1 ? term(tile)
+                                       : code_.pure({.code = op.code, .operands = {term(tile).value}, .axis = axis});
     const Term whole = filled(tile, op.axis, identity(op.combiner, dtype(tile)));
     return shape(tile)[op.axis] == 1 ? whole : reduced(op.combiner, dtype(tile), whole, axis);
   }
@@ -354,8 +362,9 @@ class StageWriter {
     Term a = filled(left, kernel_.type(left).rank() - 1, {}), b = filled(right, kernel_.type(right).rank() - 2, {});
     const std::optional<Value> addend = kernel_.operand(op, ir::Group::addend);
     const Shape result = outline(op.result()).held_shape();
-    if (has_dot(input) && result.size() == 2 && result[0] == shape(left).end()[-2] && result[1] == shape(right).back() &&
-        std::ranges::min(result) >= shortest_dot_side(input, false) && k >= shortest_dot_side(input, true)) {
+    if (has_dot(input) && result.size() == 2 && result[0] == shape(left).end()[-2] &&
+        result[1] == shape(right).back() && std::ranges::min(result) >= shortest_dot_side(input, false) &&
+        k >= shortest_dot_side(input, true)) {
       if (is_float8(input)) std::tie(a, b) = std::pair(widened(a, input).to(f16), widened(b, input).to(f16));
       Op dot{Opcode::matmul, {a.value, b.value}};
       if (addend) dot.operands.push_back(term(*addend).value);
@@ -397,7 +406,8 @@ class StageWriter {
       }
     if (repeats) {
       const Outline whole = outline(tile);
-      return whole.aligned(memory_.read(it, held_constant(dtype(tile), {})), it.tile.capacities).broadcast(whole.held_shape());
+      return whole.aligned(memory_.read(it, held_constant(dtype(tile), {})), it.tile.capacities)
+          .broadcast(whole.held_shape());
     }
     const Number number = op.code == Opcode::load && fills_.contains(tile) ? fills_[tile] : Number();
     const std::optional<Value> fill = kernel_.operand(op, ir::Group::fill);
@@ -411,7 +421,8 @@ class StageWriter {
     const bool is_whole_word = bits_of(type) >= 32 && !(orders && !is_signed_integer(type));
     if (!is_whole_word && !(type == f16 && op.combiner == Opcode::add))
       ir::fail_at(op.location, "Triton has no atomic {} of {} that means what ours does",
-                  find_by(ir::kAtomics, &std::pair<Opcode, std::string_view>::first, op.combiner)->second, name_of(type));
+                  find_by(ir::kAtomics, &std::pair<Opcode, std::string_view>::first, op.combiner)->second,
+                  name_of(type));
     const Reference it = reference(op);
     std::optional<Term> expected;
     for (const Value value : kernel_.operands(op, ir::Group::expected)) expected = index(op, it, value, term(value));

@@ -38,7 +38,9 @@ class HostPrinter {
 
   // What the host must compute.
 
-  bool knows(Value value) const { return kernel_[value].constant || !kernel_[value].name.empty() || known_.contains(value); }
+  bool knows(Value value) const {
+    return kernel_[value].constant || !kernel_[value].name.empty() || known_.contains(value);
+  }
 
   void find_what_the_host_knows(const ir::Block& block) {
     known_.insert(block.arguments.begin(), block.arguments.end());
@@ -46,7 +48,8 @@ class HostPrinter {
       if (op.code == Opcode::parallel) continue;
       for (const ir::Block& inner : op.blocks) find_what_the_host_knows(inner);
       const bool has_operands = std::ranges::all_of(op.operands, [&](Value operand) { return knows(operand); });
-      if (!is_map(op.code) || (has_operands && passes::runs_on_host(kernel_, op))) known_.insert(op.results.begin(), op.results.end());
+      if (!is_map(op.code) || (has_operands && passes::runs_on_host(kernel_, op)))
+        known_.insert(op.results.begin(), op.results.end());
     }
   }
 
@@ -62,7 +65,8 @@ class HostPrinter {
       const auto fold = [&](Opcode code, Value a, int64_t b) { return out.fold(code, {a, kernel_.constant(b)}); };
       const bool is_counted = std::ranges::all_of(stage.operands, is_known);
       Value tasks = kernel_.constant(is_counted ? 1 : launch.program.count);
-      for (const analysis::Range& range : is_counted ? analysis::ranges_of(kernel_, stage) : std::vector<analysis::Range>()) {
+      for (const analysis::Range& range :
+           is_counted ? analysis::ranges_of(kernel_, stage) : std::vector<analysis::Range>()) {
         const Value length = out.fold(Opcode::sub, {range.end, range.begin});
         const Value rounded = out.fold(Opcode::add, {length, fold(Opcode::sub, range.step, 1)});
         tasks = out.fold(Opcode::mul, {tasks, out.fold(Opcode::div, {rounded, range.step})});
@@ -75,7 +79,8 @@ class HostPrinter {
         for (const Value size : op.operands) {
           const std::optional<Value> bound = passes::upper_bound(out, facts, size, is_known);
           if (!bound)
-            ir::fail_at(op.location, "the size of `{}` depends on data, and Triton cannot allocate; bound it with minimum()",
+            ir::fail_at(op.location,
+                        "the size of `{}` depends on data, and Triton cannot allocate; bound it with minimum()",
                         kernel_.tensors[op.tensor].name);
           count = out.fold(Opcode::mul, {count, fold(Opcode::max, *bound, 0)});
         }
@@ -104,7 +109,8 @@ class HostPrinter {
       }
       for (const ir::Block& inner : op->blocks) find_needs(inner);
       const bool is_for_stages = op->code == Opcode::view || op->code == Opcode::strided;
-      if (!is_for_stages && (!is_map(op->code) || uses_[op->result()] > 0)) need(op->operands, op->code == Opcode::div || op->code == Opcode::mod ? 2 : 1);
+      if (!is_for_stages && (!is_map(op->code) || uses_[op->result()] > 0))
+        need(op->operands, op->code == Opcode::div || op->code == Opcode::mod ? 2 : 1);
     }
   }
 
@@ -129,13 +135,15 @@ class HostPrinter {
   std::vector<std::string> prologue() {
     std::vector<std::string> parameters, all_tensors;
     for (const ir::Parameter& parameter : kernel_.parameters) {
-      parameters.push_back(names_.take(parameter.is_tensor() ? kernel_.tensors[parameter.tensor].name : kernel_[parameter.scalar].name));
+      parameters.push_back(
+          names_.take(parameter.is_tensor() ? kernel_.tensors[parameter.tensor].name : kernel_[parameter.scalar].name));
       if (!parameter.is_tensor()) expressions_[parameter.scalar] = {parameters.back()};
       if (parameter.is_tensor()) tensors_[parameter.tensor] = parameters.back();
     }
     ir::ValueMap<std::string> sizes;
     for (const auto& [tensor, variable] : tensors_) {
-      for (const std::string& statement : take_sizes(kernel_, kernel_.tensors[tensor], variable, names_, sizes)) line(statement);
+      for (const std::string& statement : take_sizes(kernel_, kernel_.tensors[tensor], variable, names_, sizes))
+        line(statement);
       all_tensors.push_back((kernel_.tensors[tensor].role == ir::Role::list ? "*" : "") + variable);
     }
     for (const auto& [size, variable] : sizes) expressions_[size] = {variable};
@@ -153,14 +161,16 @@ class HostPrinter {
     if (info.role == ir::Role::list) {
       lists_[tensor] = {variable, names_.take(variable + "_table")};
       variable = names_.take(variable + "_joined");
-      return line(fmt::format("{}, {} = _joined({}, {}, {}, {}, {})", variable, lists_[tensor].second, string_literal(info.name),
-                              lists_[tensor].first, torch_dtype(info.dtype), info.rank, device_));
+      return line(fmt::format("{}, {} = _joined({}, {}, {}, {}, {})", variable, lists_[tensor].second,
+                              string_literal(info.name), lists_[tensor].first, torch_dtype(info.dtype), info.rank,
+                              device_));
     }
     const bool is_viewed = std::ranges::any_of(kernel_.tensors, [&](const ir::TensorInfo& other) {
       return other.role == ir::Role::view && other.source == tensor;
     });
     if (!is_viewed && info.unit_axis < 0) return;
-    const std::string laid_out = fmt::format("_laid_out({}, {})", variable, is_viewed ? "None" : std::to_string(info.unit_axis));
+    const std::string laid_out =
+        fmt::format("_laid_out({}, {})", variable, is_viewed ? "None" : std::to_string(info.unit_axis));
     if (is_read_only(info.role)) return line(fmt::format("{} = {}", variable, laid_out));
     const std::string given = names_.take("given_" + variable);
     line(fmt::format("{0}, {1} = {1}, {2}", given, variable, laid_out));
@@ -182,7 +192,8 @@ class HostPrinter {
     const auto [sign, binds] = kSigns.at(op.code);
     const Expression result = infix(a, sign, b, binds);
     // The check of a divisor may come after the division.
-    const bool may_divide_by_zero = binds == Binds::product && op.code != Opcode::mul && kernel_.known(op.operands[1]).value_or(0) == 0;
+    const bool may_divide_by_zero =
+        binds == Binds::product && op.code != Opcode::mul && kernel_.known(op.operands[1]).value_or(0) == 0;
     return may_divide_by_zero ? Expression{fmt::format("({} if {} else 0)", result.text, b.text)} : result;
   }
 
@@ -193,18 +204,21 @@ class HostPrinter {
     if (uses_[op.result()] == 1 && made.text.size() <= kLongestPart)
       expressions_[op.result()] = made;
     else
-      line(fmt::format("{} = {}", name(op.result(), kernel_.type(op.result()).dtype == boolean ? "holds" : "count"), made.text));
+      line(fmt::format("{} = {}", name(op.result(), kernel_.type(op.result()).dtype == boolean ? "holds" : "count"),
+                       made.text));
   }
 
   std::string allocate(int tensor, const std::string& sizes) {
     const ir::TensorInfo& info = kernel_.tensors[tensor];
     const size_t mark = info.name.find(".spilled.");
     tensors_[tensor] = names_.take(mark == std::string::npos ? info.name : info.name.substr(0, mark) + "_scratch");
-    line(fmt::format("{} = torch.empty({}, dtype={}, device={})", tensors_[tensor], sizes, torch_dtype(info.dtype), device_));
+    line(fmt::format("{} = torch.empty({}, dtype={}, device={})", tensors_[tensor], sizes, torch_dtype(info.dtype),
+                     device_));
     return tensors_[tensor];
   }
 
-  std::string argument(const Program& program, size_t position, const std::string& programs, const std::string& errors) {
+  std::string argument(const Program& program, size_t position, const std::string& programs,
+                       const std::string& errors) {
     const auto [kind, tensor, axis, value] = program.passing[position];
     if (kind == Passing::Kind::errors) return errors;
     if (kind == Passing::Kind::table) return lists_.at(tensor).second;
@@ -213,9 +227,15 @@ class HostPrinter {
     if (kind == Passing::Kind::scalar) {
       const DType dtype = kernel_.type(value).dtype;
       if (dtype == i64) return text(value);
-      return fmt::format("{}({})", dtype == f32 ? "float" : dtype == f64 ? "_bits" : dtype == u64 ? "_signed" : "int", text(value));
+      return fmt::format("{}({})",
+                         dtype == f32   ? "float"
+                         : dtype == f64 ? "_bits"
+                         : dtype == u64 ? "_signed"
+                                        : "int",
+                         text(value));
     }
-    if (!tensors_.contains(tensor)) allocate(tensor, fmt::format("{} * {}", programs, expression(slabs_.at(tensor)).within(Binds::product)));
+    if (!tensors_.contains(tensor))
+      allocate(tensor, fmt::format("{} * {}", programs, expression(slabs_.at(tensor)).within(Binds::product)));
     const int pointer = program.code.parameters[position].tensor;
     const DType dtype = program.code.tensors[pointer].dtype;
     const bool is_as_it_is = dtype == kernel_.tensors[tensor].dtype && !program.gathered.contains(pointer);
@@ -225,7 +245,8 @@ class HostPrinter {
   void launch(const Op& stage) {
     const auto& [program, count] = launches_.at(stage.blocks[0].arguments[0]);
     const std::string suffix = stage_count_ > 1 ? fmt::format("_stage{}", ++stages_so_far_) : "";
-    const std::string function = shared_.names.take(kernel_.name + suffix + (kernel_.name.ends_with("kernel") ? "" : "_kernel"));
+    const std::string function =
+        shared_.names.take(kernel_.name + suffix + (kernel_.name.ends_with("kernel") ? "" : "_kernel"));
     for (const Hazard& hazard : hazards(program.code, target_))
       if (hazard.kind != Hazard::Kind::scalar_loop) internal_error("the Triton for " + to_string(hazard));
     const KernelSource printed = kernel_source(program, function, target_, shared_);
@@ -233,14 +254,16 @@ class HostPrinter {
 
     std::string errors;
     if (std::ranges::count(program.passing, Passing::Kind::errors, &Passing::kind) > 0)
-      line(fmt::format("{} = torch.zeros(({}, {}), dtype=torch.int64, device={})", errors = names_.take("errors"), text(count), kErrorWords, device_));
+      line(fmt::format("{} = torch.zeros(({}, {}), dtype=torch.int64, device={})", errors = names_.take("errors"),
+                       text(count), kErrorWords, device_));
     std::vector<std::string> arguments, signature;
     for (size_t i = 0; i < program.passing.size(); ++i) {
       if (printed.parameters[i].empty()) continue;
       arguments.push_back(argument(program, i, text(count), errors));
       const ir::Parameter& parameter = program.code.parameters[i];
-      const std::string type = parameter.is_tensor() ? "*" + signature_type(program.code.tensors[parameter.tensor].dtype)
-                                                     : signature_type(program.code.type(parameter.scalar).dtype);
+      const std::string type = parameter.is_tensor()
+                                   ? "*" + signature_type(program.code.tensors[parameter.tensor].dtype)
+                                   : signature_type(program.code.type(parameter.scalar).dtype);
       signature.push_back(fmt::format("{}={}", printed.parameters[i], string_literal(type)));
     }
     // A product that is rounded before it is added gives the same bits on every device.
@@ -258,7 +281,8 @@ class HostPrinter {
     text_ += call_lines(indent_ + 4, "_fail", arguments);
   }
 
-  void suite(const std::string& head, const ir::Block& body, const std::vector<std::string>& results, const std::string& first = "") {
+  void suite(const std::string& head, const ir::Block& body, const std::vector<std::string>& results,
+             const std::string& first = "") {
     line(head);
     const size_t length = text_.size();
     indent_ += 4;
@@ -299,7 +323,8 @@ class HostPrinter {
       } else if (op.code == Opcode::alloc) {
         allocate(op.tensor, fmt::format("[{}]", fmt::join(texts(op.operands), ", ")));
       } else if (op.code == Opcode::pick) {
-        tensors_[op.tensor] = fmt::format("{}[{}]", lists_.at(kernel_.tensors[op.tensor].source).first, text(op.operands[0]));
+        tensors_[op.tensor] =
+            fmt::format("{}[{}]", lists_.at(kernel_.tensors[op.tensor].source).first, text(op.operands[0]));
       } else if (op.code == Opcode::size) {
         line(fmt::format("{} = {}.shape[{}]", name(op.result(), "size"), tensors_.at(op.tensor), op.axis));
       } else if (op.code == Opcode::load) {
@@ -352,7 +377,9 @@ std::vector<std::string> take_sizes(const ir::Kernel& kernel, const ir::TensorIn
             fmt::format("    raise ValueError(f\"`{}` must have {{{}}} tensors\")", tensor.name, wanted[0])};
   }
   wanted.insert(wanted.begin(), {string_literal(tensor.name), variable, torch_dtype(tensor.dtype)});
-  const std::string left = named.empty() ? "" : named.size() == 1 ? fmt::format("({},) = ", named[0]) : fmt::format("{} = ", fmt::join(named, ", "));
+  const std::string left = named.empty()       ? ""
+                           : named.size() == 1 ? fmt::format("({},) = ", named[0])
+                                               : fmt::format("{} = ", fmt::join(named, ", "));
   std::vector<std::string> statements{fmt::format("{}_sizes({})", left, fmt::join(wanted, ", "))};
   if (named.size() > sizes.size() - before.size())  // it has one size twice
     statements.push_back(take_sizes(kernel, tensor, variable, names, sizes)[0]);

@@ -50,12 +50,14 @@ class FunctionPrinter {
     for (size_t i = 0; i < code_.parameters.size(); ++i) {
       source.parameters.push_back(parameter(code_.parameters[i], program_.passing[i].kind));
       const bool is_stride = program_.passing[i].kind == Passing::Kind::stride;
-      if (!source.parameters.back().empty()) declared.push_back(source.parameters.back() + (is_stride ? ": tl.int64" : ""));
+      if (!source.parameters.back().empty())
+        declared.push_back(source.parameters.back() + (is_stride ? ": tl.int64" : ""));
     }
     const ir::Block body = with_calls(code_.body);
     plan(body);
     block(body);
-    source.text = "@triton.jit\n" + call_lines(0, "def " + name, declared, ":") + (text_.empty() ? "    pass\n" : text_);
+    source.text =
+        "@triton.jit\n" + call_lines(0, "def " + name, declared, ":") + (text_.empty() ? "    pass\n" : text_);
     return source;
   }
 
@@ -71,14 +73,14 @@ class FunctionPrinter {
       const auto found = has_one_result(op.code) ? program_.calls.find(op.result()) : program_.calls.end();
       if (found == program_.calls.end()) continue;
       const Program::Call& call = found->second;
-      const auto first = std::ranges::find_if(result.ops, [&](const Op& each) {
-        return has_one_result(each.code) && each.result() >= call.first;
-      });
+      const auto first = std::ranges::find_if(
+          result.ops, [&](const Op& each) { return has_one_result(each.code) && each.result() >= call.first; });
       const ir::Block body{{}, {first, result.ops.end()}, {op.result()}};
       result.ops.erase(first, result.ops.end());
       Op made{Opcode::copy, {}, op.location, op.results};
       for (const Value argument : call.arguments)
-        if (!code_[argument].constant && std::ranges::count(made.operands, argument) == 0) made.operands.push_back(argument);
+        if (!code_[argument].constant && std::ranges::count(made.operands, argument) == 0)
+          made.operands.push_back(argument);
       made.message = FunctionPrinter(program_, target_, shared_, true).helper(call.name, made.operands, body);
       result.ops.push_back(std::move(made));
     }
@@ -87,10 +89,12 @@ class FunctionPrinter {
 
   std::string helper(const std::string& name, const ir::Values& arguments, const ir::Block& body) {
     std::vector<std::string> parameters;
-    for (const Value argument : arguments) bind(argument, parameters.emplace_back(names_.take(parameters.empty() ? "x" : "y")));
+    for (const Value argument : arguments)
+      bind(argument, parameters.emplace_back(names_.take(parameters.empty() ? "x" : "y")));
     plan(body);
     block(body);
-    const std::string rest = fmt::format("({}):\n{}    return {}\n", fmt::join(parameters, ", "), text_, strong(body.yields[0]));
+    const std::string rest =
+        fmt::format("({}):\n{}    return {}\n", fmt::join(parameters, ", "), text_, strong(body.yields[0]));
     return define(name, rest);
   }
 
@@ -130,7 +134,8 @@ class FunctionPrinter {
       const bool gives_one = has_one_result(op->code) && !is_write(op->code);
       const bool moves_freely = gives_one && indices_.contains(op->result());
       const bool is_steady = !is_access(op->code) || !updated_.contains(code_.tensors[op->tensor].memory);
-      const bool joins = gives_one && is_steady && (moves_freely || next.contains(op->result())) && wants_no_name(*op, block);
+      const bool joins =
+          gives_one && is_steady && (moves_freely || next.contains(op->result())) && wants_no_name(*op, block);
       if (joins) joined_.insert(op->result());
       if (!joins && !moves_freely) next.clear();
       if (!moves_freely || joins) next.insert(op->operands.begin(), op->operands.end());
@@ -140,7 +145,8 @@ class FunctionPrinter {
   bool wants_no_name(const Op& op, const ir::Block& block) {
     const Value value = op.result();
     const bool is_yielded = std::ranges::count(block.yields, value) > 0;
-    return uses_[value] == 1 && (is_yielded || ((label_of(value).empty() || steps_.contains(value)) && !is_access(op.code) && op.code != Opcode::matmul));
+    return uses_[value] == 1 && (is_yielded || ((label_of(value).empty() || steps_.contains(value)) &&
+                                                !is_access(op.code) && op.code != Opcode::matmul));
   }
 
   std::string label_of(Value value) const {
@@ -150,17 +156,21 @@ class FunctionPrinter {
 
   std::string fitting_name(const Op& op) const {
     static const std::map<Opcode, std::string_view> kNouns{
-        {Opcode::add, "total"},   {Opcode::sub, "difference"}, {Opcode::mul, "product"}, {Opcode::div, "ratio"},
-        {Opcode::quot, "quotient"}, {Opcode::rem, "remainder"}, {Opcode::min, "least"},   {Opcode::max, "greatest"},
-        {Opcode::select, "chosen"}, {Opcode::iota, "lanes"},    {Opcode::matmul, "acc"},  {Opcode::broadcast, "filled"},
-        {Opcode::abs, "size"},    {Opcode::sqrt, "root"},      {Opcode::reshape, "total"}, {Opcode::atomic, "old"}};
+        {Opcode::add, "total"},  {Opcode::sub, "difference"}, {Opcode::mul, "product"},
+        {Opcode::div, "ratio"},  {Opcode::quot, "quotient"},  {Opcode::rem, "remainder"},
+        {Opcode::min, "least"},  {Opcode::max, "greatest"},   {Opcode::select, "chosen"},
+        {Opcode::iota, "lanes"}, {Opcode::matmul, "acc"},     {Opcode::broadcast, "filled"},
+        {Opcode::abs, "size"},   {Opcode::sqrt, "root"},      {Opcode::reshape, "total"},
+        {Opcode::atomic, "old"}};
     const ir::Type& type = code_.type(op.result());
     if (std::string label = label_of(op.result()); !label.empty()) return label;
     if (op.code == Opcode::gather) return stem_of(code_.tensors[op.tensor].name);
     if (type.dtype == boolean) return type.is_scalar() ? "holds" : "mask";
-    if (type.dtype == i64 && op.code != Opcode::min && op.code != Opcode::select) return type.is_scalar() ? "index" : "offsets";
+    if (type.dtype == i64 && op.code != Opcode::min && op.code != Opcode::select)
+      return type.is_scalar() ? "index" : "offsets";
     if (is_integer(type.dtype) && type.is_scalar()) return "count";
-    if (op.code == Opcode::reshape && code_.type(op.operands[0]).rank() < type.rank()) return type.shape[0] > 1 ? "rows" : "columns";
+    if (op.code == Opcode::reshape && code_.type(op.operands[0]).rank() < type.rank())
+      return type.shape[0] > 1 ? "rows" : "columns";
     if (op.code == Opcode::copy) return op.message;
     if (op.code == Opcode::cast || op.code == Opcode::bitcast || op.code == Opcode::transpose) {
       const std::string& source = expression(op.operands[0]).text;
@@ -203,14 +213,17 @@ class FunctionPrinter {
     expressions_[parameter.scalar] = {.text = name, .is_plain = kind == Passing::Kind::stride};
     if (kind == Passing::Kind::stride) return name;
     const bool is_asked = kind == Passing::Kind::program_id || kind == Passing::Kind::program_count;
-    line(is_asked ? fmt::format("{} = tl.{}(0).to(tl.int64)", name, kind == Passing::Kind::program_id ? "program_id" : "num_programs")
+    line(is_asked ? fmt::format("{} = tl.{}(0).to(tl.int64)", name,
+                                kind == Passing::Kind::program_id ? "program_id" : "num_programs")
                   : fmt::format("{0} = tl.cast({0}, {1})", name, triton_dtype(code_.type(parameter.scalar).dtype)));
     return is_asked ? "" : name;
   }
 
   /// The threads of a GPU's program do not otherwise wait for one another, nor an Ascend core's loads for its stores.
   void wait_for_traffic(const Traffic& next) {
-    const auto meet = [](const std::set<int>& a, const std::set<int>& b) { return std::ranges::find_first_of(a, b) != a.end(); };
+    const auto meet = [](const std::set<int>& a, const std::set<int>& b) {
+      return std::ranges::find_first_of(a, b) != a.end();
+    };
     if (!meet(traffic_.written, next.read) && !meet(traffic_.read, next.written) &&
         (is_ascend(target_) || !meet(traffic_.written, next.written)))
       return;
@@ -228,7 +241,8 @@ class FunctionPrinter {
     const std::string pointer = op.tensor >= 0 ? pointers_.at(op.tensor) : "";
     Expression made;
     if (op.code == Opcode::copy)
-      made = {fmt::format("{}({})", op.message, fmt::join(mapped(op.operands, [&](Value each) { return strong(each); }), ", "))};
+      made = {fmt::format("{}({})", op.message,
+                          fmt::join(mapped(op.operands, [&](Value each) { return strong(each); }), ", "))};
     else
       made = spelled(code_, op, operands_of(op), pointer, target_);
     const bool is_alias = !op.operands.empty() && made.text == expression(op.operands[0]).text;
@@ -265,7 +279,8 @@ class FunctionPrinter {
       std::vector<std::string> arguments = failure(checks[i]);
       arguments.insert(arguments.begin(), expression(checks[i]->operands[0]).text);
       arguments.insert(arguments.end(), words.begin(), words.end());
-      for (size_t word = 0; word < count && i + 2 == checks.size(); ++word) words[word] = names_.take(word == 0 ? "check" : "shown");
+      for (size_t word = 0; word < count && i + 2 == checks.size(); ++word)
+        words[word] = names_.take(word == 0 ? "check" : "shown");
       text_ += call_lines(indent_, fmt::format("{} = {}", fmt::join(words, ", "), chooser(count)), arguments);
     }
     words.insert(words.begin(), errors_);
@@ -280,7 +295,8 @@ class FunctionPrinter {
       later.push_back("later_" + own.back());
       chosen.push_back(fmt::format("tl.where(holds, {}, {})", later.back(), own.back()));
     }
-    return define("unless", fmt::format("(holds, {}, {}):\n    return {}\n", fmt::join(own, ", "), fmt::join(later, ", "), fmt::join(chosen, ", ")));
+    return define("unless", fmt::format("(holds, {}, {}):\n    return {}\n", fmt::join(own, ", "),
+                                        fmt::join(later, ", "), fmt::join(chosen, ", ")));
   }
 
   /// All at once, where one of them reads what another replaces.
@@ -290,7 +306,8 @@ class FunctionPrinter {
     for (size_t i = 0; i < names.size(); ++i) {
       if (strong(values[i]) == names[i]) continue;
       right.push_back(strong(values[i]));
-      at_once = at_once || std::ranges::any_of(left, [&](const std::string& name) { return mentions(right.back(), name); });
+      at_once =
+          at_once || std::ranges::any_of(left, [&](const std::string& name) { return mentions(right.back(), name); });
       left.push_back(names[i]);
     }
     if (at_once) return line(fmt::format("{} = {}", fmt::join(left, ", "), fmt::join(right, ", ")));
@@ -358,14 +375,18 @@ class FunctionPrinter {
   bool guarded_load(const Op& op) {
     const std::vector<Op>& ops = op.blocks[0].ops;
     const auto is_joined = [&](const Op& each) { return has_one_result(each.code) && joined_.contains(each.result()); };
-    if (op.results.size() != 1 || ops.empty() || ops.back().code != Opcode::gather || ops.back().results != op.blocks[0].yields ||
-        !op.blocks[1].ops.empty() || !std::all_of(ops.begin(), ops.end() - 1, is_joined) || code_.is_tile(op.result()))
+    if (op.results.size() != 1 || ops.empty() || ops.back().code != Opcode::gather ||
+        ops.back().results != op.blocks[0].yields || !op.blocks[1].ops.empty() ||
+        !std::all_of(ops.begin(), ops.end() - 1, is_joined) || code_.is_tile(op.result()))
       return false;
     for (const Op& each : std::span(ops).first(ops.size() - 1)) value(each);
     order(ops.back());
-    const std::string label = label_of(op.result()), name = names_.take(label.empty() ? fitting_name(ops.back()) : label);
-    const std::string address = access_call(code_, ops.back(), operands_of(ops.back()), pointers_.at(ops.back().tensor)).second[0];
-    text_ += call_lines(indent_, name + " = _load_if", {expression(op.operands[0]).text, address, strong(op.blocks[1].yields[0])});
+    const std::string label = label_of(op.result()),
+                      name = names_.take(label.empty() ? fitting_name(ops.back()) : label);
+    const std::string address =
+        access_call(code_, ops.back(), operands_of(ops.back()), pointers_.at(ops.back().tensor)).second[0];
+    text_ += call_lines(indent_, name + " = _load_if",
+                        {expression(op.operands[0]).text, address, strong(op.blocks[1].yields[0])});
     bind(op.result(), name);
     return true;
   }

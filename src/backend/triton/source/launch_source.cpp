@@ -13,13 +13,15 @@ class LaunchPrinter {
   }
 
   std::string print() {
-    const bool is_imported = std::ranges::any_of(kernel_.parameters, [&](const ir::Parameter& each) { return name_of(each) == "grid.x"; });
+    const bool is_imported =
+        std::ranges::any_of(kernel_.parameters, [&](const ir::Parameter& each) { return name_of(each) == "grid.x"; });
     take_inputs(is_imported);
     is_imported ? take_pointers() : allocate_outputs();
     text_ += call_lines(4, function_, arguments_);
     return fmt::format("def launch(**inputs):\n    \"\"\"{}\"\"\"\n    import torch\n\n{}    return {}\n",
-                       is_imported ? "Takes the kernel's arguments by name, and `grid`. Returns the tensors that it may write."
-                                   : "Takes the kernel's arguments by name, and returns its outputs. Those may be passed too.",
+                       is_imported
+                           ? "Takes the kernel's arguments by name, and `grid`. Returns the tensors that it may write."
+                           : "Takes the kernel's arguments by name, and returns its outputs. Those may be passed too.",
                        text_, dict_of(true));
   }
 
@@ -38,9 +40,10 @@ class LaunchPrinter {
     for (size_t i = 0; i < variables_.size(); ++i) {
       const std::string& name = name_of(kernel_.parameters[i]);
       if (!role_of(i) || is_read_only(*role_of(i)) == written) continue;
-      entries.push_back(role_of(i) == ir::Role::list
-                            ? fmt::format("**{{f\"{}[{{i}}]\": each for i, each in enumerate({})}}", name, variables_[i])
-                            : fmt::format("{}: {}", string_literal(name), variables_[i]));
+      entries.push_back(
+          role_of(i) == ir::Role::list
+              ? fmt::format("**{{f\"{}[{{i}}]\": each for i, each in enumerate({})}}", name, variables_[i])
+              : fmt::format("{}: {}", string_literal(name), variables_[i]));
     }
     return fmt::format("{{{}}}", fmt::join(entries, ", "));
   }
@@ -64,8 +67,9 @@ class LaunchPrinter {
       right.push_back(open_sizes_[size] = names_.take(kernel_[size].name));
     }
     left.insert(left.end(), right.begin(), right.end());
-    text_ += call_lines(4, fmt::format("[{}] = _take", fmt::join(left, ", ")),
-                        {"inputs", fmt::format("[{}]", fmt::join(needed, ", ")), fmt::format("[{}]", fmt::join(optional, ", "))});
+    text_ += call_lines(
+        4, fmt::format("[{}] = _take", fmt::join(left, ", ")),
+        {"inputs", fmt::format("[{}]", fmt::join(needed, ", ")), fmt::format("[{}]", fmt::join(optional, ", "))});
     arguments_ = variables_;
   }
 
@@ -97,12 +101,14 @@ class LaunchPrinter {
       line(fmt::format("if {} is None:", variables_[i]));
       for (const ir::Value size : tensor.shape)
         if (open_sizes_.contains(size))
-          line(fmt::format("    if {} is None:\n            raise TypeError({})", open_sizes_[size],
-                           string_literal(fmt::format("launch needs `{}`, or its size `{}`", tensor.name, kernel_[size].name))));
+          line(fmt::format(
+              "    if {} is None:\n            raise TypeError({})", open_sizes_[size],
+              string_literal(fmt::format("launch needs `{}`, or its size `{}`", tensor.name, kernel_[size].name))));
       const auto shape = mapped(tensor.shape, [&](ir::Value size) {
         return sizes.contains(size) ? sizes[size] : std::to_string(kernel_.known(size).value());
       });
-      line(fmt::format("    {} = torch.empty([{}], dtype={}{})", variables_[i], fmt::join(shape, ", "), torch_dtype(tensor.dtype), device));
+      line(fmt::format("    {} = torch.empty([{}], dtype={}{})", variables_[i], fmt::join(shape, ", "),
+                       torch_dtype(tensor.dtype), device));
     }
     require_apart();
   }

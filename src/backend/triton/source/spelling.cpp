@@ -15,7 +15,9 @@ Expression call(std::string_view function, const std::vector<std::string>& argum
   return {fmt::format("{}({})", function, fmt::join(arguments, ", "))};
 }
 
-std::string tuple_of(const Shape& shape) { return fmt::format("({}{})", fmt::join(shape, ", "), shape.size() == 1 ? "," : ""); }
+std::string tuple_of(const Shape& shape) {
+  return fmt::format("({}{})", fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+}
 
 Expression cast_to(const Expression& operand, DType dtype, std::string_view options = "") {
   if (operand.is_plain) return {fmt::format("tl.cast({}, {}{})", operand.text, triton_dtype(dtype), options)};
@@ -39,7 +41,8 @@ class Speller {
     // One operand must have the type. An operator gives a literal that of its neighbour, but a function may not.
     const size_t first = op_.code == Opcode::select ? 1 : 0;
     const DType dtype = code_.type(op_.operands[first]).dtype;
-    const bool all_weak = std::all_of(x_.begin() + static_cast<ptrdiff_t>(first), x_.end(), std::mem_fn(&Expression::is_weak));
+    const bool all_weak =
+        std::all_of(x_.begin() + static_cast<ptrdiff_t>(first), x_.end(), std::mem_fn(&Expression::is_weak));
     const bool is_usual = dtype == f32 || dtype == i32;
     const auto is_short = [&](ir::Value value) { return holds_integer(i32, code_.known(value).value_or(0)); };
     const bool are_short = is_integer(dtype) && std::ranges::all_of(op_.operands, is_short);
@@ -48,8 +51,10 @@ class Speller {
       const Expression index = spelled_map(dtype);
       return {index.text, index.binds, true, std::ranges::all_of(x_, &Expression::is_plain), true};
     }
-    if (all_weak && are_short && op_.code == Opcode::select) return {function("tl.where").text, Binds::atom, dtype == i64};
-    if (all_weak && !(are_short && is_comparison(op_.code)) && !(is_usual && first == 1)) x_[first] = typed(x_[first], dtype);
+    if (all_weak && are_short && op_.code == Opcode::select)
+      return {function("tl.where").text, Binds::atom, dtype == i64};
+    if (all_weak && !(are_short && is_comparison(op_.code)) && !(is_usual && first == 1))
+      x_[first] = typed(x_[first], dtype);
     Expression made = spelled_map(dtype);
     made.is_plain = made.binds != Binds::atom && std::ranges::all_of(x_, &Expression::is_plain);
     return made;
@@ -59,7 +64,9 @@ class Speller {
     switch (op_.code) {
       case Opcode::add: return infix(x_[0], "+", x_[1], Binds::sum);
       case Opcode::sub: return infix(x_[0], "-", x_[1], Binds::sum);
-      case Opcode::mul: return x_[1].text == "-1.0" ? infix(x_[1], "*", x_[0], Binds::product) : infix(x_[0], "*", x_[1], Binds::product);
+      case Opcode::mul:
+        return x_[1].text == "-1.0" ? infix(x_[1], "*", x_[0], Binds::product)
+                                    : infix(x_[0], "*", x_[1], Binds::product);
       case Opcode::div:  // NVIDIA's `/` may be two steps out
         return dtype == f32 && !is_ascend(target_) ? function("tl.div_rn") : infix(x_[0], "/", x_[1], Binds::product);
       case Opcode::quot: return infix(x_[0], "//", x_[1], Binds::product);
@@ -101,13 +108,17 @@ class Speller {
 
   Expression along_axis() const {
     const bool is_max = op_.combiner == Opcode::max || op_.combiner == Opcode::fmax;
-    const char* name = op_.code == Opcode::scan ? "tl.cumsum" : op_.combiner == Opcode::add ? "tl.sum" : is_max ? "tl.max" : "tl.min";
+    const char* name = op_.code == Opcode::scan      ? "tl.cumsum"
+                       : op_.combiner == Opcode::add ? "tl.sum"
+                       : is_max                      ? "tl.max"
+                                                     : "tl.min";
     return call(name, {typed(x_[0], result_.dtype).text, fmt::format("axis={}", op_.axis)});
   }
 
   Expression transpose() const {
     const std::string tile = typed(x_[0], result_.dtype).text;
-    return op_.order.size() == 2 ? call("tl.trans", {tile}) : call("tl.permute", {tile, tuple_of({op_.order.begin(), op_.order.end()})});
+    return op_.order.size() == 2 ? call("tl.trans", {tile})
+                                 : call("tl.permute", {tile, tuple_of({op_.order.begin(), op_.order.end()})});
   }
 
   Expression dot() const {
@@ -160,7 +171,8 @@ Expression infix(const Expression& a, std::string_view sign, const Expression& b
     const bool is_bitwise = binds > Binds::comparison && binds < Binds::sum;
     const bool chains = is_left && operand.binds == binds && binds != Binds::comparison;
     if (is_bitwise && !chains) return operand.within(Binds::unary);
-    return chains ? operand.text : operand.within(std::max(Binds::sum, static_cast<Binds>(static_cast<int>(binds) + 1)));
+    return chains ? operand.text
+                  : operand.within(std::max(Binds::sum, static_cast<Binds>(static_cast<int>(binds) + 1)));
   };
   return {fmt::format("{} {} {}", side(a, true), sign, side(b, false)), binds};
 }
@@ -184,7 +196,8 @@ Expression constant_expression(Number number, DType dtype) {
 Expression typed(const Expression& expression, DType dtype) {
   if (!expression.is_weak) return expression;
   const bool is_literal = dtype == boolean || std::isalpha(static_cast<unsigned char>(expression.text[0])) == 0;
-  return expression.is_plain && (is_literal || is_float(dtype)) ? full({}, expression, dtype) : cast_to(expression, dtype);
+  return expression.is_plain && (is_literal || is_float(dtype)) ? full({}, expression, dtype)
+                                                                : cast_to(expression, dtype);
 }
 
 std::pair<std::string, std::vector<std::string>> access_call(const ir::Kernel& code, const ir::Op& op,

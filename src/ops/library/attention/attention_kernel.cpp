@@ -141,7 +141,8 @@ class AttentionKernel {
       sequences_.store({b, int{kQueries}}, queries);
       sequences_.store({b, int{kKeyStart}}, key_start);
       sequences_.store({b, int{kKeyCount}}, keys);
-      append_rows(k_, tasks_, count_, padded, tiles_.queries, [&](const Value& first) { return std::vector{b, first}; });
+      append_rows(k_, tasks_, count_, padded, tiles_.queries,
+                  [&](const Value& first) { return std::vector{b, first}; });
       query_end = query_start + queries;
       key_end = key_start + keys;
     }

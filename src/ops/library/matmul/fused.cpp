@@ -23,9 +23,8 @@ std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, cons
       size = given - least;
     }
     auto step = tile_step(k, size, capacity, tile.steps_evenly != 0);
-    append_rows(k, tiles, count, size, step, [&](const Value& first) {
-      return std::vector{group, start + first, minimum(step, size - first)};
-    });
+    append_rows(k, tiles, count, size, step,
+                [&](const Value& first) { return std::vector{group, start + first, minimum(step, size - first)}; });
     start += size;
   }
   return {tiles, count};
