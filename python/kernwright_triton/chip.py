@@ -123,7 +123,7 @@ def advice(kernel: Any, chip: _core.AscendChip) -> str:
     return f"The largest block sizes that fit are {', or '.join(ways)}."
 
 
-class Overflow(OutOfResources):  # type: ignore[misc]
+class Overflow(OutOfResources):  # type: ignore[misc, unused-ignore]
     """Its message takes several compilations, so it is made only if read. An autotuner does not read it."""
 
     def __init__(self, required: int, limit: int, name: str, message: Callable[[], str] | str = "") -> None:
@@ -164,7 +164,7 @@ def _check_launch(stock: Callable[..., Any], kernel: Any, grid: Sequence[int], *
             _warn(
                 use.at_single_peak[0].file,
                 use.at_single_peak[0].line,
-                f"on {chip.name}, {kernel.name} fits only without double buffers, which is slower, and which older"
+                f"on {chip.name}, {kernel.name} may fit only without double buffers, which is slower, and which older"
                 f" compilers refuse: {use.memory.upper()} would need {use.doubled_bytes:,} bytes of {use.capacity:,}",
             )
     if math.prod(grid) > MOST_PROGRAMS and isinstance(kernel.src, ASTSource):

@@ -66,7 +66,7 @@ std::string summary_of(const triton::BufferUse& use) {
   const std::string doubled =
       use.doubled_bytes > use.bytes ? fmt::format(", or {} with double buffers", with_commas(use.doubled_bytes)) : "";
   const std::string_view verdict = use.bytes > use.capacity           ? "It overflows"
-                                   : use.doubled_bytes > use.capacity ? "It fits only without them"
+                                   : use.doubled_bytes > use.capacity ? "It may fit only without them"
                                                                       : "It fits";
   return fmt::format("{}: {} of {} bytes{}. {}.", upper_case(use.memory), with_commas(use.bytes),
                      with_commas(use.capacity), doubled, verdict);

@@ -1,11 +1,13 @@
 // The buffers that each vendor's compiler of Triton makes of a program.
 #pragma once
 
-#include "backend/triton/footprint.h"
 #include "backend/triton/model/dataflow.h"
+#include "backend/triton/model/timeline.h"
 
 namespace kw::triton::model {
 
+/// `splits_rows` is whether two vector cores share each matrix.
+Timeline ascend_steps(const Dataflow& flow, bool splits_rows);
 std::vector<BufferUse> ascend_buffers(const Dataflow& flow, const TargetInfo& target);
 std::vector<BufferUse> nvidia_buffers(const Dataflow& flow, const TargetInfo& target);
 

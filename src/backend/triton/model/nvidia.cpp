@@ -1,6 +1,5 @@
 // A GPU keeps tiles in registers, and takes a matmul's operands through shared memory.
 #include "backend/triton/model/buffers.h"
-#include "backend/triton/model/timeline.h"
 
 namespace kw::triton::model {
 namespace {
