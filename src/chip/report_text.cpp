@@ -18,7 +18,7 @@ std::string table_of(const triton::BufferUse& use) {
   std::string text =
       fmt::format("  {}\n    {:>11} {:>11}  {:{}}  line\n", summary_of(use), "added", "live", "", kBarWidth);
   for (const auto& [location, added, live] : use.lines)
-    text += fmt::format("    {:>11} {:>11}  {:.<{}}  {}:{}\n", with_commas(added), with_commas(live),
+    text += fmt::format("    {:>11} {:>11}  {:-<{}}  {}:{}\n", with_commas(added), with_commas(live),
                         std::string(ceil_div(live * kBarWidth, full), '#'), kBarWidth, location.file, location.line);
   if (use.bytes <= use.capacity) return text;
   text += "    Live at the peak, with single buffers:\n";
