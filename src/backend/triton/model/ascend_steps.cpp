@@ -86,7 +86,7 @@ class AscendTiles {
       pairs.shape.back() *= 2;
       return code_.emit({"", {transferred(pairs, offsets)}, type});
     }
-    const Held tile = transferred(type, offsets);
+    Held tile = transferred(type, offsets);
     if (stride.is(1)) return tile;
     timeline.spread(tile.buffers[0]);
     return stride.kind == Stride::Kind::constant ? code_.emit({"", {tile}, type}) : tile;
@@ -94,7 +94,7 @@ class AscendTiles {
 
   Held gather(const ir::Op& op) {
     const Transfer transfer = flow_.addresses.transfer(op);
-    const Held tile = load(op, transfer);
+    Held tile = load(op, transfer);
     if (transfer.keeps_mask) return tile;
     const std::optional<Value> fill = kernel_.operand(op, ir::Group::fill);
     return code_.select(held(kernel_.operand(op, ir::Group::mask).value()), tile, fill ? held(*fill) : Held{},
@@ -200,7 +200,7 @@ class AscendTiles {
     if (construct.kind == slice) return this->slice(source, type, construct.axis);
     if (construct.kind == arg_reduce) {
       const Held tile = code_.cast(whole(source), compute_type(kernel_.type(source).dtype));
-      const Held best = code_.emit(
+      Held best = code_.emit(
           {"best", {tile}, {i32, type.shape}, false, padded_bytes(tile.type) / tile.type.shape[construct.axis]});
       if (!is_float(tile.type.dtype)) return best;
       // The first NaN is looked for in the same way.

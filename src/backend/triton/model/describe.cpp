@@ -24,7 +24,7 @@ std::string action_of(const Dataflow& flow, const ir::Op& op, ir::Value value) {
 }  // namespace
 
 std::string describe(const Dataflow& flow, const ir::Op& op, ir::Value value) {
-  const std::string action = action_of(flow, op, value);
+  std::string action = action_of(flow, op, value);
   if (ir::is_write(op.code) || op.results.empty() || flow.kernel[value].label.empty()) return action;
   return fmt::format("{} in `{}`", action, flow.kernel[value].label);
 }
