@@ -19,6 +19,7 @@ struct Passing {
     scalar,  ///< `value`.
     stride,  ///< Of `tensor`, along `axis`.
     slab,    ///< The elements of the local `tensor` that each program has.
+    two,     ///< Huawei's compiler crashes on some accesses whose stride is the constant 2.
     // These two are not passed, but asked of Triton.
     program_id,
     program_count,

@@ -11,6 +11,8 @@ namespace kw::triton {
 
 class Code;
 
+inline constexpr int64_t kExactInFloat32 = int64_t{1} << 24;
+
 /// A value of the program. A number beside one takes its type, and tiles broadcast.
 struct Term {
   Code* code = nullptr;

@@ -137,8 +137,11 @@ Term gap(Term a, Term b) {
 std::optional<Term> map_on_ramps(Opcode code, const Terms& operands, const Shape& shape) {
   std::optional<Ramp> a = ramp_of(operands[0]), b = ramp_of(operands.back());
   if (!a || !b || a->reach + b->reach > kLongestReach) return std::nullopt;
-  if (is_comparison(code) && !a->steps.is_tile()) return apply(code, gap(b->base, a->base), b->steps);
-  if (is_comparison(code)) return apply(code, a->steps - b->steps, gap(a->base, b->base));
+  // The compiler of CANN 8.5 compares int32 tiles one element at a time.
+  const DType compared = a->reach + b->reach < kExactInFloat32 ? f32 : i32;
+  if (is_comparison(code) && !a->steps.is_tile())
+    return apply(code, gap(b->base, a->base).to(compared), b->steps.to(compared));
+  if (is_comparison(code)) return apply(code, (a->steps - b->steps).to(compared), gap(a->base, b->base).to(compared));
   if (code == Opcode::add || code == Opcode::sub)
     return from_ramp({apply(code, a->base, b->base), apply(code, a->steps, b->steps), a->reach + b->reach}, shape);
   if (code == Opcode::neg) return from_ramp({-a->base, -a->steps, a->reach}, shape);

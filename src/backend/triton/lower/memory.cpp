@@ -44,6 +44,12 @@ Term Outline::within(Code& code, int axis) const {
   return capacities[axis] == 1 ? extents[axis] > 0 : positions(code, axis) < extents[axis].to(i32);
 }
 
+Term Outline::selects_within(Code& code, int axis) const {
+  const Term mask = within(code, axis);
+  if (!mask.is_tile() || !is_ascend(code.target) || capacities[axis] > kExactInFloat32) return mask;
+  return positions(code, axis).to(f32) < extents[axis].to(f32);
+}
+
 Term Outline::mask(Term gate) const {
   Code& code = *gate.code;
   std::optional<int> gated;
@@ -152,7 +158,9 @@ Term Memory::offsets_of(const Reference& reference) {
       if (reference.offsets[axis].is_tile() == tiles) sum = sum + reference.offsets[axis] * place.strides[axis];
   const auto rank = static_cast<int>(reference.tile.capacities.size());
   for (int axis = rank - reference.window_rank; axis < rank; ++axis) {
-    const Term stride = place.strides.end()[axis - rank], positions = reference.tile.positions(code_, axis);
+    const Term positions = reference.tile.positions(code_, axis);
+    Term stride = place.strides.end()[axis - rank];
+    if (stride.known() == 2 && positions.is_tile() && is_ascend(target_)) stride = parameter({Passing::Kind::two}, "two");
     const bool is_short = stride.known() >= 0 && stride.known() < INT32_MAX / reference.tile.capacities[axis];
     sum = sum + (is_short ? (positions * stride.to(i32)).to(i64) : positions.to(i64) * stride);
   }

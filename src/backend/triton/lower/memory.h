@@ -19,6 +19,8 @@ struct Outline {
   Term positions(Code& code, int axis) const;
   /// Which of those are within the extent. For an axis of capacity 1 it is a scalar.
   Term within(Code& code, int axis) const;
+  /// The same for a selection. The compiler of CANN 8.5 compares int32 tiles one element at a time.
+  Term selects_within(Code& code, int axis) const;
   /// Which elements are within all the extents, provided that a scalar holds. It is a range on each axis, the only kind
   /// of mask that Ascend keeps.
   Term mask(Term gate) const;

@@ -305,7 +305,7 @@ class StageWriter {
     const Outline own = outline(tile);
     Term inside = code_.truth(true);
     for (const int axis : axes)
-      if (!number || tails(tile)[axis] != number) inside = inside & own.within(code_, axis);
+      if (!number || tails(tile)[axis] != number) inside = inside & own.selects_within(code_, axis);
     return selected(inside, term(tile), fill).broadcast(own.held_shape());
   }
   Term filled(Value tile, int axis, Number number) {

@@ -221,6 +221,7 @@ class HostPrinter {
                        const std::string& errors) {
     const auto [kind, tensor, axis, value] = program.passing[position];
     if (kind == Passing::Kind::errors) return errors;
+    if (kind == Passing::Kind::two) return "2";
     if (kind == Passing::Kind::table) return lists_.at(tensor).second;
     if (kind == Passing::Kind::stride) return fmt::format("{}.stride({})", tensors_.at(tensor), axis);
     if (kind == Passing::Kind::slab) return text(slabs_.at(tensor));
