@@ -158,6 +158,8 @@ Outcome compare_back_ends(const RandomKernel& generated, const Runner& given) {
   if (interpreted.error.find("is read before it is written") != std::string::npos) return {"", true};
   // And only compiled code this.
   if (compiled.error.find("its arithmetic overflows") != std::string::npos) return {"", true};
+  // A module of several programs reports the error of the first program, which need not have had the first task.
+  if (generated.is_for_triton && threads != 2 && raised && compiled.error.starts_with("tests/fuzz")) return {"", true};
   if (interpreted.error != compiled.error)
     return {fmt::format("the errors differ\n  {}\n  {}", interpreted.error, compiled.error), raised};
   if (raised) return {"", true};

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy
 import torch
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions, TensorHandle, interpreter_builder
 
 
@@ -61,6 +62,11 @@ def fuse_multiply_add():
     InterpreterBuilder.create_fma = fma
 
 
+def patch_the_language_once():
+    """The interpreter would do it again at each call of one Triton function from another."""
+    interpreter.InterpretedFunction.__call__ = lambda function, *given, **named: function.rewrite()(*given, **named)
+
+
 def serve(requests, replies, folder):
     for number, line in enumerate(requests):
         request = json.loads(line)
@@ -84,6 +90,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy's, about the overflows that the kernels are made to have
     torch.set_num_threads(1)
     fuse_multiply_add()
+    patch_the_language_once()
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # it computes, and never asserts
     with tempfile.TemporaryDirectory() as temporary:
         serve(sys.stdin.buffer, sys.stdout.buffer, Path(temporary))

@@ -75,8 +75,7 @@ TargetInfo target_like(const TargetInfo& random, const ir::Kernel& kernel, int t
       std::ranges::any_of(kernel.values, [](const ir::ValueInfo& each) { return each.type.dtype == f64; });
   TargetInfo target = named_target(threads == 1 || has_float64 ? "sm_90" : "Ascend910B1", "triton").target;
   if (target.architecture == Architecture::nvidia) return target;
-  target.cores = threads + 1;
-  target.matrix_cores = threads;
+  target.cores = target.matrix_cores = threads - 1;
   if (random.memory("l2").bytes <= 1 << 12) target.memory("ub").bytes = 24 << 10;
   return target;
 }
@@ -87,7 +86,7 @@ Runner through_triton(const std::string& python) {
   return [server = std::make_shared<ModuleServer>(python)](const ir::Kernel& kernel, const Binding& binding,
                                                            const std::vector<Tensor>& blocks, CompileOptions options,
                                                            int threads) {
-    options = {target_like(options.target, kernel, threads), {}, {}, true};
+    options = {target_like(options.target, kernel, threads), {}, {}, threads == 2};
     find_layouts(kernel, binding, options.layouts);
     triton::Module module(options.target);
     json request;

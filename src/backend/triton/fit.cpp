@@ -60,6 +60,15 @@ analysis::ValueSet index_tiles(const ir::Kernel& kernel, const ir::Block& body) 
   return tiles;
 }
 
+/// The model shares the work on a matmul's result between two vector cores. Huawei's compilers fail to do so for some
+/// kernels that reduce it or multiply it again, and on a 950, and then need up to 1.6 times as much.
+bool may_keep_one_vector_core(const ir::Kernel& program, const TargetInfo& target) {
+  int matmuls = 0;
+  ir::walk(program.body, [&](const ir::Op& op) { matmuls += op.code == ir::Opcode::matmul ? 1 : 0; });
+  return matmuls > 1 || (matmuls == 1 && (target.architecture == Architecture::ascend_950 ||
+                                          contains(program.body, ir::Opcode::reduce)));
+}
+
 class Fitter {
  public:
   Fitter(const ir::Kernel& kernel, size_t number, const TargetInfo& target)
@@ -93,6 +102,7 @@ class Fitter {
     // A later cut may have made an earlier one needless.
     std::set<int> settled;
     if (!halved.empty()) settled.insert(halved.back());
+    std::ranges::stable_partition(halved, [&](int group) { return axes_[group].is_cheap(); });
     for (auto group = halved.rbegin(); group != halved.rend(); ++group) {
       if (settled.contains(*group)) continue;
       chunks_[*group] *= 2;
@@ -122,6 +132,9 @@ class Fitter {
     bool is_separable = false, is_contiguous = false, is_batch = false;
     bool is_reduced = false;     // by something other than a matmul
     bool repeats_a_dot = false;  // some matmul lacks it
+
+    /// Whether a cut has nothing computed again, or spilled.
+    bool is_cheap() const { return !repeats_a_dot && (is_separable || !is_reduced); }
   };
   struct Trial {
     ir::Kernel kernel;
@@ -184,8 +197,11 @@ class Fitter {
     Program program = program_of(kernel, stage_of(kernel, number_), target_);
     trial.origins = std::move(program.origins);
     // The last memory holds the results of matmuls, and to cut those shrinks the others too.
-    for (BufferUse& use : footprint(program.code, target_))
+    for (BufferUse& use : footprint(program.code, target_)) {
+      if (use.memory == "ub" && may_keep_one_vector_core(program.code, target_))
+        use.doubled_bytes += use.doubled_bytes * 3 / 5;
       if (use.doubled_bytes > use.capacity) trial.overflow = std::move(use);
+    }
     return trial;
   }
 
@@ -213,10 +229,12 @@ class Fitter {
       if (chunks_[group] == 1 || bytes[group] == 0 || groups_[group].meets_itself) continue;
       const bool is_side = axis.shortest > 1;
       const int64_t good = axis.is_contiguous ? kShortestGoodRun : is_side ? kShortestGoodSide : 1;
-      const bool is_long = chunks_[group] > good && 4 * bytes[group] >= most;
-      // A cut is cheap if nothing has to be loaded or computed again for it.
-      const bool is_cheap = !axis.repeats_a_dot && (axis.is_separable || !axis.is_reduced);
-      const int tier = is_long ? (is_cheap ? 3 : 2) : chunks_[group] > axis.shortest ? 1 : 0;
+      const bool helps = 4 * bytes[group] >= most;
+      int tier = chunks_[group] > axis.shortest ? 1 : 0;
+      if (helps && chunks_[group] > good)
+        tier = axis.is_cheap() ? 4 : 2;
+      else if (helps && axis.is_cheap() && !axis.is_contiguous && chunks_[group] > 2 * axis.shortest)
+        tier = 3;
       const double length = static_cast<double>(chunks_[group]) * (good == 1 && tier > 1 ? 1 << 20 : 1);
       const std::pair rank(tier, bytes[group] * length);
       if (!best || rank > best_rank) std::tie(best, best_rank) = std::pair(group, rank);

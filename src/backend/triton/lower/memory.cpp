@@ -160,7 +160,8 @@ Term Memory::offsets_of(const Reference& reference) {
   for (int axis = rank - reference.window_rank; axis < rank; ++axis) {
     const Term positions = reference.tile.positions(code_, axis);
     Term stride = place.strides.end()[axis - rank];
-    if (stride.known() == 2 && positions.is_tile() && is_ascend(target_)) stride = parameter({Passing::Kind::two}, "two");
+    if (stride.known() == 2 && positions.is_tile() && is_ascend(target_))
+      stride = parameter({Passing::Kind::two}, "two");
     const bool is_short = stride.known() >= 0 && stride.known() < INT32_MAX / reference.tile.capacities[axis];
     sum = sum + (is_short ? (positions * stride.to(i32)).to(i64) : positions.to(i64) * stride);
   }

@@ -6,7 +6,6 @@
 namespace kw::ops {
 
 Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once) {
-  constexpr int64_t kIndicesAtOnce = 32;
   const auto [heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
   // Rows are listed in runs that never leave a block or a page.
@@ -45,10 +44,8 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
           k.when(choosing && slot >= front + near, [&] {
             block = indices.at({b, s, g, slot - front - near});
             wanted = block >= front && block < blocks - near;
-            for (auto first : k.range(0, slot - front - near, kIndicesAtOnce)) {
-              auto earlier = indices.load({b, s, g, first}, {upto(kIndicesAtOnce, slot - front - near - first)});
-              wanted = wanted && amin(earlier != block.to(i32), 0).item();
-            }
+            for (auto earlier : k.range(slot - front - near))
+              wanted = wanted && indices.at({b, s, g, earlier}) != block;
           });
 
           auto end = where(wanted, minimum((block + 1) * block_size, visible), block * block_size);
