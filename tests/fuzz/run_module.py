@@ -63,8 +63,24 @@ def fuse_multiply_add():
 
 
 def patch_the_language_once():
-    """The interpreter would do it again at each call of one Triton function from another."""
-    interpreter.InterpretedFunction.__call__ = lambda function, *given, **named: function.rewrite()(*given, **named)
+    """The interpreter would do it again at each call of one of a module's functions from another."""
+    usual = interpreter.InterpretedFunction.__call__
+
+    def call(function, *given, **named):
+        is_own = function.fn.__module__.startswith("random")
+        return function.rewrite()(*given, **named) if is_own else usual(function, *given, **named)
+
+    interpreter.InterpretedFunction.__call__ = call
+
+
+def wrap_sums():
+    """The interpreter adds integers in int64, and then fails if the total is beyond their own type."""
+
+    def total(reduction, tile):
+        data = tile.handle.data
+        return reduction.to_tensor(data.sum(reduction.axis, data.dtype, keepdims=reduction.keep_dims), tile.dtype)
+
+    interpreter.ReduceOps.sum = total
 
 
 def serve(requests, replies, folder):
@@ -90,6 +106,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy's, about the overflows that the kernels are made to have
     torch.set_num_threads(1)
     fuse_multiply_add()
+    wrap_sums()
     patch_the_language_once()
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # it computes, and never asserts
     with tempfile.TemporaryDirectory() as temporary:
