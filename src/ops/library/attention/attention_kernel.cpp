@@ -12,8 +12,6 @@ constexpr int64_t kKeys = 128;
 /// Keys are split until there are this many tasks. It does not follow the threads, so that they change no result.
 constexpr int64_t kEnoughTasks = 32;
 constexpr int64_t kFewestKeysInPart = 1024;
-/// A task has two fields, but Huawei's compiler crashes on a pair of masked stores with a stride of 2.
-constexpr int64_t kTaskWidth = 3;
 
 struct Tiles {
   int64_t queries;
@@ -68,8 +66,7 @@ class AttentionKernel {
         rows_(tiles.queries * tiles.heads),
         positions_(p["query"].size(2)),
         sequences_(k.local("sequences", i64, {p.number("batch"), int{kFields}})),
-        tasks_(
-            k.local("tasks", i64, {p["query"].size(0) * (positions_ / tiles.queries) + p.number("batch"), kTaskWidth})),
+        tasks_(k.local("tasks", i64, {p["query"].size(0) * (positions_ / tiles.queries) + p.number("batch"), 2})),
         count_(k.constant(0)) {}
 
   void record() {
