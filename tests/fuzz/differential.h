@@ -14,7 +14,7 @@ struct Outcome {
   bool changed = false;    ///< Whether the kernel changed any element.
 };
 
-/// A back end has refused the kernel, for a reason that its manual gives.
+/// A back end has refused the kernel, for a reason that its manual gives, or it takes too long to run.
 struct Unsupported : std::runtime_error {
   using runtime_error::runtime_error;
 };

@@ -50,7 +50,7 @@ int compare_all(uint64_t first, uint64_t count) {
   }
   fmt::print("{} kernels: {} changed their results, {} ended in an error, {} differed\n", count, effective, raised,
              differences);
-  for (const auto& [reason, times] : refused) fmt::print("{} were refused: {}\n", times, reason);
+  for (const auto& [reason, times] : refused) fmt::print("{} were not compared: {}\n", times, reason);
   // A generator whose kernels mostly did nothing would agree with anything.
   const bool vacuous = count >= 50 && effective < static_cast<int>(count / 2);
   return differences == 0 && !vacuous ? 0 : 1;

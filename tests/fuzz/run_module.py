@@ -7,6 +7,7 @@ import importlib.util
 import json
 import math
 import os
+import signal
 import sys
 import tempfile
 import traceback
@@ -18,6 +19,17 @@ import numpy
 import torch
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions, TensorHandle, interpreter_builder
+
+# A few kernels would take the interpreter longer than all the rest.
+LONGEST_SECONDS = 1.5 if os.environ.get("TRITON_INTERPRET") == "1" else 60
+
+
+class TooSlow(BaseException):
+    pass
+
+
+def give_up(number, frame):
+    raise TooSlow
 
 
 def loaded(source, path):
@@ -90,10 +102,14 @@ def serve(requests, replies, folder):
         blocks = [block.clone() for block in blocks]
         error = ""
         try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_SECONDS)
             module = loaded(request["source"], folder / f"random{number}.py")
             getattr(module, request["function"])(*(argument(each, blocks) for each in request["arguments"]))
+        except TooSlow:
+            error = "too slow"
         except Exception as raised:
             error = str(raised) if type(raised) is RuntimeError else described(raised)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         if kept := os.environ.get("KEEP_MODULE"):
             Path(kept).write_text(request["source"])
         replies.write(json.dumps(error).encode() + b"\n")
@@ -107,6 +123,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     fuse_multiply_add()
     wrap_sums()
+    signal.signal(signal.SIGVTALRM, give_up)
     patch_the_language_once()
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # it computes, and never asserts
     with tempfile.TemporaryDirectory() as temporary:

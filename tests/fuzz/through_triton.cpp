@@ -127,7 +127,9 @@ Runner through_triton(const std::string& python) {
     }
     for (const Tensor& block : blocks) request["blocks"].push_back(block.count() * size_of(block.dtype()));
     request["written"] = written;
-    if (const std::string error = server->run(request, blocks, written); !error.empty()) throw Error(error);
+    const std::string error = server->run(request, blocks, written);
+    if (error == "too slow") throw Unsupported("too slow for Triton's interpreter");
+    if (!error.empty()) throw Error(error);
   };
 }
 

@@ -1,11 +1,15 @@
 // Writes a stage as a program. The elements of a tile that lie beyond its extents hold anything, so accesses are
 // masked, and a reduction or a matmul first replaces them, unless they are known to hold what it would put there.
-#include "analysis/axes.h"
+#include "backend/triton/lower/stage.h"
+
+#include <utility>
+
 #include "backend/triton/lower/arithmetic.h"
 #include "backend/triton/lower/halves.h"
 #include "backend/triton/lower/memory.h"
+#include "backend/triton/lower/scalar_loads.h"
+#include "backend/triton/lower/tails.h"
 #include "ir/evaluate.h"
-#include "passes/rewrite.h"
 #include "support/ranges.h"
 
 namespace kw::triton {
@@ -14,9 +18,6 @@ namespace {
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-
-/// A GPU's name leaves its size open. This is a few for each multiprocessor of the largest.
-constexpr int64_t kProgramsOnGpu = 1024;
 
 class StageWriter {
  public:
@@ -32,25 +33,20 @@ class StageWriter {
         inside_(analysis::defined_in(stage.blocks[0])),
         ok_(code_.truth(true)) {
     ir::walk(kernel.body, [&](const Op& op) {
-      if (has_one_result(op.code)) definitions_[op.result()] = &op;
       if (declares_tensor(op.code)) declarations_[op.tensor] = &op;
     });
   }
 
   void write() {
     prologue();
-    ir::walk(stage_.blocks[0], [&](const Op& op) { ask_for_fill(op); });
     tasks();
   }
 
  private:
-  /// What a tile holds beyond its extent on each axis, where that is known.
-  using Tails = std::vector<std::optional<Number>>;
-
   struct Guard {
     const Op* check;
     Term holds;
-    std::optional<std::set<Value>> loads;
+    ScalarLoads::Loads loads;
   };
 
   DType dtype(Value value) const { return kernel_.type(value).dtype; }
@@ -117,9 +113,9 @@ class StageWriter {
   /// Arithmetic is done again, which spares a parameter, and the host any that it cannot do.
   void bring(Value value) {
     if (inside_.contains(value) || kernel_[value].constant || terms_.contains(value)) return;
-    if (const auto found = definitions_.find(value); found != definitions_.end() && is_map(found->second->code)) {
-      for (const Value operand : found->second->operands) bring(operand);
-      return operation(*found->second);
+    if (const Op* op = nests_.definition(value); op != nullptr && is_map(op->code)) {
+      for (const Value operand : op->operands) bring(operand);
+      return operation(*op);
     }
     const ir::ValueInfo& info = kernel_[value];
     const std::string name = !info.name.empty() ? info.name : !info.label.empty() ? info.label : "given";
@@ -221,24 +217,8 @@ class StageWriter {
   void check(const Op& op) {
     memory_.error_flags();
     const Term holds = term(op.operands[0]);
-    guards_.push_back({&op, holds, loads_behind(op.operands[0])});
+    guards_.push_back({&op, holds, scalar_loads_.behind(op.operands[0])});
     ok_ = (ok_ & holds.named("valid")).named("ok");
-  }
-
-  /// The loads of scalars that a scalar is computed from. There is nothing if it comes from a tile too.
-  const std::optional<std::set<Value>>& loads_behind(Value scalar) {
-    if (const auto found = loads_behind_.find(scalar); found != loads_behind_.end()) return found->second;
-    std::optional<std::set<Value>> loads = std::set<Value>();
-    const Op* op = definitions_.contains(scalar) ? definitions_[scalar] : nullptr;
-    if (op != nullptr && op->code == Opcode::load) loads->insert(scalar);
-    if (op != nullptr && op->code != Opcode::load && !is_map(op->code)) loads.reset();
-    for (size_t i = 0; loads && op != nullptr && is_map(op->code) && i < op->operands.size(); ++i) {
-      if (const auto& more = loads_behind(op->operands[i]))
-        loads->insert(more->begin(), more->end());
-      else
-        loads.reset();
-    }
-    return loads_behind_[scalar] = loads;
   }
 
   /// A scalar of an argument need not wait for checks of other data. A chain of loads and checks that each depend on
@@ -249,8 +229,9 @@ class StageWriter {
       return ok_;
     std::set<Value> own;
     for (const Value offset : access.operands) {
-      if (!loads_behind(offset)) return ok_;
-      own.insert(loads_behind(offset)->begin(), loads_behind(offset)->end());
+      const ScalarLoads::Loads& loads = scalar_loads_.behind(offset);
+      if (!loads) return ok_;
+      own.insert(loads->begin(), loads->end());
     }
     Term gate = code_.truth(true);
     for (const auto& [check, holds, loads] : guards_)
@@ -258,54 +239,14 @@ class StageWriter {
     return gate;
   }
 
-  // Tails.
-
-  Tails tails(Value tile) const {
-    const auto found = tails_.find(tile);
-    return found != tails_.end() ? found->second : Tails(shape(tile).size());
-  }
-
-  /// A load may as well be filled with what its reader wants.
-  void ask_for_fill(const Op& reader) {
-    std::optional<Number> fill;
-    if (reader.code == Opcode::pad) fill = kernel_[reader.operands.back()].constant;
-    if (reader.code == Opcode::reduce) fill = identity(reader.combiner, dtype(reader.operands[0]));
-    if (!fill) return;
-    Value tile = reader.operands[0];
-    const auto is_widening = [&](const Op& op) {
-      return op.code == Opcode::cast && casts_exactly(dtype(op.operands[0]), dtype(tile));
-    };
-    while (definitions_.contains(tile) &&
-           (is_widening(*definitions_[tile]) || definitions_[tile]->code == Opcode::reshape))
-      tile = definitions_[tile]->operands[0];
-    if (dtype(tile) != hif8) fills_.try_emplace(tile, cast(*fill, dtype(reader.operands[0]), dtype(tile)));
-  }
-
-  void follow_tails(const Op& op) {
-    Tails& result = tails_[op.result()] = Tails(shape(op.result()).size());
-    for (int axis = 0; axis < std::ssize(result) && (is_map(op.code) || kind_of(op.code) == ir::Kind::shape); ++axis) {
-      std::vector<Number> numbers;
-      for (const Value operand : kernel_.operands(op, ir::Group::inputs)) {
-        const auto position = static_cast<size_t>(std::ranges::find(op.operands, operand) - op.operands.begin());
-        const std::optional<int> own = analysis::axis_in_operand(kernel_, op, position, axis);
-        const bool is_lined_up = own && kernel_[operand].extents[*own] == kernel_[op.result()].extents[axis];
-        if (const auto number = is_lined_up ? tails(operand)[*own] : kernel_[operand].constant)
-          numbers.push_back(*number);
-      }
-      if (!is_map(op.code) && numbers.size() == 1) result[axis] = numbers[0];
-      // Only these are sure to give on a device what they give here.
-      const bool is_exact = op.code == Opcode::cast || op.code == Opcode::mul || op.code == Opcode::add ||
-                            op.code == Opcode::sub || op.code == Opcode::abs;
-      if (is_exact && numbers.size() == op.operands.size()) result[axis] = evaluate(kernel_, op, numbers);
-    }
-  }
+  // Extents.
 
   /// A tile that holds `fill` beyond its extent on some axes.
   Term filled(Value tile, const std::vector<int>& axes, Term fill, std::optional<Number> number) {
     const Outline own = outline(tile);
     Term inside = code_.truth(true);
     for (const int axis : axes)
-      if (!number || tails(tile)[axis] != number) inside = inside & own.selects_within(code_, axis);
+      if (!number || tails_.of(tile)[axis] != number) inside = inside & own.selects_within(code_, axis);
     return selected(inside, term(tile), fill).broadcast(own.held_shape());
   }
   Term filled(Value tile, int axis, Number number) {
@@ -409,9 +350,8 @@ class StageWriter {
       return whole.aligned(memory_.read(it, held_constant(dtype(tile), {})), it.tile.capacities)
           .broadcast(whole.held_shape());
     }
-    const Number number = op.code == Opcode::load && fills_.contains(tile) ? fills_[tile] : Number();
+    const Number number = op.code == Opcode::load ? tails_.fill_of(tile) : Number();
     const std::optional<Value> fill = kernel_.operand(op, ir::Group::fill);
-    if (op.code == Opcode::load) tails_[tile] = Tails(shape(tile).size(), number);
     return memory_.read(it, fill ? index(op, it, *fill, term(*fill)) : held_constant(dtype(tile), number));
   }
 
@@ -477,7 +417,7 @@ class StageWriter {
 
   void operation(const Op& op) {
     code_.builder().at(op.location);
-    if (has_one_result(op.code)) follow_tails(op);
+    if (has_one_result(op.code)) tails_.follow(op);
     const size_t first = program_.code.values.size();
     const Terms results = results_of(op);
     if (!is_control(op.code)) {
@@ -501,75 +441,19 @@ class StageWriter {
   Code code_;
   Memory memory_;
   const analysis::ValueSet inside_;
-  ir::ValueMap<const Op*> definitions_;
+  const ir::Nests nests_{kernel_};
+  Tails tails_{kernel_, nests_, stage_};
+  ScalarLoads scalar_loads_{nests_};
   std::map<int, const Op*> declarations_;
   ir::ValueMap<Term> terms_;
-  ir::ValueMap<Tails> tails_;
-  ir::ValueMap<Number> fills_;
   Term ok_;                    // whether the checks of the blocks in hand have held
   std::vector<Guard> guards_;  // each of those
-  ir::ValueMap<std::optional<std::set<Value>>> loads_behind_;
 };
-
-void drop_unused_parameters(Program& program) {
-  analysis::ValueSet used;
-  std::set<int> tensors;
-  for (const Op& op : program.code.body.ops)
-    analysis::walk_values(op, [&](const ir::Values& values) { used.insert(values.begin(), values.end()); });
-  ir::walk(program.code.body, [&](const Op& op) { tensors.insert(op.tensor); });
-  for (auto i = std::ssize(program.passing); i-- > 0;) {
-    const ir::Parameter parameter = program.code.parameters[i];
-    if (program.passing[i].kind == Passing::Kind::errors ||
-        (parameter.is_tensor() ? tensors.contains(parameter.tensor) : used.contains(parameter.scalar)))
-      continue;
-    program.passing.erase(program.passing.begin() + i);
-    program.code.parameters.erase(program.code.parameters.begin() + i);
-  }
-}
-
-/// Pointers in the order of the kernel's tensors, then sizes and scalars, and then strides.
-void order_parameters(Program& program, const ir::Kernel& kernel) {
-  std::vector<std::pair<Passing, ir::Parameter>> all;
-  for (size_t i = 0; i < program.passing.size(); ++i) all.emplace_back(program.passing[i], program.code.parameters[i]);
-  std::ranges::stable_sort(all, {}, [&](const auto& entry) {
-    const Passing& it = entry.first;
-    return std::tuple(it.kind, it.tensor, it.axis, std::ranges::count(kernel.sizes, it.value) == 0, it.value);
-  });
-  for (size_t i = 0; i < all.size(); ++i) std::tie(program.passing[i], program.code.parameters[i]) = all[i];
-}
-
-void find_stages(const ir::Block& block, std::vector<const Op*>& stages) {
-  for (const Op& op : block.ops) {
-    if (op.code == Opcode::parallel)
-      stages.push_back(&op);
-    else
-      for (const ir::Block& inner : op.blocks) find_stages(inner, stages);
-  }
-}
 
 }  // namespace
 
-bool has_dot(DType input) { return input == i8 || (is_float(input) && input != f64); }
-
-std::vector<const Op*> stages_in(const ir::Kernel& kernel) {
-  std::vector<const Op*> stages;
-  find_stages(kernel.body, stages);
-  return stages;
-}
-
-Program program_of(const ir::Kernel& kernel, const Op& stage, const TargetInfo& target) {
-  Program program;
-  program.code.name = kernel.name;
-  program.code.location = stage.location;
+void write_stage(const ir::Kernel& kernel, const Op& stage, const TargetInfo& target, Program& program) {
   StageWriter(kernel, stage, target, program).write();
-  program.origins.resize(program.code.values.size());
-  passes::remove_dead_code(program.code);
-  drop_unused_parameters(program);
-  order_parameters(program, kernel);
-  const bool uses_cubes = contains(program.code.body, Opcode::matmul);
-  if (program.loops_over_tasks)
-    program.count = !is_ascend(target) ? kProgramsOnGpu : uses_cubes ? target.matrix_cores : target.cores;
-  return program;
 }
 
 }  // namespace kw::triton
