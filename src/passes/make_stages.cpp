@@ -81,6 +81,8 @@ class Stager {
       if (op.code == Opcode::parallel) {
         const ValueSet own = defined_in(op.blocks[0]);
         supply(op.blocks[0], spiller, [&](Value value) { return on_host(value) || own.contains(value); }, op.location);
+        // Its tiles may now have extents that it has loaded.
+        on_device_.merge(defined_in(op.blocks[0]));
       } else {
         for (Block& inner : op.blocks) connect(inner, spiller);
       }

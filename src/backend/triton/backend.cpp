@@ -20,6 +20,9 @@ void loop_over_indices(ir::Kernel& kernel, PassContext& context) {
   passes::loop_over_indices(kernel, [&](const ir::Op& op, bool is_independent) {
     const std::optional<ir::Value> mask = kernel.operand(op, ir::Group::mask);
     const bool is_one_place = kernel.index_rank(op) == 0;
+    // A window that does not start at a scalar could not be cut.
+    const auto is_tile = [&](ir::Value offset) { return kernel.is_tile(offset); };
+    if (std::ranges::any_of(kernel.offsets(op).last(kernel.window_rank(op)), is_tile)) return false;
     if (op.code == ir::Opcode::atomic) {
       const bool has_no_mask = op.combiner == ir::Opcode::eq;
       return is_one_place ? !has_no_mask || kernel.window_rank(op) == 0

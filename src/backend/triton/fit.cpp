@@ -61,7 +61,7 @@ analysis::ValueSet index_tiles(const ir::Kernel& kernel, const ir::Block& body) 
 }
 
 /// The model shares the work on a matmul's result between two vector cores. Huawei's compilers fail to do so for some
-/// kernels that reduce it or multiply it again, and on a 950, and then need up to 1.6 times as much.
+/// kernels that reduce it or multiply it again, and then need up to 1.6 times as much. A 950 may need twice as much.
 bool may_keep_one_vector_core(const ir::Kernel& program, const TargetInfo& target) {
   int matmuls = 0;
   ir::walk(program.body, [&](const ir::Op& op) { matmuls += op.code == ir::Opcode::matmul ? 1 : 0; });
@@ -199,7 +199,8 @@ class Fitter {
     // The last memory holds the results of matmuls, and to cut those shrinks the others too.
     for (BufferUse& use : footprint(program.code, target_)) {
       if (use.memory == "ub" && may_keep_one_vector_core(program.code, target_))
-        use.doubled_bytes += use.doubled_bytes * 3 / 5;
+        use.doubled_bytes +=
+            target_.architecture == Architecture::ascend_950 ? use.doubled_bytes : use.doubled_bytes * 3 / 5;
       if (use.doubled_bytes > use.capacity) trial.overflow = std::move(use);
     }
     return trial;

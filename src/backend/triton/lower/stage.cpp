@@ -214,6 +214,25 @@ class StageWriter {
     return results;
   }
 
+  /// Huawei's compiler fails on some branches between two matmuls, so one that only computes tiles becomes a selection.
+  Terms branch(const Op& op) {
+    const Term condition = term(op.operands[0]), outside = ok_;
+    const auto does_more = [&](const Op& each) {
+      return &each != &op && !is_pure(each.code) && each.code != Opcode::check;
+    };
+    const auto is_tile = [&](Value result) { return kernel_.is_tile(result); };
+    if (!is_ascend(target_) || std::ranges::none_of(op.results, is_tile) || analysis::any_op(op, does_more) ||
+        !contains(stage_.blocks[0], Opcode::matmul))
+      return code_.branch(condition, [&] { return block(op.blocks[0]); }, [&] { return block(op.blocks[1]); });
+    ok_ = outside & condition;
+    Terms results = block(op.blocks[0]);
+    ok_ = outside & ~condition;
+    const Terms others = block(op.blocks[1]);
+    ok_ = outside;
+    for (size_t i = 0; i < results.size(); ++i) results[i] = selected(condition, results[i], others[i]);
+    return results;
+  }
+
   void check(const Op& op) {
     memory_.error_flags();
     const Term holds = term(op.operands[0]);
@@ -393,9 +412,7 @@ class StageWriter {
       case Opcode::atomic: return {atomic(op)};
       case Opcode::loop:
       case Opcode::parallel: return loop(op, 0);
-      case Opcode::branch:
-        return code_.branch(
-            term(op.operands[0]), [&] { return block(op.blocks[0]); }, [&] { return block(op.blocks[1]); });
+      case Opcode::branch: return branch(op);
       case Opcode::store:
       case Opcode::scatter: memory_.write(reference(op), term(op.operands[0])); return {};
       case Opcode::alloc:

@@ -133,7 +133,7 @@ class AscendTiles {
     const ir::Type& type = kernel_.type(value);
     Shape shape = type.shape;
     const int64_t block = std::max(kFractal, kBlockBytes / size_of(type.dtype));
-    for (int64_t& size : std::span(shape).last(2)) size = round_up(size, block);
+    for (int64_t& size : std::span(shape).last(std::min<size_t>(shape.size(), 2))) size = round_up(size, block);
     const std::string what = fmt::format("{}, {}", describe(flow_, op, value), to_string(type));
     const BufferId id = timeline.add({.memory = memory,
                                       .tile = {value, element_count(shape) * size_of(type.dtype), op.location, what},
