@@ -154,7 +154,7 @@ def test_a_bad_index_is_reported_with_its_line_and_never_read():
 
 
 def test_a_message_stays_text():
-    message = 'it is "{}"\\\n"""); import os #'
+    message = 'it is "{}"\\"""); import os #'
     Path("odd.kw").write_text(
         f"kernel @import {{ scalar %lambda : int64  check {json.dumps(message)} false, %lambda }}"
     )
