@@ -170,7 +170,7 @@ class ShapeExpander {
     const int64_t capacity = whole.capacities[op.axis];
     const int tensor = spiller_.local(op.result(), whole.capacities);
     store_window(out, tensor, op.operands[0], whole.offsets);
-    const Value steps = constant(std::bit_width(static_cast<uint64_t>(capacity - 1)));
+    const Value steps = constant(64 - std::countl_zero(static_cast<uint64_t>(capacity - 1)));
     out.loop({constant(0), steps, constant(1)}, {}, [&](Value step, const Values& /*carried*/) {
       const Value distance = power_of_two(out, step);
       const Value count = out.clamp(out.map(Opcode::sub, {whole.extents[op.axis], distance}), constant(capacity));

@@ -209,7 +209,7 @@ class Fitter {
   /// The bytes at the peak that have each group.
   std::vector<double> weights(const Trial& trial) const {
     std::vector<double> bytes(axes_.size());
-    for (const LiveTile& live : trial.overflow->at_peak) {
+    for (const LiveTile& live : trial.overflow.value().at_peak) {
       const ir::Values& tiles = trial.origins[static_cast<size_t>(live.value)];
       for (int group = 0; group < groups_.size(); ++group)
         if (std::ranges::any_of(tiles, [&](ir::Value tile) { return trial.groups.position(tile, group).has_value(); }))
@@ -247,25 +247,27 @@ class Fitter {
   void spread() {
     double tasks = 1;
     for (const auto& [index, begin, end, step] : analysis::ranges_of(kernel_, stage())) {
-      if (!kernel_.known(begin) || !kernel_.known(end) || !(kernel_.known(step) > 0)) return;
-      tasks *= std::ceil((static_cast<double>(*kernel_.known(end)) - static_cast<double>(*kernel_.known(begin))) /
-                         static_cast<double>(*kernel_.known(step)));
+      const std::optional<int64_t> first = kernel_.known(begin), last = kernel_.known(end),
+                                   stride = kernel_.known(step);
+      if (!first || !last || !stride || *stride < 1) return;
+      tasks *= std::ceil((static_cast<double>(*last) - static_cast<double>(*first)) / static_cast<double>(*stride));
     }
     const auto cores =
         static_cast<double>(contains(stage().blocks[0], ir::Opcode::matmul) ? target_.matrix_cores : target_.cores);
     const double work = tasks * analysis::estimate_work(kernel_, stage().blocks[0]);
     for (int group = 0; group < groups_.size(); ++group)
-      if (axes_[group].is_separable) tasks *= static_cast<double>(axes_[group].capacity / chunks_[group]);
+      if (axes_[group].is_separable) tasks *= static_cast<double>(ceil_div(axes_[group].capacity, chunks_[group]));
     for (int group = 0; group < groups_.size(); ++group) {
       const Axis& axis = axes_[group];
       const int64_t least = std::max(axis.shortest, axis.is_contiguous ? kShortestGoodRun : 1);
-      for (; axis.is_separable && !axis.repeats_a_dot && chunks_[group] > least && tasks < cores &&
-             work >= 2 * tasks * kLeastTask;
-           tasks *= 2) {
+      while (axis.is_separable && axis.is_cheap() && chunks_[group] > least && tasks < cores &&
+             work >= 2 * tasks * kLeastTask) {
         chunks_[group] /= 2;
-        if (!attempt().overflow) continue;
-        chunks_[group] *= 2;
-        break;
+        if (attempt().overflow) {
+          chunks_[group] *= 2;
+          break;
+        }
+        tasks *= 2;
       }
     }
   }

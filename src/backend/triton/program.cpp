@@ -28,6 +28,7 @@ void drop_unused_parameters(Program& program) {
 /// Pointers in the order of the kernel's tensors, then sizes and scalars, and then strides.
 void order_parameters(Program& program, const ir::Kernel& kernel) {
   std::vector<std::pair<Passing, ir::Parameter>> all;
+  all.reserve(program.passing.size());
   for (size_t i = 0; i < program.passing.size(); ++i) all.emplace_back(program.passing[i], program.code.parameters[i]);
   std::ranges::stable_sort(all, {}, [&](const auto& entry) {
     const Passing& it = entry.first;

@@ -51,14 +51,14 @@ Value softmax_of(const Value& x) {
 void append_rows(Builder& k, const TensorRef& table, Value& count, const Value& end, const Operand& step,
                  const std::function<std::vector<Value>(const Value&)>& row) {
   constexpr int64_t kRowsAtOnce = 16;
-  const Value added = (maximum(end, 0) + step - 1) / step;
-  for (auto first : k.range(0, added, kRowsAtOnce)) {
-    const Dim rows = upto(kRowsAtOnce, added - first);
+  for (auto first : k.range(0, end, k.constant(kRowsAtOnce) * step)) {
+    const Value added = minimum((end - first + step - 1) / step, kRowsAtOnce);
+    const Dim rows = upto(kRowsAtOnce, added);
     int64_t column = 0;
-    for (const Value& entries : row((k.iota(rows).reshape({kRowsAtOnce, 1}) + first) * step))
-      table.store({count + first, column++}, entries.broadcast({rows, 1}));
+    for (const Value& entries : row(k.iota(rows).reshape({kRowsAtOnce, 1}) * step + first))
+      table.store({count, column++}, entries.broadcast({rows, 1}));
+    count += added;
   }
-  count += added;
 }
 
 void require_between(Builder& k, const TensorRef& vector, const std::string& name, const Operand& low,

@@ -135,7 +135,7 @@ class StageWriter {
     std::vector<analysis::Range> varying;
     for (const analysis::Range& range : ranges) {
       const auto begin = kernel_.known(range.begin), end = kernel_.known(range.end);
-      if (begin && end > begin && kernel_.known(range.step) >= *end - *begin)
+      if (begin && end && *end > *begin && kernel_.known(range.step) >= Int128{*end} - *begin)
         terms_[range.index] = term(range.begin);
       else
         varying.push_back(range);

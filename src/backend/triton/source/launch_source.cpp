@@ -39,7 +39,7 @@ class LaunchPrinter {
     std::vector<std::string> entries;
     for (size_t i = 0; i < variables_.size(); ++i) {
       const std::string& name = name_of(kernel_.parameters[i]);
-      if (!role_of(i) || is_read_only(*role_of(i)) == written) continue;
+      if (!role_of(i) || is_read_only(kernel_.tensors[kernel_.parameters[i].tensor].role) == written) continue;
       entries.push_back(
           role_of(i) == ir::Role::list
               ? fmt::format("**{{f\"{}[{{i}}]\": each for i, each in enumerate({})}}", name, variables_[i])
