@@ -220,7 +220,7 @@ void Emitter::assign(const Variable& target, const Variable& source) {
   if (to.memory && memory(source) != nullptr && is_copied_in_tiles(source.type)) return copy(held(source), to);
   if (to.memory) return store(tile(source), to);
   to.tile.value() = tile(source);
-  kw::lang::Trace::label(*to.tile, target.name);
+  kw::lang::Trace::label(to.tile.value(), target.name);
   if (to.is_written) *to.is_written = true;
 }
 
