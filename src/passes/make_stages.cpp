@@ -52,16 +52,17 @@ class Stager {
     for (Op& op : std::exchange(block.ops, {})) {
       const bool has_operands =
           std::ranges::none_of(op.operands, [&](Value each) { return on_device_.contains(each); });
-      const bool is_free = has_operands && (runs_on_host(kernel_, op) || declares_tensor(op.code));
-      // A check may not overtake one that the device has yet to make, or its error would come first.
-      const bool is_early_check = has_operands && op.code == Opcode::check &&
-                                  std::ranges::all_of(serial, [](const Op& each) { return !may_fail(each); });
-      if (!is_free && !is_early_check && !holds_parallel(op) && !declares_tensor(op.code) && op.code != Opcode::size) {
+      const bool needs_host = declares_tensor(op.code) || op.code == Opcode::size;
+      // What may fail must not overtake a check that the device has yet to make.
+      const bool goes_first =
+          has_operands &&
+          (needs_host || op.code == Opcode::check ? std::ranges::none_of(serial, may_fail) : runs_on_host(kernel_, op));
+      if (!goes_first && !needs_host && !holds_parallel(op)) {
         on_device_.insert(op.results.begin(), op.results.end());
         serial.push_back(std::move(op));
         continue;
       }
-      if (!is_free && !is_early_check) close();
+      if (!goes_first) close();
       if (op.code != Opcode::parallel)
         for (Block& inner : op.blocks) enclose(inner);
       block.ops.push_back(std::move(op));
