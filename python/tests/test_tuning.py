@@ -33,7 +33,8 @@ def test_tuning_chooses_a_kernels_own_constants():
             for _ in range(rounds):
                 x[span] += amount * times / rounds  # a launch computes this quotient, so it differs for each rival
 
-    kernel, x = kw.kernel(add), np.zeros(8192, np.float32)
+    # On a busy machine, a second thread would make both rivals wait for the same time slice.
+    kernel, x = kw.kernel(add, threads=1), np.zeros(8192, np.float32)
     assert kernel.tune(x, 1.0).choices.startswith("rounds=64 times=1")
     kernel(x, 2.0)
     assert (x == 2).all()
@@ -41,8 +42,8 @@ def test_tuning_chooses_a_kernels_own_constants():
         (kernel, (x, 1.0), 64),
         (kernel, (x[:100], 1.0), 4096),
         (kernel, (x, 1.0, 4096), 4096),
-        (kw.kernel(add), (x, 1.0), 4096),
-        (kw.kernel(add, tuned=True), (x, 1.0), 64),
+        (kw.kernel(add, threads=1), (x, 1.0), 4096),
+        (kw.kernel(add, threads=1, tuned=True), (x, 1.0), 64),
     ]:
         assert f" to {rounds} step" in each.show("ir", *arguments)
 

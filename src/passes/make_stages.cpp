@@ -20,9 +20,10 @@ class Stager {
   explicit Stager(Kernel& kernel) : kernel_(kernel) {}
 
   void run() {
-    Spiller demoter(kernel_, kernel_.body);
-    demote(kernel_.body, demoter);
-    demoter.finish();
+    // The host's loops and branches pass on only what it can hold.
+    Spiller(kernel_, kernel_.body)
+        .demote([](const Op& op) { return op.code != Opcode::parallel && holds_parallel(op); },
+                [&](Value value) { return !is_integral_scalar(value); });
     enclose(kernel_.body);
     Spiller spiller(kernel_, kernel_.body);
     connect(kernel_.body, spiller);
@@ -33,15 +34,6 @@ class Stager {
  private:
   bool is_integral_scalar(Value value) const {
     return kernel_.type(value) == Type{i64} || kernel_.type(value) == Type{boolean};
-  }
-
-  /// The host's loops and branches pass on only what it can hold.
-  void demote(Block& block, Spiller& spiller) {
-    for (size_t i = 0; i < block.ops.size(); ++i) {
-      if (block.ops[i].code == Opcode::parallel || !holds_parallel(block.ops[i])) continue;
-      i = spiller.demote(block, i, [&](Value value) { return !is_integral_scalar(value); });
-      for (Block& inner : block.ops[i].blocks) demote(inner, spiller);
-    }
   }
 
   void enclose(Block& block) {

@@ -7,6 +7,8 @@ namespace {
 
 /// In the costs of the opcode table. A spill moves each element through memory twice.
 constexpr double kMostRecomputed = 24;
+/// Stands between the value's name and the tensor's number. As part of the name, it survives the text form.
+constexpr std::string_view kSpillMark = ".spilled.";
 
 /// The first position from `from` on at which all of a tile's extents are defined.
 size_t position_with_extents(const Kernel& kernel, const Block& block, size_t from, Value tile) {
@@ -27,6 +29,11 @@ void insert_at(Kernel& kernel, Block& block, size_t position, const Location& lo
 }
 
 }  // namespace
+
+std::optional<std::string> spilled_value(const TensorInfo& tensor) {
+  const size_t mark = tensor.name.find(kSpillMark);
+  return mark == std::string::npos ? std::nullopt : std::optional(tensor.name.substr(0, mark));
+}
 
 Window Window::of(Kernel& kernel, Value tile) {
   const Value zero = kernel.constant(0);
@@ -93,7 +100,7 @@ int Spiller::local(Value like, const Shape& sizes) {
   const auto index = static_cast<int>(kernel_.tensors.size());
   const bool is_plain = !label.empty() && std::isdigit(static_cast<unsigned char>(label[0])) == 0 &&
                         std::ranges::all_of(label, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
-  TensorInfo tensor{fmt::format("{}.spilled.{}", is_plain ? label : "tile", index), kernel_.type(like).dtype,
+  TensorInfo tensor{fmt::format("{}{}{}", is_plain ? label : "tile", kSpillMark, index), kernel_.type(like).dtype,
                     Role::local, static_cast<int>(sizes.size())};
   tensor.unit_axis = tensor.rank - 1;
   tensor.memory = index;
@@ -196,7 +203,20 @@ Value Spiller::window(Builder& out, Value tile, const Window& part) {
   return load_window(out, home(tile), part);
 }
 
-size_t Spiller::demote(Block& block, size_t position, const ValueFilter& moves) {
+void Spiller::demote(const OpFilter& picks, const ValueFilter& moves) {
+  demote_in(scope_, picks, moves);
+  finish();
+}
+
+void Spiller::demote_in(Block& block, const OpFilter& picks, const ValueFilter& moves) {
+  for (size_t i = 0; i < block.ops.size(); ++i) {
+    if (!is_control(block.ops[i].code) || !picks(block.ops[i])) continue;
+    i = demote_at(block, i, moves);
+    for (Block& inner : block.ops[i].blocks) demote_in(inner, picks, moves);
+  }
+}
+
+size_t Spiller::demote_at(Block& block, size_t position, const ValueFilter& moves) {
   for (size_t slot = block.ops[position].results.size(); slot-- > 0;) {
     Op& op = block.ops[position];
     const Value result = op.results[slot];

@@ -7,6 +7,10 @@
 namespace kw::passes {
 
 using ValueFilter = std::function<bool(Value)>;
+using OpFilter = std::function<bool(const Op&)>;
+
+/// The name of the value that was spilled to a tensor, if one was.
+std::optional<std::string> spilled_value(const TensorInfo& tensor);
 
 struct Window {
   Values offsets;
@@ -45,9 +49,9 @@ class Spiller {
   Kernel& kernel() const { return kernel_; }
   const Op* definition(Value value) const { return definitions_[value]; }
 
-  /// Has a loop or a branch pass those of its values that `moves` through local tensors. It is `block.ops[position]`,
-  /// and its new position is given.
-  size_t demote(Block& block, size_t position, const ValueFilter& moves);
+  /// Has the loops and branches that `picks` pass those of their values that `moves` through local tensors. It looks
+  /// only inside those that it picks. Then it finishes.
+  void demote(const OpFilter& picks, const ValueFilter& moves);
 
   /// Calls `visit(op, out)` for each operation, as `rewrite` does. That gives the values that replace its results, or
   /// nothing if it stays. Then it finishes.
@@ -60,6 +64,9 @@ class Spiller {
   Value like(Value original, Value copy);
   Value moved(Builder& out, Op op, const Window& part);
   std::optional<Value> part_of_concat(Builder& out, const Op& concat, Window part);
+  void demote_in(Block& block, const OpFilter& picks, const ValueFilter& moves);
+  /// Gives the operation's new position.
+  size_t demote_at(Block& block, size_t position, const ValueFilter& moves);
   void replace_in(Block& block, const std::function<std::optional<Values>(Op&, Builder&)>& visit);
   void store_spilled(Block& block, const Location& location);
 

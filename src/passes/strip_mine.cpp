@@ -46,9 +46,7 @@ class StripMiner {
 
   void run(Block& body) {
     const Spiller::OnCopy copy_groups = [&](Value original, Value copy) { groups_.copy(original, copy); };
-    Spiller demoter(kernel_, body, copy_groups);
-    demote(body, demoter);
-    demoter.finish();
+    Spiller(kernel_, body, copy_groups).demote([&](const Op& op) { return has_phases_inside(op); }, has_axis_);
     sink_loads(kernel_, body);
 
     make_phases(body);
@@ -97,14 +95,6 @@ class StripMiner {
   }
   bool has_phases_inside(const Op& op) const {
     return is_control(op.code) && mentions(op, has_axis_) && !is_chunkwise(op);
-  }
-
-  void demote(Block& block, Spiller& spiller) {
-    for (size_t i = 0; i < block.ops.size(); ++i) {
-      if (!has_phases_inside(block.ops[i])) continue;
-      i = spiller.demote(block, i, has_axis_);
-      for (Block& inner : block.ops[i].blocks) demote(inner, spiller);
-    }
   }
 
   std::vector<Access> accesses_of(const Op& outer) const {

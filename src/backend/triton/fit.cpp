@@ -29,15 +29,7 @@ ir::Op& stage_of(ir::Kernel& kernel, size_t number) { return const_cast<ir::Op&>
 
 /// Gives each use of a value that `picks` chooses a copy of its own, so that the axes of its users are not tied.
 void unshare(ir::Kernel& kernel, ir::Block& body, const passes::ValueFilter& picks, bool may_spill) {
-  passes::Spiller demoter(kernel, body);
-  const std::function<void(ir::Block&)> demote = [&](ir::Block& block) {
-    for (size_t i = 0; i < block.ops.size(); ++i) {
-      if (is_control(block.ops[i].code)) i = demoter.demote(block, i, picks);
-      for (ir::Block& inner : block.ops[i].blocks) demote(inner);
-    }
-  };
-  if (may_spill) demote(body);
-  demoter.finish();
+  if (may_spill) passes::Spiller(kernel, body).demote([](const ir::Op&) { return true; }, picks);
   passes::Spiller spiller(kernel, body);
   const auto stays = [&](ir::Value value) { return !picks(value); };
   passes::rewrite(kernel, body, [&](ir::Op& op, ir::Builder out) {
@@ -47,17 +39,6 @@ void unshare(ir::Kernel& kernel, ir::Block& body, const passes::ValueFilter& pic
   });
   spiller.finish();
   passes::remove_dead_code(kernel);
-}
-
-/// The tiles that come from scalars and ranges alone.
-analysis::ValueSet index_tiles(const ir::Kernel& kernel, const ir::Block& body) {
-  analysis::ValueSet tiles;
-  ir::walk(body, [&](const ir::Op& op) {
-    const auto is_index = [&](ir::Value value) { return !kernel.is_tile(value) || tiles.contains(value); };
-    if (is_pure(op.code) && kernel.is_tile(op.result()) && std::ranges::all_of(op.operands, is_index))
-      tiles.insert(op.result());
-  });
-  return tiles;
 }
 
 /// The model shares the work on a matmul's result between two vector cores. Huawei's compilers fail to do so for some
@@ -90,7 +71,8 @@ class Fitter {
   /// Nothing if no cut helps. `overflow` then says what is left.
   std::optional<ir::Kernel> search() {
     std::vector<int> halved;
-    for (Trial trial = attempt(); trial.overflow; trial = attempt()) {
+    Trial trial = attempt();
+    for (; trial.overflow; trial = attempt()) {
       const std::optional<int> group = best_to_halve(trial);
       if (!group) {
         overflow = *trial.overflow;
@@ -99,19 +81,15 @@ class Fitter {
       chunks_[*group] /= 2;
       halved.push_back(*group);
     }
+    fitted_ = std::move(trial.kernel);
     // A later cut may have made an earlier one needless.
     std::set<int> settled;
     if (!halved.empty()) settled.insert(halved.back());
     std::ranges::stable_partition(halved, [&](int group) { return axes_[group].is_cheap(); });
-    for (auto group = halved.rbegin(); group != halved.rend(); ++group) {
-      if (settled.contains(*group)) continue;
-      chunks_[*group] *= 2;
-      if (!attempt().overflow) continue;
-      chunks_[*group] /= 2;
-      settled.insert(*group);
-    }
+    for (auto group = halved.rbegin(); group != halved.rend(); ++group)
+      if (!settled.contains(*group) && !try_chunk(*group, chunks_[*group] * 2)) settled.insert(*group);
     spread();
-    return attempt().kernel;
+    return std::move(fitted_);
   }
 
   /// The tiles of the groups that could not be cut because some tile has one twice.
@@ -206,6 +184,17 @@ class Fitter {
     return trial;
   }
 
+  /// Changes the length of a group's chunks, unless the stage would then overflow.
+  bool try_chunk(int group, int64_t length) {
+    const int64_t before = std::exchange(chunks_[group], length);
+    Trial trial = attempt();
+    if (trial.overflow)
+      chunks_[group] = before;
+    else
+      fitted_ = std::move(trial.kernel);
+    return !trial.overflow;
+  }
+
   /// The bytes at the peak that have each group.
   std::vector<double> weights(const Trial& trial) const {
     std::vector<double> bytes(axes_.size());
@@ -261,18 +250,13 @@ class Fitter {
       const Axis& axis = axes_[group];
       const int64_t least = std::max(axis.shortest, axis.is_contiguous ? kShortestGoodRun : 1);
       while (axis.is_separable && axis.is_cheap() && chunks_[group] > least && tasks < cores &&
-             work >= 2 * tasks * kLeastTask) {
-        chunks_[group] /= 2;
-        if (attempt().overflow) {
-          chunks_[group] *= 2;
-          break;
-        }
+             work >= 2 * tasks * kLeastTask && try_chunk(group, chunks_[group] / 2))
         tasks *= 2;
-      }
     }
   }
 
   ir::Kernel kernel_;
+  ir::Kernel fitted_;  // cut into `chunks_`, once those fit
   size_t number_;
   const TargetInfo& target_;
   analysis::AxisGroups groups_;
@@ -286,8 +270,9 @@ void fit(ir::Kernel& kernel, PassContext& context) {
   // From the last, since a stage that is found to do nothing is dropped.
   for (size_t number = stages_in(kernel).size(); number-- > 0;) {
     if (number >= stages_in(kernel).size()) continue;
-    const analysis::ValueSet indices = index_tiles(kernel, stage_of(kernel, number).blocks[0]);
-    unshare(kernel, stage_of(kernel, number).blocks[0], [&](ir::Value tile) { return indices.contains(tile); }, false);
+    const analysis::ValueSet indices = index_values(kernel, stage_of(kernel, number).blocks[0]);
+    const auto is_index_tile = [&](ir::Value value) { return kernel.is_tile(value) && indices.contains(value); };
+    unshare(kernel, stage_of(kernel, number).blocks[0], is_index_tile, false);
     Fitter first(kernel, number, context.target);
     std::optional<ir::Kernel> fitted = first.search();
     BufferUse overflow = first.overflow;

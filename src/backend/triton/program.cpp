@@ -50,6 +50,15 @@ void find_stages(const ir::Block& block, std::vector<const ir::Op*>& stages) {
 
 bool has_dot(DType input) { return input == i8 || (is_float(input) && input != f64); }
 
+analysis::ValueSet index_values(const ir::Kernel& kernel, const ir::Block& body) {
+  analysis::ValueSet indices;
+  ir::walk(body, [&](const ir::Op& op) {
+    const auto is_index = [&](ir::Value value) { return !kernel.is_tile(value) || indices.contains(value); };
+    if (is_pure(op.code) && std::ranges::all_of(op.operands, is_index)) indices.insert(op.result());
+  });
+  return indices;
+}
+
 std::vector<const ir::Op*> stages_in(const ir::Kernel& kernel) {
   std::vector<const ir::Op*> stages;
   find_stages(kernel.body, stages);

@@ -57,6 +57,8 @@ struct Program {
 std::vector<const ir::Op*> stages_in(const ir::Kernel& kernel);
 /// The kernel must have been through the back end's passes, up to the last.
 Program program_of(const ir::Kernel& kernel, const ir::Op& stage, const TargetInfo& target);
+/// The results of the pure operations that work on scalars and ranges alone.
+analysis::ValueSet index_values(const ir::Kernel& kernel, const ir::Block& body);
 
 inline bool is_ascend(const TargetInfo& target) { return target.architecture != Architecture::nvidia; }
 /// Whether `tl.dot` takes operands of that type, perhaps once they are widened.

@@ -3,6 +3,7 @@
 #include "backend/triton/hazards.h"
 #include "backend/triton/source/spelling.h"
 #include "passes/rewrite.h"
+#include "passes/spiller.h"
 #include "support/ranges.h"
 
 namespace kw::triton {
@@ -210,8 +211,8 @@ class HostPrinter {
 
   std::string allocate(int tensor, const std::string& sizes) {
     const ir::TensorInfo& info = kernel_.tensors[tensor];
-    const size_t mark = info.name.find(".spilled.");
-    tensors_[tensor] = names_.take(mark == std::string::npos ? info.name : info.name.substr(0, mark) + "_scratch");
+    const std::optional<std::string> spilled = passes::spilled_value(info);
+    tensors_[tensor] = names_.take(spilled ? *spilled + "_scratch" : info.name);
     line(fmt::format("{} = torch.empty({}, dtype={}, device={})", tensors_[tensor], sizes, torch_dtype(info.dtype),
                      device_));
     return tensors_[tensor];

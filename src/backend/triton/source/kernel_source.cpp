@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/triton/source/spelling.h"
+#include "passes/spiller.h"
 #include "support/ranges.h"
 
 namespace kw::triton {
@@ -121,9 +122,8 @@ class FunctionPrinter {
       // Triton's IR gives a variable's name to each step toward it.
       for (const Value operand : has_one_result(op.code) ? op.operands : ir::Values())
         if (code_[operand].label == code_[op.result()].label) steps_.insert(operand);
-      const auto is_index = [&](Value value) { return !code_.is_tile(value) || indices_.contains(value); };
-      if (is_pure(op.code) && std::ranges::all_of(op.operands, is_index)) indices_.insert(op.result());
     });
+    indices_ = index_values(code_, body);
     plan_block(body);
   }
 
@@ -164,7 +164,7 @@ class FunctionPrinter {
         {Opcode::atomic, "old"}};
     const ir::Type& type = code_.type(op.result());
     if (std::string label = label_of(op.result()); !label.empty()) return label;
-    if (op.code == Opcode::gather) return stem_of(code_.tensors[op.tensor].name);
+    if (op.code == Opcode::gather) return stem_of(code_.tensors[op.tensor]);
     if (type.dtype == boolean) return type.is_scalar() ? "holds" : "mask";
     if (type.dtype == i64 && op.code != Opcode::min && op.code != Opcode::select)
       return type.is_scalar() ? "index" : "offsets";
@@ -184,8 +184,9 @@ class FunctionPrinter {
     return dtype == f32 ? "f32" : dtype == f16 ? "f16" : dtype == bf16 ? "bf16" : name_of(dtype);
   }
   /// Without what marks a pointer, or tells one spilled tile from another.
-  static std::string stem_of(const std::string& tensor) {
-    return tensor.substr(0, tensor.ends_with("_ptr") ? tensor.size() - 4 : tensor.find(".spilled."));
+  static std::string stem_of(const ir::TensorInfo& tensor) {
+    const std::string& name = tensor.name;
+    return name.ends_with("_ptr") ? name.substr(0, name.size() - 4) : passes::spilled_value(tensor).value_or(name);
   }
 
   // Statements.
@@ -204,9 +205,9 @@ class FunctionPrinter {
   /// Triton would make an int32 or a constant of an integer, and its interpreter a double of a float.
   std::string parameter(const ir::Parameter& parameter, Passing::Kind kind) {
     if (parameter.is_tensor()) {
-      const std::string& tensor = code_.tensors[parameter.tensor].name;
+      const ir::TensorInfo& tensor = code_.tensors[parameter.tensor];
       if (kind == Passing::Kind::errors) return errors_ = names_.take("errors_ptr");
-      const bool is_spilled = tensor.find(".spilled.") != std::string::npos;
+      const bool is_spilled = passes::spilled_value(tensor).has_value();
       return pointers_[parameter.tensor] = names_.take(stem_of(tensor) + (is_spilled ? "_scratch" : "_ptr"));
     }
     std::string name = names_.take(code_[parameter.scalar].name);
@@ -433,8 +434,7 @@ class FunctionPrinter {
   std::map<int, std::string> pointers_;
   ir::ValueMap<Expression> expressions_;
   ir::ValueMap<int> uses_;
-  analysis::ValueSet indices_;  // the values that come from scalars and ranges alone
-  analysis::ValueSet joined_, ends_block_, steps_;
+  analysis::ValueSet indices_, joined_, ends_block_, steps_;
   Traffic traffic_;
   std::string text_;
   size_t indent_ = 4, depth_ = 0;
