@@ -25,7 +25,8 @@ class Case:
     flops: float
     traffic: float
     dtype: torch.dtype
-    tolerance: float
+    # None if the results have been compared already.
+    tolerance: float | None
     # Each formulation's best time, once the case is measured.
     peer_times: dict[str, float] = field(default_factory=dict)
 
@@ -56,6 +57,8 @@ def first_result(launch: Launch) -> torch.Tensor:
 
 
 def check_agreement(case: Case, names: Sequence[str], index: int) -> None:
+    if case.tolerance is None:
+        return
     ours = first_result(case.ours[index])
     for name in names:
         theirs = first_result(case.peers[name][index]).reshape(ours.shape)
