@@ -1,5 +1,5 @@
 add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
-  fuzz/random_addressing.cpp fuzz/memory.cpp fuzz/differential.cpp)
+  fuzz/random_addressing.cpp fuzz/random_loops.cpp fuzz/memory.cpp fuzz/differential.cpp)
 compile_in_batches(kernwright_random_kernels)
 target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)

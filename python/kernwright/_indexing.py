@@ -76,6 +76,11 @@ class Selection:
     def has_tiles(self) -> bool:
         return any(isinstance(entry, Tile) and entry.ndim for entry in self.entries)
 
+    @property
+    def indices_adjoin(self) -> bool:
+        axes = [axis for axis, entry in enumerate(self.entries) if not isinstance(entry, Span)]
+        return len(axes) == axes[-1] - axes[0] + 1
+
     def clipped(self) -> "Selection":
         def clip(entry: Index | Span, size: Index) -> Index | Span:
             return replace(entry, length=least(entry.length, size - entry.start)) if isinstance(entry, Span) else entry
@@ -114,7 +119,7 @@ class Selection:
     def indexed(self) -> tuple[list[Index], list[Span]]:
         """The offsets and the window of a gather. The spans before its tiles become tiles too."""
         axes = [axis for axis, entry in enumerate(self.entries) if not isinstance(entry, Span)]
-        if self.new_axes or self.steps or len(axes) != axes[-1] - axes[0] + 1:
+        if self.new_axes or self.steps or not self.indices_adjoin:
             fail("beside a tile of indices, the other indices must adjoin it, and there can be no None and no step")
         rank = axes[0] + max(entry.ndim for entry in self.entries if isinstance(entry, Tile))
         offsets = [entry.start if isinstance(entry, Span) else entry for entry in self.entries]
@@ -162,6 +167,8 @@ def load(tensor: TensorRef, selection: Selection) -> Tile:
         return _gather(tensor, selection)
     first = selection.first_span()
     offsets, spans, singles = selection.window(first)
+    if selection.steps and not selection.new_axes:
+        return Places(tensor, selection).load(None, 0)
     value = tracer().load(tensor, list(map(term, offsets)), axes_of(spans))
     return selection.finish(without_axes(Tile.of(value, sizes=selection.window_sizes(first)), singles))
 
@@ -208,11 +215,12 @@ class Places:
 def store(tensor: TensorRef, selection: Selection, value: Operand, combine: Combine) -> None:
     if len(selection.steps) == 1 and not selection.new_axes and not selection.has_tiles:
         # The axes after the step stay a window, which is stored a run at a time.
-        selection = selection.clipped()
-        [(place, step)] = selection.steps.items()
-        span = selection.spans[place]
-        entries = [_stepped(span, step)[1] if entry is span else entry for entry in selection.entries]
-        selection = replace(selection, entries=entries, steps={})
+        clipped = selection.clipped()
+        [(place, step)] = clipped.steps.items()
+        span = clipped.spans[place]
+        entries = [_stepped(span, step)[1] if entry is span else entry for entry in clipped.entries]
+        if (by_rows := replace(clipped, entries=entries, steps={})).indices_adjoin:
+            selection = by_rows
     if selection.steps or selection.new_axes or selection.has_tiles:
         return Places(tensor, selection).store(value, None, combine)
     selection, tile = selection.clipped(), assigned(value, tensor.dtype)

@@ -144,6 +144,10 @@ class Analysis {
 
 std::optional<std::string> find_dependence(const Kernel& kernel, const ScalarFacts& facts, const Op& loop) {
   if (!loop.results.empty()) return "it carries a value from one iteration to the next";
+  return find_memory_dependence(kernel, facts, loop);
+}
+
+std::optional<std::string> find_memory_dependence(const Kernel& kernel, const ScalarFacts& facts, const Op& loop) {
   if (contains(loop.blocks[0], Opcode::print)) return "it prints";
   return Analysis(kernel, facts, loop, true).run();
 }

@@ -114,8 +114,12 @@ bool Prover::prove_by_bounding(Atom atom, const Polynomial& factor, const Polyno
     if (made.code == Opcode::mod || made.code == Opcode::rem)
       return prove(operand(1)) && holds_at(from_below ? 0 : operand(1) - 1);
     if (made.code != Opcode::div && made.code != Opcode::quot) return false;
-    const std::optional<Polynomial> times = factor.divided_by(operand(1));
-    return times && prove(operand(1)) && prove(*times * (from_below ? operand(0) - operand(1) + 1 : operand(0)) + rest);
+    const Polynomial multiple = from_below ? operand(0) - operand(1) + 1 : operand(0);
+    if (const std::optional<Polynomial> times = factor.divided_by(operand(1)))
+      return prove(operand(1)) && prove(*times * multiple + rest);
+    // An integer is not negative if its product with the divisor is above minus the divisor.
+    const int64_t divisor = kernel_.known(made.operands[1]).value_or(0);
+    return divisor > 0 && prove(factor * multiple + rest * divisor + (divisor - 1));
   };
   const ScalarFacts::Definition* made = facts_.definition(atom.value);
   if (made != nullptr && holds_by_definition(*made)) return true;

@@ -108,6 +108,25 @@ Shape Nests::seams(Value tile, int axis) const {
   return found;
 }
 
+bool Nests::interleaves(const Op& op) const {
+  if (!regroups(kernel_, op)) return false;
+  const Shape& from = kernel_.type(op.operands[0]).shape;
+  const std::vector<AxisGroup> groups = reshape_groups(from, kernel_.type(op.result()).shape);
+  const AxisGroup& last = groups.back();
+  if ((from.back() != 2 && from.back() != 4) || last.to_end - last.to_begin != 1 || last.from_end - last.from_begin != 2 ||
+      std::any_of(groups.begin(), groups.end() - 1, std::mem_fn(&AxisGroup::is_regrouping)))
+    return false;
+  const std::function<bool(Value, int)> is_stacked = [&](Value tile, int depth) {
+    if (!kernel_.is_tile(tile) || kernel_.type(tile).shape.back() == 1) return true;
+    const Op* made = definition(tile);
+    if (made == nullptr || depth == 0) return false;
+    return (is_map(made->code) || made->code == Opcode::broadcast || made->code == Opcode::concat) &&
+           std::ranges::all_of(made->operands, [&](Value operand) { return is_stacked(operand, depth - 1); });
+  };
+  constexpr int kDeepest = 4;
+  return is_stacked(op.operands[0], kDeepest);
+}
+
 bool makes_tile(const Kernel& kernel, const Op& op) { return has_one_result(op.code) && kernel.is_tile(op.result()); }
 
 bool is_root(const Kernel& kernel, const Op& op) {
@@ -135,7 +154,7 @@ bool regroups(const Kernel& kernel, const Op& op) {
 bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {
   if (op.code == Opcode::store) return true;
   if (op.code == Opcode::matmul) return operand != op.operands[0] && operand != op.operands[1];
-  return (is_map(op.code) || op.code == Opcode::copy) && kernel.type(operand).shape == kernel.type(op.result()).shape;
+  return (is_map(op.code) || op.code == Opcode::copy || op.code == Opcode::broadcast) && kernel.type(operand).shape == kernel.type(op.result()).shape;
 }
 
 int contiguous_axis(const Kernel& kernel, const Op& op) {

@@ -79,6 +79,9 @@ class Nests {
   /// Where a fused concatenation changes parts along an axis, as far as that is constant. A loop that stays between
   /// two seams need not test for its part.
   Shape seams(Value tile, int axis) const;
+  /// Whether a reshape only merges a last axis of 2 or 4, which was stacked or broadcast, into the one before. A vector
+  /// of its result is then a shuffle of that many shorter ones.
+  bool interleaves(const Op& op) const;
 
  private:
   void number(const Block& block, const Op* parent);

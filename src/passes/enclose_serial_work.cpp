@@ -57,17 +57,33 @@ std::vector<size_t> last_users(const Kernel& kernel, const std::vector<Op>& ops)
   return last;
 }
 
+/// For each operation, whether no tile or local tensor that is made up to there is needed after it.
+std::vector<bool> find_seams(const Kernel& kernel, const std::vector<Op>& ops, const std::vector<size_t>& last) {
+  std::vector<bool> seams;
+  size_t reach = 0;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!is_map(ops[i].code) || kernel.is_tile(ops[i].result())) reach = std::max(reach, last[i]);
+    seams.push_back(reach <= i);
+  }
+  return seams;
+}
+
 }  // namespace
 
 void enclose_serial_work(Kernel& kernel, PassContext& context) {
   std::vector<Op>& body = kernel.body.ops;
-  if (!contains(kernel.body, Opcode::parallel)) {
+  const auto is_worth_sharing = [&](const Op& op) { return estimate_work(kernel, op) >= context.target.work_worth_sharing; };
+  const auto is_long_write = [&](const Op& op) {
+    return is_worth_sharing(op) && any_op(op, [](const Op& each) { return is_write(each.code); });
+  };
+  if (!contains(kernel.body, Opcode::parallel) && std::ranges::count_if(body, is_long_write) < 2) {
     Op once = run_once(kernel, std::exchange(body, {}));
     return body.push_back(std::move(once));
   }
 
   raise_scalars(kernel, body);
   const std::vector<size_t> last = last_users(kernel, body);
+  const std::vector<bool> seams = find_seams(kernel, body, last);
   // Backwards: a run ends where an operation must stay outside, because something beyond the run needs it.
   std::vector<Op> reversed;
   Block run;
@@ -80,6 +96,8 @@ void enclose_serial_work(Kernel& kernel, PassContext& context) {
     run.ops.clear();
   };
   for (size_t i = body.size(); i-- > 0;) {
+    // Two pieces of work that have no tile in common have no axis in common either, so each is cut by itself.
+    if (seams[i] && is_long_write(body[i]) && std::ranges::any_of(run.ops, is_long_write)) close_run();
     const bool stays_outside = holds_parallel(body[i]) || last[i] > i + run.ops.size();
     if (stays_outside) close_run();
     (stays_outside ? reversed : run.ops).push_back(std::move(body[i]));

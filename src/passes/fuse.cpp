@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/store_groups.h"
 #include "ir/typing.h"
 #include "passes/rewrite.h"
 
@@ -19,6 +20,7 @@ namespace {
 
 /// Even a nearly free operation is stored rather than written out more often than this.
 constexpr size_t kMaxCopies = 8;
+constexpr int64_t kSparseShare = 1024;
 
 /// Whether a reshape only merges its last axes, in runs so long that no aligned vector spans two.
 bool merges_long_runs(const Kernel& kernel, const Op& op) {
@@ -37,13 +39,16 @@ struct Use {
   int path;
   /// Whether each element is read more than once.
   bool repeated;
+  /// Whether so few elements are read that computing them again costs nothing.
+  bool sparse = false;
 
   bool operator==(const Use&) const = default;
 };
 
 class Fusion {
  public:
-  explicit Fusion(Kernel& kernel) : kernel_(kernel), nests_(kernel) {
+  Fusion(Kernel& kernel, FusionAbilities abilities)
+      : kernel_(kernel), abilities_(abilities), nests_(kernel), groups_(abilities.joins_stores ? StoreGroups(kernel) : StoreGroups()) {
     const std::set<int> written = memories_written(kernel, kernel.body);
     walk(kernel.body, [&](const Op& op) {
       // An atomic may release a lock, after which another thread may store to anything.
@@ -64,7 +69,9 @@ class Fusion {
 
  private:
   void operation(const Op& op) {
-    std::vector<Use> uses{{&op, 0, false}};
+    const std::vector<const Op*> group = groups_.of(op);
+    std::vector<Use> uses{{group.back(), 0, false}};
+    if (group.size() > 1) driven_.insert(group.back());
     if (makes_tile(kernel_, op)) {
       bool& stored = kernel_[op.result()].schedule.stored;
       stored = stored || !can_fuse(op, uses_[op.result()]);
@@ -76,6 +83,7 @@ class Fusion {
       for (Use use : uses) {
         if (!reads_in_place(kernel_, op, operand)) use.path = ++paths_;
         use.repeated = use.repeated || repeats(op, operand);
+        use.sparse = use.sparse || (op.code == Opcode::slice && element_count(kernel_.type(op.result()).shape) * kSparseShare <= element_count(kernel_.type(operand).shape));
         std::vector<Use>& known = uses_[operand];
         if (known.size() <= kMaxCopies && std::ranges::count(known, use) == 0) known.push_back(use);
       }
@@ -102,14 +110,18 @@ class Fusion {
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
     if (!is_fusible(op.code)) return false;
-    if (regroups(kernel_, op) && !merges_long_runs(kernel_, op)) return false;
+    if (regroups(kernel_, op) && !merges_long_runs(kernel_, op) && !(abilities_.interleaves && nests_.interleaves(op)))
+ return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
     if (op.code == Opcode::broadcast && !kernel_.is_tile(op.operands[0])) return true;
     if (is_nearly_free(op)) return uses.size() <= kMaxCopies;
-    if (uses.size() != 1 || uses[0].repeated) return false;
+    const auto is_read_once = [&](const Use& use) {
+      return !use.repeated && nests_.loop_entered_after(nests_.place(op).begin, *use.root) == nullptr;
+    };
+    const bool has_one_use = uses.size() == 1 || (uses.size() == 2 && is_map(op.code) && (uses[0].sparse || uses[1].sparse));
+    if (!has_one_use || !std::ranges::all_of(uses, is_read_once)) return false;
     const Op& root = *uses[0].root;
-    if (nests_.loop_entered_after(nests_.place(op).begin, root) != nullptr) return false;
     // The microkernel drives its nest, so a nest has room for one.
     if (op.code == Opcode::matmul) return uses[0].path == 0 && driven_.insert(&root).second;
     return op.code != Opcode::concat || op.operands.size() <= kMaxFusedParts;
@@ -126,8 +138,9 @@ class Fusion {
                                       [&](const Op* store) { return nests_.place(*store).begin; });
     };
     return std::any_of(first_after(begin), first_after(end), [&](const Op* store) {
-      const bool updates_in_place = store == use.root && loop == nullptr && use.path == 0 &&
-                                    load.code == Opcode::load && store->code == Opcode::store &&
+      if (load.code != Opcode::load || store->code != Opcode::store) return true;
+      if (abilities_.joins_stores && are_apart(kernel_, load, *store)) return false;
+      const bool updates_in_place = groups_.of(*store).back() == use.root && loop == nullptr && use.path == 0 &&
                                     store->tensor == load.tensor &&
                                     std::ranges::equal(kernel_.offsets(*store), kernel_.offsets(load));
       return !updates_in_place;
@@ -135,7 +148,9 @@ class Fusion {
   }
 
   Kernel& kernel_;
+  FusionAbilities abilities_;
   const Nests nests_;
+  const StoreGroups groups_;
   std::map<int, std::vector<const Op*>> stores_;  // by memory, in order
   ValueMap<std::vector<Use>> uses_;
   std::unordered_set<const Op*> driven_;
@@ -144,9 +159,9 @@ class Fusion {
 
 }  // namespace
 
-void fuse(Kernel& kernel) {
+void fuse(Kernel& kernel, FusionAbilities abilities) {
   require_pass(kernel.lowered, "lower_extents", kernel);
-  Fusion(kernel).block(kernel.body);
+  Fusion(kernel, abilities).block(kernel.body);
   kernel.scheduled = true;
 }
 

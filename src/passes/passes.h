@@ -34,6 +34,8 @@ void scalarise_carries(ir::Kernel& kernel);
 void raise_windows(ir::Kernel& kernel, PassContext& context);
 void forward_stores(ir::Kernel& kernel);
 void parallelise(ir::Kernel& kernel, PassContext& context);
+void split_reductions(ir::Kernel& kernel, PassContext& context);
+void vectorise_loops(ir::Kernel& kernel);
 void enclose_serial_work(ir::Kernel& kernel, PassContext& context);
 
 // These are for a back end that has strided views and `pad`.
@@ -43,6 +45,7 @@ void narrow_tiles(ir::Kernel& kernel);
 void raise_remainders(ir::Kernel& kernel, PassContext& context);
 void unswitch_loops(ir::Kernel& kernel);
 
+void join_stores(ir::Kernel& kernel);
 void expand_extremes(ir::Kernel& kernel);
 void merge_matmul_loops(ir::Kernel& kernel);
 /// `blocks_k_itself` picks the matmuls that run faster given all of K at once.
@@ -82,7 +85,12 @@ inline constexpr int kMaxFusedCost = 160;
 /// A fused concatenation tests for its part at every vector.
 inline constexpr size_t kMaxFusedParts = 4;
 
-void fuse(ir::Kernel& kernel);
+/// What a back end's nests can do beyond the least.
+struct FusionAbilities {
+  bool joins_stores = false;  ///< Each of ir::StoreGroups is one nest.
+  bool interleaves = false;   ///< See Nests::interleaves.
+};
+void fuse(ir::Kernel& kernel, FusionAbilities abilities);
 
 /// `buffer_for` chooses the memory and the layout of a new buffer, given the last tile that it will hold. Unless the
 /// back end `reads_any_layout`, a tile that is stored transposed keeps a buffer of its own.

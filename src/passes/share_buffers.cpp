@@ -45,18 +45,18 @@ class BufferSharing {
     kernel_[result].schedule.buffer = buffer;
     const size_t slot = std::ranges::find(op.results, result) - op.results.begin();
     if (op.code == Opcode::loop) {
-      try_to_make_in(block, op.operands[kRangeOperands + slot], buffer, old);
+      try_to_make_in(block, op.operands[kRangeOperands + slot], result, old);
       old = op.blocks[0].arguments[1 + slot];
       kernel_[*old].schedule.buffer = buffer;
     }
-    for (const Block& inner : op.blocks) try_to_make_in(inner, inner.yields[slot], buffer, old);
+    for (const Block& inner : op.blocks) try_to_make_in(inner, inner.yields[slot], result, old);
   }
 
-  /// If this fails, the tile gets a buffer of its own.
-  void try_to_make_in(const Block& block, Value tile, int buffer, std::optional<Value> old) {
+  /// In the buffer of the `result` that it becomes. If this fails, the tile gets a buffer of its own.
+  void try_to_make_in(const Block& block, Value tile, Value result, std::optional<Value> old) {
     require_pass(nests_.definition(tile) != nullptr, "isolate_carries", kernel_);
     const Op& op = *nests_.definition(tile);
-    const bool is_transposed = kernel_[tile].schedule.lane_axis != innermost_axis(kernel_.type(tile).shape);
+    const bool is_transposed = kernel_[tile].schedule.lane_axis != kernel_[result].schedule.lane_axis;
     if (regroups(kernel_, op) || (is_transposed && !reads_any_layout_)) return;
     const Nests::Place& place = nests_.place(op);
     const auto needs_old = [&](const Read& read) {
@@ -65,7 +65,7 @@ class BufferSharing {
       const int position = nests_.place(*read.root).begin;
       return position > (op.code == Opcode::branch ? place.end : place.begin) && position < nests_.end_of(block);
     };
-    if (!old || std::ranges::none_of(reads_[*old], needs_old)) bind(block, op, tile, buffer, old);
+    if (!old || std::ranges::none_of(reads_[*old], needs_old)) bind(block, op, tile, kernel_[result].schedule.buffer, old);
   }
 
   Kernel& kernel_;

@@ -120,6 +120,13 @@ class Generator {
   Value repeated_while(const Want& want);
   Value multiplied_in_steps(const Want& want);
 
+  // Loops and runs of stores: random_loops.cpp.
+  Value accumulated(const Want& want);
+  Value scalar_expression(const Value& index, DType dtype, int depth);
+  Value made_by_scalars(const Want& want);
+  Value stored_together(const Want& want);
+  Value interleaved(const Want& want);
+
   uint64_t seed_;
   Random random_;
   bool is_like_triton_ = random_.chance(0.35);  ///< Then most tiles are full, and most accesses have masks.

@@ -196,8 +196,8 @@ Value Generator::carried(const Want& want) {
         case 2: *count += small_integer(5); break;
         case 3: store(2); break;
         case 4: *first = tile(want.below()); break;
-        default:
-          *first = want.dtype == boolean ? *first ^ tile(want.below()) : *first + broadcast_operand(want.below());
+        default:  // not a sum, which could be reordered
+          *first = want.dtype == boolean ? *first ^ tile(want.below()) : *first - broadcast_operand(want.below());
       }
     }
   });
@@ -226,7 +226,7 @@ AxisRef Generator::some_axis(const Frame& others) {
   if (!axes_.empty() && random_.chance(0.5))
     if (AxisRef axis = random_.pick(axes_); axis->capacity <= room) return axis;
   static constexpr auto kCapacities =
-      std::to_array<int64_t>({1, 2, 3, 5, 7, 8, 12, 13, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130});
+      std::to_array<int64_t>({1, 2, 3, 4, 5, 7, 8, 12, 13, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130});
   return axes_.emplace_back(new_axis(std::min(room, random_.pick(kCapacities))));
 }
 

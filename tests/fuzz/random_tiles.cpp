@@ -56,6 +56,11 @@ Value Generator::fresh_tile(const Want& want) {
     if (rank == 2 && random_.chance(0.5)) return multiplied_in_steps(want);
     return random_.chance(0.7) ? written_by_address(want) : repeated_while(want);
   }
+  if (!want.tame && random_.chance(0.1)) {
+    if (rank == 0 || (slabs_ == 1 && random_.chance(0.5))) return accumulated(want);
+    if (rank < 3 && random_.chance(0.25)) return interleaved(want);
+    return random_.chance(0.5) ? made_by_scalars(want) : stored_together(want);
+  }
   if (is_like_triton_ && rank > 0 && random_.chance(0.15)) {
     const Value inside = prefix(want.frame, random_.integer(0, std::ssize(want.frame) - 1));
     return where(inside, tile(want.below()), k_.zeros(want.dtype, {}));
@@ -346,7 +351,7 @@ Value Generator::multiplied(const Want& want) {
   Value total = tile(want.below());
   control_flow(1, [&] {
     const Value next = matmul(a, operand(last - 1)).to(want.dtype);
-    total = want.dtype == boolean ? total ^ next : total + next;
+    total = want.dtype == boolean ? total ^ next : total - next;  // a sum could be reordered
   });
   return total;
 }

@@ -45,6 +45,8 @@ void hoist_within_l2(ir::Kernel& kernel, PassContext& context) {
   passes::hoist(kernel, context.target.memory("l2").bytes);
 }
 
+void fuse_for_vectors(ir::Kernel& kernel) { passes::fuse(kernel, {.joins_stores = true, .interleaves = true}); }
+
 void allocate_scratch(ir::Kernel& kernel, PassContext& context) { passes::allocate(kernel, context.target); }
 
 class HostFunction : public LoadedKernel {
@@ -101,6 +103,8 @@ class CpuBackend final : public TargetBackend {
             {"raise_windows", passes::raise_windows},
             {"forward_stores", passes::forward_stores},
             {"parallelise", passes::parallelise},
+            {"split_reductions", passes::split_reductions},
+            {"vectorise_loops", passes::vectorise_loops},
             {"enclose_serial_work", passes::enclose_serial_work},
             {"raise_accesses", passes::raise_accesses},
             {"narrow_reductions", passes::narrow_reductions},
@@ -112,11 +116,12 @@ class CpuBackend final : public TargetBackend {
             {"expand_extremes", passes::expand_extremes},
             {"merge_matmul_loops", passes::merge_matmul_loops},
             {"version_single_trip_loops", version_single_trip_loops},
+            {"join_stores", passes::join_stores},
             {"split", split_for_caches},
             {"simplify", passes::simplify},
             {"hoist", hoist_within_l2},
             {"isolate_carries", passes::isolate_carries},
-            {"fuse", passes::fuse},
+            {"fuse", fuse_for_vectors},
             {"choose_layouts", choose_layouts},
             {"share_buffers", share_padded_buffers},
             {"allocate", allocate_scratch},

@@ -9,6 +9,7 @@
 
 #include "analysis/queries.h"
 #include "backend/cpu/schedule.h"
+#include "ir/store_groups.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::cpu {
@@ -29,11 +30,13 @@ class LayoutChooser {
       : kernel_(kernel), target_(context.target), tunables_(context.tunables), nests_(kernel) {}
 
   void run() {
+    const ir::StoreGroups groups(kernel_);
+    find_short_rows(groups);
     walk(kernel_.body, [&](const Op& op) {
       // Tiles that cross a block's edge share a buffer, so they all take the ordinary layout.
       for (const Value tile : carried_tiles(kernel_, op)) {
         carried_.insert(tile);
-        schedule(tile).lane_axis = schedule(tile).compute_axis = innermost_axis(shape(tile));
+        schedule(tile).lane_axis = schedule(tile).compute_axis = ordinary_axis(tile);
       }
     });
     walk(kernel_.body, [&](const Op& op) {
@@ -41,6 +44,8 @@ class LayoutChooser {
     });
     walk(kernel_.body, [&](const Op& op) {
       if (is_tile_root(kernel_, op)) store_matmul_if_transposed(op);
+      if (const auto group = groups.of(op); group.size() > 1 && !common_axis(kernel_, group))
+        for (const Op* store : group) store_as_it_is(store->operands[0]);
     });
     walk(kernel_.body, [&](Op& op) {
       if (op.code == Opcode::matmul) op.schedule.blocking = blocking(op);
@@ -52,6 +57,34 @@ class LayoutChooser {
   const Shape& shape(Value value) const { return kernel_.type(value).shape; }
   int rank(Value value) const { return kernel_.type(value).rank(); }
 
+  /// The innermost, unless it would leave half of the lanes idle and another would not.
+  int ordinary_axis(Value tile) const {
+    const int innermost = innermost_axis(shape(tile)), lanes = target_.vector.lanes;
+    if (has_matmul_ || 2 * shape(tile)[innermost] > lanes) return innermost;
+    for (int axis = innermost; axis-- > 0;)
+      if (shape(tile)[axis] >= lanes) return axis;
+    return innermost;
+  }
+
+  /// The tiles that are worth transposing as they are loaded, if their rows are short.
+  void find_short_rows(const ir::StoreGroups& groups) {
+    std::set<const Op*> straight;
+    walk(kernel_.body, [&](const Op& op) {
+      if (op.code != Opcode::store || accesses_of_short_rows(kernel_, nests_, groups.of(op), target_.vector.lanes).empty())
+        return;
+      for (const Op* member : nests_.members(op)) straight.insert(member);
+    });
+    walk(kernel_.body, [&](const Op& op) {
+      if ((is_map(op.code) || works_along_axis(op.code) || op.code == Opcode::slice) && !straight.contains(&op))
+        computed_on_.insert(op.operands.begin(), op.operands.end());
+    });
+  }
+
+  void store_as_it_is(Value tile) {
+    schedule(tile).stored = true;
+    if (schedule(tile).lane_axis == kAnyAxis) schedule(tile).lane_axis = innermost_axis(shape(tile));
+  }
+
   void choose(const Op& op) {
     const Value result = op.result();
     int axis = preferred_axis(op);
@@ -62,7 +95,13 @@ class LayoutChooser {
     const bool ordinary =
         (carried_.contains(result) && op.code != Opcode::matmul) || (tile.stored && regroups(kernel_, op));
     if (ordinary || (axis != kAnyAxis && shape(result)[axis] == 1 && op.code != Opcode::matmul)) axis = kAnyAxis;
-    tile.lane_axis = tile.stored && axis == kAnyAxis ? innermost_axis(shape(result)) : axis;
+    if (op.code == Opcode::load && computed_on_.contains(result) && axis == innermost_axis(shape(result)) &&
+        axis != ordinary_axis(result)) {
+      tile.stored = true;
+      axis = kAnyAxis;
+    }
+    if (tile.stored && axis == kAnyAxis) axis = regroups(kernel_, op) ? innermost_axis(shape(result)) : ordinary_axis(result);
+    tile.lane_axis = axis;
   }
 
   int cost(const Op& op) {
@@ -97,7 +136,8 @@ class LayoutChooser {
   int inherit(const Op& op) {
     const Value source = op.operands[0];
     const int axis = kernel_.is_tile(source) ? schedule(source).lane_axis : kAnyAxis;
-    if (works_along_axis(op.code)) return axis == kAnyAxis ? innermost_axis(shape(source)) : axis;
+    if (works_along_axis(op.code)) return axis == kAnyAxis ? ordinary_axis(source) : axis;
+    if (nests_.interleaves(op)) return rank(op.result()) - 1;
     if (regroups(kernel_, op)) return axis == kAnyAxis || axis == rank(source) - 1 ? rank(op.result()) - 1 : kAnyAxis;
     return axis == kAnyAxis ? kAnyAxis : axis_after(kernel_, op, axis);
   }
@@ -206,10 +246,45 @@ class LayoutChooser {
   const TargetInfo& target_;
   const Tunables& tunables_;
   const ir::Nests nests_;
-  analysis::ValueSet carried_;
+  const bool has_matmul_ = contains(kernel_.body, Opcode::matmul);  // whose operands and results have their own needs
+  analysis::ValueSet carried_, computed_on_;
 };
 
 }  // namespace
+
+std::optional<int> common_axis(const ir::Kernel& kernel, const std::vector<const Op*>& stores) {
+  const Shape& shape = kernel.type(stores[0]->operands[0]).shape;
+  std::set<int> axes;
+  for (const Op* store : stores)
+    for (const int axis : {contiguous_axis(kernel, *store), kernel[store->operands[0]].schedule.lane_axis})
+      if (axis != kAnyAxis && shape[axis] > 1) axes.insert(axis);
+  if (axes.size() > 1) return std::nullopt;
+  return axes.empty() ? innermost_axis(shape) : *axes.begin();
+}
+
+std::vector<const Op*> accesses_of_short_rows(const ir::Kernel& kernel, const ir::Nests& nests,
+                                              const std::vector<const Op*>& stores, int lanes) {
+  constexpr int64_t kVectorsInLongRow = 8;
+  const Shape& shape = kernel.type(stores[0]->operands[0]).shape;
+  if (shape.empty() || shape.back() % lanes == 0 || shape.back() >= kVectorsInLongRow * lanes ||
+      element_count(shape) < std::max<int64_t>(2 * shape.back(), lanes))
+    return {};
+  std::vector<const Op*> accesses;
+  for (const Op* store : stores) {
+    for (const Op* op : nests.members(*store)) {
+      const auto is_in_step = [&](Value operand) {
+        return !kernel.is_tile(operand) || (nests.fused(operand) != nullptr && reads_in_place(kernel, *op, operand));
+      };
+      if (!std::ranges::all_of(op->operands, is_in_step)) return {};
+      if (is_map(op->code) || op->code == Opcode::broadcast) continue;
+      if (kind_of(op->code) != Kind::access || contiguous_axis(kernel, *op) != std::ssize(shape) - 1 ||
+          kernel.tensors[op->tensor].block > 0)
+        return {};
+      accesses.push_back(op);
+    }
+  }
+  return accesses;
+}
 
 void choose_layouts(ir::Kernel& kernel, PassContext& context) {
   passes::require_pass(kernel.scheduled, "fuse", kernel);

@@ -4,6 +4,7 @@
 #include "backend/cpu/outliner.h"
 #include "backend/cpu/schedule.h"
 #include "backend/cpu/view.h"
+#include "ir/store_groups.h"
 
 namespace kw::cpu {
 
@@ -13,6 +14,7 @@ class Context {
       : code(code),
         kernel(kernel),
         nests(kernel),
+        store_groups(kernel),
         options(options),
         target(options.target),
         tensors(kernel.tensors.size()) {}
@@ -42,10 +44,12 @@ class Context {
   Code& code;
   const ir::Kernel& kernel;
   const ir::Nests nests;
+  const ir::StoreGroups store_groups;
   const CompileOptions& options;
   const TargetInfo& target;
   Outliner outliner{code};
   std::vector<View> tensors;
+  std::map<int, Regs> sizes;  ///< Of the tensors that are not views.
   std::map<int, Reg> outgrows_caches;  ///< For outputs that may be written past them.
   Reg launch_scratch;
   Reg thread_scratch;  ///< Null outside parallel loops.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/casts.h"
+#include "backend/cpu/gather.h"
 #include "backend/cpu/maps.h"
 #include "ir/typing.h"
 
@@ -119,7 +120,7 @@ class Evaluator {
       return Regs{code_.zero(vector_of(register_type(code_, tensor.dtype), place.axis < 0 ? 0 : place.lanes))};
     };
     const Reg value = varies(mask) || std::ranges::any_of(place.index, varies)
-                          ? tensor.gather(code_, place, mask)
+                          ? gather_lanes(context_, op.tensor, place, mask)
                           : code_.choose(mask, load_one_run, zeros)[0];
     const std::optional<ir::Value> fill = context_.kernel.operand(op, ir::Group::fill);
     return fill ? mask.choose(value, read_index(context_, op, *fill, position_)) : value;
@@ -158,9 +159,13 @@ class Evaluator {
     return position_.axis < 0 ? first : cast(code_, code_.lane_numbers(position_.lanes), i32, dtype) + first;
   }
 
-  /// Only one that adds and drops axes of size 1, or merges long runs.
+  /// Only one that adds and drops axes of size 1, merges long runs, or interleaves.
   Reg reshape(const ir::Op& op) {
     const Shape& shape = context_.shape(op.operands[0]);
+    if (position_.axis + 1 == std::ssize(position_.index) && context_.nests.interleaves(op))
+      return code_.choose(
+          position_.index.back().remainder(shape.back()).equals(0) & code_.truth(position_.lanes >= shape.back()),
+          [&] { return Regs{interleave(op)}; }, [&] { return Regs{lane_by_lane(op)}; })[0];
     const bool may_span_runs = regroups(context_.kernel, op) && position_.axis + 1 == std::ssize(position_.index) &&
                                position_.index.back().remainder(position_.lanes).known() != 0;
     if (!may_span_runs) return within_a_run(op);
@@ -179,7 +184,23 @@ class Evaluator {
     return context_.load(lanes, {{code_.index(0)}, 0, position_.lanes});
   }
 
-  Reg within_a_run(const ir::Op& op) {
+  Reg interleave(const ir::Op& op) {
+    const auto ways = static_cast<int>(context_.shape(op.operands[0]).back());
+    Position from = before_reshaping(op);
+    from.axis -= 1;
+    from.lanes /= ways;
+    if (from.count) from.count = (from.count + (ways - 1)).quotient(ways);
+    Regs parts;
+    for (int way = 0; way < ways; ++way) {
+      from.index.back() = code_.index(way);
+      parts.push_back(read_at(op.operands[0], from).splat(from.lanes));
+    }
+    return interleaved(parts);
+  }
+
+  Reg within_a_run(const ir::Op& op) { return read_at(op.operands[0], before_reshaping(op)); }
+
+  Position before_reshaping(const ir::Op& op) const {
     const Shape& shape = context_.shape(op.operands[0]);
     Position from{Regs(shape.size(), code_.index(0)), -1, position_.lanes, position_.count};
     for (const ir::AxisGroup& group : ir::reshape_groups(shape, context_.shape(op.result()))) {
@@ -191,7 +212,7 @@ class Evaluator {
       if (position_.axis == group.to_begin) from.axis = group.from_end - 1;
     }
     if (from.axis < 0) from.drop_lanes();
-    return read_at(op.operands[0], from);
+    return from;
   }
 
   Position before_transposing(const ir::Op& op) const {
@@ -312,6 +333,13 @@ Reg read(Context& context, ir::Value value, const Position& position, Known know
   return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);
 }
 
+Regs read_together(Context& context, const ir::Values& tiles, const Position& position) {
+  Evaluator evaluator(context, position, {});
+  Regs values;
+  for (const ir::Value tile : tiles) values.push_back(evaluator.read(tile).splat(position.lanes));
+  return values;
+}
+
 Reg read_index(Context& context, const ir::Op& op, ir::Value operand, const Position& position) {
   Position leading = position;
   leading.index.resize(context.kernel.index_rank(op));
@@ -338,18 +366,21 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) 
   Evaluator(context, {index}, {}, cache).read(tile);
 }
 
-void prefetch_ahead(Context& context, const ir::Op& root, const Position& position) {
+void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position) {
   constexpr int64_t kBytesAhead = 4096;
   const auto in_step = [&](const ir::Op& op, ir::Value operand) {
-    return op.code == Opcode::reduce || reads_in_place(context.kernel, op, operand);
+    return op.code == Opcode::reduce || (op.code == Opcode::scatter && operand == op.operands[0]) || reads_in_place(context.kernel, op, operand);
   };
-  for (const ir::Op* member : context.nests.members(root, in_step)) {
-    const ir::Op& op = *member;
-    if (op.code != Opcode::load || contiguous_axis(context.kernel, op) != position.axis) continue;
-    const View window = context.window(op);
-    if (window.blocks.axis >= 0) continue;
-    const Reg here = window.address(context.code, position.index);
-    context.code.prefetch_run(context.code.advance_bytes(here, kBytesAhead), position.lanes * size_of(window.dtype));
+  std::set<std::pair<int, ir::Values>> seen;
+  for (const ir::Op* root : roots) {
+    for (const ir::Op* op : context.nests.members(*root, in_step)) {
+      if (op->code != Opcode::load || !seen.emplace(op->tensor, op->operands).second) continue;
+      const View window = context.window(*op);
+      const int64_t stride = window.strides[position.axis].known().value_or(0);
+      if (window.blocks.axis >= 0 || stride < 1 || stride > 2) continue;
+      const Reg here = window.address(context.code, position.index);
+      context.code.prefetch_run(context.code.advance_bytes(here, kBytesAhead), position.lanes * stride * size_of(window.dtype));
+    }
   }
 }
 

@@ -10,6 +10,8 @@ using Known = ir::ValueMap<Reg>;
 
 /// A tile or scalar, from its buffer if it has one. The result has `position.lanes` lanes.
 Reg read(Context& context, ir::Value value, const Position& position, Known known = {});
+/// Several of one shape. What they have in common is computed once.
+Regs read_together(Context& context, const ir::Values& tiles, const Position& position);
 /// The result of `op` from its operands, for the nest that fills its buffer.
 Reg compute(Context& context, const ir::Op& op, const Position& position, Known known = {});
 
@@ -25,10 +27,12 @@ Reg address_of(Context& context, ir::Value tile, const Regs& index);
 
 /// Asks for the cache lines that reading one element would touch. It cannot fault.
 void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache = Cache::l1);
-/// Asks for what the nest of `root` will read from tensors further along the lanes of `position`. The CPU's own
+/// Asks for what the nest of `roots` will read from tensors further along the lanes of `position`. The CPU's own
 /// prefetcher stops at the end of each page.
-void prefetch_ahead(Context& context, const ir::Op& root, const Position& position);
-/// Where the tiles that a store is computed from will lie in the next iteration of the innermost loop that moves them.
-std::vector<View> next_iteration_windows(Context& context, const ir::Op& store);
+void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position);
+/// Where the loads of a nest's shape in its block will lie in the next iteration of the innermost loop that moves them.
+/// Only the costliest such nest is given any.
+std::vector<View> next_iteration_windows(Context& context, const ir::Op& root);
+void prefetch_windows(Context& context, const std::vector<View>& windows, const Position& position);
 
 }  // namespace kw::cpu

@@ -70,6 +70,7 @@ class KernelEmitter {
         view.strides[tensor.unit_axis] = code_.index(1);
       }
       context_.tensors[parameter.tensor] = view;
+      context_.sizes[parameter.tensor] = context_.scalars(tensor.shape);
       if (may_stream(parameter.tensor))
         context_.outgrows_caches[parameter.tensor] =
             dense(tensor.shape, tensor.dtype).bytes >= large_outputs(context_.options).bytes;
@@ -129,7 +130,7 @@ class KernelEmitter {
         return check(op, context_.scalar(op.operands[0]), op.message,
                      context_.scalars(std::span(op.operands).subspan(1)));
       case Opcode::pick: return pick(op);
-      case Opcode::size: return context_.define(op.result(), item_sizes_.at(op.tensor)[op.axis]);
+      case Opcode::size: return context_.define(op.result(), context_.sizes.at(op.tensor)[op.axis]);
       case Opcode::task_count: return task_count(op);
       case Opcode::extreme:
       case Opcode::extent: internal_error("the kernel is not lowered");
@@ -220,6 +221,7 @@ class KernelEmitter {
                                 {frame_, code_.index(op.tensor), bytes});
     check(op, base.differs(code_.zero(code_.pointer_type())), ir::faults::too_large(tensor), {});
     context_.tensors[op.tensor] = {base, strides, tensor.dtype};
+    context_.sizes[op.tensor] = context_.scalars(op.operands);
   }
 
   void pick(const ir::Op& op) {
@@ -230,7 +232,7 @@ class KernelEmitter {
     const auto word_at = [&](int place) { return code_.load(word, code_.advance(entry, word, code_.index(place))); };
     View view{
         .base = code_.load(code_.pointer_type(), entry), .strides = {}, .dtype = item.dtype, .likely_contiguous = true};
-    Regs& sizes = item_sizes_[op.tensor] = {};
+    Regs& sizes = context_.sizes[op.tensor] = {};
     for (int axis = 0; axis < item.rank; ++axis) {
       sizes.push_back(word_at(1 + axis));
       view.strides.push_back(word_at(1 + item.rank + axis));
@@ -414,7 +416,6 @@ class KernelEmitter {
   const ir::Kernel& kernel_;
   Reg frame_;
   std::map<std::string, Reg> files_;
-  std::map<int, Regs> item_sizes_;
 };
 
 }  // namespace

@@ -143,7 +143,7 @@ class Gemv : MatmulNest {
     for (int i = 0; i < width; ++i) lines.push_back(code_.pin((column + i).min(columns_.count - 1)));
     const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.k_per_read());
     const Stepping stepping{source.k(), max_words_ * per_word_, source.k_per_read(),
-                            unroll_for(source.cost()) > 1 ? reads_per_line : 1, source.seams_along_k()};
+                            unroll_for(source.cost()) > 2 ? reads_per_line : 1, source.seams_along_k()};
     const Regs zeros(int64_t{blocking_.rows} * width, code_.zero(vector_of(acc_type_, blocking_.lanes)));
     const Regs acc = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
       // Later groups of rows find the columns in the cache, so each asks for its share of the next columns.
@@ -206,7 +206,7 @@ class Gemv : MatmulNest {
   /// `is_partial` is for a last word that K does not fill.
   void axpy(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
     const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
-                            is_partial || unroll_for(source.cost()) == 1 ? 1 : blocking_.vectors};
+                            is_partial || unroll_for(source.cost()) <= 2 ? 1 : blocking_.vectors};
     for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)

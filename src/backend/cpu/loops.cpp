@@ -68,8 +68,7 @@ void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t ste
 }
 
 int unroll_for(int cost) {
-  if (cost <= 32) return 4;
-  return cost <= 64 ? 2 : 1;
+  return cost <= 64 ? 4 : 2;
 }
 
 }  // namespace kw::cpu

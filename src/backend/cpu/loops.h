@@ -44,7 +44,8 @@ void for_each_wide_vector(Code& code, const Stepping& stepping,
 void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t step,
                     const std::function<void(const Reg&, const Reg&)>& body);
 
-/// Vectors worth writing out in one trip of a loop, for an expression of this cost.
+/// Vectors worth writing out in one trip of a loop, for an expression of this cost. Even a long one needs a second
+/// vector to hide its latency.
 int unroll_for(int cost);
 
 }  // namespace kw::cpu

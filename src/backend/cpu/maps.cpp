@@ -1,6 +1,7 @@
 // Elementwise arithmetic. docs/language.md states the accuracy of each function, which holds without FMA too.
 #include "backend/cpu/maps.h"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -155,19 +156,24 @@ Reg emit_log1p(Code& code, const Reg& x) {
   return x.equals(0).choose(x, emit_log(code, sum, Base::e, (x - (sum - 1)) / sum));
 }
 
-/// The C library's function, a lane at a time. A loop keeps the code short.
-Reg call_library(Code& code, std::string_view intrinsic, const Regs& operands) {
+/// A function of scalars, applied in a loop, which keeps the code short.
+Reg lane_by_lane(Code& code, const Regs& operands, const std::function<Reg(const Regs&)>& function) {
   const Reg& first = operands[0];
-  if (first.lanes() == 0) return call(code, intrinsic, operands);
+  if (first.lanes() == 0) return function(operands);
   Regs slots;
   for (const Reg& operand : operands) code.store(operand, slots.emplace_back(code.stack(int64_t{8} * first.lanes())));
   code.repeat(code.index(first.lanes()), [&](const Reg& lane) {
     Regs scalars;
     for (const Reg& slot : slots)
       scalars.push_back(code.load(first.element_type(), code.advance(slot, first.element_type(), lane)));
-    code.store(call(code, intrinsic, scalars), code.advance(slots[0], first.element_type(), lane));
+    code.store(function(scalars), code.advance(slots[0], first.element_type(), lane));
   });
   return code.load(first.type(), slots[0]);
+}
+
+/// The C library's function.
+Reg call_library(Code& code, std::string_view intrinsic, const Regs& operands) {
+  return lane_by_lane(code, operands, [&](const Regs& scalars) { return call(code, intrinsic, scalars); });
 }
 
 // The logarithm needs more bits than the result has. For float32, double precision gives them.
@@ -291,6 +297,32 @@ Reg divide_integers(Code& code, Opcode opcode, bool is_signed, const Reg& a, con
   return special.choose(a * b, a / divisor - rounded_up.choose(a.like(1), a.like(0)));
 }
 
+/// No CPU here divides vectors of 64-bit integers, or multiplies them to 128 bits. But most are indices, which are
+/// small enough for the reciprocal in double precision to give the exact quotient.
+Reg divide_long_integers(Code& code, Opcode opcode, bool is_signed, const Reg& a, const Reg& b) {
+  constexpr int64_t kSmall = int64_t{1} << 48, kBitsOfShifter = 0x4330000000000000;
+  constexpr double kShifter = 0x1p52;  // beside this, a small integer is the mantissa
+  const auto by_reciprocal = [&] {
+    const Reg shifted = as_float(code, a | kBitsOfShifter), divisor = as_float(code, b | kBitsOfShifter) - kShifter;
+    const Reg reciprocal = divisor.like(1) / divisor;
+    // With a half added, the product is far from every whole number.
+    const Reg whole = call(code, "llvm.floor", {code.multiply_add(shifted - kShifter, reciprocal, reciprocal * 0.5)});
+    const bool gives_rest = opcode == Opcode::mod || opcode == Opcode::rem;
+    return Regs{as_bits(code, gives_rest ? code.multiply_add(whole, -divisor, shifted) : whole + kShifter) ^ kBitsOfShifter};
+  };
+  const auto by_instruction = [&] {
+    return Regs{lane_by_lane(code, {a, b}, [&](const Regs& x) { return divide_integers(code, opcode, is_signed, x[0], x[1]); })};
+  };
+  const Reg excess = call(code, "llvm.vector.reduce.or", {a | b | (b - 1)}) & -kSmall;
+  return code.choose(excess.equals(0), by_reciprocal, by_instruction, true)[0];
+}
+
+Reg divide(Code& code, Opcode opcode, bool is_signed, const Reg& a, const Reg& b) {
+  const std::optional<int64_t> constant = b.lanes() > 0 ? b.lane(0).known() : std::nullopt;
+  const bool only_shifts = constant && std::has_single_bit(static_cast<uint64_t>(*constant));
+  return (a.lanes() > 0 && a.bits() == 64 && !only_shifts ? divide_long_integers : divide_integers)(code, opcode, is_signed, a, b);
+}
+
 /// `dtype` is its own compute_type.
 Reg arithmetic(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& b, const Reg& c) {
   const bool has_sign = is_float(dtype) || is_signed_integer(dtype);
@@ -300,11 +332,11 @@ Reg arithmetic(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& 
     case Opcode::sub: return a - b;
     case Opcode::mul: return a * b;
     case Opcode::mulhi: return ((a.resize(2 * bits, has_sign) * b.resize(2 * bits, has_sign)) >> bits).resize(bits);
-    case Opcode::div: return is_float(dtype) ? a / b : divide_integers(code, opcode, has_sign, a, b);
+    case Opcode::div: return is_float(dtype) ? a / b : divide(code, opcode, has_sign, a, b);
     case Opcode::mod:
-      return is_float(dtype) ? floored_remainder(code, a, b) : divide_integers(code, opcode, has_sign, a, b);
+      return is_float(dtype) ? floored_remainder(code, a, b) : divide(code, opcode, has_sign, a, b);
     case Opcode::quot:
-    case Opcode::rem: return is_float(dtype) ? a % b : divide_integers(code, opcode, has_sign, a, b);
+    case Opcode::rem: return is_float(dtype) ? a % b : divide(code, opcode, has_sign, a, b);
     case Opcode::fmin: return b.is_nan().choose(a, a.min(b));
     case Opcode::fmax: return b.is_nan().choose(a, a.max(b));
     case Opcode::min:

@@ -4,13 +4,6 @@
 #include "backend/cpu/elements.h"
 
 namespace kw::cpu {
-namespace {
-
-Reg alternated(const Reg& a, const Reg& b) {
-  return a.shuffle(b, 2 * a.lanes(), [&](int lane) { return lane / 2 + lane % 2 * a.lanes(); });
-}
-
-}  // namespace
 
 LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
   const int bits = 8 * word_bytes(instruction);
@@ -73,8 +66,8 @@ Reg OperandReader::words_along_lines(const Span& lines, const Reg& word, bool ma
     parts.push_back(code_.choose(
         is_whole ? code_.truth(true) : k < k_, [&] { return Regs{at(k)}; }, [&] { return Regs{parts[0].like(0)}; })[0]);
   }
-  if (per_word_ == 4) parts = {alternated(parts[0], parts[2]), alternated(parts[1], parts[3])};
-  return multiplicand(alternated(parts[0], parts[1])).reinterpret(code_.int_type(32), lanes);
+  if (per_word_ == 4) parts = {interleaved({parts[0], parts[2]}), interleaved({parts[1], parts[3]})};
+  return multiplicand(interleaved({parts[0], parts[1]})).reinterpret(code_.int_type(32), lanes);
 }
 
 Reg OperandReader::start_of(const Reg& line) const {

@@ -23,6 +23,7 @@ struct Destination {
   View view;
   int axis;
   Reg outgrows_caches{};
+  int ways = 1;  ///< The elements that it takes for each position of the nest.
 };
 
 bool may_be_long_run(const Destination& to) { return to.outgrows_caches && to.view.strides[to.axis].known() == 1; }
@@ -94,7 +95,68 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
   });
 }
 
-void emit_copy(Context& context, Source source, Destination to, const ir::Op* root = nullptr) {
+/// A nest whose vectors run along the axis of its destinations.
+struct Lines {
+  Regs extents;
+  Stepping stepping;
+  std::vector<Destination> destinations;
+  std::function<Regs(const Position&)> values;  ///< One for each destination.
+  std::vector<const ir::Op*> roots;             ///< Whose loads are worth prefetching.
+};
+
+Position in_destination(const Destination& to, Position position) {
+  position.index[to.axis] = position.index[to.axis] * to.ways;
+  position.lanes *= to.ways;
+  if (position.count) position.count = position.count * to.ways;
+  return position;
+}
+
+void emit_lines(Context& context, const Lines& lines) {
+  const Stepping& stepping = lines.stepping;
+  const int axis = lines.destinations[0].axis;
+  const std::vector<View> windows = lines.roots.size() == 1 ? next_iteration_windows(context, *lines.roots[0]) : std::vector<View>();
+  for_each_outer(context.code, lines.extents, {axis}, [&](const Regs& index) {
+    Regs streams;
+    for (const Destination& to : lines.destinations)
+      streams.push_back(stepping.seams.empty() ? streams_row(context, to, index, stepping.extent * to.ways) : Reg());
+    for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
+      const Position position = along(index, axis, lanes, span);
+      prefetch_windows(context, windows, position);
+      const bool is_widest = lanes == stepping.unroll * stepping.lanes && !span.count;
+      if (is_widest) prefetch_ahead(context, lines.roots, position);
+      const Regs values = lines.values(position);
+      for (size_t i = 0; i < values.size(); ++i) {
+        const Destination& to = lines.destinations[i];
+        Position place = in_destination(to, position);
+        if (is_widest) prefetch_output(context, to, place);
+        if (is_widest && place.lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0) place.streams = streams[i];
+        context.store(to.view, place, values[i]);
+      }
+    });
+  });
+}
+
+/// Where short rows adjoin in every tensor, they are one long row.
+void emit_lines_or_through_rows(Context& context, const Lines& lines, const Shape& shape) {
+  const bool has_stores = !lines.roots.empty() && lines.roots[0]->code == Opcode::store;
+  const std::vector<const ir::Op*> accesses =
+      has_stores ? accesses_of_short_rows(context.kernel, context.nests, lines.roots, context.lanes())
+                 : std::vector<const ir::Op*>();
+  if (accesses.empty()) return emit_lines(context, lines);
+  Lines merged = lines;
+  Stepping& whole = merged.stepping;
+  Reg adjoin = context.code.truth(true);
+  constexpr int64_t kLongEnough = 256;
+  for (size_t axis = shape.size() - 1; axis-- > 0 && whole.capacity < kLongEnough;) {
+    for (const ir::Op* access : accesses)
+      if (shape[axis] > 1) adjoin = adjoin & context.window(*access).strides[axis].equals(whole.extent);
+    whole.extent = whole.extent * std::exchange(merged.extents[axis], context.code.index(1));
+    whole.capacity *= shape[axis];
+  }
+  context.code.when(adjoin, [&] { emit_lines(context, merged); }, [&] { emit_lines(context, lines); });
+}
+
+void emit_copy(Context& context, Source source, Destination to, std::vector<const ir::Op*> roots = {}) {
   const Shape& shape = context.shape(source.tile);
   if (shape.empty()) return context.store(to.view, {}, source.at({}, {}));
   if (source.axis != kAnyAxis && shape[source.axis] == 1) source.axis = kAnyAxis;
@@ -105,23 +167,45 @@ void emit_copy(Context& context, Source source, Destination to, const ir::Op* ro
   const Regs extents = context.extents(source.tile);
   const Stepping stepping{extents[to.axis], shape[to.axis], context.lanes(), unroll_for(source.cost),
                           context.nests.seams(source.tile, to.axis)};
-  const std::vector<View> windows =
-      root != nullptr && root->code == Opcode::store ? next_iteration_windows(context, *root) : std::vector<View>();
-  for_each_outer(context.code, extents, {to.axis}, [&](const Regs& index) {
-    const Reg streams = stepping.seams.empty() ? streams_row(context, to, index, stepping.extent) : Reg();
-    for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
-      Position position = along(index, to.axis, lanes, span);
-      for (const View& next : windows)
-        for (int64_t lane = 0; !span.count && lane < lanes; lane += kCacheLine / size_of(next.dtype))
-          context.code.prefetch(next.address(context.code, along(index, to.axis, 0, {span.start + lane}).index));
-      if (root != nullptr && lanes > stepping.lanes) prefetch_ahead(context, *root, position);
-      if (lanes == stepping.unroll * stepping.lanes) prefetch_output(context, to, position);
-      const Reg value = source.at(position, {});
-      if (lanes == stepping.unroll * stepping.lanes && lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0)
-        position.streams = streams;
-      context.store(to.view, position, value);
-    });
-  });
+  const auto value = [&](const Position& position) { return Regs{source.at(position, {})}; };
+  emit_lines_or_through_rows(context, {extents, stepping, {to}, value, std::move(roots)}, shape);
+}
+
+Destination tensor_destination(Context& context, const ir::Op& store) {
+  return {context.window(store), contiguous_axis(context.kernel, store), context.outgrows_caches[store.tensor]};
+}
+
+/// Two stores that alternate along the lanes become one, of vectors twice as long.
+void emit_joined_stores(Context& context, const std::vector<const ir::Op*>& stores) {
+  const std::optional<int> axis = common_axis(context.kernel, stores);
+  if (!axis) {
+    for (const ir::Op* store : stores)
+      emit_copy(context, operand_source(context, store->operands[0]), tensor_destination(context, *store), {store});
+    return;
+  }
+  ir::Values tiles;
+  std::vector<Destination> destinations;
+  int cost = 0;
+  for (size_t i = 0; i < stores.size(); ++i) {
+    cost = std::max(cost, context.schedule(tiles.emplace_back(stores[i]->operands[0])).reading_cost());
+    if (i > 0 && *axis + 1 == std::ssize(context.shape(tiles[0])) && !are_apart(context.kernel, *stores[i - 1], *stores[i])) {
+      destinations.back().ways = 2;
+      destinations.back().view.strides.back() = context.code.index(1);
+    } else {
+      destinations.emplace_back(tensor_destination(context, *stores[i])).axis = *axis;
+    }
+  }
+  const auto values = [&](const Position& position) {
+    const Regs each = read_together(context, tiles, position);
+    Regs whole;
+    for (auto next = each.begin(); next != each.end(); next += destinations[whole.size() - 1].ways)
+      whole.push_back(destinations[whole.size()].ways == 1 ? *next : interleaved({next[0], next[1]}));
+    return whole;
+  };
+  const Shape& shape = context.shape(tiles[0]);
+  const Regs extents = context.extents(tiles[0]);
+  const Stepping stepping{extents[*axis], shape[*axis], context.lanes(), unroll_for(cost)};
+  emit_lines_or_through_rows(context, {extents, stepping, destinations, values, stores}, shape);
 }
 
 void emit_concat(Context& context, const ir::Op& op) {
@@ -162,17 +246,20 @@ void emit_nest(Context& context, const ir::Op& root) {
   if (root.code == Opcode::sort) return emit_sort(context, root);
   if (root.code == Opcode::pack) return emit_pack(context, root);
   if (root.code == Opcode::concat) return emit_concat(context, root);
-  if (regroups(context.kernel, root)) return emit_regrouping(context, root);
+  if (const auto group = context.store_groups.of(root); group.size() > 1) {
+    if (group.back() == &root) emit_joined_stores(context, group);
+    return;
+  }
+  if (regroups(context.kernel, root) && !context.nests.interleaves(root)) return emit_regrouping(context, root);
   if (root.code == Opcode::copy && context.schedule(root.operands[0]).buffer == context.schedule(root.result()).buffer)
     return;
 
   const bool is_store = root.code == Opcode::store;
   const Source source = is_store ? operand_source(context, root.operands[0]) : result_source(context, root);
-  const Destination to = is_store ? Destination{context.window(root), contiguous_axis(context.kernel, root),
-                                                context.outgrows_caches[root.tensor]}
+  const Destination to = is_store ? tensor_destination(context, root)
                                   : buffer_destination(context, root.result());
   const ir::Op* fused = context.nests.matmul_of(root);
-  if (fused == nullptr) return emit_copy(context, source, to, &root);
+  if (fused == nullptr) return emit_copy(context, source, to, {&root});
   const ir::Op& matmul = *fused;
   const auto result = [&](const Position& position, const Reg& acc) {
     return source.at(position, {{matmul.result(), acc}});

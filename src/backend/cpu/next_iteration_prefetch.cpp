@@ -48,16 +48,47 @@ std::optional<View> next_window(Context& context, const ir::Op& load) {
   return std::nullopt;
 }
 
+/// The tile whose positions a nest runs through.
+ir::Value covered_by(const ir::Op& root) {
+  return root.code == Opcode::store || root.code == Opcode::reduce ? root.operands[0] : root.result();
+}
+
+int cost_of(const Context& context, const ir::Op& root) {
+  return root.code == Opcode::store ? context.schedule(root.operands[0]).reading_cost() : context.schedule(root.result()).cost;
+}
+
 }  // namespace
 
-std::vector<View> next_iteration_windows(Context& context, const ir::Op& store) {
-  const ir::Value tile = store.operands[0];
+std::vector<View> next_iteration_windows(Context& context, const ir::Op& root) {
+  const ir::Op* parent = context.nests.place(root).parent;
+  if (parent == nullptr || cost_of(context, root) < kLeastCost) return {};
+  const bool is_in_first_block = context.nests.place(root).begin < context.nests.end_of(parent->blocks[0]);
+  const Shape& shape = context.shape(covered_by(root));
+  std::vector<const ir::Op*> loads;
+  for (const ir::Op& op : parent->blocks[is_in_first_block ? 0 : 1].ops) {
+    const bool is_later = context.nests.place(op).begin > context.nests.place(root).begin;
+    if (is_tile_root(context.kernel, op) && (op.code == Opcode::store || op.code == Opcode::reduce || is_map(op.code)) &&
+        context.shape(covered_by(op)) == shape && cost_of(context, op) >= cost_of(context, root) + (is_later ? 0 : 1) && &op != &root)
+      return {};
+    const auto is_same = [&](const ir::Op* other) { return other->tensor == op.tensor && other->operands == op.operands; };
+    if (op.code == Opcode::load && !is_later && context.shape(op.result()) == shape && std::ranges::none_of(loads, is_same))
+      loads.push_back(&op);
+  }
   std::vector<View> windows;
-  for (const ir::Op* op : context.nests.members(store))
-    if (op->code == Opcode::load && context.shape(op->result()) == context.shape(tile) &&
-        context.schedule(tile).cost >= kLeastCost && windows.size() < kMostWindows)
-      if (const std::optional<View> window = next_window(context, *op)) windows.push_back(*window);
+  for (const ir::Op* load : loads)
+    if (const std::optional<View> window = windows.size() < kMostWindows ? next_window(context, *load) : std::nullopt)
+      windows.push_back(*window);
   return windows;
+}
+
+void prefetch_windows(Context& context, const std::vector<View>& windows, const Position& position) {
+  for (const View& next : windows) {
+    for (int64_t lane = 0; !position.count && lane < position.lanes; lane += kCacheLine / size_of(next.dtype)) {
+      Regs index = position.index;
+      index[position.axis] = index[position.axis] + lane;
+      context.code.prefetch(next.address(context.code, index), Cache::l2);
+    }
+  }
 }
 
 }  // namespace kw::cpu

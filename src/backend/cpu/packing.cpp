@@ -97,7 +97,7 @@ class Packer {
 
   void panels() {
     const int vectors = static_cast<int>(layout_.width / lanes_);
-    const Stepping stepping{block_.lines, block_.max_lines, lanes_, unroll_for(source_.cost()) > 1 ? vectors : 1};
+    const Stepping stepping{block_.lines, block_.max_lines, lanes_, unroll_for(source_.cost()) > 2 ? vectors : 1};
     const auto pack_word = [&](const std::vector<Span>& spans, const Reg& word, bool is_partial) {
       Regs words;
       for (const Span& span : spans) words.push_back(source_.words_along_lines(span, word, is_partial));

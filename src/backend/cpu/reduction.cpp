@@ -81,19 +81,21 @@ class Reduction {
   void along_lanes(const Regs& index) {
     const int lanes = context_.lanes();
     const int count = stepping_.capacity >= int64_t{stepping_.unroll} * lanes ? stepping_.unroll : 1;
-    // These cost as much for one wide vector as for each narrow one.
+    // A function needs several vectors in step. The others cost as much for one wide vector as for each narrow one.
     const bool reads_wide = std::ranges::any_of(context_.nests.members(op_), [](const ir::Op* op) {
-      return op->code == ir::Opcode::pad || op->code == ir::Opcode::iota;
+      return info_of(op->code).cost > 1 || op->code == ir::Opcode::pad || op->code == ir::Opcode::iota;
     });
+    const std::vector<View> windows = next_iteration_windows(context_, op_);
     const auto run = [&](const Stepping& stepping, const Reg& start, const Regs& /*earlier*/) {
       Regs totals =
           for_each_group(code_, stepping, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
-            if (spans.size() > 1)
-              prefetch_ahead(
-                  context_, op_,
-                  along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start}));
+            const Position group = along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start});
+            if (spans.size() > 1) {
+              prefetch_ahead(context_, {&op_}, group);
+              prefetch_windows(context_, windows, group);
+            }
             const Reg whole = spans.size() > 1 && reads_wide
-                                  ? element(along(index, lane_axis_, count * lanes, {start + spans[0].start}))
+                                  ? element(group)
                                   : Reg();
             for (size_t i = 0; i < spans.size(); ++i) {
               Reg value = whole ? some_lanes(whole, static_cast<int>(i) * lanes, lanes)

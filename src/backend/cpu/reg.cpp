@@ -131,6 +131,12 @@ Reg some_lanes(const Reg& value, int first, int lanes) {
   return value.shuffle(value, lanes, [&](int lane) { return first + lane < value.lanes() ? first + lane : 0; });
 }
 
+Reg interleaved(const Regs& parts) {
+  const Reg all = joined(parts);
+  const auto ways = static_cast<int>(parts.size());
+  return all.shuffle(all, all.lanes(), [&](int lane) { return lane % ways * parts[0].lanes() + lane / ways; });
+}
+
 Reg joined(std::span<const Reg> parts) {
   if (parts.size() == 1) return parts[0];
   const Reg low = joined(parts.first(parts.size() / 2));

@@ -120,6 +120,8 @@ using Regs = std::vector<Reg>;
 Reg some_lanes(const Reg& value, int first, int lanes);
 /// The number of parts is a power of two.
 Reg joined(std::span<const Reg> parts);
+/// The same parts, a lane of each in turn.
+Reg interleaved(const Regs& parts);
 
 /// `element` itself for 0 lanes.
 inline LLVMTypeRef vector_of(LLVMTypeRef element, int lanes) {

@@ -65,23 +65,38 @@ void emit_scatter(Context& context, const ir::Op& op) {
   Reg has_elements = context.code.truth(true);
   for (const Reg& extent : extents) has_elements = has_elements & (extent > 0);
 
+  const auto window_at = [&](const Regs& index) {
+    return context.tensors[op.tensor].window(context.code, read_offsets(context, op, {index}),
+                                             context.kernel.window_rank(op));
+  };
+  const auto in_window = [&](Position position) {
+    position.index.erase(position.index.begin(), position.index.begin() + leading);
+    if (position.axis >= 0) position.axis -= leading;
+    return position;
+  };
   const auto write = [&](const View& window, const Position& from) {
-    Position to = from;
-    to.index.erase(to.index.begin(), to.index.begin() + leading);
-    if (to.axis >= 0) to.axis -= leading;
+    const Position to = in_window(from);
     Reg value = read(context, tile, from);
     if (op.combiner != Opcode::store)
       value = emit_map(context.code, op.combiner, window.dtype, context.load(window, to), value);
     context.store(window, to, value);
   };
   const auto write_run = [&](const Regs& index) {
-    const View window = context.tensors[op.tensor].window(context.code, read_offsets(context, op, {index}),
-                                                          context.kernel.window_rank(op));
+    const View window = window_at(index);
     if (axis == ir::kAnyAxis) return write(window, {index});
     const Stepping stepping{extents[axis], context.shape(tile)[axis], context.lanes(),
                             unroll_for(context.schedule(tile).reading_cost())};
-    for_each_wide_vector(context.code, stepping,
-                         [&](const Span& span, int lanes) { write(window, along(index, axis, lanes, span)); });
+    // The CPU cannot foresee where the next window lies.
+    Regs next = index;
+    if (leading > 0) next[leading - 1] = (index[leading - 1] + 1).min(extents[leading - 1] - 1);
+    const View next_window = window_at(next);
+    for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
+      if (leading > 0 && lanes > stepping.lanes) {
+        prefetch_windows(context, {next_window}, in_window(along(index, axis, lanes, span)));
+        prefetch_ahead(context, {&op}, along(index, axis, lanes, span));
+      }
+      write(window, along(index, axis, lanes, span));
+    });
   };
   const auto write_unless_masked = [&](const Regs& index) {
     context.code.when(read_mask(context, op, {index}), [&] { write_run(index); });

@@ -29,6 +29,13 @@ void choose_layouts(ir::Kernel& kernel, PassContext& context);
 void share_padded_buffers(ir::Kernel& kernel, PassContext& context);
 void add_work_buffers(ir::Kernel& kernel, PassContext& context);
 
+/// The axis along which one nest can make a group of stores, or nothing if one of them has to transpose.
+std::optional<int> common_axis(const ir::Kernel& kernel, const std::vector<const ir::Op*>& stores);
+/// The loads and stores of such a group if it works element by element on short rows, and else none. Where the rows
+/// adjoin in all of those, vectors run straight through them.
+std::vector<const ir::Op*> accesses_of_short_rows(const ir::Kernel& kernel, const ir::Nests& nests,
+                                                  const std::vector<const ir::Op*>& stores, int lanes);
+
 // What the sizes of work buffers and the code that uses them both depend on.
 
 /// In a GEMV, a float that has had this many products added to it joins a total, and starts again.

@@ -40,14 +40,18 @@ class Blocks {
   Blocks(Code& code, const Transposition& matrix)
       : code_(code), matrix_(matrix), type_(vector_of(matrix.word, matrix.lanes)) {}
 
-  void whole(const Reg& row, const Reg& column) {
+  /// Of a size that is known. LLVM drops the shuffles that a small one does not need.
+  void unrolled(const Reg& row, int rows, const Reg& column, int columns) {
+    const int lanes = matrix_.lanes, per_word = matrix_.columns_per_word;
+    const Span across{column, columns == lanes * per_word ? Reg() : code_.index(columns)};
     Regs vectors;
-    const bool unroll = matrix_.cost <= kMaxUnrolledRead;
-    for (int i = 0; i < matrix_.lanes && unroll; ++i) vectors.push_back(matrix_.read(row + i, {column}));
-    if (!unroll) vectors = read_in_a_loop(row, code_.index(matrix_.lanes), {column});
+    const bool unroll = matrix_.cost * rows <= kMaxUnrolledRead * lanes;
+    for (int i = 0; i < rows && unroll; ++i) vectors.push_back(matrix_.read(row + i, across));
+    if (!unroll) vectors = read_in_a_loop(row, code_.index(rows), across);
+    vectors.resize(lanes, code_.zero(type_));
     transpose_square(vectors);
-    for (int i = 0; i < matrix_.lanes; ++i)
-      matrix_.write(column.quotient(matrix_.columns_per_word) + i, {row}, vectors[i]);
+    for (int i = 0; i * per_word < columns; ++i)
+      matrix_.write(column.quotient(per_word) + i, {row, rows == lanes ? Reg() : code_.index(rows)}, vectors[i]);
   }
 
   void edge(const Span& rows, const Span& columns) {
@@ -90,12 +94,12 @@ void emit_transposition(Code& code, const Transposition& matrix) {
     for_each_block(code, extent, bound(extent), step,
                    [&](const Reg& start, const Reg& count) { body({start, count}); });
   };
+  const auto usual = [&](const Reg& extent, int step) { return static_cast<int>(std::clamp<int64_t>(bound(extent), 1, step)); };
+  const int usual_rows = usual(matrix.rows, matrix.lanes), usual_columns = usual(matrix.columns, width);
   const auto block = [&](const Span& rows, const Span& columns) {
-    const Reg all_rows = rows.count.equals(matrix.lanes);
-    const Reg all_columns = columns.count.equals(width);
-    const bool never_whole = all_rows.known() == 0 || all_columns.known() == 0;
     code.when(
-        never_whole ? code.truth(false) : all_rows & all_columns, [&] { blocks.whole(rows.start, columns.start); },
+        rows.count.equals(usual_rows) & columns.count.equals(usual_columns),
+        [&] { blocks.unrolled(rows.start, usual_rows, columns.start, usual_columns); },
         [&] { blocks.edge(rows, columns); });
   };
   if (matrix.in_written_order)

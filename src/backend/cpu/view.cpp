@@ -1,9 +1,13 @@
 #include "backend/cpu/view.h"
 
+#include <bit>
+
 #include "backend/cpu/casts.h"
 
 namespace kw::cpu {
 namespace {
+
+constexpr int64_t kLongestShuffledStride = 4;
 
 DType memory_dtype(DType dtype) { return dtype == boolean ? i8 : dtype; }
 
@@ -24,7 +28,9 @@ class Access {
         count_(!position.count || (may_pass_end && stride_.known() == 1) ? code.index(lanes_) : position.count) {}
 
   Reg load() const {
-    if (is_whole() && !blocked_ && stride_.known() == 2) return load_alternate();
+    const int64_t stride = is_whole() && !blocked_ ? stride_.known().value_or(0) : 0;
+    if (stride == -1) return load_backward();
+    if (stride > 1 && stride <= std::min<int64_t>(kLongestShuffledStride, lanes_)) return load_spaced(static_cast<int>(stride));
     return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
   }
   void store(const Reg& value) const {
@@ -66,11 +72,21 @@ class Access {
     return joined(runs);
   }
 
-  /// The second load starts an element early, so that it ends with the last one needed.
-  Reg load_alternate() const {
-    const Reg low = code_.load(type(), address_);
-    return low.shuffle(code_.load(type(), code_.advance(address_, element_, code_.index(lanes_ - 1))), lanes_,
-                       [&](int lane) { return 2 * lane + (lane < lanes_ / 2 ? 0 : 1); });
+  Reg load_at(int64_t offset) const { return code_.load(type(), code_.advance(address_, element_, code_.index(offset))); }
+
+  Reg load_backward() const {
+    const Reg run = load_at(1 - lanes_);
+    return run.shuffle(run, lanes_, [&](int lane) { return lanes_ - 1 - lane; });
+  }
+
+  /// The last load starts early, so that it ends with the last element that is needed.
+  Reg load_spaced(int stride) const {
+    const int last = (stride - 1) * lanes_;
+    Regs runs;
+    for (int start = 0; start <= last; start += lanes_) runs.push_back(load_at(start < last ? start : last - stride + 1));
+    runs.resize(std::bit_ceil(runs.size()), runs[0]);
+    const Reg all = joined(runs);
+    return all.shuffle(all, lanes_, [&](int lane) { return lane * stride + (lane * stride < last ? 0 : stride - 1); });
   }
 
   void store_runs(const Reg& value) const {

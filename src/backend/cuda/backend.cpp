@@ -52,7 +52,7 @@ class CudaBackend final : public TargetBackend {
             {"hoist", hoist_without_packing},
             {"copy_accumulators", passes::copy_accumulators},
             {"isolate_carries", passes::isolate_carries},
-            {"fuse", passes::fuse},
+            {"fuse", +[](ir::Kernel& kernel) { passes::fuse(kernel, {}); }},
             {"choose_axes", choose_axes},
             {"share_buffers", share_banked_buffers},
             {"choose_thread_layouts", choose_thread_layouts},

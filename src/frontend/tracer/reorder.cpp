@@ -54,20 +54,27 @@ class Keys {
     if (is_unsigned_integer(dtype) && bits_of(dtype) == bits_) flip_ ^= least_integer(half_);
   }
 
-  Value encode(Trace& trace, const Value& tile, int axis) const {
+  /// Each as an int32.
+  struct Halves {
+    Value high, low;
+  };
+
+  Halves halves(Trace& trace, const Value& tile, int axis) const {
     Value low = positions(trace, tile, axis, i32) << 1;
     Value high = is_float(dtype_) ? tile.to(real_).bitcast(half_).to(i32) : tile.to(i32);
     if (is_float(dtype_)) {
       const Value is_minus_zero = high == least_integer(half_);
       low = low | is_minus_zero.to(i32);
-      high = where(tile != tile, greatest_integer(half_), where(is_minus_zero, 0, mirror_negatives(high)));
+      high = where(tile != tile, greatest_integer(half_) - 1, where(is_minus_zero, 0, mirror_negatives(high)));
     }
-    return ((high ^ flip_).to(whole_) << bits_) | low.to(whole_);
+    return {high ^ flip_, low};
   }
 
-  Sorted decode(const Value& keys) const {
-    const Value high = (keys >> bits_).to(i32) ^ flip_;
-    const Value low = keys.to(i32) & (bits_ == 16 ? 0xFFFF : -1);
+  Value encode(const Halves& key) const { return (key.high.to(whole_) << bits_) | key.low.to(whole_); }
+  Sorted decode(const Value& keys) const { return decode({(keys >> bits_).to(i32), keys.to(i32) & (bits_ == 16 ? 0xFFFF : -1)}); }
+
+  Sorted decode(const Halves& key) const {
+    const Value high = key.high ^ flip_, low = key.low;
     if (!is_float(dtype_)) return {high.to(dtype_), low >> 1};
     const Value bits = where((low & 1) == 1, least_integer(half_), mirror_negatives(high));
     return {bits.to(half_).bitcast(real_).to(dtype_), low >> 1};
@@ -92,8 +99,42 @@ Value ordered_bits(const Value& tile) {
   return where(tile != tile, INT64_MAX, where(tile < 0, -magnitude, magnitude));
 }
 
+/// The first of the best, by two plain reductions.
+Sorted first_only(Trace& trace, const Value& tile, int axis, Order order) {
+  const Value places = positions(trace, tile, axis, i32);
+  const Value numbers = is_float(tile.dtype()) ? tile.to(compute_type(tile.dtype())) : tile;
+  const bool has_nan = is_float(tile.dtype()), descends = order == Order::descending;
+  const Value best = descends ? amax(numbers, axis) : reduce(numbers, axis, has_nan ? Reducer::fmin : Reducer::minimum);
+  // NaN is the greatest. So descending it is the best if there is one, and ascending only if there is nothing else.
+  Value is_best = numbers == best;
+  if (has_nan) is_best = is_best | (descends ? numbers != numbers : best != best);
+  const Value index = amin(where(is_best, places, INT32_MAX), axis);
+  Value value = best;
+  if (has_nan) {  // for the sign of a zero
+    const DType bits = integer_type(bits_of(numbers.dtype()));
+    value = amax(where(places == index, numbers.bitcast(bits), least_integer(bits)), axis).bitcast(numbers.dtype());
+  }
+  return {value.to(tile.dtype()).narrow(axis, tile.extent(axis)), index.narrow(axis, tile.extent(axis))};
+}
+
+/// Takes the least key, strikes it out, and so on. No high half may be the greatest int32.
+Sorted first_few(Trace& trace, const Value& tile, int64_t count, int axis, const Keys& keys) {
+  auto [high, low] = keys.halves(trace, tile, axis);
+  std::vector<Operand> highs, lows;
+  for (int64_t round = 0; round < count; ++round) {
+    const Value least = amin(high, axis), place = amin(where(high == least, low, INT32_MAX), axis);
+    highs.emplace_back(least);
+    lows.emplace_back(place);
+    high = where(low == place, INT32_MAX, high);
+  }
+  const auto joined = [&](const std::vector<Operand>& parts) { return concatenate(parts, axis).narrow(axis, tile.extent(axis)); };
+  return keys.decode({joined(highs), joined(lows)});
+}
+
 Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Order order) {
+  constexpr int64_t kFew = 4, kShortLine = 512;
   Shape shape = tile.shape();
+  if (count == 1 && shape[axis] > 1) return first_only(trace, tile, axis, order);
   if (bits_of(tile.dtype()) == 64) {
     // Too long for a key, so by the low half, and then stably by the high one.
     const Value by_low = first_sorted(trace, ordered_bits(tile).to(i32) ^ INT32_MIN, shape[axis], axis, order).indices;
@@ -101,8 +142,11 @@ Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Or
     const Value by_high = first_sorted(trace, (ordered_bits(partly) >> 32).to(i32), count, axis, order).indices;
     return {gather(partly, by_high, axis), gather(by_low, by_high, axis)};
   }
-  const Keys keys(tile.dtype(), std::exchange(shape[axis], count), order);
-  const ir::Op sort{.code = ir::Opcode::sort, .operands = {trace.read(keys.encode(trace, tile, axis))}, .axis = axis};
+  const Keys keys(tile.dtype(), shape[axis], order);
+  if (count <= kFew && count < shape[axis] && shape[axis] <= kShortLine && (is_float(tile.dtype()) || bits_of(tile.dtype()) < 32))
+    return first_few(trace, tile, count, axis, keys);
+  shape[axis] = count;
+  const ir::Op sort{.code = ir::Opcode::sort, .operands = {trace.read(keys.encode(keys.halves(trace, tile, axis)))}, .axis = axis};
   return keys.decode(trace.record(sort, Here(), {i64, shape}));
 }
 
