@@ -125,6 +125,18 @@ def test_a_python_kernel_keeps_its_names_and_fixes_what_python_computes():
         launch(x=x[:81], y=torch.empty(81), shift=2.0)
 
 
+def test_an_int32_index_wraps_before_it_joins_a_pointer():
+    @kw.kernel
+    def rows_by_hash(hashes: kw.In, table: kw.In, y: kw.Out):
+        for i in range(hashes.shape[0]):
+            y[i] = table[hashes[i] % 10 + kw.arange(8, dtype=kw.int32)]
+
+    hashes, table = torch.tensor([-(2**31), 13, -1], dtype=torch.int32), torch.arange(17.0)
+    launch = launch_of(rows_by_hash.emit_triton(CHIP, hashes, table, torch.empty(3, 8)))
+    y = launch(hashes=hashes, table=table, y=torch.empty(3, 8))["y"]
+    assert y.tolist() == [list(range(first, first + 8)) for first in (2, 3, 9)]
+
+
 def run_script(*flags):
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     return subprocess.run([sys.executable, "chip/check.py", *flags], env=environment, capture_output=True, text=True)

@@ -97,16 +97,21 @@ class TotalFinder {
 
 }  // namespace
 
-std::optional<std::vector<Total>> totals_of(const ir::Kernel& kernel, const Op& loop) {
+std::optional<std::vector<Total>> totals_of(const ir::Kernel& kernel, const ir::Block& around, const Op& loop) {
   // Such a total would also decide how much of a tile there is.
   ValueSet extents;
-  for (const Value value : defined_in(loop.blocks[0])) extents.insert(kernel[value].extents.begin(), kernel[value].extents.end());
+  for (const Value value : defined_in(loop.blocks[0]))
+    extents.insert(kernel[value].extents.begin(), kernel[value].extents.end());
+  const ir::Block& body = loop.blocks[0];
+  for (size_t slot = 0; slot < loop.results.size(); ++slot)
+    if (extents.contains(body.arguments[1 + slot]) || extents.contains(body.yields[slot]) ||
+        kernel[body.arguments[1 + slot]].extents != kernel[loop.operands[ir::kRangeOperands + slot]].extents)
+      return std::nullopt;
   TotalFinder finder(kernel, loop);
   std::vector<Total> totals;
   for (size_t slot = 0; slot < loop.results.size(); ++slot) {
     const std::optional<Total> total = finder.find(loop, slot);
-    if (!total || extents.contains(loop.blocks[0].arguments[1 + slot]) || extents.contains(loop.blocks[0].yields[slot]))
-      return std::nullopt;
+    if (!total) return online_softmax_of(kernel, around, loop);
     totals.push_back(*total);
   }
   return totals;

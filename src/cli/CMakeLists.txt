@@ -5,6 +5,8 @@ endif()
 list(FILTER sources EXCLUDE REGEX "/(main|mpi_ranks)[.]cpp$")
 add_library(kernwright_commands STATIC ${sources})
 compile_in_batches(kernwright_commands)
+# It only reads flags and prints, and this spares a quarter of its time in the compiler.
+target_compile_options(kernwright_commands PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(kernwright_commands PUBLIC kernwright_internals CLI11::CLI11)
 target_compile_definitions(kernwright_commands PRIVATE KERNWRIGHT_VERSION="${PROJECT_VERSION}")
 

@@ -113,7 +113,8 @@ bool Nests::interleaves(const Op& op) const {
   const Shape& from = kernel_.type(op.operands[0]).shape;
   const std::vector<AxisGroup> groups = reshape_groups(from, kernel_.type(op.result()).shape);
   const AxisGroup& last = groups.back();
-  if ((from.back() != 2 && from.back() != 4) || last.to_end - last.to_begin != 1 || last.from_end - last.from_begin != 2 ||
+  if ((from.back() != 2 && from.back() != 4) || last.to_end - last.to_begin != 1 ||
+      last.from_end - last.from_begin != 2 ||
       std::any_of(groups.begin(), groups.end() - 1, std::mem_fn(&AxisGroup::is_regrouping)))
     return false;
   const std::function<bool(Value, int)> is_stacked = [&](Value tile, int depth) {
@@ -154,7 +155,8 @@ bool regroups(const Kernel& kernel, const Op& op) {
 bool reads_in_place(const Kernel& kernel, const Op& op, Value operand) {
   if (op.code == Opcode::store) return true;
   if (op.code == Opcode::matmul) return operand != op.operands[0] && operand != op.operands[1];
-  return (is_map(op.code) || op.code == Opcode::copy || op.code == Opcode::broadcast) && kernel.type(operand).shape == kernel.type(op.result()).shape;
+  return (is_map(op.code) || op.code == Opcode::copy || op.code == Opcode::broadcast) &&
+         kernel.type(operand).shape == kernel.type(op.result()).shape;
 }
 
 int contiguous_axis(const Kernel& kernel, const Op& op) {

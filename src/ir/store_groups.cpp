@@ -4,7 +4,8 @@ namespace kw::ir {
 
 bool are_apart(const Kernel& kernel, const Op& a, const Op& b) {
   if (kernel.tensors[a.tensor].memory != kernel.tensors[b.tensor].memory) return true;
-  if (a.tensor != b.tensor || is_indexed(a.code) || is_indexed(b.code) || kernel.tensors[a.tensor].role == Role::strided)
+  if (a.tensor != b.tensor || is_indexed(a.code) || is_indexed(b.code) ||
+      kernel.tensors[a.tensor].role == Role::strided)
     return false;
   const auto ends_before = [&](const Op& first, const Op& second, ptrdiff_t from_end) {
     const Shape& shape = kernel.type(Kernel::accessed(first)).shape;
@@ -32,7 +33,8 @@ bool alternate(const Kernel& kernel, const Op& even, const Op* even_view, const 
   // The last axis of the views moves along the last of the source alone, by 2, and no other axis moves along that.
   for (size_t i = 0; i < steps.size(); ++i) {
     const bool is_last_axis = i >= steps.size() - first.size(), is_along_last = (i + 1) % first.size() == 0;
-    if ((is_last_axis || is_along_last) && kernel.known(steps[i]) != (is_last_axis && is_along_last ? 2 : 0)) return false;
+    if ((is_last_axis || is_along_last) && kernel.known(steps[i]) != (is_last_axis && is_along_last ? 2 : 0))
+      return false;
   }
   const std::optional<int64_t> begin = kernel.known(first.back()), next = kernel.known(second.back());
   return begin && next && *next > 0 && *next - 1 == *begin;
@@ -44,7 +46,9 @@ void StoreGroups::find(const Kernel& kernel, const Block& block) {
     for (const Op* store : group) groups_[store] = group;
     group.clear();
   };
-  const auto view_of = [&](const Op& access) { return views_.contains(access.tensor) ? views_[access.tensor] : nullptr; };
+  const auto view_of = [&](const Op& access) {
+    return views_.contains(access.tensor) ? views_[access.tensor] : nullptr;
+  };
   for (const Op& op : block.ops) {
     for (const Block& inner : op.blocks) find(kernel, inner);
     if (op.code == Opcode::strided) views_[op.tensor] = &op;

@@ -72,7 +72,9 @@ std::vector<bool> find_seams(const Kernel& kernel, const std::vector<Op>& ops, c
 
 void enclose_serial_work(Kernel& kernel, PassContext& context) {
   std::vector<Op>& body = kernel.body.ops;
-  const auto is_worth_sharing = [&](const Op& op) { return estimate_work(kernel, op) >= context.target.work_worth_sharing; };
+  const auto is_worth_sharing = [&](const Op& op) {
+    return estimate_work(kernel, op) >= context.target.work_worth_sharing;
+  };
   const auto is_long_write = [&](const Op& op) {
     return is_worth_sharing(op) && any_op(op, [](const Op& each) { return is_write(each.code); });
   };

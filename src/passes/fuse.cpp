@@ -48,7 +48,10 @@ struct Use {
 class Fusion {
  public:
   Fusion(Kernel& kernel, FusionAbilities abilities)
-      : kernel_(kernel), abilities_(abilities), nests_(kernel), groups_(abilities.joins_stores ? StoreGroups(kernel) : StoreGroups()) {
+      : kernel_(kernel),
+        abilities_(abilities),
+        nests_(kernel),
+        groups_(abilities.joins_stores ? StoreGroups(kernel) : StoreGroups()) {
     const std::set<int> written = memories_written(kernel, kernel.body);
     walk(kernel.body, [&](const Op& op) {
       // An atomic may release a lock, after which another thread may store to anything.
@@ -83,7 +86,9 @@ class Fusion {
       for (Use use : uses) {
         if (!reads_in_place(kernel_, op, operand)) use.path = ++paths_;
         use.repeated = use.repeated || repeats(op, operand);
-        use.sparse = use.sparse || (op.code == Opcode::slice && element_count(kernel_.type(op.result()).shape) * kSparseShare <= element_count(kernel_.type(operand).shape));
+        use.sparse =
+            use.sparse || (op.code == Opcode::slice && element_count(kernel_.type(op.result()).shape) * kSparseShare <=
+                                                           element_count(kernel_.type(operand).shape));
         std::vector<Use>& known = uses_[operand];
         if (known.size() <= kMaxCopies && std::ranges::count(known, use) == 0) known.push_back(use);
       }
@@ -111,7 +116,7 @@ class Fusion {
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
     if (!is_fusible(op.code)) return false;
     if (regroups(kernel_, op) && !merges_long_runs(kernel_, op) && !(abilities_.interleaves && nests_.interleaves(op)))
- return false;
+      return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;
     if (op.code == Opcode::broadcast && !kernel_.is_tile(op.operands[0])) return true;
@@ -119,7 +124,8 @@ class Fusion {
     const auto is_read_once = [&](const Use& use) {
       return !use.repeated && nests_.loop_entered_after(nests_.place(op).begin, *use.root) == nullptr;
     };
-    const bool has_one_use = uses.size() == 1 || (uses.size() == 2 && is_map(op.code) && (uses[0].sparse || uses[1].sparse));
+    const bool has_one_use =
+        uses.size() == 1 || (uses.size() == 2 && is_map(op.code) && (uses[0].sparse || uses[1].sparse));
     if (!has_one_use || !std::ranges::all_of(uses, is_read_once)) return false;
     const Op& root = *uses[0].root;
     // The microkernel drives its nest, so a nest has room for one.

@@ -97,7 +97,8 @@ class StoreJoiner {
     const ValueSet sources = sources_of(store.operands[0]);
     return std::ranges::any_of(stores, [&](const Op& other) {
       return kernel_.root(other.tensor) == kernel_.root(store.tensor) ||
-             std::ranges::find_first_of(sources, sources_of(other.operands[0]), std::bind_front(&StoreJoiner::are_alike, this)) != sources.end();
+             std::ranges::find_first_of(sources, sources_of(other.operands[0]),
+                                        std::bind_front(&StoreJoiner::are_alike, this)) != sources.end();
     });
   }
 

@@ -60,6 +60,9 @@ struct SplitLimits {
   double min_parallel_work = HUGE_VAL;
 };
 void split(ir::Kernel& kernel, const SplitLimits& limits);
+/// Into how many tasks that could cut each iteration of a parallel loop.
+int64_t most_chunks(ir::Kernel& kernel, const SplitLimits& limits, ir::Op& parallel);
+void split_inner_reductions(ir::Kernel& kernel, const SplitLimits& limits);
 
 // These are for a device whose tiles have no addresses, and which a host launches once for each stage.
 void make_stages(ir::Kernel& kernel);

@@ -49,7 +49,26 @@ class BufferSharing {
       old = op.blocks[0].arguments[1 + slot];
       kernel_[*old].schedule.buffer = buffer;
     }
+    if (const std::optional<Value> kept = op.code == Opcode::branch ? passed_through(block, op, slot) : std::nullopt) {
+      try_to_make_in(block, *kept, result, old);
+      if (kernel_[*kept].schedule.buffer == buffer) old = kept;
+    }
     for (const Block& inner : op.blocks) try_to_make_in(inner, inner.yields[slot], result, old);
+  }
+
+  /// A tile of the block that one arm of a branch gives unchanged, and that nothing needs afterwards.
+  std::optional<Value> passed_through(const Block& block, const Op& branch, size_t slot) {
+    for (const Block& arm : branch.blocks) {
+      if (!nests_.is_defined_by(arm.yields[slot], Opcode::copy)) continue;
+      const Value tile = nests_.definition(arm.yields[slot])->operands[0];
+      const auto makes_it = [&](const Op& op) { return &op == nests_.definition(tile); };
+      const auto is_later = [&](const Read& read) { return nests_.place(*read.root).begin > nests_.place(branch).end; };
+      if (kernel_[tile].schedule.stored && kernel_[tile].schedule.buffer == kNoBuffer &&
+          std::ranges::any_of(block.ops, makes_it) && std::ranges::count(block.yields, tile) == 0 &&
+          std::ranges::none_of(reads_[tile], is_later))
+        return tile;
+    }
+    return std::nullopt;
   }
 
   /// In the buffer of the `result` that it becomes. If this fails, the tile gets a buffer of its own.
@@ -65,7 +84,8 @@ class BufferSharing {
       const int position = nests_.place(*read.root).begin;
       return position > (op.code == Opcode::branch ? place.end : place.begin) && position < nests_.end_of(block);
     };
-    if (!old || std::ranges::none_of(reads_[*old], needs_old)) bind(block, op, tile, kernel_[result].schedule.buffer, old);
+    if (!old || std::ranges::none_of(reads_[*old], needs_old))
+      bind(block, op, tile, kernel_[result].schedule.buffer, old);
   }
 
   Kernel& kernel_;

@@ -145,11 +145,24 @@ class Simplifier {
       if (op.blocks[0].yields[i] == op.blocks[1].yields[i]) replacements_[op.results[i]] = op.blocks[0].yields[i];
   }
 
+  /// A carried value that starts and goes on as this one does.
+  static std::optional<size_t> earlier_twin(const Op& loop, size_t slot) {
+    const Values& yields = loop.blocks[0].yields;
+    for (size_t i = 0; i < slot; ++i)
+      if (yields[i] == yields[slot] && loop.operands[kRangeOperands + i] == loop.operands[kRangeOperands + slot])
+        return i;
+    return std::nullopt;
+  }
+
   void forward_unchanged(const Op& loop) {
     const Block& body = loop.blocks[0];
     for (size_t i = 0; i < loop.results.size(); ++i) {
       const Value initial = loop.operands[kRangeOperands + i];
       const Value next = resolve(replacements_, body.yields[i]);
+      if (const std::optional<size_t> twin = earlier_twin(loop, i)) {
+        replacements_[body.arguments[1 + i]] = body.arguments[1 + *twin];
+        replacements_[loop.results[i]] = loop.results[*twin];
+      }
       if (next != body.arguments[1 + i] && next != initial) continue;
       replacements_[body.arguments[1 + i]] = initial;
       replacements_[loop.results[i]] = initial;

@@ -10,7 +10,7 @@
 #include <cmath>
 
 #include "analysis/cost.h"
-#include "passes/rewrite.h"
+#include "passes/partials.h"
 
 namespace kw::passes {
 namespace {
@@ -31,7 +31,14 @@ class Splitter {
     if (estimate_work(kernel_, body()) >= limits_.min_parallel_work) cut_for_threads(before);
   }
 
+  int64_t most_chunks() {
+    int64_t most = 1;
+    for (const SeparableAxis& axis : separable_axes(kernel_, body())) most = std::max(most, most_chunks(axis));
+    return most;
+  }
+
  private:
+  int64_t most_chunks(const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); }
   Block& body() { return parallel_.blocks[0]; }
   int64_t bytes(Value tile) const {
     return element_count(kernel_.type(tile).shape) * std::max<int64_t>(4, size_of(kernel_.type(tile).dtype));
@@ -129,11 +136,6 @@ class Splitter {
     return false;
   }
 
-  Value divide_up(Builder& out, Value a, Value b) {
-    return out.map(Opcode::add,
-                   {out.map(Opcode::div, {out.map(Opcode::sub, {a, kernel_.constant(1)}), b}), kernel_.constant(1)});
-  }
-
   /// Into how many tasks to cut each iteration. A launch decides that by its threads.
   Value count_tasks(Builder& out, int64_t most) {
     Value tasks = kernel_.constant(1);
@@ -144,8 +146,7 @@ class Splitter {
 
   void cut_for_threads(Builder out) {
     const std::vector<SeparableAxis> axes = separable_axes(kernel_, body());
-    const auto most_chunks = [&](const SeparableAxis& axis) { return axis.capacity / shortest_worthwhile(axis); };
-    const auto axis = std::ranges::max_element(axes, {}, most_chunks);
+    const auto axis = std::ranges::max_element(axes, {}, [&](const SeparableAxis& each) { return most_chunks(each); });
     if (axis == axes.end() || most_chunks(*axis) < 2) return;
     const Value capacity = kernel_.constant(axis->capacity);
     const Value multiple = kernel_.constant(granule(*axis));
@@ -162,6 +163,10 @@ class Splitter {
 };
 
 }  // namespace
+
+int64_t most_chunks(Kernel& kernel, const SplitLimits& limits, Op& parallel) {
+  return Splitter(kernel, limits, parallel).most_chunks();
+}
 
 void split(Kernel& kernel, const SplitLimits& limits) {
   for_outermost_parallel(kernel, kernel.body,

@@ -9,29 +9,31 @@
 //                                                      }
 //
 // It stands after `parallelise`, and takes only loops that are left outside every parallel one.
-#include "analysis/cost.h"
 #include "analysis/dependence.h"
-#include "analysis/totals.h"
-#include "ir/evaluate.h"
-#include "passes/spiller.h"
+#include "passes/partials.h"
 
 namespace kw::passes {
 namespace {
 
 /// Two for each of 64 cores.
 constexpr int64_t kMostParts = 128;
+/// Larger totals have axes that `split` can cut instead.
 constexpr int64_t kMostPartialBytes = 4 << 20, kFewestParts = 8;
-/// A part does this much work, at least, for each element that it hands on.
-constexpr double kWorkPerPartial = 32;
 
 class ReductionSplitter {
  public:
   ReductionSplitter(Kernel& kernel, PassContext& context) : kernel_(kernel), context_(context), facts_(kernel) {}
 
   void run() {
-    block(kernel_.body);
+    walk_serial(kernel_.body);
+    if (plans_.empty()) return;
+    rewrite(kernel_, kernel_.body, [&](const Op& op, Builder out) {
+      const auto plan = op.code == Opcode::loop ? plans_.find(op.blocks[0].arguments[0]) : plans_.end();
+      if (plan != plans_.end()) split(out, op, plan->second);
+      return plan == plans_.end();
+    });
     replace_uses(kernel_, replacements_);
-    if (!replacements_.empty()) simplify(kernel_);
+    simplify(kernel_);
   }
 
  private:
@@ -40,118 +42,52 @@ class ReductionSplitter {
     int64_t most_parts, fewest_trips;
   };
 
-  void block(Block& block) {
-    for (Op& op : std::exchange(block.ops, {})) {
-      if (const std::optional<Plan> plan = plan_for(op)) {
-        split(Builder(kernel_, block.ops, op.location), op, *plan);
-        continue;
-      }
-      if (op.code != Opcode::parallel)
-        for (Block& inner : op.blocks) this->block(inner);
-      block.ops.push_back(std::move(op));
+  void walk_serial(const Block& block) {
+    for (const Op& op : block.ops) {
+      if (std::optional<Plan> plan = plan_for(op))
+        plans_.emplace(op.blocks[0].arguments[0], std::move(*plan));
+      else if (op.code != Opcode::parallel)
+        for (const Block& inner : op.blocks) walk_serial(inner);
     }
   }
 
   std::optional<Plan> plan_for(const Op& op) const {
     if (op.code != Opcode::loop || op.results.empty() || op.is_while || holds_parallel(op)) return std::nullopt;
     const auto [index, begin, end, step] = ranges_of(kernel_, op)[0];
-    if (facts_.interval(begin).low < 0 || kernel_.known(step).value_or(0) < 1) return std::nullopt;
-    int64_t elements = 0, bytes = 0;
+    int64_t bytes = 0;
     for (const Value result : op.results) {
       if (std::cmp_equal(kernel_.type(result).rank(), kMaxRank)) return std::nullopt;
-      elements += element_count(kernel_.type(result).shape);
       bytes += kernel_.type(result).bytes();
     }
-    const double worth_a_part = std::max(context_.target.work_worth_sharing / 4, kWorkPerPartial * static_cast<double>(elements));
-    const double trip = std::max(1.0, estimate_work(kernel_, op.blocks[0]));
-    const auto fewest_trips = static_cast<int64_t>(std::ceil(worth_a_part / trip));
-    const int64_t most_parts = std::min(kMostParts, kMostPartialBytes / bytes);
-    if (most_parts < kFewestParts || facts_.interval(end).high / *kernel_.known(step) <= fewest_trips)
+    const int64_t least = fewest_trips(kernel_, op, context_.target.work_worth_sharing / 4);
+    const int64_t most_parts = std::min(kMostParts, kMostPartialBytes / bytes),
+                  stride = kernel_.known(step).value_or(0);
+    if (stride < 1 || most_parts < kFewestParts ||
+        (facts_.interval(begin).low >= 0 && facts_.interval(end).high / stride <= least))
       return std::nullopt;
-    const std::optional<std::vector<Total>> totals = totals_of(kernel_, op);
+    std::optional<std::vector<Total>> totals = totals_of(kernel_, kernel_.body, op);
     if (!totals || find_memory_dependence(kernel_, facts_, op)) return std::nullopt;
-    return Plan{*totals, most_parts, fewest_trips};
+    return Plan{*std::move(totals), most_parts, least};
   }
 
-  Value divide_up(Builder& out, Value a, Value b) {
-    const Value one = kernel_.constant(1);
-    return out.map(Opcode::add, {out.map(Opcode::div, {out.map(Opcode::sub, {a, one}), b}), one});
-  }
-
-  int declare_partials(Builder& out, Value parts, const Type& type) {
-    const auto number = static_cast<int>(kernel_.tensors.size());
-    TensorInfo tensor{"partial.totals", type.dtype, Role::local, 1 + type.rank()};
-    for (int copy = 2; std::ranges::count(kernel_.tensors, tensor.name, &TensorInfo::name) > 0; ++copy)
-      tensor.name = fmt::format("partial.totals.{}", copy);
-    tensor.unit_axis = type.rank();
-    tensor.memory = number;
-    Values sizes{parts};
-    for (const int64_t size : type.shape) sizes.push_back(kernel_.constant(size));
-    return out.declare(tensor, sizes);
-  }
-
-  Window place_of(Value part, Value like) {
-    Window window = Window::of(kernel_, like);
-    window.offsets.insert(window.offsets.begin(), part);
-    return window;
-  }
-
-  Value identity_like(Builder& out, Opcode combiner, Value like) {
-    const ValueInfo info = kernel_[like];
-    // +0 would turn a sum of negative zeros into +0.
-    const bool is_sum = combiner == Opcode::add && is_float(info.type.dtype);
-    Op start{Opcode::broadcast,
-             {kernel_.constant(info.type.dtype, is_sum ? Number::of_real(-0.0) : identity(combiner, info.type.dtype))}};
-    std::ranges::copy(info.extents, std::back_inserter(start.operands));
-    return info.type.is_scalar() ? start.operands[0] : out.tile(std::move(start), info.type, info.extents);
-  }
-
-  void split(Builder out, Op& loop, const Plan& plan) {
+  void split(Builder& out, const Op& loop, const Plan& plan) {
     const std::string remark = fmt::format("{}:{}: this loop runs in order", loop.location.file, loop.location.line);
     std::erase_if(context_.remarks, [&](const std::string& each) { return each.starts_with(remark); });
-    const auto [index, begin, end, step] = ranges_of(kernel_, loop)[0];
-    const Value zero = kernel_.constant(0), one = kernel_.constant(1);
-    const Value trips = divide_up(out, out.map(Opcode::sub, {out.map(Opcode::max, {end, begin}), begin}), step);
-    const Value share = out.map(
-        Opcode::max, {divide_up(out, trips, kernel_.constant(plan.most_parts)), kernel_.constant(plan.fewest_trips)});
-    const Value parts = divide_up(out, trips, share);
-    const Values initial(loop.operands.begin() + kRangeOperands, loop.operands.end()), results = loop.results;
-    std::vector<int> partials;
-    for (const Value value : initial) partials.push_back(declare_partials(out, parts, Type(kernel_.type(value))));
-
-    out.parallel({zero, parts, one}, [&, begin = begin, step = step](Value part) {
-      const Value first = out.map(Opcode::mul, {part, share});
-      const Value count = out.map(Opcode::min, {share, out.map(Opcode::sub, {trips, first})});
-      const Value from = out.map(Opcode::add, {begin, out.map(Opcode::mul, {first, step})});
-      const Value last = out.map(Opcode::add, {from, out.map(Opcode::mul, {out.map(Opcode::sub, {count, one}), step})});
-      loop.operands = {from, out.map(Opcode::add, {last, one}), step};
-      for (size_t i = 0; i < initial.size(); ++i) {
-        loop.operands.push_back(identity_like(out, plan.totals[i].combiner, initial[i]));
-        loop.results[i] = kernel_.add_value(kernel_.type(initial[i]));
-        kernel_[loop.results[i]].extents = kernel_[initial[i]].extents;
-      }
-      const Values own = loop.results;
-      out.statement(std::move(loop));
-      for (size_t i = 0; i < own.size(); ++i) store_window(out, partials[i], own[i], place_of(part, own[i]).offsets);
+    const Value zero = kernel_.constant(0);
+    const Parts parts(out, ranges_of(kernel_, loop)[0], kernel_.constant(plan.most_parts), plan.fewest_trips);
+    const Partials partials(out, loop, plan.totals, parts.count);
+    out.parallel({zero, parts.count, kernel_.constant(1)}, [&](Value part) {
+      partials.store(out, partials.run_part(out, loop, parts.range_of(out, part), std::nullopt), part);
     });
-    const Values totals = out.loop({zero, parts, one}, initial, [&](Value part, Values carried) {
-      for (size_t i = 0; i < carried.size(); ++i) {
-        const Values extents = kernel_[carried[i]].extents = kernel_[initial[i]].extents;
-        Values operands(2, load_window(out, partials[i], place_of(part, initial[i])));
-        operands[plan.totals[i].position] = carried[i];
-        carried[i] = out.tile({plan.totals[i].combiner, operands}, {}, extents);
-      }
-      return carried;
-    });
-    for (size_t i = 0; i < totals.size(); ++i) {
-      kernel_[totals[i]].extents = kernel_[initial[i]].extents;
-      replacements_[results[i]] = totals[i];
-    }
+    const Values totals =
+        partials.combine(out, {loop.operands.begin() + kRangeOperands, loop.operands.end()}, zero, parts.count);
+    for (size_t i = 0; i < totals.size(); ++i) replacements_[loop.results[i]] = totals[i];
   }
 
   Kernel& kernel_;
   PassContext& context_;
   ScalarFacts facts_;
+  ValueMap<Plan> plans_;  // by the loops' indices
   ValueMap<Value> replacements_;
 };
 

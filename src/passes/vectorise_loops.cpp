@@ -64,7 +64,8 @@ class Vectoriser {
     Value left = out.map(Opcode::sub, {range_.end, start});
     if (step_ > 1) left = plus(out, out.map(Opcode::div, {plus(out, left, -1), range_.step}), 1);
     const Value count = good_ = out.map(Opcode::min, {left, kernel_.constant(capacity_)});
-    const Value steps = step_ > 1 ? map(out, {Opcode::mul, {positions(out, i64), range_.step}}, i64) : positions(out, i64);
+    const Value steps =
+        step_ > 1 ? map(out, {Opcode::mul, {positions(out, i64), range_.step}}, i64) : positions(out, i64);
     tiles_[range_.index] = map(out, {Opcode::add, {steps, start}}, i64);
     ramps_[range_.index] = {start, step_};
     Scope scope{{}, truth(true)};
@@ -140,7 +141,9 @@ class Vectoriser {
   Value plus(Builder& out, Value value, int64_t more) const {
     return out.map(Opcode::add, {value, kernel_.constant(more)});
   }
-  Value positions(Builder& out, DType dtype) { return out.tile({Opcode::iota, {good_}}, {dtype, {capacity_}}, {good_}); }
+  Value positions(Builder& out, DType dtype) {
+    return out.tile({Opcode::iota, {good_}}, {dtype, {capacity_}}, {good_});
+  }
   Value map(Builder& out, Op op, DType dtype) {
     for (Value& operand : op.operands) operand = current(out, operand);
     const bool is_wide = std::ranges::any_of(op.operands, [&](Value operand) { return kernel_.is_tile(operand); });
@@ -191,7 +194,8 @@ class Vectoriser {
     const auto last = [&](const Ramp& ramp) {
       const Value rise = out.map(Opcode::mul, {plus(out, good_, -1), kernel_.constant(ramp.slope)});
       const Value end = out.map(Opcode::add, {ramp.first, rise});
-      const Value did_not_wrap = out.map(Opcode::le, ramp.slope < 0 ? Values{end, ramp.first} : Values{ramp.first, end});
+      const Value did_not_wrap =
+          out.map(Opcode::le, ramp.slope < 0 ? Values{end, ramp.first} : Values{ramp.first, end});
       holds = out.map(Opcode::bit_and, {holds, did_not_wrap});
       return end;
     };
@@ -205,7 +209,8 @@ class Vectoriser {
     const auto first_failure = [&] {
       const Value passes =
           scope.mask ? map(out, {Opcode::select, {*scope.mask, condition, truth(true)}}, boolean) : condition;
-      const Values ends{current(out, passes), kernel_.constant(i32, Number::of_integer(capacity_)), positions(out, i32)};
+      const Values ends{current(out, passes), kernel_.constant(i32, Number::of_integer(capacity_)),
+                        positions(out, i32)};
       const Value first = out.cast(out.reduce_all(Opcode::min, map(out, {Opcode::select, ends}, i32)), i64);
       return Values{out.map(Opcode::min, {good_, first})};
     };
@@ -292,7 +297,8 @@ class Vectoriser {
       good_ = all[0];
       for (size_t i = 0; i < old.size(); ++i) kernel_[tiles_[old[i]] = all[1 + i]].extents = {good_};
     };
-    const Builder::Range range{current(out, op.operands[0]), current(out, op.operands[1]), current(out, op.operands[2])};
+    const Builder::Range range{current(out, op.operands[0]), current(out, op.operands[1]),
+                               current(out, op.operands[2])};
     receive(op.results,
             out.loop(range, carried(kernel_.operands(op, Group::initial)), [&](Value index, const Values& all) {
               tiles_[body.arguments[0]] = index;

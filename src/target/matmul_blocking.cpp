@@ -12,9 +12,13 @@ constexpr int64_t kMaxSinglePassWords = 640;
 constexpr int64_t kBlockWords = 384;
 /// More streams than this, a power of two apart, push each other out of L1.
 constexpr int64_t kAxpyWords = 4;
+/// Rows of up to this many columns are no streams, and twice as many of them halve the traffic of the accumulators.
+constexpr int64_t kShortAxpy = 512;
 /// Rows in a tensor may be a power of two apart too, and each takes a register for its address.
 constexpr int kMostRowsInPlace = 8;
 constexpr int64_t kMostPanelsInPlace = 4;
+constexpr int64_t kFewRowsToPack = 32, kShortWords = 128;
+constexpr int64_t kMostWordsPackedOnce = 1 << 15;
 /// Packing writes whole vectors, and up to two at once.
 constexpr int64_t kLongestRead = 32;
 
@@ -101,8 +105,11 @@ void block_packed(const Budget& budget, const MatmulShape& shape, MatmulBlocking
                          ? words
                          : even_part(words, scaled(kBlockWords, budget.k_scale), kWordsPerCacheLine);
   const int64_t column_bytes = blocking.block_k * blocking.word_bytes();
-  blocking.block_columns = even_part(
-      shape.columns, scaled(budget.l2_bytes * 5 / 8, budget.columns_scale) / column_bytes, blocking.columns());
+  // With few rows, packing the columns is much of the work. If K is short, it can be done within L1.
+  const bool packs_into_l1 = shape.rows <= kFewRowsToPack && words <= kShortWords;
+  const int64_t room = packs_into_l1 ? budget.l1_bytes / 2 : budget.l2_bytes * 5 / 8;
+  blocking.block_columns =
+      even_part(shape.columns, scaled(room, budget.columns_scale) / column_bytes, blocking.columns());
 }
 
 /// Long runs of memory matter more here than which cache holds the rows and the accumulators.
@@ -117,8 +124,10 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   if (blocking.vectors * (blocking.rows + 1) > budget.vector.matmul_rows * budget.vector.matmul_vectors + 3)
     --blocking.vectors;
   const bool dot_gemv = blocking.form == MatmulForm::dot_gemv;
-  blocking.block_k = dot_gemv ? ceil_div(shape.k, blocking.elements_per_word())
-                              : std::max<int64_t>(scaled(kAxpyWords, budget.k_scale), 1);
+  blocking.block_k =
+      dot_gemv
+          ? ceil_div(shape.k, blocking.elements_per_word())
+          : std::max<int64_t>(scaled(shape.columns <= kShortAxpy ? 2 * kAxpyWords : kAxpyWords, budget.k_scale), 1);
   const int64_t column_bytes = shape.rows * blocking.word_bytes();
   blocking.block_columns = even_part(
       shape.columns, scaled(dot_gemv ? budget.l1_bytes : budget.l2_bytes, budget.columns_scale) / 4 / column_bytes,
@@ -159,6 +168,11 @@ VectorUnit tuned_vector_unit(const TargetInfo& target, const Tunables& tunables)
     unit.matmul_vectors = vectors;
   }
   return unit;
+}
+
+bool packs_rows_once(const MatmulBlocking& blocking, int64_t rows, int64_t columns, int64_t k_words) {
+  return !blocking.on_amx && !blocking.rows_in_place && k_words <= blocking.block_k &&
+         columns > blocking.block_columns && rows * k_words <= kMostWordsPackedOnce;
 }
 
 MatmulBlocking block_matmul(const TargetInfo& target, const Tunables& tunables, MatmulForm form,

@@ -38,6 +38,9 @@ inline constexpr Tunable kBlockColumnsScale{"columns", 1};
 inline constexpr Tunable kMicrokernelVectors{"microkernel", 0};
 VectorUnit tuned_vector_unit(const TargetInfo& target, const Tunables& tunables);
 
+/// Whether all the rows are packed before the first block of columns, and serve the later ones too.
+bool packs_rows_once(const MatmulBlocking& blocking, int64_t rows, int64_t columns, int64_t k_words);
+
 MatmulBlocking block_matmul(const TargetInfo& target, const Tunables& tunables, MatmulForm form,
                             const MatmulShape& shape);
 

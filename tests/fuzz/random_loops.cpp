@@ -45,7 +45,8 @@ Value Generator::scalar_expression(const Value& index, DType dtype, int depth) {
     const Value condition = random_.chance(0.7) ? value > 0 : index % 5 > small_integer(4);
     k_.when(condition, [&] { value = below(); });
   } else if (choice == 4) {
-    for (const Value step : k_.range(small_integer(3))) value = value - scalar_expression(index + step, dtype, depth - 1);
+    for (const Value step : k_.range(small_integer(3)))
+      value = value - scalar_expression(index + step, dtype, depth - 1);
   } else if (choice == 5 && random_.chance(0.2)) {
     k_.require(index != small_integer(300), "{} is unlucky", {index});
   } else {

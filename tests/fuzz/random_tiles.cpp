@@ -57,7 +57,7 @@ Value Generator::fresh_tile(const Want& want) {
     return random_.chance(0.7) ? written_by_address(want) : repeated_while(want);
   }
   if (!want.tame && random_.chance(0.1)) {
-    if (rank == 0 || (slabs_ == 1 && random_.chance(0.5))) return accumulated(want);
+    if (rank == 0 || random_.chance(0.4)) return accumulated(want);
     if (rank < 3 && random_.chance(0.25)) return interleaved(want);
     return random_.chance(0.5) ? made_by_scalars(want) : stored_together(want);
   }

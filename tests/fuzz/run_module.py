@@ -61,14 +61,19 @@ def described(error):
 def fuse_multiply_add():
     """Triton's interpreter rounds the product, which no device that has the instruction does."""
 
-    def exact(x, y, z):
+    def exact(x, y, z, is_narrowed):
         if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)) or x == 0 or y == 0:
             return z if math.isfinite(x) and math.isfinite(y) and not math.isfinite(z) else x * y + z
         total = Fraction(x) * Fraction(y) + Fraction(z)
-        return float(total) if abs(total) < 2**1024 - 2**970 else math.inf if total > 0 else -math.inf
+        if abs(total) >= 2**1024 - 2**970:
+            return math.inf if total > 0 else -math.inf
+        nearest = float(total)
+        if is_narrowed and nearest != total and nearest / math.ulp(nearest) % 2 == 0:  # to odd, which rounds well again
+            return math.nextafter(nearest, math.inf if total > nearest else -math.inf)
+        return nearest
 
     def fma(builder, x, y, z):
-        wide = numpy.vectorize(exact, [float])(*(each.data.astype(float) for each in (x, y, z)))
+        wide = numpy.vectorize(exact, [float])(*(each.data.astype(float) for each in (x, y, z)), z.data.itemsize < 8)
         return TensorHandle(wide.astype(z.data.dtype), z.dtype.scalar)
 
     InterpreterBuilder.create_fma = fma

@@ -25,19 +25,24 @@ void version_single_trip_loops(ir::Kernel& kernel, PassContext& context) {
   passes::version_single_trip_loops(kernel, runs_on_amx(context.target));
 }
 
-void split_for_caches(ir::Kernel& kernel, PassContext& context) {
+passes::SplitLimits split_limits(const PassContext& context) {
   constexpr int64_t kLiveTiles = 3;  // around a reduction: the input, a temporary and the output
   const auto scaled = [&](int64_t bytes) { return static_cast<double>(bytes) * context.tunables[kTileScale]; };
   const int64_t l1_bytes = context.target.memory("l1").bytes, l2_bytes = context.target.memory("l2").bytes;
   const VectorUnit vector = tuned_vector_unit(context.target, context.tunables);
-  passes::split(kernel,
-                {.matmul_granule = int64_t{vector.lanes} * vector.matmul_vectors,
-                 .elementwise_bytes = scaled(l2_bytes / 2),
-                 .reduction_bytes = scaled(l1_bytes / kLiveTiles),
-                 // A plain matmul walks its accumulator in order, so that may spill, and a larger tile packs less.
-                 .matmul_bytes = scaled(l2_bytes),
-                 .matmul_reduction_bytes = scaled(l2_bytes / 2),
-                 .min_parallel_work = context.target.work_worth_sharing / context.tunables[kWorkScale]});
+  return {.matmul_granule = int64_t{vector.lanes} * vector.matmul_vectors,
+          .elementwise_bytes = scaled(l2_bytes / 2),
+          .reduction_bytes = scaled(l1_bytes / kLiveTiles),
+          // A plain matmul walks its accumulator in order, so that may spill, and a larger tile packs less.
+          .matmul_bytes = scaled(l2_bytes),
+          .matmul_reduction_bytes = scaled(l2_bytes / 2),
+          .min_parallel_work = context.target.work_worth_sharing / context.tunables[kWorkScale]};
+}
+
+void split_for_caches(ir::Kernel& kernel, PassContext& context) { passes::split(kernel, split_limits(context)); }
+
+void split_inner_reductions(ir::Kernel& kernel, PassContext& context) {
+  passes::split_inner_reductions(kernel, split_limits(context));
 }
 
 /// Far beyond L2, reading a packed copy costs more than packing again from narrower elements.
@@ -116,6 +121,7 @@ class CpuBackend final : public TargetBackend {
             {"expand_extremes", passes::expand_extremes},
             {"merge_matmul_loops", passes::merge_matmul_loops},
             {"version_single_trip_loops", version_single_trip_loops},
+            {"split_inner_reductions", split_inner_reductions},
             {"join_stores", passes::join_stores},
             {"split", split_for_caches},
             {"simplify", passes::simplify},

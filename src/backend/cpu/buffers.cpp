@@ -5,6 +5,7 @@
 // `add_work_buffers` stands between two runs of `allocate`. That puts its buffers above all tiles, so every matmul
 // packs into the same bytes, which stay in the cache.
 #include "backend/cpu/schedule.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::cpu {
 namespace {
@@ -73,10 +74,11 @@ void add_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) 
   if (blocking.instruction == MultiplyAdd::offset_quads) buffers.totals = add(op.result(), blocking.block_columns);
   buffers.packed_columns = add_packed(blocking.vector_operand, blocking.block_k,
                                       std::min(blocking.block_columns, shape.end()[blocking.vector_operand - 2]));
+  const bool holds_all = packs_rows_once(blocking, rows, shape.end()[blocking.vector_operand - 2], k_words);
   // AMX still packs the rows at an edge.
   if (!blocking.rows_in_place || blocking.on_amx)
-    buffers.packed_rows =
-        add_packed(1 - blocking.vector_operand, blocking.block_k, std::min(strip_height(blocking), rows));
+    buffers.packed_rows = add_packed(1 - blocking.vector_operand, blocking.block_k,
+                                     holds_all ? rows : std::min(tallest_strip(blocking), rows));
 }
 
 }  // namespace

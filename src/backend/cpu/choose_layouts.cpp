@@ -70,7 +70,8 @@ class LayoutChooser {
   void find_short_rows(const ir::StoreGroups& groups) {
     std::set<const Op*> straight;
     walk(kernel_.body, [&](const Op& op) {
-      if (op.code != Opcode::store || accesses_of_short_rows(kernel_, nests_, groups.of(op), target_.vector.lanes).empty())
+      if (op.code != Opcode::store ||
+          accesses_of_short_rows(kernel_, nests_, groups.of(op), target_.vector.lanes).empty())
         return;
       for (const Op* member : nests_.members(op)) straight.insert(member);
     });
@@ -100,7 +101,8 @@ class LayoutChooser {
       tile.stored = true;
       axis = kAnyAxis;
     }
-    if (tile.stored && axis == kAnyAxis) axis = regroups(kernel_, op) ? innermost_axis(shape(result)) : ordinary_axis(result);
+    if (tile.stored && axis == kAnyAxis)
+      axis = regroups(kernel_, op) ? innermost_axis(shape(result)) : ordinary_axis(result);
     tile.lane_axis = axis;
   }
 

@@ -20,6 +20,8 @@ class Code {
  public:
   Code(const std::string& name, const InstructionSet& machine);
 
+  /// Of 32 bits, in a register of the machine that will run the code.
+  int lanes() const { return machine_.vector.lanes; }
   /// Whether it may use AVX-512, and if given that part of it too, on every 16 lanes of `value`.
   bool has_avx512_for(const Reg& value) const {
     return machine_.vector.lanes == 16 && value.lanes() > 0 && value.lanes() % 16 == 0;

@@ -49,7 +49,7 @@ class Context {
   const TargetInfo& target;
   Outliner outliner{code};
   std::vector<View> tensors;
-  std::map<int, Regs> sizes;  ///< Of the tensors that are not views.
+  std::map<int, Regs> sizes;           ///< Of the tensors that are not views.
   std::map<int, Reg> outgrows_caches;  ///< For outputs that may be written past them.
   Reg launch_scratch;
   Reg thread_scratch;  ///< Null outside parallel loops.

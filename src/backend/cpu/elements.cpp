@@ -369,7 +369,8 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) 
 void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position) {
   constexpr int64_t kBytesAhead = 4096;
   const auto in_step = [&](const ir::Op& op, ir::Value operand) {
-    return op.code == Opcode::reduce || (op.code == Opcode::scatter && operand == op.operands[0]) || reads_in_place(context.kernel, op, operand);
+    return op.code == Opcode::reduce || (op.code == Opcode::scatter && operand == op.operands[0]) ||
+           reads_in_place(context.kernel, op, operand);
   };
   std::set<std::pair<int, ir::Values>> seen;
   for (const ir::Op* root : roots) {
@@ -379,7 +380,8 @@ void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, c
       const int64_t stride = window.strides[position.axis].known().value_or(0);
       if (window.blocks.axis >= 0 || stride < 1 || stride > 2) continue;
       const Reg here = window.address(context.code, position.index);
-      context.code.prefetch_run(context.code.advance_bytes(here, kBytesAhead), position.lanes * stride * size_of(window.dtype));
+      context.code.prefetch_run(context.code.advance_bytes(here, kBytesAhead),
+                                position.lanes * stride * size_of(window.dtype));
     }
   }
 }

@@ -41,7 +41,8 @@ Reg gather_lanes(Context& context, int tensor, const Position& place, const Reg&
   if (entries == 0) return from_memory()[0];
 
   const Reg size = context.sizes[tensor][axis];
-  const bool has_masks = context.target.vector.masked_bytes > 0 && size_of(view.dtype) >= context.target.vector.masked_bytes;
+  const bool has_masks =
+      context.target.vector.masked_bytes > 0 && size_of(view.dtype) >= context.target.vector.masked_bytes;
   const bool may_be_shorter = has_masks || size.known();
   const auto from_registers = [&] {
     Position whole{place.index, axis, entries, may_be_shorter ? size : Reg()};

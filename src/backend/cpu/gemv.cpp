@@ -7,6 +7,8 @@ namespace kw::cpu {
 namespace {
 
 constexpr int64_t kCacheLinesAhead = 16;
+/// Where runs are shorter than that, this many bytes of them are on their way.
+constexpr int64_t kBytesOfShortRunsAhead = 3072;
 constexpr int64_t kBlocksInPass = 8;
 /// Dot products are stored this many at a time.
 constexpr int kTotals = 4;
@@ -62,7 +64,7 @@ class Gemv : MatmulNest {
 
   void clear(const Reg& acc) {
     for (int row = 0; row < all_rows_; ++row)
-      code_.loop(code_.index(0), columns_.count + kTotals, blocking_.lanes, [&](const Reg& column) {
+      code_.loop(code_.index(0), columns_.count + blocking_.lanes, blocking_.lanes, [&](const Reg& column) {
         code_.store(code_.zero(vector_of(acc_type_, blocking_.lanes)), acc_address(acc, code_.index(row), column));
       });
   }
@@ -108,11 +110,18 @@ class Gemv : MatmulNest {
     Reg along;
   };
 
+  /// How many runs of up to `longest` elements to look ahead, where `together` are read side by side.
+  static int64_t runs_ahead(const OperandReader& source, int64_t longest, int64_t together) {
+    const int64_t lines = ceil_div(longest, source.elements_per_cache_line());
+    return std::max(together, std::min<int64_t>(kBytesOfShortRunsAhead / kCacheLine / lines, 32));
+  }
+
   /// The stream is at `along` in a run of `length`, and its next run is `jump` further on.
-  Ahead ahead_of(const OperandReader& source, const Reg& along, const Reg& length, int64_t jump) {
+  Ahead ahead_of(const OperandReader& source, const Reg& along, const Reg& length, int64_t longest, int64_t jump) {
     const int64_t elements = kCacheLinesAhead * source.elements_per_cache_line();
     // In NZ it is the next runs that lie next.
     if (source.tensor_block() > 0) return {code_.index(elements / source.tensor_block() + jump), along};
+    if (longest <= elements) return {code_.index(runs_ahead(source, longest, jump)), along};
     const Reg further = along + length.min(elements);
     const Reg wraps = further >= length;
     return {wraps.choose(code_.index(jump), code_.index(0)), wraps.choose(further - length, further)};
@@ -148,9 +157,9 @@ class Gemv : MatmulNest {
     const Regs acc = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
       // Later groups of rows find the columns in the cache, so each asks for its share of the next columns.
       const int64_t groups = all_rows_ / blocking_.rows;
-      const Ahead ahead = groups == 1
-                              ? ahead_of(source, spans[0].start, source.k(), width)
-                              : Ahead{code_.index(width), (group * source.k() + spans[0].start).quotient(groups)};
+      const Ahead ahead = groups == 1 ? ahead_of(source, spans[0].start, source.k(), stepping.capacity, width)
+                                      : Ahead{code_.index(runs_ahead(source, stepping.capacity, width)),
+                                              (group * source.k() + spans[0].start).quotient(groups)};
       source.prefetch_patch(column + ahead.runs, width, ahead.along, std::ssize(spans) * stepping.lanes);
       for (const Span& span : spans) dot_step(source, lines, group, span, next);
       return next;
@@ -184,12 +193,13 @@ class Gemv : MatmulNest {
       axpy_run(source, acc_, {code_.index(0), whole_words}, max_words_);
     }
     code_.when(whole_words < words_, [&] { axpy(source, acc_, {whole_words, code_.index(1)}, true); });
+    if (source.vectors_per_read() > 1) restore_order();
   }
 
   void add_to_acc(const Reg& recent) {
     LLVMTypeRef vector = vector_of(acc_type_, blocking_.lanes);
     code_.repeat(extents_[row_axis_], [&](const Reg& row) {
-      code_.loop(code_.index(0), columns_.count, blocking_.lanes, [&](const Reg& column) {
+      code_.loop(code_.index(0), columns_.count + blocking_.lanes, blocking_.lanes, [&](const Reg& column) {
         const Reg total = acc_address(acc_, row, column);
         code_.store(code_.load(vector, total) + code_.load(vector, acc_address(recent, row, column)), total);
       });
@@ -205,25 +215,43 @@ class Gemv : MatmulNest {
 
   /// `is_partial` is for a last word that K does not fill.
   void axpy(const OperandReader& source, const Reg& into, const Span& words, bool is_partial) {
-    const Stepping stepping{columns_.count, blocking_.block_columns, blocking_.lanes,
-                            is_partial || unroll_for(source.cost()) <= 2 ? 1 : blocking_.vectors};
+    const int lanes = blocking_.lanes, parts = source.vectors_per_read();
+    const Stepping stepping{columns_.count, blocking_.block_columns, lanes * parts,
+                            is_partial || unroll_for(source.cost()) <= 2 ? 1 : std::max(1, blocking_.vectors / parts)};
     for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
-        for (const Span& span : spans) addresses.push_back(acc_address(into, code_.index(row), span.start));
+        for (const Span& span : spans)
+          for (int part = 0; part < parts; ++part)
+            addresses.push_back(acc_address(into, code_.index(row), span.start + part * lanes));
       Regs acc;
-      for (const Reg& address : addresses) acc.push_back(code_.load(vector_of(acc_type_, blocking_.lanes), address));
-      const Ahead ahead = ahead_of(source, spans[0].start, columns_.count, blocking_.block_k * per_word_);
-      acc = code_.loop(words.start, words.start + words.count, 1, acc, [&](const Reg& word, Regs next) {
-        source.prefetch_patch(ahead.along, std::ssize(spans) * blocking_.lanes, word * per_word_ + ahead.runs,
+      for (const Reg& address : addresses) acc.push_back(code_.load(vector_of(acc_type_, lanes), address));
+      const Ahead ahead = ahead_of(source, spans[0].start, columns_.count,
+                                   std::min(shape_[column_axis_], stepping.capacity), blocking_.block_k * per_word_);
+      const auto add_word = [&](const Reg& word, Regs next) {
+        source.prefetch_patch(ahead.along, std::ssize(spans) * stepping.lanes, word * per_word_ + ahead.runs,
                               per_word_);
         Regs columns;
-        for (const Span& span : spans) columns.push_back(source.words_along_lines(span, word, is_partial));
-        accumulate(word, columns, next,
-                   [&](const Reg& address) { return code_.load(word_, address).splat(blocking_.lanes); });
+        for (const Span& span : spans)
+          for (int part = 0; part < parts; ++part)
+            columns.push_back(parts > 1 ? source.alternate_lines(span, word, part)
+                                        : source.words_along_lines(span, word, is_partial));
+        accumulate(word, columns, next, [&](const Reg& address) { return code_.load(word_, address).splat(lanes); });
         return next;
-      });
+      };
+      acc = code_.loop(words.start, words.start + words.count, 1, acc, add_word);
       for (size_t i = 0; i < acc.size(); ++i) code_.store(acc[i], addresses[i]);
+    });
+  }
+
+  /// The accumulators of even columns have had a vector of their own, and those of odd ones the next.
+  void restore_order() {
+    LLVMTypeRef vector = vector_of(acc_type_, blocking_.lanes);
+    code_.repeat(extents_[row_axis_], [&](const Reg& row) {
+      code_.loop(code_.index(0), columns_.count, int64_t{2} * blocking_.lanes, [&](const Reg& column) {
+        const Reg even = acc_address(acc_, row, column), odd = acc_address(acc_, row, column + blocking_.lanes);
+        code_.store(interleaved({code_.load(vector, even), code_.load(vector, odd)}), even);
+      });
     });
   }
 

@@ -67,8 +67,6 @@ void for_each_block(Code& code, const Reg& extent, int64_t capacity, int64_t ste
             [&](const Reg& start) { body(start, all_whole ? code.index(step) : (extent - start).min(step)); });
 }
 
-int unroll_for(int cost) {
-  return cost <= 64 ? 4 : 2;
-}
+int unroll_for(int cost) { return cost <= 64 ? 4 : 2; }
 
 }  // namespace kw::cpu

@@ -87,6 +87,14 @@ struct Exponential {
     above_one = code.multiply_add(fit, square, r);
   }
 
+  /// The same bits, for a result that is sure to be a normal float.
+  Reg normal_value(Code& code) const {
+    if (n.bits() == 32 && code.has_avx512_for(n)) return value(code);
+    const Precision p = Precision::of(n);
+    const Reg power = as_float(code, (biased_twice - p.bias) << p.mantissa_bits);
+    return code.multiply_add(above_one, power, power);
+  }
+
   Reg value(Code& code) const {
     if (n.bits() == 32 && code.has_avx512_for(n)) return scale_by_power(code, above_one + 1, n);
     // 2^n in two factors, because it may be out of range itself when the result is not.
@@ -103,10 +111,24 @@ struct Exponential {
 Reg emit_exp(Code& code, const Reg& x, Base base = Base::e) {
   const Precision p = Precision::of(x);
   const double unit = base == Base::two ? std::numbers::log2e : 1;
-  // Masked scores are -inf. Computing with 0 in their place avoids underflow, which some CPUs handle in microcode.
-  const Reg vanishes = x < p.exp_is_zero * unit;
-  const Reg held = vanishes.choose(x.like(0), x.like(p.exp_is_infinite * unit).min(x));
-  return vanishes.choose(x.like(0), Exponential(code, held, base).value(code));
+  const auto anywhere = [&] {
+    // Masked scores are -inf. Computing with 0 in their place avoids underflow, which some CPUs handle in microcode.
+    const Reg vanishes = x < p.exp_is_zero * unit;
+    const Reg held = vanishes.choose(x.like(0), x.like(p.exp_is_infinite * unit).min(x));
+    return Regs{vanishes.choose(x.like(0), Exponential(code, held, base).value(code))};
+  };
+  // Without vscalefps, the far ends take a third of the time. One test spares several registers that.
+  const int lanes = code.lanes();
+  if (x.bits() != 32 || x.lanes() < 2 * lanes || code.has_avx512_for(x)) return anywhere()[0];
+  constexpr double kNormalUpTo = 69;  // where even the product with exp(r) - 1 is normal, or too small to count
+  Reg largest = magnitude_of(code, x);
+  while (largest.lanes() > lanes) {
+    const int half = largest.lanes() / 2;
+    const Reg low = as_bits(code, some_lanes(largest, 0, half));
+    largest = as_float(code, low.max(as_bits(code, some_lanes(largest, half, half))));
+  }
+  const auto nearby = [&] { return Regs{Exponential(code, x, base).normal_value(code)}; };
+  return code.choose(call(code, "llvm.vector.reduce.and", {largest < kNormalUpTo * unit}), nearby, anywhere, true)[0];
 }
 
 // 2^n (exp(r) - 1) + (2^n - 1), at half that size, because 2^n may overflow when the result does not.
@@ -238,7 +260,7 @@ Reg emit_erf(Code& code, const Reg& x) {
   const Reg held = x.like(is_single ? 4 : 6).min(magnitude_of(code, x));
   const Reg near_zero = code.multiply_add(polynomial(code, held * held, is_single ? kNear32 : kNear64), held, held);
   const Exponential tail(code, polynomial(code, held - 1, is_single ? kFar32 : kFar64), Base::two);
-  return call(code, "llvm.copysign", {(held < 1).choose(near_zero, x.like(1) - tail.value(code)), x});
+  return call(code, "llvm.copysign", {(held < 1).choose(near_zero, x.like(1) - tail.normal_value(code)), x});
 }
 
 Reg emit_tanh(Code& code, const Reg& x) {
@@ -252,7 +274,7 @@ Reg emit_tanh(Code& code, const Reg& x) {
                                        series(code, square, 9, [](int k) { return 1 / factorial(2 * k); });
   const Reg near_zero = code.multiply_add(fit * square, magnitude, magnitude);
   const Reg held = x.like(x.bits() == 32 ? 20 : 40).min(magnitude * 2);
-  const Reg beyond = x.like(1) - x.like(2) / (emit_exp(code, held) + 1);
+  const Reg beyond = x.like(1) - x.like(2) / (Exponential(code, held, Base::e).normal_value(code) + 1);
   return call(code, "llvm.copysign", {(magnitude < 0.625).choose(near_zero, beyond), x});
 }
 
@@ -308,10 +330,12 @@ Reg divide_long_integers(Code& code, Opcode opcode, bool is_signed, const Reg& a
     // With a half added, the product is far from every whole number.
     const Reg whole = call(code, "llvm.floor", {code.multiply_add(shifted - kShifter, reciprocal, reciprocal * 0.5)});
     const bool gives_rest = opcode == Opcode::mod || opcode == Opcode::rem;
-    return Regs{as_bits(code, gives_rest ? code.multiply_add(whole, -divisor, shifted) : whole + kShifter) ^ kBitsOfShifter};
+    return Regs{as_bits(code, gives_rest ? code.multiply_add(whole, -divisor, shifted) : whole + kShifter) ^
+                kBitsOfShifter};
   };
   const auto by_instruction = [&] {
-    return Regs{lane_by_lane(code, {a, b}, [&](const Regs& x) { return divide_integers(code, opcode, is_signed, x[0], x[1]); })};
+    return Regs{lane_by_lane(code, {a, b},
+                             [&](const Regs& x) { return divide_integers(code, opcode, is_signed, x[0], x[1]); })};
   };
   const Reg excess = call(code, "llvm.vector.reduce.or", {a | b | (b - 1)}) & -kSmall;
   return code.choose(excess.equals(0), by_reciprocal, by_instruction, true)[0];
@@ -320,7 +344,8 @@ Reg divide_long_integers(Code& code, Opcode opcode, bool is_signed, const Reg& a
 Reg divide(Code& code, Opcode opcode, bool is_signed, const Reg& a, const Reg& b) {
   const std::optional<int64_t> constant = b.lanes() > 0 ? b.lane(0).known() : std::nullopt;
   const bool only_shifts = constant && std::has_single_bit(static_cast<uint64_t>(*constant));
-  return (a.lanes() > 0 && a.bits() == 64 && !only_shifts ? divide_long_integers : divide_integers)(code, opcode, is_signed, a, b);
+  return (a.lanes() > 0 && a.bits() == 64 && !only_shifts ? divide_long_integers : divide_integers)(code, opcode,
+                                                                                                    is_signed, a, b);
 }
 
 /// `dtype` is its own compute_type.
@@ -333,8 +358,7 @@ Reg arithmetic(Code& code, Opcode opcode, DType dtype, const Reg& a, const Reg& 
     case Opcode::mul: return a * b;
     case Opcode::mulhi: return ((a.resize(2 * bits, has_sign) * b.resize(2 * bits, has_sign)) >> bits).resize(bits);
     case Opcode::div: return is_float(dtype) ? a / b : divide(code, opcode, has_sign, a, b);
-    case Opcode::mod:
-      return is_float(dtype) ? floored_remainder(code, a, b) : divide(code, opcode, has_sign, a, b);
+    case Opcode::mod: return is_float(dtype) ? floored_remainder(code, a, b) : divide(code, opcode, has_sign, a, b);
     case Opcode::quot:
     case Opcode::rem: return is_float(dtype) ? a % b : divide(code, opcode, has_sign, a, b);
     case Opcode::fmin: return b.is_nan().choose(a, a.min(b));

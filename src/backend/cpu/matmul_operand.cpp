@@ -42,7 +42,8 @@ Shape OperandReader::seams_along_k() const {
 
 /// The two bfloat16 in a word become float32 with a shift and a mask, and no shuffle.
 bool OperandReader::splits_pairs() const {
-  return blocking().form == MatmulForm::dot_gemv && dtype() == bf16 && per_word_ == 1;
+  const bool is_streamed = blocking().form == MatmulForm::axpy_gemv && operand_ == blocking().vector_operand;
+  return (blocking().form == MatmulForm::dot_gemv || is_streamed) && dtype() == bf16 && per_word_ == 1;
 }
 
 int OperandReader::k_per_read() const { return blocking().lanes * (splits_pairs() ? 2 : per_word_); }
@@ -51,7 +52,15 @@ Reg OperandReader::words_along_k(const Reg& line, const Span& k, int vector) con
   const int lanes = blocking().lanes;
   const Reg run = elements(line, k.start, k_axis_, k_per_read(), k.count);
   if (!splits_pairs()) return multiplicand(run).reinterpret(word_type(code_, blocking().instruction), lanes);
-  const Reg pairs = run.reinterpret(code_.int_type(32), lanes);
+  return half_of_pairs(run, vector);
+}
+
+Reg OperandReader::alternate_lines(const Span& lines, const Reg& word, int vector) const {
+  return half_of_pairs(elements(lines.start, word, line_axis_, 2 * blocking().lanes, lines.count), vector);
+}
+
+Reg OperandReader::half_of_pairs(const Reg& run, int vector) const {
+  const Reg pairs = run.reinterpret(code_.int_type(32), blocking().lanes);
   return as_float(code_, vector == 0 ? pairs << 16 : pairs & ~0xFFFF);
 }
 

@@ -45,10 +45,12 @@ class OperandReader {
 
   /// The elements that words_along_k takes at once.
   int k_per_read() const;
-  /// They make one vector, except where a dot product may take K in any order and two are quicker.
+  /// They make one vector, except where a GEMV may take them in any order and two are quicker.
   int vectors_per_read() const { return splits_pairs() ? 2 : 1; }
   Reg words_along_k(const Reg& line, const Span& k, int vector = 0) const;
   Reg words_along_lines(const Span& lines, const Reg& word, bool may_be_partial = true) const;
+  /// Where a read makes two vectors: the even lines of the span, or the odd ones.
+  Reg alternate_lines(const Span& lines, const Reg& word, int vector) const;
   /// For rows that are read in place.
   Reg start_of(const Reg& line) const;
   /// The place may lie outside the tile.
@@ -59,6 +61,7 @@ class OperandReader {
 
  private:
   bool splits_pairs() const;
+  Reg half_of_pairs(const Reg& run, int vector) const;
   Regs index_of(const Reg& line, const Reg& k) const;
   Reg elements(const Reg& line, const Reg& k, int axis, int lanes, const Reg& count) const;
   Reg multiplicand(const Reg& elements) const;

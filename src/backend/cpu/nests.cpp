@@ -114,7 +114,8 @@ Position in_destination(const Destination& to, Position position) {
 void emit_lines(Context& context, const Lines& lines) {
   const Stepping& stepping = lines.stepping;
   const int axis = lines.destinations[0].axis;
-  const std::vector<View> windows = lines.roots.size() == 1 ? next_iteration_windows(context, *lines.roots[0]) : std::vector<View>();
+  const std::vector<View> windows =
+      lines.roots.size() == 1 ? next_iteration_windows(context, *lines.roots[0]) : std::vector<View>();
   for_each_outer(context.code, lines.extents, {axis}, [&](const Regs& index) {
     Regs streams;
     for (const Destination& to : lines.destinations)
@@ -188,7 +189,8 @@ void emit_joined_stores(Context& context, const std::vector<const ir::Op*>& stor
   int cost = 0;
   for (size_t i = 0; i < stores.size(); ++i) {
     cost = std::max(cost, context.schedule(tiles.emplace_back(stores[i]->operands[0])).reading_cost());
-    if (i > 0 && *axis + 1 == std::ssize(context.shape(tiles[0])) && !are_apart(context.kernel, *stores[i - 1], *stores[i])) {
+    if (i > 0 && *axis + 1 == std::ssize(context.shape(tiles[0])) &&
+        !are_apart(context.kernel, *stores[i - 1], *stores[i])) {
       destinations.back().ways = 2;
       destinations.back().view.strides.back() = context.code.index(1);
     } else {
@@ -256,8 +258,7 @@ void emit_nest(Context& context, const ir::Op& root) {
 
   const bool is_store = root.code == Opcode::store;
   const Source source = is_store ? operand_source(context, root.operands[0]) : result_source(context, root);
-  const Destination to = is_store ? tensor_destination(context, root)
-                                  : buffer_destination(context, root.result());
+  const Destination to = is_store ? tensor_destination(context, root) : buffer_destination(context, root.result());
   const ir::Op* fused = context.nests.matmul_of(root);
   if (fused == nullptr) return emit_copy(context, source, to, {&root});
   const ir::Op& matmul = *fused;

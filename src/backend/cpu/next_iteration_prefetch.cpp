@@ -54,7 +54,8 @@ ir::Value covered_by(const ir::Op& root) {
 }
 
 int cost_of(const Context& context, const ir::Op& root) {
-  return root.code == Opcode::store ? context.schedule(root.operands[0]).reading_cost() : context.schedule(root.result()).cost;
+  return root.code == Opcode::store ? context.schedule(root.operands[0]).reading_cost()
+                                    : context.schedule(root.result()).cost;
 }
 
 }  // namespace
@@ -67,11 +68,16 @@ std::vector<View> next_iteration_windows(Context& context, const ir::Op& root) {
   std::vector<const ir::Op*> loads;
   for (const ir::Op& op : parent->blocks[is_in_first_block ? 0 : 1].ops) {
     const bool is_later = context.nests.place(op).begin > context.nests.place(root).begin;
-    if (is_tile_root(context.kernel, op) && (op.code == Opcode::store || op.code == Opcode::reduce || is_map(op.code)) &&
-        context.shape(covered_by(op)) == shape && cost_of(context, op) >= cost_of(context, root) + (is_later ? 0 : 1) && &op != &root)
+    if (is_tile_root(context.kernel, op) &&
+        (op.code == Opcode::store || op.code == Opcode::reduce || is_map(op.code)) &&
+        context.shape(covered_by(op)) == shape && cost_of(context, op) >= cost_of(context, root) + (is_later ? 0 : 1) &&
+        &op != &root)
       return {};
-    const auto is_same = [&](const ir::Op* other) { return other->tensor == op.tensor && other->operands == op.operands; };
-    if (op.code == Opcode::load && !is_later && context.shape(op.result()) == shape && std::ranges::none_of(loads, is_same))
+    const auto is_same = [&](const ir::Op* other) {
+      return other->tensor == op.tensor && other->operands == op.operands;
+    };
+    if (op.code == Opcode::load && !is_later && context.shape(op.result()) == shape &&
+        std::ranges::none_of(loads, is_same))
       loads.push_back(&op);
   }
   std::vector<View> windows;

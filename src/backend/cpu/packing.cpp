@@ -47,10 +47,12 @@ class Packer {
     const Stepping stepping{source_.k(), block_.max_words * per_word_, source_.k_per_read(), unroll_for(source_.cost()),
                             source_.seams_along_k()};
     code_.repeat(block_.lines, [&](const Reg& line) {
-      for_each_vector(code_, stepping, [&](const Span& span) {
-        Regs words(source_.vectors_per_read());
-        for (int i = 0; i < std::ssize(words); ++i) words[i] = source_.words_along_k(line, span, i);
-        store_in_a_row(words, address(line, span.start.quotient(per_word_)));
+      // Every read comes before any store, or LLVM would look a gathered row up again for each.
+      for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
+        Regs words;
+        for (const Span& span : spans)
+          for (int i = 0; i < source_.vectors_per_read(); ++i) words.push_back(source_.words_along_k(line, span, i));
+        store_in_a_row(words, address(line, spans[0].start.quotient(per_word_)));
       });
     });
   }

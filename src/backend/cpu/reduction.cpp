@@ -89,14 +89,13 @@ class Reduction {
     const auto run = [&](const Stepping& stepping, const Reg& start, const Regs& /*earlier*/) {
       Regs totals =
           for_each_group(code_, stepping, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
-            const Position group = along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start});
+            const Position group =
+                along(index, lane_axis_, static_cast<int>(spans.size()) * lanes, {start + spans[0].start});
             if (spans.size() > 1) {
               prefetch_ahead(context_, {&op_}, group);
               prefetch_windows(context_, windows, group);
             }
-            const Reg whole = spans.size() > 1 && reads_wide
-                                  ? element(group)
-                                  : Reg();
+            const Reg whole = spans.size() > 1 && reads_wide ? element(group) : Reg();
             for (size_t i = 0; i < spans.size(); ++i) {
               Reg value = whole ? some_lanes(whole, static_cast<int>(i) * lanes, lanes)
                                 : element(position(index, {start + spans[i].start, spans[i].count}));

@@ -2,12 +2,15 @@
 #include <bit>
 
 #include "backend/cpu/packed_nest.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::cpu {
 namespace {
 
 /// An addend or an epilogue up to this cost is written out for each accumulator; a larger one runs in a loop.
 constexpr int kMaxUnrolledCost = 12;
+/// More misses than this would wait for each other.
+constexpr int64_t kMostPrefetchesAtOnce = 16;
 
 class RegisterMatmul : public PackedNest {
  public:
@@ -20,14 +23,25 @@ class RegisterMatmul : public PackedNest {
   }
 
  private:
-  void prefetch_next_strip(const Reg& turn, const Reg& word) {
-    const int64_t height = strip_height(blocking_);
+  /// Asks for a microkernel's share of the next strip: at once if that is a few lines, and else as it goes. Gives what
+  /// each trip of its loop has to do.
+  std::function<void(const Reg&)> prefetch_next_strip(const Patch& patch) {
+    const int64_t height = strip_height(blocking_), down = height / blocking_.rows;
+    const int64_t turns = down * ceil_div(max_columns(), blocking_.columns()), words = blocking_.block_k;
+    const Reg turn = patch.columns.start.quotient(blocking_.columns()) * down +
+                     (patch.first_row - strip_start_).quotient(blocking_.rows);
     const OperandReader next(context_, op_, row_operand(),
                              operand_block({strip_start_ + height, code_.index(height)}, height));
     // Rows that are read in place may share a few sets of L1, and the next ones would push them out.
-    prefetch_share(next, word, kWordsPerTrip, turn,
-                   height / blocking_.rows * ceil_div(max_columns(), blocking_.columns()),
-                   blocking_.rows_in_place ? Cache::l2 : Cache::l1);
+    const Cache cache = blocking_.rows_in_place ? Cache::l2 : Cache::l1;
+    const int64_t lines = height * ceil_div(words * per_word_, next.elements_per_cache_line());
+    if (!packs_rows_once_ && lines <= kMostPrefetchesAtOnce * turns)
+      prefetch_share(next, code_.index(0), words, turn, turns, cache);
+    if (packs_rows_once_ || lines <= kMostPrefetchesAtOnce * turns) return [](const Reg& /*word*/) {};
+    const int64_t trips = ceil_div(words, kWordsPerTrip);
+    return [=, this](const Reg& word) {
+      prefetch_share(next, code_.index(0), words, turn * trips + word.quotient(kWordsPerTrip), turns * trips, cache);
+    };
   }
 
   /// What this pass will add to each column only because the rows are offset.
@@ -49,10 +63,24 @@ class RegisterMatmul : public PackedNest {
 
   void multiply_strips() override {
     if (offsets_) sum_offsets();
-    const int64_t strip = strip_height(blocking_);
-    for_each_block(code_, extents_[row_axis_], shape_[row_axis_], strip, [&](const Reg& start, const Reg& count) {
+    const Reg& rows = extents_[row_axis_];
+    if (packs_rows_once_) {
+      code_.when(columns_.start.equals(0), [&] { packed(row_operand(), {code_.index(0), rows}, shape_[row_axis_]); });
+    }
+    const int64_t strip = strip_height(blocking_), extra = tallest_strip(blocking_) - strip;
+    const Reg end =
+        extra == 0 ? rows : (rows.remainder(strip).equals(extra) & (rows > strip)).choose(rows - extra, rows);
+    for_each_block(code_, end, shape_[row_axis_], strip, [&](const Reg& start, Reg count) {
+      if (extra > 0) count = (start + strip < end).choose(count, rows - start);
       strip_start_ = start;
-      if (!blocking_.rows_in_place) strip_ = packed(row_operand(), {start, count}, std::min(strip, shape_[row_axis_]));
+      if (packs_rows_once_) {
+        const PackedLayout layout = blocking_.packed_layout(row_operand(), blocking_.block_k);
+        strip_ = {
+            advance(context_.address(op_.schedule.packed_rows), start.quotient(layout.width) * layout.panel_stride),
+            layout};
+      } else if (!blocking_.rows_in_place) {
+        strip_ = packed(row_operand(), {start, count}, std::min(strip + extra, shape_[row_axis_]));
+      }
       multiply_strip({start, count});
     });
   }
@@ -61,9 +89,9 @@ class RegisterMatmul : public PackedNest {
   MicrokernelRows rows_at(const Reg& first, int height) {
     Regs starts;
     if (!blocking_.rows_in_place) {
-      const Reg base = advance(strip_.base, first * strip_.layout.line_stride());
-      for (int row = 0; row < height; ++row)
-        starts.push_back(advance(base, code_.index(row * strip_.layout.line_stride())));
+      const PackedLayout& layout = strip_.layout;
+      const Reg base = advance(strip_.base, first * layout.line_stride());
+      for (int row = 0; row < height; ++row) starts.push_back(advance(base, code_.index(row * layout.line_stride())));
       return {starts, strip_.layout.width, code_.truth(false)};
     }
     const OperandReader source(context_, op_, row_operand(),
@@ -102,9 +130,7 @@ class RegisterMatmul : public PackedNest {
 
   void multiply(const MicrokernelRows& rows, const Patch& patch) {
     const PackedOperand panel = panel_at(patch.columns.start);
-    const Reg turn = patch.columns.start.quotient(blocking_.columns()) * (strip_height(blocking_) / blocking_.rows) +
-                     (patch.first_row - strip_start_).quotient(blocking_.rows);
-    const auto each_trip = [&](const Reg& word) { prefetch_next_strip(turn, word); };
+    const std::function<void(const Reg&)> each_trip = prefetch_next_strip(patch);
     const auto run = [&](Regs acc) {
       for (int64_t i = 0; offsets_ && i < std::ssize(acc); ++i)
         acc[i] = acc[i] - code_.load(acc_vector_, slot(advance(offsets_, patch.columns.start), i % blocking_.vectors));
@@ -226,6 +252,8 @@ class RegisterMatmul : public PackedNest {
   }
 
   LLVMTypeRef acc_vector_;
+  bool packs_rows_once_ = op_.schedule.packed_rows != ir::kNoBuffer &&
+                          packs_rows_once(blocking_, shape_[row_axis_], shape_[column_axis_], max_words_);
   Reg offsets_;  // null unless the rows are offset
   Reg strip_start_;
   PackedOperand strip_{};

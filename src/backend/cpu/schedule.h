@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "backend/backend.h"
 
@@ -47,6 +48,12 @@ inline int64_t gemv_row_stride(const MatmulBlocking& blocking) {
 /// The rows that are packed together.
 inline int64_t strip_height(const MatmulBlocking& blocking) {
   return std::max<int64_t>(blocking.packed_layout(1 - blocking.vector_operand, 1).width, blocking.rows);
+}
+/// The last strip may be two low microkernels in place of a full one and a very low one.
+inline int64_t tallest_strip(const MatmulBlocking& blocking) {
+  const bool is_one_microkernel = !blocking.on_amx && blocking.packed_layout(1 - blocking.vector_operand, 1).width == 1;
+  return is_one_microkernel ? std::max<int64_t>(blocking.rows, int64_t{2} * std::bit_floor(blocking.rows - 1U))
+                            : strip_height(blocking);
 }
 /// The keys that a sort holds at once. If few are wanted, that is less than a line.
 int64_t keys_at_once(const ir::Kernel& kernel, const ir::Op& sort, int lanes);

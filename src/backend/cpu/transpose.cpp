@@ -94,7 +94,9 @@ void emit_transposition(Code& code, const Transposition& matrix) {
     for_each_block(code, extent, bound(extent), step,
                    [&](const Reg& start, const Reg& count) { body({start, count}); });
   };
-  const auto usual = [&](const Reg& extent, int step) { return static_cast<int>(std::clamp<int64_t>(bound(extent), 1, step)); };
+  const auto usual = [&](const Reg& extent, int step) {
+    return static_cast<int>(std::clamp<int64_t>(bound(extent), 1, step));
+  };
   const int usual_rows = usual(matrix.rows, matrix.lanes), usual_columns = usual(matrix.columns, width);
   const auto block = [&](const Span& rows, const Span& columns) {
     code.when(

@@ -30,7 +30,8 @@ class Access {
   Reg load() const {
     const int64_t stride = is_whole() && !blocked_ ? stride_.known().value_or(0) : 0;
     if (stride == -1) return load_backward();
-    if (stride > 1 && stride <= std::min<int64_t>(kLongestShuffledStride, lanes_)) return load_spaced(static_cast<int>(stride));
+    if (stride > 1 && stride <= std::min<int64_t>(kLongestShuffledStride, lanes_))
+      return load_spaced(static_cast<int>(stride));
     return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
   }
   void store(const Reg& value) const {
@@ -72,7 +73,9 @@ class Access {
     return joined(runs);
   }
 
-  Reg load_at(int64_t offset) const { return code_.load(type(), code_.advance(address_, element_, code_.index(offset))); }
+  Reg load_at(int64_t offset) const {
+    return code_.load(type(), code_.advance(address_, element_, code_.index(offset)));
+  }
 
   Reg load_backward() const {
     const Reg run = load_at(1 - lanes_);
@@ -83,7 +86,8 @@ class Access {
   Reg load_spaced(int stride) const {
     const int last = (stride - 1) * lanes_;
     Regs runs;
-    for (int start = 0; start <= last; start += lanes_) runs.push_back(load_at(start < last ? start : last - stride + 1));
+    for (int start = 0; start <= last; start += lanes_)
+      runs.push_back(load_at(start < last ? start : last - stride + 1));
     runs.resize(std::bit_ceil(runs.size()), runs[0]);
     const Reg all = joined(runs);
     return all.shuffle(all, lanes_, [&](int lane) { return lane * stride + (lane * stride < last ? 0 : stride - 1); });

@@ -71,7 +71,9 @@ class Keys {
   }
 
   Value encode(const Halves& key) const { return (key.high.to(whole_) << bits_) | key.low.to(whole_); }
-  Sorted decode(const Value& keys) const { return decode({(keys >> bits_).to(i32), keys.to(i32) & (bits_ == 16 ? 0xFFFF : -1)}); }
+  Sorted decode(const Value& keys) const {
+    return decode({(keys >> bits_).to(i32), keys.to(i32) & (bits_ == 16 ? 0xFFFF : -1)});
+  }
 
   Sorted decode(const Halves& key) const {
     const Value high = key.high ^ flip_, low = key.low;
@@ -127,7 +129,9 @@ Sorted first_few(Trace& trace, const Value& tile, int64_t count, int axis, const
     lows.emplace_back(place);
     high = where(low == place, INT32_MAX, high);
   }
-  const auto joined = [&](const std::vector<Operand>& parts) { return concatenate(parts, axis).narrow(axis, tile.extent(axis)); };
+  const auto joined = [&](const std::vector<Operand>& parts) {
+    return concatenate(parts, axis).narrow(axis, tile.extent(axis));
+  };
   return keys.decode({joined(highs), joined(lows)});
 }
 
@@ -143,10 +147,12 @@ Sorted first_sorted(Trace& trace, const Value& tile, int64_t count, int axis, Or
     return {gather(partly, by_high, axis), gather(by_low, by_high, axis)};
   }
   const Keys keys(tile.dtype(), shape[axis], order);
-  if (count <= kFew && count < shape[axis] && shape[axis] <= kShortLine && (is_float(tile.dtype()) || bits_of(tile.dtype()) < 32))
+  if (count <= kFew && count < shape[axis] && shape[axis] <= kShortLine &&
+      (is_float(tile.dtype()) || bits_of(tile.dtype()) < 32))
     return first_few(trace, tile, count, axis, keys);
   shape[axis] = count;
-  const ir::Op sort{.code = ir::Opcode::sort, .operands = {trace.read(keys.encode(keys.halves(trace, tile, axis)))}, .axis = axis};
+  const ir::Op sort{
+      .code = ir::Opcode::sort, .operands = {trace.read(keys.encode(keys.halves(trace, tile, axis)))}, .axis = axis};
   return keys.decode(trace.record(sort, Here(), {i64, shape}));
 }
 

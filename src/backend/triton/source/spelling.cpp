@@ -150,7 +150,9 @@ class Speller {
 
   Expression cast() const {
     const DType from = code_.type(op_.operands[0]).dtype;
-    if (from == i32 && result_.dtype == i64) return {x_[0].text, x_[0].binds, true, x_[0].is_plain};
+    // Without brackets, a sum's terms would be added to a pointer one by one, and no longer wrap together.
+    const Binds binds = x_[0].binds == Binds::sum ? Binds::atom : x_[0].binds;
+    if (from == i32 && result_.dtype == i64) return {x_[0].within(binds), binds, true, x_[0].is_plain};
     if (from == f32 && result_.dtype == bf16) return call("_to_bfloat16", {x_[0].text});
     if (from == bf16) return call("_from_bfloat16", {x_[0].text});
     return cast_to(x_[0], result_.dtype);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/library/attention/attention.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::ops {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 constexpr int64_t kRows = 128;
 constexpr int64_t kKeys = 128;
 /// Keys are split until there are this many tasks. It does not follow the threads, so that they change no result.
-constexpr int64_t kEnoughTasks = 32;
+constexpr int64_t kEnoughTasks = 256;
 constexpr int64_t kFewestKeysInPart = 1024;
 
 struct Tiles {
@@ -23,7 +24,8 @@ struct Tiles {
   int64_t page;  ///< 0 if the keys are not paged.
   int64_t is_packed;
   int64_t splits_keys;
-  int64_t hides_keys;  ///< Whether a tile may hold a key that only some of its queries see.
+  int64_t hides_keys;     ///< Whether a tile may hold a key that only some of its queries see.
+  int64_t widens_values;  ///< Whether they are multiplied in float32 anyway, so that the weights need no rounding.
 
   bool covers(const Tiles& other) const {
     const auto meaning = [](const Tiles& t) {
@@ -32,6 +34,8 @@ struct Tiles {
     return meaning(*this) == meaning(other);
   }
 };
+
+bool multiplies_bf16(const TargetInfo& target) { return target.vector.has(kBf16Pairs) || !target.matrix_units.empty(); }
 
 Value is_finite(const Value& x) { return abs(x) < INFINITY; }
 
@@ -215,9 +219,13 @@ class AttentionKernel {
     return {where(state.total == 0, 0, state.weighted * (1 / state.total)), state.largest + log(state.total)};
   }
 
-  /// Gives the bits of `weigh_values`, but a value that is not finite reaches only the queries that see its key.
+  Value weigh(const Value& weights, const Value& values, const Value& addend) const {
+    return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend);
+  }
+
+  /// Gives the bits of `weigh`, but a value that is not finite reaches only the queries that see its key.
   Value weigh_visible_values(const Value& scores, const Value& weights, const Value& values, const Value& addend) {
-    auto weighted = weigh_values(weights, where(is_finite(values), values, 0), addend);
+    auto weighted = weigh(weights, where(is_finite(values), values, 0), addend);
     for (auto key : k_.range(values.extent(0))) {
       auto row = values.slice({key, 0}, {1, tiles_.value_width}, Bounds::exact).to(f32);
       k_.when(!amin(is_finite(row), 1).item(), [&] {
@@ -271,7 +279,7 @@ class AttentionKernel {
       total = total * decay + sum(weights, 1);
       auto values = load("value", tiles_.value_width);
       weighted = is_careful ? weigh_visible_values(scores, weights, values, weighted * decay)
-                            : weigh_values(weights, values, weighted * decay);
+                            : weigh(weights, values, weighted * decay);
       largest = new_largest;
     }
     return {largest, total, weighted};
@@ -346,7 +354,8 @@ void attend(Invocation& call, const Attention& a) {
                        page,
                        a.is_packed ? 1 : 0,
                        parts > 1 ? 1 : 0,
-                       a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0};
+                       a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0,
+                       queries * heads > kFewRows && !multiplies_bf16(call.target) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = defaults;
     tiles.keys = keys;
