@@ -68,7 +68,7 @@ Value Generator::made_by_scalars(const Want& want) {
     const auto store = [&] { local.store({1, index}, scalar_expression(index, dtype, 2)); };
     if (form == 0) return k_.when(scalar_expression(index, dtype, 1) > 0, store, store);
     if (form == 1) return k_.when(scalar_expression(index, dtype, 1) > 0, store);
-    if (form == 2) return local.store({1, index}, local.at({1, index}) - scalar_expression(index, dtype, 2));
+    if (form == 2) return local.store({1, index}, local.at({1, index}).to(dtype) - scalar_expression(index, dtype, 2));
     store();
   };
   for (const Value index : k_.range(0, row.extent, step)) body(index);
