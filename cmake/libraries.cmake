@@ -17,6 +17,22 @@ function(compile_in_batches target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+# Parsing these takes an eighth of a first build. A compiler cache could not share objects between build folders that
+# have their own precompiled headers, and is worth more.
+function(precompile_common_headers target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER OR target STREQUAL kernwright_runtime)  # which has the flags of OpenMP
+    return()
+  endif()
+  set(headers algorithm array chrono cmath filesystem functional map memory mutex numeric optional ranges set span string
+    unordered_map unordered_set variant vector fmt/format.h fmt/ranges.h)
+  list(TRANSFORM headers REPLACE ".+" "<\\0>")
+  if(target STREQUAL kernwright_ir)
+    target_precompile_headers(${target} PRIVATE ${headers})
+  else()
+    target_precompile_headers(${target} REUSE_FROM kernwright_ir)
+  endif()
+endfunction()
+
 # add_layer(NAME FOLDERS folder... [USES layer]) makes kernwright::NAME of all the files under some folders of src.
 function(add_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" USES "FOLDERS;EXCLUDE")
@@ -30,6 +46,7 @@ function(add_layer name)
   add_library(kernwright::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
   compile_in_batches(${target})
+  precompile_common_headers(${target})
   target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:kernwright_private_headers>)
   if(layer_USES)
     target_link_libraries(${target} PUBLIC kernwright_${layer_USES})

@@ -99,6 +99,8 @@ def mark_of(annotation: object) -> str | None:
 class Kernel(_core.Launcher):
     """Calling it launches it. It is traced for each new combination of types, ranks and constants."""
 
+    __name__: str
+
     def __init__(self, function: Callable[..., None], **options: Unpack[Options]) -> None:
         if not hasattr(inspect.unwrap(function), "__code__"):
             raise Error(f"a kernel must be a function, not a {type(function).__name__}; call that from a `def`")
