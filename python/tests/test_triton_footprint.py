@@ -141,7 +141,7 @@ NOT_RANGES = "b > 0", "(i < n) | (i == s)", "i % 2 == 0", "n > i", "i > n", "n -
         (OTHER, "clamp", "a.to(tl.int8)", "fp32 fp32 i8"),
         (REFUSED, "float64", "a.to(tl.float64) * 0.1", "fp32"),
         (REFUSED, "8-bit", "a.to(tl.float8e4nv)", "fp32 fp32 fp8e4nv"),
-        (REFUSED, "compared", "tl.where(a < b, a, b)", "u32"),
+        (REFUSED, "compared", "tl.where(a < b, a + 1, b)", "u32"),
         (REFUSED, "cast to floats", "a.to(tl.float32)", "u32 u32 fp32"),
         (REFUSED, "tl.sort", "tl.sort(a)", "i32"),
         (REFUSED, "rint", "libdevice.rint(a)", "fp32"),

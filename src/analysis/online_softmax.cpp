@@ -74,7 +74,7 @@ class SoftmaxFinder {
   Meaning of(Value value) const { return meanings_.contains(value) ? meanings_.at(value) : Meaning(); }
   bool is(Value value, Part part) const { return of(value).part == part; }
   bool equals(Value value, double number) const {
-    return kernel_[value].constant && is_float(kernel_.type(value).dtype) && kernel_[value].constant->real() == number;
+    return is_float(kernel_.type(value).dtype) && kernel_[value].constant == Number::of_real(number);
   }
 
   /// Its two operands in the order of the parts, if they are those.

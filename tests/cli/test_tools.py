@@ -46,8 +46,11 @@ def test_explain_names_what_was_fused_and_traces_every_task():
     assert {scores["line"], values["line"]} <= {line["line"] for line in launch["lines"]}
     assert 0 < sum(line["share"] for line in launch["lines"]) <= 1.001
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    tasks = [event["args"]["first task"] + i for event in events[1:] for i in range(event["args"]["tasks"])]
-    assert sorted(tasks) == list(range(launch["loops"][0]["tasks"]))
+    assert len(launch["loops"]) == 2  # the parts of the keys, and their merging
+    for number, loop in enumerate(launch["loops"], 1):
+        chunks = [event["args"] for event in events if event["name"] == f"loop {number}"]
+        tasks = [chunk["first task"] + i for chunk in chunks for i in range(chunk["tasks"])]
+        assert sorted(tasks) == list(range(loop["tasks"]))
 
 
 def test_perf_is_told_the_names_of_kernels():
