@@ -4,7 +4,6 @@
 
 #include <array>
 #include <memory>
-#include <regex>
 
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/module.h"
@@ -59,12 +58,19 @@ Compiled compile_once(const std::string& source, const std::string& architecture
           without_terminators(text_of(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), std::move(log)};
 }
 
+// The report has " N bytes spill stores" and " N bytes spill loads" for each kernel.
+bool spills(std::string_view report) {
+  constexpr std::string_view kWords = " bytes spill";
+  for (size_t at = report.find(kWords); at != report.npos; at = report.find(kWords, at + 1))
+    if (!report.substr(0, at).ends_with(" 0")) return true;
+  return false;
+}
+
 }  // namespace
 
 Compiled compile_source(const std::string& source, const std::string& architecture) {
   Compiled compiled = compile_once(source, architecture);
-  if (source.starts_with(kOneBlockPerSm) || !std::regex_search(compiled.report, std::regex(" [1-9][0-9]* bytes spill")))
-    return compiled;
+  if (source.starts_with(kOneBlockPerSm) || !spills(compiled.report)) return compiled;
   return compile_once(kOneBlockPerSm + source, architecture);
 }
 
