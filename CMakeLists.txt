@@ -25,8 +25,10 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # References and random inputs must round alike on every CPU, so nothing is contracted into an FMA.
 # The library's own kernels record their file; the map keeps the checkout's path out of errors and cache keys.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # a false alarm inside std::string, GCC bug 105329
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    add_compile_options(-Wno-restrict)  # a false alarm inside std::string, GCC bug 105329
+  endif()
   add_compile_options(--param=ggc-min-heapsize=524288)  # collecting less garbage saves 7% of the build
 endif()
 if(KERNWRIGHT_WERROR)

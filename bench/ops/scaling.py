@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 import tempfile
+import time
 from typing import Any
 
 from bench.command import PROGRAM, as_flags, reply
@@ -28,6 +30,34 @@ def cores(chosen: list[str]) -> None:
             f"| {two['roofline_us'] / two['best_us']:.0%} | {two['bound']} |",
             flush=True,
         )
+
+
+def take_turns_on(core: int) -> None:
+    """Takes about half of a core, in turns that are short beside a task."""
+    os.sched_setaffinity(0, {core})
+    while True:
+        end = time.perf_counter() + 1e-4
+        while time.perf_counter() < end:
+            pass
+        time.sleep(5e-5)
+
+
+def uneven(chosen: list[str]) -> None:
+    """Two cores, of which another process slows one. At best their rates add up."""
+    cores = os.sched_getaffinity(0)
+    quick, slow = sorted(cores)[:2]
+    neighbour = multiprocessing.Process(target=take_turns_on, args=(slow,), daemon=True)
+    neighbour.start()
+    print("| operator | the quick core, µs | the slow one | both | share of their summed rates |\n" + "|---" * 5 + "|")
+    for op, settings in cases(256, chosen):
+        times = []
+        for used in ({quick}, {slow}, {quick, slow}):
+            os.sched_setaffinity(0, used)
+            times.append(best_run(op, settings, "--threads", len(used))["median_us"])
+        share = 1 / times[2] / (1 / times[0] + 1 / times[1])
+        print(f"| {op} | {times[0]:.0f} | {times[1]:.0f} | {times[2]:.0f} | {share:.0%} |", flush=True)
+    os.sched_setaffinity(0, cores)
+    neighbour.terminate()
 
 
 def tasks(chosen: list[str]) -> None:
@@ -55,9 +85,9 @@ def growth(chosen: list[str]) -> None:
     for (op, small), (_, large) in zip(cases(128, chosen), cases(1280, chosen), strict=True):
         (first, held), (second, held_then) = cold_run(op, small), cold_run(op, large)
         work = max(second[key] / first[key] for key in ("flops", "bytes") if first[key])
-        time = best_run(op, large)["best_us"] / best_run(op, small)["best_us"]
+        longer = best_run(op, large)["best_us"] / best_run(op, small)["best_us"]
         traffic, memory = (second["bytes"] - first["bytes"]) / 1e6, (held_then - held) / 1e6
-        print(f"| {op} | {work:.1f} | {time:.1f} | {traffic:.0f} | {memory:.0f} |", flush=True)
+        print(f"| {op} | {work:.1f} | {longer:.1f} | {traffic:.0f} | {memory:.0f} |", flush=True)
         compile_times.append(second["compile_ms"])
     print(f"Compiling takes {statistics.median(compile_times):.0f} ms at the median, {max(compile_times):.0f} at most.")
 
@@ -75,7 +105,7 @@ def tuning(chosen: list[str]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cores, tasks, growth, tuning)}
+    parts = {part.__name__: part for part in (cores, uneven, tasks, growth, tuning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("operators", nargs="*", help="all unless given")

@@ -115,6 +115,17 @@ def test_norms_of_rows_whose_squares_leave_the_range(epsilon):
         np.testing.assert_allclose(got, wanted, rtol=2e-6)
 
 
+@pytest.mark.parametrize("isa", ["amx", "amx_fp16"])
+def test_every_float16_is_multiplied_exactly_on_amx(isa):
+    every, factors = np.zeros((2**16, 16), np.float16), np.zeros((16, 24), np.float16)
+    every[:, 3] = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    factors[3] = [0, 1, -2, 0.5, np.inf, -np.inf, np.nan, 65504, 2**-24, 1 + 2**-10, *rng.standard_normal(14)]
+    with np.errstate(invalid="ignore"):
+        wanted = np.outer(exact(every[:, 3]), exact(factors[3]))
+    np.testing.assert_array_equal(ops.matmul(every, factors, out_dtype=np.float32, isa=isa), wanted)
+    np.testing.assert_array_equal(ops.matmul(factors.T, every.T, out_dtype=np.float32, isa=isa), wanted.T)
+
+
 @pytest.mark.parametrize("isa", [None, "amx"])
 @pytest.mark.parametrize("rows", [1, 20])
 def test_deep_integer_products_are_exact(isa, rows):

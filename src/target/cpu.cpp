@@ -40,6 +40,7 @@ constexpr std::array kInstructionSets{
     extended(kAvx512, "avx512_vnni", "+avx512vnni", kOffsetQuads),
     extended(kAvx512, "avx512_bf16", "+avx512vnni,+avx512bf16", kOffsetQuads | kBf16Pairs),
     extended(kRapids, "amx", "+avx512vnni,+avx512bf16,+amx-tile,+amx-int8,+amx-bf16", kOffsetQuads),
+    extended(kRapids, "amx_fp16", "+avx512vnni,+avx512bf16,+amx-tile,+amx-int8,+amx-bf16,+amx-fp16", kOffsetQuads),
     kNeon,
     extended(kNeon, "neon_dot", "+neon,+dotprod", kInt8Quads),
     extended(kNeon, "neon_bf16", "+neon,+dotprod,+bf16", kInt8Quads | kBf16Pairs),
@@ -94,6 +95,7 @@ TargetInfo cpu_target(std::string_view isa) {
                     .work_worth_sharing = 400'000,
                     .large_outputs = {int64_t{6} << 20}};
   if (set.has_amx()) target.matrix_units = {{bf16, 16, 16, 32}, {i8, 16, 16, 64}};
+  if ((set.features() & cpu_features("amx-fp16")) != 0) target.matrix_units.push_back({f16, 16, 16, 32});
   return target;
 }
 

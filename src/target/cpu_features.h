@@ -53,6 +53,7 @@ inline constexpr auto kCpuFeatures = std::to_array<CpuFeature>({
     {"dotprod", CpuFeature::hwcap, 20},
     {"bf16", CpuFeature::hwcap2, 14},
     {"i8mm", CpuFeature::hwcap2, 13},
+    {"amx-fp16", CpuFeature::eax_7_1, 21, CpuFeature::kTmm},
 });
 
 /// A bit for each of those.

@@ -26,7 +26,7 @@ HostCpu detect_cpu() {
               .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
               .cores = sysconf(_SC_NPROCESSORS_ONLN),
               .name = model_name()};
-  constexpr CpuFeatures kAmx = cpu_features("amx-tile,amx-int8,amx-bf16");
+  constexpr CpuFeatures kAmx = cpu_features("amx-tile,amx-int8,amx-bf16,amx-fp16");
   if ((cpu.features & kAmx) != 0 && !may_use_tiles()) cpu.features &= ~kAmx;
   if (!cpuinfo_initialize()) return cpu;  // as without /proc
   const cpuinfo_processor& first = *cpuinfo_get_processor(0);

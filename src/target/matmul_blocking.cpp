@@ -49,18 +49,18 @@ bool needs_spare_registers(const Budget& budget, const MatmulShape& shape) {
 }
 
 bool suits_amx(const Budget& budget, const MatmulShape& shape) {
-  return has_tiles_for(budget.target, shape.input) && std::min(shape.rows, shape.columns) > kFewRows &&
-         shape.k >= kTileSide;
+  return has_tiles_for(budget.target, shape.input, std::min(shape.rows, shape.columns)) && shape.k >= kTileSide;
 }
 
 /// Up to four tiles of accumulators, and two of each operand, take all eight.
 void block_for_amx(const Budget& budget, const MatmulShape& shape, MatmulBlocking& blocking) {
   constexpr int64_t kNarrowBlock = 128, kShallowWords = 512;
   blocking.on_amx = true;
-  blocking.instruction = tile_instruction(shape.input);
+  blocking.instruction = tile_instruction(budget.target, shape.input);
   blocking.rows = shape.rows > kTileSide ? 2 * kTileSide : kTileSide;
   blocking.vectors = shape.columns > kTileSide ? 2 : 1;
-  blocking.rows_in_place = shape.rows_are_in_memory && !shape.rows_are_gathered && !is_float8(shape.input);
+  const bool are_words = size_of(shape.input) * blocking.elements_per_word() == blocking.word_bytes();
+  blocking.rows_in_place = shape.rows_are_in_memory && !shape.rows_are_gathered && are_words;
   const int64_t words = ceil_div(shape.k, blocking.elements_per_word());
   // The packed columns of a matmul with a long K are read in wide blocks, short in K, which leave most of L2 to the
   // partial accumulators. Wider still if each k is a stream of its own, and so few rows follow that packing is most of
@@ -136,12 +136,20 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
 
 }  // namespace
 
-bool has_tiles_for(const TargetInfo& target, DType input) {
-  return target.architecture == Architecture::x86_64 && target.matrix_unit(is_float8(input) ? bf16 : input) != nullptr;
+MultiplyAdd tile_instruction(const TargetInfo& target, DType input) {
+  if (input == f16) return target.matrix_unit(f16) != nullptr ? MultiplyAdd::f16_pairs : MultiplyAdd::f16_halves;
+  return input == i8 ? MultiplyAdd::int8_quads : MultiplyAdd::bf16_pairs;
+}
+
+bool has_tiles_for(const TargetInfo& target, DType input, int64_t rows) {
+  const DType taken = is_float8(input) || input == f16 ? bf16 : input;
+  // Cutting the columns into halves costs about as much as multiplying them by a tile's rows in registers.
+  const int64_t few = tile_instruction(target, input) == MultiplyAdd::f16_halves ? kTileSide : kFewRows;
+  return target.architecture == Architecture::x86_64 && target.matrix_unit(taken) != nullptr && rows > few;
 }
 
 int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k) {
-  if (k < kLongDot || has_tiles_for(target, input)) return kFewRows;
+  if (k < kLongDot || has_tiles_for(target, input, kFewRows + 1)) return kFewRows;
   return k < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
 }
 

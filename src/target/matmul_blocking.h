@@ -13,11 +13,9 @@ inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
 /// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.
 int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k);
-/// Whether AMX multiplies operands of this type.
-bool has_tiles_for(const TargetInfo& target, DType input);
-constexpr MultiplyAdd tile_instruction(DType input) {
-  return input == i8 ? MultiplyAdd::int8_quads : MultiplyAdd::bf16_pairs;
-}
+/// Whether AMX multiplies operands of this type, where the shorter side of the result is `rows`.
+bool has_tiles_for(const TargetInfo& target, DType input, int64_t rows);
+MultiplyAdd tile_instruction(const TargetInfo& target, DType input);
 /// The rows of an AMX tile, and the words in each.
 inline constexpr int kTileSide = 16;
 

@@ -14,21 +14,29 @@ enum class MultiplyAdd : uint8_t {
   float32,
   float64,
   bf16_pairs,
+  f16_pairs,
+  /// A word is one float16, as two bfloat16 whose sum it is. A second instruction takes the rows' halves swapped.
+  f16_halves,
   int16_pairs,
   int8_quads,
   offset_quads,  ///< The rows have 128 added, to make them unsigned. Its effect is subtracted afterwards.
   int32,
   int64,
 };
-inline constexpr std::array kMultiplyAddNames{"float32",    "float64",      "bf16_pairs", "int16_pairs",
-                                              "int8_quads", "offset_quads", "int32",      "int64"};
+inline constexpr std::array kMultiplyAddNames{"float32",     "float64",    "bf16_pairs",   "f16_pairs", "f16_halves",
+                                              "int16_pairs", "int8_quads", "offset_quads", "int32",     "int64"};
 
 constexpr int word_bytes(MultiplyAdd instruction) {
   return instruction == MultiplyAdd::int64 || instruction == MultiplyAdd::float64 ? 8 : 4;
 }
 constexpr int elements_per_word(MultiplyAdd instruction) {
   if (instruction == MultiplyAdd::int8_quads || instruction == MultiplyAdd::offset_quads) return 4;
-  return instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int16_pairs ? 2 : 1;
+  if (instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::f16_pairs) return 2;
+  return instruction == MultiplyAdd::int16_pairs ? 2 : 1;
+}
+constexpr bool takes_16_bit_floats(MultiplyAdd instruction) {
+  using enum MultiplyAdd;
+  return instruction == bf16_pairs || instruction == f16_pairs || instruction == f16_halves;
 }
 
 /// Packed operands hold words: one element, or two or four that are neighbours in K.

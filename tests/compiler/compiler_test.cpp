@@ -141,6 +141,8 @@ TEST(Compiler, UsesEachInstructionSet) {
                                                 {"avx512_vnni", i8, "vpdpbusd[^\n]*zmm"},
                                                 {"amx", i8, "ldtilecfg.*tdpbssd"},
                                                 {"amx", bf16, "tdpbf16ps"},
+                                                {"amx", f16, "tdpbf16ps"},
+                                                {"amx_fp16", f16, "tdpfp16ps"},
                                                 {"neon_dot", i8, "sdot"},
                                                 {"neon_bf16", bf16, "bfdot"},
                                                 {"neon_mmla", i8, "smmla"},

@@ -122,13 +122,14 @@ TEST(MatmulOperator, EveryWayOfBlockingForAmxMatchesTheReference) {
   // Rows in place and at an edge, wide blocks, square ones, a narrow result, and more depth than a tile holds.
   for (const auto& [m, n, k] :
        {std::tuple(16, 70, 4096), {9, 300, 2112}, {129, 140, 1100}, {200, 24, 1024}, {8, 40, 8300}}) {
-    for (const DType dtype : {bf16, i8, f8e4m3}) {
+    for (const auto& [dtype, isa] :
+         {std::pair(bf16, "amx"), {i8, "amx"}, {f8e4m3, "amx"}, {f16, "amx"}, {f16, "amx_fp16"}}) {
       const Tensor a = uniform(dtype, {m, k}, random), b = uniform(dtype, {k, n}, random);
       const Tensor out = Tensor::zeros(dtype == i8 ? i32 : f32, {m, n});
       const ops::Expected expected = expected_matmul(a, b, out.dtype());
       const Tensor a_across_depth = ops::prepack(a), b_along_depth = ops::prepack(b);
       for (const auto& [left, right] : {std::pair(a, b), {a, b_along_depth}, {a_across_depth, b}}) {
-        ops::matmul(left, right, out, {}, {.isa = "amx", .cache = false});
+        ops::matmul(left, right, out, {}, {.isa = isa, .cache = false});
         EXPECT_EQ(ops::compare(out, expected).mismatches, 0) << fmt::format("{} {}x{}x{}", name_of(dtype), m, n, k);
         copy_elements(Tensor::zeros(out.dtype(), out.shape()), out);
       }

@@ -7,6 +7,7 @@
 
 #include "compiler/disk_cache.h"
 #include "compiler/program.h"
+#include "runtime/cpu/pace.h"
 #include "support.h"
 #include "support/files.h"
 
@@ -24,6 +25,26 @@ Kernel add_constant(double constant) {
     x.store({i}, tile + constant);
   }
   return k.finish();
+}
+
+TEST(Threads, AreTakenToBeUnevenAfterSeveralSuchLoopsButNotAfterOne) {
+  const auto loop = [](int64_t quick_tasks, double quick_seconds, int64_t slow_tasks) {
+    LoopPace timing;
+    timing.add_thread(quick_tasks, quick_seconds);
+    timing.add_thread(slow_tasks, 1);
+    timing.add_thread(0, 0.01);
+    return timing;
+  };
+  Pace pace;
+  pace.add(loop(1, 0.01, 1));
+  EXPECT_FALSE(pace.is_uneven());
+  // One task each, and then the smaller tasks that this leads to.
+  for (const LoopPace& half_speed : {loop(1, 0.5, 1), loop(6, 1, 3)}) {
+    for (int i = 0; i < 10; ++i) pace.add(half_speed);
+    EXPECT_TRUE(pace.is_uneven());
+  }
+  for (int i = 0; i < 10; ++i) pace.add(loop(4, 0.95, 4));
+  EXPECT_FALSE(pace.is_uneven());
 }
 
 TEST(Threads, TheFirstFaultIsReportedWhateverTheTiming) {

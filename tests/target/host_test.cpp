@@ -29,6 +29,7 @@ TEST(HostCpu, GetsTheBestInstructionSetThatItHasAllOf) {
   EXPECT_EQ(x86(bf16_too), "avx512_vnni");
   EXPECT_EQ(x86(bf16_too, true), "avx512_bf16");
   EXPECT_EQ(x86(bf16_too | cpu_features("amx-tile,amx-int8,amx-bf16")), "amx");
+  EXPECT_EQ(x86(bf16_too | cpu_features("amx-tile,amx-int8,amx-bf16,amx-fp16")), "amx_fp16");
   const auto arm = [](std::string_view names) { return target_on({Architecture::aarch64, cpu_features(names)}).name; };
   EXPECT_EQ(arm("neon"), "neon");
   EXPECT_EQ(arm("neon,dotprod,i8mm"), "neon_dot");
@@ -44,10 +45,12 @@ TEST(HostCpu, HasTheFeaturesThatLinuxLists) {
       {"neon", "asimd"},        {"dotprod", "asimddp"}};
   std::ifstream file("/proc/cpuinfo");
   const std::set<std::string> words(std::istream_iterator<std::string>(file), {});
-  for (const CpuFeature& feature : kCpuFeatures)
+  for (const CpuFeature& feature : kCpuFeatures) {
+    if (feature.name == "amx-fp16") continue;  // which Linux does not list
     EXPECT_EQ((detect_cpu_features() & cpu_features(feature.name)) != 0,
               words.contains(spellings.contains(feature.name) ? spellings.at(feature.name) : std::string(feature.name)))
         << feature.name;
+  }
 }
 
 int quota_among(const std::map<std::string, std::string>& files) {

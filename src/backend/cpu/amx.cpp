@@ -63,7 +63,7 @@ void Amx::accumulate(const AmxRows& rows, const Reg& panel, const Reg& word) {
     const Reg first = code_.advance(rows.first, code_.int_type(8), rows.stride_bytes * (i * kTileSide));
     move(kFirstOfRows + i, advance(first, word), rows.stride_bytes, Move::load);
     for (int j = 0; j < blocking_.vectors; ++j) {
-      if (i == 0)
+      if (i == 0 && panel)
         move(kFirstOfColumns + j, advance(panel, word * blocking_.columns() + j * kTileSide), row_bytes(), columns);
       multiply(i * blocking_.vectors + j, kFirstOfRows + i, kFirstOfColumns + j);
     }
@@ -92,7 +92,9 @@ void Amx::move(int tile, const Reg& address, const Reg& stride_bytes, Move direc
 
 void Amx::multiply(int acc, int rows, int columns) {
   if (!memory_) {
-    code_.intrinsic(blocking_.instruction == MultiplyAdd::bf16_pairs ? "llvm.x86.tdpbf16ps" : "llvm.x86.tdpbssd", {},
+    const char* of_floats =
+        blocking_.instruction == MultiplyAdd::f16_pairs ? "llvm.x86.tdpfp16ps" : "llvm.x86.tdpbf16ps";
+    code_.intrinsic(takes_16_bit_floats(blocking_.instruction) ? of_floats : "llvm.x86.tdpbssd", {},
                     {number(acc), number(rows), number(columns)});
     return;
   }

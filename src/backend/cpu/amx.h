@@ -24,7 +24,9 @@ class Amx {
   void store_acc(const Reg& area);
   /// Multiplies rows by a panel of packed columns, over the 16 words of K from `word`.
   void accumulate(const AmxRows& rows, const Reg& panel, const Reg& word);
-  /// The same, with the operands that were loaded last.
+  /// The same, with the columns that were loaded last.
+  void accumulate(const AmxRows& rows, const Reg& word) { accumulate(rows, Reg(), word); }
+  /// And with both operands.
   void accumulate_again();
 
  private:

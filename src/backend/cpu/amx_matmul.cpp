@@ -34,6 +34,7 @@ class AmxMatmul : public PackedNest {
     const auto across_columns = [&](const Reg& first_row, const Regs& waiting) {
       const Span strip{first_row, (all_rows - first_row).min(blocking_.rows)};
       const AmxRows rows = rows_of(strip);
+      if (blocking_.instruction == MultiplyAdd::f16_halves) swapped_ = with_halves_swapped(rows);
       return code_.loop(code_.index(0), columns_.count, blocking_.columns(), waiting,
                         [&](const Reg& column, const Regs& earlier) {
                           const Span columns{column, (columns_.count - column).min(blocking_.columns())};
@@ -68,6 +69,19 @@ class AmxMatmul : public PackedNest {
     return {chosen[0], chosen[1]};
   }
 
+  AmxRows with_halves_swapped(const AmxRows& rows) {
+    const Reg copy = context_.address(op_.schedule.totals);
+    const int64_t stride = blocking_.packed_layout(row_operand(), blocking_.block_k).line_stride();
+    code_.repeat(code_.index(blocking_.rows), [&](const Reg& row) {
+      const Reg from = code_.advance(rows.first, code_.int_type(8), row * rows.stride_bytes);
+      code_.loop(code_.index(0), k_.count, kTileSide, [&](const Reg& word) {
+        const Reg words = code_.load(vector_of(code_.int_type(32), kTileSide), advance(from, word));
+        code_.store(words << 16 | words.logical_shift(16), advance(copy, row * stride + word));
+      });
+    });
+    return {copy, code_.index(stride * blocking_.word_bytes())};
+  }
+
   /// Gives what then waits.
   Regs multiply(const AmxRows& rows, const Patch& patch, const Reg& row_count, Regs waiting) {
     const Reg panel = panel_at(patch.columns.start).base;
@@ -77,7 +91,10 @@ class AmxMatmul : public PackedNest {
     const Reg share = (trips + (blocking_.rows - 1)).quotient(trips);
     code_.loop(code_.index(0), trips, 1, {waiting[kNext]}, [&](const Reg& step, const Regs& next) {
       prefetch_next_strip(patch, step);
-      code_.when(step < steps_, [&] { amx_.accumulate(rows, panel, step * kTileSide); });
+      code_.when(step < steps_, [&] {
+        amx_.accumulate(rows, panel, step * kTileSide);
+        if (swapped_.first) amx_.accumulate(swapped_, step * kTileSide);
+      });
       waiting[kNext] = next[0];
       const Reg end = (next[0] + share).min(waiting[kEnd]);
       finish(waiting, end);
@@ -118,7 +135,8 @@ class AmxMatmul : public PackedNest {
 
   Amx amx_;
   Reg waiting_acc_;
-  Reg steps_;  // of this pass, each 16 words of K
+  AmxRows swapped_;  // null unless float16 is multiplied in halves
+  Reg steps_;        // of this pass, each 16 words of K
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 
 passes::MatmulFilter runs_on_amx(const TargetInfo& target) {
   return [&target](DType input, const Shape& result) {
-    return has_tiles_for(target, input) && std::min(result.end()[-2], result.back()) > kFewRows;
+    return has_tiles_for(target, input, std::min(result.end()[-2], result.back()));
   };
 }
 

@@ -72,6 +72,9 @@ void add_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) 
   }
   if (k_words > blocking.block_k) buffers.work = add(op.result(), all_rows * blocking.block_columns);
   if (blocking.instruction == MultiplyAdd::offset_quads) buffers.totals = add(op.result(), blocking.block_columns);
+  if (blocking.instruction == MultiplyAdd::f16_halves)
+    buffers.totals =
+        add(op.result(), blocking.packed_layout(1 - blocking.vector_operand, blocking.block_k).words(blocking.rows));
   buffers.packed_columns = add_packed(blocking.vector_operand, blocking.block_k,
                                       std::min(blocking.block_columns, shape.end()[blocking.vector_operand - 2]));
   const bool holds_all = packs_rows_once(blocking, rows, shape.end()[blocking.vector_operand - 2], k_words);

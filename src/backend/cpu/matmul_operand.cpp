@@ -4,6 +4,17 @@
 #include "backend/cpu/elements.h"
 
 namespace kw::cpu {
+namespace {
+
+/// Two bfloat16 in a word, whose sum is exactly a float16's value. Unless that is zero, both are nonzero and have its
+/// sign, so that the four products of two such sums make NaN of an infinity only where the one product would.
+Reg in_halves(Code& code, const Reg& value) {
+  const Reg bits = as_bits(code, value);
+  const Reg high = value.equals(0.0).choose(bits, bits - 1) & ~0xFFFF;
+  return high | as_bits(code, value - as_float(code, high)).logical_shift(16);
+}
+
+}  // namespace
 
 LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
   const int bits = 8 * word_bytes(instruction);
@@ -117,6 +128,7 @@ Reg OperandReader::elements(const Reg& line, const Reg& k, int axis, int lanes, 
 
 Reg OperandReader::multiplicand(const Reg& elements) const {
   if (blocking().instruction == MultiplyAdd::float32) return cast(code_, elements, dtype(), f32);
+  if (blocking().instruction == MultiplyAdd::f16_halves) return in_halves(code_, widen(code_, elements, dtype()));
   if (blocking().instruction == MultiplyAdd::bf16_pairs && dtype() != bf16)  // an 8-bit float, which it holds exactly
     return as_bits(code_, cast(code_, elements, dtype(), f32)).logical_shift(16).resize(16);
   if (blocking().instruction == MultiplyAdd::offset_quads && operand_ != blocking_.vector_operand)

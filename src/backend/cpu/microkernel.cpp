@@ -22,7 +22,7 @@ void swap_halves(Regs& acc, int vectors) {
 }  // namespace
 
 LLVMTypeRef acc_type(const Code& code, MultiplyAdd instruction) {
-  return instruction == MultiplyAdd::bf16_pairs ? code.float_type() : word_type(code, instruction);
+  return takes_16_bit_floats(instruction) ? code.float_type() : word_type(code, instruction);
 }
 
 Regs emit_microkernel(Code& code, const TargetInfo& target, const MatmulBlocking& blocking, const MicrokernelRows& rows,

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "backend/cpu/casts.h"
+
 namespace kw::cpu {
 namespace {
 
@@ -32,6 +34,15 @@ Reg add_bf16_pairs(Code& code, const TargetInfo& target, const Reg& a, const Reg
   return code.multiply_add(low(a), low(b), code.multiply_add(high(a), high(b), sum));
 }
 
+/// Only AMX has this instruction, so here it is being emulated.
+Reg add_f16_pairs(Code& code, const Reg& a, const Reg& b, Reg sum) {
+  for (const int shift : {16, 0}) {
+    const auto half = [&](const Reg& words) { return widen(code, words.logical_shift(shift).resize(16), f16); };
+    sum = code.multiply_add(half(a), half(b), sum);
+  }
+  return sum;
+}
+
 Reg add_quads(Code& code, const TargetInfo& target, bool is_offset, const Reg& a, const Reg& b, Reg sum) {
   if (is_real(target, Architecture::aarch64)) return on_arm(code, "sdot", sum, as_bytes(code, a), as_bytes(code, b));
   if (!target.emulated()) return with_vnni(code, "vpdpbusd", sum, a, b);
@@ -54,7 +65,9 @@ Reg fused(Code& code, const TargetInfo& target, MultiplyAdd instruction, const R
   switch (instruction) {
     case MultiplyAdd::float32:
     case MultiplyAdd::float64: return code.multiply_add(a, b, sum);
+    case MultiplyAdd::f16_halves:
     case MultiplyAdd::bf16_pairs: return add_bf16_pairs(code, target, a, b, sum);
+    case MultiplyAdd::f16_pairs: return add_f16_pairs(code, a, b, sum);
     case MultiplyAdd::int8_quads:
     case MultiplyAdd::offset_quads: return add_quads(code, target, instruction == MultiplyAdd::offset_quads, a, b, sum);
     case MultiplyAdd::int16_pairs:

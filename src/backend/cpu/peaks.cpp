@@ -42,7 +42,8 @@ double instruction_peak(const TargetInfo& target, MultiplyAdd instruction, bool 
   const int words_per_round =
       on_amx ? 4 * kTileSide * kTileSide * kTileSide : unit.matmul_rows * unit.matmul_vectors * unit.lanes;
   const auto probe = load_object(generate_peak_probe(target, instruction, on_amx));
-  return 2.0 * static_cast<double>(rounds) * words_per_round * elements_per_word(instruction) *
+  const double products_per_word = instruction == MultiplyAdd::f16_halves ? 0.5 : elements_per_word(instruction);
+  return 2.0 * static_cast<double>(rounds) * words_per_round * products_per_word *
          jobs_a_second(threads, jobs, kQuantile, [&](int64_t /*job*/) {
            alignas(kCacheLine) std::array<int64_t, 1024> arguments{rounds};
            probe->entry(arguments.data(), nullptr);
@@ -61,8 +62,8 @@ double measure_peak_flops(DType dtype, int threads) {
   double peak = 0;
   for (const auto& [instruction, target] : instructions)
     peak = std::max(peak, instruction_peak(target, instruction, false, threads));
-  if (has_tiles_for(host_target(), dtype))
-    peak = std::max(peak, instruction_peak(host_target(), tile_instruction(dtype), true, threads));
+  if (has_tiles_for(host_target(), dtype, INT64_MAX))
+    peak = std::max(peak, instruction_peak(host_target(), tile_instruction(host_target(), dtype), true, threads));
   return peak;
 }
 

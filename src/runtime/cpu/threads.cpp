@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cpu/pace.h"
 #include "runtime/float_mode.h"
 #include "target/grid.h"
 
@@ -22,7 +23,19 @@ namespace {
 
 /// Work that takes a few microseconds: less than this is not worth waking a thread for.
 constexpr double kWorkPerThread = 100'000;
+/// A loop with less than this, some hundreds of microseconds, says more about waking threads than about their speed.
+constexpr double kWorkWorthTiming = 200 * kWorkPerThread;
+/// Chunks start at this share of a thread's work, and shrink to this share of that, so that all threads end together.
 constexpr int64_t kChunksPerThread = 8;
+
+/// Of the loops that this thread has launched. It decides how work is cut, which changes no result.
+thread_local Pace pace;
+
+/// One task for each thread would leave the quick ones waiting.
+int64_t task_count_for_uneven_threads(int64_t tasks, int64_t most, int64_t threads) {
+  constexpr int64_t kTasksPerThread = 4;
+  return task_count_for_threads(tasks, most, kTasksPerThread * threads);
+}
 
 // What a thread may keep from launch to launch. The calling one also holds what lies outside parallel loops.
 constexpr int64_t kKeptByCaller = 32 << 20;
@@ -118,13 +131,15 @@ void spin_until(const Condition& holds) {
 /// Hands out chunks in order. A fault stops later chunks only, so the error is the same whatever the timing.
 class ParallelLoop {
  public:
-  ParallelLoop(LaunchFrame& parent, abi::Task task, const void* closure, int64_t count, int threads)
+  ParallelLoop(LaunchFrame& parent, abi::Task task, const void* closure, int64_t count, int threads, LoopPace* timing)
       : parent_(parent),
         prototype_(parent),
         task_(task),
         closure_(closure),
         count_(count),
         chunk_(threads == 1 ? count : std::max<int64_t>(1, count / (threads * kChunksPerThread))),
+        threads_(threads),
+        timing_(timing),
         first_fault_(count) {}
 
   void work(int thread) {
@@ -148,14 +163,23 @@ class ParallelLoop {
     Watcher* watcher = prototype_.watcher;
     if (watcher != nullptr) frame.marker = watcher->marker(thread);
     if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = timing_ != nullptr ? Clock::now() : Clock::time_point();
+    int64_t chunk = chunk_, done = 0;
     // Unsigned, because the counter runs past the end. Its locked addition also publishes streamed stores.
-    for (uint64_t next = next_.fetch_add(chunk_); next < first_fault_; next = next_.fetch_add(chunk_)) {
+    for (uint64_t next = next_.fetch_add(chunk); next < first_fault_; next = next_.fetch_add(chunk)) {
       const auto begin = static_cast<int64_t>(next);
-      const int64_t tasks = std::min(chunk_, count_ - begin);
+      const int64_t tasks = std::min(chunk, count_ - begin);
       if (watcher != nullptr) watcher->chunk_starts(thread);
       if (task_(closure_, &frame, begin, begin + tasks) != 0) return record_fault(frame, next);
       if (watcher != nullptr) watcher->chunk_ends(thread, begin, tasks);
+      done += tasks;
+      chunk = std::clamp((count_ - begin - tasks) / (3 * threads_), part_count(chunk_, kChunksPerThread), chunk_);
     }
+    if (timing_ == nullptr) return;
+    const std::chrono::duration<double> busy = Clock::now() - start;
+    const std::lock_guard lock(mutex_);
+    timing_->add_thread(done, busy.count());
   }
 
   /// Only the calling thread can learn of an interruption, and in OpenMP's barrier it would not.
@@ -183,7 +207,9 @@ class ParallelLoop {
   abi::Task task_;
   const void* closure_;
   int64_t count_;
-  int64_t chunk_;
+  int64_t chunk_;  // the largest
+  int64_t threads_;
+  LoopPace* timing_;  // or null
   std::atomic<uint64_t> next_ = 0;
   std::atomic<uint64_t> first_fault_;
   std::atomic<int> busy_helpers_ = 0;
@@ -253,18 +279,21 @@ void on_threads(int /*threads*/, const Work& work) {
 
 int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
   if (count == 0) return 0;
-  const double worth_waking = static_cast<double>(count) * static_cast<double>(work) / kWorkPerThread;
+  const double all_work = static_cast<double>(count) * static_cast<double>(work);
   // All or one: OpenMP is slow to change the size of its team.
-  const int threads = count > 1 && worth_waking >= 2 ? static_cast<int>(frame->workers) : 1;
+  const int threads = count > 1 && all_work >= 2 * kWorkPerThread ? static_cast<int>(frame->workers) : 1;
   auto& launch = *static_cast<LaunchFrame*>(frame);
   if (launch.watcher != nullptr) launch.watcher->loop_starts(count, threads);
-  ParallelLoop loop(launch, task, closure, count, threads);
+  const bool is_timed = threads > 1 && all_work >= kWorkWorthTiming * threads;
+  LoopPace timing;
+  ParallelLoop loop(launch, task, closure, count, threads, is_timed ? &timing : nullptr);
   if (threads == 1)
     loop.work(0);
   else if (team != nullptr)
     team->share(loop);
   else
     on_threads(threads, [&](int thread) { loop.work(thread); });
+  if (is_timed) pace.add(timing);
   if (*launch.is_stopped) frame->fault = &kInterrupted;
   return frame->fault != nullptr ? 1 : 0;
 }
@@ -279,7 +308,7 @@ Fault run_entry(const Executable& executable, const int64_t* arguments, int thre
                      threads,
                      run_parallel,
                      allocate_local,
-                     task_count_for_threads,
+                     pace.is_uneven() ? task_count_for_uneven_threads : task_count_for_threads,
                      print,
                      watcher != nullptr ? watcher->marker(0) : nullptr,
                      nullptr,

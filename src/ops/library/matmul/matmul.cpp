@@ -92,7 +92,7 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
   const bool along_k = streams_b ? b_along_k : a_along_k;
   const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
   const bool few = count <= (along_k ? most_rows_of_dot_gemv(target, a.dtype(), a.shape().back()) : kFewRows);
-  if (!few && has_tiles_for(target, a.dtype()))
+  if (has_tiles_for(target, a.dtype(), std::min(m, n)))
     return tiles_for_amx(m, n, a.shape().back(), n >= m ? b_along_k : a_along_k);
   // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
   auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
