@@ -40,7 +40,17 @@ Reg wrap(Code& code, const Reg& integral, DType to) {
   return rest.is_nan().choose(saturate(code, integral, to), as_signed.convert(LLVMFPToSI, register_type(code, to)));
 }
 
+/// vcvtps2dq rounds, and gives the least int32 for what is too small. The packing instructions saturate.
+Reg to_nearest_short_integer(Code& code, const Reg& value, DType to) {
+  const Reg held = value.is_nan().choose(value.like(0), value).min(greatest_integer(to));
+  const Reg nearest =
+      in_parts(held, 8, [&](const Reg& part) { return code.intrinsic("llvm.x86.avx.cvt.ps2dq.256", {}, {part}); });
+  return nearest.max(least_integer(to)).min(greatest_integer(to)).resize(bits_of(to));
+}
+
 Reg float_to_integer(Code& code, const Reg& value, DType to, Rounding rounding) {
+  if (rounding == Rounding{Round::rint, true} && value.bits() == 32 && bits_of(to) <= 16 && code.has_avx2_for(value))
+    return to_nearest_short_integer(code, value, to);
   // The conversion instruction truncates by itself.
   if (rounding == Rounding{Round::trunc, true}) return saturate(code, value, to);
   return (rounding.saturate ? saturate : wrap)(code, to_integral(code, value, rounding.mode), to);

@@ -22,7 +22,8 @@ class Code {
 
   /// Of 32 bits, in a register of the machine that will run the code.
   int lanes() const { return machine_.vector.lanes; }
-  /// Whether it may use AVX-512, and if given that part of it too, on every 16 lanes of `value`.
+  /// Whether that is the widest that it has, and `value` has a multiple of that many lanes.
+  bool has_avx2_for(const Reg& value) const { return lanes() == 8 && value.lanes() > 0 && value.lanes() % 8 == 0; }
   bool has_avx512_for(const Reg& value) const {
     return machine_.vector.lanes == 16 && value.lanes() > 0 && value.lanes() % 16 == 0;
   }
@@ -122,6 +123,12 @@ class Code {
   Owned<LLVMModuleRef> module_;
   Owned<LLVMBuilderRef> builder_;
 };
+
+/// Of a mask that takes several registers, those are combined before the one test.
+inline Reg in_all_lanes(Code& code, const Reg& mask) {
+  const Reg words = folded_to(mask.resize(32), code.lanes(), std::bit_and());
+  return code.intrinsic("llvm.vector.reduce.and", {(words < 0).type()}, {words < 0});
+}
 
 // Between a float32 or float64 and its bits.
 inline Reg as_float(const Code& code, const Reg& bits) {

@@ -15,12 +15,7 @@ constexpr int kTotals = 4;
 
 /// The sums of the lanes of up to four vectors, as a vector of four. Each is added up in the same order.
 Reg add_lanes(Regs vectors) {
-  for (Reg& vector : vectors) {
-    for (int half = vector.lanes() / 2; half >= kTotals; half /= 2) {
-      const Reg low = some_lanes(vector, 0, half);
-      vector = low + some_lanes(vector, half, half);
-    }
-  }
+  for (Reg& vector : vectors) vector = folded_to(vector, kTotals, std::plus());
   vectors.resize(kTotals, vectors[0].like(0));
   const auto add_pairs = [&](const Reg& a, const Reg& b) {
     const Reg even = a.shuffle(b, {0, 2, 4, 6});

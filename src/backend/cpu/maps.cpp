@@ -121,12 +121,8 @@ Reg emit_exp(Code& code, const Reg& x, Base base = Base::e) {
   const int lanes = code.lanes();
   if (x.bits() != 32 || x.lanes() < 2 * lanes || code.has_avx512_for(x)) return anywhere()[0];
   constexpr double kNormalUpTo = 69;  // where even the product with exp(r) - 1 is normal, or too small to count
-  Reg largest = magnitude_of(code, x);
-  while (largest.lanes() > lanes) {
-    const int half = largest.lanes() / 2;
-    const Reg low = as_bits(code, some_lanes(largest, 0, half));
-    largest = as_float(code, low.max(as_bits(code, some_lanes(largest, half, half))));
-  }
+  const Reg largest = as_float(
+      code, folded_to(as_bits(code, magnitude_of(code, x)), lanes, [](const Reg& a, const Reg& b) { return a.max(b); }));
   const auto nearby = [&] { return Regs{Exponential(code, x, base).normal_value(code)}; };
   return code.choose(call(code, "llvm.vector.reduce.and", {largest < kNormalUpTo * unit}), nearby, anywhere, true)[0];
 }
@@ -149,27 +145,41 @@ Reg emit_sigmoid(Code& code, const Reg& x) {
 
 // log(x) = n ln(2) + log(1 + f), with 1 + f within a factor of sqrt(2) of 1, and log(1 + f) = 2 atanh(f / (2 + f)).
 // `slight` is added to the natural logarithm before that is rounded.
-Reg emit_log(Code& code, const Reg& x, Base base = Base::e, const Reg& slight = {}) {
+// `x` is a normal float, 2^`raised` times the one that is meant.
+Reg log_of_normal(Code& code, const Reg& x, const Reg& raised, Base base, const Reg& slight) {
   const Precision p = Precision::of(x);
-  const Reg subnormal = x < power_of_two(1 - p.bias);
-  const Reg bits = as_bits(code, subnormal.choose(x * power_of_two(p.mantissa_bits), x));
+  const Reg bits = as_bits(code, x);
   const Reg exponent = (bits - as_bits(code, x.like(std::numbers::sqrt2 / 2))) >> p.mantissa_bits;
   const Reg f = as_float(code, bits - (exponent << p.mantissa_bits)) - 1;
-  const Reg n =
-      exponent.resize(32).convert(LLVMSIToFP, x.element_type()) - subnormal.choose(x.like(p.mantissa_bits), x.like(0));
+  const Reg n = exponent.resize(32).convert(LLVMSIToFP, x.element_type()) - raised;
 
   const Reg s = f / (f + 2);
   const Reg rest = s * s * series(code, s * s, x.bits() == 32 ? 4 : 10, [](int k) { return 2.0 / (2 * k + 3); });
   // 2s = f - s f. Written so, the largest term, f, is exact. It stays so with log2(e) as 1 and a fraction.
-  Reg finite;
-  if (base == Base::two) {
-    finite = n + (f + code.multiply_add(f, x.like(0.4426950408889634), s * (rest - f) * std::numbers::log2e));
-  } else {
-    const Reg correction = code.multiply_add(s, rest - f, slight ? n * p.ln2_low + slight : n * p.ln2_low);
-    finite = code.multiply_add(n, x.like(p.ln2_high), f + correction);
-  }
-  const Reg not_positive = x.equals(0).choose(x.like(-HUGE_VAL), x.like(std::nan("")));
-  return (x > 0).choose((x < HUGE_VAL).choose(finite, x), not_positive);
+  if (base == Base::two)
+    return n + (f + code.multiply_add(f, x.like(0.4426950408889634), s * (rest - f) * std::numbers::log2e));
+  const Reg correction = code.multiply_add(s, rest - f, slight ? n * p.ln2_low + slight : n * p.ln2_low);
+  return code.multiply_add(n, x.like(p.ln2_high), f + correction);
+}
+
+Reg emit_log(Code& code, const Reg& x, Base base = Base::e, const Reg& slight = {}) {
+  const Precision p = Precision::of(x);
+  const Reg least_normal = x.like(power_of_two(1 - p.bias));
+  const auto anywhere = [&] {
+    const Reg subnormal = x < least_normal;
+    const Reg normal = subnormal.choose(x * power_of_two(p.mantissa_bits), x);
+    const Reg finite = log_of_normal(code, normal, subnormal.choose(x.like(p.mantissa_bits), x.like(0)), base, slight);
+    const Reg not_positive = x.equals(0).choose(x.like(-HUGE_VAL), x.like(std::nan("")));
+    return Regs{(x > 0).choose((x < HUGE_VAL).choose(finite, x), not_positive)};
+  };
+  // Without mask registers, the other cases take a third of the time.
+  if (x.bits() != 32 || x.lanes() < 2 * code.lanes() || code.has_avx512_for(x)) return anywhere()[0];
+  // Adding 1 to the exponent makes an infinity or a NaN negative.
+  const Reg step = as_bits(code, least_normal);
+  const Reg least = folded_to(as_bits(code, x) + step, code.lanes(), [](const Reg& a, const Reg& b) { return a.min(b); });
+  const Reg are_normal = least >= int64_t{2} << p.mantissa_bits;
+  const auto usual = [&] { return Regs{log_of_normal(code, x, x.like(0), base, slight)}; };
+  return code.choose(in_all_lanes(code, are_normal), usual, anywhere, true)[0];
 }
 
 // What 1 + x loses in rounding comes back by way of the derivative.

@@ -140,9 +140,31 @@ Reg narrow_to_8_bits(Code& code, Reg value, DType to, bool saturate) {
 
 Reg rounded_at_16(const Reg& bits) { return bits + 0x7FFF + (bits.logical_shift(16) & 1); }
 
-Reg round_to_bf16(const Code& code, const Reg& value) {
-  const Reg bits = as_bits(code, value);
-  return value.is_nan().choose((bits & INT32_MIN) | kNan, rounded_at_16(bits)).logical_shift(16).resize(16);
+Reg round_to_bf16(Code& code, const Reg& value) {
+  Reg bits = as_bits(code, value);
+  const auto without_payloads = [&] { return Regs{value.is_nan().choose((bits & INT32_MIN) | kNan, bits)}; };
+  if (code.has_avx2_for(value) && value.lanes() > code.lanes()) {
+    // One comparison looks for NaN in two registers, where mending one takes four instructions.
+    const int half = value.lanes() / 2;
+    const Reg low = some_lanes(value, 0, half);
+    const Reg are_numbers = low.compare(LLVMIntEQ, LLVMRealORD, some_lanes(value, half, half));
+    bits = code.choose(in_all_lanes(code, are_numbers), [&] { return Regs{bits}; }, without_payloads, true)[0];
+  } else {
+    bits = without_payloads()[0];
+  }
+  return rounded_at_16(bits).logical_shift(16).resize(16);
+}
+
+/// A load can fill both halves of a register by itself, and then one shuffle does the work of two instructions.
+Reg widen_loaded_bf16(Code& code, const Reg& value) {
+  std::vector<LLVMValueRef> picks;
+  for (int byte = 0; byte < 32; ++byte)
+    picks.push_back(LLVMConstInt(code.int_type(8), byte % 4 < 2 ? 0x80 : byte / 4 * 2 + byte % 2, 0));
+  const Reg pattern = code.reg(LLVMConstVector(picks.data(), picks.size()));
+  return in_parts(value, 8, [&](const Reg& part) {
+    const Reg twice = joined(Regs{part, part}).reinterpret(code.int_type(8), 32);
+    return code.intrinsic("llvm.x86.avx2.pshuf.b", {}, {twice, pattern}).reinterpret(code.float_type(), 8);
+  });
 }
 
 /// vcvtne2ps2bf16 flushes subnormals and keeps a NaN's payload, so vectors that hold either go the long way.
@@ -194,7 +216,9 @@ Reg narrow_bf16_result(Code& code, const Reg& value) {
 
 Reg widen(Code& code, const Reg& value, DType from) {
   switch (from) {
-    case bf16: return as_float(code, value.resize(32, false) << 16);
+    case bf16:
+      if (code.has_avx2_for(value) && LLVMIsALoadInst(value.get()) != nullptr) return widen_loaded_bf16(code, value);
+      return as_float(code, value.resize(32, false) << 16);
     case f16: return widen_half(code, value);
     case f8e5m2: return widen_half(code, value.resize(16, false) << 8);
     case f8e4m3: {

@@ -67,13 +67,13 @@ void PackedNest::prefetch_share(const OperandReader& lines, const Reg& first_wor
                                 int64_t turns, Cache cache) const {
   if (!lines.reads_tensor()) return;
   const auto [lines_apart, k_apart] = lines.cache_line_shape();
-  const int64_t across = ceil_div(lines.block().max_lines, lines_apart);
-  const int64_t requests = across * ceil_div(words * per_word_, k_apart), each = ceil_div(requests, turns);
-  for (int64_t i = 0; i < each; ++i) {
-    const Reg request = (turn * each + i).min(requests - 1);
-    lines.prefetch(request.remainder(across) * lines_apart, first_word * per_word_ + request.quotient(across) * k_apart,
-                   cache);
-  }
+  // A turn takes a rectangle of cache lines, so that one division finds them all.
+  const int64_t across = ceil_div(lines.block().max_lines, lines_apart), deep = ceil_div(words * per_word_, k_apart);
+  const int64_t height = ceil_div(across, std::max<int64_t>(turns / deep, 1)), length = ceil_div(deep, turns);
+  const int64_t down = ceil_div(across, height);
+  const Reg line = turn.remainder(down) * height, k = (turn.quotient(down) * length).min(deep - length);
+  for (int64_t i = 0; i < height * length; ++i)
+    lines.prefetch((line + i % height) * lines_apart, first_word * per_word_ + (k + i / height) * k_apart, cache);
 }
 
 }  // namespace kw::cpu

@@ -108,10 +108,8 @@ class Reduction {
         for (int i = 0; i < half; ++i) totals[i] = combine(totals[i], totals[i + half]);
       return Regs{totals[0]};
     };
-    Reg total = in_runs(int64_t{count} * lanes, 1, run)[0];
-    for (int half = lanes / 2; half > 0; half /= 2)
-      total = combine(some_lanes(total, 0, half), some_lanes(total, half, half));
-    finish({index}, total.lane(0));
+    const Reg totals = in_runs(int64_t{count} * lanes, 1, run)[0];
+    finish({index}, folded_to(totals, 1, std::bind_front(&Reduction::combine, this)).lane(0));
   }
 
   /// Each vector is scanned by itself, in steps that double, so only one operation waits for the vector before.

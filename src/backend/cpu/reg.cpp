@@ -131,6 +131,20 @@ Reg some_lanes(const Reg& value, int first, int lanes) {
   return value.shuffle(value, lanes, [&](int lane) { return first + lane < value.lanes() ? first + lane : 0; });
 }
 
+Reg in_parts(const Reg& value, int lanes, const std::function<Reg(const Reg&)>& function) {
+  Regs parts;
+  for (int first = 0; first < value.lanes(); first += lanes) parts.push_back(function(some_lanes(value, first, lanes)));
+  return joined(parts);
+}
+
+Reg folded_to(Reg value, int lanes, const std::function<Reg(const Reg&, const Reg&)>& combine) {
+  for (int half = value.lanes() / 2; half >= lanes; half /= 2) {
+    const Reg low = some_lanes(value, 0, half);
+    value = combine(low, some_lanes(value, half, half));
+  }
+  return value;
+}
+
 Reg interleaved(const Regs& parts) {
   const Reg all = joined(parts);
   const auto ways = static_cast<int>(parts.size());

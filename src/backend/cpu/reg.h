@@ -120,6 +120,10 @@ using Regs = std::vector<Reg>;
 Reg some_lanes(const Reg& value, int first, int lanes);
 /// The number of parts is a power of two.
 Reg joined(std::span<const Reg> parts);
+/// `function` of each `lanes` of a vector, end to end.
+Reg in_parts(const Reg& value, int lanes, const std::function<Reg(const Reg&)>& function);
+/// Combines the halves of a vector until it has only `lanes`.
+Reg folded_to(Reg value, int lanes, const std::function<Reg(const Reg&, const Reg&)>& combine);
 /// The same parts, a lane of each in turn.
 Reg interleaved(const Regs& parts);
 
