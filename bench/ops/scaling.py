@@ -53,7 +53,8 @@ def uneven(chosen: list[str]) -> None:
         times = []
         for used in ({quick}, {slow}, {quick, slow}):
             os.sched_setaffinity(0, used)
-            times.append(best_run(op, settings, "--threads", len(used))["median_us"])
+            # `bench` would take off the time in which a thread waited for its core.
+            times.append(1e3 * reply("run", op, settings, "--threads", len(used), "--repeat", 15)["median_ms"])
         share = 1 / times[2] / (1 / times[0] + 1 / times[1])
         print(f"| {op} | {times[0]:.0f} | {times[1]:.0f} | {times[2]:.0f} | {share:.0%} |", flush=True)
     os.sched_setaffinity(0, cores)

@@ -31,7 +31,12 @@ Parts::Parts(Builder& out, const analysis::Range& range, Value most, int64_t few
   Kernel& kernel = out.kernel();
   const Value span = out.map(Opcode::sub, {out.map(Opcode::max, {range.end, range.begin}), range.begin});
   const Value trips = out.map(Opcode::max, {divide_up(out, span, range.step), kernel.constant(1)});
-  const Value share = out.map(Opcode::max, {divide_up(out, trips, most), kernel.constant(fewest_trips)});
+  // Few parts are made an even number, since cores nearly always are.
+  const Value one = kernel.constant(1);
+  const Value wanted = out.map(Opcode::min, {divide_up(out, trips, kernel.constant(fewest_trips)), most});
+  const Value even = out.map(Opcode::add, {wanted, out.map(Opcode::bit_and, {wanted, one})});
+  const Value parts = out.map(Opcode::select, {out.map(Opcode::lt, {one, wanted}), out.map(Opcode::min, {even, most}), one});
+  const Value share = divide_up(out, trips, parts);
   length = out.map(Opcode::mul, {share, range.step});
   count = divide_up(out, trips, share);
 }

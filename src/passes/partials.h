@@ -14,7 +14,7 @@ inline Value divide_up(Builder& out, Value a, Value b) {
 
 /// A range, cut into parts of equal length. There is always one.
 struct Parts {
-  /// No more than `most`, and none but the last with fewer than `fewest_trips`.
+  /// No more than `most`, and about as many as would each have `fewest_trips`.
   Parts(Builder& out, const analysis::Range& range, Value most, int64_t fewest_trips);
   /// The begin, the end and the step of one.
   Values range_of(Builder& out, Value part) const;

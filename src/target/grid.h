@@ -66,7 +66,7 @@ constexpr Grid best_load_grid(const GridJob& job, int64_t most_columns, int64_t 
 
 /// Into how many parts, up to `most`, each of a parallel loop's `tasks` is best cut for `threads`.
 constexpr int64_t task_count_for_threads(int64_t tasks, int64_t most, int64_t threads) {
-  constexpr int64_t kOverheadsInTask = 8;  // what each part repeats is taken as this share of a whole task
+  constexpr int64_t kOverheadsInTask = 32;  // what each part repeats, as a share of a whole task in attention
   return best_core_grid({std::max<int64_t>(tasks, 1), most * kOverheadsInTask, kOverheadsInTask, INT64_MAX, most},
                         threads)
       .across;

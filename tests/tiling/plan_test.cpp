@@ -39,6 +39,7 @@ TEST(Grid, TasksAreCutOnlyWhereThreadsWouldIdle) {
   EXPECT_EQ(task_count_for_threads(1, 8, 64), 8);
   EXPECT_EQ(task_count_for_threads(3, 8, 2), 2);
   EXPECT_EQ(task_count_for_threads(4, 8, 2), 1);
+  EXPECT_EQ(task_count_for_threads(9, 8, 2), 2);
   EXPECT_EQ(task_count_for_threads(101, 8, 2), 1);
 }
 
