@@ -10,7 +10,7 @@ from kernwright._arithmetic import where
 from kernwright._casts import assigned
 from kernwright._core import Atomic, Combine, DType, TensorRef, Value
 from kernwright._dtypes import holder, is_unsigned
-from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, with_capacities, without_axes
+from kernwright._shapes import aligned, broadcast, common_sizes, regrouped, with_axes, with_capacities, without_axes
 from kernwright._spans import Span, as_index, axes_of, from_the_end, least, size_of, span_of_slice, spans_of
 from kernwright._tile import Array, Index, Operand, Size, Tile, as_tile, check, static, term
 from kernwright._trace import fail, tracer
@@ -237,8 +237,23 @@ def _in_memory(tile: Tile) -> TensorRef:
     return memory
 
 
+def _without_last_step(tile: Tile, selection: Selection) -> tuple[Tile, Selection]:
+    """x[..., 1::2] is x.reshape(..., -1, 2)[..., 1], which shares its one copy of x with x[..., 0::2]."""
+    if list(selection.steps) != [len(selection.spans) - 1] or selection.new_axes or selection.has_tiles:
+        return tile, selection
+    [step], last, size = selection.steps.values(), selection.entries[-1], tile.shape[-1]
+    if not (isinstance(last, Span) and all(isinstance(each, int) for each in (size, last.start, last.length))):
+        return tile, selection
+    if not (0 <= last.start < step < size == last.stop == tile._capacities[-1] and size % step == 0 and tile.ndim < 8):
+        return tile, selection
+    groups = [tile._capacities[-1] // step, step]
+    value = regrouped(tile, [*tile._capacities[:-1], *groups], None)._value
+    tile = tile._rearranged(value, [*tile._sizes[:-1], *groups])
+    return tile, Selection(tile.shape, [*selection.entries[:-1], Span(0, groups[0], groups[0]), last.start])
+
+
 def index_tile(tile: Tile, key: object) -> Tile:
-    selection = Selection.of(key, tile.shape, tile._capacities)
+    tile, selection = _without_last_step(tile, Selection.of(key, tile.shape, tile._capacities))
     if selection.has_tiles:
         gathered = _gather(_in_memory(tile), selection)
         return Tile.of(gathered._value, tile._types, gathered._sizes)

@@ -50,6 +50,16 @@ def test_a_loop_of_scalars_stops_at_its_first_error():
         look_up(places, floats(5), y)
 
 
+@pytest.mark.parametrize(("start", "step"), [(0, 2), (1, 2), (2, 3), (3, 3), (1, 5), (11, 12)])
+def test_a_step_along_the_rows_of_a_tile_that_is_cut_short(start, step):
+    def sampled(x, y):
+        for first in range(0, x.shape[0], 4):
+            y[first : first + 4] = (x[first : first + 4] * 2)[:, 1:, start::step]
+
+    x = floats(1003, 3, 24)
+    assert_as_in_numpy(sampled, x, x[:, 1:, start::step].copy())
+
+
 @on_each_isa
 def test_steps_and_interleaving(isa):
     def shuffled(x, y, z):
