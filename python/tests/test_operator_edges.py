@@ -373,3 +373,21 @@ X = normal(2, 6)
 def test_bad_arguments(call, message):
     with pytest.raises(kw.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_argmax_of_a_long_line_gives_the_first_of_equals_and_of_nans(axis):
+    lines = np.full((5, 40_001), -np.inf, np.float32)
+    lines[1, [16_384, 20_000, 40_000]] = 3
+    lines[2, [7, 33_000, 39_000]] = np.inf, np.nan, np.nan
+    lines[3, -1] = -1
+    lines[4, [16_383, 16_384]] = -0.0, 0.0
+    x = lines if axis == 1 else lines.T.copy()
+    np.testing.assert_array_equal(ops.argmax(x, axis=axis), x.argmax(axis))
+
+
+def test_sampling_fills_a_large_result_too():
+    logits = np.tile(np.arange(70_001, dtype=np.float32), (31, 1))
+    places = np.tile(np.arange(70_001, dtype=np.int32)[::-1], (31, 1))
+    wanted = np.where(logits >= 69_998, logits, -np.inf)[:, ::-1]
+    np.testing.assert_array_equal(ops.apply_top_k_top_p(logits, places, k=np.full(31, 3, np.int32)), wanted)

@@ -5,7 +5,7 @@ namespace kw::ops {
 namespace {
 
 constexpr int64_t kLongestLine = int64_t{1} << 28;
-/// Longer lines are summed in parts, which threads can share.
+/// Longer lines are summed or searched in parts, which threads can share.
 constexpr int64_t kSummedAlong = 16384;
 constexpr int64_t kSummedAcross = 128;
 /// Lines that lie side by side are taken a few cache lines at a time.
@@ -65,6 +65,22 @@ void for_each_lines(Builder& k, const TensorRef& x, LineTile tile,
            {outer, line, 0});
 }
 
+/// Cuts the lines at the tile's capacity. `body` is given a tile, where in its lines it starts, and the offsets of its
+/// totals in a tensor [outer, lines, parts].
+void for_each_part(Builder& k, const TensorRef& x, const Value& parts, LineTile tile,
+                   const std::function<void(const Value&, const Value&, const Indices&)>& body) {
+  for (auto outer : k.parallel(x.size(0))) {
+    for (auto part : k.parallel(parts)) {
+      for (auto line : k.parallel(0, x.size(1), tile.lines)) {
+        const Dim lines = tile.lines == 1 ? Dim(1) : upto(tile.lines, x.size(1) - line);
+        auto first = part * tile.capacity;
+        body(x.load({outer, line, first}, {lines, upto(tile.capacity, x.size(2) - first)}, Bounds::exact), first,
+             {outer, line, part});
+      }
+    }
+  }
+}
+
 void softmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
   for_each_lines(k, p["x"], tile,
                  [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32)).to(x.dtype())); });
@@ -98,26 +114,47 @@ void sort_kernel(Builder& k, const Parameters& p, LineTile tile, Order order) {
   });
 }
 
+struct Largest {
+  Value value;
+  Value place;
+};
+
+/// Of each line. NaN counts as the largest, and of equals the least place wins.
+Largest largest_of(const Value& stored, const Value& places) {
+  auto x = is_float(stored.dtype()) ? stored.to(f32) : stored;
+  auto largest = amax(x, 1);
+  auto is_largest = x == largest || x != x;  // NOLINT(misc-redundant-expression): NaN
+  return {largest, amin(where(is_largest, places, INT32_MAX), 1)};
+}
+
 void argmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
-  for_each_lines(k, p["x"], tile, [&](const Value& stored, const Indices& at) {
-    auto x = is_float(stored.dtype()) ? stored.to(f32) : stored;
-    auto is_largest = x == amax(x, 1) || x != x;  // NOLINT(misc-redundant-expression): NaN
-    p["y"].store(at, amin(where(is_largest, k.iota(x.dim(1), i32), INT32_MAX), 1).to(p["y"].dtype()));
+  for_each_lines(k, p["x"], tile, [&](const Value& x, const Indices& at) {
+    p["y"].store(at, largest_of(x, k.iota(x.dim(1), i32)).place.to(p["y"].dtype()));
+  });
+}
+
+/// The tile is of the largest elements of a line's parts.
+void argmax_in_parts_kernel(Builder& k, const Parameters& p, LineTile tile) {
+  const TensorRef& x = p["x"];
+  auto parts = (x.size(2) + kSummedAlong - 1) / kSummedAlong;
+  const TensorRef values = k.local("values", is_float(x.dtype()) ? f32 : x.dtype(), {x.size(0), x.size(1), parts});
+  const TensorRef places = k.local("places", i32, {x.size(0), x.size(1), parts});
+  for_each_part(k, x, parts, {tile.lines, kSummedAlong}, [&](const Value& part, const Value& first, const Indices& at) {
+    const Largest largest = largest_of(part, k.iota(part.dim(1), i32));
+    values.store(at, largest.value);
+    places.store(at, largest.place + first.to(i32));
+  });
+  for_each_lines(k, values, tile, [&](const Value& largest, const Indices& at) {
+    const Value among = places.load(at, {largest.dim(0), largest.dim(1)}, Bounds::exact);
+    p["y"].store(at, largest_of(largest, among).place.to(p["y"].dtype()));
   });
 }
 
 void sum_kernel(Builder& k, const Parameters& p, LineTile tile) {
-  const TensorRef &x = p["x"], &y = p["y"];
-  for (auto outer : k.parallel(x.size(0))) {
-    for (auto part : k.parallel(y.size(2))) {
-      for (auto line : k.parallel(0, x.size(1), tile.lines)) {
-        const Dim lines = tile.lines == 1 ? Dim(1) : upto(tile.lines, x.size(1) - line);
-        auto first = part * tile.capacity;
-        auto terms = x.load({outer, line, first}, {lines, upto(tile.capacity, x.size(2) - first)}, Bounds::exact);
-        y.store({outer, line, part}, fitted(k, sum(widened(terms), 1), y.dtype()));
-      }
-    }
-  }
+  const TensorRef& y = p["y"];
+  for_each_part(k, p["x"], y.size(2), tile, [&](const Value& terms, const Value& /*first*/, const Indices& at) {
+    y.store(at, fitted(k, sum(widened(terms), 1), y.dtype()));
+  });
 }
 
 Shape listed_axes(const Invocation& call) {
@@ -195,10 +232,13 @@ void dispatch_argmax(Invocation& call) {
   if (lines.length() == 0) call.refuse("axis {} of `x` is empty, so it has no largest element", axes[0]);
   call.choose_output_type("y", "out_dtype");
   const Tensor x = lines.read(call["x"]);
+  LineTile tile = whole_lines(call, x);
+  const bool has_parts = lines.length() > kSummedAlong;
+  if (has_parts) tile.capacity = capacity_for(ceil_div(lines.length(), kSummedAlong));
   call.launch(
-      argmax_kernel,
+      has_parts ? argmax_in_parts_kernel : argmax_kernel,
       {reads("x", x), writes("y", lines.write_totals(call.output("y", reduced_shape(call["x"].shape(), axes, false))))},
-      whole_lines(call, x));
+      tile);
 }
 
 /// One line: its values, their row-major positions, and its own place among the lines.

@@ -10,8 +10,14 @@ namespace {
 void filter_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   const TensorRef &sorted = p["sorted_value"], &y = p["y"];
   auto vocabulary = sorted.size(1);
+  // A small result is filled by the thread that then writes to it. A large one leaves the cache anyway.
+  constexpr int64_t kFilledAtOnce = 16384, kLarge = 1 << 21;
+  auto is_large = sorted.size(0) * vocabulary > kLarge;
+  for (auto row : k.parallel(where(is_large, sorted.size(0), 0)))
+    for (auto first : k.parallel(0, vocabulary, kFilledAtOnce))
+      y.store({row, first}, k.full(y.dtype(), {upto(kFilledAtOnce, vocabulary - first)}, -INFINITY));
   for (auto row : k.parallel(where(vocabulary > 0, sorted.size(0), 0))) {
-    y.store({row, 0}, k.full(y.dtype(), {upto(capacity, vocabulary)}, -INFINITY));
+    y.store({row, 0}, k.full(y.dtype(), {upto(capacity, where(is_large, 0, vocabulary))}, -INFINITY));
     auto first = k.constant(0);
     if (p.has("k")) {
       first = where(p["k"].at({row}) > 0, maximum(vocabulary - p["k"].at({row}), 0), 0);

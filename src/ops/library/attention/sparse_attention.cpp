@@ -41,6 +41,8 @@ struct Compression {
   int64_t length;  ///< Of a compressed block, in strides.
   int64_t size;    ///< Of a block that can be selected, in strides.
   int64_t n;
+  /// Whether blocks are chosen in a loop of their own, so that threads can share the heads of one query.
+  int64_t chooses_later;
 
   bool covers(const Compression& other) const {
     const auto meaning = [](const Compression& c) { return std::tie(c.group, c.d, c.r, c.length, c.size, c.n); };
@@ -53,43 +55,69 @@ int64_t shared_strides(const Compression& c, int64_t offset) {
   return std::min(offset + c.length, c.size) - std::max<int64_t>(offset, 0);
 }
 
-void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c) {
-  const TensorRef &q = p["q"], &indices = p["indices"];
-  const Value &stride = p.number("stride"), &front = p.number("front");
-  for (auto b : k.parallel(q.size(0))) {
-    for (auto s : k.parallel(q.size(1))) {
-      for (auto g : k.parallel(indices.size(2))) {
+/// A query of a group of heads.
+struct Query {
+  Value b, s, g;
+  Value visible;  ///< Tokens.
+  Value count;    ///< Compressed blocks.
+};
+
+void for_each_query(Builder& k, const Parameters& p, const Compression& c, const std::function<void(const Query&)>& body) {
+  for (auto b : k.parallel(p["q"].size(0))) {
+    for (auto s : k.parallel(p["q"].size(1))) {
+      for (auto g : k.parallel(p["indices"].size(2))) {
         auto length = p["seq_lens"].at({b});
-        auto visible = maximum(length - q.size(1) + 1 + s, 0);
-        auto count = maximum(visible / stride - c.length + 1, 0);
+        auto visible = maximum(length - p["q"].size(1) + 1 + s, 0);
+        auto count = maximum(visible / p.number("stride") - c.length + 1, 0);
         k.require(length >= 0 && count <= p["kv"].size(1), "`seq_lens`[{}] is {}, but `kv` has {} compressed blocks",
                   {b, length, p["kv"].size(1)});
-        const Dim keys = upto(c.keys, count);
-        auto query = concatenate({q.load({b, s, g * c.group, 0}, {c.group, c.d}, Bounds::exact),
-                                  p["q_rope"].load({b, s, g * c.group, 0}, {c.group, fixed(c.r)}, Bounds::exact)},
-                                 1);
-        auto values = p["kv"].load({b, 0, g * c.d}, {keys, c.d}, Bounds::exact);
-        auto key = concatenate({values, p["rope"].load({b, 0, g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
-        auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
-        p["out"].store({b, s, g * c.group, 0}, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
-
-        // A zero at the end stands for the compressed blocks that are not there.
-        const TensorRef attended = k.local("attended", f32, {c.keys + 1});
-        attended.store({0}, sum(weights, 0).reshape({c.keys}));
-        attended.store({count}, k.zeros(f32, {1}));
-        auto blocks = (visible + stride * c.size - 1) / (stride * c.size);
-        auto candidates = k.iota(upto(c.blocks, blocks - p.number("near") - front), i32) + front.to(i32);
-        auto importance = k.zeros(f32, {candidates.dim(0)});
-        for (int64_t offset = 1 - c.length; offset < c.size; ++offset) {
-          auto place = candidates * c.size + offset;
-          auto there = where(place >= 0 && place < count.to(i32), place, count.to(i32));
-          importance = importance + attended.gather({there}, {}) * shared_strides(c, offset);
-        }
-        indices.store({b, s, g, 0}, k.full(i32, {c.n}, -1));
-        indices.store({b, s, g, 0}, top_k(importance, std::min(c.n, c.blocks), 0).indices + front.to(i32));
+        body({b, s, g, visible, count});
       }
     }
   }
+}
+
+/// Stores the result, and gives the weights.
+Value attend_to_compressed(Builder& k, const Parameters& p, const Compression& c, const Query& at) {
+  const Dim keys = upto(c.keys, at.count);
+  const Indices heads{at.b, at.s, at.g * c.group, 0};
+  auto query = concatenate({p["q"].load(heads, {c.group, c.d}, Bounds::exact),
+                            p["q_rope"].load(heads, {c.group, fixed(c.r)}, Bounds::exact)},
+                           1);
+  auto values = p["kv"].load({at.b, 0, at.g * c.d}, {keys, c.d}, Bounds::exact);
+  auto key = concatenate({values, p["rope"].load({at.b, 0, at.g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
+  auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
+  p["out"].store(heads, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
+  return weights;
+}
+
+void choose_blocks(Builder& k, const Parameters& p, const Compression& c, const Query& at, const Value& weights) {
+  const Value &stride = p.number("stride"), &front = p.number("front");
+  // A zero at the end stands for the compressed blocks that are not there.
+  const TensorRef attended = k.local("attended", f32, {c.keys + 1});
+  attended.store({0}, sum(weights, 0).reshape({c.keys}));
+  attended.store({at.count}, k.zeros(f32, {1}));
+  auto blocks = (at.visible + stride * c.size - 1) / (stride * c.size);
+  auto candidates = k.iota(upto(c.blocks, blocks - p.number("near") - front), i32) + front.to(i32);
+  auto importance = k.zeros(f32, {candidates.dim(0)});
+  for (int64_t offset = 1 - c.length; offset < c.size; ++offset) {
+    auto place = candidates * c.size + offset;
+    auto there = where(place >= 0 && place < at.count.to(i32), place, at.count.to(i32));
+    importance = importance + attended.gather({there}, {}) * shared_strides(c, offset);
+  }
+  p["indices"].store({at.b, at.s, at.g, 0}, k.full(i32, {c.n}, -1));
+  p["indices"].store({at.b, at.s, at.g, 0}, top_k(importance, std::min(c.n, c.blocks), 0).indices + front.to(i32));
+}
+
+void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c) {
+  if (c.chooses_later == 0)
+    return for_each_query(k, p, c, [&](const Query& at) { choose_blocks(k, p, c, at, attend_to_compressed(k, p, c, at)); });
+  const TensorRef weights =
+      k.local("weights", f32, {p["q"].size(0), p["q"].size(1), p["indices"].size(2), c.group, p["kv"].size(1)});
+  for_each_query(k, p, c, [&](const Query& at) { weights.store({at.b, at.s, at.g, 0, 0}, attend_to_compressed(k, p, c, at)); });
+  for_each_query(k, p, c, [&](const Query& at) {
+    choose_blocks(k, p, c, at, weights.load({at.b, at.s, at.g, 0, 0}, {c.group, upto(c.keys, at.count)}, Bounds::exact));
+  });
 }
 
 int64_t group_of(const Invocation& call) {
@@ -118,10 +146,12 @@ void dispatch_compressed_attention(Invocation& call) {
   const int64_t keys = capacity_for(call.size("c"));
   const auto blocks = [&](const char* name) { return Passed{name, std::min(settings.integer(name, 0), kNoLimit)}; };
   const double scale = scale_of(settings, call.size("d+r"));
+  constexpr int64_t kEnoughTasks = 64, kFewHeads = 16;
+  const bool has_few_queries = call.size("b") * call.size("s") * call.size("kv_heads") < kEnoughTasks;
   call.launch(compressed_attention_kernel,
               call.declared({{"stride", stride}, blocks("front"), blocks("near"), {"scale", scale}}),
               Compression{group_of(call), call.size("d"), call.size("r"), keys, ceil_div(keys * stride + length, size),
-                          length / stride, size / stride, call.size("n")});
+                          length / stride, size / stride, call.size("n"), has_few_queries && group_of(call) > kFewHeads ? 1 : 0});
 }
 
 void dispatch_window_attention(Invocation& call) {

@@ -30,8 +30,9 @@ void write_kernel(Builder& k, const Parameters& p, TokenShape token, Capacity sl
 void load_kernel(Builder& k, const Parameters& p, TokenShape token) {
   const TensorRef& lengths = p["context_lens"];
   auto pages = p["key_cache"].size(0), page = p["key_cache"].size(1), room = p["key"].size(0);
-  // For each page to read: its block, its first row in the result, and its tokens.
-  const TensorRef runs = k.local("runs", i64, {room / page + lengths.size(0), 3});
+  // For each run of tokens in a page: its block, where it starts there and in the result, and its length.
+  constexpr int64_t kRun = 16;
+  const TensorRef runs = k.local("runs", i64, {room / kRun + room / page + lengths.size(0), 4});
   auto count = k.constant(0), row = k.constant(0);
   for (auto b : k.range(lengths.size(0))) {
     auto length = lengths.at({b});
@@ -41,21 +42,22 @@ void load_kernel(Builder& k, const Parameters& p, TokenShape token) {
     k.require(start >= 0 && start % page == 0, "`seq_starts`[{}] is {}, but must be the start of a block of {} rows",
               {b, start, page});
     for (auto j : k.range(0, length, page)) {
-      runs.store({count, 0}, page_at(k, p["block_table"], b, start / page + j / page, pages));
-      runs.store({count, 1}, row + j);
-      runs.store({count, 2}, minimum(page, length - j));
-      count += 1;
+      auto block = page_at(k, p["block_table"], b, start / page + j / page, pages);
+      auto tokens = minimum(page, length - j);
+      for (auto first : k.range(0, tokens, kRun)) {
+        int column = 0;
+        for (const Value& entry : {block, first, row + j + first, tokens - first}) runs.store({count, column++}, entry);
+        count += 1;
+      }
     }
     row += length;
   }
   for (auto run : k.parallel(count)) {
-    auto tokens = runs.at({run, 2});
-    for (auto j : k.range(0, tokens, kTokens)) {
-      for (const std::string part : {"key", "value"}) {
-        Dims dims = token.dims(part);
-        dims.insert(dims.begin(), upto(kTokens, tokens - j));
-        p[part].store({runs.at({run, 1}) + j, 0, 0}, p[part + "_cache"].load({runs.at({run, 0}), j, 0, 0}, dims));
-      }
+    for (const std::string part : {"key", "value"}) {
+      Dims dims = token.dims(part);
+      dims.insert(dims.begin(), upto(kRun, runs.at({run, 3})));
+      p[part].store({runs.at({run, 2}), 0, 0},
+                    p[part + "_cache"].load({runs.at({run, 0}), runs.at({run, 1}), 0, 0}, dims));
     }
   }
 }
