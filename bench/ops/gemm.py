@@ -119,6 +119,7 @@ def layers(form: str, kernwright: Kernwright) -> Iterator[Case]:
             copies = ROTATED_BYTES // b.nbytes + 1 if m <= MOST_ROWS_ROTATED else 1
             case = layer(kernwright, form, random_matrix(m, k, dtype, 127), [b.clone() for _ in range(copies)], skipped)
             yield case
+            case.ours, case.peers = [], {}  # two cases' copies of int8 weights, widened for each peer, exceed 20 GB
             if m >= BOUND_BY_ARITHMETIC:
                 fastest = min(case.peer_times.values())
                 skipped |= {name for name, time in case.peer_times.items() if time > LEFT_BEHIND * fastest}

@@ -35,7 +35,8 @@ Parts::Parts(Builder& out, const analysis::Range& range, Value most, int64_t few
   const Value one = kernel.constant(1);
   const Value wanted = out.map(Opcode::min, {divide_up(out, trips, kernel.constant(fewest_trips)), most});
   const Value even = out.map(Opcode::add, {wanted, out.map(Opcode::bit_and, {wanted, one})});
-  const Value parts = out.map(Opcode::select, {out.map(Opcode::lt, {one, wanted}), out.map(Opcode::min, {even, most}), one});
+  const Value parts =
+      out.map(Opcode::select, {out.map(Opcode::lt, {one, wanted}), out.map(Opcode::min, {even, most}), one});
   const Value share = divide_up(out, trips, parts);
   length = out.map(Opcode::mul, {share, range.step});
   count = divide_up(out, trips, share);

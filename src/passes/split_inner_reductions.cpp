@@ -59,7 +59,8 @@ class InnerSplitter {
     const analysis::Range range = ranges_of(kernel_, loop())[0];
     least_trips_ = fewest_trips(kernel_, loop(), static_cast<double>(chunks) * limits_.min_parallel_work / 4);
     const std::optional<int64_t> begin = kernel_.known(range.begin), end = kernel_.known(range.end);
-    if (chunks >= kEnoughTasks || (begin && end && *begin >= 0 && *end / kernel_.known(range.step).value() <= least_trips_))
+    if (chunks >= kEnoughTasks ||
+        (begin && end && *begin >= 0 && *end / kernel_.known(range.step).value() <= least_trips_))
       return std::nullopt;
     std::optional<std::vector<Total>> totals = totals_of(kernel_, parallel_.blocks[0], loop());
     if (!totals) return std::nullopt;

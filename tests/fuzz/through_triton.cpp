@@ -17,6 +17,9 @@ namespace {
 
 using nlohmann::json;
 
+/// So that small tiles have to be cut too.
+constexpr int64_t kSmallUb = 24 << 10;
+
 /// run_module.py, which takes a line of JSON and the bytes of the blocks, and answers likewise.
 class ModuleServer {
  public:
@@ -76,7 +79,7 @@ TargetInfo target_like(const TargetInfo& random, const ir::Kernel& kernel, int t
   TargetInfo target = named_target(threads == 1 || has_float64 ? "sm_90" : "Ascend910B1", "triton").target;
   if (target.architecture == Architecture::nvidia) return target;
   target.cores = target.matrix_cores = threads - 1;
-  if (random.memory("l2").bytes <= 1 << 12) target.memory("ub").bytes = 24 << 10;
+  if (random.memory("l2").bytes <= 1 << 12) target.memory("ub").bytes = kSmallUb;
   return target;
 }
 
@@ -97,6 +100,8 @@ Runner through_triton(const std::string& python) {
       for (const std::string_view known :
            {"has no atomic", "has no float64", "is in NZ", "that prints", "cannot allocate"})
         if (message.find(known) != std::string_view::npos) throw Unsupported(std::string(known));
+      if (message.find("no tiling fits") != std::string_view::npos && options.target.memory("ub").bytes == kSmallUb)
+        throw Unsupported("no tiling fits an eighth of the unified buffer");
       throw;
     }
     request["source"] = module.text("A random kernel.", "");

@@ -121,8 +121,8 @@ Reg emit_exp(Code& code, const Reg& x, Base base = Base::e) {
   const int lanes = code.lanes();
   if (x.bits() != 32 || x.lanes() < 2 * lanes || code.has_avx512_for(x)) return anywhere()[0];
   constexpr double kNormalUpTo = 69;  // where even the product with exp(r) - 1 is normal, or too small to count
-  const Reg largest = as_float(
-      code, folded_to(as_bits(code, magnitude_of(code, x)), lanes, [](const Reg& a, const Reg& b) { return a.max(b); }));
+  const Reg largest = as_float(code, folded_to(as_bits(code, magnitude_of(code, x)), lanes,
+                                               [](const Reg& a, const Reg& b) { return a.max(b); }));
   const auto nearby = [&] { return Regs{Exponential(code, x, base).normal_value(code)}; };
   return code.choose(call(code, "llvm.vector.reduce.and", {largest < kNormalUpTo * unit}), nearby, anywhere, true)[0];
 }
@@ -176,7 +176,8 @@ Reg emit_log(Code& code, const Reg& x, Base base = Base::e, const Reg& slight = 
   if (x.bits() != 32 || x.lanes() < 2 * code.lanes() || code.has_avx512_for(x)) return anywhere()[0];
   // Adding 1 to the exponent makes an infinity or a NaN negative.
   const Reg step = as_bits(code, least_normal);
-  const Reg least = folded_to(as_bits(code, x) + step, code.lanes(), [](const Reg& a, const Reg& b) { return a.min(b); });
+  const Reg least =
+      folded_to(as_bits(code, x) + step, code.lanes(), [](const Reg& a, const Reg& b) { return a.min(b); });
   const Reg are_normal = least >= int64_t{2} << p.mantissa_bits;
   const auto usual = [&] { return Regs{log_of_normal(code, x, x.like(0), base, slight)}; };
   return code.choose(in_all_lanes(code, are_normal), usual, anywhere, true)[0];

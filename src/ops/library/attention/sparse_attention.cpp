@@ -62,7 +62,8 @@ struct Query {
   Value count;    ///< Compressed blocks.
 };
 
-void for_each_query(Builder& k, const Parameters& p, const Compression& c, const std::function<void(const Query&)>& body) {
+void for_each_query(Builder& k, const Parameters& p, const Compression& c,
+                    const std::function<void(const Query&)>& body) {
   for (auto b : k.parallel(p["q"].size(0))) {
     for (auto s : k.parallel(p["q"].size(1))) {
       for (auto g : k.parallel(p["indices"].size(2))) {
@@ -111,12 +112,15 @@ void choose_blocks(Builder& k, const Parameters& p, const Compression& c, const 
 
 void compressed_attention_kernel(Builder& k, const Parameters& p, Compression c) {
   if (c.chooses_later == 0)
-    return for_each_query(k, p, c, [&](const Query& at) { choose_blocks(k, p, c, at, attend_to_compressed(k, p, c, at)); });
+    return for_each_query(k, p, c,
+                          [&](const Query& at) { choose_blocks(k, p, c, at, attend_to_compressed(k, p, c, at)); });
   const TensorRef weights =
       k.local("weights", f32, {p["q"].size(0), p["q"].size(1), p["indices"].size(2), c.group, p["kv"].size(1)});
-  for_each_query(k, p, c, [&](const Query& at) { weights.store({at.b, at.s, at.g, 0, 0}, attend_to_compressed(k, p, c, at)); });
+  for_each_query(k, p, c,
+                 [&](const Query& at) { weights.store({at.b, at.s, at.g, 0, 0}, attend_to_compressed(k, p, c, at)); });
   for_each_query(k, p, c, [&](const Query& at) {
-    choose_blocks(k, p, c, at, weights.load({at.b, at.s, at.g, 0, 0}, {c.group, upto(c.keys, at.count)}, Bounds::exact));
+    choose_blocks(k, p, c, at,
+                  weights.load({at.b, at.s, at.g, 0, 0}, {c.group, upto(c.keys, at.count)}, Bounds::exact));
   });
 }
 
@@ -151,7 +155,8 @@ void dispatch_compressed_attention(Invocation& call) {
   call.launch(compressed_attention_kernel,
               call.declared({{"stride", stride}, blocks("front"), blocks("near"), {"scale", scale}}),
               Compression{group_of(call), call.size("d"), call.size("r"), keys, ceil_div(keys * stride + length, size),
-                          length / stride, size / stride, call.size("n"), has_few_queries && group_of(call) > kFewHeads ? 1 : 0});
+                          length / stride, size / stride, call.size("n"),
+                          has_few_queries && group_of(call) > kFewHeads ? 1 : 0});
 }
 
 void dispatch_window_attention(Invocation& call) {
