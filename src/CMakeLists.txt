@@ -74,6 +74,7 @@ if(KERNWRIGHT_PERFDB)
     PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:Eigen3::Eigen>
             $<BUILD_INTERFACE:SQLite::SQLite3> ${SQLite3_LIBRARIES} ${KERNWRIGHT_CSV_LIBRARY} ${KERNWRIGHT_YAML_LIBRARY})
   embed(default_grid.h kDefaultGrid perfdb/grid/default.yaml)
+  embed(parquet_to_csv.h kParquetToCsv perfdb/import/parquet_to_csv.py)
 endif()
 
 # For our own programs, which may see past the public headers.

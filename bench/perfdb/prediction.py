@@ -5,7 +5,7 @@ import csv
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from bench.command import command
 Row = dict[str, str]
 Split = Callable[[list[Row]], list[bool]]
 TIME = "Average Duration(us)"
+FEW_ROWS = 30
 
 
 def shapes_of(row: Row) -> list[list[int]]:
@@ -41,6 +42,11 @@ def largest(rows: list[Row]) -> list[bool]:
     return [2 * size > max(sizes) for size in sizes]
 
 
+def all_but_few(rows: list[Row], seed: int = 0) -> list[bool]:
+    kept = set(np.random.default_rng(seed).choice(len(rows), FEW_ROWS, replace=False).tolist())
+    return [i not in kept for i in range(len(rows))]
+
+
 @dataclass
 class Score:
     errors: list[float]  # in percent
@@ -56,7 +62,7 @@ def write_table(path: Path, rows: list[Row]) -> None:
         writer.writerows(rows)
 
 
-def score(table: Path, split: Split) -> Score:
+def score(table: Path, split: Split, others: Sequence[Path] = ()) -> Score:
     with table.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     sides = list(zip(rows, split(rows), strict=True))
@@ -66,7 +72,10 @@ def score(table: Path, split: Split) -> Score:
         folder = Path(name)
         write_table(folder / table.name, [row for row, is_test in sides if not is_test])
         command("db", "import", folder / table.name, "--db", folder / "db", "--device", "any")
-        predictor, seconds = kw.Predictor(folder / "db"), []
+        for other in others:
+            if other.name == table.name and other.parent != table.parent:
+                command("db", "import", other, "--db", folder / "db", "--device", other.parent.name + " whole")
+        predictor, seconds = kw.Predictor(folder / "db", "any"), []
         for _ in range(4):
             start = time.perf_counter()
             answers = [predictor.predict(table.stem, shapes, cells=cells) for shapes, cells in queries]
@@ -79,11 +88,11 @@ def score(table: Path, split: Split) -> Score:
     return result
 
 
-def print_scores(tables: list[Path], split: Split) -> None:
+def print_scores(tables: list[Path], split: Split, *, with_others: bool = False) -> None:
     print("| table | test rows | median | p90 | within the interval | fit, s | lookup, us |\n|" + "---|" * 7)
     figures, held = [], []
     for table in tables:
-        result = score(table, split)
+        result = score(table, split, tables if with_others else [])
         median, p90 = np.percentile(result.errors, [50, 90])
         figures.append((median, p90))
         held += result.held
@@ -127,6 +136,10 @@ def main() -> None:
         print_scores(arguments.tables, lambda rows: by_hash(rows, arguments.part))
         print("With the largest sizes held out:")
         print_scores(arguments.tables, largest)
+        print(f"From {FEW_ROWS} rows:")
+        print_scores(arguments.tables, lambda rows: all_but_few(rows, arguments.part))
+        print("The same, beside the other devices' whole tables:")
+        print_scores(arguments.tables, lambda rows: all_but_few(rows, arguments.part), with_others=True)
     if arguments.growth:
         print_growth()
 

@@ -15,6 +15,8 @@ namespace kw {
 namespace perfdb {
 class TablePredictor;
 }
+struct ServingRequest;
+struct ServingPlan;
 
 /// From the best evidence to none.
 enum class Source : uint8_t { measured, interpolated, extrapolated, roofline, missing };
@@ -43,6 +45,11 @@ struct Serving {
   std::optional<DType> dtype{};  ///< Of the weights: the model's own unless given.
   double link_gbps = 0;          ///< GB/s between devices, for collectives that have no rows.
   Cells cells{};                 ///< Added to each query whose table has the column. Some table must.
+  /// Devices that share each expert. Unless given, those of a tensor-parallel group that `ep` leaves.
+  int64_t expert_tp = 0;
+  /// How the matrices, the routed experts and the KV cache are stored, in place of the config's: "none", "int8",
+  /// "fp8", and but for the cache "int4", "fp8_block", "nvfp4", "mxfp4" or "mxfp4_fp8".
+  std::string weights{}, experts{}, cache{};
 };
 
 struct ModelPrediction {
@@ -66,13 +73,14 @@ struct ModelPrediction {
   /// On each device.
   double weight_bytes = 0, cache_bytes = 0;
   double memory_bytes = 0;           ///< 0 if it is not known.
-  std::optional<bool> fits;          ///< Weights and cache alone.
+  std::optional<bool> fits;          ///< Weights, cache and activations.
   std::vector<std::string> notes{};  ///< What the config describes and all this leaves out.
+  double activation_bytes = 0;
 };
 
 struct PredictorOptions {
   std::string device{};   ///< Needed if the database holds several.
-  std::string version{};  ///< Unless given, each kernel type's newest.
+  std::string version{};  ///< Or an engine, such as "vllm". Unless given, each kernel type's newest.
   std::string chip{};     ///< For the roofline and the memory, if the device's name is not a chip's.
 };
 
@@ -86,6 +94,8 @@ class Predictor {
                      std::optional<DType> dtype = std::nullopt, const Cells& cells = {}) const;
   /// `model` is a Hugging Face config.json, or its folder. One with anything that is not modelled is refused.
   ModelPrediction predict_model(const std::string& model, const Serving& serving) const;
+  /// Searches the ways to serve it. See kernwright/serving.h.
+  ServingPlan plan_serving(const std::string& model, const ServingRequest& request) const;
 
  private:
   std::shared_ptr<perfdb::TablePredictor> predictor_;

@@ -95,6 +95,7 @@ from kernwright._results import (
     Prediction as Prediction,
     Tuning as Tuning,
 )
+from kernwright._serving import Layout as Layout, ServedLayout as ServedLayout, ServingPlan as ServingPlan
 from kernwright._spans import Span as Span, upto as upto
 from kernwright._tile import Tile as Tile
 from kernwright._tools import (

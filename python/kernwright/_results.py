@@ -86,6 +86,7 @@ class ModelPrediction:
     memory_bytes: float
     fits: bool | None
     notes: list[str]
+    activation_bytes: float
 
     Part = Part
     Phase = Phase

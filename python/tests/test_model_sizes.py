@@ -10,7 +10,8 @@ import kernwright as kw
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-CONTEXT = 16384
+from bench.perfdb.model_sizes import CONTEXT, built, cache_bytes, weight_bytes  # noqa: E402
+
 SMALL = {"num_hidden_layers": 7, "hidden_size": 768, "intermediate_size": 640, "num_attention_heads": 64}
 BIASES = {"attention_bias": True}
 WINDOWS = {"use_sliding_window": True, "sliding_window": 512, "max_window_layers": 3}
@@ -54,41 +55,17 @@ FAMILIES = {
     "phi": [{}, {"num_key_value_heads": 8}],
     "starcoder2": [{}, {"use_bias": False, "sliding_window": 1024}],
     "nemotron": [{"num_key_value_heads": 8}, BIASES | {"mlp_bias": True}],
+    "glm4_moe_lite": [{}, DEEPSEEK],
+    "qwen3_next": [{}, {"full_attention_interval": 3, "linear_num_value_heads": 16, "linear_conv_kernel_dim": 3}],
+    "qwen3_5_text": [{}, {"linear_key_head_dim": 64, "num_key_value_heads": 8}],
+    "qwen3_5_moe_text": [{}, {"num_experts": 16, "shared_expert_intermediate_size": 96}],
+    "kimi_linear": [{}],
+    "jamba": [{}, {"attn_layer_period": 3, "attn_layer_offset": 1, "mamba_d_state": 32, "num_experts": 4}],
+    "nemotron_h": [{}, {"hybrid_override_pattern": "M*EM-ME", "moe_latent_size": 128, "n_groups": 4}],
+    "deepseek_v4": [{}, {"compress_ratios": [0, 4, 128, 4, 0, 128, 4], "index_head_dim": 64}],
     "gpt_neox": [{}, {"attention_bias": False}],
 }
 TOWERS = ["llama4", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3", "gemma4", "mistral3", "kimi_k25"]
-
-
-def built(folder):
-    config = transformers.AutoConfig.from_pretrained(folder)
-    has_towers = config.get_text_config() is not config
-    kind = transformers.AutoModelForImageTextToText if has_towers else transformers.AutoModelForCausalLM
-    with torch.device("meta"):
-        model = kind.from_config(config)
-    decoder = model.get_decoder()
-    parts = torch.nn.ModuleList([getattr(decoder, "model", decoder), model.get_output_embeddings()])
-    return config.get_text_config(), parts
-
-
-def cached_elements(config, parts):
-    """From the widths of the matrices that make what is cached."""
-    total = 0
-    for i, layer in enumerate(parts[0].layers):
-        attention = getattr(layer, "self_attn", None) or layer.attention
-        if hasattr(attention, "kv_a_proj_with_mqa"):
-            indexer = getattr(attention, "indexer", None)
-            total += CONTEXT * (attention.kv_a_proj_with_mqa.out_features + (indexer.wk.out_features if indexer else 0))
-            continue
-        if hasattr(attention, "k_proj"):
-            width = attention.k_proj.out_features + (attention.v_proj or attention.k_proj).out_features
-        elif hasattr(attention, "qkv_proj"):
-            width = attention.qkv_proj.out_features - attention.o_proj.in_features
-        else:
-            width = attention.query_key_value.out_features - attention.dense.in_features
-        kind = config.layer_types[i] if getattr(config, "layer_types", None) else "sliding_attention"
-        key = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}.get(kind, "none")
-        total += width * (getattr(config, key, None) or CONTEXT)
-    return total
 
 
 def assert_same_sizes(folder, given):
@@ -100,8 +77,8 @@ def assert_same_sizes(folder, given):
     transformers.AutoConfig.from_pretrained(folder).save_pretrained(folder / "saved")
     for place in [path, folder / "saved"]:
         ours = kw.Predictor(folder / "db", chip="Ascend910B2").predict_model(place, 1, CONTEXT, dtype="bfloat16")
-        assert ours.weight_bytes == 2 * sum(weight.numel() for weight in parts.parameters()), given
-        assert ours.cache_bytes == 2 * cached_elements(config, parts), given
+        assert ours.weight_bytes == weight_bytes(parts), given
+        assert ours.cache_bytes == cache_bytes(config, parts), given
 
 
 @pytest.mark.parametrize("family", FAMILIES)

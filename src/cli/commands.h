@@ -36,6 +36,8 @@ void add_grid(CLI::App& app);
 void add_sweep(CLI::App& app, JoinRanks join);
 void add_db(CLI::App& app);
 void add_predict(CLI::App& app);
+void add_serving(CLI::App& app);
+void add_diagnose(CLI::App& app);
 void add_report(CLI::App& app);
 
 }  // namespace kw::cli

@@ -57,6 +57,8 @@ int run_kernwright(int argc, char** argv, [[maybe_unused]] JoinRanks join) {
     add_sweep(app, join);
     add_db(app);
     add_predict(app);
+    add_serving(app);
+    add_diagnose(app);
     add_report(app);
 #endif
     app.callback([&app] {

@@ -1,6 +1,7 @@
 // `plan` and `targets`: Ascend's tiling plans, and the chips that they are for.
 #include "cli/command.h"
 #include "cli/plan_request.h"
+#include "target/products.h"
 #include "tiling/targets.h"
 
 namespace kw::cli {
@@ -77,10 +78,36 @@ void show_plan(const PlanFlags& flags) {
 
 struct TargetsFlags {
   std::string name;
+  bool devices = false;
   bool json = false;
 };
 
+void show_devices(bool as_json) {
+  Json all = Json::array();
+  std::string table = fmt::format("{:<33}{:>8}{:>8}{:>8}{:>8}{:>7}{:>11}  {}\n", "device", "TFLOP/s", "in FP8",
+                                  "in FP4", "GB/s", "GiB", "link GB/s", "also");
+  for (const Product& it : products()) {
+    all.push_back({{"name", it.name},
+                   {"other_names", it.other_names},
+                   {"flops_16", it.peaks.flops_16},
+                   {"int8_ops", it.peaks.int8_ops},
+                   {"fp8_flops", it.fp8_flops},
+                   {"fp4_flops", it.fp4_flops},
+                   {"bandwidth", it.peaks.bandwidth},
+                   {"memory_bytes", it.memory_bytes},
+                   {"node_devices", it.links.node_devices},
+                   {"node_gbps", it.links.node_gbps},
+                   {"network_gbps", it.links.network_gbps}});
+    const auto known = [](double figure) { return figure > 0 ? fmt::format("{:.0f}", figure) : "-"; };
+    table += fmt::format("{:<33}{:>8}{:>8}{:>8}{:>8}{:>7}{:>11}  {}\n", it.name, known(it.peaks.flops_16 / 1e12),
+                         known(it.fp8_flops / 1e12), known(it.fp4_flops / 1e12), known(it.peaks.bandwidth / 1e9),
+                         it.memory_bytes >> 30, known(it.links.node_gbps), fmt::join(it.other_names, ", "));
+  }
+  as_json ? print_json(all) : fmt::print("{}", table);
+}
+
 void show_targets(const TargetsFlags& flags) {
+  if (flags.devices) return show_devices(flags.json);
   const std::vector<Target> targets = flags.name.empty() ? plan::known_targets() : std::vector{find_target(flags.name)};
   Json all = Json::array();
   for (const Target& target : targets) all.push_back(plan::to_json(target));
@@ -115,7 +142,9 @@ void add_plan(CLI::App& app) {
 void add_targets(CLI::App& app) {
   const auto [command, flags] =
       add_command(app, "targets", "List the chips that plans can be made for, or show one", show_targets);
-  command.add_option("TARGET", flags.name, "A chip, `host`, or a JSON file");
+  CLI::Option* target = command.add_option("TARGET", flags.name, "A chip, `host`, or a JSON file");
+  command.add_flag("--devices", flags.devices, "List the Atlas and NVIDIA devices whose peaks are known")
+      ->excludes(target);
   command.add_flag("--json", flags.json, "Print JSON");
 }
 

@@ -68,6 +68,7 @@ int launched_ranks() {
   return 1;
 }
 
+std::string pyarrow_python() { return std::string(variable("KERNWRIGHT_PYARROW_PYTHON")); }
 std::string compiler_python() { return std::string(variable("KERNWRIGHT_COMPILER_PYTHON")); }
 
 }  // namespace kw

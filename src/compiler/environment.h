@@ -9,5 +9,7 @@ namespace kw {
 int launched_ranks();
 /// The Python that has a chip's compiler, if the user has named one.
 std::string compiler_python();
+/// The same for pyarrow.
+std::string pyarrow_python();
 
 }  // namespace kw

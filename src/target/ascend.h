@@ -11,7 +11,5 @@ namespace kw {
 std::vector<TargetInfo> ascend_chips();
 /// One of those, in any case and with or without "Ascend".
 std::optional<TargetInfo> find_ascend_chip(std::string_view name);
-/// Such as "ATLAS_800_A2_376T_64G". Only their peaks and their global memory are known.
-std::vector<TargetInfo> ascend_products();
 
 }  // namespace kw

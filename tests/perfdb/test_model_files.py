@@ -53,7 +53,7 @@ def group(bits, kind, **more):
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "`bits`"),
         ({"quantization_config": {"quant_method": "fp8", "expert_dtype": "fp4"}}, "`expert_dtype`"),
-        ({"quantization_config": {"quant_algo": "MIXED_PRECISION"}}, "MIXED_PRECISION"),
+        ({"quantization_config": {"quant_algo": "MIXED_PRECISION"}}, "`quantized_layers`"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["*.mixer.in_proj"]}}, "mixer.in_proj"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:(?!mlp).*"]}}, "(?!mlp)"),
     ],

@@ -24,14 +24,15 @@ void print_moved(const Moved& moved, bool adds, const DbFlags& flags) {
                  {"launches_with_shapes", moved.profiles.launches_with_shapes},
                  {"groups_by_shapes", moved.profiles.groups_by_shapes}});
   if (flags.json) {
-    if (moved.profiles.is_profile) json["launches_left_out"] = moved.profiles.left_out;
+    if (moved.profiles.is_profile || !moved.profiles.left_out.empty())
+      json[moved.profiles.is_profile ? "launches_left_out" : "rows_left_out"] = moved.profiles.left_out;
     if (!moved.passed_over.empty()) json["files_left_out"] = moved.passed_over;
     return print_json(json);
   }
   for (const auto& [name, count] : json.items()) fmt::print("{:<22}{}\n", name, io::dump(count));
   if (adds && moved.added < moved.rows) fmt::print("{:<22}{}\n", "stored before", moved.rows - moved.added);
   for (const auto& [reason, count] : moved.profiles.left_out)
-    fmt::print("{:<22}{} launches: {}\n", "left out", count, reason);
+    fmt::print("{:<22}{} {}: {}\n", "left out", count, moved.profiles.is_profile ? "launches" : "rows", reason);
   for (const std::string& file : moved.passed_over)
     fmt::print("{:<22}{}: it is temporary, or one of the profiler's other files\n", "left out", file);
   if (moved.profiles.is_profile && moved.profiles.launches_with_shapes == 0)
@@ -53,7 +54,7 @@ Moved add_to(const std::string& database, const std::function<Moved(Store&)>& ad
 
 void import_path(const DbFlags& flags) {
   progress("importing");
-  const auto add = [&](Store& store) { return import_files(flags.path, store, flags.device, flags.version); };
+  const auto add = [&](Store& store) { return import_files(flags.others, store, flags.device, flags.version); };
   print_moved(add_to(flags.database, add), true, flags);
 }
 
@@ -156,8 +157,9 @@ void add_db(CLI::App& app) {
     command.add_flag("--json", flags->json, "Print JSON");
     return *command.callback([flags, action] { action(*flags); });
   };
-  add("import", "Add msmodeling's tables, or the Ascend profiler's files", import_path)
-      .add_option("PATH", flags->path, "A CSV file or a folder")
+  add("import", "Add the tables of msmodeling, AIConfigurator or Vidur, or the profiles of Ascend or PyTorch",
+      import_path)
+      .add_option("PATH", flags->others, "Files or folders")
       ->required();
   add("export", "Write a device's rows as msmodeling's CSV files", export_to_path)
       .add_option("DIR", flags->path)

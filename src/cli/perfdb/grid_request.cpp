@@ -1,7 +1,7 @@
 #include "cli/perfdb/grid_request.h"
 
 #include "numeric/dtype.h"
-#include "perfdb/grid/model_steps.h"
+#include "perfdb/predict/step_prediction.h"
 
 namespace kw::cli {
 
@@ -30,7 +30,11 @@ void GridRequest::add_options(CLI::App& command, const char* folder_help) {
           ->excludes(file, pattern);
   list("--batch N,N", batches, "Its batch sizes")->needs(whole)->capture_default_str();
   list("--context N,N", contexts, "Its context lengths")->needs(whole)->capture_default_str();
-  command.add_option("--dtype", dtype, "Of its weights")->needs(whole);
+  command
+      .add_option_function<std::string>(
+          "--dtype", [this](const std::string& name) { set_weights(serving, name); }, "Of its weights")
+      ->needs(whole);
+  add_storage_options(command, serving, whole);
   add_parallel_options(command, serving, whole);
 }
 
@@ -43,7 +47,7 @@ GridConfig GridRequest::read_config() const {
 
 RowSource GridRequest::source(bool borrows) const {
   if (model.empty()) return rows_of_config(read_config(), patterns, borrows);
-  return rows_of_list(rows_of_model(find_model(model, type_named(dtype)), serving, batches, contexts));
+  return rows_of_list(rows_of_model(served_model(model, serving), serving, batches, contexts));
 }
 
 RowSource GridRequest::filtered(RowSource source) const {
@@ -58,6 +62,35 @@ RowSource GridRequest::filtered(RowSource source) const {
 void add_parallel_options(CLI::App& command, Serving& serving, CLI::Option* model) {
   command.add_option("--tp", serving.tp, "Devices in its tensor-parallel group")->needs(model);
   command.add_option("--ep", serving.ep, "Devices that share its experts")->needs(model);
+  command.add_option("--expert-tp", serving.expert_tp, "Devices that share each expert")->needs(model);
+}
+
+void add_storage_options(CLI::App& command, Serving& serving, CLI::Option* model) {
+  command.add_option("--expert-dtype", serving.experts, "Of its routed experts, if not that of its other weights")
+      ->needs(model);
+  command.add_option("--cache-dtype", serving.cache, "Of its KV cache: fp8, int8 or none")->needs(model);
+}
+
+void add_database_options(CLI::App& command, PredictorOptions& options) {
+  command.add_option("--device", options.device, "Needed if it holds several");
+  command.add_option("--software-version", options.version,
+                     "Or an engine, such as vllm. Each kernel type's latest unless given");
+  command.add_option("--chip", options.chip, "For the roofline and the memory, if the device's name is not a chip's");
+}
+
+Cells cells_of(const std::vector<std::string>& assignments) {
+  Cells all;
+  for (const std::string& assignment : assignments) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) fail("--set takes COLUMN=VALUE, not `{}`", assignment);
+    all[assignment.substr(0, equals)] = assignment.substr(equals + 1);
+  }
+  return all;
+}
+
+void set_weights(Serving& serving, const std::string& name) {
+  serving.dtype = dtype_named(name) ? dtype_named(name) : dtype_of(canonical_type(name));
+  if (!serving.dtype) serving.weights = name;
 }
 
 std::optional<DType> type_named(const std::string& name) {

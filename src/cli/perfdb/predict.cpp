@@ -13,16 +13,6 @@ struct PredictFlags {
   PredictorOptions options;
   Serving serving;
   bool json = false;
-
-  Cells cells() const {
-    Cells all;
-    for (const std::string& assignment : assignments) {
-      const size_t equals = assignment.find('=');
-      if (equals == std::string::npos) fail("--set takes COLUMN=VALUE, not `{}`", assignment);
-      all[assignment.substr(0, equals)] = assignment.substr(equals + 1);
-    }
-    return all;
-  }
 };
 
 /// NaN becomes null.
@@ -49,7 +39,7 @@ void predict_rows(const PredictFlags& flags) {
   TablePredictor predictor(flags.database, flags.options);
   Json all = Json::array();
   std::string table = heading() + "shapes\n";
-  const Cells cells = flags.cells();
+  const Cells cells = cells_of(flags.assignments);
   const auto answer = [&](const std::string& kernel, const Row& row) {
     const Prediction result = predictor.predict(kernel, row);
     if (flags.json) return all.push_back(as_json(result));
@@ -102,21 +92,22 @@ void print_phase(const char* title, const ModelPrediction::Phase& phase) {
 void predict_whole_model(const PredictFlags& flags) {
   const Predictor predictor(flags.database, flags.options);
   Serving serving = flags.serving;
-  serving.cells = flags.cells();
-  serving.dtype = type_named(flags.dtype);
+  serving.cells = cells_of(flags.assignments);
+  set_weights(serving, flags.dtype);
   const ModelPrediction result = predictor.predict_model(flags.model, serving);
   if (flags.json)
     return print_json({{"first_token", as_json(result.first_token)},
                        {"next_token", as_json(result.next_token)},
                        {"weight_bytes", result.weight_bytes},
                        {"cache_bytes", result.cache_bytes},
+                       {"activation_bytes", result.activation_bytes},
                        {"memory_bytes", result.fits ? Json(result.memory_bytes) : Json()},
                        {"fits", result.fits ? Json(*result.fits) : Json()},
                        {"notes", result.notes}});
   print_phase("Time to first token", result.first_token);
   print_phase("Time per token", result.next_token);
-  fmt::print("Each device holds {:.2f} GiB of weights and {:.2f} GiB of KV cache. {}\n", result.weight_bytes / 0x1p30,
-             result.cache_bytes / 0x1p30,
+  fmt::print("Each device holds {:.2f} GiB of weights and {:.2f} GiB of KV cache, and {:.2f} GiB of activations. {}\n",
+             result.weight_bytes / 0x1p30, result.cache_bytes / 0x1p30, result.activation_bytes / 0x1p30,
              result.fits ? fmt::format("They {} in its {:.0f} GiB.", *result.fits ? "fit" : "DO NOT FIT",
                                        result.memory_bytes / 0x1p30)
                          : "Its memory is not known; name its chip with --chip.");
@@ -139,10 +130,7 @@ void add_predict(CLI::App& app) {
   const auto [command, flags] =
       add_command(app, "predict", "Give the latency of a kernel at any shape, or of a whole model", predict);
   add_named_option(command, "--db FILE", flags.database, "The database")->required();
-  command.add_option("--device", flags.options.device, "Needed if it holds several");
-  command.add_option("--software-version", flags.options.version, "Each kernel type's latest unless given");
-  command.add_option("--chip", flags.options.chip,
-                     "For the roofline and the memory, if the device's name is not a chip's");
+  add_database_options(command, flags.options);
   CLI::Option* queries =
       add_named_option(command, "--queries TYPE.csv", flags.queries, "A kernel's table without durations");
   CLI::Option* kernel = add_named_option(command, "--kernel TYPE", flags.kernel, "A kernel type");
@@ -155,6 +143,7 @@ void add_predict(CLI::App& app) {
   model->needs(command.add_option("--batch", flags.serving.batch, "Sequences")->needs(model));
   model->needs(command.add_option("--context", flags.serving.context, "Tokens in each")->needs(model));
   add_parallel_options(command, flags.serving, model);
+  add_storage_options(command, flags.serving, model);
   command.add_option("--link-gbps", flags.serving.link_gbps, "GB/s between devices, for collectives without rows")
       ->check(number_between(1e-3, 1e9))
       ->needs(model);

@@ -5,7 +5,7 @@
 #include "cli/perfdb/grid_request.h"
 #include "cli/request.h"
 #include "compiler/environment.h"
-#include "perfdb/rows/table_files.h"
+#include "perfdb/import/measurement_files.h"
 #include "runtime/cpu/launch.h"
 
 namespace kw::cli {
@@ -36,9 +36,9 @@ std::unique_ptr<Ranks> join_ranks(JoinRanks join) {
 /// `left_out` counts those that cannot be rows of a sweep, by the reason.
 RowSource rows_of_folder(const std::string& folder, std::map<std::string, int64_t>& left_out) {
   std::vector<std::pair<std::string, Row>> rows;
-  std::vector<std::string> passed_over;
-  for (const std::filesystem::path& file : files_to_read(folder, passed_over)) {
-    const FileSummary summary = read_rows(file, [&](const std::string& kernel, const Row& row) {
+  const MeasurementFiles found({folder});
+  for (const std::filesystem::path& file : found.files()) {
+    const FileSummary summary = found.read(file, [&](const std::string& kernel, const Row& row, const std::string&) {
       if (row.has(column::kMessageBytes))
         ++left_out["collectives, which a sweep does not run"];
       else

@@ -120,9 +120,14 @@ NamedExpected Operator::expected(const NamedTensors& inputs, const Settings& set
 }
 
 std::optional<double> Operator::touched(const std::string& tensor, bool is_output, const Quantities& quantities) const {
+  // The performance database asks for each of its rows.
+  thread_local std::unordered_map<std::string, Formula> parsed;
   for (const std::string& rule : is_output ? writes : reads)
-    if (rule.starts_with(tensor + "=")) return Formula(rule.substr(tensor.size() + 1)).evaluate(quantities);
-  return Formula("#" + tensor).evaluate(quantities);
+    if (rule.starts_with(tensor) && rule[tensor.size()] == '=')
+      return parsed.try_emplace(rule, std::string_view(rule).substr(tensor.size() + 1))
+          .first->second.evaluate(quantities);
+  const auto whole = quantities.find("#" + tensor);
+  return whole == quantities.end() ? std::nullopt : std::optional(whole->second);
 }
 
 Cost Operator::cost(const NamedTensors& tensors, const Settings& settings) const {

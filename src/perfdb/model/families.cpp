@@ -1,162 +1,15 @@
 #include "perfdb/model/families.h"
 
 #include <algorithm>
-#include <functional>
 
+#include "numeric/dtype.h"
+#include "perfdb/model/hybrid_families.h"
+#include "perfdb/model/layer_parts.h"
 #include "support/fail.h"
 #include "support/text.h"
 
 namespace kw::perfdb {
 namespace {
-
-constexpr int64_t kMostLayers = 1024;
-
-/// Chooses layers by their number, from 0.
-using Choice = std::function<bool(int64_t)>;
-bool every_layer(int64_t /*layer*/) { return true; }
-
-Attention& attention_in(Layer& layer) { return std::get<Attention>(layer.mixer); }
-
-void for_layers(Model& model, const Choice& chosen, const std::function<void(Layer&)>& change) {
-  for (int64_t i = 0; i < std::ssize(model.layers); ++i)
-    if (chosen(i)) change(model.layers[i]);
-}
-
-Choice among(const Shape& layers) {
-  return [layers](int64_t i) { return std::ranges::count(layers, i) > 0; };
-}
-
-/// Where the key lists something for each layer: those that have `yes`. The others must have `no`.
-Choice listed(ModelConfig& config, const Model& model, const char* key, const io::Json& yes, const io::Json& no,
-              const Choice& otherwise) {
-  const io::Json& list = config.value(key);
-  if (list.is_null()) return otherwise;
-  if (!list.is_array() || list.size() != model.layers.size())
-    fail("{}: `{}` must list all {} layers", config.place(), key, model.layers.size());
-  for (const io::Json& each : list)
-    if (each != yes && each != no)
-      fail("{}: `{}` has {:.60}, which is not modelled; here it may have {} and {}", config.place(), key,
-           io::dump(each), io::dump(yes), io::dump(no));
-  return [list, yes](int64_t i) { return list[i] == yes; };
-}
-
-// The parts that families share.
-
-void add_biases(Model& model, bool of_attention, bool of_its_output, bool of_feed_forward) {
-  for (Layer& layer : model.layers) {
-    attention_in(layer).has_bias = of_attention;
-    attention_in(layer).has_output_bias = of_its_output;
-    layer.dense.value().has_bias = of_feed_forward;
-  }
-}
-
-void read_attention_bias(ModelConfig& config, Model& model) {
-  const bool has_bias = config.flag("attention_bias");
-  add_biases(model, has_bias, has_bias, false);
-}
-
-/// Of queries and keys. `across_heads` gives each head weights of its own.
-void add_head_norms(Model& model, bool across_heads = false) {
-  for (Layer& layer : model.layers) {
-    Attention& attention = attention_in(layer);
-    attention.normalises_heads = true;
-    layer.small_weights += attention.key_size * (across_heads ? attention.heads + attention.kv_heads : 2);
-  }
-}
-
-void set_norms(Model& model, int64_t norms) {
-  for (Layer& layer : model.layers) layer.norms = norms;
-}
-
-void set_windows(Model& model, int64_t window, const Choice& slides) {
-  for_layers(model, slides, [&](Layer& layer) { attention_in(layer).window = window; });
-}
-
-Choice sliding_layers(ModelConfig& config, const Model& model, const Choice& otherwise) {
-  return listed(config, model, "layer_types", "sliding_attention", "full_attention", otherwise);
-}
-
-/// All layers slide but the last of each `period`.
-void read_alternating_windows(ModelConfig& config, Model& model, int64_t window, int64_t period) {
-  set_windows(model, config.count("sliding_window", window),
-              sliding_layers(config, model, [=](int64_t i) { return (i + 1) % period != 0; }));
-}
-
-int64_t switched_window(ModelConfig& config) {
-  const int64_t window = config.count("sliding_window", 4096);
-  return config.flag("use_sliding_window") ? window : 0;
-}
-
-/// As in GPT-2: two matrices, and norms with a bias.
-void remove_gates(Model& model) {
-  for (Layer& layer : model.layers) layer.dense.value().is_gated = false;
-  model.norms_have_bias = true;
-}
-
-void set_experts(ModelConfig& config, Model& model, const Experts& experts, const Choice& has_experts) {
-  if (experts.count == 0) return;
-  if (experts.used > experts.count)
-    fail("{}: each token takes {} experts (`num_experts_per_tok`), but there are only {}", config.place(), experts.used,
-         experts.count);
-  model.experts_per_card = config.size("n_experts_per_card", experts.count);
-  for_layers(model, has_experts, [&](Layer& layer) {
-    layer.dense.reset();
-    layer.experts = experts;
-  });
-}
-
-Experts read_experts(ModelConfig& config, int64_t count, int64_t used, int64_t width) {
-  return {config.count({"num_experts", "num_local_experts", "n_routed_experts"}, count),
-          config.size("num_experts_per_tok", used), width};
-}
-
-/// Fine-grained experts with shared ones beside them, after some dense layers.
-void read_deepseek_experts(ModelConfig& config, Model& model, Experts experts, int64_t shared, int64_t dense_layers) {
-  experts = read_experts(config, experts.count, experts.used, config.size("moe_intermediate_size", experts.width));
-  experts.shared_width = config.count("n_shared_experts", shared) * experts.width;
-  config.expect("moe_layer_freq", {1});
-  const int64_t first = config.count("first_k_dense_replace", dense_layers);
-  set_experts(config, model, experts,
-              listed(config, model, "mlp_layer_types", "sparse", "dense", [=](int64_t i) { return i >= first; }));
-}
-
-void read_qwen_experts(ModelConfig& config, Model& model, Experts experts) {
-  const int64_t shared_width = experts.shared_width, step = config.size("decoder_sparse_step", 1);
-  experts = read_experts(config, experts.count, experts.used, config.size("moe_intermediate_size", experts.width));
-  experts.shared_width = shared_width;
-  const Choice is_dense = among(config.counts("mlp_only_layers"));
-  set_experts(config, model, experts, [&](int64_t i) { return !is_dense(i) && (i + 1) % step == 0; });
-}
-
-void read_latent_attention(ModelConfig& config, Model& model, int64_t query_rank, int64_t plain, int64_t value) {
-  const LatentAttention latent{attention_in(model.layers[0]).heads, config.count("q_lora_rank", query_rank),
-                               config.size("kv_lora_rank", 512),    config.size("qk_nope_head_dim", plain),
-                               config.size("qk_rope_head_dim", 64), config.size("v_head_dim", value)};
-  config.expect("qk_head_dim", {latent.plain_size + latent.rope_size});
-  for (Layer& layer : model.layers) {
-    layer.mixer = latent;
-    layer.small_weights += latent.query_rank + latent.key_rank;
-  }
-}
-
-void read_indexers(ModelConfig& config, Model& model, int64_t heads, const Choice& has_its_own) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  for (const std::string& type : types)
-    if (type != "indexed_attention" && type != "deepseek_sparse_attention")
-      config.refuse("layer_types", "every layer must have sparse attention");
-  if (std::get<LatentAttention>(model.layers[0].mixer).query_rank == 0)
-    config.refuse("q_lora_rank", "an indexer reads the compressed queries");
-  heads = config.size("index_n_heads", heads);
-  const int64_t size = config.size("index_head_dim", 128), selected = config.size("index_topk", 2048);
-  for (Layer& layer : model.layers) std::get<LatentAttention>(layer.mixer).selected = selected;
-  for_layers(model, has_its_own, [&](Layer& layer) {
-    std::get<LatentAttention>(layer.mixer).index_heads = heads;
-    std::get<LatentAttention>(layer.mixer).index_size = size;
-    layer.small_weights += 2 * size;
-  });
-}
-
-// The families.
 
 void llama(ModelConfig& config, Model& model) {
   const bool has_bias = config.flag("attention_bias");
@@ -253,6 +106,11 @@ void glm5(ModelConfig& config, Model& model) {
   read_indexers(config, model, 32, listed(config, model, "indexer_types", "full", "shared", [=](int64_t i) {
                   return std::max<int64_t>(i - offset + 1, 0) % period == 0;
                 }));
+}
+
+void glm4_moe_lite(ModelConfig& config, Model& model) {
+  read_latent_attention(config, model, 768, 192, 256);
+  read_deepseek_experts(config, model, {64, 4, 1536}, 1, 1);
 }
 
 void glm4(ModelConfig& config, Model& model) {
@@ -452,6 +310,95 @@ void nemotron(ModelConfig& config, Model& model) {
   config.expect("kv_channels", {attention_in(model.layers[0]).key_size});
 }
 
+void minimax_m3(ModelConfig& config, Model& model) {
+  add_head_norms(model);
+  config.expect("use_qk_norm", {true});
+  config.expect("qk_norm_type", {"per_head"});
+  config.expect("attention_output_gate", {false});
+  config.expect("moe_intermediate_size", {model.dense_width});
+  config.expect("n_shared_experts", {1});
+  config.ignore("use_gemma_norm index_local_blocks");
+  Experts experts = read_experts(config, 128, 4, model.dense_width);
+  experts.shared_width = config.size("shared_intermediate_size", 3072);
+  model.dense_width = config.size("dense_intermediate_size", 12288);
+  for (Layer& layer : model.layers) layer.dense.value().width = model.dense_width;
+  const int64_t first = config.count("first_k_dense_replace");
+  const Choice is_sparse = listed(config, model, "moe_layer_freq", 1, 0, [=](int64_t i) { return i >= first; });
+  set_experts(config, model, experts, listed(config, model, "mlp_layer_types", "sparse", "dense", is_sparse));
+
+  ModelConfig sparse = config.part("sparse_attention_config").value_or(ModelConfig(io::Json::object(), config.place()));
+  const auto size = [&](const char* key, const char* as_saved, int64_t otherwise) {
+    return sparse.size(key, config.size(as_saved, otherwise));
+  };
+  const Indexer indexer{size("sparse_num_index_heads", "index_n_heads", 4),
+                        size("sparse_index_dim", "index_head_dim", 128)};
+  const int64_t selected =
+      size("sparse_topk_blocks", "index_topk_blocks", 16) * size("sparse_block_size", "index_block_size", 128);
+  const Choice has_index = listed(sparse, model, "sparse_attention_freq", 1, 0, among({}));
+  sparse.expect("use_sparse_attention", {true});
+  sparse.expect("sparse_disable_index_value", {sparse.value("sparse_attention_freq")});
+  sparse.ignore("sparse_init_block sparse_local_block sparse_score_type");
+  sparse.refuse_the_rest("sparse attention");
+  for_layers(
+      model, listed(config, model, "layer_types", "indexed_attention", "full_attention", has_index), [&](Layer& layer) {
+        layer.selected = selected;
+        layer.indexer = indexer;
+        layer.matrices = {{"indexer's queries", "self_attn.index_q_proj", indexer.heads * indexer.size, model.hidden},
+                          {"indexer's keys", "self_attn.index_k_proj", indexer.size, model.hidden}};
+        layer.small_weights += 2 * indexer.size;
+      });
+}
+
+void step3(ModelConfig& config, Model& model) {
+  add_head_norms(model);
+  set_windows(model, config.count("sliding_window"), sliding_layers(config, model, among({})));
+  const int64_t sliding_heads = config.size("num_sliding_attention_heads", model.heads);
+  for (Layer& layer : model.layers) {
+    Attention& attention = attention_in(layer);
+    if (attention.window > 0) attention.heads = sliding_heads;
+    layer.matrices = {{"gates of heads", "", attention.heads, model.hidden, LayerMatrix::Split::outputs}};
+  }
+  config.ignore(
+      "use_moe_router_bias moe_router_scaling_factor swiglu_limits swiglu_limits_shared mtp_layer_types "
+      "mtp_mlp_layer_types");
+  config.ignore_if_off("per_layer_config");
+  config.expect("n_shared_experts", {1});
+  Experts experts = read_experts(config, 288, 8, config.size("moe_intermediate_size", 1280));
+  experts.shared_width = config.count("share_expert_dim", 1280);
+  const int64_t first = config.count("first_k_dense_replace", 3);
+  set_experts(config, model, experts,
+              listed(config, model, "mlp_layer_types", "sparse", "dense", [=](int64_t i) { return i >= first; }));
+}
+
+/// A search has chosen each layer's sizes, or has taken its attention or its feed-forward away.
+void nemotron_nas(ModelConfig& config, Model& model) {
+  const io::Json& blocks = config.value("block_configs");
+  if (!blocks.is_array() || blocks.size() != model.layers.size())
+    fail("{}: `block_configs` must list all {} layers", config.place(), model.layers.size());
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    ModelConfig block(blocks[i], fmt::format("{}: block {}", config.place(), i));
+    std::optional<ModelConfig> attention = block.part("attention"), ffn = block.part("ffn");
+    if (!attention || !ffn) fail("{}: it must have `attention` and `ffn`", block.place());
+    Layer& layer = model.layers[i];
+    const bool attends = !attention->flag("no_op"), feeds = !ffn->flag("no_op");
+    layer.norms = (attends ? 1 : 0) + (feeds ? 1 : 0);
+    attention_in(layer).kv_heads = std::max<int64_t>(model.heads / attention->size("n_heads_in_group", 1), 1);
+    if (!attends) layer.mixer = std::monostate();
+    const io::Json& factor = ffn->value("ffn_mult");
+    if (feeds && !(factor.is_number() && factor > 0 && factor < 1000)) ffn->refuse("ffn_mult", "it must be a factor");
+    layer.dense.reset();
+    if (feeds)
+      layer.dense = {
+          round_up(static_cast<int64_t>(2 * factor.get<double>() * static_cast<double>(model.hidden) / 3), 256)};
+    for (ModelConfig* part : {&*attention, &*ffn, &block}) {
+      part->ignore_if_off(
+          "num_sink_tokens replace_with_linear sparsify unshifted_sink use_prefill_window_in_sink_attention "
+          "window_length");
+      part->refuse_the_rest("a block");
+    }
+  }
+}
+
 }  // namespace
 
 const std::vector<ModelFamily>& model_families() {
@@ -462,6 +409,12 @@ const std::vector<ModelFamily>& model_families() {
                              {"mlp.gate_proj", "mlp.gate_up_proj"}};
   static const Renames numbered{
       {"mlp.", "block_sparse_moe."}, {"0.gate_proj", "0.w1"}, {"0.down_proj", "0.w2"}, {"0.up_proj", "0.w3"}};
+  static const Renames of_minimax_m3{{"mlp.experts", "block_sparse_moe.experts"},
+                                     {"mlp.shared", "block_sparse_moe.shared"},
+                                     numbered[1],
+                                     numbered[2],
+                                     numbered[3]};
+  static const Renames of_deepseek_v4{{"mlp.", "ffn."}, {"lm_head", "head"}};
   static const Renames of_phi{{"o_proj", "dense"}, {"up_proj", "fc1"}, {"down_proj", "fc2"}};
   static const Renames of_starcoder2{{"up_proj", "c_fc"}, {"down_proj", "c_proj"}};
   static const Renames of_gpt_neox{
@@ -489,9 +442,26 @@ const std::vector<ModelFamily>& model_families() {
       {"kimi_k2", "DeepseekV3", {129280, 7168, 18432, 61, 128, 0, 0}, deepseek_v3},
       {"glm4", "Glm4", {151552, 4096, 13696, 40, 32, 2, 128}, glm4, {fused[3], fused[4]}},
       {"glm4_moe", "Glm4Moe", {151552, 4096, 10944, 46, 96, 8, 0}, glm4_moe},
+      {"glm4_moe_lite", "Glm4MoeLite", {154880, 2048, 10240, 47, 20, 0, 0}, glm4_moe_lite},
       {"glm_moe_dsa", "GlmMoeDsa", {154880, 6144, 12288, 78, 64, 0, 0}, glm5},
       {"gpt_oss", "GptOss", {201088, 2880, 2880, 36, 64, 8, 64}, gpt_oss},
       {"minimax_m2", "MiniMaxM2", {200064, 3072, 1536, 62, 48, 8, 128}, minimax_m2, numbered},
+      {"minimax_m3", "MiniMaxM3", {200064, 6144, 3072, 60, 64, 4, 128}, minimax_m3, of_minimax_m3},
+      {"minimax_m3_vl_text", "MiniMaxM3Sparse", {200064, 6144, 3072, 60, 64, 4, 128}, minimax_m3, of_minimax_m3},
+      {"step3p5", "Step3p5", {128815, 4096, 11264, 45, 64, 8, 128}, step3},
+      {"qwen3_next", "Qwen3Next", {151936, 2048, 5632, 48, 16, 2, 256}, qwen3_next, {one_shared}},
+      {"qwen3_5_text", "Qwen3_5", {248320, 4096, 12288, 32, 16, 4, 256}, qwen3_5},
+      {"qwen3_5_moe_text", "Qwen3_5Moe", {248320, 2048, 512, 40, 16, 2, 256}, qwen3_5_moe, {one_shared}},
+      {"kimi_linear", "KimiLinear", {163840, 2304, 9216, 27, 32, 0, 0}, kimi_linear},
+      {"nemotron_h",
+       "NemotronH",
+       {131072, 4096, 21504, 4, 32, 8, 128},
+       nemotron_h,
+       {{"self_attn.", "mixer."}, {"mlp.", "mixer."}}},
+      {"nemotron-nas", "DeciLM", {32000, 4096, 11008, 32, 32, 0, 0}, nemotron_nas},
+      {"jamba", "Jamba", {65536, 4096, 14336, 32, 32, 8, 0}, jamba, {{"mlp.", "feed_forward."}}},
+      {"deepseek_v4", "DeepseekV4", {129280, 4096, 2048, 43, 64, 1, 512}, deepseek_v4, of_deepseek_v4},
+      {"deepseek_ref", "DeepseekV4", {129280, 4096, 2048, 43, 64, 1, 512}, deepseek_v4, of_deepseek_v4},
       {"ernie4_5", "Ernie4_5", {103424, 1024, 3072, 18, 16, 2, 128, true}, ernie},
       {"ernie4_5_moe", "Ernie4_5_Moe", {103424, 2560, 12288, 28, 20, 4, 0, true}, ernie_moe},
       {"gemma", "Gemma", {256000, 3072, 24576, 28, 16, 16, 256, true}, read_attention_bias},
@@ -520,6 +490,11 @@ const std::vector<MultimodalFamily>& multimodal_families() {
                                                  {"qwen2_5_vl", "Qwen2_5_VL", "qwen2_5_vl_text", false, either},
                                                  {"qwen3_vl", "Qwen3VL", "qwen3_vl_text", false},
                                                  {"qwen3_vl_moe", "Qwen3VLMoe", "qwen3_vl_moe_text", false},
+                                                 {"qwen3_5", "Qwen3_5", "qwen3_5_text", false},
+                                                 {"qwen3_5_moe", "Qwen3_5Moe", "qwen3_5_moe_text", false},
+                                                 {"minimax_m3_vl", "MiniMaxM3Sparse", "minimax_m3_vl_text", false},
+                                                 {"step3p7", "Step3p7", "step3p5", false},
+                                                 {"kimi_k3", "KimiK3", "kimi_linear", std::nullopt},
                                                  {"gemma3", "Gemma3", "gemma3_text", true},
                                                  {"gemma4", "Gemma4", "gemma4_text", true},
                                                  {"kimi_k25", "KimiK25", "deepseek_v3", std::nullopt}};
@@ -531,6 +506,7 @@ Model compose(const ModelFamily& family, ModelConfig& config) {
   Model model{.key = "",
               .hidden = config.size("hidden_size", defaults.hidden),
               .vocabulary = config.size("vocab_size", defaults.vocabulary),
+              .heads = config.size("num_attention_heads", defaults.heads),
               .dense_width = config.size("intermediate_size", defaults.width),
               .ties_embeddings = config.flag("tie_word_embeddings", defaults.ties_embeddings)};
   const int64_t layers = config.size("num_hidden_layers", defaults.layers);
@@ -539,7 +515,7 @@ Model compose(const ModelFamily& family, ModelConfig& config) {
   const auto size_or = [&](const char* key, int64_t if_left_out, int64_t derived) {
     return config.size(key, if_left_out > 0 && !config.contains(key) ? if_left_out : derived);
   };
-  const int64_t heads = config.size("num_attention_heads", defaults.heads);
+  const int64_t heads = model.heads;
   const int64_t size = size_or("head_dim", defaults.head_size, model.hidden / heads);
   model.layers.assign(layers, {Attention{heads, size_or("num_key_value_heads", defaults.kv_heads, heads), size, size},
                                FeedForward{model.dense_width}});

@@ -43,7 +43,7 @@ Model compose(const ModelFamily& family, ModelConfig& config);
 /// From a config's `quantization_config`, or the `quantization` of a hf_quant_config.json. A second call
 /// replaces the formats of the first, but keeps its cache's type unless it names one.
 void quantise(Model& model, ModelConfig& config, const Renames& renames);
-/// Weights and activations, with a scale for each row.
-void quantise_to_int8(Model& model);
+/// Applies the names that a user gave. The logits and the routers stay as they are.
+void quantise_as_asked(Model& model, const Storage& storage);
 
 }  // namespace kw::perfdb

@@ -12,7 +12,7 @@ constexpr std::string_view kBookkeeping =
     "return_dict torchscript use_bfloat16 tf_legacy_loss output_attentions output_hidden_states "
     "output_router_logits chunk_size_feed_forward is_decoder id2label label2id problem_type finetuning_task "
     "task_specific_params pretraining_tp ep_size is_llama_config num_logits_to_keep use_flash_attention "
-    "use_flash_attn ignore_index";
+    "use_flash_attn ignore_index model_max_length use_mamba_kernels use_mambapy use_associative_scan";
 /// Tokens, and settings for generating them.
 constexpr std::string_view kGeneration =
     "bos_token_id eos_token_id pad_token_id sep_token_id unk_token_id mask_token_id decoder_start_token_id "
@@ -28,7 +28,8 @@ constexpr std::string_view kTraining =
     "aux_loss_alpha seq_aux router_aux_loss_coef router_z_loss_coef router_jitter_noise";
 /// Constants and functions that change values, but no shape.
 constexpr std::string_view kArithmetic =
-    "hidden_act hidden_activation rms_norm_eps layer_norm_eps layernorm_epsilon norm_eps norm_epsilon "
+    "hidden_act hidden_activation rms_norm_eps layer_norm_eps layer_norm_epsilon layernorm_epsilon norm_eps "
+    "norm_epsilon "
     "max_position_embeddings original_max_position_embeddings initial_context_length max_sequence_length rope_theta "
     "rope_scaling rope_parameters rope_interleave rope_interleaved rope_local_base_freq swa_rope_theta "
     "indexer_rope_interleave partial_rotary_factor rotary_dim rotary_pct rotary_emb_base use_mrope "
@@ -42,7 +43,7 @@ constexpr std::string_view kHarmlessIfOff =
     "sliding_window use_sliding_window use_bidirectional_attention attention_bias qkv_bias mlp_bias use_bias "
     "lm_head_bias use_qk_norm qk_layernorm n_shared_experts shared_expert_intermediate_size "
     "shared_intermediate_size expert_intermediate_size mlp_only_layers layer_types quantization_config "
-    "compression_config";
+    "compression_config num_reward_heads";
 /// They describe the other towers, or the tokens that stand for their results.
 constexpr std::string_view kOfTowers =
     "vision_config audio_config image_token_id image_token_index video_token_id video_token_index audio_token_id "
@@ -50,7 +51,8 @@ constexpr std::string_view kOfTowers =
     "eoi_token_index boa_token_id eoa_token_id eoa_token_index media_placeholder_token_id video_placeholder "
     "use_unified_vision_chunk mm_tokens_per_image vision_soft_tokens_per_image vision_feature_layer "
     "spatial_merge_size multimodal_projector_bias projector_hidden_act projection_hidden_size "
-    "projection_layer_norm_eps";
+    "projection_layer_norm_eps language_model_only image_placeholder img_token_compression_config image_grid_pinpoints "
+    "image_seq_length process_image_mode vision_feature_select_strategy projector_hidden_size projector_bias";
 
 }  // namespace
 

@@ -42,7 +42,7 @@ void check_architecture(ModelConfig& config, std::string_view stem, std::string_
 
 class ModelReader {
  public:
-  ModelReader(ModelConfig whole, std::optional<DType> weights) : whole_(std::move(whole)), weights_(weights) {}
+  ModelReader(ModelConfig whole, Storage storage) : whole_(std::move(whole)), storage_(std::move(storage)) {}
 
   /// `beside` is the hf_quant_config.json that goes with it, if there is one.
   Model read(std::optional<ModelConfig> beside) {
@@ -53,16 +53,20 @@ class ModelReader {
     const ModelFamily& family = towers == nullptr                        ? family_of(whole_, type)
                                 : text_type.empty() || text_type == type ? family_of(whole_, towers->text_type)
                                                                          : family_of(text(), text_type);
-    check_architecture(whole_, towers != nullptr ? towers->architecture : family.architecture);
+    check_architecture(whole_, towers != nullptr ? towers->architecture : family.architecture,
+                       type == "step3p7" ? "Step3p7Flash" : "");
     if (text_ && towers != nullptr) check_architecture(*text_, family.architecture, towers->architecture);
 
     Model model = compose(family, text());
     if (towers != nullptr) read_towers(*towers, model);
-    text().ignore("mtp_transformer_layers use_mtp");
-    if (text().count("num_nextn_predict_layers") + text().count("num_mtp_modules") > 0)
-      model.notes.emplace_back("the draft layers for predicting several tokens are not counted");
+    text().ignore(
+        "mtp_transformer_layers use_mtp mtp_use_dedicated_embeddings mtp_hybrid_override_pattern "
+        "mtp_layers_block_type");
+    for (const char* key : {"num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_layers"})
+      model.can_draft = text().count(key) > 0 || model.can_draft;
     read_type(model);
     read_quantisation(model, family.renames, std::move(beside));
+    quantise_as_asked(model, storage_);
     if (text_) {
       ignore_harmless_keys(*text_);
       text_->refuse_the_rest(family.type);
@@ -97,8 +101,8 @@ class ModelReader {
     ModelConfig& holder = holder_of(keys);
     const std::string name = holder.text(keys);
     const std::optional<DType> stored = name.empty() ? bf16 : dtype_named(name);
-    if (weights_ && is_wide_float(*weights_))
-      model.dtype = *weights_;
+    if (storage_.dtype && is_wide_float(*storage_.dtype))
+      model.dtype = *storage_.dtype;
     else if (stored && is_wide_float(*stored))
       model.dtype = *stored;
     else
@@ -108,9 +112,8 @@ class ModelReader {
 
   void read_quantisation(Model& model, const Renames& renames, std::optional<ModelConfig> beside) {
     constexpr const char* kKey = "quantization_config";
-    if (weights_) {
+    if (storage_.dtype) {
       for (ModelConfig* config : {&whole_, &text()}) config->ignore(kKey);
-      if (weights_ == i8) quantise_to_int8(model);
       return;
     }
     if (beside) {
@@ -123,7 +126,7 @@ class ModelReader {
 
   ModelConfig whole_;
   std::optional<ModelConfig> text_;
-  std::optional<DType> weights_;
+  Storage storage_;
 };
 
 /// hf_quant_config.json for config.json, and NAME_hf_quant_config.json for NAME_config.json.
@@ -178,22 +181,24 @@ std::string model_key(const std::string& file) {
   return folded((whole.stem() == "config" ? whole.parent_path().filename() : whole.stem()).string());
 }
 
-Model find_model(const std::string& id_or_path, std::optional<DType> weights) {
-  if (weights && !is_wide_float(*weights) && *weights != i8)
-    fail("a model's type must be bfloat16, float16, float32 or int8, not {}", name_of(*weights));
+Model find_model(const std::string& id_or_path, const Storage& storage) {
   if (const std::optional<std::string> file = config_file(id_or_path)) {
-    Model model = ModelReader(ModelConfig::read(*file), weights).read(quantisation_beside(*file));
+    Model model = ModelReader(ModelConfig::read(*file), storage).read(quantisation_beside(*file));
     model.key = model_key(*file);
     return model;
   }
-  return built_in(id_or_path, weights);
+  return built_in(id_or_path, storage);
 }
 
-Model built_in(const std::string& id, std::optional<DType> weights) {
+Model built_in(const std::string& id, const Storage& storage) {
   const BuiltInModel& known = built_in_model(id);
-  Model model = ModelReader({io::parse_json(known.config, id), id}, weights).read(std::nullopt);
+  Model model = ModelReader({io::parse_json(known.config, id), id}, storage).read(std::nullopt);
   model.key = known.key;
   return model;
+}
+
+Model default_model(const std::string& type) {
+  return ModelReader({{{"model_type", type}}, type}, {}).read(std::nullopt);
 }
 
 std::vector<std::string> built_in_ids() {

@@ -1,6 +1,7 @@
 #include "perfdb/model/model_shape.h"
 #include "perfdb/model/config.h"
 #include "perfdb/model/model.h"
+#include "support/fail.h"
 #include "support/ranges.h"
 
 namespace kw::perfdb {
@@ -11,17 +12,22 @@ void allow_expert_parallelism(ModelShape& shape) {
     if (size <= shape.experts) shape.ep_sizes.push_back(size);
 }
 
-/// msmodeling takes all layers to be alike, so the first stands for them, with the first experts that there are.
+/// msmodeling takes all layers to be alike, so the first attention and the first experts stand for them.
 ModelShape shape_of(const Model& model) {
   ModelShape shape{model.key, model.hidden, model.dense_width, 0, 1, 0};
-  if (const auto* latent = std::get_if<LatentAttention>(&model.layers[0].mixer)) {
+  const auto first = std::ranges::find_if(model.layers, [](const Layer& layer) {
+    return std::holds_alternative<Attention>(layer.mixer) || std::holds_alternative<LatentAttention>(layer.mixer);
+  });
+  if (first == model.layers.end())
+    fail("msmodeling's grids have no shapes for the attention of {}; `--model` gives those that it runs", model.key);
+  if (const auto* latent = std::get_if<LatentAttention>(&first->mixer)) {
     shape.heads = latent->heads;
     shape.head_size = latent->value_size;
     shape.q_rank = latent->query_rank;
     shape.kv_rank = latent->key_rank;
     shape.rope_size = latent->rope_size;
   } else {
-    const auto& attention = std::get<Attention>(model.layers[0].mixer);
+    const auto& attention = std::get<Attention>(first->mixer);
     shape.heads = attention.heads;
     shape.kv_heads = attention.kv_heads;
     shape.head_size = attention.key_size;
@@ -64,7 +70,7 @@ ModelShape listed_shape(ModelConfig& file, const std::string& key) {
 }
 
 ModelShape built_in_shape(const std::string& id) {
-  ModelShape shape = shape_of(built_in(id, std::nullopt));
+  ModelShape shape = shape_of(built_in(id, {}));
   // As in msmodeling's table.
   shape.experts_per_card /= 8;
   if (shape.key == "llama70b") std::erase(shape.tp_sizes, 2);
@@ -80,7 +86,7 @@ ModelShape find_model_shape(const std::string& id_or_path) {
   if (!path) return built_in_shape(id_or_path);
   ModelConfig file = ModelConfig::read(*path);
   // The grids' types are not the model's, so its quantisation changes nothing.
-  return file.contains("model_type") ? shape_of(find_model(*path, bf16)) : listed_shape(file, model_key(*path));
+  return file.contains("model_type") ? shape_of(find_model(*path, {bf16})) : listed_shape(file, model_key(*path));
 }
 
 }  // namespace kw::perfdb

@@ -64,7 +64,7 @@ class ModulePatterns {
   void refuse_unmatched(int64_t layers) const {
     const auto check = [&](const Pattern& pattern) {
       if (!pattern.has_matched && !is_of_no_matrix(pattern.text, layers))
-        fail("{}: it leaves `{}` unquantised, but we know no such module of this model", place_, pattern.text);
+        fail("{}: it names `{}`, but we know no such module of this model", place_, pattern.text);
     };
     for (const auto& [name, pattern] : names_) check(pattern);
     std::ranges::for_each(wildcards_, check);
@@ -80,8 +80,8 @@ class ModulePatterns {
 
   static constexpr size_t kMostWildcards = 1000, kLongestPattern = 300;
   /// Where checkpoints keep a language model's layers, and its logits.
-  static constexpr std::array<std::string_view, 6> kPrefixes{
-      "model.language_model.", "language_model.model.", "language_model.", "model.", "gpt_neox.", ""};
+  static constexpr std::array<std::string_view, 7> kPrefixes{
+      "model.language_model.", "language_model.model.", "language_model.", "model.", "gpt_neox.", "backbone.", ""};
 
   /// Python's syntax as POSIX's. Null for what the two do not share.
   static std::shared_ptr<Regex> compiled(std::string_view python) {
@@ -109,9 +109,10 @@ class ModulePatterns {
   /// Whether it is about what is never quantised, is small, or is left out: norms, routers, other towers, draft layers.
   static bool is_of_no_matrix(const std::string& pattern, int64_t layers) {
     const auto has = [&](const char* word) { return pattern.find(word) != std::string::npos; };
-    if (std::ranges::any_of(std::array{"norm", "bias", "embed", "router", "weights_proj", "indexers_proj", "mtp",
-                                       "vision", "visual", "audio", "projector", "merger"},
-                            has))
+    if (std::ranges::any_of(
+            std::array{"norm", "bias", "embed", "router", "weights_proj", "indexers_proj", "mtp", "vision", "visual",
+                       "audio", "projector", "merge", "conv1d", "in_proj_a", "in_proj_b"},
+            has))
       return true;
     if (trimmed(pattern, "$*.").ends_with("gate")) return true;
     const size_t number = pattern.find("layers.");

@@ -1,8 +1,12 @@
 // How a checkpoint stores its matrices and its cache.
+#include <fmt/ranges.h>
+
 #include <array>
 
+#include "numeric/dtype.h"
 #include "perfdb/model/families.h"
 #include "perfdb/model/module_patterns.h"
+#include "support/ranges.h"
 
 namespace kw::perfdb {
 namespace {
@@ -18,8 +22,6 @@ constexpr auto kModules = std::to_array<std::pair<Projection, std::string_view>>
     {Projection::query_compression, "self_attn.q_a_proj"},
     {Projection::key_compression, "self_attn.kv_a_proj_with_mqa"},
     {Projection::key_expansion, "self_attn.kv_b_proj"},
-    {Projection::index_query, "self_attn.indexer.wq_b"},
-    {Projection::index_key, "self_attn.indexer.wk"},
     {Projection::gate, "mlp.gate_proj"},
     {Projection::up, "mlp.up_proj"},
     {Projection::down, "mlp.down_proj"},
@@ -36,6 +38,8 @@ struct Scheme {
   std::vector<std::string> kept{};  // in floats
   bool covers_logits = false;
   std::string cache_type{};
+  /// The modules that have a format of their own, by the name of its algorithm.
+  std::map<std::string, std::pair<WeightFormat, std::vector<std::string>>> listed{};
 };
 
 double share_of_group(double bytes, int64_t group) { return bytes / static_cast<double>(group); }
@@ -62,13 +66,53 @@ std::string cache_type(ModelConfig& config, const char* key) {
   return element_type(scheme);
 }
 
+WeightFormat modelopt_format(ModelConfig& config) {
+  config.expect("quant_algo", {"FP8", "MXFP8", "NVFP4", "W4A16_NVFP4"});
+  const std::string algorithm = config.text("quant_algo");
+  if (algorithm.empty()) config.refuse("quant_algo", "it must say how the weights are stored");
+  const bool is_narrow = algorithm.ends_with("FP4");
+  const char* type = is_narrow ? kFloat4 : kFloat8;
+  const int64_t group = config.count("group_size", is_narrow ? 16 : 32);
+  return {type, algorithm.starts_with("W4A16") ? "" : type,
+          algorithm == "FP8" || group == 0 ? 0 : share_of_group(1, group), 0, algorithm == "MXFP8"};
+}
+
+/// ModelOpt's mixed precision. Its other lists only say the same again.
+void read_listed_modules(ModelConfig& config, Scheme& scheme) {
+  const io::Json& modules = config.value("quantized_layers");
+  if (!modules.is_object()) config.refuse("quantized_layers", "it must list the modules that are quantised");
+  config.ignore("quant_algo producer config_groups ignore exclude_modules group_size moe_quant_algo");
+  std::map<std::string, WeightFormat> formats;
+  for (const auto& [name, given] : modules.items()) {
+    ModelConfig module(given, fmt::format("{}: `{:.80}`", config.place(), name));
+    const WeightFormat format = modelopt_format(module);
+    module.refuse_the_rest("a module");
+    // The first expert stands for them all.
+    std::string first = name;
+    if (const size_t experts = name.find(".experts."); experts != std::string::npos) {
+      const size_t number = experts + std::string_view(".experts.").size();
+      if (const size_t end = name.find_first_not_of("0123456789", number); end > number)
+        first.replace(number, end - number, "0");
+    }
+    const auto [earlier, is_new] = formats.emplace(first, format);
+    if (earlier->second != format) fail("{}: the experts of a layer must be stored alike", module.place());
+    auto& [shared, names] = scheme.listed[fmt::format("{} {}", module.text("quant_algo"), format.scale_bytes)];
+    shared = format;
+    if (is_new) names.push_back(first);
+  }
+  scheme.cache_type =
+      cache_type(config, config.contains("kv_cache_scheme") ? "kv_cache_scheme" : "kv_cache_quant_algo");
+}
+
 Scheme fp8_scheme(ModelConfig& config) {
   config.ignore("fmt scale_fmt activation_scheme");
   const Shape block = config.counts("weight_block_size");
   if (!block.empty() && (block.size() != 2 || block[0] * block[1] == 0))
     config.refuse("weight_block_size", "it must be two sizes");
-  return {{kFloat8, kFloat8, block.empty() ? 0 : share_of_group(4, block[0] * block[1])},
-          config.texts({"modules_to_not_convert", "ignored_layers"})};
+  Scheme scheme{{kFloat8, kFloat8, block.empty() ? 0 : share_of_group(4, block[0] * block[1]), 0, !block.empty()},
+                config.texts({"modules_to_not_convert", "ignored_layers"})};
+  if (config.contains("quantized_layers")) read_listed_modules(config, scheme);
+  return scheme;
 }
 
 Scheme mxfp4_scheme(ModelConfig& config) {
@@ -113,6 +157,7 @@ WeightFormat format_of_group(ModelConfig& group) {
     format.scale_bytes = share_of_group(bytes, block[0] * block[1]);
   else if (weights->text("strategy") == "channel")
     format.row_bytes = bytes;
+  format.has_blocks = format.type == kFloat8 && format.scale_bytes > 0;
   weights->refuse_the_rest("quantised weights");
   return format;
 }
@@ -138,19 +183,15 @@ Scheme compressed_tensors_scheme(ModelConfig& config) {
 }
 
 Scheme modelopt_scheme(ModelConfig& config) {
+  if (config.value("quant_algo") == "MIXED_PRECISION") {
+    Scheme mixed;
+    read_listed_modules(config, mixed);
+    return mixed;
+  }
   config.ignore("producer");
-  config.expect("quant_algo", {"FP8", "MXFP8", "NVFP4", "W4A16_NVFP4"});
-  const std::string algorithm = config.text("quant_algo");
-  if (algorithm.empty()) config.refuse("quant_algo", "it must say how the weights are stored");
-  const bool is_narrow = algorithm.ends_with("FP4");
-  const char* type = is_narrow ? kFloat4 : kFloat8;
-  const int64_t group = config.count("group_size", is_narrow ? 16 : 32);
-  Scheme scheme{{type, algorithm.starts_with("W4A16") ? "" : type,
-                 algorithm == "FP8" || group == 0 ? 0 : share_of_group(1, group)},
-                config.texts({"ignore", "exclude_modules"}),
-                true,
+  Scheme scheme{modelopt_format(config), config.texts({"ignore", "exclude_modules"}), true,
                 cache_type(config, config.contains("kv_cache_scheme") ? "kv_cache_scheme" : "kv_cache_quant_algo")};
-  if (format_of_groups(config).value_or(scheme.format).type != type)
+  if (format_of_groups(config).value_or(scheme.format).type != scheme.format.type)
     config.refuse("config_groups", "it must agree with `quant_algo`");
   return scheme;
 }
@@ -181,30 +222,87 @@ std::string renamed(std::string_view module, const Renames& renames) {
   return name;
 }
 
+bool is_routed(Projection projection) {
+  return projection == Projection::expert_gate || projection == Projection::expert_up ||
+         projection == Projection::expert_down;
+}
+
 }  // namespace
+
+WeightFormat format_named(const std::string& name) {
+  static const std::map<std::string, WeightFormat> formats{
+      {"none", {}},
+      {"int8", {"INT8", "INT8", 0, 4}},
+      {"int4", {"INT4", "", share_of_group(2.5, 128)}},
+      {"fp8", {kFloat8, kFloat8}},
+      {"fp8_block", {kFloat8, kFloat8, share_of_group(4, int64_t{128} * 128), 0, true}},
+      {"nvfp4", {kFloat4, kFloat4, share_of_group(1, 16)}},
+      {"fp4", {kFloat4, kFloat4, share_of_group(1, 16)}},
+      {"mxfp4", {kFloat4, "", share_of_group(1, 32)}},
+      {"mxfp4_fp8", {kFloat4, kFloat8, share_of_group(1, 32)}}};
+  for (const auto& [known, format] : formats)
+    if (folded(known) == folded(name)) return format;
+  if (const std::optional<DType> dtype = dtype_named(name);
+      dtype && (dtype == f8e4m3 || size_of(*dtype) == 2) && is_float(*dtype))
+    return formats.at(dtype == f8e4m3 ? "fp8" : "none");
+  fail("weights cannot be `{:.40}`; they may be bfloat16, float16 or {}", name, fmt::join(keys_of(formats), ", "));
+}
 
 void quantise(Model& model, ModelConfig& config, const Renames& renames) {
   const Scheme scheme = read_scheme(config);
   ModulePatterns kept(scheme.kept, config.place());
+  std::vector<std::pair<WeightFormat, ModulePatterns>> listed;
+  for (const auto& [algorithm, group] : scheme.listed)
+    listed.emplace_back(group.first, ModulePatterns(group.second, config.place()));
+  const auto format_of = [&](const std::string& module, const WeightFormat& usual) {
+    for (auto& [format, modules] : listed)
+      if (modules.match(module)) return format;
+    return kept.match(module) ? WeightFormat() : usual;
+  };
   for (size_t i = 0; i < model.layers.size(); ++i) {
     Layer& layer = model.layers[i];
+    const auto in_layer = [&](std::string_view module) {
+      return fmt::format("layers.{}.{}", i, renamed(module, renames));
+    };
     const auto* latent = std::get_if<LatentAttention>(&layer.mixer);
     for (const auto& [projection, module] : kModules) {
       const bool is_expansion = projection == Projection::query && latent != nullptr && latent->query_rank > 0;
-      const std::string name = is_expansion ? "self_attn.q_b_proj" : renamed(module, renames);
-      layer.formats[projection] = kept.match(fmt::format("layers.{}.{}", i, name)) ? WeightFormat() : scheme.format;
+      layer.formats[projection] =
+          format_of(in_layer(is_expansion ? "self_attn.q_b_proj" : module),
+                    is_routed(projection) ? model.expert_format.value_or(scheme.format) : scheme.format);
+    }
+    for (LayerMatrix& matrix : layer.matrices) {
+      // Modules that are multiplied as one have their names between spaces.
+      const auto formats = mapped(ops::split(matrix.module, " "),
+                                  [&](std::string_view each) { return format_of(in_layer(each), scheme.format); });
+      if (std::ranges::adjacent_find(formats, std::not_equal_to()) != formats.end())
+        fail("{}: in layer {}, `{}` must be stored alike", config.place(), i, matrix.module);
+      if (!matrix.module.empty()) matrix.format = formats[0];
     }
   }
-  const bool keeps_logits = kept.match("lm_head") || kept.match(renamed("lm_head", renames));
-  model.logits = keeps_logits || !scheme.covers_logits || model.ties_embeddings ? WeightFormat() : scheme.format;
+  const WeightFormat logits = format_of(
+      "lm_head", format_of(renamed("lm_head", renames), scheme.covers_logits ? scheme.format : WeightFormat()));
+  model.logits = model.ties_embeddings ? WeightFormat() : logits;
   kept.refuse_unmatched(std::ssize(model.layers));
+  for (const auto& [format, modules] : listed) modules.refuse_unmatched(std::ssize(model.layers));
   if (!scheme.cache_type.empty()) model.cache_type = scheme.cache_type;
 }
 
-void quantise_to_int8(Model& model) {
-  for (Layer& layer : model.layers)
-    for (const auto& [projection, name] : kModules)
-      if (projection != Projection::key_expansion) layer.formats[projection] = {"INT8", "INT8", 0, 4};
+void quantise_as_asked(Model& model, const Storage& storage) {
+  std::string weights = storage.weights;
+  if (storage.dtype && !is_wide_float(*storage.dtype)) weights = name_of(*storage.dtype);
+  const std::string& experts = storage.experts.empty() ? weights : storage.experts;
+  for (Layer& layer : model.layers) {
+    for (const auto& [projection, module] : kModules)
+      if (const std::string& name = is_routed(projection) ? experts : weights; !name.empty())
+        layer.formats[projection] = projection == Projection::key_expansion ? WeightFormat() : format_named(name);
+    for (LayerMatrix& matrix : layer.matrices)
+      if (!weights.empty() && !matrix.module.empty()) matrix.format = format_named(weights);
+  }
+  if (storage.cache.empty()) return;
+  const WeightFormat cache = format_named(storage.cache);
+  if (cache.scale_bytes > 0) fail("a KV cache cannot be `{}`; it may be bfloat16, float16, fp8 or int8", storage.cache);
+  model.cache_type = cache.type;
 }
 
 }  // namespace kw::perfdb

@@ -50,7 +50,7 @@ std::string Family::key_of(const Workload& work) {
   return key;
 }
 
-void Family::add(const Workload& work, const Row& row, const Statistics& times, int64_t number) {
+void Family::add(const Workload& work, const Row& row, const Statistics& times, int64_t number, double prior_us) {
   views_.clear();
   Location location{{}, work.flops, Workload::bytes_of(work.inputs)};
   for (size_t i = 0; i < work.features.size(); ++i) {
@@ -60,7 +60,7 @@ void Family::add(const Workload& work, const Row& row, const Statistics& times, 
   }
   const double latency = times.latency.value_or(0);
   const uint64_t shapes = stable_hash(row[column::kInputShapes]);
-  rows_.push_back({std::move(location), Workload::bytes_of(work.outputs), latency, spread_of(times), shapes,
+  rows_.push_back({std::move(location), Workload::bytes_of(work.outputs), latency, prior_us, spread_of(times), shapes,
                    stable_hash(spell_row(row)), number, row[column::kNote]});
   if (const double roofline = peaks_ ? peaks_->bound(work) : 0; latency < roofline) {
     double& least = least_shares_.try_emplace(std::ilogb(roofline), 1).first->second;
@@ -194,7 +194,8 @@ Surface& Family::surface(const Mask& mask) {
   for (size_t i = 0; i < mask.size(); ++i)
     if (mask[i]) is_text.push_back(!texts_[i].empty());
   const bool is_known = first_.work_is_known || first_.kind == "collective";
-  seen.surface = fit_surface(keys_of(seen.repeats), latencies, is_text,
+  seen.surface = fit_surface(keys_of(seen.repeats), latencies,
+                             mapped(seen.repeats, [](const auto& each) { return each.second[0]->prior_us; }), is_text,
                              is_known ? std::optional(default_costs(peaks_, first_)) : std::nullopt);
   return *seen.surface;
 }
@@ -203,7 +204,7 @@ bool Family::has_measured(const Workload& query, const Match& match) {
   return view(match.mask()).repeats.contains(locate(query, match));
 }
 
-Prediction Family::predict(const Workload& query, const Row& row, const Match& match) {
+Prediction Family::predict(const Workload& query, const Row& row, const Match& match, const Means& means) {
   const Mask mask = match.mask();
   const View& seen = view(mask);
   if (!seen.ambiguity.empty())
@@ -224,9 +225,9 @@ Prediction Family::predict(const Workload& query, const Row& row, const Match& m
     const Sample times = Sample(mapped(repeats, &Measured::latency));
     result = {.latency_us = times.median(), .source = Source::measured, .reason = repeats.back()->note};
     spread = spread_of(repeats, times.median());
-    if (spread == 0) spread = surface(mask).at(location).spread;
+    if (spread == 0) spread = surface(mask).at(location, means).spread;
   } else {
-    const Answer answer = surface(mask).at(location);
+    const Answer answer = surface(mask).at(location, means);
     result = {.latency_us = answer.latency,
               .source = answer.is_outside ? Source::extrapolated : Source::interpolated,
               .method = std::string(answer.method)};

@@ -19,7 +19,7 @@ class Family {
   static std::string key_of(const Workload& work);
 
   /// `number` is the caller's for the row.
-  void add(const Workload& work, const Row& row, const Statistics& times, int64_t number);
+  void add(const Workload& work, const Row& row, const Statistics& times, int64_t number, double prior_us);
   size_t size() const { return rows_.size(); }
 
   /// How a query differs from these rows, apart from its sizes.
@@ -36,7 +36,7 @@ class Family {
   /// Nothing if the query is of another kind.
   std::optional<Match> match(const Workload& query) const;
   /// Throws if the rows differ in something that the query does not say.
-  Prediction predict(const Workload& query, const Row& row, const Match& match);
+  Prediction predict(const Workload& query, const Row& row, const Match& match, const Means& means);
   bool has_measured(const Workload& query, const Match& match);
   std::string types() const;
 
@@ -47,7 +47,7 @@ class Family {
   struct Measured {
     Location location;
     double output_bytes;
-    double latency;
+    double latency, prior_us;
     double spread;  // of its samples, as in an Answer; or 0
     uint64_t input_spelling, spelling;
     int64_t number;

@@ -1,4 +1,4 @@
-// The roofs of a device: Ascend's published ones, or those that a sweep measured.
+// The roofs of a device: the published ones, or those that a sweep measured.
 #pragma once
 
 #include "backend/device.h"
@@ -6,6 +6,7 @@
 #include "perfdb/predict/surface.h"
 #include "perfdb/predict/workload.h"
 #include "perfdb/store/store.h"
+#include "target/products.h"
 
 namespace kw::perfdb {
 
@@ -25,6 +26,11 @@ struct Peaks : PeakRates {
   double memory_bytes = 0;
   /// What kernels are taken to reach.
   double arithmetic_efficiency = 0.7, bandwidth_efficiency = 0.6;
+  double launch_us = kDefaultLaunch;
+  double fp8_flops = 0, fp4_flops = 0;
+  Links links{};
+  /// A GEMM of more rows than this takes as long as one of the next multiple. 0 if that is not known.
+  int64_t row_tile = 0;
   double threads = 0;  ///< That measured them.
   /// They had the cores to themselves. Otherwise the bandwidth is only roughly right, since they took turns with it.
   bool was_quiet = false;
@@ -32,8 +38,10 @@ struct Peaks : PeakRates {
 
 DefaultCosts default_costs(const std::optional<Peaks>& peaks, const Workload& work);
 
-/// A chip that `kernwright targets` lists, or one of msmodeling's device names.
+/// A chip or a device that `kernwright targets` lists.
 std::optional<Peaks> chip_peaks(const std::string& name);
+/// Throws unless there is one.
+Peaks named_peaks(const std::string& chip);
 /// Those of `chip`; or else those that are stored for the device, or that its name gives.
 std::optional<Peaks> peaks_of(const Store& store, const std::string& device, const std::string& chip);
 

@@ -1,65 +1,15 @@
 // The public Predictor, and a whole model's time as the sum of its kernels'.
-#include "perfdb/grid/model_steps.h"
-#include "perfdb/predict/table_predictor.h"
-#include "support/text.h"
+#include "kernwright/serving.h"
+#include "perfdb/predict/step_prediction.h"
 
 namespace kw::perfdb {
 namespace {
 
-/// Each device sends all but its own share around a ring, and for an all-reduce does so twice.
-Prediction over_a_ring(const Launch& launch, double link_gbps) {
-  constexpr double kDefaultHop = 5, kLongHop = 30;
-  const double devices = number_in(launch.row["num_devices"]).value_or(1);
-  const double bytes = number_in(launch.row[column::kMessageBytes]).value_or(0);
-  const double hops = (devices - 1) * (launch.kernel == "hcom_allReduce_" ? 2 : 1);
-  const double least = hops * bytes / (launch.kernel == "hcom_allGather_" ? 1 : devices) / (link_gbps * 1e3);
-  return {.latency_us = least + kDefaultHop * std::log2(devices),
-          .low_us = least,
-          .high_us = 2.5 * least + kLongHop * hops,
-          .source = Source::roofline,
-          .method = fmt::format("a ring at {} GB/s", link_gbps),
-          .reason = "there are no measured rows; this is a model's estimate"};
-}
-
-ModelPrediction::Part predict_step(TablePredictor& predictor, const Step& step, const Serving& serving) {
-  ModelPrediction::Part best{};
-  for (const Launch& launch : step.ways) {
-    Cells hints = serving.cells;
-    hints.insert(launch.hints.begin(), launch.hints.end());
-    Prediction each = predictor.predict(launch.kernel, launch.row, hints);
-    if (each.source == Source::missing && launch.row.has(column::kMessageBytes)) {
-      each.reason += "; import its table, or give --link-gbps";
-      if (serving.link_gbps > 0) each = over_a_ring(launch, serving.link_gbps);
-    }
-    if (best.name.empty() || each.source < best.each.source)
-      best = {step.name, launch.kernel, spell_row(launch.row), step.count, std::move(each), 0};
-  }
-  return best;
-}
-
-/// The step whole, unless its parts rest on better evidence. Of those, the one that takes longest speaks for all.
-std::vector<ModelPrediction::Part> predict_parts(TablePredictor& predictor, const Step& step, const Serving& serving) {
-  const ModelPrediction::Part whole = predict_step(predictor, step, serving);
-  std::vector<ModelPrediction::Part> parts;
-  Source evidence = Source::missing;
-  double longest = 0;
-  for (const Step& each : step.parts) {
-    ModelPrediction::Part& part = parts.emplace_back(predict_step(predictor, each, serving));
-    part.count *= step.count;
-    const double time = part.each.source == Source::missing ? HUGE_VAL : part.each.latency_us;
-    if (time <= longest) continue;
-    longest = time;
-    evidence = part.each.source;
-  }
-  const bool is_whole = parts.empty() || (whole.each.source < Source::roofline && whole.each.source <= evidence);
-  return is_whole ? std::vector{whole} : parts;
-}
-
 ModelPrediction::Phase predict_phase(TablePredictor& predictor, const std::vector<Step>& steps,
                                      const Serving& serving) {
   ModelPrediction::Phase phase;
-  for (const Step& step : steps)
-    std::ranges::move(predict_parts(predictor, step, serving), std::back_inserter(phase.parts));
+  for (auto& [step, way, count, each] : predict_steps(predictor, steps, serving, Effort::thorough))
+    phase.parts.push_back({step->name, way->kernel, spell_row(way->row), count, std::move(each), 0});
   for (const ModelPrediction::Part& part : phase.parts) {
     const Prediction& each = part.each;
     phase.is_complete = phase.is_complete && each.source != Source::missing;
@@ -94,7 +44,7 @@ Prediction Predictor::predict(const std::string& kernel, const std::vector<Shape
 
 ModelPrediction Predictor::predict_model(const std::string& model, const Serving& serving) const {
   using namespace perfdb;
-  const Model described = find_model(model, serving.dtype);
+  const Model described = served_model(model, serving);
   predictor_->check_hints(serving.cells);
   const ModelPass prefill(described, serving, false), decode(described, serving, true);
   ModelPrediction result{predict_phase(*predictor_, prefill.steps, serving),
@@ -104,7 +54,12 @@ ModelPrediction Predictor::predict_model(const std::string& model, const Serving
                          predictor_->peaks().value_or(Peaks()).memory_bytes,
                          {},
                          described.notes};
-  if (result.memory_bytes > 0) result.fits = result.weight_bytes + result.cache_bytes <= result.memory_bytes;
+  // Engines take long prompts a chunk at a time.
+  const int64_t tokens = std::clamp(ServingRequest().chunk, serving.batch, serving.batch * serving.context);
+  result.activation_bytes = activation_bytes(described, decode, tokens, serving.batch);
+  if (result.memory_bytes > 0)
+    result.fits = result.weight_bytes + result.cache_bytes + result.activation_bytes <= result.memory_bytes;
+  if (described.can_draft) result.notes.emplace_back(kDraftNote);
   return result;
 }
 

@@ -11,47 +11,106 @@
 
 namespace kw::perfdb {
 
-/// A fixed cost, a time for arithmetic and a time for traffic, joined by a maximum with rounded corners.
+/// A fixed cost, a time for arithmetic and a time for traffic, joined by maxima with rounded corners.
 class Roofline {
  public:
   Roofline() = default;
 
   /// Fits the three to the logarithms of some times, giving little weight to those that stray.
   Roofline(const Vector& flops, const Vector& bytes, const Vector& log_times) {
-    constexpr int kSteps = 30;
-    constexpr Index kMostRows = 4096;
+    constexpr Index kRowsToChoose = 256, kMostRows = 4096;
+    const auto least_cost = [&](const Vector& amounts) {
+      return (log_times.array() - amounts.array().max(1).log()).minCoeff();
+    };
+    start_ = log_costs_ = {log_times.minCoeff(), least_cost(flops), least_cost(bytes)};
+    const Roofline unfitted = *this;
+    double least = HUGE_VAL;
+    for (const Corners& corners : {Corners{2, 2}, {1, 2}, {1, 6}, {2, 6}, {1, 1}}) {
+      Roofline each = unfitted;
+      each.corners_ = corners;
+      if (const double loss = each.fit(flops, bytes, log_times, kRowsToChoose, 30); loss < least)
+        std::tie(least, *this) = std::tie(loss, each);
+    }
+    if (log_times.size() > kRowsToChoose) fit(flops, bytes, log_times, kMostRows, 8);
+  }
+
+  double log_time(double flops, double bytes) const { return at(flops, bytes).first; }
+
+ private:
+  /// The powers of the norms that join the fixed cost to the work, and arithmetic to traffic. 1 adds them.
+  struct Corners {
+    double launch, work;
+  };
+
+  /// With each cost's share in it.
+  std::pair<double, Eigen::Vector3d> at(double flops, double bytes) const {
+    const Eigen::Array3d times = log_costs_.exp() * Eigen::Array3d(1, flops, bytes) + 1e-300;
+    const auto join = [](double a, double b, double power) {
+      const double lesser = std::pow(std::min(a, b) / std::max(a, b), power);
+      return std::pair(std::max(a, b) * std::pow(1 + lesser, 1 / power), (a > b ? 1 : lesser) / (1 + lesser));
+    };
+    const auto [work, of_arithmetic] = join(times[1], times[2], corners_.work);
+    const auto [time, of_work] = join(work, times[0], corners_.launch);
+    return {std::log(time), {1 - of_work, of_work * of_arithmetic, of_work * (1 - of_arithmetic)}};
+  }
+
+  /// Gives the loss.
+  double fit(const Vector& flops, const Vector& bytes, const Vector& log_times, Index most_rows, int steps) {
     // Residuals beyond this count by their size rather than by their square.
     constexpr double kSoftness = 0.1;
     // What the rows cannot settle stays near its start: the largest cost that no row contradicts.
     constexpr double kPull = 0.02;
-    const auto least_cost = [&](const Vector& amounts) {
-      return (log_times.array() - amounts.array().max(1).log()).minCoeff();
-    };
-    const Eigen::Array3d start{log_times.minCoeff(), least_cost(flops), least_cost(bytes)};
-    log_costs_ = start;
-    for (int step = 0; step < kSteps; ++step) {
+    double loss = 0;
+    for (int step = 0; step < steps; ++step) {
       Eigen::Matrix3d curvature = kPull * Eigen::Matrix3d::Identity();
-      Eigen::Vector3d slope = kPull * (start - log_costs_);
-      for (Index i = 0; i < log_times.size(); i += 1 + log_times.size() / kMostRows) {
-        const Eigen::Array3d terms = squared_terms(flops[i], bytes[i]);
-        const Eigen::Vector3d shares = terms / terms.sum();
-        const double residual = log_times[i] - std::log(terms.sum()) / 2;
-        const double weight = 1 / std::hypot(1, residual / kSoftness);
+      Eigen::Vector3d slope = kPull * (start_ - log_costs_);
+      loss = 0;
+      for (Index i = 0; i < log_times.size(); i += 1 + log_times.size() / most_rows) {
+        const auto [estimate, shares] = at(flops[i], bytes[i]);
+        const double residual = log_times[i] - estimate, weight = 1 / std::hypot(1, residual / kSoftness);
         curvature += weight * shares * shares.transpose();
         slope += weight * residual * shares;
+        loss += 1 / weight;
       }
       log_costs_ += (curvature.inverse() * slope).array().min(0.5).max(-0.5);
     }
+    return loss;
   }
 
-  double log_time(double flops, double bytes) const { return std::log(squared_terms(flops, bytes).sum()) / 2; }
+  Eigen::Array3d start_ = Eigen::Array3d::Zero(), log_costs_ = start_;
+  Corners corners_{2, 2};
+};
+
+/// Where another device strays from its own roofline, this one may too: the kernels step at the same tiles and heads.
+class Prior {
+ public:
+  Prior() = default;
+
+  /// It is followed only if it explains much of the rows' `residuals`. A NaN among `times` turns it off.
+  Prior(const Vector& flops, const Vector& bytes, const Vector& times, const Vector& residuals) {
+    constexpr double kLeastCorrelation = 0.6;
+    if (!times.allFinite()) return;
+    roofline_ = Roofline(flops, bytes, times.array().log());
+    weight_ = 1;
+    Vector bends(times.size());
+    for (Index i = 0; i < times.size(); ++i) bends[i] = bend(flops[i], bytes[i], times[i]);
+    const double agreement = bends.dot(residuals);
+    weight_ = agreement > kLeastCorrelation * bends.norm() * residuals.norm()
+                  ? std::min(agreement / bends.squaredNorm(), 1.0)
+                  : 0;
+  }
+
+  /// To add to the logarithm of the roofline's time.
+  double bend(double flops, double bytes, double time) const {
+    constexpr double kMost = 0.7;
+    return weight_ > 0 && time > 0
+               ? weight_ * std::clamp(std::log(time) - roofline_.log_time(flops, bytes), -kMost, kMost)
+               : 0;
+  }
 
  private:
-  Eigen::Array3d squared_terms(double flops, double bytes) const {
-    return (log_costs_.exp() * Eigen::Array3d(1, flops, bytes)).square();
-  }
-
-  Eigen::Array3d log_costs_ = Eigen::Array3d::Zero();
+  Roofline roofline_;
+  double weight_ = 0;
 };
 
 /// Lets an estimate stray from the default roofline hardly further than the rows do. A fit of a few rows cannot tell

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "perfdb/predict/growth.h"
+#include "perfdb/predict/lattice.h"
 #include "perfdb/predict/region.h"
 #include "perfdb/predict/roofline.h"
 
@@ -110,9 +112,9 @@ struct Node {
 
 class Fit final : public Surface {
  public:
-  Fit(const std::vector<Location>& locations, const std::vector<double>& latencies, const std::vector<bool>& is_text,
-      const std::optional<DefaultCosts>& defaults)
-      : coordinates_(locations, is_text), defaults_(defaults) {
+  Fit(const std::vector<Location>& locations, const std::vector<double>& latencies, const std::vector<double>& priors,
+      const std::vector<bool>& is_text, const std::optional<DefaultCosts>& defaults)
+      : coordinates_(locations, is_text), defaults_(defaults), works_(locations.size()) {
     const Index n = std::ssize(locations);
     Vector flops(n), bytes(n);
     rows_ = {Matrix(n, coordinates_.point(locations[0]).size()), coordinates_.axes(), Vector(n), Vector(n), {}};
@@ -121,26 +123,31 @@ class Fit final : public Surface {
       rows_.log_times[i] = std::log(latencies[i]);
       flops[i] = flops_of(locations[i]);
       bytes[i] = locations[i].bytes;
+      works_[i] = work_of(locations[i]);
     }
     most_work_ = rows_.points.rightCols(2).colwise().maxCoeff();
     roofline_ = Roofline(flops, bytes, rows_.log_times);
     if (defaults) envelope_.emplace(*defaults, flops, bytes, rows_.log_times);
     for (Index i = 0; i < n; ++i) rows_.rooflines[i] = roofline_.log_time(flops[i], bytes[i]);
     rows_.noisiness = (rows_.rooflines.minCoeff() - rows_.rooflines.array()).exp();
-
-    std::vector<Index> spread_out;
-    for (Index i = 0; i < n; i += 1 + n / kRowsForCovariance) spread_out.push_back(i);
-    const RegionRows some = rows_.subset(spread_out);
-    covariance_ = Covariance::fit(some.points, some.log_times - some.rooflines, some.noisiness);
+    prior_ = Prior(flops, bytes, Vector::Map(priors.data(), n), rows_.log_times - rows_.rooflines);
+    for (Index i = 0; i < n; ++i) rows_.rooflines[i] += prior_.bend(flops[i], bytes[i], priors[i]);
     root_.rows.resize(n);
     std::iota(root_.rows.begin(), root_.rows.end(), 0);
   }
 
-  Answer at(const Location& location) override {
+  Answer at(const Location& location, const Means& means) override {
     const Vector point = coordinates_.point(location);
     double doubt = coordinates_.doubt(location);
-    const auto [centre, half_width, method] =
-        leaf_for(point).region->at(point, roofline_.log_time(flops_of(location), location.bytes), doubt == 0);
+    const double roofline = roofline_.log_time(flops_of(location), location.bytes) +
+                            prior_.bend(flops_of(location), location.bytes, means.prior_us);
+    const bool interpolates = means.effort == Effort::quick && is_a_grid();
+    auto [centre, half_width, method] =
+        interpolates ? on_the_grid(point, roofline, doubt) : leaf_for(point).region->at(point, roofline, doubt == 0);
+    if (doubt > 0 && !interpolates) {
+      if (!growth_) growth_.emplace(rows_.points.leftCols(rows_.axes), works_, rows_.log_times);
+      centre = growth_->adjust(point.head(rows_.axes), work_of(location), centre);
+    }
     const double restrained = envelope_ ? envelope_->restrain(centre, location.flops, location.bytes) : centre;
     // Each size may lie among the rows', and yet all together make far more work.
     const double beyond = (point.tail(2) - most_work_).maxCoeff() - kOctavesOfLikeWork;
@@ -160,6 +167,36 @@ class Fit final : public Surface {
  private:
   double flops_of(const Location& location) const {
     return defaults_ ? location.flops : coordinates_.product_of_sizes(location);
+  }
+
+  double work_of(const Location& location) const {
+    return flops_of(location) > 0 ? flops_of(location) : location.bytes;
+  }
+
+  bool is_a_grid() {
+    if (!lattice_) {
+      lattice_.emplace(rows_.points.leftCols(rows_.axes), rows_.log_times - rows_.rooflines);
+      is_dense_ = lattice_->is_dense();
+    }
+    return is_dense_;
+  }
+
+  /// The rows around the point show how far it may be off. The grid may have a corner missing, which adds to `doubt`.
+  Estimate on_the_grid(const Vector& point, double roofline, double& doubt) const {
+    constexpr double kNoise = 0.03;
+    const auto [mean, square, beyond] = lattice_.value().at(point.head(rows_.axes));
+    if (beyond > Lattice::kSmallGap) doubt = std::max(doubt, kDoubtAlongAxis * beyond);
+    return {roofline + mean, std::hypot(kNoise, kNinetyPercent * std::sqrt(std::max(square - mean * mean, 0.0))),
+            "roofline and the grid's nearest rows"};
+  }
+
+  const Covariance& covariance() {
+    if (covariance_) return *covariance_;
+    const Index n = rows_.points.rows();
+    std::vector<Index> spread_out;
+    for (Index i = 0; i < n; i += 1 + n / kRowsForCovariance) spread_out.push_back(i);
+    const RegionRows some = rows_.subset(spread_out);
+    return covariance_.emplace(Covariance::fit(some.points, some.log_times - some.rooflines, some.noisiness));
   }
 
   /// Across its widest axis. The halves overlap a little, so that a point near the cut has neighbours on both sides.
@@ -187,26 +224,32 @@ class Fit final : public Surface {
     for (Node* node = &root_;; node = &node->halves[point[node->axis] <= node->cut ? 0 : 1]) {
       if (std::ssize(node->rows) > kRegionRows) cut_in_two(*node);
       if (!node->halves.empty()) continue;
-      if (!node->region) node->region = std::make_unique<Region>(rows_.subset(node->rows), covariance_);
+      if (!node->region) node->region = std::make_unique<Region>(rows_.subset(node->rows), covariance());
       return *node;
     }
   }
 
   Coordinates coordinates_;
   std::optional<DefaultCosts> defaults_;
+  Vector works_;
   RegionRows rows_;
   Vector most_work_;  // the points' last two coordinates
   Roofline roofline_;
+  Prior prior_;
   std::optional<Envelope> envelope_;
-  Covariance covariance_;
+  std::optional<Covariance> covariance_;
+  std::optional<Lattice> lattice_;
+  bool is_dense_ = false;
+  std::optional<Growth> growth_;
   Node root_;
 };
 
 }  // namespace
 
 std::unique_ptr<Surface> fit_surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-                                     const std::vector<bool>& is_text, const std::optional<DefaultCosts>& defaults) {
-  return std::make_unique<Fit>(locations, latencies, is_text, defaults);
+                                     const std::vector<double>& priors, const std::vector<bool>& is_text,
+                                     const std::optional<DefaultCosts>& defaults) {
+  return std::make_unique<Fit>(locations, latencies, priors, is_text, defaults);
 }
 
 }  // namespace kw::perfdb

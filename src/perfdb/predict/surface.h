@@ -1,6 +1,8 @@
 // Latency as a function of sizes, fitted to rows of one kind. docs/database.md gives the method.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -33,18 +35,28 @@ struct Answer {
   std::string_view method;
 };
 
+/// A search asks thousands of questions, and has no time to fit large tables. It interpolates in those that are grids.
+enum class Effort : uint8_t { thorough, quick };
+
+/// What an answer may draw on.
+struct Means {
+  Effort effort = Effort::thorough;
+  double prior_us = NAN;  ///< What another device takes.
+};
+
 /// It is fitted region by region as it is asked, so it is not for several threads at once.
 class Surface {
  public:
   virtual ~Surface() = default;
 
-  virtual Answer at(const Location& location) = 0;
+  virtual Answer at(const Location& location, const Means& means = {}) = 0;
   /// For one of the rows, from the others.
   virtual Answer left_out(std::ptrdiff_t row) = 0;
 };
 
 /// The locations are distinct. Without `defaults` the work is not known, and the sizes' product stands for the flops.
 std::unique_ptr<Surface> fit_surface(const std::vector<Location>& locations, const std::vector<double>& latencies,
-                                     const std::vector<bool>& is_text, const std::optional<DefaultCosts>& defaults);
+                                     const std::vector<double>& priors, const std::vector<bool>& is_text,
+                                     const std::optional<DefaultCosts>& defaults);
 
 }  // namespace kw::perfdb

@@ -1,5 +1,6 @@
 #include "perfdb/predict/table_predictor.h"
 
+#include <future>
 #include <mutex>
 
 #include "perfdb/rows/meaning.h"
@@ -18,6 +19,31 @@ Row with_hints(Row query, const Cells& hints, const Table& table) {
   return query;
 }
 
+/// The versions that are imported from AIConfigurator's tables start with it.
+std::string engine_of(const std::string& version) {
+  for (const std::string engine : {"vllm", "sglang", "trtllm"})
+    if (version.starts_with(engine + "-")) return engine;
+  return "";
+}
+
+KernelTable with_rows(const Store& store, const Table& table, KernelTable rows) {
+  store.for_each_row(table, [&](const Row& row, std::string_view /*file*/) { rows.add(row); });
+  return rows;
+}
+
+/// For a small table: another device's largest of its kernel type, if that is far larger. Otherwise null.
+std::shared_ptr<KernelTable> prior_for(const Store& store, const Table& table) {
+  constexpr int64_t kSmall = 256, kFarLarger = 4;
+  const int64_t own = store.count_rows(table).second;
+  std::optional<Table> largest;
+  int64_t most = kFarLarger * own;
+  for (const Table& other : own <= kSmall ? store.tables() : std::vector<Table>())
+    if (other.kernel == table.kernel && other.dataset.device != table.dataset.device)
+      if (const int64_t rows = store.count_rows(other).second; rows > most)
+        std::tie(most, largest) = std::tie(rows, other);
+  return largest ? std::make_shared<KernelTable>(with_rows(store, *largest, KernelTable(table.kernel))) : nullptr;
+}
+
 bool is_better(const Prediction& a, const Prediction& b) {
   return std::pair(a.source, a.high_us / a.low_us) < std::pair(b.source, b.high_us / b.low_us);
 }
@@ -33,46 +59,83 @@ TablePredictor::TablePredictor(const std::string& database, const PredictorOptio
       tables_(store_.tables()) {
   std::erase_if(tables_, [&](const Table& table) { return table.dataset.device != device_; });
   std::ranges::reverse(tables_);
-  if (options.version.empty()) return;
-  if (std::ranges::count(tables_, Dataset{device_, options.version}, &Table::dataset) == 0)
-    fail("{} has no version `{}` of `{}`; `kernwright db list` shows those that it has", database, options.version,
-         device_);
-  // Collectives have versions of their own.
-  std::erase_if(tables_, [&](const Table& table) {
-    return table.dataset.version != options.version && !table.kernel.starts_with("hcom_");
-  });
+  keep_software(options.version);
 }
 
-const std::vector<const Table*>& TablePredictor::tables_for(const std::string& kernel) {
-  const auto [entry, is_new] = relatives_.try_emplace(kernel);
+void TablePredictor::keep_software(const std::string& version) {
+  std::set<std::string> engines;
+  for (const Table& table : tables_) engines.insert(engine_of(table.dataset.version));
+  engines.erase("");
+  if (version.empty() && engines.size() > 1)
+    fail("{} has the kernels of several engines for `{}`; give one with --software-version: {}", store_.path(), device_,
+         fmt::join(engines, ", "));
+  const bool names_engine = engines.contains(version);
+  if (!version.empty() && !names_engine && std::ranges::count(tables_, Dataset{device_, version}, &Table::dataset) == 0)
+    fail("{} has no version `{}` of `{}`; `kernwright db list` shows those that it has", store_.path(), version,
+         device_);
+  engine_ = names_engine ? version : version.empty() && !engines.empty() ? *engines.begin() : engine_of(version);
+  std::erase_if(tables_, [&](const Table& table) {
+    const std::string engine = engine_of(table.dataset.version);
+    // Collectives have versions of their own.
+    if (table.kernel.starts_with("hcom_")) return !engine.empty() && engine != engine_;
+    return !version.empty() && (names_engine ? engine : table.dataset.version) != version;
+  });
+  // An engine has an all-reduce of its own, and calls the library's for the rest.
+  std::ranges::stable_partition(tables_,
+                                [&](const Table& table) { return engine_of(table.dataset.version) == engine_; });
+}
+
+const std::vector<const Table*>& TablePredictor::tables_for(const std::string& kernel, const std::string& own_name) {
+  const auto [entry, is_new] = relatives_.try_emplace({kernel, own_name});
   if (!is_new) return entry->second;
   const ops::Operator* op = operator_for(kernel);
   for (const Table& table : tables_)
     if (table.kernel == kernel || (op != nullptr && operator_for(table.kernel) == op)) entry->second.push_back(&table);
-  std::ranges::stable_partition(entry->second, [&](const Table* table) { return table->kernel == kernel; });
+  std::ranges::stable_sort(entry->second, {}, [&](const Table* table) {
+    return std::pair(table->kernel != own_name, table->kernel != kernel);
+  });
   return entry->second;
 }
 
+KernelTable TablePredictor::read(const Store& store, const Table& table) const {
+  return with_rows(store, table, KernelTable(table.kernel, peaks_, prior_for(store, table)));
+}
+
 KernelTable& TablePredictor::loaded(const Table& table) {
-  if (!loaded_.contains(table.id)) {
-    KernelTable rows(table.kernel, peaks_);
-    store_.for_each_row(table, [&](const Row& row, std::string_view /*file*/) { rows.add(row); });
-    loaded_.emplace(table.id, std::move(rows));
-  }
+  if (!loaded_.contains(table.id)) loaded_.emplace(table.id, read(store_, table));
   return loaded_.at(table.id);
 }
 
-Prediction TablePredictor::predict(const std::string& kernel, const Row& query, const Cells& hints) {
+void TablePredictor::load_for(const std::vector<std::pair<std::string, Row>>& queries) {
+  const std::lock_guard lock(mutex_);
+  std::map<int64_t, std::future<KernelTable>> reading;
+  for (const auto& [kernel, row] : queries) {
+    const std::vector<const Table*>& tables = tables_for(kernel, table_name(kernel, Workload(kernel, row)));
+    if (tables.empty() || loaded_.contains(tables[0]->id) || reading.contains(tables[0]->id)) continue;
+    reading[tables[0]->id] =
+        std::async(std::launch::async, [this, table = tables[0]] { return read(Store::open(store_.path()), *table); });
+  }
+  for (auto& [id, rows] : reading) loaded_.emplace(id, rows.get());
+}
+
+Prediction TablePredictor::predict(const std::string& kernel, const Row& query, const Cells& hints, Effort effort) {
   const std::lock_guard lock(mutex_);
   const Workload plain(kernel, query);
   std::optional<Prediction> best;
   bool has_other_rows = false;
-  for (const Table* table : tables_for(kernel)) {
-    // An older version's rows are no evidence where a newer one has any of this kind.
-    if (best && (best->source < Source::extrapolated || best->table == table->kernel)) continue;
+  const std::string own_name = table_name(kernel, plain);
+  for (const Table* table : tables_for(kernel, own_name)) {
+    if (best && best->source < Source::extrapolated) break;
+    // An older version's rows are no evidence where a newer one has any of this kind. But an engine's versions are
+    // measured a few models at a time.
+    if (best && best->table == table->kernel && engine_.empty()) continue;
+    // Those of other types say less than its own.
+    if (best && best->table == own_name && table->kernel != own_name &&
+        (!engine_.empty() || is_variant_table(table->kernel)))
+      continue;
     const Row hinted = hints.empty() ? Row() : with_hints(query, hints, *table);
-    std::optional<Prediction> answer =
-        hints.empty() ? loaded(*table).predict(plain, query) : loaded(*table).predict(Workload(kernel, hinted), hinted);
+    std::optional<Prediction> answer = hints.empty() ? loaded(*table).predict(plain, query, effort)
+                                                     : loaded(*table).predict(Workload(kernel, hinted), hinted, effort);
     has_other_rows = has_other_rows || !loaded(*table).is_empty();
     if (!answer) continue;
     answer->table = table->kernel;

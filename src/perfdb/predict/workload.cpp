@@ -1,6 +1,7 @@
 #include "perfdb/predict/workload.h"
 
 #include <cmath>
+#include <unordered_map>
 
 #include "ops/framework/operator.h"
 #include "perfdb/rows/meaning.h"
@@ -10,12 +11,16 @@
 namespace kw::perfdb {
 namespace {
 
-double real(int64_t count) { return static_cast<double>(count); }
+constexpr const char* kInAWindow = " in a window";
+
 double mean_of(const Shape& sizes) { return Sample({sizes.begin(), sizes.end()}).mean(); }
 
 /// An operator's cost formulas, with the quantities that have been read from a row.
 struct Formulas {
-  double flops() const { return ops::Formula(op.flops).evaluate(quantities).value_or(0); }
+  double flops() const {
+    thread_local std::unordered_map<const ops::Operator*, ops::Formula> parsed;
+    return parsed.try_emplace(&op, op.flops).first->second.evaluate(quantities).value_or(0);
+  }
   double read(const std::string& input) const { return op.touched(input, false, quantities).value_or(0); }
   double written(const std::string& output) const { return op.touched(output, true, quantities).value_or(0); }
 
@@ -48,7 +53,8 @@ void describe_gemm(const ops::Operator& op, const Gemm& gemm, const Tensors& ten
 
 void describe_attention(const ops::Operator& op, const AttentionRow& it, const Tensors& tensors, Workload& work) {
   const double batch = real(it.batch), queries = mean_of(it.queries), keys = mean_of(it.keys);
-  const double all_keys = batch * keys * real(it.kv_heads);
+  const double all_keys =
+      batch * (it.window > 0 ? std::min(keys, queries + real(it.window)) : keys) * real(it.kv_heads);
   const bool values_are_keys = it.rope_width > 0 && it.kv_heads == 1;  // in MLA
   const Formulas cost{op,
                       {{"pairs", it.pairs() * real(it.heads)},
@@ -60,6 +66,7 @@ void describe_attention(const ops::Operator& op, const AttentionRow& it, const T
                        {"r", it.rope_width}}};
   const Slot &query = tensors.inputs[0], &key = tensors.inputs[1];
   work.kind = queries <= 1 ? "decode" : "prefill";
+  if (it.window > 0) work.kind += kInAWindow;
   work.features = {{"batch", batch},
                    {"keys", keys},
                    {"heads", real(it.heads)},
@@ -94,7 +101,7 @@ void describe_expert_layer(const ExpertLayer& it, const Tensors& tensors, Worklo
   work.features = {{"experts", real(it.experts)}, {"top k", real(it.top_k)}, {"local experts", real(it.local)},
                    {"width", real(it.width)},     {"hidden", hidden},        {"tokens", tokens}};
   work.inputs = {{cost.read("x") + cost.written("y"), x.type, ""},
-                 {cost.read("w1") + cost.read("w2"), weight.type, ""}};
+                 {cost.read("w1") + cost.read("w2"), weight.type, weight.format == kBlockScaled ? kBlockScaled : ""}};
   work.flops = cost.flops();
 }
 
@@ -165,7 +172,34 @@ void describe_shapes(const ops::Operator* op, const Tensors& tensors, Workload& 
   }
 }
 
+/// A collective takes as long with one 16-bit float as with the other.
+std::string message_type(const std::string& cell) {
+  const std::string type = canonical_type(cell);
+  return type == profiler_name(f16) ? profiler_name(bf16) : type;
+}
+
+std::string suffix_for(const Traffic& operand, const Traffic& weights) {
+  const double bytes = element_bytes(weights.type);
+  if (bytes > 1) return "";
+  return fmt::format("_{}{}{}{}", weights.type.find("FLOAT") == std::string::npos ? "INT" : "FP", 8 * bytes,
+                     element_bytes(operand.type) > 1 ? "_A16" : "", weights.format == kBlockScaled ? "_Block" : "");
+}
+
 }  // namespace
+
+std::string table_name(const std::string& kernel, const Workload& work) {
+  if (work.kind == "gemm" || work.kind == "expert layer") return kernel + suffix_for(work.inputs[0], work.inputs[1]);
+  const bool decodes = work.kind.starts_with("decode");
+  if (!decodes && !work.kind.starts_with("prefill")) return kernel;
+  const bool is_latent = std::ranges::find(work.features, "rotary size", &Feature::name)->number > 0;
+  return kernel + (decodes ? "_Decode" : "") + (work.kind.ends_with(kInAWindow) ? "_Window" : "") +
+         (is_latent ? "_MLA" : "") + suffix_for(work.inputs[0], work.inputs[1]);
+}
+
+bool is_variant_table(const std::string& name) {
+  return std::ranges::any_of(std::array{"_FP8", "_FP4", "_INT8", "_INT4", "_Window", "_MLA"},
+                             [&](const char* suffix) { return name.find(suffix) != std::string::npos; });
+}
 
 Workload::Workload(const std::string& kernel, const Row& row) {
   const ops::Operator* op = operator_for(kernel);
@@ -186,6 +220,7 @@ Workload::Workload(const std::string& kernel, const Row& row) {
     describe_expert_layer(*experts, tensors, *this);
   } else {
     describe_shapes(op, tensors, *this);
+    kind += row[column::kModule];
     if (attention) lacks = "`Seq Len`";
     if (name == "grouped_matmul" && tensors.inputs.size() == 2) lacks = "`TopK` and `Num Experts`";
   }
@@ -193,14 +228,14 @@ Workload::Workload(const std::string& kernel, const Row& row) {
 
   const auto first_cell = std::ssize(features);
   for (const auto& [column, cell] : row.cells) {
-    if (role_of(column) != Role::key || is_blank(cell) || (is_attention && describes_attention(column)) ||
+    if (is_blank(cell) || role_of(column) != Role::key || (is_attention && describes_attention(column)) ||
         (experts && describes_expert_layer(column)))
       continue;
     const double number = number_in(cell).value_or(-1);
     const bool is_a_size = number >= 0 && std::isfinite(number) && column != "topology_tier";
     features.push_back({column, is_a_size ? number : 0,
                         is_a_size           ? ""
-                        : column == "dtype" ? canonical_type(cell)
+                        : column == "dtype" ? message_type(cell)
                                             : comparable(cell)});
     features.back().is_a_label = experts && folded(column) == "model";
   }

@@ -8,6 +8,8 @@
 
 namespace kw::perfdb {
 
+inline double real(int64_t count) { return static_cast<double>(count); }
+
 struct Feature {
   std::string name;
   double number = 0;
@@ -49,5 +51,11 @@ struct Workload {
   std::vector<Reading> readings{};
   std::string_view lacks{};  ///< The columns without which its work is not known.
 };
+
+/// The kernel type with suffixes for the phase and for narrow types, such as MatMulV2_FP8. Importers of large tables
+/// cut them up by it, so that a question reads only the rows of its own kind.
+std::string table_name(const std::string& kernel, const Workload& work);
+/// Whether `table_name` makes it for a narrow type or a special kind of attention.
+bool is_variant_table(const std::string& name);
 
 }  // namespace kw::perfdb

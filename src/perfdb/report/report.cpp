@@ -16,7 +16,6 @@ constexpr size_t kMostCurves = 5;
 constexpr const char* kHead = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Kernwright performance report</title>
 <style>
 :root{color-scheme:light dark}
 body{font:15px/1.45 system-ui,sans-serif;max-width:1160px;margin:2em auto;padding:0 1em;overflow-wrap:anywhere}
@@ -30,8 +29,9 @@ table{border-collapse:collapse;margin:1em 0;font-variant-numeric:tabular-nums}
 th,td{padding:.2em .8em;text-align:right;border-bottom:1px solid #8883} th:first-child,td:first-child,.text{text-align:left}
 .regression{color:#d11;font-weight:600} meter{margin-left:.6em}
 </style>
-<h1>Performance report</h1>
-<nav><a href="#roofline">Roofline</a><a href="#comparison">Comparison</a><a href="#coverage">Coverage</a><a href="#curves">Latency curves</a></nav>
+)";
+constexpr const char* kContents =
+    R"(<nav><a href="#roofline">Roofline</a><a href="#comparison">Comparison</a><a href="#coverage">Coverage</a><a href="#curves">Latency curves</a></nav>
 )";
 
 auto surveys_of(const Surveys& surveys, const Dataset& dataset) {
@@ -129,6 +129,8 @@ std::string coverage_of(const Surveys& surveys, const std::vector<Dataset>& data
 
 }  // namespace
 
+std::string page_head(const char* title) { return kHead + fmt::format("<title>{0}</title>\n<h1>{0}</h1>\n", title); }
+
 std::string report_html(const Store& store, const std::vector<std::string>& compared, const std::string& chip) {
   const std::vector<Dataset> datasets = store.datasets();
   if (datasets.empty()) fail("{} holds no rows", store.path());
@@ -149,7 +151,8 @@ std::string report_html(const Store& store, const std::vector<std::string>& comp
       "read or "
       "written once.</p>{}\n<h2 id=comparison>Comparison</h2>{}\n<h2 id=coverage>Coverage</h2>{}\n"
       "<h2 id=curves>Latency curves</h2><p>Each line varies one size. The other rows are grey.</p>{}</html>\n",
-      kHead, rooflines, comparison_html(surveys, datasets, compared), coverage_of(surveys, datasets), curves);
+      page_head("Performance report") + kContents, rooflines, comparison_html(surveys, datasets, compared),
+      coverage_of(surveys, datasets), curves);
 }
 
 }  // namespace kw::perfdb

@@ -5,6 +5,9 @@
 
 namespace kw::perfdb {
 
+/// The start of a page, with its style and its heading.
+std::string page_head(const char* title);
+
 /// One page that loads nothing and runs no script. `compared` is two labels of datasets, or empty for the latest two
 /// that share rows.
 std::string report_html(const Store& store, const std::vector<std::string>& compared, const std::string& chip);

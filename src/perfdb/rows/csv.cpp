@@ -57,13 +57,6 @@ int64_t parse_records(std::string_view text, char separator, const std::function
   return 0;
 }
 
-bool names_a_known_column(const Fields& fields) {
-  return fields.size() > 1 && std::ranges::any_of(fields, [](const std::string& field) {
-           const std::string name = canonical_name(field);
-           return role_of(name) == Role::tensors || role_of(name) == Role::duration || name == column::kMessageBytes;
-         });
-}
-
 void require_utf8(const std::string& text) {
   if (!io::is_utf8(text)) fail("it is not in UTF-8; save it as \"CSV UTF-8\"");
 }
@@ -114,7 +107,15 @@ bool holds_one_number(const std::string& column) {
 
 }  // namespace
 
-CsvFile::CsvFile(fs::path path) : path_(std::move(path)), text_(read_file(path_)) {
+bool is_table_column(const std::string& column) {
+  return role_of(column) == Role::tensors || role_of(column) == Role::duration || column == column::kMessageBytes;
+}
+
+CsvFile::CsvFile(const fs::path& path) : CsvFile(path, read_file(path), is_table_column) {}
+
+CsvFile::CsvFile(fs::path path, std::string text, const std::function<bool(const std::string&)>& marks_header,
+                 const char* example)
+    : path_(std::move(path)), text_(std::move(text)) {
   const std::string name = path_.string();
   if (text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
   if (text_.starts_with("version https://git-lfs"))
@@ -124,14 +125,18 @@ CsvFile::CsvFile(fs::path path) : path_(std::move(path)), text_(read_file(path_)
     if (header_row_ > 0) break;
     separator_ = separator;
     parse_records(text_, separator, [&](Fields& fields, int64_t number) {
-      if (!names_a_known_column(fields) && !(fields.size() == 1 && canonical_name(fields[0]) == column::kInputShapes))
+      const Fields names = mapped(fields, canonical_name);
+      if (names.size() > 1 ? std::ranges::none_of(names, marks_header) : names != Fields{column::kInputShapes})
         return number <= kMostTitleRows;
       header_row_ = number;
       columns_ = fields;
       return false;
     });
   }
-  if (header_row_ == 0) fail("{}: it has no header with the column `{}`", name, column::kInputShapes);
+  if (header_row_ == 0) fail("{}: it has no header with the column `{}`", name, example);
+  // pandas numbers the rows of other tools' tables, in a column without a name.
+  if (columns_[0].empty() && std::ranges::none_of(mapped(columns_, canonical_name), is_table_column))
+    columns_[0] = "index";
   if (columns_.size() > kMostColumns) fail("{}: it has more than {} columns", name, kMostColumns);
   std::set<std::string> seen;
   for (std::string& column : columns_) {
@@ -202,12 +207,13 @@ std::string csv_line(const Fields& columns, const Row& row) {
 
 bool is_temporary(const fs::path& file) { return upper_case(file.filename().string()).ends_with(".TMP.CSV"); }
 
-std::vector<fs::path> csv_files_under(const fs::path& folder, bool with_temporary) {
+std::vector<fs::path> files_under(const fs::path& folder, const std::vector<std::string_view>& endings) {
   std::vector<fs::path> files;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = upper_case(entry->path().filename().string());
-    if (name.ends_with(".CSV") && (with_temporary || !is_temporary(entry->path())) && !name.starts_with("._"))
+    if (std::ranges::any_of(endings, [&](std::string_view end) { return name.ends_with(end); }) &&
+        !name.starts_with("._"))
       files.push_back(entry->path());
   }
   if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
@@ -216,6 +222,12 @@ std::vector<fs::path> csv_files_under(const fs::path& folder, bool with_temporar
   std::ranges::sort(files, [&](const fs::path& a, const fs::path& b) {
     return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end(), is_earlier);
   });
+  return files;
+}
+
+std::vector<fs::path> csv_files_under(const fs::path& folder) {
+  std::vector<fs::path> files = files_under(folder, {".CSV"});
+  std::erase_if(files, is_temporary);
   return files;
 }
 

@@ -111,7 +111,8 @@ double AttentionRow::pairs() const {
   for (size_t i = 0; i < distinct; ++i) {
     const auto q = static_cast<double>(queries[i % queries.size()]), k = static_cast<double>(keys[i % keys.size()]);
     const double diagonal = std::min(q, k);
-    sum += sparse_mode < 2 ? q * k : diagonal * k - diagonal * (diagonal - 1) / 2;
+    const double all = sparse_mode < 2 ? q * k : diagonal * k - diagonal * (diagonal - 1) / 2;
+    sum += window > 0 ? std::min(all, q * static_cast<double>(window)) : all;
   }
   return sum * static_cast<double>(batch) / static_cast<double>(distinct);
 }
@@ -158,6 +159,7 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
                                               std::max(it.page, kDefaultPage)
                                         : share(key))};
   it.sparse_mode = count_in(row, {"Runtime sparse_mode"}, 0).value_or(3);
+  it.window = count_in(row, {column::kWindow}).value_or(0);
   it.mode_is_guessed = !count_in(row, {"Runtime sparse_mode"}, 0);
   return it;
 }

@@ -39,6 +39,7 @@ struct AttentionRow {
   int64_t sparse_mode;
   bool lengths_are_guessed;
   bool batch_is_guessed = false, mode_is_guessed = false;
+  int64_t window = 0;  ///< The most keys that a query sees; 0 for all.
 
   /// Of a query and a key that it sees.
   double pairs() const;

@@ -3,10 +3,9 @@
 #include <map>
 #include <set>
 
+#include "perfdb/rows/launch_groups.h"
 #include "perfdb/rows/slots.h"
-#include "perfdb/rows/table_files.h"
 #include "support/fail.h"
-#include "support/statistics.h"
 #include "support/text.h"
 
 namespace kw::perfdb {
@@ -14,15 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace column;
-
-constexpr size_t kLongestKernelType = 200;
-
-/// Launches that count as one row.
-struct Group {
-  Row row;
-  std::vector<double> durations;
-  std::map<size_t, std::pair<double, int>> counters;  // sums and counts, by their place in the file
-};
 
 /// Their names in one of the profiler's two files.
 struct Columns {
@@ -45,31 +35,6 @@ const char* reason_to_leave_out(const Row& launch, const Columns& columns) {
     return "a size of -1, which was not known when the graph was compiled";
   if (is_blank(launch[columns.duration])) return "no duration";
   return nullptr;
-}
-
-void add_counters(const Row& launch, Group& group, std::map<size_t, std::string>& names) {
-  for (size_t place = 0; place < launch.cells.size(); ++place) {
-    const auto& [name, cell] = launch.cells[place];
-    const std::optional<double> value = role_of(name) == Role::counter ? number_in(cell) : std::nullopt;
-    if (!value || !std::isfinite(*value) || folded(name).ends_with("starttimeus") ||
-        folded(name).ends_with("waittimeus"))
-      continue;
-    names.try_emplace(place, name);
-    group.counters[place].first += *value;
-    ++group.counters[place].second;
-  }
-}
-
-void add_statistics(Group& group, const std::map<size_t, std::string>& names) {
-  const Sample sample(std::move(group.durations));
-  const auto set = [&](std::string_view name, double value) { group.row.set(name, fmt::format("{:.6f}", value)); };
-  set(kProfileMean, sample.mean());
-  set(kProfileMedian, sample.median());
-  set(kProfileDeviation, sample.deviation());
-  for (const auto& [place, total] : group.counters)
-    set("Profiling Average " + names.at(place), total.first / total.second);
-  group.row.set(kSamples, std::to_string(sample.size()));
-  set(kLeast, sample.quantile(0));
 }
 
 fs::path whole(const fs::path& file) { return fs::absolute(file).lexically_normal(); }
@@ -99,9 +64,7 @@ FileSummary read_profile(const CsvFile& file, const RowSink& take) {
   const Columns columns{file.has("Type") ? "Type" : "Op Type", file.has(kDuration) ? kDuration : "Task Duration(us)",
                         file.has(kCore) ? kCore : "Task Type"};
   FileSummary summary{.is_profile = true};
-  std::map<std::pair<std::string, std::string>, Group> groups;
-  std::set<std::string> by_shapes;
-  std::map<size_t, std::string> names;
+  LaunchGroups groups;
   bool has_types = false;
   file.for_each_row([&](const Row& launch) {
     ++summary.launches;
@@ -111,33 +74,18 @@ FileSummary read_profile(const CsvFile& file, const RowSink& take) {
     const double duration = number_in(launch[columns.duration]).value_or(-1);
     if (duration < 0 || !std::isfinite(duration))
       fail("`{}` is `{:.40}`, which is not a time", columns.duration, launch[columns.duration]);
-    if (type.size() > kLongestKernelType) fail("a kernel type may have at most {} bytes", kLongestKernelType);
     if (type == "split_qkv_rmsnorm_rope_kernel_0" || type == "muls_add_kernel_1") type.resize(type.size() - 2);
 
-    Row row;
+    Row row{{{kState, launch[kState]}, {kCore, launch[columns.core]}}};
     Tensors(launch).write_to(row);
     if (lacks_tensors(row)) return static_cast<void>(++summary.left_out["no tensors"]);
     check_types(row);
-    ++summary.launches_with_shapes;
-    by_shapes.insert(type + "|" + spell_row(row));
-    std::string key;
-    for (const auto& [name, cell] : row.cells) key += cell + "|";
-    Group& group = groups[{type, key}];
-    if (group.durations.empty()) {
-      group.row.cells = {{kState, launch[kState]}, {kCore, launch[columns.core]}};
-      group.row.cells.insert(group.row.cells.end(), row.cells.begin(), row.cells.end());
-    }
-    group.durations.push_back(duration);
-    add_counters(launch, group, names);
+    groups.add(type, row, duration, launch);
   });
   // At level 0 the profiler records neither types nor shapes, and that is no mistake.
   if (has_types)
     for (const char* name : {kInputShapes, kInputTypes, kOutputShapes}) file.require_any({name});
-  for (auto& [key, group] : groups) {
-    add_statistics(group, names);
-    take(key.first, group.row);
-  }
-  summary.groups_by_shapes = std::ssize(by_shapes);
+  groups.finish(summary, take);
   return summary;
 }
 

@@ -25,8 +25,9 @@ const std::map<std::string, std::string>& canonical_names() {
     const auto add = [&](const std::string& name) { all.emplace(folded(name), name); };
     std::ranges::for_each(kTensorColumns, add);
     for (const char* name :
-         {kState, kCore, kAverage, kDuration, kProfileMean, kProfileMedian, kProfileDeviation, kOldAverage, kOldMedian,
-          kOldDeviation, kMessageBytes, kThreads, kSamples, kLeast, kMean, kDeviation, kMeasuredBy, kNote})
+         {kState,      kCore,      kAverage,      kDuration,     kProfileMean, kProfileMedian, kProfileDeviation,
+          kOldAverage, kOldMedian, kOldDeviation, kMessageBytes, kThreads,     kSamples,       kLeast,
+          kMean,       kDeviation, kMeasuredBy,   kNote,         kWindow,      kRouting,       kModule})
       add(name);
     for (const char* name : {"Type", "Op Type", "Task Type", "Task Duration(us)", "EP Size", "TopK", "Num Experts",
                              "Batch", "Seq Len", "Num Heads", "Num KV Heads", "Head Size", "avg_seq_len", "num_devices",

@@ -27,7 +27,11 @@ inline constexpr const char* kProfileMean = "Profiling Average Duration(us)";
 inline constexpr const char* kProfileMedian = "Profiling Median Duration(us)";
 inline constexpr const char* kProfileDeviation = "Profiling Std Duration(us)";
 inline constexpr const char* kMessageBytes = "message_bytes";
+inline constexpr const char* kTier = "topology_tier";
 // Our own.
+inline constexpr const char* kWindow = "Window";
+inline constexpr const char* kRouting = "Routing";
+inline constexpr const char* kModule = "Module";
 inline constexpr const char* kThreads = "Threads";
 inline constexpr const char* kSamples = "Kernwright Samples";
 inline constexpr const char* kLeast = "Kernwright Min Duration(us)";

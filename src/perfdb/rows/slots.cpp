@@ -53,13 +53,16 @@ std::optional<double> bytes_of_type(std::string_view type) {
 std::vector<std::string_view> fields_of(std::string_view cell) { return ops::split(trimmed(cell, " \t\""), ";"); }
 
 std::string canonical_format(std::string_view name) {
+  if (name == "ND") return "ND";
   const std::string format(without("FORMAT_", upper_case(trimmed(name))));
   return format == "NONE" || format == "UNDEFINED" ? "NULL" : is_blank(format) ? "" : format;
 }
 
 Slots slots_in(const Row& row, const char* shapes, const char* types, const char* formats) {
+  std::vector<Shape> parsed = parse_shapes(row[shapes]);
   Slots slots;
-  for (Shape& shape : parse_shapes(row[shapes])) slots.push_back({std::move(shape)});
+  slots.reserve(parsed.size());
+  for (Shape& shape : parsed) slots.push_back({std::move(shape)});
   const auto fill = [&](const char* name, std::string Slot::* member, std::string (*canonical)(std::string_view)) {
     const std::vector<std::string_view> fields = fields_of(row[name]);
     for (size_t i = 0; i < std::min(fields.size(), slots.size()); ++i) slots[i].*member = canonical(fields[i]);
@@ -90,8 +93,13 @@ std::vector<Shape> parse_shapes(std::string_view cell) {
     field = trimmed(field, " \t()[]");
     if (is_blank(field) || upper_case(field) == "NULL") continue;
     const std::vector<std::string_view> parts = ops::split(field, ",");
+    shape.reserve(parts.size());
     for (const std::string_view& part : parts) {
       if (part.empty() && &part == &parts.back()) continue;  // as in (8,)
+      if (const int64_t value = number_in<int64_t>(part).value_or(-1); value >= 0) {
+        shape.push_back(value);
+        continue;
+      }
       for (const std::string_view size : ops::split(trimmed(part), " ")) {
         const int64_t value = number_in<int64_t>(size).value_or(-1);
         if (value < 0)

@@ -6,6 +6,9 @@
 
 namespace kw::perfdb {
 
+/// The format of 8-bit weights that have a scale for each square of them.
+inline constexpr const char* kBlockScaled = "BLOCK_SCALED";
+
 /// One without axes is a scalar, or an optional input that is absent.
 struct Slot {
   Shape shape;

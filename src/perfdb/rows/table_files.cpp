@@ -1,7 +1,6 @@
 #include "perfdb/rows/table_files.h"
 
 #include <cmath>
-#include <set>
 
 #include "perfdb/rows/slots.h"
 #include "support/fail.h"
@@ -64,10 +63,9 @@ void check_row(Row& row) {
          row[kOutputShapes]);
 }
 
-FileSummary read_rows(const fs::path& path, const RowSink& take) {
-  const CsvFile file(path);
+FileSummary read_rows(const CsvFile& file, const RowSink& take) {
   if (is_a_profile(file)) return read_profile(file, take);
-  const std::string kernel = kernel_type_of(path);
+  const std::string kernel = kernel_type_of(file.path());
   require_table_columns(file, kernel);
   file.for_each_row([&](Row& row) {
     check_row(row);
@@ -78,19 +76,6 @@ FileSummary read_rows(const fs::path& path, const RowSink& take) {
   FileSummary summary{.columns = file.columns()};
   std::erase(summary.columns, "");
   return summary;
-}
-
-std::vector<fs::path> files_to_read(const fs::path& path, std::vector<std::string>& passed_over) {
-  if (!is_folder(path)) return {path};
-  std::vector<fs::path> files = csv_files_under(path, true);
-  const std::vector<fs::path> all = files;
-  std::erase_if(files, is_temporary);
-  if (files.empty()) fail("there is no CSV file under {}", path.string());
-  drop_profilers_other_files(files);
-  const std::set<fs::path> kept(files.begin(), files.end());
-  for (const fs::path& file : all)
-    if (!kept.contains(file)) passed_over.push_back(file);
-  return files;
 }
 
 }  // namespace kw::perfdb

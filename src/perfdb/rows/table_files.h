@@ -18,17 +18,14 @@ struct FileSummary {
   int64_t launches = 0;
   int64_t launches_with_shapes = 0;
   int64_t groups_by_shapes = 0;
-  /// The launches that are in no row, by the reason.
+  /// The launches, or another tool's rows, that are in no row of ours, by the reason.
   std::map<std::string, int64_t> left_out{};
-  /// Of a table, which may have no rows.
+  /// Of one of msmodeling's tables, which may have no rows.
   std::vector<std::string> columns{};
 };
 
 /// A profile gives a row for each group of launches that have the same type, shapes, data types and formats.
-FileSummary read_rows(const std::filesystem::path& file, const RowSink& take);
-/// A file itself. For a folder, its tables and its profiles; its other CSV files go into `passed_over`.
-std::vector<std::filesystem::path> files_to_read(const std::filesystem::path& path,
-                                                 std::vector<std::string>& passed_over);
+FileSummary read_rows(const CsvFile& file, const RowSink& take);
 
 // The profiler's files have a row for each launch. These are in profile.cpp.
 bool is_a_profile(const CsvFile& file);

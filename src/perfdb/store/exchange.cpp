@@ -1,6 +1,7 @@
 #include "perfdb/store/exchange.h"
 
 #include "io/json.h"
+#include "perfdb/import/measurement_files.h"
 #include "support/fail.h"
 #include "support/files.h"
 
@@ -30,22 +31,27 @@ fs::path folder_of(const std::string& version, const std::vector<Table>& tables)
 
 }  // namespace
 
-Moved import_files(const fs::path& path, Store& store, const std::string& device,
+Moved import_files(const std::vector<std::string>& paths, Store& store, const std::string& device,
                    const std::optional<std::string>& version) {
-  Moved moved;
+  const MeasurementFiles found(paths);
+  Moved moved{.passed_over = found.passed_over()};
   Change change(store);
-  for (const fs::path& file : files_to_read(path, moved.passed_over)) {
+  for (const fs::path& file : found.files()) {
     const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
     const Dataset dataset{device, version ? *version : version_of(folder)};
     change.start_another_file();
-    const FileSummary summary = read_rows(file, [&](const std::string& kernel, const Row& row) {
-      moved.kernels.insert(kernel);
-      ++moved.rows;
-      moved.added += change.add(dataset, kernel, row, file.native()) ? 1 : 0;
-    });
-    if (!summary.is_profile) moved.kernels.insert(change.table(dataset, kernel_type_of(file), summary.columns).kernel);
+    const FileSummary summary =
+        found.read(file, [&](const std::string& kernel, const Row& row, const std::string& own) {
+          if (version && !own.empty()) fail("it says that it is of {}, so leave --software-version out", own);
+          moved.kernels.insert(kernel);
+          ++moved.rows;
+          moved.added += change.add(own.empty() ? dataset : Dataset{device, own}, kernel, row, file.native()) ? 1 : 0;
+        });
+    if (!summary.columns.empty())
+      moved.kernels.insert(change.table(dataset, kernel_type_of(file), summary.columns).kernel);
     for (const char* name : kAttachments)
-      if (file != path && fs::exists(folder / name)) change.attach(dataset, name, read_file(folder / name));
+      if (std::ranges::count(paths, file.native()) == 0 && fs::exists(folder / name))
+        change.attach(dataset, name, read_file(folder / name));
     ++moved.files;
     moved.profiles.is_profile |= summary.is_profile;
     moved.profiles.launches += summary.launches;

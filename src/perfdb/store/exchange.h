@@ -20,8 +20,8 @@ struct Moved {
   std::vector<std::string> passed_over{};  ///< Temporary files, and the profiler's that list no launches.
 };
 
-/// Without a version, each file takes its folder's.
-Moved import_files(const std::filesystem::path& path, Store& store, const std::string& device,
+/// Without a version, each file takes its folder's. A file that names its own cannot be given another.
+Moved import_files(const std::vector<std::string>& paths, Store& store, const std::string& device,
                    const std::optional<std::string>& version);
 /// One version goes into the folder itself, and several into msmodeling's layout under it.
 Moved export_folder(const Store& store, const std::filesystem::path& folder, const std::string& device,
