@@ -109,7 +109,7 @@ def main() -> None:
                 continue
             try:
                 weights, cache = theirs(config, Path(name))
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 print(f"| {config.stem} | {stored:.1f} | `transformers` cannot build it: {error!r:.70} | |")
                 continue
             errors = ours.weight_bytes / weights - 1, ours.cache_bytes / cache - 1

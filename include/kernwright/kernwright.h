@@ -13,6 +13,7 @@
 #include "kernwright/program.h"
 #include "kernwright/recording.h"
 #include "kernwright/safetensors.h"
+#include "kernwright/serving.h"
 #include "kernwright/tensor.h"
 #include "kernwright/triton.h"
 #include "kernwright/ttir.h"

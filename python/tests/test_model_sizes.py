@@ -55,7 +55,7 @@ FAMILIES = {
     "phi": [{}, {"num_key_value_heads": 8}],
     "starcoder2": [{}, {"use_bias": False, "sliding_window": 1024}],
     "nemotron": [{"num_key_value_heads": 8}, BIASES | {"mlp_bias": True}],
-    "glm4_moe_lite": [{}, DEEPSEEK],
+    "glm4_moe_lite": [{}, DEEPSEEK | {"first_k_dense_replace": 1}],
     "qwen3_next": [{}, {"full_attention_interval": 3, "linear_num_value_heads": 16, "linear_conv_kernel_dim": 3}],
     "qwen3_5_text": [{}, {"linear_key_head_dim": 64, "num_key_value_heads": 8}],
     "qwen3_5_moe_text": [{}, {"num_experts": 16, "shared_expert_intermediate_size": 96}],

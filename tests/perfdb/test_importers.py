@@ -81,9 +81,7 @@ def test_the_rows_of_two_engines_are_not_mixed():
 
 
 def test_what_has_no_kernel_type_is_counted_and_a_bad_row_is_named():
-    summary = kernwright(
-        *IMPORT, write("gemm.csv", [GEMM, GEMM | {"op_name": "mhc"}, GEMM | {"gemm_dtype": "fp3"}])
-    )
+    summary = kernwright(*IMPORT, write("gemm.csv", [GEMM, GEMM | {"op_name": "mhc"}, GEMM | {"gemm_dtype": "fp3"}]))
     assert "`mhc`" in summary
     assert "`fp3`" in summary
     error = kernwright(*IMPORT, write("bad.csv", [GEMM | {"m": 32}, GEMM | {"m": "many"}]), status=2)
@@ -177,3 +175,30 @@ def test_the_devices_include_nvidias():
     devices = {each["name"]: each for each in kernwright_json("targets", "--devices")}
     assert devices["h200_sxm"]["bandwidth"] == 4.8e12
     assert "ATLAS_800_A3_560T_128G_DIE_ROCE" in devices
+
+
+def test_a_small_table_learns_its_steps_from_another_device():
+    def rows(sizes, speed):
+        steps = {m: 1.5 if m // 64 % 2 else 1 for m in sizes}
+        return [GEMM | {"m": m, "latency": (0.01 + m / 1e5) * steps[m] / speed} for m in sizes]
+
+    def worst_error():
+        predictor = Predictor("db", "h200_sxm")
+        answers = [
+            (predictor.predict("MatMulV2", [(row["m"], 256), (512, 256)]), row) for row in rows(range(104, 1500, 32), 2)
+        ]
+        return max(abs(answer.latency_us / 1000 / row["latency"] - 1) for answer, row in answers)
+
+    kernwright(*IMPORT, write("few.csv", rows(range(8, 2048, 88), 2)))
+    assert worst_error() > 0.15
+    kernwright(*IMPORT[:-1], "h100_sxm", write("many.csv", rows(range(8, 2048, 8), 1)))
+    assert worst_error() < 0.03
+
+
+def test_beyond_its_rows_a_line_goes_on_as_it_ended():
+    def latency(m):
+        return 0.005 + max(m, 3 * m - 2048) / 1e5  # past a cache, each row costs more
+
+    kernwright(*IMPORT, write("gemm.csv", [GEMM | {"m": m, "latency": latency(m)} for m in range(64, 8193, 64)]))
+    answer = Predictor("db").predict("MatMulV2", [(16384, 256), (512, 256)])
+    assert (answer.source, answer.latency_us) == ("extrapolated", pytest.approx(1000 * latency(16384), rel=0.06))

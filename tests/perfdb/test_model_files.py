@@ -78,7 +78,7 @@ def test_the_grids_of_msmodeling_read_a_config_with_the_same_care():
     def rows(config, status=0):
         return kernwright("grid", "--target-models", config, "--kernel", "GroupedMatmul", status=status)
 
-    assert "jamba" in rows(write_model(model_type="jamba"), 2)
+    assert "zamba" in rows(write_model(model_type="zamba"), 2)
     named = rows(write_model(model_type="ernie4_5_moe", moe_num_experts=16, moe_k=2, moe_intermediate_size=64))
     sizes = {"d_model": 256, "num_attention_heads": 8, "num_experts": 16, "top_k": 2, "expert_intermediate_size": 64}
     Path("sizes.json").write_text(json.dumps(sizes))

@@ -110,6 +110,7 @@ void glm5(ModelConfig& config, Model& model) {
 
 void glm4_moe_lite(ModelConfig& config, Model& model) {
   read_latent_attention(config, model, 768, 192, 256);
+  config.expect("first_k_dense_replace", {1});  // which engines read, and `transformers` does not
   read_deepseek_experts(config, model, {64, 4, 1536}, 1, 1);
 }
 

@@ -238,7 +238,7 @@ void deepseek_v4(ModelConfig& config, Model& model) {
   }
   model.layers.back().small_weights += streams * (streams * h + 1) + 1;  // what joins the streams at the end
   listed(config, model, "mlp_layer_types", "moe", "hash_moe", every_layer);
-  Experts experts = read_experts(config, 256, 6, config.size("moe_intermediate_size", 2048));
+  Experts experts = read_experts(config, 256, 6, config.size({"moe_intermediate_size", "intermediate_size"}, 2048));
   experts.shared_width = config.count("n_shared_experts", 1) * experts.width;
   set_experts(config, model, experts, every_layer);
   config.expect("expert_dtype", {"fp4", "fp8"});

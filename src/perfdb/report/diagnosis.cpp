@@ -23,7 +23,11 @@ Diagnosis diagnosis_of(const std::string& kernel, const Row& row, TablePredictor
   const Workload work(kernel, row);
   if (!peaks || peaks->bandwidth == 0 || !work.work_is_known || work.may_touch_less || !work.lacks.empty()) return it;
   it.roofline_us = peaks->bound(work);
-  if (it.expected.source > Source::extrapolated) it.expected = peaks->estimate(work);
+  if (it.expected.source <= Source::extrapolated) return it;
+  // An estimate's own interval allows for a poor kernel, which is what is looked for here.
+  constexpr double kMargin = 1.25;
+  it.expected = peaks->estimate(work);
+  it.expected.high_us = kMargin * it.expected.latency_us;
   return it;
 }
 
