@@ -9,7 +9,7 @@ from kernwright import _core
 
 def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the command to end
-    os.environ.setdefault("KERNWRIGHT_PYARROW_PYTHON", sys.executable)
+    os.putenv("KERNWRIGHT_PYARROW_PYTHON", sys.executable)
     return _core.run_command(list(map(os.fsencode, sys.argv)))
 
 

@@ -2,13 +2,13 @@
 
 import csv
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from program import kernwright, kernwright_json
 from tables import write_model
 
+from bench.command import command
 from kernwright import Error, Predictor
 
 IMPORT = ("db", "import", "--db", "db", "--device", "h200_sxm")
@@ -89,11 +89,18 @@ def test_what_has_no_kernel_type_is_counted_and_a_bad_row_is_named():
     assert Predictor("db").predict("MatMulV2", [(32, 256), (512, 256)], "bfloat16").source == "extrapolated"
 
 
-def test_parquet_gives_what_the_same_rows_give_as_csv(monkeypatch):
+def test_the_letter_case_of_a_header_changes_nothing():
+    assert (
+        kernwright_json(*IMPORT, write("upper.csv", [{name.upper(): cell for name, cell in GEMM.items()}]))["added"]
+        == 1
+    )
+    assert kernwright_json(*IMPORT, write("gemm.csv", [GEMM]))["added"] == 0
+
+
+def test_parquet_gives_what_the_same_rows_give_as_csv():
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    monkeypatch.setenv("KERNWRIGHT_PYARROW_PYTHON", sys.executable)
     parquet.write_table(pyarrow.Table.from_pylist([GEMM]), "gemm_perf.parquet", compression="zstd")
-    assert kernwright_json(*IMPORT, "gemm_perf.parquet")["added"] == 1
+    assert json.loads(command(*IMPORT, "gemm_perf.parquet", "--json"))["added"] == 1
     assert kernwright_json(*IMPORT, write("gemm.csv", [GEMM]))["added"] == 0
 
 
@@ -197,8 +204,11 @@ def test_a_small_table_learns_its_steps_from_another_device():
 
 def test_beyond_its_rows_a_line_goes_on_as_it_ended():
     def latency(m):
-        return 0.005 + max(m, 3 * m - 2048) / 1e5  # past a cache, each row costs more
+        return 0.005 + max(m, 1.5 * m - 1024) * 5e-5  # past a cache, each row costs more
 
-    kernwright(*IMPORT, write("gemm.csv", [GEMM | {"m": m, "latency": latency(m)} for m in range(64, 8193, 64)]))
-    answer = Predictor("db").predict("MatMulV2", [(16384, 256), (512, 256)])
+    kernwright(
+        *IMPORT,
+        write("gemm.csv", [GEMM | {"m": m, "n": 4096, "k": 4096, "latency": latency(m)} for m in range(64, 8193, 64)]),
+    )
+    answer = Predictor("db").predict("MatMulV2", [(16384, 4096), (4096, 4096)])
     assert (answer.source, answer.latency_us) == ("extrapolated", pytest.approx(1000 * latency(16384), rel=0.06))

@@ -116,6 +116,14 @@ def test_a_simulation_agrees_with_the_means_and_shows_an_overload(predictor, mor
     assert flooded.share_within_limits < 0.1
 
 
+def test_a_pipeline_takes_a_prompt_before_the_last_is_through(predictor):
+    model, prefill = write_model(**LARGE), Layout(tp=1, pp=4, dp=1, batch=1)
+    Path("a.csv").write_text("arrival_s,prompt,output\n0,4096,2\n0.05,4096,2\n")
+    served = one(predictor, model, 4096, 2, batch=2, prefill_layout=prefill, trace="a.csv").simulation
+    assert served.ttft_ms["p50"] > 50
+    assert served.ttft_ms["p99"] == pytest.approx(served.ttft_ms["p50"])
+
+
 def test_a_trace_is_read_however_it_was_saved(predictor):
     model, rows = write_model(**LARGE), [(0, 512, 64), (100, 20000, 1), (50, 2048, 128)]
     Path("a.csv").write_text("arrival_s,prompt,output\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))

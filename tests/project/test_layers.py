@@ -11,7 +11,7 @@ SOURCE = ROOT / "src"
 PARTS = {
     "backend": ["interp", "cpu", "cuda"],
     "ops": ["framework", "module", "library", "generate"],
-    "perfdb": ["rows", "model", "grid", "store", "predict", "sweep", "report"],
+    "perfdb": ["rows", "model", "grid", "store", "predict", "import", "sweep", "report", "serving"],
 }
 PUBLIC = {
     "error.h": "support",
@@ -31,6 +31,7 @@ PUBLIC = {
     "plan.h": "tiling",
     "triton.h": "chip",
     "predict.h": "perfdb",
+    "serving.h": "perfdb",
     "kernwright.h": "cli",
 }
 

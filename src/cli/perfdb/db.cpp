@@ -1,7 +1,7 @@
 // `db` and `report`: filling a performance database, and looking at it.
 #include "cli/command.h"
+#include "perfdb/import/exchange.h"
 #include "perfdb/report/report.h"
-#include "perfdb/store/exchange.h"
 
 namespace kw::cli {
 namespace {

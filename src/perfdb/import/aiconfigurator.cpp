@@ -34,7 +34,7 @@ WeightFormat format_in(const Row& row, const char* column) {
                                                         {"nvfp4", "nvfp4"},
                                                         {"w4a16_mxfp4", "mxfp4"},
                                                         {"w4a8_mxfp4_mxfp8", "mxfp4_fp8"}};
-  if (!row.has(column)) fail("it has no column `{}`", column);
+  if (row[column].empty()) fail("it has no `{}`", column);
   const std::string& name = row[column];
   if (name == "int8_wo") return {"INT8"};
   if (name == "w4afp8") return {"INT4", profiler_name(f8e4m3)};
@@ -181,7 +181,7 @@ std::string software_of(const Row& row) {
 
 }  // namespace
 
-bool is_aiconfigurator_column(const std::string& column) { return column == "kernel_source"; }
+bool is_aiconfigurator_column(const std::string& column) { return in_lower_case(column) == "kernel_source"; }
 
 FileSummary read_aiconfigurator(const CsvFile& file, const VersionedSink& take) {
   static const std::map<std::string, Converted (*)(const Row&)> converters{
@@ -204,9 +204,10 @@ FileSummary read_aiconfigurator(const CsvFile& file, const VersionedSink& take) 
       {"reduce_scatter", collective},
       {"alltoall", collective},
       {"gdn", gated_delta_rule}};
-  file.require_any({"op_name"});
   FileSummary summary;
-  file.for_each_row([&](const Row& row) {
+  file.for_each_row([&](Row& row) {
+    lower_names(row);
+    if (row["op_name"].empty()) fail("it has no `op_name`");
     try {
       const auto converter = converters.find(row["op_name"]);
       if (converter == converters.end())

@@ -8,6 +8,16 @@
 
 namespace kw::perfdb {
 
+std::string in_lower_case(std::string column) {
+  if (column.find(' ') == std::string::npos)
+    std::ranges::transform(column, column.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return column;
+}
+
+void lower_names(Row& row) {
+  for (auto& [name, cell] : row.cells) name = in_lower_case(std::move(name));
+}
+
 int64_t size_in(const Row& row, const char* column, int64_t least) {
   // Some of their names differ from ours only in spelling, and have become ours.
   const std::string name = row.has(column) ? column : canonical_name(column);

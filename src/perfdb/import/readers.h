@@ -18,6 +18,9 @@ FileSummary read_pytorch_trace(const std::filesystem::path& file, const RowSink&
 
 // What they share.
 
+/// As these tools write a column's name. One that has become ours is left so.
+std::string in_lower_case(std::string column);
+void lower_names(Row& row);
 /// From 0 up to 2^40, and not 0 unless `least` is.
 int64_t size_in(const Row& row, const char* column, int64_t least = 1);
 /// A time in milliseconds, as microseconds.

@@ -77,16 +77,15 @@ Parts parts_of_network(const Row& row) {
 
 }  // namespace
 
-bool is_vidur_column(const std::string& column) { return column.starts_with(kTimes); }
+bool is_vidur_column(const std::string& column) { return in_lower_case(column).starts_with(kTimes); }
 
 FileSummary read_vidur(const CsvFile& file, const RowSink& take) {
-  file.require_any({"n_expanded_embd", "prefill_chunk_size", "num_workers"});
-  const auto parts_of = file.has("prefill_chunk_size") ? parts_of_attention
-                        : file.has("num_workers")      ? parts_of_network
-                                                       : parts_of_mlp;
   FileSummary summary;
-  file.for_each_row([&](const Row& row) {
-    Parts parts = parts_of(row);
+  file.for_each_row([&](Row& row) {
+    lower_names(row);
+    Parts parts = row.has("prefill_chunk_size") ? parts_of_attention(row)
+                  : row.has("num_workers")      ? parts_of_network(row)
+                                                : parts_of_mlp(row);
     for (const auto& [name, cell] : row.cells) {
       if (!is_vidur_column(name) || !name.ends_with(kMedian) || cell.empty()) continue;
       const std::string part = name.substr(kTimes.size(), name.size() - kTimes.size() - kMedian.size());

@@ -2,7 +2,6 @@
 
 #include "io/json.h"
 #include "ops/framework/delays.h"
-#include "perfdb/store/exchange.h"
 #include "support/fail.h"
 #include "support/stopwatch.h"
 #include "support/text.h"

@@ -20,6 +20,9 @@ struct Sequence {
 
 enum class Duty : uint8_t { both, prefill, decode };
 
+/// A pipeline that only takes prompts can start one whenever its first stage is free, so it is like several replicas.
+int64_t copies(const Pool& pool, Duty duty) { return duty == Duty::prefill ? pool.replica->layout.pp : 1; }
+
 /// A microbatch of one group.
 struct Lane {
   using Ending = std::pair<int64_t, Sequence*>;  // the step in which it gets its last token
@@ -37,10 +40,10 @@ class Engine {
   Engine(const Pool& pool, Duty duty, int64_t chunk)
       : replica_(*pool.replica),
         duty_(duty),
-        microbatches_(duty == Duty::prefill ? replica_.layout.pp : pool.microbatches()),
+        microbatches_(duty == Duty::prefill ? 1 : pool.microbatches()),
         batch_(duty == Duty::prefill ? pool.batch : ceil_div(pool.batch, microbatches_)),
         chunk_(chunk),
-        room_(replica_.room_bytes(pool.batch) / real(microbatches_)),
+        room_(replica_.room_bytes(pool.batch) / real(microbatches_ * copies(pool, duty))),
         lanes_(replica_.layout.dp * microbatches_) {}
 
   size_t size() const { return present_; }
@@ -149,7 +152,7 @@ class Engine {
 /// Each sequence goes to the replica that has the fewest.
 void run(const Pool& pool, Duty duty, int64_t chunk, std::vector<Sequence>& sequences) {
   std::ranges::stable_sort(sequences, {}, &Sequence::ready_ms);
-  std::vector<Engine> engines(pool.replicas, Engine(pool, duty, chunk));
+  std::vector<Engine> engines(pool.replicas * copies(pool, duty), Engine(pool, duty, chunk));
   for (Sequence& sequence : sequences) {
     for (Engine& engine : engines) engine.run_until(sequence.ready_ms);
     std::ranges::min_element(engines, {}, &Engine::size)->take(sequence);

@@ -30,7 +30,7 @@ double doubt_of(const PredictedStep& step) {
 
 Overheads Overheads::of(const std::string& engine) {
   static const std::map<std::string, Overheads> known{
-      {"vllm", {0.75, 25, 0.004, 1.5}}, {"trtllm", {0.75, 80, 0.004, 1.5}}, {"sglang", {0.75, 80, 0.004, 3.5}}};
+      {"vllm", {0.75, 25, 0.004, 1.5}}, {"trtllm", {0.5, 90, 0.004, 1.5}}, {"sglang", {0.75, 80, 0.004, 3.5}}};
   return known.contains(engine) ? known.at(engine) : Overheads();
 }
 

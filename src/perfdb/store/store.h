@@ -9,6 +9,9 @@
 
 namespace kw::perfdb {
 
+/// The attachment that holds a machine's measured peaks.
+inline constexpr const char* kPeaksFile = "kernwright_peaks.json";
+
 /// A device with one version of its software.
 struct Dataset {
   std::string device;

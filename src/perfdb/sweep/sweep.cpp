@@ -5,8 +5,8 @@
 
 #include "backend/backends.h"
 #include "ops/framework/delays.h"
+#include "perfdb/import/exchange.h"
 #include "perfdb/rows/meaning.h"
-#include "perfdb/store/exchange.h"
 #include "perfdb/sweep/outbox.h"
 #include "perfdb/sweep/pending_rows.h"
 #include "perfdb/sweep/replay.h"

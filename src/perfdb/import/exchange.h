@@ -8,9 +8,6 @@
 
 namespace kw::perfdb {
 
-/// The attachment that holds a machine's measured peaks.
-inline constexpr const char* kPeaksFile = "kernwright_peaks.json";
-
 struct Moved {
   int64_t files = 0;
   std::set<std::string> kernels{};

@@ -1,4 +1,4 @@
-#include "perfdb/store/exchange.h"
+#include "perfdb/import/exchange.h"
 
 #include "io/json.h"
 #include "perfdb/import/measurement_files.h"
