@@ -77,6 +77,10 @@ enum class Bounds : uint8_t {
   exact,      ///< It is an error.
 };
 
+/// Types that exist only in memory. A view of bytes as one of them gives int8, uint8 or float32. Two 4-bit elements
+/// share a byte, and the first is its low half.
+enum class Packed : uint8_t { int4, uint4, float4_e2m1fn, float8_e8m0fnu };
+
 /// A tile, or a scalar (a tile without axes). Each Value object is a variable: assigning to it inside a loop or a
 /// branch takes effect at run time. A C++ `if` cannot test one: use Builder::when or kw::where.
 /// Negative axes count from the last.
@@ -104,6 +108,9 @@ class Value {
   Value to(DType dtype, Round mode, Saturation saturation, Here here = Here()) const;
   /// The same bits as another type of the same size.
   Value bitcast(DType dtype, Here here = Here()) const;
+  /// The same bytes as a type of any size, in little-endian order. The last axis grows or shrinks to match.
+  Value view(DType dtype, Here here = Here()) const;
+  Value view(Packed type, Here here = Here()) const;
   /// The scalar in a tile of one element.
   Value item(Here here = Here()) const;
   Value reshape(Shape shape, Here here = Here()) const;
@@ -186,6 +193,12 @@ inline Value mulhi(const Operand& a, const Operand& b) { return lang::arithmetic
 /// C's / and %, which round toward zero: -7 by 2 gives -3 and -1. By 0 they give 0 and `a`. `rem` takes floats too.
 inline Value quot(const Operand& a, const Operand& b) { return lang::arithmetic("quot", {a, b}); }
 inline Value rem(const Operand& a, const Operand& b) { return lang::arithmetic("rem", {a, b}); }
+
+/// The uint8 that Value::view would read as `tile`. Integers wrap. FP4 rounds to nearest even, and saturates; NaN gives
+/// a zero. E8M0 takes the exponent of the magnitude, and so rounds down.
+Value pack(const Operand& tile, Packed type);
+/// table[i] for each of `indices`, from a table of up to 16 constants. An index outside it is an error.
+Value lookup(DType dtype, const std::vector<Operand>& table, const Operand& indices);
 
 /// Philox 4x32-10: four uint32 words for each element of a counter of four. All broadcast, and the seed has 64 bits.
 std::vector<Value> philox(const Operand& seed, const std::array<Operand, 4>& counter);

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any
 
-from kernwright._core import DType, Value, casts_exactly
+from kernwright._core import DType, Packed, Value, casts_exactly
 from kernwright._dtypes import BOOL, DOUBLE, FLOAT, INT, Type, as_dtype, holder, limits
 from kernwright._errors import Error
 from kernwright._tile import Operand, Tile, are_known, as_operand, as_tile, check, computed_by_launch, constant
@@ -97,12 +97,22 @@ def astype(value: Operand, dtype: object, mode: str | None = None, saturate: boo
 
 
 def view(value: Operand, dtype: object) -> Tile:
-    """The same bits as another type of the same size."""
+    """The same bytes as another type. If its size differs, so does the length of the last axis."""
     tile = as_tile(value)
     if tile.ndim and holder(tile._types) is DType.float64:
         use_float64()
-    bits = tracer().bitcast(tile._value, named_type(dtype, not tile.ndim).dtype)
-    return Tile.of(bits, sizes=tile._sizes)._as_view_of(tile)
+    if isinstance(dtype, Packed):
+        return in_other_length(tracer().unpack(tile._value, dtype), tile)
+    bits = tracer().view(tile._value, named_type(dtype, not tile.ndim).dtype)
+    return in_other_length(bits, tile)._as_view_of(tile)
+
+
+def in_other_length(value: Value, tile: Tile) -> Tile:
+    """`value` is `tile` with its last axis packed or unpacked."""
+    if tuple(value.shape) == tile._capacities:
+        return Tile.of(value, sizes=tile._sizes)
+    is_full = tile._sizes[-1] == tile._capacities[-1]
+    return Tile.of(value, sizes=(*tile._sizes[:-1], value.shape[-1] if is_full else None))
 
 
 def _as(type_: Type, value: Operand) -> Tile:

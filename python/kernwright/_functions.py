@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from kernwright import _arithmetic
 from kernwright._aliases import Memory
 from kernwright._arithmetic import binary, elementwise, in_one_type, promoted_types, unary
-from kernwright._casts import as_float, assigned, converted, named_type
-from kernwright._core import DType, float_opcodes
+from kernwright._casts import as_float, assigned, converted, in_other_length, named_type
+from kernwright._core import DType, Packed, float_opcodes
 from kernwright._dtypes import DOUBLE, Type, holder
 from kernwright._refs import as_combine
 from kernwright._shapes import aligned, broadcast, common_sizes, with_axes, with_capacities, without_axes
@@ -117,6 +117,14 @@ def quot(a: Operand, b: Operand) -> Tile:
 def rem(a: Operand, b: Operand) -> Tile:
     """The remainder with the sign of `a`. Of an integer by 0 it is `a`."""
     return in_one_type("rem", a, b)
+
+
+def pack(x: Operand, dtype: Packed) -> Tile:
+    """The uint8 that .view(dtype) reads as `x`."""
+    if not isinstance(dtype, Packed):
+        fail(f"kw.pack takes one of {', '.join(each.name for each in Packed)}; for other types use .astype() and .view()")
+    tile = as_tile(x)
+    return in_other_length(tracer().pack(tile._element, dtype), tile)
 
 
 def philox(seed: Operand, counter: Sequence[Operand]) -> tuple[Tile, ...]:

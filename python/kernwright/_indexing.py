@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from kernwright._arithmetic import where
 from kernwright._casts import assigned
@@ -14,6 +16,8 @@ from kernwright._shapes import aligned, broadcast, common_sizes, regrouped, with
 from kernwright._spans import Span, as_index, axes_of, from_the_end, least, size_of, span_of_slice, spans_of
 from kernwright._tile import Array, Index, Operand, Size, Tile, as_tile, check, static, term
 from kernwright._trace import fail, tracer
+
+_MOST_IN_REGISTERS = 16
 
 
 def _is_mask(item: object) -> bool:
@@ -260,6 +264,16 @@ def index_tile(tile: Tile, key: object) -> Tile:
     offsets, spans, singles = selection.window(0)
     value = tracer().slice(tile._element, list(map(term, offsets)), axes_of(spans))
     return selection.finish(without_axes(tile._rearranged(value, selection.window_sizes(0)), singles))
+
+
+def look_up(table: npt.NDArray[Any], key: Array) -> Tile:
+    """A short table of constants stays in registers."""
+    whole, indices = as_tile(table), as_tile(key)
+    held = holder(indices._types)
+    if table.ndim > 1 or len(table) > _MOST_IN_REGISTERS or not indices.ndim or held.kind not in "iu" or held is DType.uint64:
+        return whole[key]
+    entries = [as_tile(entry)._element for entry in table]
+    return Tile.of(tracer().lookup(whole._element.dtype, entries, indices._value), whole._types, indices._sizes)
 
 
 def is_masked_fill(key: object, rank: int, value: Operand) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernwright._frames import Closure
 from kernwright._guards import is_plain, is_unique
+from kernwright._indexing import look_up
 from kernwright._places import UNBOUND, Place, about_to_resize, about_to_vary, adopt, is_own, made_at
 from kernwright._ranges import Range
 from kernwright._refs import Refs
@@ -221,7 +222,7 @@ def item(owner: Any, key: Any) -> Any:
     is_lookup = isinstance(owner, np.ndarray) and isinstance(key, Array) and known_of(key) is None
     # A tile would round the doubles that an unrolled loop reads exactly.
     if is_lookup and (key.shape or owner.dtype != np.float64) and expose(owner):
-        return as_tile(owner)[key]
+        return look_up(owner, key)
     key = _as_key(key)
     if isinstance(key, slice) and is_unique(owner):  # a torch.nn.ModuleList, say
         return adopt(list(iterate(owner))[key])

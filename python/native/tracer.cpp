@@ -229,7 +229,10 @@ void bind_computations(nb::class_<Tracer>& tracer) {
              return std::pair(sorted.values, sorted.indices);
            })
       .def("extent", [](Tracer& t, const Value& tile, int axis) { return tile.extent(axis, t.here()); })
-      .def("bitcast", [](Tracer& t, const Value& tile, DType dtype) { return tile.bitcast(dtype, t.here()); })
+      .def("view", [](Tracer& t, const Value& tile, DType dtype) { return tile.view(dtype, t.here()); })
+      .def("unpack", [](Tracer& t, const Value& tile, Packed type) { return tile.view(type, t.here()); })
+      .def("pack", [](Tracer& t, const Value& tile, Packed type) { return pack(t.operand(&tile), type); })
+      .def("lookup", [](Tracer& t, DType dtype, const Terms& table, const Value& indices) { return lookup(dtype, t.operands(table), t.operand(&indices)); })
       .def("reshape", [](Tracer& t, const Value& tile, const Shape& shape) { return tile.reshape(shape, t.here()); })
       .def("permute",
            [](Tracer& t, const Value& tile, const std::vector<int>& order) { return tile.permute(order, t.here()); })
@@ -279,6 +282,11 @@ void bind_tracer(nb::module_& module) {
       .value("multiply", Combine::multiply)
       .value("minimum", Combine::minimum)
       .value("maximum", Combine::maximum);
+  nb::enum_<Packed>(module, "Packed", "A type that exists only in memory.")
+      .value("int4", Packed::int4)
+      .value("uint4", Packed::uint4)
+      .value("float4_e2m1fn", Packed::float4_e2m1fn)
+      .value("float8_e8m0fnu", Packed::float8_e8m0fnu);
   nb::enum_<Reducer> reducers(module, "Reducer");
   for (size_t i = 0;
        const char* name : {"add", "minimum", "maximum", "fmin", "fmax", "bitwise_and", "bitwise_or", "bitwise_xor"})

@@ -34,8 +34,10 @@ bool is_positionwise(const ir::Kernel& kernel, const ir::Op& op, int axis) {
     case Opcode::load:
     case Opcode::store:
     case Opcode::copy:
+    case Opcode::lookup:
     case Opcode::pack: return true;
-    // These give no tile, or have blocks.
+    case Opcode::scaled_matmul:
+    // These give no tile, or have blocks. The one above is made after every pass that cuts axes.
     case Opcode::extent:
     case Opcode::size:
     case Opcode::extreme:

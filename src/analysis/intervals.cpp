@@ -1,6 +1,7 @@
 #include "analysis/intervals.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "analysis/queries.h"
 #include "ir/evaluate.h"
@@ -56,6 +57,15 @@ void Intervals::set_indices(const ir::Op& loop) {
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
   if (op.code == Opcode::task_count) return {1, INT32_MAX};
+  if (is_tracked(dtype) && (op.code == Opcode::lookup || (kind_of(op.code) == ir::Kind::shape && op.code != Opcode::iota))) {
+    Interval all{INT64_MAX, INT64_MIN};
+    for (const ir::Value source : kernel_.operands(op, ir::Group::inputs))
+      all = {std::min(all.low, of(source).low), std::max(all.high, of(source).high)};
+    return all;
+  }
+  // Of nothing, these give the far end of the type.
+  if (op.code == Opcode::reduce && op.combiner == Opcode::max) return {whole(dtype).low, of(op.operands[0]).high};
+  if (op.code == Opcode::reduce && op.combiner == Opcode::min) return {of(op.operands[0]).low, whole(dtype).high};
   if (!is_map(op.code) || !is_tracked(dtype) || !is_tracked(kernel_.type(op.operands.back()).dtype))
     return whole(dtype);
   const Interval result = of_arithmetic(op);
@@ -89,7 +99,16 @@ Interval Intervals::of_arithmetic(const ir::Op& op) const {
   if (op.code == Opcode::min) return {std::min(a.low, b.low), std::min(a.high, b.high)};
   if (op.code == Opcode::max) return {std::max(a.low, b.low), std::max(a.high, b.high)};
   if (op.code == Opcode::select) return {std::min(a.low, b.low), std::max(a.high, b.high)};
-  if (op.code == Opcode::cast) return a;
+  if (op.code == Opcode::cast || op.code == Opcode::bitcast) return a;
+  if (op.code == Opcode::bit_and && (a.low >= 0 || b.low >= 0))
+    return {0, std::min(a.low >= 0 ? a.high : INT64_MAX, b.low >= 0 ? b.high : INT64_MAX)};
+  if ((op.code == Opcode::bit_or || op.code == Opcode::bit_xor) && a.low >= 0 && b.low >= 0)
+    return {0, INT64_MAX >> std::countl_zero(static_cast<uint64_t>(a.high | b.high | 1)) << 1 | 1};
+  if ((op.code == Opcode::shl || op.code == Opcode::shr) && b.low >= 0 && b.high < 63)
+    return from_corners(a, b, [&](int64_t x, int64_t y, int64_t* out) {
+      *out = x >> y;
+      return op.code == Opcode::shl && __builtin_mul_overflow(x, int64_t{1} << y, out);
+    });
   if (op.code == Opcode::eq) return truth(same, apart);
   if (op.code == Opcode::ne) return truth(apart, same);
   if (op.code == Opcode::lt) return truth(a.high < b.low, same || a.low >= b.high);

@@ -1,5 +1,5 @@
-// What is known of integer scalars. Nothing here is learnt from a branch or a check, so it holds wherever the value
-// does.
+// What is known of integer scalars, and of all the elements of a tile. Nothing here is learnt from a branch or a check,
+// so it holds wherever the value does.
 #pragma once
 
 #include "ir/ir.h"
@@ -18,7 +18,7 @@ class Intervals {
   Interval of(ir::Value value) const;
   void set(ir::Value value, Interval interval) { known_[value] = interval; }
   void set_indices(const ir::Op& loop);
-  /// The range of the result of a scalar operation.
+  /// The range of the result of an operation.
   Interval of_result(const ir::Op& op) const;
 
  private:

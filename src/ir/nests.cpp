@@ -19,6 +19,27 @@ void Nests::number(const Block& block, const Op* parent) {
   block_ends_[&block] = next_++;
 }
 
+void Nests::find_unpacking() {
+  std::vector<const Op*> ops;
+  std::set<Value> read_otherwise;
+  constexpr int kDeepest = 64;  // which bounds how far the emitter recurses
+  ValueMap<int> depths;
+  walk(kernel_.body, [&](const Op& op) {
+    ops.push_back(&op);
+    for (const Block& block : op.blocks) read_otherwise.insert(block.yields.begin(), block.yields.end());
+  });
+  for (auto each = ops.rbegin(); each != ops.rend(); ++each) {
+    const Op& op = **each;
+    const bool unpacks = is_lanewise(op.code) && kernel_.is_tile(op.result()) && !read_otherwise.contains(op.result()) &&
+                         depths[op.result()] < kDeepest;
+    if (unpacks) unpacking_.insert(&op);
+    for (const Value operand : op.operands) {
+      if (unpacks) depths[operand] = std::max(depths[operand], depths[op.result()] + 1);
+      if (!unpacks && op.code != Opcode::scaled_matmul) read_otherwise.insert(operand);
+    }
+  }
+}
+
 const Op* Nests::loop_entered_after(int position, const Op& op) const {
   const Op* loop = nullptr;
   for (const Op* outer = place(op).parent; outer != nullptr; outer = place(*outer).parent)

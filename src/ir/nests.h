@@ -13,12 +13,12 @@ namespace kw::ir {
 #define KW_FUSIBLE                                                                                                     \
   KW_ELEMENTWISE: case Opcode::iota: case Opcode::broadcast: case Opcode::reshape: case Opcode::transpose:             \
   case Opcode::slice: case Opcode::pad: case Opcode::concat: case Opcode::matmul: case Opcode::load:                   \
-  case Opcode::gather: case Opcode::copy
+  case Opcode::gather: case Opcode::copy: case Opcode::lookup
 #define KW_NEVER_FUSED                                                                                                 \
   Opcode::reduce: case Opcode::scan: case Opcode::sort: case Opcode::pack: case Opcode::extent: case Opcode::size:     \
   case Opcode::task_count: case Opcode::extreme: case Opcode::alloc: case Opcode::view: case Opcode::strided:          \
   case Opcode::pick: case Opcode::store: case Opcode::scatter: case Opcode::atomic: case Opcode::loop:                 \
-  case Opcode::parallel: case Opcode::branch: case Opcode::check: case Opcode::print
+  case Opcode::parallel: case Opcode::branch: case Opcode::check: case Opcode::print: case Opcode::scaled_matmul
 // clang-format on
 
 /// Whether a back end can evaluate it at one position, inside the nest of another operation.
@@ -30,12 +30,16 @@ constexpr bool is_fusible(Opcode code) {
   return false;
 }
 
+/// Whether each element comes from one element of each operand, or of one of them, at an index that is not data.
+constexpr bool is_lanewise(Opcode code) { return is_map(code) || (kind_of(code) == Kind::shape && code != Opcode::iota); }
+
 /// Worked out from the IR alone. It stays true while a pass changes the schedule, but not once operations are added or
 /// moved.
 class Nests {
  public:
   explicit Nests(const Kernel& kernel) : kernel_(kernel), definitions_(kernel.values.size()) {
     number(kernel.body, nullptr);
+    if (contains(kernel.body, Opcode::scaled_matmul)) find_unpacking();
   }
 
   /// Operations are numbered in the order of the text.
@@ -64,6 +68,9 @@ class Nests {
   /// The matmul that reads the result of a `pack`. Null for any other tile.
   const Op* packed_for(Value tile) const { return packed_for_.contains(tile) ? packed_for_.at(tile) : nullptr; }
 
+  /// Whether a lanewise operation leads only to the operands of scaled matmuls, whose nests can fuse any such.
+  bool unpacks(const Op& op) const { return unpacking_.contains(&op); }
+
   /// `root`, and the fused operations that it evaluates by way of operands that `follows` accepts.
   std::vector<const Op*> members(const Op& root, const std::function<bool(const Op&, Value)>& follows = {}) const;
   /// The tiles that a root evaluates or reads from buffers, and whether each time at its own index.
@@ -85,6 +92,7 @@ class Nests {
 
  private:
   void number(const Block& block, const Op* parent);
+  void find_unpacking();
 
   const Kernel& kernel_;
   int next_ = 0;
@@ -92,6 +100,7 @@ class Nests {
   std::unordered_map<const Block*, int> block_ends_;
   std::vector<const Op*> definitions_;
   ValueMap<const Op*> packed_for_;
+  std::set<const Op*> unpacking_;
 };
 
 /// Whether it gives a tile and is not control flow.

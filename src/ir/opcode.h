@@ -99,13 +99,15 @@ namespace kw::ir {
   ROW(extreme,   "extreme",   lowered,     none,           value,   1,    {inputs, one}, {mask, optional})             \
   ROW(copy,      "copy",      lowered,     none,           value,   1,    {inputs, one})                               \
   ROW(pack,      "pack",      lowered,     none,           value,   1,    {inputs, one})                               \
+  ROW(lookup,    "lookup",    elementwise, none,           value,   1,    {index, one}, {inputs, rest})                \
+  ROW(scaled_matmul, "scaled_matmul", matmul, none,        value,   0.1,  {inputs, rest})                              \
   ROW(task_count, "task_count", lowered,   none,           value,   1,    {inputs, two})
 
 #define KW_ENUMERATOR(code, ...) code,
 enum class Opcode : uint8_t { KW_ARITHMETIC_OPCODES(KW_ENUMERATOR) KW_OTHER_OPCODES(KW_ENUMERATOR) };
 #undef KW_ENUMERATOR
 
-/// `case KW_ELEMENTWISE:` stands for every elementwise opcode, so that a switch over opcodes needs no default.
+/// `case KW_ELEMENTWISE:` stands for every elementwise opcode but `lookup`, so that a switch over opcodes needs no default.
 #define KW_LABEL(code, ...) ::kw::ir::Opcode::code: case
 #define KW_ELEMENTWISE \
   KW_ARITHMETIC_OPCODES(KW_LABEL) ::kw::ir::Opcode::select: case ::kw::ir::Opcode::bitcast: case ::kw::ir::Opcode::cast
@@ -160,7 +162,7 @@ enum class Group : uint8_t {
   sizes,         ///< Of the tensor that it declares.
   source_sizes,  ///< Of the tensor that it views or prints. Absent until the kernel is lowered.
   steps,         ///< For each axis of a strided view, how far it moves along each axis of its source.
-  index,         ///< In a list of tensors.
+  index,         ///< In a list of tensors, or in a table.
   ranges,        ///< The begin, end and step of each index.
   initial,       ///< Of the carried values. A loop's block takes the index, then those.
   shown,         ///< The values in a message.
@@ -243,7 +245,10 @@ constexpr bool is_indexed(Opcode code) { return kind_of(code) == Kind::indexed; 
 constexpr bool is_access(Opcode code) { return kind_of(code) == Kind::access || is_indexed(code); }
 constexpr bool declares_tensor(Opcode code) { return kind_of(code) == Kind::declaration; }
 constexpr bool works_along_axis(Opcode code) { return kind_of(code) == Kind::along_axis; }
-constexpr bool is_lowered(Opcode code) { return kind_of(code) == Kind::lowered || code == Opcode::strided; }
+constexpr bool is_lowered(Opcode code) {
+  return kind_of(code) == Kind::lowered || code == Opcode::strided || code == Opcode::lookup ||
+         code == Opcode::scaled_matmul;
+}
 constexpr bool has_one_result(Opcode code) {
   return info_of(code).gives != Gives::yields && info_of(code).gives != Gives::nothing;
 }

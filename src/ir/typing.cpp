@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/scaled_matmul.h"
+
 namespace kw::ir {
 namespace {
 
@@ -133,6 +135,8 @@ class Rules {
         return {i64};
       case Opcode::copy:
       case Opcode::pack: return operand(0);
+      case Opcode::lookup: return lookup();
+      case Opcode::scaled_matmul: return scaled_matmul();
       case Opcode::pad: return pad();
       case Opcode::extreme: return extreme();
       case Opcode::task_count: return {i64};
@@ -297,6 +301,35 @@ class Rules {
     if (op_.operands.size() == 3 && operand(2) != product)
       error("the product is {}, but the addend is {}; convert or broadcast it", to_string(product), shown(2));
     return product;
+  }
+
+  Type lookup() const {
+    arity(1 + kLookupEntries);
+    const DType dtype = operand(1).dtype;
+    const auto is_entry = [&](Value entry) { return kernel_[entry].constant && kernel_.type(entry).dtype == dtype; };
+    if (!is_integer(operand(0).dtype) || dtype == boolean || size_of(dtype) > 4 ||
+        !std::all_of(op_.operands.begin() + 1, op_.operands.end(), is_entry))
+      error("it takes integers, and then constants of one type of up to 32 bits");
+    return {dtype, operand(0).shape};
+  }
+
+  Type scaled_matmul() const {
+    arity(ScaledMatmul::kOperands);
+    for (size_t i = ScaledMatmul::kTiles; i < ScaledMatmul::kOperands; ++i)
+      if (operand(i) != Type{i64} || !kernel_.known(op_.operands[i])) error("its last operands must be constants");
+    const ScaledMatmul op(kernel_, op_);
+    const Type &rows = operand(0), &codes = operand(2);
+    const bool are_bytes = is_integer(codes.dtype) && size_of(codes.dtype) == 1;
+    if (rows.rank() != 2 || codes.rank() != 2 || rows.shape[1] != codes.shape[1] ||
+        !(rows.dtype == f32 ? are_bytes || codes.dtype == f32 : rows.dtype == i8 && are_bytes))
+      error("it cannot multiply {} by {}", shown(0), shown(2));
+    for (const size_t i : {1, 3, 4})
+      if (operand(i) != Type{f32} && operand(i) != Type{f32, (i == 1 ? rows : codes).shape})
+        error("a scale or an offset is {}, which does not match its codes", shown(i));
+    if ((op.group != kLeastScaledGroup && op.group != 2 * kLeastScaledGroup) || op.block < op.group ||
+        op.block % op.group != 0 || op.block > kMostScaledBlock || op.least < INT8_MIN || op.greatest > UINT8_MAX)
+      error("its group must be 16 or 32, its block up to {} of whole groups, and its codes bytes", kMostScaledBlock);
+    return {f32, {rows.shape[0], codes.shape[0]}};
   }
 
   void window(size_t offset_count, const Shape& shape) const {

@@ -34,7 +34,7 @@ class ScheduleVerifier {
     for (const Value tile : carried_tiles(kernel_, op))
       require(schedule(tile).stored, "a tile that enters or leaves a block must be stored");
     require(is_control(op.code) || is_root(kernel_, op) || is_fusible(op.code), "this operation cannot be fused");
-    require(op.code == Opcode::matmul || !(op.schedule.blocking || op.schedule.pipeline),
+    require(kind_of(op.code) == Kind::matmul || !(op.schedule.blocking || op.schedule.pipeline),
             "only a matmul has a blocking or a pipeline");
     if (const std::optional<ThreadLayout>& threads = op.schedule.threads)
       require(is_tile_root(kernel_, op) && threads->axis < std::ssize(threads->shape),

@@ -21,6 +21,8 @@ namespace {
 /// Even a nearly free operation is stored rather than written out more often than this.
 constexpr size_t kMaxCopies = 8;
 constexpr int64_t kSparseShare = 1024;
+/// The one path of all that a scaled matmul reads, since its nest shares whatever it reads twice.
+constexpr int kUnpacked = -1;
 
 /// Whether a reshape only merges its last axes, in runs so long that no aligned vector spans two.
 bool merges_long_runs(const Kernel& kernel, const Op& op) {
@@ -84,8 +86,9 @@ class Fusion {
     for (const Value operand : op.operands) {
       if (!kernel_.is_tile(operand)) continue;
       for (Use use : uses) {
-        if (!reads_in_place(kernel_, op, operand)) use.path = ++paths_;
-        use.repeated = use.repeated || repeats(op, operand);
+        const bool unpacks = nests_.unpacks(op) || op.code == Opcode::scaled_matmul;
+        if (!reads_in_place(kernel_, op, operand)) use.path = unpacks ? kUnpacked : ++paths_;
+        use.repeated = use.repeated || (!unpacks && repeats(op, operand));
         use.sparse =
             use.sparse || (op.code == Opcode::slice && element_count(kernel_.type(op.result()).shape) * kSparseShare <=
                                                            element_count(kernel_.type(operand).shape));
@@ -115,6 +118,7 @@ class Fusion {
 
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
     if (!is_fusible(op.code)) return false;
+    if (nests_.unpacks(op)) return true;
     if (regroups(kernel_, op) && !merges_long_runs(kernel_, op) && !(abilities_.interleaves && nests_.interleaves(op)))
       return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))

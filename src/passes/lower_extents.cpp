@@ -113,6 +113,8 @@ class Lowering {
       case Opcode::matmul: return matmul(out, op);
       case Opcode::copy:
       case Opcode::pack:
+      case Opcode::lookup:
+      case Opcode::scaled_matmul:
       case Opcode::pad:
       case Opcode::strided:
       case Opcode::extreme:

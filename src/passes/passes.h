@@ -77,6 +77,10 @@ void expand_shapes(ir::Kernel& kernel, bool sums_along_rows);
 /// `stays` picks those that the device has. It is told whether they are in an independent loop.
 void loop_over_indices(ir::Kernel& kernel, const std::function<bool(const ir::Op&, bool is_independent)>& stays);
 
+// These are for a back end that has `lookup` and `scaled_matmul`.
+void raise_tables(ir::Kernel& kernel);
+void factor_scales(ir::Kernel& kernel);
+
 void hoist(ir::Kernel& kernel, int64_t most_packed_elements);
 void copy_accumulators(ir::Kernel& kernel);
 void isolate_carries(ir::Kernel& kernel);

@@ -106,9 +106,9 @@ class Simplifier {
       }
     }
     size_t level = scopes_.size() - 1;
+    intervals_.set(op.result(), intervals_.of_result(op));
     // A scalar map is cheap and cannot fail, so it runs as early as its operands allow.
     if (type.is_scalar() && op.code != Opcode::reshape && op.code != Opcode::extreme) {
-      intervals_.set(op.result(), intervals_.of_result(op));
       level = 0;
       for (const Value operand : op.operands) level = std::max(level, levels_[operand]);
     }

@@ -125,6 +125,8 @@ class CpuBackend final : public TargetBackend {
             {"join_stores", passes::join_stores},
             {"split", split_for_caches},
             {"simplify", passes::simplify},
+            {"raise_tables", passes::raise_tables},
+            {"factor_scales", passes::factor_scales},
             {"hoist", hoist_within_l2},
             {"isolate_carries", passes::isolate_carries},
             {"fuse", fuse_for_vectors},

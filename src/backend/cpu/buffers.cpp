@@ -4,7 +4,7 @@
 //
 // `add_work_buffers` stands between two runs of `allocate`. That puts its buffers above all tiles, so every matmul
 // packs into the same bytes, which stay in the cache.
-#include "backend/cpu/schedule.h"
+#include "backend/cpu/scaled_layout.h"
 #include "target/matmul_blocking.h"
 
 namespace kw::cpu {
@@ -84,6 +84,15 @@ void add_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) 
                                      holds_all ? rows : std::min(tallest_strip(blocking), rows));
 }
 
+void add_scaled_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) {
+  const bool is_packed = blocking_of(kernel, &op).form == MatmulForm::packed;
+  const ScaledLayout layout(kernel, op);
+  const auto add = [&](int64_t words) { return add_buffer(kernel, scratch_buffer(nests, op, f32, words * size_of(f32))); };
+  op.schedule.totals = add(layout.totals);
+  op.schedule.packed_rows = add(layout.packed_rows);
+  if (is_packed) op.schedule.packed_columns = add(layout.packed_columns);
+}
+
 }  // namespace
 
 int64_t keys_at_once(const ir::Kernel& kernel, const ir::Op& sort, int lanes) {
@@ -106,6 +115,7 @@ void add_work_buffers(ir::Kernel& kernel, PassContext& context) {
   const int lanes = context.target.vector.lanes;
   ir::walk(kernel.body, [&](ir::Op& op) {
     if (op.code == ir::Opcode::matmul) add_matmul_buffers(kernel, nests, op);
+    if (op.code == ir::Opcode::scaled_matmul) add_scaled_matmul_buffers(kernel, nests, op);
     if (op.code != ir::Opcode::sort) return;
     // One vector may arrive when the room is nearly taken, and another pads it.
     const int64_t keys = keys_at_once(kernel, op, lanes) + 2 * lanes;

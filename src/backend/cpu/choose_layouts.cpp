@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "analysis/queries.h"
-#include "backend/cpu/schedule.h"
+#include "backend/cpu/scaled_layout.h"
 #include "ir/store_groups.h"
 #include "target/matmul_blocking.h"
 
@@ -49,6 +49,7 @@ class LayoutChooser {
     });
     walk(kernel_.body, [&](Op& op) {
       if (op.code == Opcode::matmul) op.schedule.blocking = blocking(op);
+      if (op.code == Opcode::scaled_matmul) op.schedule.blocking = block_scaled_matmul(kernel_, nests_, op, target_);
     });
   }
 
@@ -88,8 +89,9 @@ class LayoutChooser {
 
   void choose(const Op& op) {
     const Value result = op.result();
-    int axis = preferred_axis(op);
     TileSchedule& tile = schedule(result);
+    if (nests_.unpacks(op)) return;
+    int axis = preferred_axis(op);
     tile.compute_axis = axis;
     tile.cost = cost(op);
     tile.stored = tile.stored || tile.cost > passes::kMaxFusedCost || (regroups(kernel_, op) && axis == kAnyAxis);
@@ -109,7 +111,7 @@ class LayoutChooser {
   int cost(const Op& op) {
     const auto listed = static_cast<int>(info_of(op.code).cost);
     int total = is_arithmetic(op.code) && listed > 1 ? kInstructionsPerCost * listed : 1;
-    if (op.code == Opcode::matmul) return total;
+    if (kind_of(op.code) == Kind::matmul) return total;
     if (op.code == Opcode::gather && contiguous_axis(kernel_, op) == kAnyAxis) total = kElementGatherCost;
     if (op.rounding || (op.code == Opcode::cast && is_float8(kernel_.type(op.result()).dtype))) total = kRoundingCost;
     for (const Value operand : op.operands)
@@ -121,7 +123,7 @@ class LayoutChooser {
     switch (kind_of(op.code)) {
       case Kind::access:
       case Kind::indexed: return contiguous_axis(kernel_, op);
-      case Kind::matmul: return orient(op);
+      case Kind::matmul: return op.code == Opcode::matmul ? orient(op) : 1;
       case Kind::elementwise: return agree(op);
       case Kind::shape: return op.code == Opcode::broadcast || op.code == Opcode::concat ? agree(op) : inherit(op);
       case Kind::along_axis: return op.code == Opcode::sort ? op.axis : inherit(op);
@@ -248,7 +250,8 @@ class LayoutChooser {
   const TargetInfo& target_;
   const Tunables& tunables_;
   const ir::Nests nests_;
-  const bool has_matmul_ = contains(kernel_.body, Opcode::matmul);  // whose operands and results have their own needs
+  // Their operands and results have needs of their own.
+  const bool has_matmul_ = contains(kernel_.body, Opcode::matmul) || contains(kernel_.body, Opcode::scaled_matmul);
   analysis::ValueSet carried_, computed_on_;
 };
 

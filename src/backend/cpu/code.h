@@ -30,6 +30,7 @@ class Code {
 
   /// Without them LLVM calls functions of libgcc, which a process need not export.
   bool converts_halves() const { return machine_.architecture != Architecture::x86_64 || machine_.vector.lanes > 4; }
+  bool is_arm() const { return machine_.architecture == Architecture::aarch64; }
   bool has_features(CpuFeatures features) const { return (machine_.features() & features) == features; }
 
   LLVMModuleRef module() const { return module_.get(); }

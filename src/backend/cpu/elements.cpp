@@ -56,6 +56,7 @@ class Evaluator {
       case Opcode::pad: return pad(op);
       case Opcode::concat: return concat(op);
       case Opcode::matmul: return known_.at(op.result());
+      case Opcode::lookup:
       case KW_ELEMENTWISE: return map(op);
       case KW_NEVER_FUSED: break;
     }
@@ -141,16 +142,8 @@ class Evaluator {
   Reg map(const ir::Op& op) {
     if (const std::optional<Reg> chosen = op.code == Opcode::cast ? widened_select(op) : std::nullopt) return *chosen;
     Regs operands;
-    int lanes = 0;
-    for (const ir::Value operand : op.operands)
-      lanes = std::max(lanes, operands.emplace_back(broadcast(op, operand)).lanes());
-    const DType dtype = context_.dtype(op.operands[0]);
-    if (op.code == Opcode::select) return operands[0].choose(operands[1], operands[2]);
-    const DType to = context_.dtype(op.result());
-    if (op.code == Opcode::cast) return cast(code_, operands[0], dtype, to, context_.kernel.rounding(op));
-    if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code_, to));
-    return emit_map(code_, op.code, dtype, operands.front().splat(lanes), operands[operands.size() / 2].splat(lanes),
-                    operands.back().splat(lanes));
+    for (const ir::Value operand : op.operands) operands.push_back(broadcast(op, operand));
+    return emit_elementwise(context_, op, operands);
   }
 
   Reg iota(const ir::Op& op) {
@@ -328,6 +321,18 @@ class Evaluator {
 };
 
 }  // namespace
+
+Reg emit_elementwise(const Context& context, const ir::Op& op, const Regs& operands) {
+  Code& code = context.code;
+  const DType dtype = context.dtype(op.operands[0]), to = context.dtype(op.result());
+  if (op.code == Opcode::select) return operands[0].choose(operands[1], operands[2]);
+  if (op.code == Opcode::cast) return cast(code, operands[0], dtype, to, context.kernel.rounding(op));
+  if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code, to));
+  if (op.code == Opcode::lookup) return look_up_constant(code, context.scalars(std::span(op.operands).subspan(1)), operands[0]);
+  const int lanes = std::ranges::max(operands, {}, &Reg::lanes).lanes();
+  return emit_map(code, op.code, dtype, operands.front().splat(lanes), operands[operands.size() / 2].splat(lanes),
+                  operands.back().splat(lanes));
+}
 
 Reg read(Context& context, ir::Value value, const Position& position, Known known) {
   return Evaluator(context, position, std::move(known)).read(value).splat(position.lanes);

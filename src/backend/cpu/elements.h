@@ -8,6 +8,9 @@ namespace kw::cpu {
 /// Tiles already evaluated at the position in hand.
 using Known = ir::ValueMap<Reg>;
 
+/// From the values of its operands, of which any may be a scalar.
+Reg emit_elementwise(const Context& context, const ir::Op& op, const Regs& operands);
+
 /// A tile or scalar, from its buffer if it has one. The result has `position.lanes` lanes.
 Reg read(Context& context, ir::Value value, const Position& position, Known known = {});
 /// Several of one shape. What they have in common is computed once.

@@ -139,6 +139,7 @@ class KernelEmitter {
       case Opcode::scan:
       case Opcode::sort:
       case Opcode::pack:
+      case Opcode::scaled_matmul:
         if (!kernel_.is_tile(op.result())) return context_.define(op.result(), compute(context_, op, {}));
         if (context_.schedule(op.result()).stored) emit_nest(context_, op);
     }

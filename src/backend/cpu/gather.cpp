@@ -27,6 +27,33 @@ Reg look_up(Code& code, const Reg& table, const Reg& indices) {
 
 }  // namespace
 
+Reg look_up_constant(Code& code, const Regs& entries, const Reg& indices) {
+  const auto bits_of_entry = [&](size_t i) {
+    const Reg& entry = entries[i % entries.size()];
+    return entry.is_float() ? as_bits(code, entry) : entry;
+  };
+  const auto table = [&](int lanes, int bits) {
+    Reg all = bits_of_entry(0).resize(bits, false).splat(lanes);
+    for (int i = 1; i < lanes; ++i) all = all.with_lane(i, bits_of_entry(i).resize(bits, false));
+    return all;
+  };
+  const int bytes = std::min(indices.lanes(), 4 * code.lanes());
+  if (entries[0].bits() == 8 && bytes >= 16 && (code.is_arm() || code.has_features(cpu_features("avx2")))) {
+    const std::string_view name = code.is_arm() ? "llvm.aarch64.neon.tbl1"
+                                  : bytes == 16 ? "llvm.x86.ssse3.pshuf.b.128"
+                                  : bytes == 32 ? "llvm.x86.avx2.pshuf.b"
+                                                : "llvm.x86.avx512.pshuf.b.512";
+    return in_parts(indices.resize(8), bytes, [&](const Reg& part) {
+      return code.intrinsic(name, std::vector(code.is_arm() ? 1 : 0, part.type()), {table(bytes, 8), part});
+    });
+  }
+  if (const int lanes = indices.lanes() > 0 ? permuted_lanes(code, indices) : 0; lanes > 0)
+    return look_up(code, table(2 * lanes, 32), indices.resize(32)).resize(entries[0].bits()).convert(LLVMBitCast, entries[0].type());
+  Reg found = entries[0];
+  for (size_t i = 1; i < entries.size(); ++i) found = indices.equals(i).choose(entries[i], found);
+  return found;
+}
+
 Reg gather_lanes(Context& context, int tensor, const Position& place, const Reg& wanted) {
   Code& code = context.code;
   const View& view = context.tensors[tensor];

@@ -99,6 +99,21 @@ void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction,
   }
 }
 
+Reg multiply_byte_pairs(Code& code, const TargetInfo& target, const Reg& unsigned_words, const Reg& signed_words) {
+  const int lanes = unsigned_words.lanes();
+  if (!target.emulated())
+    return code.intrinsic(lanes == 8 ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx512.pmaddubs.w.512", {},
+                          {as_bytes(code, unsigned_words), as_bytes(code, signed_words)});
+  const Reg a = unsigned_words.reinterpret(code.int_type(16), 2 * lanes);
+  const Reg b = signed_words.reinterpret(code.int_type(16), 2 * lanes);
+  return (a & 255) * ((b << 8) >> 8) + a.logical_shift(8) * (b >> 8);
+}
+
+Reg add_neighbours(Code& code, const TargetInfo& target, const Reg& pairs) {
+  const Reg words = pairs.reinterpret(code.int_type(32), pairs.lanes() / 2);
+  return multiply_int16_pairs(code, target, words, words.like(0x10001));
+}
+
 bool has_squares(const TargetInfo& target, MultiplyAdd instruction) {
   return target.vector.has(kTwoByTwo) &&
          (instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::int8_quads);

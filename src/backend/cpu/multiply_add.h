@@ -12,6 +12,11 @@ namespace kw::cpu {
 void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
                   std::span<Reg> acc);
 
+/// For MultiplyAdd::byte_pairs: the 16-bit sums of neighbouring products of two vectors' bytes, which must not overflow.
+Reg multiply_byte_pairs(Code& code, const TargetInfo& target, const Reg& unsigned_words, const Reg& signed_words);
+/// The 32-bit sums of neighbours among those.
+Reg add_neighbours(Code& code, const TargetInfo& target, const Reg& pairs);
+
 bool has_squares(const TargetInfo& target, MultiplyAdd instruction);
 /// `sum` is two rows of two accumulators. The operands are two lines of two words.
 Reg add_square(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& rows, const Reg& columns,

@@ -235,7 +235,7 @@ void emit_regrouping(Context& context, const ir::Op& op) {
 int64_t length_of(const Context& context, const ir::Op& op) {
   constexpr int64_t kLoopLength = 4, kMicrokernelsLength = 40;
   if (op.code == Opcode::concat) return kNestLength * std::ssize(op.operands);
-  if (op.code == Opcode::matmul || op.code == Opcode::sort) return kMicrokernelsLength;
+  if (kind_of(op.code) == ir::Kind::matmul || op.code == Opcode::sort) return kMicrokernelsLength;
   if (!is_control(op.code)) return is_write(op.code) || is_tile_root(context.kernel, op) ? kNestLength : 1;
   int64_t length = kLoopLength;
   for (const ir::Block& block : op.blocks)
@@ -247,6 +247,7 @@ void emit_nest(Context& context, const ir::Op& root) {
   if (root.code == Opcode::reduce || root.code == Opcode::scan) return emit_reduction(context, root);
   if (root.code == Opcode::sort) return emit_sort(context, root);
   if (root.code == Opcode::pack) return emit_pack(context, root);
+  if (root.code == Opcode::scaled_matmul) return emit_scaled_matmul(context, root);
   if (root.code == Opcode::concat) return emit_concat(context, root);
   if (const auto group = context.store_groups.of(root); group.size() > 1) {
     if (group.back() == &root) emit_joined_stores(context, group);

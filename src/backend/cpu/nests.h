@@ -28,6 +28,7 @@ struct Epilogue {
 void emit_register_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_amx_matmul(Context& context, const ir::Op& op, const Epilogue& epilogue);
 void emit_gemv(Context& context, const ir::Op& op, const Epilogue& epilogue);
+void emit_scaled_matmul(Context& context, const ir::Op& op);
 
 /// Fills `code` with the symbols of runtime/abi.h.
 void emit_kernel(Code& code, const ir::Kernel& kernel, const CompileOptions& options);

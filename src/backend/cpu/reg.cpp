@@ -65,6 +65,10 @@ Reg Reg::lane(int index) const {
   return with(LLVMBuildExtractElement(builder_, value_, LLVMConstInt(int32_type(), index, 0), ""));
 }
 
+Reg Reg::with_lane(int index, const Reg& scalar) const {
+  return with(LLVMBuildInsertElement(builder_, value_, scalar.value_, LLVMConstInt(int32_type(), index, 0), ""));
+}
+
 Reg Reg::shuffle(const Reg& other, const std::vector<int>& picks) const {
   return shuffle(other, static_cast<int>(picks.size()), [&](int lane) { return picks[lane]; });
 }

@@ -62,6 +62,7 @@ class Reg {
   /// The same bits, as elements of another type and perhaps size.
   Reg reinterpret(LLVMTypeRef element, int lanes) const;
   Reg lane(int index) const;
+  Reg with_lane(int index, const Reg& scalar) const;
   /// Picks lanes from this vector followed by `other`.
   Reg shuffle(const Reg& other, const std::vector<int>& picks) const;
   /// The same, with a rule for each of the result's `lanes`.

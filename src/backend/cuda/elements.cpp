@@ -125,6 +125,7 @@ class Evaluator {
         return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
       }
       case Opcode::pad:
+      case Opcode::lookup:
       case KW_NEVER_FUSED: break;
     }
     if (op.code == Opcode::atomic) return is_run ? lane_by_lane(op) : unless_masked(op, [&] { return atomic(op); });

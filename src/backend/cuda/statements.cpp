@@ -57,6 +57,7 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::sort:
     case Opcode::extent:
     case Opcode::pack:
+    case Opcode::scaled_matmul:
     case Opcode::extreme:
     case Opcode::strided:
     case Opcode::task_count: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));

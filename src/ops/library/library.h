@@ -18,6 +18,7 @@
 namespace kw::ops {
 
 std::vector<Operator> block_quant_operators();
+std::vector<Operator> dequant_operators();
 std::vector<Operator> chunk_cat_operators();
 std::vector<Operator> matmul_operators();
 std::vector<Operator> selected_attention_operators();

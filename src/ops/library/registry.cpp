@@ -9,7 +9,7 @@ const std::vector<Operator>& registry() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> all;
     for (const auto family :
-         {block_quant_operators, chunk_cat_operators, matmul_operators, selected_attention_operators,
+         {block_quant_operators, chunk_cat_operators, matmul_operators, dequant_operators, selected_attention_operators,
           fused_matmul_operators, elementwise_operators, along_axis_operators, norm_operators, rotary_operators,
           attention_operators, sparse_attention_operators, movement_operators, sampling_operators,
           paged_cache_operators, expert_operators})

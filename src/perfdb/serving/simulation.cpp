@@ -46,7 +46,8 @@ class Engine {
         room_(replica_.room_bytes(pool.batch) / real(microbatches_ * copies(pool, duty))),
         lanes_(replica_.layout.dp * microbatches_) {}
 
-  size_t size() const { return present_; }
+  /// A step that is under way has already let its finished requests go, so the time breaks ties.
+  std::pair<size_t, double> load() const { return {present_, now_}; }
 
   /// Sequences come in the order that they are ready.
   void take(Sequence& sequence) {
@@ -155,7 +156,7 @@ void run(const Pool& pool, Duty duty, int64_t chunk, std::vector<Sequence>& sequ
   std::vector<Engine> engines(pool.replicas * copies(pool, duty), Engine(pool, duty, chunk));
   for (Sequence& sequence : sequences) {
     for (Engine& engine : engines) engine.run_until(sequence.ready_ms);
-    std::ranges::min_element(engines, {}, &Engine::size)->take(sequence);
+    std::ranges::min_element(engines, {}, &Engine::load)->take(sequence);
   }
   for (Engine& engine : engines) engine.run_until(HUGE_VAL);
 }

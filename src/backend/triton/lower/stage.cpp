@@ -427,6 +427,8 @@ class StageWriter {
       case Opcode::extreme:
       case Opcode::copy:
       case Opcode::pack:
+      case Opcode::lookup:
+      case Opcode::scaled_matmul:
       case Opcode::task_count: break;
     }
     ir::fail_at(op.location, "`{}` is left for Triton; the back end's passes must run first", name_of(op.code));

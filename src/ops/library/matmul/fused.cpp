@@ -6,30 +6,6 @@
 namespace kw::ops {
 namespace {
 
-/// Gives a table of each tile of rows: its group, its first row and its rows.
-std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, const MatmulTiles& tile,
-                                           bool lists_counts) {
-  const int64_t capacity = tile.rows;
-  auto rows = p["x"].size(0), groups = p["weight"].size(0);
-  const TensorRef tiles = k.local("tiles", i64, {rows / capacity + groups, 3});
-  auto count = k.constant(0), start = k.constant(0);
-  for (auto group : k.range(groups)) {
-    auto size = rows;
-    if (p.has("group_list")) {
-      auto given = p["group_list"].at({group});
-      auto least = lists_counts ? k.constant(0) : start;
-      k.require(given >= least && given - least <= rows - start, "`group_list`[{}] is {}, but must be from {} to {}",
-                {group, given, least, least + rows - start});
-      size = given - least;
-    }
-    auto step = tile_step(k, size, capacity, tile.steps_evenly != 0);
-    append_rows(k, tiles, count, size, step,
-                [&](const Value& first) { return std::vector{group, start + first, minimum(step, size - first)}; });
-    start += size;
-  }
-  return {tiles, count};
-}
-
 void grouped_kernel(Builder& k, const Parameters& p, MatmulTiles sizes, bool lists_counts) {
   const int64_t most_rows = sizes.rows, most_columns = sizes.columns;
   const auto [tiles, count] = list_row_tiles(k, p, sizes, lists_counts);
@@ -184,6 +160,29 @@ void generate_batches(Generator& g) {
 void fill_bias(const Tensor& bias, Generator& g) { (bias.dtype() == i32 ? integers(-1000, 1000) : normal())(bias, g); }
 
 }  // namespace
+
+std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, const MatmulTiles& tile,
+                                           bool lists_counts) {
+  const int64_t capacity = tile.rows;
+  auto rows = p["x"].size(0), groups = p["weight"].size(0);
+  const TensorRef tiles = k.local("tiles", i64, {rows / capacity + groups, 3});
+  auto count = k.constant(0), start = k.constant(0);
+  for (auto group : k.range(groups)) {
+    auto size = rows;
+    if (p.has("group_list")) {
+      auto given = p["group_list"].at({group});
+      auto least = lists_counts ? k.constant(0) : start;
+      k.require(given >= least && given - least <= rows - start, "`group_list`[{}] is {}, but must be from {} to {}",
+                {group, given, least, least + rows - start});
+      size = given - least;
+    }
+    auto step = tile_step(k, size, capacity, tile.steps_evenly != 0);
+    append_rows(k, tiles, count, size, step,
+                [&](const Value& first) { return std::vector{group, start + first, minimum(step, size - first)}; });
+    start += size;
+  }
+  return {tiles, count};
+}
 
 void multiply(Invocation& call, const GroupedMatmul& gemm) {
   const int64_t rows = gemm.x.shape()[0], groups = std::max<int64_t>(gemm.weight.shape()[0], 1);

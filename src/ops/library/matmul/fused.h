@@ -1,7 +1,7 @@
 // Scaled and grouped matmuls, which the mixture-of-experts operators are made of.
 #pragma once
 
-#include "ops/library/library.h"
+#include "ops/library/matmul/matmul.h"
 
 namespace kw::ops {
 
@@ -17,6 +17,9 @@ struct GroupedMatmul {
   std::optional<Tensor> bias{};
 };
 void multiply(Invocation& call, const GroupedMatmul& gemm);
+
+/// Gives a table of each tile of rows of `x`: its group in `weight`, its first row and its rows. And how many there are.
+std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, const MatmulTiles& tile, bool lists_counts);
 
 /// An input as a tensor of a logical `shape`, from that shape in ND or NZ, from NZ's storage, or from one whose last
 /// axis is cut in two. A last size of -1 is taken from the tensor.
