@@ -1,22 +1,17 @@
-"""examples/llm beside transformers and llama.cpp: how near its logits are, and how fast it prefills and decodes."""
+"""examples/llm beside transformers: how near its logits are, and how fast it prefills and decodes."""
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples/llm"))
-from checkpoint import Config, Weights, folder_of
+from checkpoint import path_of
 from llama import Llama, Sequence
 
 PROMPT = "A compiler for tile kernels has to decide which loops run in parallel, and which tiles stay in the cache. It"
@@ -81,56 +76,11 @@ def rates(engine: Engine) -> tuple[float, float]:
     return TIMED_PROMPT / (middle - start), FURTHER_TOKENS / (time.perf_counter() - middle)
 
 
-def write_gguf(folder: Path, path: Path) -> None:
-    """The weights in float16, for timing alone: there is no vocabulary, and the rotary channels keep their order."""
-    import gguf
-
-    config = Config.read(folder)
-    weights = Weights(folder, config)
-    writer = gguf.GGUFWriter(path, "llama")
-    vocabulary, width = weights["model.embed_tokens"].shape
-    writer.add_context_length(config.most_tokens)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(len(weights["model.layers.0.mlp.up_proj"]))
-    writer.add_block_count(config.layers)
-    writer.add_head_count(config.heads)
-    writer.add_head_count_kv(config.kv_heads)
-    writer.add_layer_norm_rms_eps(config.epsilon)
-    writer.add_rope_dimension_count(config.head_size)
-    writer.add_vocab_size(vocabulary)
-    writer.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.layers)
-    for name in weights.files:
-        weight = weights[name.removesuffix(".weight")]
-        writer.add_tensor(
-            names.get_name(name, [".weight"]), weight.astype(np.float16 if weight.ndim == 2 else np.float32)
-        )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def rates_of_llama_cpp(program: str, model: Path) -> tuple[float, float]:
-    options = {
-        "-m": model,
-        "-p": TIMED_PROMPT,
-        "-n": FURTHER_TOKENS,
-        "-t": torch.get_num_threads(),
-        "-r": 1,
-        "-o": "json",
-    }
-    command = [program, *(str(word) for pair in options.items() for word in pair)]
-    prefill, decode = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return prefill["avg_ts"], decode["avg_ts"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--llama-bench", help="the path of llama.cpp's program")
     arguments = parser.parse_args()
-    folder = folder_of(arguments.model)
+    folder = path_of(arguments.model)
     engines = {
         "Kernwright": ours(folder),
         "transformers, bfloat16": of_transformers(folder, torch.bfloat16),
@@ -139,17 +89,10 @@ def main() -> None:
     for name, (largest, typical) in logit_errors(engines, AutoTokenizer.from_pretrained(folder).encode(PROMPT)).items():
         print(f"{name}: logits differ from float32 by {largest:.3f} at most, and {typical:.4f} in root mean square")
 
-    with tempfile.TemporaryDirectory() as scratch:
-        timers: dict[str, Any] = {name: lambda engine=engine: rates(engine) for name, engine in engines.items()}
-        if arguments.llama_bench:
-            write_gguf(folder, Path(scratch, "model.gguf"))
-            timers["llama.cpp, float16"] = lambda: rates_of_llama_cpp(
-                arguments.llama_bench, Path(scratch, "model.gguf")
-            )
-        rates(engines["Kernwright"])  # compiles
-        rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    rates(engines["Kernwright"])  # compiles
+    rounds = [{name: rates(engine) for name, engine in engines.items()} for _ in range(ROUNDS)]
     print(f"Tokens a second on {torch.get_num_threads()} threads: the best of {ROUNDS} rounds, and their median")
-    for name in timers:
+    for name in engines:
         prefill, decode = (
             f"{max(each):.1f} ({statistics.median(each):.1f})"
             for each in zip(*(one[name] for one in rounds), strict=True)

@@ -13,7 +13,7 @@ import kernwright as kw
 from bench.command import command
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples/llm"))
-from checkpoint import folder_of
+from checkpoint import path_of
 from llama import Llama, Sequence, sample
 
 SWEPT_BATCHES, SWEPT_CONTEXTS = "1,2,4,8,16,32", "64,256"
@@ -38,7 +38,7 @@ def measure(model: Llama, batch: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    folder = folder_of(parser.parse_args().model)
+    folder = path_of(parser.parse_args().model)
     with tempfile.TemporaryDirectory() as name:
         database = Path(name, "db")
         print(

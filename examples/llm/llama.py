@@ -1,15 +1,19 @@
-"""A Llama-style model with a paged cache. NumPy holds the memory, and every computation is one of our operators."""
+"""Llama and its kin, with a paged cache. NumPy holds the memory, and every computation is one of our operators."""
 
 import functools
+import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from checkpoint import Array, Config, Weights
+from checkpoint import Array, Checkpoint, Config
 
 import kernwright as kw
 from kernwright import ops
+
+if TYPE_CHECKING:
+    from gguf_file import GgufFile
 
 PAGE = 128
 
@@ -31,49 +35,87 @@ class Inputs(NamedTuple):
     block_table: Array
 
 
-class Layer:
-    def __init__(self, weights: Weights, name: str, config: Config, pages: int) -> None:
-        def stacked(*parts: str) -> kw.Tensor:
-            """Products of the same input become one."""
-            return kw.asarray(
-                kw.prepack(kw.asarray(np.concatenate([weights[f"{name}.{part}"] for part in parts])), trans_b=True)
-            )
+def open_model(path: Path) -> "Checkpoint | GgufFile":
+    if path.is_dir():
+        return Checkpoint(path)
+    from gguf_file import GgufFile
 
-        self.qkv = stacked("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-        self.out = stacked("self_attn.o_proj")
-        self.gate_up = stacked("mlp.gate_proj", "mlp.up_proj")
-        self.down = stacked("mlp.down_proj")
-        self.attention_norm = kw.asarray(weights[f"{name}.input_layernorm"])
-        self.mlp_norm = kw.asarray(weights[f"{name}.post_attention_layernorm"])
+    return GgufFile(path)
+
+
+class Linear:
+    """Products of the same input, side by side. Neighbours of one format become one."""
+
+    def __init__(self, weights: "Checkpoint | GgufFile", names: list[str], has_bias: bool = False) -> None:
+        self.parts: list[tuple[kw.Tensor, str | None, kw.Tensor | None]] = []
+        for (form, _), run in itertools.groupby(
+            names, lambda name: (weights.format_of(f"{name}.weight"), weights[f"{name}.weight"].dtype)
+        ):
+            own = list(run)
+            weight = kw.asarray(np.concatenate([weights[f"{name}.weight"] for name in own]))
+            bias = kw.asarray(np.concatenate([weights[f"{name}.bias"] for name in own])) if has_bias else None
+            self.parts.append((weight if form else kw.asarray(kw.prepack(weight, trans_b=True)), form, bias))
+        self.ends = list(itertools.accumulate(weight.shape[0] for weight, _, _ in self.parts))
+
+    def __call__(self, x: kw.Tensor, out: Array, activations: str) -> Array:
+        for (weight, form, bias), y in zip(self.parts, np.split(out, self.ends[:-1], axis=1), strict=True):
+            if form:
+                ops.dequant_matmul(x, weight, bias=bias, format=form, activations=activations, y=y)
+            else:
+                ops.matmul(x, weight, bias, trans_b=True, out=y)
+        return out
+
+    def rows(self, indices: kw.Tensor, dtype: str) -> kw.Tensor:
+        weight, form, _ = self.parts[0]
+        rows: kw.Tensor = ops.dequant_rows(weight, indices, format=form) if form else ops.gather(weight, indices)
+        return rows if rows.dtype == dtype else kw.asarray(kw.cast(rows, dtype))
+
+
+class Layer:
+    def __init__(self, weights: "Checkpoint | GgufFile", name: str, dtype: str, pages: int) -> None:
+        config = weights.config
+        self.qkv = Linear(weights, [f"{name}.self_attn.{part}_proj" for part in "qkv"], config.family == "qwen2")
+        self.out = Linear(weights, [f"{name}.self_attn.o_proj"])
+        self.gate_up = Linear(weights, [f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"])
+        self.down = Linear(weights, [f"{name}.mlp.down_proj"])
+        norms = ["input_layernorm", "post_attention_layernorm"]
+        norms += ["self_attn.q_norm", "self_attn.k_norm"] if config.family == "qwen3" else []
+        self.attention_norm, self.mlp_norm, *self.head_norms = (
+            kw.asarray(weights[f"{name}.{norm}.weight"].copy()) for norm in norms
+        )
         # Each head's keys lie together. Attention takes them so, and the cache write takes a view by token.
-        caches = np.zeros((2, pages, config.kv_heads, PAGE, config.head_size), str(self.qkv.dtype))
+        caches = np.zeros((2, pages, config.kv_heads, PAGE, config.head_size), dtype)
         self.caches = [kw.asarray(cache) for cache in caches]
         self.caches_by_token = [kw.asarray(cache.swapaxes(1, 2)) for cache in caches]
 
 
-class Heads:
-    """Memory for the queries, keys and values of some tokens, and the views of it that the operators take."""
+class Activations:
+    """Memory for some tokens, and the views of it that the operators take."""
 
     def __init__(self, config: Config, dtype: str, tokens: int) -> None:
         qkv = np.empty((tokens, config.heads + 2 * config.kv_heads, config.head_size), dtype)
         attended = np.empty((tokens, config.heads, config.head_size), dtype)
         self.q, self.k, self.v = map(kw.asarray, np.split(qkv, [config.heads, config.heads + config.kv_heads], axis=1))
         self.attended = kw.asarray(attended)
-        self.qkv_rows, self.attended_rows = (kw.asarray(each.reshape(tokens, -1)) for each in (qkv, attended))
+        self.qkv_rows, self.attended_rows = qkv.reshape(tokens, -1), kw.asarray(attended.reshape(tokens, -1))
+        self.x, self.gate_up = np.empty((tokens, config.width), dtype), np.empty((tokens, 2 * config.mlp_width), dtype)
+        self.hidden = kw.asarray(np.empty((tokens, config.mlp_width), dtype))
 
 
 class Llama:
-    def __init__(self, folder: Path, cached_tokens: int = 4096) -> None:
-        self.config = config = Config.read(folder)
-        weights = Weights(folder, config)
+    """A path is of a folder or a GGUF file. `activations` is for quantized weights, as in dequant_matmul."""
+
+    def __init__(self, source: "Path | Checkpoint | GgufFile", cached_tokens: int = 4096, activations: str = "int8") -> None:
+        weights = open_model(source) if isinstance(source, Path) else source
+        self.config = config = weights.config
+        self.activations, self.norm = activations, kw.asarray(weights["model.norm.weight"].copy())
+        self.dtype = dtype = str(self.norm.dtype)
         self.free_pages = list(range(-(-cached_tokens // PAGE)))
-        self.layers = [Layer(weights, f"model.layers.{i}", config, len(self.free_pages)) for i in range(config.layers)]
-        self.embedding = kw.prepack(kw.asarray(weights["model.embed_tokens"]), trans_b=True)
-        self.head = self.embedding if config.ties_head else kw.prepack(kw.asarray(weights["lm_head"]), trans_b=True)
-        self.norm = kw.asarray(weights["model.norm"])
-        dtype = str(self.norm.dtype)
+        self.layers = [Layer(weights, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)]
+        self.embedding = Linear(weights, ["model.embed_tokens"])
+        self.head = self.embedding if config.ties_head else Linear(weights, ["lm_head"])
         self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
-        self._heads = functools.lru_cache(maxsize=2)(functools.partial(Heads, config, dtype))
+        self._memory = functools.lru_cache(maxsize=2)(functools.partial(Activations, config, dtype))
         self._recorded: tuple[Inputs, kw.Recording] | None = None
 
     def release(self, sequence: Sequence) -> None:
@@ -130,7 +172,7 @@ class Llama:
         return kw.asarray(self._recorded[1].result)
 
     def _forward(self, arrays: Inputs) -> kw.Tensor:
-        config, heads = self.config, self._heads(len(arrays.tokens))
+        config, own, mode = self.config, self._memory(len(arrays.tokens)), self.activations
         tokens, positions, slots, ends, last_rows, lengths, block_table = map(kw.asarray, arrays)
         attention = {
             "actual_seq_lengths": ends,
@@ -141,22 +183,25 @@ class Llama:
             "input_layout": "TND",
             "sparse_mode": 3,
         }
-        residual = ops.gather(self.embedding, tokens)
-        x = ops.zeros_like(residual)
+        if config.window:
+            attention |= {"sparse_mode": 4, "pre_tokens": config.window - 1, "next_tokens": 0}
+        residual, x = self.embedding.rows(tokens, self.dtype), kw.asarray(own.x)
+        ops.zeros_like(residual, y=x)
         for layer in self.layers:
             ops.inplace_add_rms_norm(x, residual, layer.attention_norm, epsilon=config.epsilon)
-            ops.linear(x, layer.qkv, y=heads.qkv_rows)
-            ops.rope(heads.q, heads.k, self.table, positions)
-            ops.reshape_and_cache(heads.k, heads.v, *layer.caches_by_token, slots)
-            ops.fused_attention(heads.q, *layer.caches, attention_out=heads.attended, **attention)
-            x = ops.linear(heads.attended_rows, layer.out)
+            layer.qkv(x, own.qkv_rows, mode)
+            for heads, norm in zip((own.q, own.k), layer.head_norms, strict=False):
+                ops.rms_norm(heads, norm, epsilon=config.epsilon, y=heads)
+            ops.rope(own.q, own.k, self.table, positions, is_neox_style=not config.rotates_neighbours)
+            ops.reshape_and_cache(own.k, own.v, *layer.caches_by_token, slots)
+            ops.fused_attention(own.q, *layer.caches, attention_out=own.attended, **attention)
+            layer.out(own.attended_rows, own.x, mode)
             ops.inplace_add_rms_norm(x, residual, layer.mlp_norm, epsilon=config.epsilon)
-            x = ops.linear(ops.swiglu(ops.linear(x, layer.gate_up)), layer.down)
+            layer.down(ops.swiglu(layer.gate_up(x, own.gate_up, mode), y=own.hidden), own.x, mode)
         last = ops.add_rms_norm(
             ops.gather(x, last_rows), ops.gather(residual, last_rows), self.norm, epsilon=config.epsilon
         )
-        logits: kw.Tensor = ops.linear(last[0], self.head)
-        return logits
+        return kw.asarray(self.head(last[0], np.empty((len(arrays.ends), config.vocabulary), self.dtype), mode))
 
 
 def sample(

@@ -148,6 +148,8 @@ Reg Code::multiply_add(const Reg& a, const Reg& b, const Reg& c) {
 }
 
 std::pair<Reg, Reg> Code::checked_multiply(const Reg& a, const Reg& b) {
+  if (int64_t product = 0; a.known() && b.known() && !__builtin_mul_overflow(*a.known(), *b.known(), &product))
+    return {a.like(product), truth(false)};
   LLVMValueRef both = intrinsic("llvm.smul.with.overflow", {a.type()}, {a, b}).get();
   return {reg(LLVMBuildExtractValue(builder(), both, 0, "")), reg(LLVMBuildExtractValue(builder(), both, 1, ""))};
 }

@@ -11,6 +11,8 @@
 namespace kw::cpu {
 namespace {
 
+constexpr int64_t kSumsToHideLatency = 4;
+
 /// Transposes the square of four words that four vectors have in each of their parts.
 Regs transposed_parts(const Regs& vectors) {
   const auto zip = [](const Reg& a, const Reg& b, int run, int half) {
@@ -118,12 +120,15 @@ class ScaledNest {
     const int vectors = blocking_.vectors;
     const bool is_paired = instruction == MultiplyAdd::byte_pairs, is_narrow = is_paired && most_byte_pairs(op_) >= steps;
     const int together = is_paired && !is_narrow ? 2 : 1;
-    Regs sums(int64_t{blocking_.rows} * vectors, code_.zero(vector_of(word_, blocking_.lanes)));
+    const int64_t count = int64_t{blocking_.rows} * vectors;
+    // A multiply-add waits for the one before, so too few sums take turns with a second set.
+    const int64_t sets = has_float_rows() && count < kSumsToHideLatency ? 2 : 1;
+    Regs sums(sets * count, code_.zero(vector_of(word_, blocking_.lanes)));
     for (int64_t step = 0; step < steps; step += together) {
       std::array<Regs, 2> columns;
       for (int i = 0; i < together * vectors; ++i) columns[i / vectors].push_back(column_words(step + i / vectors, i % vectors));
       for (int row = 0; row < blocking_.rows; ++row) {
-        const std::span<Reg> own = std::span(sums).subspan(int64_t{row} * vectors, vectors);
+        const std::span<Reg> own = std::span(sums).subspan(step % sets * count + int64_t{row} * vectors, vectors);
         const Reg first = row_words(step, row), second = together > 1 ? row_words(step + 1, row) : Reg();
         if (!is_paired && instruction != MultiplyAdd::offset_quads) {
           multiply_add(code_, target, instruction, first, columns[0], own);
@@ -141,6 +146,8 @@ class ScaledNest {
         }
       }
     }
+    for (int64_t i = 0; sets > 1 && i < count; ++i) sums[i] = sums[i] + sums[count + i];
+    sums.resize(count);
     for (Reg& sum : sums)
       if (!has_float_rows()) sum = (is_narrow ? add_neighbours(code_, target, sum) : sum).convert(LLVMSIToFP, code_.float_type());
     return sums;

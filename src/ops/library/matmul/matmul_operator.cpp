@@ -72,7 +72,8 @@ std::pair<Tensor, Tensor> operands_of(Invocation& call) {
 
   const bool trans_a = settings.flag("trans_a"), trans_b = settings.flag("trans_b");
   const Tensor a = arrivals[0].tensor(sizes), b = arrivals[1].tensor(sizes);
-  if (is_float8(a.dtype()) ? !is_float8(b.dtype()) : b.dtype() != a.dtype())
+  const bool widens_weights = a.dtype() == f32 && is_wide_float(b.dtype());
+  if (is_float8(a.dtype()) ? !is_float8(b.dtype()) : b.dtype() != a.dtype() && !widens_weights)
     call.refuse_tensor("b", is_float8(a.dtype()) ? "an 8-bit float, as `a` is" : name_of(a.dtype()));
   const int64_t a_inner = a.shape().end()[trans_a ? -2 : -1], b_inner = b.shape().end()[trans_b ? -1 : -2];
   if (a_inner != b_inner)
@@ -278,7 +279,7 @@ std::vector<Operator> matmul_operators() {
   return {{.name = "matmul",
            .summary = "relu(a b + bias) * scale, with batches, in ND or NZ.",
            .inputs = {{"a: A[*] or NZ", "[..., m, k], or [..., k, m] with trans_a", fill_operand, "mat_a"},
-                      {"b: B[*] or NZ", "[..., k, n], or [..., n, k] with trans_b. B is A, or both are 8-bit floats",
+                      {"b: B[*] or NZ", "[..., k, n], or [..., n, k] with trans_b. B is A, or both are 8-bit floats, or A is float32 and B has 16 bits",
                        fill_operand, "mat_b"},
                       {"bias?: N[*]", "[n] or [1, n]; int32 for int8 inputs, and otherwise a float", fill_nonzero_bias,
                        "mat_bias"},
@@ -300,7 +301,7 @@ std::vector<Operator> matmul_operators() {
                      {"k", "1024", "the inner size; the same", true},
                      {"batch", "", "leading axes of `a`, such as 2x3"},
                      {"b_batch", "", "leading axes of `b`"},
-                     {"b_dtype", "", "another 8-bit float for `b`"},
+                     {"b_dtype", "", "another float type for `b`"},
                      {"bias", "", "true or false; false unless bias_dtype is given"},
                      {"bias_dtype", "", "int32 for int8, and otherwise float32 unless given"},
                      {"scale", "none", "none, tensor or channel"},
