@@ -43,18 +43,32 @@ def open_model(path: Path) -> "Checkpoint | GgufFile":
     return GgufFile(path)
 
 
+class Arena:
+    """Memory for weights. Only large arrays get huge pages, and those stream a third faster."""
+
+    def __init__(self) -> None:
+        self.left = np.empty(0, np.uint8)
+
+    def stacked(self, parts: list[Array]) -> kw.Tensor:
+        size = sum(part.nbytes for part in parts)
+        if size + 64 > len(self.left):
+            self.left = np.empty(size + (256 << 20), np.uint8)
+        _, own, self.left = np.split(self.left, np.cumsum([-self.left.ctypes.data % 64, size]))
+        return kw.asarray(np.concatenate(parts, out=own.view(parts[0].dtype).reshape(-1, parts[0].shape[1])))
+
+
 class Linear:
     """Products of the same input, side by side. Neighbours of one format become one."""
 
-    def __init__(self, weights: "Checkpoint | GgufFile", names: list[str], has_bias: bool = False) -> None:
+    def __init__(self, weights: "Checkpoint | GgufFile", arena: Arena, names: list[str], has_bias: bool = False) -> None:
         self.parts: list[tuple[kw.Tensor, str | None, kw.Tensor | None]] = []
         for (form, _), run in itertools.groupby(
             names, lambda name: (weights.format_of(f"{name}.weight"), weights[f"{name}.weight"].dtype)
         ):
             own = list(run)
-            weight = kw.asarray(np.concatenate([weights[f"{name}.weight"] for name in own]))
+            weight = arena.stacked([weights[f"{name}.weight"] for name in own])
             bias = kw.asarray(np.concatenate([weights[f"{name}.bias"] for name in own])) if has_bias else None
-            self.parts.append((weight if form else kw.asarray(kw.prepack(weight, trans_b=True)), form, bias))
+            self.parts.append((weight, form, bias))
         self.ends = list(itertools.accumulate(weight.shape[0] for weight, _, _ in self.parts))
 
     def __call__(self, x: kw.Tensor, out: Array, activations: str) -> Array:
@@ -72,12 +86,12 @@ class Linear:
 
 
 class Layer:
-    def __init__(self, weights: "Checkpoint | GgufFile", name: str, dtype: str, pages: int) -> None:
+    def __init__(self, weights: "Checkpoint | GgufFile", arena: Arena, name: str, dtype: str, pages: int) -> None:
         config = weights.config
-        self.qkv = Linear(weights, [f"{name}.self_attn.{part}_proj" for part in "qkv"], config.family == "qwen2")
-        self.out = Linear(weights, [f"{name}.self_attn.o_proj"])
-        self.gate_up = Linear(weights, [f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"])
-        self.down = Linear(weights, [f"{name}.mlp.down_proj"])
+        self.qkv = Linear(weights, arena, [f"{name}.self_attn.{part}_proj" for part in "qkv"], config.family == "qwen2")
+        self.out = Linear(weights, arena, [f"{name}.self_attn.o_proj"])
+        self.gate_up = Linear(weights, arena, [f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"])
+        self.down = Linear(weights, arena, [f"{name}.mlp.down_proj"])
         norms = ["input_layernorm", "post_attention_layernorm"]
         norms += ["self_attn.q_norm", "self_attn.k_norm"] if config.family == "qwen3" else []
         self.attention_norm, self.mlp_norm, *self.head_norms = (
@@ -110,10 +124,11 @@ class Llama:
         self.config = config = weights.config
         self.activations, self.norm = activations, kw.asarray(weights["model.norm.weight"].copy())
         self.dtype = dtype = str(self.norm.dtype)
+        arena = Arena()
         self.free_pages = list(range(-(-cached_tokens // PAGE)))
-        self.layers = [Layer(weights, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)]
-        self.embedding = Linear(weights, ["model.embed_tokens"])
-        self.head = self.embedding if config.ties_head else Linear(weights, ["lm_head"])
+        self.layers = [Layer(weights, arena, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)]
+        self.embedding = Linear(weights, arena, ["model.embed_tokens"])
+        self.head = self.embedding if config.ties_head else Linear(weights, arena, ["lm_head"])
         self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
         self._memory = functools.lru_cache(maxsize=2)(functools.partial(Activations, config, dtype))
         self._recorded: tuple[Inputs, kw.Recording] | None = None

@@ -122,6 +122,15 @@ class Gemv : MatmulNest {
     return {wraps.choose(code_.index(jump), code_.index(0)), wraps.choose(further - length, further)};
   }
 
+  /// Whether to take columns that are far apart, so that each is a long stream of its own. Memory delivers several of
+  /// those quicker than neighbours. With one group of rows, streaming is all that there is to wait for.
+  bool spreads(const OperandReader& source) const {
+    constexpr int64_t kLeastSpreadElements = 1 << 18;
+    const ir::Op* load = context_.nests.fused_load(op_.operands[blocking_.vector_operand]);
+    return load != nullptr && load->code == ir::Opcode::load && source.tensor_block() == 0 && all_rows_ == blocking_.rows &&
+           blocking_.block_columns * max_words_ * per_word_ >= kLeastSpreadElements;
+  }
+
   /// NZ blocks lie across K, so there a pass takes only a few of them.
   void dot_gemv(const OperandReader& whole) {
     const int64_t deepest = rounds() ? kMostGemvTerms * blocking_.lanes : max_words_;
@@ -133,18 +142,20 @@ class Gemv : MatmulNest {
       part.words = count;
       const OperandReader source(context_, op_, blocking_.vector_operand, part);
       const Reg groups = (extents_[row_axis_] + (blocking_.rows - 1)).quotient(blocking_.rows);
-      code_.loop(code_.index(0), columns_.count, blocking_.vectors, [&](const Reg& column) {
-        if (all_rows_ == blocking_.rows) return dot_group(source, column, code_.index(0));
-        code_.repeat(groups, [&](const Reg& group) { dot_group(source, column, group); });
+      const Reg apart = spreads(source) ? (columns_.count + (blocking_.vectors - 1)).quotient(blocking_.vectors) : Reg();
+      code_.loop(code_.index(0), apart ? apart : columns_.count, apart ? 1 : blocking_.vectors, [&](const Reg& column) {
+        if (all_rows_ == blocking_.rows) return dot_group(source, column, apart, code_.index(0));
+        code_.repeat(groups, [&](const Reg& group) { dot_group(source, column, apart, group); });
       });
     });
   }
 
-  void dot_group(const OperandReader& source, const Reg& column, const Reg& group) {
+  /// `apart` is null where the columns are neighbours.
+  void dot_group(const OperandReader& source, const Reg& column, const Reg& apart, const Reg& group) {
     const int width = blocking_.vectors;
     // Columns past the end repeat the last. They are pinned, or LLVM would work them out again in every trip.
     Regs lines;
-    for (int i = 0; i < width; ++i) lines.push_back(code_.pin((column + i).min(columns_.count - 1)));
+    for (int i = 0; i < width; ++i) lines.push_back(code_.pin((apart ? column + apart * i : column + i).min(columns_.count - 1)));
     const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.k_per_read());
     const Stepping stepping{source.k(), max_words_ * per_word_, source.k_per_read(),
                             unroll_for(source.cost()) > 2 ? reads_per_line : 1, source.seams_along_k()};
@@ -152,17 +163,27 @@ class Gemv : MatmulNest {
     const Regs acc = for_each_group(code_, stepping, zeros, [&](const std::vector<Span>& spans, Regs next) {
       // Later groups of rows find the columns in the cache, so each asks for its share of the next columns.
       const int64_t groups = all_rows_ / blocking_.rows;
-      const Ahead ahead = groups == 1 ? ahead_of(source, spans[0].start, source.k(), stepping.capacity, width)
-                                      : Ahead{code_.index(runs_ahead(source, stepping.capacity, width)),
-                                              (group * source.k() + spans[0].start).quotient(groups)};
-      source.prefetch_patch(column + ahead.runs, width, ahead.along, std::ssize(spans) * stepping.lanes);
+      const int64_t length = std::ssize(spans) * stepping.lanes;
+      if (apart) {
+        for (const Reg& line : lines)
+          source.prefetch_patch(line, 1, spans[0].start + kCacheLinesAhead / 2 * source.elements_per_cache_line(), length);
+      } else {
+        const Ahead ahead = groups == 1 ? ahead_of(source, spans[0].start, source.k(), stepping.capacity, width)
+                                        : Ahead{code_.index(runs_ahead(source, stepping.capacity, width)),
+                                                (group * source.k() + spans[0].start).quotient(groups)};
+        source.prefetch_patch(column + ahead.runs, width, ahead.along, length);
+      }
       for (const Span& span : spans) dot_step(source, lines, group, span, next);
       return next;
     });
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       const Reg totals = add_lanes({acc.begin() + row * width, acc.begin() + (row + 1) * width});
-      const Reg address = acc_address(acc_, group * blocking_.rows + row, column);
-      code_.store(code_.load(totals.type(), address) + totals, address);
+      const auto add = [&](const Reg& place, const Reg& sums) {
+        const Reg address = acc_address(acc_, group * blocking_.rows + row, place);
+        code_.store(code_.load(sums.type(), address) + sums, address);
+      };
+      if (!apart) add(column, totals);
+      for (int i = 0; apart && i < width; ++i) add(column + apart * i, totals.lane(i));
     }
   }
 

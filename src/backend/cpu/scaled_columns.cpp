@@ -5,12 +5,25 @@
 namespace kw::cpu {
 
 CodeWords::CodeWords(const Context& context, const ir::Op& matmul)
-    : op(context.kernel, matmul), instruction(matmul.schedule.blocking.value().instruction) {
-  if (instruction == MultiplyAdd::byte_pairs || (instruction == MultiplyAdd::offset_quads && op.least < 0))
+    : op(context.kernel, matmul), instruction(matmul.schedule.blocking.value().instruction),
+      masks(instruction == MultiplyAdd::float32 && context.dtype(op.codes) != f32 && op.greatest - op.least <= INT8_MAX) {
+  if (masks || instruction == MultiplyAdd::byte_pairs || (instruction == MultiplyAdd::offset_quads && op.least < 0))
     bias = op.least;
   else if (op.least < 0)
     factor = power_of_two(32 / elements_per_word(instruction) - 8);
   has_offsets = bias != 0 || context.kernel[op.offsets].constant != Number();
+}
+
+Reg CodeWords::row_words(const Code& code, const Reg& elements, int width) const {
+  if (instruction != MultiplyAdd::float32) return elements.resize(32 / elements_per_word(instruction));
+  if (!masks) return elements * (1 / factor);
+  const auto byte_of = [&](int lane) { return lane / width % 4; };
+  Reg undoing = code.zero(elements.type());
+  for (int lane = 0; lane < elements.lanes(); ++lane)
+    undoing = undoing.with_lane(lane, code.zero(code.float_type()).like(power_of_two(-8 * byte_of(lane))));
+  return undoing * elements.shuffle(elements, elements.lanes(), [&](int lane) {
+    return lane - lane % (4 * width) + lane % width * 4 + byte_of(lane);
+  });
 }
 
 ColumnReader ColumnReader::along(Context& context, const CodeWords& words, const Regs& columns, const Reg& block,
@@ -60,6 +73,8 @@ Reg ColumnReader::read(ir::Value tile, const Shape& places, int run) {
 
 /// Each column's share of `bytes` is cut into as many parts as a word has room for bytes to spare.
 Reg ColumnReader::widened(const Reg& bytes, int part) const {
+  if (words_.masks)
+    return (bytes.reinterpret(code_.int_type(32), context_.lanes()) & (int64_t{255} << 8 * part)).convert(LLVMSIToFP, code_.float_type());
   const int per_word = elements_per_word(words_.instruction), size = 4 / per_word, share = 4 * width_;
   const int kept = words_.factor > 1 ? size - 1 : 0;
   const Reg words = bytes.shuffle(bytes.like(0), bytes.lanes(), [&](int byte) {
@@ -96,12 +111,17 @@ std::pair<Reg, Reg> ColumnReader::scales(int64_t k, int64_t end) {
   return {scale, context_.kernel[op.offsets].constant == Number() ? of_bias : offset + of_bias};
 }
 
-void ColumnReader::touch(int64_t count) {
+void ColumnReader::touch(int64_t count, int64_t ahead) {
   const ir::ScaledMatmul& op = words_.op;
+  const auto tensor_of = [&](ir::Value tile) {
+    const ir::Op* load = context_.nests.fused_load(tile);
+    return load != nullptr ? load->tensor : -1;
+  };
   for (const ir::Value tile : {op.codes, op.scales, op.offsets}) {
+    if (tile != op.codes && tensor_of(tile) == tensor_of(op.codes)) continue;  // they lie between the codes
     const int64_t step = tile != op.codes ? op.group : width_ == 1 ? 1 : ir::kLeastScaledGroup;
     for (const Linear& column : columns_)
-      for (int64_t k = 0; k < count; k += step) reader_.read(tile, {{column, k_ + k}});
+      for (int64_t k = 0; k < count; k += step) reader_.read(tile, {{column, k_ + (ahead + k)}});
   }
 }
 

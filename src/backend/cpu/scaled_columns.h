@@ -9,11 +9,15 @@ namespace kw::cpu {
 /// What the words of the columns are, in terms of the codes.
 struct CodeWords {
   CodeWords(const Context& context, const ir::Op& matmul);
+  /// A group of a row, as it must be to meet columns that have `width` words in a vector.
+  Reg row_words(const Code& code, const Reg& elements, int width) const;
 
   ir::ScaledMatmul op;
   MultiplyAdd instruction;
   int64_t bias = 0;   ///< It is taken off each code, for an instruction that wants them unsigned.
   double factor = 1;  ///< A signed byte is widened by moving it to the top of its word, which multiplies it by this.
+  /// Whether a byte becomes a float where it is in its word, with the others masked off. No shuffle is then needed.
+  bool masks;
   bool has_offsets;
 };
 
@@ -34,7 +38,7 @@ class ColumnReader {
   /// A scale and an offset in place of each word, for the groups from `k`. The last before `end` fills the rest.
   std::pair<Reg, Reg> scales(int64_t k, int64_t end);
   /// For one that is prefetching.
-  void touch(int64_t count);
+  void touch(int64_t count, int64_t ahead = 0);
 
  private:
   ColumnReader(Context& context, const CodeWords& words, int width, std::optional<Cache> prefetching)

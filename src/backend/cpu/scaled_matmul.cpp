@@ -57,10 +57,12 @@ class ScaledNest {
                    [&](const Reg& first, const Reg& count) {
                      pass_ = {first, count};
                      pack_rows(strips * blocking_.rows);
-                     code_.loop(code_.index(0), extents_[1], blocking_.block_columns, [&](const Reg& column) {
-                       if (panel_) pack_panel(column);
-                       code_.repeat(strips, [&](const Reg& strip) {
-                         panel_ ? multiply_panel(strip * blocking_.rows, column) : stream(strip * blocking_.rows, column);
+                     const int64_t width = blocking_.block_columns;
+                     const Reg patches = (extents_[1] + (width - 1)).quotient(width);
+                     code_.repeat(patches, [&](const Reg& patch) {
+                       if (panel_) pack_panel(patch * width);
+                       code_.loop(code_.index(0), extents_[0], blocking_.rows, [&](const Reg& row) {
+                         panel_ ? multiply_panel(row, patch * width) : stream(row, patch, patches);
                        });
                      });
                    });
@@ -101,10 +103,9 @@ class ScaledNest {
   Reg after_rows(const Reg& count) const { return count * layout_.row_stride; }
 
   void pack_group(const Reg& row, const Reg& group, const Reg& elements, const Reg& scale) {
-    const double undoing = 1 / words_.factor;
-    code_.store(has_float_rows() ? elements * undoing : elements.resize(32 / blocking_.elements_per_word()),
+    code_.store(words_.row_words(code_, elements, blocking_.form == MatmulForm::dot_gemv ? kWordsInPart : 1),
                 after(row, group * layout_.group_words));
-    if (!has_float_rows()) code_.store(scale * undoing, after(row, group + layout_.row_scales));
+    if (!has_float_rows()) code_.store(scale * (1 / words_.factor), after(row, group + layout_.row_scales));
     if (!words_.has_offsets) return;
     const Reg sum = folded_to(has_float_rows() ? elements : elements.resize(16), 1, std::plus()).lane(0);
     code_.store(has_float_rows() ? sum : sum.convert(LLVMSIToFP, code_.float_type()) * scale,
@@ -165,10 +166,10 @@ class ScaledNest {
   }
 
   /// The columns for each part of a vector, `apart`. Those past the end repeat the last.
-  Regs columns_from(const Reg& first, int apart, bool may_pass_end = false) {
+  Regs columns_from(const Reg& first, const Reg& apart, bool may_pass_end = false) {
     Regs columns;
     for (int part = 0; part < blocking_.lanes / kWordsInPart; ++part)
-      columns.push_back(code_.pin(may_pass_end ? first + part * apart : (first + part * apart).min(last_column())));
+      columns.push_back(code_.pin(may_pass_end ? first + apart * part : (first + apart * part).min(last_column())));
     return columns;
   }
 
@@ -179,19 +180,17 @@ class ScaledNest {
                         [&](int lane) { return lane % kWordsInPart + (lane % kWordsInPart < count ? 0 : kWordsInPart); });
   }
 
-  void stream(const Reg& first_row, const Reg& column) {
-    constexpr int64_t kElementsAhead = 4096;
+  /// The columns are far `apart`, so each is a long stream of its own. Memory delivers several of those quickest.
+  void stream(const Reg& first_row, const Reg& column, const Reg& apart) {
+    constexpr int64_t kElementsAhead = 1024;
     const int parts = blocking_.lanes / kWordsInPart, vectors = blocking_.vectors;
-    const Reg ahead = (code_.index(kElementsAhead) / (pass_.count * op_.block)).max(blocking_.block_columns);
     std::vector<Regs> columns;
-    for (int v = 0; v < vectors; ++v) columns.push_back(columns_from(column + v * parts, 1));
+    for (int v = 0; v < vectors; ++v) columns.push_back(columns_from(column + apart * (v * parts), apart));
     const Regs zeros(int64_t{blocking_.rows} * vectors, code_.zero(floats_));
     const Regs totals = for_each_step(zeros, [&](const Reg& block, int64_t count, const Regs& earlier) {
       std::vector<ColumnReader> readers;
       for (const Regs& own : columns) {
-        Regs later;
-        for (const Reg& each : own) later.push_back(each + ahead);
-        ColumnReader::along(context_, words_, later, pass_.start + block, Cache::l1).touch(count);
+        ColumnReader::along(context_, words_, own, pass_.start + block, Cache::l1).touch(count, round_up(kElementsAhead, op_.block));
         readers.push_back(ColumnReader::along(context_, words_, own, pass_.start + block));
       }
       return stream_step(readers, row_at(first_row), block * groups_in_block(), count, earlier);
@@ -201,8 +200,10 @@ class ScaledNest {
         return vector.shuffle(vector, vector.lanes() / 2, [&](int lane) { return 2 * lane + first; });
       };
       const Reg halves = every(totals[i], 0) + every(totals[i], 1), sums = every(halves, 0) + every(halves, 1);
-      const Reg address = total_at(first_row + i / vectors, column + i % vectors * parts);
-      code_.store(code_.load(sums.type(), address) + sums, address);
+      for (int part = 0; part < parts; ++part) {
+        const Reg address = total_at(first_row + i / vectors, column + apart * (i % vectors * parts + part));
+        code_.store(code_.load(sums.element_type(), address) + sums.lane(part), address);
+      }
     }
   }
 
@@ -266,8 +267,8 @@ class ScaledNest {
   void pack_along(const Reg& panel, const Reg& column) {
     std::vector<Regs> columns, later;
     for (int i = 0; i < kWordsInPart; ++i) {
-      columns.push_back(columns_from(column + i, kWordsInPart));
-      later.push_back(columns_from(column + blocking_.block_columns + i, kWordsInPart, true));
+      columns.push_back(columns_from(column + i, code_.index(kWordsInPart)));
+      later.push_back(columns_from(column + blocking_.block_columns + i, code_.index(kWordsInPart), true));
     }
     for_each_step({}, [&](const Reg& block, int64_t count, const Regs& none) {
       const Reg start = after(panel, block * (groups_in_block() * layout_.panel_stride));
