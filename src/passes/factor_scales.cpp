@@ -114,8 +114,8 @@ class ScaleFactoring {
     if (!inner) return std::nullopt;
     const auto rearranged = [&](Value part) {
       if (!kernel_.is_tile(part)) return part;
-      return add({.code = op.code, .operands = {broadcast(part, inner->codes)}, .order = op.order}, kernel_.type(value),
-                 kernel_[value].extents);
+      const Value whole = broadcast(part, inner->codes);
+      return add({.code = op.code, .operands = {whole}, .order = op.order}, {f32, shape(value)}, kernel_[value].extents);
     };
     return Factored{rearranged(inner->codes), rearranged(inner->scale), rearranged(inner->offset)};
   }

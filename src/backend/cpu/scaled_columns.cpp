@@ -111,7 +111,7 @@ std::pair<Reg, Reg> ColumnReader::scales(int64_t k, int64_t end) {
   return {scale, context_.kernel[op.offsets].constant == Number() ? of_bias : offset + of_bias};
 }
 
-void ColumnReader::touch(int64_t count, int64_t ahead) {
+void ColumnReader::touch(int64_t count, int64_t first, int64_t width) {
   const ir::ScaledMatmul& op = words_.op;
   const auto tensor_of = [&](ir::Value tile) {
     const ir::Op* load = context_.nests.fused_load(tile);
@@ -121,7 +121,8 @@ void ColumnReader::touch(int64_t count, int64_t ahead) {
     if (tile != op.codes && tensor_of(tile) == tensor_of(op.codes)) continue;  // they lie between the codes
     const int64_t step = tile != op.codes ? op.group : width_ == 1 ? 1 : ir::kLeastScaledGroup;
     for (const Linear& column : columns_)
-      for (int64_t k = 0; k < count; k += step) reader_.read(tile, {{column, k_ + (ahead + k)}});
+      for (int64_t k = round_up(first, step); k < first + count; k += step)
+        for (int64_t i = 0; i < width; i += kCacheLine / 4) reader_.read(tile, {{column + i, k_ + k}});
   }
 }
 

@@ -37,8 +37,8 @@ class ColumnReader {
   Regs words(int64_t k, int64_t count);
   /// A scale and an offset in place of each word, for the groups from `k`. The last before `end` fills the rest.
   std::pair<Reg, Reg> scales(int64_t k, int64_t end);
-  /// For one that is prefetching.
-  void touch(int64_t count, int64_t ahead = 0);
+  /// For one that is prefetching: asks for `count` elements from `first`. Across K, it does so for `width` columns.
+  void touch(int64_t count, int64_t first = 0, int64_t width = 1);
 
  private:
   ColumnReader(Context& context, const CodeWords& words, int width, std::optional<Cache> prefetching)

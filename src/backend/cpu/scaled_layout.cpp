@@ -37,7 +37,7 @@ bool lies_across_k(const ir::Kernel& kernel, const ir::Nests& nests, ir::Value c
 
 MatmulBlocking block_scaled_matmul(const ir::Kernel& kernel, const ir::Nests& nests, const ir::Op& matmul,
                                    const TargetInfo& target) {
-  constexpr int64_t kLongestPass = 8192, kMostStreams = 128;
+  constexpr int64_t kLongestPass = 8192, kCodesInCacheLine = 128;
   const ir::ScaledMatmul op(kernel, matmul);
   const Shape& shape = kernel.type(op.rows).shape;
   const VectorUnit& unit = target.vector;
@@ -56,10 +56,9 @@ MatmulBlocking block_scaled_matmul(const ir::Kernel& kernel, const ir::Nests& ne
     const bool widens = blocking.instruction == MultiplyAdd::byte_pairs && most_byte_pairs(op) < op.group / 4;
     blocking.rows = share_rows(widens ? 4 : unit.matmul_rows);
     blocking.vectors = blocking.rows <= 2 ? 4 : unit.matmul_vectors;
-    blocking.block_columns = blocking.columns();
-    k = is_across && shape[0] <= 2 * kFewRows
-            ? kMostStreams
-            : target.memory("l1").bytes / 2 / (blocking.word_bytes() * blocking.columns()) * blocking.elements_per_word();
+    const bool is_wide = is_across && shape[0] <= 4 * kFewRows;
+    blocking.block_columns = is_wide ? round_up(kCodesInCacheLine, blocking.columns()) : blocking.columns();
+    k = target.memory("l1").bytes / 2 / (blocking.word_bytes() * blocking.block_columns) * blocking.elements_per_word();
   }
   blocking.block_k = round_up(ceil_div(std::min(k, shape[1]), op.block), blocks_in_step(op));
   return blocking;

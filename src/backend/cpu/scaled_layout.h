@@ -11,7 +11,7 @@ namespace kw::cpu {
 /// The words of a column that one 128-bit part of a vector holds, where columns are read along K.
 inline constexpr int kWordsInPart = 4;
 
-/// In `MatmulBlocking`, `block_k` counts blocks of the format, and `block_columns` is one microkernel's.
+/// In `MatmulBlocking`, `block_k` counts blocks of the format.
 MatmulBlocking block_scaled_matmul(const ir::Kernel& kernel, const ir::Nests& nests, const ir::Op& op,
                                    const TargetInfo& target);
 /// Whether neighbouring columns, and not neighbours along K, lie together in memory.

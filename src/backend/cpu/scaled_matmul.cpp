@@ -62,7 +62,9 @@ class ScaledNest {
                      code_.repeat(patches, [&](const Reg& patch) {
                        if (panel_) pack_panel(patch * width);
                        code_.loop(code_.index(0), extents_[0], blocking_.rows, [&](const Reg& row) {
-                         panel_ ? multiply_panel(row, patch * width) : stream(row, patch, patches);
+                         if (!panel_) return stream(row, patch, patches);
+                         code_.loop(code_.index(0), in_panel_from(patch * width), blocking_.columns(),
+                                    [&](const Reg& within) { multiply_panel(row, patch * width, within); });
                        });
                      });
                    });
@@ -257,11 +259,16 @@ class ScaledNest {
     if (words_.has_offsets) code_.store(offsets, in_panel(start, group, layout_.group_words + 1));
   }
 
+  /// How many columns of the panel that starts at `column` are multiplied.
+  Reg in_panel_from(const Reg& column) const {
+    if (blocking_.block_columns == blocking_.columns()) return code_.index(blocking_.columns());
+    return (extents_[1] - column + (blocking_.columns() - 1)).round_down(blocking_.columns()).min(blocking_.block_columns);
+  }
+
   void pack_panel(const Reg& column) {
-    code_.loop(code_.index(0), code_.index(blocking_.block_columns), blocking_.lanes, [&](const Reg& within) {
-      const Reg start = after(panel_, within), first = column + within;
-      lies_across_k(context_.kernel, context_.nests, op_.codes) ? pack_across(start, first) : pack_along(start, first);
-    });
+    if (lies_across_k(context_.kernel, context_.nests, op_.codes)) return pack_across(column);
+    code_.loop(code_.index(0), in_panel_from(column), blocking_.lanes,
+               [&](const Reg& within) { pack_along(after(panel_, within), column + within); });
   }
 
   void pack_along(const Reg& panel, const Reg& column) {
@@ -297,38 +304,42 @@ class ScaledNest {
     });
   }
 
-  void pack_across(const Reg& panel, const Reg& column) {
-    const Reg vector = column.quotient(blocking_.lanes);
-    const auto pack = [&](ColumnReader reader, const Reg& first_group, int64_t groups) {
-      const Reg start = after(panel, first_group * layout_.panel_stride);
-      for (int64_t group = 0, k = 0; group < groups; ++group, k += op_.group) {
-        store_words(start, k, reader.words(k, op_.group));
-        const auto [scales, offsets] = reader.scales(k, k + op_.group);
-        store_scales(start, group, scales, offsets);
-      }
-    };
-    const auto whole = [&] {
-      code_.repeat(pass_.count, [&](const Reg& block) {
-        const Reg here = pass_.start + block;
-        code_.when(column.remainder(kCacheLine / 4).equals(0), [&] {
-          ColumnReader::across(context_, words_, vector, here + blocking_.block_k, Cache::l2).touch(op_.block);
+  /// A few places along K at a time, across the whole panel, so that each cache line is used up at once.
+  void pack_across(const Reg& column) {
+    constexpr int64_t kTogether = 8;
+    const int lanes = blocking_.lanes;
+    const Reg first = column.quotient(lanes), all = in_panel_from(column).quotient(lanes);
+    const Reg whole = (extents_[1] - column).quotient(lanes).min(all);
+    code_.repeat(pass_.count, [&](const Reg& block) {
+      const Reg start = after(panel_, block * (groups_in_block() * layout_.panel_stride)), here = pass_.start + block;
+      for (int64_t k = 0; k < op_.block; k += kTogether) {
+        ColumnReader::across(context_, words_, first, here + blocking_.block_k, Cache::l2).touch(kTogether, k, blocking_.block_columns);
+        code_.repeat(whole, [&](const Reg& vector) {
+          ColumnReader reader = ColumnReader::across(context_, words_, first + vector, here);
+          store_words(after(start, vector * lanes), k, reader.words(k, kTogether));
+          if (k % op_.group != 0) return;
+          const auto [scales, offsets] = reader.scales(k, k + op_.group);
+          store_scales(after(start, vector * lanes), k / op_.group, scales, offsets);
         });
-        pack(ColumnReader::across(context_, words_, vector, here), block * groups_in_block(), groups_in_block());
-      });
-    };
-    code_.when(column + blocking_.lanes <= extents_[1], whole, [&] {
+      }
+    });
+    code_.loop(whole, all, 1, [&](const Reg& vector) {
       code_.repeat(pass_.count * groups_in_block(), [&](const Reg& group) {
-        pack(ColumnReader::at_edge(context_, words_, vector, pass_.start * op_.block + group * op_.group), group, 1);
+        ColumnReader reader = ColumnReader::at_edge(context_, words_, first + vector, pass_.start * op_.block + group * op_.group);
+        const Reg start = after(panel_, group * layout_.panel_stride + vector * lanes);
+        store_words(start, 0, reader.words(0, op_.group));
+        const auto [scales, offsets] = reader.scales(0, op_.group);
+        store_scales(start, 0, scales, offsets);
       });
     });
   }
 
   /// The totals stay in memory, which leaves the registers to the groups' sums.
-  void multiply_panel(const Reg& first_row, const Reg& column) {
+  void multiply_panel(const Reg& first_row, const Reg& column, const Reg& within) {
     const int lanes = blocking_.lanes, vectors = blocking_.vectors;
-    const Reg rows = row_at(first_row), totals = total_at(first_row, column);
+    const Reg rows = row_at(first_row), totals = total_at(first_row, column + within);
     code_.repeat(pass_.count * groups_in_block(), [&](const Reg& group) {
-      const Reg panel = after(panel_, group * layout_.panel_stride), words = after(rows, group * layout_.group_words);
+      const Reg panel = after(panel_, group * layout_.panel_stride + within), words = after(rows, group * layout_.group_words);
       const auto of_columns = [&](int64_t place, int v, LLVMTypeRef element) {
         return code_.load(vector_of(element, lanes), after(in_panel(panel, 0, place), int64_t{v} * lanes));
       };

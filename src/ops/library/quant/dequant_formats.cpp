@@ -6,6 +6,9 @@ namespace {
 
 using Layout = WeightFormat::Layout;
 
+/// Where K comes first, a group is a multiple of this.
+constexpr int64_t kLeastGroup = 32;
+
 /// The fields of a tile's blocks. Each has the axes [rows, blocks], and then its own.
 class Blocks {
  public:
@@ -141,10 +144,9 @@ Value by_column(const Value& bytes, bool is_awq) {
 /// `codes` are [blocks * block, rows].
 Value with_zeros(Builder& k, const WeightTensors& tensors, const WeightTile& tile, const Value& codes, bool is_awq, int zero_offset) {
   const int64_t rows = codes.shape()[1], length = codes.shape()[0];
-  const int64_t groups = tensors.groups ? tensors.groups->shape()[0] : length / tile.block;
+  const int64_t groups = tensors.groups.value().shape()[0];
   const auto of_groups = [&](const TensorRef& tensor, const Value& first, const Dim& width) {
-    return tensors.groups ? tensor.gather({tile.expert, *tensors.groups, first}, {width})
-                          : tensor.load({tile.expert, tile.first_block, first}, {tile.blocks, width}, Bounds::exact);
+    return tensor.gather({tile.expert, tensors.groups.value(), first}, {width});
   };
   const Value count = k.iota(tile.rows).extent(0);
   const Value zeros = by_column(of_groups(tensors.zeros.value(), tile.first_row / 2, upto(rows / 2, count / 2)), is_awq);
@@ -156,7 +158,7 @@ Value with_zeros(Builder& k, const WeightTensors& tensors, const WeightTile& til
 template <int ZeroOffset>
 Value decode_gptq(Builder& k, const WeightTensors& tensors, const WeightTile& tile) {
   const Value rows = k.iota(tile.rows), blocks = k.iota(tile.blocks);
-  const int64_t words = tile.block / 8, lines = blocks.shape()[0] * words, columns = rows.shape()[0];
+  const int64_t words = kLeastGroup / 8, lines = blocks.shape()[0] * words, columns = rows.shape()[0];
   const Value bytes = tensors.weight.load({tile.expert, tile.first_block * words, tile.first_row * 4},
                                           {upto(lines, blocks.extent(0) * words), upto(4 * columns, 4 * rows.extent(0))}, Bounds::exact);
   const Value codes = bytes.reshape({lines, columns, 4}).view(Packed::uint4).transpose().reshape({8 * lines, columns});
@@ -166,8 +168,8 @@ Value decode_gptq(Builder& k, const WeightTensors& tensors, const WeightTile& ti
 Value decode_awq(Builder& k, const WeightTensors& tensors, const WeightTile& tile) {
   const Value rows = k.iota(tile.rows), blocks = k.iota(tile.blocks);
   const Value bytes = tensors.weight.load(
-      {tile.expert, tile.first_block * tile.block, tile.first_row / 2},
-      {upto(blocks.shape()[0] * tile.block, blocks.extent(0) * tile.block), upto(rows.shape()[0] / 2, rows.extent(0) / 2)}, Bounds::exact);
+      {tile.expert, tile.first_block * kLeastGroup, tile.first_row / 2},
+      {upto(blocks.shape()[0] * kLeastGroup, blocks.extent(0) * kLeastGroup), upto(rows.shape()[0] / 2, rows.extent(0) / 2)}, Bounds::exact);
   return with_zeros(k, tensors, tile, by_column(bytes, true), true, 0);
 }
 
@@ -194,9 +196,9 @@ const std::vector<WeightFormat>& weight_formats() {
                                              {"mxfp4", Layout::separate, 32, 16, decode_mxfp4},
                                              {"nvfp4", Layout::separate, 16, 8, decode_nvfp4},
                                              {"mxfp8", Layout::separate, 32, 32, decode_mxfp8},
-                                             {"gptq", Layout::gptq, 32, 16, decode_gptq<1>},
-                                             {"gptq_v2", Layout::gptq, 32, 16, decode_gptq<0>},
-                                             {"awq", Layout::awq, 32, 16, decode_awq}};
+                                             {"gptq", Layout::gptq, kLeastGroup, 16, decode_gptq<1>},
+                                             {"gptq_v2", Layout::gptq, kLeastGroup, 16, decode_gptq<0>},
+                                             {"awq", Layout::awq, kLeastGroup, 16, decode_awq}};
   return all;
 }
 
@@ -238,7 +240,6 @@ QuantisedWeights::QuantisedWeights(Invocation& call, int64_t k, bool has_experts
   const Shape shape = rank_of(weight) == 3 ? weight.shape() : Shape{-1, 0, 0};
   if (k < 0) this->k = k = shape[2] / own.bytes * own.block;
   if (k % own.block != 0) call.refuse("k is {}, but {} has blocks of {}", k, own.name, own.block);
-  group = own.block;
   if (!own.has_k_first()) {
     n = shape[1];
     const bool is_fp8 = own.name == "mxfp8", is_nv = own.name == "nvfp4";
@@ -259,7 +260,6 @@ QuantisedWeights::QuantisedWeights(Invocation& call, int64_t k, bool has_experts
             "scales", "float16", fmt::format("k / a multiple of {}, {}", own.block, n));
     require(with_experts(zeros.value()).shape() == Shape{experts, groups, n / 8}, "zeros", "int32", fmt::format("{}, {}", groups, n / 8));
     require(!call.has("g_idx") || with_experts(call["g_idx"]).shape() == Shape{experts, k}, "g_idx", "int32", fmt::to_string(k));
-    if (k > 0) group = k / groups;
     zeros = without_gaps(call, with_experts(*zeros));
   }
   if (scales) scales = with_experts(*scales);

@@ -11,14 +11,13 @@ struct WeightTile {
   Dim rows;
   Value first_block;
   Dim blocks;
-  int64_t block;  ///< The weights in one.
 };
 
 /// What a kernel has of the weights. `weight` is [experts, n, blocks, bytes], unless K comes first.
 struct WeightTensors {
   TensorRef weight;
   std::optional<TensorRef> scales, zeros;
-  std::optional<Value> groups{};  ///< Where K comes first: that of each block, unless each is a group.
+  std::optional<Value> groups{};  ///< Where K comes first: the group of each block, or of each input.
 };
 
 struct WeightFormat {
@@ -49,7 +48,7 @@ struct QuantisedWeights {
   std::vector<Passed> arguments() const;
 
   int64_t format;  ///< Its place in weight_formats().
-  int64_t experts, n, k, group;
+  int64_t experts, n, k;
   Tensor weight;
   std::optional<Tensor> scales, zeros;
 };

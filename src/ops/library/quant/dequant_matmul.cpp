@@ -10,10 +10,11 @@ namespace {
 /// With int8 activations, so many share a scale.
 constexpr int64_t kActivationGroup = 32;
 
+/// With `desc_act` each input has scales of its own, so the weights are decoded into the cache, this many at a time.
+constexpr int64_t kReorderedK = 64;
+
 struct DequantForm {
   int64_t format;
-  int64_t block;
-  int64_t has_long_groups;
   int64_t quantises;
 };
 
@@ -68,15 +69,15 @@ void dequant_kernel(Builder& k, const Parameters& p, DequantForm form, MatmulTil
   const auto group_size = [&] { return inner / maximum(p["scales"].size(1), 1); };
 
   const auto multiply = [&](const Value& expert, const Value& i, const Dim& rows, const Value& j, const Dim& columns, bool is_reordered) {
-    const int64_t capacity = is_reordered ? form.block : sizes.k;
+    const int64_t capacity = is_reordered ? kReorderedK : sizes.k;
     auto total = k.zeros(f32, {rows, columns});
     for (auto first : k.range(0, inner, capacity)) {
-      const Value blocks = minimum(inner - first, capacity) / form.block;
-      const WeightTile tile{expert, j, columns, first / form.block, upto(capacity / form.block, blocks), form.block};
+      const Value blocks = minimum(inner - first, capacity) / format.block;
+      const WeightTile tile{expert, j, columns, first / format.block, upto(capacity / format.block, blocks)};
       WeightTensors own = tensors;
-      if (is_reordered) own.groups = p["g_idx"].load({expert, first}, {upto(capacity, blocks * form.block)}, Bounds::exact);
-      else if (form.has_long_groups != 0) own.groups = (k.iota(tile.blocks) * form.block + first) / group_size();
-      total = matmul(activations(i, rows, first, capacity, blocks * form.block), format.decode(k, own, tile).transpose(), total);
+      if (is_reordered) own.groups = p["g_idx"].load({expert, first}, {upto(capacity, blocks * format.block)}, Bounds::exact);
+      else if (format.has_k_first()) own.groups = (k.iota(tile.blocks) * format.block + first) / group_size();
+      total = matmul(activations(i, rows, first, capacity, blocks * format.block), format.decode(k, own, tile).transpose(), total);
     }
     if (p.has("global_scale")) total = total * p["global_scale"].at({expert});
     if (p.has("bias")) total = total + p["bias"].load({expert, j}, {columns}, Bounds::exact).to(f32);
@@ -102,26 +103,24 @@ void dequant_kernel(Builder& k, const Parameters& p, DequantForm form, MatmulTil
   k.when(has_groups_in_order(k, p["g_idx"], group_size(), p["scales"].size(1)), [&] { for_each_tile(false); }, [&] { for_each_tile(true); });
 }
 
-MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedWeights& weights, const DequantForm& form, bool is_scaled) {
+MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedWeights& weights, bool is_scaled) {
   constexpr int64_t kFew = 8;
   const auto side = [](int64_t size, int64_t least, int64_t most) {
     return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
   };
   const Architecture architecture = call.target.architecture;
   if (call.is_dry_run || (architecture != Architecture::x86_64 && architecture != Architecture::aarch64))
-    return {.rows = side(rows, 16, 64), .columns = 64, .k = std::max<int64_t>(form.block, 128), .is_transposed = 0, .steps_evenly = 0};
+    return {.rows = side(rows, 16, 64), .columns = 64, .k = std::max<int64_t>(weight_formats()[weights.format].block, 128), .is_transposed = 0, .steps_evenly = 0};
   // Decoded weights wait in the cache for a packed matmul of floats.
   if (rows > kFew && !is_scaled) return {side(rows, 32, 512), 128, 512, 0};
   return {rows <= kFew ? side(rows, 1, kFew) : side(rows, 32, 256), side(weights.n, 128, rows <= kFew ? 2048 : 512), side(weights.k, 512, 8192), 0};
 }
 
 void dispatch_dequant_matmul(Invocation& call) {
-  constexpr int64_t kLongestBlock = 128;
   const bool has_experts = call.has("group_list");
   const QuantisedWeights weights(call, call.size("k"), has_experts);
   const WeightFormat& format = weight_formats()[weights.format];
-  const int64_t block = format.has_k_first() ? std::gcd(weights.group, kLongestBlock) : format.block;
-  const DequantForm form{weights.format, block, weights.group > block ? 1 : 0,
+  const DequantForm form{weights.format,
                          call.settings.choice("activations", {"exact", "int8"}) == "int8" ? 1 : 0};
   if (form.quantises != 0 && weights.k % kActivationGroup != 0)
     call.refuse("k is {}, but int8 activations have groups of {}", weights.k, kActivationGroup);
@@ -141,7 +140,7 @@ void dispatch_dequant_matmul(Invocation& call) {
   arguments.push_back((has_experts ? updates : writes)("y", call.reshape_output(y, {t, weights.n}, has_experts)));
   const int64_t rows = ceil_div(t, std::max<int64_t>(weights.experts, 1));
   call.launch(dequant_kernel, std::move(arguments), form,
-              dequant_tiles(call, rows, weights, form, form.quantises != 0 && format.name != "mxfp8"));
+              dequant_tiles(call, rows, weights, form.quantises != 0 && format.name != "mxfp8"));
 }
 
 void dequant_rows_kernel(Builder& k, const Parameters& p, int64_t number) {
@@ -153,7 +152,7 @@ void dequant_rows_kernel(Builder& k, const Parameters& p, int64_t number) {
   for (auto i : k.parallel(y.size(0))) {
     for (auto first : k.parallel(0, y.size(1), kLength)) {
       const Dim blocks = upto(kLength / format.block, (y.size(1) - first) / format.block);
-      auto row = format.decode(k, tensors, {k.constant(0), p.has("indices") ? p["indices"].at({i}) : i, 1, first / format.block, blocks, format.block});
+      auto row = format.decode(k, tensors, {k.constant(0), p.has("indices") ? p["indices"].at({i}) : i, 1, first / format.block, blocks});
       if (p.has("global_scale")) row = row * p["global_scale"].at({0});
       y.store({i, first}, row.to(y.dtype()));
     }
