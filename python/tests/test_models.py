@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -86,9 +87,9 @@ def test_the_deepseek_layer_against_dense_attention_and_float_experts(example):
     assert distance(layer(x[None])[0], wanted) < 0.02
 
 
-@pytest.fixture
-def checkpoint(tmp_path):
-    """A random Llama 3 in float32, and its folder."""
+@pytest.fixture(params=["Llama", "Qwen2", "Qwen3", "Mistral"])
+def checkpoint(request, tmp_path):
+    """A random model in float32, and its folder."""
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
     rope = {
@@ -108,14 +109,16 @@ def checkpoint(tmp_path):
         "num_key_value_heads": 2,
         "head_dim": 16,
     }
-    model = transformers.LlamaForCausalLM(
-        transformers.LlamaConfig(**sizes, rope_parameters=rope, initializer_range=0.2)
-    )
+    own = {"Llama": {"rope_parameters": rope}, "Mistral": {"sliding_window": 50}}.get(request.param, {})
+    config = getattr(transformers, f"{request.param}Config")(**sizes, **own, initializer_range=0.2)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.ndim == 1)
     model.save_pretrained(tmp_path / "model", max_shard_size="100KB")
     return lambda tokens: model(torch.tensor([tokens])).logits[0, -1].detach().numpy(), tmp_path / "model"
 
 
-def test_llama_matches_transformers_in_a_mixed_batch(example, checkpoint):
+def test_a_model_matches_transformers_in_a_mixed_batch(example, checkpoint):
     llama, (reference, folder) = example("llama"), checkpoint
     model, texts = llama.Llama(folder, 512), np.random.default_rng(0).integers(0, 99, (2, 140)).tolist()
     sequences = [llama.Sequence(), llama.Sequence()]
@@ -149,7 +152,7 @@ def load(example):
 
     def saved(keys=None, weights=None, damage=lambda: None):
         Path("config.json").write_text(json.dumps(TINY))
-        usual = {f"{name}.weight": np.ones(shape, np.float32) for name, shape in module.Config.read(Path()).shapes()}
+        usual = {name: np.ones(shape, np.float32) for name, shape in module.Config.read(Path()).shapes()}
         tensors = {name: each for name, each in (usual | (weights or {})).items() if each is not None}
         places = {name: "b.safetensors" if name == NORM else "a.safetensors" for name in tensors}
         for shard in set(places.values()):
@@ -157,7 +160,7 @@ def load(example):
         Path("model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
         Path("config.json").write_text(json.dumps(TINY | (keys or {})))
         damage()
-        return module.Weights(Path(), module.Config.read(Path()))
+        return module.Checkpoint(Path())
 
     return saved
 
@@ -167,6 +170,8 @@ def load(example):
     [
         ({"keys": {"attention_bias": True}}, r"config\.json: `attention_bias` is True, but must be False"),
         ({"keys": {"sliding_window": 4}}, "`sliding_window` is not implemented"),
+        ({"keys": {"model_type": "qwen2", "use_sliding_window": True}}, "`use_sliding_window` is True"),
+        ({"keys": {"model_type": "qwen2", "num_key_value_heads": 2}}, "q_proj.bias` is missing"),
         ({"keys": {"quantization_config": {"bits": 4}}}, "`quantization_config` is not implemented"),
         ({"keys": {"architectures": ["LlamaForSequenceClassification"]}}, "`architectures`"),
         ({"keys": {"rope_scaling": {"type": "linear", "factor": 2}}}, "`rope_type` is linear"),
@@ -193,8 +198,8 @@ def test_what_changes_no_result_is_passed_over(load):
     for head in (None, np.ones((10, 8), np.float32)):
         extras = {HEAD: head, "model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(2, np.float32)}
         weights = load({"tie_word_embeddings": True}, extras, lambda: Path("stray.safetensors").write_text("junk"))
-        assert "lm_head" not in weights
-        assert weights["model.norm"].tolist() == [1] * 8
+        assert HEAD not in weights.files
+        assert weights[NORM].tolist() == [1] * 8
 
 
 def test_sampling_draws_from_what_top_k_keeps(example):
@@ -204,3 +209,89 @@ def test_sampling_draws_from_what_top_k_keeps(example):
     np.testing.assert_allclose(np.bincount(tokens) / 4000, [0, 0.75, 0, 0.25], atol=0.03)
     tokens = example("llama").sample(logits, np.random.default_rng(0), temperature=2, top_k=0)
     np.testing.assert_allclose(np.bincount(tokens) / 4000, [0.1, 0.6, 0.1, 0.2], atol=0.03)
+
+
+def write_gguf(family, tensors, kinds=lambda _: "F32", **keys):
+    """Two layers, of width 64, with four heads of 16."""
+    writer = gguf.GGUFWriter("model.gguf", family)
+    usual = {
+        "context_length": 64,
+        "embedding_length": 64,
+        "feed_forward_length": 96,
+        "block_count": 2,
+        "attention.head_count": 4,
+        "attention.head_count_kv": 2,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+    }
+    for name, value in (usual | keys).items():
+        writer.add_key_value(name if "tokenizer" in name else f"{family}.{name}", value, gguf.GGUFValueType.get_type(value))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 2)
+    for name, tensor in tensors.items():
+        kind = gguf.GGMLQuantizationType[kinds(name)]
+        stored = gguf.quantize(tensor, kind)
+        tensors[name] = gguf.dequantize(stored, kind).copy()
+        if family == "llama" and ("q_proj" in name or "k_proj" in name):
+            stored = stored.reshape(-1, 2, 8, stored.shape[-1]).swapaxes(1, 2).reshape(stored.shape)
+        writer.add_tensor(names.get_name(name, [".weight", ".bias"]) or name, stored, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path("model.gguf")
+
+
+def small_model(example, family):
+    sizes = {"vocab_size": 40, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+    more = {"model_type": family, "num_key_value_heads": 2, "head_dim": 16, "rms_norm_eps": 1e-6, "max_position_embeddings": 64}
+    Path("config.json").write_text(json.dumps(sizes | more))
+    random, shapes = np.random.default_rng(0), example("checkpoint").Config.read(Path()).shapes()
+    return {name: 0.2 * random.standard_normal(shape, np.float32) + (len(shape) == 1) for name, shape in shapes}
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+def test_gguf_gives_the_logits_of_its_decoded_weights(example, family):
+    def kind(name):
+        kinds = {"v_proj": "Q8_0", "o_proj": "F16", "down_proj": "Q5_0", "lm_head": "BF16"}
+        return "F32" if tensors[name].ndim == 1 else kinds.get(name.split(".")[-2], "Q4_0")
+
+    llama, tensors = example("llama"), small_model(example, family)
+    path = write_gguf(family, tensors, kind)
+    pytest.importorskip("safetensors.numpy").save_file(tensors, "model.safetensors")
+    models = llama.Llama(Path(), 64), llama.Llama(path, 64, "exact"), llama.Llama(path, 64, "int8")
+    sequences = [llama.Sequence() for _ in models]
+    for tokens in (list(range(20)), [7], [9]):
+        wanted, exact, rounded = (kw.to_numpy(model.step([(each, tokens)])) for model, each in zip(models, sequences, strict=True))
+        assert distance(exact, wanted) < 1e-5 < distance(rounded, wanted) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"family": "gemma"}, "`general.architecture` is gemma"),
+        ({"expert_count": 8}, "`expert_count` is not implemented"),
+        ({"rope.scaling.type": "yarn"}, "`rope.scaling.type` is yarn"),
+        ({"block_count": 1}, "`blk.1.attn_k.weight` is no part"),
+        ({"kinds": lambda name: "Q4_1" if "up_proj" in name else "F32"}, "`blk.0.ffn_up.weight` is Q4_1"),
+    ],
+)
+def test_a_gguf_file_that_cannot_be_run_as_it_is_meant_is_refused(example, changes, cause):
+    path = write_gguf(**{"family": "llama", "tensors": small_model(example, "llama")} | changes)
+    with pytest.raises(ValueError, match=f"model.gguf: {cause}"):
+        example("llama").Llama(path)
+    os.truncate(path, 3000)
+    with pytest.raises(ValueError, match=r"model\.gguf: "):
+        example("llama").Llama(path)
+
+
+def test_the_chat_template_and_the_tokenizer_of_a_gguf_file(example):
+    pytest.importorskip("tokenizers")
+    own = {"model": "gpt2", "pre": "qwen2", "tokens": ["<s>", "h", "i", "Ġ", "hi", "Ġhi", "1"], "merges": ["h i", "Ġ hi"]}
+    own |= {"token_type": [3] + [1] * 6, "bos_token_id": 0}
+    template = "{{ bos_token }}{{ messages[0].content }}{% if add_generation_prompt %} 1{% endif %}"
+    metadata = {f"tokenizer.ggml.{name}": value for name, value in own.items()} | {"tokenizer.chat_template": template}
+    text = example("text").Text.of_gguf(metadata)
+    assert text.encode("hi hi", as_chat=False) == [4, 5]
+    assert text.encode("hi hi", as_chat=True) == [0, 4, 5, 3, 6]
+    text.template = "{{ messages.append(1) }}"
+    with pytest.raises(ValueError, match="the chat template"):
+        text.encode("hi", as_chat=True)

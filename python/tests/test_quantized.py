@@ -146,7 +146,7 @@ def test_a_users_own_format(isa, case):
     arguments = x, codes, steps, packed, scales, np.empty((m, 37), np.float32)
     linear(*arguments)
     np.testing.assert_allclose(arguments[-1], x @ weights.T, atol=2e-6 * (np.abs(x) @ np.abs(weights).T).max())
-    assert "scaled_matmul" in linear.show("lowered", *arguments)
+    assert ("scaled_matmul" in linear.show("lowered", *arguments)) == (decode is not float_table or m <= 8)
 
 
 def assert_multiplies(weights, tensors, **attributes):

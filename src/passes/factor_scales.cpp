@@ -85,6 +85,13 @@ class ScaleFactoring {
     return add(op, {f32, shape(like)}, kernel_[like].extents);
   }
 
+  /// They are equal, but may be other values, or an operand with an empty axis of capacity 1 has emptied `like`.
+  Value with_extents_of(Value tile, Value like) {
+    const Value same = cropped(*out_, tile, Values(kernel_[like].extents));
+    intervals_.set(same, intervals_.of(tile));
+    return same;
+  }
+
   /// About how many different elements a tile has.
   int64_t variety(Value value, int depth = kDeepestFactor / 2) const {
     const Op* op = definitions_[value];
@@ -123,12 +130,11 @@ class ScaleFactoring {
   std::optional<Factored> of_arithmetic(const Op& op, int depth) {
     const bool is_swapped = op.code != Opcode::sub && variety(op.operands[0]) < variety(op.operands[1]);
     const Value varied = op.operands[is_swapped ? 1 : 0], shared = op.operands[is_swapped ? 0 : 1];
-    if (shape(varied) != shape(op.result()) || kernel_[varied].extents != kernel_[op.result()].extents ||
-        variety(shared) * kLeastScaledGroup > element_count(shape(varied)))
+    if (shape(varied) != shape(op.result()) || variety(shared) * kLeastScaledGroup > element_count(shape(varied)))
       return std::nullopt;
     const std::optional<Factored> inner = factor(varied, depth - 1);
     if (!inner) return std::nullopt;
-    const auto [codes, scale, offset] = *inner;
+    const Value codes = with_extents_of(inner->codes, op.result()), scale = inner->scale, offset = inner->offset;
     if (op.code == Opcode::mul) return Factored{codes, map(op.code, {scale, shared}), map(op.code, {offset, shared})};
     if (const std::optional<Number> number = kernel_[shared].constant;
         number && scale == one_ && is_integer(dtype(codes)) && is_small_integer(number->real())) {
