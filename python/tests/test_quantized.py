@@ -238,3 +238,46 @@ GPTQ = {"weight": np.zeros((8, 8), np.int32), "scales": np.ones((2, 8), np.float
 def test_weights_that_do_not_fit_their_format_are_refused(arguments, cause):
     with pytest.raises(kw.Error, match=cause):
         ops.dequant_matmul(floats(1, 64), **arguments)
+
+
+def check_a_random_format(seed):
+    """Every number is a small integer, so the sums are exact in any order."""
+    pick = np.random.default_rng(seed)
+    m, capacity, n, blocks = (int(pick.choice(each)) for each in ([1, 2, 5, 13], [8, 24, 64], [1, 9, 70], [1, 3, 9, 70]))
+    run, group, subgroups = (int(pick.choice(each)) for each in ([1, 4, 16], [16, 32, 64], [1, 2, 4]))
+    bits, zero, step = int(pick.choice([2, 4, 8])), int(pick.choice([0, 3, 128])), int(pick.choice([2, 4, 64]))
+    has_k_first, has_offsets, is_int8, is_swapped, is_joined = map(bool, pick.integers(0, 2, 5))
+    shape = (n, blocks, subgroups * group * bits // 8)
+    packed = pick.integers(0, 256, shape, np.uint8)
+    if has_k_first:
+        packed = np.ascontiguousarray(packed.transpose(1, 2, 0)).transpose(2, 0, 1)
+    scales = pick.integers(-1, 2, (n, blocks, subgroups, 2)).astype(np.float16)
+    x = pick.integers(-2, 3, (m, blocks, subgroups * group // 16, 16), np.int8)
+    steps = pick.integers(-1, 2, (*x.shape[:3], 1)).astype(np.float32)
+
+    def product(x, steps, b, s, xp):
+        runs = b.reshape(len(b), -1, b.shape[2] // min(run, shape[2]), min(run, shape[2]))
+        codes = xp.concatenate([runs >> shift & (2**bits - 1) for shift in range(0, 8, bits)], -1)
+        s = s.astype(np.float32)
+        weights = (codes.reshape(len(b), -1, subgroups, group).astype(np.float32) - zero) * s[..., :1]
+        weights = rows_of(weights + s[..., 1:] if has_offsets else weights)
+        rows = rows_of(x.astype(np.float32) * steps if is_int8 else x.astype(np.float32) + steps)
+        return (weights @ rows.T).T if is_swapped else rows @ weights.T
+
+    @kw.kernel(isa=str(pick.choice(ISAS)))
+    def linear(x, steps, packed, scales, y):
+        for j in kw.tiles(n, capacity):
+            total = kw.zeros((m, j))
+            for p in kw.tiles(blocks, step):
+                own = kw.concatenate([packed[j, p, : shape[2] // 2], packed[j, p, shape[2] // 2 :]], -1)
+                total += product(x[:m, p], steps[:m, p], own if is_joined else packed[j, p], scales[j, p], kw)
+            y[:m, j] = total
+
+    y = np.empty((m, n), np.float32)
+    linear(x, steps, packed, scales, y)
+    np.testing.assert_array_equal(y, product(x, steps, packed, scales, np))
+    return "scaled_matmul" in linear.show("lowered", x, steps, packed, scales, y)
+
+
+def test_random_formats():
+    assert sum(map(check_a_random_format, range(12))) >= 6
