@@ -66,7 +66,9 @@ def model_file(folder: Path, model: str, kind: str) -> Path:
     if kind != "F16":
         options = llama_cpp.llama_model_quantize_default_params()
         options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-        if llama_cpp.llama_model_quantize(bytes(model_file(folder, model, "F16")), bytes(unfinished), ctypes.byref(options)):
+        if llama_cpp.llama_model_quantize(
+            bytes(model_file(folder, model, "F16")), bytes(unfinished), ctypes.byref(options)
+        ):
             raise RuntimeError(f"llama.cpp could not make {path}")
     elif model == "1B":
         noise = (0.02 * np.random.default_rng(0).standard_normal(1_000_003)).astype(np.float16)
@@ -145,7 +147,9 @@ def compare(path: Path, machine: dict[str, Any], tokens: list[int], rounds: int)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the GGUF files are kept; they are made if they are not there")
-    parser.add_argument("--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "1B"], help="1B has random weights")
+    parser.add_argument(
+        "--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "1B"], help="1B has random weights"
+    )
     parser.add_argument("--types", nargs="+", default=TYPES)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--text", type=Path, help="a file whose first 512 tokens give the perplexity")
@@ -154,8 +158,13 @@ def main() -> None:
     silence = llama_cpp.llama_log_callback(lambda *_: None)
     llama_cpp.llama_log_set(silence, None)
     llama_cpp.llama_backend_init()
-    machine = max((reply("bench", "neg", "", "--seconds", 0.001)[0] for _ in range(3)), key=lambda run: run["peak_gbytes_per_second"])
-    print(f"{machine['threads']} threads, {machine['peak_gbytes_per_second']:.0f} GB/s. Ours comes first, then llama.cpp's.")
+    machine = max(
+        (reply("bench", "neg", "", "--seconds", 0.001)[0] for _ in range(3)),
+        key=lambda run: run["peak_gbytes_per_second"],
+    )
+    print(
+        f"{machine['threads']} threads, {machine['peak_gbytes_per_second']:.0f} GB/s. Ours comes first, then llama.cpp's."
+    )
     print("| file | prefill, tokens/s | decoding, tokens/s | of the bandwidth | perplexity |\n" + "|---" * 5 + "|")
     for model in arguments.models:
         tokens = []

@@ -14,7 +14,10 @@ ONE_ROW, MANY_ROWS = "t=1 n=57344 k=4096", "t=512 n=2048 k=2048"
 
 
 def timed(settings: str) -> list[Any]:
-    return [reply("bench", "dequant_matmul", f"{settings} activations={each}", "--seconds", 0.15)[0] for each in ("exact", "int8")]
+    return [
+        reply("bench", "dequant_matmul", f"{settings} activations={each}", "--seconds", 0.15)[0]
+        for each in ("exact", "int8")
+    ]
 
 
 def main() -> None:

@@ -60,7 +60,9 @@ class Keys:
 
     def choice(self, name: str, values: list[object]) -> Any:  # noqa: ANN401
         if (value := self.left.pop(name, values[0])) not in values:
-            raise ValueError(f"`{name}` is {value}, but must be {' or '.join(str(each) for each in values if each is not None)}")
+            raise ValueError(
+                f"`{name}` is {value}, but must be {' or '.join(str(each) for each in values if each is not None)}"
+            )
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
@@ -176,7 +178,9 @@ class Config:
 
     def rope_table(self, positions: int) -> Array:
         """Each row has the cosines and then the sines of a position."""
-        speeds = self.rope["rope_theta"] ** -(np.arange(0, self.head_size, 2) / self.head_size) / self.rope.get("divisors", 1)
+        speeds = self.rope["rope_theta"] ** -(np.arange(0, self.head_size, 2) / self.head_size) / self.rope.get(
+            "divisors", 1
+        )
         if self.rope["rope_type"] == "llama3":
             turns = self.rope["original_max_position_embeddings"] * speeds / (2 * math.pi)
             ends = [self.rope["low_freq_factor"], self.rope["high_freq_factor"]]
@@ -246,7 +250,7 @@ class Checkpoint:
                 raise ValueError(f"`{name}` is {stored[name].get_dtype()}, but must be {' or '.join(types)}")
             types = [stored[name].get_dtype()]
 
-    def format_of(self, name: str) -> str | None:  # noqa: ARG002
+    def format_of(self, name: str) -> str | None:
         """None is quantized."""
         return None
 

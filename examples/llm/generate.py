@@ -41,9 +41,18 @@ def generate(arguments: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder, a GGUF file, or a name on the hub")
-    parser.add_argument("--chat", action=argparse.BooleanOptionalAction, help="apply the chat template; the default if there is one")
-    parser.add_argument("--activations", choices=["int8", "exact"], default="int8", help="what quantized weights are multiplied with; llama.cpp uses int8 too")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder, a GGUF file, or a name on the hub"
+    )
+    parser.add_argument(
+        "--chat", action=argparse.BooleanOptionalAction, help="apply the chat template; the default if there is one"
+    )
+    parser.add_argument(
+        "--activations",
+        choices=["int8", "exact"],
+        default="int8",
+        help="what quantized weights are multiplied with; llama.cpp uses int8 too",
+    )
     parser.add_argument("--tokens", type=int, default=64, help="the most to add")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     parser.add_argument("--top-k", type=int, default=50, help="0 is no limit")

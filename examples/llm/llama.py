@@ -60,7 +60,9 @@ class Arena:
 class Linear:
     """Products of the same input, side by side. Neighbours of one format become one."""
 
-    def __init__(self, weights: "Checkpoint | GgufFile", arena: Arena, names: list[str], has_bias: bool = False) -> None:
+    def __init__(
+        self, weights: "Checkpoint | GgufFile", arena: Arena, names: list[str], has_bias: bool = False
+    ) -> None:
         self.parts: list[tuple[kw.Tensor, str | None, kw.Tensor | None]] = []
         for (form, _), run in itertools.groupby(
             names, lambda name: (weights.format_of(f"{name}.weight"), weights[f"{name}.weight"].dtype)
@@ -119,14 +121,18 @@ class Activations:
 class Llama:
     """A path is of a folder or a GGUF file. `activations` is for quantized weights, as in dequant_matmul."""
 
-    def __init__(self, source: "Path | Checkpoint | GgufFile", cached_tokens: int = 4096, activations: str = "int8") -> None:
+    def __init__(
+        self, source: "Path | Checkpoint | GgufFile", cached_tokens: int = 4096, activations: str = "int8"
+    ) -> None:
         weights = open_model(source) if isinstance(source, Path) else source
         self.config = config = weights.config
         self.activations, self.norm = activations, kw.asarray(weights["model.norm.weight"].copy())
         self.dtype = dtype = str(self.norm.dtype)
         arena = Arena()
         self.free_pages = list(range(-(-cached_tokens // PAGE)))
-        self.layers = [Layer(weights, arena, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)]
+        self.layers = [
+            Layer(weights, arena, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)
+        ]
         self.embedding = Linear(weights, arena, ["model.embed_tokens"])
         self.head = self.embedding if config.ties_head else Linear(weights, arena, ["lm_head"])
         self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))

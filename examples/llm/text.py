@@ -12,7 +12,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 # GGUF only names the pattern that cuts a text into words. These are from the models' own tokenizer.json.
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 PATTERNS = {
     "smollm": r"\p{N}",
     "llama-bpe": _WORDS.replace("DIGITS", r"\p{N}{1,3}"),
@@ -39,8 +41,14 @@ class Text:
         if self.template is None:
             raise ValueError("the model has no chat template")
         # A template comes with the model, so it is given no more of Python than transformers gives it.
-        jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-        names = self.specials | {"raise_exception": _refuse, "strftime_now": time.strftime, "add_generation_prompt": True}
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        names = self.specials | {
+            "raise_exception": _refuse,
+            "strftime_now": time.strftime,
+            "add_generation_prompt": True,
+        }
         try:
             chat = jinja.from_string(self.template).render(names, messages=[{"role": "user", "content": prompt}])
         except TemplateError as error:
@@ -77,9 +85,13 @@ class Text:
                 if kind in (CONTROL, USER_DEFINED)
             ]
         )
-        specials = {f"{end}_token": tokens[given[f"{end}_token_id"]] for end in ("bos", "eos") if f"{end}_token_id" in given}
+        specials = {
+            f"{end}_token": tokens[given[f"{end}_token_id"]] for end in ("bos", "eos") if f"{end}_token_id" in given
+        }
         adds_first = given.get("add_bos_token", not is_byte_level or metadata["tokenizer.ggml.pre"] == "llama-bpe")
-        return cls(tokenizer, given.get("tokenizer.chat_template"), specials, [given["bos_token_id"]] if adds_first else [])
+        return cls(
+            tokenizer, given.get("tokenizer.chat_template"), specials, [given["bos_token_id"]] if adds_first else []
+        )
 
 
 def _byte_level(keys: Keys) -> Tokenizer:
@@ -104,7 +116,9 @@ def _sentencepiece(given: dict[str, Any]) -> Tokenizer:
     pieces = [token for token, number in numbers.items() if given["token_type"][number] == NORMAL]
     pieces.sort(key=lambda piece: -given["scores"][numbers[piece]])
     cuts = ((piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece)))
-    tokenizer = Tokenizer(models.BPE(numbers, [cut for cut in cuts if cut[0] in numbers and cut[1] in numbers], byte_fallback=True))
+    tokenizer = Tokenizer(
+        models.BPE(numbers, [cut for cut in cuts if cut[0] in numbers and cut[1] in numbers], byte_fallback=True)
+    )
     spaces = [normalizers.Prepend("▁")] if given.get("add_space_prefix", True) else []
     tokenizer.normalizer = normalizers.Sequence([*spaces, normalizers.Replace(" ", "▁")])
     tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])

@@ -122,7 +122,9 @@ def rem(a: Operand, b: Operand) -> Tile:
 def pack(x: Operand, dtype: Packed) -> Tile:
     """The uint8 that .view(dtype) reads as `x`."""
     if not isinstance(dtype, Packed):
-        fail(f"kw.pack takes one of {', '.join(each.name for each in Packed)}; for other types use .astype() and .view()")
+        fail(
+            f"kw.pack takes one of {', '.join(each.name for each in Packed)}; for other types use .astype() and .view()"
+        )
     tile = as_tile(x)
     return in_other_length(tracer().pack(tile._element, dtype), tile)
 

@@ -270,7 +270,13 @@ def look_up(table: npt.NDArray[Any], key: Array) -> Tile:
     """A short table of constants stays in registers."""
     whole, indices = as_tile(table), as_tile(key)
     held = holder(indices._types)
-    if table.ndim > 1 or len(table) > _MOST_IN_REGISTERS or not indices.ndim or held.kind not in "iu" or held is DType.uint64:
+    if (
+        table.ndim > 1
+        or len(table) > _MOST_IN_REGISTERS
+        or not indices.ndim
+        or held.kind not in "iu"
+        or held is DType.uint64
+    ):
         return whole[key]
     entries = [as_tile(entry)._element for entry in table]
     return Tile.of(tracer().lookup(whole._element.dtype, entries, indices._value), whole._types, indices._sizes)

@@ -17,7 +17,7 @@ from kernwright._ranges import Range
 from kernwright._refs import Refs
 from kernwright._source import is_library
 from kernwright._spans import Span
-from kernwright._tile import Array, Tile, as_tile, known_of, static
+from kernwright._tile import Array, Tile, known_of, static
 from kernwright._trace import current, fail
 
 TRACED = (Array, Refs, Span, Range)

@@ -232,7 +232,8 @@ void bind_computations(nb::class_<Tracer>& tracer) {
       .def("view", [](Tracer& t, const Value& tile, DType dtype) { return tile.view(dtype, t.here()); })
       .def("unpack", [](Tracer& t, const Value& tile, Packed type) { return tile.view(type, t.here()); })
       .def("pack", [](Tracer& t, const Value& tile, Packed type) { return pack(t.operand(&tile), type); })
-      .def("lookup", [](Tracer& t, DType dtype, const Terms& table, const Value& indices) { return lookup(dtype, t.operands(table), t.operand(&indices)); })
+      .def("lookup", [](Tracer& t, DType dtype, const Terms& table,
+                        const Value& indices) { return lookup(dtype, t.operands(table), t.operand(&indices)); })
       .def("reshape", [](Tracer& t, const Value& tile, const Shape& shape) { return tile.reshape(shape, t.here()); })
       .def("permute",
            [](Tracer& t, const Value& tile, const std::vector<int>& order) { return tile.permute(order, t.here()); })

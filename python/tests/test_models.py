@@ -224,7 +224,9 @@ def write_gguf(family, tensors, kinds=lambda _: "F32", **keys):
         "attention.layer_norm_rms_epsilon": 1e-6,
     }
     for name, value in (usual | keys).items():
-        writer.add_key_value(name if "tokenizer" in name else f"{family}.{name}", value, gguf.GGUFValueType.get_type(value))
+        writer.add_key_value(
+            name if "tokenizer" in name else f"{family}.{name}", value, gguf.GGUFValueType.get_type(value)
+        )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 2)
     for name, tensor in tensors.items():
         kind = gguf.GGMLQuantizationType[kinds(name)]
@@ -241,8 +243,20 @@ def write_gguf(family, tensors, kinds=lambda _: "F32", **keys):
 
 
 def small_model(example, family):
-    sizes = {"vocab_size": 40, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
-    more = {"model_type": family, "num_key_value_heads": 2, "head_dim": 16, "rms_norm_eps": 1e-6, "max_position_embeddings": 64}
+    sizes = {
+        "vocab_size": 40,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+    }
+    more = {
+        "model_type": family,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "rms_norm_eps": 1e-6,
+        "max_position_embeddings": 64,
+    }
     Path("config.json").write_text(json.dumps(sizes | more))
     random, shapes = np.random.default_rng(0), example("checkpoint").Config.read(Path()).shapes()
     return {name: 0.2 * random.standard_normal(shape, np.float32) + (len(shape) == 1) for name, shape in shapes}
@@ -260,7 +274,9 @@ def test_gguf_gives_the_logits_of_its_decoded_weights(example, family):
     models = llama.Llama(Path(), 64), llama.Llama(path, 64, "exact"), llama.Llama(path, 64, "int8")
     sequences = [llama.Sequence() for _ in models]
     for tokens in (list(range(20)), [7], [9]):
-        wanted, exact, rounded = (kw.to_numpy(model.step([(each, tokens)])) for model, each in zip(models, sequences, strict=True))
+        wanted, exact, rounded = (
+            kw.to_numpy(model.step([(each, tokens)])) for model, each in zip(models, sequences, strict=True)
+        )
         assert distance(exact, wanted) < 1e-5 < distance(rounded, wanted) < 0.1
 
 
@@ -285,7 +301,12 @@ def test_a_gguf_file_that_cannot_be_run_as_it_is_meant_is_refused(example, chang
 
 def test_the_chat_template_and_the_tokenizer_of_a_gguf_file(example):
     pytest.importorskip("tokenizers")
-    own = {"model": "gpt2", "pre": "qwen2", "tokens": ["<s>", "h", "i", "Ġ", "hi", "Ġhi", "1"], "merges": ["h i", "Ġ hi"]}
+    own = {
+        "model": "gpt2",
+        "pre": "qwen2",
+        "tokens": ["<s>", "h", "i", "Ġ", "hi", "Ġhi", "1"],
+        "merges": ["h i", "Ġ hi"],
+    }
     own |= {"token_type": [3] + [1] * 6, "bos_token_id": 0}
     template = "{{ bos_token }}{{ messages[0].content }}{% if add_generation_prompt %} 1{% endif %}"
     metadata = {f"tokenizer.ggml.{name}": value for name, value in own.items()} | {"tokenizer.chat_template": template}

@@ -59,7 +59,9 @@ def test_fp4_rounds_to_nearest_even_and_e8m0_has_every_power():
     got = applied(lambda x: kw.pack(x, kw.float4_e2m1fn), x, (4, 32), np.uint8)
     np.testing.assert_array_equal(nibbles(got), x.astype(ml_dtypes.float4_e2m1fn).view(np.uint8))
     powers = EVERY_BYTE.view(ml_dtypes.float8_e8m0fnu).astype(np.float32).reshape(4, 64)
-    assert_same_bits(applied(lambda x: x.view(kw.float8_e8m0fnu), EVERY_BYTE.reshape(4, 64), (4, 64), np.float32), powers)
+    assert_same_bits(
+        applied(lambda x: x.view(kw.float8_e8m0fnu), EVERY_BYTE.reshape(4, 64), (4, 64), np.float32), powers
+    )
     got = applied(lambda x: kw.pack(x * 1.5, kw.float8_e8m0fnu), powers, (4, 64), np.uint8)
     np.testing.assert_array_equal(got.ravel(), EVERY_BYTE)
 
@@ -146,7 +148,7 @@ def test_a_users_own_format(isa, case):
     arguments = x, codes, steps, packed, scales, np.empty((m, 37), np.float32)
     linear(*arguments)
     np.testing.assert_allclose(arguments[-1], x @ weights.T, atol=2e-6 * (np.abs(x) @ np.abs(weights).T).max())
-    assert ("scaled_matmul" in linear.show("lowered", *arguments)) == (decode is not float_table or m <= 8)
+    assert "scaled_matmul" in linear.show("lowered", *arguments)
 
 
 def assert_multiplies(weights, tensors, **attributes):
@@ -178,24 +180,42 @@ def test_microscaling_formats_as_safetensors_hold_them():
     powers = exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)[..., None]
     assert_multiplies(rows_of(values * powers), {"weight": packed, "scales": exponents}, format="mxfp4")
     codes = floats(19, 192).astype(ml_dtypes.float8_e4m3fn)
-    assert_multiplies(rows_of(codes.reshape(19, 6, 32).astype(np.float32) * powers), {"weight": codes, "scales": exponents}, format="mxfp8")
+    assert_multiplies(
+        rows_of(codes.reshape(19, 6, 32).astype(np.float32) * powers),
+        {"weight": codes, "scales": exponents},
+        format="mxfp8",
+    )
     scales = floats(19, 12).astype(ml_dtypes.float8_e4m3fn)
     weights = rows_of(values.reshape(19, 12, 16) * scales.astype(np.float32)[..., None] * 0.3)
-    assert_multiplies(weights, {"weight": rows_of(packed), "scales": scales, "global_scale": np.float32([0.3])}, format="nvfp4")
+    assert_multiplies(
+        weights, {"weight": rows_of(packed), "scales": scales, "global_scale": np.float32([0.3])}, format="nvfp4"
+    )
 
 
 def words_of(fields):
     """Eight to a word, along the last axis."""
-    return (fields.reshape(len(fields), -1, 8).astype(np.uint32) << np.arange(0, 32, 4, np.uint32)).sum(-1, np.uint32).view(np.int32)
+    return (
+        (fields.reshape(len(fields), -1, 8).astype(np.uint32) << np.arange(0, 32, 4, np.uint32))
+        .sum(-1, np.uint32)
+        .view(np.int32)
+    )
 
 
-@pytest.mark.parametrize(("name", "group", "order"), [("gptq", 128, "plain"), ("gptq", 32, "shuffled"), ("gptq_v2", 384, None), ("awq", 64, None)])
+@pytest.mark.parametrize(
+    ("name", "group", "order"),
+    [("gptq", 128, "plain"), ("gptq", 32, "shuffled"), ("gptq_v2", 384, None), ("awq", 64, None)],
+)
 def test_gptq_and_awq(name, group, order):
     k, n = 384, 152
     codes, zeros = random.integers(0, 16, (k, n)), random.integers(1, 16, (k // group, n))
     scales, groups = floats(k // group, n).astype(np.float16), np.arange(k, dtype=np.int32) // group
     groups = random.permutation(groups) if order == "shuffled" else groups
-    tensors = {"weight": words_of(codes.T).T, "scales": scales, "zeros": words_of(zeros - (name == "gptq")), "g_idx": groups if order else None}
+    tensors = {
+        "weight": words_of(codes.T).T,
+        "scales": scales,
+        "zeros": words_of(zeros - (name == "gptq")),
+        "g_idx": groups if order else None,
+    }
     if name == "awq":
         columns = np.arange(n).reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].ravel()
         tensors |= {"weight": words_of(codes[:, columns]), "zeros": words_of(zeros[:, columns])}
@@ -207,7 +227,9 @@ def test_experts_take_their_own_rows():
     weight, x, bias = gguf.quantize(floats(4, 21, 96), kind), floats(9, 96), floats(4, 21)
     experts = np.searchsorted(ends, np.arange(9), "right")
     wanted = np.einsum("tk,tnk->tn", x, gguf.dequantize(weight, kind)[experts]) + bias[experts]
-    np.testing.assert_allclose(kw.to_numpy(ops.dequant_matmul(x, weight, bias=bias, group_list=ends, format="q4_0")), wanted, atol=1e-4)
+    np.testing.assert_allclose(
+        kw.to_numpy(ops.dequant_matmul(x, weight, bias=bias, group_list=ends, format="q4_0")), wanted, atol=1e-4
+    )
 
 
 def test_a_scale_or_an_input_that_is_not_a_number_shows():
@@ -218,7 +240,12 @@ def test_a_scale_or_an_input_that_is_not_a_number_shows():
         assert np.isfinite(y).tolist() == [[True, False, True, True], [False] * 4]
 
 
-GPTQ = {"weight": np.zeros((8, 8), np.int32), "scales": np.ones((2, 8), np.float16), "zeros": np.zeros((2, 1), np.int32), "format": "gptq"}
+GPTQ = {
+    "weight": np.zeros((8, 8), np.int32),
+    "scales": np.ones((2, 8), np.float16),
+    "zeros": np.zeros((2, 1), np.int32),
+    "format": "gptq",
+}
 
 
 @pytest.mark.parametrize(
@@ -243,7 +270,9 @@ def test_weights_that_do_not_fit_their_format_are_refused(arguments, cause):
 def check_a_random_format(seed):
     """Every number is a small integer, so the sums are exact in any order."""
     pick = np.random.default_rng(seed)
-    m, capacity, n, blocks = (int(pick.choice(each)) for each in ([1, 2, 5, 13], [8, 24, 64], [1, 9, 70], [1, 3, 9, 70]))
+    m, capacity, n, blocks = (
+        int(pick.choice(each)) for each in ([1, 2, 5, 13], [8, 24, 64], [1, 9, 70], [1, 3, 9, 70])
+    )
     run, group, subgroups = (int(pick.choice(each)) for each in ([1, 4, 16], [16, 32, 64], [1, 2, 4]))
     bits, zero, step = int(pick.choice([2, 4, 8])), int(pick.choice([0, 3, 128])), int(pick.choice([2, 4, 64]))
     has_k_first, has_offsets, is_int8, is_swapped, is_joined = map(bool, pick.integers(0, 2, 5))

@@ -57,7 +57,8 @@ void Intervals::set_indices(const ir::Op& loop) {
 Interval Intervals::of_result(const ir::Op& op) const {
   const DType dtype = kernel_.type(op.result()).dtype;
   if (op.code == Opcode::task_count) return {1, INT32_MAX};
-  if (is_tracked(dtype) && (op.code == Opcode::lookup || (kind_of(op.code) == ir::Kind::shape && op.code != Opcode::iota))) {
+  if (is_tracked(dtype) &&
+      (op.code == Opcode::lookup || (kind_of(op.code) == ir::Kind::shape && op.code != Opcode::iota))) {
     Interval all{INT64_MAX, INT64_MIN};
     for (const ir::Value source : kernel_.operands(op, ir::Group::inputs))
       all = {std::min(all.low, of(source).low), std::max(all.high, of(source).high)};

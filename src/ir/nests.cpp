@@ -30,8 +30,8 @@ void Nests::find_unpacking() {
   });
   for (auto each = ops.rbegin(); each != ops.rend(); ++each) {
     const Op& op = **each;
-    const bool unpacks = is_lanewise(op.code) && kernel_.is_tile(op.result()) && !read_otherwise.contains(op.result()) &&
-                         depths[op.result()] < kDeepest;
+    const bool unpacks = is_lanewise(op.code) && kernel_.is_tile(op.result()) &&
+                         !read_otherwise.contains(op.result()) && depths[op.result()] < kDeepest;
     if (unpacks) unpacking_.insert(&op);
     for (const Value operand : op.operands) {
       if (unpacks) depths[operand] = std::max(depths[operand], depths[op.result()] + 1);

@@ -31,7 +31,9 @@ constexpr bool is_fusible(Opcode code) {
 }
 
 /// Whether each element comes from one element of each operand, or of one of them, at an index that is not data.
-constexpr bool is_lanewise(Opcode code) { return is_map(code) || (kind_of(code) == Kind::shape && code != Opcode::iota); }
+constexpr bool is_lanewise(Opcode code) {
+  return is_map(code) || (kind_of(code) == Kind::shape && code != Opcode::iota);
+}
 
 /// Worked out from the IR alone. It stays true while a pass changes the schedule, but not once operations are added or
 /// moved.

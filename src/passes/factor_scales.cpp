@@ -18,8 +18,8 @@
 namespace kw::passes {
 namespace {
 
-/// With more rows of floats, decoding each weight once for a packed matmul is quicker.
-constexpr int64_t kMostFloatRows = 8;
+/// With more rows of floats, an ordinary matmul of the decoded weights is quicker.
+constexpr int64_t kMostFloatRows = 32;
 constexpr int kDeepestFactor = 16;
 /// A run that never ends, and so the identity of gcd.
 constexpr int64_t kEndless = 0;
@@ -122,7 +122,8 @@ class ScaleFactoring {
     const auto rearranged = [&](Value part) {
       if (!kernel_.is_tile(part)) return part;
       const Value whole = broadcast(part, inner->codes);
-      return add({.code = op.code, .operands = {whole}, .order = op.order}, {f32, shape(value)}, kernel_[value].extents);
+      return add({.code = op.code, .operands = {whole}, .order = op.order}, {f32, shape(value)},
+                 kernel_[value].extents);
     };
     return Factored{rearranged(inner->codes), rearranged(inner->scale), rearranged(inner->offset)};
   }
@@ -138,7 +139,8 @@ class ScaleFactoring {
     if (op.code == Opcode::mul) return Factored{codes, map(op.code, {scale, shared}), map(op.code, {offset, shared})};
     if (const std::optional<Number> number = kernel_[shared].constant;
         number && scale == one_ && is_integer(dtype(codes)) && is_small_integer(number->real())) {
-      const Value shifted = map(op.code, {map(Opcode::cast, {codes}, i16), kernel_.constant(i16, cast(*number, f32, i16))});
+      const Value shifted =
+          map(op.code, {map(Opcode::cast, {codes}, i16), kernel_.constant(i16, cast(*number, f32, i16))});
       if (fits_byte(intervals_.of(shifted))) return Factored{shifted, scale, offset};
     }
     return Factored{codes, scale, map(op.code, {offset, shared})};
@@ -153,7 +155,8 @@ class ScaleFactoring {
     for (const double factor : {1, 2, 4, 8}) {
       if (!std::ranges::all_of(entries, [&](Value each) { return is_small_integer(entry(each) * factor); })) continue;
       Values integers{op.operands[0]};
-      for (const Value each : entries) integers.push_back(kernel_.constant(i8, number_from_real(entry(each) * factor, i8)));
+      for (const Value each : entries)
+        integers.push_back(kernel_.constant(i8, number_from_real(entry(each) * factor, i8)));
       return Factored{map(Opcode::lookup, integers), real(1 / factor), zero_};
     }
     const auto is_small = [&](Value each) { return std::abs(entry(each)) <= largest_finite(f8e5m2); };

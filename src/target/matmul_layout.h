@@ -24,14 +24,17 @@ enum class MultiplyAdd : uint8_t {
   int64,
   byte_pairs,  ///< Quads of small unsigned and of signed bytes, whose products are first summed in 16 bits.
 };
-inline constexpr std::array kMultiplyAddNames{"float32",     "float64",    "bf16_pairs",   "f16_pairs", "f16_halves",
-                                              "int16_pairs", "int8_quads", "offset_quads", "int32",     "int64", "byte_pairs"};
+inline constexpr std::array kMultiplyAddNames{"float32",    "float64",     "bf16_pairs", "f16_pairs",
+                                              "f16_halves", "int16_pairs", "int8_quads", "offset_quads",
+                                              "int32",      "int64",       "byte_pairs"};
 
 constexpr int word_bytes(MultiplyAdd instruction) {
   return instruction == MultiplyAdd::int64 || instruction == MultiplyAdd::float64 ? 8 : 4;
 }
 constexpr int elements_per_word(MultiplyAdd instruction) {
-  if (instruction == MultiplyAdd::int8_quads || instruction == MultiplyAdd::offset_quads || instruction == MultiplyAdd::byte_pairs) return 4;
+  if (instruction == MultiplyAdd::int8_quads || instruction == MultiplyAdd::offset_quads ||
+      instruction == MultiplyAdd::byte_pairs)
+    return 4;
   if (instruction == MultiplyAdd::bf16_pairs || instruction == MultiplyAdd::f16_pairs) return 2;
   return instruction == MultiplyAdd::int16_pairs ? 2 : 1;
 }

@@ -87,7 +87,9 @@ void add_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) 
 void add_scaled_matmul_buffers(ir::Kernel& kernel, const ir::Nests& nests, ir::Op& op) {
   const bool is_packed = blocking_of(kernel, &op).form == MatmulForm::packed;
   const ScaledLayout layout(kernel, op);
-  const auto add = [&](int64_t words) { return add_buffer(kernel, scratch_buffer(nests, op, f32, words * size_of(f32))); };
+  const auto add = [&](int64_t words) {
+    return add_buffer(kernel, scratch_buffer(nests, op, f32, words * size_of(f32)));
+  };
   op.schedule.totals = add(layout.totals);
   op.schedule.packed_rows = add(layout.packed_rows);
   if (is_packed) op.schedule.packed_columns = add(layout.packed_columns);

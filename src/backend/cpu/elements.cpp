@@ -328,7 +328,8 @@ Reg emit_elementwise(const Context& context, const ir::Op& op, const Regs& opera
   if (op.code == Opcode::select) return operands[0].choose(operands[1], operands[2]);
   if (op.code == Opcode::cast) return cast(code, operands[0], dtype, to, context.kernel.rounding(op));
   if (op.code == Opcode::bitcast) return operands[0].convert(LLVMBitCast, register_type(code, to));
-  if (op.code == Opcode::lookup) return look_up_constant(code, context.scalars(std::span(op.operands).subspan(1)), operands[0]);
+  if (op.code == Opcode::lookup)
+    return look_up_constant(code, context.scalars(std::span(op.operands).subspan(1)), operands[0]);
   const int lanes = std::ranges::max(operands, {}, &Reg::lanes).lanes();
   return emit_map(code, op.code, dtype, operands.front().splat(lanes), operands[operands.size() / 2].splat(lanes),
                   operands.back().splat(lanes));

@@ -44,7 +44,8 @@ CostEstimate estimate_cost(const ir::Kernel& lowered, const CompileOptions& opti
       fingerprint += binding.tensors[i]->count() * size_of(lowered.tensors[i].dtype) >= outputs.bytes ? large : '-';
   std::vector<double> matmuls;
   ir::walk(lowered.body, [&](const ir::Op& op) {
-    if (op.code == ir::Opcode::matmul && op.schedule.blocking) matmuls.push_back(matmul_cost(lowered, op, *op.schedule.blocking, target));
+    if (op.code == ir::Opcode::matmul && op.schedule.blocking)
+      matmuls.push_back(matmul_cost(lowered, op, *op.schedule.blocking, target));
   });
   const int64_t cache = target.memory(matmuls.empty() ? "l1" : "l2").bytes;
   return {

@@ -48,7 +48,9 @@ Reg look_up_constant(Code& code, const Regs& entries, const Reg& indices) {
     });
   }
   if (const int lanes = indices.lanes() > 0 ? permuted_lanes(code, indices) : 0; lanes > 0)
-    return look_up(code, table(2 * lanes, 32), indices.resize(32)).resize(entries[0].bits()).convert(LLVMBitCast, entries[0].type());
+    return look_up(code, table(2 * lanes, 32), indices.resize(32))
+        .resize(entries[0].bits())
+        .convert(LLVMBitCast, entries[0].type());
   Reg found = entries[0];
   for (size_t i = 1; i < entries.size(); ++i) found = indices.equals(i).choose(entries[i], found);
   return found;

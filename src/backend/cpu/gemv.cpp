@@ -127,8 +127,8 @@ class Gemv : MatmulNest {
   bool spreads(const OperandReader& source) const {
     constexpr int64_t kLeastSpreadElements = 1 << 18;
     const ir::Op* load = context_.nests.fused_load(op_.operands[blocking_.vector_operand]);
-    return load != nullptr && load->code == ir::Opcode::load && source.tensor_block() == 0 && all_rows_ == blocking_.rows &&
-           blocking_.block_columns * max_words_ * per_word_ >= kLeastSpreadElements;
+    return load != nullptr && load->code == ir::Opcode::load && source.tensor_block() == 0 &&
+           all_rows_ == blocking_.rows && blocking_.block_columns * max_words_ * per_word_ >= kLeastSpreadElements;
   }
 
   /// NZ blocks lie across K, so there a pass takes only a few of them.
@@ -142,7 +142,8 @@ class Gemv : MatmulNest {
       part.words = count;
       const OperandReader source(context_, op_, blocking_.vector_operand, part);
       const Reg groups = (extents_[row_axis_] + (blocking_.rows - 1)).quotient(blocking_.rows);
-      const Reg apart = spreads(source) ? (columns_.count + (blocking_.vectors - 1)).quotient(blocking_.vectors) : Reg();
+      const Reg apart =
+          spreads(source) ? (columns_.count + (blocking_.vectors - 1)).quotient(blocking_.vectors) : Reg();
       code_.loop(code_.index(0), apart ? apart : columns_.count, apart ? 1 : blocking_.vectors, [&](const Reg& column) {
         if (all_rows_ == blocking_.rows) return dot_group(source, column, apart, code_.index(0));
         code_.repeat(groups, [&](const Reg& group) { dot_group(source, column, apart, group); });
@@ -155,7 +156,8 @@ class Gemv : MatmulNest {
     const int width = blocking_.vectors;
     // Columns past the end repeat the last. They are pinned, or LLVM would work them out again in every trip.
     Regs lines;
-    for (int i = 0; i < width; ++i) lines.push_back(code_.pin((apart ? column + apart * i : column + i).min(columns_.count - 1)));
+    for (int i = 0; i < width; ++i)
+      lines.push_back(code_.pin((apart ? column + apart * i : column + i).min(columns_.count - 1)));
     const int reads_per_line = std::max(1, source.elements_per_cache_line() / source.k_per_read());
     const Stepping stepping{source.k(), max_words_ * per_word_, source.k_per_read(),
                             unroll_for(source.cost()) > 2 ? reads_per_line : 1, source.seams_along_k()};
@@ -166,7 +168,8 @@ class Gemv : MatmulNest {
       const int64_t length = std::ssize(spans) * stepping.lanes;
       if (apart) {
         for (const Reg& line : lines)
-          source.prefetch_patch(line, 1, spans[0].start + kCacheLinesAhead / 2 * source.elements_per_cache_line(), length);
+          source.prefetch_patch(line, 1, spans[0].start + kCacheLinesAhead / 2 * source.elements_per_cache_line(),
+                                length);
       } else {
         const Ahead ahead = groups == 1 ? ahead_of(source, spans[0].start, source.k(), stepping.capacity, width)
                                         : Ahead{code_.index(runs_ahead(source, stepping.capacity, width)),

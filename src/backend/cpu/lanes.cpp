@@ -35,7 +35,8 @@ Reg picked(const Reg& vector, const std::vector<int>& picks) {
 /// Whether it puts a wider number together from bytes. LLVM makes one load of that only for scalars.
 bool joins_bytes(const Context& context, const ir::Op& op) {
   const ir::Op* shift = op.code == ir::Opcode::bit_or ? context.nests.fused(op.operands[1]) : nullptr;
-  return shift != nullptr && shift->code == ir::Opcode::shl && context.kernel.known(shift->operands[1]).value_or(1) % 8 == 0;
+  return shift != nullptr && shift->code == ir::Opcode::shl &&
+         context.kernel.known(shift->operands[1]).value_or(1) % 8 == 0;
 }
 
 }  // namespace
@@ -74,7 +75,8 @@ Lane LaneReader::in_operand(const ir::Op& op, ir::Value operand, const Lane& lan
       if (group.from_begin == group.from_end) continue;
       Linear rest;
       for (int axis = group.to_begin; axis < group.to_end; ++axis) rest = scaled_sum(rest, to[axis], lane[axis]);
-      for (int axis = group.from_end; --axis > group.from_begin;) std::tie(rest, index[axis]) = divided(rest, from[axis]);
+      for (int axis = group.from_end; --axis > group.from_begin;)
+        std::tie(rest, index[axis]) = divided(rest, from[axis]);
       index[group.from_begin] = rest;
     }
     return index;
@@ -112,7 +114,8 @@ Reg LaneReader::read_each(ir::Value tile, const Lanes& lanes) {
   const std::set<Lane> distinct(lanes.begin(), lanes.end());
   Lanes sorted(distinct.begin(), distinct.end());
   std::vector<int> picks;
-  for (const Lane& lane : lanes) picks.push_back(static_cast<int>(std::ranges::lower_bound(sorted, lane) - sorted.begin()));
+  for (const Lane& lane : lanes)
+    picks.push_back(static_cast<int>(std::ranges::lower_bound(sorted, lane) - sorted.begin()));
   sorted.resize(std::bit_ceil(sorted.size()), sorted[0]);
   return picked(read(tile, sorted), picks);
 }
@@ -153,7 +156,8 @@ Reg LaneReader::concat(const ir::Op& op, const Lanes& lanes) {
     for (const int i : numbers) own.push_back(lanes[i]);
     std::ranges::sort(own);
     for (const int i : numbers)
-      picks[i] = static_cast<int>(parts.size() * most) + static_cast<int>(std::ranges::lower_bound(own, lanes[i]) - own.begin());
+      picks[i] = static_cast<int>(parts.size() * most) +
+                 static_cast<int>(std::ranges::lower_bound(own, lanes[i]) - own.begin());
     own.resize(most, own[0]);
     if (key.first == op.operands.size()) {
       parts.push_back(from_part(op, 0, own, value_of(key.second)));

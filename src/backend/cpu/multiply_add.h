@@ -12,7 +12,8 @@ namespace kw::cpu {
 void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
                   std::span<Reg> acc);
 
-/// For MultiplyAdd::byte_pairs: the 16-bit sums of neighbouring products of two vectors' bytes, which must not overflow.
+/// For MultiplyAdd::byte_pairs: the 16-bit sums of neighbouring products of two vectors' bytes, which must not
+/// overflow.
 Reg multiply_byte_pairs(Code& code, const TargetInfo& target, const Reg& unsigned_words, const Reg& signed_words);
 /// The 32-bit sums of neighbours among those.
 Reg add_neighbours(Code& code, const TargetInfo& target, const Reg& pairs);

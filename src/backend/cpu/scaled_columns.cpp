@@ -5,8 +5,10 @@
 namespace kw::cpu {
 
 CodeWords::CodeWords(const Context& context, const ir::Op& matmul)
-    : op(context.kernel, matmul), instruction(matmul.schedule.blocking.value().instruction),
-      masks(instruction == MultiplyAdd::float32 && context.dtype(op.codes) != f32 && op.greatest - op.least <= INT8_MAX) {
+    : op(context.kernel, matmul),
+      instruction(matmul.schedule.blocking.value().instruction),
+      masks(instruction == MultiplyAdd::float32 && context.dtype(op.codes) != f32 &&
+            op.greatest - op.least <= INT8_MAX) {
   if (masks || instruction == MultiplyAdd::byte_pairs || (instruction == MultiplyAdd::offset_quads && op.least < 0))
     bias = op.least;
   else if (op.least < 0)
@@ -74,12 +76,18 @@ Reg ColumnReader::read(ir::Value tile, const Shape& places, int run) {
 /// Each column's share of `bytes` is cut into as many parts as a word has room for bytes to spare.
 Reg ColumnReader::widened(const Reg& bytes, int part) const {
   if (words_.masks)
-    return (bytes.reinterpret(code_.int_type(32), context_.lanes()) & (int64_t{255} << 8 * part)).convert(LLVMSIToFP, code_.float_type());
+    return (bytes.reinterpret(code_.int_type(32), context_.lanes()) & (int64_t{255} << 8 * part))
+        .convert(LLVMSIToFP, code_.float_type());
   const int per_word = elements_per_word(words_.instruction), size = 4 / per_word, share = 4 * width_;
   const int kept = words_.factor > 1 ? size - 1 : 0;
-  const Reg words = bytes.shuffle(bytes.like(0), bytes.lanes(), [&](int byte) {
-    return byte % size != kept ? bytes.lanes() + byte : byte / share * share + (part * share + byte % share) / size;
-  }).reinterpret(code_.int_type(32), context_.lanes());
+  const Reg words = bytes
+                        .shuffle(bytes.like(0), bytes.lanes(),
+                                 [&](int byte) {
+                                   return byte % size != kept
+                                              ? bytes.lanes() + byte
+                                              : byte / share * share + (part * share + byte % share) / size;
+                                 })
+                        .reinterpret(code_.int_type(32), context_.lanes());
   return words_.instruction == MultiplyAdd::float32 ? words.convert(LLVMSIToFP, code_.float_type()) : words;
 }
 
@@ -92,7 +100,8 @@ Regs ColumnReader::words(int64_t k, int64_t count) {
     Shape places(edge_k_ ? count : std::min<int64_t>(int64_t{8} * width_, count - done));
     std::iota(places.begin(), places.end(), k + done);
     const Reg codes = read(words_.op.codes, places, are_floats ? width_ : 4 * width_);
-    for (int first = 0; are_floats && first < codes.lanes(); first += lanes) all.push_back(some_lanes(codes, first, lanes));
+    for (int first = 0; are_floats && first < codes.lanes(); first += lanes)
+      all.push_back(some_lanes(codes, first, lanes));
     for (int first = 0; !are_floats && first < codes.lanes(); first += 4 * lanes)
       for (int part = 0; part < 4 / elements_per_word(words_.instruction); ++part)
         all.push_back(widened(some_lanes(codes - words_.bias, first, 4 * lanes), part));

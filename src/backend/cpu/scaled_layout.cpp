@@ -45,7 +45,7 @@ MatmulBlocking block_scaled_matmul(const ir::Kernel& kernel, const ir::Nests& ne
   MatmulBlocking blocking{MatmulForm::packed, instruction_for(kernel, op, target), unit.lanes};
   const auto share_rows = [&](int64_t most) { return static_cast<int>(ceil_div(shape[0], ceil_div(shape[0], most))); };
   int64_t k = kLongestPass;
-  if (!is_across && (shape[0] <= kFewRows || blocking.instruction == MultiplyAdd::float32)) {
+  if (!is_across && shape[0] <= kFewRows) {
     blocking.form = MatmulForm::dot_gemv;
     blocking.rows = share_rows(kFewRows);
     const int columns = unit.lanes / kWordsInPart;

@@ -11,7 +11,7 @@
 namespace kw::cpu {
 namespace {
 
-constexpr int64_t kSumsToHideLatency = 4;
+constexpr int64_t kSumsToHideLatency = 8;
 
 /// Transposes the square of four words that four vectors have in each of their parts.
 Regs transposed_parts(const Regs& vectors) {
@@ -105,7 +105,7 @@ class ScaledNest {
   Reg after_rows(const Reg& count) const { return count * layout_.row_stride; }
 
   void pack_group(const Reg& row, const Reg& group, const Reg& elements, const Reg& scale) {
-    code_.store(words_.row_words(code_, elements, blocking_.form == MatmulForm::dot_gemv ? kWordsInPart : 1),
+    code_.store(words_.row_words(code_, elements, is_across_ ? 1 : kWordsInPart),
                 after(row, group * layout_.group_words));
     if (!has_float_rows()) code_.store(scale * (1 / words_.factor), after(row, group + layout_.row_scales));
     if (!words_.has_offsets) return;
@@ -121,7 +121,8 @@ class ScaledNest {
     const MultiplyAdd instruction = blocking_.instruction;
     const TargetInfo& target = context_.target;
     const int vectors = blocking_.vectors;
-    const bool is_paired = instruction == MultiplyAdd::byte_pairs, is_narrow = is_paired && most_byte_pairs(op_) >= steps;
+    const bool is_paired = instruction == MultiplyAdd::byte_pairs,
+               is_narrow = is_paired && most_byte_pairs(op_) >= steps;
     const int together = is_paired && !is_narrow ? 2 : 1;
     const int64_t count = int64_t{blocking_.rows} * vectors;
     // A multiply-add waits for the one before, so too few sums take turns with a second set.
@@ -129,7 +130,8 @@ class ScaledNest {
     Regs sums(sets * count, code_.zero(vector_of(word_, blocking_.lanes)));
     for (int64_t step = 0; step < steps; step += together) {
       std::array<Regs, 2> columns;
-      for (int i = 0; i < together * vectors; ++i) columns[i / vectors].push_back(column_words(step + i / vectors, i % vectors));
+      for (int i = 0; i < together * vectors; ++i)
+        columns[i / vectors].push_back(column_words(step + i / vectors, i % vectors));
       for (int row = 0; row < blocking_.rows; ++row) {
         const std::span<Reg> own = std::span(sums).subspan(step % sets * count + int64_t{row} * vectors, vectors);
         const Reg first = row_words(step, row), second = together > 1 ? row_words(step + 1, row) : Reg();
@@ -152,7 +154,8 @@ class ScaledNest {
     for (int64_t i = 0; sets > 1 && i < count; ++i) sums[i] = sums[i] + sums[count + i];
     sums.resize(count);
     for (Reg& sum : sums)
-      if (!has_float_rows()) sum = (is_narrow ? add_neighbours(code_, target, sum) : sum).convert(LLVMSIToFP, code_.float_type());
+      if (!has_float_rows())
+        sum = (is_narrow ? add_neighbours(code_, target, sum) : sum).convert(LLVMSIToFP, code_.float_type());
     return sums;
   }
 
@@ -178,8 +181,9 @@ class ScaledNest {
   /// The same four words in each part.
   Reg in_each_part(const Reg& address, LLVMTypeRef element, int64_t count = kWordsInPart) {
     const Reg four = code_.load(vector_of(element, kWordsInPart), address);
-    return four.shuffle(four.like(0), blocking_.lanes,
-                        [&](int lane) { return lane % kWordsInPart + (lane % kWordsInPart < count ? 0 : kWordsInPart); });
+    return four.shuffle(four.like(0), blocking_.lanes, [&](int lane) {
+      return lane % kWordsInPart + (lane % kWordsInPart < count ? 0 : kWordsInPart);
+    });
   }
 
   /// The columns are far `apart`, so each is a long stream of its own. Memory delivers several of those quickest.
@@ -192,7 +196,8 @@ class ScaledNest {
     const Regs totals = for_each_step(zeros, [&](const Reg& block, int64_t count, const Regs& earlier) {
       std::vector<ColumnReader> readers;
       for (const Regs& own : columns) {
-        ColumnReader::along(context_, words_, own, pass_.start + block, Cache::l1).touch(count, round_up(kElementsAhead, op_.block));
+        ColumnReader::along(context_, words_, own, pass_.start + block, Cache::l1)
+            .touch(count, round_up(kElementsAhead, op_.block));
         readers.push_back(ColumnReader::along(context_, words_, own, pass_.start + block));
       }
       return stream_step(readers, row_at(first_row), block * groups_in_block(), count, earlier);
@@ -209,7 +214,8 @@ class ScaledNest {
     }
   }
 
-  Regs stream_step(std::vector<ColumnReader>& readers, const Reg& rows, const Reg& first_group, int64_t count, Regs totals) {
+  Regs stream_step(std::vector<ColumnReader>& readers, const Reg& rows, const Reg& first_group, int64_t count,
+                   Regs totals) {
     const int vectors = blocking_.vectors;
     const int64_t steps = layout_.group_words / kWordsInPart, read_at_once = 2 * ir::kLeastScaledGroup;
     const Reg row_words = after(rows, first_group * layout_.group_words), of_groups = after(rows, first_group);
@@ -230,13 +236,15 @@ class ScaledNest {
       const Regs sums = group_sums(
           steps, [&](int64_t step, int v) { return words[v][k % read_at_once / op_.group * steps + step]; },
           [&](int64_t step, int row) {
-            return in_each_part(after(row_words, row * layout_.row_stride + (group * steps + step) * kWordsInPart), word_);
+            return in_each_part(after(row_words, row * layout_.row_stride + (group * steps + step) * kWordsInPart),
+                                word_);
           });
       for (size_t i = 0; i < totals.size(); ++i) {
         const Reg scale = scales[i].shuffle(scales[i], blocking_.lanes, [&](int lane) {
           return lane - lane % kWordsInPart + static_cast<int>(group % kWordsInPart);
         });
-        totals[i] = in_order(code_, context_.target, MultiplyAdd::float32, code_.multiply_add(sums[i], scale, totals[i]));
+        totals[i] =
+            in_order(code_, context_.target, MultiplyAdd::float32, code_.multiply_add(sums[i], scale, totals[i]));
       }
     }
     return totals;
@@ -262,11 +270,13 @@ class ScaledNest {
   /// How many columns of the panel that starts at `column` are multiplied.
   Reg in_panel_from(const Reg& column) const {
     if (blocking_.block_columns == blocking_.columns()) return code_.index(blocking_.columns());
-    return (extents_[1] - column + (blocking_.columns() - 1)).round_down(blocking_.columns()).min(blocking_.block_columns);
+    return (extents_[1] - column + (blocking_.columns() - 1))
+        .round_down(blocking_.columns())
+        .min(blocking_.block_columns);
   }
 
   void pack_panel(const Reg& column) {
-    if (lies_across_k(context_.kernel, context_.nests, op_.codes)) return pack_across(column);
+    if (is_across_) return pack_across(column);
     code_.loop(code_.index(0), in_panel_from(column), blocking_.lanes,
                [&](const Reg& within) { pack_along(after(panel_, within), column + within); });
   }
@@ -286,10 +296,12 @@ class ScaledNest {
       }
       for (int64_t k = 0; k < count; k += 2 * ir::kLeastScaledGroup) {
         std::vector<Regs> words;
-        for (ColumnReader& reader : readers) words.push_back(reader.words(k, std::min(2 * ir::kLeastScaledGroup, count - k)));
+        for (ColumnReader& reader : readers)
+          words.push_back(reader.words(k, std::min(2 * ir::kLeastScaledGroup, count - k)));
         Regs by_word;
         for (size_t i = 0; i < words[0].size(); ++i)
-          std::ranges::copy(transposed_parts({words[0][i], words[1][i], words[2][i], words[3][i]}), std::back_inserter(by_word));
+          std::ranges::copy(transposed_parts({words[0][i], words[1][i], words[2][i], words[3][i]}),
+                            std::back_inserter(by_word));
         store_words(start, k, by_word);
       }
       for (int64_t k = 0; k < count; k += kWordsInPart * op_.group) {
@@ -313,7 +325,8 @@ class ScaledNest {
     code_.repeat(pass_.count, [&](const Reg& block) {
       const Reg start = after(panel_, block * (groups_in_block() * layout_.panel_stride)), here = pass_.start + block;
       for (int64_t k = 0; k < op_.block; k += kTogether) {
-        ColumnReader::across(context_, words_, first, here + blocking_.block_k, Cache::l2).touch(kTogether, k, blocking_.block_columns);
+        ColumnReader::across(context_, words_, first, here + blocking_.block_k, Cache::l2)
+            .touch(kTogether, k, blocking_.block_columns);
         code_.repeat(whole, [&](const Reg& vector) {
           ColumnReader reader = ColumnReader::across(context_, words_, first + vector, here);
           store_words(after(start, vector * lanes), k, reader.words(k, kTogether));
@@ -325,7 +338,8 @@ class ScaledNest {
     });
     code_.loop(whole, all, 1, [&](const Reg& vector) {
       code_.repeat(pass_.count * groups_in_block(), [&](const Reg& group) {
-        ColumnReader reader = ColumnReader::at_edge(context_, words_, first + vector, pass_.start * op_.block + group * op_.group);
+        ColumnReader reader =
+            ColumnReader::at_edge(context_, words_, first + vector, pass_.start * op_.block + group * op_.group);
         const Reg start = after(panel_, group * layout_.panel_stride + vector * lanes);
         store_words(start, 0, reader.words(0, op_.group));
         const auto [scales, offsets] = reader.scales(0, op_.group);
@@ -339,7 +353,8 @@ class ScaledNest {
     const int lanes = blocking_.lanes, vectors = blocking_.vectors;
     const Reg rows = row_at(first_row), totals = total_at(first_row, column + within);
     code_.repeat(pass_.count * groups_in_block(), [&](const Reg& group) {
-      const Reg panel = after(panel_, group * layout_.panel_stride + within), words = after(rows, group * layout_.group_words);
+      const Reg panel = after(panel_, group * layout_.panel_stride + within),
+                words = after(rows, group * layout_.group_words);
       const auto of_columns = [&](int64_t place, int v, LLVMTypeRef element) {
         return code_.load(vector_of(element, lanes), after(in_panel(panel, 0, place), int64_t{v} * lanes));
       };
@@ -374,6 +389,7 @@ class ScaledNest {
   Regs extents_;
   LLVMTypeRef word_, floats_;
   Reg rows_, panel_, totals_;
+  bool is_across_ = lies_across_k(context_.kernel, context_.nests, op_.codes);
   Span pass_;  // in blocks
 };
 

@@ -40,9 +40,9 @@ Value join(const OnBehalfOf& caller, const Value& fields, int64_t count, int bit
   if (shape.back() % count != 0)
     ir::fail_at(caller.place(), "the last axis must be a multiple of {} long, but is {}", count, shape.back());
   const Value length = fields.extent(-1);
-  caller.trace().builder(Here()).check(
-      caller.trace().read(length % count == 0),
-      fmt::format("the last axis must be a multiple of {} long, but is {{}}", count), {caller.trace().read(length)});
+  caller.trace().builder(Here()).check(caller.trace().read(length % count == 0),
+                                       fmt::format("the last axis must be a multiple of {} long, but is {{}}", count),
+                                       {caller.trace().read(length)});
   shape.back() /= count;
   Shape split = shape;
   split.push_back(count);
@@ -118,7 +118,8 @@ Value lookup(DType dtype, const std::vector<Operand>& table, const Operand& indi
     ir::fail_at(caller.place(), "a constant table has 1 to {} entries, not {}; gather from a tensor instead",
                 ir::kLookupEntries, table.size());
   if (!is_integer(places.dtype()) || places.dtype() == u64)
-    ir::fail_at(caller.place(), "the indices of a table must be integers that int64 holds, not {}", name_of(places.dtype()));
+    ir::fail_at(caller.place(), "the indices of a table must be integers that int64 holds, not {}",
+                name_of(places.dtype()));
   ir::Builder& out = trace.builder(Here());
   for (const ir::Opcode extreme : {ir::Opcode::min, ir::Opcode::max}) {
     const Value index = trace.wrap(out.cast(out.reduce_all(extreme, trace.read(places)), i64), Here());

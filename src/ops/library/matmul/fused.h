@@ -18,7 +18,8 @@ struct GroupedMatmul {
 };
 void multiply(Invocation& call, const GroupedMatmul& gemm);
 
-/// Gives a table of each tile of rows of `x`: its group in `weight`, its first row and its rows. And how many there are.
+/// Gives a table of each tile of rows of `x`: its group in `weight`, its first row and its rows. And how many there
+/// are.
 std::pair<TensorRef, Value> list_row_tiles(Builder& k, const Parameters& p, const MatmulTiles& tile, bool lists_counts);
 
 /// An input as a tensor of a logical `shape`, from that shape in ND or NZ, from NZ's storage, or from one whose last

@@ -279,7 +279,9 @@ std::vector<Operator> matmul_operators() {
   return {{.name = "matmul",
            .summary = "relu(a b + bias) * scale, with batches, in ND or NZ.",
            .inputs = {{"a: A[*] or NZ", "[..., m, k], or [..., k, m] with trans_a", fill_operand, "mat_a"},
-                      {"b: B[*] or NZ", "[..., k, n], or [..., n, k] with trans_b. B is A, or both are 8-bit floats, or A is float32 and B has 16 bits",
+                      {"b: B[*] or NZ",
+                       "[..., k, n], or [..., n, k] with trans_b. B is A, or both are 8-bit floats, or A is float32 "
+                       "and B has 16 bits",
                        fill_operand, "mat_b"},
                       {"bias?: N[*]", "[n] or [1, n]; int32 for int8 inputs, and otherwise a float", fill_nonzero_bias,
                        "mat_bias"},

@@ -46,9 +46,7 @@ class Blocks {
 };
 
 /// 16 where `bytes` have the bit that a column of `places` names.
-Value fifth_bits(const Value& bytes, const Value& places) {
-  return ((bytes & (1 << places)) != 0).to(u8) << 4;
-}
+Value fifth_bits(const Value& bytes, const Value& places) { return ((bytes & (1 << places)) != 0).to(u8) << 4; }
 
 Value decode_q8_0(Builder& /*k*/, const WeightTensors& tensors, const WeightTile& tile) {
   const Blocks b(tensors, tile);
@@ -116,7 +114,8 @@ Value decode_gguf_nvfp4(Builder& /*k*/, const WeightTensors& tensors, const Weig
   const Value magnitudes = bytes & 127;
   // Without its sign, the code that would be NaN is a number, unless its top bit is clear.
   const Value scales = where(magnitudes == 127, where(bytes == 127, 0.0, 480.0), magnitudes.bitcast(f8e4m3).to(f32));
-  return Blocks::as_rows(Blocks::shaped(scales * 0.5, {4, 1}) * Blocks::shaped(doubled_fp4(b.nibbles(4, 32, 8)), {4, 16}));
+  return Blocks::as_rows(Blocks::shaped(scales * 0.5, {4, 1}) *
+                         Blocks::shaped(doubled_fp4(b.nibbles(4, 32, 8)), {4, 16}));
 }
 
 Value decode_mxfp4(Builder& /*k*/, const WeightTensors& tensors, const WeightTile& tile) {
@@ -142,16 +141,19 @@ Value by_column(const Value& bytes, bool is_awq) {
 }
 
 /// `codes` are [blocks * block, rows].
-Value with_zeros(Builder& k, const WeightTensors& tensors, const WeightTile& tile, const Value& codes, bool is_awq, int zero_offset) {
+Value with_zeros(Builder& k, const WeightTensors& tensors, const WeightTile& tile, const Value& codes, bool is_awq,
+                 int zero_offset) {
   const int64_t rows = codes.shape()[1], length = codes.shape()[0];
   const int64_t groups = tensors.groups.value().shape()[0];
   const auto of_groups = [&](const TensorRef& tensor, const Value& first, const Dim& width) {
     return tensor.gather({tile.expert, tensors.groups.value(), first}, {width});
   };
   const Value count = k.iota(tile.rows).extent(0);
-  const Value zeros = by_column(of_groups(tensors.zeros.value(), tile.first_row / 2, upto(rows / 2, count / 2)), is_awq);
+  const Value zeros =
+      by_column(of_groups(tensors.zeros.value(), tile.first_row / 2, upto(rows / 2, count / 2)), is_awq);
   const Value scales = of_groups(tensors.scales.value(), tile.first_row, tile.rows).to(f32).reshape({groups, 1, rows});
-  const Value centred = codes.reshape({groups, length / groups, rows}).to(f32) - (zeros.to(f32) + zero_offset).reshape({groups, 1, rows});
+  const Value centred =
+      codes.reshape({groups, length / groups, rows}).to(f32) - (zeros.to(f32) + zero_offset).reshape({groups, 1, rows});
   return (centred * scales).reshape({length, rows}).transpose();
 }
 
@@ -159,23 +161,26 @@ template <int ZeroOffset>
 Value decode_gptq(Builder& k, const WeightTensors& tensors, const WeightTile& tile) {
   const Value rows = k.iota(tile.rows), blocks = k.iota(tile.blocks);
   const int64_t words = kLeastGroup / 8, lines = blocks.shape()[0] * words, columns = rows.shape()[0];
-  const Value bytes = tensors.weight.load({tile.expert, tile.first_block * words, tile.first_row * 4},
-                                          {upto(lines, blocks.extent(0) * words), upto(4 * columns, 4 * rows.extent(0))}, Bounds::exact);
+  const Value bytes = tensors.weight.load(
+      {tile.expert, tile.first_block * words, tile.first_row * 4},
+      {upto(lines, blocks.extent(0) * words), upto(4 * columns, 4 * rows.extent(0))}, Bounds::exact);
   const Value codes = bytes.reshape({lines, columns, 4}).view(Packed::uint4).transpose().reshape({8 * lines, columns});
   return with_zeros(k, tensors, tile, codes, false, ZeroOffset);
 }
 
 Value decode_awq(Builder& k, const WeightTensors& tensors, const WeightTile& tile) {
   const Value rows = k.iota(tile.rows), blocks = k.iota(tile.blocks);
-  const Value bytes = tensors.weight.load(
-      {tile.expert, tile.first_block * kLeastGroup, tile.first_row / 2},
-      {upto(blocks.shape()[0] * kLeastGroup, blocks.extent(0) * kLeastGroup), upto(rows.shape()[0] / 2, rows.extent(0) / 2)}, Bounds::exact);
+  const Value bytes = tensors.weight.load({tile.expert, tile.first_block * kLeastGroup, tile.first_row / 2},
+                                          {upto(blocks.shape()[0] * kLeastGroup, blocks.extent(0) * kLeastGroup),
+                                           upto(rows.shape()[0] / 2, rows.extent(0) / 2)},
+                                          Bounds::exact);
   return with_zeros(k, tensors, tile, by_column(bytes, true), true, 0);
 }
 
 /// A kernel can view only such a tensor under another shape.
 Tensor without_gaps(Invocation& call, const Tensor& tensor) {
-  if (const std::optional<Tensor> flat = reshaped(tensor, {tensor.count()}); flat && (flat->strides()[0] == 1 || flat->count() <= 1))
+  if (const std::optional<Tensor> flat = reshaped(tensor, {tensor.count()});
+      flat && (flat->strides()[0] == 1 || flat->count() <= 1))
     return tensor;
   Tensor dense = call.scratch(tensor.dtype(), tensor.shape());
   copy(call, tensor, dense);
@@ -215,7 +220,9 @@ WeightTensors weight_tensors(const Parameters& p, const WeightFormat& format) {
   const std::optional<TensorRef> scales = p.has("scales") ? std::optional(p["scales"]) : std::nullopt;
   if (!format.has_k_first())
     return {weight.reshape({weight.size(0), weight.size(1), weight.size(2) / format.bytes, format.bytes}), scales, {}};
-  const auto as_bytes = [](const TensorRef& words) { return words.reinterpret(u8, {words.size(0), words.size(1), 4 * words.size(2)}); };
+  const auto as_bytes = [](const TensorRef& words) {
+    return words.reinterpret(u8, {words.size(0), words.size(1), 4 * words.size(2)});
+  };
   return {as_bytes(weight), scales, as_bytes(p["zeros"])};
 }
 
@@ -230,7 +237,8 @@ QuantisedWeights::QuantisedWeights(Invocation& call, int64_t k, bool has_experts
   for (const auto& [name, is_needed] : {std::pair{"scales", own.layout != Layout::gguf}, {"zeros", own.has_k_first()}})
     if (call.has(name) != is_needed) call.refuse("{} {} `{}`", own.name, is_needed ? "needs" : "has no", name);
   if (call.has("g_idx") && own.layout != Layout::gptq) call.refuse("only GPTQ has `g_idx`");
-  if (call.has("global_scale") && (own.name != "nvfp4" || call["global_scale"].count() != (has_experts ? call.size("experts") : 1)))
+  if (call.has("global_scale") &&
+      (own.name != "nvfp4" || call["global_scale"].count() != (has_experts ? call.size("experts") : 1)))
     call.refuse("`global_scale` is for nvfp4, and has one value, or one for each expert");
   const auto with_experts = [&](const Tensor& tensor) { return has_experts ? tensor : with_axis(tensor, 0); };
   weight = with_experts(weight);
@@ -245,26 +253,32 @@ QuantisedWeights::QuantisedWeights(Invocation& call, int64_t k, bool has_experts
     const bool is_fp8 = own.name == "mxfp8", is_nv = own.name == "nvfp4";
     require(shape == Shape{experts, n, k / own.block * own.bytes} &&
                 (is_fp8 ? weight.dtype() == f8e4m3 || weight.dtype() == f8e5m2 : weight.dtype() == u8),
-            "weight", is_fp8 ? "float8_e4m3fn or float8_e5m2" : "uint8", fmt::format("n, {}", k / own.block * own.bytes));
+            "weight", is_fp8 ? "float8_e4m3fn or float8_e5m2" : "uint8",
+            fmt::format("n, {}", k / own.block * own.bytes));
     if (scales)
-      require(with_experts(*scales).shape() == Shape{experts, n, k / own.block} && scales->dtype() == (is_nv ? f8e4m3 : u8),
-              "scales", is_nv ? "float8_e4m3fn" : "uint8", fmt::format("{}, {}", n, k / own.block));
+      require(
+          with_experts(*scales).shape() == Shape{experts, n, k / own.block} && scales->dtype() == (is_nv ? f8e4m3 : u8),
+          "scales", is_nv ? "float8_e4m3fn" : "uint8", fmt::format("{}, {}", n, k / own.block));
   } else {
     const bool is_awq = own.layout == Layout::awq;
     n = shape[2] * (is_awq ? 8 : 1);
-    require(weight.dtype() == i32 && shape[0] == experts && shape[1] == (is_awq ? k : k / 8) && n % 8 == 0, "weight", "int32",
-            is_awq ? fmt::format("{}, n / 8", k) : fmt::format("{}, a multiple of 8", k / 8));
+    require(weight.dtype() == i32 && shape[0] == experts && shape[1] == (is_awq ? k : k / 8) && n % 8 == 0, "weight",
+            "int32", is_awq ? fmt::format("{}, n / 8", k) : fmt::format("{}, a multiple of 8", k / 8));
     const Shape given = with_experts(scales.value()).shape();
     const int64_t groups = given.size() == 3 ? given[1] : 0;
-    require(is_wide_float(scales->dtype()) && given == Shape{experts, groups, n} && (k == 0 || (groups > 0 && k % (groups * own.block) == 0)),
+    require(is_wide_float(scales->dtype()) && given == Shape{experts, groups, n} &&
+                (k == 0 || (groups > 0 && k % (groups * own.block) == 0)),
             "scales", "float16", fmt::format("k / a multiple of {}, {}", own.block, n));
-    require(with_experts(zeros.value()).shape() == Shape{experts, groups, n / 8}, "zeros", "int32", fmt::format("{}, {}", groups, n / 8));
-    require(!call.has("g_idx") || with_experts(call["g_idx"]).shape() == Shape{experts, k}, "g_idx", "int32", fmt::to_string(k));
+    require(with_experts(zeros.value()).shape() == Shape{experts, groups, n / 8}, "zeros", "int32",
+            fmt::format("{}, {}", groups, n / 8));
+    require(!call.has("g_idx") || with_experts(call["g_idx"]).shape() == Shape{experts, k}, "g_idx", "int32",
+            fmt::to_string(k));
     zeros = without_gaps(call, with_experts(*zeros));
   }
   if (scales) scales = with_experts(*scales);
   weight = without_gaps(call, weight);
-  for (const auto& [name, size] : {std::pair{"n", n}, {"k", k}, {"experts", experts}, {"each", experts > 0 ? weight.count() / experts : 0}})
+  for (const auto& [name, size] :
+       {std::pair{"n", n}, {"k", k}, {"experts", experts}, {"each", experts > 0 ? weight.count() / experts : 0}})
     if (!call.bindings().size(name)) call.bindings().bind(name, size);
 }
 

@@ -24,10 +24,12 @@ using Activations = std::function<Value(const Value&, const Dim&, const Value&, 
 Activations int8_activations(Builder& k, const TensorRef& x) {
   constexpr int64_t kGroups = 64;
   const Value m = x.size(0), groups = x.size(1) / kActivationGroup;
-  const TensorRef codes = k.local("codes", i8, {m * groups, kActivationGroup}), scales = k.local("steps", f32, {m * groups});
+  const TensorRef codes = k.local("codes", i8, {m * groups, kActivationGroup}),
+                  scales = k.local("steps", f32, {m * groups});
   for (auto i : k.parallel(m)) {
     for (auto group : k.parallel(0, groups, kGroups)) {
-      const Value row = x.load({i, group * kActivationGroup}, {upto(kGroups * kActivationGroup, (groups - group) * kActivationGroup)}, Bounds::exact);
+      const Value row = x.load({i, group * kActivationGroup},
+                               {upto(kGroups * kActivationGroup, (groups - group) * kActivationGroup)}, Bounds::exact);
       const Value tile = row.to(f32).reshape({kGroups, kActivationGroup});
       Rows{i * groups + group, tile.dim(0), kActivationGroup}.store_quantised(codes, scales, tile);
     }
@@ -36,7 +38,8 @@ Activations int8_activations(Builder& k, const TensorRef& x) {
              const Value& i, const Dim& rows, const Value& p, int64_t capacity, const Value& length) {
     const Dim own = upto(capacity / kActivationGroup, length / kActivationGroup);
     const Indices at{i, p / kActivationGroup, 0};
-    const Value tile = codes.load(at, {rows, own, kActivationGroup}, Bounds::exact).to(f32) * scales.load(at, {rows, own, 1}, Bounds::exact);
+    const Value tile = codes.load(at, {rows, own, kActivationGroup}, Bounds::exact).to(f32) *
+                       scales.load(at, {rows, own, 1}, Bounds::exact);
     return tile.reshape({tile.shape()[0], capacity});
   };
 }
@@ -49,7 +52,8 @@ Value has_groups_in_order(Builder& k, const TensorRef& order, const Value& group
     for (auto p : k.range(0, order.size(1), kAtOnce)) {
       const Value some = order.load({expert, p}, {kAtOnce});
       const Value least = amin(some, 0).item(), greatest = amax(some, 0).item();
-      k.require(least >= 0 && greatest < groups, "`g_idx` has {}, but there are {} groups", {where(least < 0, least, greatest), groups});
+      k.require(least >= 0 && greatest < groups, "`g_idx` has {}, but there are {} groups",
+                {where(least < 0, least, greatest), groups});
       const Value within = k.iota(some.dim(0), i32) + p.to(i32) - some * group.to(i32);
       is_in_order = is_in_order && amin(within, 0).item() >= 0 && amax(within, 0).item() < group;
     }
@@ -62,22 +66,28 @@ void dequant_kernel(Builder& k, const Parameters& p, DequantForm form, MatmulTil
   const WeightTensors tensors = weight_tensors(p, format);
   const TensorRef &x = p["x"], &y = p["y"];
   const Value m = x.size(0), n = y.size(1), inner = x.size(1);
-  const Activations activations = form.quantises != 0 ? int8_activations(k, x)
-      : [&](const Value& i, const Dim& rows, const Value& first, int64_t capacity, const Value& length) {
-          return x.load({i, first}, {rows, upto(capacity, length)}, Bounds::exact).to(f32);
-        };
+  const Activations activations =
+      form.quantises != 0
+          ? int8_activations(k, x)
+          : [&](const Value& i, const Dim& rows, const Value& first, int64_t capacity, const Value& length) {
+              return x.load({i, first}, {rows, upto(capacity, length)}, Bounds::exact).to(f32);
+            };
   const auto group_size = [&] { return inner / maximum(p["scales"].size(1), 1); };
 
-  const auto multiply = [&](const Value& expert, const Value& i, const Dim& rows, const Value& j, const Dim& columns, bool is_reordered) {
+  const auto multiply = [&](const Value& expert, const Value& i, const Dim& rows, const Value& j, const Dim& columns,
+                            bool is_reordered) {
     const int64_t capacity = is_reordered ? kReorderedK : sizes.k;
     auto total = k.zeros(f32, {rows, columns});
     for (auto first : k.range(0, inner, capacity)) {
       const Value blocks = minimum(inner - first, capacity) / format.block;
       const WeightTile tile{expert, j, columns, first / format.block, upto(capacity / format.block, blocks)};
       WeightTensors own = tensors;
-      if (is_reordered) own.groups = p["g_idx"].load({expert, first}, {upto(capacity, blocks * format.block)}, Bounds::exact);
-      else if (format.has_k_first()) own.groups = (k.iota(tile.blocks) * format.block + first) / group_size();
-      total = matmul(activations(i, rows, first, capacity, blocks * format.block), format.decode(k, own, tile).transpose(), total);
+      if (is_reordered)
+        own.groups = p["g_idx"].load({expert, first}, {upto(capacity, blocks * format.block)}, Bounds::exact);
+      else if (format.has_k_first())
+        own.groups = (k.iota(tile.blocks) * format.block + first) / group_size();
+      total = matmul(activations(i, rows, first, capacity, blocks * format.block),
+                     format.decode(k, own, tile).transpose(), total);
     }
     if (p.has("global_scale")) total = total * p["global_scale"].at({expert});
     if (p.has("bias")) total = total + p["bias"].load({expert, j}, {columns}, Bounds::exact).to(f32);
@@ -91,37 +101,45 @@ void dequant_kernel(Builder& k, const Parameters& p, DequantForm form, MatmulTil
       const auto [tiles, count] = list_row_tiles(k, p, sizes, false);
       for (auto j : k.parallel(0, n, step))
         for (auto tile : k.parallel(count))
-          multiply(tiles.at({tile, 0}), tiles.at({tile, 1}), upto(sizes.rows, tiles.at({tile, 2})), j, columns_at(j), is_reordered);
+          multiply(tiles.at({tile, 0}), tiles.at({tile, 1}), upto(sizes.rows, tiles.at({tile, 2})), j, columns_at(j),
+                   is_reordered);
       return;
     }
     const Value row_step = tile_step(k, m, sizes.rows, sizes.steps_evenly != 0);
     for (auto j : k.parallel(0, n, step))
       for (auto i : k.parallel(0, m, row_step))
-        multiply(k.constant(0), i, sizes.rows == 1 ? Dim(1) : upto(sizes.rows, minimum(row_step, m - i)), j, columns_at(j), is_reordered);
+        multiply(k.constant(0), i, sizes.rows == 1 ? Dim(1) : upto(sizes.rows, minimum(row_step, m - i)), j,
+                 columns_at(j), is_reordered);
   };
   if (!p.has("g_idx")) return for_each_tile(false);
-  k.when(has_groups_in_order(k, p["g_idx"], group_size(), p["scales"].size(1)), [&] { for_each_tile(false); }, [&] { for_each_tile(true); });
+  k.when(
+      has_groups_in_order(k, p["g_idx"], group_size(), p["scales"].size(1)), [&] { for_each_tile(false); },
+      [&] { for_each_tile(true); });
 }
 
-MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedWeights& weights, bool is_scaled) {
-  constexpr int64_t kFew = 8;
+MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedWeights& weights,
+                          bool multiplies_integers) {
+  constexpr int64_t kFew = 8, kMany = 32;
   const auto side = [](int64_t size, int64_t least, int64_t most) {
     return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
   };
   const Architecture architecture = call.target.architecture;
   if (call.is_dry_run || (architecture != Architecture::x86_64 && architecture != Architecture::aarch64))
-    return {.rows = side(rows, 16, 64), .columns = 64, .k = std::max<int64_t>(weight_formats()[weights.format].block, 128), .is_transposed = 0, .steps_evenly = 0};
+    return {.rows = side(rows, 16, 64),
+            .columns = 16,
+            .k = std::max<int64_t>(weight_formats()[weights.format].block, 128),
+            .is_transposed = 0,
+            .steps_evenly = 0};
   // Decoded weights wait in the cache for a packed matmul of floats.
-  if (rows > kFew && !is_scaled) return {side(rows, 32, 512), 128, 512, 0};
-  return {rows <= kFew ? side(rows, 1, kFew) : side(rows, 32, 256), side(weights.n, 128, rows <= kFew ? 2048 : 512), side(weights.k, 512, 8192), 0};
+  if (rows > kMany && !multiplies_integers) return {side(rows, 64, 512), 128, 512, 0};
+  return {rows <= kFew ? std::max<int64_t>(rows, 1) : side(rows, 16, 256),
+          side(weights.n, 128, rows <= kFew ? 2048 : 512), side(weights.k, 512, 8192), 0};
 }
 
 void dispatch_dequant_matmul(Invocation& call) {
   const bool has_experts = call.has("group_list");
   const QuantisedWeights weights(call, call.size("k"), has_experts);
-  const WeightFormat& format = weight_formats()[weights.format];
-  const DequantForm form{weights.format,
-                         call.settings.choice("activations", {"exact", "int8"}) == "int8" ? 1 : 0};
+  const DequantForm form{weights.format, call.settings.choice("activations", {"exact", "int8"}) == "int8" ? 1 : 0};
   if (form.quantises != 0 && weights.k % kActivationGroup != 0)
     call.refuse("k is {}, but int8 activations have groups of {}", weights.k, kActivationGroup);
   std::vector<Passed> arguments = weights.arguments();
@@ -129,7 +147,8 @@ void dispatch_dequant_matmul(Invocation& call) {
     if (call.has(name)) arguments.push_back(reads(name, call.reshape(call[name], std::move(shape))));
   };
   if (call.has("bias") && call["bias"].shape() != (has_experts ? Shape{weights.experts, weights.n} : Shape{weights.n}))
-    call.refuse_tensor("bias", has_experts ? fmt::format("[{}, {}]", weights.experts, weights.n) : fmt::format("[{}]", weights.n));
+    call.refuse_tensor(
+        "bias", has_experts ? fmt::format("[{}, {}]", weights.experts, weights.n) : fmt::format("[{}]", weights.n));
   add("bias", {weights.experts, weights.n});
   add("g_idx", {weights.experts, weights.k});
   add("global_scale", {weights.experts});
@@ -140,7 +159,7 @@ void dispatch_dequant_matmul(Invocation& call) {
   arguments.push_back((has_experts ? updates : writes)("y", call.reshape_output(y, {t, weights.n}, has_experts)));
   const int64_t rows = ceil_div(t, std::max<int64_t>(weights.experts, 1));
   call.launch(dequant_kernel, std::move(arguments), form,
-              dequant_tiles(call, rows, weights, form.quantises != 0 && format.name != "mxfp8"));
+              dequant_tiles(call, rows, weights, form.quantises != 0 && !is_float(weights.weight.dtype())));
 }
 
 void dequant_rows_kernel(Builder& k, const Parameters& p, int64_t number) {
@@ -152,7 +171,8 @@ void dequant_rows_kernel(Builder& k, const Parameters& p, int64_t number) {
   for (auto i : k.parallel(y.size(0))) {
     for (auto first : k.parallel(0, y.size(1), kLength)) {
       const Dim blocks = upto(kLength / format.block, (y.size(1) - first) / format.block);
-      auto row = format.decode(k, tensors, {k.constant(0), p.has("indices") ? p["indices"].at({i}) : i, 1, first / format.block, blocks});
+      auto row = format.decode(
+          k, tensors, {k.constant(0), p.has("indices") ? p["indices"].at({i}) : i, 1, first / format.block, blocks});
       if (p.has("global_scale")) row = row * p["global_scale"].at({0});
       y.store({i, first}, row.to(y.dtype()));
     }
@@ -214,7 +234,8 @@ void dequant_matmul_reference(Reference& r) {
       const double bias = r.has("bias") ? r["bias"].values[expert * n + j] : 0;
       r.result("y").set({first + i, j}, Bounded::within(sum.value(), slack) * global + bias);
     };
-    reference_matmul(f32, end - first, n, k, [&](int64_t i, int64_t p) { return x[first + i].values[p]; }, weight, store);
+    reference_matmul(
+        f32, end - first, n, k, [&](int64_t i, int64_t p) { return x[first + i].values[p]; }, weight, store);
     first = end;
   }
 }
@@ -234,9 +255,11 @@ void randomise_dequant(const NamedTensors& inputs, const Settings& settings, Ran
   fill_quantised_weights(inputs, settings, random);
   for (const char* name : {"x", "bias"})
     if (inputs.contains(name)) fill_with(inputs.at(name), [&] { return random.real(-1, 1) + random.real(-1, 1); });
-  if (inputs.contains("indices")) fill_with(inputs.at("indices"), [&] { return drawn(0, settings.integer("n") - 1, random); });
+  if (inputs.contains("indices"))
+    fill_with(inputs.at("indices"), [&] { return drawn(0, settings.integer("n") - 1, random); });
   if (!inputs.contains("group_list")) return;
-  Shape ends = even_shares(inputs.at("x").count() / std::max<int64_t>(settings.integer("k"), 1), settings.integer("experts", 1));
+  Shape ends =
+      even_shares(inputs.at("x").count() / std::max<int64_t>(settings.integer("k"), 1), settings.integer("experts", 1));
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   fill_from(inputs.at("group_list"), ends);
 }
@@ -259,18 +282,22 @@ Quantities measure_dequant(const Invocation& call) {
 }  // namespace
 
 std::vector<Operator> dequant_operators() {
-  const Declaration weight{"weight: U[*]", "uint8 [n, bytes in a row] as GGUF stores it, or as the format's file has it"};
+  const Declaration weight{"weight: U[*]",
+                           "uint8 [n, bytes in a row] as GGUF stores it, or as the format's file has it"};
   const Declaration scales{"scales?: T[*]", "for formats that keep them apart from `weight`"};
   const Declaration global_scale{"global_scale?: float32[*]", "for nvfp4: it multiplies every weight"};
   return {
       {.name = "dequant_matmul",
        .summary = "x times the transpose of quantized weights, for one matrix or grouped by expert.",
-       .inputs = {"x: F[..., k]", weight, scales,
+       .inputs = {"x: F[..., k]",
+                  weight,
+                  scales,
                   {"zeros?: int32[*]", "the `qzeros` of GPTQ and AWQ"},
                   {"g_idx?: int32[*]", "GPTQ's group for each input"},
                   global_scale,
                   {"bias?: G[*]", "[n]"},
-                  {"group_list?: I[experts]", "running totals of the experts' rows. With it, every tensor but x has a first axis of experts"}},
+                  {"group_list?: I[experts]",
+                   "running totals of the experts' rows. With it, every tensor but x has a first axis of experts"}},
        .outputs = {"y: F[..., n]"},
        .attributes = {{"format: str", "q8_0, q4_0, q5_0, q4_k, q5_k, q6_k, mxfp4, nvfp4, mxfp8, gptq, gptq_v2 or awq"},
                       {"activations: str = exact", "or int8, which rounds x with a scale for each 32 and is faster"}},
@@ -289,13 +316,17 @@ std::vector<Operator> dequant_operators() {
        .summary = "Decodes rows of quantized weights, as an embedding lookup does.",
        .inputs = {weight, {"indices?: I[t]", "the rows; all of them, unless it is given"}, scales, global_scale},
        .outputs = {"y: F[t, k]"},
-       .attributes = {{"format: str", "as for dequant_matmul, but not GPTQ or AWQ"}, {"out_dtype: dtype = float32", "the type F", "y.dtype()"}},
+       .attributes = {{"format: str", "as for dequant_matmul, but not GPTQ or AWQ"},
+                      {"out_dtype: dtype = float32", "the type F", "y.dtype()"}},
        .example = "t=1024 n=32768 k=4096 format=q4_0 with=indices",
        .dispatch = dispatch_dequant_rows,
        .reference = dequant_rows_reference,
        .flops = "t*k",
        .reads = "weight=t*row",
-       .measure = [](const Invocation& call) { return Quantities{{"row", call.size("each") / std::max<int64_t>(call.size("n"), 1)}}; },
+       .measure =
+           [](const Invocation& call) {
+             return Quantities{{"row", call.size("each") / std::max<int64_t>(call.size("n"), 1)}};
+           },
        .generate = make_quantised_weights,
        .randomise = randomise_dequant}};
 }

@@ -17,10 +17,13 @@ DecodedWeight from_gguf(std::string_view format, const double* block, int64_t i)
   const auto signed_byte = [&](int64_t place) { return byte(place) - (byte(place) > 127 ? 256 : 0); };
   const auto nibble = [&](int64_t place, int64_t half) { return byte(place) >> (4 * half) & 15; };
   const auto half = [&](int64_t place) { return from_bits(byte(place) + 256 * byte(place + 1), f16).real(); };
-  const auto scaled = [](double scale, double code, double most) { return DecodedWeight{scale * code, std::abs(scale) * most}; };
+  const auto scaled = [](double scale, double code, double most) {
+    return DecodedWeight{scale * code, std::abs(scale) * most};
+  };
   if (format == "q8_0") return scaled(half(0), signed_byte(2 + i), 128);
   if (format == "q4_0") return scaled(half(0), nibble(2 + i % 16, i / 16) - 8, 8);
-  if (format == "q5_0") return scaled(half(0), nibble(6 + i % 16, i / 16) + 16 * (byte(2 + i / 8) >> i % 8 & 1) - 16, 16);
+  if (format == "q5_0")
+    return scaled(half(0), nibble(6 + i % 16, i / 16) + 16 * (byte(2 + i / 8) >> i % 8 & 1) - 16, 16);
   if (format == "mxfp4") return scaled(std::ldexp(1, byte(0) - 127), fp4_value(nibble(1 + i % 16, i / 16)), 6);
   if (format == "nvfp4") {
     const int code = byte(i / 16), exponent = code / 8 % 16;
@@ -48,26 +51,32 @@ std::function<DecodedWeight(int64_t, int64_t, int64_t)> weight_decoder(const Ref
   const std::vector<double>& weight = r["weight"].values;
   if (format.layout == WeightFormat::Layout::gguf)
     return [&, n, k](int64_t expert, int64_t row, int64_t i) {
-      return from_gguf(format.name, &weight[((expert * n + row) * k + i) / format.block * format.bytes], i % format.block);
+      return from_gguf(format.name, &weight[((expert * n + row) * k + i) / format.block * format.bytes],
+                       i % format.block);
     };
   const Array& scales = r["scales"];
   if (!format.has_k_first())
     return [&, n, k](int64_t expert, int64_t row, int64_t i) {
       const int64_t place = (expert * n + row) * k + i;
-      const double stored = scales.values[place / format.block], scale = format.name == "nvfp4" ? stored : e8m0_value(stored);
+      const double stored = scales.values[place / format.block],
+                   scale = format.name == "nvfp4" ? stored : e8m0_value(stored);
       if (format.name == "mxfp8") return DecodedWeight{scale * weight[place], 0};
-      return DecodedWeight{scale * fp4_value(static_cast<int>(weight[place / 2]) >> (4 * (i % 2)) & 15), std::abs(scale) * 6};
+      return DecodedWeight{scale * fp4_value(static_cast<int>(weight[place / 2]) >> (4 * (i % 2)) & 15),
+                           std::abs(scale) * 6};
     };
   const int64_t groups = scales.shape.end()[-2];
   const Array &zeros = r["zeros"], *order = r.has("g_idx") ? &r["g_idx"] : nullptr;
   return [&, n, k, groups, order](int64_t expert, int64_t row, int64_t i) {
-    const auto field = [](double word, int64_t place) { return static_cast<double>(static_cast<int64_t>(word) >> (4 * place) & 15); };
+    const auto field = [](double word, int64_t place) {
+      return static_cast<double>(static_cast<int64_t>(word) >> (4 * place) & 15);
+    };
     const bool is_awq = format.name == "awq";
     const int64_t place = is_awq ? row % 8 / 2 + row % 2 * 4 : row % 8;
     const int64_t own = order != nullptr ? order->integer(expert * k + i) : i / (k / groups);
     if (own < 0 || own >= groups) fail("`g_idx` has {}, but there are {} groups", own, groups);
     const int64_t group = expert * groups + own;
-    const double code = is_awq ? field(weight[((expert * k + i) * n + row) / 8], place) : field(weight[(expert * k + i) / 8 * n + row], i % 8);
+    const double code = is_awq ? field(weight[((expert * k + i) * n + row) / 8], place)
+                               : field(weight[(expert * k + i) / 8 * n + row], i % 8);
     const double zero = field(zeros.values[(group * n + row) / 8], place) + (format.name == "gptq" ? 1 : 0);
     return DecodedWeight{scales.values[group * n + row] * (code - zero), std::abs(scales.values[group * n + row]) * 16};
   };
@@ -84,7 +93,8 @@ void make_quantised_weights(Generator& g) {
   if (g.wants("global_scale")) make("global_scale", f32, {});
   if (!format.has_k_first()) {
     make("weight", format.name == "mxfp8" ? f8e4m3 : u8, {n, blocks * format.bytes});
-    if (format.layout == WeightFormat::Layout::separate) make("scales", format.name == "nvfp4" ? f8e4m3 : u8, {n, blocks});
+    if (format.layout == WeightFormat::Layout::separate)
+      make("scales", format.name == "nvfp4" ? f8e4m3 : u8, {n, blocks});
     return;
   }
   const int64_t groups = g.settings.knows("group") ? std::max<int64_t>(k / g.settings.integer("group", 1), 1) : 1;
@@ -111,17 +121,21 @@ void fill_quantised_weights(const NamedTensors& inputs, const Settings& settings
     return random.real(0.5, 2) * size / (format.has_k_first() ? 6 : 2);
   });
   if (format.layout != WeightFormat::Layout::gguf)
-    return fill("weight", [&] { return is_float(weight.dtype()) ? random.real(-16, 16) * random.real(0, 16) : any_bits(weight.dtype()); });
+    return fill("weight", [&] {
+      return is_float(weight.dtype()) ? random.real(-16, 16) * random.real(0, 16) : any_bits(weight.dtype());
+    });
   constexpr int64_t kDistinctBlocks = 2039;
   const int64_t period = std::min(weight.count(), kDistinctBlocks * format.bytes);
   for (int64_t start = 0; start < period; start += format.bytes) {
     for (int64_t i = 0; i < format.bytes; ++i) weight.set(start + i, any_bits(u8));
     const auto set_bits = [&](int64_t place, double value, DType dtype) {
       const uint64_t bits = to_bits(number_from_real(value, dtype), dtype);
-      for (int64_t i = 0; i < size_of(dtype); ++i) weight.set(start + place + i, static_cast<double>(bits >> (8 * i) & 255));
+      for (int64_t i = 0; i < size_of(dtype); ++i)
+        weight.set(start + place + i, static_cast<double>(bits >> (8 * i) & 255));
     };
     const double sign = either_sign(1, random);
-    for (const auto& [place, typical] : format.halves) set_bits(place, sign * random.real(0.5, 2) * size / typical, f16);
+    for (const auto& [place, typical] : format.halves)
+      set_bits(place, sign * random.real(0.5, 2) * size / typical, f16);
     if (format.name == "mxfp4") weight.set(start, exponent(3));
     for (int64_t i = 0; format.name == "nvfp4" && i < 4; ++i) set_bits(i, random.real(0.5, 2) * size / 2, f8e4m3);
   }
