@@ -23,7 +23,7 @@ FORMS = importlib.import_module("torch_forms").FORMS
 
 Call = Callable[[], Any]
 # Their inputs say how long to loop, so torch.compile would only run them eagerly.
-NOT_COMPILED = ("attention", "compress", "grouped", "dispatch", "paged_cache_load")
+NOT_COMPILED = ("attention", "compress", "grouped", "dispatch", "paged_cache_load", "indexer", "delta_rule")
 # Enough that a case which is larger than a core's own caches comes from main memory.
 ROTATED_BYTES = 192 << 20
 HOPELESS = 2.0
@@ -31,12 +31,12 @@ TRIAL_TOKENS = 32
 
 
 def multiplies(name: str) -> bool:
-    return any(word in name for word in ("matmul", "_attention", "compress", "dispatch")) or name == "linear"
+    return any(word in name for word in ("matmul", "_attention", "compress", "dispatch", "indexer", "mla_")) or name == "linear"
 
 
 def by_way_of_float32(form: Callable[..., Any], inputs: dict[str, Any], attributes: dict[str, Any]) -> Call:
     """Weights are widened beforehand, and out of NZ."""
-    weights = {name: inputs[name].float() for name in ("weight", "w1", "w2", "b") if name in inputs}
+    weights = {name: inputs[name].float() for name in ("weight", "w1", "w2", "b", "w_uk") if name in inputs}
 
     def widened(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.float() if tensor.is_floating_point() else tensor
@@ -59,6 +59,8 @@ def formulations(example: Any, inputs: dict[str, Any], compiled: Callable[..., A
     theirs = dict(inputs)
     if name == "quant_matmul":
         theirs["weight"] = inputs["weight"].permute(1, 2, 0, 3).reshape(inputs["x"].shape[1], -1)
+    if name == "mla_preprocess":
+        theirs |= {each: inputs[each].permute(1, 2, 0, 3).flatten(0, 1).flatten(1) for each in ("w_down", "w_up")}
     calls: dict[str, Call] = {
         "ours": lambda: example.function(**inputs, **example.attributes),
         "eager": lambda: form(**theirs, **attributes),

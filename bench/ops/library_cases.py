@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator
 ELEMENTWISE = (
     "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill muls_add "
     "cast zeros_like log logical_not muls neg softmax cumsum reduce_sum sort tensor_move transpose concat pack tile "
-    "ascend_quant "
+    "ascend_quant greater where clamp gather_elements scatter_elements "
 )
 BY_ROWS = (
     "linear quant_matmul grouped_matmul grouped_matmul_swiglu_quant dispatch_ffn_combine moe_gating_top_k rms_norm "
     "add_rms_norm inplace_add_rms_norm add_rms_norm_dynamic_quant dynamic_quant rope split_qkv_rms_norm_rope "
-    "reshape_and_cache paged_cache_load "
+    "reshape_and_cache paged_cache_load layer_norm rms_norm_quant add_rms_norm_quant single_rope apply_rotary_pos_emb "
+    "moe_token_permute moe_token_unpermute mla_preprocess "
 )
 
 
@@ -37,7 +38,22 @@ def all_cases(t: int) -> Iterator[tuple[str, str]]:
     yield "kv_rms_norm_rope_cache", f"b={t}"
     yield "attention_update", f"q={t * 64}"
     yield "gate_branches", f"t={t}x128"
+    yield "per_head_batch_matmul", f"m={t}"
+    yield "scatter_nd_update", f"n={t}"
+    yield "index_put", f"n={t}"
+    yield "index_fill", f"shape={t}x7168 n={max(t // 16, 1)}"
+    yield "repeat_interleave", f"shape={t}x7168 n={t} output_size={2 * t}"
+    yield "histogram", f"shape={t}x8"
+    requests = max(t // 4, 1)
+    yield "expand_to_tokens", f"b={requests} num_tokens={t}"
+    yield "prepare_padded_inputs", f"b={requests}"
+    for name in ("sample_recovered_tokens", "rejection_sample"):
+        yield name, f"b={requests} drafts=4 v=32000"
     decodes = t < 16
+    yield "gated_delta_rule", f"b={t} tokens=1" if decodes else f"tokens={t}"
+    yield "lightning_indexer", f"b={t}" if decodes else f"b=1 queries={t} keys=4096"
+    # A prefill has the heads of one device in eight.
+    yield "sparse_flash_attention", f"b={t}" if decodes else f"b=1 queries={t} keys=4096 heads=16"
     yield "fused_attention", f"b={t} queries=1 block_size=128" if decodes else f"queries={t}"
     sequences = f"b={t} tokens=2048" if decodes else f"b=1 s={t} tokens=2048"
     yield "window_attention", f"{sequences} pages=16 rows=8192"

@@ -10,6 +10,10 @@ HEADS = "num_heads=6 num_key_value_heads=2 dk=24 dv=20 scale=0.2"
 BAND = "pre_tokens=20 next_tokens=3"
 SPARSE = "b=3 s=2 heads=4 kv_heads=2 d=24 r=8 tokens=700 shorter_by=339"
 PAGED = "pages=22 rows=2200 page_size=32"
+PACKED = "b=3 queries=5,0,2 keys=700,9,130 heads=5 d=24"
+MLA = "h=70 rank=37 c=21 half=3 heads=3 plain=9 blocks=3 page=4"
+DELTA = "key_heads=2 heads=6 dk=24 dv=20"
+DRAFTS = "b=9 drafts=3,2,0,4,1,3,5,2,3"
 
 TABLE = f"""
 add: {BROADCASTS} | {INTEGERS} | shape=2x3x2x3x2x3 b_shape=2x1x2x1x2x1 dtype=float32
@@ -22,6 +26,9 @@ equal: {BROADCASTS} | {INTEGERS}
 not_equal: {PLAIN} | {INTEGERS}
 greater_equal: {PLAIN} | {INTEGERS}
 less: {PLAIN} | {INTEGERS}
+greater: {PLAIN} | {INTEGERS}
+where: {PLAIN} | shape=5x1 a_shape=37 b_shape=3x1x1 dtype=int64
+clamp: {PLAIN} | shape=5x37 low_shape=37 high_shape=5x1 dtype=float32 | shape=5x37 dtype=int32
 logical_and: {PLAIN} | shape=4x1 b_shape=77
 masked_fill: {PLAIN} | shape=5x37 mask_shape=37 value=-inf | shape=37 dtype=int64 value=-7
 muls_add: {BROADCASTS}
@@ -44,6 +51,9 @@ rms_norm: {ROWS}
 add_rms_norm: {ROWS} | t=3 d=67 with=beta
 inplace_add_rms_norm: {ROWS}
 add_rms_norm_dynamic_quant: {ROWS} | t=3 d=67 with=none | t=3 d=67 with=smooth1,smooth2,beta
+rms_norm_quant: {ROWS}
+add_rms_norm_quant: {ROWS} | t=3 d=67 with=beta div_mode=false second_dtype=bfloat16
+layer_norm: t=3x5 d=67 | t=2 d=2049 dtype=float16 with=none | t=7 d=3 dtype=float32 second_dtype=float32 | t=0 d=8
 dynamic_quant: {ROWS} | t=3 d=67 with=smooth | t=3 d=0
 ascend_quant: shape=5x37 d=37 | shape=0x3 d=3 | shape=5x37 d=1 with=none round_mode=floor second_dtype=float32
 ascend_quant: shape=5x6x7 d=6 axis=1 round_mode=ceil | shape=5x37 d=37 sqrt_mode=true round_mode=trunc
@@ -51,6 +61,8 @@ swiglu: shape=5x74 | shape=6x37 dim=0 dtype=float32 | shape=0x4
 
 interleave_rope: b=3 heads=19 | b=2 heads=2 s=3 angles=3 half=5 | b=2 heads=1 s=3 half=2 dtype=float32 | b=0
 rope: t=5 heads=19 rows=9 | t=3 heads=2 kv_heads=2 d=11 half=3 rows=9 is_neox_style=false | t=0 rows=9
+single_rope: t=5 heads=19 | t=3 heads=2 d=11 half=3 rows=9 with=table,positions is_neox_style=false | t=0
+apply_rotary_pos_emb: t=2x3 heads=19 kv_heads=2 | t=3 heads=2 half=3 rotary_mode=interleave dtype=float32 | t=0
 split_qkv_rms_norm_rope: t=3 num_heads=19 num_kv_heads=2 rows=9 | t=0 rows=9
 split_qkv_rms_norm_rope: t=5 num_heads=3 num_kv_heads=1 d=21 half=5 rows=9 with=q_bias,k_bias dtype=float32
 kv_rms_norm_rope_cache: b=5 blocks=2 page=4 | b=3 s=7 c=37 half=3 blocks=5 page=6 is_output_kv=false
@@ -79,6 +91,33 @@ compressed_attention: {SPARSE} b=0
 window_attention: {SPARSE} {PAGED} window=200 | {SPARSE} {PAGED} r=0 window=1 | {SPARSE} {PAGED} b=0
 gate_branches: t=3x5 d=37 | t=0
 
+lightning_indexer: {PACKED} sparse_count=40 page=48 return_value=true | b=1 queries=0 keys=5
+lightning_indexer: b=2 queries=3,1 keys=2,2100 heads=9 d=8 sparse_count=7 page=200 dtype=float32
+lightning_indexer: {PACKED} sparse_count=200 sparse_mode=0 dtype=float16
+sparse_flash_attention: {PACKED} dv=20 r=8 n=150 page=48 | b=1 queries=0 keys=5
+sparse_flash_attention: {PACKED} dv=20 n=9 sparse_block_size=20 with=none sparse_mode=0 dtype=float16 scale=0.3
+sparse_flash_attention: b=1 queries=3 keys=2 heads=130 d=8 dv=8 r=2 n=5 dtype=float32
+mla_preprocess: t=5 {MLA} | t=1 {MLA} weight_layout=ND dtype=float16 | t=0 {MLA}
+gated_delta_rule: b=3 tokens=75,0,6 {DELTA} | b=3 tokens=1 {DELTA} | b=2 tokens=0 {DELTA}
+gated_delta_rule: b=2 tokens=33,64 {DELTA} with=none use_qk_l2norm=false scale=0.7 dtype=float32
+gated_delta_rule: b=2 tokens=4,2 {DELTA} with=none use_qk_l2norm=false dtype=float16 index_dtype=int32
+
+moe_token_permute: t=19 h=37 k=3 num_experts=5 | t=2 h=8200 k=1 table_dtype=int64 | t=0 h=3
+moe_token_unpermute: t=19 h=37 k=3 | t=2 h=2100 k=2 second_dtype=bfloat16 | t=5 h=7 k=1 with=none | t=0 h=3
+scatter_nd_update: shape=19x37 n=7 | shape=5x4x2100 n=3 r=2 index_dtype=int32 | shape=9x8 n=20 r=2 | shape=3x4 n=0
+index_put: shape=19x37 n=7 | shape=5x4x3 n=30 r=2 accumulate=true | shape=9 n=2000 accumulate=true dtype=int32
+index_put: shape=3x4 n=0
+index_fill: shape=19x37 n=4 | shape=3x9x5 n=2 dim=1 value=-inf | shape=5x37 n=9 dim=-1 dtype=int64 | shape=3x4 n=0
+scatter_elements: shape=5x37 | shape=4x9x140 indices_shape=3x20x131 axis=1 reduction=add | shape=3x4 indices_shape=3x0
+scatter_elements: shape=5x7 indices_shape=5x3 updates_shape=6x4 reduction=mul dtype=int32 index_dtype=int32
+gather_elements: shape=5x37 | shape=4x9x140 indices_shape=3x20x131 dim=1 index_dtype=int32 | shape=3x4 indices_shape=3x0
+repeat_interleave: shape=5x37 n=5 output_size=43 | shape=3x4x5 n=1 axis=1 output_size=12 | shape=3 n=3 output_size=0
+histogram: shape=50x37 bins=19 max=19 | shape=40000 dtype=float32 bins=7 min=-1.5 max=2 | shape=0
+expand_to_tokens: b=29 num_tokens=100 | b=2 num_tokens=41 dtype=int32 replace_from=3 | b=2 num_tokens=0
+prepare_padded_inputs: {DRAFTS} | b=0
+sample_recovered_tokens: {DRAFTS} v=37 | b=2 v=9001 with=none table_dtype=int64 | b=2 drafts=0 v=5
+rejection_sample: {DRAFTS} v=37 | {DRAFTS} v=2 with=none table_dtype=int64 | b=2 drafts=0 v=5
+
 tensor_move: {PLAIN} | shape=9 dtype=bool
 gather: shape=9x37 indices_shape=20 | shape=3x9x300 indices_shape=2x3 axis=1 index_dtype=int32
 gather: shape=5x9 indices_shape=4 axis=-1
@@ -103,6 +142,7 @@ paged_cache_load: t=101 b=3 heads=2 dk=7 dv=5 page=40 blocks=12 with=seq_starts 
 linear: t=2x3 n=37 k=70 | t=1 n=130 k=33 dtype=float32 | t=0 n=3 k=4 | t=3 n=4 k=0
 batch_matmul: batch=3 m=5 n=37 k=19 | batch=2 m=1 n=9 k=40 transpose_b=true | batch=0
 transpose_batch_matmul: batch=3 m=5 n=37 k=19 | batch=3 m=5 n=7 k=9 perm_x1=1,0,2 perm_x2=0,2,1 | batch=2 m=0 n=3 k=3
+per_head_batch_matmul: batch=3 m=5 n=37 k=19 | batch=2 m=0 n=3 k=3
 quant_matmul: t=5 n=37 k=70 | t=0 n=32 k=16
 quant_matmul: t=1 n=70 k=33 weight_layout=ND with=bias,pertoken_scale other_dtype=float32
 quant_matmul: t=9 n=7 k=33 second_dtype=bfloat16 out_dtype=float32
@@ -141,7 +181,7 @@ CASES = cases_in(TABLE)
 ELEMENTWISE = "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill log"
 LATENT = "b=1 s=1 heads=2 d=4 r=2 tokens=64"
 FLOPS = {
-    **{f"{name} shape=3x5": 15 for name in f"{ELEMENTWISE} logical_not muls neg cumsum reduce_sum argmax".split()},
+    **{f"{name} shape=3x5": 15 for name in f"{ELEMENTWISE} greater where logical_not muls neg cumsum reduce_sum argmax".split()},
     "add shape=3x1 b_shape=7": 21,
     "muls_add shape=3x5": 2 * 15,
     "linear_index shape=3x5": 2 * 15,
@@ -176,6 +216,24 @@ FLOPS = {
     "grouped_matmul_swiglu_quant t=2 experts=5 k=8 half=2": 2 * 2 * 32,
     "dispatch_ffn_combine t=3 h=5 half=4 experts=4 choices=2": 2 * 6 * (5 * 8 + 4 * 5),
     "moe_gating_top_k t=2 experts=9 k=3": 18 * (5 + 3),  # a softmax, and a pass for each choice
+    "clamp shape=3x5": 2 * 15,
+    "layer_norm t=2 d=8": 7 * 16,
+    "rms_norm_quant t=2 d=8": 7 * 16,
+    "add_rms_norm_quant t=2 d=8": 7 * 16,
+    "single_rope t=2 heads=3 d=8 half=2": 6 * 2 * 3 * 2,
+    "apply_rotary_pos_emb t=2 heads=3 kv_heads=1 half=4": 6 * 2 * 4 * 4,
+    "per_head_batch_matmul batch=4 m=2 n=3 k=5": 2 * 4 * 30,
+    "lightning_indexer b=1 queries=3 keys=5 heads=2 d=4": 2 * 12 * (2 * 4 + 3),
+    "sparse_flash_attention b=1 queries=3 keys=5 n=4 heads=2 d=4 dv=3 r=2": 2 * (3 + 4 + 4) * (2 * 9 + 5),
+    f"mla_preprocess t=2 {MLA}": 2 * 2 * (70 * 64 + 37 * 45 + 3 * 9 * 21),
+    # A decay, and a multiply-add for each of the key, the update and the query.
+    f"gated_delta_rule b=2 tokens=3 {DELTA}": 6 * 6 * 24 * 20 * 7,
+    "moe_token_unpermute t=2 h=5 k=3": 2 * 30,
+    "index_put shape=9x5 n=3 accumulate=true": 15,
+    "scatter_elements shape=9x5 indices_shape=3x5 reduction=add": 15,
+    "histogram shape=3x5": 4 * 15,
+    "sample_recovered_tokens b=2 drafts=3 v=5": 4 * 30,
+    "rejection_sample b=2 drafts=3 v=5": 2 * 6,
     "block_quant shape=3x200": 2 * 600,
     "block_dequant shape=3x200": 600,
     "block_matmul m=2 n=3 k=5": 2 * 30,

@@ -40,6 +40,15 @@ FORMS = {
     "concat": lambda x, concat_dim, **_: torch.cat(x, concat_dim),
     "pack": lambda x, axis, **_: torch.stack(x, axis),
     "tile": lambda x, multiples, **_: x.tile(listed(multiples)),
+    "greater": lambda a, b, **_: a > b,
+    "where": lambda condition, a, b, **_: torch.where(condition, a, b),
+    "clamp": lambda x, low, high, **_: torch.clamp(x, low, high),
+    "gather_elements": lambda x, indices, dim, **_: x.gather(dim, indices.long()),
+    "scatter_nd_update": lambda x, indices, updates, **_: x.index_put_(indices.unbind(1), updates),
+    "index_put": lambda x, values, indices, accumulate, **_: x.index_put_(indices, values, accumulate),
+    "index_fill": lambda x, indices, value, dim, **_: x.index_fill(dim, indices.long(), value),
+    "repeat_interleave": lambda x, repeats, axis, output_size, **_: x.repeat_interleave(repeats, axis, output_size=output_size),
+    "per_head_batch_matmul": lambda a, b, **_: torch.bmm(a.transpose(0, 1), b).transpose(0, 1).contiguous(),
     "linear": lambda x, weight, **_: functional.linear(x, weight),
     "batch_matmul": lambda a, b, transpose_b, **_: torch.bmm(a, b.mT if transpose_b else b),
 }
@@ -452,24 +461,232 @@ def dispatch_ffn_combine(x, w1, w2, expert_idx, scale1, scale2, probs, stored, *
     return (z * probs[..., None]).sum(1).to(x.dtype), counts
 
 
+def best_of(values, count):
+    # The benchmark may have any order among ties.
+    if values.dtype != torch.float64:
+        return values.topk(count)
+    return [each[:, :count] for each in values.sort(descending=True, stable=True)]
+
+
 @form
 def moe_gating_top_k(x, k, group_count, k_group, group_select_mode, norm_type, renorm, bias=None, **more):
-    def best(values, count):
-        # The benchmark may have any order among ties.
-        return (
-            values.sort(descending=True, stable=True).indices[:, :count]
-            if x.dtype == torch.float64
-            else values.topk(count).indices
-        )
-
     scores = wide(x).sigmoid() if norm_type else wide(x).softmax(1)
     ranked = scores if bias is None else scores + bias
     if group_count > 1:
         groups = ranked.unflatten(1, (group_count, -1))
-        kept = best(groups.topk(1 + group_select_mode).values.sum(2), k_group)
+        kept = best_of(groups.topk(1 + group_select_mode).values.sum(2), k_group)[1]
         dropped = torch.ones(groups.shape[:2], dtype=torch.bool).scatter(1, kept, False)
         ranked = groups.masked_fill(dropped[..., None], -math.inf).flatten(1)
-    chosen = best(ranked, k)
+    chosen = best_of(ranked, k)[1]
     y = scores.gather(1, chosen)
     y = (y / (y.sum(1, keepdim=True) + more["eps"]) if norm_type or renorm else y) * more["routed_scaling_factor"]
     return (y.to(x.dtype), chosen, scores) if more["out_flag"] else (y.to(x.dtype), chosen)
+
+
+def paged_sequences(query, key, block_table, actual_seq_lengths_query, actual_seq_lengths_kv, sparse_mode, **_):
+    """For each run of a sequence's queries: their slice, the cache rows of its keys, and how many each query sees."""
+    spans = itertools.pairwise([0, *actual_seq_lengths_query.tolist()])
+    for blocks, (first, end), keys in zip(block_table, spans, actual_seq_lengths_kv.tolist(), strict=True):
+        rows = slots_of(blocks.long(), key.shape[1], 0, keys)
+        step = max(4096 // query.shape[1] // 4, 1)  # so that the scores stay in the cache
+        for start in range(first, end if keys else first, step):
+            tokens = torch.arange(start, min(start + step, end))
+            visible = (keys - (end - 1 - tokens) * (sparse_mode == 3)).clamp(min=0)
+            yield slice(start, start + len(tokens)), rows[: visible[-1]], visible[:, None]
+
+
+@form
+def lightning_indexer(query, key, weights, sparse_count, return_value, **more):
+    indices = torch.full((len(query), 1, sparse_count), -1)
+    values = wide(query).new_full(indices.shape, -math.inf)
+    for tokens, rows, visible in paged_sequences(query, key, **more):
+        products = (query[tokens] @ key.flatten(0, 2)[rows].T).relu_()
+        scores = (weights[tokens, None] @ products)[:, 0].masked_fill(torch.arange(len(rows)) >= visible, -math.inf)
+        top, places = best_of(scores, min(sparse_count, len(rows)))
+        indices[tokens, 0, : top.shape[1]] = places.where(places < visible, -1)
+        values[tokens, 0, : top.shape[1]] = top
+    return (indices, values) if return_value else indices
+
+
+@form
+def sparse_flash_attention(query, key, value, sparse_indices, sparse_block_size, query_rope=None, key_rope=None, **more):
+    out = query.new_zeros(*query.shape[:2], value.shape[-1])
+    scale = more.get("scale") or (query.shape[-1] + (0 if key_rope is None else key_rope.shape[-1])) ** -0.5
+    for tokens, rows, visible in paged_sequences(query, key, **more):
+        listed = (sparse_indices[tokens, 0, :, None] * sparse_block_size + torch.arange(sparse_block_size)).flatten(1)
+        listed = listed[:, : int(((listed >= 0) * torch.arange(1, listed.shape[1] + 1)).max()) if listed.numel() else 0]
+        is_seen = (listed >= 0) & (listed < visible)
+        if len(rows) and listed.numel():
+            chosen = rows[listed.where(is_seen, 0)]
+            scores = query[tokens] @ functional.embedding(chosen, key.flatten(0, 2)).mT
+            if key_rope is not None:
+                scores += query_rope[tokens] @ functional.embedding(chosen, key_rope.flatten(0, 2)).mT
+            scores = (scores * scale).masked_fill_(~is_seen[:, None], -math.inf)
+            out[tokens] = weighted(scores, functional.embedding(chosen, value.flatten(0, 2)))[0]
+    return out
+
+
+def weighted(scores, values):
+    return (scores.softmax(-1).nan_to_num_(0) @ values,)
+
+
+def int8_codes(x):
+    return x.round().clamp(-128, 127).to(torch.int8)
+
+
+def turned_by_halves(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    return x * cos + torch.cat([-b, a], -1) * sin
+
+
+@form
+def mla_preprocess(x, gamma1, beta1, gamma2, cos, sin, w_uk, kv_cache, rope_cache, slot_mapping, epsilon, **more):
+    def projected(x, name, way):
+        codes = int8_codes(wide(x) / more[f"{name}_scale"] + more[f"{name}_offset"])
+        scale = more[f"{way}_scale"]
+        return product(codes, plain_weights(more[f"w_{way}"], x.shape[1], len(scale)), scale, None, more[f"{way}_bias"]) if len(x) else scale.new_zeros(0, len(scale))
+
+    latent, k_rope, c = projected(x, "x", "down").split([len(gamma2), cos.shape[1], len(gamma1)], 1)
+    cq = normalised(c, gamma1, epsilon, beta1)[0]
+    up = projected(cq, "cq", "up").to(more["stored"]).to(x.dtype).unflatten(1, (len(w_uk), -1))
+    plain, q_rope = up.split([w_uk.shape[1], cos.shape[1]], 2)
+    is_kept = slot_mapping >= 0
+    kv_cache.flatten(0, 2)[slot_mapping[is_kept]] = normalised(latent, gamma2, epsilon)[0][is_kept].to(x.dtype)
+    rope_cache.flatten(0, 2)[slot_mapping[is_kept]] = turned_by_halves(k_rope, cos, sin)[is_kept].to(x.dtype)
+    q_nope = torch.bmm(plain.transpose(0, 1), w_uk).transpose(0, 1).contiguous()
+    return q_nope, kv_cache, turned_by_halves(q_rope, cos[:, None], sin[:, None]), rope_cache, cq.to(x.dtype)
+
+
+def delta_step(q, k, v, g, beta, state):
+    """One token of each of some sequences, on [sequences, heads, channels]."""
+    state = state * g.exp()[..., None, None]
+    delta = beta[..., None, None] * (v[..., None, :] - k[..., None, :] @ state)
+    state = state.addcmul_(k[..., None], delta)
+    return (q[..., None, :] @ state)[..., 0, :], state
+
+
+def delta_chunk(q, k, v, g, beta, state):
+    """Some tokens of one sequence, on [heads, tokens, channels]."""
+    since_start = g.double().cumsum(1)[..., None]
+    between = (since_start - since_start.mT).tril().exp().tril().to(q.dtype)
+    decay = since_start.exp().to(q.dtype)
+    system = beta[..., None] * between * (k @ k.mT)
+    wanted = beta[..., None] * (v - decay * (k @ state))
+    deltas = torch.linalg.solve_triangular(system, wanted, upper=False, unitriangular=True)
+    out = decay * (q @ state) + (between * (q @ k.mT)) @ deltas
+    return out, decay[:, -1:] * state + (k * between[:, -1, :, None]).mT @ deltas
+
+
+@form
+def gated_delta_rule(query, key, value, g, beta, ends, use_qk_l2norm, initial_state=None, scale=None, **_):
+    def for_each_head(x):
+        x = wide(x) * (wide(x).square().sum(-1, keepdim=True) + 1e-6).rsqrt() if use_qk_l2norm else wide(x)
+        return x.repeat_interleave(value.shape[1] // x.shape[1], 1)
+
+    tensors = for_each_head(query) * (scale or key.shape[2] ** -0.5), for_each_head(key), wide(value), g, wide(beta)
+    states = g.new_zeros(len(ends), value.shape[1], key.shape[2], value.shape[2]) if initial_state is None else initial_state
+    if ends.tolist() == list(range(1, len(ends) + 1)):
+        out, states = delta_step(*tensors, states)
+        return out.to(value.dtype), states
+    out, states = torch.empty_like(value), states.clone()
+    for b, (first, end) in enumerate(itertools.pairwise([0, *ends.tolist()])):
+        for start in range(first, end, 64):
+            tokens = slice(start, min(start + 64, end))
+            result, states[b] = delta_chunk(*(x[tokens].transpose(0, 1) for x in tensors), states[b])
+            out[tokens] = result.transpose(0, 1)
+    return out, states
+
+
+@form
+def single_rope(x, is_neox_style, cos=None, sin=None, table=None, positions=None, **_):
+    if table is None:
+        table, positions = torch.cat([cos, sin], 1), slice(None)
+    return rotated(x, table, positions, is_neox_style)
+
+
+@form
+def apply_rotary_pos_emb(q, k, cos, sin, rotary_mode, **_):
+    if rotary_mode == "half":
+        return tuple(turned_by_halves(x, cos, sin) for x in (q, k))
+    return tuple(x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin for x in (q, k))
+
+
+@form
+def layer_norm(x, gamma, epsilon, beta=None, **_):
+    y, mean, rstd = torch.native_layer_norm(x, gamma.shape, gamma, beta, epsilon)
+    return y, wide(mean), wide(rstd)
+
+
+@form
+def rms_norm_quant(x, gamma, beta, scale, offset, epsilon, **_):
+    return int8_codes(normalised(x, gamma, epsilon, beta)[0] * scale + offset)
+
+
+@form
+def add_rms_norm_quant(x1, x2, gamma, scale, epsilon, div_mode, stored, offset=0, beta=None, **_):
+    x = rounded(x1 + x2, stored)
+    y = normalised(x, gamma, epsilon, beta)[0]
+    return int8_codes((y / scale if div_mode else y * scale) + offset), x
+
+
+@form
+def moe_token_permute(x, experts, **_):
+    order = experts.flatten().argsort(stable=True)
+    rows = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
+    return x.index_select(0, order // max(experts.shape[1], 1)), rows
+
+
+@form
+def moe_token_unpermute(x, sorted_indices, probs=None, **_):
+    rows = x.index_select(0, sorted_indices)
+    return rows if probs is None else (rows.view(*probs.shape, x.shape[1]) * probs[..., None]).sum(1).to(x.dtype)
+
+
+@form
+def scatter_elements(x, indices, updates, axis, reduction, **_):
+    if reduction == "none":
+        return x.scatter_(axis, indices.long(), updates)
+    return x.scatter_reduce_(axis, indices.long(), updates, {"add": "sum", "mul": "prod"}[reduction])
+
+
+@form
+def histogram(x, bins, **more):
+    return torch.histc(wide(x), bins, more["min"], more["max"]).int()
+
+
+def drafts_of(ends):
+    return ends.diff(prepend=ends.new_zeros(1))
+
+
+@form
+def expand_to_tokens(x, ends, num_tokens, replace_from, replace_to, **_):
+    return x.masked_fill(x == replace_from, replace_to).repeat_interleave(drafts_of(ends), output_size=num_tokens)
+
+
+@form
+def prepare_padded_inputs(ends, valid_counts, query_starts, **_):
+    drafts = drafts_of(ends)
+    rejected = (drafts + 1 - valid_counts).where(drafts > 0, 0)
+    return query_starts[1:] - 1 - rejected, rejected
+
+
+@form
+def sample_recovered_tokens(ends, draft_ids, target_probs, noise, draft_probs=None, **_):
+    if draft_probs is None:
+        left = target_probs.scatter(1, draft_ids.long()[:, None], 0)
+    else:
+        left = (target_probs - draft_probs).clamp_(min=0)
+    return left.div_(noise.repeat_interleave(drafts_of(ends), 0, output_size=len(left))).argmax(1)
+
+
+@form
+def rejection_sample(output_ids, ends, draft_ids, target_probs, bonus_ids, recovered_ids, uniform, is_greedy, **more):
+    drafted = torch.arange(len(draft_ids)), draft_ids
+    draft = more["draft_probs"][drafted] if "draft_probs" in more else torch.ones_like(uniform)
+    is_accepted = (draft > 0) & (target_probs[drafted] / draft >= uniform)
+    drafts, columns = drafts_of(ends)[:, None], torch.arange(output_ids.shape[1])
+    places = (ends[:, None] - drafts + columns).clamp(max=len(draft_ids))
+    is_refused = functional.pad(~is_accepted, (0, 1))[places] & (columns < drafts)
+    tokens = functional.pad(draft_ids.where(is_accepted, recovered_ids), (0, 1))[places]
+    is_written = (is_refused.cumsum(1) == is_refused) & (columns <= drafts) & ~is_greedy[:, None]
+    return output_ids.copy_(tokens.where(columns < drafts, bonus_ids[:, None]).where(is_written, output_ids))

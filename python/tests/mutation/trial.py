@@ -19,9 +19,7 @@ SOURCE = (HERE.parent / "torch_forms.py").read_text() + "".join(
     line for line in (HERE / "device_forms.py").read_text().splitlines(True) if not line.startswith("from torch_forms")
 )
 # Among equal scores, torch.topk may choose any.
-SOURCE = SOURCE.replace(
-    "else values.topk(count).indices", "else values.sort(descending=True, stable=True)[1][:, :count]"
-)
+SOURCE = SOURCE.replace("if values.dtype != torch.float64:", "if False:")
 
 
 @functools.cache

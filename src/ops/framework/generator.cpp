@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <unordered_map>
 
 #include "numeric/dtype.h"
@@ -179,6 +180,30 @@ void fill_distinct(const Tensor& tensor, Random& random, int64_t limit) {
 
 Fill distinct(const char* size) {
   return [=](const Tensor& tensor, Generator& g) { fill_distinct(tensor, g.random(), g.size(size)); };
+}
+
+Shape lengths_of(const Generator& g, const char* name) {
+  constexpr int64_t kMostSequences = 1 << 24;
+  Shape lengths = g.settings.shape(name);
+  if (g.size("b") > kMostSequences) fail("`b` must be at most {}, not {}", kMostSequences, g.size("b"));
+  if (lengths.size() == 1) lengths.resize(g.size("b"), lengths[0]);
+  if (std::ssize(lengths) != g.size("b") ||
+      std::ranges::any_of(lengths, [](int64_t length) { return length < 0 || length > INT32_MAX; }))
+    fail("`{}` must be one length, or `b` of them", name);
+  return lengths;
+}
+
+int64_t total_of(const Generator& g, const char* name) {
+  const Shape lengths = lengths_of(g, name);
+  return std::reduce(lengths.begin(), lengths.end());
+}
+
+Fill running_totals(const char* name) {
+  return [=](const Tensor& tensor, Generator& g) {
+    Shape ends = lengths_of(g, name);
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    fill_from(tensor, ends);
+  };
 }
 
 }  // namespace kw::ops

@@ -55,4 +55,10 @@ Fill indices(const char* size, bool wrapping = false);
 /// From 0 up to the size, without repeats.
 Fill distinct(const char* size);
 
+/// A setting that is one length for each of `b` sequences, or a list of them.
+Shape lengths_of(const Generator& g, const char* name);
+int64_t total_of(const Generator& g, const char* name);
+/// Where each of those sequences ends.
+Fill running_totals(const char* name);
+
 }  // namespace kw::ops

@@ -120,4 +120,29 @@ bool is_nearly_tied(const std::vector<double>& values, const Shape& order, int64
   });
 }
 
+std::vector<Bounded> best_places(const std::vector<Bounded>& scores, int64_t count) {
+  std::vector<double> values;
+  double widest = 0;
+  for (const Bounded& score : scores) {
+    values.push_back(score.value);
+    if (std::isfinite(score.slack())) widest = std::max(widest, score.slack());
+  }
+  const Shape order = ranking(values);
+  const auto is_near = [&](int64_t place) {
+    return place >= 0 && place + 1 < std::ssize(order) && values[order[place]] - values[order[place + 1]] <= 2 * widest;
+  };
+  std::vector<Bounded> places;
+  // A run ends where no score before can be taken for one after.
+  for (int64_t first = 0, end = 1; first < std::min(count, std::ssize(order)); first = end++) {
+    while (is_near(end - 1)) ++end;
+    const auto [least, greatest] = std::ranges::minmax(std::span(order).subspan(first, end - first));
+    const bool are_equal = values[order[first]] == values[order[end - 1]];
+    for (int64_t i = first; i < std::min(end, count); ++i) {
+      const auto place = static_cast<double>(order[i]);
+      places.push_back(are_equal ? Bounded(place) : Bounded(place, static_cast<double>(least), static_cast<double>(greatest)));
+    }
+  }
+  return places;
+}
+
 }  // namespace kw::ops

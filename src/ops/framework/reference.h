@@ -124,4 +124,7 @@ Shape ranking(const std::vector<double>& values, bool descending = true);
 /// them.
 bool is_nearly_tied(const std::vector<double>& values, const Shape& order, int64_t place, double error);
 
+/// The first `count` places of a ranking of scores. Each may be any other whose score rounding could swap with its own.
+std::vector<Bounded> best_places(const std::vector<Bounded>& scores, int64_t count);
+
 }  // namespace kw::ops

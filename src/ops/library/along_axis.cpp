@@ -114,19 +114,6 @@ void sort_kernel(Builder& k, const Parameters& p, LineTile tile, Order order) {
   });
 }
 
-struct Largest {
-  Value value;
-  Value place;
-};
-
-/// Of each line. NaN counts as the largest, and of equals the least place wins.
-Largest largest_of(const Value& stored, const Value& places) {
-  auto x = is_float(stored.dtype()) ? stored.to(f32) : stored;
-  auto largest = amax(x, 1);
-  auto is_largest = x == largest || x != x;  // NOLINT(misc-redundant-expression): NaN
-  return {largest, amin(where(is_largest, places, INT32_MAX), 1)};
-}
-
 void argmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
   for_each_lines(k, p["x"], tile, [&](const Value& x, const Indices& at) {
     p["y"].store(at, largest_of(x, k.iota(x.dim(1), i32)).place.to(p["y"].dtype()));

@@ -1,15 +1,18 @@
 // Arithmetic, comparisons, casts and fills, whose operands broadcast as in NumPy.
 #include "ops/library/library.h"
+#include "support/ranges.h"
 
 namespace kw::ops {
 namespace {
 
 Tensor broadcast_output(Invocation& call) {
-  const std::string &first = call.op.inputs[0].name, &last = call.op.inputs.back().name;
-  const std::optional<Shape> shape = broadcast_shape(call[first].shape(), call[last].shape());
-  if (!shape)
-    call.refuse("`{}` {} and `{}` {} do not broadcast", first, to_string(call[first].shape()), last,
-                to_string(call[last].shape()));
+  std::optional<Shape> shape = Shape();
+  for (const Declaration& input : call.op.inputs)
+    if (shape) shape = broadcast_shape(*shape, call[input.name].shape());
+  if (!shape) {
+    const auto described = [&](const Declaration& input) { return fmt::format("`{}` {}", input.name, to_string(call[input.name].shape())); };
+    call.refuse("{} do not broadcast", fmt::join(mapped(call.op.inputs, described), " and "));
+  }
   return call.output("y", shape);
 }
 
@@ -30,6 +33,11 @@ void dispatch_masked_fill(Invocation& call) {
   const Tensor y = broadcast_output(call), value = call.settings.scalar("value", y.dtype());
   constexpr Map kSelect = [](const Values& x) { return where(x[1], x[2], x[0]); };
   map(call, kSelect, {as_bits(call["x"]), call["mask"], as_bits(value)}, as_bits(y));
+}
+
+void dispatch_where(Invocation& call) {
+  constexpr Map kSelect = [](const Values& x) { return where(x[0], x[1], x[2]); };
+  map(call, kSelect, {call["condition"], as_bits(call["a"]), as_bits(call["b"])}, as_bits(broadcast_output(call)));
 }
 
 void dispatch_fill(Invocation& call) {
@@ -68,6 +76,18 @@ void map_reference(Reference& r, ElementReference function, DType type_of_number
     const Bounded result = function({a.broadcast(at), b.broadcast(at), number, a.dtype, y.dtype});
     y.set(at, result.slack() == 0 ? result.rounded(y.dtype) : result);
   });
+}
+
+/// For an operator whose result is one of its three inputs.
+void choice_reference(Reference& r, double (*choose)(double, double, double)) {
+  const std::vector<Declaration>& inputs = r.call.op.inputs;
+  const Array &a = r[inputs[0].name], &b = r[inputs[1].name], &c = r[inputs[2].name];
+  Result& y = r.result("y");
+  parallel_for_each_index(y.shape, [&](const Shape& at) { y.set_exactly(at, choose(a.broadcast(at), b.broadcast(at), c.broadcast(at))); });
+}
+
+double clamped(double x, double low, double high) {
+  return std::isnan(x) || std::isnan(low) || std::isnan(high) ? NAN : std::min(std::max(x, low), high);
 }
 
 /// Integers wrap.
@@ -220,6 +240,7 @@ std::vector<Operator> elementwise_operators() {
       comparison<std::equal_to{}>({"equal", {"Equal"}, "a == b, which is false for NaN."}),
       comparison<std::not_equal_to{}>({"not_equal", {"NotEqual"}, "a != b, which is true for NaN."}),
       comparison<std::greater_equal{}>({"greater_equal", {"GreaterEqual"}, "a >= b."}),
+      comparison<std::greater{}>({"greater", {"Greater"}, "a > b."}),
       comparison<std::less{}>({"less", {"Less", "LessAiCore"}, "a < b."}),
       binary<std::logical_and{}>(
           {"logical_and", {"LogicalAnd", "LogicalAndAiCore"}, "a and b.", {"a: bool[*]", "b: bool[*]"}},
@@ -239,6 +260,28 @@ std::vector<Operator> elementwise_operators() {
              map_reference(r, [](const Elements& x) { return Bounded(x.b != 0 ? x.number : x.a); }, r["x"].dtype);
            },
        .flops = "count",
+       .harden = harden_values},
+      {.name = "where",
+       .kernel_types = {"SelectV2"},
+       .summary = "a where the condition is true, and otherwise b.",
+       .inputs = {"condition: bool[*]", "a: T[*]", "b: T[*]"},
+       .outputs = {"y: T[*]"},
+       .example = "shape=1024x7168",
+       .works_in_place = true,
+       .dispatch = dispatch_where,
+       .reference = [](Reference& r) { choice_reference(r, [](double is_a, double a, double b) { return is_a != 0 ? a : b; }); },
+       .flops = "count",
+       .harden = harden_values},
+      {.name = "clamp",
+       .kernel_types = {"ClipByValueV2"},
+       .summary = "min(max(x, low), high), which is NaN if any of them is.",
+       .inputs = {"x: N[*]", {"low: N[*]", "", uniform(-1.5, -1)}, {"high: N[*]", "", uniform(1, 1.5)}},
+       .outputs = {"y: N[*]"},
+       .example = "shape=1024x7168 low_shape=1 high_shape=1",
+       .works_in_place = true,
+       .dispatch = [](Invocation& call) { dispatch_map(call, [](const Values& x) { return minimum(maximum(x[0], x[1]), x[2]); }); },
+       .reference = [](Reference& r) { choice_reference(r, clamped); },
+       .flops = "2*count",
        .harden = harden_values},
       elementwise(
           {.name = "muls_add",

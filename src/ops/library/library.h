@@ -32,10 +32,22 @@ std::vector<Operator> movement_operators();
 std::vector<Operator> sampling_operators();
 std::vector<Operator> paged_cache_operators();
 std::vector<Operator> expert_operators();
+std::vector<Operator> scatter_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> moe_token_operators();
+std::vector<Operator> speculative_operators();
+std::vector<Operator> layer_norm_operators();
+std::vector<Operator> lightning_indexer_operators();
+std::vector<Operator> sparse_flash_attention_operators();
+std::vector<Operator> mla_preprocess_operators();
+std::vector<Operator> gated_delta_rule_operators();
 
 /// Copies to `y` the slices along `axis` that a vector of indices names. If `wraps`, a negative one counts from the
 /// end.
 void gather_into(Invocation& call, const Tensor& x, int axis, const Tensor& indices, const Tensor& y,
                  bool wraps = false);
+
+/// y[t] is the sum over j of probs[t, j] times the row of `z` that element t * k + j of `row_of_choice` names.
+void combine_rows(Invocation& call, const Tensor& z, const Tensor& row_of_choice, const Tensor& probs, const Tensor& y);
 
 }  // namespace kw::ops

@@ -4,6 +4,13 @@
 namespace kw::ops {
 namespace {
 
+/// The scale and the offset hold one number, or one for each channel.
+Value statically_quantised(const Parameters& p, const Rows& rows, const Value& y) {
+  const auto factor = [&](const char* name) { return p.has("x2") ? rows.load_row(p[name]) : p[name].at({0}).to(f32); };
+  auto scaled = p.has("divisor") ? y / factor("divisor") : y * factor("scale");
+  return (p.has("offset") ? scaled + factor("offset") : scaled).to(i8, Round::rint, Saturation::on);
+}
+
 void norm_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   const TensorRef& input = p[p.has("x2") ? "x1" : "x"];
   for_each_rows(k, input.size(0), input.size(1), capacity, [&](const Rows& rows) {
@@ -16,6 +23,7 @@ void norm_kernel(Builder& k, const Parameters& p, Capacity capacity) {
     auto rstd = inverse_rms(k, x, p.number("epsilon"));
     auto y = x * rstd * rows.load_row(p["gamma"]);
     if (p.has("beta")) y = y + rows.load_row(p["beta"]);
+    if (p.has("scale") || p.has("divisor")) return rows.store(p["y"], statically_quantised(p, rows, y));
     if (!p.has("y1")) {
       rows.store(p[p.has("y") ? "y" : "x1"], y);
       return rows.store(p["rstd"], rstd);
@@ -32,9 +40,14 @@ void dynamic_quant_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   });
 }
 
+bool divides_by_scale(const Settings& settings) { return settings.knows("div_mode") && settings.flag("div_mode"); }
+
 void dispatch_norm(Invocation& call) {
   if (call.has("smooth2") && !call.has("smooth1")) call.refuse("`smooth2` needs `smooth1`");
-  call.launch(norm_kernel, call.declared({call.real("epsilon")}, call.has("smooth2")), capacity_for(call.size("d")));
+  std::vector<Passed> arguments = call.declared({call.real("epsilon")}, call.has("smooth2"));
+  for (Passed& passed : arguments)
+    if (passed.name == std::string_view("scale") && divides_by_scale(call.settings)) passed.name = "divisor";
+  call.launch(norm_kernel, std::move(arguments), capacity_for(call.size("d")));
 }
 
 template <Round Mode, bool ScalesTwice>
@@ -83,8 +96,9 @@ void dispatch_swiglu(Invocation& call) {
 void norm_reference(Reference& r) {
   const int64_t d = r.size("d");
   const Array& input = r[r.has("x2") ? "x1" : "x"];
+  const bool divides = divides_by_scale(r.settings);
   // What is quantised stays in float32.
-  const DType narrow = r.makes("y1") ? f32 : input.dtype;
+  const DType narrow = r.makes("y1") || r.has("scale") ? f32 : input.dtype;
   parallel_for(r.size("t"), [&](int64_t t) {
     std::vector<double> x(d);
     std::vector<Bounded> y(d);
@@ -96,6 +110,11 @@ void norm_reference(Reference& r) {
     if (r.makes("rstd")) r.result("rstd").set({t}, rstd);
     for (int64_t i = 0; i < d; ++i) {
       y[i] = normalised(x[i], rstd, r["gamma"](i), r.optional("beta", i), narrow);
+      if (r.has("scale")) {
+        const int64_t channel = r.has("x2") ? i : 0;
+        const Bounded scaled = divides ? y[i] / r["scale"](channel) : y[i] * r["scale"](channel);
+        y[i] = (scaled + r.value_or(0, "offset", channel)).through([](double v) { return rounded(std::nearbyint(v), i8); });
+      }
       if (!r.makes("y1")) r.result(r.makes("y") ? "y" : "x1").set({t, i}, y[i]);
     }
     for (const std::string which : {"1", "2"}) {
@@ -160,9 +179,13 @@ void harden_static_quant(const NamedTensors& inputs, const Settings& settings, R
   });
 }
 
+void fill_norm_scales(const Tensor& scales, Generator& g) {
+  (divides_by_scale(g.settings) ? uniform(0.02, 0.05) : uniform(20, 50))(scales, g);
+}
+
 /// One kernel and one reference serve them all, and go by the tensors that are there.
 Operator form_of_rms_norm(Operator op) {
-  op.attributes = {{"epsilon: float = 1e-6", "added to the mean square"}};
+  op.attributes.insert(op.attributes.begin(), {"epsilon: float = 1e-6", "added to the mean square"});
   op.dispatch = dispatch_norm;
   op.reference = norm_reference;
   op.harden = harden_norm;
@@ -221,6 +244,23 @@ std::vector<Operator> norm_operators() {
                             "x1 x2 gamma y1 x scale1 AddRmsNormQuantAttributes{epsilon smooth1 smooth2 beta y2 scale2}",
                         .works_in_place = true,
                         .flops = "10*t*d"}),
+      form_of_rms_norm({.name = "rms_norm_quant",
+                        .kernel_types = {"RmsNormQuant"},
+                        .summary = "(rms_norm(x) + beta) * scale + offset, rounded and held within int8.",
+                        .inputs = {"x: F[..., d]", gamma, "beta: F[d]", {"scale: F[1]", "", uniform(20, 30)}, {"offset: int8[1]", "", away_from_zero(2, 6)}},
+                        .outputs = {"y: int8[..., d]"},
+                        .example = "t=1024 d=7168",
+                        .flops = "7*t*d"}),
+      form_of_rms_norm({.name = "add_rms_norm_quant",
+                        .kernel_types = {"AddRmsNormQuant"},
+                        .summary = "add_rms_norm, kept in float32, over scale and plus offset, rounded and held within int8.",
+                        .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma, {"scale: G[d]", "", fill_norm_scales}, {"offset?: U[d]", "an integer or a float", uniform(-5, 5)}, "beta?: F[d]"},
+                        .outputs = {"y: int8[..., d]", sum},
+                        .attributes = {{"div_mode: bool = true", "if false, multiply by the scale"}},
+                        .example = "t=1024 d=7168 with=offset other_dtype=int32",
+                        .ascend_slots = "x1 x2 gamma scale scale2 offset offset2 beta",
+                        .works_in_place = true,
+                        .flops = "7*t*d"}),
       {.name = "ascend_quant",
        .kernel_types = {"AscendQuantV2", "AscendQuantV2Aicore"},
        .summary = "x * scale + offset, rounded and held within int8.",

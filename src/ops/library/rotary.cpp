@@ -1,22 +1,10 @@
 // Rotary embeddings, and the forms that are fused with a norm or a cache write.
-#include "ops/library/library.h"
+#include "ops/library/rotary.h"
 
 namespace kw::ops {
 namespace {
 
 constexpr int64_t kHeads = 16;
-
-/// Two tiles of [heads, half]: the first and the second channel of each pair.
-struct Pairs {
-  Value a;
-  Value b;
-
-  Pairs rotated(const Pairs& cos, const Pairs& sin) const { return {a * cos.a - b * sin.a, b * cos.b + a * sin.b}; }
-};
-
-Pairs halves_of(const Value& x, int64_t half) {
-  return {x.slice({0, 0}, {x.dim(0), half}).to(f32), x.slice({0, half}, {x.dim(0), half}).to(f32)};
-}
 
 Pairs neighbours_of(const Value& x, int64_t half) {
   const int64_t rows = x.shape()[0];
@@ -27,11 +15,13 @@ Pairs neighbours_of(const Value& x, int64_t half) {
   return {channel(0), channel(1)};
 }
 
-/// The last of `at` is the channel.
-void store_halves(const TensorRef& y, Indices at, const Pairs& pairs) {
-  y.store(at, pairs.a.to(y.dtype()));
-  at.back() = pairs.a.shape()[1];
-  y.store(at, pairs.b.to(y.dtype()));
+Pairs pairs_of(const Value& x, int64_t half, bool is_neox) { return (is_neox ? halves_of : neighbours_of)(x, half); }
+
+void store_pairs(const TensorRef& y, const Indices& at, const Pairs& pairs, bool is_neox) {
+  if (is_neox) return store_halves(y, at, pairs);
+  const int64_t rows = pairs.a.shape()[0], half = pairs.a.shape()[1];
+  auto joined = concatenate({pairs.a.reshape({rows, half, 1}), pairs.b.reshape({rows, half, 1})}, 2);
+  y.store(at, joined.reshape({rows, 2 * half}).to(y.dtype()));
 }
 
 /// A row of a table holds its cosines and then its sines.
@@ -65,15 +55,27 @@ void rope_kernel(Builder& k, const Parameters& p, int64_t r, bool is_neox) {
     for (const TensorRef& x : {p["q"], p["k"]}) {
       for (auto head : k.range(0, x.size(1), kHeads)) {
         auto tile = x.load({t, head, 0}, {upto(kHeads, x.size(1) - head), r}, Bounds::exact);
-        const Pairs turned =
-            rotated_by_table((is_neox ? halves_of : neighbours_of)(tile, r / 2), p["table"], p["positions"].at({t}));
-        const auto column = [&](const Value& half) { return half.reshape({kHeads, r / 2, 1}); };
-        if (is_neox)
-          store_halves(x, {t, head, 0}, turned);
-        else
-          x.store({t, head, 0},
-                  concatenate({column(turned.a), column(turned.b)}, 2).reshape({kHeads, r}).to(x.dtype()));
+        store_pairs(x, {t, head, 0}, rotated_by_table(pairs_of(tile, r / 2, is_neox), p["table"], p["positions"].at({t})), is_neox);
       }
+    }
+  }
+}
+
+void rotate_heads_kernel(Builder& k, const Parameters& p, Rotation rotation) {
+  const TensorRef& x = p[p.has("x") ? "x" : "y"];
+  const int64_t half = rotation.half;
+  const bool is_neox = rotation.is_neox != 0;
+  if (p.has("positions")) require_between(k, p["positions"], "positions", 0, p["cos"].size(0));
+  for (auto t : k.parallel(x.size(0))) {
+    const auto of_token = [&](const TensorRef& all) {
+      const Indices at{p.has("positions") ? p["positions"].at({t}) : t, 0};
+      if (rotation.has_angle_for_each_channel != 0) return pairs_of(all.load(at, {1, 2 * half}, Bounds::exact), half, is_neox);
+      auto row = all.load(at, {1, half}, Bounds::exact).to(f32);
+      return Pairs{row, row};
+    };
+    for (auto head : k.range(0, x.size(1), kHeads)) {
+      auto tile = x.load({t, head, 0}, {upto(kHeads, x.size(1) - head), 2 * half}, Bounds::exact);
+      store_pairs(p["y"], {t, head, 0}, pairs_of(tile, half, is_neox).rotated(of_token(p["cos"]), of_token(p["sin"])), is_neox);
     }
   }
 }
@@ -152,6 +154,28 @@ void dispatch_rope(Invocation& call) {
   call.launch(rope_kernel, call.declared(), r, call.settings.flag("is_neox_style"));
 }
 
+void dispatch_single_rope(Invocation& call) {
+  const bool has_table = call.has("table");
+  if (call.has("positions") != has_table || call.has("cos") == has_table || call.has("sin") == has_table)
+    call.refuse("give either `cos` and `sin`, or `table` and `positions`");
+  const int64_t half = rotary_size(call, call.size("d")) / 2;
+  rotate_heads(call,
+               {updates("y", call.output("x")), call.in("positions"),
+                reads("cos", has_table ? narrowed(call["table"], 1, 0, half) : call["cos"]),
+                reads("sin", has_table ? narrowed(call["table"], 1, half, half) : call["sin"])},
+               {half, call.settings.flag("is_neox_style") ? 1 : 0});
+}
+
+bool rotates_halves(const Settings& settings) { return settings.choice("rotary_mode", {"half", "interleave"}) == "half"; }
+
+void dispatch_apply_rotary(Invocation& call) {
+  const int64_t r = rotary_size(call, 2 * call.size("half"));
+  const auto rows = [&](const char* name) { return reads(name, call.reshape(call[name], {call.size("t"), r})); };
+  const Passed cos = rows("cos"), sin = rows("sin");
+  for (const Passed& x : {call.out("q"), call.out("k")})
+    rotate_heads(call, {{"y", x.value, x.use}, cos, sin}, {r / 2, rotates_halves(call.settings) ? 1 : 0, 1});
+}
+
 void dispatch_split_qkv(Invocation& call) {
   const int64_t d = call.size("d"), r = rotary_size(call, d);
   const auto by_head = [&](const Tensor& x) { return split_axis(x, 1, x.shape()[1] / d, d); };
@@ -168,11 +192,6 @@ void dispatch_kv_cache(Invocation& call) {
   if (call.size("c") == 0) call.refuse_tensor("gamma", "of length 1 or more");
   call.launch(kv_cache_kernel, call.declared({call.real("epsilon")}, call.settings.flag("is_output_kv")),
               call.size("c"), rotary_size(call, 2 * call.size("half")), coarse_capacity_for(call["index"].count()));
-}
-
-/// Many kernels round each product to the type of the result.
-void set_turned(Result& out, const Shape& at, const Bounded& x, double cos, const Bounded& y, double sin) {
-  out.set(at, (x * cos).perhaps_rounded(out.dtype) + (y * sin).perhaps_rounded(out.dtype));
 }
 
 void interleave_reference(Reference& r, const Array& x, const Shape& at, int64_t offset, Result& y, int64_t row) {
@@ -196,14 +215,28 @@ void interleave_rope_reference(Reference& r) {
 void rope_reference(Reference& r) {
   const int64_t half = r.size("half");
   const bool is_neox = r.settings.flag("is_neox_style");
-  for (const char* name : {"q", "k"}) {
+  for (const char* name : {"q", "k", "x"}) {
+    if (!r.has(name)) continue;
     const Array& x = r[name];
     parallel_for_each_index({x.shape[0], x.shape[1], half}, [&](const Shape& at) {
-      const int64_t t = at[0], head = at[1], i = at[2], position = r["positions"].integer(t);
+      const int64_t t = at[0], head = at[1], i = at[2];
       const int64_t first = is_neox ? i : 2 * i, second = is_neox ? half + i : 2 * i + 1;
-      const double cos = r["table"](position, i), sin = r["table"](position, half + i);
+      const double cos = r.has("cos") ? r["cos"](t, i) : r["table"](r["positions"].integer(t), i);
+      const double sin = r.has("sin") ? r["sin"](t, i) : r["table"](r["positions"].integer(t), half + i);
       set_turned(r.result(name), {t, head, first}, x(t, head, first), cos, -x(t, head, second), sin);
       set_turned(r.result(name), {t, head, second}, x(t, head, second), cos, x(t, head, first), sin);
+    });
+  }
+}
+
+void apply_rotary_reference(Reference& r) {
+  const int64_t half = r.size("half");
+  const bool by_halves = rotates_halves(r.settings);
+  for (const char* name : {"q", "k"}) {
+    const Array& x = r[name];
+    parallel_for_each_index({r.size("t"), x.shape.end()[-2], 2 * half}, [&](const Shape& at) {
+      const int64_t t = at[0], i = at[2], partner = by_halves ? (i + half) % (2 * half) : i ^ 1;
+      set_turned(r.result(name), at, x(t, at[1], i), r["cos"](t, i), (i < partner ? -1 : 1) * x(t, at[1], partner), r["sin"](t, i));
     });
   }
 }
@@ -255,10 +288,38 @@ void kv_cache_reference(Reference& r) {
   }
 }
 
-/// Row p holds `first` and then `second` of the angles p * 10000^(-i / half).
+/// A rational point of the circle.
+std::pair<double, double> cosine_and_sine(Random& random) {
+  const double t = random.real(-1, 1);
+  return {either_sign((1 - t * t) / (1 + t * t), random), 2 * t / (1 + t * t)};
+}
+
+void harden_rotary_norm(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  harden_norm(inputs, settings, random);
+  harden_rotary(inputs, settings, random);
+  if (inputs.contains("index") && inputs.at("index").count() > 1)
+    inputs.at("index").set(inputs.at("index").count() - 2, -1);  // one token is padding
+}
+
+}  // namespace
+
+Pairs halves_of(const Value& x, int64_t half) {
+  return {x.slice({0, 0}, {x.dim(0), half}).to(f32), x.slice({0, half}, {x.dim(0), half}).to(f32)};
+}
+
+void store_halves(const TensorRef& y, Indices at, const Pairs& pairs) {
+  y.store(at, pairs.a.to(y.dtype()));
+  at.back() = pairs.a.shape()[1];
+  y.store(at, pairs.b.to(y.dtype()));
+}
+
+void set_turned(Result& out, const Shape& at, const Bounded& x, double cos, const Bounded& y, double sin) {
+  out.set(at, (x * cos).perhaps_rounded(out.dtype) + (y * sin).perhaps_rounded(out.dtype));
+}
+
 Fill angles(double (*first)(double), double (*second)(double)) {
   return [=](const Tensor& tensor, Generator& /*g*/) {
-    const int64_t half = tensor.shape().back() / 2;
+    const int64_t half = std::max<int64_t>(tensor.shape().back() / 2, 1);
     for (int64_t i = 0; i < tensor.count(); ++i) {
       const int64_t row = i / (2 * half);
       const double angle =
@@ -268,13 +329,6 @@ Fill angles(double (*first)(double), double (*second)(double)) {
   };
 }
 
-/// A rational point of the circle.
-std::pair<double, double> cosine_and_sine(Random& random) {
-  const double t = random.real(-1, 1);
-  return {either_sign((1 - t * t) / (1 + t * t), random), 2 * t / (1 + t * t)};
-}
-
-/// The real angles of early positions and late channels are too small for their sines to count.
 void harden_rotary(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
   const bool has_table = inputs.contains("table");
   const Tensor &cosines = inputs.at(has_table ? "table" : "cos"), &sines = inputs.at(has_table ? "table" : "sin");
@@ -287,19 +341,15 @@ void harden_rotary(const NamedTensors& inputs, const Settings& /*settings*/, Ran
   }
 }
 
-void harden_rotary_norm(const NamedTensors& inputs, const Settings& settings, Random& random) {
-  harden_norm(inputs, settings, random);
-  harden_rotary(inputs, settings, random);
-  if (inputs.contains("index") && inputs.at("index").count() > 1)
-    inputs.at("index").set(inputs.at("index").count() - 2, -1);  // one token is padding
+void rotate_heads(Invocation& call, std::vector<Passed> arguments, Rotation rotation) {
+  call.launch(rotate_heads_kernel, std::move(arguments), rotation);
 }
-
-}  // namespace
 
 std::vector<Operator> rotary_operators() {
   const Declaration table{"table: F[rows, 2*half]", "for each position, its cosines and then its sines",
                           angles(std::cos, std::sin)};
   const Declaration positions{"positions: I[t]", "rows of the table", indices("rows")};
+  const Attribute is_neox_style{"is_neox_style: bool = true", "pair channel i with half + i, rather than 2i with 2i + 1"};
   const Fill cosines = angles(std::cos, std::cos), sines = angles(std::sin, std::sin);
   return {
       {.name = "interleave_rope",
@@ -315,11 +365,11 @@ std::vector<Operator> rotary_operators() {
        .flops = "3*count",
        .harden = harden_rotary},
       {.name = "rope",
-       .kernel_types = {"_triton_rope"},
+       .kernel_types = {"_triton_rope", "_triton_rope_1"},
        .summary = "Rotates the first 2*half channels of each head of q and k, in place.",
        .inputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]", table, positions},
        .outputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]"},
-       .attributes = {{"is_neox_style: bool = true", "pair channel i with half + i, rather than 2i with 2i + 1"},
+       .attributes = {is_neox_style,
                       {"rope_dim?: int", "if given, it must be 2*half"}},
        .example = "t=1024 heads=128 kv_heads=1 d=64 half=32 rows=2048",
        .dispatch = dispatch_rope,
@@ -327,6 +377,37 @@ std::vector<Operator> rotary_operators() {
        .flops = "6*t*half*heads+6*t*half*kv_heads",
        .reads = "q=2*t*heads*half k=2*t*kv_heads*half table=2*t*half",
        .writes = "q=2*t*heads*half k=2*t*kv_heads*half",
+       .harden = harden_rotary},
+      {.name = "single_rope",
+       .kernel_types = {"_triton_rope_siso"},
+       .summary = "rope of one tensor, in place, with either cos and sin or a table and positions.",
+       .inputs = {"x: F[t, heads, d]",
+                  {"cos?: F[t, half]", "", cosines},
+                  {"sin?: F[t, half]", "", sines},
+                  {"table?: F[rows, 2*half]", table.meaning.c_str(), table.fill},
+                  {"positions?: I[t]", positions.meaning.c_str(), positions.fill}},
+       .outputs = {"x: F[t, heads, d]"},
+       .attributes = {is_neox_style},
+       .example = "t=1024 heads=64 d=128 half=32 rows=2048 with=cos,sin",
+       .dispatch = dispatch_single_rope,
+       .reference = rope_reference,
+       .flops = "6*t*half*heads",
+       .reads = "x=2*t*heads*half table=2*t*half",
+       .writes = "x=2*t*heads*half",
+       .harden = harden_rotary},
+      {.name = "apply_rotary_pos_emb",
+       .kernel_types = {"ApplyRotaryPosEmb"},
+       .summary = "Rotates q and k in place, with a cosine and a sine for each channel of each token.",
+       .inputs = {"q: F[..., heads, 2*half]",
+                  "k: F[..., kv_heads, 2*half]",
+                  {"cos: F[..., 1, 2*half]", "", cosines},
+                  {"sin: F[..., 1, 2*half]", "", sines}},
+       .outputs = {"q: F[..., heads, 2*half]", "k: F[..., kv_heads, 2*half]"},
+       .attributes = {{"rotary_mode: str = half", "half pairs channel i with half + i, and interleave 2i with 2i + 1"}},
+       .example = "t=1x1024 heads=64 kv_heads=8 half=64",
+       .dispatch = dispatch_apply_rotary,
+       .reference = apply_rotary_reference,
+       .flops = "3*#q+3*#k",
        .harden = harden_rotary},
       {.name = "split_qkv_rms_norm_rope",
        .kernel_types = {"split_qkv_rmsnorm_rope_kernel", "split_qkv_rmsnorm_rope_kernel_0"},

@@ -48,6 +48,13 @@ Value softmax_of(const Value& x) {
   return weights * (1 / sum(weights, -1));
 }
 
+Largest largest_of(const Value& stored, const Value& places) {
+  auto x = is_float(stored.dtype()) ? stored.to(f32) : stored;
+  auto largest = amax(x, 1);
+  auto is_largest = x == largest || x != x;  // NOLINT(misc-redundant-expression): NaN
+  return {largest, amin(where(is_largest, places, INT32_MAX), 1)};
+}
+
 void append_rows(Builder& k, const TensorRef& table, Value& count, const Value& end, const Operand& step,
                  const std::function<std::vector<Value>(const Value&)>& row) {
   constexpr int64_t kRowsAtOnce = 16;
@@ -77,6 +84,16 @@ void require_slots(Builder& k, const TensorRef& slots, const std::string& name, 
   auto later = sorted.slice({1}, {capacity}, Bounds::clipped);
   auto repeated = amax(where(later == sorted.slice({0}, {later.dim(0)}), later, -1), 0).item();
   k.require(repeated < 0, "`" + name + "` names row {} more than once", {repeated});
+}
+
+void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total) {
+  auto last = k.constant(0);
+  for (auto b : k.range(ends.size(0))) {
+    k.require(ends.at({b}) >= last, "`" + name + "`[{}] is {}, but a running total cannot fall from {}",
+              {b, ends.at({b}), last});
+    last = ends.at({b});
+  }
+  if (total) k.require(last == *total, "`" + name + "` ends at {}, but there are {} tokens", {last, *total});
 }
 
 Value page_at(Builder& k, const TensorRef& table, const Value& sequence, const Value& place, const Value& pages) {

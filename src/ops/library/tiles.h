@@ -36,6 +36,14 @@ Value inverse_rms(Builder& k, const Value& x, const Value& epsilon);
 /// Along the last axis.
 Value softmax_of(const Value& x);
 
+struct Largest {
+  Value value;
+  Value place;
+};
+
+/// Of each row. NaN counts as the largest, and of equals the least place wins.
+Largest largest_of(const Value& stored, const Value& places);
+
 /// Adds a row to a table for each of 0, `step` and so on below `end`, after the `count` rows that it has. `row` is
 /// given a column of those numbers, and gives a column or a scalar for each of the table's.
 void append_rows(Builder& k, const TensorRef& table, Value& count, const Value& end, const Operand& step,
@@ -46,6 +54,12 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
                      const Operand& high);
 /// The same for the slots of a cache. Those that are not negative must also be distinct.
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity);
+/// Fails unless running totals never fall, and end at `total` if there is one.
+void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total);
+/// Where a sequence starts, given running totals.
+inline Value start_of(const TensorRef& ends, const Value& sequence) {
+  return where(sequence > 0, ends.at({maximum(sequence - 1, 0)}), 0);
+}
 /// An entry of a block table, which must name one of `pages`.
 Value page_at(Builder& k, const TensorRef& table, const Value& sequence, const Value& place, const Value& pages);
 

@@ -122,7 +122,7 @@ std::string name_at(const ops::Operator* op, bool is_output, size_t place) {
 }
 
 /// The sizes that the row's shapes give through the operator's signatures, and the elements of its tensors.
-ops::Quantities quantities_of(const ops::Operator& op, const Tensors& tensors) {
+ops::Quantities quantities_of(const ops::Operator& op, const Row& row, const Tensors& tensors) {
   ops::Bindings bindings;
   ops::Quantities all;
   for (const bool is_output : {false, true}) {
@@ -136,19 +136,26 @@ ops::Quantities quantities_of(const ops::Operator& op, const Tensors& tensors) {
     }
   }
   all.merge(bindings.quantities());
-  // What the shapes of these two leave open.
+  // What the shapes of these leave open.
   const auto per_first_axis = [&](size_t place) {
     return tensors.inputs[place].elements() / real(tensors.inputs[place].shape[0]);
   };
   if (op.name == "gather" && all["#x"] > 0) all.emplace("#y", std::max(all["#indices"], 1.0) * per_first_axis(0));
   if (op.name == "dispatch_ffn_combine" && all["#w1"] * all["h"] > 0)
     all.emplace("half", per_first_axis(1) / all["h"] / 2);
+  if (const std::optional<PagedRow> it = paged_row_of(op, row, tensors)) {
+    const double pairs = all.contains("n") ? it->pairs(static_cast<int64_t>(all["n"])) : it->pairs();
+    // In MLA the values are the keys.
+    all.insert({{"pairs", pairs * all["heads"]}, {"keys", std::min(pairs, real(it->sequences) * real(it->keys))}, {"values", 0}, {"r", 0}});
+  }
+  if (op.name == "index_put") all.insert({{"picked", all["#values"]}, {"added", 0}});
+  if (op.name == "scatter_elements") all.emplace("combined", 0);
   return all;
 }
 
-void describe_shapes(const ops::Operator* op, const Tensors& tensors, Workload& work) {
+void describe_shapes(const ops::Operator* op, const Row& row, const Tensors& tensors, Workload& work) {
   const bool flattens = op != nullptr && works_by_rows(*op, tensors);
-  const ops::Quantities quantities = op != nullptr ? quantities_of(*op, tensors) : ops::Quantities();
+  const ops::Quantities quantities = op != nullptr ? quantities_of(*op, row, tensors) : ops::Quantities();
   if (op != nullptr && !op->matmul_operand.empty()) work.flops = Formulas{*op, quantities}.flops();
   for (const bool is_output : {false, true}) {
     const Slots& slots = is_output ? tensors.outputs : tensors.inputs;
@@ -219,7 +226,7 @@ Workload::Workload(const std::string& kernel, const Row& row) {
   } else if (experts) {
     describe_expert_layer(*experts, tensors, *this);
   } else {
-    describe_shapes(op, tensors, *this);
+    describe_shapes(op, row, tensors, *this);
     kind += row[column::kModule];
     if (attention) lacks = "`Seq Len`";
     if (name == "grouped_matmul" && tensors.inputs.size() == 2) lacks = "`TopK` and `Num Experts`";

@@ -174,6 +174,26 @@ bool describes_attention(const std::string& column) {
       [&](const char* start) { return name.starts_with(std::string("runtime") + start); });
 }
 
+double PagedRow::pairs(int64_t most) const {
+  // Those of the first n tokens of a sequence.
+  const auto up_to = [&](double n) {
+    const double rising = std::clamp(n, 0.0, static_cast<double>(most));
+    return rising * (rising + 1) / 2 + rising * (std::max(n, 0.0) - rising);
+  };
+  const auto length = static_cast<double>(keys), count = static_cast<double>(sequences);
+  return count * (up_to(length) - up_to(length - static_cast<double>(queries) / count));
+}
+
+std::optional<PagedRow> paged_row_of(const ops::Operator& op, const Row& row, const Tensors& tensors) {
+  if (op.name != "lightning_indexer" && op.name != "sparse_flash_attention") return std::nullopt;
+  const Shape &query = shape_at(tensors.inputs, 0), &key = shape_at(tensors.inputs, 1);
+  const Shape& table = shape_at(tensors.inputs, std::ranges::find(op.ascend_slots, "block_table") - op.ascend_slots.begin());
+  if (query.size() != 3 || key.size() != 4 || table.size() != 2 || element_count(key) == 0 || element_count(table) == 0)
+    return std::nullopt;
+  const std::optional<int64_t> length = count_in(row, {"Runtime avg_seq_len", "avg_seq_len", "Seq Len"});
+  return PagedRow{table[0], query[0], length.value_or(std::min(table[1], ceil_div(key[0], table[0])) * key[1]), !length};
+}
+
 std::optional<ExpertLayer> expert_layer_of(const Row& row, const Tensors& tensors) {
   const Shape &x = shape_at(tensors.inputs, 0), &weight = shape_at(tensors.inputs, 1);
   const std::optional<int64_t> top_k = count_in(row, {"TopK"});

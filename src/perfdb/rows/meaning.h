@@ -49,6 +49,19 @@ std::optional<AttentionRow> attention_of(const Row& row, const Tensors& tensors)
 /// Whether `attention_of` has accounted for a column.
 bool describes_attention(const std::string& column);
 
+/// Of DeepSeek's indexer, or its sparse attention.
+struct PagedRow {
+  int64_t sequences;
+  int64_t queries;  ///< Of all sequences.
+  int64_t keys;     ///< Of each.
+  bool length_is_guessed;
+
+  /// Of a query and a key that it sees, if none sees more than `most`.
+  double pairs(int64_t most = INT64_MAX) const;
+};
+/// Without a cell for the length, each sequence fills its row of the block table, as far as the cache allows.
+std::optional<PagedRow> paged_row_of(const ops::Operator& op, const Row& row, const Tensors& tensors);
+
 /// A whole layer of gated experts with its routing, as one device runs it: [tokens, hidden] and [local, 2 width,
 /// hidden].
 struct ExpertLayer {

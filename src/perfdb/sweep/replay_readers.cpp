@@ -1,6 +1,7 @@
 // A row has shapes but no attributes, so each of these chooses attributes that give the row's outputs.
 
 #include "numeric/dtype.h"
+#include "ops/framework/generator.h"
 #include "perfdb/sweep/replay.h"
 #include "support/fail.h"
 #include "support/text.h"
@@ -46,6 +47,7 @@ void read_gemm(Replay& r) {
     r.set("batch", groups);
     r.set("m", m);
     if (r.settings.knows("transpose_b")) return r.set("transpose_b", is_transposed ? 1 : 0);
+    if (!r.settings.knows("perm_x1")) return;
     r.set("perm_x1", r.input(0).shape[0] == groups ? Shape{0, 1, 2} : Shape{1, 0, 2});
     return r.set("perm_x2", is_transposed ? Shape{0, 2, 1} : Shape{0, 1, 2});
   }
@@ -107,6 +109,75 @@ void read_attention(Replay& r) {
   r.saved_bytes = (listed - keys) * element_bytes(r.input(1).type) *
                   static_cast<double>(it->kv_heads * (it->key_width + it->value_width + it->rope_width));
   if (listed > 2 * keys + 4096) r.notes.emplace_back("the pool was shrunk to the blocks that are read");
+}
+
+/// `total` tokens in as many sequences as the input `ends` has.
+void share_tokens(Replay& r, const char* setting, const char* ends, int64_t total) {
+  const int64_t sequences = element_count(r.given[ends].shape);
+  if (r.given[ends].shape.empty() || sequences == 0 || sequences > 1 << 20) fail("the row has no usable `{}`", ends);
+  r.set(setting, ops::even_shares(total, sequences));
+}
+
+void read_paged_queries(Replay& r) {
+  const std::optional<PagedRow> it = paged_row_of(r.op, r.row, r.tensors);
+  if (!it) fail("its shapes are not those of queries over a paged cache");
+  share_tokens(r, "queries", "actual_seq_lengths_query", it->queries);
+  r.set("keys", it->keys);
+  if (it->length_is_guessed) r.notes.push_back(fmt::format("the row has no lengths, so {} keys were used", it->keys));
+  // A profiled pool holds every sequence that is being served, but only these are made.
+  const double unread = 1 - static_cast<double>(it->sequences * it->keys) / static_cast<double>(r.input(1).shape[0] * r.input(1).shape[1]);
+  for (const char* name : {"key", "value", "key_rope"})
+    if (r.given.contains(name)) r.saved_bytes += unread * r.given[name].elements() * element_bytes(r.given[name].type);
+  if (!r.settings.knows("sparse_count")) return;
+  r.set("sparse_count", r.output(0, 1).shape.back());
+  r.set("return_value", r.tensors.outputs.size() > 1 && r.output(1).elements() > 0 ? 1 : 0);
+}
+
+void read_mla_preprocess(Replay& r) {
+  r.shrink({"kv_cache", "rope_cache"}, ceil_div(r.input(0, 2).shape[0], std::max<int64_t>(r.input(11, 2).shape[1], 1)));
+}
+
+void read_unpermute(Replay& r) {
+  r.set("t", element_count(r.input(1, 1).shape));
+  r.set("k", 1);  // unless the probabilities say otherwise
+}
+
+void read_scatter(Replay& r) {
+  const Shape& x = r.input(0, 1).shape;
+  int64_t places = r.input(1).shape.empty() ? 1 : r.input(1).shape[0];
+  if (r.op.name == "index_put") {
+    places = element_count(r.input(4, 1).shape);
+    r.set("n", places);
+    r.set("r", std::ssize(r.tensors.inputs) - 4);
+    r.set_type("index_dtype", r.input(4));
+  }
+  if (element_count(x) > 0) r.shrink({"x"}, std::min(x[0], places));
+}
+
+/// The first axis on which two shapes differ, or else the last.
+int64_t differing_axis(const Shape& a, const Shape& b) {
+  return std::min(std::ranges::mismatch(a, b).in1 - a.begin(), std::ssize(a) - 1);
+}
+
+void read_elements(Replay& r) {
+  r.set(r.settings.knows("dim") ? "dim" : "axis", differing_axis(r.input(0, 1).shape, r.input(1).shape));
+}
+
+void read_repeats(Replay& r) {
+  const Shape &x = r.input(0, 1).shape, &y = r.output(0, x.size()).shape;
+  const int64_t axis = x == y ? 0 : differing_axis(x, y);
+  r.set("axis", axis);
+  r.set("output_size", y[axis]);
+  if (r.input(1).shape.empty()) r.set("n", 1);
+}
+
+void read_histogram(Replay& r) {
+  for (const char* name : {"bins", "max"}) r.set(name, r.output(0, 1).shape[0]);
+}
+
+void read_drafts(Replay& r) {
+  if (r.op.name == "expand_to_tokens") return r.set("num_tokens", element_count(r.output(0, 1).shape));
+  share_tokens(r, "drafts", "ends", element_count(r.given["draft_ids"].shape));
 }
 
 void read_attention_update(Replay& r) {
@@ -243,11 +314,19 @@ void read_chunk_cat(Replay& r) {
 void Replay::read_attributes() {
   // For the operators whose signatures do not say all that a row means.
   constexpr auto kReaders = std::to_array<std::pair<std::string_view, void (*)(Replay&)>>({
-      {"linear batch_matmul transpose_batch_matmul quant_matmul", read_gemm},
+      {"linear batch_matmul transpose_batch_matmul per_head_batch_matmul quant_matmul", read_gemm},
       {"grouped_matmul grouped_matmul_swiglu_quant", read_grouped_gemm},
       {"dispatch_ffn_combine", read_expert_layer},
       {"moe_gating_top_k", read_routing},
       {"fused_attention", read_attention},
+      {"lightning_indexer sparse_flash_attention", read_paged_queries},
+      {"mla_preprocess", read_mla_preprocess},
+      {"moe_token_unpermute", read_unpermute},
+      {"scatter_nd_update index_put", read_scatter},
+      {"gather_elements scatter_elements", read_elements},
+      {"repeat_interleave", read_repeats},
+      {"histogram", read_histogram},
+      {"expand_to_tokens sample_recovered_tokens rejection_sample", read_drafts},
       {"attention_update", read_attention_update},
       {"split_qkv_rms_norm_rope", read_split_qkv},
       {"reshape_and_cache kv_rms_norm_rope_cache", read_cache_write},

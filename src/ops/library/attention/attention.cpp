@@ -219,18 +219,6 @@ Quantities measure_attention(const Invocation& call) {
           {"r", call.has("query_rope") ? operands.queries("query_rope").shape()[3] : 0}};
 }
 
-/// `queries` or `keys`: one length for every sequence, or a list.
-Shape lengths_of(const Generator& g, const char* name) {
-  constexpr int64_t kMostSequences = 1 << 24;
-  Shape lengths = g.settings.shape(name);
-  if (g.size("b") > kMostSequences) fail("`b` must be at most {}, not {}", kMostSequences, g.size("b"));
-  if (lengths.size() == 1) lengths.resize(g.size("b"), lengths[0]);
-  if (std::ssize(lengths) != g.size("b") ||
-      std::ranges::any_of(lengths, [](int64_t length) { return length < 0 || length > INT32_MAX; }))
-    fail("`{}` must be one length, or `b` of them", name);
-  return lengths;
-}
-
 void generate_attention(Generator& g) {
   const Layout layout(g.settings);
   const int64_t b = g.size("b"), heads = g.size("num_heads"), page = g.size("block_size");
@@ -272,11 +260,11 @@ void fill_mask(const Tensor& mask, Generator& g) {
   for (int64_t i = 0; i < mask.count(); ++i) mask.set(i, i % side > i / side ? 1 : 0);
 }
 
+}  // namespace
+
 void fill_block_table(const Tensor& table, Generator& g) {
   fill_distinct(table, g.random(), g.tensors.at("key").shape()[0]);
 }
-
-}  // namespace
 
 double scale_of(const Settings& settings, int64_t width) {
   return settings.given("scale") ? settings.real("scale") : 1 / std::sqrt(static_cast<double>(width));

@@ -47,6 +47,22 @@ void require_causal_template(Invocation& call, const Tensor& mask);
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
 Value weigh_values(const Value& weights, const Value& values, const Value& addend);
 
+/// Whether values are multiplied by so many rows of weights in float32 anyway, so that the weights need no rounding.
+bool widens_values(const TargetInfo& target, int64_t rows);
+
+/// The sums of the weights, and of the weighted values, both relative to the largest score so far.
+struct OnlineSoftmax {
+  OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels);
+  /// Gives the weights of more keys. The caller adds their values to `weighted`.
+  Value add(const Value& scores);
+  /// 0 for a row that has seen no key.
+  Value average() const { return where(total == 0, 0, weighted * (1 / total)); }
+
+  Value largest;
+  Value total;
+  Value weighted;
+};
+
 /// What a selected attention kernel is specialised for. Batch sizes, lengths and the choice of blocks are not.
 struct SelectedShape {
   int64_t heads;
@@ -65,6 +81,15 @@ void merge_kernel(Builder& k, const Parameters& p, Capacity capacity);
 void fused_attention_reference(Reference& r);
 void attention_update_reference(Reference& r);
 
+/// Distinct blocks of the input `key`.
+void fill_block_table(const Tensor& table, Generator& g);
+/// Some channels get a mean. Their averages then stand clear of the noise of the weights' rounding, and show how the
+/// weights are normalised and the result is rounded.
+void add_means(const Tensor& values, int64_t width, Random& random);
+/// Queries whose weights are flat or peaked, and whose scores all lie where exp overflows, or underflows. The names are
+/// those of the queries, the keys and the rotary queries.
+void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t channels,
+                 double scale);
 HardenFunction harden_fused_attention, harden_latent_attention, harden_lengths, harden_attention_parts;
 
 }  // namespace kw::ops

@@ -35,8 +35,6 @@ struct Tiles {
   }
 };
 
-bool multiplies_bf16(const TargetInfo& target) { return target.vector.has(kBf16Pairs) || !target.matrix_units.empty(); }
-
 Value is_finite(const Value& x) { return abs(x) < INFINITY; }
 
 struct Softmax {
@@ -107,13 +105,6 @@ class AttentionKernel {
     Indices offsets;
     Dim queries;
     Dim rows;
-  };
-
-  /// Of the weights, and of the weighted values, both relative to the largest score.
-  struct Accumulators {
-    Value largest;
-    Value total;
-    Value weighted;
   };
 
   /// Gives where the sequence starts and how long it is. `end` is where the one before it ends.
@@ -211,12 +202,12 @@ class AttentionKernel {
   }
 
   Softmax attend(const Place& place, const Operand& part, const Operand& parts) {
-    Accumulators state = accumulate(place, part, parts, false);
+    OnlineSoftmax state = accumulate(place, part, parts, false);
     // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
     if (tiles_.hides_keys != 0)
       k_.when(!is_finite(sum(sum(state.weighted, 0), 1).item()),
               [&] { state.weighted = accumulate(place, part, parts, true).weighted; });
-    return {where(state.total == 0, 0, state.weighted * (1 / state.total)), state.largest + log(state.total)};
+    return {state.average(), state.largest + log(state.total)};
   }
 
   Value weigh(const Value& weights, const Value& values, const Value& addend) const {
@@ -236,7 +227,7 @@ class AttentionKernel {
     return weighted;
   }
 
-  Accumulators accumulate(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
+  OnlineSoftmax accumulate(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
     auto queries = field(place.sequence, kQueries), keys = field(place.sequence, kKeyCount);
     auto origin = place.first + p_.number("aligns_ends") * (keys - queries);
     auto real = minimum(place.count, queries - place.first);
@@ -253,9 +244,7 @@ class AttentionKernel {
     auto query = load_queries(place, "query", tiles_.key_width);
     if (tiles_.rope_width > 0) query = concatenate({query, load_queries(place, "query_rope", tiles_.rope_width)}, 1);
     auto query_of_row = (k_.iota(query.dim(0)) / tiles_.heads).reshape({rows_, 1});
-    auto largest = k_.full(f32, {query.dim(0), 1}, -INFINITY);
-    auto total = k_.zeros(f32, {query.dim(0), 1});
-    auto weighted = k_.zeros(f32, {query.dim(0), tiles_.value_width});
+    OnlineSoftmax state(k_, query.dim(0), tiles_.value_width);
     for (auto j : k_.range(from, where(begin < end, end, from), tiles_.keys)) {
       auto start = maximum(j, begin), stop = minimum(j + tiles_.keys, end);
       const Dim count = upto(tiles_.keys, stop - start);
@@ -272,17 +261,12 @@ class AttentionKernel {
       });
       if (p_.has("mask")) scores = where(load_mask(place, start, count) != 0, -INFINITY, scores);
 
-      auto new_largest = maximum(largest, amax(scores, 1));
-      auto base = where(new_largest == -INFINITY, 0, new_largest);
-      auto weights = exp(scores - base);
-      auto decay = exp(largest - base);
-      total = total * decay + sum(weights, 1);
+      auto weights = state.add(scores);
       auto values = load("value", tiles_.value_width);
-      weighted = is_careful ? weigh_visible_values(scores, weights, values, weighted * decay)
-                            : weigh(weights, values, weighted * decay);
-      largest = new_largest;
+      state.weighted = is_careful ? weigh_visible_values(scores, weights, values, state.weighted)
+                                  : weigh(weights, values, state.weighted);
     }
-    return {largest, total, weighted};
+    return state;
   }
 
   Value load_mask(const Place& place, const Value& start, const Dim& count) const {
@@ -331,6 +315,24 @@ Value weigh_values(const Value& weights, const Value& values, const Value& adden
   return matmul(weights.to(dtype), values.to(dtype), addend);
 }
 
+bool widens_values(const TargetInfo& target, int64_t rows) {
+  return rows > kFewRows && !target.vector.has(kBf16Pairs) && target.matrix_units.empty();
+}
+
+OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels)
+    : largest(k.full(f32, {rows, 1}, -INFINITY)), total(k.zeros(f32, {rows, 1})), weighted(k.zeros(f32, {rows, channels})) {}
+
+Value OnlineSoftmax::add(const Value& scores) {
+  auto new_largest = maximum(largest, amax(scores, 1));
+  auto base = where(new_largest == -INFINITY, 0, new_largest);
+  auto weights = exp(scores - base);
+  auto decay = exp(largest - base);
+  total = total * decay + sum(weights, 1);
+  weighted = weighted * decay;
+  largest = new_largest;
+  return weights;
+}
+
 void attend(Invocation& call, const Attention& a) {
   const Shape& shape = a.query.shape();
   const int64_t batch = a.is_packed && a.query_lengths ? a.query_lengths->count() : shape[0];
@@ -355,7 +357,7 @@ void attend(Invocation& call, const Attention& a) {
                        a.is_packed ? 1 : 0,
                        parts > 1 ? 1 : 0,
                        a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0,
-                       queries * heads > kFewRows && !multiplies_bf16(call.target) ? 1 : 0};
+                       widens_values(call.target, queries * heads) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = defaults;
     tiles.keys = keys;

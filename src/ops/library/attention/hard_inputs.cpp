@@ -16,35 +16,6 @@ double rms_of(const Tensor& tensor) {
   return squares > 0 ? std::sqrt(squares / static_cast<double>(tensor.count())) : 1;
 }
 
-/// Some channels get a mean. Their averages then stand clear of the noise of the weights' rounding, and show how the
-/// weights are normalised and the result is rounded.
-void add_means(const Tensor& values, int64_t width, Random& random) {
-  std::vector<double> means(width);
-  for (int64_t c = 0; c < width; ++c)
-    if (c == 0 || random.chance(0.25)) means[c] = random.real(2, 4.5) * (random.chance(0.5) ? 1 : -1);
-  change(values, [&](int64_t i, double x) { return i % width == width / 2 ? x : x + means[i % width]; });
-}
-
-/// Queries whose weights are flat or peaked, and whose scores all lie where exp overflows, or underflows.
-void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t channels,
-                 double scale) {
-  const Tensor &query = inputs.at(names[0]), &key = inputs.at(names[1]);
-  if (width < 2 || scale == 0) return;
-  constexpr std::array kDeviations{0.5, 1.0, 1.0, 2.0, 0.25, 4.0, 1.0};
-  constexpr std::array kShifts{0.0, kOverflows, kUnderflows, 0.0, 0.0, 0.0, 0.0};
-  const double typical = std::abs(scale) * std::sqrt(static_cast<double>(channels)) * rms_of(query) * rms_of(key);
-  const auto scaled = [&](int64_t row, double x) {
-    return x * std::clamp(kDeviations[row % 7] / typical, 0x1p-8, 0x1p10);
-  };
-  change(key, [&](int64_t i, double x) { return i % width == width / 2 ? kCommon + x / 32 : x; });
-  change_rows(query, width, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
-    const double shift = place != width / 2 ? 0 : query.count() == width ? kOverflows : kShifts[row % 7];
-    return shift != 0 ? std::clamp(shift / (kCommon * scale), -0x1p15, 0x1p15) : scaled(row, x);
-  });
-  if (inputs.contains(names[2]))
-    change(inputs.at(names[2]), [&](int64_t i, double x) { return scaled(i / (channels - width), x); });
-}
-
 /// The keys of fused_attention where a length or a mask is likely to be one off: the first, the last few, and the one
 /// after those. Each is a batch or a block, or 0 if they are packed, and a place in that, with its sequence's length.
 std::map<std::pair<int64_t, int64_t>, int64_t> edge_keys(const NamedTensors& inputs, const Settings& settings,
@@ -88,6 +59,32 @@ void favour_edge_keys(const NamedTensors& inputs, const Settings& settings) {
 }
 
 }  // namespace
+
+void add_means(const Tensor& values, int64_t width, Random& random) {
+  std::vector<double> means(width);
+  for (int64_t c = 0; c < width; ++c)
+    if (c == 0 || random.chance(0.25)) means[c] = random.real(2, 4.5) * (random.chance(0.5) ? 1 : -1);
+  change(values, [&](int64_t i, double x) { return i % width == width / 2 ? x : x + means[i % width]; });
+}
+
+void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& names, int64_t width, int64_t channels,
+                 double scale) {
+  const Tensor &query = inputs.at(names[0]), &key = inputs.at(names[1]);
+  if (width < 2 || scale == 0) return;
+  constexpr std::array kDeviations{0.5, 1.0, 1.0, 2.0, 0.25, 4.0, 1.0};
+  constexpr std::array kShifts{0.0, kOverflows, kUnderflows, 0.0, 0.0, 0.0, 0.0};
+  const double typical = std::abs(scale) * std::sqrt(static_cast<double>(channels)) * rms_of(query) * rms_of(key);
+  const auto scaled = [&](int64_t row, double x) {
+    return x * std::clamp(kDeviations[row % 7] / typical, 0x1p-8, 0x1p10);
+  };
+  change(key, [&](int64_t i, double x) { return i % width == width / 2 ? kCommon + x / 32 : x; });
+  change_rows(query, width, [&](int64_t row, int64_t place, int64_t /*length*/, double x) {
+    const double shift = place != width / 2 ? 0 : query.count() == width ? kOverflows : kShifts[row % 7];
+    return shift != 0 ? std::clamp(shift / (kCommon * scale), -0x1p15, 0x1p15) : scaled(row, x);
+  });
+  if (inputs.contains(names[2]))
+    change(inputs.at(names[2]), [&](int64_t i, double x) { return scaled(i / (channels - width), x); });
+}
 
 void harden_fused_attention(const NamedTensors& inputs, const Settings& settings, Random& random) {
   const int64_t width = settings.integer("dk");

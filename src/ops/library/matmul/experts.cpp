@@ -49,20 +49,6 @@ void route_kernel(Builder& k, const Parameters& p) {
   });
 }
 
-void combine_kernel(Builder& k, const Parameters& p) {
-  constexpr int64_t kColumns = 2048;
-  const TensorRef& y = p["y"];
-  for (auto t : k.parallel(y.size(0))) {
-    for (auto column : k.parallel(0, y.size(1), kColumns)) {
-      const Dim width = upto(kColumns, y.size(1) - column);
-      auto total = k.zeros(f32, {width});
-      for (auto j : k.range(p["probs"].size(1)))
-        total += p["z"].load({p["row_of_choice"].at({t, j}), column}, {width}).to(f32) * p["probs"].at({t, j});
-      y.store({t, column}, total.to(y.dtype()));
-    }
-  }
-}
-
 struct Gating {
   int64_t experts;
   int64_t k;
@@ -170,7 +156,7 @@ void dispatch_layer(Invocation& call) {
                     {sorted_codes, w1, hidden, ends, false, call.reshape(call["scale1"], {experts, n}), sorted_scales},
                     hidden_scales);
   multiply(call, {hidden, w2, z, ends, false, call.reshape(call["scale2"], {experts, h}), hidden_scales});
-  call.launch(combine_kernel, {reads("z", z), reads("row_of_choice", row_of_choice), call.in("probs"), call.out("y")});
+  combine_rows(call, z, call.reshape(row_of_choice, {rows}), call["probs"], call.output("y"));
 }
 
 using BoundedRow = std::vector<Bounded>;

@@ -57,10 +57,12 @@ void dispatch_linear(Invocation& call) {
 
 Shape order_of_b(const Settings& settings) {
   if (settings.knows("perm_x2")) return settings.shape("perm_x2");
-  return settings.flag("transpose_b") ? Shape{0, 2, 1} : Shape{0, 1, 2};
+  return settings.knows("transpose_b") && settings.flag("transpose_b") ? Shape{0, 2, 1} : Shape{0, 1, 2};
 }
 Shape order_of(const Settings& settings, const char* attribute) {
-  return settings.knows(attribute) ? settings.shape(attribute) : Shape{0, 1, 2};
+  if (settings.knows(attribute)) return settings.shape(attribute);
+  // Of the two forms without orders, batch_matmul is the one that can transpose `b`.
+  return settings.knows("transpose_b") ? Shape{0, 1, 2} : Shape{1, 0, 2};
 }
 
 void dispatch_batch_matmul(Invocation& call) {
@@ -300,6 +302,17 @@ std::vector<Operator> fused_matmul_operators() {
                       {"batch_split_factor: int = 1", "no other is supported"}},
        .example = "batch=128 m=1024 k=512 n=128",
        .cpp_parameters = "a b y TransposeBatchMatmulAttributes{perm_x1 perm_x2 perm_y}",
+       .dispatch = dispatch_batch_matmul,
+       .reference = batch_matmul_reference,
+       .flops = "2*t*n*k",
+       .matmul_operand = "a",
+       .generate = generate_batches},
+      {.name = "per_head_batch_matmul",
+       .kernel_types = {"batch_matmul_transpose_0"},
+       .summary = "The same, with the rows of a first too, as for a matrix for each head of each token.",
+       .inputs = {{"a: F[*]", "[m, batch, k]"}, b},
+       .outputs = {{"y: F[*]", "[m, batch, n]"}},
+       .example = "batch=128 m=1024 k=512 n=128",
        .dispatch = dispatch_batch_matmul,
        .reference = batch_matmul_reference,
        .flops = "2*t*n*k",

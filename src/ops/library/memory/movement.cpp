@@ -315,7 +315,7 @@ void gather_into(Invocation& call, const Tensor& x, int axis, const Tensor& indi
 std::vector<Operator> movement_operators() {
   std::vector<Operator> all{
       {.name = "tensor_move",
-       .kernel_types = {"TensorMove"},
+       .kernel_types = {"TensorMove", "TensorMoveAiCore"},
        .summary = "A copy.",
        .inputs = {"x: T[*] or NZ"},
        .outputs = {"y: T[*] or NZ"},
