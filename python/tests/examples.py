@@ -44,6 +44,8 @@ class Example:
 
     def attributes_for_torch(self, torch):
         types = {name: getattr(torch, self.values[name]) for name in ("dtype", "dst_type") if name in self.values}
+        if self.values.get("cache_dtype", "dtype") != "dtype":
+            types["cache_dtype"] = getattr(torch, self.values["cache_dtype"])
         stored = types.get("dtype", torch.int8)
         return self.attributes | types | {"stored": stored if stored.is_floating_point else torch.bfloat16}
 

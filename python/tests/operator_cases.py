@@ -82,6 +82,9 @@ fused_attention: {HEADS} queries=9 keys=14 sparse_mode=2 pre_tokens=3
 fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BSND with=atten_mask
 fused_attention: {HEADS} b=2 queries=1,2 keys=2500,40 block_size=128 softmax_lse_flag=true
 fused_attention: {HEADS} b=1 queries=1 keys=40 num_heads=130 num_key_value_heads=1 | {HEADS} b=2 queries=0 keys=5
+fused_attention: {HEADS} b=2 queries=45,1 keys=150,9 cache_dtype=int8 scales=2 softmax_lse_flag=true
+fused_attention: {HEADS} b=2 queries=1 keys=2500,40 block_size=128 r=8 cache_dtype=float8_e4m3fn dtype=float16
+fused_attention: {HEADS} b=2 queries=5,2 keys=130,17 block_size=16 pool_layout=BSH cache_dtype=float8_e5m2 scales=2
 attention_update: q=37 d=21 | q=5 d=128 parts=16 dtype=bfloat16 update_type=0 | q=3 parts=1 | q=0
 
 compress_cache: b=3 kv_heads=2 d=24 tokens=700 shorter_by=339 c=43 {PAGED} | b=0 c=1 {PAGED}
@@ -137,6 +140,8 @@ pad: shape=0x3
 
 apply_top_k_top_p: b=5 v=1500 | b=3 v=37 with=p dtype=bfloat16 | b=9 v=1100 with=k dtype=bfloat16 | b=0 v=5
 reshape_and_cache: t=19 heads=3 dk=7 dv=5 blocks=5 page=6 | t=0 blocks=1 page=2
+reshape_and_cache: t=19 heads=3 dk=7 dv=5 blocks=5 page=6 cache_dtype=int8 scales=3
+reshape_and_cache: t=19 heads=3 dk=7 dv=5 blocks=5 page=6 cache_dtype=float8_e4m3fn dtype=float32
 paged_cache_load: t=101 b=3 heads=2 dk=7 dv=5 page=40 blocks=12 with=seq_starts | t=2 b=3 page=2 blocks=12 | t=0 page=2
 
 linear: t=2x3 n=37 k=70 | t=1 n=130 k=33 dtype=float32 | t=0 n=3 k=4 | t=3 n=4 k=0

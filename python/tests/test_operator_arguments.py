@@ -18,6 +18,8 @@ MODES = [
     *(f"{HEADS} input_layout=BNSD sparse_mode={mode} with=none" for mode in (0, 2, 3, 4)),
     f"{HEADS} b=2 queries=5,2 keys=7,3 input_layout=BSND r=2 block_size=4",
     f"{HEADS} b=2",
+    f"{HEADS} cache_dtype=int8",
+    "reshape_and_cache t=3 heads=2 dk=4 dv=4 blocks=2 page=2 cache_dtype=int8",
     *(f"{GATING} with=bias {mode}" for mode in ("", "renorm=1", "norm_type=1", "group_count=4 k_group=2")),
     f"{GATING} group_count=3 k_group=3",
     "add_rms_norm t=2 d=9 with=beta",

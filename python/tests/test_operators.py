@@ -134,5 +134,5 @@ def test_against_pytorch(case):
     for (name, (_, tolerances)), got, wanted in zip(expectations(example).items(), ours, theirs, strict=True):
         assert got.shape == wanted.shape
         wanted = wanted.double().where(torch.tensor(tolerances > 0).view(got.shape), wanted.to(got.dtype).double())
-        wanted = wanted.where(wanted.to(got.dtype).isfinite(), wanted.to(got.dtype).double())
+        wanted = wanted.where(wanted.to(got.dtype).double().isfinite(), wanted.to(got.dtype).double())
         assert_close(name, got.double(), wanted, tolerances)

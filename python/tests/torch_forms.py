@@ -217,10 +217,19 @@ def kv_rms_norm_rope_cache(kv, gamma, cos, sin, index, k_cache, ckv_cache, epsil
     return (k_cache, ckv_cache, k_rope, c_kv) if is_output_kv else (k_cache, ckv_cache)
 
 
+def as_cached(x, cache, scales, cache_dtype):
+    if scales is None:
+        return x
+    x = wide(x) / scales[:, None]
+    if cache_dtype == torch.int8:
+        return int8_codes(x)
+    return x.clamp(torch.finfo(cache_dtype).min, torch.finfo(cache_dtype).max).to(cache_dtype).to(cache.dtype)
+
+
 @form
-def reshape_and_cache(key, value, key_cache, value_cache, slot_mapping, **_):
-    key_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), key)
-    value_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), value)
+def reshape_and_cache(key, value, key_cache, value_cache, slot_mapping, cache_dtype=None, **more):
+    key_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), as_cached(key, key_cache, more.get("key_scale"), cache_dtype))
+    value_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), as_cached(value, value_cache, more.get("value_scale"), cache_dtype))
     return key_cache, value_cache
 
 
@@ -299,8 +308,11 @@ def fused_attention(query, input_layout, num_heads, num_key_value_heads, scale, 
         x = more[name]
         x = as_bnsd(x, layout if table is None else "BSH" if x.ndim == 3 else "BNSD", kv_heads)
         if table is None:
-            return x[0 if packed else b, :, first:end]
-        return x[table[b, : -(-end // x.shape[2])]].transpose(0, 1).flatten(1, 2)[:, :end]
+            x = x[0 if packed else b, :, first:end]
+        else:
+            x = x[table[b, : -(-end // x.shape[2])]].transpose(0, 1).flatten(1, 2)[:, :end]
+        scales = more.get(f"{name}_antiquant_scale")
+        return x if scales is None else (x.to(scales.dtype) * scales[:, None, None]).to(query.dtype)
 
     queries = [as_bnsd(x, layout, num_heads) for x in (query, more.get("query_rope")) if x is not None]
     batch, _, positions, _ = queries[0].shape

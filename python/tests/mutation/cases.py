@@ -108,6 +108,7 @@ grouped_matmul_swiglu_quant: t=37 experts=3 k=70 half=19 | t=16 experts=2 half=6
 dispatch_ffn_combine: t=19 h=37 half=21 experts=5 choices=3 | t=8 h=2048 half=128 experts=3
 moe_gating_top_k: t=19 experts=37 k=5 renorm=1 eps=0.01 out_flag=true dtype=float32 | t=64
 moe_gating_top_k: t=64 with=bias norm_type=1 group_count=8 k_group=4 group_select_mode=1 routed_scaling_factor=2.5
+fused_attention: {HEADS} b=2 queries=45,1 keys=150,300 cache_dtype=int8 scales=2
 greater: {NUMBERS}
 where: shape=9x37 | shape=9x37 dtype=int64
 clamp: shape=9x37 | shape=9x37 low_shape=37 high_shape=37 dtype=float32
@@ -118,7 +119,7 @@ single_rope: t=5 heads=3 d=12 half=4 | t=5 heads=3 d=12 half=4 rows=9 with=table
 apply_rotary_pos_emb: t=5 heads=3 kv_heads=2 half=6 | t=5 heads=3 kv_heads=2 half=6 rotary_mode=interleave
 per_head_batch_matmul: batch=3 m=5 n=37 k=19
 lightning_indexer: b=2 queries=5,2 keys=200,30 heads=5 d=24 sparse_count=20 page=16 return_value=true
-sparse_flash_attention: b=2 queries=5,2 keys=200,30 heads=5 d=24 dv=20 r=8 n=20 page=16
+sparse_flash_attention: b=2 queries=5,2 keys=400,130 heads=5 d=24 dv=20 r=8 n=300 page=16
 mla_preprocess: t=9 h=70 rank=37 c=21 half=3 heads=3 plain=9 blocks=3 page=4 weight_layout=ND
 gated_delta_rule: b=2 tokens=75,6 key_heads=2 heads=6 dk=24 dv=20
 moe_token_permute: t=19 h=37 k=3 num_experts=5

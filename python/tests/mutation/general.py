@@ -10,19 +10,27 @@ from mutation.trial import Variant
 # These copy their values, or compute exact ones, so there is nothing to round.
 EXACT = {"tensor_move", "gather", "index", "slice", "transpose", "as_strided", "broadcast_to", "concat", "pack", "tile"}
 EXACT |= {"pad", "masked_fill", "neg", "sort", "apply_top_k_top_p", "reshape_and_cache", "paged_cache_load"}
-EXACT |= {"split_qkv_rms_norm_rope.v"}
+EXACT |= {"split_qkv_rms_norm_rope.v", "where", "clamp", "moe_token_permute", "scatter_nd_update", "index_put"}
+EXACT |= {"index_fill", "scatter_elements", "gather_elements", "repeat_interleave", "expand_to_tokens"}
 COMMUTING = {"add", "mul", "equal", "not_equal", "logical_and", "x1 x2"}
 # Inputs that are read only where something points, or not at all.
 POOLS = {"kv_cache", "rope_cache", "key_cache", "value_cache", "k_cache", "ckv_cache", "table", "sorted_value"}
 POOLS |= {"compressed_attention.kv", "compressed_attention.rope", "gather.x", "index.x", "slice.x", "as_strided.x"}
 POOLS |= {"fused_attention.key", "fused_attention.value", "fused_attention.key_rope", "pad.x"}
+POOLS |= {"lightning_indexer.key", "sparse_flash_attention.key", "sparse_flash_attention.key_rope"}
+POOLS |= {"gather_elements.x", "rejection_sample.draft_probs", "rejection_sample.target_probs"}
+# Optional inputs without which a call means nothing.
+NEEDED = {"actual_seq_lengths", "actual_seq_lengths_kv", "block_table", "key_rope", "single_rope"}
+NEEDED |= {"sparse_flash_attention.query_rope"}
 UNREAD = {"zeros_like.x", "compress_cache.compressed", "paged_cache_load.key", "paged_cache_load.value"}
 # Inputs whose values are places or lengths.
 PLACES = {"indices", "positions", "index", "slot_mapping", "block_table", "expert_idx", "sorted_indices"}
-LENGTHS = {"seq_lens", "actual_seq_lengths_kv", "group_list", "k"}
+PLACES |= {"sparse_indices", "draft_ids"}
+LENGTHS = {"seq_lens", "actual_seq_lengths_kv", "group_list", "k", "ends", "actual_seq_lengths_query"}
 # These have no default that a kernel could fall back on, or say only how the tensors are laid out.
 LAYOUTS = {"input_layout", "num_key_value_heads", "block_size", "page_size", "keep_dims", "group_list_type"}
 LAYOUTS |= {"out_dtype", "dst_type", "dtype", "out_flag", "is_output_kv", "softmax_lse_flag", "num_chunks"}
+LAYOUTS |= {"return_value"}
 OPTIONAL = {
     "window_attention.scale",
     "selected_attention.scale",
@@ -31,7 +39,9 @@ OPTIONAL = {
 }
 # With these settings, the mistake computes the very same function.
 HARMLESS = {
-    "`x` is read transposed": lambda t: t.name == "reduce_sum" and t["axes"] == "all",
+    "`x` is read transposed": lambda t: t.name == "histogram" or (t.name == "reduce_sum" and t["axes"] == "all"),
+    "`draft_ids` is one too small": lambda t: t.name == "sample_recovered_tokens" and t["with"] == "draft_probs",
+    "`draft_ids` is read one place late": lambda t: t.name == "sample_recovered_tokens" and t["with"] == "draft_probs",
     "the last column of `y` is not written": lambda t: t.name == "cumsum" and t["exclusive"] and t["reverse"],
     "`gamma` and `smooth1` are swapped": lambda t: t["with"] == "smooth1",
     "`sparse_mode` is ignored": lambda t: t["sparse_mode"] == 1 or (t["sparse_mode"], t["queries"]) == (3, 1),
@@ -40,7 +50,7 @@ HARMLESS = {
     "`x` is truncated, not rounded": lambda t: "add_rms_norm" in t.name,
     "`x2` is truncated, not rounded": lambda t: "add_rms_norm" in t.name,
     # Their scans count rows.
-    "a scan carries 16 bits": lambda t: t.name in ("grouped_matmul", "dispatch_ffn_combine"),
+    "a scan carries 16 bits": lambda t: t.name in ("grouped_matmul", "dispatch_ffn_combine", "rejection_sample"),
     # Only float32 has bits that TF32 lacks.
     "a product's operands are cut to TF32": lambda t: t.stored != torch.float32,
 }
@@ -97,7 +107,7 @@ def mistakes_in_arguments(trial):
         name: x for name, x in trial.inputs.items() if not isinstance(x, list) and not is_among(UNREAD, trial, name)
     }
     for slot in trial.op.inputs:
-        if slot.optional and slot.name in tensors and not slot.name.startswith(("actual_", "block_table", "key_rope")):
+        if slot.optional and slot.name in tensors and not is_among(NEEDED, trial, slot.name):
             yield Variant(f"`{slot.name}` is ignored", {slot.name: None})
         if slot.is_list and len(parts := trial.inputs[slot.name]) > 1:
             yield Variant(f"the tensors of `{slot.name}` are taken in reverse", {slot.name: parts[::-1]})

@@ -9,7 +9,7 @@ from mutation.trial import Variant
 LANES = 8
 MATRIX_UNIT_DEPTH = 16
 KEYS_IN_A_TILE = 64
-IN_16_BITS = {"swiglu", "interleave_rope", "rope"}
+IN_16_BITS = {"swiglu", "interleave_rope", "rope", "single_rope", "apply_rotary_pos_emb"}
 NORMS = {"rms_norm", "add_rms_norm", "inplace_add_rms_norm", "split_qkv_rms_norm_rope", "kv_rms_norm_rope_cache"}
 
 

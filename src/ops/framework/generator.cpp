@@ -93,8 +93,7 @@ void Generator::make_list(const std::string& name, int64_t length, const Shape& 
 }
 
 void Generator::make(const Declaration& declared, const std::string& name, const Shape& shape) {
-  const DType dtype = declared.variable != nullptr ? settings.dtype(op_.dtype_setting(declared)) : declared.fixed_type;
-  tensors.emplace(name, Tensor::zeros(dtype, shape));
+  tensors.emplace(name, Tensor::zeros(op_.generated_type(declared, settings), shape));
 }
 
 void fill_with(const Tensor& tensor, const std::function<double()>& draw) {

@@ -81,6 +81,12 @@ std::string Operator::dtype_setting(const Declaration& input) const {
   return has_setting(*this, input.variable->setting) ? input.variable->setting : input.name + "_dtype";
 }
 
+DType Operator::generated_type(const Declaration& input, const Settings& settings) const {
+  if (input.variable == nullptr) return input.fixed_type;
+  const std::string setting = dtype_setting(input);
+  return settings.dtype(settings.text(setting) == kSameAsDtype ? "dtype" : setting);
+}
+
 NamedTensors Operator::blank_inputs(const Settings& settings) const { return Generator::blank(*this, settings); }
 
 NamedTensors Operator::random_inputs(const Settings& settings, uint64_t seed) const {

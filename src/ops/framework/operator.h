@@ -103,6 +103,7 @@ struct Operator {
   Settings call_settings() const;
   /// The setting that gives a generated input its type: that of its type variable, or else its own, such as `x_dtype`.
   std::string dtype_setting(const Declaration& input) const;
+  DType generated_type(const Declaration& input, const Settings& settings) const;
 
   /// Zeros of the right shapes, which is enough to choose a kernel.
   NamedTensors blank_inputs(const Settings& settings) const;

@@ -42,6 +42,7 @@ const std::vector<TypeVariable>& type_variables() {
        [](DType dtype) { return is_wide_float(dtype) || is_integer(dtype); }, "dtype", "bfloat16"},
       {'I', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "index_dtype", "int64"},
       {'J', "int32 or int64", [](DType dtype) { return dtype == i32 || dtype == i64; }, "table_dtype", "int32"},
+      {'K', "any type", [](DType /*dtype*/) { return true; }, "cache_dtype", kSameAsDtype},
       {'M', "bool, int8 or uint8", [](DType dtype) { return dtype == boolean || dtype == i8 || dtype == u8; },
        "mask_dtype", "bool"},
       {'Q', kCodes, kIsCode, "dtype", "int8"},

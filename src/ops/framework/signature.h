@@ -20,6 +20,11 @@ struct TypeVariable {
   const char* default_type;
 };
 const std::vector<TypeVariable>& type_variables();
+/// As the value of such a setting, it stands for that of the setting `dtype`.
+inline constexpr const char* kSameAsDtype = "dtype";
+
+/// The types in which a KV cache is kept with scales.
+inline bool is_cache_code(DType dtype) { return dtype == i8 || dtype == f8e4m3 || dtype == f8e5m2; }
 
 /// What the formulas of a cost are made of, by name. They need not be whole.
 using Quantities = std::map<std::string, double>;

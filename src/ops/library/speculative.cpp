@@ -170,26 +170,39 @@ void fill_query_starts(const Tensor& starts, Generator& g) {
   fill_from(starts, places);
 }
 
-/// Every other drafted token would win if it counted, and so would a token at the end of a row.
+/// By turns, the drafted token would win if it counted, and the last token only just wins, or only just loses.
 void harden_recovered_tokens(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+  constexpr double kLarge = 0x1p20, kLittle = 0x1p-10;
   const Tensor &target = inputs.at("target_probs"), &ids = inputs.at("draft_ids");
   const int64_t v = target.shape()[1];
-  for (int64_t t = 0; t < ids.count(); t += 2) {
-    const int64_t place = t * v + (t % 4 == 0 ? static_cast<int64_t>(ids.get(t)) : v - 1);
-    target.set(place, 0x1p20);
-    if (inputs.contains("draft_probs") && t % 4 == 0) inputs.at("draft_probs").set(place, 0x1p21);
+  if (v < 2) return;
+  change_rows(inputs.at("noise"), v, [](int64_t /*b*/, int64_t id, int64_t length, double x) {
+    return id == 0 ? 1 + kLittle : id == length - 1 ? 1 : x;
+  });
+  const bool has_drafts = inputs.contains("draft_probs");
+  const auto set = [&](int64_t place, double left, double draft) {
+    target.set(place, left + (has_drafts ? draft : 0));
+    if (has_drafts) inputs.at("draft_probs").set(place, draft);
+  };
+  for (int64_t t = 0; t < ids.count(); ++t) {
+    if (t % 4 == 0) set(t * v + static_cast<int64_t>(ids.get(t)), has_drafts ? -kLarge : kLarge, 2 * kLarge);
+    if (t % 2 == 0) continue;
+    set(t * v, kLarge * (1 + (t % 4 == 1 ? 0.5 : 1.5) * kLittle), 0);
+    set(t * v + v - 1, kLarge, kLarge * (1 - kLittle));
   }
 }
 
-/// Ratios that are just equal to their random numbers, and drafts whose probability is 0.
+/// Ratios that are just equal to their random numbers or barely above, and drafts whose probability is 0.
 void harden_rejection(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
   const Tensor &target = inputs.at("target_probs"), &ids = inputs.at("draft_ids");
+  const bool has_drafts = inputs.contains("draft_probs");
   for (int64_t t = 0; t < ids.count(); t += 2) {
     const int64_t place = t * target.shape()[1] + static_cast<int64_t>(ids.get(t));
-    const bool has_drafts = inputs.contains("draft_probs");
-    if (has_drafts) inputs.at("draft_probs").set(place, t % 10 == 8 ? 0 : 0.5);
-    target.set(place, inputs.at("uniform").get(t) * (has_drafts ? 0.5 : 1));
+    const double less = t % 4 == 2 && has_drafts ? 0x1p-10 : 0;
+    if (has_drafts) inputs.at("draft_probs").set(place, t % 10 == 8 ? 0 : 0.5 * (1 - less));
+    target.set(place, inputs.at("uniform").get(t) * (has_drafts ? 0.5 : 1) * (1 - less / 2));
   }
+  change(inputs.at("output_ids"), [](int64_t i, double /*old*/) { return static_cast<double>(-1 - i); });
 }
 
 }  // namespace
@@ -216,7 +229,7 @@ std::vector<Operator> speculative_operators() {
        .dispatch = dispatch_expand,
        .reference = expand_reference,
        .harden = [](const NamedTensors& inputs, const Settings& settings, Random& random) {
-             spread(inputs.at("x"), 1, random);
+             change(inputs.at("x"), [&](int64_t /*position*/, double x) { return x + random.real(0, 1); });
              plant(inputs.at("x"), {settings.real("replace_from")});
            }},
       {.name = "prepare_padded_inputs",

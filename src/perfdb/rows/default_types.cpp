@@ -29,6 +29,7 @@ void complete_by_signature(const ops::Operator& op, Tensors& tensors, DType floa
     if (declared.variable == nullptr) return declared.fixed_type;
     const auto& [letter, meaning, admits, setting, fallback] = *declared.variable;
     if (types.contains(letter)) return types.at(letter);
+    if (std::string_view(fallback) == ops::kSameAsDtype) return told.value_or(floats);
     const DType dtype = settings.knows(setting) ? settings.dtype(setting) : dtype_named(fallback).value_or(bf16);
     return dtype != bf16 ? dtype : told && is_wide_float(*told) ? *told : floats;
   };

@@ -83,9 +83,11 @@ void Replay::read_signatures() {
       if (const ops::TypeVariable* variable = declared.variable;
           variable != nullptr && !bindings.type(variable->letter)) {
         const std::optional<DType> told = &declared == declarations.data() ? known_type(slot) : dtype_of(slot.type);
-        if (told && (variable->admits(*told) || &declared == declarations.data()))
+        // A cache either holds codes, or has the type of what goes into it.
+        const bool suits = told && (variable->letter == 'K' ? ops::is_cache_code(*told) : variable->admits(*told));
+        if (told && (suits || &declared == declarations.data()))
           set_type(op.dtype_setting(declared), slot);
-        bindings.bind(variable->letter, settings.dtype(op.dtype_setting(declared)));
+        bindings.bind(variable->letter, op.generated_type(declared, settings));
       }
       if (declared.has_any_shape && settings.knows("shape")) {
         if (const std::string own = declared.name + "_shape"; settings.knows(own) || &declared == declarations.data())

@@ -1,6 +1,8 @@
 // FusedInferAttentionScore's layouts, modes and checks, and AttentionUpdate.
 #include "ops/library/attention/attention.h"
 
+#include "ops/library/scaled_cache.h"
+
 namespace kw::ops {
 namespace {
 
@@ -154,6 +156,8 @@ void dispatch_fused_attention(Invocation& call) {
                       .query_lengths = call.optional("actual_seq_lengths"),
                       .key_lengths = call.optional("actual_seq_lengths_kv"),
                       .block_table = call.optional("block_table"),
+                      .key_scale = cache_scales(call, "key", "key_antiquant_scale", query.dtype(), operands.kv_heads),
+                      .value_scale = cache_scales(call, "value", "value_antiquant_scale", query.dtype(), operands.kv_heads),
                       .is_packed = layout.is_packed(),
                       .band = band_of(call),
                       .scale = call.settings.real("scale")};
@@ -243,6 +247,7 @@ void generate_attention(Generator& g) {
   if (g.size("r") > 0) make("query_rope", "key_rope", g.size("r"));
   if (g.wants("atten_mask")) g.make("atten_mask", {b, 1, longest(queries), longest(keys)});
   if (page > 0) g.make("block_table", {b, width});
+  generate_cache_scales(g, "key_antiquant_scale", "value_antiquant_scale");
 }
 
 Fill lengths(const char* name) {
@@ -277,9 +282,10 @@ std::vector<Operator> attention_operators() {
        .summary = "Attention for prefill and decode, with grouped heads, MLA's rotary parts and a paged cache.",
        .inputs =
            {{"query: F[*]", "in the input layout"},
-            {"key: F[*]",
-             "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, kv_heads*d]"},
-            {"value: F[*]", "like key, but of any width"},
+            {"key: K[*]",
+             "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, kv_heads*d]; K is "
+             "F, or with scales int8, float8_e4m3fn or float8_e5m2", fill_cache},
+            {"value: K[*]", "like key, but of any width", fill_cache},
             {"atten_mask?: M[*]",
              "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; in modes "
              "2 to 4 it may instead be Ascend's causal template",
@@ -289,7 +295,9 @@ std::vector<Operator> attention_operators() {
              lengths("keys")},
             {"block_table?: J[b, width]", "each sequence's blocks", fill_block_table},
             {"query_rope?: F[*]", "more channels of the queries"},
-            {"key_rope?: F[*]", "more channels of the keys"}},
+            {"key_rope?: F[*]", "more channels of the keys"},
+            {"key_antiquant_scale?: G[scales]", "multiplies 8-bit keys: one, or one for each KV head", fill_cache_scales},
+            {"value_antiquant_scale?: G[scales]", "the same for the values", fill_cache_scales}},
        .outputs = {{"attention_out: F[*]", "in the output layout; 0 for a query that sees no key or pads its sequence"},
                    {"softmax_lse?: float32[*]",
                     "with softmax_lse_flag: [T, N, 1] or [B, N, S, 1]; -inf for those queries"}},
@@ -308,7 +316,7 @@ std::vector<Operator> attention_operators() {
                       {"block_size: int = 0", "with a block table: 0, or the rows in a block of the keys"},
                       {"softmax_lse_flag: bool = false", "also give softmax_lse", "attributes.softmax_lse.has_value()"},
                       {"inner_precise: int = 0", "no other is supported"}},
-       .example = "b=1 queries=1024 keys=2048 dk=128 dv=128 r=0 pool_layout=BNSD "
+       .example = "b=1 queries=1024 keys=2048 dk=128 dv=128 r=0 pool_layout=BNSD scales=1 "
                   "with=actual_seq_lengths,actual_seq_lengths_kv num_heads=64 "
                   "num_key_value_heads=8 scale=0.0884 input_layout=TND sparse_mode=3",
        .ascend_slots =
@@ -319,7 +327,7 @@ std::vector<Operator> attention_operators() {
            "key_rope_antiquant_scale dequant_scale_query learnable_sink q_start_idx kv_start_idx",
        .cpp_parameters = "query key value attention_out FusedAttentionAttributes{input_layout num_heads "
                          "num_key_value_heads scale sparse_mode pre_tokens next_tokens atten_mask actual_seq_lengths "
-                         "actual_seq_lengths_kv block_table query_rope key_rope softmax_lse}",
+                         "actual_seq_lengths_kv block_table query_rope key_rope softmax_lse key_antiquant_scale value_antiquant_scale}",
        .dispatch = dispatch_fused_attention,
        .reference = fused_attention_reference,
        .flops = "2*pairs*dk+2*pairs*dv+2*pairs*r+5*pairs",

@@ -30,6 +30,8 @@ struct Attention {
   std::optional<Tensor> query_lengths{};
   std::optional<Tensor> key_lengths{};
   std::optional<Tensor> block_table{};
+  std::optional<Tensor> key_scale{};  ///< [kv_head], if the keys and the values are codes.
+  std::optional<Tensor> value_scale{};
   bool is_packed = false;
   Band band{};
   double scale = 1;

@@ -207,8 +207,13 @@ class AttentionKernel {
     if (tiles_.hides_keys != 0)
       k_.when(!is_finite(sum(sum(state.weighted, 0), 1).item()),
               [&] { state.weighted = accumulate(place, part, parts, true).weighted; });
-    return {state.average(), state.largest + log(state.total)};
+    auto average = state.average();
+    if (p_.has("value_scale")) average = average * p_["value_scale"].at({place.kv_head});
+    return {average, state.largest + log(state.total)};
   }
+
+  /// What codes are multiplied as. Every such type holds them exactly.
+  DType operands() const { return tiles_.widens_values != 0 ? f32 : p_["query"].dtype(); }
 
   Value weigh(const Value& weights, const Value& values, const Value& addend) const {
     return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend);
@@ -242,7 +247,8 @@ class AttentionKernel {
     }
 
     auto query = load_queries(place, "query", tiles_.key_width);
-    if (tiles_.rope_width > 0) query = concatenate({query, load_queries(place, "query_rope", tiles_.rope_width)}, 1);
+    const bool has_codes = p_.has("key_scale"), joins_rope = tiles_.rope_width > 0 && !has_codes;
+    if (joins_rope) query = concatenate({query, load_queries(place, "query_rope", tiles_.rope_width)}, 1);
     auto query_of_row = (k_.iota(query.dim(0)) / tiles_.heads).reshape({rows_, 1});
     OnlineSoftmax state(k_, query.dim(0), tiles_.value_width);
     for (auto j : k_.range(from, where(begin < end, end, from), tiles_.keys)) {
@@ -250,8 +256,12 @@ class AttentionKernel {
       const Dim count = upto(tiles_.keys, stop - start);
       const auto load = key_rows(place, start, count);
       auto key = load("key", tiles_.key_width);
-      if (tiles_.rope_width > 0) key = concatenate({key, load("key_rope", tiles_.rope_width)}, 1);
-      auto scores = matmul(query, key.transpose()) * p_.number("scale");
+      if (joins_rope) key = concatenate({key, load("key_rope", tiles_.rope_width)}, 1);
+      auto scores = has_codes ? matmul(query.to(operands()), key.to(operands()).transpose()) * p_["key_scale"].at({place.kv_head})
+                              : matmul(query, key.transpose());
+      if (tiles_.rope_width > 0 && has_codes)
+        scores = matmul(load_queries(place, "query_rope", tiles_.rope_width), load("key_rope", tiles_.rope_width).transpose(), scores);
+      scores = scores * p_.number("scale");
       k_.when(start < low + real - 1 || stop > high + 1 || real < place.count, [&] {
         const auto edge = [&](const Value& first_edge) {
           return minimum(maximum(first_edge - start + query_of_row, -1), tiles_.keys).to(i32);
@@ -262,7 +272,8 @@ class AttentionKernel {
       if (p_.has("mask")) scores = where(load_mask(place, start, count) != 0, -INFINITY, scores);
 
       auto weights = state.add(scores);
-      auto values = load("value", tiles_.value_width);
+      auto stored = load("value", tiles_.value_width);
+      auto values = has_codes ? stored.to(operands()) : stored;
       state.weighted = is_careful ? weigh_visible_values(scores, weights, values, state.weighted)
                                   : weigh(weights, values, state.weighted);
     }
@@ -357,7 +368,7 @@ void attend(Invocation& call, const Attention& a) {
                        a.is_packed ? 1 : 0,
                        parts > 1 ? 1 : 0,
                        a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0,
-                       widens_values(call.target, queries * heads) ? 1 : 0};
+                       widens_values(call.target, a.key_scale ? kRows : queries * heads) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = defaults;
     tiles.keys = keys;
@@ -371,6 +382,8 @@ void attend(Invocation& call, const Attention& a) {
                  reads("query_lengths", a.query_lengths),
                  reads("key_lengths", a.key_lengths),
                  reads("block_table", a.block_table),
+                 reads("key_scale", a.key_scale),
+                 reads("value_scale", a.value_scale),
                  writes("out", a.out),
                  a.lse ? writes("lse", *a.lse) : reads("lse", std::nullopt),
                  {"batch", batch},

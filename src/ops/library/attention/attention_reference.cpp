@@ -37,6 +37,8 @@ class FusedAttention {
     is_packed_ = input_[0] != 'B';
     heads_ = input_ == "BSH" ? r.settings.integer("num_heads") : r["query"].shape[input_.find('N')];
     kv_heads_ = r.settings.integer("num_key_value_heads") > 0 ? r.settings.integer("num_key_value_heads") : heads_;
+    for (const std::string name : {"key", "value"})
+      if (r.has(name + "_antiquant_scale")) dequantised_.emplace(name, dequantised(r[name], r[name + "_antiquant_scale"]));
   }
 
   void run() {
@@ -72,6 +74,15 @@ class FusedAttention {
   }
   int64_t width(const Array& x) const { return x.shape.back() / (layout_of_keys(x) == "BSH" ? kv_heads_ : 1); }
 
+  Array dequantised(Array codes, const Array& scales) const {
+    const std::string_view layout = layout_of_keys(codes);
+    const size_t axis = layout.find_first_of("NH");
+    const int64_t run = layout == "BSH" ? width(codes) : count_between(codes.shape, static_cast<int>(axis) + 1, static_cast<int>(layout.size()));
+    for (int64_t i = 0; i < codes.count; ++i) codes.values[i] *= scales.broadcast({i / run % kv_heads_});
+    return codes;
+  }
+  const Array& cache(const std::string& name) const { return dequantised_.contains(name) ? dequantised_.at(name) : r_[name]; }
+
   const double* key_row(const Array& x, int64_t head, int64_t j) const {
     const std::string_view layout = layout_of_keys(x);
     const int64_t page = is_paged_ ? x.shape[layout.find('S')] : 0;
@@ -95,10 +106,10 @@ class FusedAttention {
     std::vector<Channels> parts;
     for (const auto& [query, key] : {std::pair{"query", "key"}, {"query_rope", "key_rope"}})
       if (r_.has(key))
-        parts.push_back({r_[query].values.data() + place(input_, r_[query]), rows_of(r_[key]), width(r_[key])});
-    const SoftmaxAverage average(scores_of(parts, r_.settings.real("scale")), r_["value"].dtype);
+        parts.push_back({r_[query].values.data() + place(input_, r_[query]), rows_of(cache(key)), width(r_[key])});
+    const SoftmaxAverage average(scores_of(parts, r_.settings.real("scale")), r_["query"].dtype);
     Result& out = r_.result("attention_out");
-    average.store(out, place(output_, out), width(r_["value"]), rows_of(r_["value"]));
+    average.store(out, place(output_, out), width(r_["value"]), rows_of(cache("value")));
     if (r_.makes("softmax_lse"))
       r_.result("softmax_lse").set({place(is_packed_ ? "TND" : "BNSD", r_.result("softmax_lse"))}, average.lse());
   }
@@ -114,6 +125,7 @@ class FusedAttention {
   std::string output_;
   int64_t heads_;
   int64_t kv_heads_;
+  std::map<std::string, Array> dequantised_;
 
   // The sequence at hand.
   int64_t b_ = 0;

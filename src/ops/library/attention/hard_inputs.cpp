@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/library/attention/attention.h"
+#include "ops/library/scaled_cache.h"
 
 namespace kw::ops {
 namespace {
@@ -87,6 +88,18 @@ void vary_scores(const NamedTensors& inputs, const std::array<const char*, 3>& n
 }
 
 void harden_fused_attention(const NamedTensors& inputs, const Settings& settings, Random& random) {
+  if (const DType codes = inputs.at("key").dtype(); is_cache_code(codes)) {
+    // Codes are hardened as the numbers that they stand for.
+    NamedTensors floats = inputs;
+    for (const char* name : {"key", "value"}) {
+      floats.at(name) = Tensor::zeros(f32, inputs.at(name).shape());
+      change(floats.at(name), [&](int64_t i, double /*zero*/) { return inputs.at(name).get(i) * usual_cache_scale(codes); });
+    }
+    harden_fused_attention(floats, settings, random);
+    for (const char* name : {"key", "value"})
+      change(inputs.at(name), [&](int64_t i, double /*old*/) { return cache_code(floats.at(name).get(i) / usual_cache_scale(codes), codes); });
+    return;
+  }
   const int64_t width = settings.integer("dk");
   vary_scores(inputs, {"query", "key", "query_rope"}, width, width + settings.integer("r"), settings.real("scale"));
   favour_edge_keys(inputs, settings);

@@ -104,8 +104,9 @@ void histogram_kernel(Builder& k, const Parameters& p) {
     for (auto j : k.range(0, bins + 1, kAtOnce)) counts.store({part, j}, k.zeros(i32, {upto(kAtOnce, bins + 1 - j)}));
     for (auto i : k.range(part * kAtOnce, x.size(0), parts * kAtOnce)) {
       auto values = x.load({i}, {kAtOnce}).to(f32);
-      auto bin = minimum(((values - low) * bins.to(f32) / (high - low)).to(i32), (bins - 1).to(i32));
-      counts.scatter({part, where(values >= low && values <= high, bin, bins.to(i32))}, k.full(i32, {values.dim(0)}, 1), Combine::add);
+      auto place = minimum((values - low) * bins.to(f32) / (high - low), (bins - 1).to(f32));
+      auto bin = where(values >= low && values <= high, place, bins.to(f32)).to(i32, Round::trunc, Saturation::off);
+      counts.scatter({part, bin}, k.full(i32, {values.dim(0)}, 1), Combine::add);
     }
   }
   for (auto j : k.parallel(0, bins, kAtOnce)) {
@@ -187,8 +188,13 @@ void for_each_element_tile(Builder& k, const TensorRef& lines, ElementTile tile,
 }
 
 Value checked_indices(Builder& k, const Value& indices, const Value& size) {
-  auto low = amin(amin(indices, 0), 1).item(), high = amax(amax(indices, 0), 1).item();
-  k.require(low >= 0 && high < size, "`indices` holds {}, which is outside an axis of size {}", {where(low < 0, low, high), size});
+  // An index is in range if neither it nor its distance from the last has a sign bit, which is quicker than comparing.
+  auto last = minimum(size - 1, greatest_integer(indices.dtype())).to(indices.dtype());
+  auto signs = reduce(reduce(indices | (last - indices), 0, Reducer::bit_or), 1, Reducer::bit_or).item();
+  k.when(signs < 0, [&] {
+    auto low = amin(amin(indices, 0), 1).item(), high = amax(amax(indices, 0), 1).item();
+    k.require(low >= 0 && high < size, "`indices` holds {}, which is outside an axis of size {}", {where(low < 0, low, high), size});
+  });
   return indices;
 }
 

@@ -1,5 +1,5 @@
 // Writing tokens to a paged cache, and reading whole sequences back.
-#include "ops/library/library.h"
+#include "ops/library/scaled_cache.h"
 
 namespace kw::ops {
 namespace {
@@ -20,9 +20,16 @@ void write_kernel(Builder& k, const Parameters& p, TokenShape token, Capacity sl
   for (auto t : k.parallel(p["key"].size(0))) {
     auto slot = p["slot_mapping"].at({t});
     k.when(slot >= 0, [&] {
-      for (const std::string part : {"key", "value"})
-        p[part + "_cache"].store({slot / page, slot % page, 0, 0},
-                                 p[part].load({t, 0, 0}, token.dims(part), Bounds::exact));
+      for (const std::string part : {"key", "value"}) {
+        const TensorRef& cache = p[part + "_cache"];
+        auto rows = p[part].load({t, 0, 0}, token.dims(part), Bounds::exact);
+        if (!p.has(part + "_scale")) {
+          cache.store({slot / page, slot % page, 0, 0}, rows);
+          continue;
+        }
+        auto scales = p[part + "_scale"].load({0}, {rows.dim(0)}, Bounds::exact).reshape({rows.shape()[0], 1});
+        cache.store({slot / page, slot % page, 0, 0}, (rows.to(f32) / scales).to(cache.dtype(), Round::rint, Saturation::on));
+      }
     });
   }
 }
@@ -68,10 +75,15 @@ TokenShape token_shape(const Invocation& call) {
 }
 
 void dispatch_write(Invocation& call) {
+  const auto scales_of = [&](const char* cache, const char* name) {
+    return reads(name, cache_scales(call, cache, name, call["key"].dtype(), call.size("heads")));
+  };
+  const Passed key_scale = scales_of("key_cache", "key_scale"), value_scale = scales_of("value_cache", "value_scale");
+  const auto typed = [&](const Tensor& tensor) { return key_scale.value ? tensor : as_bits(tensor); };
   call.launch(write_kernel,
-              {reads("key", as_bits(call["key"])), reads("value", as_bits(call["value"])),
-               updates("key_cache", as_bits(call.output("key_cache"))),
-               updates("value_cache", as_bits(call.output("value_cache"))), call.in("slot_mapping")},
+              {reads("key", typed(call["key"])), reads("value", typed(call["value"])),
+               updates("key_cache", typed(call.output("key_cache"))),
+               updates("value_cache", typed(call.output("value_cache"))), call.in("slot_mapping"), key_scale, value_scale},
               token_shape(call), coarse_capacity_for(call.size("t")));
 }
 
@@ -88,10 +100,23 @@ void copy_token(const Array& from, int64_t from_row, Result& to, int64_t to_row)
                  [&](const Shape& at) { to.set_exactly({to_row, at[0], at[1]}, from(from_row, at[0], at[1])); });
 }
 
+void quantise_token(const Array& from, int64_t from_row, const Array& scales, Result& to, int64_t to_row) {
+  for_each_index({to.shape.end() - 2, to.shape.end()}, [&](const Shape& at) {
+    const Bounded scaled = Bounded(from(from_row, at[0], at[1])) / scales.broadcast({at[0]});
+    to.set({to_row, at[0], at[1]}, scaled.through([&](double value) { return cache_code(value, to.dtype); }));
+  });
+}
+
 void write_reference(Reference& r) {
-  for (int64_t t = 0; t < r.size("t"); ++t)
-    for (const std::string part : {"key", "value"})
-      if (r["slot_mapping"](t) >= 0) copy_token(r[part], t, r.result(part + "_cache"), r["slot_mapping"].integer(t));
+  for (int64_t t = 0; t < r.size("t"); ++t) {
+    const int64_t slot = r["slot_mapping"].integer(t);
+    for (const std::string part : {"key", "value"}) {
+      if (slot >= 0 && r.has(part + "_scale"))
+        quantise_token(r[part], t, r[part + "_scale"], r.result(part + "_cache"), slot);
+      else if (slot >= 0)
+        copy_token(r[part], t, r.result(part + "_cache"), slot);
+    }
+  }
 }
 
 void load_reference(Reference& r) {
@@ -117,10 +142,12 @@ void fill_starts(const Tensor& starts, Generator& g) {
   fill_with(starts, [&] { return static_cast<double>(g.random().integer(0, spare) * page); });
 }
 
-/// One token is padding.
+/// One token is padding, and some elements are beyond every code.
 void harden_cache_write(const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
   const Tensor& slots = inputs.at("slot_mapping");
   if (slots.count() > 1) slots.set(slots.count() - 2, -1);
+  if (inputs.contains("key_scale"))
+    for (const char* name : {"key", "value"}) plant(inputs.at(name), {60000, -60000, 900});
 }
 
 /// Sequences of different lengths that end within a page, and that do not all start at their first.
@@ -145,21 +172,26 @@ std::vector<Operator> paged_cache_operators() {
   const Declaration key{"key: T[t, heads, dk]"}, value{"value: T[t, heads, dv]"};
   const Declaration key_cache{"key_cache: T[blocks, page, heads, dk]"},
       value_cache{"value_cache: T[blocks, page, heads, dv]"};
+  const Declaration written_keys{"key_cache: K[blocks, page, heads, dk]", "K is T, or with scales int8, float8_e4m3fn or float8_e5m2"},
+      written_values{"value_cache: K[blocks, page, heads, dv]"};
   return {
       {.name = "reshape_and_cache",
        .kernel_types = {"ReshapeAndCacheNdKernel", "reshape_and_cache_200000000"},
-       .summary = "Copies each token to its row of the caches.",
+       .summary = "Copies each token to its row of the caches. For 8-bit caches it is first divided by a scale.",
        .inputs = {key,
                   value,
-                  key_cache,
-                  value_cache,
-                  {"slot_mapping: I[t]", "distinct rows; a negative one writes nothing", distinct("blocks*page")}},
-       .outputs = {key_cache, value_cache},
-       .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 index_dtype=int32",
+                  written_keys,
+                  written_values,
+                  {"slot_mapping: I[t]", "distinct rows; a negative one writes nothing", distinct("blocks*page")},
+                  {"key_scale?: float32[scales]", "one, or one for each head", fill_cache_scales},
+                  {"value_scale?: float32[scales]", "", fill_cache_scales}},
+       .outputs = {written_keys, written_values},
+       .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 scales=1 index_dtype=int32",
        .dispatch = dispatch_write,
        .reference = write_reference,
        .reads = "key_cache=0 value_cache=0",
        .writes = "key_cache=#key value_cache=#value",
+       .generate = [](Generator& g) { generate_cache_scales(g, "key_scale", "value_scale"); },
        .harden = harden_cache_write},
       {.name = "paged_cache_load",
        .kernel_types = {"PagedCacheLoadNdKernel"},

@@ -320,7 +320,7 @@ std::vector<Operator> scatter_operators() {
        .inputs = {"x: T[*]", {"indices: I[n]", "a negative one counts from the end", indices_along("dim", true)}},
        .outputs = {"y: T[*]"},
        .attributes = {{"value: float", "may be -inf"}, {"dim: int = 0", "of x"}},
-       .example = "shape=1024x7168 n=64 value=-1",
+       .example = "shape=1024x7168 n=64 value=1",
        .ascend_slots = "x indices value",
        .dispatch = dispatch_index_fill,
        .reference = index_fill_reference,
