@@ -97,6 +97,7 @@ gate_branches: t=3x5 d=37 | t=0
 lightning_indexer: {PACKED} sparse_count=40 page=48 return_value=true | b=1 queries=0 keys=5
 lightning_indexer: b=2 queries=3,1 keys=2,2100 heads=9 d=8 sparse_count=7 page=200 dtype=float32
 lightning_indexer: {PACKED} sparse_count=200 sparse_mode=0 dtype=float16
+lightning_indexer: b=2 queries=70,1 keys=60,1300 heads=9 d=8 sparse_count=7 page=48
 sparse_flash_attention: {PACKED} dv=20 r=8 n=150 page=48 | b=1 queries=0 keys=5
 sparse_flash_attention: {PACKED} dv=20 n=9 sparse_block_size=20 with=none sparse_mode=0 dtype=float16 scale=0.3
 sparse_flash_attention: b=1 queries=3 keys=2 heads=130 d=8 dv=8 r=2 n=5 dtype=float32

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from operator_cases import DELTA, MLA
 
 import kernwright as kw
 from examples import OPERATORS, Example
@@ -283,6 +284,10 @@ ATTENTION = "fused_attention b=2 queries=3 keys=200 num_heads=2 num_key_value_he
 NSA = "b=2 tokens=300 d=8 pages=3 rows=768"
 
 
+INDEXER = "lightning_indexer b=2 queries=2 keys=30 page=16 heads=2 d=4 sparse_count=5"
+LISTED = "sparse_flash_attention b=2 queries=2 keys=30 page=16 heads=2 d=4 dv=4 r=2 n=5"
+
+
 @on_both_backends
 @pytest.mark.parametrize(
     ("case", "name", "value", "message"),
@@ -319,6 +324,29 @@ NSA = "b=2 tokens=300 d=8 pages=3 rows=768"
         ("apply_top_k_top_p b=1 v=9", "sorted_indices", 9, r"`sorted_indices`\[0, 8\] is 9"),
         ("grouped_matmul t=9 experts=3 k=4 n=4", "group_list", 5, r"`group_list`\[2\] is 5, but must be from 6 to 9"),
         ("dispatch_ffn_combine t=3 h=4 half=2", "expert_idx", 8, r"`expert_idx`\[2, 1\] is 8, but there are 8 experts"),
+        (INDEXER, "actual_seq_lengths_query", 1, r"`actual_seq_lengths_query`\[1\] is 1, but .* cannot fall from 2"),
+        (INDEXER, "actual_seq_lengths_query", 5, "ends at 5, but there are 4 tokens"),
+        (INDEXER, "actual_seq_lengths_kv", 33, r"`actual_seq_lengths_kv`\[1\] is 33, but must be from 0 to 32"),
+        (INDEXER, "block_table", 5, r"`block_table`\[1, 1\] is 5, but the cache has 5 blocks"),
+        (LISTED, "block_table", -1, r"`block_table`\[1, 1\] is -1"),
+        (LISTED, "sparse_indices", 30, r"`sparse_indices`\[3\] holds 30, but must hold -1 or indices below 30"),
+        (LISTED, "sparse_indices", -2, "holds -2"),
+        (f"mla_preprocess t=3 {MLA}", "slot_mapping", 12, r"`slot_mapping`\[2\] is 12, but the cache has 12 rows"),
+        (f"gated_delta_rule b=2 tokens=9 {DELTA}", "ends", 19, "`ends` ends at 19, but there are 18 tokens"),
+        ("single_rope t=3 rows=9 with=table,positions", "positions", 9, r"`positions`\[2\] is 9"),
+        ("moe_token_unpermute t=3 h=4 k=2", "sorted_indices", 6, r"`sorted_indices`\[5\] is 6, .* below 6"),
+        ("scatter_nd_update shape=9x3 n=4", "indices", -1, r"`indices`\[3\] is -1, .* below 9"),
+        ("scatter_nd_update shape=9x3x0 n=4 r=2", "indices", 3, r"`indices of axis 1`\[3\] is 3, .* below 3"),
+        ("index_fill shape=9x3 n=4", "indices", -10, "is -10, but must be at least -9"),
+        ("gather_elements shape=3x7", "indices", -(2**63), "holds -9223372036854775808, which is outside an axis"),
+        ("gather_elements shape=3x7 dim=0 index_dtype=int32", "indices", 3, "holds 3, which is outside .* size 3"),
+        ("scatter_elements shape=3x2000", "indices", 2**32, "holds 4294967296, which is outside .* size 2000"),
+        ("repeat_interleave shape=3x2 n=3 output_size=6", "repeats", 2**62, "slice 2 has 4611686018427387904 `repeats`"),
+        ("repeat_interleave shape=3x2 n=3 output_size=6", "repeats", 1, "sum to 5, but `output_size` is 6"),
+        ("expand_to_tokens b=2 num_tokens=5", "ends", 6, "`ends` ends at 6, but there are 5 tokens"),
+        ("prepare_padded_inputs b=2", "valid_counts", 6, r"`valid_counts`\[1\] is 6, but must be from 0 to 5"),
+        ("sample_recovered_tokens b=2 v=9", "draft_ids", 9, r"`draft_ids`\[3\] is 9"),
+        ("rejection_sample b=3 v=9", "draft_ids", -1, r"`draft_ids`\[5\] is -1"),
     ],
 )
 def test_a_bad_index_is_an_error_that_changes_no_input(case, name, value, message):

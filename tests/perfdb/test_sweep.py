@@ -35,7 +35,7 @@ def test_every_kernel_type_runs(is_built_in):
     config = [] if is_built_in else [shared_file("seeds/shape_grid_config.yaml")]
     result = sweep(*config, "--rows", "1", "--max-hbm-gb", "0.01", "--max-launch", "100")
     assert result["unmeasured_kernel_types"] == []
-    assert len({row["kernel"] for row in measured()}) == 85
+    assert len({row["kernel"] for row in measured()}) == (115 if is_built_in else 85)
     for row in measured():
         assert 0 < float(row["Kernwright Min Duration(us)"]) <= float(row[TIME])
         assert int(row["Kernwright Samples"]) >= 3

@@ -138,11 +138,11 @@ patterns:
              "(sequences,)", "(rows, 1, rank)", "(rows, 1, 64)", "(sequences,)"]
     outputs: ["(rows, 1, rank)", "(rows, 1, 64)"]
   latent_projections:
-    iterators: {rows: [1, 2, 4, 8, 16, 32, 64, 128, 256, 1024], hidden: [2048, 7168], heads: [8, 16, 32, 128], rank: [512]}
+    iterators: {rows: [1, 2, 4, 8, 16, 32, 64, 128, 256, 1024], hidden: [2048, 7168], heads: [4, 8, 16, 32, 128], rank: [512]}
     inputs: ["(rows, hidden)", "(66, hidden // 16, 16, 32)", "(2112,)", "(1536,)", "(1536,)", "(6 * heads, 96, 16, 32)",
-             "(192 * heads,)", "(rank,)", "(rows, 64)", "(rows, 64)", "(heads, 128, rank)", "(16, 128, 1, rank)",
-             "(16, 128, 1, 64)", "(rows,)", "(1,)", "(1,)", "(2112,)", "(1,)", "(1,)", "(192 * heads,)"]
-    outputs: ["(rows, heads, rank)", "(16, 128, 1, rank)", "(rows, heads, 64)", "(16, 128, 1, 64)", "(rows, 1536)"]
+             "(192 * heads,)", "(rank,)", "(rows, 64)", "(rows, 64)", "(heads, 128, rank)", "(8, 128, 1, rank)",
+             "(8, 128, 1, 64)", "(rows,)", "(1,)", "(1,)", "(2112,)", "(1,)", "(1,)", "(192 * heads,)"]
+    outputs: ["(rows, heads, rank)", "(8, 128, 1, rank)", "(rows, heads, 64)", "(8, 128, 1, 64)", "(rows, 1536)"]
   indexer:
     iterators: &sparse_steps
       sequences: [1, 4, 16]

@@ -7,29 +7,78 @@ namespace {
 
 constexpr int64_t kScoredAtOnce = 128;
 
-/// The best keys so far stay at the front of a list, which is cut back to them whenever it is full. So neither memory nor
-/// the kernel depends on the length of a sequence.
-void indexer_kernel(Builder& k, const Parameters& p, int64_t heads, int64_t d, int64_t kept, TileSide spare_tiles) {
-  const int64_t capacity = kept + spare_tiles * kScoredAtOnce;
-  const PagedQueries queries(k, p);
-  auto page = p["key"].size(1), tiles_in_page = (page + kScoredAtOnce - 1) / kScoredAtOnce;
-  for (auto t : k.parallel(p["query"].size(0))) {
-    const TensorRef scores = k.local("scores", f32, {capacity}), places = k.local("places", i32, {capacity});
-    auto query = p["query"].load({t, 0, 0}, {heads, d}, Bounds::exact);
-    auto weights = p["weights"].load({t, 0}, {1, heads}, Bounds::exact).to(f32);
-    auto visible = queries.visible(t);
-    auto tiles = visible / page * tiles_in_page + (visible % page + kScoredAtOnce - 1) / kScoredAtOnce;
-    auto count = k.constant(0);
-    for (auto first : k.range(0, tiles, int64_t{spare_tiles})) {
-      for (auto tile : k.range(first, minimum(first + int64_t{spare_tiles}, tiles))) {
-        auto entry = tile / tiles_in_page, row = tile % tiles_in_page * kScoredAtOnce, token = entry * page + row;
-        auto length = minimum(minimum(page - row, visible - token), kScoredAtOnce);
-        const Dim keys = upto(kScoredAtOnce, length);
-        auto key = p["key"].load({p["block_table"].at({queries.sequence(t), entry}), row, 0, 0}, {keys, 1, d});
-        auto products = matmul(key.reshape({kScoredAtOnce, d}), query.transpose());
-        scores.store({count}, sum(maximum(products, 0) * weights, 1).reshape({kScoredAtOnce}));
-        places.store({count}, k.iota(keys, i32) + token.to(i32));
-        count += length;
+struct IndexerTiles {
+  int64_t heads;
+  int64_t d;
+  int64_t kept;
+  int64_t spare;         ///< Tiles of scores that are added to the list before it is cut back.
+  int64_t scores_first;  ///< Whether all scores are worked out beforehand, so that threads can share one query.
+
+  bool covers(const IndexerTiles& other) const { return heads == other.heads && d == other.d && kept == other.kept; }
+};
+
+/// The best keys so far stay at the front of a list, which is cut back to them whenever it is full. So the kernel does
+/// not depend on the length of a sequence, and with many queries neither does its memory.
+class IndexerKernel {
+ public:
+  IndexerKernel(Builder& k, const Parameters& p, IndexerTiles tiles)
+      : k_(k), p_(p), tiles_(tiles), queries_(k, p), page_(p["key"].size(1)), tiles_in_page_((page_ + kScoredAtOnce - 1) / kScoredAtOnce) {}
+
+  void record() {
+    auto count = p_["query"].size(0);
+    if (tiles_.scores_first == 0) {
+      for (auto t : k_.parallel(count)) choose(t, [&](const Keys& keys) { return scores_of_keys(t, keys); });
+      return;
+    }
+    auto most = k_.constant(0);
+    for (auto t : k_.range(count)) most = maximum(most, tiles_of(t));
+    const TensorRef all = k_.local("all_scores", f32, {count, most, kScoredAtOnce});
+    constexpr int64_t kTilesInTask = 8;
+    for (auto t : k_.parallel(count))
+      for (auto first : k_.parallel(0, most, kTilesInTask))
+        for (auto tile : k_.range(first, minimum(first + kTilesInTask, tiles_of(t))))
+          all.store({t, tile, 0}, scores_of_keys(t, keys_of(t, tile)));
+    for (auto t : k_.parallel(count)) choose(t, [&](const Keys& keys) { return all.load({t, keys.tile, 0}, {keys.count}); });
+  }
+
+ private:
+  /// A tile of visible keys, which never leaves a page.
+  struct Keys {
+    Value tile;
+    Value entry;  ///< Of the block table.
+    Value row;    ///< In the page.
+    Dim count;
+  };
+
+  Value tiles_of(const Value& t) const {
+    auto visible = queries_.visible(t);
+    return visible / page_ * tiles_in_page_ + (visible % page_ + kScoredAtOnce - 1) / kScoredAtOnce;
+  }
+
+  Keys keys_of(const Value& t, const Value& tile) const {
+    auto entry = tile / tiles_in_page_, row = tile % tiles_in_page_ * kScoredAtOnce;
+    return {tile, entry, row, upto(kScoredAtOnce, minimum(page_, queries_.visible(t) - entry * page_) - row)};
+  }
+
+  Value scores_of_keys(const Value& t, const Keys& keys) const {
+    auto query = p_["query"].load({t, 0, 0}, {tiles_.heads, tiles_.d}, Bounds::exact);
+    auto weights = p_["weights"].load({t, 0}, {1, tiles_.heads}, Bounds::exact).to(f32);
+    auto block = p_["block_table"].at({queries_.sequence(t), keys.entry});
+    auto key = p_["key"].load({block, keys.row, 0, 0}, {keys.count, 1, tiles_.d}).reshape({kScoredAtOnce, tiles_.d});
+    return sum(maximum(matmul(key, query.transpose()), 0) * weights, 1).reshape({kScoredAtOnce});
+  }
+
+  void choose(const Value& t, const std::function<Value(const Keys&)>& score) {
+    const int64_t kept = tiles_.kept, capacity = kept + tiles_.spare * kScoredAtOnce;
+    const TensorRef scores = k_.local("scores", f32, {capacity}), places = k_.local("places", i32, {capacity});
+    auto count = k_.constant(0), tiles = tiles_of(t);
+    for (auto first : k_.range(0, tiles, tiles_.spare)) {
+      for (auto tile : k_.range(first, minimum(first + tiles_.spare, tiles))) {
+        const Keys keys = keys_of(t, tile);
+        auto tokens = k_.iota(keys.count, i32) + (keys.entry * page_ + keys.row).to(i32);
+        scores.store({count}, score(keys));
+        places.store({count}, tokens);
+        count += tokens.extent(0);
       }
       const Sorted best = top_k(scores.load({0}, {upto(capacity, count)}), kept, 0);
       places.store({0}, gather(places.load({0}, {upto(capacity, count)}), best.indices, 0));
@@ -37,22 +86,31 @@ void indexer_kernel(Builder& k, const Parameters& p, int64_t heads, int64_t d, i
       count = minimum(count, kept);
     }
     const auto write = [&](const TensorRef& out, const TensorRef& list, const Operand& padding) {
-      list.store({count}, k.full(list.dtype(), {upto(kept, kept - count)}, padding));
+      list.store({count}, k_.full(list.dtype(), {upto(kept, kept - count)}, padding));
       out.store({t, 0, 0}, list.load({0}, {kept}).to(out.dtype()));
     };
-    write(p["sparse_indices"], places, -1);
-    if (p.has("sparse_values")) write(p["sparse_values"], scores, -INFINITY);
+    write(p_["sparse_indices"], places, -1);
+    if (p_.has("sparse_values")) write(p_["sparse_values"], scores, -INFINITY);
   }
-}
+
+  Builder& k_;
+  const Parameters& p_;
+  IndexerTiles tiles_;
+  PagedQueries queries_;
+  Value page_;
+  Value tiles_in_page_;
+};
+
+void indexer_kernel(Builder& k, const Parameters& p, IndexerTiles tiles) { IndexerKernel(k, p, tiles).record(); }
 
 void dispatch_indexer(Invocation& call) {
-  constexpr int64_t kMostKept = 1 << 20;
+  constexpr int64_t kMostKept = 1 << 20, kFewQueries = 64;
   const int64_t kept = call.size("sparse_count");
   if (kept > kMostKept) call.refuse("`sparse_count` is {}, but the most is {}", kept, kMostKept);
   std::vector<Passed> others{call.in("weights"), call.out("sparse_indices")};
   if (call.settings.flag("return_value")) others.push_back(call.out("sparse_values"));
-  call.launch(indexer_kernel, with_sequences(call, others), call.size("heads"), call.size("d"), kept,
-              (capacity_for(std::max<int64_t>(2 * kept, 1024)) - kept) / kScoredAtOnce);
+  call.launch(indexer_kernel, with_sequences(call, others), {call.size("heads"), call.size("d"), kept,
+              (capacity_for(std::max<int64_t>(2 * kept, 1024)) - kept) / kScoredAtOnce, call.size("t") < kFewQueries ? 1 : 0});
 }
 
 void indexer_reference(Reference& r) {

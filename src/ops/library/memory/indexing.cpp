@@ -4,10 +4,10 @@
 namespace kw::ops {
 namespace {
 
-void gather_elements_kernel(Builder& k, const Parameters& p, ElementTile tile) {
-  for_each_element_tile(k, p["y"], tile, [&](const Indices& at, const Dims& dims) {
-    auto chosen = checked_indices(k, p["indices"].load(at, dims, Bounds::exact), p["x"].size(1));
-    p["y"].store(at, p["x"].gather({at[0], chosen, k.iota(dims[1]) + at[2]}));
+void gather_elements_kernel(Builder& k, const Parameters& p, bool has_inner) {
+  for_each_element_tile(k, p["indices"], has_inner, false, [&](const ElementTile& tile) {
+    auto chosen = checked_indices(k, p["indices"].load(tile.at, tile.dims, Bounds::exact), p["x"].size(1));
+    p["y"].store(tile.at, p["x"].gather(tile.named_by(k, chosen)));
   });
 }
 
@@ -20,7 +20,7 @@ void dispatch_gather_elements(Invocation& call) {
               {reads("x", as_bits(call.reshape(x, around_axis(x.shape(), axis)))),
                reads("indices", call.reshape(call["indices"], lines)),
                writes("y", as_bits(call.reshape_output(call.output("y", shape), lines)))},
-              ElementTile(lines));
+              lines.size() == 3);
 }
 
 void gather_elements_reference(Reference& r) {
@@ -93,20 +93,25 @@ void harden_repeats(const NamedTensors& inputs, const Settings& /*settings*/, Ra
   repeats.set(1, 0);
 }
 
-/// Each part of `x` is counted by itself, in a row of `counts`.
+/// All bins are found first, since Huawei's compiler cannot work out an address from a single float. Each part of them
+/// is then counted by itself, in a row of `counts`.
 void histogram_kernel(Builder& k, const Parameters& p) {
   constexpr int64_t kAtOnce = 2048;
   const TensorRef &x = p["x"], &y = p["y"];
   const Value &low = p.number("min"), &high = p.number("max");
   auto bins = y.size(0), parts = maximum(minimum(x.size(0) / maximum(8 * bins, 8 * kAtOnce), 16), 1);
+  const TensorRef chosen = k.local("chosen", i32, {x.size(0)});
   const TensorRef counts = k.local("counts", i32, {parts, bins + 1});  // the last takes what is out of range
+  for (auto i : k.parallel(0, x.size(0), kAtOnce)) {
+    auto values = x.load({i}, {kAtOnce}).to(f32);
+    auto place = minimum((values - low) * bins.to(f32) / (high - low), (bins - 1).to(f32));
+    chosen.store({i}, where(values >= low && values <= high, place, bins.to(f32)).to(i32));
+  }
   for (auto part : k.parallel(parts)) {
     for (auto j : k.range(0, bins + 1, kAtOnce)) counts.store({part, j}, k.zeros(i32, {upto(kAtOnce, bins + 1 - j)}));
     for (auto i : k.range(part * kAtOnce, x.size(0), parts * kAtOnce)) {
-      auto values = x.load({i}, {kAtOnce}).to(f32);
-      auto place = minimum((values - low) * bins.to(f32) / (high - low), (bins - 1).to(f32));
-      auto bin = where(values >= low && values <= high, place, bins.to(f32)).to(i32, Round::trunc, Saturation::off);
-      counts.scatter({part, bin}, k.full(i32, {values.dim(0)}, 1), Combine::add);
+      auto some = chosen.load({i}, {kAtOnce});
+      counts.scatter({part, some}, k.full(i32, {some.dim(0)}, 1), Combine::add);
     }
   }
   for (auto j : k.parallel(0, bins, kAtOnce)) {
@@ -161,7 +166,8 @@ void harden_histogram(const NamedTensors& inputs, const Settings& settings, Rand
 }  // namespace
 
 Shape around_axis(const Shape& shape, int axis) {
-  return {count_between(shape, 0, axis), shape[axis], count_between(shape, axis + 1, static_cast<int>(shape.size()))};
+  const int64_t outer = count_between(shape, 0, axis), inner = count_between(shape, axis + 1, static_cast<int>(shape.size()));
+  return inner == 1 ? Shape{outer, shape[axis]} : Shape{outer, shape[axis], inner};
 }
 
 Tensor indexed_part(const Invocation& call, Tensor x, int axis) {
@@ -174,25 +180,35 @@ Tensor indexed_part(const Invocation& call, Tensor x, int axis) {
   return x;
 }
 
-ElementTile::ElementTile(const Shape& lines) : columns(lines[2] == 1 ? 1 : 128), rows(1024 / columns) {}
-
-Dims ElementTile::dims(const TensorRef& lines, const Value& row, const Value& column) const {
-  return {upto(rows, lines.size(1) - row), columns == 1 ? Dim(1) : upto(columns, lines.size(2) - column)};
+Indices ElementTile::named_by(Builder& k, const Value& indices) const {
+  return dims.size() == 1 ? Indices{at[0], indices} : Indices{at[0], indices, k.iota(dims[1]) + at[2]};
 }
 
-void for_each_element_tile(Builder& k, const TensorRef& lines, ElementTile tile,
-                           const std::function<void(const Indices&, const Dims&)>& body) {
-  for (auto outer : k.parallel(lines.size(0)))
-    for (auto i : k.parallel(0, lines.size(1), tile.rows))
-      for (auto j : k.parallel(0, lines.size(2), tile.columns)) body({outer, i, j}, tile.dims(lines, i, j));
+void for_each_element_tile(Builder& k, const TensorRef& indices, bool has_inner, bool in_order,
+                           const std::function<void(const ElementTile&)>& body) {
+  constexpr int64_t kColumns = 128;
+  const int64_t rows = has_inner ? 8 : 1024;
+  const auto along = [&](const std::function<void(const Value&, const Dim&)>& visit) {
+    for (auto i : in_order ? k.range(0, indices.size(1), rows) : k.parallel(0, indices.size(1), rows))
+      visit(i, upto(rows, indices.size(1) - i));
+  };
+  for (auto outer : k.parallel(indices.size(0))) {
+    if (has_inner) {
+      for (auto j : k.parallel(0, indices.size(2), kColumns))
+        along([&](const Value& i, const Dim& height) { body({{outer, i, j}, {height, upto(kColumns, indices.size(2) - j)}}); });
+    } else {
+      along([&](const Value& i, const Dim& height) { body({{outer, i}, {height}}); });
+    }
+  }
 }
 
 Value checked_indices(Builder& k, const Value& indices, const Value& size) {
+  const auto whole = [](const Value& tile, Reducer reducer) { return reduce(reduce(tile, 0, reducer), -1, reducer).item(); };
   // An index is in range if neither it nor its distance from the last has a sign bit, which is quicker than comparing.
   auto last = minimum(size - 1, greatest_integer(indices.dtype())).to(indices.dtype());
-  auto signs = reduce(reduce(indices | (last - indices), 0, Reducer::bit_or), 1, Reducer::bit_or).item();
+  auto signs = whole(indices | (last - indices), Reducer::bit_or);
   k.when(signs < 0, [&] {
-    auto low = amin(amin(indices, 0), 1).item(), high = amax(amax(indices, 0), 1).item();
+    auto low = whole(indices, Reducer::minimum), high = whole(indices, Reducer::maximum);
     k.require(low >= 0 && high < size, "`indices` holds {}, which is outside an axis of size {}", {where(low < 0, low, high), size});
   });
   return indices;

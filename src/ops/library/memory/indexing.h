@@ -5,22 +5,22 @@
 
 namespace kw::ops {
 
-/// As [outer, along the axis, inner].
+/// As [outer, along the axis, inner], but without the last if that is 1, so that vectors run along the axis.
 Shape around_axis(const Shape& shape, int axis);
 /// Checks the shape of the input `indices`, and cuts `x` down to it on every axis but one.
 Tensor indexed_part(const Invocation& call, Tensor x, int axis);
 
-/// Of the last two axes of such a tensor.
+/// One tile of such tensors.
 struct ElementTile {
-  explicit ElementTile(const Shape& lines);
-  Dims dims(const TensorRef& lines, const Value& row, const Value& column) const;
-  static bool covers(const ElementTile& /*other*/) { return true; }
+  /// The places in `x` that this tile's indices name.
+  Indices named_by(Builder& k, const Value& indices) const;
 
-  int64_t columns;
-  int64_t rows;
+  Indices at;
+  Dims dims;
 };
-void for_each_element_tile(Builder& k, const TensorRef& lines, ElementTile tile,
-                           const std::function<void(const Indices&, const Dims&)>& body);
+/// With `in_order`, the tiles along the axis follow one another.
+void for_each_element_tile(Builder& k, const TensorRef& indices, bool has_inner, bool in_order,
+                           const std::function<void(const ElementTile&)>& body);
 /// Gives a tile of indices back, or fails with one that is negative or not below `size`.
 Value checked_indices(Builder& k, const Value& indices, const Value& size);
 

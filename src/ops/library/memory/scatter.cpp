@@ -105,21 +105,12 @@ void dispatch_index_fill(Invocation& call) {
   put(call, y, axis, {call["indices"]}, broadcast_view(call.settings.scalar("value", x.dtype()), filled), Combine::replace, true);
 }
 
-/// Its tensors are [outer, along the axis, inner].
-void scatter_elements_kernel(Builder& k, const Parameters& p, Combine combine, ElementTile tile) {
-  const TensorRef &x = p["x"], &indices = p["indices"];
-  for_each_element_tile(k, indices, tile, [&](const Indices& at, const Dims& dims) {
-    checked_indices(k, indices.load(at, dims, Bounds::exact), x.size(1));
+void scatter_elements_kernel(Builder& k, const Parameters& p, Combine combine, bool has_inner) {
+  const auto load = [&](const char* name, const ElementTile& tile) { return p[name].load(tile.at, tile.dims, Bounds::exact); };
+  for_each_element_tile(k, p["indices"], has_inner, false, [&](const ElementTile& tile) { checked_indices(k, load("indices", tile), p["x"].size(1)); });
+  for_each_element_tile(k, p["indices"], has_inner, true, [&](const ElementTile& tile) {
+    p["x"].scatter(tile.named_by(k, load("indices", tile)), load("updates", tile), combine);
   });
-  for (auto outer : k.parallel(x.size(0))) {
-    for (auto j : k.parallel(0, x.size(2), tile.columns)) {
-      for (auto i : k.range(0, indices.size(1), tile.rows)) {
-        const Dims dims = tile.dims(indices, i, j);
-        x.scatter({outer, indices.load({outer, i, j}, dims, Bounds::exact), k.iota(dims[1]) + j},
-                  p["updates"].load({outer, i, j}, dims, Bounds::exact), combine);
-      }
-    }
-  }
 }
 
 Combine reduction_of(const Settings& settings) {
@@ -141,7 +132,7 @@ void dispatch_scatter_elements(Invocation& call) {
   call.launch(scatter_elements_kernel,
               {updates("x", typed(call.reshape_output(x, around_axis(x.shape(), axis), true))),
                reads("indices", call.reshape(call["indices"], lines)), reads("updates", typed(call.reshape(values, lines)))},
-              combine, ElementTile(lines));
+              combine, lines.size() == 3);
 }
 
 /// An updated tensor, with the bounds of each element. A kernel may round after each update, or only after the last.
