@@ -31,12 +31,17 @@ TRIAL_TOKENS = 32
 
 
 def multiplies(name: str) -> bool:
-    return any(word in name for word in ("matmul", "_attention", "compress", "dispatch", "indexer", "mla_")) or name == "linear"
+    return (
+        any(word in name for word in ("matmul", "_attention", "compress", "dispatch", "indexer", "mla_"))
+        or name == "linear"
+    )
 
 
 def by_way_of_float32(form: Callable[..., Any], inputs: dict[str, Any], attributes: dict[str, Any]) -> Call:
     """Weights are widened beforehand, and out of NZ."""
-    weights = {name: inputs[name].float() for name in ("weight", "w1", "w2", "b", "w_down", "w_up", "w_uk") if name in inputs}
+    weights = {
+        name: inputs[name].float() for name in ("weight", "w1", "w2", "b", "w_down", "w_up", "w_uk") if name in inputs
+    }
 
     def widened(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.float() if tensor.is_floating_point() else tensor
@@ -73,7 +78,9 @@ def formulations(example: Any, inputs: dict[str, Any], compiled: Callable[..., A
 
 def check_agreement(name: str, results: dict[str, Any]) -> None:
     def first_of(result: Any) -> torch.Tensor:  # noqa: ANN401
-        first = torch.from_dlpack(result[0] if isinstance(result, tuple | list) else result).float().nan_to_num(neginf=0)
+        first = (
+            torch.from_dlpack(result[0] if isinstance(result, tuple | list) else result).float().nan_to_num(neginf=0)
+        )
         # Scores that are nearly tied may be ranked either way.
         return first.sort().values if name == "lightning_indexer" else first
 

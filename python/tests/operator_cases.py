@@ -187,7 +187,10 @@ CASES = cases_in(TABLE)
 ELEMENTWISE = "add mul sub real_div floor_div floor_mod equal not_equal greater_equal less logical_and masked_fill log"
 LATENT = "b=1 s=1 heads=2 d=4 r=2 tokens=64"
 FLOPS = {
-    **{f"{name} shape=3x5": 15 for name in f"{ELEMENTWISE} greater where logical_not muls neg cumsum reduce_sum argmax".split()},
+    **{
+        f"{name} shape=3x5": 15
+        for name in f"{ELEMENTWISE} greater where logical_not muls neg cumsum reduce_sum argmax".split()
+    },
     "add shape=3x1 b_shape=7": 21,
     "muls_add shape=3x5": 2 * 15,
     "linear_index shape=3x5": 2 * 15,

@@ -341,7 +341,12 @@ LISTED = "sparse_flash_attention b=2 queries=2 keys=30 page=16 heads=2 d=4 dv=4 
         ("gather_elements shape=3x7", "indices", -(2**63), "holds -9223372036854775808, which is outside an axis"),
         ("gather_elements shape=3x7 dim=0 index_dtype=int32", "indices", 3, "holds 3, which is outside .* size 3"),
         ("scatter_elements shape=3x2000", "indices", 2**32, "holds 4294967296, which is outside .* size 2000"),
-        ("repeat_interleave shape=3x2 n=3 output_size=6", "repeats", 2**62, "slice 2 has 4611686018427387904 `repeats`"),
+        (
+            "repeat_interleave shape=3x2 n=3 output_size=6",
+            "repeats",
+            2**62,
+            "slice 2 has 4611686018427387904 `repeats`",
+        ),
         ("repeat_interleave shape=3x2 n=3 output_size=6", "repeats", 1, "sum to 5, but `output_size` is 6"),
         ("expand_to_tokens b=2 num_tokens=5", "ends", 6, "`ends` ends at 6, but there are 5 tokens"),
         ("prepare_padded_inputs b=2", "valid_counts", 6, r"`valid_counts`\[1\] is 6, but must be from 0 to 5"),

@@ -94,7 +94,10 @@ def test_attention_reads_the_codes_that_the_cache_write_gives(codes, largest, er
             **scales,
         )
 
-    wanted, got = attended(np.float32), attended(codes, key_antiquant_scale=key_scale, value_antiquant_scale=value_scale)
+    wanted, got = (
+        attended(np.float32),
+        attended(codes, key_antiquant_scale=key_scale, value_antiquant_scale=value_scale),
+    )
     assert (np.linalg.norm(got - wanted, axis=2) < error * np.linalg.norm(wanted, axis=2)).all()
     with pytest.raises(kw.Error, match="`key_cache` must be float32, or .* with `key_scale`"):
         attended(codes)
@@ -123,3 +126,16 @@ def test_a_row_without_room_for_its_bonus_is_an_error():
     x = inputs_of("rejection_sample b=2 drafts=1,3 v=9")
     with pytest.raises(kw.Error, match="request 1 has 3 drafts and a bonus, but `output_ids` has 3 columns"):
         ops.rejection_sample(**x | {"output_ids": x["output_ids"][:, :3]})
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((4, 2, 2), "`indices` has 8 places, but `x` has only 6"), ((3, 5, 2), "no larger than `x`"), ((3, 4), "3 axes")],
+)
+def test_indices_of_elements_must_fit_the_other_axes(shape, message):
+    x, indices = np.zeros((3, 4, 5), np.float32), np.zeros(shape, np.int64)
+    with pytest.raises(kw.Error, match=message):
+        ops.gather_elements(x, indices)
+    with pytest.raises(kw.Error, match=message):
+        ops.scatter_elements(x, indices, np.ones(shape, np.float32))
+    assert not x.any()

@@ -47,7 +47,9 @@ FORMS = {
     "scatter_nd_update": lambda x, indices, updates, **_: x.index_put_(indices.unbind(1), updates),
     "index_put": lambda x, values, indices, accumulate, **_: x.index_put_(indices, values, accumulate),
     "index_fill": lambda x, indices, value, dim, **_: x.index_fill(dim, indices.long(), value),
-    "repeat_interleave": lambda x, repeats, axis, output_size, **_: x.repeat_interleave(repeats, axis, output_size=output_size),
+    "repeat_interleave": lambda x, repeats, axis, output_size, **_: x.repeat_interleave(
+        repeats, axis, output_size=output_size
+    ),
     "per_head_batch_matmul": lambda a, b, **_: torch.bmm(a.transpose(0, 1), b).transpose(0, 1).contiguous(),
     "linear": lambda x, weight, **_: functional.linear(x, weight),
     "batch_matmul": lambda a, b, transpose_b, **_: torch.bmm(a, b.mT if transpose_b else b),
@@ -228,8 +230,12 @@ def as_cached(x, cache, scales, cache_dtype):
 
 @form
 def reshape_and_cache(key, value, key_cache, value_cache, slot_mapping, cache_dtype=None, **more):
-    key_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), as_cached(key, key_cache, more.get("key_scale"), cache_dtype))
-    value_cache.flatten(0, 1).index_copy_(0, slot_mapping.long(), as_cached(value, value_cache, more.get("value_scale"), cache_dtype))
+    key_cache.flatten(0, 1).index_copy_(
+        0, slot_mapping.long(), as_cached(key, key_cache, more.get("key_scale"), cache_dtype)
+    )
+    value_cache.flatten(0, 1).index_copy_(
+        0, slot_mapping.long(), as_cached(value, value_cache, more.get("value_scale"), cache_dtype)
+    )
     return key_cache, value_cache
 
 
@@ -521,7 +527,9 @@ def lightning_indexer(query, key, weights, sparse_count, return_value, **more):
 
 
 @form
-def sparse_flash_attention(query, key, value, sparse_indices, sparse_block_size, query_rope=None, key_rope=None, **more):
+def sparse_flash_attention(
+    query, key, value, sparse_indices, sparse_block_size, query_rope=None, key_rope=None, **more
+):
     out = query.new_zeros(*query.shape[:2], value.shape[-1])
     scale = more.get("scale") or (query.shape[-1] + (0 if key_rope is None else key_rope.shape[-1])) ** -0.5
     for tokens, rows, visible in paged_sequences(query, key, **more):
@@ -556,7 +564,11 @@ def mla_preprocess(x, gamma1, beta1, gamma2, cos, sin, w_uk, kv_cache, rope_cach
     def projected(x, name, way):
         codes = int8_codes(wide(x) / more[f"{name}_scale"] + more[f"{name}_offset"])
         scale = more[f"{way}_scale"]
-        return product(codes, plain_weights(more[f"w_{way}"], x.shape[1], len(scale)), scale, None, more[f"{way}_bias"]) if len(x) else scale.new_zeros(0, len(scale))
+        return (
+            product(codes, plain_weights(more[f"w_{way}"], x.shape[1], len(scale)), scale, None, more[f"{way}_bias"])
+            if len(x)
+            else scale.new_zeros(0, len(scale))
+        )
 
     latent, k_rope, c = projected(x, "x", "down").split([len(gamma2), cos.shape[1], len(gamma1)], 1)
     cq = normalised(c, gamma1, epsilon, beta1)[0]
@@ -596,7 +608,9 @@ def gated_delta_rule(query, key, value, g, beta, ends, use_qk_l2norm, initial_st
         return x.repeat_interleave(value.shape[1] // x.shape[1], 1)
 
     tensors = for_each_head(query) * (scale or key.shape[2] ** -0.5), for_each_head(key), wide(value), g, wide(beta)
-    states = g.new_zeros(len(ends), value.shape[1], key.shape[2], value.shape[2]) if initial_state is None else initial_state
+    states = (
+        g.new_zeros(len(ends), value.shape[1], key.shape[2], value.shape[2]) if initial_state is None else initial_state
+    )
     if ends.tolist() == list(range(1, len(ends) + 1)):
         out, states = delta_step(*tensors, states)
         return out.to(value.dtype), states

@@ -151,5 +151,18 @@ TEST(Library, TheOtherFunctions) {
   check("moe_gating_top_k t=3", [](const Tensors& t) { moe_gating_top_k(t["x"], t["y"], t["expert_idx"]); });
 }
 
+TEST(Library, FunctionsWithOptionalParts) {
+  check("lightning_indexer b=2 keys=40 heads=2 d=8 sparse_count=5 return_value=true", [](const Tensors& t) {
+    lightning_indexer(t["query"], t["key"], t["weights"], t["actual_seq_lengths_query"], t["actual_seq_lengths_kv"],
+                      t["block_table"], t["sparse_indices"], {.sparse_count = 5, .sparse_values = t["sparse_values"]});
+  });
+  check("expand_to_tokens b=9 num_tokens=20",
+        [](const Tensors& t) { expand_to_tokens(t["x"], t["ends"], t["y"], {.replace_to = 1}); });
+  check("add_rms_norm_quant t=2 d=9 div_mode=false", [](const Tensors& t) {
+    add_rms_norm_quant(t["x1"], t["x2"], t["gamma"], t["scale"], t["y"], t["x"],
+                       {.div_mode = false, .offset = t["offset"]});
+  });
+}
+
 }  // namespace
 }  // namespace kw::ops

@@ -139,7 +139,8 @@ std::vector<Bounded> best_places(const std::vector<Bounded>& scores, int64_t cou
     const bool are_equal = values[order[first]] == values[order[end - 1]];
     for (int64_t i = first; i < std::min(end, count); ++i) {
       const auto place = static_cast<double>(order[i]);
-      places.push_back(are_equal ? Bounded(place) : Bounded(place, static_cast<double>(least), static_cast<double>(greatest)));
+      places.push_back(are_equal ? Bounded(place)
+                                 : Bounded(place, static_cast<double>(least), static_cast<double>(greatest)));
     }
   }
   return places;

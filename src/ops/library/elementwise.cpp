@@ -10,7 +10,9 @@ Tensor broadcast_output(Invocation& call) {
   for (const Declaration& input : call.op.inputs)
     if (shape) shape = broadcast_shape(*shape, call[input.name].shape());
   if (!shape) {
-    const auto described = [&](const Declaration& input) { return fmt::format("`{}` {}", input.name, to_string(call[input.name].shape())); };
+    const auto described = [&](const Declaration& input) {
+      return fmt::format("`{}` {}", input.name, to_string(call[input.name].shape()));
+    };
     call.refuse("{} do not broadcast", fmt::join(mapped(call.op.inputs, described), " and "));
   }
   return call.output("y", shape);
@@ -83,7 +85,8 @@ void choice_reference(Reference& r, double (*choose)(double, double, double)) {
   const std::vector<Declaration>& inputs = r.call.op.inputs;
   const Array &a = r[inputs[0].name], &b = r[inputs[1].name], &c = r[inputs[2].name];
   Result& y = r.result("y");
-  parallel_for_each_index(y.shape, [&](const Shape& at) { y.set_exactly(at, choose(a.broadcast(at), b.broadcast(at), c.broadcast(at))); });
+  parallel_for_each_index(
+      y.shape, [&](const Shape& at) { y.set_exactly(at, choose(a.broadcast(at), b.broadcast(at), c.broadcast(at))); });
 }
 
 double clamped(double x, double low, double high) {
@@ -269,7 +272,8 @@ std::vector<Operator> elementwise_operators() {
        .example = "shape=1024x7168",
        .works_in_place = true,
        .dispatch = dispatch_where,
-       .reference = [](Reference& r) { choice_reference(r, [](double is_a, double a, double b) { return is_a != 0 ? a : b; }); },
+       .reference =
+           [](Reference& r) { choice_reference(r, [](double is_a, double a, double b) { return is_a != 0 ? a : b; }); },
        .flops = "count",
        .harden = harden_values},
       {.name = "clamp",
@@ -279,7 +283,10 @@ std::vector<Operator> elementwise_operators() {
        .outputs = {"y: N[*]"},
        .example = "shape=1024x7168 low_shape=1 high_shape=1",
        .works_in_place = true,
-       .dispatch = [](Invocation& call) { dispatch_map(call, [](const Values& x) { return minimum(maximum(x[0], x[1]), x[2]); }); },
+       .dispatch =
+           [](Invocation& call) {
+             dispatch_map(call, [](const Values& x) { return minimum(maximum(x[0], x[1]), x[2]); });
+           },
        .reference = [](Reference& r) { choice_reference(r, clamped); },
        .flops = "2*count",
        .harden = harden_values},

@@ -30,7 +30,8 @@ void layer_norm_reference(Reference& r) {
     const Bounded rstd(exact.value, inverse_rms_of(centred, epsilon + centre.slack() * centre.slack()).low, exact.high);
     r.result("mean").set({t}, centre);
     r.result("rstd").set({t}, rstd);
-    for (int64_t i = 0; i < d; ++i) r.result("y").set({t, i}, (x(t, i) - centre) * rstd * gamma(i) + r.value_or(0, "beta", i));
+    for (int64_t i = 0; i < d; ++i)
+      r.result("y").set({t, i}, (x(t, i) - centre) * rstd * gamma(i) + r.value_or(0, "beta", i));
   });
 }
 
@@ -41,11 +42,16 @@ std::vector<Operator> layer_norm_operators() {
            .kernel_types = {"LayerNormV3", "LayerNormV3WithImplMode"},
            .summary = "(x - mean) * rstd * gamma + beta, over the last axis.",
            .inputs = {"x: F[..., d]", {"gamma: G[d]", "", uniform(0.5, 1.5)}, "beta?: G[d]"},
-           .outputs = {"y: F[..., d]", "mean: float32[..., 1]", {"rstd: float32[..., 1]", "1 / sqrt(mean((x - mean)^2) + epsilon)"}},
+           .outputs = {"y: F[..., d]",
+                       "mean: float32[..., 1]",
+                       {"rstd: float32[..., 1]", "1 / sqrt(mean((x - mean)^2) + epsilon)"}},
            .attributes = {{"epsilon: float = 1e-5", "added to the variance"}},
            .example = "t=1024 d=7168 second_dtype=bfloat16 with=beta",
            .works_in_place = true,
-           .dispatch = [](Invocation& call) { call.launch(layer_norm_kernel, call.declared({call.real("epsilon")}), capacity_for(call.size("d"))); },
+           .dispatch =
+               [](Invocation& call) {
+                 call.launch(layer_norm_kernel, call.declared({call.real("epsilon")}), capacity_for(call.size("d")));
+               },
            .reference = layer_norm_reference,
            .flops = "7*t*d",
            .harden = harden_norm}};

@@ -113,7 +113,9 @@ void norm_reference(Reference& r) {
       if (r.has("scale")) {
         const int64_t channel = r.has("x2") ? i : 0;
         const Bounded scaled = divides ? y[i] / r["scale"](channel) : y[i] * r["scale"](channel);
-        y[i] = (scaled + r.value_or(0, "offset", channel)).through([](double v) { return rounded(std::nearbyint(v), i8); });
+        y[i] = (scaled + r.value_or(0, "offset", channel)).through([](double v) {
+          return rounded(std::nearbyint(v), i8);
+        });
       }
       if (!r.makes("y1")) r.result(r.makes("y") ? "y" : "x1").set({t, i}, y[i]);
     }
@@ -247,20 +249,31 @@ std::vector<Operator> norm_operators() {
       form_of_rms_norm({.name = "rms_norm_quant",
                         .kernel_types = {"RmsNormQuant"},
                         .summary = "(rms_norm(x) + beta) * scale + offset, rounded and held within int8.",
-                        .inputs = {"x: F[..., d]", gamma, "beta: F[d]", {"scale: F[1]", "", uniform(20, 30)}, {"offset: int8[1]", "", away_from_zero(2, 6)}},
+                        .inputs = {"x: F[..., d]",
+                                   gamma,
+                                   "beta: F[d]",
+                                   {"scale: F[1]", "", uniform(20, 30)},
+                                   {"offset: int8[1]", "", away_from_zero(2, 6)}},
                         .outputs = {"y: int8[..., d]"},
                         .example = "t=1024 d=7168",
                         .flops = "7*t*d"}),
-      form_of_rms_norm({.name = "add_rms_norm_quant",
-                        .kernel_types = {"AddRmsNormQuant"},
-                        .summary = "add_rms_norm, kept in float32, over scale and plus offset, rounded and held within int8.",
-                        .inputs = {"x1: F[..., d]", "x2: F[..., d]", gamma, {"scale: G[d]", "", fill_norm_scales}, {"offset?: U[d]", "an integer or a float", uniform(-5, 5)}, "beta?: F[d]"},
-                        .outputs = {"y: int8[..., d]", sum},
-                        .attributes = {{"div_mode: bool = true", "if false, multiply by the scale"}},
-                        .example = "t=1024 d=7168 with=offset other_dtype=int32",
-                        .ascend_slots = "x1 x2 gamma scale scale2 offset offset2 beta",
-                        .works_in_place = true,
-                        .flops = "7*t*d"}),
+      form_of_rms_norm(
+          {.name = "add_rms_norm_quant",
+           .kernel_types = {"AddRmsNormQuant"},
+           .summary = "add_rms_norm, kept in float32, over scale and plus offset, rounded and held within int8.",
+           .inputs = {"x1: F[..., d]",
+                      "x2: F[..., d]",
+                      gamma,
+                      {"scale: G[d]", "", fill_norm_scales},
+                      {"offset?: U[d]", "an integer or a float", uniform(-5, 5)},
+                      "beta?: F[d]"},
+           .outputs = {"y: int8[..., d]", sum},
+           .attributes = {{"div_mode: bool = true", "if false, multiply by the scale"}},
+           .example = "t=1024 d=7168 with=offset other_dtype=int32",
+           .ascend_slots = "x1 x2 gamma scale scale2 offset offset2 beta",
+           .cpp_parameters = "x1 x2 gamma scale y x AddRmsNormStaticQuantAttributes{epsilon div_mode offset beta}",
+           .works_in_place = true,
+           .flops = "7*t*d"}),
       {.name = "ascend_quant",
        .kernel_types = {"AscendQuantV2", "AscendQuantV2Aicore"},
        .summary = "x * scale + offset, rounded and held within int8.",

@@ -8,11 +8,30 @@ namespace kw::ops {
 const std::vector<Operator>& registry() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> all;
-    for (const auto family :
-         {block_quant_operators, chunk_cat_operators, matmul_operators, selected_attention_operators,
-          fused_matmul_operators, elementwise_operators, along_axis_operators, norm_operators, rotary_operators,
-          attention_operators, sparse_attention_operators, movement_operators, sampling_operators,
-          paged_cache_operators, expert_operators, lightning_indexer_operators, sparse_flash_attention_operators, mla_preprocess_operators, gated_delta_rule_operators, scatter_operators, indexing_operators, moe_token_operators, speculative_operators, layer_norm_operators})
+    for (const auto family : {block_quant_operators,
+                              chunk_cat_operators,
+                              matmul_operators,
+                              selected_attention_operators,
+                              fused_matmul_operators,
+                              elementwise_operators,
+                              along_axis_operators,
+                              norm_operators,
+                              rotary_operators,
+                              attention_operators,
+                              sparse_attention_operators,
+                              movement_operators,
+                              sampling_operators,
+                              paged_cache_operators,
+                              expert_operators,
+                              lightning_indexer_operators,
+                              sparse_flash_attention_operators,
+                              mla_preprocess_operators,
+                              gated_delta_rule_operators,
+                              scatter_operators,
+                              indexing_operators,
+                              moe_token_operators,
+                              speculative_operators,
+                              layer_norm_operators})
       std::ranges::move(family(), std::back_inserter(all));
     std::ranges::for_each(all, add_defaults);
     return all;

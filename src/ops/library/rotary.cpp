@@ -55,7 +55,8 @@ void rope_kernel(Builder& k, const Parameters& p, int64_t r, bool is_neox) {
     for (const TensorRef& x : {p["q"], p["k"]}) {
       for (auto head : k.range(0, x.size(1), kHeads)) {
         auto tile = x.load({t, head, 0}, {upto(kHeads, x.size(1) - head), r}, Bounds::exact);
-        store_pairs(x, {t, head, 0}, rotated_by_table(pairs_of(tile, r / 2, is_neox), p["table"], p["positions"].at({t})), is_neox);
+        store_pairs(x, {t, head, 0},
+                    rotated_by_table(pairs_of(tile, r / 2, is_neox), p["table"], p["positions"].at({t})), is_neox);
       }
     }
   }
@@ -69,13 +70,15 @@ void rotate_heads_kernel(Builder& k, const Parameters& p, Rotation rotation) {
   for (auto t : k.parallel(x.size(0))) {
     const auto of_token = [&](const TensorRef& all) {
       const Indices at{p.has("positions") ? p["positions"].at({t}) : t, 0};
-      if (rotation.has_angle_for_each_channel != 0) return pairs_of(all.load(at, {1, 2 * half}, Bounds::exact), half, is_neox);
+      if (rotation.has_angle_for_each_channel != 0)
+        return pairs_of(all.load(at, {1, 2 * half}, Bounds::exact), half, is_neox);
       auto row = all.load(at, {1, half}, Bounds::exact).to(f32);
       return Pairs{row, row};
     };
     for (auto head : k.range(0, x.size(1), kHeads)) {
       auto tile = x.load({t, head, 0}, {upto(kHeads, x.size(1) - head), 2 * half}, Bounds::exact);
-      store_pairs(p["y"], {t, head, 0}, pairs_of(tile, half, is_neox).rotated(of_token(p["cos"]), of_token(p["sin"])), is_neox);
+      store_pairs(p["y"], {t, head, 0}, pairs_of(tile, half, is_neox).rotated(of_token(p["cos"]), of_token(p["sin"])),
+                  is_neox);
     }
   }
 }
@@ -166,7 +169,9 @@ void dispatch_single_rope(Invocation& call) {
                {half, call.settings.flag("is_neox_style") ? 1 : 0});
 }
 
-bool rotates_halves(const Settings& settings) { return settings.choice("rotary_mode", {"half", "interleave"}) == "half"; }
+bool rotates_halves(const Settings& settings) {
+  return settings.choice("rotary_mode", {"half", "interleave"}) == "half";
+}
 
 void dispatch_apply_rotary(Invocation& call) {
   const int64_t r = rotary_size(call, 2 * call.size("half"));
@@ -236,7 +241,8 @@ void apply_rotary_reference(Reference& r) {
     const Array& x = r[name];
     parallel_for_each_index({r.size("t"), x.shape.end()[-2], 2 * half}, [&](const Shape& at) {
       const int64_t t = at[0], i = at[2], partner = by_halves ? (i + half) % (2 * half) : i ^ 1;
-      set_turned(r.result(name), at, x(t, at[1], i), r["cos"](t, i), (i < partner ? -1 : 1) * x(t, at[1], partner), r["sin"](t, i));
+      set_turned(r.result(name), at, x(t, at[1], i), r["cos"](t, i), (i < partner ? -1 : 1) * x(t, at[1], partner),
+                 r["sin"](t, i));
     });
   }
 }
@@ -349,7 +355,8 @@ std::vector<Operator> rotary_operators() {
   const Declaration table{"table: F[rows, 2*half]", "for each position, its cosines and then its sines",
                           angles(std::cos, std::sin)};
   const Declaration positions{"positions: I[t]", "rows of the table", indices("rows")};
-  const Attribute is_neox_style{"is_neox_style: bool = true", "pair channel i with half + i, rather than 2i with 2i + 1"};
+  const Attribute is_neox_style{"is_neox_style: bool = true",
+                                "pair channel i with half + i, rather than 2i with 2i + 1"};
   const Fill cosines = angles(std::cos, std::cos), sines = angles(std::sin, std::sin);
   return {
       {.name = "interleave_rope",
@@ -369,8 +376,7 @@ std::vector<Operator> rotary_operators() {
        .summary = "Rotates the first 2*half channels of each head of q and k, in place.",
        .inputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]", table, positions},
        .outputs = {"q: F[t, heads, d]", "k: F[t, kv_heads, d]"},
-       .attributes = {is_neox_style,
-                      {"rope_dim?: int", "if given, it must be 2*half"}},
+       .attributes = {is_neox_style, {"rope_dim?: int", "if given, it must be 2*half"}},
        .example = "t=1024 heads=128 kv_heads=1 d=64 half=32 rows=2048",
        .dispatch = dispatch_rope,
        .reference = rope_reference,

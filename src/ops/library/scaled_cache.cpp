@@ -11,13 +11,16 @@ std::optional<DType> generated_codes(const Settings& settings) {
 
 }  // namespace
 
-std::optional<Tensor> cache_scales(const Invocation& call, const char* cache, const char* scales, DType plain, int64_t heads) {
+std::optional<Tensor> cache_scales(const Invocation& call, const char* cache, const char* scales, DType plain,
+                                   int64_t heads) {
   const DType dtype = call[cache].dtype();
   if (dtype == plain) return std::nullopt;
   if (!is_cache_code(dtype) || !is_wide_float(plain) || !call.has(scales))
-    call.refuse_tensor(cache, fmt::format("{}, or for floats int8, float8_e4m3fn or float8_e5m2 with `{}`", name_of(plain), scales));
+    call.refuse_tensor(
+        cache, fmt::format("{}, or for floats int8, float8_e4m3fn or float8_e5m2 with `{}`", name_of(plain), scales));
   const Tensor& given = call[scales];
-  if (given.count() != 1 && given.count() != heads) call.refuse_tensor(scales, fmt::format("of length 1, or {} for the KV heads", heads));
+  if (given.count() != 1 && given.count() != heads)
+    call.refuse_tensor(scales, fmt::format("of length 1, or {} for the KV heads", heads));
   return broadcast_view(given, {heads});
 }
 
@@ -26,9 +29,7 @@ void generate_cache_scales(Generator& g, const char* key_scales, const char* val
   for (const char* name : {key_scales, value_scales}) g.make(name, {g.size("scales")});
 }
 
-void fill_cache(const Tensor& cache, Generator& g) {
-  normal(1 / usual_cache_scale(cache.dtype()))(cache, g);
-}
+void fill_cache(const Tensor& cache, Generator& g) { normal(1 / usual_cache_scale(cache.dtype()))(cache, g); }
 
 void fill_cache_scales(const Tensor& scales, Generator& g) {
   const double usual = usual_cache_scale(generated_codes(g.settings).value_or(f32));

@@ -6,7 +6,8 @@
 namespace kw::ops {
 
 /// The keys' or the values' scales, with one for each head. Nothing if the cache has the type `plain`, and so has none.
-std::optional<Tensor> cache_scales(const Invocation& call, const char* cache, const char* scales, DType plain, int64_t heads);
+std::optional<Tensor> cache_scales(const Invocation& call, const char* cache, const char* scales, DType plain,
+                                   int64_t heads);
 
 /// Makes the scales if the generated cache holds codes. The setting `scales` says how many.
 void generate_cache_scales(Generator& g, const char* key_scales, const char* value_scales);

@@ -9,9 +9,12 @@ void expand_kernel(Builder& k, const Parameters& p) {
   const TensorRef &ends = p["ends"], &y = p["y"];
   require_ends(k, ends, "ends", y.size(0));
   for (auto b : k.range(ends.size(0))) {
-    const auto element = [&](const char* name, const Operand& place) { return p[name].load({place}, {1}, Bounds::exact); };
+    const auto element = [&](const char* name, const Operand& place) {
+      return p[name].load({place}, {1}, Bounds::exact);
+    };
     auto value = where(element("x", b) == element("from", 0), element("to", 0), element("x", b));
-    for (auto i : k.range(start_of(ends, b), ends.at({b}), kAtOnce)) y.store({i}, value.broadcast({upto(kAtOnce, ends.at({b}) - i)}));
+    for (auto i : k.range(start_of(ends, b), ends.at({b}), kAtOnce))
+      y.store({i}, value.broadcast({upto(kAtOnce, ends.at({b}) - i)}));
   }
 }
 
@@ -19,11 +22,13 @@ void padded_inputs_kernel(Builder& k, const Parameters& p) {
   const TensorRef& ends = p["ends"];
   require_ends(k, ends, "ends", std::nullopt);
   for (auto b : k.range(ends.size(0))) {
-    auto drafts = ends.at({b}) - start_of(ends, b), valid = p["valid_counts"].at({b}), next = p["query_starts"].at({b + 1});
+    auto drafts = ends.at({b}) - start_of(ends, b), valid = p["valid_counts"].at({b}),
+         next = p["query_starts"].at({b + 1});
     k.require(drafts == 0 || (valid >= 0 && valid <= drafts + 1), "`valid_counts`[{}] is {}, but must be from 0 to {}",
               {b, valid, drafts + 1});
     auto rejected = where(drafts > 0, drafts + 1 - valid, 0);
-    k.require(next >= 0 && rejected <= INT32_MAX, "`query_starts`[{}] is {}, from which {} tokens cannot be taken", {b + 1, next, rejected});
+    k.require(next >= 0 && rejected <= INT32_MAX, "`query_starts`[{}] is {}, from which {} tokens cannot be taken",
+              {b + 1, next, rejected});
     p["token_indices"].store({b}, (next - 1 - rejected).to(i32));
     p["rejected_counts"].store({b}, rejected.to(i32));
   }
@@ -44,7 +49,9 @@ void recovered_tokens_kernel(Builder& k, const Parameters& p) {
     auto token = k.zeros(i32, {1, 1});
     for (auto first : k.range(0, vocabulary, kAtOnce)) {
       const Dim width = upto(kAtOnce, vocabulary - first);
-      const auto part = [&](const char* name, const Value& row) { return p[name].load({row, first}, {1, width}, Bounds::exact); };
+      const auto part = [&](const char* name, const Value& row) {
+        return p[name].load({row, first}, {1, width}, Bounds::exact);
+      };
       auto ids = k.iota(width, i32) + first.to(i32);
       auto left = p.has("draft_probs") ? maximum(part("target_probs", t) - part("draft_probs", t), 0)
                                        : where(ids == p["draft_ids"].at({t}).to(i32), 0, part("target_probs", t));
@@ -62,7 +69,8 @@ void rejection_kernel(Builder& k, const Parameters& p) {
   require_ends(k, ends, "ends", ids.size(0));
   require_between(k, ids, "draft_ids", 0, p["target_probs"].size(1));
   for (auto b : k.range(ends.size(0)))
-    k.require(ends.at({b}) - start_of(ends, b) < out.size(1), "request {} has {} drafts and a bonus, but `output_ids` has {} columns",
+    k.require(ends.at({b}) - start_of(ends, b) < out.size(1),
+              "request {} has {} drafts and a bonus, but `output_ids` has {} columns",
               {b, ends.at({b}) - start_of(ends, b), out.size(1)});
   for (auto b : k.parallel(ends.size(0))) {
     auto start = start_of(ends, b), drafts = ends.at({b}) - start;
@@ -81,8 +89,9 @@ void rejection_kernel(Builder& k, const Parameters& p) {
 
 void dispatch_expand(Invocation& call) {
   const auto number = [&](const char* name) { return with_axis(call.settings.scalar(name, call["x"].dtype()), 0); };
-  call.launch(expand_kernel, {call.in("x"), call.in("ends"), reads("from", number("replace_from")), reads("to", number("replace_to")),
-                              writes("y", call.output("y", Shape{call.settings.integer("num_tokens", 0)}))});
+  call.launch(expand_kernel,
+              {call.in("x"), call.in("ends"), reads("from", number("replace_from")), reads("to", number("replace_to")),
+               writes("y", call.output("y", Shape{call.settings.integer("num_tokens", 0)}))});
 }
 
 void dispatch_recovered_tokens(Invocation& call) {
@@ -98,7 +107,8 @@ void for_each_request(Reference& r, const std::function<void(int64_t b, int64_t 
 void expand_reference(Reference& r) {
   const auto number = [&](const char* name) { return r.settings.scalar(name, r["x"].dtype).get(0); };
   for_each_request(r, [&](int64_t b, int64_t first, int64_t end) {
-    for (int64_t t = first; t < end; ++t) r.result("y").set_exactly({t}, r["x"](b) == number("replace_from") ? number("replace_to") : r["x"](b));
+    for (int64_t t = first; t < end; ++t)
+      r.result("y").set_exactly({t}, r["x"](b) == number("replace_from") ? number("replace_to") : r["x"](b));
   });
 }
 
@@ -157,7 +167,9 @@ void generate_rejection(Generator& g) {
 }
 
 /// Each row sums to about 1.
-void fill_probabilities(const Tensor& tensor, Generator& g) { uniform(0, 2 / static_cast<double>(g.size("v")))(tensor, g); }
+void fill_probabilities(const Tensor& tensor, Generator& g) {
+  uniform(0, 2 / static_cast<double>(g.size("v")))(tensor, g);
+}
 
 void fill_valid_counts(const Tensor& counts, Generator& g) {
   const Shape drafts = lengths_of(g, "drafts");
@@ -216,11 +228,13 @@ std::vector<Operator> speculative_operators() {
       {.name = "expand_to_tokens",
        .kernel_types = {"expand_kernel"},
        .summary = "Each request's value, once for each of its tokens.",
-       .inputs = {{"x: N[b]", "", integers(0, 9)}, {"ends: I[b]", "running totals of the requests' tokens", [](const Tensor& tensor, Generator& g) {
-                       Shape totals = even_shares(g.size("num_tokens"), tensor.count());
-                       std::partial_sum(totals.begin(), totals.end(), totals.begin());
-                       fill_from(tensor, totals);
-                     }}},
+       .inputs = {{"x: N[b]", "", integers(0, 9)},
+                  {"ends: I[b]", "running totals of the requests' tokens",
+                   [](const Tensor& tensor, Generator& g) {
+                     Shape totals = even_shares(g.size("num_tokens"), tensor.count());
+                     std::partial_sum(totals.begin(), totals.end(), totals.begin());
+                     fill_from(tensor, totals);
+                   }}},
        .outputs = {{"y: N[*]", "[num_tokens]"}},
        .attributes = {{"num_tokens: int", "the last of the ends", "y.count()"},
                       {"replace_from: float = 0", "a value of x"},
@@ -228,7 +242,8 @@ std::vector<Operator> speculative_operators() {
        .example = "b=256 num_tokens=1024 replace_to=1 dtype=float32 index_dtype=int32",
        .dispatch = dispatch_expand,
        .reference = expand_reference,
-       .harden = [](const NamedTensors& inputs, const Settings& settings, Random& random) {
+       .harden =
+           [](const NamedTensors& inputs, const Settings& settings, Random& random) {
              change(inputs.at("x"), [&](int64_t /*position*/, double x) { return x + random.real(0, 1); });
              plant(inputs.at("x"), {settings.real("replace_from")});
            }},
@@ -236,20 +251,27 @@ std::vector<Operator> speculative_operators() {
        .kernel_types = {"prepare_inputs_padded_kernel"},
        .summary = "For each request, its last accepted token among the queries, and how many drafts were rejected.",
        .inputs = {ends,
-                  {"valid_counts: J[b]", "tokens that were kept, with the recovered or the bonus one", fill_valid_counts},
+                  {"valid_counts: J[b]", "tokens that were kept, with the recovered or the bonus one",
+                   fill_valid_counts},
                   {"query_starts: int32[b+1]", "", fill_query_starts}},
        .outputs = {{"token_indices: int32[b]", "query_starts[b + 1] - 1 - rejected"},
                    {"rejected_counts: int32[b]", "drafts + 1 - valid, or 0 without drafts"}},
        .example = "b=256 drafts=4 index_dtype=int32",
        .dispatch = [](Invocation& call) { call.launch(padded_inputs_kernel, call.declared()); },
        .reference = padded_inputs_reference,
-       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
+       .harden =
+           [](const NamedTensors& inputs, const Settings& /*settings*/, Random& /*random*/) {
              plant(inputs.at("valid_counts"), {0});  // a request whose tokens are all discarded
            }},
       {.name = "sample_recovered_tokens",
        .kernel_types = {"sample_recovered_tokens_kernel"},
-       .summary = "For each draft, the argmax of max(target - draft, 0) / noise. Without draft_probs the drafted token gets 0.",
-       .inputs = {ends, draft_ids, draft_probs, target_probs, {"noise: float32[b, v]", "exponentially distributed", uniform(0.01, 4)}},
+       .summary = "For each draft, the argmax of max(target - draft, 0) / noise. Without draft_probs the drafted token "
+                  "gets 0.",
+       .inputs = {ends,
+                  draft_ids,
+                  draft_probs,
+                  target_probs,
+                  {"noise: float32[b, v]", "exponentially distributed", uniform(0.01, 4)}},
        .outputs = {"recovered_ids: J[n]"},
        .example = "b=16 drafts=2 v=129280 index_dtype=int32 with=draft_probs",
        .dispatch = dispatch_recovered_tokens,
@@ -260,7 +282,8 @@ std::vector<Operator> speculative_operators() {
       {.name = "rejection_sample",
        .kernel_types = {"rejection_random_sample_kernel"},
        .summary = "Accepts drafts while target / draft >= uniform, and then appends a recovered or a bonus token.",
-       .inputs = {{"output_ids: J[b, width]", "wider than the most drafts; what is not written stays", integers(-1, -1)},
+       .inputs = {{"output_ids: J[b, width]", "wider than the most drafts; what is not written stays",
+                   integers(-1, -1)},
                   ends,
                   draft_ids,
                   draft_probs,
@@ -268,7 +291,10 @@ std::vector<Operator> speculative_operators() {
                   {"bonus_ids: J[b]", "", indices("v")},
                   {"recovered_ids: J[n]", "", indices("v")},
                   {"uniform: float32[n]", "", uniform(0, 1)},
-                  {"is_greedy: bool[b]", "rows to leave alone", [](const Tensor& tensor, Generator& /*g*/) { change(tensor, [](int64_t b, double /*old*/) { return b % 4 == 1 ? 1 : 0; }); }}},
+                  {"is_greedy: bool[b]", "rows to leave alone",
+                   [](const Tensor& tensor, Generator& /*g*/) {
+                     change(tensor, [](int64_t b, double /*old*/) { return b % 4 == 1 ? 1 : 0; });
+                   }}},
        .outputs = {"output_ids: J[b, width]"},
        .example = "b=16 drafts=2 v=129280 index_dtype=int32 with=draft_probs",
        .dispatch = [](Invocation& call) { call.launch(rejection_kernel, call.declared()); },

@@ -146,7 +146,10 @@ ops::Quantities quantities_of(const ops::Operator& op, const Row& row, const Ten
   if (const std::optional<PagedRow> it = paged_row_of(op, row, tensors)) {
     const double pairs = all.contains("n") ? it->pairs(static_cast<int64_t>(all["n"])) : it->pairs();
     // In MLA the values are the keys.
-    all.insert({{"pairs", pairs * all["heads"]}, {"keys", std::min(pairs, real(it->sequences) * real(it->keys))}, {"values", 0}, {"r", 0}});
+    all.insert({{"pairs", pairs * all["heads"]},
+                {"keys", std::min(pairs, real(it->sequences) * real(it->keys))},
+                {"values", 0},
+                {"r", 0}});
   }
   if (op.name == "index_put") all.insert({{"picked", all["#values"]}, {"added", 0}});
   if (op.name == "scatter_elements") all.emplace("combined", 0);

@@ -187,11 +187,13 @@ double PagedRow::pairs(int64_t most) const {
 std::optional<PagedRow> paged_row_of(const ops::Operator& op, const Row& row, const Tensors& tensors) {
   if (op.name != "lightning_indexer" && op.name != "sparse_flash_attention") return std::nullopt;
   const Shape &query = shape_at(tensors.inputs, 0), &key = shape_at(tensors.inputs, 1);
-  const Shape& table = shape_at(tensors.inputs, std::ranges::find(op.ascend_slots, "block_table") - op.ascend_slots.begin());
+  const Shape& table =
+      shape_at(tensors.inputs, std::ranges::find(op.ascend_slots, "block_table") - op.ascend_slots.begin());
   if (query.size() != 3 || key.size() != 4 || table.size() != 2 || element_count(key) == 0 || element_count(table) == 0)
     return std::nullopt;
   const std::optional<int64_t> length = count_in(row, {"Runtime avg_seq_len", "avg_seq_len", "Seq Len"});
-  return PagedRow{table[0], query[0], length.value_or(std::min(table[1], ceil_div(key[0], table[0])) * key[1]), !length};
+  return PagedRow{table[0], query[0], length.value_or(std::min(table[1], ceil_div(key[0], table[0])) * key[1]),
+                  !length};
 }
 
 std::optional<ExpertLayer> expert_layer_of(const Row& row, const Tensors& tensors) {

@@ -85,8 +85,7 @@ void Replay::read_signatures() {
         const std::optional<DType> told = &declared == declarations.data() ? known_type(slot) : dtype_of(slot.type);
         // A cache either holds codes, or has the type of what goes into it.
         const bool suits = told && (variable->letter == 'K' ? ops::is_cache_code(*told) : variable->admits(*told));
-        if (told && (suits || &declared == declarations.data()))
-          set_type(op.dtype_setting(declared), slot);
+        if (told && (suits || &declared == declarations.data())) set_type(op.dtype_setting(declared), slot);
         bindings.bind(variable->letter, op.generated_type(declared, settings));
       }
       if (declared.has_any_shape && settings.knows("shape")) {

@@ -125,7 +125,8 @@ void read_paged_queries(Replay& r) {
   r.set("keys", it->keys);
   if (it->length_is_guessed) r.notes.push_back(fmt::format("the row has no lengths, so {} keys were used", it->keys));
   // A profiled pool holds every sequence that is being served, but only these are made.
-  const double unread = 1 - static_cast<double>(it->sequences * it->keys) / static_cast<double>(r.input(1).shape[0] * r.input(1).shape[1]);
+  const double unread = 1 - static_cast<double>(it->sequences * it->keys) /
+                                static_cast<double>(r.input(1).shape[0] * r.input(1).shape[1]);
   for (const char* name : {"key", "value", "key_rope"})
     if (r.given.contains(name)) r.saved_bytes += unread * r.given[name].elements() * element_bytes(r.given[name].type);
   if (!r.settings.knows("sparse_count")) return;

@@ -149,18 +149,19 @@ void dispatch_fused_attention(Invocation& call) {
 
   const Tensor out =
       call.output("attention_out", shape_in(layout.output, batch, operands.heads, positions, value.shape()[3]));
-  Attention attention{.query = operands.grouped(query),
-                      .key = key,
-                      .value = value,
-                      .out = operands.grouped(as_bnsd(out, layout.output, operands.heads)),
-                      .query_lengths = call.optional("actual_seq_lengths"),
-                      .key_lengths = call.optional("actual_seq_lengths_kv"),
-                      .block_table = call.optional("block_table"),
-                      .key_scale = cache_scales(call, "key", "key_antiquant_scale", query.dtype(), operands.kv_heads),
-                      .value_scale = cache_scales(call, "value", "value_antiquant_scale", query.dtype(), operands.kv_heads),
-                      .is_packed = layout.is_packed(),
-                      .band = band_of(call),
-                      .scale = call.settings.real("scale")};
+  Attention attention{
+      .query = operands.grouped(query),
+      .key = key,
+      .value = value,
+      .out = operands.grouped(as_bnsd(out, layout.output, operands.heads)),
+      .query_lengths = call.optional("actual_seq_lengths"),
+      .key_lengths = call.optional("actual_seq_lengths_kv"),
+      .block_table = call.optional("block_table"),
+      .key_scale = cache_scales(call, "key", "key_antiquant_scale", query.dtype(), operands.kv_heads),
+      .value_scale = cache_scales(call, "value", "value_antiquant_scale", query.dtype(), operands.kv_heads),
+      .is_packed = layout.is_packed(),
+      .band = band_of(call),
+      .scale = call.settings.real("scale")};
   if (call.has("query_rope") != call.has("key_rope")) call.refuse("`query_rope` and `key_rope` go together");
   if (call.has("query_rope")) {
     const Tensor query_rope = operands.queries("query_rope"), key_rope = operands.keys("key_rope");
@@ -280,24 +281,27 @@ std::vector<Operator> attention_operators() {
       {.name = "fused_attention",
        .kernel_types = {"FusedInferAttentionScore"},
        .summary = "Attention for prefill and decode, with grouped heads, MLA's rotary parts and a paged cache.",
-       .inputs =
-           {{"query: F[*]", "in the input layout"},
-            {"key: K[*]",
-             "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, kv_heads*d]; K is "
-             "F, or with scales int8, float8_e4m3fn or float8_e5m2", fill_cache},
-            {"value: K[*]", "like key, but of any width", fill_cache},
-            {"atten_mask?: M[*]",
-             "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; in modes "
-             "2 to 4 it may instead be Ascend's causal template",
-             fill_mask},
-            {"actual_seq_lengths?: I[b]", "of the queries; running totals with T in the layout", lengths("queries")},
-            {"actual_seq_lengths_kv?: I[b]", "of the keys; running totals with T in the layout, unless they are paged",
-             lengths("keys")},
-            {"block_table?: J[b, width]", "each sequence's blocks", fill_block_table},
-            {"query_rope?: F[*]", "more channels of the queries"},
-            {"key_rope?: F[*]", "more channels of the keys"},
-            {"key_antiquant_scale?: G[scales]", "multiplies 8-bit keys: one, or one for each KV head", fill_cache_scales},
-            {"value_antiquant_scale?: G[scales]", "the same for the values", fill_cache_scales}},
+       .inputs = {{"query: F[*]", "in the input layout"},
+                  {"key: K[*]",
+                   "the same, or with a block table [blocks, kv_heads, block_size, d] or [blocks, block_size, "
+                   "kv_heads*d]; K is "
+                   "F, or with scales int8, float8_e4m3fn or float8_e5m2",
+                   fill_cache},
+                  {"value: K[*]", "like key, but of any width", fill_cache},
+                  {"atten_mask?: M[*]",
+                   "nonzero hides a key: [queries or 1, keys], perhaps after a batch axis and a head axis; in modes "
+                   "2 to 4 it may instead be Ascend's causal template",
+                   fill_mask},
+                  {"actual_seq_lengths?: I[b]", "of the queries; running totals with T in the layout",
+                   lengths("queries")},
+                  {"actual_seq_lengths_kv?: I[b]",
+                   "of the keys; running totals with T in the layout, unless they are paged", lengths("keys")},
+                  {"block_table?: J[b, width]", "each sequence's blocks", fill_block_table},
+                  {"query_rope?: F[*]", "more channels of the queries"},
+                  {"key_rope?: F[*]", "more channels of the keys"},
+                  {"key_antiquant_scale?: G[scales]", "multiplies 8-bit keys: one, or one for each KV head",
+                   fill_cache_scales},
+                  {"value_antiquant_scale?: G[scales]", "the same for the values", fill_cache_scales}},
        .outputs = {{"attention_out: F[*]", "in the output layout; 0 for a query that sees no key or pads its sequence"},
                    {"softmax_lse?: float32[*]",
                     "with softmax_lse_flag: [T, N, 1] or [B, N, S, 1]; -inf for those queries"}},
@@ -327,7 +331,8 @@ std::vector<Operator> attention_operators() {
            "key_rope_antiquant_scale dequant_scale_query learnable_sink q_start_idx kv_start_idx",
        .cpp_parameters = "query key value attention_out FusedAttentionAttributes{input_layout num_heads "
                          "num_key_value_heads scale sparse_mode pre_tokens next_tokens atten_mask actual_seq_lengths "
-                         "actual_seq_lengths_kv block_table query_rope key_rope softmax_lse key_antiquant_scale value_antiquant_scale}",
+                         "actual_seq_lengths_kv block_table query_rope key_rope softmax_lse key_antiquant_scale "
+                         "value_antiquant_scale}",
        .dispatch = dispatch_fused_attention,
        .reference = fused_attention_reference,
        .flops = "2*pairs*dk+2*pairs*dv+2*pairs*r+5*pairs",

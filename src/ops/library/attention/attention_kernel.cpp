@@ -257,10 +257,12 @@ class AttentionKernel {
       const auto load = key_rows(place, start, count);
       auto key = load("key", tiles_.key_width);
       if (joins_rope) key = concatenate({key, load("key_rope", tiles_.rope_width)}, 1);
-      auto scores = has_codes ? matmul(query.to(operands()), key.to(operands()).transpose()) * p_["key_scale"].at({place.kv_head})
-                              : matmul(query, key.transpose());
+      auto scores =
+          has_codes ? matmul(query.to(operands()), key.to(operands()).transpose()) * p_["key_scale"].at({place.kv_head})
+                    : matmul(query, key.transpose());
       if (tiles_.rope_width > 0 && has_codes)
-        scores = matmul(load_queries(place, "query_rope", tiles_.rope_width), load("key_rope", tiles_.rope_width).transpose(), scores);
+        scores = matmul(load_queries(place, "query_rope", tiles_.rope_width),
+                        load("key_rope", tiles_.rope_width).transpose(), scores);
       scores = scores * p_.number("scale");
       k_.when(start < low + real - 1 || stop > high + 1 || real < place.count, [&] {
         const auto edge = [&](const Value& first_edge) {
@@ -331,7 +333,9 @@ bool widens_values(const TargetInfo& target, int64_t rows) {
 }
 
 OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels)
-    : largest(k.full(f32, {rows, 1}, -INFINITY)), total(k.zeros(f32, {rows, 1})), weighted(k.zeros(f32, {rows, channels})) {}
+    : largest(k.full(f32, {rows, 1}, -INFINITY)),
+      total(k.zeros(f32, {rows, 1})),
+      weighted(k.zeros(f32, {rows, channels})) {}
 
 Value OnlineSoftmax::add(const Value& scores) {
   auto new_largest = maximum(largest, amax(scores, 1));

@@ -38,7 +38,8 @@ class FusedAttention {
     heads_ = input_ == "BSH" ? r.settings.integer("num_heads") : r["query"].shape[input_.find('N')];
     kv_heads_ = r.settings.integer("num_key_value_heads") > 0 ? r.settings.integer("num_key_value_heads") : heads_;
     for (const std::string name : {"key", "value"})
-      if (r.has(name + "_antiquant_scale")) dequantised_.emplace(name, dequantised(r[name], r[name + "_antiquant_scale"]));
+      if (r.has(name + "_antiquant_scale"))
+        dequantised_.emplace(name, dequantised(r[name], r[name + "_antiquant_scale"]));
   }
 
   void run() {
@@ -77,11 +78,15 @@ class FusedAttention {
   Array dequantised(Array codes, const Array& scales) const {
     const std::string_view layout = layout_of_keys(codes);
     const size_t axis = layout.find_first_of("NH");
-    const int64_t run = layout == "BSH" ? width(codes) : count_between(codes.shape, static_cast<int>(axis) + 1, static_cast<int>(layout.size()));
+    const int64_t run = layout == "BSH"
+                            ? width(codes)
+                            : count_between(codes.shape, static_cast<int>(axis) + 1, static_cast<int>(layout.size()));
     for (int64_t i = 0; i < codes.count; ++i) codes.values[i] *= scales.broadcast({i / run % kv_heads_});
     return codes;
   }
-  const Array& cache(const std::string& name) const { return dequantised_.contains(name) ? dequantised_.at(name) : r_[name]; }
+  const Array& cache(const std::string& name) const {
+    return dequantised_.contains(name) ? dequantised_.at(name) : r_[name];
+  }
 
   const double* key_row(const Array& x, int64_t head, int64_t j) const {
     const std::string_view layout = layout_of_keys(x);

@@ -26,7 +26,9 @@ Value step_one_token(const DeltaTokens& x, Value& state) {
 /// The inverse of I + `lower`, which is 0 on and above its diagonal. Each round joins pairs of inverted blocks, which
 /// unlike a series of powers is as accurate as substitution.
 Value invert_unit_lower(const Value& lower, const Value& row, const Value& column) {
-  const auto joining = [&](int64_t size) { return where((row ^ column) >= size && (row ^ column) < 2 * size, lower, 0); };
+  const auto joining = [&](int64_t size) {
+    return where((row ^ column) >= size && (row ^ column) < 2 * size, lower, 0);
+  };
   auto inverse = (row == column).to(f32) - joining(1);
   for (int64_t size = 2; size < lower.shape()[0]; size *= 2)
     inverse = inverse - matmul(matmul(inverse, joining(size)), inverse);
@@ -44,7 +46,8 @@ Value step_one_chunk(Builder& k, const DeltaTokens& x, Value& state) {
   auto keys = x.key.transpose();
   auto inverse = invert_unit_lower(where(row > column, x.beta * between * matmul(x.key, keys), 0), row, column);
   auto deltas = matmul(inverse, x.beta * (x.value - since_start * matmul(x.key, state)));
-  auto out = matmul(where(row >= column, between * matmul(x.query, keys), 0), deltas, since_start * matmul(x.query, state));
+  auto out =
+      matmul(where(row >= column, between * matmul(x.query, keys), 0), deltas, since_start * matmul(x.query, state));
   state = matmul(keys * until_end, deltas, state * exp(sum(x.gate, 0)));
   return out;
 }
@@ -67,7 +70,9 @@ void delta_rule_kernel(Builder& k, const Parameters& p, int64_t dk, int64_t dv, 
           auto x = rows(name, key_head, dk);
           return normalises ? x * rsqrt(sum(x * x, 1) + kLengthEpsilon) : x;
         };
-        const auto column = [&](const char* name) { return p[name].load({t, head}, {tokens, 1}, Bounds::exact).to(f32); };
+        const auto column = [&](const char* name) {
+          return p[name].load({t, head}, {tokens, 1}, Bounds::exact).to(f32);
+        };
         const DeltaTokens x{directions("query") * p.number("scale"), directions("key"), rows("value", head, dv),
                             column("g"), column("beta")};
         auto result = chunk == 1 ? step_one_token(x, state) : step_one_chunk(k, x, state);
@@ -135,42 +140,46 @@ void generate_delta_rule(Generator& g) {
   for (const char* name : {"g", "beta"}) g.make(name, {t, g.size("heads")});
 }
 
-/// Heads that never forget, that forget at once, and whose keys are nearly alike, so that corrections build on each other.
+/// Heads that never forget, that forget at once, and whose keys are nearly alike, so that corrections build on each
+/// other.
 void harden_delta_rule(const NamedTensors& inputs, const Settings& /*settings*/, Random& random) {
   change_rows(inputs.at("g"), inputs.at("g").shape()[1], [&](int64_t /*t*/, int64_t head, int64_t /*heads*/, double g) {
     return head % 3 == 0 ? g / 64 : head % 3 == 1 && random.chance(0.1) ? kUnderflows : g;
   });
   const Tensor& key = inputs.at("key");
   const int64_t width = key.shape()[1] * key.shape()[2];
-  change(key, [&](int64_t i, double x) { return i >= width && i % width < key.shape()[2] ? 0.9 * key.get(i - width) + 0.4 * x : x; });
+  change(key, [&](int64_t i, double x) {
+    return i >= width && i % width < key.shape()[2] ? 0.9 * key.get(i - width) + 0.4 * x : x;
+  });
 }
 
 }  // namespace
 
 std::vector<Operator> gated_delta_rule_operators() {
-  return {{.name = "gated_delta_rule",
-           .summary = "For each token, S *= exp(g), then S += key^T beta (value - key S), and out = scale query S.",
-           .inputs = {"query: F[t, key_heads, dk]",
-                      {"key: F[t, key_heads, dk]", "", weights("dk")},
-                      {"value: F[t, heads, dv]", "heads is a multiple of key_heads"},
-                      {"g: float32[t, heads]", "the logarithm of the decay", uniform(-0.25, 0)},
-                      {"beta: F[t, heads]", "", uniform(0.05, 0.95)},
-                      {"ends: I[b]", "running totals of the sequences' tokens", running_totals("tokens")},
-                      {"initial_state?: float32[b, heads, dk, dv]", "zeros unless given"}},
-           .outputs = {"out: F[t, heads, dv]", {"final_state: float32[b, heads, dk, dv]", "may be initial_state itself"}},
-           .attributes = {{"scale?: float", "1 / sqrt(dk) unless given"},
-                          {"use_qk_l2norm: bool = false", "first divide each query and key by sqrt(sum(x^2) + 1e-6)"}},
-           .example = "b=1 tokens=1024 key_heads=16 heads=32 dk=128 dv=128 with=initial_state use_qk_l2norm=true",
-           .works_in_place = true,
-           .dispatch = dispatch_delta_rule,
-           .reference =
-               [](Reference& r) {
-                 parallel_for_each_index({r.size("b"), r.size("heads"), r.size("dv")},
-                                         [&](const Shape& at) { delta_column_reference(r, at[0], at[1], at[2]); });
-               },
-           .flops = "7*t*heads*dk*dv",
-           .generate = generate_delta_rule,
-           .harden = harden_delta_rule}};
+  return {
+      {.name = "gated_delta_rule",
+       .summary = "For each token, S *= exp(g), then S += key^T beta (value - key S), and out = scale query S.",
+       .inputs = {"query: F[t, key_heads, dk]",
+                  {"key: F[t, key_heads, dk]", "", weights("dk")},
+                  {"value: F[t, heads, dv]", "heads is a multiple of key_heads"},
+                  {"g: float32[t, heads]", "the logarithm of the decay", uniform(-0.25, 0)},
+                  {"beta: F[t, heads]", "", uniform(0.05, 0.95)},
+                  {"ends: I[b]", "running totals of the sequences' tokens", running_totals("tokens")},
+                  {"initial_state?: float32[b, heads, dk, dv]", "zeros unless given"}},
+       .outputs = {"out: F[t, heads, dv]", {"final_state: float32[b, heads, dk, dv]", "may be initial_state itself"}},
+       .attributes = {{"scale?: float", "1 / sqrt(dk) unless given"},
+                      {"use_qk_l2norm: bool = false", "first divide each query and key by sqrt(sum(x^2) + 1e-6)"}},
+       .example = "b=1 tokens=1024 key_heads=16 heads=32 dk=128 dv=128 with=initial_state use_qk_l2norm=true",
+       .works_in_place = true,
+       .dispatch = dispatch_delta_rule,
+       .reference =
+           [](Reference& r) {
+             parallel_for_each_index({r.size("b"), r.size("heads"), r.size("dv")},
+                                     [&](const Shape& at) { delta_column_reference(r, at[0], at[1], at[2]); });
+           },
+       .flops = "7*t*heads*dk*dv",
+       .generate = generate_delta_rule,
+       .harden = harden_delta_rule}};
 }
 
 }  // namespace kw::ops

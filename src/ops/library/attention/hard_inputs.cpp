@@ -93,11 +93,14 @@ void harden_fused_attention(const NamedTensors& inputs, const Settings& settings
     NamedTensors floats = inputs;
     for (const char* name : {"key", "value"}) {
       floats.at(name) = Tensor::zeros(f32, inputs.at(name).shape());
-      change(floats.at(name), [&](int64_t i, double /*zero*/) { return inputs.at(name).get(i) * usual_cache_scale(codes); });
+      change(floats.at(name),
+             [&](int64_t i, double /*zero*/) { return inputs.at(name).get(i) * usual_cache_scale(codes); });
     }
     harden_fused_attention(floats, settings, random);
     for (const char* name : {"key", "value"})
-      change(inputs.at(name), [&](int64_t i, double /*old*/) { return cache_code(floats.at(name).get(i) / usual_cache_scale(codes), codes); });
+      change(inputs.at(name), [&](int64_t i, double /*old*/) {
+        return cache_code(floats.at(name).get(i) / usual_cache_scale(codes), codes);
+      });
     return;
   }
   const int64_t width = settings.integer("dk");

@@ -22,7 +22,12 @@ struct IndexerTiles {
 class IndexerKernel {
  public:
   IndexerKernel(Builder& k, const Parameters& p, IndexerTiles tiles)
-      : k_(k), p_(p), tiles_(tiles), queries_(k, p), page_(p["key"].size(1)), tiles_in_page_((page_ + kScoredAtOnce - 1) / kScoredAtOnce) {}
+      : k_(k),
+        p_(p),
+        tiles_(tiles),
+        queries_(k, p),
+        page_(p["key"].size(1)),
+        tiles_in_page_((page_ + kScoredAtOnce - 1) / kScoredAtOnce) {}
 
   void record() {
     auto count = p_["query"].size(0);
@@ -38,7 +43,8 @@ class IndexerKernel {
       for (auto first : k_.parallel(0, most, kTilesInTask))
         for (auto tile : k_.range(first, minimum(first + kTilesInTask, tiles_of(t))))
           all.store({t, tile, 0}, scores_of_keys(t, keys_of(t, tile)));
-    for (auto t : k_.parallel(count)) choose(t, [&](const Keys& keys) { return all.load({t, keys.tile, 0}, {keys.count}); });
+    for (auto t : k_.parallel(count))
+      choose(t, [&](const Keys& keys) { return all.load({t, keys.tile, 0}, {keys.count}); });
   }
 
  private:
@@ -109,8 +115,10 @@ void dispatch_indexer(Invocation& call) {
   if (kept > kMostKept) call.refuse("`sparse_count` is {}, but the most is {}", kept, kMostKept);
   std::vector<Passed> others{call.in("weights"), call.out("sparse_indices")};
   if (call.settings.flag("return_value")) others.push_back(call.out("sparse_values"));
-  call.launch(indexer_kernel, with_sequences(call, others), {call.size("heads"), call.size("d"), kept,
-              (capacity_for(std::max<int64_t>(2 * kept, 1024)) - kept) / kScoredAtOnce, call.size("t") < kFewQueries ? 1 : 0});
+  call.launch(
+      indexer_kernel, with_sequences(call, others),
+      {call.size("heads"), call.size("d"), kept,
+       (capacity_for(std::max<int64_t>(2 * kept, 1024)) - kept) / kScoredAtOnce, call.size("t") < kFewQueries ? 1 : 0});
 }
 
 void indexer_reference(Reference& r) {
@@ -189,30 +197,30 @@ void harden_indexer(const NamedTensors& inputs, const Settings& settings, Random
 }  // namespace
 
 std::vector<Operator> lightning_indexer_operators() {
-  return {{.name = "lightning_indexer",
-           .kernel_types = {"LightningIndexer", "LightningIndexerVllm"},
-           .summary = "For each query, the keys with the largest sums over its heads of weight * relu(query . key).",
-           .inputs = {"query: F[t, heads, d]",
-                      "key: F[blocks, page, 1, d]",
-                      {"weights: F[t, heads]", "", weights("heads")},
-                      query_ends_input(),
-                      key_lengths_input(),
-                      block_table_input()},
-           .outputs = {{"sparse_indices: int32[t, 1, sparse_count]", "positions in the sequence, best first, then -1"},
-                       {"sparse_values?: F[t, 1, sparse_count]", "with return_value: their scores, then -inf"}},
-           .attributes = {{"sparse_count: size = 2048", "keys to choose"},
-                          sparse_mode_attribute(),
-                          {"return_value: bool = false", "also give the scores",
-                           "attributes.sparse_values.has_value()"}},
-           .example = "b=8 queries=1 keys=8192 heads=64 d=128 page=128",
-           .dispatch = dispatch_indexer,
-           .reference = indexer_reference,
-           .flops = "2*pairs*d+3*pairs",
-           .reads = "key=keys*d",
-           .matmul_operand = "query",
-           .measure = measure_indexer,
-           .generate = generate_indexer,
-           .harden = harden_indexer}};
+  return {
+      {.name = "lightning_indexer",
+       .kernel_types = {"LightningIndexer", "LightningIndexerVllm"},
+       .summary = "For each query, the keys with the largest sums over its heads of weight * relu(query . key).",
+       .inputs = {"query: F[t, heads, d]",
+                  "key: F[blocks, page, 1, d]",
+                  {"weights: F[t, heads]", "", weights("heads")},
+                  query_ends_input(),
+                  key_lengths_input(),
+                  block_table_input()},
+       .outputs = {{"sparse_indices: int32[t, 1, sparse_count]", "positions in the sequence, best first, then -1"},
+                   {"sparse_values?: F[t, 1, sparse_count]", "with return_value: their scores, then -inf"}},
+       .attributes = {{"sparse_count: size = 2048", "keys to choose"},
+                      sparse_mode_attribute(),
+                      {"return_value: bool = false", "also give the scores", "attributes.sparse_values.has_value()"}},
+       .example = "b=8 queries=1 keys=8192 heads=64 d=128 page=128",
+       .dispatch = dispatch_indexer,
+       .reference = indexer_reference,
+       .flops = "2*pairs*d+3*pairs",
+       .reads = "key=keys*d",
+       .matmul_operand = "query",
+       .measure = measure_indexer,
+       .generate = generate_indexer,
+       .harden = harden_indexer}};
 }
 
 }  // namespace kw::ops

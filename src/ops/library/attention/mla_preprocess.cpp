@@ -53,8 +53,8 @@ void dispatch_mla_preprocess(Invocation& call) {
   };
   const Tensor x_codes = call.scratch(i8, call["x"].shape()), codes = call.scratch(i8, {t, rank});
   map(
-      call, [](const Values& x) { return static_codes(x[0], x[1], x[2]); }, {call["x"], call["x_scale"], call["x_offset"]},
-      x_codes);
+      call, [](const Values& x) { return static_codes(x[0], x[1], x[2]); },
+      {call["x"], call["x_scale"], call["x_offset"]}, x_codes);
   const Tensor down = project(x_codes, "down", f32);
   call.launch(split_latents_kernel,
               {reads("down", down), call.in("gamma1"), call.in("beta1"), call.in("gamma2"), call.in("cos"),
@@ -62,7 +62,9 @@ void dispatch_mla_preprocess(Invocation& call) {
                call.out("rope_cache"), call.out("cq"), writes("codes", codes), call.real("epsilon")},
               c, half, rank, coarse_capacity_for(t));
   const Tensor up = split_axis(project(codes, "up", call["x"].dtype()), 1, heads, plain + 2 * half);
-  rotate_heads(call, {reads("x", narrowed(up, 2, plain, 2 * half)), writes("y", call.output("q_rope")), call.in("cos"), call.in("sin")},
+  rotate_heads(call,
+               {reads("x", narrowed(up, 2, plain, 2 * half)), writes("y", call.output("q_rope")), call.in("cos"),
+                call.in("sin")},
                {.half = half, .has_angle_for_each_channel = 1});
   launch_matmul(call, permuted(narrowed(up, 2, 0, plain), {1, 0, 2}), call["w_uk"],
                 permuted(call.output("q_nope"), {1, 0, 2}));
@@ -91,7 +93,8 @@ class MlaReference {
       const auto query = std::span(up).subspan(head * (plain + 2 * half_));
       rotate(query.subspan(plain), t, r_.result("q_rope"), t * heads + head);
       for (int64_t j = 0; j < c_; ++j)
-        r_.result("q_nope").set({t, head, j}, dot(query.first(plain), false, [&](int64_t i) { return w_uk(head, i, j); }));
+        r_.result("q_nope").set({t, head, j},
+                                dot(query.first(plain), false, [&](int64_t i) { return w_uk(head, i, j); }));
     }
   }
 
@@ -138,7 +141,8 @@ class MlaReference {
 
   void rotate(std::span<const Bounded> x, int64_t t, Result& out, int64_t row) const {
     for (int64_t i = 0; i < 2 * half_; ++i)
-      set_turned(out, {row, i}, x[i], r_["cos"](t, i), x[(i + half_) % (2 * half_)], (i < half_ ? -1 : 1) * r_["sin"](t, i));
+      set_turned(out, {row, i}, x[i], r_["cos"](t, i), x[(i + half_) % (2 * half_)],
+                 (i < half_ ? -1 : 1) * r_["sin"](t, i));
   }
 
   Reference& r_;
@@ -155,7 +159,8 @@ void generate_mla_weights(Generator& g) {
 /// Biases as large as the sums, an input that saturates, and a token that is padding.
 void harden_mla_preprocess(const NamedTensors& inputs, const Settings& settings, Random& random) {
   harden_rotary(inputs, settings, random);
-  for (const char* name : {"down_bias", "up_bias"}) change(inputs.at(name), [](int64_t /*position*/, double x) { return 16 * x; });
+  for (const char* name : {"down_bias", "up_bias"})
+    change(inputs.at(name), [](int64_t /*position*/, double x) { return 16 * x; });
   plant(inputs.at("x"), {9, -9});
   const Tensor& slots = inputs.at("slot_mapping");
   if (slots.count() > 1) slots.set(slots.count() - 2, -1);
@@ -164,10 +169,12 @@ void harden_mla_preprocess(const NamedTensors& inputs, const Settings& settings,
 }  // namespace
 
 std::vector<Operator> mla_preprocess_operators() {
-  const Declaration latent_cache{"kv_cache: F[blocks, page, 1, c]"}, rope_cache{"rope_cache: F[blocks, page, 1, 2*half]"};
+  const Declaration latent_cache{"kv_cache: F[blocks, page, 1, c]"},
+      rope_cache{"rope_cache: F[blocks, page, 1, 2*half]"};
   return {{.name = "mla_preprocess",
            .kernel_types = {"mla_preprocess_0_mix_aic"},
-           .summary = "MLA's two int8 projections, with their norms, their rotations, the absorbed query and the cache write.",
+           .summary =
+               "MLA's two int8 projections, with their norms, their rotations, the absorbed query and the cache write.",
            .inputs = {"x: F[t, h]",
                       {"w_down: int8[*] or NZ", "[h, c+2*half+rank], or its NZ storage"},
                       {"down_scale: float32[c+2*half+rank]", "", dequantising_scales("1024*h")},

@@ -18,8 +18,9 @@ bool is_causal(const Settings& settings) { return settings.choice("sparse_mode",
 std::vector<Passed> with_sequences(Invocation& call, const std::vector<Passed>& others) {
   if (call.size("page") == 0) call.refuse_tensor("key", "of blocks that have rows");
   if (call.size("heads") == 0 || call.size("d") == 0) call.refuse_tensor("query", "of heads that have channels");
-  std::vector<Passed> all{call.in("query"),     call.in("key"),         call.in(kQueryEnds),
-                          call.in(kKeyLengths), call.in("block_table"), {"is_causal", int64_t{is_causal(call.settings)}}};
+  std::vector<Passed> all{call.in("query"),       call.in("key"),
+                          call.in(kQueryEnds),    call.in(kKeyLengths),
+                          call.in("block_table"), {"is_causal", int64_t{is_causal(call.settings)}}};
   all.insert(all.end(), others.begin(), others.end());
   return all;
 }
@@ -54,7 +55,8 @@ std::vector<PagedQuery> paged_queries(const NamedTensors& inputs, const Settings
     for (int64_t later = end - std::ssize(queries); later-- > 0;)
       queries.push_back({b, keys, hides_later_keys ? std::max<int64_t>(keys - later, 0) : keys});
   }
-  if (std::ssize(queries) != count) fail("`{}` ends at {}, but there are {} queries", kQueryEnds, queries.size(), count);
+  if (std::ssize(queries) != count)
+    fail("`{}` ends at {}, but there are {} queries", kQueryEnds, queries.size(), count);
   return queries;
 }
 

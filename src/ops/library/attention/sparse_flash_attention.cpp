@@ -58,8 +58,9 @@ void listed_attention_kernel(Builder& k, const Parameters& p, ListedTiles tiles)
       for (auto first : k.range(0, slots, tiles.keys)) {
         const Dim count = upto(tiles.keys, slots - first);
         auto slot = k.iota(count) + first;
-        auto listed = block_size == 1 ? indices.load({t, 0, first}, {count}, Bounds::exact).to(i64)
-                                      : indices.gather({t, 0, slot / block_size}).to(i64) * block_size + slot % block_size;
+        auto listed = block_size == 1
+                          ? indices.load({t, 0, first}, {count}, Bounds::exact).to(i64)
+                          : indices.gather({t, 0, slot / block_size}).to(i64) * block_size + slot % block_size;
         auto is_seen = listed >= 0 && listed < visible;
         auto some_seen = amax(where(is_seen, listed, -1), 0).item();
         k.when(some_seen >= 0, [&] {
@@ -70,7 +71,8 @@ void listed_attention_kernel(Builder& k, const Parameters& p, ListedTiles tiles)
           if (tiles.rope_width > 0) key = concatenate({key, p["key_rope"].gather(rows, {tiles.rope_width})}, 1);
           auto weights = softmax.add(where(is_seen, matmul(query, key.transpose()) * p.number("scale"), -INFINITY));
           auto values = p["value"].gather(rows, {tiles.value_width});
-          softmax.weighted = weigh_values(weights, tiles.widens_values != 0 ? values.to(f32) : values, softmax.weighted);
+          softmax.weighted =
+              weigh_values(weights, tiles.widens_values != 0 ? values.to(f32) : values, softmax.weighted);
         });
       }
       out.store({t, head, 0}, softmax.average().to(out.dtype()));
@@ -90,9 +92,12 @@ void dispatch_listed_attention(Invocation& call) {
   if (call.has("query_rope") != call.has("key_rope")) call.refuse("`query_rope` and `key_rope` go together");
   if (call.size("dv") == 0) call.refuse_tensor("value", "of rows that have channels");
   const double scale = scale_of(call.settings, call.size("d") + rotary_width(call));
-  const std::vector<Passed> arguments =
-      with_sequences(call, {call.in("value"), call.in("sparse_indices"), call.in("query_rope"), call.in("key_rope"),
-                            call.out("attention_out"), {"scale", scale}});
+  const std::vector<Passed> arguments = with_sequences(call, {call.in("value"),
+                                                              call.in("sparse_indices"),
+                                                              call.in("query_rope"),
+                                                              call.in("key_rope"),
+                                                              call.out("attention_out"),
+                                                              {"scale", scale}});
   const int64_t heads = std::min<int64_t>(call.size("heads"), 128);
   const auto launch = [&](int64_t keys) {
     call.launch(listed_attention_kernel, arguments,
@@ -133,7 +138,8 @@ void listed_attention_reference(Reference& r) {
       std::vector<Channels> parts;
       for (const auto& [query, key] : {std::pair{"query", "key"}, {"query_rope", "key_rope"}})
         if (r.has(key))
-          parts.push_back({r[query].values.data() + (t * heads + head) * r[key].shape[3], rows_of(r[key]), r[key].shape[3]});
+          parts.push_back(
+              {r[query].values.data() + (t * heads + head) * r[key].shape[3], rows_of(r[key]), r[key].shape[3]});
       SoftmaxAverage(scores_of(parts, scale), r["value"].dtype)
           .store(r.result("attention_out"), (t * heads + head) * dv, dv, rows_of(r["value"]));
     });

@@ -5,6 +5,7 @@ namespace kw::ops {
 namespace {
 
 void gather_elements_kernel(Builder& k, const Parameters& p, bool has_inner) {
+  require_lines(k, p);
   for_each_element_tile(k, p["indices"], has_inner, false, [&](const ElementTile& tile) {
     auto chosen = checked_indices(k, p["indices"].load(tile.at, tile.dims, Bounds::exact), p["x"].size(1));
     p["y"].store(tile.at, p["x"].gather(tile.named_by(k, chosen)));
@@ -39,8 +40,8 @@ void list_repeats_kernel(Builder& k, const Parameters& p) {
   auto count = k.constant(0);
   for (auto i : k.range(repeats.size(0))) {
     auto times = repeats.at({i}), left = sources.size(0) - count;
-    k.require(times >= 0 && times <= left, "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`",
-              {i, times, left});
+    k.require(times >= 0 && times <= left,
+              "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`", {i, times, left});
     append_rows(k, sources, count, times, 1, [&](const Value& /*turn*/) { return std::vector{i}; });
   }
   k.require(count == sources.size(0), "`repeats` sum to {}, but `output_size` is {}", {count, sources.size(0)});
@@ -54,7 +55,8 @@ void dispatch_repeat_interleave(Invocation& call) {
   if (call.size("n") != 1 && call.size("n") != slices)
     call.refuse_tensor("repeats", fmt::format("of length 1 or {}, as axis {} of `x` is", slices, axis));
   const Tensor y = call.output("y", shape), sources = call.scratch(i64, {shape[axis], 1});
-  call.launch(list_repeats_kernel, {reads("repeats", broadcast_view(call["repeats"], {slices})), writes("sources", sources)});
+  call.launch(list_repeats_kernel,
+              {reads("repeats", broadcast_view(call["repeats"], {slices})), writes("sources", sources)});
   gather_into(call, x, axis, call.reshape(sources, {shape[axis]}), y);
 }
 
@@ -63,7 +65,8 @@ void repeat_interleave_reference(Reference& r) {
   const int64_t axis = plain_axis(r.settings.integer("axis"), x.shape), total = r.settings.integer("output_size");
   Shape sources;
   for (int64_t i = 0; i < x.shape[axis]; ++i)
-    for (double turn = 0; turn < r["repeats"].broadcast({i}) && std::ssize(sources) <= total; ++turn) sources.push_back(i);
+    for (double turn = 0; turn < r["repeats"].broadcast({i}) && std::ssize(sources) <= total; ++turn)
+      sources.push_back(i);
   if (std::ssize(sources) != total) fail("`repeats` do not sum to `output_size`, which is {}", total);
   parallel_for_each_index(r.result("y").shape, [&](const Shape& at) {
     Shape from = at;
@@ -130,7 +133,8 @@ void dispatch_histogram(Invocation& call) {
   if (!(low < high) || !std::isfinite(rounded((high - low) * static_cast<double>(bins), f32)))
     call.refuse("`min` {} must be below `max` {}, and their distance times `bins` must fit float32", low, high);
   if (count > INT32_MAX) call.refuse_tensor("x", "of no more elements than int32 can count");
-  call.launch(histogram_kernel, {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}});
+  call.launch(histogram_kernel,
+              {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}});
 }
 
 void histogram_reference(Reference& r) {
@@ -166,18 +170,27 @@ void harden_histogram(const NamedTensors& inputs, const Settings& settings, Rand
 }  // namespace
 
 Shape around_axis(const Shape& shape, int axis) {
-  const int64_t outer = count_between(shape, 0, axis), inner = count_between(shape, axis + 1, static_cast<int>(shape.size()));
+  const int64_t outer = count_between(shape, 0, axis),
+                inner = count_between(shape, axis + 1, static_cast<int>(shape.size()));
   return inner == 1 ? Shape{outer, shape[axis]} : Shape{outer, shape[axis], inner};
 }
 
 Tensor indexed_part(const Invocation& call, Tensor x, int axis) {
   const Shape& shape = call["indices"].shape();
-  for (int other = 0; other < rank_of(x); ++other) {
-    if (std::ssize(shape) != rank_of(x) || (other != axis && shape[other] > x.shape()[other]))
-      call.refuse_tensor("indices", fmt::format("no larger than `x` {} on each axis but {}", to_string(call["x"].shape()), axis));
+  if (std::ssize(shape) != rank_of(x)) call.refuse_tensor("indices", fmt::format("of {} axes, as `x` is", rank_of(x)));
+  // The kernel checks the first axis, so that a module takes any sizes there.
+  for (int other = 1; other < rank_of(x); ++other) {
+    if (other != axis && shape[other] > x.shape()[other])
+      call.refuse_tensor("indices",
+                         fmt::format("no larger than `x` {} on each axis but {}", to_string(call["x"].shape()), axis));
     if (other != axis) x = narrowed(x, other, 0, shape[other]);
   }
   return x;
+}
+
+void require_lines(Builder& k, const Parameters& p) {
+  k.require(p["indices"].size(0) <= p["x"].size(0), "before the axis, `indices` has {} places, but `x` has only {}",
+            {p["indices"].size(0), p["x"].size(0)});
 }
 
 Indices ElementTile::named_by(Builder& k, const Value& indices) const {
@@ -195,7 +208,9 @@ void for_each_element_tile(Builder& k, const TensorRef& indices, bool has_inner,
   for (auto outer : k.parallel(indices.size(0))) {
     if (has_inner) {
       for (auto j : k.parallel(0, indices.size(2), kColumns))
-        along([&](const Value& i, const Dim& height) { body({{outer, i, j}, {height, upto(kColumns, indices.size(2) - j)}}); });
+        along([&](const Value& i, const Dim& height) {
+          body({{outer, i, j}, {height, upto(kColumns, indices.size(2) - j)}});
+        });
     } else {
       along([&](const Value& i, const Dim& height) { body({{outer, i}, {height}}); });
     }
@@ -203,13 +218,16 @@ void for_each_element_tile(Builder& k, const TensorRef& indices, bool has_inner,
 }
 
 Value checked_indices(Builder& k, const Value& indices, const Value& size) {
-  const auto whole = [](const Value& tile, Reducer reducer) { return reduce(reduce(tile, 0, reducer), -1, reducer).item(); };
+  const auto whole = [](const Value& tile, Reducer reducer) {
+    return reduce(reduce(tile, 0, reducer), -1, reducer).item();
+  };
   // An index is in range if neither it nor its distance from the last has a sign bit, which is quicker than comparing.
   auto last = minimum(size - 1, greatest_integer(indices.dtype())).to(indices.dtype());
   auto signs = whole(indices | (last - indices), Reducer::bit_or);
   k.when(signs < 0, [&] {
     auto low = whole(indices, Reducer::minimum), high = whole(indices, Reducer::maximum);
-    k.require(low >= 0 && high < size, "`indices` holds {}, which is outside an axis of size {}", {where(low < 0, low, high), size});
+    k.require(low >= 0 && high < size, "`indices` holds {}, which is outside an axis of size {}",
+              {where(low < 0, low, high), size});
   });
   return indices;
 }
@@ -226,20 +244,24 @@ std::vector<Operator> indexing_operators() {
       {.name = "gather_elements",
        .kernel_types = {"GatherElementsV2"},
        .summary = "Takes each element from where its index says along an axis, as torch.gather.",
-       .inputs = {"x: T[*]", {"indices: I[*]", "with the axes of x, and no longer on the others; not negative", indices_along("dim", false)}},
+       .inputs = {"x: T[*]",
+                  {"indices: I[*]", "with the axes of x, and no longer on the others; not negative",
+                   indices_along("dim", false)}},
        .outputs = {{"y: T[*]", "of the shape of the indices"}},
        .attributes = {{"dim: int = -1", "of x"}},
        .example = "shape=1024x7168",
        .dispatch = dispatch_gather_elements,
        .reference = gather_elements_reference,
        .reads = "x=#y",
-       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) { spread(inputs.at("x"), 1, random); }},
+       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/,
+                    Random& random) { spread(inputs.at("x"), 1, random); }},
       {.name = "repeat_interleave",
        .kernel_types = {"RepeatInterleave"},
        .summary = "Repeats each slice along an axis, as torch.repeat_interleave.",
        .inputs = {"x: T[*]", {"repeats: I[n]", "one for all slices, or one for each", fill_repeats}},
        .outputs = {"y: T[*]"},
-       .attributes = {{"output_size: int", "of y along the axis, which must be the sum of the repeats"}, {"axis: int = 0", "of x"}},
+       .attributes = {{"output_size: int", "of y along the axis, which must be the sum of the repeats"},
+                      {"axis: int = 0", "of x"}},
        .example = "shape=1024x7168 n=1024 output_size=2048",
        .dispatch = dispatch_repeat_interleave,
        .reference = repeat_interleave_reference,
@@ -249,7 +271,9 @@ std::vector<Operator> indexing_operators() {
        .summary = "Counts the values in equal bins from min to max, both included, as torch.histc.",
        .inputs = {{"x: N[*]", "read as float32", fill_histogram_values}},
        .outputs = {"y: int32[bins]"},
-       .attributes = {{"bins: size", "how many"}, {"min: float", "where the first starts"}, {"max: float", "where the last ends"}},
+       .attributes = {{"bins: size", "how many"},
+                      {"min: float", "where the first starts"},
+                      {"max: float", "where the last ends"}},
        .example = "shape=1024x8 dtype=int32 bins=256 min=0 max=256",
        .ascend_slots = "x min max",
        .dispatch = dispatch_histogram,

@@ -7,8 +7,10 @@ namespace kw::ops {
 
 /// As [outer, along the axis, inner], but without the last if that is 1, so that vectors run along the axis.
 Shape around_axis(const Shape& shape, int axis);
-/// Checks the shape of the input `indices`, and cuts `x` down to it on every axis but one.
+/// Checks the shape of the input `indices`, and cuts `x` down to it on every axis but this and the first.
 Tensor indexed_part(const Invocation& call, Tensor x, int axis);
+/// Fails if `indices` is longer than `x` on the first axis.
+void require_lines(Builder& k, const Parameters& p);
 
 /// One tile of such tensors.
 struct ElementTile {

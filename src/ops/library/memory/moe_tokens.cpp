@@ -41,17 +41,18 @@ void dispatch_permute_tokens(Invocation& call) {
   const int64_t count = call.size("t*k");
   if (count > kMostChoices) call.refuse_tensor("experts", "of at most 2^28 elements");
   const Tensor rows = call.output("sorted_indices");
-  call.launch(order_choices_kernel, {reads("experts", call.reshape(call["experts"], {count})), writes("row_of_choice", rows)},
+  call.launch(order_choices_kernel,
+              {reads("experts", call.reshape(call["experts"], {count})), writes("row_of_choice", rows)},
               capacity_for(count));
-  call.launch(spread_rows_kernel, {reads("x", as_bits(call["x"])), reads("row_of_choice", split_axis(rows, 0, call.size("t"), call.size("k"))),
+  call.launch(spread_rows_kernel, {reads("x", as_bits(call["x"])),
+                                   reads("row_of_choice", split_axis(rows, 0, call.size("t"), call.size("k"))),
                                    writes("y", as_bits(call.output("y")))});
 }
 
 void dispatch_unpermute_tokens(Invocation& call) {
   const Tensor& rows = call["sorted_indices"];
-  if (!call.has("probs")) return gather_into(call, call["x"], 0, rows, call.output("y", Shape{rows.count(), call.size("h")}));
-  if (call.size("t*k") != rows.count())
-    call.refuse_tensor("probs", fmt::format("of {} elements, as `sorted_indices` is", rows.count()));
+  if (!call.has("probs"))
+    return gather_into(call, call["x"], 0, rows, call.output("y", Shape{rows.count(), call.size("h")}));
   combine_rows(call, call["x"], rows, call["probs"], call.output("y"));
 }
 
@@ -59,7 +60,8 @@ void permute_tokens_reference(Reference& r) {
   const Shape order = ranking(r["experts"].values, false);
   parallel_for(std::ssize(order), [&](int64_t row) {
     r.result("sorted_indices").set_exactly({order[row]}, static_cast<double>(row));
-    for (int64_t i = 0; i < r["x"].shape[1]; ++i) r.result("y").set_exactly({row, i}, r["x"](order[row] / r["experts"].shape[1], i));
+    for (int64_t i = 0; i < r["x"].shape[1]; ++i)
+      r.result("y").set_exactly({row, i}, r["x"](order[row] / r["experts"].shape[1], i));
   });
 }
 
@@ -70,15 +72,18 @@ void unpermute_tokens_reference(Reference& r) {
     if (!r.has("probs")) return y.set_exactly(at, x(rows.integer(at[0]), at[1]));
     const Array& probs = r["probs"];
     Sum total;
-    for (int64_t j = 0; j < probs.shape[1]; ++j) total.add(probs(at[0], j) * x(rows.integer(at[0] * probs.shape[1] + j), at[1]));
+    for (int64_t j = 0; j < probs.shape[1]; ++j)
+      total.add(probs(at[0], j) * x(rows.integer(at[0] * probs.shape[1] + j), at[1]));
     y.set(at, total.total());
   });
 }
 
 }  // namespace
 
-void combine_rows(Invocation& call, const Tensor& z, const Tensor& row_of_choice, const Tensor& probs, const Tensor& y) {
-  call.launch(combine_rows_kernel, {reads("z", z), reads("row_of_choice", row_of_choice), reads("probs", probs), writes("y", y)});
+void combine_rows(Invocation& call, const Tensor& z, const Tensor& row_of_choice, const Tensor& probs,
+                  const Tensor& y) {
+  call.launch(combine_rows_kernel,
+              {reads("z", z), reads("row_of_choice", row_of_choice), reads("probs", probs), writes("y", y)});
 }
 
 std::vector<Operator> moe_token_operators() {
@@ -91,25 +96,23 @@ std::vector<Operator> moe_token_operators() {
        .example = "t=1024 h=7168 k=8 num_experts=256",
        .dispatch = dispatch_permute_tokens,
        .reference = permute_tokens_reference,
-       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) { spread(inputs.at("x"), 1, random); }},
+       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/,
+                    Random& random) { spread(inputs.at("x"), 1, random); }},
       {.name = "moe_token_unpermute",
        .kernel_types = {"MoeTokenUnpermute"},
        .summary = "For each token, the sum of its k rows of x times their probabilities.",
        .inputs = {"x: F[rows, h]",
-                  {"sorted_indices: int32[n]", "the row of x for each choice; n is t*k", distinct("t*k")},
+                  {"sorted_indices: int32[t*k]", "the row of x for each choice", distinct("t*k")},
                   {"probs?: G[t, k]", "without it k is 1, and nothing is scaled", uniform(0.05, 0.5)}},
        .outputs = {"y: F[t, h]"},
        .example = "t=1024 h=7168 k=8 with=probs",
        .dispatch = dispatch_unpermute_tokens,
        .reference = unpermute_tokens_reference,
        .flops = "2*#probs*h",
-       .reads = "x=n*h",
-       .generate =
-           [](Generator& g) {
-             g.make("x", {g.size("t*k"), g.size("h")});
-             g.make("sorted_indices", {g.size("t*k")});
-           },
-       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) { spread(inputs.at("x"), 2, random); }},
+       .reads = "x=#sorted_indices*h",
+       .generate = [](Generator& g) { g.make("x", {g.size("t*k"), g.size("h")}); },
+       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/,
+                    Random& random) { spread(inputs.at("x"), 2, random); }},
   };
 }
 

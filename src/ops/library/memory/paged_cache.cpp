@@ -28,7 +28,8 @@ void write_kernel(Builder& k, const Parameters& p, TokenShape token, Capacity sl
           continue;
         }
         auto scales = p[part + "_scale"].load({0}, {rows.dim(0)}, Bounds::exact).reshape({rows.shape()[0], 1});
-        cache.store({slot / page, slot % page, 0, 0}, (rows.to(f32) / scales).to(cache.dtype(), Round::rint, Saturation::on));
+        cache.store({slot / page, slot % page, 0, 0},
+                    (rows.to(f32) / scales).to(cache.dtype(), Round::rint, Saturation::on));
       }
     });
   }
@@ -80,11 +81,12 @@ void dispatch_write(Invocation& call) {
   };
   const Passed key_scale = scales_of("key_cache", "key_scale"), value_scale = scales_of("value_cache", "value_scale");
   const auto typed = [&](const Tensor& tensor) { return key_scale.value ? tensor : as_bits(tensor); };
-  call.launch(write_kernel,
-              {reads("key", typed(call["key"])), reads("value", typed(call["value"])),
-               updates("key_cache", typed(call.output("key_cache"))),
-               updates("value_cache", typed(call.output("value_cache"))), call.in("slot_mapping"), key_scale, value_scale},
-              token_shape(call), coarse_capacity_for(call.size("t")));
+  call.launch(
+      write_kernel,
+      {reads("key", typed(call["key"])), reads("value", typed(call["value"])),
+       updates("key_cache", typed(call.output("key_cache"))), updates("value_cache", typed(call.output("value_cache"))),
+       call.in("slot_mapping"), key_scale, value_scale},
+      token_shape(call), coarse_capacity_for(call.size("t")));
 }
 
 void dispatch_load(Invocation& call) {
@@ -172,7 +174,8 @@ std::vector<Operator> paged_cache_operators() {
   const Declaration key{"key: T[t, heads, dk]"}, value{"value: T[t, heads, dv]"};
   const Declaration key_cache{"key_cache: T[blocks, page, heads, dk]"},
       value_cache{"value_cache: T[blocks, page, heads, dv]"};
-  const Declaration written_keys{"key_cache: K[blocks, page, heads, dk]", "K is T, or with scales int8, float8_e4m3fn or float8_e5m2"},
+  const Declaration written_keys{"key_cache: K[blocks, page, heads, dk]",
+                                 "K is T, or with scales int8, float8_e4m3fn or float8_e5m2"},
       written_values{"value_cache: K[blocks, page, heads, dv]"};
   return {
       {.name = "reshape_and_cache",

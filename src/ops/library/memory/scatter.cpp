@@ -71,7 +71,8 @@ void dispatch_scatter_nd(Invocation& call) {
   if (call["updates"].shape() != wanted) call.refuse_tensor("updates", "of the shape " + to_string(wanted));
   std::vector<Tensor> vectors;
   vectors.reserve(count);
-  for (int64_t axis = 0; axis < count; ++axis) vectors.push_back(call.reshape(narrowed(call["indices"], 1, axis, 1), {n}));
+  for (int64_t axis = 0; axis < count; ++axis)
+    vectors.push_back(call.reshape(narrowed(call["indices"], 1, axis, 1), {n}));
   put(call, call.output("x", call["x"].shape()), 0, vectors, call["updates"], Combine::replace, false);
 }
 
@@ -102,12 +103,17 @@ void dispatch_index_fill(Invocation& call) {
   copy(call, x, y);
   Shape filled = x.shape();
   filled[axis] = call.size("n");
-  put(call, y, axis, {call["indices"]}, broadcast_view(call.settings.scalar("value", x.dtype()), filled), Combine::replace, true);
+  put(call, y, axis, {call["indices"]}, broadcast_view(call.settings.scalar("value", x.dtype()), filled),
+      Combine::replace, true);
 }
 
 void scatter_elements_kernel(Builder& k, const Parameters& p, Combine combine, bool has_inner) {
-  const auto load = [&](const char* name, const ElementTile& tile) { return p[name].load(tile.at, tile.dims, Bounds::exact); };
-  for_each_element_tile(k, p["indices"], has_inner, false, [&](const ElementTile& tile) { checked_indices(k, load("indices", tile), p["x"].size(1)); });
+  const auto load = [&](const char* name, const ElementTile& tile) {
+    return p[name].load(tile.at, tile.dims, Bounds::exact);
+  };
+  require_lines(k, p);
+  for_each_element_tile(k, p["indices"], has_inner, false,
+                        [&](const ElementTile& tile) { checked_indices(k, load("indices", tile), p["x"].size(1)); });
   for_each_element_tile(k, p["indices"], has_inner, true, [&](const ElementTile& tile) {
     p["x"].scatter(tile.named_by(k, load("indices", tile)), load("updates", tile), combine);
   });
@@ -129,10 +135,11 @@ void dispatch_scatter_elements(Invocation& call) {
   for (int each = 0; each < rank_of(values); ++each) values = narrowed(values, each, 0, shape[each]);
   const auto typed = [&](const Tensor& tensor) { return combine == Combine::replace ? as_bits(tensor) : tensor; };
   const Shape lines = around_axis(shape, axis);
-  call.launch(scatter_elements_kernel,
-              {updates("x", typed(call.reshape_output(x, around_axis(x.shape(), axis), true))),
-               reads("indices", call.reshape(call["indices"], lines)), reads("updates", typed(call.reshape(values, lines)))},
-              combine, lines.size() == 3);
+  call.launch(
+      scatter_elements_kernel,
+      {updates("x", typed(call.reshape_output(x, around_axis(x.shape(), axis), true))),
+       reads("indices", call.reshape(call["indices"], lines)), reads("updates", typed(call.reshape(values, lines)))},
+      combine, lines.size() == 3);
 }
 
 /// An updated tensor, with the bounds of each element. A kernel may round after each update, or only after the last.
@@ -148,7 +155,8 @@ class Updated {
       total = (combine_ == Combine::add ? total + value : total * value).perhaps_rounded(result_.dtype);
     } else {
       const auto bits = [](double number) { return static_cast<uint64_t>(static_cast<int64_t>(number)); };
-      const uint64_t wrapped = combine_ == Combine::add ? bits(total.value) + bits(value) : bits(total.value) * bits(value);
+      const uint64_t wrapped =
+          combine_ == Combine::add ? bits(total.value) + bits(value) : bits(total.value) * bits(value);
       total = to_double(number_from_integer(static_cast<int64_t>(wrapped), result_.dtype), result_.dtype);
     }
     result_.set(at, total);
@@ -177,7 +185,8 @@ void index_put_reference(Reference& r) {
     const auto split = from.begin() + std::ssize(joint);
     Shape to(split, from.end());
     for (int64_t axis = count; axis-- > 0;) {
-      const auto index = static_cast<int64_t>(r["indices" + std::to_string(axis)].broadcast(Shape(from.begin(), split)));
+      const auto index =
+          static_cast<int64_t>(r["indices" + std::to_string(axis)].broadcast(Shape(from.begin(), split)));
       to.insert(to.begin(), index < 0 ? index + r["x"].shape[axis] : index);
     }
     x.apply(to, r["values"].broadcast(from));
@@ -193,7 +202,8 @@ void index_fill_reference(Reference& r) {
     const Indexed along{{x.shape[axis]}, x.shape[axis]};
     is_filled[along.position({static_cast<int64_t>(index) + (index < 0 ? x.shape[axis] : 0)})] = true;
   }
-  parallel_for_each_index(x.shape, [&](const Shape& at) { r.result("y").set_exactly(at, is_filled[at[axis]] ? value : x.broadcast(at)); });
+  parallel_for_each_index(
+      x.shape, [&](const Shape& at) { r.result("y").set_exactly(at, is_filled[at[axis]] ? value : x.broadcast(at)); });
 }
 
 void scatter_elements_reference(Reference& r) {
@@ -227,12 +237,15 @@ std::function<double(int64_t i, int64_t axis)> drawn_places(Generator& g) {
     fill_distinct(places, g.random(), room);
   else
     integers(0, room - 1)(places, g);
-  return [=](int64_t i, int64_t axis) { return static_cast<double>(index_at(shape, static_cast<int64_t>(places.get(i)))[axis]); };
+  return [=](int64_t i, int64_t axis) {
+    return static_cast<double>(index_at(shape, static_cast<int64_t>(places.get(i)))[axis]);
+  };
 }
 
 void fill_nd_indices(const Tensor& indices, Generator& g) {
   const auto place = drawn_places(g);
-  change_rows(indices, g.size("r"), [&](int64_t i, int64_t axis, int64_t /*r*/, double /*old*/) { return place(i, axis); });
+  change_rows(indices, g.size("r"),
+              [&](int64_t i, int64_t axis, int64_t /*r*/, double /*old*/) { return place(i, axis); });
 }
 
 /// The first tensor of the list fills them all.
@@ -248,7 +261,8 @@ void harden_scatter_nd(const NamedTensors& inputs, const Settings& /*settings*/,
   for (const char* name : {"x", "updates"}) spread(inputs.at(name), 1, random);
   const Tensor& indices = inputs.at("indices");
   const int64_t r = indices.shape()[1];
-  for (int64_t axis = 0; axis < r && indices.shape()[0] > 2; ++axis) indices.set(indices.count() - r + axis, indices.get(axis));
+  for (int64_t axis = 0; axis < r && indices.shape()[0] > 2; ++axis)
+    indices.set(indices.count() - r + axis, indices.get(axis));
 }
 
 /// The same, but counted from the end.
@@ -256,7 +270,8 @@ void harden_index_put(const NamedTensors& inputs, const Settings& /*settings*/, 
   for (const char* name : {"x", "values"}) spread(inputs.at(name), 2, random);
   for (int axis = 0; inputs.contains("indices" + std::to_string(axis)); ++axis) {
     const Tensor& indices = inputs.at("indices" + std::to_string(axis));
-    if (indices.count() > 2) indices.set(indices.count() - 1, indices.get(0) - static_cast<double>(inputs.at("x").shape()[axis]));
+    if (indices.count() > 2)
+      indices.set(indices.count() - 1, indices.get(0) - static_cast<double>(inputs.at("x").shape()[axis]));
   }
 }
 
@@ -283,7 +298,8 @@ std::vector<Operator> scatter_operators() {
        .summary = "x[indices] = values, in place, as Tensor.index_put_. The last of equal indices wins.",
        .inputs = {"x: T[*]",
                   {"values: T[*]", "broadcasts to x[indices]"},
-                  {"indices+: I[*]", "for the first axes of x; they broadcast, and may count from the end", fill_index_list}},
+                  {"indices+: I[*]", "for the first axes of x; they broadcast, and may count from the end",
+                   fill_index_list}},
        .outputs = {"x: T[*]"},
        .attributes = {{"accumulate: bool = false", "add the values instead"}},
        .example = "shape=4096x7168 n=1024 r=1",
@@ -295,7 +311,8 @@ std::vector<Operator> scatter_operators() {
        .writes = "x=picked",
        .measure =
            [](const Invocation& call) {
-             const int64_t picked = element_count(picked_shape(call, joint_shape(call), std::ssize(call.list("indices"))));
+             const int64_t picked =
+                 element_count(picked_shape(call, joint_shape(call), std::ssize(call.list("indices"))));
              return Quantities{{"picked", std::min(picked, call["x"].count())},
                                {"added", call.settings.flag("accumulate") ? picked : 0}};
            },
@@ -315,12 +332,14 @@ std::vector<Operator> scatter_operators() {
        .ascend_slots = "x indices value",
        .dispatch = dispatch_index_fill,
        .reference = index_fill_reference,
-       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/, Random& random) { spread(inputs.at("x"), 1, random); }},
+       .harden = [](const NamedTensors& inputs, const Settings& /*settings*/,
+                    Random& random) { spread(inputs.at("x"), 1, random); }},
       {.name = "scatter_elements",
        .kernel_types = {"ScatterElementsV2"},
        .summary = "Puts each update where its index says along an axis, in place, as Tensor.scatter_.",
        .inputs = {"x: T[*]",
-                  {"indices: I[*]", "with the axes of x, and no longer on the others; not negative", indices_along("axis", false)},
+                  {"indices: I[*]", "with the axes of x, and no longer on the others; not negative",
+                   indices_along("axis", false)},
                   {"updates: T[*]", "at least as large as the indices"}},
        .outputs = {"x: T[*]"},
        .attributes = {{"axis: int = -1", "of x"}, {"reduction: str = none", "none, add or mul"}},
@@ -332,7 +351,8 @@ std::vector<Operator> scatter_operators() {
        .writes = "x=#indices",
        .measure =
            [](const Invocation& call) {
-             return Quantities{{"combined", reduction_of(call.settings) == Combine::replace ? 0 : call["indices"].count()}};
+             return Quantities{
+                 {"combined", reduction_of(call.settings) == Combine::replace ? 0 : call["indices"].count()}};
            },
        .generate =
            [](Generator& g) {
