@@ -99,7 +99,7 @@ def test_attention_reads_the_codes_that_the_cache_write_gives(codes, largest, er
         attended(codes, key_antiquant_scale=key_scale, value_antiquant_scale=value_scale),
     )
     assert (np.linalg.norm(got - wanted, axis=2) < error * np.linalg.norm(wanted, axis=2)).all()
-    with pytest.raises(kw.Error, match="`key_cache` must be float32, or .* with `key_scale`"):
+    with pytest.raises(kw.Error, match=r"`key_cache` must be float32, or .* with `key_scale`"):
         attended(codes)
     with pytest.raises(kw.Error, match="`key_scale` is given, but this call would not use it"):
         attended(np.float32, key_antiquant_scale=key_scale, value_antiquant_scale=value_scale)

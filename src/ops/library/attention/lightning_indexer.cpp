@@ -127,7 +127,7 @@ void indexer_reference(Reference& r) {
   parallel_for(std::ssize(queries), [&](int64_t t) {
     Channels channels{nullptr, {}, d};
     for (int64_t j = 0; j < queries[t].visible; ++j)
-      channels.keys.push_back(&r["key"].values[cache_row(r.call.given(), queries[t].sequence, j) * d]);
+      channels.keys.push_back(&r["key"].values[row_of_token(r.call.given(), queries[t].sequence, j) * d]);
     std::vector<Sum> sums(channels.keys.size());
     std::vector<double> slacks(sums.size());
     for (int64_t head = 0; head < heads; ++head) {
@@ -186,7 +186,7 @@ void harden_indexer(const NamedTensors& inputs, const Settings& settings, Random
   for (const PagedQuery& query : paged_queries(inputs, settings)) {
     if (std::exchange(sequence, query.sequence) == query.sequence) continue;
     const auto scale = [&](int64_t token, double factor) {
-      const int64_t first = cache_row(inputs, sequence, token) * d;
+      const int64_t first = row_of_token(inputs, sequence, token) * d;
       for (int64_t i = first; i < first + d; ++i) key.set(i, factor * key.get(i));
     };
     for (int64_t token = std::max<int64_t>(query.keys - 4, 0); token < query.keys; ++token) scale(token, 8);

@@ -60,7 +60,7 @@ std::vector<PagedQuery> paged_queries(const NamedTensors& inputs, const Settings
   return queries;
 }
 
-int64_t cache_row(const NamedTensors& inputs, int64_t sequence, int64_t token) {
+int64_t row_of_token(const NamedTensors& inputs, int64_t sequence, int64_t token) {
   const Tensor& table = inputs.at("block_table");
   const Shape& cache = inputs.at("key").shape();
   const auto block = static_cast<int64_t>(table.get(sequence * table.shape()[1] + token / cache[1]));

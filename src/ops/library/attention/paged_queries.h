@@ -30,7 +30,7 @@ struct PagedQuery {
 };
 std::vector<PagedQuery> paged_queries(const NamedTensors& inputs, const Settings& settings);
 /// Where a token of a sequence is, among all the rows of a cache.
-int64_t cache_row(const NamedTensors& inputs, int64_t sequence, int64_t token);
+int64_t row_of_token(const NamedTensors& inputs, int64_t sequence, int64_t token);
 
 Declaration query_ends_input();
 Declaration key_lengths_input();

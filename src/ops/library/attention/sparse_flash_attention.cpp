@@ -118,7 +118,7 @@ Shape listed_rows(const Invocation& call, int64_t t, const PagedQuery& query) {
     if (block < -1 || block * size >= query.keys)
       fail("`sparse_indices`[{}] holds {}, but its sequence has {} keys", t, block, query.keys);
     for (int64_t token = block * size; block >= 0 && token < std::min((block + 1) * size, query.visible); ++token)
-      rows.push_back(cache_row(call.given(), query.sequence, token));
+      rows.push_back(row_of_token(call.given(), query.sequence, token));
   }
   return rows;
 }

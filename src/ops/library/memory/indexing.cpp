@@ -65,7 +65,8 @@ void repeat_interleave_reference(Reference& r) {
   const int64_t axis = plain_axis(r.settings.integer("axis"), x.shape), total = r.settings.integer("output_size");
   Shape sources;
   for (int64_t i = 0; i < x.shape[axis]; ++i)
-    for (double turn = 0; turn < r["repeats"].broadcast({i}) && std::ssize(sources) <= total; ++turn)
+    for (int64_t turn = 0; turn < r["repeats"].integer(r.size("n") == 1 ? 0 : i) && std::ssize(sources) <= total;
+         ++turn)
       sources.push_back(i);
   if (std::ssize(sources) != total) fail("`repeats` do not sum to `output_size`, which is {}", total);
   parallel_for_each_index(r.result("y").shape, [&](const Shape& at) {
