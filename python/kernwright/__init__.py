@@ -1,6 +1,7 @@
 """Tile kernels for LLM operators, compiled for the CPU at hand. Start with `kernel`, or with `ops`."""
 
-from kernwright import _core, _functions, _methods as _methods, ops as ops
+from kernwright import _core, _functions, _methods as _methods, _torch, ops as ops
+from kernwright._accelerate import Acceleration as Acceleration, accelerate as accelerate
 from kernwright._arrays import (
     asarray as asarray,
     cast as cast,
@@ -142,3 +143,5 @@ float64 = DType.float64
 float8_e4m3fn = DType.float8_e4m3fn
 float8_e5m2 = DType.float8_e5m2
 hifloat8 = DType.hifloat8
+
+_torch.register_operators_if_imported()

@@ -7,12 +7,17 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 #include <deque>
 
 #include "access.h"
 #include "ops/framework/describe.h"
+#include "ops/framework/invocation.h"
 #include "ops/framework/launch_cache.h"
+#include "ops/framework/placeholder.h"
+#include "runtime/float_mode.h"
+#include "runtime/fork_safety.h"
 #include "support/fail.h"
 
 namespace kw::python {
@@ -48,6 +53,13 @@ class Request {
       for (const auto& [name, value] : nb::borrow<nb::dict>(named)) take_named(name, value, positional.size());
     for (size_t i = 0; i < op.inputs.size(); ++i)
       if (!op.inputs[i].is_optional && !is_given_[i]) refuse(fmt::format("needs the input `{}`", op.inputs[i].name));
+  }
+
+  /// Whether autograd is recording, and PyTorch's form of the operator could make this call in its place.
+  bool wants_gradient() const {
+    return !access_.gradient_sources().empty() && current_recording() == nullptr && !is_given_output_ &&
+           (!options_ || nb::len(options_) == 0) &&
+           std::ranges::all_of(objects_, [](const auto& each) { return is_torch_tensor(each.first); });
   }
 
   nb::object run() {
@@ -100,6 +112,7 @@ class Request {
       if (!value.is_none()) arguments_.attributes.emplace_back(name, spelt(value));
     } else if (const Declaration* output = find_named(op_.outputs, name)) {
       if (!value.is_none()) take_tensor(output->name, value);
+      is_given_output_ = is_given_output_ || !value.is_none();
     } else if (std::ranges::count(ops::kPythonOptions, name) > 0) {
       if (!options_) options_ = nb::dict();
       if (!value.is_none()) options_[key] = value;
@@ -120,13 +133,20 @@ class Request {
   Access access_;
   ops::Arguments arguments_;
   std::bitset<64> is_given_;
+  bool is_given_output_ = false;
   std::vector<std::pair<nb::object, nb::object>> objects_;  // each tensor as it was given, and what keeps its memory
   nb::object options_;
 };
 
 PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) noexcept {
   try {
-    return Request(*nb::inst_ptr<Operator>(self), nb::borrow<nb::tuple>(positional), named).run().release().ptr();
+    Request request(*nb::inst_ptr<Operator>(self), nb::borrow<nb::tuple>(positional), named);
+    if (request.wants_gradient()) {
+      nb::object results = package_function("kernwright._torch_ops", "call_with_gradient")(
+          nb::handle(self), nb::handle(positional), named == nullptr ? nb::dict() : nb::borrow<nb::dict>(named));
+      if (!results.is_none()) return results.release().ptr();
+    }
+    return request.run().release().ptr();
   } catch (...) {
     // Thrown again where nanobind will translate it.
     return PyObject_CallNoArgs(
@@ -143,6 +163,31 @@ nb::object as_function(nb::handle entry) {
   definition = {op.name.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
                 METH_VARARGS | METH_KEYWORDS, text.c_str()};
   return nb::steal(PyCFunction_NewEx(&definition, entry.ptr(), nb::str("kernwright.ops").ptr()));
+}
+
+using TensorTypes = std::map<std::string, std::pair<DType, Shape>>;
+
+/// The type and shape of each output that a call would make. It throws what the call would, but touches no memory.
+TensorTypes output_types(const Operator& op, const TensorTypes& inputs, const nb::dict& attributes) {
+  ops::Settings settings = op.call_settings();
+  for (const auto& [name, value] : attributes) settings.set(nb::cast<std::string>(name), spelt(value));
+  NamedTensors given;
+  for (const auto& [name, type] : inputs) given.emplace(name, ops::placeholder(given.size(), type.first, type.second));
+  const ForkGuard guard;  // dispatching fills statics, which a child would wait for
+  const DefaultFloatMode mode;
+  const ops::Call call = ops::Invocation(op, given, settings, host_target(), {}, true).finish();
+  TensorTypes outputs;
+  for (const auto& [name, tensor] : call.outputs) {
+    if (tensor.c0() > 0) fail("{}: `{}` would be NZ, which only a kw.Tensor can be", op.name, name);
+    outputs[name] = {tensor.dtype(), tensor.shape()};
+  }
+  return outputs;
+}
+
+/// As a definition spells it.
+const char* type_name(const Attribute& attribute) {
+  constexpr std::array kNames{"bool", "int", "size", "float", "str", "shape", "dtype"};
+  return kNames.at(static_cast<size_t>(attribute.type));
 }
 
 /// What the tests and the benchmarks need of an entry. Settings are as --set takes them, beyond the entry's example.
@@ -176,14 +221,16 @@ void bind_operators(nb::module_& module) {
       .def_ro("is_list", &Declaration::is_list);
   nb::class_<Attribute>(module, "Attribute")
       .def_ro("name", &Attribute::name)
-      .def_ro("default", &Attribute::default_value);
+      .def_ro("default", &Attribute::default_value)
+      .def_prop_ro("type", &type_name);
   nb::class_<Operator> op(module, "Operator");
   op.def_ro("name", &Operator::name)
       .def_ro("kernel_types", &Operator::kernel_types)
       .def_ro("inputs", &Operator::inputs)
       .def_ro("outputs", &Operator::outputs)
       .def_ro("attributes", &Operator::attributes)
-      .def("function", &as_function);
+      .def("function", &as_function)
+      .def("output_types", &output_types);
   bind_examples(op);
   module.def("registry", &ops::registry, nb::rv_policy::reference);
 }

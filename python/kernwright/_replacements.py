@@ -1,0 +1,180 @@
+"""Chooses a `forward` for each module of a model. It is set on the module alone, whose class stays as it is."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from kernwright import _layers, _recognise
+from kernwright._accelerate import Acceleration
+from kernwright._errors import Error
+from kernwright._rebinding import with_globals
+
+Function = Callable[..., Any]
+_ROTARY, _INTERFACE = "apply_rotary_pos_emb", "ALL_ATTENTION_FUNCTIONS"
+_UNKNOWN = "no operator was found to compute the same"
+
+
+class _Replacement(NamedTuple):
+    forward: Function
+    description: str
+
+
+def replace_modules(model: nn.Module, report: Acceleration) -> None:
+    for name, module in model.named_modules():
+        found = _choose(module)
+        if isinstance(found, _Replacement):
+            vars(found.forward)["is_accelerated"] = True
+            # A bound method follows its module into a deep copy, and a pickle keeps only its name.
+            vars(module)["forward"] = types.MethodType(found.forward, module)
+            report.replaced[name] = found.description
+        elif found != _UNKNOWN or module._parameters:
+            report.left[name] = found
+
+
+def _choose(module: nn.Module) -> _Replacement | str:
+    """Or why there is none."""
+    own = type(module).forward
+    if "forward" in vars(module) and not getattr(module.forward, "is_accelerated", False):
+        return "something else has replaced its forward"
+    if isinstance(module, nn.Linear) and (type(module) is not nn.Linear or _home(own) != nn.Linear.__module__):
+        return "it is a subclass of Linear, or Linear has been changed"
+    # Other code may have effects that a trace does not show.
+    if type(module) is not nn.Linear and not _home(own).startswith("transformers."):
+        return _UNKNOWN if _home(own).startswith("torch.") or not module._parameters else "its code is not from transformers"
+    found = _recognised(module, own)
+    if isinstance(found, _Replacement):
+        for weight in module.parameters(recurse=False):
+            if type(weight) is not nn.Parameter or not weight.is_floating_point() or weight.itemsize == 1:
+                return "its weights are quantized, or of a subclass of Parameter"
+    return found
+
+
+def _home(function: Function) -> str:
+    """The module that its code is from. functools.wraps copies `__module__`, but not this."""
+    return str(getattr(function, "__globals__", {}).get("__name__"))
+
+
+def _recognised(module: nn.Module, own: Function) -> _Replacement | str:
+    if type(module) is nn.Linear:
+        return _Replacement(_layer(own, _layers.linear), "linear")
+    if _recognise.is_transposed_linear(module):
+        return _Replacement(_layer(own, _layers.transposed_linear), "linear")
+    if norm := _recognise.as_rms_norm(module):
+        epsilon, offset = norm
+        ours = functools.partial(_layers.offset_rms_norm if offset else _layers.rms_norm, epsilon)
+        return _Replacement(_layer(own, ours), "rms_norm with 1 + weight" if offset else "rms_norm")
+    if _recognise.is_gated_mlp(module):
+        if not _recognise.is_silu(module.get_submodule("act_fn")):
+            return "its activation is not SiLU"
+        return _Replacement(_layer(own, _swiglu(type(module.act_fn))), "swiglu")
+    return _attention(module, own)
+
+
+def _layer(own: Function, ours: Function) -> Function:
+    """A `forward` of one tensor. PyTorch makes the calls that a launch refuses, or says what is wrong with them."""
+
+    @functools.wraps(own)
+    def forward(module: nn.Module, *arguments: Any, **named: Any) -> Any:
+        current = type(module).forward
+        if _layers.is_plain_inference() and current is own and len(arguments) == 1 and not named:
+            try:
+                if isinstance(x := arguments[0], torch.Tensor) and (y := ours(module, x)) is not None:
+                    return y
+            except Error:
+                pass
+        return current(module, *arguments, **named)
+
+    return forward
+
+
+def _attempt(ours: Function, *arguments: Any, **named: Any) -> Any:
+    try:
+        return ours(*arguments, **named)
+    except Error:
+        return None
+
+
+def _swiglu(silu: type) -> Function:
+    def mlp(module: Any, x: torch.Tensor) -> Any:
+        activation = module.act_fn
+        if type(activation) is not silu or "forward" in vars(activation) or not _layers.is_unobserved(activation):
+            return None
+        gate, up = module.gate_proj(x), module.up_proj(x)
+        hidden = _attempt(_layers.silu_mul, gate, up)
+        return module.down_proj(activation(gate) * up if hidden is None else hidden)
+
+    return mlp
+
+
+class _Interface:
+    """One module's view of an AttentionInterface, in which ours stands for the library's "sdpa".
+
+    A new name would be seen by every model with that configuration, and by code that asks whether it is "sdpa".
+    """
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+        self.scope, self.sdpa = scope, sdpa_attention_forward
+
+    def attend(self, *arguments: Any, **named: Any) -> Any:
+        return _attempt(_layers.attention, *arguments, **named) or self.sdpa(*arguments, **named)
+
+    def ours_for(self, function: Function) -> Function:
+        return self.attend if function is self.sdpa and _home(function).startswith("transformers.") else function
+
+    def get_interface(self, *arguments: Any, **named: Any) -> Function:
+        return self.ours_for(self.scope[_INTERFACE].get_interface(*arguments, **named))
+
+    def __getitem__(self, name: str) -> Function:
+        return self.ours_for(self.scope[_INTERFACE][name])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.scope[_INTERFACE]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.scope[_INTERFACE], name)
+
+
+def _rotary(scope: dict[str, Any]) -> Function:
+    recognised = scope[_ROTARY]
+
+    def rotate(*arguments: Any, **named: Any) -> Any:
+        current = scope[_ROTARY]
+        is_usual = current is recognised and len(arguments) == 4 and not named
+        return (is_usual and _attempt(_layers.rotary, *arguments)) or current(*arguments, **named)
+
+    return rotate
+
+
+def _attention(module: nn.Module, own: Function) -> _Replacement | str:
+    """The module's own code still runs, with its projections, norms and cache. Only two functions that it calls change."""
+    code = inspect.unwrap(own)
+    if _INTERFACE not in getattr(getattr(code, "__code__", None), "co_names", ()):
+        return _UNKNOWN
+    scope, values, parts = code.__globals__, dict[str, Any](), []
+    if _ROTARY in code.__code__.co_names and _recognise.is_rotary(scope.get(_ROTARY)):
+        values[_ROTARY] = _rotary(scope)
+        parts.append("rope")
+    values[_INTERFACE] = _Interface(scope)
+    implementation = getattr(getattr(module, "config", None), "_attn_implementation", None)
+    objection = f'its attention implementation is "{implementation}", not "sdpa"'
+    if implementation == "sdpa":
+        parts.append("attention")
+    elif not parts:
+        return objection
+    ours = with_globals(own, values)
+    if ours is None:
+        return "its forward has a decorator that is not understood"
+
+    @functools.wraps(own)
+    def forward(module: nn.Module, *arguments: Any, **named: Any) -> Any:
+        current = type(module).forward
+        return (ours if _layers.is_plain_inference() and current is own else current)(module, *arguments, **named)
+
+    return _Replacement(forward, " and ".join(parts) + ("" if implementation == "sdpa" else f" only: {objection}"))
