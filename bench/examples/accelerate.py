@@ -54,7 +54,7 @@ class Clock:
 def time_generate(model: Any, prompt: torch.Tensor, count: int) -> tuple[float, float, float]:
     """Seconds in all, to the first token, and for each further one."""
     clock, start = Clock(), time.perf_counter()
-    model.generate(prompt, attention_mask=torch.ones_like(prompt), min_new_tokens=count, max_new_tokens=count, do_sample=False, streamer=clock, pad_token_id=0)
+    model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=count, eos_token_id=None, do_sample=False, streamer=clock, pad_token_id=0)
     return time.perf_counter() - start, clock.times[1] - start, (clock.times[-1] - clock.times[1]) / (count - 1)
 
 

@@ -32,6 +32,16 @@ def silu_mul(gate: In, up: In, y: Out) -> None:
 
 
 @kernel
+def gate_and_up(x: In, gate: In, up: In, y: Out) -> None:
+    """silu_mul of two projections of one token, which is [1, 1, k]."""
+    width = int(x.shape[2])
+    for rows in tiles(gate.shape[0], 8):
+        token = x[0, 0, :width].astype(float32)
+        a, b = (gate[rows, :width] * token).sum(axis=1), (up[rows, :width] * token).sum(axis=1)
+        y[0, 0, rows] = a * sigmoid(a) * b
+
+
+@kernel
 def rotary(q: In, k: In, cos: In, sin: In, new_q: Out, new_k: Out) -> None:
     """Heads are [batch, heads, sequence, d]. The angles are [batch or 1, sequence, d], by output channel."""
     half = int(q.shape[3]) // 2

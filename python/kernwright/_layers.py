@@ -35,6 +35,14 @@ def _are_plain(*tensors: Tensor) -> bool:
     return dtype in _FLOATS
 
 
+def _weights(linear: Any) -> tuple[Tensor, Tensor | None]:
+    """Module.__getattr__ is slow, and is needed only where pruning or the like has taken a parameter away."""
+    try:
+        return linear._parameters["weight"], linear._parameters["bias"]
+    except KeyError:
+        return linear.weight, linear.bias
+
+
 def _with_bias(x: Tensor, weight: Tensor, bias: Tensor, trans_b: bool) -> Any:
     if not _are_plain(x, weight, bias) or x.ndim < 2 or weight.ndim != 2 or bias.ndim != 1:
         return None
@@ -43,7 +51,7 @@ def _with_bias(x: Tensor, weight: Tensor, bias: Tensor, trans_b: bool) -> Any:
 
 
 def linear(module: Any, x: Tensor) -> Any:
-    weight, bias = module.weight, module.bias
+    weight, bias = _weights(module)
     if bias is not None:
         return _with_bias(x, weight, bias, True)
     return ops.linear(x, weight) if _are_plain(x, weight) else None
@@ -83,6 +91,19 @@ def silu_mul(gate: Tensor, up: Tensor) -> Any:
         return None
     y = torch.empty_like(gate)
     kernels.silu_mul(*((gate, up, y) if gate.ndim == 3 else (gate[None], up[None], y[None])))
+    return y
+
+
+def gate_and_up(gate: Any, up: Any, x: Tensor) -> Any:
+    """While one token is decoded, a launch and a call of a module cost as much as reading many weights."""
+    (gate_weight, gate_bias), (up_weight, up_bias) = _weights(gate), _weights(up)
+    if gate_bias is not None or up_bias is not None or not _are_plain(x, gate_weight, up_weight):
+        return None
+    shape = gate_weight.shape
+    if len(shape) != 2 or up_weight.shape != shape or x.shape != (1, 1, shape[1]):
+        return None
+    y = x.new_empty((1, 1, shape[0]))
+    kernels.gate_and_up(x, gate_weight, up_weight, y)
     return y
 
 

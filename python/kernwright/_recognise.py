@@ -1,7 +1,6 @@
 """What a module computes, from a trace of its code. Names and classes are never taken as evidence."""
 
 import copy
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -121,7 +120,6 @@ def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, axis: int) -> tuple[
 
 def is_rotary(function: Any) -> bool:
     """Whether a call with q, k, cos and sin rotates channel i with channel half + i, for heads on axis 1."""
-    if not inspect.isfunction(function):
-        return False
+    function = function.forward if isinstance(function, nn.Module) else function
     traced = _trace(lambda q, k, cos, sin: function(q, k, cos, sin))
     return traced is not None and bool(traced == _trace(lambda q, k, cos, sin: _rotary(q, k, cos, sin, 1)))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from kernwright._rebinding import with_globals
 Function = Callable[..., Any]
 _ROTARY, _INTERFACE = "apply_rotary_pos_emb", "ALL_ATTENTION_FUNCTIONS"
 _UNKNOWN = "no operator was found to compute the same"
+_OURS: weakref.WeakKeyDictionary[Function, Function] = weakref.WeakKeyDictionary()
 
 
 class _Replacement(NamedTuple):
@@ -28,7 +30,7 @@ def replace_modules(model: nn.Module, report: Acceleration) -> None:
     for name, module in model.named_modules():
         found = _choose(module)
         if isinstance(found, _Replacement):
-            vars(found.forward)["is_accelerated"] = True
+            _OURS[found.forward] = type(module).forward
             # A bound method follows its module into a deep copy, and a pickle keeps only its name.
             vars(module)["forward"] = types.MethodType(found.forward, module)
             report.replaced[name] = found.description
@@ -36,16 +38,27 @@ def replace_modules(model: nn.Module, report: Acceleration) -> None:
             report.left[name] = found
 
 
+def _accelerated(module: nn.Module) -> Function | None:
+    """The code that the module's `forward` stands for, if that is ours. Anyone's wrapper of it is not."""
+    forward = vars(module).get("forward")
+    if type(forward) is types.MethodType and forward.__self__ is module and type(forward.__func__) is types.FunctionType:
+        return _OURS.get(forward.__func__)
+    return None
+
+
 def _choose(module: nn.Module) -> _Replacement | str:
     """Or why there is none."""
     own = type(module).forward
-    if "forward" in vars(module) and not getattr(module.forward, "is_accelerated", False):
+    if "forward" in vars(module) and not _accelerated(module):
         return "something else has replaced its forward"
     if isinstance(module, nn.Linear) and (type(module) is not nn.Linear or _home(own) != nn.Linear.__module__):
         return "it is a subclass of Linear, or Linear has been changed"
+    if _INTERFACE in getattr(getattr(inspect.unwrap(own), "__code__", None), "co_names", ()):
+        return _attention(module, own)
     # Other code may have effects that a trace does not show.
-    if type(module) is not nn.Linear and not _home(own).startswith("transformers."):
-        return _UNKNOWN if _home(own).startswith("torch.") or not module._parameters else "its code is not from transformers"
+    if type(module) is not nn.Linear and not _is_from_transformers(own):
+        is_usual = _home(inspect.unwrap(own)).startswith(("torch.", "transformers.")) or not module._parameters
+        return _UNKNOWN if is_usual else "its code is not from transformers"
     found = _recognised(module, own)
     if isinstance(found, _Replacement):
         for weight in module.parameters(recurse=False):
@@ -57,6 +70,12 @@ def _choose(module: nn.Module) -> _Replacement | str:
 def _home(function: Function) -> str:
     """The module that its code is from. functools.wraps copies `__module__`, but not this."""
     return str(getattr(function, "__globals__", {}).get("__name__"))
+
+
+def _is_from_transformers(function: Any) -> bool:
+    """The package `kernels`, where it is installed, turns some functions into modules."""
+    home = type(function).__module__ if isinstance(function, nn.Module) else _home(function)
+    return home.startswith("transformers.")
 
 
 def _recognised(module: nn.Module, own: Function) -> _Replacement | str:
@@ -72,7 +91,7 @@ def _recognised(module: nn.Module, own: Function) -> _Replacement | str:
         if not _recognise.is_silu(module.get_submodule("act_fn")):
             return "its activation is not SiLU"
         return _Replacement(_layer(own, _swiglu(type(module.act_fn))), "swiglu")
-    return _attention(module, own)
+    return _UNKNOWN
 
 
 def _layer(own: Function, ours: Function) -> Function:
@@ -99,14 +118,27 @@ def _attempt(ours: Function, *arguments: Any, **named: Any) -> Any:
         return None
 
 
-def _swiglu(silu: type) -> Function:
+def _may_skip(linear: Any) -> bool:
+    """Whether calling it would only run our linear."""
+    return type(linear) is nn.Linear and _accelerated(linear) is nn.Linear.forward and _layers.is_unobserved(linear)
+
+
+def _swiglu(silu: type[nn.Module]) -> Function:
+    recognised = silu.forward
+
     def mlp(module: Any, x: torch.Tensor) -> Any:
-        activation = module.act_fn
-        if type(activation) is not silu or "forward" in vars(activation) or not _layers.is_unobserved(activation):
+        parts = module._modules
+        activation, gate_proj, up_proj = parts.get("act_fn"), parts.get("gate_proj"), parts.get("up_proj")
+        if type(activation) is not silu or silu.forward is not recognised or "forward" in vars(activation):
             return None
-        gate, up = module.gate_proj(x), module.up_proj(x)
-        hidden = _attempt(_layers.silu_mul, gate, up)
-        return module.down_proj(activation(gate) * up if hidden is None else hidden)
+        if gate_proj is None or up_proj is None or not _layers.is_unobserved(activation):
+            return None
+        hidden = _layers.gate_and_up(gate_proj, up_proj, x) if _may_skip(gate_proj) and _may_skip(up_proj) else None
+        if hidden is None:
+            gate, up = gate_proj(x), up_proj(x)
+            if (hidden := _attempt(_layers.silu_mul, gate, up)) is None:
+                hidden = activation(gate) * up
+        return module.down_proj(hidden)
 
     return mlp
 
@@ -126,7 +158,7 @@ class _Interface:
         return _attempt(_layers.attention, *arguments, **named) or self.sdpa(*arguments, **named)
 
     def ours_for(self, function: Function) -> Function:
-        return self.attend if function is self.sdpa and _home(function).startswith("transformers.") else function
+        return self.attend if function is self.sdpa and _is_from_transformers(function) else function
 
     def get_interface(self, *arguments: Any, **named: Any) -> Function:
         return self.ours_for(self.scope[_INTERFACE].get_interface(*arguments, **named))
@@ -155,10 +187,9 @@ def _rotary(scope: dict[str, Any]) -> Function:
 def _attention(module: nn.Module, own: Function) -> _Replacement | str:
     """The module's own code still runs, with its projections, norms and cache. Only two functions that it calls change."""
     code = inspect.unwrap(own)
-    if _INTERFACE not in getattr(getattr(code, "__code__", None), "co_names", ()):
-        return _UNKNOWN
     scope, values, parts = code.__globals__, dict[str, Any](), []
-    if _ROTARY in code.__code__.co_names and _recognise.is_rotary(scope.get(_ROTARY)):
+    rotary = scope.get(_ROTARY)
+    if _ROTARY in code.__code__.co_names and _is_from_transformers(rotary) and _recognise.is_rotary(rotary):
         values[_ROTARY] = _rotary(scope)
         parts.append("rope")
     values[_INTERFACE] = _Interface(scope)
