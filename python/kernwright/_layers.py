@@ -13,9 +13,9 @@ from torch.overrides import has_torch_function
 
 from kernwright import _layer_kernels as kernels, ops
 
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 # What models pass to every kind of attention, and PyTorch's does not use.
-_UNUSED_BY_SDPA = frozenset(
+UNUSED_BY_SDPA = frozenset(
     ["position_ids", "use_cache", "cache_position", "sliding_window", "output_hidden_states", "output_router_logits"]
 )
 
@@ -32,7 +32,7 @@ def _are_plain(*tensors: Tensor) -> bool:
     for each in tensors:
         if each.dtype is not dtype or not each.is_cpu:
             return False
-    return dtype in _FLOATS
+    return dtype in FLOATS
 
 
 def _weights(linear: Any) -> tuple[Tensor, Tensor | None]:
@@ -94,17 +94,42 @@ def silu_mul(gate: Tensor, up: Tensor) -> Any:
     return y
 
 
+def _for_one_token(x: Tensor, *linears: Any) -> list[Any] | None:
+    """The weight and the bias of each. In decoding, a launch costs as much as reading many weights, so some are fused."""
+    shape, found, biases = x.shape, [], []
+    if len(shape) != 3 or shape[0] != 1 or shape[1] != 1:
+        return None
+    for each in linears:
+        weight, bias = _weights(each)
+        sizes = weight.shape
+        if len(sizes) != 2 or sizes[1] != shape[2] or (bias is not None and bias.shape != sizes[:1]):
+            return None
+        found += (weight, bias)
+        if bias is not None:
+            biases.append(bias)
+    return found if _are_plain(x, *found[::2], *biases) else None
+
+
 def gate_and_up(gate: Any, up: Any, x: Tensor) -> Any:
-    """While one token is decoded, a launch and a call of a module cost as much as reading many weights."""
-    (gate_weight, gate_bias), (up_weight, up_bias) = _weights(gate), _weights(up)
-    if gate_bias is not None or up_bias is not None or not _are_plain(x, gate_weight, up_weight):
+    weights = _for_one_token(x, gate, up)
+    if weights is None or weights[2].shape[0] != (width := weights[0].shape[0]):
         return None
-    shape = gate_weight.shape
-    if len(shape) != 2 or up_weight.shape != shape or x.shape != (1, 1, shape[1]):
-        return None
-    y = x.new_empty((1, 1, shape[0]))
-    kernels.gate_and_up(x, gate_weight, up_weight, y)
+    y = x.new_empty((1, 1, width))
+    kernels.gate_and_up(x, *weights, y)
     return y
+
+
+def qkv_rotary(q: Any, k: Any, v: Any, width: int, x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    weights = _for_one_token(x, q, k, v)
+    if weights is None or width % 2 or not cos.shape == sin.shape == (1, 1, width) or not _are_plain(x, cos, sin):
+        return None
+    rows = [weight.shape[0] for weight in weights[::2]]
+    counts = [each // width for each in rows]
+    if sum(counts) * width != sum(rows):
+        return None
+    heads = x.new_empty((1, sum(counts), 1, width))
+    kernels.qkv_rotary(x, *weights, cos, sin, heads)
+    return heads.split_with_sizes(counts, 1)
 
 
 def rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
@@ -134,7 +159,7 @@ def attention(
     """With the arguments and the meaning of the "sdpa" entry of AttentionInterface."""
     if dropout or not _are_plain(query, key, value) or query.ndim != 4 or key.ndim != 4 or query.numel() == 0:
         return None
-    for name in others.keys() - _UNUSED_BY_SDPA:
+    for name in others.keys() - UNUSED_BY_SDPA:
         if others[name] is not None and others[name] is not False:
             return None
     if attention_mask is None:

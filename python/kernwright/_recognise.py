@@ -1,6 +1,7 @@
 """What a module computes, from a trace of its code. Names and classes are never taken as evidence."""
 
 import copy
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from kernwright._layers import FLOATS, UNUSED_BY_SDPA
+from kernwright._rebinding import with_globals
+
+ROTARY, INTERFACE = "apply_rotary_pos_emb", "ALL_ATTENTION_FUNCTIONS"
 _CASTS = ("to", "type_as", "float")
 _PROBE_EPSILON = 0.0123
 
@@ -18,26 +23,31 @@ class _Tracer(fx.Tracer):  # type: ignore[misc, unused-ignore]
 
 
 def _expression(value: Any) -> Any:
-    """Without casts between floats, and with the operands of sums and products in one order."""
+    """With the operands of sums and products in one order."""
     if isinstance(value, tuple | list):
         return tuple(map(_expression, value))
+    if isinstance(value, dict):
+        return _expression(sorted(value.items()))
     if isinstance(value, slice):
         return "slice", _expression((value.start, value.stop, value.step))
     if not isinstance(value, fx.Node):
         return float(value) if type(value) is int else value
     if value.op == "placeholder":
         return "argument", list(value.graph.nodes).index(value)
-    if value.op == "call_method" and value.target in _CASTS and not value.kwargs:
-        source, *to = value.args
-        if all(isinstance(each, fx.Node) or each is torch.float32 for each in to):
-            return _expression(source)
     arguments = list(_expression(value.args))
     if value.target in (operator.add, operator.mul) and not any(isinstance(each, tuple) for each in value.args):
         arguments.sort(key=repr)
-    return value.op, value.target, tuple(arguments), _expression(sorted(value.kwargs.items()))
+    return value.op, value.target, tuple(arguments), _expression(value.kwargs)
 
 
-def _trace(root: Any) -> Any:
+def _is_cast(node: fx.Node) -> bool:
+    """To float32, or to the type of another tensor."""
+    if node.op != "call_method" or node.target not in _CASTS or node.kwargs:
+        return False
+    return all(isinstance(each, fx.Node) or each is torch.float32 for each in node.args[1:])
+
+
+def _trace(root: Any, without_casts: bool = False) -> Any:
     """None for code that branches on its tensors, or that does anything besides computing its result."""
     try:
         *nodes, output = _Tracer().trace(root).nodes
@@ -45,6 +55,8 @@ def _trace(root: Any) -> Any:
         return None
     if not all(node.users or node.op == "placeholder" for node in nodes):
         return None
+    for cast in filter(_is_cast, nodes if without_casts else []):
+        cast.replace_all_uses_with(cast.all_input_nodes[0])
     return sum(node.op == "placeholder" for node in nodes), _expression(output.args)
 
 
@@ -54,13 +66,13 @@ def _changed(module: nn.Module, **attributes: object) -> nn.Module:
     return twin
 
 
-def _computes(module: nn.Module, forward: Callable[..., Any]) -> bool:
+def _computes(module: nn.Module, forward: Callable[..., Any], without_casts: bool = False) -> bool:
     """Both in training and out of it."""
     model = nn.Module()
     vars(model).update(vars(module))
     model.__class__ = type("Model", (nn.Module,), {"forward": forward})
     wanted = _trace(model)
-    return wanted is not None and all(_trace(_changed(module, training=each)) == wanted for each in (False, True))
+    return wanted is not None and all(_trace(_changed(module, training=each), without_casts) == wanted for each in (False, True))
 
 
 def _normalised(x: Tensor) -> Tensor:
@@ -80,14 +92,13 @@ def as_rms_norm(module: nn.Module) -> tuple[str, int] | None:
         return None
     for name in [name for name, value in vars(module).items() if type(value) is float]:
         for offset, forward in _RMS_NORMS.items():
-            if _computes(_changed(module, **{name: _PROBE_EPSILON}), forward) and _keeps_type(module, len(weight)):
+            if _computes(_changed(module, **{name: _PROBE_EPSILON}), forward, without_casts=True) and _keeps_type(module, len(weight)):
                 return name, offset
     return None
 
 
 def _keeps_type(norm: nn.Module, width: int) -> bool:
-    """A trace leaves the casts out."""
-    rows = [torch.ones(width, dtype=dtype, device="cpu") for dtype in (torch.float16, torch.bfloat16, torch.float32)]
+    rows = [torch.ones(width, dtype=dtype, device="cpu") for dtype in FLOATS]
     return all(type(norm).forward(_changed(norm, _parameters={"weight": x}), x).dtype == x.dtype for x in rows)
 
 
@@ -118,8 +129,79 @@ def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, axis: int) -> tuple[
     return rotated(q), rotated(k)
 
 
+@functools.cache
 def is_rotary(function: Any) -> bool:
     """Whether a call with q, k, cos and sin rotates channel i with channel half + i, for heads on axis 1."""
     function = function.forward if isinstance(function, nn.Module) else function
-    traced = _trace(lambda q, k, cos, sin: function(q, k, cos, sin))
-    return traced is not None and bool(traced == _trace(lambda q, k, cos, sin: _rotary(q, k, cos, sin, 1)))
+    traced = _trace(lambda q, k, cos, sin: function(q, k, cos, sin), without_casts=True)
+    if traced is None or traced != _trace(lambda q, k, cos, sin: _rotary(q, k, cos, sin, 1)):
+        return False
+    heads = [torch.ones(1, 1, 1, 2, dtype=dtype, device="cpu") for dtype in FLOATS]
+    return all(each.dtype == x.dtype for x in heads for each in function(x, x, x[0], x[0]))
+
+
+class _Only:
+    """Has just these attributes. Asking for another ends a trace, even through getattr with a default."""
+
+    def __init__(self, **attributes: object) -> None:
+        vars(self).update(attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        raise LookupError(name)
+
+
+class _Token(fx.Proxy):  # type: ignore[misc, unused-ignore]
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return 1, 1, self.width
+
+
+def _decode(rotate: Any, attend: Any, self: Any, **given: Any) -> Any:
+    x, angles, mask, cache = map(given.pop, ("hidden_states", "position_embeddings", "attention_mask", "cache"))
+    q, k, v = (each(x).view((1, 1, -1, self.head_dim)).transpose(1, 2) for each in (self.q_proj, self.k_proj, self.v_proj))
+    q, k = rotate(q, k, *angles)
+    k, v = cache.update(k, v, self.layer_idx, kwargs=given)
+    out, weights = attend(self, q, k, v, mask, dropout=0.0, scaling=self.scaling)
+    return self.o_proj(out.reshape(1, 1, -1).contiguous()), weights
+
+
+def _trace_decoding(forward: Callable[..., Any], is_masked: bool, has_window: bool) -> Any:
+    """Every setting of the module is symbolic, so the trace holds for any values of them."""
+
+    def run(parts: Any, x: Any, cos: Any, sin: Any, mask: Any, positions: Any) -> Any:
+        def pair(result: Any) -> tuple[Any, Any]:
+            return result[0], result[1]
+
+        def attend(owner: Any, *arguments: Any, **named: Any) -> Any:
+            used = {name: each for name, each in named.items() if name not in UNUSED_BY_SDPA}
+            return pair(parts.attend(owner is module, *arguments, **used))
+
+        settings = ("q_proj", "k_proj", "v_proj", "o_proj", "head_dim", "layer_idx", "scaling")
+        window = parts.sliding_window if has_window else None
+        config = _Only(_attn_implementation="sdpa", sliding_window=window)
+        module = _Only(**{name: getattr(parts, name) for name in settings}, config=config, sliding_window=window, training=False)
+        return forward(
+            lambda *arguments: pair(parts.rotate(*arguments)),
+            attend,
+            module,
+            hidden_states=_Token(x.node, x.tracer),
+            position_embeddings=(cos, sin),
+            attention_mask=mask if is_masked else None,
+            cache=_Only(update=lambda *arguments, **named: pair(parts.update(*arguments, **named))),
+            position_ids=positions,
+            use_cache=True,
+        )
+
+    return _trace(run)
+
+
+@functools.cache
+def decodes_as_llama(code: Callable[..., Any]) -> bool:
+    """Whether an attention module's `forward` does just what `_decode` does, for one token outside training."""
+
+    def forward(rotate: Any, attend: Any, module: Any, **given: Any) -> Any:
+        interface = _Only(get_interface=lambda name, otherwise: {"sdpa": attend}[name])
+        return with_globals(code, {ROTARY: rotate, INTERFACE: interface})(module, **given)
+
+    forms = [(is_masked, has_window) for is_masked in (False, True) for has_window in (False, True)]
+    return all((wanted := _trace_decoding(_decode, *each)) and _trace_decoding(forward, *each) == wanted for each in forms)

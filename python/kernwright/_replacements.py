@@ -14,9 +14,9 @@ from kernwright import _layers, _recognise
 from kernwright._accelerate import Acceleration
 from kernwright._errors import Error
 from kernwright._rebinding import with_globals
+from kernwright._recognise import INTERFACE, ROTARY
 
 Function = Callable[..., Any]
-_ROTARY, _INTERFACE = "apply_rotary_pos_emb", "ALL_ATTENTION_FUNCTIONS"
 _UNKNOWN = "no operator was found to compute the same"
 _OURS: weakref.WeakKeyDictionary[Function, Function] = weakref.WeakKeyDictionary()
 
@@ -53,7 +53,7 @@ def _choose(module: nn.Module) -> _Replacement | str:
         return "something else has replaced its forward"
     if isinstance(module, nn.Linear) and (type(module) is not nn.Linear or _home(own) != nn.Linear.__module__):
         return "it is a subclass of Linear, or Linear has been changed"
-    if _INTERFACE in getattr(getattr(inspect.unwrap(own), "__code__", None), "co_names", ()):
+    if INTERFACE in getattr(getattr(inspect.unwrap(own), "__code__", None), "co_names", ()):
         return _attention(module, own)
     # Other code may have effects that a trace does not show.
     if type(module) is not nn.Linear and not _is_from_transformers(own):
@@ -161,38 +161,72 @@ class _Interface:
         return self.attend if function is self.sdpa and _is_from_transformers(function) else function
 
     def get_interface(self, *arguments: Any, **named: Any) -> Function:
-        return self.ours_for(self.scope[_INTERFACE].get_interface(*arguments, **named))
+        return self.ours_for(self.scope[INTERFACE].get_interface(*arguments, **named))
 
     def __getitem__(self, name: str) -> Function:
-        return self.ours_for(self.scope[_INTERFACE][name])
+        return self.ours_for(self.scope[INTERFACE][name])
 
     def __contains__(self, name: str) -> bool:
-        return name in self.scope[_INTERFACE]
+        return name in self.scope[INTERFACE]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.scope[_INTERFACE], name)
+        return getattr(self.scope[INTERFACE], name)
 
 
 def _rotary(scope: dict[str, Any]) -> Function:
-    recognised = scope[_ROTARY]
+    recognised = scope[ROTARY]
 
     def rotate(*arguments: Any, **named: Any) -> Any:
-        current = scope[_ROTARY]
+        current = scope[ROTARY]
         is_usual = current is recognised and len(arguments) == 4 and not named
         return (is_usual and _attempt(_layers.rotary, *arguments)) or current(*arguments, **named)
 
     return rotate
 
 
+_DECODING = {"hidden_states", "position_embeddings", "attention_mask", "cache", "position_ids", "use_cache"}
+
+
+def _decoding(scope: dict[str, Any], interface: _Interface, otherwise: Function) -> Function:
+    """For code that `decodes_as_llama`. One launch takes a token through its three projections and the rotation."""
+    rotary = scope[ROTARY]
+
+    def forward(module: Any, *arguments: Any, **named: Any) -> Any:
+        heads, parts = None, module._modules
+        projections = parts.get("q_proj"), parts.get("k_proj"), parts.get("v_proj")
+        if (
+            named.keys() == _DECODING
+            and named["use_cache"] is True
+            and not (arguments or module.training or named["cache"] is None or named["position_ids"] is None)
+            and scope[ROTARY] is rotary
+            and all(map(_may_skip, projections))
+            and interface.get_interface(module.config._attn_implementation, None) == interface.attend
+        ):
+            heads = _attempt(_layers.qkv_rotary, *projections, module.head_dim, named["hidden_states"], *named["position_embeddings"])
+        if heads is None:
+            return otherwise(module, *arguments, **named)
+        others = {"position_ids": named["position_ids"], "use_cache": True}
+        keys, values = named["cache"].update(heads[1], heads[2], module.layer_idx, kwargs=others)
+        out, weights = interface.attend(module, heads[0], keys, values, named["attention_mask"], 0.0, module.scaling)
+        return module.o_proj(out.reshape(1, 1, -1)), weights
+
+    return forward
+
+
+def _has_only_usual_decorators(function: Function) -> bool:
+    inner = getattr(function, "__wrapped__", None)
+    return _home(function).startswith(("transformers.", "kernels.")) and (inner is None or _has_only_usual_decorators(inner))
+
+
 def _attention(module: nn.Module, own: Function) -> _Replacement | str:
     """The module's own code still runs, with its projections, norms and cache. Only two functions that it calls change."""
     code = inspect.unwrap(own)
     scope, values, parts = code.__globals__, dict[str, Any](), []
-    rotary = scope.get(_ROTARY)
-    if _ROTARY in code.__code__.co_names and _is_from_transformers(rotary) and _recognise.is_rotary(rotary):
-        values[_ROTARY] = _rotary(scope)
+    rotary = scope.get(ROTARY)
+    if ROTARY in code.__code__.co_names and _is_from_transformers(rotary) and _recognise.is_rotary(rotary):
+        values[ROTARY] = _rotary(scope)
         parts.append("rope")
-    values[_INTERFACE] = _Interface(scope)
+    values[INTERFACE] = _Interface(scope)
     implementation = getattr(getattr(module, "config", None), "_attn_implementation", None)
     objection = f'its attention implementation is "{implementation}", not "sdpa"'
     if implementation == "sdpa":
@@ -202,6 +236,8 @@ def _attention(module: nn.Module, own: Function) -> _Replacement | str:
     ours = with_globals(own, values)
     if ours is None:
         return "its forward has a decorator that is not understood"
+    if ROTARY in values and _has_only_usual_decorators(own) and _recognise.decodes_as_llama(code):
+        ours = _decoding(scope, values[INTERFACE], ours)
 
     @functools.wraps(own)
     def forward(module: nn.Module, *arguments: Any, **named: Any) -> Any:

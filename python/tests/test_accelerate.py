@@ -27,6 +27,8 @@ MODELS = {
     "mixtral": (DECODER | {"num_local_experts": 4}, ALL - {"swiglu"}),
     # Its norm subtracts the mean, and its rotation pairs neighbouring channels.
     "cohere": (DECODER, {"linear", "swiglu", "attention"}),
+    # Its attention reads a setting that Llama's does not.
+    "olmo": (DECODER | {"clip_qkv": 0.5}, ALL - {"rms_norm"}),
     "gpt2": (SIZES | {"bos_token_id": 1, "eos_token_id": 2}, {"linear", "attention"}),
 }
 TOKENS = torch.randint(3, 97, (2, 7), generator=torch.Generator().manual_seed(0))
@@ -77,6 +79,13 @@ def test_generation(kind):
     wanted = sum(1 + (each == "rope and attention") for each in report.replaced.values())
     assert launches(lambda: ours(TOKENS)) >= wanted
     assert launches(lambda: plain(TOKENS)) == 0
+
+
+@pytest.mark.parametrize(("kind", "count"), [("llama", 15), ("qwen2", 15), ("mistral", 15), ("qwen3", 25)])
+def test_the_projections_of_one_token_are_fused(kind, count):
+    plain, ours, _ = pair(kind, head_dim=20)
+    assert_same(plain, ours)
+    assert launches(lambda: ours.model(TOKENS[:1, :1])) == count
 
 
 def test_an_encoder_with_padding():
