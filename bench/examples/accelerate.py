@@ -4,10 +4,9 @@ import argparse
 import copy
 import statistics
 import time
-from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, PreTrainedModel
 
 import kernwright as kw
 
@@ -16,7 +15,7 @@ PROMPT = "A compiler for tile kernels has to decide which loops run in parallel,
 FURTHER_TOKENS = 64
 
 
-def random_1b(dtype: torch.dtype) -> Any:
+def random_1b(dtype: torch.dtype) -> PreTrainedModel:
     """The sizes of Llama 3.2 1B. Repeating one block of random numbers takes far less time than drawing them all."""
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
     config = LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
@@ -31,7 +30,7 @@ def random_1b(dtype: torch.dtype) -> Any:
     return model.eval()
 
 
-def accelerated(model: Any) -> Any:
+def accelerated(model: PreTrainedModel) -> PreTrainedModel:
     """A second model on the same memory."""
     twin = copy.deepcopy(model, {id(each): each for each in model.parameters()})
     kw.accelerate(twin)
@@ -51,14 +50,22 @@ class Clock:
         pass
 
 
-def time_generate(model: Any, prompt: torch.Tensor, count: int) -> tuple[float, float, float]:
+def time_generate(model: PreTrainedModel, prompt: torch.Tensor, count: int) -> tuple[float, float, float]:
     """Seconds in all, to the first token, and for each further one."""
     clock, start = Clock(), time.perf_counter()
-    model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=count, eos_token_id=None, do_sample=False, streamer=clock, pad_token_id=0)
+    model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=count,
+        eos_token_id=None,
+        do_sample=False,
+        streamer=clock,
+        pad_token_id=0,
+    )
     return time.perf_counter() - start, clock.times[1] - start, (clock.times[-1] - clock.times[1]) / (count - 1)
 
 
-def print_times(models: dict[str, Any], prompt: torch.Tensor, count: int, rounds: int) -> None:
+def print_times(models: dict[str, PreTrainedModel], prompt: torch.Tensor, count: int, rounds: int) -> None:
     for model in models.values():
         time_generate(model, prompt, 2)
     taken: dict[str, list[tuple[float, ...]]] = {name: [] for name in models}
@@ -66,13 +73,15 @@ def print_times(models: dict[str, Any], prompt: torch.Tensor, count: int, rounds
         for name, model in models.items():
             taken[name].append(time_generate(model, prompt, count))
     medians = {name: [statistics.median(column) for column in zip(*rows, strict=True)] for name, rows in taken.items()}
-    print(f"| {len(prompt)} x {prompt.shape[1]} tokens, and {count} new | generate, ms | first token | each further one |")
+    print(
+        f"| {len(prompt)} x {prompt.shape[1]} tokens, and {count} new | generate, ms | first token | each further one |"
+    )
     for name, row in medians.items():
         print(f"| {name} | " + " | ".join(f"{1e3 * each:.1f}" for each in row) + " |")
     print("| speed-up | " + " | ".join(f"{old / new:.2f}" for old, new in zip(*medians.values(), strict=True)) + " |")
 
 
-def print_errors(models: dict[str, Any], name: str) -> None:
+def print_errors(models: dict[str, PreTrainedModel], name: str) -> None:
     """Against float32, with a cache, along the text that float32 itself writes."""
     exact = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     prompt = AutoTokenizer.from_pretrained(name)(PROMPT, return_tensors="pt").input_ids
@@ -83,7 +92,7 @@ def print_errors(models: dict[str, Any], name: str) -> None:
         result = model(prompt, use_cache=True)
         logits = [result.logits]
         for token in text[:, prompt.shape[1] :].split(1, dim=1):
-            result = model(token, past_key_values=result.past_key_values)
+            result = model(token, cache=result.cache)
             logits.append(result.logits)
         errors = torch.cat(logits, dim=1).float() - wanted
         print(f"| {label} | {errors.abs().max():.3f} | {errors.square().mean().sqrt():.4f} |")
@@ -104,12 +113,21 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     dtype = getattr(torch, options.dtype)
-    model = random_1b(dtype) if options.model == "random-1b" else AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
+    model = (
+        random_1b(dtype)
+        if options.model == "random-1b"
+        else AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
+    )
     models = {"transformers": model, "kw.accelerate": accelerated(model)}
     if options.errors:
         print_errors(models, options.model)
     else:
-        print_times(models, torch.randint(3, model.config.vocab_size, (options.batch, options.prompt)), options.new, options.rounds)
+        print_times(
+            models,
+            torch.randint(3, model.config.vocab_size, (options.batch, options.prompt)),
+            options.new,
+            options.rounds,
+        )
 
 
 if __name__ == "__main__":

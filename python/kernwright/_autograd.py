@@ -120,7 +120,7 @@ class Gradient:
 
     The formula's parameters say what it is given: arguments and results by name, `grad_NAME` for the gradient of a
     result, and `needed` for the names of the inputs that want one. It returns gradients by input, and backward raises
-    for any that it leaves out. A call has no gradient if it has an argument that is named neither there nor in `ignores`.
+    for any that it leaves out. A call has no gradient if it has an argument that neither it nor `ignores` names.
     """
 
     formula: Callable[..., Mapping[str, torch.Tensor]]
@@ -172,9 +172,13 @@ class _WithGradient(torch.autograd.Function):  # type: ignore[misc, unused-ignor
         known |= {f"grad_{name}": each for name, each in zip(context.output_names, gradients, strict=True)}
         known["needed"] = context.types.keys()
         found = context.gradient.formula(**{name: known[name] for name in context.gradient.takes & known.keys()})
-        return None, None, *(
-            found[name] if name in found else _no_gradient(f"`{name}` of {context.launch}", gradients[0], *types)
-            for name, types in context.types.items()
+        return (
+            None,
+            None,
+            *(
+                found[name] if name in found else _no_gradient(f"`{name}` of {context.launch}", gradients[0], *types)
+                for name, types in context.types.items()
+            ),
         )
 
 

@@ -18,7 +18,15 @@ __name__ = "kernwright_gradient_kernels"
 
 @kernel
 def rms_norm_backward(
-    x: In, gamma: In, rstd: In, grad_y: In, grad_rstd: In, grad_sum: In | None, grad_x: Out, grad_gamma: Out, grad_beta: Out
+    x: In,
+    gamma: In,
+    rstd: In,
+    grad_y: In,
+    grad_rstd: In,
+    grad_sum: In | None,
+    grad_x: Out,
+    grad_gamma: Out,
+    grad_beta: Out,
 ) -> None:
     """`grad_sum` is what reaches x without passing through the norm."""
     count, width = x.shape
@@ -73,7 +81,7 @@ def rope_backward(grad_y: In, table: In, positions: In, grad_x: Out, is_neox_sty
                 grad_x[token, heads, 2 * half : width] = grad_y[token, heads, 2 * half : width]
 
 
-def _is_visible(mask: Ref | None, b: Tile, h: Tile, queries: Span, keys: Span, first: Tile, last: Tile) -> Tile:
+def _is_visible(mask: Ref | None, b: int, h: int, queries: Span, keys: Span, first: int, last: int) -> Tile:
     distance = keys.indices - queries.indices[:, None]
     in_band: Tile = (distance >= first) & (distance <= last)
     return in_band if mask is None else in_band & (mask[b, h, queries, keys] == 0)
@@ -81,8 +89,8 @@ def _is_visible(mask: Ref | None, b: Tile, h: Tile, queries: Span, keys: Span, f
 
 @kernel
 def attention_backward(
-    q: In, k: In, v: In, mask: In | None, out: In, grad_out: In, grad_lse: In | None, grad_q: Out, grad_k: Out, grad_v: Out,
-    scale: float, first: int, last: int,
+    q: In, k: In, v: In, mask: In | None, out: In, grad_out: In, grad_lse: In | None,
+    grad_q: Out, grad_k: Out, grad_v: Out, scale: float, first: int, last: int,
 ) -> None:  # fmt: skip
     """Tensors are [batch, heads, sequence, channels]. Query i may see the keys from i + first to i + last.
 
@@ -101,10 +109,16 @@ def attention_backward(
                 mean = (incoming * out[b, h, queries]).sum(axis=1, keepdims=True)
                 if grad_lse is not None:
                     mean -= grad_lse[b, h, queries, :1]
-                largest, total, weighted = full((queries, 1), -math.inf), zeros((queries, 1)), zeros((queries, key_width))
+                largest, total, weighted = (
+                    full((queries, 1), -math.inf),
+                    zeros((queries, 1)),
+                    zeros((queries, key_width)),
+                )
                 for keys in tiles(maximum(queries.start + first, 0), minimum(queries.stop + last, key_count), 128):
                     key, value = k[b, h // group, keys].astype(float32), v[b, h // group, keys].astype(float32)
-                    scores = where(_is_visible(mask, b, h, queries, keys, first, last), query @ key.T * scale, -math.inf)
+                    scores = where(
+                        _is_visible(mask, b, h, queries, keys, first, last), query @ key.T * scale, -math.inf
+                    )
                     before, largest = largest, maximum(largest, scores.max(axis=1, keepdims=True))
                     shift = where(largest == -math.inf, 0, largest)
                     weights, decay = exp(scores - shift), exp(before - shift)

@@ -56,7 +56,9 @@ def _swiglu(x: Tensor, grad_y: Tensor, dim: int = -1) -> dict[str, Tensor]:
 def _rope(
     table: Tensor, positions: Tensor, grad_q: Tensor, grad_k: Tensor, is_neox_style: bool = True
 ) -> dict[str, Tensor]:
-    return {name: _rope_backward(each, table, positions, is_neox_style) for name, each in (("q", grad_q), ("k", grad_k))}
+    return {
+        name: _rope_backward(each, table, positions, is_neox_style) for name, each in (("q", grad_q), ("k", grad_k))
+    }
 
 
 def _linear(x: Tensor, weight: Tensor, grad_y: Tensor, needed: Collection[str]) -> dict[str, Tensor]:
@@ -117,7 +119,9 @@ def _fused_attention(
         atten_mask = atten_mask.unsqueeze(1) if atten_mask.ndim == 3 else atten_mask
         atten_mask = atten_mask.expand(*q.shape[:3], k.shape[2])
     grad_lse = grad_softmax_lse if softmax_lse_flag else None
-    found = _attention_backward(q, k, v, atten_mask, out, grad_out, grad_lse, scale, diagonal - before, diagonal + after)
+    found = _attention_backward(
+        q, k, v, atten_mask, out, grad_out, grad_lse, scale, diagonal - before, diagonal + after
+    )
     return {name: _from_bnsd(each, layout) for name, each in zip(("query", "key", "value"), found, strict=True)}
 
 

@@ -70,10 +70,9 @@ def offset_rms_norm(epsilon: str, module: Any, x: Tensor) -> Any:
     weight = module.weight
     if not _are_plain(x, weight) or x.ndim < 2 or x.shape[-1:] != weight.shape or x.numel() == 0:
         return None
-    rows = x.flatten(0, -2)
-    y = rows.new_empty(rows.shape)
-    kernels.offset_rms_norm(rows, weight, y, getattr(module, epsilon))
-    return y.view(x.shape)
+    y = x.new_empty(x.shape)
+    kernels.offset_rms_norm(x.flatten(0, -2), weight, y.flatten(0, -2), getattr(module, epsilon))
+    return y
 
 
 def is_unobserved(module: Any) -> bool:
@@ -95,8 +94,8 @@ def silu_mul(gate: Tensor, up: Tensor) -> Any:
 
 
 def _for_one_token(x: Tensor, *linears: Any) -> list[Any] | None:
-    """The weight and the bias of each. In decoding, a launch costs as much as reading many weights, so some are fused."""
-    shape, found, biases = x.shape, [], []
+    """The weight and the bias of each, for one fused launch. In decoding, separate ones take too long to start."""
+    shape, found, biases = x.shape, list[Any](), []
     if len(shape) != 3 or shape[0] != 1 or shape[1] != 1:
         return None
     for each in linears:

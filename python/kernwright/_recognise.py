@@ -72,7 +72,9 @@ def _computes(module: nn.Module, forward: Callable[..., Any], without_casts: boo
     vars(model).update(vars(module))
     model.__class__ = type("Model", (nn.Module,), {"forward": forward})
     wanted = _trace(model)
-    return wanted is not None and all(_trace(_changed(module, training=each), without_casts) == wanted for each in (False, True))
+    return wanted is not None and all(
+        _trace(_changed(module, training=each), without_casts) == wanted for each in (False, True)
+    )
 
 
 def _normalised(x: Tensor) -> Tensor:
@@ -92,7 +94,9 @@ def as_rms_norm(module: nn.Module) -> tuple[str, int] | None:
         return None
     for name in [name for name, value in vars(module).items() if type(value) is float]:
         for offset, forward in _RMS_NORMS.items():
-            if _computes(_changed(module, **{name: _PROBE_EPSILON}), forward, without_casts=True) and _keeps_type(module, len(weight)):
+            if _computes(_changed(module, **{name: _PROBE_EPSILON}), forward, without_casts=True) and _keeps_type(
+                module, len(weight)
+            ):
                 return name, offset
     return None
 
@@ -158,7 +162,9 @@ class _Token(fx.Proxy):  # type: ignore[misc, unused-ignore]
 
 def _decode(rotate: Any, attend: Any, self: Any, **given: Any) -> Any:
     x, angles, mask, cache = map(given.pop, ("hidden_states", "position_embeddings", "attention_mask", "cache"))
-    q, k, v = (each(x).view((1, 1, -1, self.head_dim)).transpose(1, 2) for each in (self.q_proj, self.k_proj, self.v_proj))
+    q, k, v = (
+        each(x).view((1, 1, -1, self.head_dim)).transpose(1, 2) for each in (self.q_proj, self.k_proj, self.v_proj)
+    )
     q, k = rotate(q, k, *angles)
     k, v = cache.update(k, v, self.layer_idx, kwargs=given)
     out, weights = attend(self, q, k, v, mask, dropout=0.0, scaling=self.scaling)
@@ -179,7 +185,9 @@ def _trace_decoding(forward: Callable[..., Any], is_masked: bool, has_window: bo
         settings = ("q_proj", "k_proj", "v_proj", "o_proj", "head_dim", "layer_idx", "scaling")
         window = parts.sliding_window if has_window else None
         config = _Only(_attn_implementation="sdpa", sliding_window=window)
-        module = _Only(**{name: getattr(parts, name) for name in settings}, config=config, sliding_window=window, training=False)
+        module = _Only(
+            **{name: getattr(parts, name) for name in settings}, config=config, sliding_window=window, training=False
+        )
         return forward(
             lambda *arguments: pair(parts.rotate(*arguments)),
             attend,
@@ -204,4 +212,6 @@ def decodes_as_llama(code: Callable[..., Any]) -> bool:
         return with_globals(code, {ROTARY: rotate, INTERFACE: interface})(module, **given)
 
     forms = [(is_masked, has_window) for is_masked in (False, True) for has_window in (False, True)]
-    return all((wanted := _trace_decoding(_decode, *each)) and _trace_decoding(forward, *each) == wanted for each in forms)
+    return all(
+        (wanted := _trace_decoding(_decode, *each)) and _trace_decoding(forward, *each) == wanted for each in forms
+    )

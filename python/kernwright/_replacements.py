@@ -41,7 +41,11 @@ def replace_modules(model: nn.Module, report: Acceleration) -> None:
 def _accelerated(module: nn.Module) -> Function | None:
     """The code that the module's `forward` stands for, if that is ours. Anyone's wrapper of it is not."""
     forward = vars(module).get("forward")
-    if type(forward) is types.MethodType and forward.__self__ is module and type(forward.__func__) is types.FunctionType:
+    if (
+        type(forward) is types.MethodType
+        and forward.__self__ is module
+        and type(forward.__func__) is types.FunctionType
+    ):
         return _OURS.get(forward.__func__)
     return None
 
@@ -202,7 +206,9 @@ def _decoding(scope: dict[str, Any], interface: _Interface, otherwise: Function)
             and all(map(_may_skip, projections))
             and interface.get_interface(module.config._attn_implementation, None) == interface.attend
         ):
-            heads = _attempt(_layers.qkv_rotary, *projections, module.head_dim, named["hidden_states"], *named["position_embeddings"])
+            heads = _attempt(
+                _layers.qkv_rotary, *projections, module.head_dim, named["hidden_states"], *named["position_embeddings"]
+            )
         if heads is None:
             return otherwise(module, *arguments, **named)
         others = {"position_ids": named["position_ids"], "use_cache": True}
@@ -215,11 +221,13 @@ def _decoding(scope: dict[str, Any], interface: _Interface, otherwise: Function)
 
 def _has_only_usual_decorators(function: Function) -> bool:
     inner = getattr(function, "__wrapped__", None)
-    return _home(function).startswith(("transformers.", "kernels.")) and (inner is None or _has_only_usual_decorators(inner))
+    return _home(function).startswith(("transformers.", "kernels.")) and (
+        inner is None or _has_only_usual_decorators(inner)
+    )
 
 
 def _attention(module: nn.Module, own: Function) -> _Replacement | str:
-    """The module's own code still runs, with its projections, norms and cache. Only two functions that it calls change."""
+    """The module's own code still runs, with its projections, norms and cache. Two functions that it calls change."""
     code = inspect.unwrap(own)
     scope, values, parts = code.__globals__, dict[str, Any](), []
     rotary = scope.get(ROTARY)

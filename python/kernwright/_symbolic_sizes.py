@@ -39,7 +39,9 @@ def at_symbolic_sizes(
     symbols = list(variables.values())
 
     def run(point: Point) -> dict[Key, list[int]]:
-        return dispatch({name: [size if at is None else point[at] for size, at in shape] for name, shape in layout.items()})
+        return dispatch(
+            {name: [size if at is None else point[at] for size, at in shape] for name, shape in layout.items()}
+        )
 
     own = tuple(_UNKNOWN_SIZE if each.node.hint is None else int(each.node.hint) for each in symbols)
     wanted = run(own)

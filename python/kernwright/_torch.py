@@ -30,8 +30,8 @@ def torch_op(
     With `outputs`, the operator returns its kw.Out tensors instead of taking them: `outputs` is given the other
     arguments, and makes empty tensors. Each parameter of the kernel needs an annotation.
 
-    `backward` reads the kernel's arguments and results by their names, and `grad_y` for a result `y`. It writes `grad_x`
-    for an input `x`. If that is a kw.InOut, it starts as zeros.
+    `backward` reads the kernel's arguments and results by their names, and `grad_y` for a result `y`. It writes
+    `grad_x` for an input `x`. If that is a kw.InOut, it starts as zeros.
     """
     import torch
 
@@ -113,5 +113,7 @@ def _gradient_from(name: str, backward: Kernel, forward: Mapping[str, object]) -
         return {writable[each]: gradient for each, gradient in gradients.items()}
 
     takes = dict.fromkeys([*read, *(writable[each] for each in written)])
-    vars(formula)["__signature__"] = inspect.Signature([inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in takes])
+    vars(formula)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in takes]
+    )
     return Gradient(formula, ignores=list(forward))

@@ -12,15 +12,15 @@ from kernwright._errors import Error
 from kernwright._gradients import GRADIENTS
 from kernwright._symbolic_sizes import at_symbolic_sizes
 
-# A Scalar keeps all the bits of an integer, which `value` may be.
-_SCHEMA_TYPES = {
-    "bool": "bool",
-    "int": "int",
-    "size": "int",
-    "float": "Scalar",
-    "str": "str",
-    "shape": "SymInt[]",
-    "dtype": "ScalarType",
+# Each in a schema, and what PyTorch takes for that. A Scalar keeps all the bits of an integer, which `value` may be.
+_ATTRIBUTE_TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
+    "bool": ("bool", (int,)),
+    "int": ("int", (int,)),
+    "size": ("int", (int,)),
+    "float": ("Scalar", (int, float)),
+    "str": ("str", (str,)),
+    "shape": ("SymInt[]", (list, tuple)),
+    "dtype": ("ScalarType", (torch.dtype,)),
 }
 
 
@@ -48,7 +48,7 @@ class _TorchOperator:
             kind = ("[]" if each.is_list else "") + ("?" if each.optional else "")
             default = "=None" if all(later.optional for later in inputs[place:]) else ""
             parameters.append(f"Tensor{written}{kind} {each.name}{default}")
-        if attributes := [f"{_SCHEMA_TYPES[each.type]}? {each.name}=None" for each in self.op.attributes]:
+        if attributes := [f"{_ATTRIBUTE_TYPES[each.type][0]}? {each.name}=None" for each in self.op.attributes]:
             parameters += ["*", *attributes]
         results = ", ".join(["Tensor"] * len(self.returned))
         return f"({', '.join(parameters)}) -> " + (results if len(self.returned) == 1 else f"({results})")
@@ -85,7 +85,7 @@ class _TorchOperator:
         return results[0] if len(results) == 1 else results or None
 
     def tensors(self, inputs: Sequence[Any]) -> dict[str, torch.Tensor]:
-        named = {}
+        named: dict[str, torch.Tensor] = {}
         for declared, given in zip(self.op.inputs, inputs, strict=False):
             if given is not None and declared.is_list:
                 named |= {f"{declared.name}{place}": item for place, item in enumerate(given)}
@@ -136,10 +136,12 @@ def call_with_gradient(op: _core.Operator, positional: Sequence[Any], named: Map
     operator = _OPERATORS[op.name]
     given = arguments_by_name(operator.overload, positional, named)
     inputs = [given[each.name] for each in op.inputs]
-    attributes = {each.name: given[each.name] for each in op.attributes if given[each.name] is not None}
-    attributes = {name: value.item() if hasattr(value, "item") else value for name, value in attributes.items()}
-    if any(each.type != "str" and isinstance(attributes.get(each.name), str) for each in op.attributes):
-        return None  # a schema takes no number as text
+    attributes = {}
+    for each in op.attributes:
+        if (value := given[each.name]) is not None:
+            attributes[each.name] = value = value.item() if hasattr(value, "item") else value
+            if not isinstance(value, _ATTRIBUTE_TYPES[each.type][1]):
+                return None
     results = operator.overload(*inputs, **attributes)
     results = results if isinstance(results, tuple) else (results,) * len(operator.returned)
     made = given | dict(zip(operator.returned, results, strict=True))

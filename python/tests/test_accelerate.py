@@ -140,6 +140,25 @@ def test_training_autocast_and_compilation_are_left_to_pytorch():
     assert_same(plain, compiled, lambda model: model(TOKENS, use_cache=False).logits)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_what_must_see_pytorch_operators_still_does():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    plain, ours, _ = pair()
+    counts = []
+    for model in (plain, ours):
+        with FlopCounterMode(display=False) as counter:
+            generated(model)
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1] > 0
+    x, mlp = torch.randn(2, 1, 1, 32), ours.model.layers[0].mlp
+    wanted = plain.model.layers[0].mlp(x)
+    torch.testing.assert_close(torch.vmap(mlp)(x), wanted)
+    torch.testing.assert_close(torch.jit.trace(mlp, x[0])(x[1]), wanted[1])
+    with torch.inference_mode():
+        assert_same(plain, ours)
+
+
 class Doubled(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -168,13 +187,19 @@ def reweigh(layer, name):
 
 CHANGES = {
     "a hook": lambda layer, name: layer.get_submodule(name).register_forward_hook(lambda module, x, y: y * 2),
-    "a hook before": lambda layer, name: layer.get_submodule(name).register_forward_pre_hook(lambda module, x: x[0] * 2),
+    "a hook before": lambda layer, name: layer.get_submodule(name).register_forward_pre_hook(
+        lambda module, x: x[0] * 2
+    ),
     "a wrapper": wrap,
-    "another module": lambda layer, name: layer.set_submodule(name, nn.Sequential(layer.get_submodule(name), nn.Tanh())),
+    "another module": lambda layer, name: layer.set_submodule(
+        name, nn.Sequential(layer.get_submodule(name), nn.Tanh())
+    ),
     "new values": lambda layer, name: layer.get_submodule(name).weight.data.mul_(2),
     "a new parameter": reweigh,
     "pruning": prune,
-    "a parametrization": lambda layer, name: nn.utils.parametrize.register_parametrization(layer.get_submodule(name), "weight", nn.Tanh()),
+    "a parametrization": lambda layer, name: nn.utils.parametrize.register_parametrization(
+        layer.get_submodule(name), "weight", nn.Tanh()
+    ),
     "a subclass": subclass,
 }
 LINEARS = ["self_attn.k_proj", "self_attn.o_proj", "mlp.up_proj", "mlp.down_proj"]

@@ -170,7 +170,9 @@ WITHOUT = {
     "in place": norm_in_place,
     "an input": rope_by,
     "lengths": lambda x: ops.fused_attention(*[x[None]] * 3, None, None, torch.tensor([2]), num_heads=1)[0],
-    "a template": lambda x: ops.fused_attention(*[x[None]] * 3, torch.ones(4, 4).triu(1) > 0, num_heads=1, sparse_mode=2)[0],
+    "a template": lambda x: ops.fused_attention(
+        *[x[None]] * 3, torch.ones(4, 4).triu(1) > 0, num_heads=1, sparse_mode=2
+    )[0],
     "a given output": lambda x: kw.ops.linear(x, x, y=torch.empty(4, 4)),
 }
 
@@ -216,7 +218,9 @@ def test_a_saved_input_that_changes_is_noticed():
     ],
 )
 def test_opcheck_with_gradients(name, shapes, attributes):
-    torch.library.opcheck(getattr(ops, name), tuple(torch.randn(each, requires_grad=True) for each in shapes), attributes)
+    torch.library.opcheck(
+        getattr(ops, name), tuple(torch.randn(each, requires_grad=True) for each in shapes), attributes
+    )
 
 
 @kw.kernel

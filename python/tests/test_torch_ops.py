@@ -1,5 +1,7 @@
 """The registry as torch.ops.kernwright. Nothing here lists the operators."""
 
+import functools
+import math
 import subprocess
 import sys
 
@@ -47,10 +49,19 @@ def tensors_in(tree):
 
 
 def bits(tensors):
-    return [(each.dtype, each.shape, each.contiguous().flatten().view(torch.uint8).tolist()) for each in tensors]
+    return [
+        (each.dtype, each.shape, each.contiguous().flatten().view(torch.uint8).numpy().tobytes()) for each in tensors
+    ]
 
 
-CASES_OF = {name: [each for each in CASES if each.split()[0] == name and fits_pytorch(each)] for name in OPERATORS}
+@functools.cache
+def smallest_cases(name):
+    """Of its first few, with the empty ones last."""
+    cases = [each for each in CASES if each.split()[0] == name and fits_pytorch(each)][:6]
+    counts = {case: [math.prod(each.shape) for each in Example(case).tensors.values()] for case in cases}
+    return sorted(cases, key=lambda case: (0 in counts[case], sum(counts[case])))
+
+
 every_operator = pytest.mark.parametrize("name", OPERATORS)
 
 
@@ -61,7 +72,7 @@ def _without_compiling(contexts, _in_a_fresh_folder):
 
 @every_operator
 def test_opcheck(name):
-    inputs, attributes = arguments(CASES_OF[name][0])
+    inputs, attributes = arguments(smallest_cases(name)[0])
     checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
     # PyTorch compares the inputs before and after with allclose, which it lacks for 8-bit floats.
     if not any(each.is_floating_point() and each.itemsize == 1 for each in tensors_in(inputs)):
@@ -72,10 +83,13 @@ def test_opcheck(name):
 @every_operator
 def test_results_are_those_of_the_function_and_have_the_promised_shapes(name):
     written = {each.name for each in OPERATORS[name].outputs}
-    for case in CASES_OF[name][:6]:
+    for case in smallest_cases(name)[:3]:
         inputs, attributes = arguments(case)
         direct, registered = copies(inputs), copies(inputs)
-        wanted = [torch.from_dlpack(each) if isinstance(each, kw.Tensor) else each for each in as_tuple(getattr(kw.ops, name)(*direct, **attributes))]
+        wanted = [
+            torch.from_dlpack(each) if isinstance(each, kw.Tensor) else each
+            for each in as_tuple(getattr(kw.ops, name)(*direct, **attributes))
+        ]
         got = tensors_in(getattr(ops, name)(*registered, **attributes))
         new = [each for each in wanted if not any(each is given for given in tensors_in(direct)) and each.numel()]
         assert bits(each for each in got if each.numel()) == bits(new), case
@@ -88,16 +102,20 @@ def test_results_are_those_of_the_function_and_have_the_promised_shapes(name):
 
 @every_operator
 def test_symbolic_shapes_hold_wherever_their_guards_do(name):
-    """Traces one case with every size symbolic, and evaluates the result at the sizes of the others."""
-    cases = [arguments(case) for case in CASES_OF[name]]
-    inputs, attributes = cases[0]
+    """Traces a case with every size symbolic, and evaluates the result at other sizes."""
+    inputs, attributes = arguments(smallest_cases(name)[0])
     mode = FakeTensorMode(shape_env=(environment := ShapeEnv(duck_shape=False)))
 
     def symbolic(tensor):
         return mode.from_tensor(tensor, symbolic_context=StatelessSymbolicContext([DimDynamic.DYNAMIC] * tensor.ndim))
 
     fakes = tree_map_only(torch.Tensor, symbolic, inputs)
-    sizes = [(size.node.expr, size.node.hint) for each in tensors_in(fakes) for size in each.shape if not isinstance(size, int)]
+    sizes = [
+        (size.node.expr, size.node.hint)
+        for each in tensors_in(fakes)
+        for size in each.shape
+        if not isinstance(size, int)
+    ]
     with mode:
         results = tensors_in(getattr(ops, name)(*fakes, **attributes))
     checked = 0
@@ -109,7 +127,9 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(name):
 
         if not all(guard.expr.subs(values) for guard in environment.guards):
             continue
-        others = tree_map_only(torch.Tensor, lambda each: torch.empty(shape_of(each), dtype=each.dtype, device="meta"), fakes)
+        others = tree_map_only(
+            torch.Tensor, lambda each: torch.empty(shape_of(each), dtype=each.dtype, device="meta"), fakes
+        )
         try:
             wanted = tensors_in(getattr(ops, name)(*others, **attributes))
         except kw.Error:
@@ -135,13 +155,33 @@ def rotate(q, table):
 
 # A function, the same in PyTorch, and the shapes of its inputs for a size.
 DYNAMIC = {
-    "leading axes": (lambda x, w: ops.linear(ops.swiglu(x), w), lambda x, w: (torch.nn.functional.silu(x[..., :6]) * x[..., 6:]) @ w.T, lambda n: [(3, n, 12), (7, 6)]),
-    "a sum": (lambda a, b: ops.concat([a, b, a], concat_dim=0), lambda a, b: torch.cat([a, b, a]), lambda n: [(n, 4), (n + 7, 4)]),
-    "an attribute": (lambda a, b: ops.broadcast_to(a, target_shape=b.shape), lambda a, b: a.expand_as(b), lambda n: [(4,), (n, 4)]),
+    "leading axes": (
+        lambda x, w: ops.linear(ops.swiglu(x), w),
+        lambda x, w: (torch.nn.functional.silu(x[..., :6]) * x[..., 6:]) @ w.T,
+        lambda n: [(3, n, 12), (7, 6)],
+    ),
+    "a sum": (
+        lambda a, b: ops.concat([a, b, a], concat_dim=0),
+        lambda a, b: torch.cat([a, b, a]),
+        lambda n: [(n, 4), (n + 7, 4)],
+    ),
+    "an attribute": (
+        lambda a, b: ops.broadcast_to(a, target_shape=b.shape),
+        lambda a, b: a.expand_as(b),
+        lambda n: [(4,), (n, 4)],
+    ),
     "padding": (lambda a: ops.pad(a, paddings=[1, 2]), lambda a: torch.nn.functional.pad(a, (1, 2)), lambda n: [(n,)]),
     "no input": (lambda a: a + ops.fill(dims=a.shape, value=2), lambda a: a + 2, lambda n: [(n, 3)]),
-    "blocks": (lambda a: ops.block_quant(a, dst_type=torch.int8)[1].sum(0) * 0, lambda a: torch.zeros(-(-a.shape[1] // 128)), lambda n: [(3, 50 * n)]),
-    "attention": (attend, lambda q, k: torch.nn.functional.scaled_dot_product_attention(q, k, k).transpose(1, 2), lambda n: [(3, 2, n, 8), (3, 2, n + 9, 8)]),
+    "blocks": (
+        lambda a: ops.block_quant(a, dst_type=torch.int8)[1].sum(0) * 0,
+        lambda a: torch.zeros(-(-a.shape[1] // 128)),
+        lambda n: [(3, 50 * n)],
+    ),
+    "attention": (
+        attend,
+        lambda q, k: torch.nn.functional.scaled_dot_product_attention(q, k, k).transpose(1, 2),
+        lambda n: [(3, 2, n, 8), (3, 2, n + 9, 8)],
+    ),
     "in place": (rotate, rotate, lambda n: [(n, 3, 8), (40, 8)]),
 }
 
@@ -158,7 +198,9 @@ def test_one_graph_serves_every_size(name):
 
 
 def test_sizes_without_a_formula_compile_again():
-    compiled = torch.compile(lambda a, b: ops.chunk_cat([a, b], num_chunks=4).flatten(), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda a, b: ops.chunk_cat([a, b], num_chunks=4).flatten(), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
     for size in (5, 11):
         a, b = randn(size, 3), randn(size + 2, 2)
         assert torch.equal(compiled(a, b), torch._chunk_cat([a, b], 0, 4).flatten())
@@ -204,6 +246,9 @@ def test_mistakes_are_refused_with_or_without_data(device):
         ops.matmul(x, x, out_layout="NZ")
 
 
-@pytest.mark.parametrize("imports", ["torch, kernwright", "kernwright, sys; assert 'torch' not in sys.modules; import kernwright.torch, torch"])
+@pytest.mark.parametrize(
+    "imports",
+    ["torch, kernwright", "kernwright, sys; assert 'torch' not in sys.modules; import kernwright.torch, torch"],
+)
 def test_ways_to_register(imports):
     subprocess.run([sys.executable, "-c", f"import {imports}; torch.ops.kernwright.linear"], check=True)

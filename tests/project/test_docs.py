@@ -89,8 +89,8 @@ def test_examples(page):
         elif block.language == "output":
             expected[len(steps) - 1] = block.code
     script = PRELUDE + "".join(steps)
-    for package in "torch", "triton":
-        if f"import {package}" in script:
+    for package in "torch", "transformers", "triton":
+        if re.search(rf"(import|from) {package}", script):
             pytest.importorskip(package)
     Path("example.py").write_text(script)
     environment = os.environ | {"PATH": f"{Path(PROGRAM).parent}:{os.environ['PATH']}"}
@@ -115,7 +115,7 @@ def names_in_code(text):
 
 def test_the_python_reference_names_everything():
     page = prose(DOCS / "python-api.md")
-    public = {name for name in dir(kw) if name[0] != "_"} - {"triton"}  # which is there only once it is imported
+    public = {name for name in dir(kw) if name[0] != "_"} - {"torch", "triton"}  # which are there once imported
     assert set(re.findall(r"`kw\.(\w+)", page)) == public
     classes = [each for name in public if inspect.isclass(each := getattr(kw, name))]
     members = {name for each in classes if not issubclass(each, Exception) for name in dir(each) if name[0] != "_"}
