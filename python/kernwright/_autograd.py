@@ -100,10 +100,21 @@ class NoGradient(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         return of_target, None, *of_sources
 
 
-def without_gradient(name: str, target: torch.Tensor | None, sources: Sequence[torch.Tensor]) -> torch.Tensor:
+def _without_gradient(name: str, target: torch.Tensor | None, sources: Sequence[torch.Tensor]) -> torch.Tensor:
     target = torch.empty(0, device="cpu") if target is None else target
     marked: torch.Tensor = NoGradient.apply(target, name, *(each for each in sources if each is not target))  # type: ignore[no-untyped-call, unused-ignore]
     return marked
+
+
+def _call_with_gradient(*call: Any) -> Any:
+    from kernwright._torch_ops import call_with_gradient
+
+    return call_with_gradient(*call)
+
+
+# torch.compile breaks its graph at a launch, but would go on to trace what that calls, and lose the target's history.
+without_gradient = torch._disable_dynamo(_without_gradient)
+call_with_gradient = torch._disable_dynamo(_call_with_gradient)
 
 
 def gradient_edges(sources: Sequence[torch.Tensor]) -> list[object]:
@@ -145,7 +156,8 @@ class _Call:
 
 
 def _launch(operator: Any, given: Mapping[str, Any]) -> Any:
-    with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
+    # Not under no_grad, or torch.compile would take a write for one that autograd is not to see.
+    with torch._C._AutoDispatchBelowAutograd():
         return operator(**given)
 
 
@@ -190,6 +202,13 @@ def arguments_by_name(operator: Any, positional: Sequence[Any], named: Mapping[s
     }
 
 
+def _may_need_derivatives(positional: Sequence[object]) -> bool:
+    """PyTorch lets no tensor of a custom operator be keyword-only."""
+    if torch.autograd.forward_ad._current_level >= 0 or torch._functorch.eager_transforms.JVP_NESTING > 0:
+        return True
+    return bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*positional))
+
+
 _libraries: dict[str, Any] = {}
 
 
@@ -200,6 +219,9 @@ def attach_autograd(name: str, returned: Sequence[str], gradient: Gradient | Non
     mutable = [each.name for each in operator._schema.arguments if each.alias_info and each.alias_info.is_write]
 
     def with_autograd(*positional: object, **named: object) -> object:
+        if not _may_need_derivatives(positional):
+            with torch._C._AutoDispatchBelowAutograd():
+                return operator(*positional, **named)
         given = arguments_by_name(operator, positional, named)
         items = [(key, each) for key, value in given.items() for each in (value if type(value) is list else [value])]
         tensors = [(key, each) for key, each in items if isinstance(each, torch.Tensor)]
@@ -220,7 +242,7 @@ def attach_autograd(name: str, returned: Sequence[str], gradient: Gradient | Non
         label = f"this form of {name}" if gradient else name
         for target in [*(each for key, each in tensors if key in mutable), *tree_leaves(results)] if sources else []:
             if target is not None and target.is_floating_point():
-                without_gradient(label, target, [each for _, each in sources])
+                _without_gradient(label, target, [each for _, each in sources])
         return results
 
     _libraries[name] = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call, unused-ignore]

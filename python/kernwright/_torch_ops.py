@@ -54,7 +54,8 @@ class _TorchOperator:
         return f"({', '.join(parameters)}) -> " + (results if len(self.returned) == 1 else f"({results})")
 
     def run(self, *inputs: Any, **attributes: Any) -> Any:
-        results = self.function(*inputs, **attributes)
+        with torch.no_grad():  # autograd has seen this call already
+            results = self.function(*inputs, **attributes)
         results = results if isinstance(results, tuple) else (results,)
         made = dict(zip(self.names_of_results(len(results), inputs, attributes), results, strict=True))
         for name, result in made.items():
@@ -119,11 +120,8 @@ class _TorchOperator:
 
 
 def _plain(value: object) -> object:
-    """The graph then holds for this value only."""
-    for symbolic, plain in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
-        if isinstance(value, symbolic):
-            return plain(value)
-    return value
+    """Only a real number can be symbolic here. No shape depends on one, so the graph needs no guard on its value."""
+    return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else value
 
 
 _OPERATORS = {op.name: _TorchOperator(op) for op in _core.registry()}

@@ -142,7 +142,7 @@ PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) n
   try {
     Request request(*nb::inst_ptr<Operator>(self), nb::borrow<nb::tuple>(positional), named);
     if (request.wants_gradient()) {
-      nb::object results = package_function("kernwright._torch_ops", "call_with_gradient")(
+      nb::object results = torch_helper("call_with_gradient")(
           nb::handle(self), nb::handle(positional), named == nullptr ? nb::dict() : nb::borrow<nb::dict>(named));
       if (!results.is_none()) return results.release().ptr();
     }

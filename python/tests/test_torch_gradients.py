@@ -173,6 +173,7 @@ WITHOUT = {
     "a template": lambda x: ops.fused_attention(
         *[x[None]] * 3, torch.ones(4, 4).triu(1) > 0, num_heads=1, sparse_mode=2
     )[0],
+    "a list": lambda x: ops.concat([torch.ones(1, 4), x], concat_dim=0),
     "a given output": lambda x: kw.ops.linear(x, x, y=torch.empty(4, 4)),
 }
 
@@ -185,6 +186,38 @@ def test_forms_without_a_gradient_raise_in_backward(name):
         loss = form(x).sum() + x.sum()
         with pytest.raises(RuntimeError, match="has no gradient"):
             loss.backward()
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_graph_passes_history_to_an_input_that_it_writes(backend):
+    def write(x, other, cache):
+        ops.inplace_add_rms_norm(x * 1, cache, other)
+
+    def rotate(q, k):
+        ops.rope(q, k, torch.tensor([[0.0, 1.0]]), torch.tensor([0]))
+
+    x, cache = torch.randn(4, 4, requires_grad=True), torch.ones(4, 4)
+    torch.compile(write, fullgraph=True, backend=backend)(x, torch.ones(4), cache)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        (cache + x).sum().backward()
+    x = torch.ones(1, 1, 2, requires_grad=True)
+    torch.compile(rotate, fullgraph=True, backend=backend)(q := x * 1, torch.ones(1, 1, 2))
+    q.sum().backward()
+    assert x.grad.tolist() == [[[1, -1]]]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_direct_calls_and_backward_inside_a_compiled_function():
+    def step(function, x):
+        function(x * 2).square().sum().backward()
+
+    compiled = torch.compile(step, backend="aot_eager")
+    x, same = torch.ones(2, 4, requires_grad=True), torch.ones(2, 4, requires_grad=True)
+    compiled(kw.ops.swiglu, x)
+    step(lambda x: F.silu(x[:, :2]) * x[:, 2:], same)
+    torch.testing.assert_close(x.grad, same.grad)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        compiled(kw.ops.softmax, x)
 
 
 def test_higher_derivatives_are_right_or_raise():

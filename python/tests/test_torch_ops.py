@@ -1,6 +1,8 @@
 """The registry as torch.ops.kernwright. Nothing here lists the operators."""
 
+import contextlib
 import functools
+import itertools
 import math
 import subprocess
 import sys
@@ -139,6 +141,20 @@ def test_symbolic_shapes_hold_wherever_their_guards_do(name):
     assert checked
 
 
+@every_operator
+def test_no_shape_depends_on_a_real_attribute(name):
+    inputs, attributes = arguments(smallest_cases(name)[0])
+    inputs = tree_map_only(torch.Tensor, lambda each: each.to("meta"), inputs)
+
+    def shapes(**changed):
+        return [each.shape for each in tensors_in(getattr(ops, name)(*inputs, **attributes | changed))]
+
+    wanted = shapes()
+    for each, value in itertools.product(OPERATORS[name].attributes, (0.5, 3)):
+        with contextlib.suppress(kw.Error):
+            assert each.type != "float" or shapes(**{each.name: value}) == wanted
+
+
 def randn(*shape):
     return torch.randn(shape)
 
@@ -204,6 +220,16 @@ def test_sizes_without_a_formula_compile_again():
     for size in (5, 11):
         a, b = randn(size, 3), randn(size + 2, 2)
         assert torch.equal(compiled(a, b), torch._chunk_cat([a, b], 0, 4).flatten())
+
+
+def test_attributes_may_change_between_calls():
+    def function(x, value, axis):
+        return ops.cumsum(ops.muls(x, value=value), axis=axis), ops.reduce_sum(x, axes=[axis]), ops.argmax(x, axis=axis)
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for value, axis in [(0.5, 0), (1.5, 2), (2.5, 1), (3.5, 3)]:
+        x = randn(2, 3, 4, 5)
+        torch.testing.assert_close(compiled(x, value, axis), ((x * value).cumsum(axis), x.sum(axis), x.argmax(axis)))
 
 
 def test_a_size_may_depend_on_data():
