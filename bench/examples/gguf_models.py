@@ -163,7 +163,7 @@ def main() -> None:
         key=lambda run: run["peak_gbytes_per_second"],
     )
     print(
-        f"{machine['threads']} threads, {machine['peak_gbytes_per_second']:.0f} GB/s. Ours comes first, then llama.cpp's."
+        f"{machine['threads']} threads, {machine['peak_gbytes_per_second']:.0f} GB/s. Ours is first, then llama.cpp's."
     )
     print("| file | prefill, tokens/s | decoding, tokens/s | of the bandwidth | perplexity |\n" + "|---" * 5 + "|")
     for model in arguments.models:

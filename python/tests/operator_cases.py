@@ -169,6 +169,10 @@ selected_attention: batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtyp
 block_quant: shape=37x300 | shape=130x200 row_block_size=128 dst_type=int8
 block_dequant: shape=37x300
 block_matmul: m=20 n=140 k=300
+dequant_matmul: t=1 n=37 k=160 | t=2x3 n=19 k=512 format=q4_k activations=int8 with=bias dtype=float32 | t=0 n=3 k=32
+dequant_matmul: t=40 n=24 k=128 format=awq group=64 dtype=float16 | t=2 n=3 k=0 | t=2 n=0 k=32 activations=int8
+dequant_matmul: t=7 experts=3 n=5 k=48 format=nvfp4 with=group_list,scales,global_scale
+dequant_rows: t=5 n=9 k=1280 format=q6_k | n=3 k=96 format=mxfp8 with=none out_dtype=bfloat16 | t=0 n=2 k=32
 chunk_cat: shapes=5x37;9x4;3 num_chunks=4
 """
 
@@ -246,4 +250,6 @@ FLOPS = {
     "block_quant shape=3x200": 2 * 600,
     "block_dequant shape=3x200": 600,
     "block_matmul m=2 n=3 k=5": 2 * 30,
+    "dequant_matmul t=2 n=3 k=32": 2 * 2 * 3 * 32,
+    "dequant_rows t=2 n=3 k=32": 2 * 32,
 }

@@ -142,6 +142,8 @@ matmul: m=16 n=128 k=7168 bias=true
 block_quant: shape=9x300 | shape=130x200 row_block_size=64 dst_type=int8 min_scale=2
 block_quant: shape=9x300 dst_type=float8_e4m3fn power_of_two=true x_dtype=float32 | shape=8x7168 dst_type=float8_e4m3fn
 block_dequant: shape=9x300 out_dtype=bfloat16 | shape=130x200 row_block_size=64 dtype=int8 | shape=8x7168
+dequant_matmul: t=5 n=37 k=160 | t=5 n=37 k=160 activations=int8 format=q8_0 dtype=float32
+dequant_rows: t=5 n=9 k=160
 block_matmul: m=5 n=140 k=300 | m=5 n=140 k=300 dtype=int8 out_dtype=float32 | m=8 n=256
 """)
 

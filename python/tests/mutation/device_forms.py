@@ -127,6 +127,23 @@ def block_matmul(a, a_scale, w, w_scale, **_):
 
 
 @form
+def dequant_rows(weight, format, indices=slice(None), **_):
+    blocks = weight[indices].unflatten(1, (-1, {"q8_0": 34, "q4_0": 18}[format]))
+    scales, packed = blocks[..., :2].contiguous().view(torch.float16), blocks[..., 2:]
+    codes = packed.view(torch.int8) if format == "q8_0" else torch.cat([packed & 15, packed >> 4], -1).float() - 8
+    return (scales.float() * codes).flatten(1)
+
+
+@form
+def dequant_matmul(x, weight, format, activations, **_):
+    if activations == "int8":
+        groups = x.unflatten(-1, (-1, 32))
+        steps = groups.abs().amax(-1, keepdim=True) / 127
+        x = ((groups / steps).nan_to_num(0).round() * steps).flatten(-2)
+    return x @ dequant_rows(weight, format).mT
+
+
+@form
 def chunk_cat(x, dim, num_chunks, **_):
     def chunked(part):
         padding = [0, 0] * (part.ndim - dim - 1) + [0, -part.shape[dim] % num_chunks]
