@@ -42,15 +42,18 @@ def golden(
     *,
     inputs: Mapping[str, Array | Sequence[Array]] | Path | None = None,
     seed: int = 0,
-    format: Literal["bin", "npy", "safetensors"] = "bin",
+    format: str = "bin",
     **settings: object,
 ) -> Golden:
     """Writes inputs for a named case or an operator, and the outputs that they should give.
 
     The inputs are seeded, unless `inputs` has them: as arrays by name, in a safetensors file or in golden data.
+    `format` is that of the files: bin, npy or safetensors. Any other is for an operator that has such an attribute.
     """
     if format not in ("bin", "npy", "safetensors"):
-        raise Error(f"the format must be bin, npy or safetensors, not `{format}`")
+        if not any(op.name == subject and each.name == "format" for op in _core.registry() for each in op.attributes):
+            raise Error(f"the format must be bin, npy or safetensors, not `{format}`")
+        settings["format"], format = format, "bin"
     if inputs is not None and seed != 0:
         raise Error("`seed` is for generated inputs, so it cannot go with `inputs`")
     if not isinstance(inputs, Mapping | str | os.PathLike | None):

@@ -48,6 +48,9 @@ MODES = [
     "block_quant shape=3x200 dst_type=int8 family=a2",
     "block_dequant shape=3x200",
     "block_matmul m=2 n=3 k=9",
+    "dequant_matmul t=3 experts=2 n=8 k=64 format=gptq group=32 with=scales,zeros,g_idx,bias,group_list",
+    "dequant_matmul t=1 n=2 k=32 format=nvfp4 with=scales,global_scale",
+    "dequant_rows t=3 n=4 k=32 format=nvfp4 with=indices,scales,global_scale",
 ]
 FIRST_CASES = {case.split()[0]: case for case in reversed(CASES)}
 MODES += [case for name, case in FIRST_CASES.items() if not any(each.split()[0] == name for each in MODES)]
@@ -67,6 +70,8 @@ OTHER_VALUES = {
     "next_tokens": [1, -1],
     "round_mode": ["floor", "ceil", "trunc"],
     "family": ["a2"],
+    "format": ["gptq_v2", "mxfp4"],
+    "activations": ["int8"],
     "min_scale": [1e9],
     "dst_type_max": [15],
     "row_block_size": [64],

@@ -256,7 +256,7 @@ void randomise_dequant(const NamedTensors& inputs, const Settings& settings, Ran
   for (const char* name : {"x", "bias"})
     if (inputs.contains(name)) fill_with(inputs.at(name), [&] { return random.real(-1, 1) + random.real(-1, 1); });
   if (inputs.contains("indices"))
-    fill_with(inputs.at("indices"), [&] { return drawn(0, settings.integer("n") - 1, random); });
+    fill_with(inputs.at("indices"), [&] { return drawn(0, std::max<int64_t>(settings.integer("n"), 1) - 1, random); });
   if (!inputs.contains("group_list")) return;
   Shape ends =
       even_shares(inputs.at("x").count() / std::max<int64_t>(settings.integer("k"), 1), settings.integer("experts", 1));

@@ -89,6 +89,9 @@ void make_quantised_weights(Generator& g) {
     if (g.wants("group_list")) shape.insert(shape.begin(), g.size("experts"));
     g.tensors.emplace(name, Tensor::zeros(dtype, shape));
   };
+  for (const auto& [name, is_there] : {std::pair{"scales", format.layout != WeightFormat::Layout::gguf},
+                                       {"zeros", format.has_k_first()}, {"g_idx", format.has_k_first()}})
+    if (g.wants(name) && !is_there) fail("`with` names `{}`, which {} does not have", name, format.name);
   if (g.wants("bias")) make("bias", g.settings.dtype("dtype"), {n});
   if (g.wants("global_scale")) make("global_scale", f32, {});
   if (!format.has_k_first()) {
@@ -111,7 +114,7 @@ void fill_quantised_weights(const NamedTensors& inputs, const Settings& settings
   const auto exponent = [&](double typical) { return 127 + std::ilogb(size / typical) + drawn(0, 1, random); };
   const auto any_bits = [&](DType dtype) { return drawn(least_integer(dtype), greatest_integer(dtype), random); };
   const auto fill = [&](const char* name, const std::function<double()>& draw) {
-    if (inputs.contains(name)) fill_with(inputs.at(name), draw);
+    if (inputs.contains(name) && inputs.at(name).count() > 0) fill_with(inputs.at(name), draw);
   };
   fill("zeros", [&] { return any_bits(i32); });
   fill("global_scale", [&] { return random.real(0.5, 2); });
