@@ -195,7 +195,7 @@ Reg LaneReader::read_runs(ir::Value tile, const Lanes& lanes) {
   std::map<Lane, const Lane*> sorted;
   for (const Lane& lane : lanes) sorted.emplace(key_of(lane), &lane);
   size_t lengths = axis == ir::kAnyAxis ? 1 : 0, length = 0;
-  for (auto [key, lane] : sorted) {
+  for (const auto& [key, lane] : sorted) {
     Lane next = key;
     ++next.back().constant;
     ++length;

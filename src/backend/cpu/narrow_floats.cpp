@@ -157,9 +157,9 @@ Reg round_to_bf16(Code& code, const Reg& value) {
 
 /// A load can fill both halves of a register by itself, and then one shuffle does the work of two instructions.
 Reg widen_loaded_bf16(Code& code, const Reg& value) {
-  std::vector<LLVMValueRef> picks;
+  std::vector<LLVMValueRef> picks(32);
   for (int byte = 0; byte < 32; ++byte)
-    picks.push_back(LLVMConstInt(code.int_type(8), byte % 4 < 2 ? 0x80 : byte / 4 * 2 + byte % 2, 0));
+    picks[byte] = LLVMConstInt(code.int_type(8), byte % 4 < 2 ? 0x80 : byte / 4 * 2 + byte % 2, 0);
   const Reg pattern = code.reg(LLVMConstVector(picks.data(), picks.size()));
   return in_parts(value, 8, [&](const Reg& part) {
     const Reg twice = joined(Regs{part, part}).reinterpret(code.int_type(8), 32);

@@ -190,8 +190,8 @@ class ScaledNest {
   void stream(const Reg& first_row, const Reg& column, const Reg& apart) {
     constexpr int64_t kElementsAhead = 1024;
     const int parts = blocking_.lanes / kWordsInPart, vectors = blocking_.vectors;
-    std::vector<Regs> columns;
-    for (int v = 0; v < vectors; ++v) columns.push_back(columns_from(column + apart * (v * parts), apart));
+    std::vector<Regs> columns(vectors);
+    for (int v = 0; v < vectors; ++v) columns[v] = columns_from(column + apart * (v * parts), apart);
     const Regs zeros(int64_t{blocking_.rows} * vectors, code_.zero(floats_));
     const Regs totals = for_each_step(zeros, [&](const Reg& block, int64_t count, const Regs& earlier) {
       std::vector<ColumnReader> readers;
@@ -295,9 +295,8 @@ class ScaledNest {
         readers.push_back(ColumnReader::along(context_, words_, columns[i], pass_.start + block));
       }
       for (int64_t k = 0; k < count; k += 2 * ir::kLeastScaledGroup) {
-        std::vector<Regs> words;
-        for (ColumnReader& reader : readers)
-          words.push_back(reader.words(k, std::min(2 * ir::kLeastScaledGroup, count - k)));
+        std::array<Regs, kWordsInPart> words;
+        for (int i = 0; i < kWordsInPart; ++i) words[i] = readers[i].words(k, std::min(2 * ir::kLeastScaledGroup, count - k));
         Regs by_word;
         for (size_t i = 0; i < words[0].size(); ++i)
           std::ranges::copy(transposed_parts({words[0][i], words[1][i], words[2][i], words[3][i]}),

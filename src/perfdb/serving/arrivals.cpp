@@ -14,10 +14,10 @@ namespace {
 
 constexpr int64_t kMostOutput = 200'000'000;
 
-using Names = std::vector<std::string>;
+using Names = std::array<const char*, 2>;
 
 /// Ours, and then Vidur's.
-const Names kTime{"arrival_s", "arrived_at"}, kPrompt{"prompt", "num_prefill_tokens"},
+constexpr Names kTime{"arrival_s", "arrived_at"}, kPrompt{"prompt", "num_prefill_tokens"},
     kOutput{"output", "num_decode_tokens"};
 
 bool is_among(const std::string& column, const Names& names) {
@@ -25,7 +25,7 @@ bool is_among(const std::string& column, const Names& names) {
 }
 
 std::string column_for(const CsvFile& file, const Names& names) {
-  Names found = file.columns();
+  std::vector<std::string> found = file.columns();
   std::erase_if(found, [&](const std::string& column) { return !is_among(column, names); });
   if (found.size() != 1)
     fail("{}: a trace needs exactly one column named `{}`, but it has {}", file.path().string(),
@@ -44,7 +44,7 @@ int64_t tokens_in(const Row& row, const std::string& column) {
 
 std::vector<Arrival> read_trace(const std::string& path) {
   const CsvFile file(
-      path, read_file(path), [](const std::string& column) { return is_among(column, kTime); }, kTime[0].c_str());
+      path, read_file(path), [](const std::string& column) { return is_among(column, kTime); }, kTime[0]);
   const std::string time = column_for(file, kTime), prompt = column_for(file, kPrompt),
                     output = column_for(file, kOutput);
   std::vector<Arrival> all;

@@ -264,16 +264,16 @@ QuantisedWeights::QuantisedWeights(Invocation& call, int64_t k, bool has_experts
     n = shape[2] * (is_awq ? 8 : 1);
     require(weight.dtype() == i32 && shape[0] == experts && shape[1] == (is_awq ? k : k / 8) && n % 8 == 0, "weight",
             "int32", is_awq ? fmt::format("{}, n / 8", k) : fmt::format("{}, a multiple of 8", k / 8));
-    const Shape given = with_experts(scales.value()).shape();
+    const Shape given = with_experts(call["scales"]).shape();
     const int64_t groups = given.size() == 3 ? given[1] : 0;
-    require(is_wide_float(scales->dtype()) && given == Shape{experts, groups, n} &&
+    require(is_wide_float(call["scales"].dtype()) && given == Shape{experts, groups, n} &&
                 (k == 0 || (groups > 0 && k % (groups * own.block) == 0)),
             "scales", "float16", fmt::format("k / a multiple of {}, {}", own.block, n));
-    require(with_experts(zeros.value()).shape() == Shape{experts, groups, n / 8}, "zeros", "int32",
+    require(with_experts(call["zeros"]).shape() == Shape{experts, groups, n / 8}, "zeros", "int32",
             fmt::format("{}, {}", groups, n / 8));
     require(!call.has("g_idx") || with_experts(call["g_idx"]).shape() == Shape{experts, k}, "g_idx", "int32",
             fmt::to_string(k));
-    zeros = without_gaps(call, with_experts(*zeros));
+    zeros = without_gaps(call, with_experts(call["zeros"]));
   }
   if (scales) scales = with_experts(*scales);
   weight = without_gaps(call, weight);
