@@ -59,6 +59,12 @@ Value floor_quotient(const Value& dividend, const Value& divisor) {
 
 Value floor_remainder(const Value& a, const Value& b) { return a % (is_integer(a.dtype()) ? where(b == 0, 1, b) : b); }
 
+/// Floats are compared in float32, so that they are not narrowed in between.
+Value clamp_tiles(const Values& x) {
+  const DType dtype = is_float(x[0].dtype()) ? f32 : x[0].dtype();
+  return minimum(maximum(x[0].to(dtype), x[1].to(dtype)), x[2].to(dtype));
+}
+
 /// What one element of the result is made of.
 struct Elements {
   double a, b;    ///< Of the first input and of the last.
@@ -283,10 +289,7 @@ std::vector<Operator> elementwise_operators() {
        .outputs = {"y: N[*]"},
        .example = "shape=1024x7168 low_shape=1 high_shape=1",
        .works_in_place = true,
-       .dispatch =
-           [](Invocation& call) {
-             dispatch_map(call, [](const Values& x) { return minimum(maximum(x[0], x[1]), x[2]); });
-           },
+       .dispatch = [](Invocation& call) { dispatch_map(call, clamp_tiles); },
        .reference = [](Reference& r) { choice_reference(r, clamped); },
        .flops = "2*count",
        .harden = harden_values},
