@@ -501,12 +501,11 @@ def moe_gating_top_k(x, k, group_count, k_group, group_select_mode, norm_type, r
     return (y.to(x.dtype), chosen, scores) if more["out_flag"] else (y.to(x.dtype), chosen)
 
 
-def paged_sequences(query, key, block_table, actual_seq_lengths_query, actual_seq_lengths_kv, sparse_mode, **_):
-    """For each run of a sequence's queries: their slice, the cache rows of its keys, and how many each query sees."""
+def paged_sequences(step, key, block_table, actual_seq_lengths_query, actual_seq_lengths_kv, sparse_mode, **_):
+    """For each `step` queries of a sequence: their slice, the cache rows of its keys, and how many each sees."""
     spans = itertools.pairwise([0, *actual_seq_lengths_query.tolist()])
     for blocks, (first, end), keys in zip(block_table, spans, actual_seq_lengths_kv.tolist(), strict=True):
         rows = slots_of(blocks.long(), key.shape[1], 0, keys)
-        step = max(4096 // query.shape[1] // 4, 1)  # so that the scores stay in the cache
         for start in range(first, end if keys else first, step):
             tokens = torch.arange(start, min(start + step, end))
             visible = (keys - (end - 1 - tokens) * (sparse_mode == 3)).clamp(min=0)
@@ -517,7 +516,8 @@ def paged_sequences(query, key, block_table, actual_seq_lengths_query, actual_se
 def lightning_indexer(query, key, weights, sparse_count, return_value, **more):
     indices = torch.full((len(query), 1, sparse_count), -1)
     values = wide(query).new_full(indices.shape, -math.inf)
-    for tokens, rows, visible in paged_sequences(query, key, **more):
+    # Few queries at a time, so that their products stay in the cache.
+    for tokens, rows, visible in paged_sequences(max(512 // query.shape[1], 1), key, **more):
         products = (query[tokens] @ key.flatten(0, 2)[rows].T).relu_()
         scores = (weights[tokens, None] @ products)[:, 0].masked_fill(torch.arange(len(rows)) >= visible, -math.inf)
         top, places = best_of(scores, min(sparse_count, len(rows)))
@@ -532,7 +532,7 @@ def sparse_flash_attention(
 ):
     out = query.new_zeros(*query.shape[:2], value.shape[-1])
     scale = more.get("scale") or (query.shape[-1] + (0 if key_rope is None else key_rope.shape[-1])) ** -0.5
-    for tokens, rows, visible in paged_sequences(query, key, **more):
+    for tokens, rows, visible in paged_sequences(1, key, **more):
         listed = (sparse_indices[tokens, 0, :, None] * sparse_block_size + torch.arange(sparse_block_size)).flatten(1)
         listed = listed[:, : int(((listed >= 0) * torch.arange(1, listed.shape[1] + 1)).max()) if listed.numel() else 0]
         is_seen = (listed >= 0) & (listed < visible)

@@ -55,11 +55,24 @@ def test_attributes_are_found_that_give_a_rows_outputs():
         "DynamicBlockQuant": ("256,192", "256,192;2,3"),
         "ChunkCat": ("5,3;2", "2,10"),
         "Mul": ("4,1,8;", "4,1,8"),
+        "GatherElementsV2": ("9,4;2,4", "2,4"),
+        "RepeatInterleave": ("2,3,4;3", "2,7,4"),
+        "HistogramV2": ("40;;", "9"),
+        "MoeTokenUnpermute": ("6,8;6", "6,8"),
+        "batch_matmul_transpose_0": ("5,2,8;2,8,3", "5,2,3"),
+        "sample_recovered_tokens_kernel": ("2;5;;5,30;2,30", "5"),
     }
     for kernel, shapes in rows.items():
         write_table(f"tables/{kernel}.csv", [table_row(*shapes, 0, "FLOAT" if kernel == "Mul" else "")])
     assert sweep("--database-path", "tables")["measured"] == len(rows)
     assert {row["Kernwright Note"] for row in measured()} == {""}
+
+
+def test_a_row_of_the_indexer_says_how_long_its_sequences_are_or_is_noted():
+    row = table_row("3,4,16;9,32,1,16;3,4;2;2;2,64", "3,1,20", 0, "")
+    write_table("tables/LightningIndexer.csv", [row | {"Seq Len": 70}, row | {"Seq Len": ""}])
+    assert sweep("--database-path", "tables")["measured"] == 2
+    assert {row["Kernwright Note"] for row in measured()} == {"", "the row has no lengths, so 160 keys were used"}
 
 
 def test_what_is_skipped_or_shrunk_is_recorded_until_it_is_measured():

@@ -190,6 +190,7 @@ std::vector<Operator> paged_cache_operators() {
                   {"value_scale?: float32[scales]", "", fill_cache_scales}},
        .outputs = {written_keys, written_values},
        .example = "t=1024 heads=8 dk=128 dv=128 blocks=64 page=128 scales=1 index_dtype=int32",
+       .ascend_slots = "key value key_cache value_cache slot_mapping",
        .dispatch = dispatch_write,
        .reference = write_reference,
        .reads = "key_cache=0 value_cache=0",
