@@ -483,7 +483,8 @@ def best_of(values, count):
     # The benchmark may have any order among ties.
     if values.dtype != torch.float64:
         return values.topk(count)
-    return [each[:, :count] for each in values.sort(descending=True, stable=True)]
+    places = values.sort(descending=True, stable=True)[1][:, :count]
+    return values.gather(1, places), places
 
 
 @form
