@@ -15,6 +15,7 @@ from kernwright._arrays import (
 from kernwright._core import (
     Context as Context,
     DType as DType,
+    Packed as Packed,
     Plan as Plan,
     Recording as Recording,
     Tensor as Tensor,
@@ -42,6 +43,7 @@ from kernwright._functions import (
     minimum as minimum,
     mulhi as mulhi,
     ones as ones,
+    pack as pack,
     philox as philox,
     power as power,
     print as print,
@@ -143,5 +145,10 @@ float64 = DType.float64
 float8_e4m3fn = DType.float8_e4m3fn
 float8_e5m2 = DType.float8_e5m2
 hifloat8 = DType.hifloat8
+
+int4 = Packed.int4
+uint4 = Packed.uint4
+float4_e2m1fn = Packed.float4_e2m1fn
+float8_e8m0fnu = Packed.float8_e8m0fnu
 
 _torch.register_operators_if_imported()
