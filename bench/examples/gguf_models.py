@@ -51,7 +51,7 @@ def write_gguf(config: Config, tensor: Callable[[str, tuple[int, ...]], Array], 
         weight = tensor(name, shape).astype(np.float16 if len(shape) == 2 else np.float32, copy=False)
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbouring channels
             weight = weight.reshape(-1, 2, config.head_size // 2, config.width).swapaxes(1, 2).reshape(shape)
-        writer.add_tensor(names.get_name(name, [".weight"]), weight)
+        writer.add_tensor(names.get_name(name, [".weight"]) or name, weight)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -23,7 +23,7 @@ class GgufFile:
             stored = {tensor.name: tensor for tensor in reader.tensors}
             self.config = self._read_config(stored)
             names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, min(self.config.layers, len(stored)))
-            self._stored, self._name = stored, lambda name: names.get_name(name, [".weight", ".bias"]) or name
+            self._stored, self._names = stored, names
             shapes = {name: tuple(reversed(tensor.shape.tolist())) for name, tensor in stored.items()}
             check_shapes(shapes, ((self._name(name), shape) for name, shape in self.config.shapes()))
             for name, tensor in stored.items():
@@ -63,6 +63,9 @@ class GgufFile:
         )
         keys.require_none_left()
         return config
+
+    def _name(self, name: str) -> str:
+        return self._names.get_name(name, [".weight", ".bias"]) or name
 
     def format_of(self, name: str) -> str | None:
         """For dequant_matmul. Plain floats have none."""

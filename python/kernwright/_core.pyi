@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 import enum
 import os
-from typing import Any
+from typing import Any, overload
 
 
 version: str = '0.1.0'
@@ -147,6 +147,17 @@ class Combine(enum.Enum):
 
     maximum = 4
 
+class Packed(enum.Enum):
+    """A type that exists only in memory."""
+
+    int4 = 0
+
+    uint4 = 1
+
+    float4_e2m1fn = 2
+
+    float8_e8m0fnu = 3
+
 class Reducer(enum.Enum):
     add = 0
 
@@ -222,7 +233,11 @@ class Tracer:
 
     def size_of(self, arg0: TensorRef, arg1: int, /) -> Value: ...
 
+    @overload
     def view(self, arg0: TensorRef, arg1: DType, arg2: Sequence[Value | bool | int | float], /) -> TensorRef: ...
+
+    @overload
+    def view(self, arg0: Value, arg1: DType, /) -> Value: ...
 
     def load(self, arg0: TensorRef, arg1: Sequence[Value | bool | int | float], arg2: Sequence[tuple[int, Value | bool | int | float]], /) -> Value: ...
 
@@ -276,7 +291,11 @@ class Tracer:
 
     def extent(self, arg0: Value, arg1: int, /) -> Value: ...
 
-    def bitcast(self, arg0: Value, arg1: DType, /) -> Value: ...
+    def unpack(self, arg0: Value, arg1: Packed, /) -> Value: ...
+
+    def pack(self, arg0: Value, arg1: Packed, /) -> Value: ...
+
+    def lookup(self, arg0: DType, arg1: Sequence[Value | bool | int | float], arg2: Value, /) -> Value: ...
 
     def reshape(self, arg0: Value, arg1: Sequence[int], /) -> Value: ...
 

@@ -12,8 +12,6 @@ from kernwright._tile import Tile
 
 exp, log, sigmoid = FLOAT_FUNCTIONS["exp"], FLOAT_FUNCTIONS["log"], FLOAT_FUNCTIONS["sigmoid"]
 float32 = DType.float32
-# The tracer does not read the package's own functions, and these are to be traced as a user's are.
-__name__ = "kernwright_gradient_kernels"
 
 
 @kernel

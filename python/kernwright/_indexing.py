@@ -274,7 +274,7 @@ def look_up(table: npt.NDArray[Any], key: Array) -> Tile:
         table.ndim > 1
         or len(table) > _MOST_IN_REGISTERS
         or not indices.ndim
-        or held.kind not in "iu"
+        or held.kind not in ("i", "u")
         or held is DType.uint64
     ):
         return whole[key]

@@ -10,8 +10,6 @@ from kernwright._tile import Index, Tile
 
 rsqrt, sigmoid = FLOAT_FUNCTIONS["rsqrt"], FLOAT_FUNCTIONS["sigmoid"]
 float32 = DType.float32
-# The tracer does not read the package's own functions, and these are to be traced as a user's are.
-__name__ = "kernwright_layer_kernels"
 
 
 @kernel

@@ -15,6 +15,8 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 Definition = ast.FunctionDef | ast.Lambda
 
 _LIBRARIES = ("kernwright", "numpy", "torch", "ml_dtypes")
+# The package's own kernels are traced as a user's are.
+_KERNEL_MODULES = ("kernwright._cast_kernel", "kernwright._gradient_kernels", "kernwright._layer_kernels")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 # The text of each file when it last defined a kernel. An editor may change it before the first launch.
 _remembered: dict[str, str] = {}
@@ -22,7 +24,7 @@ _remembered: dict[str, str] = {}
 
 @functools.cache
 def _is_library_module(name: str) -> bool:
-    if name == "kernwright._cast_kernel":
+    if name in _KERNEL_MODULES:
         return False
     top = name.partition(".")[0]
     file = getattr(sys.modules.get(top), "__file__", None) or sysconfig.get_path("stdlib")
