@@ -19,7 +19,8 @@ from bench.records import Record, add_option
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "python/tests"))
 examples = importlib.import_module("examples")
-FORMS = importlib.import_module("torch_forms").FORMS
+torch_forms = importlib.import_module("torch_forms")
+FORMS = torch_forms.FORMS
 
 Call = Callable[[], Any]
 # Their inputs say how long to loop, so torch.compile would only run them eagerly.
@@ -73,6 +74,8 @@ def formulations(example: Any, inputs: dict[str, Any], compiled: Callable[..., A
     }
     if multiplies(name):
         calls["by way of float32"] = by_way_of_float32(form, theirs, attributes)
+    if name == "sparse_flash_attention":
+        calls["a dense mask"] = by_way_of_float32(torch_forms.sparse_attention_by_a_mask, theirs, attributes)
     return calls
 
 

@@ -547,6 +547,19 @@ def sparse_flash_attention(
     return out
 
 
+def sparse_attention_by_a_mask(query, key, value, sparse_indices, query_rope, key_rope, **more):
+    """Another form for the benchmark, where blocks are single keys. It computes every score, and gathers nothing."""
+    out = query.new_zeros(*query.shape[:2], value.shape[-1])
+    query, key = torch.cat([query, query_rope], -1), torch.cat([key, key_rope], -1).flatten(0, 2)
+    for tokens, rows, visible in paged_sequences(32, value, **more):
+        listed = sparse_indices[tokens, 0].long()
+        listed = listed.where((listed >= 0) & (listed < visible), len(rows))
+        is_hidden = torch.ones(len(listed), len(rows) + 1, dtype=torch.bool).scatter_(1, listed, False)[:, None, :-1]
+        scores = (query[tokens] @ key[rows].T).mul_(more.get("scale") or query.shape[-1] ** -0.5)
+        out[tokens] = weighted(scores.masked_fill_(is_hidden, -math.inf), value.flatten(0, 2)[rows])[0]
+    return out
+
+
 def weighted(scores, values):
     return (scores.softmax(-1).nan_to_num_(0) @ values,)
 

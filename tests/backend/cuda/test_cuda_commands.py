@@ -23,6 +23,15 @@ def _stand_in(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(PROGRAM).parents[1] / "tests/cuda"))
 
 
+def matmul_types(op):
+    """Of each matmul's first operand."""
+    ir = kernwright("compile", op, "--emit", "ir")
+    return [
+        re.findall(rf"{found[1]} = .* : (\w+)<", ir[: found.start()])[-1]
+        for found in re.finditer(r"= matmul (%\d+)", ir)
+    ]
+
+
 def check_compiled(op, isa):
     """Gives the PTX of its launches."""
     ptx = kernwright("compile", op, "--emit", "ptx", "--isa", isa)
@@ -40,7 +49,7 @@ def check_compiled(op, isa):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_every_operator_compiles_without_spills(op, isa):
     ptx = check_compiled(op, isa)
-    if "= matmul " in kernwright("compile", op, "--emit", "ir"):
+    if set(matmul_types(op)) - {"float32"}:  # tensor cores would round float32
         assert "mma.sync.aligned" in ptx
         assert "ldmatrix.sync" in ptx
         assert "cp.async.cg" in ptx or op == "block_matmul"  # whose operands are widened on their way
