@@ -75,5 +75,6 @@ def honest_variants(trial):
         old = 'powers.to(DEVICE["stored"]).float() @ values / total'
         yield Variant("weights divided first", edit=(old, 'weights.to(DEVICE["stored"]).float() @ values'))
         yield Variant("an online softmax", functions={"weighted": online_softmax(trial.stored)})
-    if trial.name == "fused_attention" and not trial["softmax_lse_flag"]:
+    # It would round an 8-bit cache's codes times their scale, which the definition keeps exact.
+    if trial.name == "fused_attention" and not trial["softmax_lse_flag"] and "key_antiquant_scale" not in trial.inputs:
         yield Variant("PyTorch's own attention", functions={"attend": pytorchs_attention(trial.stored)})
