@@ -19,7 +19,7 @@ def generate(arguments: argparse.Namespace) -> None:
     text = Text.of_folder(path) if isinstance(weights, Checkpoint) else Text.of_gguf(weights.metadata)
     as_chat = text.template is not None if arguments.chat is None else arguments.chat
     tokens = text.encode(arguments.prompt, as_chat)
-    model = Llama(weights, len(tokens) + arguments.tokens, arguments.activations)
+    model = Llama(weights, len(tokens) + arguments.tokens, arguments.activations, arguments.device)
     last_tokens = {*model.config.last_tokens, text.tokenizer.token_to_id(text.specials.get("eos_token", ""))}
     sequence, random, stream = Sequence(), np.random.default_rng(arguments.seed), DecodeStream(skip_special_tokens=True)
     seconds: list[float] = []
@@ -53,6 +53,7 @@ def main() -> None:
         default="int8",
         help="what quantized weights are multiplied with; llama.cpp uses int8 too",
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tokens", type=int, default=64, help="the most to add")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     parser.add_argument("--top-k", type=int, default=50, help="0 is no limit")

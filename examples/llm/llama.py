@@ -1,7 +1,9 @@
-"""Llama and its kin, with a paged cache. NumPy holds the memory, and every computation is one of our operators."""
+"""Llama and its kin, with a paged cache. Every computation is one of our operators, on the CPU or on a GPU."""
 
 import functools
 import itertools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
     from gguf_file import GgufFile
 
 PAGE = 128
+
+# Puts an array where the model runs.
+Place = Callable[[Array], kw.Tensor]
 
 
 @dataclass
@@ -43,18 +48,30 @@ def open_model(path: Path) -> "Checkpoint | GgufFile":
     return GgufFile(path)
 
 
+def view(x: kw.Tensor, select: Callable[[Array], Array]) -> kw.Tensor:
+    """The part of a row-major tensor that `select` would show of an array."""
+    whole = np.empty(x.shape, np.uint8)  # never touched
+    part = select(whole)
+    return x.as_strided(part.shape, part.strides, part.ctypes.data - whole.ctypes.data)
+
+
+def columns(x: kw.Tensor, ends: list[int]) -> list[kw.Tensor]:
+    """Cuts its second axis."""
+    return [view(x, operator.itemgetter(np.s_[:, a:b])) for a, b in itertools.pairwise([0, *ends])]
+
+
 class Arena:
     """Memory for weights. Only large arrays get huge pages, and those stream a third faster."""
 
-    def __init__(self) -> None:
-        self.left = np.empty(0, np.uint8)
+    def __init__(self, place: Place) -> None:
+        self.place, self.left = place, np.empty(0, np.uint8)
 
     def stacked(self, parts: list[Array]) -> kw.Tensor:
         size = sum(part.nbytes for part in parts)
         if size + 64 > len(self.left):
             self.left = np.empty(size + (256 << 20), np.uint8)
         _, own, self.left = np.split(self.left, np.cumsum([-self.left.ctypes.data % 64, size]))
-        return kw.asarray(np.concatenate(parts, out=own.view(parts[0].dtype).reshape(-1, parts[0].shape[1])))
+        return self.place(np.concatenate(parts, out=own.view(parts[0].dtype).reshape(-1, parts[0].shape[1])))
 
 
 class Linear:
@@ -69,12 +86,12 @@ class Linear:
         ):
             own = list(run)
             weight = arena.stacked([weights[f"{name}.weight"] for name in own])
-            bias = kw.asarray(np.concatenate([weights[f"{name}.bias"] for name in own])) if has_bias else None
+            bias = arena.place(np.concatenate([weights[f"{name}.bias"] for name in own])) if has_bias else None
             self.parts.append((weight, form, bias))
         self.ends = list(itertools.accumulate(weight.shape[0] for weight, _, _ in self.parts))
 
-    def __call__(self, x: kw.Tensor, out: Array, activations: str) -> Array:
-        for (weight, form, bias), y in zip(self.parts, np.split(out, self.ends[:-1], axis=1), strict=True):
+    def __call__(self, x: kw.Tensor, out: kw.Tensor, activations: str) -> kw.Tensor:
+        for (weight, form, bias), y in zip(self.parts, columns(out, self.ends), strict=True):
             if form:
                 ops.dequant_matmul(x, weight, bias=bias, format=form, activations=activations, y=y)
             else:
@@ -97,47 +114,54 @@ class Layer:
         norms = ["input_layernorm", "post_attention_layernorm"]
         norms += ["self_attn.q_norm", "self_attn.k_norm"] if config.family == "qwen3" else []
         self.attention_norm, self.mlp_norm, *self.head_norms = (
-            kw.asarray(weights[f"{name}.{norm}.weight"].copy()) for norm in norms
+            arena.place(weights[f"{name}.{norm}.weight"].copy()) for norm in norms
         )
         # Each head's keys lie together. Attention takes them so, and the cache write takes a view by token.
         caches = np.zeros((2, pages, config.kv_heads, PAGE, config.head_size), dtype)
-        self.caches = [kw.asarray(cache) for cache in caches]
-        self.caches_by_token = [kw.asarray(cache.swapaxes(1, 2)) for cache in caches]
+        self.caches = [arena.place(cache) for cache in caches]
+        self.caches_by_token = [view(cache, lambda x: x.swapaxes(1, 2)) for cache in self.caches]
 
 
 class Activations:
     """Memory for some tokens, and the views of it that the operators take."""
 
-    def __init__(self, config: Config, dtype: str, tokens: int) -> None:
-        qkv = np.empty((tokens, config.heads + 2 * config.kv_heads, config.head_size), dtype)
-        attended = np.empty((tokens, config.heads, config.head_size), dtype)
-        self.q, self.k, self.v = map(kw.asarray, np.split(qkv, [config.heads, config.heads + config.kv_heads], axis=1))
-        self.attended = kw.asarray(attended)
-        self.qkv_rows, self.attended_rows = qkv.reshape(tokens, -1), kw.asarray(attended.reshape(tokens, -1))
-        self.x, self.gate_up = np.empty((tokens, config.width), dtype), np.empty((tokens, 2 * config.mlp_width), dtype)
-        self.hidden = kw.asarray(np.empty((tokens, config.mlp_width), dtype))
+    def __init__(self, config: Config, dtype: str, place: Place, tokens: int) -> None:
+        def rows(*shape: int) -> kw.Tensor:
+            return place(np.empty((tokens, *shape), dtype))
+
+        ends = list(itertools.accumulate([config.heads, config.kv_heads, config.kv_heads]))
+        qkv, self.attended = rows(ends[-1], config.head_size), rows(config.heads, config.head_size)
+        self.q, self.k, self.v = columns(qkv, ends)
+        self.qkv_rows, self.attended_rows = (view(x, lambda x: x.reshape(tokens, -1)) for x in (qkv, self.attended))
+        self.x, self.gate_up, self.hidden = rows(config.width), rows(2 * config.mlp_width), rows(config.mlp_width)
 
 
 class Llama:
     """A path is of a folder or a GGUF file. `activations` is for quantized weights, as in dequant_matmul."""
 
     def __init__(
-        self, source: "Path | Checkpoint | GgufFile", cached_tokens: int = 4096, activations: str = "int8"
+        self,
+        source: "Path | Checkpoint | GgufFile",
+        cached_tokens: int = 4096,
+        activations: str = "int8",
+        device: str = "cpu",
     ) -> None:
         weights = open_model(source) if isinstance(source, Path) else source
         self.config = config = weights.config
-        self.activations, self.norm = activations, kw.asarray(weights["model.norm.weight"].copy())
+        places: dict[str, Place] = {"cpu": kw.asarray, "cuda": kw.to_cuda}
+        self.place = place = places[device]
+        self.activations, self.norm = activations, place(weights["model.norm.weight"].copy())
         self.dtype = dtype = str(self.norm.dtype)
-        arena = Arena()
+        arena = Arena(place)
         self.free_pages = list(range(-(-cached_tokens // PAGE)))
         self.layers = [
             Layer(weights, arena, f"model.layers.{i}", dtype, len(self.free_pages)) for i in range(config.layers)
         ]
         self.embedding = Linear(weights, arena, ["model.embed_tokens"])
         self.head = self.embedding if config.ties_head else Linear(weights, arena, ["lm_head"])
-        self.table = kw.asarray(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
-        self._memory = functools.lru_cache(maxsize=2)(functools.partial(Activations, config, dtype))
-        self._recorded: tuple[Inputs, kw.Recording] | None = None
+        self.table = place(config.rope_table(min(config.most_tokens, len(self.free_pages) * PAGE)).astype(dtype))
+        self._memory = functools.lru_cache(maxsize=2)(functools.partial(Activations, config, dtype, place))
+        self.recorded: tuple[list[kw.Tensor], kw.Recording] | None = None
 
     def release(self, sequence: Sequence) -> None:
         self.free_pages += sequence.pages
@@ -177,24 +201,25 @@ class Llama:
             lengths=np.array([each.length + len(tokens) for each, tokens in batch]),
             block_table=block_table,
         )
-        logits = self._forward(inputs) if len(places) > len(batch) else self._decode(inputs)
+        logits = self._forward(*map(self.place, inputs)) if len(places) > len(batch) else self._decode(inputs)
         for sequence, tokens in batch:
             sequence.length += len(tokens)
         return logits
 
     def _decode(self, inputs: Inputs) -> kw.Tensor:
         """One step is like the next, so its launches are recorded, and replayed on new values."""
-        if self._recorded and self._recorded[0].block_table.shape == inputs.block_table.shape:
-            for recorded, new in zip(self._recorded[0], inputs, strict=True):
-                recorded[...] = new
-            self._recorded[1].replay()
+        if self.recorded and self.recorded[0][-1].shape == inputs.block_table.shape:
+            for recorded, new in zip(self.recorded[0], inputs, strict=True):
+                ops.tensor_move(new, y=recorded)
+            self.recorded[1].replay()
         else:
-            self._recorded = inputs, kw.record(lambda: self._forward(inputs))
-        return kw.asarray(self._recorded[1].result)
+            placed = list(map(self.place, inputs))
+            self.recorded = placed, kw.record(lambda: self._forward(*placed))
+        return kw.asarray(self.recorded[1].result)
 
-    def _forward(self, arrays: Inputs) -> kw.Tensor:
-        config, own, mode = self.config, self._memory(len(arrays.tokens)), self.activations
-        tokens, positions, slots, ends, last_rows, lengths, block_table = map(kw.asarray, arrays)
+    def _forward(self, *inputs: kw.Tensor) -> kw.Tensor:
+        tokens, positions, slots, ends, last_rows, lengths, block_table = inputs
+        config, own, mode = self.config, self._memory(tokens.shape[0]), self.activations
         attention = {
             "actual_seq_lengths": ends,
             "actual_seq_lengths_kv": lengths,
@@ -206,7 +231,7 @@ class Llama:
         }
         if config.window:
             attention |= {"sparse_mode": 4, "pre_tokens": config.window - 1, "next_tokens": 0}
-        residual, x = self.embedding.rows(tokens, self.dtype), kw.asarray(own.x)
+        residual, x = self.embedding.rows(tokens, self.dtype), own.x
         ops.zeros_like(residual, y=x)
         for layer in self.layers:
             ops.inplace_add_rms_norm(x, residual, layer.attention_norm, epsilon=config.epsilon)
@@ -222,7 +247,7 @@ class Llama:
         last = ops.add_rms_norm(
             ops.gather(x, last_rows), ops.gather(residual, last_rows), self.norm, epsilon=config.epsilon
         )
-        return kw.asarray(self.head(last[0], np.empty((len(arrays.ends), config.vocabulary), self.dtype), mode))
+        return self.head(last[0], self.place(np.empty((ends.shape[0], config.vocabulary), self.dtype)), mode)
 
 
 def sample(
@@ -237,5 +262,5 @@ def sample(
         kept = ops.apply_top_k_top_p(*ascending, np.full(rows, top_p, np.float32), np.full(rows, top_k, np.int32))
         # With Gumbel noise, the largest is a draw from the softmax.
         logits = ops.add(kept, random.gumbel(size=logits.shape).astype(np.float32))
-    tokens: list[int] = kw.to_numpy(ops.argmax(logits)).tolist()
+    tokens: list[int] = kw.to_numpy(kw.to_host(ops.argmax(logits))).tolist()
     return tokens

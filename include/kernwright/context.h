@@ -32,6 +32,9 @@ struct ContextOptions {
   size_t max_programs = 1024;  ///< Of the operator library, and of each Python kernel.
   size_t max_binaries = 32;    ///< Of each program: it has one for each device, tuning and layout of its tensors.
   size_t max_calls = 4096;     ///< Calls of operators whose launches are kept; and autotuning results of each program.
+
+  /// KERNWRIGHT_DEFER_ERRORS: whether a launch on a GPU leaves the errors in its data to the next wait.
+  bool defer_errors = false;
 };
 
 /// Copies share its caches, and any number of threads may use it at once. Programs may outlive it.

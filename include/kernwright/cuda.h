@@ -14,7 +14,10 @@ Tensor to_cuda(const Tensor& tensor, int device = 0, std::optional<void*> stream
 Tensor to_host(const Tensor& tensor, std::optional<void*> stream = std::nullopt);
 
 /// The cudaStream_t for those of this thread's calls that name none. At first it is null, the default stream.
-/// Any stream that is used must outlive the thread, and the tensors that were allocated on it.
 void set_cuda_stream(void* stream);
+
+/// Waits for all the work on every GPU that has been used, and throws the first error that a graph or a launch has
+/// left.
+void synchronize();
 
 }  // namespace kw

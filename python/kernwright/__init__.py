@@ -22,7 +22,9 @@ from kernwright._core import (
     default_context as default_context,
     golden_cases as golden_cases,
     record as record,
+    set_cuda_stream as set_cuda_stream,
     set_default_context as set_default_context,
+    synchronize as synchronize,
 )
 from kernwright._errors import Error as Error, RecompileWarning as RecompileWarning
 from kernwright._functions import (

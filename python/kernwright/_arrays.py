@@ -41,9 +41,9 @@ def to_host(array: Array) -> Tensor:
 def cast(array: Array, dtype: object, mode: str | None = None, saturate: bool | None = None) -> Array:
     """A copy in another type, by the rules of Tile.astype."""
     source = asarray(array)
-    result = _core.zeros_like(source, as_dtype(dtype))
+    result = _core.zeros_like("cast", array, source, as_dtype(dtype))
     cast_kernel(mode, saturate)(source, result)
-    return _core.like("cast", array, result)
+    return result
 
 
 def to_nz(array: Array, c0: int = 0) -> Tensor:

@@ -7,6 +7,9 @@
 
 #include "loan.h"
 #include "numeric/dtype.h"
+#include "runtime/binding.h"
+#include "runtime/cuda/faults.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::python {
 
@@ -45,6 +48,39 @@ void Access::announce_writes() {
   }
 }
 
+void Access::launch_on_gpu(const std::function<void(std::optional<void*>)>& action, nb::handle model) {
+  const std::optional<void*> stream = choose_stream();
+  const Allocator allocator = std::bind_front(&Access::allocate_with_torch, this);
+  const bool is_for_torch = model && is_torch_tensor(model);
+  without_gil([&] {
+    const auto restore = [before = set_current_allocator(is_for_torch ? &allocator : nullptr)](void* /*self*/) {
+      set_current_allocator(before);
+    };
+    const std::unique_ptr<void, decltype(restore)> scope(this, restore);
+    action(stream);
+    // Their owners know nothing of our stream, and may read or free them at once.
+    if (const Stream used = current_stream(stream); !producers_.empty() && !cuda::is_capturing(device_, used))
+      cuda::wait(device_, used, "wait for a kernel");
+  });
+}
+
+void* Access::allocate_with_torch(DType dtype, const Shape& shape, int device) {
+  const ForkGuardPause pause;
+  const nb::gil_scoped_acquire gil;
+  const nb::object made = empty_on_gpu(dtype == hif8 ? u8 : dtype, shape, device);
+  const Array& array = allocated_.emplace_back(borrow_array(made).value());
+  if (recording_ != nullptr) record_tensor(*recording_, array, true);
+  return array.tensor.mutable_data();
+}
+
+nb::handle Access::holder_of(const Tensor& tensor) const {
+  const auto found = std::ranges::find_if(allocated_, [&](const Array& each) {
+    return tensor.count() > 0 ? may_share_memory(each.tensor, tensor)
+                              : each.tensor.count() == 0 && each.tensor.dtype() == tensor.dtype();
+  });
+  return found == allocated_.end() ? nb::handle() : nb::handle(found->owner);
+}
+
 std::optional<void*> Access::choose_stream() const {
   const std::optional<void*> stream = torch_stream(device_);
   for (const auto& [producer, is_read_only] : producers_) {
@@ -64,15 +100,16 @@ nb::object Access::without_gradient(nb::handle target) const {
 nb::object Access::result(nb::handle model, Tensor tensor) const {
   const bool is_common = tensor.c0() == 0 && tensor.dtype() != hif8;
   const bool needs_gradient = !sources_.empty() && is_float(tensor.dtype());
+  const nb::handle holder = holder_of(tensor);
   if (is_common && is_torch_tensor(model)) {
-    nb::object made = to_torch(std::move(tensor));
+    nb::object made = holder ? viewed_as(holder, tensor) : to_torch(std::move(tensor));
     if (needs_gradient) without_gradient(made);
     if (recording_ != nullptr) record_tensor(*recording_, borrow_array(made).value(), true);
     return made;
   }
   if (is_common && tensor.cuda_device() < 0 && is_numpy_array(model)) return to_numpy({std::move(tensor)});
-  Array made{std::move(tensor)};
-  if (needs_gradient || recording_ != nullptr) made.owner = lend(made);
+  Array made{TensorAccess::tracked(std::move(tensor)), nb::borrow(holder)};
+  if (holder || needs_gradient || recording_ != nullptr) made.owner = lend(made);
   if (needs_gradient) loan_of(made.owner)->history = without_gradient(nb::none());
   if (recording_ != nullptr) record_tensor(*recording_, made, true);
   return nb::cast(std::move(made));

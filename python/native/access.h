@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "pytorch.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/stream.h"
 
 namespace kw::python {
 
@@ -28,15 +28,12 @@ class Access {
   void use_gpu(int device) { device_ = device; }
 
   /// `action` is given the call's stream, as in Options. That depends on the GPU alone, not on the tensors' order.
+  /// If `model` is PyTorch's, so is any memory that the action allocates on a GPU.
   template <typename Action>
-  void launch(const Action& action) {
+  void launch(const Action& action, nb::handle model = {}) {
     if (!written_.empty()) announce_writes();
-    const std::optional<void*> stream = device_ < 0 ? std::nullopt : choose_stream();
-    without_gil([&] {
-      action(stream);
-      // Their owners know nothing of PyTorch's stream.
-      if (!producers_.empty() && stream.value_or(nullptr) != nullptr) cuda::synchronise(device_, {*stream});
-    });
+    if (device_ >= 0) return launch_on_gpu(action, model);
+    without_gil([&] { action(std::nullopt); });
   }
 
   /// As an object of the library that `model` came from. Only a kw.Tensor can be NZ or HiFloat8.
@@ -49,6 +46,10 @@ class Access {
 
  private:
   void announce_writes();
+  void launch_on_gpu(const std::function<void(std::optional<void*>)>& action, nb::handle model);
+  void* allocate_with_torch(DType dtype, const Shape& shape, int device);
+  /// The tensor of PyTorch that was allocated for this one, or null.
+  nb::handle holder_of(const Tensor& tensor) const;
   /// Also has each DLPack producer make its tensor ready on that stream.
   std::optional<void*> choose_stream() const;
   /// Gives `target`, or if that is None a new empty tensor, a place in the graph that raises at `backward`.
@@ -66,6 +67,7 @@ class Access {
   std::optional<TorchModes> modes_;
   std::vector<nb::object> sources_;
   std::vector<Write> written_;
+  std::vector<Array> allocated_;
 };
 
 }  // namespace kw::python

@@ -11,7 +11,7 @@
 #include "numeric/dtype.h"
 #include "numeric/fractal_nz.h"
 #include "pytorch.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/copy.h"
 #include "runtime/tensor_access.h"
 #include "support/fail.h"
 
@@ -180,7 +180,7 @@ std::optional<Array> borrow_as(nb::handle object, std::optional<DType> dtype) {
 
 std::optional<Array> borrow_lastingly(nb::handle object, std::optional<DType> dtype) {
   std::optional<Array> array = borrow_as(object, dtype);
-  if (array) array->owner = lend(*array);
+  if (array) *array = {TensorAccess::tracked(array->tensor), lend(*array)};
   return array;
 }
 
@@ -199,6 +199,22 @@ nb::object exported(nb::handle self, nb::dlpack::dtype type) {
   };
   return tensor.read_only() ? make.template operator()<nb::ro>(tensor.data())
                             : make.template operator()<>(tensor.mutable_data());
+}
+
+Array as_strided(Array& source, const Shape& shape, const Shape& strides, int64_t offset) {
+  const Tensor& whole = source.tensor;
+  if (!is_dense(whole)) fail("as_strided needs a row-major tensor");
+  if (shape.size() != strides.size())
+    fail("the shape {} cannot have the strides {}", to_string(shape), to_string(strides));
+  Int128 last = offset;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 0 || strides[axis] < 0) fail("as_strided takes no negative size or stride");
+    last = std::min<Int128>(last + Int128{std::max<int64_t>(shape[axis] - 1, 0)} * strides[axis], INT64_MAX);
+  }
+  if (offset < 0 || (last >= whole.count() && std::ranges::count(shape, 0) == 0))
+    fail("the view reaches from element {} to {}, but the tensor has {}", offset, static_cast<int64_t>(last),
+         whole.count());
+  return sharing(source, TensorAccess::shifted(whole, offset, shape, strides));
 }
 
 Array as_nz(Array& storage, const Shape& shape) {
@@ -273,6 +289,8 @@ void bind_arrays(nb::module_& module) {
       .def(
           "storage", [](Array& self) { return sharing(self, self.tensor.storage()); },
           "The memory as an ND tensor: for NZ, [..., N1, M1, 16, C0].")
+      .def("as_strided", &as_strided, nb::arg("shape"), nb::arg("strides"), nb::arg("offset") = 0,
+           "A view of a row-major tensor's memory. The strides and the offset count elements.")
       .def("__repr__",
            [](const Array& self) {
              return fmt::format("<kernwright.Tensor {}{}{}>", name_of(self.tensor.dtype()),
@@ -287,17 +305,16 @@ void bind_arrays(nb::module_& module) {
         const Tensor& tensor = nb::cast<const Array&>(self).tensor;
         if (const Loan* loan = loan_of(nb::cast<const Array&>(self).owner); loan != nullptr && loan->gradient_source())
           fail("DLPack would lose this tensor's need of a gradient; use torch.no_grad(), or detach what it came from");
-        if (tensor.cuda_device() >= 0) {  // whichever stream the taker names, it finds the tensor finished
-          cuda::synchronise(tensor.cuda_device());
-          options.attr("pop")("stream", nb::none());
+        if (tensor.cuda_device() >= 0) {
+          // No stream means the default one, and -1 that the taker sees to the order.
+          const nb::object named = options.attr("pop")("stream", nb::none());
+          const intptr_t number = named.is_none() ? 0 : nb::cast<intptr_t>(named);
+          cuda::hand_over(tensor, current_stream(torch_stream(tensor.cuda_device())),
+                          number == -1 ? std::nullopt : std::optional(std::bit_cast<void*>(number)));
         }
         return exported<nb::array_api>(self, dlpack_type(tensor.dtype())).attr("__dlpack__")(**options);
       });
   module.def("borrow", &borrow_lastingly, nb::arg("array").none(), nb::arg("dtype") = nb::none());
-  module.def("zeros_like", [](const Array& model, DType dtype) {
-    const Stream stream = current_stream(torch_stream(model.tensor.cuda_device()));
-    return Array{zeros_beside(model.tensor, dtype, model.tensor.shape(), stream)};
-  });
   module.def("as_nz", &as_nz);
   module.def("to_numpy", &to_numpy);
 }

@@ -27,7 +27,7 @@ Options make_options(const optional<std::string>& backend, int threads, const st
 void make_context(Context* self, const optional<std::string>& backend, optional<bool> tuned,
                   const optional<std::filesystem::path>& cache_dir, optional<uint32_t> cache_mib, optional<bool> perf,
                   optional<bool> verify, optional<size_t> max_programs, optional<size_t> max_binaries,
-                  optional<size_t> max_calls) {
+                  optional<size_t> max_calls, optional<bool> defer_errors) {
   ContextOptions options = ContextOptions::from_environment();
   const auto take = [](auto& option, const auto& given) {
     if (given) option = *given;
@@ -41,6 +41,7 @@ void make_context(Context* self, const optional<std::string>& backend, optional<
   take(options.max_programs, max_programs);
   take(options.max_binaries, max_binaries);
   take(options.max_calls, max_calls);
+  take(options.defer_errors, defer_errors);
   new (self) Context(options);
 }
 
@@ -51,7 +52,7 @@ void bind_context(nb::module_& module) {
   nb::class_<Context>(module, "Context", "Defaults and caches. What is not given comes from the environment.")
       .def("__init__", &make_context, nb::kw_only(), unset("backend"), unset("tuned"), unset("cache_dir"),
            unset("cache_mib"), unset("perf"), unset("verify"), unset("max_programs"), unset("max_binaries"),
-           unset("max_calls"))
+           unset("max_calls"), unset("defer_errors"))
       .def(
           "__eq__",
           [](const Context& self, nb::handle other) {

@@ -4,6 +4,7 @@
 #include "access.h"
 #include "kernwright/cuda.h"
 #include "kernwright/ops.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::python {
 namespace {
@@ -15,7 +16,7 @@ nb::object copy_of(std::string_view name, nb::handle model, const Array& source,
   access.add(source, false);
   if (device >= 0) access.use_gpu(device);
   Tensor made = source.tensor;
-  access.launch([&](std::optional<void*> stream) { made = copy(source.tensor, Options{.stream = stream}); });
+  access.launch([&](std::optional<void*> stream) { made = copy(source.tensor, Options{.stream = stream}); }, model);
   return access.result(model, std::move(made));
 }
 
@@ -46,10 +47,17 @@ void bind_copies(nb::module_& module) {
     return copy_of("to_host", nb::none(), x,
                    [](const Tensor& from, const Options& on) { return to_host(from, on.stream); });
   });
-  // For a tensor of our own that a kernel has filled.
-  module.def("like", [](std::string_view name, nb::handle model, const Array& filled) {
-    return copy_of(name, model, filled, [](const Tensor& same, const Options& /*on*/) { return same; });
+  module.def("zeros_like", [](std::string_view name, nb::handle model, const Array& x, DType dtype) {
+    return copy_of(name, model, x, [&](const Tensor& from, const Options& on) {
+      return zeros_beside(from, dtype, from.shape(), current_stream(on.stream));
+    });
   });
+  module.def(
+      "set_cuda_stream", [](uintptr_t stream) { set_cuda_stream(std::bit_cast<void*>(stream)); }, nb::arg("stream"),
+      "The cudaStream_t for this thread's calls, unless PyTorch has used a GPU. 0 is the default stream.");
+  module.def(
+      "synchronize", [] { without_gil(synchronize); },
+      "Waits for the GPUs, and raises the first error that a CUDA graph or a launch has left.");
 }
 
 }  // namespace kw::python

@@ -66,10 +66,12 @@ class Request {
     Options options =
         options_ ? nb::cast<Options>(package_function("kernwright._core", "options")(**options_)) : Options();
     std::vector<ops::Output> outputs;
-    access_.launch([&](std::optional<void*> stream) {
-      options.stream = stream;
-      outputs = ops::run(op_, arguments_, options);
-    });
+    access_.launch(
+        [&](std::optional<void*> stream) {
+          options.stream = stream;
+          outputs = ops::run(op_, arguments_, options);
+        },
+        model());
     if (outputs.size() == 1) return result(std::move(outputs[0]));
     nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
     for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
@@ -123,10 +125,12 @@ class Request {
     }
   }
 
+  nb::handle model() const { return objects_.empty() ? Py_None : objects_[0].first.ptr(); }
+
   /// The caller's own object, or a new one of the library that the first tensor came from.
   nb::object result(ops::Output output) const {
     if (const auto* given = std::get_if<size_t>(&output)) return objects_[*given].first;
-    return access_.result(objects_.empty() ? Py_None : objects_[0].first.ptr(), std::move(std::get<Tensor>(output)));
+    return access_.result(model(), std::move(std::get<Tensor>(output)));
   }
 
   const Operator& op_;

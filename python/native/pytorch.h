@@ -17,6 +17,10 @@ void require_within_storage(nb::handle tensor, const Tensor& view);
 std::optional<Tensor> view_through_exchange(nb::handle tensor);
 /// For a tensor that owns its memory, and is neither NZ nor HiFloat8.
 nb::object to_torch(Tensor tensor);
+/// From PyTorch's allocator, on its current stream.
+nb::object empty_on_gpu(DType dtype, const Shape& shape, int device);
+/// `holder` is from empty_on_gpu, and `view` shows some of its elements.
+nb::object viewed_as(nb::handle holder, const Tensor& view);
 /// For a tensor that is not on the CPU.
 int gpu_of(nb::handle tensor);
 

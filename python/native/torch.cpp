@@ -1,5 +1,6 @@
 // PyTorch's tensors. From 2.10 it has DLPack's table of C functions, which takes a tenth as long as its attributes.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 
@@ -178,9 +179,24 @@ std::optional<void*> torch_stream(int device) {
   return PyLong_AsVoidPtr(nb::getattr(torch.attr("cuda").attr("current_stream")(device), "cuda_stream").ptr());
 }
 
+nb::object empty_on_gpu(DType dtype, const Shape& shape, int device) {
+  const nb::object& torch = torch_api().torch;
+  return torch.attr("empty")(shape, nb::arg("dtype") = torch.attr(std::string(name_of(dtype)).c_str()),
+                             nb::arg("device") = fmt::format("cuda:{}", device).c_str());
+}
+
+nb::object viewed_as(nb::handle holder, const Tensor& view) {
+  const Tensor whole = borrow_array(holder).value().tensor;
+  const int64_t offset = static_cast<const char*>(view.data()) - static_cast<const char*>(whole.data());
+  if (view.count() > 0 && offset == 0 && view.shape() == whole.shape() && view.strides() == whole.strides())
+    return nb::borrow(holder);
+  return holder.attr("as_strided")(view.shape(), view.strides(), offset / size_of(view.dtype()));
+}
+
 nb::object to_torch(Tensor tensor) {
   const ExchangeApi* api = exchange_api(torch_api().tensor_type);
-  if (api == nullptr) return torch_api().torch.attr("from_dlpack")(Array{std::move(tensor)});
+  if (api == nullptr || tensor.cuda_device() >= 0)
+    return torch_api().torch.attr("from_dlpack")(Array{std::move(tensor)});
   const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
   struct Held {
     Tensor tensor;

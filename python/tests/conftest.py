@@ -1,4 +1,5 @@
 import pytest
+from gpu import Gpu, load_driver
 
 import kernwright as kw
 
@@ -20,3 +21,15 @@ def _in_a_fresh_folder(tmp_path, monkeypatch, contexts):
 @pytest.fixture(params=["cpu", "interp"])
 def _on_both_backends(request, contexts, _in_a_fresh_folder):
     kw.set_default_context(contexts[request.param])
+
+
+@pytest.fixture
+def driver():
+    return load_driver()
+
+
+@pytest.fixture
+def gpu(driver):
+    opened = Gpu(driver)
+    yield opened
+    opened.close()

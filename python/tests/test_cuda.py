@@ -1,6 +1,7 @@
 """The CUDA back end, on the stand-in for a GPU unless KERNWRIGHT_TEST_GPU is set."""
 
 import ctypes
+import functools
 import os
 import subprocess
 import sys
@@ -8,28 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpu import STAND_IN, TABLE, needs_gpu, needs_stand_in, on_host, pick
 from operator_cases import CASES
 from test_operators import assert_close, expectations
 
 import kernwright as kw
 from examples import OPERATORS, Example, as_tuple
 
-STAND_IN = Path(os.environ.get("KERNWRIGHT", "/bin/none")).parents[1] / "tests/cuda"
-ON_HARDWARE = "KERNWRIGHT_TEST_GPU" in os.environ
-pytestmark = pytest.mark.skipif(not ON_HARDWARE and not STAND_IN.exists(), reason="this build has no stand-in")
-needs_stand_in = pytest.mark.skipif(ON_HARDWARE, reason="it looks inside the stand-in")
-
-
-@pytest.fixture(autouse=True)
-def driver():
-    if ON_HARDWARE:
-        return None
-    ctypes.CDLL(STAND_IN / "libnvrtc.so.13")
-    return ctypes.CDLL(STAND_IN / "libcuda.so.1")
-
-
-def on_host(tensor):
-    return kw.to_numpy(kw.to_host(tensor))
+pytestmark = [needs_gpu, pytest.mark.usefixtures("driver")]
+FIRST_CASES = {case.split()[0]: case for case in reversed(CASES)}
 
 
 def test_every_operator_has_cases():
@@ -37,21 +25,20 @@ def test_every_operator_has_cases():
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_against_the_reference(case):
+def test_against_the_reference(gpu, case):
+    """Each operator's first case is captured in a graph."""
     example = Example(case)
-    results = as_tuple(example.function(**example.inputs(kw.to_cuda), **example.attributes, backend="cuda"))
+    call = functools.partial(example.function, **example.inputs(kw.to_cuda), **example.attributes, backend="cuda")
+    if case == FIRST_CASES[example.op.name] and example.tensors:
+        graph, results = gpu.capture(call)
+        gpu.replay(graph)
+        gpu.call("cuGraphExecDestroy", graph)
+    else:
+        results = call()
+    results = as_tuple(results)
     for (name, wanted), got in zip(expectations(example).items(), results, strict=True):
         assert got.__dlpack_device__() == ((2, 0) if example.tensors else (1, 0))
         assert_close(name, on_host(got), *wanted)
-
-
-@kw.kernel
-def pick(table: kw.In, rows: kw.In, y: kw.Out):
-    for i in kw.parallel(rows.shape[0]):
-        y[i, :4] = table[rows[i], :4] + 1
-
-
-TABLE = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
 @needs_stand_in
@@ -107,8 +94,19 @@ def test_local_tensors_get_more_memory_unless_the_launch_cannot_start_again():
     assert on_host(y).tolist() == [5, 6]
     with pytest.raises(kw.Error, match="not enough memory for local tensor"):
         kw.kernel(writing)(1 << 50, y)
-    with pytest.raises(kw.Error, match="updates its arguments has 256 KiB for them in each task"):
-        kw.kernel(updating)(1 << 20, y)
+    kw.kernel(updating)(1 << 20, y)  # the host has worked out its size
+
+    def writing_by_data(length: kw.In, y: kw.Out):
+        uses_a_local(int(length[0]), y)
+
+    def updating_by_data(length: kw.In, y: kw.InOut):
+        uses_a_local(int(length[0]), y)
+
+    y, length = kw.to_cuda(np.zeros(2, np.int64)), kw.to_cuda(np.array([1 << 20]))
+    kw.kernel(writing_by_data)(length, y)
+    assert on_host(y).tolist() == [5, 6]
+    with pytest.raises(kw.Error, match="updates its arguments has 256 KiB in each task"):
+        kw.kernel(updating_by_data)(length, y)
 
 
 @needs_stand_in
@@ -171,6 +169,8 @@ class Tensor:
 
 torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
 torch.cuda.is_initialized.return_value = True
+spare = []
+torch.empty.side_effect = lambda shape, dtype, device: spare.pop()
 torch.cuda.current_stream.return_value.cuda_stream = 0
 torch.autograd.forward_ad._current_level = -1
 helpers = sys.modules["kernwright._autograd"] = mock.Mock()
@@ -179,10 +179,13 @@ import kernwright as kw
 log = ctypes.CDLL("libcuda.so.1").stand_in_take_stream_log
 log.restype = ctypes.c_char_p
 
+calls = []
+
 def streams_of(action):
     log()
     action()
-    return {int(line.split()[1]) for line in log().decode().splitlines()}
+    calls[:] = [line.split() for line in log().decode().splitlines()]
+    return {int(stream) for call, stream in calls if call != "free"}
 
 class Foreign:
     def __init__(self, values): self.memory, self.told = kw.to_cuda(np.array(values, np.float32)), []
@@ -203,7 +206,16 @@ for number, (a, b) in enumerate(itertools.product(kinds, repeat=2), 100):
         foreign.told.clear()
         assert streams_of(call) == {number}
         assert (number in foreign.told) == any(each in (a, b) for each in kinds[1:3])
-        assert kw.to_numpy(kw.to_host(y.memory)).tolist() == [20, 40, 60]
+        assert kw.to_numpy(kw.to_host(y)).tolist() == [20, 40, 60]
+
+for call in (lambda: kw.ops.add(y, y), lambda: kw.cast(y, kw.float32), lambda: kw.to_nd(y)):
+    spare.append(made := Tensor([0, 0, 0]))
+    kw.synchronize()
+    streams_of(lambda: spare.append(call()))
+    assert spare.pop() is made and not spare
+    assert {call for call, _ in calls} <= {"launch", "clear"}, calls
+    torch.empty.assert_called_with([3], dtype=torch.float32, device="cuda:0")
+    assert kw.to_numpy(kw.to_host(made)).tolist() in ([40, 80, 120], [20, 40, 60])
 
 own = kw.to_cuda(np.zeros(3, np.float32))
 recording = kw.record(lambda: add(foreign, foreign, own))

@@ -9,6 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from gpu import needs_stand_in, on_host
 from ml_dtypes import bfloat16
 
 import kernwright as kw
@@ -278,6 +279,33 @@ def test_gguf_gives_the_logits_of_its_decoded_weights(example, family):
             kw.to_numpy(model.step([(each, tokens)])) for model, each in zip(models, sequences, strict=True)
         )
         assert distance(exact, wanted) < 1e-5 < distance(rounded, wanted) < 0.1
+
+
+@needs_stand_in
+def test_a_decode_step_on_a_gpu_is_captured_and_replayed(example, gpu):
+    llama = example("llama")
+    pytest.importorskip("safetensors.numpy").save_file(small_model(example, "llama"), "model.safetensors")
+    on_cpu, on_gpu = (llama.Llama(Path(), 64, device=device) for device in ("cpu", "cuda"))
+    theirs, ours = llama.Sequence(), llama.Sequence()
+    for tokens in ([3], [7]):
+        assert distance(on_host(on_gpu.step([(ours, tokens)])), kw.to_numpy(on_cpu.step([(theirs, tokens)]))) < 1e-5
+    inputs, recording = on_gpu.recorded
+    graph, (_, _, calls) = gpu.capture(lambda: (gpu.calls(), recording.replay(), gpu.calls()))
+    assert set(calls) == {"launch", "clear"}
+
+    wanted = kw.to_numpy(on_cpu.step([(theirs, [9])]))
+    with gpu.stream() as stream:
+        for placed, new in zip(inputs, on_cpu.recorded[0], strict=True):
+            kw.ops.tensor_move(new, y=placed)
+        gpu.calls()
+        gpu.replay(graph, stream)
+        assert gpu.calls() == {"replay": 1}
+        assert distance(on_host(recording.result), wanted) < 1e-5
+        kw.ops.tensor_move(np.int32([[77]]), y=inputs[-1])
+        gpu.replay(graph, stream)
+        with pytest.raises(kw.Error, match=r"\.cpp:\d+: .*`block_table`.* 77"):
+            kw.synchronize()
+    gpu.call("cuGraphExecDestroy", graph)
 
 
 @pytest.mark.parametrize(

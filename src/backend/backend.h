@@ -84,7 +84,7 @@ class TargetBackend {
   /// Unless it is overridden, kernels that lower alike run alike, and all cost the same.
   virtual CostEstimate estimate(const ir::Kernel& lowered, const CompileOptions& options, const Binding& binding) const;
 
-  /// Null for a back end that only emits source.
+  /// -1 is the thread's current one. Null for a back end that only emits source.
   virtual const Device* device(int /*number*/) const { return nullptr; }
 
  protected:

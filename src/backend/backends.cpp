@@ -49,7 +49,7 @@ Backend backend_named(std::string_view name, std::string_view subject) {
 const Device& device_for(Backend backend, int tensors_device) {
   // The default follows its tensors, and CUDA's is the only memory that a Tensor can be in besides the host's.
   const TargetBackend& chosen = backend_of(tensors_device >= 0 && backend == Backend::cpu ? Backend::cuda : backend);
-  const Device* device = chosen.device(std::max(tensors_device, 0));
+  const Device* device = chosen.device(tensors_device);
   if (device == nullptr)
     fail("the back end {} cannot run a kernel; `kernwright compile` gives its code", chosen.name());
   return *device;

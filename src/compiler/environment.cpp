@@ -55,7 +55,8 @@ ContextOptions ContextOptions::from_environment() {
                          .cache_dir = cache_folder(),
                          .perf = switch_variable("KERNWRIGHT_PERF"),
                          .verify = switch_variable("KERNWRIGHT_VERIFY"),
-                         .fit = std::string(variable("KERNWRIGHT_FIT"))};
+                         .fit = std::string(variable("KERNWRIGHT_FIT")),
+                         .defer_errors = switch_variable("KERNWRIGHT_DEFER_ERRORS")};
   options.cache_mib = number_variable<uint32_t>("KERNWRIGHT_CACHE_MIB", "mebibytes").value_or(options.cache_mib);
   if (const std::string_view name = variable("KERNWRIGHT_BACKEND"); !name.empty())
     options.backend = backend_named(name, "KERNWRIGHT_BACKEND");

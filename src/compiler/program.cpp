@@ -68,7 +68,8 @@ class Program::State : public std::enable_shared_from_this<State> {
         home_(backend_of(options.backend.value()).device(0)),
         disk_(options.cache ? ContextState::of(options.context.value()).disk : std::make_shared<DiskCache>()) {
     options_.context.reset();
-    thread_count(options.threads);  // which refuses a wrong number
+    if (home_ != nullptr && !home_->is_host()) home_ = nullptr;  // the thread's current GPU may change
+    thread_count(options.threads);                               // which refuses a wrong number
     if (options.stop_at_nan && !device_at(-1).is_interpreter())
       fail("stop_at_nan needs the interpreter; set the backend to interp");
   }
@@ -85,7 +86,9 @@ class Program::State : public std::enable_shared_from_this<State> {
     key.device = &device_of(binding);
     key.config = config_for(Choice::code, *key.device, binding, key.layouts);
     const std::shared_ptr<const LoadedKernel> code = code_for(key);
-    code->launch(kernel_, binding, key.layouts, {options_.threads, options_.stop_at_nan, nullptr, stream});
+    LaunchOptions how{options_.threads, options_.stop_at_nan, nullptr, stream};
+    how.stream.defers_errors = settings_.defer_errors;
+    code->launch(kernel_, binding, key.layouts, how);
     if (stream.recording != nullptr) stream.recording->add_launch(recorded(*code, arguments, binding));
   }
 
@@ -256,7 +259,7 @@ class Program::State : public std::enable_shared_from_this<State> {
   Options options_;
   ContextOptions settings_;
   Alternatives alternatives_;
-  const Device* home_;  ///< For tensors in the host's memory, if the back end has one.
+  const Device* home_;  ///< For tensors in the host's memory, if the back end runs there.
   std::shared_ptr<DiskCache> disk_;
   SharedCache<TuningKey, std::string> tunings_{settings_.max_calls};
   std::atomic<bool> has_tunings_ = false;

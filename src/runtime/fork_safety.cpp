@@ -34,4 +34,14 @@ void ForkGuard::leave() {
 
 bool ForkGuard::is_held() { return fork_guards > 0; }
 
+ForkGuardPause::ForkGuardPause() : guards_(fork_guards) {
+  fork_guards = 0;
+  if (guards_ > 0) pthread_rwlock_unlock(&fork_gate);
+}
+
+ForkGuardPause::~ForkGuardPause() {
+  if (guards_ > 0) pthread_rwlock_rdlock(&fork_gate);
+  fork_guards = guards_;
+}
+
 }  // namespace kw

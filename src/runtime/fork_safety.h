@@ -22,6 +22,18 @@ class ForkGuard {
   static void leave();
 };
 
+/// Lifts this thread's guards, around a call that may wait for a lock which a forking thread holds, such as Python's.
+class ForkGuardPause {
+ public:
+  ForkGuardPause();
+  ~ForkGuardPause();
+  ForkGuardPause(const ForkGuardPause&) = delete;
+  ForkGuardPause& operator=(const ForkGuardPause&) = delete;
+
+ private:
+  int guards_;
+};
+
 /// For whatever outlives a call, in place of std::mutex.
 class ForkSafeMutex {
  public:

@@ -73,9 +73,10 @@ Tensor Tensor::zeros(DType dtype, Shape shape) { return TensorAccess::allocate(d
 Tensor TensorAccess::allocate(DType dtype, Shape shape, bool zeroed, int cuda_device, const Stream& stream) {
   if (cuda_device < 0) return allocate(dtype, std::move(shape), zeroed);
   const int64_t bytes = byte_count(dtype, shape);
-  std::shared_ptr<void> memory = cuda::allocate(cuda_device, bytes, stream);
-  Tensor tensor = on_device(Tensor::view(memory.get(), dtype, std::move(shape)), cuda_device);
-  tensor.owner_ = std::move(memory);
+  const auto memory = stream.allocator != nullptr ? nullptr : cuda::allocate(cuda_device, bytes, stream);
+  void* data = memory ? memory->handle() : (*stream.allocator)(dtype, shape, cuda_device);
+  Tensor tensor = on_device(Tensor::view(data, dtype, std::move(shape)), cuda_device);
+  tensor.owner_ = memory;
   if (zeroed) clear_bytes(tensor, 0, bytes, stream);
   return tensor;
 }
@@ -199,6 +200,15 @@ Tensor TensorAccess::on_device(Tensor tensor, int cuda_device) {
   return tensor;
 }
 
+std::shared_ptr<cuda::Resource> TensorAccess::resource(const Tensor& tensor) {
+  return tensor.cuda_device_ < 0 ? nullptr : std::static_pointer_cast<cuda::Resource>(tensor.owner_);
+}
+
+Tensor TensorAccess::tracked(Tensor tensor) {
+  if (tensor.cuda_device_ >= 0 && !tensor.owner_) tensor.owner_ = std::make_shared<cuda::Resource>();
+  return tensor;
+}
+
 Tensor TensorAccess::from_storage(const Tensor& storage, Shape logical) {
   const int64_t c0 = storage.shape_.back();
   Shape strides(storage.strides_.begin(), storage.strides_.end() - 4);
@@ -217,7 +227,7 @@ Tensor zeros_beside(const Tensor& model, DType dtype, Shape shape, const Stream&
 void clear_bytes(const Tensor& tensor, int64_t offset, int64_t bytes, const Stream& stream) {
   if (bytes == 0) return;
   void* start = static_cast<std::byte*>(tensor.mutable_data()) + offset;
-  if (tensor.cuda_device() >= 0) return cuda::clear(tensor.cuda_device(), start, bytes, stream);
+  if (tensor.cuda_device() >= 0) return cuda::clear(tensor, start, bytes, stream);
   std::memset(start, 0, bytes);
 }
 

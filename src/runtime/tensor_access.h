@@ -8,6 +8,10 @@
 
 namespace kw {
 
+namespace cuda {
+class Resource;
+}
+
 struct TensorAccess {
   /// The axis that is cut into blocks of c0(), or -1 for ND.
   static int blocked_axis(const Tensor& tensor);
@@ -22,6 +26,9 @@ struct TensorAccess {
   /// The same layout within another tensor's memory, from its byte `offset`.
   static Tensor moved_into(Tensor tensor, const Tensor& memory, int64_t offset);
   static Tensor on_device(Tensor tensor, int cuda_device);
+  /// What orders the uses of a tensor on a GPU. It is null for a view of the caller's memory, unless that is `tracked`.
+  static std::shared_ptr<cuda::Resource> resource(const Tensor& tensor);
+  static Tensor tracked(Tensor tensor);
   /// A new row-major tensor in the host's memory.
   static Tensor allocate(DType dtype, Shape shape, bool zeroed);
   /// The same on a GPU, unless `cuda_device` is -1.

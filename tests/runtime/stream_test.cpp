@@ -29,7 +29,8 @@ class Streams : public testing::Test {
     std::istringstream log(ask<const char*>("stand_in_take_stream_log"));
     std::set<int> numbers;
     std::string call;
-    for (int number = 0; log >> call >> number;) numbers.insert(number);
+    for (int number = 0; log >> call >> number;)
+      if (call != "free") numbers.insert(number);  // memory is freed on a stream of our own
     return numbers;
   }
 

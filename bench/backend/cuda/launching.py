@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent
 THREADS = 256
 MULTIPROCESSOR_COUNT, FUNCTION_SHARED_BYTES = 16, 8
 # These two are laid out as in runtime/cuda/frame.h.
-FRAME, CONTROL = struct.Struct("8q"), struct.Struct("2i9q2Q")
+FRAME, CONTROL = struct.Struct("10q"), struct.Struct("2i9q2Q")
 ARRIVALS = slice(80, 88)
 
 
@@ -31,7 +31,9 @@ def checked(file: Path | str) -> Callable[..., None]:
 class Compiler:
     def __init__(self, architecture: str, stand_in: Path | None) -> None:
         # By its path, since a search by name would find the NVRTC that PyTorch has loaded.
-        library = stand_in / "libnvrtc.so" if stand_in else f"libnvrtc.so.{(torch.version.cuda or '13').split('.')[0]}"
+        library = (
+            stand_in / "libnvrtc.so.13" if stand_in else f"libnvrtc.so.{(torch.version.cuda or '13').split('.')[0]}"
+        )
         self.call = checked(library)
         self.options = f"--gpu-architecture={architecture} --std=c++17 --generate-line-info --ptxas-options=-v"
 
@@ -141,7 +143,9 @@ class Case:
         for size, count in ((launch["grid_bytes"], 1), (launch["block_bytes"], blocks)):
             pools += [self.address(torch.empty(size * count, dtype=torch.uint8)), size]
         arguments = [self.packed(argument) for argument in launch["arguments"]] or [0]
-        packed = [FRAME.pack(self.address(control), 0, *pools, 0, 0), struct.pack(f"{len(arguments)}q", *arguments)]
+        report = torch.zeros_like(control)
+        frame = FRAME.pack(self.address(control), 0, *pools, 0, 0, self.address(report), 0)
+        packed = [frame, struct.pack(f"{len(arguments)}q", *arguments)]
         common = (function, blocks, 1, 1, THREADS, 1, 1, shared, None, (c_char_p * 2)(*packed))
 
         def run() -> None:
@@ -150,8 +154,10 @@ class Case:
                 call("cuLaunchCooperativeKernel", *common)
             else:
                 call("cuLaunchKernel", *common, None)
+            if not control.is_cuda:  # PyTorch does not wait for the stand-in
+                call("cuStreamSynchronize", None)
 
-        return run, control, launch["check_sites"]
+        return run, report, launch["check_sites"]
 
     def run(self) -> None:
         for launch, _, _ in self.launches:

@@ -1,6 +1,7 @@
 // The CUDA back end: it writes CUDA C++, which NVRTC compiles.
 #include "backend/cuda/generate.h"
 #include "backend/cuda/schedule.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
 #include "target/nvidia.h"
 
@@ -73,7 +74,9 @@ class CudaBackend final : public TargetBackend {
     return {scale_factors(kTileBytes, {0.25, 0.5, 2}), scale_factors(kMatmulSide, {0.25, 0.5})};
   }
 
-  const kw::Device* device(int number) const override { return &gpu_device(*this, number); }
+  const kw::Device* device(int number) const override {
+    return &gpu_device(*this, number < 0 ? current_device() : number);
+  }
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backend/cuda/generate.h"
+#include "backend/cuda/host_checks.h"
 #include "backend/driver.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
@@ -17,17 +18,19 @@ namespace {
 
 class GpuFunction : public LoadedKernel {
  public:
-  explicit GpuFunction(std::shared_ptr<const Executable> code) : code_(std::move(code)) {
+  GpuFunction(std::shared_ptr<const Executable> code, ir::Kernel lowered)
+      : code_(std::move(code)), checks_(std::move(lowered), code_->module) {
     core_scratch = code_->module.shared_bytes + code_->module.block_bytes;
   }
 
   void launch(const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
               const LaunchOptions& options) const override {
-    cuda::launch(code_, kernel, binding, layouts, options.stream);
+    cuda::launch(code_, kernel, binding, layouts, *checks_.forecast(kernel, binding), options.stream);
   }
 
  private:
   std::shared_ptr<const Executable> code_;
+  HostChecks checks_;
 };
 
 class GpuDevice : public kw::Device {
@@ -46,7 +49,9 @@ class GpuDevice : public kw::Device {
   std::shared_ptr<const LoadedKernel> load(const ir::Kernel& kernel, const CompileOptions& options,
                                            const BinaryCache& cache) const override {
     // A launch needs the module too. Writing that takes little time beside compiling it, so it serves as the key.
-    return std::make_shared<GpuFunction>(load(generate(lower(backend, kernel, options), options.target), cache));
+    ir::Kernel lowered = lower(backend, kernel, options);
+    std::shared_ptr<const Executable> code = load(generate(lowered, options.target), cache);
+    return std::make_shared<GpuFunction>(std::move(code), std::move(lowered));
   }
 
   void synchronise() const override { cuda::synchronise(number_); }
@@ -72,7 +77,8 @@ class GpuDevice : public kw::Device {
     for (int64_t rounds = 16;; rounds *= 2) {
       Binding binding;
       bind_arguments(kernel, std::array<Argument, 2>{rounds, sink}, binding);
-      const double seconds = best_seconds([&](const Stream& stream) { launch(code, kernel, binding, {}, stream); });
+      const double seconds =
+          best_seconds([&](const Stream& stream) { launch(code, kernel, binding, {}, {.may_fail = false}, stream); });
       if (seconds > kLongEnough) return static_cast<double>(rounds * operations * code->resident_blocks) / seconds;
     }
   }
@@ -87,6 +93,7 @@ class GpuDevice : public kw::Device {
  private:
   std::shared_ptr<const Executable> load(const Module& module, const BinaryCache& cache) const {
     const std::string& architecture = target("").name;
+    require_nvrtc_for_driver();
     const std::string cubin = cache(fmt::format("nvrtc {} {}\n{}", nvrtc_version(), architecture, module.source),
                                     [&] { return compile_source(module.source, architecture).cubin; });
     return std::make_shared<const Executable>(module, cubin, number_);

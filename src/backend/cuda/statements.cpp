@@ -122,7 +122,8 @@ size_t Statements::add_site(CheckSite site) {
 void Statements::check(CheckSite site, const std::string& condition, const Expressions& values) {
   site.value_count = values.size();
   const int line = site.location.line;
-  Expressions arguments{"frame.control", "phase", place_.task, std::to_string(add_site(std::move(site)))};
+  Expressions arguments{"frame.control", "frame.report", "phase", place_.task,
+                        fmt::format("int(frame.first_site) + {}", add_site(std::move(site)))};
   arguments.insert(arguments.end(), values.begin(), values.end());
   const bool is_alone = !place_.exit.empty();
   out_.line("if (!{}) {{ {}kw::fail({}); {}; }}  // line {}", grouped(condition), is_alone ? "" : "if (thread == 0) ",

@@ -48,11 +48,17 @@ Device open_device(int number) {
   opened.target.memory("l2").bytes = attribute(kL2Bytes);
   opened.target.memory("global").bytes = static_cast<int64_t>(memory_bytes);
   ask(driver().cuDevicePrimaryCtxRetain(&opened.context, handle));
+  ask(driver().cuCtxPushCurrent_v2(opened.context));
+  const PoolProperties properties{.device = handle};
+  const int of_pool = driver().cuMemPoolCreate(&opened.pool, &properties);
+  const int of_stream = driver().cuStreamCreate(&opened.stream, kNonBlockingStream);
+  Handle popped = nullptr;
+  driver().cuCtxPopCurrent_v2(&popped);
+  ask(of_pool);
+  ask(of_stream);
   // Otherwise freed memory goes back to the system at each synchronisation, and every result would be mapped anew.
   uint64_t kept_bytes = uint64_t{1} << 30;
-  Handle pool = nullptr;
-  ask(driver().cuDeviceGetDefaultMemPool(&pool, handle));
-  ask(driver().cuMemPoolSetAttribute(pool, kPoolReleaseThreshold, &kept_bytes));
+  ask(driver().cuMemPoolSetAttribute(opened.pool, kPoolReleaseThreshold, &kept_bytes));
   return opened;
 }
 
@@ -81,25 +87,43 @@ const Device& device(int number) {
   return (found != opened.end() ? found : opened.emplace(number, open_device(number)).first)->second;
 }
 
-OnDevice::OnDevice(int number) { expect(driver_.cuCtxPushCurrent_v2(device(number).context), "use the GPU"); }
+int current_device() {
+  int number = 0;
+  Handle library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return 0;
+  const int status =
+      reinterpret_cast<decltype(Driver::cuCtxGetDevice)>(find_symbol(library, "cuCtxGetDevice"))(&number);
+  dlclose(library);
+  return status == 0 ? number : 0;
+}
+
+OnDevice::OnDevice(int number) {
+  expect(driver_.cuCtxPushCurrent_v2(device(number).context), "use the GPU");
+  driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
+}
 
 OnDevice::~OnDevice() {
+  driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
   Handle popped = nullptr;
   driver_.cuCtxPopCurrent_v2(&popped);
 }
 
 std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle)> release) {
-  return {handle, [context = device(number).context, release = std::move(release)](Handle released) {
-            if (driver().cuCtxPushCurrent_v2(context) != 0) return;
-            release(released);
-            Handle popped = nullptr;
-            driver().cuCtxPopCurrent_v2(&popped);
+  return {handle, [number, release = std::move(release)](Handle released) {
+            try {
+              const OnDevice current(number);
+              release(released);
+            } catch (const Error&) {
+              return;
+            }
           }};
 }
 
-void synchronise(int device, const Stream& stream) {
+std::shared_ptr<void> new_event(int device, unsigned flags) {
   const OnDevice current(device);
-  expect(driver().cuStreamSynchronize(stream.handle), "finish the stream's work");
+  Handle made = nullptr;
+  expect(driver().cuEventCreate(&made, flags), "make an event");
+  return owned(device, made, driver().cuEventDestroy_v2);
 }
 
 void synchronise(int device) {

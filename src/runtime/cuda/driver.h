@@ -6,7 +6,6 @@
 #include <string>
 
 #include "runtime/cuda/api.h"
-#include "runtime/stream.h"
 #include "target/nvidia.h"
 
 namespace kw::cuda {
@@ -24,10 +23,14 @@ struct Device {
   std::string name;
   TargetInfo target;
   Handle context = nullptr;  ///< The primary one, which CUDA's runtime and PyTorch use too.
+  Handle pool = nullptr;     ///< Our own, since the default one is the whole process's.
+  Handle stream = nullptr;   ///< Frees memory. Any of the caller's may have been destroyed by then.
 };
 const Device& device(int number);
+/// The one that this thread has chosen with CUDA, or else 0. It loads and opens nothing.
+int current_device();
 
-/// Makes a device the current one during its life.
+/// Makes a device the current one during its life. Meanwhile, work beside a capture does not break that capture.
 class OnDevice {
  public:
   explicit OnDevice(int number);
@@ -37,14 +40,15 @@ class OnDevice {
 
  private:
   const Driver& driver_ = driver();
+  int capture_mode_ = kRelaxedCapture;
 };
 
 /// Owns something of a device's. Errors in releasing it are ignored, since at exit the driver may have shut down.
 std::shared_ptr<void> owned(int number, Handle handle, std::function<void(Handle)> release);
 
-/// Waits for all the work that the stream has been given.
-void synchronise(int device, const Stream& stream);
-/// The same for every stream.
+std::shared_ptr<void> new_event(int device, unsigned flags);
+
+/// Waits for all the work that any stream has been given.
 void synchronise(int device);
 
 }  // namespace kw::cuda

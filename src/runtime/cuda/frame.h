@@ -30,8 +30,10 @@ struct Frame {
   long long control;
   long long first_phase;  ///< Later launches have greater ones.
   Pool of_grid;
-  Pool of_first_block;  ///< Those of the others follow it.
-  Pool log;             ///< Each entry is a site, a tensor's sizes, and its elements, padded to 8 bytes.
+  Pool of_first_block;   ///< Those of the others follow it.
+  Pool log;              ///< Each entry is a site, a tensor's sizes, and its elements, padded to 8 bytes.
+  long long report;      ///< A Fault in the host's memory, which gets the site, the phase and the values.
+  long long first_site;  ///< It is added to the kernel's own numbers.
 };
 
 }  // namespace kw::cuda

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <utility>
 
-#include "ir/faults.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/frame.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/cuda/transfer.h"
 #include "runtime/packed_arguments.h"
 #include "runtime/print.h"
-#include "support/lru_cache.h"
+#include "runtime/tensor_access.h"
 
 namespace kw::cuda {
 namespace {
@@ -21,8 +20,6 @@ using Kind = CheckSite::Kind;
 using Code = std::shared_ptr<const Executable>;
 
 constexpr int kPhaseBits = 32;
-/// A thread keeps scratch memory for this many streams, which is as many as PyTorch's pool has.
-constexpr size_t kMostStreams = 32;
 constexpr int64_t kLogBytes = 16 << 20;
 /// Fewer blocks run, rather than have pools of more than this.
 constexpr int64_t kAllBlocksBytes = int64_t{1} << 30;
@@ -32,118 +29,165 @@ bool has(const Module& module, Kind kind) { return std::ranges::count(module.sit
 }  // namespace
 
 /// Memory that is kept from launch to launch.
-class Arena {
- public:
-  bool reserve(int device, const Stream& stream, int64_t bytes) {
-    if (bytes > bytes_) {
-      memory_.reset();
-      memory_ = try_to_allocate(device, bytes, stream);
-      bytes_ = memory_ ? bytes : 0;
+struct Arena {
+  bool reserve(const Queue& queue, int64_t wanted) {
+    if (wanted > bytes) {
+      memory.reset();
+      memory = try_to_allocate(queue.device, wanted, {queue.stream});
+      bytes = memory ? wanted : 0;
     }
-    return bytes <= bytes_;
+    return wanted <= bytes;
   }
-  char* data() const { return static_cast<char*>(memory_.get()); }
+  char* data() const { return memory ? static_cast<char*>(memory->handle()) : nullptr; }
   long long address() const { return reinterpret_cast<intptr_t>(data()); }
 
- private:
-  std::shared_ptr<void> memory_;
-  int64_t bytes_ = 0;
+  std::shared_ptr<Resource> memory;
+  int64_t bytes = 0;
 };
 
-struct Failure {
-  Code code;
-  Fault fault;
-
-  const CheckSite& site() const { return code->module.sites.at(fault.site - 1); }
-  [[noreturn]] void raise(std::string_view addition = "") const {
-    ir::faults::raise(site().location, site().message + std::string(addition),
-                      Shape(fault.values, fault.values + site().value_count));
-  }
+/// What the launches of one queue share.
+struct Workspace {
+  std::shared_ptr<Report> report;
+  Arena control{}, grid{}, blocks{}, log{};
+  int64_t launches = 0;
 };
 
-/// What one thread's launches on one stream share.
-class StreamState {
- public:
-  StreamState(int device, Handle stream)
-      : device_(device), stream_{stream}, control_(allocate(device, sizeof(Control), stream_)) {
-    clear(device_, control_.get(), sizeof(Control), stream_);
-  }
-
-  static int64_t blocks_for(const Executable& code, int64_t block_bytes) {
-    return std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes, 1), 1, code.resident_blocks);
-  }
-  bool reserve(const Executable& code, int64_t grid_bytes, int64_t block_bytes) {
-    return grid_.reserve(device_, stream_, grid_bytes) &&
-           blocks_.reserve(device_, stream_, blocks_for(code, block_bytes) * block_bytes) &&
-           log_.reserve(device_, stream_, has(code.module, Kind::print) ? kLogBytes : 0);
-  }
-
-  void start(const Code& code, std::vector<int64_t>& packed) {
-    const int64_t grid_bytes = code->grid_bytes, block_bytes = code->block_bytes;
-    if (!reserve(*code, grid_bytes, block_bytes))
-      fail("there is not enough memory on GPU {} for a kernel's scratch; use smaller tiles", device_);
-    char* control = static_cast<char*>(control_.get());
-    if (code->module.has_grid_barrier)
-      clear(device_, control + offsetof(Control, arrivals), sizeof(Control::arrivals), stream_);
-    if (has(code->module, Kind::print)) clear(device_, log_.data(), kLogBytes, stream_);
-    Frame frame{reinterpret_cast<intptr_t>(control),
-                std::ssize(unchecked_) << kPhaseBits,
-                {grid_.address(), grid_bytes},
-                {blocks_.address(), block_bytes},
-                {log_.address(), kLogBytes}};
-    std::array<void*, 2> parameters{&frame, packed.data()};
-    const auto blocks = static_cast<unsigned>(blocks_for(*code, block_bytes));
-    const auto shared = static_cast<unsigned>(code->module.shared_bytes);
-    expect(code->module.has_grid_barrier
-               ? driver().cuLaunchCooperativeKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1, shared,
-                                                    stream_.handle, parameters.data())
-               : driver().cuLaunchKernel(code->function, blocks, 1, 1, kBlockThreads, 1, 1, shared, stream_.handle,
-                                         parameters.data(), nullptr),
-           "launch a kernel");
-    if (!code->module.sites.empty()) unchecked_.push_back(code);
-    // Local tensors that needed more than usual are given back. The stream frees them once the kernel has ended.
-    if (grid_bytes > code->module.grid_bytes + kGridLocalBytes) grid_ = {};
-    if (block_bytes > code->module.block_bytes + kBlockLocalBytes) blocks_ = {};
-  }
-
-  /// Waits for the launches that can fail. `printed` gets what the last of them has printed.
-  std::optional<Failure> finish(std::vector<int64_t>& printed) {
-    if (unchecked_.empty()) return std::nullopt;
-    const std::vector<Code> launches = std::exchange(unchecked_, {});
-    Control control{};
-    copy(device_, &control, control_.get(), sizeof control, stream_);
-    synchronise(device_, stream_);
-    if (control.fault.site != 0 || control.printed > 0) clear(device_, control_.get(), sizeof control, stream_);
-    printed.assign(std::min<int64_t>(static_cast<int64_t>(control.printed), kLogBytes) / 8, 0);
-    copy(device_, printed.data(), log_.data(), 8 * std::ssize(printed), stream_);
-    if (control.printed > kLogBytes) printed.push_back(0);
-    if (control.fault.site == 0) return std::nullopt;
-    return Failure{launches.at(control.fault.phase >> kPhaseBits), control.fault};
-  }
-
- private:
-  int device_;
-  Stream stream_;
-  std::shared_ptr<void> control_;
-  Arena grid_, blocks_, log_;
-  std::vector<Code> unchecked_;
-};
-
-/// It holds the states that have errors to report, so their eviction loses none.
 struct DeferredChecks {
-  std::vector<std::shared_ptr<StreamState>> states;
+  std::set<std::shared_ptr<Queue>> queues;
 };
 
 namespace {
 
-/// Each thread has its own, because cudaStreamPerThread is another stream in each.
-std::shared_ptr<StreamState> state_of(int device, const Stream& stream) {
-  thread_local LruCache<std::pair<int, Handle>, std::shared_ptr<StreamState>> states(kMostStreams);
-  if (const auto* found = states.find({device, stream.handle})) return *found;
-  auto made = std::make_shared<StreamState>(device, stream.handle);
-  states.insert({device, stream.handle}, made);
-  return made;
-}
+/// One launch, which may have to start again with more memory.
+class Launch {
+ public:
+  Launch(const Executable& code, Queue& queue, const ir::Kernel& kernel, const Binding& binding)
+      : code_(code), queue_(queue), space_(workspace_of(queue)), uses_{{code.owner}} {
+    packed_.pack(kernel, binding);
+    for (size_t i = 0; i < binding.tensors.size(); ++i) {
+      for (const Tensor& item : binding.lists[i]) uses_.push_back({TensorAccess::resource(item)});
+      if (binding.tensors[i] != nullptr)
+        uses_.push_back({TensorAccess::resource(*binding.tensors[i]), !is_read_only(kernel.tensors[i].role)});
+    }
+    for (const TableSlot& slot : packed_.tables) upload_table(slot);
+    packed_.values.resize(std::max<size_t>(packed_.values.size(), 1));
+  }
+
+  bool reserve(int64_t grid_bytes, int64_t block_bytes) {
+    grid_bytes_ = grid_bytes;
+    block_bytes_ = block_bytes;
+    return space_.control.reserve(queue_, sizeof(Control)) && space_.grid.reserve(queue_, grid_bytes) &&
+           space_.blocks.reserve(queue_, blocks() * block_bytes) &&
+           space_.log.reserve(queue_, prints() ? kLogBytes : 0);
+  }
+
+  void start(bool may_fail) {
+    // The first launch of a graph clears it in each replay, so that an error spoils no later one.
+    const bool is_stale = (!queue_.is_captured && space_.report->was_taken()) || space_.launches == 0;
+    first_phase_ = space_.launches % (int64_t{1} << 30) << kPhaseBits;
+    Frame frame{space_.control.address(),
+                first_phase_,
+                {space_.grid.address(), grid_bytes_},
+                {space_.blocks.address(), block_bytes_},
+                {space_.log.address(), kLogBytes},
+                reinterpret_cast<intptr_t>(space_.report->memory->handle()),
+                may_fail ? space_.report->expect_failure_of(code_.sites) : kNoSites};
+    for (const Arena* arena : {&space_.control, &space_.grid, &space_.blocks, &space_.log})
+      uses_.push_back({arena->memory, true});
+    uses_.push_back({space_.report->memory, true});
+    queue_.submit(uses_, [&] {
+      if (is_stale)
+        clear(space_.control.data(), sizeof(Control));
+      else if (code_.module.has_grid_barrier || prints())
+        clear(space_.control.data() + offsetof(Control, arrivals), sizeof(Control) - offsetof(Control, arrivals));
+      if (prints()) clear(space_.log.data(), kLogBytes);
+      enqueue(frame);
+    });
+    ++space_.launches;
+    // Local tensors that needed more than usual are given back, once the kernel has ended. A graph keeps them anyway.
+    if (queue_.is_captured) return;
+    if (grid_bytes_ > code_.module.grid_bytes + kGridLocalBytes) space_.grid = {};
+    if (block_bytes_ > code_.module.block_bytes + kBlockLocalBytes) space_.blocks = {};
+  }
+
+  /// Waits for it. The failure may be that of an earlier launch.
+  std::optional<Failure> finish() const {
+    queue_.finish("wait for a kernel");
+    std::optional<Failure> failure = space_.report->take();
+    space_.report->forget_sites();
+    return failure;
+  }
+  bool is_cause_of(const Failure& failure) const {
+    return failure.fault.phase >> kPhaseBits == first_phase_ >> kPhaseBits;
+  }
+
+  std::vector<int64_t> printed() const {
+    if (!prints()) return {};
+    Control control{};
+    download(&control, space_.control.data(), sizeof control);
+    std::vector<int64_t> log(std::min<int64_t>(static_cast<int64_t>(control.printed), kLogBytes) / 8);
+    download(log.data(), space_.log.data(), 8 * log.size());
+    if (control.printed > kLogBytes) log.push_back(0);
+    return log;
+  }
+
+  bool prints() const { return has(code_.module, Kind::print); }
+
+ private:
+  static Workspace& workspace_of(Queue& queue) {
+    if (!queue.workspace) queue.workspace = std::make_shared<Workspace>(Workspace{Report::make(queue)});
+    return *queue.workspace;
+  }
+
+  int64_t blocks() const {
+    return std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes_, 1), 1, code_.resident_blocks);
+  }
+  void clear(void* data, size_t bytes) const {
+    expect(driver().cuMemsetD8Async(data, 0, bytes, queue_.stream), "clear memory");
+  }
+  void download(void* to, const void* from, size_t bytes) const {
+    if (bytes > 0) expect(driver().cuMemcpyAsync(to, from, bytes, queue_.stream), "copy memory");
+    queue_.finish("print");
+  }
+
+  void upload_table(const TableSlot& slot) {
+    const size_t bytes = 8 * slot.count;
+    std::array uses{Use{allocate(queue_.device, static_cast<int64_t>(bytes), {queue_.stream}), true}, Use{}};
+    // The driver has taken pageable memory by the time that it returns, but a graph reads its source in each replay.
+    void* source = packed_.values.data() + slot.start;
+    if (queue_.is_captured && bytes > 0) {
+      void* pinned = nullptr;
+      expect(driver().cuMemHostAlloc(&pinned, bytes, kPortableAndMapped), "allocate pinned memory");
+      source = std::memcpy(pinned, source, bytes);
+      uses[1].resource = std::make_shared<Resource>(
+          queue_.device, pinned, [](void* freed, std::span<const Event> /*uses*/) { driver().cuMemFreeHost(freed); });
+    }
+    void* table = uses[0].resource->handle();
+    queue_.submit(uses, [&] {
+      if (bytes > 0) expect(driver().cuMemcpyAsync(table, source, bytes, queue_.stream), "copy memory");
+    });
+    packed_.values[slot.position] = reinterpret_cast<intptr_t>(table);
+    uses_.push_back(uses[0]);
+  }
+
+  void enqueue(Frame& frame) {
+    std::array<void*, 2> parameters{&frame, packed_.values.data()};
+    const auto count = static_cast<unsigned>(blocks()), shared = static_cast<unsigned>(code_.module.shared_bytes);
+    expect(code_.module.has_grid_barrier
+               ? driver().cuLaunchCooperativeKernel(code_.function, count, 1, 1, kBlockThreads, 1, 1, shared,
+                                                    queue_.stream, parameters.data())
+               : driver().cuLaunchKernel(code_.function, count, 1, 1, kBlockThreads, 1, 1, shared, queue_.stream,
+                                         parameters.data(), nullptr),
+           "launch a kernel");
+  }
+
+  const Executable& code_;
+  Queue& queue_;
+  Workspace& space_;
+  PackedArguments packed_;
+  std::vector<Use> uses_;
+  int64_t grid_bytes_ = 0, block_bytes_ = 0, first_phase_ = 0;
+};
 
 void show(const Module& module, std::span<const int64_t> log) {
   while (!log.empty() && log[0] != 0) {
@@ -156,19 +200,6 @@ void show(const Module& module, std::span<const int64_t> log) {
   if (!log.empty()) fmt::print("The rest is left out: a launch on a GPU prints at most {} MiB.\n", kLogBytes >> 20);
 }
 
-/// Moves each list's table to the GPU, and gives that memory.
-std::vector<std::shared_ptr<void>> upload_tables(PackedArguments& packed, int device, const Stream& stream) {
-  std::vector<std::shared_ptr<void>> tables;
-  for (const TableSlot& slot : packed.tables) {
-    const auto bytes = static_cast<int64_t>(8 * slot.count);
-    void* table = tables.emplace_back(allocate(device, bytes, stream)).get();
-    // The driver has taken pageable memory by the time that it returns.
-    copy(device, table, packed.values.data() + slot.start, bytes, stream);
-    packed.values[slot.position] = reinterpret_cast<intptr_t>(table);
-  }
-  return tables;
-}
-
 /// Whether a launch that stopped half way has left all that it reads as it was.
 bool can_start_again(const ir::Kernel& kernel, const Layouts& layouts) {
   for (size_t i = 0; i < layouts.size(); ++i)
@@ -176,24 +207,25 @@ bool can_start_again(const ir::Kernel& kernel, const Layouts& layouts) {
   return true;
 }
 
-void grow_or_raise(StreamState& state, const Failure& failure, bool may_start_again) {
-  const bool of_grid = failure.site().kind == Kind::grid_memory;
+void grow_or_raise(Launch& launch, const Executable& code, const Forecast& forecast, const Failure& failure,
+                   bool may_start_again) {
+  const bool of_grid = failure.site.kind == Kind::grid_memory;
   if (!may_start_again)
-    failure.raise(fmt::format("; on a GPU, a kernel that updates its arguments has {} KiB for them {}",
-                              (of_grid ? kGridLocalBytes : kBlockLocalBytes) >> 10,
-                              of_grid ? "outside its tasks" : "in each task"));
-  const Executable& code = *failure.code;
-  std::atomic<int64_t>& bytes = of_grid ? code.grid_bytes : code.block_bytes;
+    failure.raise(fmt::format(
+        "; on a GPU, a kernel that updates its arguments has {} KiB {} for those whose sizes depend on data",
+        (of_grid ? kGridLocalBytes : kBlockLocalBytes) >> 10, of_grid ? "outside its tasks" : "in each task"));
   const int64_t wanted = round_up(failure.fault.values[0] + failure.fault.values[0] / 4, 128);
-  if (!state.reserve(code, of_grid ? wanted : code.grid_bytes.load(), of_grid ? code.block_bytes.load() : wanted))
+  if (!launch.reserve(of_grid ? wanted : forecast.grid_bytes.value_or(code.grid_bytes),
+                      of_grid ? forecast.block_bytes.value_or(code.block_bytes) : wanted))
     failure.raise();
-  bytes = wanted;
+  (of_grid ? code.grid_bytes : code.block_bytes) = wanted;
 }
 
 }  // namespace
 
 Executable::Executable(Module generated, const std::string& cubin, int device)
     : module(std::move(generated)),
+      sites(std::make_shared<const std::vector<CheckSite>>(module.sites)),
       device(device),
       grid_bytes(module.grid_bytes + (has(module, Kind::grid_memory) ? kGridLocalBytes : 0)),
       block_bytes(module.block_bytes + (has(module, Kind::block_memory) ? kBlockLocalBytes : 0)) {
@@ -201,8 +233,8 @@ Executable::Executable(Module generated, const std::string& cubin, int device)
   const OnDevice current(device);
   Handle loaded = nullptr;
   ask(driver().cuModuleLoadData(&loaded, cubin.data()));
-  owner = owned(device, loaded, [](Handle unloaded) {
-    driver().cuCtxSynchronize();  // a launch that nobody waited for may still be running it
+  owner = std::make_shared<Resource>(device, loaded, [](Handle unloaded, std::span<const Event> uses) {
+    for (const Event& use : uses) driver().cuEventSynchronize(use.get());
     driver().cuModuleUnload(unloaded);
   });
   ask(driver().cuModuleGetFunction(&function, loaded, kEntryName));
@@ -215,28 +247,35 @@ Executable::Executable(Module generated, const std::string& cubin, int device)
 }
 
 void launch(const Code& code, const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
-            const Stream& stream) {
+            const Forecast& given, const Stream& stream) {
   const OnDevice current(code->device);
+  const std::shared_ptr<Queue> queue = Queue::of(code->device, stream);
+  const bool defers = queue->is_captured || stream.defers_errors;
+  if (given.failure && (given.fails_first || defers)) given.failure->raise();
+  if (has(code->module, Kind::print)) queue->refuse_if_captured("print");
   const Transfer transfer(kernel, binding, code->device, stream);
-  PackedArguments packed;
-  packed.pack(kernel, transfer.binding);
-  const auto tables = upload_tables(packed, code->device, stream);
-  packed.values.resize(std::max<size_t>(packed.values.size(), 1));
-  const std::shared_ptr<StreamState> state = state_of(code->device, stream);
-  state->start(code, packed.values);
-  if (stream.deferred != nullptr && !transfer.has_results() && !has(code->module, Kind::print)) {
-    if (std::ranges::count(stream.deferred->states, state) == 0) stream.deferred->states.push_back(state);
-    return;
+  Launch launch(*code, *queue, kernel, transfer.binding);
+  const auto reserve = [&](const Forecast& each) {
+    return launch.reserve(each.grid_bytes.value_or(code->grid_bytes), each.block_bytes.value_or(code->block_bytes));
+  };
+  // With less than it needs, the kernel says which of its tensors is too large.
+  const Forecast unknown;
+  const Forecast& forecast = reserve(given) ? given : unknown;
+  if (&forecast == &unknown && !reserve(unknown))
+    fail("there is not enough memory on GPU {} for a kernel's scratch; use smaller tiles", code->device);
+  launch.start(forecast.may_fail);
+  if (!transfer.has_results() && !launch.prints()) {
+    if (!forecast.may_fail || defers) return;
+    if (stream.deferred != nullptr) return void(stream.deferred->queues.insert(queue));
   }
-  std::vector<int64_t> printed;
-  std::optional<Failure> failure = state->finish(printed);
-  for (; failure && failure->site().kind != Kind::check && stream.deferred == nullptr;
-       failure = state->finish(printed)) {
-    grow_or_raise(*state, *failure, can_start_again(kernel, layouts));
-    state->start(code, packed.values);
+  std::optional<Failure> failure = launch.finish();
+  for (; failure && failure->site.kind != Kind::check && launch.is_cause_of(*failure); failure = launch.finish()) {
+    grow_or_raise(launch, *code, forecast, *failure, can_start_again(kernel, layouts));
+    launch.start(true);
   }
-  show(code->module, printed);
+  show(code->module, launch.printed());
   if (failure) failure->raise();
+  raise_failures(code->device);
   transfer.bring_back();
 }
 
@@ -249,30 +288,20 @@ void without_waiting(Stream stream, const std::function<void(const Stream&)>& la
   } catch (...) {
     thrown = std::current_exception();
   }
-  std::optional<Failure> first;
-  for (const std::shared_ptr<StreamState>& state : deferred.states) {
-    std::vector<int64_t> printed;
-    if (const std::optional<Failure> failure = state->finish(printed); !first) first = failure;
-  }
-  if (first) first->raise();
+  for (const std::shared_ptr<Queue>& queue : deferred.queues) wait(queue->device, stream, "wait for a kernel");
   if (thrown) std::rethrow_exception(thrown);
 }
 
 double milliseconds_of(int device, const Stream& stream, const std::function<void(const Stream&)>& launches) {
   const auto ask = [](int status) { expect(status, "time a launch"); };
   const OnDevice current(device);
-  std::array<std::shared_ptr<void>, 2> events;
-  for (std::shared_ptr<void>& event : events) {
-    Handle made = nullptr;
-    ask(driver().cuEventCreate(&made, 0));
-    event = owned(device, made, driver().cuEventDestroy_v2);
-  }
+  const std::array events{new_event(device, 0), new_event(device, 0)};
   without_waiting(stream, [&](const Stream& deferring) {
     ask(driver().cuEventRecord(events[0].get(), stream.handle));
     launches(deferring);
     ask(driver().cuEventRecord(events[1].get(), stream.handle));
   });
-  synchronise(device, stream);
+  wait(device, stream, "be timed");
   float milliseconds = 0;
   ask(driver().cuEventElapsedTime(&milliseconds, events[0].get(), events[1].get()));
   return milliseconds;

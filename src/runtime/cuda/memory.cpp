@@ -1,8 +1,11 @@
 #include "runtime/cuda/memory.h"
 
+#include <array>
+
 #include "runtime/binding.h"
 #include "runtime/copy.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/faults.h"
 #include "support/fail.h"
 
 namespace kw::cuda {
@@ -17,29 +20,47 @@ Tensor span_of(const Tensor& tensor) {
 
 }  // namespace
 
-std::shared_ptr<void> try_to_allocate(int number, int64_t bytes, const Stream& stream) {
+std::shared_ptr<Resource> try_to_allocate(int number, int64_t bytes, const Stream& stream) {
   const OnDevice current(number);
+  const std::shared_ptr<Queue> queue = Queue::of(number, stream);
+  if (!queue->is_captured) release_postponed();
+  const Device& gpu = device(number);
+  const size_t size = std::max<int64_t>(bytes, 1);
   void* data = nullptr;
-  const int status = driver().cuMemAllocAsync(&data, std::max<int64_t>(bytes, 1), stream.handle);
+  // A graph's own allocation would exist only while that runs.
+  const int status = queue->is_captured ? driver().cuMemAlloc_v2(&data, size)
+                                        : driver().cuMemAllocFromPoolAsync(&data, size, gpu.pool, stream.handle);
   if (status == kOutOfMemory) return nullptr;
   expect(status, "allocate memory");
-  return owned(number, data, [owner = stream.handle](void* memory) { driver().cuMemFreeAsync(memory, owner); });
+  auto memory = std::make_shared<Resource>(number, data, [own = gpu.stream](void* freed, std::span<const Event> uses) {
+    for (const Event& use : uses) driver().cuStreamWaitEvent(own, use.get(), 0);
+    driver().cuMemFreeAsync(freed, own);
+  });
+  queue->submit(std::array{Use{memory, true}}, [] {});
+  return memory;
 }
 
-std::shared_ptr<void> allocate(int device, int64_t bytes, const Stream& stream) {
-  std::shared_ptr<void> memory = try_to_allocate(device, bytes, stream);
+std::shared_ptr<Resource> allocate(int device, int64_t bytes, const Stream& stream) {
+  std::shared_ptr<Resource> memory = try_to_allocate(device, bytes, stream);
   if (!memory) fail("there is not enough memory on GPU {} for {} more bytes", device, bytes);
   return memory;
 }
 
-void clear(int device, void* data, int64_t bytes, const Stream& stream) {
-  const OnDevice current(device);
-  if (bytes > 0) expect(driver().cuMemsetD8Async(data, 0, bytes, stream.handle), "clear memory");
+void clear(const Tensor& tensor, void* data, int64_t bytes, const Stream& stream) {
+  Queue::of(tensor.cuda_device(), stream)->submit(std::array{Use{TensorAccess::resource(tensor), true}}, [&] {
+    expect(driver().cuMemsetD8Async(data, 0, bytes, stream.handle), "clear memory");
+  });
 }
 
-void copy(int device, void* to, const void* from, int64_t bytes, const Stream& stream) {
-  const OnDevice current(device);
-  if (bytes > 0) expect(driver().cuMemcpyAsync(to, from, bytes, stream.handle), "copy memory");
+void hand_over(const Tensor& tensor, const Stream& current, std::optional<Handle> consumer) {
+  const std::shared_ptr<Resource> resource = TensorAccess::resource(tensor);
+  if (resource) resource->mark_as_exported();
+  if (!consumer) return;
+  const int device = tensor.cuda_device();
+  const std::shared_ptr<Queue> ours = Queue::of(device, current), theirs = Queue::of(device, {*consumer});
+  // A graph, or the library that the memory came from, may have written it on the current stream.
+  if (ours != theirs && ours->is_captured == theirs->is_captured) ours->precede(*consumer);
+  theirs->submit(std::array{Use{resource, !tensor.read_only()}}, [] {});
 }
 
 void copy_across(const Tensor& from, const Tensor& to, const Stream& stream) {
@@ -50,9 +71,16 @@ void copy_across(const Tensor& from, const Tensor& to, const Stream& stream) {
     return;
   }
   const int device = std::max(from.cuda_device(), to.cuda_device());
-  copy(device, to.mutable_data(), from.data(), from.count() * size_of(from.dtype()), stream);
+  const bool is_within_gpu = from.cuda_device() == to.cuda_device();
+  constexpr std::string_view kPurpose = "copy a tensor to or from the host, or another GPU";
+  const std::shared_ptr<Queue> queue = Queue::of(device, stream);
+  if (!is_within_gpu) queue->refuse_if_captured(kPurpose);
+  queue->submit(std::array{Use{TensorAccess::resource(from)}, Use{TensorAccess::resource(to), true}}, [&] {
+    if (const int64_t bytes = from.count() * size_of(from.dtype()); bytes > 0)
+      expect(driver().cuMemcpyAsync(to.mutable_data(), from.data(), bytes, stream.handle), "copy memory");
+  });
   // A copy of pinned memory would still be under way.
-  if (from.cuda_device() != to.cuda_device()) synchronise(device, stream);
+  if (!is_within_gpu) wait(device, stream, kPurpose);
 }
 
 Tensor copy_to(int device, const Tensor& tensor, const Stream& stream) {

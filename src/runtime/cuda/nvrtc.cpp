@@ -2,8 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <array>
+#include <climits>
 #include <memory>
+#include <vector>
 
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/module.h"
@@ -17,11 +18,32 @@ struct Nvrtc {
   KW_NVRTC(KW_CUDA_MEMBER)
 };
 
+std::pair<int, int> version_of(const Nvrtc& api) {
+  std::pair<int, int> version;
+  api.nvrtcVersion(&version.first, &version.second);
+  return version;
+}
+
+/// The major release of CUDA whose code the driver takes. Without a driver, that is any.
+int release_of_driver() {
+  int version = INT_MAX;
+  if (Handle library = dlopen("libcuda.so.1", RTLD_NOW))
+    reinterpret_cast<int (*)(int*)>(find_symbol(library, "cuDriverGetVersion"))(&version);
+  return version / 1000;
+}
+
 Handle open_nvrtc() {
-  // One that is loaded already, as PyTorch's is, is known to suit the driver.
-  for (const int mode : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW})
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"})
-      if (Handle library = dlopen(name, mode)) return library;
+  const int release = release_of_driver();
+  Handle too_new = nullptr;
+  // One that is loaded already, as PyTorch's is, comes first.
+  for (const int mode : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW}) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"}) {
+      Handle library = dlopen(name, mode);
+      if (library != nullptr && version_of({library}).first <= release) return library;
+      if (too_new == nullptr) too_new = library;
+    }
+  }
+  if (too_new != nullptr) return too_new;  // it can still write PTX
   fail(
       "NVRTC, which compiles for the GPU, was not found; install the toolkit of CUDA 12 or 13, or name the folder of "
       "libnvrtc in LD_LIBRARY_PATH");
@@ -45,8 +67,10 @@ Compiled compile_once(const std::string& source, const std::string& architecture
   if (api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) throw std::bad_alloc();
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.nvrtcDestroyProgram);
   const std::string target = fmt::format("--gpu-architecture={}", architecture);
-  const std::array options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
-  const int status = api.nvrtcCompileProgram(program, options.size(), options.data());
+  std::vector options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
+  // What comes from its cache has no report.
+  if (version_of(api) >= std::pair(12, 9)) options.push_back("--no-cache");
+  const int status = api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   const auto without_terminators = [](std::string text) {
     std::erase(text, '\0');  // each part of the log has one
     return text;
@@ -61,6 +85,7 @@ Compiled compile_once(const std::string& source, const std::string& architecture
 // The report has " N bytes spill stores" and " N bytes spill loads" for each kernel.
 bool spills(std::string_view report) {
   constexpr std::string_view kWords = " bytes spill";
+  if (report.find(kWords) == report.npos) fail("NVRTC {} gave no report on registers and spills", nvrtc_version());
   for (size_t at = report.find(kWords); at != report.npos; at = report.find(kWords, at + 1))
     if (!report.substr(0, at).ends_with(" 0")) return true;
   return false;
@@ -75,9 +100,14 @@ Compiled compile_source(const std::string& source, const std::string& architectu
 }
 
 std::string nvrtc_version() {
-  int major = 0, minor = 0;
-  nvrtc().nvrtcVersion(&major, &minor);
+  const auto [major, minor] = version_of(nvrtc());
   return fmt::format("{}.{}", major, minor);
+}
+
+void require_nvrtc_for_driver() {
+  if (const int release = release_of_driver(); version_of(nvrtc()).first > release)
+    fail("NVRTC {} makes code that the driver of CUDA {} cannot load; install NVRTC {}, or a newer driver",
+         nvrtc_version(), release, release);
 }
 
 }  // namespace kw::cuda

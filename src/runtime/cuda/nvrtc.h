@@ -14,5 +14,7 @@ struct Compiled {
 /// `architecture` is a name such as "sm_90".
 Compiled compile_source(const std::string& source, const std::string& architecture);
 std::string nvrtc_version();
+/// Fails if the driver is too old for its code.
+void require_nvrtc_for_driver();
 
 }  // namespace kw::cuda

@@ -19,6 +19,8 @@ std::map<intptr_t, Tensor> upload(const ir::Kernel& kernel, const Binding& bindi
   std::map<intptr_t, Tensor> copies;
   for (const auto& [low, high, is_written, first] : address_ranges(kernel, binding)) {
     if (!needs_copy(*first)) continue;
+    if (is_capturing(device, stream))
+      fail("{}: a tensor is in the host's memory, which a CUDA graph cannot copy; move it to the GPU", kernel.name);
     const Tensor room = TensorAccess::allocate(i8, {high - low + low % kAlignment}, false, device, stream);
     const Tensor copy = TensorAccess::shifted(room, low % kAlignment, {high - low}, {1});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): ranges are integers, so that they can be ordered

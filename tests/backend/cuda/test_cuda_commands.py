@@ -23,9 +23,9 @@ def _stand_in(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(PROGRAM).parents[1] / "tests/cuda"))
 
 
-def matmul_types(op):
+def matmul_types(op, *more):
     """Of each matmul's first operand."""
-    ir = kernwright("compile", op, "--emit", "ir")
+    ir = kernwright("compile", op, "--backend", "cuda", "--emit", "ir", *more)
     return [
         re.findall(rf"{found[1]} = .* : (\w+)<", ir[: found.start()])[-1]
         for found in re.finditer(r"= matmul (%\d+)", ir)
@@ -53,6 +53,12 @@ def test_every_operator_compiles_without_spills(op, isa):
         assert "mma.sync.aligned" in ptx
         assert "ldmatrix.sync" in ptx
         assert "cp.async.cg" in ptx or op == "block_matmul"  # whose operands are widened on their way
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", ["fused_attention", "sparse_flash_attention", "selected_attention", "window_attention"])
+def test_both_products_of_attention_are_for_tensor_cores(op, dtype):
+    assert set(matmul_types(op, *settings(dtype=dtype))) == {dtype}
 
 
 @needs_nvrtc

@@ -7,16 +7,22 @@
 
 #include "runtime/cuda/api.h"
 
-// The header gives this name to a later version. The driver still has the first.
+// The header of CUDA 13 has only later versions of these. The driver still has them.
 #undef cuEventElapsedTime
-extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                              const CUgraphNode**, size_t*);
+// NOLINTEND(readability-identifier-naming)
 
 namespace kw::cuda {
 namespace {
 
 template <typename A, typename B>
 constexpr bool is_passed_alike() {
-  if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B> && !std::is_void_v<std::remove_pointer_t<A>>)
+  if constexpr (std::is_function_v<A>)
+    return std::is_same_v<A, B>;
+  else if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B> && !std::is_void_v<std::remove_pointer_t<A>>)
     return is_passed_alike<std::remove_pointer_t<A>, std::remove_pointer_t<B>>();
   else
     return sizeof(A) == sizeof(B) && std::is_floating_point_v<A> == std::is_floating_point_v<B>;
@@ -40,6 +46,16 @@ static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(kMostSharedBytesOfBlock == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(kFunctionSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 static_assert(kPoolReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+static_assert(kNotReady == CUDA_ERROR_NOT_READY);
+static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(kNonBlockingStream == CU_STREAM_NON_BLOCKING);
+static_assert(kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
+static_assert(kPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+static_assert(kNoDestructorSync == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+static_assert(kMoveUserObject == CU_GRAPH_USER_OBJECT_MOVE);
+static_assert(PoolProperties().allocation_type == CU_MEM_ALLOCATION_TYPE_PINNED);
+static_assert(PoolProperties().location_type == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(offsetof(PoolProperties, device) == offsetof(CUmemPoolProps, location.id));
 
 }  // namespace
 }  // namespace kw::cuda

@@ -44,6 +44,7 @@ inline void __nanosleep(unsigned) { stand_in::sleep(); }
 
 // One thread runs at a time.
 inline void __threadfence() {}
+inline void __threadfence_system() {}
 template <class T>
 T atomicCAS(T* place, T expected, T next) {
   return __sync_val_compare_and_swap(place, expected, next);
@@ -75,4 +76,8 @@ T __shfl_up_sync(unsigned, T value, unsigned gap) {
 template <class Frame, class Arguments>
 void enter(void (*kernel)(Frame, Arguments), void** parameters) {
   kernel(*static_cast<Frame*>(parameters[0]), *static_cast<Arguments*>(parameters[1]));
+}
+template <class Frame, class Arguments>
+constexpr unsigned long argument_bytes(void (*)(Frame, Arguments)) {
+  return sizeof(Arguments);
 }

@@ -3,9 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
+#include <set>
 #include <sstream>
 #include <vector>
 
@@ -70,7 +73,11 @@ extern "C" {
 KW_NVRTC(KW_DECLARE)
 
 /// No real one has this version, so a cache never mixes the two.
-int nvrtcVersion(int* major, int* minor) { return *major = *minor = 0; }
+int nvrtcVersion(int* major, int* minor) {
+  *major = KERNWRIGHT_RELEASE;
+  *minor = 999;
+  return 0;
+}
 
 int nvrtcCreateProgram(Handle* program, const char* source, const char*, int, const char* const*, const char* const*) {
   *program = new Program{source};
@@ -82,13 +89,15 @@ int nvrtcDestroyProgram(Handle* program) {
   return 0;
 }
 
-int nvrtcCompileProgram(Handle handle, int, const char* const*) {
+/// Like NVRTC from 12.9, it gives no report on a source that it has seen, unless its cache is off.
+int nvrtcCompileProgram(Handle handle, int count, const char* const* options) {
   constexpr int kDidNotCompile = 6;
   std::string folder = std::filesystem::temp_directory_path() / "kernwright-stand-in-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return kDidNotCompile;
   Program& program = program_of(handle);
   std::ofstream(folder + "/kernel.cpp")
-      << program.source << "extern \"C\" void kw_enter(void** parameters) { enter(kw_kernel, parameters); }\n";
+      << program.source << "extern \"C\" void kw_enter(void** parameters) { enter(kw_kernel, parameters); }\n"
+      << "extern \"C\" const unsigned long kw_argument_bytes = argument_bytes(kw_kernel);\n";
   if (!compile(folder + "/kernel.cpp", folder + "/kernel.so")) {
     program.log.insert(0, "it is left in " + folder);
     return kDidNotCompile;
@@ -98,6 +107,12 @@ int nvrtcCompileProgram(Handle handle, int, const char* const*) {
   const size_t bytes = library.view().size();
   program.image.assign(reinterpret_cast<const char*>(&bytes), sizeof bytes).append(library.view());
   std::filesystem::remove_all(folder);
+  static std::mutex mutex;
+  static std::set<size_t> seen;
+  const std::lock_guard lock(mutex);
+  if (std::count(options, options + count, std::string_view("--no-cache")) > 0 ||
+      seen.insert(std::hash<std::string>()(program.source)).second)
+    program.log.insert(0, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads\n");
   return 0;
 }
 

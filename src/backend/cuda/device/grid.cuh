@@ -31,26 +31,29 @@ KW_INLINE i64 saturating_mul(i64 a, i64 b) {
 }
 
 /// Not inlined, so that checks stay small.
-__device__ __noinline__ void fail(i64 control, i64 phase, i64 task, int site, i64 a = 0, i64 b = 0, i64 c = 0,
-                                  i64 d = 0, i64 e = 0, i64 f = 0, i64 g = 0) {
-  volatile cuda::Fault& fault = global<Control>(control)->fault;
+__device__ __noinline__ void fail(i64 control, i64 report, i64 phase, i64 task, int site, i64 a = 0, i64 b = 0,
+                                  i64 c = 0, i64 d = 0, i64 e = 0, i64 f = 0, i64 g = 0) {
+  volatile cuda::Fault& first = global<Control>(control)->fault;
   int* lock = &global<Control>(control)->fault.lock;
   while (atomicCAS(lock, 0, 1) != 0) __nanosleep(100);
   __threadfence();
-  if (fault.site == 0 || phase < fault.phase || (phase == fault.phase && task < fault.task)) {
-    fault.phase = phase;
-    fault.task = task;
-    fault.values[0] = a;
-    fault.values[1] = b;
-    fault.values[2] = c;
-    fault.values[3] = d;
-    fault.values[4] = e;
-    fault.values[5] = f;
-    fault.values[6] = g;
+  if (first.site == 0 || phase < first.phase || (phase == first.phase && task < first.task)) {
+    volatile cuda::Fault& shown = *global<cuda::Fault>(report);
+    shown.phase = phase;
+    shown.values[0] = a;
+    shown.values[1] = b;
+    shown.values[2] = c;
+    shown.values[3] = d;
+    shown.values[4] = e;
+    shown.values[5] = f;
+    shown.values[6] = g;
+    shown.site = site;
+    first.phase = phase;
+    first.task = task;
     __threadfence();  // those who see the site go on to read the phase
-    fault.site = site;
+    first.site = site;
   }
-  __threadfence();
+  __threadfence_system();
   atomicExch(lock, 0);
 }
 

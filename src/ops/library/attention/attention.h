@@ -47,7 +47,10 @@ double scale_of(const Settings& settings, int64_t width);
 void require_causal_template(Invocation& call, const Tensor& mask);
 
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
-Value weigh_values(const Value& weights, const Value& values, const Value& addend);
+Value weigh_values(const Value& weights, const Value& values, const Value& addend, bool keeps_float16);
+
+/// Whether float16 is so much faster there than float32 that weights are scaled, and rounded to it.
+inline bool keeps_float16(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
 
 /// Whether values are multiplied by so many rows of weights in float32 anyway, so that the weights need no rounding.
 bool widens_values(const TargetInfo& target, int64_t rows);

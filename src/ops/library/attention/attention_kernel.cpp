@@ -26,6 +26,7 @@ struct Tiles {
   int64_t splits_keys;
   int64_t hides_keys;     ///< Whether a tile may hold a key that only some of its queries see.
   int64_t widens_values;  ///< Whether they are multiplied in float32 anyway, so that the weights need no rounding.
+  int64_t keeps_float16;
 
   bool covers(const Tiles& other) const {
     const auto meaning = [](const Tiles& t) {
@@ -216,7 +217,8 @@ class AttentionKernel {
   DType operands() const { return tiles_.widens_values != 0 ? f32 : p_["query"].dtype(); }
 
   Value weigh(const Value& weights, const Value& values, const Value& addend) const {
-    return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend);
+    return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend,
+                        tiles_.keeps_float16 != 0);
   }
 
   /// Gives the bits of `weigh`, but a value that is not finite reaches only the queries that see its key.
@@ -323,7 +325,12 @@ void require_causal_template(Invocation& call, const Tensor& mask) {
   call.launch(template_kernel, {reads("atten_mask", mask)}, coarse_capacity_for(mask.shape()[1]));
 }
 
-Value weigh_values(const Value& weights, const Value& values, const Value& addend) {
+Value weigh_values(const Value& weights, const Value& values, const Value& addend, bool keeps_float16) {
+  if (keeps_float16 && values.dtype() == f16) {
+    // Each row's largest weight goes to the top of float16's range, so that the others do not underflow.
+    auto scale = 0x1p15 / maximum(amax(weights, 1), 0x1p-24);
+    return matmul((weights * scale).to(f16), values, addend * scale) * (1 / scale);
+  }
   const DType dtype = values.dtype() == bf16 ? bf16 : f32;
   return matmul(weights.to(dtype), values.to(dtype), addend);
 }
@@ -372,7 +379,8 @@ void attend(Invocation& call, const Attention& a) {
                        a.is_packed ? 1 : 0,
                        parts > 1 ? 1 : 0,
                        a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0,
-                       widens_values(call.target, a.key_scale ? kRows : queries * heads) ? 1 : 0};
+                       widens_values(call.target, a.key_scale ? kRows : queries * heads) ? 1 : 0,
+                       keeps_float16(call.target) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = defaults;
     tiles.keys = keys;

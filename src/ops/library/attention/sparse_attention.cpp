@@ -88,7 +88,7 @@ Value attend_to_compressed(Builder& k, const Parameters& p, const Compression& c
   auto values = p["kv"].load({at.b, 0, at.g * c.d}, {keys, c.d}, Bounds::exact);
   auto key = concatenate({values, p["rope"].load({at.b, 0, at.g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
   auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
-  p["out"].store(heads, weigh_values(weights, values, k.zeros(f32, {c.group, c.d})));
+  p["out"].store(heads, weigh_values(weights, values, k.zeros(f32, {c.group, c.d}), false));
   return weights;
 }
 

@@ -15,6 +15,7 @@ struct ListedTiles {
   int64_t value_width;
   int64_t block_size;
   int64_t widens_values;
+  int64_t keeps_float16;
 
   bool covers(const ListedTiles& other) const {
     const auto meaning = [](const ListedTiles& t) {
@@ -71,8 +72,8 @@ void listed_attention_kernel(Builder& k, const Parameters& p, ListedTiles tiles)
           if (tiles.rope_width > 0) key = concatenate({key, p["key_rope"].gather(rows, {tiles.rope_width})}, 1);
           auto weights = softmax.add(where(is_seen, matmul(query, key.transpose()) * p.number("scale"), -INFINITY));
           auto values = p["value"].gather(rows, {tiles.value_width});
-          softmax.weighted =
-              weigh_values(weights, tiles.widens_values != 0 ? values.to(f32) : values, softmax.weighted);
+          softmax.weighted = weigh_values(weights, tiles.widens_values != 0 ? values.to(f32) : values, softmax.weighted,
+                                          tiles.keeps_float16 != 0);
         });
       }
       out.store({t, head, 0}, softmax.average().to(out.dtype()));
@@ -102,7 +103,7 @@ void dispatch_listed_attention(Invocation& call) {
   const auto launch = [&](int64_t keys) {
     call.launch(listed_attention_kernel, arguments,
                 {heads, keys, call.size("d"), rotary_width(call), call.size("dv"), sparse_block_size(call.settings),
-                 widens_values(call.target, heads) ? 1 : 0});
+                 widens_values(call.target, heads) ? 1 : 0, keeps_float16(call.target) ? 1 : 0});
   };
   launch(128);
   for (const int64_t keys : {64, 256}) call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });

@@ -62,6 +62,10 @@ bool lies_along_k(const Tensor& matrix) {
 constexpr int64_t kNarrow = 128;
 constexpr int64_t kLongestTileK = 8192;
 
+int64_t capacity(int64_t size, int64_t least, int64_t most) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
+}
+
 /// The compiler shares a tile among threads by its capacity, so little of that should be empty.
 int64_t wide_side(int64_t length, int64_t widest) {
   length = std::max<int64_t>(length, 1);
@@ -70,9 +74,6 @@ int64_t wide_side(int64_t length, int64_t widest) {
 
 /// AMX multiplies faster than memory delivers, so a tile takes all of K, and the compiler blocks it.
 MatmulTiles tiles_for_amx(int64_t m, int64_t n, int64_t k, bool larger_lies_along_k) {
-  const auto capacity = [](int64_t size, int64_t least, int64_t most) {
-    return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
-  };
   const int64_t tile_k = capacity(k, 512, kLongestTileK), narrow = capacity(std::min(m, n), 8, kNarrow);
   if (std::min(m, n) > kNarrow) return {wide_side(m, 512), wide_side(n, 512), tile_k, 0};
   // The larger operand is read in place as the rows if it can be, and otherwise packed as the columns.
@@ -107,12 +108,20 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
 
 /// For a compiler that packs the operands itself. 128 by 256 sums fill the L0C of an Ascend chip.
 MatmulTiles tiles_for_triton(const Tensor& a, const Tensor& b) {
-  const auto side = [](int64_t size, int64_t least, int64_t most) {
-    return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
-  };
-  return {.rows = side(a.shape().end()[-2], 16, 128),
-          .columns = side(b.shape().back(), 16, 256),
-          .k = side(a.shape().back(), 32, 256 / size_of(a.dtype())),
+  return {.rows = capacity(a.shape().end()[-2], 16, 128),
+          .columns = capacity(b.shape().back(), 16, 256),
+          .k = capacity(a.shape().back(), 32, 256 / size_of(a.dtype())),
+          .is_transposed = 0,
+          .steps_evenly = 0};
+}
+
+/// A tile is a block's task, and its copies are pipelined over all of K. With few rows it is narrow, for more tasks.
+MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& target) {
+  const int64_t m = a.shape().end()[-2], n = b.shape().back(), rows = capacity(m, 16, kNarrow);
+  const bool fills_gpu = ceil_div(m, rows) * ceil_div(n, kNarrow) >= target.cores;
+  return {.rows = rows,
+          .columns = capacity(n, 16, fills_gpu ? kNarrow : kNarrow / 2),
+          .k = kLongestTileK,
           .is_transposed = 0,
           .steps_evenly = 0};
 }
@@ -124,7 +133,9 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const Invocation& cal
   const Architecture architecture = call.target.architecture;
   const bool is_for_triton =
       call.is_dry_run || architecture == Architecture::ascend_a2 || architecture == Architecture::ascend_950;
-  MatmulTiles tiles = is_for_triton ? tiles_for_triton(a, b) : fastest_tiles(a, b, call.target);
+  MatmulTiles tiles = is_for_triton                          ? tiles_for_triton(a, b)
+                      : architecture == Architecture::nvidia ? tiles_for_gpu(a, b, call.target)
+                                                             : fastest_tiles(a, b, call.target);
   tiles.splits_k = a.shape().back() > (a.dtype() == i8 ? kLongestKInInt32 : kLongestKInOneFloatSum) ? 1 : 0;
   return tiles;
 }
