@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 cmake_options=()
+libraries=(libfmt-dev libcli11-dev nlohmann-json3-dev libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev
+  libcpuinfo-dev)
 
 # in_turn COMMAND...: scripts may run side by side, but only one at a time installs or builds.
 in_turn() { flock --close "$root/scripts/common.sh" "$@"; }
@@ -37,8 +39,7 @@ build_targets() {
   [[ -n ${KERNWRIGHT_PYPTO_SOURCE:-} ]] && options+=("-DKERNWRIGHT_PYPTO_SOURCE=$KERNWRIGHT_PYPTO_SOURCE")
   [[ -f $build/CMakeCache.txt ]] || options+=(-G Ninja)
   shift
-  need g++ cmake ninja-build llvm-19-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
-    libeigen3-dev libsqlite3-dev libyaml-cpp-dev libcsv-dev libcpuinfo-dev
+  need g++ cmake ninja-build llvm-19-dev libzstd-dev "${libraries[@]}"
   if ((${#options[@]} > 0)) || [[ ! -f $build/build.ninja ]]; then
     in_turn cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" >/dev/null || {
       [[ -z ${elsewhere[*]:-} ]] || echo "Install your system's versions of these Debian packages: ${elsewhere[*]}" >&2

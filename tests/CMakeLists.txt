@@ -1,12 +1,4 @@
-add_library(kernwright_random_kernels STATIC fuzz/random_kernel.cpp fuzz/random_tiles.cpp fuzz/random_indexing.cpp
-  fuzz/random_addressing.cpp fuzz/random_loops.cpp fuzz/memory.cpp fuzz/differential.cpp)
-compile_in_batches(kernwright_random_kernels)
-target_include_directories(kernwright_random_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kernwright_random_kernels PUBLIC kernwright_internals)
-
-add_executable(kernwright_fuzz fuzz/main.cpp fuzz/shrink.cpp fuzz/through_triton.cpp)
-target_compile_definitions(kernwright_fuzz PRIVATE KERNWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(kernwright_fuzz PRIVATE kernwright_random_kernels)
+add_subdirectory(fuzz)
 foreach(first 0 100 200 300)
   add_test(NAME RandomKernels.From${first} COMMAND kernwright_fuzz ${first} 100)
 endforeach()

@@ -31,7 +31,6 @@ NB_MODULE(_core, module) {
   bind_triton(module);
   bind_triton_chip(module);
   bind_operators(module);
-  bind_gpu_launches(module);
   bind_recording(module);
   bind_predictor(module);
   bind_tools(module);

@@ -105,7 +105,6 @@ void bind_launcher(nb::module_& module);
 void bind_triton(nb::module_& module);
 void bind_triton_chip(nb::module_& module);
 void bind_operators(nb::module_& module);
-void bind_gpu_launches(nb::module_& module);
 void bind_recording(nb::module_& module);
 void bind_predictor(nb::module_& module);
 void bind_tools(nb::module_& module);

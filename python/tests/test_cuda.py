@@ -160,12 +160,14 @@ class Storage:
 class Tensor:
     is_cpu, is_cuda, requires_grad, dtype, shape = False, True, False, "torch.float32", (3,)
     device = types.SimpleNamespace(index=0)
-    def __init__(self, values): self.memory = kw.to_cuda(np.array(values, np.float32))
+    def __init__(self, values):
+        self.memory = kw.to_cuda(np.array(values, np.float32))
+        self.address = address_of(self.memory)
     def is_neg(self): return False
     def stride(self): return (1,)
     def storage_offset(self): return 0
     def untyped_storage(self): return Storage(self.data_ptr())
-    def data_ptr(self): return kw._core.addresses(self.memory)[1]
+    def data_ptr(self): return self.address
 
 torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
 torch.cuda.is_initialized.return_value = True
@@ -176,6 +178,7 @@ torch.autograd.forward_ad._current_level = -1
 helpers = sys.modules["kernwright._autograd"] = mock.Mock()
 helpers.objection_to_layout.return_value = helpers.objection_to_tracing.return_value = None
 import kernwright as kw
+from gpu import address_of
 log = ctypes.CDLL("libcuda.so.1").stand_in_take_stream_log
 log.restype = ctypes.c_char_p
 
@@ -232,4 +235,5 @@ assert foreign.told[-1] == 1
 @needs_stand_in
 def test_each_call_is_on_the_current_stream_of_a_mock_of_pytorch_whatever_its_arguments():
     Path("mock_torch.py").write_text(MOCK_TORCH)
-    subprocess.run([sys.executable, "mock_torch.py"], env=os.environ | {"LD_LIBRARY_PATH": str(STAND_IN)}, check=True)
+    paths = {"LD_LIBRARY_PATH": str(STAND_IN), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "mock_torch.py"], env=os.environ | paths, check=True)

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from gpu import STAND_IN, TABLE, needs_gpu, needs_stand_in, on_host, pick
+from gpu import STAND_IN, TABLE, address_of, needs_gpu, needs_stand_in, on_host, pick
 
 import kernwright as kw
 
@@ -148,7 +148,7 @@ def test_an_export_is_ready_on_the_takers_stream_without_a_wait(gpu, is_ordered)
     with gpu.stream():
         y.__dlpack__(stream=third.value if is_ordered else -1)
     assert not gpu.calls()
-    places = (ctypes.c_void_p(address) for address in (taken.ctypes.data, kw._core.addresses(y)[1]))
+    places = (ctypes.c_void_p(address) for address in (taken.ctypes.data, address_of(y)))
     gpu.call("cuMemcpyAsync", *places, ctypes.c_size_t(taken.nbytes), third)
     np.testing.assert_array_equal(taken, -TABLE if is_ordered else 0)
 
