@@ -20,6 +20,7 @@ struct CachedCall {
     DType dtype;
     Shape shape;
     bool zeroed;
+    int cuda_device;
   };
 
   std::vector<Allocation> allocations;

@@ -21,21 +21,6 @@
 namespace kw {
 namespace {
 
-HeldArguments hold(std::span<const Argument> arguments) {
-  HeldArguments held;
-  for (const Argument& argument : arguments) {
-    if (argument.list() != nullptr)
-      held.emplace_back(*argument.list());
-    else if (const auto* tensor = std::get_if<const Tensor*>(&argument.value()))
-      held.emplace_back(**tensor);
-    else if (const auto* integer = std::get_if<int64_t>(&argument.value()))
-      held.emplace_back(*integer);
-    else
-      held.emplace_back(std::get<double>(argument.value()));
-  }
-  return held;
-}
-
 /// `second` started from the winner of `first`.
 Tuning in_sequence(const Tuning& first, const Tuning& second) {
   return {first.usual_us,
@@ -47,14 +32,6 @@ Tuning in_sequence(const Tuning& first, const Tuning& second) {
 }
 
 }  // namespace
-
-std::vector<Argument> borrow(const HeldArguments& arguments) {
-  std::vector<Argument> list;
-  list.reserve(arguments.size());
-  for (const auto& held : arguments)
-    list.push_back(std::visit([](const auto& value) { return Argument(value); }, held));
-  return list;
-}
 
 class Program::State : public std::enable_shared_from_this<State> {
  public:
@@ -240,9 +217,7 @@ class Program::State : public std::enable_shared_from_this<State> {
   LaunchList::Step recorded(const LoadedKernel& code, std::span<const Argument> arguments, const Binding& binding) {
     if (code.host_function() && BoundLaunch::can_bind(kernel_, binding))
       return BoundLaunch(code.host_function(), kernel_, binding, options_.threads);
-    return [self = shared_from_this(), held = hold(arguments)](const Stream& stream) {
-      self->launch(borrow(held), stream);
-    };
+    return HeldLaunch(std::bind_front(&State::launch, shared_from_this()), hold(arguments));
   }
 
   std::string cached_binary(const std::string& backends_key, const std::function<std::string()>& compile) {

@@ -4,12 +4,9 @@
 #include "autotune/search_space.h"
 #include "kernwright/program.h"
 #include "runtime/cpu/launch.h"
+#include "runtime/held_arguments.h"
 
 namespace kw {
-
-/// Arguments that keep their tensors alive.
-using HeldArguments = std::vector<std::variant<Tensor, std::vector<Tensor>, int64_t, double>>;
-std::vector<Argument> borrow(const HeldArguments& arguments);
 
 struct ProgramReport {
   std::string isa;  ///< "interp" for the interpreter.

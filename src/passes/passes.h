@@ -62,7 +62,14 @@ struct SplitLimits {
 void split(ir::Kernel& kernel, const SplitLimits& limits);
 /// Into how many tasks that could cut each iteration of a parallel loop.
 int64_t most_chunks(ir::Kernel& kernel, const SplitLimits& limits, ir::Op& parallel);
-void split_inner_reductions(ir::Kernel& kernel, const SplitLimits& limits);
+
+struct PartLimits {
+  int64_t enough_tasks;  ///< A loop with so many is left as it is.
+  double least_work;     ///< Of a part.
+  /// The limits of a `split` that has yet to run, and will make more tasks.
+  std::optional<SplitLimits> later_split{};
+};
+void split_inner_reductions(ir::Kernel& kernel, const PartLimits& limits);
 
 // These are for a device whose tiles have no addresses, and which a host launches once for each stage.
 void make_stages(ir::Kernel& kernel);

@@ -1,5 +1,5 @@
-// Where a parallel loop has too few iterations for 64 cores, this splits a long reduction inside it, such as over K or
-// over attention's keys. A second parallel loop combines the parts and does what followed. The parts come from the
+// Where a parallel loop has too few iterations for a large machine, this splits a long reduction in it, such as over K
+// or over attention's keys. A second parallel loop combines the parts and does what followed. The parts come from the
 // sizes alone, so threads change no bit.
 //
 //   parallel %i ... {                    parallel %i ..., %p in 0 to %parts step 1 {
@@ -8,13 +8,12 @@
 //   }                                    }
 //                                        if %parts is over 1 { parallel %i ... { store (the sum of them) to @y[%i] } }
 //
-// It stands after the passes that look for a plain loop over K, and before `split`, which cuts both new loops.
+// It stands after the passes that look for a plain loop over K. A later `split` cuts both new loops.
 #include "passes/partials.h"
 
 namespace kw::passes {
 namespace {
 
-constexpr int64_t kEnoughTasks = 64;
 /// Where each iteration has a range of its own, a part may turn out to be empty only after all that precedes the loop.
 constexpr int64_t kMostUncertainParts = 16;
 
@@ -49,32 +48,32 @@ std::vector<Op> cloned(Kernel& kernel, std::vector<Op> ops, const ValueMap<Value
 
 class InnerSplitter {
  public:
-  InnerSplitter(Kernel& kernel, const SplitLimits& limits, Op& parallel)
+  InnerSplitter(Kernel& kernel, const PartLimits& limits, Op& parallel)
       : kernel_(kernel), limits_(limits), parallel_(parallel), inside_(defined_in(parallel.blocks[0])) {}
 
   /// Gives the second parallel loop, under its branch.
   std::optional<Op> run(Builder out) {
     if (!find_loop(parallel_.blocks[0]) || !can_divide()) return std::nullopt;
-    const int64_t chunks = most_chunks(kernel_, limits_, parallel_);
+    const int64_t chunks = limits_.later_split ? most_chunks(kernel_, *limits_.later_split, parallel_) : 1;
     const analysis::Range range = ranges_of(kernel_, loop())[0];
-    least_trips_ = fewest_trips(kernel_, loop(), static_cast<double>(chunks) * limits_.min_parallel_work / 4);
+    least_trips_ = fewest_trips(kernel_, loop(), static_cast<double>(chunks) * limits_.least_work);
     const std::optional<int64_t> begin = kernel_.known(range.begin), end = kernel_.known(range.end);
-    if (chunks >= kEnoughTasks ||
+    if (chunks >= limits_.enough_tasks ||
         (begin && end && *begin >= 0 && *end / kernel_.known(range.step).value() <= least_trips_))
       return std::nullopt;
     std::optional<std::vector<Total>> totals = totals_of(kernel_, parallel_.blocks[0], loop());
     if (!totals) return std::nullopt;
 
-    const Value one = kernel_.constant(1);
+    const Value one = kernel_.constant(1), enough = kernel_.constant(limits_.enough_tasks);
     Value tasks = one;
     for (const analysis::Range& each : ranges_of(kernel_, parallel_)) {
       // No count beyond enough matters, and their product must not overflow.
       const Value step = out.map(Opcode::max, {each.step, one});
       const Value trips = divide_up(out, out.map(Opcode::sub, {each.end, each.begin}), step);
-      counts_.push_back(out.map(Opcode::max, {out.map(Opcode::min, {trips, kernel_.constant(kEnoughTasks)}), one}));
-      tasks = out.map(Opcode::min, {out.map(Opcode::mul, {tasks, counts_.back()}), kernel_.constant(kEnoughTasks)});
+      counts_.push_back(out.map(Opcode::max, {out.map(Opcode::min, {trips, enough}), one}));
+      tasks = out.map(Opcode::min, {out.map(Opcode::mul, {tasks, counts_.back()}), enough});
     }
-    most_ = divide_up(out, kernel_.constant(ceil_div(kEnoughTasks, chunks)), tasks);
+    most_ = divide_up(out, kernel_.constant(ceil_div(limits_.enough_tasks, chunks)), tasks);
     for (const auto& [condition, arm] : path_)
       most_ = out.map(Opcode::select, arm == 0 ? Values{condition, most_, one} : Values{condition, one, most_});
     parts_ = has_own_range() ? most_ = out.map(Opcode::min, {most_, kernel_.constant(kMostUncertainParts)})
@@ -237,7 +236,7 @@ class InnerSplitter {
   }
 
   Kernel& kernel_;
-  const SplitLimits& limits_;
+  const PartLimits& limits_;
   Op& parallel_;
   const ValueSet inside_;
   // Where the loop is.
@@ -254,7 +253,7 @@ class InnerSplitter {
   Value most_{}, parts_{};
 };
 
-void split_within(Kernel& kernel, const SplitLimits& limits, Block& block, bool& changed) {
+void split_within(Kernel& kernel, const PartLimits& limits, Block& block, bool& changed) {
   for (Op& op : std::exchange(block.ops, {})) {
     std::optional<Op> second;
     if (op.code == Opcode::parallel)
@@ -269,7 +268,7 @@ void split_within(Kernel& kernel, const SplitLimits& limits, Block& block, bool&
 
 }  // namespace
 
-void split_inner_reductions(Kernel& kernel, const SplitLimits& limits) {
+void split_inner_reductions(Kernel& kernel, const PartLimits& limits) {
   bool changed = false;
   split_within(kernel, limits, kernel.body, changed);
   if (changed) simplify(kernel);

@@ -8,6 +8,16 @@
 #include "runtime/tensor_access.h"
 
 namespace kw {
+namespace {
+
+void for_each_held_tensor(HeldArguments& arguments, const auto& visit) {
+  for (auto& argument : arguments) {
+    if (auto* tensor = std::get_if<Tensor>(&argument)) visit(*tensor);
+    if (auto* list = std::get_if<std::vector<Tensor>>(&argument)) std::ranges::for_each(*list, visit);
+  }
+}
+
+}  // namespace
 
 bool BoundLaunch::can_bind(const ir::Kernel& kernel, const Binding& binding) {
   for (size_t i = 0; i < kernel.tensors.size(); ++i)
@@ -38,39 +48,71 @@ void BoundLaunch::rebase(std::span<const Tensor> bases) {
   }
 }
 
-void BoundLaunch::run(std::span<const intptr_t> bases) const {
+void BoundLaunch::run(Bases bases) const {
   thread_local std::vector<int64_t> kept;  // so that a launch allocates nothing
   std::vector<int64_t>& moved = kept = packed_;
-  for (const auto& [position, base] : relocations_) moved[position] += bases[base];
+  for (const auto& [position, base] : relocations_) moved[position] += reinterpret_cast<intptr_t>(bases[base]->data());
   point_to_tables(tables_, moved);
   launch(*code_, location_, moved.data(), threads());
 }
 
 int BoundLaunch::threads() const { return threads_to_use(threads_); }
 
+bool HeldLaunch::rebase(std::span<const Tensor> bases) {
+  bool is_certain = true;
+  for_each_held_tensor(arguments_, [&](Tensor& tensor) {
+    const auto holds_it = [&](const Tensor& base) { return may_share_memory(base, tensor); };
+    is_certain = is_certain && std::ranges::count_if(bases, holds_it) <= 1;
+    std::optional<Place>& place = places_.emplace_back();
+    if (const auto base = std::ranges::find_if(bases, holds_it); base != bases.end())
+      place = {static_cast<size_t>(base - bases.begin()),
+               reinterpret_cast<intptr_t>(tensor.data()) - reinterpret_cast<intptr_t>(base->data())};
+    if (!place && tensor.count() > 0) return;
+    const Tensor nowhere = Tensor::view(static_cast<void*>(nullptr), tensor.dtype(), {0});
+    tensor = TensorAccess::moved_into(tensor, TensorAccess::on_device(nowhere, tensor.cuda_device()), 0);
+  });
+  return is_certain;
+}
+
+void HeldLaunch::run(const Stream& stream, Bases bases) const {
+  if (places_.empty()) return launch_(borrow(arguments_), stream);
+  HeldArguments moved = arguments_;
+  auto next = places_.begin();
+  for_each_held_tensor(moved, [&](Tensor& tensor) {
+    if (const std::optional<Place>& place = *next++)
+      tensor = TensorAccess::moved_into(std::move(tensor), *bases[place->base], place->offset);
+  });
+  launch_(borrow(moved), stream);
+}
+
 void LaunchList::add_launch(Step launch) {
   steps_.push_back(std::move(launch));
   ++launches_;
 }
 
-void LaunchList::add_clearing(const Tensor& tensor) {
-  steps_.emplace_back(
-      [tensor](const Stream& stream) { clear_bytes(tensor, 0, tensor.count() * size_of(tensor.dtype()), stream); });
-}
+void LaunchList::add_clearing(const Tensor& tensor) { steps_.emplace_back(Clearing{tensor}); }
 
 bool LaunchList::rebase(std::span<const Tensor> bases) {
-  if (std::ranges::any_of(steps_, [](const Step& step) { return std::holds_alternative<Action>(step); })) return false;
-  for (Step& step : steps_) std::get<BoundLaunch>(step).rebase(bases);
+  for (Step& step : steps_) {
+    if (auto* bound = std::get_if<BoundLaunch>(&step))
+      bound->rebase(bases);
+    else if (auto* held = std::get_if<HeldLaunch>(&step); held == nullptr || !held->rebase(bases))
+      return false;
+  }
   return true;
 }
 
-void LaunchList::run(const Stream& stream, std::span<const intptr_t> bases) const {
+void LaunchList::run(const Stream& stream, Bases bases) const {
   for (const Step& step : steps_) {
     if (&step != steps_.data()) check_interruption();
-    if (const auto* bound = std::get_if<BoundLaunch>(&step))
+    if (const auto* bound = std::get_if<BoundLaunch>(&step)) {
       bound->run(bases);
-    else
-      std::get<Action>(step)(stream);
+    } else if (const auto* held = std::get_if<HeldLaunch>(&step)) {
+      held->run(stream, bases);
+    } else {
+      const Tensor& tensor = std::get<Clearing>(step).tensor;
+      clear_bytes(tensor, 0, tensor.count() * size_of(tensor.dtype()), stream);
+    }
   }
 }
 

@@ -11,10 +11,14 @@
 #include "ir/ir.h"
 #include "runtime/binding.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/held_arguments.h"
 #include "runtime/packed_arguments.h"
 #include "runtime/stream.h"
 
 namespace kw {
+
+/// The tensors whose memory a repeat works on.
+using Bases = std::span<const Tensor* const>;
 
 /// A call of code on the CPU, with its arguments packed. It owns the code, so a cache may evict that meanwhile.
 class BoundLaunch {
@@ -25,7 +29,7 @@ class BoundLaunch {
   BoundLaunch(std::shared_ptr<const Executable> code, const ir::Kernel& kernel, const Binding& binding, int threads);
 
   void rebase(std::span<const Tensor> bases);
-  void run(std::span<const intptr_t> bases) const;
+  void run(Bases bases) const;
   int threads() const;
 
  private:
@@ -44,20 +48,42 @@ class BoundLaunch {
   std::vector<Relocation> relocations_;
 };
 
+/// Any other launch, such as one on a GPU. It binds its arguments each time.
+class HeldLaunch {
+ public:
+  using Launcher = std::function<void(std::span<const Argument>, const Stream&)>;
+  HeldLaunch(Launcher launch, HeldArguments arguments) : launch_(std::move(launch)), arguments_(std::move(arguments)) {}
+
+  /// False if a tensor lies in several bases, since those may differ in who orders their uses.
+  bool rebase(std::span<const Tensor> bases);
+  void run(const Stream& stream, Bases bases) const;
+
+ private:
+  struct Place {
+    size_t base;
+    int64_t offset;
+  };
+
+  Launcher launch_;
+  HeldArguments arguments_;
+  std::vector<std::optional<Place>> places_;  // of each tensor, once they have been let go of
+};
+
 class LaunchList {
  public:
-  /// Work that cannot be bound, such as a launch on a GPU. It owns all that it uses.
-  using Action = std::function<void(const Stream&)>;
-  using Step = std::variant<BoundLaunch, Action>;
+  struct Clearing {
+    Tensor tensor;
+  };
+  using Step = std::variant<BoundLaunch, HeldLaunch, Clearing>;
 
   void add_launch(Step launch);
   /// For a row-major tensor that the next launches expect to hold zeros.
   void add_clearing(const Tensor& tensor);
 
   /// Lets go of the tensors that lie in any of `bases`, so that `run` can be given other addresses for those. Bases
-  /// that overlap must then lie as far apart as they do now. False, with no change, if any step is an Action.
+  /// that overlap must then lie as far apart as they do now. After false, the list is of no use.
   bool rebase(std::span<const Tensor> bases);
-  void run(const Stream& stream, std::span<const intptr_t> bases = {}) const;
+  void run(const Stream& stream, Bases bases = {}) const;
 
   size_t launches() const { return launches_; }
   /// The most that a bound launch uses.

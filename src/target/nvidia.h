@@ -8,6 +8,9 @@ namespace kw {
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockWarps = 8;
 inline constexpr int kBlockThreads = kBlockWarps * kWarpThreads;
+/// About one for each multiprocessor of the largest GPUs. Work is divided by this, so that every GPU gives the same
+/// bits.
+inline constexpr int64_t kEnoughBlocks = 128;
 
 /// For "sm_80" and later. Earlier ones lack asynchronous copies and bfloat16.
 TargetInfo nvidia_target(std::string_view name);

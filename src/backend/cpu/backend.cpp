@@ -42,7 +42,10 @@ passes::SplitLimits split_limits(const PassContext& context) {
 void split_for_caches(ir::Kernel& kernel, PassContext& context) { passes::split(kernel, split_limits(context)); }
 
 void split_inner_reductions(ir::Kernel& kernel, PassContext& context) {
-  passes::split_inner_reductions(kernel, split_limits(context));
+  constexpr int64_t kMostCores = 64;
+  const passes::SplitLimits limits = split_limits(context);
+  passes::split_inner_reductions(
+      kernel, {.enough_tasks = kMostCores, .least_work = limits.min_parallel_work / 4, .later_split = limits});
 }
 
 /// Far beyond L2, reading a packed copy costs more than packing again from narrower elements.

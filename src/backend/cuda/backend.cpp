@@ -23,6 +23,10 @@ void split_for_blocks(ir::Kernel& kernel, PassContext& context) {
                          .longest_matmul_side = static_cast<int64_t>(side)});
 }
 
+void split_inner_reductions(ir::Kernel& kernel, PassContext& context) {
+  passes::split_inner_reductions(kernel, {kEnoughBlocks, context.target.work_worth_sharing / 4});
+}
+
 void hoist_without_packing(ir::Kernel& kernel) { passes::hoist(kernel, 0); }
 
 void allocate_or_spill(ir::Kernel& kernel, PassContext& context) {
@@ -47,9 +51,11 @@ class CudaBackend final : public TargetBackend {
             {"expand_extremes", passes::expand_extremes},
             {"forward_stores", passes::forward_stores},
             {"parallelise", passes::parallelise},
+            {"split_reductions", passes::split_reductions},
             {"enclose_serial_work", passes::enclose_serial_work},
             {"split", split_for_blocks},
             {"simplify", passes::simplify},
+            {"split_inner_reductions", split_inner_reductions},
             {"hoist", hoist_without_packing},
             {"copy_accumulators", passes::copy_accumulators},
             {"isolate_carries", passes::isolate_carries},
@@ -71,7 +77,10 @@ class CudaBackend final : public TargetBackend {
   }
 
   std::vector<TunableRange> tunables(const TargetInfo& /*target*/) const override {
-    return {scale_factors(kTileBytes, {0.25, 0.5, 2}), scale_factors(kMatmulSide, {0.25, 0.5})};
+    return {scale_factors(kTileBytes, {0.25, 0.5, 2}),
+            scale_factors(kMatmulSide, {0.25, 0.5}),
+            {kPipelineStages, {{"2", 2}, {"4", 4}}},
+            scale_factors(kPipelineBytes, {0.5, 2})};
   }
 
   const kw::Device* device(int number) const override {

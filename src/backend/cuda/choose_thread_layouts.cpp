@@ -12,7 +12,6 @@ namespace {
 using ir::innermost_axis, ir::kAnyAxis, ir::Opcode;
 
 constexpr int64_t kTensorCoreKBytes = 32;
-constexpr int kStages = 3;
 
 /// Tensor cores take 8-bit floats as the float16 that holds them exactly.
 DType staged_type(DType dtype) { return is_float8(dtype) ? f16 : dtype; }
@@ -28,8 +27,8 @@ ir::Buffer shared_buffer(DType dtype, int64_t elements, Shape strides = {}) {
 
 class ThreadLayouts {
  public:
-  ThreadLayouts(ir::Kernel& kernel, const TargetInfo& target)
-      : kernel_(kernel), target_(target), nests_(kernel), widest_run_(widest_run(kernel)) {}
+  ThreadLayouts(ir::Kernel& kernel, const PassContext& context)
+      : kernel_(kernel), context_(context), nests_(kernel), widest_run_(widest_run(kernel)) {}
 
   void run() {
     ir::ValueMap<ir::Op*> matmuls;
@@ -88,17 +87,18 @@ class ThreadLayouts {
     const int64_t k = shape(matmul.operands[0]).back(), least = kTensorCoreKBytes / size_of(dtype);
     const auto stage = [&](int64_t chunk) { return PipelineStage(kernel_, matmul, layout, chunk).elements(); };
     // The pipelines of two blocks should fit a multiprocessor.
-    const int64_t room = target_.memory(kSharedMemory).bytes / 2;
-    int64_t chunk = 4 * least;
-    while (chunk > least && (chunk / 2 >= k || kStages * stage(chunk) * size_of(dtype) > room)) chunk /= 2;
-    const auto stages = static_cast<int>(std::min<int64_t>(kStages, ceil_div(k, chunk)));
+    const int64_t room = context_.target.memory(kSharedMemory).bytes / 2;
+    const auto most_stages = static_cast<int64_t>(context_.tunables[kPipelineStages]);
+    int64_t chunk = static_cast<int64_t>(context_.tunables[kPipelineBytes]) / size_of(dtype);
+    while (chunk > least && (chunk / 2 >= k || most_stages * stage(chunk) * size_of(dtype) > room)) chunk /= 2;
+    const auto stages = static_cast<int>(std::min<int64_t>(most_stages, ceil_div(k, chunk)));
     matmul.schedule.pipeline = {chunk, stages};
     matmul.schedule.work = add_work_buffer(dtype, stages * stage(chunk));
     return layout;
   }
 
   ir::Kernel& kernel_;
-  const TargetInfo& target_;
+  const PassContext& context_;
   const ir::Nests nests_;
   int widest_run_;
 };
@@ -135,7 +135,7 @@ void share_banked_buffers(ir::Kernel& kernel) {
 
 void choose_thread_layouts(ir::Kernel& kernel, PassContext& context) {
   passes::require_buffers(kernel);
-  ThreadLayouts(kernel, context.target).run();
+  ThreadLayouts(kernel, context).run();
 }
 
 }  // namespace kw::cuda

@@ -70,7 +70,7 @@ std::vector<Output> outputs_of(const Operator& op, const Arguments& arguments, c
   return outputs;
 }
 
-/// Null unless its launches only call code on the CPU.
+/// Null if a repeat could not tell which memory is which.
 std::shared_ptr<const CachedCall> cached(const Arguments& arguments, const Call& call, LaunchList launches,
                                          const std::vector<Output>& outputs) {
   CachedCall kept{{}, std::move(launches), {}};
@@ -79,12 +79,13 @@ std::shared_ptr<const CachedCall> cached(const Arguments& arguments, const Call&
   for (const auto& [name, tensor] : arguments.tensors) bases.push_back(tensor);
   for (const auto& [tensor, zeroed] : call.allocations) {
     bases.push_back(tensor);
-    kept.allocations.push_back({tensor.dtype(), tensor.shape(), zeroed});
+    kept.allocations.push_back({tensor.dtype(), tensor.shape(), zeroed, tensor.cuda_device()});
   }
   if (!kept.launches.rebase(bases)) return nullptr;
   for (const Output& output : outputs) {
     const auto* made = std::get_if<Tensor>(&output);
-    if (made != nullptr && made->c0() > 0) return nullptr;  // a repeat would give its storage instead
+    if (made != nullptr && made->c0() > 0) return nullptr;      // a repeat would give its storage instead
+    if (made != nullptr && made->count() == 0) return nullptr;  // whose address may be any other's
     kept.outputs.push_back(made == nullptr
                                ? std::get<size_t>(output)
                                : std::ranges::find(bases.rbegin(), bases.rend(), made->data(), &Tensor::data).base() -
@@ -93,15 +94,15 @@ std::shared_ptr<const CachedCall> cached(const Arguments& arguments, const Call&
   return std::make_shared<const CachedCall>(std::move(kept));
 }
 
-std::vector<Output> repeat(const CachedCall& call, const Arguments& arguments, std::vector<intptr_t>& bases) {
-  const auto add_base = [&](const Tensor& tensor) { bases.push_back(reinterpret_cast<intptr_t>(tensor.data())); };
+std::vector<Output> repeat(const CachedCall& call, const Arguments& arguments, const Stream& stream,
+                           std::vector<const Tensor*>& bases) {
   bases.clear();
-  for (const auto& [name, tensor] : arguments.tensors) add_base(tensor);
+  for (const auto& [name, tensor] : arguments.tensors) bases.push_back(&tensor);
   std::vector<Tensor> fresh;
   fresh.reserve(call.allocations.size());
-  for (const auto& [dtype, shape, zeroed] : call.allocations)
-    add_base(fresh.emplace_back(TensorAccess::allocate(dtype, shape, zeroed)));
-  call.launches.run({}, bases);
+  for (const auto& [dtype, shape, zeroed, device] : call.allocations)
+    bases.push_back(&fresh.emplace_back(TensorAccess::allocate(dtype, shape, zeroed, device, stream)));
+  call.launches.run(stream, bases);
   const size_t given = arguments.tensors.size();
   std::vector<Output> outputs;
   outputs.reserve(call.outputs.size());
@@ -113,7 +114,7 @@ std::vector<Output> repeat(const CachedCall& call, const Arguments& arguments, s
 }  // namespace
 
 std::vector<Output> run(const Operator& op, const Arguments& arguments, const Options& given) {
-  thread_local std::pair<std::string, std::vector<intptr_t>> buffers;  // so that a repeated call need not allocate them
+  thread_local std::pair<std::string, std::vector<const Tensor*>> buffers;  // so that a repeat need not allocate them
   auto& [key, bases] = buffers;
   const Options options = resolved(given);
   Stream stream = current_stream(options.stream);
@@ -121,7 +122,7 @@ std::vector<Output> run(const Operator& op, const Arguments& arguments, const Op
   const bool may_keep = arguments.tensors.size() <= kMostTensors && stream.recording == nullptr;
   if (may_keep) {
     write_key(op, arguments, options, key);
-    if (const auto found = calls.find(key)) return repeat(**found, arguments, bases);
+    if (const auto found = calls.find(key)) return repeat(**found, arguments, stream, bases);
   }
   const Call call = dispatched(op, arguments, options);
   LaunchList launches;

@@ -46,7 +46,7 @@ struct TileSide : Capacity {
 /// The arguments, as the kernel sees them. Every axis has a run-time size of its own.
 class Parameters {
  public:
-  bool has(const std::string& name) const { return tensors_.contains(name); }
+  bool has(const std::string& name) const { return tensors_.contains(name) || numbers_.contains(name); }
   const TensorRef& operator[](const std::string& name) const { return tensors_.at(name); }
   const TensorList& list(const std::string& name) const { return lists_.at(name); }
   const Value& number(const std::string& name) const { return numbers_.at(name); }

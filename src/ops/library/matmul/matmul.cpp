@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "target/matmul_blocking.h"
+#include "target/nvidia.h"
 
 namespace kw::ops {
 namespace {
@@ -115,13 +116,15 @@ MatmulTiles tiles_for_triton(const Tensor& a, const Tensor& b) {
           .steps_evenly = 0};
 }
 
-/// A tile is a block's task, and its copies are pipelined over all of K. With few rows it is narrow, for more tasks.
-MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& target) {
+/// A tile is a block's task, and its copies are pipelined over all of K. Where there are too few, they are narrower,
+/// and take K in steps that the compiler can deal out.
+MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b) {
   const int64_t m = a.shape().end()[-2], n = b.shape().back(), rows = capacity(m, 16, kNarrow);
-  const bool fills_gpu = ceil_div(m, rows) * ceil_div(n, kNarrow) >= target.cores;
+  const int64_t batches = count_between(a.shape(), 0, rank_of(a) - 2);
+  const bool fills_gpu = batches * ceil_div(m, rows) * ceil_div(n, kNarrow) >= kEnoughBlocks;
   return {.rows = rows,
           .columns = capacity(n, 16, fills_gpu ? kNarrow : kNarrow / 2),
-          .k = kLongestTileK,
+          .k = fills_gpu ? kLongestTileK : 1024,
           .is_transposed = 0,
           .steps_evenly = 0};
 }
@@ -134,7 +137,7 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const Invocation& cal
   const bool is_for_triton =
       call.is_dry_run || architecture == Architecture::ascend_a2 || architecture == Architecture::ascend_950;
   MatmulTiles tiles = is_for_triton                          ? tiles_for_triton(a, b)
-                      : architecture == Architecture::nvidia ? tiles_for_gpu(a, b, call.target)
+                      : architecture == Architecture::nvidia ? tiles_for_gpu(a, b)
                                                              : fastest_tiles(a, b, call.target);
   tiles.splits_k = a.shape().back() > (a.dtype() == i8 ? kLongestKInInt32 : kLongestKInOneFloatSum) ? 1 : 0;
   return tiles;

@@ -1,5 +1,8 @@
 // Operators that write where indices say. Updates are applied in order, so the last of equal indices wins.
+#include <bit>
+
 #include "ops/library/memory/indexing.h"
+#include "target/nvidia.h"
 
 namespace kw::ops {
 namespace {
@@ -7,29 +10,44 @@ namespace {
 constexpr std::array kIndexNames{"index0", "index1", "index2", "index3", "index4", "index5"};
 static_assert(kIndexNames.size() + 2 <= kMaxRank);
 
-/// `x` is [outer, an axis for each vector of indices, inner], and `updates` is [outer, n, inner].
+/// `x` is [outer, an axis for each vector of indices, inner], and `updates` is [outer, n, inner]. With `owners`, a
+/// power of two, the places are dealt out among so many tasks. Each reads all the indices, and makes its own updates in
+/// order.
 void put_kernel(Builder& k, const Parameters& p, int axes, Combine combine, bool wraps, TileSide side) {
   const TensorRef &x = p["x"], &updates = p["updates"];
-  const int64_t columns = side, rows = columns == 1 ? 1024 : 1;
+  const bool has_owners = p.has("owners");
+  const int64_t columns = side, rows = columns == 1 && !has_owners ? 1024 : 1;
   for (int axis = 0; axis < axes; ++axis) {
     auto size = x.size(axis + 1);
     require_between(k, p[kIndexNames[axis]], axes == 1 ? "indices" : fmt::format("indices of axis {}", axis),
                     wraps ? -size : k.constant(0), size);
   }
-  for (auto outer : k.parallel(x.size(0))) {
-    for (auto j : k.parallel(0, updates.size(2), columns)) {
-      for (auto i : k.range(0, updates.size(1), rows)) {
-        const Dim height = rows == 1 ? Dim(1) : upto(rows, updates.size(1) - i);
-        Indices at{outer};
-        for (int axis = 0; axis < axes; ++axis) {
-          auto given = p[kIndexNames[axis]].load({i}, {height}, Bounds::exact).to(i64);
-          at.emplace_back(wraps ? where(given < 0, given + x.size(axis + 1), given) : given);
-        }
-        at.emplace_back(j);
-        const Dim width = columns == 1 ? Dim(1) : upto(columns, updates.size(2) - j);
-        x.scatter(at, updates.load({outer, i, j}, {height, width}, Bounds::exact), combine);
-      }
-    }
+  const auto wrapped = [&](const Value& index, int axis) {
+    return wraps ? where(index < 0, index + x.size(axis + 1), index) : index;
+  };
+  const auto update = [&](const Value& outer, const Value& i, const Value& j) {
+    const Dim height = rows == 1 ? Dim(1) : upto(rows, updates.size(1) - i);
+    Indices at{outer};
+    for (int axis = 0; axis < axes; ++axis)
+      at.emplace_back(wrapped(p[kIndexNames[axis]].load({i}, {height}, Bounds::exact).to(i64), axis));
+    at.emplace_back(j);
+    const Dim width = columns == 1 ? Dim(1) : upto(columns, updates.size(2) - j);
+    x.scatter(at, updates.load({outer, i, j}, {height, width}, Bounds::exact), combine);
+  };
+  const auto for_each_update = [&](const auto& body) {
+    for (auto outer : k.parallel(x.size(0)))
+      for (auto j : k.parallel(0, updates.size(2), columns))
+        for (auto i : k.range(0, updates.size(1), rows)) body(outer, i, j);
+  };
+  if (!has_owners) return for_each_update(update);
+  for (auto owner : k.independent(p.number("owners"))) {
+    for_each_update([&](const Value& outer, const Value& i, const Value& j) {
+      auto place = k.constant(0);
+      for (int axis = 0; axis < axes; ++axis)
+        place = place * x.size(axis + 1) + wrapped(p[kIndexNames[axis]].at({i}).to(i64), axis);
+      k.when(((place ^ (place >> 7) ^ (place >> 14)) & (p.number("owners") - 1)) == owner,
+             [&] { update(outer, i, j); });
+    });
   }
 }
 
@@ -46,7 +64,11 @@ void put(Invocation& call, const Tensor& x, int first, const std::vector<Tensor>
   std::vector<Passed> arguments{updates("x", typed(call.reshape_output(x, shape, true))),
                                 reads("updates", typed(call.reshape(values, {outer, vectors[0].count(), inner})))};
   for (int axis = 0; axis < axes; ++axis) arguments.push_back(reads(kIndexNames[axis], vectors[axis]));
-  call.launch(put_kernel, std::move(arguments), axes, combine, wraps, inner == 1 ? 1 : 2048);
+  const int64_t columns = inner == 1 ? 1 : 2048, tasks = std::max<int64_t>(outer * ceil_div(inner, columns), 1);
+  // One block would wait for each update in turn.
+  if (call.target.architecture == Architecture::nvidia && !call.is_dry_run && tasks < kEnoughBlocks)
+    arguments.push_back({"owners", static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(kEnoughBlocks, tasks)))});
+  call.launch(put_kernel, std::move(arguments), axes, combine, wraps, columns);
 }
 
 /// The shape of what `count` vectors of indices, in the shape `leading`, pick from `x`.
