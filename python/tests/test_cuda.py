@@ -41,6 +41,55 @@ def test_against_the_reference(gpu, case):
         assert_close(name, on_host(got), *wanted)
 
 
+@pytest.mark.parametrize(("rows", "k"), [(1, 9001), (19, 4096)])
+def test_a_gemm_whose_k_is_split(rows, k):
+    random = np.random.default_rng(k)
+    x, weight = (random.integers(-2, 3, (count, k)).astype(np.float16) for count in (rows, 70))
+    got = kw.ops.linear(kw.to_cuda(x), kw.to_cuda(weight))
+    np.testing.assert_array_equal(on_host(got), x.astype(np.float64) @ weight.T)
+
+
+def test_a_long_sum_in_parts():
+    @kw.kernel
+    def add_up(x: kw.In, y: kw.Out):
+        total = 0
+        for span in kw.tiles(x.shape[0], 4096):
+            total += x[span].sum()
+        y[0] = total
+
+    x, y = np.random.default_rng(0).integers(-99, 99, 1_000_003), kw.to_cuda(np.zeros(1, np.int64))
+    add_up(kw.to_cuda(x), y)
+    assert on_host(y)[0] == x.sum()
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+@pytest.mark.parametrize("shape", [(300,), (40, 33)])
+def test_updates_to_one_place_keep_their_order_among_blocks(shape, accumulate):
+    random = np.random.default_rng(1)
+    indices = random.integers(-shape[0], shape[0], 500)
+    values, wanted = random.normal(size=(500, *shape[1:])).astype(np.float32), np.zeros(shape, np.float32)
+    x = kw.to_cuda(wanted)
+    kw.ops.index_put(x, kw.to_cuda(values), [kw.to_cuda(indices)], accumulate=accumulate)
+    for index, value in zip(indices, values, strict=True):
+        wanted[index] = wanted[index] + value if accumulate else value
+    np.testing.assert_array_equal(on_host(x), wanted)
+
+
+@needs_stand_in
+def test_a_repeated_call_works_on_its_own_tensors_and_keeps_none(driver):
+    driver.stand_in_allocated_bytes.restype = ctypes.c_size_t
+    kw.synchronize()
+    before = driver.stand_in_allocated_bytes()
+    for step in range(3):
+        parts = [np.full((50, width), step + width, np.float32) for width in (2000, 3000)]
+        got = kw.ops.concat([kw.to_cuda(part) for part in parts], concat_dim=1)
+        np.testing.assert_array_equal(on_host(kw.ops.add(got, got)), 2 * np.hstack(parts))
+        np.testing.assert_array_equal(on_host(kw.ops.add(got, kw.ops.neg(got))), 0)
+    del got
+    kw.synchronize()
+    assert driver.stand_in_allocated_bytes() < before + parts[0].nbytes
+
+
 @needs_stand_in
 def test_tensors_on_the_gpu_are_not_copied(driver):
     x = kw.to_cuda(np.ones(100_000, np.float32))
