@@ -64,6 +64,7 @@ class Tensor {
   bool read_only_;
   int64_t c0_ = 0;
   bool blocks_rows_ = false;  // an NZ tensor that has been transposed
+  bool is_constant_ = false;
   int cuda_device_ = -1;
   std::shared_ptr<void> owner_;
 };

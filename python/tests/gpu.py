@@ -31,7 +31,9 @@ def on_host(tensor):
 
 def address_of(tensor):
     """It is the first field of DLPack's DLManagedTensor."""
-    contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
     capsule = tensor.__dlpack__(stream=-1)
     return c_void_p.from_address(contents(capsule, b"dltensor")).value
 

@@ -17,7 +17,6 @@ import kernwright as kw
 from examples import OPERATORS, Example, as_tuple
 
 pytestmark = [needs_gpu, pytest.mark.usefixtures("driver")]
-FIRST_CASES = {case.split()[0]: case for case in reversed(CASES)}
 
 
 def test_every_operator_has_cases():
@@ -26,19 +25,19 @@ def test_every_operator_has_cases():
 
 @pytest.mark.parametrize("case", CASES)
 def test_against_the_reference(gpu, case):
-    """Each operator's first case is captured in a graph."""
+    """The second call, which the cache of calls serves, is captured in a graph."""
     example = Example(case)
-    call = functools.partial(example.function, **example.inputs(kw.to_cuda), **example.attributes, backend="cuda")
-    if case == FIRST_CASES[example.op.name] and example.tensors:
-        graph, results = gpu.capture(call)
-        gpu.replay(graph)
-        gpu.call("cuGraphExecDestroy", graph)
-    else:
-        results = call()
-    results = as_tuple(results)
-    for (name, wanted), got in zip(expectations(example).items(), results, strict=True):
-        assert got.__dlpack_device__() == ((2, 0) if example.tensors else (1, 0))
-        assert_close(name, on_host(got), *wanted)
+    for is_captured in (False, True) if example.tensors else (False,):
+        call = functools.partial(example.function, **example.inputs(kw.to_cuda), **example.attributes, backend="cuda")
+        if is_captured:
+            graph, results = gpu.capture(call)
+            gpu.replay(graph)
+            gpu.call("cuGraphExecDestroy", graph)
+        else:
+            results = call()
+        for (name, wanted), got in zip(expectations(example).items(), as_tuple(results), strict=True):
+            assert got.__dlpack_device__() == ((2, 0) if example.tensors else (1, 0))
+            assert_close(name, on_host(got), *wanted)
 
 
 @pytest.mark.parametrize(("rows", "k"), [(1, 9001), (19, 4096)])
@@ -108,7 +107,7 @@ def test_tensors_on_the_host_go_there_and_back_and_keep_their_gaps():
 
 def test_the_first_bad_index_is_reported_and_the_next_launch_is_sound():
     table, y = kw.to_cuda(TABLE), kw.to_cuda(np.zeros((7, 4), np.float32))
-    with pytest.raises(kw.Error, match=r"test_cuda.py:\d+: load from `table`.* is 40, but its size is 3"):
+    with pytest.raises(kw.Error, match=r"gpu.py:\d+: load from `table`.* is 40, but its size is 3"):
         pick(table, kw.to_cuda(np.array([0, 1, 40, 50, 60, 70, 80])), y)
     pick(table, kw.to_cuda(np.ones(7, np.int64)), y)
     np.testing.assert_array_equal(on_host(y), TABLE[[1] * 7] + 1)
@@ -218,7 +217,8 @@ class Tensor:
     def untyped_storage(self): return Storage(self.data_ptr())
     def data_ptr(self): return self.address
 
-torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True)
+torch = sys.modules["torch"] = mock.Mock(Tensor=Tensor, is_grad_enabled=lambda: True, library=None)
+torch.__spec__ = None
 torch.cuda.is_initialized.return_value = True
 spare = []
 torch.empty.side_effect = lambda shape, dtype, device: spare.pop()

@@ -26,7 +26,7 @@ def test_operators_that_check_only_sizes_do_not_wait(gpu, rows):
     x, gamma, weight = zeros(rows, 136), zeros(136), zeros(40, 136)
     gpu.calls()
     kw.ops.add(x, x), kw.ops.rms_norm(x, gamma), kw.ops.linear(x, weight), kw.ops.softmax(x), kw.ops.swiglu(x)
-    kw.ops.concat([x, x]), kw.cast(x, kw.float16), kw.ops.reduce_sum(x)
+    kw.ops.concat([x, x], concat_dim=0), kw.cast(x, kw.float16), kw.ops.reduce_sum(x), kw.ops.zeros_like(x)
     assert not [call for call in gpu.calls() if call.startswith("wait")]
 
 
@@ -44,7 +44,7 @@ def test_bad_sizes_and_scalars_are_refused_before_the_launch(gpu, shift, cause):
     gpu.calls()
     with pytest.raises(kw.Error, match=rf"test_cuda_streams.py:\d+: .*{cause}"):
         shifted(x, shift, y)
-    assert not gpu.calls()
+    assert set(gpu.calls()) <= {"free"}  # of what other tests left
 
 
 def test_on_request_an_error_in_data_comes_at_the_next_wait():
@@ -88,12 +88,12 @@ def test_a_graph_keeps_its_own_memory_and_code_until_it_is_destroyed(gpu):
     def step():
         context = kw.Context()
         reverse.with_options(context=context)(kw.ops.neg(x, context=context), y)
-        return kw.ops.concat([y, x], context=context)
+        return kw.ops.concat([y, x], concat_dim=0, context=context)
 
     graph, result = gpu.capture(step)
     gc.collect()
     reverse(zeros(50_000), zeros(50_000))
-    kw.ops.concat([x, x, x])
+    kw.ops.concat([x, x, x], concat_dim=0)
     gpu.replay(graph)
     assert on_host(result).tolist() == [-4, -3, -2, -1, 0, 0, 1, 2, 3, 4]
     before = gpu.driver.stand_in_allocated_bytes(), gpu.driver.stand_in_loaded_modules()

@@ -177,6 +177,7 @@ Tensor TensorAccess::shifted(const Tensor& tensor, int64_t offset, Shape shape, 
   if (other.count_ > 0) other.data_ = static_cast<const std::byte*>(other.data_) + offset * size_of(other.dtype_);
   other.c0_ = tensor.c0_;
   other.blocks_rows_ = tensor.blocks_rows_;
+  other.is_constant_ = tensor.is_constant_;
   other.cuda_device_ = tensor.cuda_device_;
   other.owner_ = tensor.owner_;
   return other;
@@ -197,6 +198,11 @@ Tensor TensorAccess::moved_into(Tensor tensor, const Tensor& memory, int64_t off
 
 Tensor TensorAccess::on_device(Tensor tensor, int cuda_device) {
   tensor.cuda_device_ = cuda_device;
+  return tensor;
+}
+
+Tensor TensorAccess::constant(Tensor tensor) {
+  tensor.is_constant_ = true;
   return tensor;
 }
 

@@ -26,6 +26,9 @@ struct TensorAccess {
   /// The same layout within another tensor's memory, from its byte `offset`.
   static Tensor moved_into(Tensor tensor, const Tensor& memory, int64_t offset);
   static Tensor on_device(Tensor tensor, int cuda_device);
+  /// Marks a tensor of the host that will never change, such as an operator's attribute. A CUDA graph may keep a copy.
+  static Tensor constant(Tensor tensor);
+  static bool is_constant(const Tensor& tensor) { return tensor.is_constant_; }
   /// What orders the uses of a tensor on a GPU. It is null for a view of the caller's memory, unless that is `tracked`.
   static std::shared_ptr<cuda::Resource> resource(const Tensor& tensor);
   static Tensor tracked(Tensor tensor);

@@ -57,7 +57,7 @@ def test_a_misnamed_input_is_refused_but_an_output_may_be_there(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("isa", "tile"), [("sm_90", "512x128"), ("neon", "512x128"), ("neon_bf16", "1024x128"), ("amx", "1024x512")]
+    ("isa", "tile"), [("sm_90", "1024x64"), ("neon", "512x128"), ("neon_bf16", "1024x128"), ("amx", "1024x512")]
 )
 def test_tiles_follow_the_target_and_not_the_host(isa, tile):
     text = kernwright("compile", "matmul", "--isa", isa, "--emit", "ir")

@@ -204,7 +204,8 @@ def test_the_install_page_lists_every_option_and_package():
     page = (DOCS / "install.md").read_text()
     options = re.findall(r"^(?:option|set)\((KERNWRIGHT_\w+)", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)
     assert set(re.findall(r"^\| `(KERNWRIGHT_\w+)`", page, re.MULTILINE)) == set(options)
-    packages = re.search(r"need (g\+\+(?:.*\\\n)*.*)", (ROOT / "scripts/common.sh").read_text())[1]
+    script = (ROOT / "scripts/common.sh").read_text()
+    packages = re.search(r'need (g\+\+.*?)"', script)[1] + re.search(r"libraries=\((.*?)\)", script, re.DOTALL)[1]
     assert set(packages.split()) <= set(page.split())
 
 

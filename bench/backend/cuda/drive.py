@@ -76,7 +76,9 @@ class Driver:
         configure += [f"-DKERNWRIGHT_{name}={value}" for name, value in options.items()]
         configure += [f"-DPython_EXECUTABLE={sys.executable}"]
         targets = ["kernwright_python", "kernwright_fuzz"]
-        targets += [f"kernwright_stand_in_{each}" for each in ("driver", "nvrtc12", "nvrtc13") if self.arguments.stand_in]
+        targets += [
+            f"kernwright_stand_in_{each}" for each in ("driver", "nvrtc12", "nvrtc13") if self.arguments.stand_in
+        ]
         log = RESULTS / "build.log"
         status = self.run(configure, log) or self.run(["ninja", "-C", BUILD, f"-j{self.arguments.jobs}", *targets], log)
         if status in (0, TIMED_OUT):

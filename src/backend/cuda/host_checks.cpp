@@ -198,8 +198,12 @@ class Forecaster {
   bool alloc(const ir::Op& op) {
     constexpr Int128 kBeyondMemory = Int128{1} << 48;
     Int128 bytes = size_of(kernel_.tensors[op.tensor].dtype);
-    for (const ir::Value size : op.operands)
-      bytes = std::min(bytes * std::max<int64_t>(intervals_.of(size).high, 0), kBeyondMemory);
+    bool is_empty = false;
+    for (const ir::Value size : op.operands) {
+      bytes = std::min(bytes * std::max<int64_t>(intervals_.of(size).high, 1), kBeyondMemory);
+      is_empty = is_empty || intervals_.of(size).high <= 0;
+    }
+    if (is_empty && bytes < kBeyondMemory) bytes = 0;  // beyond that, its strides may not fit
     std::optional<int64_t>& most = is_in_task_ ? forecast_.block_bytes : forecast_.grid_bytes;
     const bool is_small = bytes <= (is_in_task_ ? kBlockLocalBytes : kGridLocalBytes);
     if (!is_small && (!integers(op.operands) || bytes == kBeyondMemory)) {

@@ -15,6 +15,7 @@ constexpr int64_t kTileElements = 8192;
 /// Whole cache lines on both sides of a transposition.
 constexpr int64_t kSquareSide = 64;
 constexpr int64_t kNzSide = 128;
+constexpr Map kIdentity = [](const Values& x) { return x[0]; };
 
 struct Axis {
   int64_t size = 1;
@@ -57,7 +58,7 @@ bool arrange_transposition(std::vector<Axis>& axes) {
   return false;
 }
 
-/// Bit i of `same_along_rows` says that input i has one value for each row.
+/// Bit i of `same_along_rows` says that input i has one value for each row. Without inputs, `function` gets a zero.
 void map_kernel(Builder& k, const Parameters& p, Map function, int rank, TileSide height_of_tile,
                 TileSide width_of_tile, unsigned same_along_rows) {
   const int64_t rows = height_of_tile, columns = width_of_tile;
@@ -75,6 +76,7 @@ void map_kernel(Builder& k, const Parameters& p, Map function, int rank, TileSid
           tiles.push_back(p[kInputNames[n]].load(with(batch, i, is_column ? Operand(0) : j),
                                                  {height, is_column ? Dim(1) : width}, Bounds::exact));
         }
+        if (tiles.empty()) tiles.push_back(k.constant(0));
         out.store(with(batch, i, j), function(tiles).to(out.dtype()).broadcast({height, width}));
       }
     }
@@ -110,11 +112,12 @@ void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, cons
 }
 
 void copy(Invocation& call, const Tensor& from, const Tensor& to) {
-  constexpr Map kIdentity = [](const Values& x) { return x[0]; };
   if (from.c0() == 0 && to.c0() == 0) return map(call, kIdentity, {as_bits(from)}, as_bits(to));
   // The axes of an NZ tensor cannot be merged or reordered.
   call.launch(map_kernel, {reads("a", as_bits(from)), writes("out", as_bits(to))}, kIdentity, rank_of(to), kNzSide,
               kNzSide, 0);
 }
+
+void clear(Invocation& call, const Tensor& tensor) { map(call, kIdentity, {}, as_bits(tensor)); }
 
 }  // namespace kw::ops

@@ -13,5 +13,7 @@ using Map = Value (*)(const Values&);
 void map(Invocation& call, Map function, const std::vector<Tensor>& inputs, const Tensor& out);
 /// Bit for bit. If either is NZ, the two have the same shape.
 void copy(Invocation& call, const Tensor& from, const Tensor& to);
+/// Zeroes an ND tensor.
+void clear(Invocation& call, const Tensor& tensor);
 
 }  // namespace kw::ops

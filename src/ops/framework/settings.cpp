@@ -9,6 +9,7 @@
 
 #include "numeric/dtype.h"
 #include "numeric/number.h"
+#include "runtime/tensor_access.h"
 #include "support/fail.h"
 
 namespace kw::ops {
@@ -122,7 +123,7 @@ bool Settings::flag(const std::string& name) const {
 }
 
 Tensor Settings::scalar(const std::string& name, DType dtype) const {
-  Tensor tensor = Tensor::zeros(dtype, {});
+  Tensor tensor = TensorAccess::constant(Tensor::zeros(dtype, {}));
   if (!is_integer(dtype)) {
     if (is_float(dtype) && overflows(real(name), dtype))
       fail("`{}` is {}, which {} cannot hold", name, text(name), name_of(dtype));

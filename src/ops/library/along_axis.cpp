@@ -179,7 +179,7 @@ void dispatch_cumsum(Invocation& call) {
     y = flipped(y, 2);
   }
   if (call.settings.flag("exclusive") && lines.length() > 0) {
-    copy(call, Tensor::zeros(y.dtype(), {}), narrowed(y, 2, 0, 1));
+    clear(call, narrowed(y, 2, 0, 1));
     x = narrowed(x, 2, 0, lines.length() - 1);
     y = narrowed(y, 2, 1, lines.length() - 1);
   }

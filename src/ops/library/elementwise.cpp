@@ -321,7 +321,7 @@ std::vector<Operator> elementwise_operators() {
        .outputs = {"y: T[*]"},
        .example = "shape=1024x7168",
        .works_in_place = true,
-       .dispatch = [](Invocation& call) { copy(call, Tensor::zeros(call["x"].dtype(), {}), broadcast_output(call)); },
+       .dispatch = [](Invocation& call) { clear(call, broadcast_output(call)); },
        .reference = fill_reference,
        .reads = "x=0"},
       {.name = "fill",

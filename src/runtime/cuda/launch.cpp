@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <utility>
 
 #include "runtime/cuda/driver.h"
@@ -152,22 +151,10 @@ class Launch {
 
   void upload_table(const TableSlot& slot) {
     const size_t bytes = 8 * slot.count;
-    std::array uses{Use{allocate(queue_.device, static_cast<int64_t>(bytes), {queue_.stream}), true}, Use{}};
-    // The driver has taken pageable memory by the time that it returns, but a graph reads its source in each replay.
-    void* source = packed_.values.data() + slot.start;
-    if (queue_.is_captured && bytes > 0) {
-      void* pinned = nullptr;
-      expect(driver().cuMemHostAlloc(&pinned, bytes, kPortableAndMapped), "allocate pinned memory");
-      source = std::memcpy(pinned, source, bytes);
-      uses[1].resource = std::make_shared<Resource>(
-          queue_.device, pinned, [](void* freed, std::span<const Event> /*uses*/) { driver().cuMemFreeHost(freed); });
-    }
-    void* table = uses[0].resource->handle();
-    queue_.submit(uses, [&] {
-      if (bytes > 0) expect(driver().cuMemcpyAsync(table, source, bytes, queue_.stream), "copy memory");
-    });
-    packed_.values[slot.position] = reinterpret_cast<intptr_t>(table);
-    uses_.push_back(uses[0]);
+    const std::shared_ptr<Resource> table = allocate(queue_.device, static_cast<int64_t>(bytes), {queue_.stream});
+    upload_constant(queue_, packed_.values.data() + slot.start, bytes, table, table->handle());
+    packed_.values[slot.position] = reinterpret_cast<intptr_t>(table->handle());
+    uses_.push_back({table, true});
   }
 
   void enqueue(Frame& frame) {
@@ -253,7 +240,7 @@ void launch(const Code& code, const ir::Kernel& kernel, const Binding& binding, 
   const bool defers = queue->is_captured || stream.defers_errors;
   if (given.failure && (given.fails_first || defers)) given.failure->raise();
   if (has(code->module, Kind::print)) queue->refuse_if_captured("print");
-  const Transfer transfer(kernel, binding, code->device, stream);
+  const Transfer transfer(kernel, binding, *queue, stream);
   Launch launch(*code, *queue, kernel, transfer.binding);
   const auto reserve = [&](const Forecast& each) {
     return launch.reserve(each.grid_bytes.value_or(code->grid_bytes), each.block_bytes.value_or(code->block_bytes));

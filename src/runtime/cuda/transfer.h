@@ -4,13 +4,18 @@
 #include <deque>
 
 #include "runtime/binding.h"
+#include "runtime/cuda/queue.h"
 
 namespace kw::cuda {
+
+/// Copies the bytes as they are now to `address`, in `memory`. It does not wait, and can be captured.
+void upload_constant(Queue& queue, const void* source, size_t bytes, const std::shared_ptr<Resource>& memory,
+                     void* address);
 
 class Transfer {
  public:
   /// Tensors that overlap do so in the copies too, and each is as well aligned as it was.
-  Transfer(const ir::Kernel& kernel, const Binding& given, int device, const Stream& stream);
+  Transfer(const ir::Kernel& kernel, const Binding& given, Queue& queue, const Stream& stream);
   Transfer(const Transfer&) = delete;
 
   bool has_results() const { return !results_.empty(); }

@@ -61,10 +61,9 @@ def test_both_products_of_attention_are_for_tensor_cores(op, dtype):
     assert set(matmul_types(op, *settings(dtype=dtype))) == {dtype}
 
 
-@pytest.mark.parametrize(("rows", "loops"), [(4, 2), (4096, 1)])
-def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts(rows, loops):
-    lowered = kernwright("compile", "linear", "--isa", "sm_90", "--emit", "lowered", *settings(t=rows, n=4096, k=7168))
-    assert len(re.findall(r"^ *parallel ", lowered, re.MULTILINE)) == loops
+def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts():
+    lowered = kernwright("compile", "linear", "--isa", "sm_90", "--emit", "lowered", *settings(t=4, n=4096, k=7168))
+    assert re.search(r"parallel .* store %\d+ to @partial.* parallel .* load @partial", lowered, re.DOTALL)
 
 
 @needs_nvrtc

@@ -80,7 +80,7 @@ Tensor segments_of(const ChunkCatGeometry& geometry) {
   }
   Tensor table = Tensor::zeros(i64, {std::ssize(fields) / kSegmentFields, kSegmentFields});
   std::ranges::copy(fields, static_cast<int64_t*>(table.mutable_data()));
-  return table;
+  return TensorAccess::constant(table);
 }
 
 /// As [leading, chunks, columns].
