@@ -105,8 +105,8 @@ class Driver:
             timed = runpy.run_path(str(TIMING.with_name("timed_cases.py")))["timed_cases"]
             cases = list(timed(is_small=self.arguments.stand_in))
             for number, case in enumerate(cases):
-                if name := self.operators([case]):
-                    yield Piece(f"timing-{number}-{name[0]}", [sys.executable, TIMING, case])
+                for name in self.operators([case]):
+                    yield Piece(f"timing-{number}-{name}", [sys.executable, TIMING, case])
         elif part == "kernels":
             for first in range(0, self.arguments.kernels, KERNELS_IN_A_PIECE):
                 count = min(KERNELS_IN_A_PIECE, self.arguments.kernels - first)

@@ -296,7 +296,8 @@ class ScaledNest {
       }
       for (int64_t k = 0; k < count; k += 2 * ir::kLeastScaledGroup) {
         std::array<Regs, kWordsInPart> words;
-        for (int i = 0; i < kWordsInPart; ++i) words[i] = readers[i].words(k, std::min(2 * ir::kLeastScaledGroup, count - k));
+        for (int i = 0; i < kWordsInPart; ++i)
+          words[i] = readers[i].words(k, std::min(2 * ir::kLeastScaledGroup, count - k));
         Regs by_word;
         for (size_t i = 0; i < words[0].size(); ++i)
           std::ranges::copy(transposed_parts({words[0][i], words[1][i], words[2][i], words[3][i]}),

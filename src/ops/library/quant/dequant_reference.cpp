@@ -90,7 +90,8 @@ void make_quantised_weights(Generator& g) {
     g.tensors.emplace(name, Tensor::zeros(dtype, shape));
   };
   for (const auto& [name, is_there] : {std::pair{"scales", format.layout != WeightFormat::Layout::gguf},
-                                       {"zeros", format.has_k_first()}, {"g_idx", format.has_k_first()}})
+                                       {"zeros", format.has_k_first()},
+                                       {"g_idx", format.has_k_first()}})
     if (g.wants(name) && !is_there) fail("`with` names `{}`, which {} does not have", name, format.name);
   if (g.wants("bias")) make("bias", g.settings.dtype("dtype"), {n});
   if (g.wants("global_scale")) make("global_scale", f32, {});
