@@ -76,9 +76,10 @@ class MixerSteps {
 
   void operator()(Recurrence it) {
     for (int64_t* size : {&it.heads, &it.key_heads, &it.channels}) *size = list_.share(*size);
-    const double floats = size_of(model_.dtype), state = Slot{{it.heads, it.key_size, it.value_size}}.elements();
-    const double state_bytes = state * size_of(it.state_type),
-                 streams = 2 * Slot{{t_, it.channels}}.elements() * floats;
+    const auto floats = static_cast<double>(size_of(model_.dtype));
+    const double state = Slot{{it.heads, it.key_size, it.value_size}}.elements();
+    const double state_bytes = state * static_cast<double>(size_of(it.state_type));
+    const double streams = 2 * Slot{{t_, it.channels}}.elements() * floats;
     add_matrices();
     list_.cache(state_bytes + Slot{{it.taps - 1, it.channels}}.elements() * floats);
     list_.widen(2 * it.channels);

@@ -252,6 +252,7 @@ void quantise(Model& model, ModelConfig& config, const Renames& renames) {
   const Scheme scheme = read_scheme(config);
   ModulePatterns kept(scheme.kept, config.place());
   std::vector<std::pair<WeightFormat, ModulePatterns>> listed;
+  listed.reserve(scheme.listed.size());
   for (const auto& [algorithm, group] : scheme.listed)
     listed.emplace_back(group.first, ModulePatterns(group.second, config.place()));
   const auto format_of = [&](const std::string& module, const WeightFormat& usual) {

@@ -61,6 +61,22 @@ def test_both_products_of_attention_are_for_tensor_cores(op, dtype):
     assert set(matmul_types(op, *settings(dtype=dtype))) == {dtype}
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        "fused_attention",
+        "fused_attention dk=256 dv=256",
+        "sparse_flash_attention",
+        "selected_attention",
+        "window_attention",
+    ],
+)
+def test_the_tiles_of_attention_stay_out_of_global_memory(case):
+    op, *sizes = case.split()
+    lowered = kernwright("compile", op, "--isa", "sm_90", "--emit", "lowered", *(f"--set={each}" for each in sizes))
+    assert set(re.findall(r"buffer #\d+ : \w+ in (\w+)", lowered)) == {"registers", "shared"}
+
+
 def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts():
     lowered = kernwright("compile", "linear", "--isa", "sm_90", "--emit", "lowered", *settings(t=4, n=4096, k=7168))
     assert re.search(r"parallel .* store %\d+ to @partial.* parallel .* load @partial", lowered, re.DOTALL)

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <mutex>
+#include <utility>
 
 #include "runtime/cuda/api.h"
 
@@ -31,7 +32,7 @@ int forbid_during_capture(bool always);
 
 template <typename T>
 int give(T* place, std::type_identity_t<T> value) {
-  *place = value;
+  *place = std::move(value);
   return 0;
 }
 

@@ -52,6 +52,13 @@ Value weigh_values(const Value& weights, const Value& values, const Value& adden
 /// Whether float16 is so much faster there than float32 that weights are scaled, and rounded to it.
 inline bool keeps_float16(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
 
+struct ScoreTile {
+  int64_t rows;
+  int64_t keys;
+};
+/// The most rows and keys to take at once.
+ScoreTile largest_score_tile(const Invocation& call, int64_t value_width);
+
 /// Whether values are multiplied by so many rows of weights in float32 anyway, so that the weights need no rounding.
 bool widens_values(const TargetInfo& target, int64_t rows);
 

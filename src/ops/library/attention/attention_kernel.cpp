@@ -4,6 +4,7 @@
 
 #include "ops/library/attention/attention.h"
 #include "target/matmul_blocking.h"
+#include "target/nvidia.h"
 
 namespace kw::ops {
 namespace {
@@ -339,6 +340,15 @@ bool widens_values(const TargetInfo& target, int64_t rows) {
   return rows > kFewRows && !target.vector.has(kBf16Pairs) && target.matrix_units.empty();
 }
 
+ScoreTile largest_score_tile(const Invocation& call, int64_t value_width) {
+  if (call.target.architecture != Architecture::nvidia || call.is_dry_run) return {kRows, kKeys};
+  // The weighted sums stay in a block's registers, and the scores in shared memory beside the pipelines.
+  constexpr int64_t kSums = 64 * kBlockThreads, kScores = kSums / 2;
+  const auto width = static_cast<int64_t>(std::bit_ceil<uint64_t>(value_width));
+  const int64_t rows = std::clamp<int64_t>(kSums / width, 16, kRows);
+  return {rows, std::min(kKeys, kScores / rows)};
+}
+
 OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels)
     : largest(k.full(f32, {rows, 1}, -INFINITY)),
       total(k.zeros(f32, {rows, 1})),
@@ -360,9 +370,10 @@ void attend(Invocation& call, const Attention& a) {
   const int64_t batch = a.is_packed && a.query_lengths ? a.query_lengths->count() : shape[0];
   const int64_t mean_queries =
       std::max<int64_t>(a.is_packed ? ceil_div(shape[2], std::max<int64_t>(batch, 1)) : shape[2], 1);
-  int64_t heads = std::clamp<int64_t>(shape[3], 1, kRows);
+  const ScoreTile most = largest_score_tile(call, a.value.shape()[3]);
+  int64_t heads = std::clamp<int64_t>(shape[3], 1, most.rows);
   while (shape[3] % heads != 0) --heads;
-  const int64_t queries = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(mean_queries)), kRows / heads);
+  const int64_t queries = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(mean_queries)), most.rows / heads);
 
   const int64_t page = a.block_table ? a.key.shape()[2] : 0;
   const int64_t room = a.block_table ? a.block_table->shape()[1] * page : a.key.shape()[2];
@@ -371,7 +382,7 @@ void attend(Invocation& call, const Attention& a) {
   const int64_t parts = std::min(ceil_div(kEnoughTasks, tasks), ceil_div(seen, kFewestKeysInPart));
   const Tiles defaults{queries,
                        heads,
-                       page % kKeys == kKeys / 2 ? kKeys / 2 : kKeys,
+                       page % kKeys == kKeys / 2 ? kKeys / 2 : most.keys,
                        shape[4],
                        a.query_rope ? a.query_rope->shape()[4] : 0,
                        a.value.shape()[3],

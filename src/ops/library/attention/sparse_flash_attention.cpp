@@ -99,14 +99,16 @@ void dispatch_listed_attention(Invocation& call) {
                                                               call.in("key_rope"),
                                                               call.out("attention_out"),
                                                               {"scale", scale}});
-  const int64_t heads = std::min<int64_t>(call.size("heads"), 128);
+  const ScoreTile most = largest_score_tile(call, call.size("dv"));
+  const int64_t heads = std::min(call.size("heads"), most.rows);
   const auto launch = [&](int64_t keys) {
     call.launch(listed_attention_kernel, arguments,
                 {heads, keys, call.size("d"), rotary_width(call), call.size("dv"), sparse_block_size(call.settings),
                  widens_values(call.target, heads) ? 1 : 0, keeps_float16(call.target) ? 1 : 0});
   };
-  launch(128);
-  for (const int64_t keys : {64, 256}) call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });
+  launch(most.keys);
+  for (const int64_t keys : {most.keys / 2, most.keys * 2})
+    call.offer(fmt::format("{}_keys", keys), [&] { launch(keys); });
 }
 
 /// The cache rows of the keys that a query lists and sees.
