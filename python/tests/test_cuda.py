@@ -189,7 +189,8 @@ def test_what_needs_the_host_says_so():
 def test_layouts_and_casts_stay_on_the_gpu():
     x = np.arange(17 * 20, dtype=np.float16).reshape(17, 20)
     blocked = kw.to_nz(kw.to_cuda(x))
-    np.testing.assert_array_equal(on_host(blocked.storage()), kw.to_numpy(kw.to_nz(x).storage()))
+    wanted = np.pad(x, ((0, 15), (0, 12))).reshape(2, 16, 2, 16).transpose(2, 0, 1, 3)
+    np.testing.assert_array_equal(on_host(blocked.storage()), wanted)
     result = kw.cast(kw.to_nd(blocked), kw.int32)
     assert result.__dlpack_device__() == (2, 0)
     np.testing.assert_array_equal(on_host(result), x)
