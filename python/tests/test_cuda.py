@@ -23,7 +23,7 @@ def test_every_operator_has_cases():
     assert {case.split()[0] for case in CASES} == set(OPERATORS)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES, ids=CASES)  # drive.py names them, and long ones would be numbered
 def test_against_the_reference(gpu, case):
     """The second call, which the cache of calls serves, is captured in a graph."""
     example = Example(case)
