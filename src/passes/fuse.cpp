@@ -108,7 +108,7 @@ class Fusion {
 
   bool is_nearly_free(const Op& op) const {
     if (op.code == Opcode::gather) return contiguous_axis(kernel_, op) != kAnyAxis;
-    if (is_comparison(op.code) && nests_.is_defined_by(op.operands[0], Opcode::iota))
+    if ((is_comparison(op.code) || op.code == Opcode::add) && nests_.is_defined_by(op.operands[0], Opcode::iota))
       return !kernel_.is_tile(op.operands[1]);
     if (op.code == Opcode::cast)
       return !op.rounding && casts_exactly(kernel_.type(op.operands[0]).dtype, kernel_.type(op.result()).dtype);

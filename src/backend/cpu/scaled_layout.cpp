@@ -49,7 +49,7 @@ MatmulBlocking block_scaled_matmul(const ir::Kernel& kernel, const ir::Nests& ne
     blocking.form = MatmulForm::dot_gemv;
     blocking.rows = share_rows(kFewRows);
     const int columns = unit.lanes / kWordsInPart;
-    blocking.vectors = std::max((blocking.rows <= 2 ? 4 : 2) / columns, 1);
+    blocking.vectors = blocking.rows <= 2 ? std::max(4 / columns, 2) : std::max(2 / columns, 1);
     blocking.block_columns = int64_t{columns} * blocking.vectors;
   } else {
     // Sums that are widened as they go need registers for two words of each column.
