@@ -25,9 +25,9 @@ def test_every_operator_has_cases():
 
 @pytest.mark.parametrize("case", CASES, ids=CASES)  # drive.py names them, and long ones would be numbered
 def test_against_the_reference(gpu, case):
-    """The second call, which the cache of calls serves, is captured in a graph."""
+    """The first call is captured while it compiles. The cache of calls serves the others."""
     example = Example(case)
-    for is_captured in (False, True) if example.tensors else (False,):
+    for is_captured in (True, False, True) if example.tensors else (False,):
         call = functools.partial(example.function, **example.inputs(kw.to_cuda), **example.attributes, backend="cuda")
         if is_captured:
             graph, results = gpu.capture(call)

@@ -41,10 +41,12 @@ def shifted(x: kw.In, shift: int, y: kw.Out):
 @pytest.mark.parametrize(("shift", "cause"), [(13, "unlucky"), (4, "is 100000, but its size is 100000")])
 def test_bad_sizes_and_scalars_are_refused_before_the_launch(gpu, shift, cause):
     x, y = zeros(100_000), zeros(99_997)
+    gc.collect()  # what other tests left is freed now
+    kw.synchronize()
     gpu.calls()
     with pytest.raises(kw.Error, match=rf"test_cuda_streams.py:\d+: .*{cause}"):
         shifted(x, shift, y)
-    assert set(gpu.calls()) <= {"free"}  # of what other tests left
+    assert not gpu.calls()
 
 
 def test_on_request_an_error_in_data_comes_at_the_next_wait():

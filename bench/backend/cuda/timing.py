@@ -61,13 +61,6 @@ def emitted_triton(case: str, folder: Path) -> Callable[..., dict[str, torch.Ten
     return launch
 
 
-def with_numbered_items(inputs: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """A module takes a list `x` as `x0`, `x1` and so on."""
-    lists = {name: each for name, each in inputs.items() if isinstance(each, list)}
-    items = {f"{name}{number}": item for name, each in lists.items() for number, item in enumerate(each)}
-    return {name: each for name, each in inputs.items() if name not in lists} | items
-
-
 def peers_of(example: Any, inputs: dict[str, Any]) -> dict[str, Call]:  # noqa: ANN401
     name = example.op.name
     if name == "selected_attention":
@@ -85,12 +78,13 @@ def first_result(call: Call) -> torch.Tensor:
 def measure(case: str, folder: Path) -> bool:
     example = examples.Example(case)
     device = "cuda" if ON_HARDWARE else "cpu"
+    by_name = {name: torch.from_dlpack(tensor).to(device) for name, tensor in example.tensors.items()}
     inputs = example.inputs(lambda tensor: torch.from_dlpack(tensor).to(device))
     torch.set_default_device(device)
     own = inputs if ON_HARDWARE else example.inputs(kw.to_cuda)
     calls: dict[str, Call] = {
         "CUDA C++": partial(example.function, **own, **example.attributes, context=kw.Context(defer_errors=True)),
-        "emitted Triton": partial(emitted_triton(case, folder), **with_numbered_items(inputs)),
+        "emitted Triton": partial(emitted_triton(case, folder), **by_name),
     }
     peers = peers_of(example, inputs)
     calls |= peers
