@@ -102,11 +102,10 @@ class Driver:
             for file in sorted(TESTS.glob("test_cuda*.py")):
                 yield Piece(f"runtime-{file.stem}", [*pytest, file, "-k", "not test_against_the_reference"])
         elif part == "timing":
-            timed = runpy.run_path(str(TIMING.with_name("timed_cases.py")))["timed_cases"]
-            cases = list(timed(is_small=self.arguments.stand_in))
-            for number, case in enumerate(cases):
-                for name in self.operators([case]):
-                    yield Piece(f"timing-{number}-{name}", [sys.executable, TIMING, case])
+            for group, timed in runpy.run_path(str(TIMING.with_name("timed_cases.py")))["GROUPS"].items():
+                cases = [case for case in timed(is_small=self.arguments.stand_in) if self.operators([case])]
+                if cases:
+                    yield Piece(f"timing-{group}", [sys.executable, TIMING, *cases])
         elif part == "kernels":
             for first in range(0, self.arguments.kernels, KERNELS_IN_A_PIECE):
                 count = min(KERNELS_IN_A_PIECE, self.arguments.kernels - first)
@@ -143,7 +142,7 @@ class Driver:
         left = len(pieces) - len(passed) - len(failed)
         print(f"{part}: {len(passed)} passed, {len(failed)} failed, {left} to do")
         for piece in passed if part == "timing" else []:
-            print(f"  {tail(piece.log('passed'), 1)}")
+            print(piece.log("passed").read_text(), end="")
         for piece in failed:
             print(f"  {piece.log('failed').relative_to(FOLDER)}: {tail(piece.log('failed'), 1)}")
         return UNFINISHED if left else FAILED if failed else 0

@@ -1,17 +1,20 @@
-"""Times one case on a GPU by both of our routes, CUDA C++ and emitted Triton, beside PyTorch and a copy.
+"""Times cases on a GPU by both of our routes, CUDA C++ and emitted Triton, beside PyTorch and a copy.
 
 It runs with python/tests on the path, as drive.py arranges. Without KERNWRIGHT_TEST_GPU, ours runs on the stand-in, and
 the rest on the CPU.
 """
 
+import argparse
+import contextlib
 import importlib
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +28,9 @@ torch_forms = importlib.import_module("torch_forms")
 
 Call = Callable[[], Any]
 ON_HARDWARE = "KERNWRIGHT_TEST_GPU" in os.environ
-ROUNDS, SECONDS_IN_A_ROUND = (7, 0.02) if ON_HARDWARE else (1, 0)
+ROUNDS, SECONDS_IN_A_ROUND = (5, 0.005) if ON_HARDWARE else (1, 0)
 TOLERANCE = 0.02
+OURS = ("CUDA C++", "emitted Triton")
 
 
 def synchronize() -> None:
@@ -46,18 +50,21 @@ def seconds_of(call: Call, times: int) -> float:
 
 
 def best_microseconds(calls: dict[str, Call]) -> dict[str, float]:
-    counts = {name: 1 + int(SECONDS_IN_A_ROUND / seconds_of(call, 1)) for name, call in calls.items()}
-    rounds = [{name: seconds_of(call, counts[name]) for name, call in calls.items()} for _ in range(ROUNDS)]
-    return {name: 1e6 * min(each[name] for each in rounds) for name in calls}
+    first = {name: seconds_of(call, 1) for name, call in calls.items()}
+    counts = {name: 1 + int(SECONDS_IN_A_ROUND / seconds) for name, seconds in first.items()}
+    quick = {name: call for name, call in calls.items() if first[name] < 4 * SECONDS_IN_A_ROUND}
+    rounds = [{name: seconds_of(call, counts[name]) for name, call in quick.items()} for _ in range(ROUNDS)]
+    return {name: 1e6 * min(each[name] for each in (first, *rounds) if name in each) for name in calls}
 
 
-def emitted_triton(case: str, folder: Path) -> Callable[..., dict[str, torch.Tensor]]:
-    name, *settings = case.split()
-    target = "sm_{}{}".format(*(torch.cuda.get_device_capability() if ON_HARDWARE else (9, 0)))
-    command = [sys.executable, "-m", "kernwright", "compile", name, *(f"--set={each}" for each in settings)]
-    subprocess.run([*command, "--target", target, "--emit", "triton", "--out", folder / "emitted.py"], check=True)
-    sys.path.insert(0, str(folder))
-    launch: Callable[..., dict[str, torch.Tensor]] = importlib.import_module("emitted").launch
+def emitted_triton(case: str, file: Path) -> Callable[..., dict[str, torch.Tensor]]:
+    if not file.exists():
+        name, *settings = case.split()
+        target = "sm_{}{}".format(*(torch.cuda.get_device_capability() if ON_HARDWARE else (9, 0)))
+        command = [sys.executable, "-m", "kernwright", "compile", name, *(f"--set={each}" for each in settings)]
+        subprocess.run([*command, "--target", target, "--emit", "triton", "--out", file], check=True)
+    sys.path.insert(0, str(file.parent))
+    launch: Callable[..., dict[str, torch.Tensor]] = importlib.import_module(file.stem).launch
     return launch
 
 
@@ -65,6 +72,8 @@ def peers_of(example: Any, inputs: dict[str, Any]) -> dict[str, Call]:  # noqa: 
     name = example.op.name
     if name == "selected_attention":
         return dict(attention_peers(inputs, example.attributes))
+    for weight in {"quant_matmul": ["weight"], "mla_preprocess": ["w_down", "w_up"]}.get(name, []):  # out of NZ
+        inputs[weight] = inputs[weight].permute(1, 2, 0, 3).flatten(0, 1).flatten(1)
     form = partial(torch_forms.FORMS[name], **inputs, **example.attributes_for_torch(torch))
     return {"cuBLAS" if name == "linear" else "PyTorch": form}
 
@@ -75,40 +84,74 @@ def first_result(call: Call) -> torch.Tensor:
     return (torch.from_dlpack(kw.to_host(result)) if isinstance(result, kw.Tensor) else result).float().flatten()
 
 
-def measure(case: str, folder: Path) -> bool:
-    example = examples.Example(case)
-    device = "cuda" if ON_HARDWARE else "cpu"
-    by_name = {name: torch.from_dlpack(tensor).to(device) for name, tensor in example.tensors.items()}
-    inputs = example.inputs(lambda tensor: torch.from_dlpack(tensor).to(device))
-    torch.set_default_device(device)
-    own = inputs if ON_HARDWARE else example.inputs(kw.to_cuda)
-    calls: dict[str, Call] = {
-        "CUDA C++": partial(example.function, **own, **example.attributes, context=kw.Context(defer_errors=True)),
-        "emitted Triton": partial(emitted_triton(case, folder), **by_name),
-    }
-    peers = peers_of(example, inputs)
-    calls |= peers
-    wanted, faults = first_result(next(iter(peers.values()))), []
+def checked_calls(example: Any, case: str, file: Path | None) -> tuple[dict[str, Call], list[str]]:  # noqa: ANN401
+    """Those that work, and what is wrong with the others. Each has inputs of its own, since some update theirs."""
+
+    def placed(tensor: kw.Tensor) -> torch.Tensor:
+        return torch.from_dlpack(tensor).to(torch.get_default_device(), copy=True)
+
+    own = example.inputs(placed if ON_HARDWARE else kw.to_cuda)
+    calls = peers_of(example, example.inputs(placed))
+    calls[OURS[0]] = partial(example.function, **own, **example.attributes)
+    if file is not None:
+        by_name = {name: placed(tensor) for name, tensor in example.tensors.items()}
+        launch = cache(partial(emitted_triton, case, file))
+        calls[OURS[1]] = lambda: launch()(**by_name)
+    wanted, faults = None, []
     for name, call in list(calls.items()):
         # One route's failure should not cost the other's figure.
         try:
-            error = float((first_result(call) - wanted).norm() / wanted.norm())
-            if error <= TOLERANCE:
+            got = first_result(call).nan_to_num(0, 0, 0)
+            wanted = got if wanted is None else wanted
+            if (error := float((got - wanted).norm())) <= TOLERANCE * wanted.norm():
                 continue
-            faults.append(f"{name} is off by {error:.3g} of the norm")
+            faults.append(f"{name} is off by {error / wanted.norm():.3g} of the norm")
         except Exception as failure:
-            faults.append(f"{name} raised {failure!r}")
+            faults.append(f"{name} raised {failure!r:.200}")
         del calls[name]
+    return calls, faults
+
+
+def start() -> None:
+    torch.set_default_device("cuda" if ON_HARDWARE else "cpu")
+    kw.set_default_context(kw.Context(backend="cuda", defer_errors=True))
+
+
+def compile_case(case: str, file: Path | None) -> None:
+    """Into the caches on disk. Any error will come again."""
+    with contextlib.suppress(Exception):
+        checked_calls(examples.Example(case), case, file)
+
+
+def measure(case: str, file: Path | None) -> bool:
+    example = examples.Example(case)
+    calls, faults = checked_calls(example, case, file)
     flops, traffic, _ = example.op.cost(example.tensors, example.settings)
     source = torch.zeros(int(traffic) // 2, dtype=torch.uint8)
     times = best_microseconds(calls | {"a copy of as many bytes": partial(torch.empty_like(source).copy_, source)})
     figures = [f"{name} {us:.1f} us" for name, us in times.items()]
-    if ours := [us for name, us in times.items() if name in calls and name not in peers]:
+    if ours := [us for name, us in times.items() if name in OURS]:
         figures.append(f"ours at best {traffic / min(ours) / 1e3:.0f} GB/s and {flops / min(ours) / 1e6:.1f} TFLOP/s")
     print(f"{case}: {', '.join(figures + faults)}")
     return not faults
 
 
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", metavar="CASE", help="an operator, and then settings as --set takes them")
+    parser.add_argument("--without-triton", action="store_true", help="leave out the emitted Triton")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [
+            (case, None if arguments.without_triton else Path(folder, f"emitted_{number}.py"))
+            for number, case in enumerate(arguments.cases)
+        ]
+        # Compiling takes far longer than timing, so all cores do that first. A fork must come before CUDA starts.
+        with multiprocessing.get_context("fork").Pool(min(len(jobs), os.cpu_count() or 1), start) as pool:
+            pool.starmap(compile_case, jobs, chunksize=1)
+        start()
+        return max(0 if measure(*job) else 1 for job in jobs)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if measure(sys.argv[1], Path(scratch)) else 1)
+    sys.exit(main())
