@@ -73,12 +73,12 @@ void* Access::allocate_with_torch(DType dtype, const Shape& shape, int device) {
   return array.tensor.mutable_data();
 }
 
-nb::handle Access::holder_of(const Tensor& tensor) const {
+const Array* Access::holder_of(const Tensor& tensor) const {
   const auto found = std::ranges::find_if(allocated_, [&](const Array& each) {
     return tensor.count() > 0 ? may_share_memory(each.tensor, tensor)
                               : each.tensor.count() == 0 && each.tensor.dtype() == tensor.dtype();
   });
-  return found == allocated_.end() ? nb::handle() : nb::handle(found->owner);
+  return found == allocated_.end() ? nullptr : &*found;
 }
 
 std::optional<void*> Access::choose_stream() const {
@@ -100,16 +100,16 @@ nb::object Access::without_gradient(nb::handle target) const {
 nb::object Access::result(nb::handle model, Tensor tensor) const {
   const bool is_common = tensor.c0() == 0 && tensor.dtype() != hif8;
   const bool needs_gradient = !sources_.empty() && is_float(tensor.dtype());
-  const nb::handle holder = holder_of(tensor);
+  const Array* holder = holder_of(tensor);
   if (is_common && is_torch_tensor(model)) {
-    nb::object made = holder ? viewed_as(holder, tensor) : to_torch(std::move(tensor));
+    nb::object made = holder != nullptr ? viewed_as(*holder, tensor) : to_torch(std::move(tensor));
     if (needs_gradient) without_gradient(made);
     if (recording_ != nullptr) record_tensor(*recording_, borrow_array(made).value(), true);
     return made;
   }
   if (is_common && tensor.cuda_device() < 0 && is_numpy_array(model)) return to_numpy({std::move(tensor)});
-  Array made{TensorAccess::tracked(std::move(tensor)), nb::borrow(holder)};
-  if (holder || needs_gradient || recording_ != nullptr) made.owner = lend(made);
+  Array made{TensorAccess::tracked(std::move(tensor)), holder != nullptr ? holder->owner : nb::object()};
+  if (holder != nullptr || needs_gradient || recording_ != nullptr) made.owner = lend(made);
   if (needs_gradient) loan_of(made.owner)->history = without_gradient(nb::none());
   if (recording_ != nullptr) record_tensor(*recording_, made, true);
   return nb::cast(std::move(made));

@@ -49,7 +49,7 @@ class Access {
   void launch_on_gpu(const std::function<void(std::optional<void*>)>& action, nb::handle model);
   void* allocate_with_torch(DType dtype, const Shape& shape, int device);
   /// The tensor of PyTorch that was allocated for this one, or null.
-  nb::handle holder_of(const Tensor& tensor) const;
+  const Array* holder_of(const Tensor& tensor) const;
   /// Also has each DLPack producer make its tensor ready on that stream.
   std::optional<void*> choose_stream() const;
   /// Gives `target`, or if that is None a new empty tensor, a place in the graph that raises at `backward`.

@@ -19,8 +19,8 @@ std::optional<Tensor> view_through_exchange(nb::handle tensor);
 nb::object to_torch(Tensor tensor);
 /// From PyTorch's allocator, on its current stream.
 nb::object empty_on_gpu(DType dtype, const Shape& shape, int device);
-/// `holder` is from empty_on_gpu, and `view` shows some of its elements.
-nb::object viewed_as(nb::handle holder, const Tensor& view);
+/// `made` borrows what empty_on_gpu gave, and `view` shows some of its elements.
+nb::object viewed_as(const Array& made, const Tensor& view);
 /// For a tensor that is not on the CPU.
 int gpu_of(nb::handle tensor);
 

@@ -6,6 +6,7 @@
 
 #include "pytorch.h"
 #include "runtime/binding.h"
+#include "runtime/tensor_access.h"
 #include "support/fail.h"
 #include "torch_shortcuts.h"
 
@@ -33,6 +34,7 @@ struct ExchangeApi {
   const void* take_managed;
   int (*to_object)(ManagedTensor*, PyObject**);
   int (*view_object)(PyObject*, nb::dlpack::dltensor*);
+  int (*current_stream)(int32_t device_type, int32_t device, void** stream);
 };
 
 const ExchangeApi* exchange_api(nb::handle tensor_type) {
@@ -72,14 +74,17 @@ const TorchApi& torch_api(nb::handle sample = {}) {
   return *api;
 }
 
-std::optional<nb::dlpack::dltensor> host_view(nb::handle tensor) {
+bool is_on_host(const nb::dlpack::dltensor& view) { return view.device.device_type == nb::device::cpu::value; }
+
+std::optional<nb::dlpack::dltensor> exchanged_view(nb::handle tensor) {
   const ExchangeApi* api = exchange_api(torch_api().tensor_type);
   nb::dlpack::dltensor view;
   if (api == nullptr || api->view_object(tensor.ptr(), &view) != 0) {
     PyErr_Clear();  // the slower way says what is wrong
     return std::nullopt;
   }
-  if (view.device.device_type != nb::device::cpu::value || view.data == nullptr) return std::nullopt;
+  if ((!is_on_host(view) && view.device.device_type != nb::device::cuda::value) || view.data == nullptr)
+    return std::nullopt;
   return view;
 }
 
@@ -119,7 +124,8 @@ intptr_t storage_address(nb::handle storage) { return nb::cast<intptr_t>(storage
 Pointer pointer_into_storage(nb::handle tensor) {
   require_plain_tensor(tensor);
   const std::optional<TorchShortcuts>& shortcuts = torch_api().shortcuts;
-  if (const std::optional<nb::dlpack::dltensor> view = shortcuts ? host_view(tensor) : std::nullopt) {
+  if (const std::optional<nb::dlpack::dltensor> view = shortcuts ? exchanged_view(tensor) : std::nullopt;
+      view && is_on_host(*view)) {
     const int64_t offset = shortcuts->storage_offset(tensor) * (view->dtype.bits * view->dtype.lanes / 8);
     const Pointer pointer{static_cast<std::byte*>(view->data) + view->byte_offset - offset,
                           shortcuts->storage_bytes(tensor), offset};
@@ -159,11 +165,13 @@ bool requires_grad(nb::handle tensor) {
 void increment_version(nb::handle tensor) { torch_api().increment_version(tensor); }
 
 std::optional<Tensor> view_through_exchange(nb::handle tensor) {
-  const std::optional<nb::dlpack::dltensor> view = host_view(tensor);
+  const std::optional<nb::dlpack::dltensor> view = exchanged_view(tensor);
   const std::optional<DType> dtype = view ? dtype_from_dlpack(view->dtype) : std::nullopt;
   if (!view || !dtype) return std::nullopt;
-  return Tensor::view(static_cast<void*>(static_cast<std::byte*>(view->data) + view->byte_offset), *dtype,
-                      {view->shape, view->shape + view->ndim}, {view->strides, view->strides + view->ndim});
+  Tensor made = Tensor::view(static_cast<void*>(static_cast<std::byte*>(view->data) + view->byte_offset), *dtype,
+                             {view->shape, view->shape + view->ndim}, {view->strides, view->strides + view->ndim});
+  if (is_on_host(*view)) return made;
+  return TensorAccess::on_device(std::move(made), view->device.device_id);
 }
 
 int gpu_of(nb::handle tensor) {
@@ -174,23 +182,31 @@ int gpu_of(nb::handle tensor) {
 }
 
 std::optional<void*> torch_stream(int device) {
-  const nb::handle torch = device < 0 ? nullptr : PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  static const ExchangeApi* api = nullptr;  // once PyTorch has used a GPU
+  if (device < 0) return std::nullopt;
+  if (void* stream = nullptr; api != nullptr) {
+    if (api->current_stream(nb::device::cuda::value, device, &stream) != 0) throw nb::python_error();
+    return stream;
+  }
+  const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
   if (!torch || torch.is_none() || !nb::cast<bool>(torch.attr("cuda").attr("is_initialized")())) return std::nullopt;
+  api = exchange_api(torch.attr("Tensor"));
   return PyLong_AsVoidPtr(nb::getattr(torch.attr("cuda").attr("current_stream")(device), "cuda_stream").ptr());
 }
 
 nb::object empty_on_gpu(DType dtype, const Shape& shape, int device) {
-  const nb::object& torch = torch_api().torch;
-  return torch.attr("empty")(shape, nb::arg("dtype") = torch.attr(std::string(name_of(dtype)).c_str()),
-                             nb::arg("device") = fmt::format("cuda:{}", device).c_str());
+  const TorchApi& api = torch_api();
+  if (nb::object made = api.shortcuts ? api.shortcuts->empty_on_gpu(dtype, shape, device) : nb::object()) return made;
+  return api.torch.attr("empty")(shape, nb::arg("dtype") = api.torch.attr(std::string(name_of(dtype)).c_str()),
+                                 nb::arg("device") = fmt::format("cuda:{}", device).c_str());
 }
 
-nb::object viewed_as(nb::handle holder, const Tensor& view) {
-  const Tensor whole = borrow_array(holder).value().tensor;
+nb::object viewed_as(const Array& made, const Tensor& view) {
+  const Tensor& whole = made.tensor;
   const int64_t offset = static_cast<const char*>(view.data()) - static_cast<const char*>(whole.data());
   if (view.count() > 0 && offset == 0 && view.shape() == whole.shape() && view.strides() == whole.strides())
-    return nb::borrow(holder);
-  return holder.attr("as_strided")(view.shape(), view.strides(), offset / size_of(view.dtype()));
+    return made.owner;
+  return made.owner.attr("as_strided")(view.shape(), view.strides(), offset / size_of(view.dtype()));
 }
 
 nb::object to_torch(Tensor tensor) {

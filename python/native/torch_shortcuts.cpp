@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <memory>
 
+#include "runtime/tensor_access.h"
 #include "support/fail.h"
 
 namespace kw::python {
@@ -29,7 +31,25 @@ std::optional<TorchShortcuts> TorchShortcuts::find(nb::handle torch, nb::handle 
   std::ranges::transform(
       std::array{"Tracer", "Python", "PreDispatch"}, found.tracing_keys_.begin(),
       [&](const char* key) { return nb::cast<uint16_t>(nb::int_(core.attr("_dispatch_key_parse")(key))); });
+  if (look_up(found.empty_, "aoti_torch_empty_strided") && look_up(found.release_, "aoti_torch_delete_tensor_object") &&
+      look_up(found.gpu_type_, "aoti_torch_device_type_cuda") &&
+      look_up(found.wrap_, "_Z16THPVariable_WrapRKN2at10TensorBaseE")) {
+    for (const DType dtype : kAllDTypes)
+      look_up(found.dtypes_.at(static_cast<size_t>(dtype)), fmt::format("aoti_torch_dtype_{}", name_of(dtype)).c_str());
+  }
   return found;
+}
+
+nb::object TorchShortcuts::empty_on_gpu(DType dtype, const Shape& shape, int device) const {
+  const auto code = dtypes_.at(static_cast<size_t>(dtype));
+  NativeTensor made = nullptr;
+  if (code == nullptr ||
+      empty_(std::ssize(shape), shape.data(), row_major_strides(shape).data(), code(), gpu_type_(), device, &made) != 0)
+    return {};
+  const std::unique_ptr<const void* const, decltype(release_)> owner(made, release_);
+  PyObject* object = wrap_(made);
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
 }
 
 bool TorchShortcuts::may_be_tracing() const { return std::ranges::any_of(tracing_keys_, is_key_included_); }

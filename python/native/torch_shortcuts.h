@@ -23,6 +23,8 @@ class TorchShortcuts {
   /// In elements.
   int64_t storage_offset(nb::handle tensor) const { return ask(storage_offset_, tensor); }
   int64_t storage_bytes(nb::handle tensor) const { return ask(storage_bytes_, tensor); }
+  /// As torch.empty. It is null if this way cannot make it, and that will say why.
+  nb::object empty_on_gpu(DType dtype, const Shape& shape, int device) const;
 
  private:
   /// An at::Tensor, which is one pointer to its TensorImpl, and is the first field of the Python object.
@@ -39,6 +41,13 @@ class TorchShortcuts {
   Getter storage_offset_ = nullptr;
   Getter storage_bytes_ = nullptr;
   std::array<uint16_t, 3> tracing_keys_{};
+  // A PyTorch may lack these, and still have the others.
+  int32_t (*empty_)(int64_t rank, const int64_t* shape, const int64_t* strides, int32_t dtype, int32_t device_type,
+                    int32_t device, NativeTensor* made) = nullptr;
+  PyObject* (*wrap_)(NativeTensor) = nullptr;
+  int32_t (*release_)(NativeTensor) = nullptr;
+  int32_t (*gpu_type_)() = nullptr;
+  std::array<int32_t (*)(), kAllDTypes.size()> dtypes_{};
 };
 
 }  // namespace kw::python

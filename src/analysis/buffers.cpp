@@ -19,7 +19,12 @@ std::vector<Lifetime> lifetimes(const ir::Kernel& kernel) {
     for (const ir::Value result : op.results)
       for (const int position : {place.begin, place.end}) use(kernel[result].schedule.buffer, position);
     if (!is_root(kernel, op)) return;
-    for (const int buffer : nests.buffers_written(op)) use(buffer, place.begin);
+    for (const int buffer : nests.buffers_written(op)) {
+      use(buffer, place.begin);
+      if (kernel.buffers[buffer].stages < 2 || place.parent == nullptr) continue;
+      for (const int position : {nests.place(*place.parent).begin, nests.place(*place.parent).end})
+        use(buffer, position);
+    }
     for (const auto& [tile, in_place] : nests.tiles_read(op)) {
       const int buffer = kernel[tile].schedule.buffer;
       if (buffer == ir::kNoBuffer) continue;

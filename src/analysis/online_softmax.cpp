@@ -32,6 +32,7 @@ struct Meaning {
   size_t slot = 0;         // of `carried`, `decayed` and `updated`
   bool has_floor = false;  // of `maximum`: whether minus infinity has been replaced
   Shape shape{};           // of `decay` and what follows: the capacities that it had before any broadcast
+  double rate = 1;         // of `shifted` and `growth`: what the difference has been multiplied by
 };
 
 class SoftmaxFinder {
@@ -65,7 +66,7 @@ class SoftmaxFinder {
           (!is_maximum && (next.part != Part::updated || next.slot != slot || slot == *maximum_)))
         return std::nullopt;
       totals.push_back(is_maximum ? Total{combiner_, 0, {}, needs_floor_}
-                                  : Total{Opcode::add, 0, Decay{*maximum_, *exponential_, next.shape}});
+                                  : Total{Opcode::add, 0, Decay{*maximum_, exponential_->first, next.shape, exponential_->second}});
     }
     return totals;
   }
@@ -108,6 +109,12 @@ class SoftmaxFinder {
   }
 
   Meaning product(const Op& op) const {
+    for (const Part difference : {Part::shifted, Part::growth}) {
+      const auto pair = op.code == Opcode::mul ? match(op, difference, Part::free) : std::nullopt;
+      const std::optional<Number> rate = pair ? kernel_[pair->second].constant : std::nullopt;
+      if (rate && rate->real() > 0 && std::isfinite(rate->real()) && of(pair->first).rate == 1)
+        return {.part = difference, .rate = rate->real()};
+    }
     if (const auto pair = op.code == Opcode::mul ? match(op, Part::carried, Part::decay) : std::nullopt)
       return {Part::decayed, of(pair->first).slot, false, of(pair->second).shape};
     if (!match(op, Part::weighted, Part::free) || (op.code == Opcode::div && !is(op.operands[1], Part::free)))
@@ -136,7 +143,8 @@ class SoftmaxFinder {
     if (op.code == Opcode::cast || op.code == Opcode::reduce)
       return only_if(is(operands[0], Part::weighted) && op.combiner == Opcode::add, {Part::weighted});
     if (op.code == Opcode::exp || op.code == Opcode::exp2) {
-      if (std::exchange(exponential_, op.code).value_or(op.code) != op.code) return {Part::unexplained};
+      const std::pair own(op.code, of(operands[0]).rate);
+      if (std::exchange(exponential_, own).value_or(own) != own) return {Part::unexplained};
       if (is(operands[0], Part::shifted)) return {Part::weighted};
       return only_if(is(operands[0], Part::growth), {Part::decay, 0, false, kernel_.type(op.result()).shape});
     }
@@ -162,7 +170,7 @@ class SoftmaxFinder {
   const ir::Block& body_;
   ir::ValueMap<Meaning> meanings_;  // of all but the free
   std::optional<size_t> maximum_;
-  std::optional<Opcode> exponential_;
+  std::optional<std::pair<Opcode, double>> exponential_;  // with its rate
   Opcode combiner_ = Opcode::max;
   bool needs_floor_ = false;
 };

@@ -10,6 +10,7 @@ struct Decay {
   size_t maximum;          ///< The place of m among the carried values.
   ir::Opcode exponential;  ///< `exp` or `exp2`.
   Shape shape;             ///< In which m broadcasts to the sum.
+  double rate = 1;         ///< A positive constant by which the difference is multiplied, such as log2(e).
 
   bool operator==(const Decay&) const = default;
 };

@@ -25,7 +25,14 @@ struct Buffer {
   bool padded = false;              ///< Whether the last, partial vector of a row may be written whole.
   bool pinned = false;              ///< Whether it may not spill to another memory.
   std::optional<int64_t> offset{};  ///< In bytes, once it is allocated.
+  /// Whether it holds a matrix as a GPU's tensor cores read it, with zeros past the extents: see kSwizzleBytes.
+  bool swizzled = false;
+  /// If asynchronous copies fill it, the tiles that it has room for. All but one are for later trips of their loop.
+  int stages = 0;
 };
+
+/// A swizzled matrix is cut into strips whose lines are this long. In each of 8 lines, the packets have another order.
+inline constexpr int64_t kSwizzleBytes = 128, kSwizzledAlignment = 8 * kSwizzleBytes;
 
 struct TileSchedule {
   bool stored = false;
@@ -51,6 +58,8 @@ struct ThreadLayout {
   int warps = 8;  ///< Of the block, so all of a kernel's layouts have as many.
 
   bool is_mma() const { return tiles_down > 0; }
+  /// Whether a line has one element, which all of its threads can then hold.
+  bool is_replicated() const { return lanes == 1 && shape[axis] == 1; }
   bool operator==(const ThreadLayout&) const = default;
 };
 
@@ -58,6 +67,7 @@ struct ThreadLayout {
 struct Pipeline {
   int64_t k = 0;
   int stages = 0;
+  bool warpgroups = false;  ///< Whether four warps multiply together, with Hopper's wgmma.
 };
 
 struct OpSchedule {

@@ -25,6 +25,8 @@ struct Clauses {
     if (keyword("strides", !buffer.strides.empty())) list(buffer.strides);
     flag("padded", buffer.padded);
     flag("pinned", buffer.pinned);
+    flag("swizzled", buffer.swizzled);
+    if (keyword("stages", buffer.stages > 0)) number(buffer.stages, 1);
   }
 
   void of(TileSchedule& tile) {
@@ -63,6 +65,7 @@ struct Clauses {
   void of(Pipeline& pipeline) {
     required("k", pipeline.k);
     required("stages", pipeline.stages);
+    flag("warpgroups", pipeline.warpgroups);
   }
 
   void of(ThreadLayout& layout) {

@@ -3,8 +3,8 @@
 //   buffer #0 : float32 in shared bytes 512    ->    buffer #0 : float32 in shared at 0 bytes 512
 //   buffer #1 : float32 in shared bytes 512    ->    buffer #1 : float32 in shared at 512 bytes 512
 //
-// It stands after the passes that make buffers, and aligns them only as far as their sizes do. If it runs again, the
-// new buffers go above the old.
+// It stands after the passes that make buffers, and aligns them only as far as their sizes do, unless they are
+// swizzled. If it runs again, the new buffers go above the old.
 #include <algorithm>
 #include <map>
 
@@ -26,11 +26,12 @@ struct Arena {
   int64_t capacity = INT64_MAX;
   std::multimap<int64_t, Range> taken{};  // by offset
 
-  int64_t first_gap(int64_t bytes, const analysis::Lifetime& life) const {
-    int64_t offset = floor;
+  int64_t first_gap(const ir::Buffer& buffer, const analysis::Lifetime& life) const {
+    const int64_t alignment = buffer.swizzled ? ir::kSwizzledAlignment : 1;
+    int64_t offset = round_up(floor, alignment);
     for (const auto& [start, other] : taken) {
-      if (offset + bytes <= start) break;
-      if (other.life.overlaps(life)) offset = std::max(offset, other.end);
+      if (offset + buffer.bytes <= start) break;
+      if (other.life.overlaps(life)) offset = std::max(offset, round_up(other.end, alignment));
     }
     return offset;
   }
@@ -56,11 +57,12 @@ void allocate(ir::Kernel& kernel, const TargetInfo& target, std::string_view spi
   const std::vector<analysis::Lifetime> lives = analysis::lifetimes(kernel);
   // Scarce memory goes to the smallest first, so that few spill. Otherwise the order of birth leaves fewer gaps.
   std::ranges::stable_sort(waiting, {}, [&](size_t i) {
-    return std::pair(!kernel.buffers[i].pinned, is_scarce ? kernel.buffers[i].bytes : lives[i].begin);
+    const ir::Buffer& buffer = kernel.buffers[i];
+    return std::tuple(!buffer.swizzled, !buffer.pinned, is_scarce && !buffer.swizzled ? buffer.bytes : lives[i].begin);
   });
   for (const size_t i : waiting) {
     ir::Buffer& buffer = kernel.buffers[i];
-    const auto gap = [&] { return arenas[buffer.memory].first_gap(buffer.bytes, lives[i]); };
+    const auto gap = [&] { return arenas[buffer.memory].first_gap(buffer, lives[i]); };
     if (const int64_t capacity = arenas[buffer.memory].capacity; gap() + buffer.bytes > capacity) {
       if (buffer.pinned || spill_memory.empty())
         ir::fail_at(kernel.location, "{} needs {} bytes of {} memory, but {} has {}; use smaller tiles", kernel.name,

@@ -147,7 +147,10 @@ Values Partials::combine(Builder& out, const Values& initial, Value begin, Value
     const Value base =
         map(Opcode::max, {totals[maximum], lowest_finite(kernel_, kernel_.type(totals[maximum]).dtype)}, maximum);
     const auto rescaled = [&](Value sum, Value own_maximum) {
-      const Value factor = map(decay->exponential, {map(Opcode::sub, {own_maximum, base}, maximum)}, maximum);
+      Value growth = map(Opcode::sub, {own_maximum, base}, maximum);
+      if (decay->rate != 1)
+        growth = map(Opcode::mul, {growth, kernel_.constant(kernel_.type(base).dtype, Number::of_real(decay->rate))}, maximum);
+      const Value factor = map(decay->exponential, {growth}, maximum);
       return map(Opcode::mul, {sum, with_unit_axes(out, factor, decay->shape)}, slot);
     };
     fold(slot, rescaled(initial[slot], initial[maximum]), [&](Value row) {

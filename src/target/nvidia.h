@@ -13,6 +13,13 @@ inline constexpr int kBlockThreads = kBlockWarps * kWarpThreads;
 /// bits.
 inline constexpr int64_t kEnoughBlocks = 128;
 
+/// The rows that a warpgroup multiplies, and the warps that it has.
+inline constexpr int64_t kWarpgroupRows = 64;
+inline constexpr int kWarpgroupWarps = 4;
+
+/// Whether it has wgmma, which is Hopper's alone.
+inline bool has_warpgroups(const TargetInfo& target) { return target.name == "sm_90"; }
+
 /// For "sm_80" and later. Earlier ones lack asynchronous copies and bfloat16.
 TargetInfo nvidia_target(std::string_view name);
 

@@ -29,6 +29,7 @@ torch_forms = importlib.import_module("torch_forms")
 Call = Callable[[], Any]
 ON_HARDWARE = "KERNWRIGHT_TEST_GPU" in os.environ
 ROUNDS, SECONDS_IN_A_ROUND = (5, 0.005) if ON_HARDWARE else (1, 0)
+DEVICE = "cuda" if ON_HARDWARE else "cpu"
 TOLERANCE = 0.02
 OURS = ("CUDA C++", "emitted Triton")
 
@@ -88,8 +89,10 @@ def checked_calls(example: Any, case: str, file: Path | None) -> tuple[dict[str,
     """Those that work, and what is wrong with the others. Each has inputs of its own, since some update theirs."""
 
     def placed(tensor: kw.Tensor) -> torch.Tensor:
-        return torch.from_dlpack(tensor).to(torch.get_default_device(), copy=True)
+        return torch.from_dlpack(tensor).to(DEVICE, copy=True)
 
+    # The peers' own tensors need it, but it adds microseconds to each of PyTorch's calls, which would show in this one.
+    torch.set_default_device(None if case.startswith("add ") else DEVICE)
     own = example.inputs(placed if ON_HARDWARE else kw.to_cuda)
     calls = peers_of(example, example.inputs(placed))
     calls[OURS[0]] = partial(example.function, **own, **example.attributes)
@@ -113,7 +116,6 @@ def checked_calls(example: Any, case: str, file: Path | None) -> tuple[dict[str,
 
 
 def start() -> None:
-    torch.set_default_device("cuda" if ON_HARDWARE else "cpu")
     kw.set_default_context(kw.Context(backend="cuda", defer_errors=True))
 
 
@@ -127,7 +129,7 @@ def measure(case: str, file: Path | None) -> bool:
     example = examples.Example(case)
     calls, faults = checked_calls(example, case, file)
     flops, traffic, _ = example.op.cost(example.tensors, example.settings)
-    source = torch.zeros(int(traffic) // 2, dtype=torch.uint8)
+    source = torch.zeros(int(traffic) // 2, dtype=torch.uint8, device=DEVICE)
     times = best_microseconds(calls | {"a copy of as many bytes": partial(torch.empty_like(source).copy_, source)})
     figures = [f"{name} {us:.1f} us" for name, us in times.items()]
     if ours := [us for name, us in times.items() if name in OURS]:

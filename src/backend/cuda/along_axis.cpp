@@ -7,6 +7,7 @@ namespace kw::cuda {
 namespace {
 
 using ir::Opcode;
+using Mode = Traversal::Mode;
 
 /// A thread that adds up more floats than this does so in double precision.
 constexpr int64_t kMostFloatTerms = 256;
@@ -29,11 +30,16 @@ class AlongAxis {
 
   void emit() {
     if (op_.code != Opcode::reduce) return rewrite_lines();
-    layout_.axis == op_.axis ? reduce_together() : reduce_apart();
+    if (layout_.axis == op_.axis) return reduce_together();
+    out_.versions([&] { reduce_apart(); });
   }
 
  private:
-  Traversal over_source() const { return {out_, layout_, context_.extents(source_), op_.schedule.unrolled}; }
+  bool is_for_registers() const { return context_.buffer(op_.result()).is_in_registers; }
+  Traversal over_source() const {
+    const Mode mode = is_for_registers() ? Mode::to_registers : op_.schedule.unrolled ? Mode::unrolled : Mode::rolled;
+    return {out_, layout_, context_.extents(source_), mode};
+  }
 
   /// Of the total that each of so many threads keeps for a line.
   std::string running_type(int threads) const {
@@ -54,24 +60,40 @@ class AlongAxis {
                        cast_of(next.at_lane(), dtype_, wide_));
   }
 
-  /// The threads of a line each total their runs, and then shuffle.
+  /// The threads of a line each total their runs, and then shuffle. Its warps meet in shared memory.
   void reduce_together() {
+    const int warps = layout_.is_replicated() ? 1 : warps_in_line(layout_);
+    const int lanes = layout_.is_replicated() ? 1 : layout_.is_mma() ? 4 : std::min(layout_.across, kWarpThreads);
+    const std::string is_first = layout_.is_mma() ? both("thread % 4 == 0", warp_in_line(layout_) + " == 0")
+                                                  : fmt::format("thread % {} == 0", layout_.across);
+    const auto finish_line = [&](const Line& line, const std::string& total) {
+      const Position place{.index = line.index, .slot = line.line_slot};
+      out_.when(is_for_registers() ? "" : both(line.exists, is_first), [&] { finish(place, {total}); });
+    };
     const Traversal traversal = over_source();
-    traversal.lines([&](const Position& line, const std::string& exists) {
-      const std::string total = out_.fresh('t'), type = running_type(layout_.across);
-      out_.line("{} {} = {};", type, total, identity_);
-      traversal.runs_of_line(line, exists, {[&](const Position& run) {
-                               const Lanes next = read(context_, source_, run);
-                               out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
-                                         combined(type, total, next));
-                             }});
-      out_.line("{0} = kw::reduce<{1}, {2}, {3}>({0}, {4});", total, how_, layout_.across, type_name(wide_), totals_);
-      out_.when(both(exists, fmt::format("thread % {} == 0", layout_.across)), [&] { finish(line, {total}); });
+    out_.versions([&] {
+      traversal.lines([&](const Line& line) {
+        const std::string total = out_.fresh('t'), type = running_type(lanes * warps);
+        out_.line("{} {} = {};", type, total, identity_);
+        traversal.runs_of_line(line, {[&](const Position& run) {
+                                 const Lanes next = read(context_, source_, run);
+                                 out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count, combined(type, total, next));
+                               }});
+        out_.line("{0} = kw::reduce_lanes<{1}, {2}, {3}>({0});", total, how_, lanes, type_name(wide_));
+        if (warps == 1) return finish_line(line, total);
+        out_.line("if (thread % {} == 0) {}[{} * {} + {}] = {};", lanes, totals_, line.number, warps,
+                  warp_in_line(layout_), total);
+      });
+    });
+    if (warps == 1) return;
+    out_.line("__syncthreads();");
+    traversal.lines([&](const Line& line) {
+      finish_line(line, fmt::format("kw::reduce_warps<{}, {}>({} + {} * {})", how_, warps, totals_, line.number, warps));
     });
   }
 
   void reduce_apart() {
-    Traversal(out_, layout_, context_.extents(op_.result()), false).runs({[&](const Position& place) {
+    Traversal(out_, layout_, context_.extents(op_.result()), Mode::rolled).runs({[&](const Position& place) {
       const Lanes total{out_.fresh('t'), true};
       out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", running_type(1), total.name, place.lanes, identity_);
       out_.repeat(context_.extents(source_)[op_.axis], false, [&](const std::string& along) {
@@ -86,10 +108,12 @@ class AlongAxis {
 
   void rewrite_lines() {
     const View work = context_.buffer(op_.schedule.work);
-    over_source().runs({[&](const Position& run) {
-      const Lanes value = read(context_, source_, run);
-      work.store(out_, run, define(out_, wide_, run.lanes, value.varies, cast_of(value.at_lane(), dtype_, wide_)));
-    }});
+    out_.versions([&] {
+      over_source().runs({[&](const Position& run) {
+        const Lanes value = read(context_, source_, run);
+        work.store(out_, run, define(out_, wide_, run.lanes, value.varies, cast_of(value.at_lane(), dtype_, wide_)));
+      }});
+    });
     const Shape& shape = context_.shape(source_);
     const std::string lines = fmt::format("{}, {}, {}, {}", work.base, element_count(shape) / shape[op_.axis],
                                           shape[op_.axis], context_.extents(source_)[op_.axis]);
@@ -102,7 +126,7 @@ class AlongAxis {
       out_.line("__syncthreads();");
     }
     Traversal(out_, tile_layout(context_.shape(op_.result()), op_.axis, context_.widest_run, context_.warps),
-              context_.extents(op_.result()), false)
+              context_.extents(op_.result()), Mode::rolled)
         .runs({[&](const Position& run) { finish(run, work.load(out_, run)); }});
   }
 

@@ -1,5 +1,6 @@
 // The CUDA back end: it writes CUDA C++, which NVRTC compiles.
 #include "backend/cuda/generate.h"
+#include "backend/cuda/operands.h"
 #include "backend/cuda/schedule.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
@@ -15,12 +16,18 @@ void chunk_matmul_k(ir::Kernel& kernel) {
 
 void split_for_blocks(ir::Kernel& kernel, PassContext& context) {
   const double tile = context.tunables[kTileBytes], side = context.tunables[kMatmulSide];
-  passes::split(kernel, {.matmul_granule = context.target.matrix_unit(f16)->m,
+  // Warpgroups can hold twice as many accumulators, if they do every matmul.
+  bool has_room = has_warpgroups(context.target) && context.tunables[kWarps] >= kBlockWarps;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::matmul) has_room = has_room && suits_warpgroups(kernel, op);
+  });
+  const double longest = has_room ? 2 * side : side;
+  passes::split(kernel, {.matmul_granule = has_room ? kWarpgroupRows : context.target.matrix_unit(f16)->m,
                          .elementwise_bytes = tile,
                          .reduction_bytes = tile,
-                         .matmul_bytes = 4 * side * side,
-                         .matmul_reduction_bytes = 4 * side * side,
-                         .longest_matmul_side = static_cast<int64_t>(side)});
+                         .matmul_bytes = 4 * side * longest,
+                         .matmul_reduction_bytes = 4 * side * longest,
+                         .longest_matmul_side = static_cast<int64_t>(longest)});
 }
 
 void split_inner_reductions(ir::Kernel& kernel, PassContext& context) {
@@ -62,8 +69,10 @@ class CudaBackend final : public TargetBackend {
             {"fuse", +[](ir::Kernel& kernel) { passes::fuse(kernel, {}); }},
             {"choose_axes", choose_axes},
             {"share_buffers", share_banked_buffers},
+            {"stage_loads", stage_loads},
             {"choose_thread_layouts", choose_thread_layouts},
             {"choose_registers", choose_registers},
+            {"choose_pipelines", choose_pipelines},
             {"allocate", allocate_or_spill}};
   }
 

@@ -1,8 +1,10 @@
 #include "backend/cuda/barriers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/queries.h"
+#include "backend/cuda/operands.h"
 
 namespace kw::cuda {
 namespace {
@@ -14,14 +16,17 @@ bool clash(const MemoryAccess& a, const MemoryAccess& b) {
 }  // namespace
 
 Barriers::Barriers(const ir::Kernel& kernel, const ir::Nests& nests, Source& out)
-    : kernel_(kernel), nests_(nests), out_(out), written_(analysis::memories_written(kernel, kernel.body)) {}
+    : kernel_(kernel), nests_(nests), out_(out), written_(analysis::memories_written(kernel, kernel.body)),
+      has_warpgroups_(uses_warpgroups(kernel)) {}
 
 MemoryAccesses Barriers::accesses_of(const ir::Op& root) const {
   MemoryAccesses accesses;
   const auto add = [&](int buffer, bool writes) {
     if (buffer == ir::kNoBuffer) return;
     const ir::Buffer& place = kernel_.buffers[buffer];
-    if (place.offset) accesses.insert({writes, -1, place.memory, *place.offset, *place.offset + place.bytes});
+    if (place.offset)
+      accesses.insert({writes, -1, place.memory, *place.offset, *place.offset + place.bytes, writes && place.stages > 0,
+                       writes && place.swizzled});
   };
   for (const ir::Op* op : nests_.members(root)) {
     if ((is_access(op->code) || op->code == ir::Opcode::print) && written_.contains(kernel_.tensors[op->tensor].memory))
@@ -42,9 +47,24 @@ void Barriers::prepare(const MemoryAccesses& accesses) {
   pending_.insert(accesses.begin(), accesses.end());
 }
 
+void Barriers::barrier(std::optional<int> copies_under_way, bool publishes) const {
+  if (copies_under_way) out_.line("kw::await_copies<{}>();", *copies_under_way);
+  if (publishes && has_warpgroups_) out_.line("kw::publish_to_warpgroups();");
+  out_.line("__syncthreads();");
+}
+
 void Barriers::settle() {
-  if (!pending_.empty()) out_.line("__syncthreads();");
+  if (!pending_.empty())
+    barrier(std::ranges::any_of(pending_, &MemoryAccess::is_copy) ? std::optional(0) : std::nullopt,
+            std::ranges::any_of(pending_, &MemoryAccess::is_swizzled));
   pending_.clear();
+}
+
+void Barriers::repeating_after_barrier(const Source::Body& body) {
+  MemoryAccesses before = std::exchange(pending_, {});
+  body();
+  if (std::ranges::any_of(pending_, &MemoryAccess::is_copy)) settle();
+  pending_.merge(before);
 }
 
 void Barriers::repeating(bool are_tasks, const Source::Body& body) {

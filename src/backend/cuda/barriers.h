@@ -12,6 +12,8 @@ struct MemoryAccess {
   std::string_view memory{};
   int64_t begin = 0;
   int64_t end = 1;
+  bool is_copy = false;      ///< Whether it is a write that may still be under way.
+  bool is_swizzled = false;  ///< Whether it is a write that warpgroups may read.
 
   auto operator<=>(const MemoryAccess&) const = default;
 };
@@ -29,6 +31,12 @@ class Barriers {
   /// A barrier, unless no memory has been accessed since the last.
   void settle();
 
+  /// One that first waits until only so many groups of copies are under way, if that is given. If it `publishes`,
+  /// warpgroups can then read what was written before it.
+  void barrier(std::optional<int> copies_under_way, bool publishes) const;
+
+  /// Around the body of a loop that has a barrier of its own before each trip.
+  void repeating_after_barrier(const Source::Body& body);
   /// Around the body of a loop. Tasks share no tensor that is a parameter.
   void repeating(bool are_tasks, const Source::Body& body);
   /// Around code that may be skipped.
@@ -45,6 +53,7 @@ class Barriers {
   MemoryAccesses pending_;
   size_t preparations_ = 0;
   bool is_suspended_ = false;
+  bool has_warpgroups_;
 };
 
 }  // namespace kw::cuda

@@ -26,8 +26,11 @@ struct Context {
   Expressions extents(ir::Value tile) const;
 
   int buffer_of(ir::Value tile) const { return kernel[tile].schedule.buffer; }
+  /// With several stages, it is that of the trip at hand.
   View buffer(int index) const;
   View buffer(ir::Value tile) const { return buffer(buffer_of(tile)); }
+  /// As Nests::fused, but code for a later trip of a loop has none of the tiles that the loop stores.
+  const ir::Op* fused(ir::Value tile) const;
 
   const ir::Kernel& kernel;
   const ir::Nests nests;
@@ -35,6 +38,10 @@ struct Context {
   Source out;
   Barriers barriers;
   std::vector<View> tensors;
+  /// The loop for a later trip of which code is being written, if any. Its checks have yet to run.
+  const ir::Op* loop_ahead = nullptr;
+  std::map<int, std::string> stage_of;  ///< By buffer, for those that have several.
+  ir::ValueMap<std::string> line_offsets;  ///< Tiles of offsets that have been read for the line at hand.
 };
 
 /// A name of the author's, as part of one of C++.

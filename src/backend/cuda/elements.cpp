@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/operands.h"
 #include "ir/typing.h"
 
 namespace kw::cuda {
@@ -17,7 +18,7 @@ Position broadcast_from(Position position, const Shape& shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     if (shape[axis] == 1) position.index[axis] = "0";
   const bool keeps_run = position.axis >= 0 && position.axis < std::ssize(shape) && shape[position.axis] > 1;
-  return keeps_run ? position : Position{position.index};
+  return keeps_run ? position : Position{.index = position.index, .slot = position.line_slot};
 }
 
 /// Nothing if the run would not be one in the operand.
@@ -99,7 +100,7 @@ class Evaluator {
   Lanes read(ir::Value value) {
     if (!context_.kernel.is_tile(value)) return {context_.scalar(value)};
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
-    const ir::Op* op = context_.nests.fused(value);
+    const ir::Op* op = context_.fused(value);
     Lanes result = op != nullptr ? compute(*op) : context_.buffer(value).load(out_, position_);
     return known_[value] = result;
   }
@@ -170,7 +171,8 @@ class Evaluator {
   }
 
   Lanes load(const ir::Op& op) {
-    const Lanes value = context_.tensors[op.tensor].load(out_, place_in_tensor(context_, op, position_));
+    const Position place = place_in_tensor(context_, op, position_);
+    const Lanes value = tensor_of(context_, op, place).load(out_, place);
     return context_.dtype(op.result()) == boolean ? define(op, value.varies, value.at_lane() + " != 0") : value;
   }
 
@@ -188,7 +190,7 @@ class Evaluator {
       operands.push_back(value.at_lane());
       varies = varies || value.varies;
     }
-    return define(op, varies, map_of(context_.kernel, op, operands));
+    return define(op, varies, map_of(context_.kernel, context_.nests, op, operands));
   }
 
   Lanes lane_by_lane(const ir::Op& op) {
@@ -229,13 +231,22 @@ Lanes compute(Context& context, const ir::Op& op, const Position& position, Know
 }
 
 std::string read_index(Context& context, const ir::Op& access, ir::Value operand, const Position& position) {
+  if (const auto found = context.line_offsets.find(operand); found != context.line_offsets.end()) return found->second;
   const Position among_offsets{{position.index.begin(), position.index.begin() + context.kernel.index_rank(access)}};
   return read(context, operand, broadcast_from(among_offsets, context.shape(operand))).name;
 }
 
 std::string read_mask(Context& context, const ir::Op& access, const Position& position) {
   const std::optional<ir::Value> mask = context.kernel.operand(access, ir::Group::mask);
-  return mask ? read_index(context, access, *mask, position) : "";
+  std::string condition = mask ? read_index(context, access, *mask, position) : "";
+  if (context.loop_ahead == nullptr) return condition;
+  // Where this fails, so will a check of that trip, before anything is read of the result.
+  const std::span<const ir::Value> offsets = context.kernel.offsets(access), window = context.kernel.extents(access);
+  for (size_t axis = 0, first = offsets.size() - window.size(); axis < offsets.size(); ++axis)
+    condition = both(condition, fmt::format("kw::is_inside({}, {}, {})", read_index(context, access, offsets[axis], position),
+                                            axis < first ? "1" : context.scalar(window[axis - first]),
+                                            context.tensors[access.tensor].sizes[axis]));
+  return condition;
 }
 
 Position place_in_tensor(Context& context, const ir::Op& access, const Position& position) {
@@ -250,30 +261,82 @@ Position place_in_tensor(Context& context, const ir::Op& access, const Position&
   return place;
 }
 
-void fetch(Context& context, ir::Value tile, const Position& run, const View& to, const Position& place) {
-  const auto through_registers = [&] {
-    const Lanes value = read(context, tile, run);
-    to.store(context.out, place,
-             define(context.out, to.dtype, place.lanes, true,
-                    fmt::format("l < {} ? {} : {}()", run.count,
-                                cast_of(value.at_lane(), context.dtype(tile), to.dtype), type_name(to.dtype))));
-  };
-  const ir::Op* op = context.nests.fused(tile);
-  if (op == nullptr || context.dtype(tile) != to.dtype || to.strides[place.axis] != "1") return through_registers();
-  if (op->code == Opcode::concat && stays_in_one_part(context.kernel, *op, run))
-    return in_its_part(context, *op, run, 0,
-                       [&](ir::Value part, const Position& within) { fetch(context, part, within, to, place); });
-  if (is_access(op->code) && run.axis >= context.kernel.index_rank(*op) &&
-      !context.kernel.operand(*op, ir::Group::mask)) {
-    const View& tensor = context.tensors[op->tensor];
-    const Position from = place_in_tensor(context, *op, run);
-    const auto copy = [&] {
-      context.out.line("kw::fetch(&{}, &{}, {});", to.element(place.index), tensor.element(from.index), run.count);
+View tensor_of(Context& context, const ir::Op& access, const Position& place) {
+  View view = context.tensors[access.tensor];
+  if (place.axis < 0 || !place.is_aligned || place.axis != context.kernel.tensors[access.tensor].unit_axis) return view;
+  const ir::Value offset = context.kernel.offsets(access)[place.axis];
+  if (context.kernel.is_tile(offset) || (view.block > 0 && view.block < place.lanes)) return view;
+  if (view.may_be_contiguous && place.axis + 1 != std::ssize(view.strides)) return view;
+  // In a block, the run must not cross its end.
+  const int64_t size = size_of(view.dtype), lanes = view.block > 0 ? place.lanes : std::min<int64_t>(place.lanes, kPacketBytes / size);
+  Expressions steps{context.scalar(offset)};
+  for (int axis = 0; axis < std::ssize(view.strides); ++axis)
+    if (axis != place.axis || view.block > 0) steps.push_back(view.strides[axis]);
+  view.is_aligned = context.out.assumes(
+      both(view.may_be_contiguous ? view.strides.back() + " == 1" : "",
+           fmt::format("kw::is_aligned<{}>({}, {})", lanes, view.base, fmt::join(steps, " | "))));
+  return view;
+}
+
+Lanes padded(Context& context, const Lanes& value, const Position& run, DType from, DType to) {
+  const std::string lane = cast_of(value.at_lane(), from, to);
+  return define(context.out, to, run.lanes, run.lanes > 1,
+                run.count == std::to_string(run.lanes) ? lane
+                                                       : fmt::format("l < {} ? {} : {}()", run.count, lane, type_name(to)));
+}
+
+namespace {
+
+void fetch_through_registers(Context& context, const std::function<Lanes()>& value, DType dtype, const Position& run,
+                             const View& to, const Position& place) {
+  context.out.when(
+      run.exists, [&] { to.store(context.out, place, padded(context, value(), run, dtype, to.dtype)); },
+      [&] { to.store(context.out, place, {type_name(to.dtype) + "()"}); });
+}
+
+void fetch_from_tensor(Context& context, const ir::Op& load, const Position& run, const View& to, const Position& place,
+                       const Source::Body& otherwise) {
+  const auto copy = [&](const std::string& exists) {
+    const Position from = place_in_tensor(context, load, run);
+    const View tensor = tensor_of(context, load, from);
+    const auto start = [&] {
+      const std::string wanted = both(exists, read_mask(context, load, run));
+      if (tensor.takes_packets(from))
+        context.out.line("kw::start_copy(&{}, &{}, {} ? 16 : 0);", to.element(place.index), tensor.element(from.index),
+                         wanted.empty() ? "true" : wanted);
+      else
+        context.out.line("kw::fetch(&{}, &{}, {} ? {} : 0);", to.element(place.index), tensor.element(from.index),
+                         wanted.empty() ? "true" : wanted, run.count);
     };
-    return tensor.by_contiguity(context.out, from, copy, through_registers);
-  }
-  const std::optional<Position> before = before_rearranging(context, *op, run);
-  before ? fetch(context, op->operands[0], *before, to, place) : through_registers();
+    tensor.by_contiguity(context.out, from, start, otherwise);
+  };
+  // An address needs no branch, unless it takes a load to tell.
+  const auto is_at_hand = [&](ir::Value each) { return !context.kernel.is_tile(each) || context.line_offsets.contains(each); };
+  if (std::ranges::all_of(context.kernel.index_operands(load), is_at_hand)) return copy(run.exists);
+  context.out.when(run.exists, [&] { copy(""); }, [&] { to.store(context.out, place, {type_name(to.dtype) + "()"}); });
+}
+
+}  // namespace
+
+void fetch(Context& context, ir::Value tile, const Position& run, const View& to, const Position& place) {
+  if (const ir::Op* op = context.fused(tile)) return fetch(context, *op, run, to, place);
+  fetch_through_registers(context, [&] { return read(context, tile, run); }, context.dtype(tile), run, to, place);
+}
+
+void fetch(Context& context, const ir::Op& op, const Position& run, const View& to, const Position& place) {
+  const DType dtype = context.dtype(op.result());
+  const auto through_registers = [&] {
+    fetch_through_registers(context, [&] { return compute(context, op, run); }, dtype, run, to, place);
+  };
+  if (dtype != to.dtype || dtype == boolean || run.lanes * size_of(dtype) != kPacketBytes || to.strides[place.axis] != "1")
+    return through_registers();
+  if (op.code == Opcode::concat && stays_in_one_part(context.kernel, op, run))
+    return in_its_part(context, op, run, 0,
+                       [&](ir::Value part, const Position& within) { fetch(context, part, within, to, place); });
+  if (is_access(op.code) && run.axis >= context.kernel.index_rank(op) && fills_with_zeros(context.kernel, op))
+    return fetch_from_tensor(context, op, run, to, place, through_registers);
+  const std::optional<Position> before = before_rearranging(context, op, run);
+  before ? fetch(context, op.operands[0], *before, to, place) : through_registers();
 }
 
 }  // namespace kw::cuda

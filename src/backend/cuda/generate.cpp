@@ -8,6 +8,7 @@
 
 #include "analysis/buffers.h"
 #include "analysis/queries.h"
+#include "backend/cuda/operands.h"
 #include "backend/cuda/statements.h"
 #include "cuda_prelude.h"
 
@@ -36,6 +37,7 @@ class Grid : Statements {
                            module_.threads, kEntryName, std::max<size_t>(count, 1)),
                [&] {
                  out_.line("const int thread = threadIdx.x;");
+                 if (uses_warpgroups(kernel_)) out_.line("const int warpgroup = kw::warpgroup_index();");
                  out_.line("kw::i64 phase = frame.first_phase;");
                  parameters();
                  declare_buffers();
@@ -92,9 +94,18 @@ class Grid : Statements {
     });
   }
 
+  /// Whether all that follows in a block is scalars that every block works out, and then a branch that gives nothing.
+  bool ends_with_branch(const ir::Block& block, std::vector<ir::Op>::const_iterator next) const {
+    return next != block.ops.end() && block.ops.back().code == Opcode::branch && block.ops.back().results.empty() &&
+           analysis::holds_parallel(block.ops.back()) &&
+           std::all_of(next, block.ops.end() - 1, [&](const ir::Op& op) { return is_map(op.code) && !makes_tiles(op); });
+  }
+
   void block(const ir::Block& block) override {
     if (is_in_phase_) return Statements::block(block);
     const std::string top = place_.pool_top;
+    const bool ends_kernel = &block == &kernel_.body || last_arms_.contains(&block);
+    if (last_arms_.contains(&block) && !block.ops.empty()) grid_barrier();
     const auto ends_run = [](const ir::Op& op) { return analysis::holds_parallel(op) || declares_tensor(op.code); };
     for (auto op = block.ops.begin(); op != block.ops.end();) {
       auto end = op + 1;
@@ -106,14 +117,19 @@ class Grid : Statements {
       } else {
         for (auto later = end; later != block.ops.end() && !ends_run(*later); ++later)
           if (is_for_one_block(*later)) end = later + 1;
-        leave_to_first_block({op, end}, &block == &kernel_.body && end == block.ops.end());
+        leave_to_first_block({op, end}, ends_kernel && end == block.ops.end());
         op = end;
         continue;
       }
-      if (op = end; &block != &kernel_.body || op != block.ops.end()) grid_barrier();
+      op = end;
+      // A split reduction ends so, and needs no barrier when it has one part.
+      if (ends_kernel && ends_with_branch(block, op))
+        for (const ir::Block& arm : block.ops.back().blocks) last_arms_.insert(&arm);
+      else if (!ends_kernel || op != block.ops.end())
+        grid_barrier();
     }
     // The next trip of a loop may publish again, or take this one's local tensors.
-    if (&block != &kernel_.body && !block.ops.empty() && block.ops.back().code != Opcode::parallel &&
+    if (!ends_kernel && !block.ops.empty() && block.ops.back().code != Opcode::parallel &&
         contains(block, Opcode::parallel))
       grid_barrier();
     place_.pool_top = top;
@@ -158,6 +174,7 @@ class Grid : Statements {
     const bool needs_block = analysis::any_op(op, [&](const ir::Op& each) {
       return each.code == Opcode::alloc || makes_tiles(each) || each.schedule.threads;
     });
+    module_.has_tasks_for_threads = module_.has_tasks_for_threads || !needs_block;
     out_.line("// Line {}: a task for each {}", op.location.line, needs_block ? "block" : "thread");
     as_phase([&] {
       tasks(op, [&](const std::string& count, const std::string& task, const Source::Body& body) {
@@ -176,7 +193,20 @@ class Grid : Statements {
 
   bool is_in_phase_ = false;
   int64_t next_published_ = 0;
+  std::set<const ir::Block*> last_arms_;  // which start with the barrier of the phase before their branch
 };
+
+/// For one multiprocessor. Some work while others wait, but the more there are, the fewer registers each has.
+int64_t blocks_to_aim_at(const ir::Kernel& kernel, const Module& module, const TargetInfo& target) {
+  constexpr int64_t kRegisters = 64 << 10, kBesideTiles = 32;
+  int64_t registers = knob("REGS", 64);
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.schedule.threads && op.schedule.threads->is_mma())
+      registers = std::max({registers, int64_t{128}, thread_elements(*op.schedule.threads) + kBesideTiles});
+  });
+  const int64_t by_memory = target.memory(kSharedMemory).bytes / std::max<int64_t>(module.shared_bytes, 1);
+  return std::max<int64_t>(std::min(kRegisters / registers / module.threads, by_memory), 1);
+}
 
 }  // namespace
 
@@ -184,8 +214,8 @@ Module generate(const ir::Kernel& lowered, const TargetInfo& target) {
   Module module;
   Context context(lowered);
   Grid(context, module).emit();
-  module.source = fmt::format("{}{}\n{}", 2 * module.shared_bytes > target.memory("shared").bytes ? kOneBlockPerSm : "",
-                              kCudaPrelude, module.source);
+  module.source = fmt::format("{}{}\n{}{}\n{}", kLeastBlocks, blocks_to_aim_at(lowered, module, target),
+                              uses_warpgroups(lowered) ? kWarpgroups : "", kCudaPrelude, module.source);
   return module;
 }
 

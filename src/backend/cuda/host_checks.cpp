@@ -29,7 +29,8 @@ void keep_scalar_code(const ir::Kernel& kernel, ir::Block& block, analysis::Valu
     if (is_control(op.code))
       return std::ranges::any_of(op.results, [&](ir::Value each) { return !kernel.is_tile(each); }) ||
              analysis::any_op(op, [](const ir::Op& each) {
-               return each.code == Opcode::check || each.code == Opcode::print || declares_tensor(each.code);
+               return each.code == Opcode::check || each.code == Opcode::print || each.code == Opcode::parallel ||
+                      declares_tensor(each.code);
              });
     if (op.code == Opcode::check || op.code == Opcode::print || declares_tensor(op.code)) return true;
     if (!touches_tiles(kernel, op)) return is_map(op.code) || op.code == Opcode::size;
@@ -55,7 +56,7 @@ class Forecaster {
         values_(kernel.values.size()),
         picked_(kernel.tensors.size()),
         tops_{grid_bytes, block_bytes},
-        forecast_{.may_fail = false, .grid_bytes = grid_bytes, .block_bytes = block_bytes} {
+        forecast_{.may_fail = false, .grid_bytes = grid_bytes, .block_bytes = block_bytes, .tasks = 1} {
     for (size_t i = 0; i < kernel.sizes.size(); ++i) set(kernel.sizes[i], Number::of_integer(binding.sizes[i]));
     for (size_t i = 0; i < kernel.parameters.size(); ++i)
       if (!kernel.parameters[i].is_tensor()) set(kernel.parameters[i].scalar, binding.scalars[i]);
@@ -152,6 +153,7 @@ class Forecaster {
     if (op.code == Opcode::branch) return branch(op, reach);
     if (op.code == Opcode::loop) return loop(op, reach);
     if (op.code == Opcode::parallel) {
+      if (!is_in_task_) count_tasks(op);
       const bool was_in_task = std::exchange(is_in_task_, true), is_settled = indices(op, 0, reach);
       is_in_task_ = was_in_task;
       return is_settled;
@@ -275,6 +277,16 @@ class Forecaster {
     const int64_t begin = (*range)[0], end = (*range)[1], step = std::max<int64_t>((*range)[2], 1);
     const Int128 count = begin < end ? (Int128{end} - begin - 1) / step + 1 : 0;
     return Trips{begin, step, static_cast<int64_t>(std::min<Int128>(count, INT64_MAX))};
+  }
+
+  void count_tasks(const ir::Op& parallel) {
+    Int128 count = 1;
+    for (size_t index = 0; index < ir::index_count(parallel) && forecast_.tasks; ++index) {
+      const std::optional<Trips> trips = trips_of(parallel, index);
+      if (!trips) return forecast_.tasks.reset();
+      count = std::min<Int128>(count * trips->count, INT32_MAX);
+    }
+    if (forecast_.tasks) forecast_.tasks = std::max(*forecast_.tasks, static_cast<int64_t>(count));
   }
 
   /// One that carries numbers, such as a running offset, goes trip by trip for as long as any of them is known.

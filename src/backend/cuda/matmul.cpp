@@ -1,10 +1,12 @@
-// A matmul. While the warps multiply one chunk of K, the next two are on their way into shared memory.
+// A matmul. While the warps multiply one chunk of K, the next are on their way into shared memory, unless both operands
+// are there already.
 #include "backend/cuda/nests.h"
+#include "backend/cuda/operands.h"
 
 namespace kw::cuda {
 namespace {
 
-using ir::Opcode;
+using Mode = Traversal::Mode;
 
 class Matmul {
  public:
@@ -15,11 +17,10 @@ class Matmul {
         op_(matmul),
         layout_(root.schedule.threads.value()),
         pipeline_(matmul.schedule.pipeline.value()),
-        stage_(context.kernel, matmul, layout_, pipeline_.k),
-        ring_(context.buffer(matmul.schedule.work).base),
+        operands_(context.kernel, context.nests, matmul, layout_, pipeline_),
         extents_(context.extents(op_.result())),
         k_(context.extents(op_.operands[0]).back()),
-        traversal_(out_, layout_, extents_, true) {}
+        acc_{out_.fresh('s'), {}, context.dtype(op_.result()), true} {}
 
   void emit() {
     const size_t axis = corner_.size(), rank = extents_.size();
@@ -35,85 +36,117 @@ class Matmul {
 
  private:
   void pass() {
-    const DType dtype = context_.dtype(op_.result());
-    const View acc{out_.fresh('s'), {}, dtype, true};
-    out_.line("{} {}[{}] = {{}};", type_name(dtype), acc.base, thread_elements(layout_));
-    if (op_.operands.size() > 2)
-      traversal_.acc(corner_,
-                     {[&](const Position& run) { acc.store(out_, run, read(context_, op_.operands[2], run)); }});
+    out_.line("{} {}[{}] = {{}};", type_name(acc_.dtype), acc_.base, thread_elements(layout_));
+    for (const ir::Value addend : context_.kernel.operands(op_, ir::Group::addend)) {
+      const Traversal traversal(out_, layout_, extents_for_registers(context_, context_.fused(addend), addend),
+                                Mode::to_registers, corner_);
+      out_.versions([&] {
+        traversal.runs({[&](const Position& run) { acc_.store(out_, run, read(context_, addend, run)); }});
+      });
+    }
+    operands_.stage_elements() == 0 ? multiply_in_place() : multiply_chunks();
+    if (pipeline_.warpgroups) out_.line("kw::finish_products({});", acc_.base);
+    const auto known = [&](const Position& run) { return Known{{op_.result(), acc_.load(out_, run)}}; };
+    out_.versions([&] { traversal_of(context_, root_, corner_).runs(result_writer(context_, root_, known)); });
+    if (!takes_one_pass(layout_)) out_.line("__syncthreads();");
+  }
+
+  void multiply(int64_t k, const std::string& a, const std::string& b) {
+    if (pipeline_.warpgroups)
+      out_.line("kw::multiply_in_warpgroup<{}, {}>({}, {},", 8 * layout_.tiles_across, k, acc_.base, a);
+    else
+      out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", is_for_tensor_cores(operands_.dtype) ? "on_tensor_cores" : "in_lanes",
+                layout_.tiles_down, layout_.tiles_across, k, acc_.base, a);
+    out_.line("    {});", b);
+  }
+
+  void as_group(const Source::Body& products) {
+    if (pipeline_.warpgroups) out_.line("kw::begin_products({});", acc_.base);
+    products();
+    if (pipeline_.warpgroups) out_.line("kw::commit_products();");
+  }
+
+  /// From seam to seam. Past their extents, both have zeros.
+  void multiply_in_place() {
+    as_group([&] {
+      auto a = operands_.sides[0].in_place.begin(), b = operands_.sides[1].in_place.begin();
+      for (int64_t k = 0; k < operands_.sides[0].in_place.back().k_end;) {
+        const int64_t end = std::min(a->k_end, b->k_end);
+        multiply(end - k, panel(0, *a, std::to_string(k - a->k_begin)), panel(1, *b, std::to_string(k - b->k_begin)));
+        k = end;
+        if (a->k_end == k) ++a;
+        if (b->k_end == k) ++b;
+      }
+    });
+  }
+
+  void multiply_chunks() {
+    // A warpgroup goes on to the next chunk while it still reads the last.
+    const int unfinished = pipeline_.warpgroups && pipeline_.stages > 2 ? 1 : 0;
+    const int ahead = std::max(pipeline_.stages - 1 - unfinished, 1);
     std::string has_elements;
     for (size_t axis = 0; axis < extents_.size(); ++axis)
       if (extents_[axis] != std::to_string(layout_.shape[axis]))
         has_elements = both(has_elements, extents_[axis] + " > 0");
-    out_.when(has_elements, [&] { accumulate(acc.base); });
-    const auto known = [&](const Position& run) { return Known{{op_.result(), acc.load(out_, run)}}; };
-    Traversal(out_, layout_, context_.extents(ir::Kernel::accessed(root_)), true)
-        .acc(corner_, result_writer(context_, root_, known));
-    if (!takes_one_pass(layout_)) out_.line("__syncthreads();");
-  }
-
-  void accumulate(const std::string& acc) {
-    const int ahead = std::max(pipeline_.stages - 1, 1);
-    const std::string chunks = out_.index(fmt::format("({} + {}) / {}", k_, pipeline_.k - 1, pipeline_.k));
+    const std::string all = fmt::format("({} + {}) / {}", k_, pipeline_.k - 1, pipeline_.k);
+    const std::string chunks = out_.index(has_elements.empty() ? all : fmt::format("{} ? {} : 0", has_elements, all));
     out_.scope(fmt::format("KW_ROLLED for (int chunk = -{}; chunk < {}; ++chunk)", ahead, chunks), [&] {
-      // After this the chunk is there, and the stage of the one before it is free.
-      out_.when("chunk >= 0", [&] {
-        out_.line("kw::await_copies<{}>();", ahead - 1);
-        out_.line("__syncthreads();");
-      });
+      // After this the chunk is there, and the stage for the next is free.
+      out_.when("chunk >= 0", [&] { context_.barriers.barrier(ahead - 1, pipeline_.warpgroups); });
       const std::string next = out_.index(fmt::format("chunk + {}", ahead));
       out_.when(fmt::format("{} < {}", next, chunks), [&] {
         for (int side = 0; side < 2; ++side)
-          if (!in_place(side)) stage(side, next);
+          if (operands_.sides[side].in_place.empty()) stage(side, next);
       });
       out_.line("kw::commit_copies();");
       out_.when("chunk >= 0", [&] {
-        out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", stage_.uses_tensor_cores() ? "on_tensor_cores" : "in_lanes",
-                  layout_.tiles_down, layout_.tiles_across, pipeline_.k, acc, panel(0));
-        out_.line("    {});", panel(1));
+        as_group([&] { multiply(pipeline_.k, chunk_panel(0), chunk_panel(1)); });
+        if (pipeline_.warpgroups) out_.line("kw::await_products<{}>();", unfinished);
       });
     });
   }
 
   int64_t lines(int side) const { return side == 0 ? block_rows(layout_) : block_columns(layout_); }
   const std::string& first_line(int side) const { return corner_.end()[side - 2]; }
+  /// Of this warp or warpgroup, within the pass.
+  std::string own_line(int side) const {
+    if (!pipeline_.warpgroups) return side == 0 ? first_row(layout_) : first_column(layout_);
+    return fmt::format("warpgroup {} {} * {}", side == 0 ? '%' : '/', block_rows(layout_) / kWarpgroupRows,
+                       operands_.sides[side].span);
+  }
 
   /// Indexed by line, then K.
   View stage_of(int side, const std::string& chunk) const {
-    const PipelineStage::Panel& panel = stage_.panels[side];
-    return {fmt::format("({} + {} % {} * {} + {})", ring_, chunk, pipeline_.stages, stage_.elements(),
-                        side * stage_.panels[0].elements),
-            {std::to_string(panel.line_stride), std::to_string(panel.k_stride)},
-            stage_.dtype};
+    const Operands::Side& own = operands_.sides[side];
+    return {.base = fmt::format("({} + unsigned({}) % {} * {} + {})", context_.buffer(op_.schedule.work).base, chunk,
+                                pipeline_.stages, operands_.stage_elements(), side * operands_.sides[0].elements),
+            .strides = {std::to_string(own.line_stride), std::to_string(own.k_stride)},
+            .dtype = operands_.dtype,
+            .swizzled_lines = pipeline_.warpgroups ? own.elements / std::max(own.line_stride, own.k_stride) : 0,
+            .is_aligned = true};
   }
 
-  /// The same for an operand that is stored in shared memory, if it can be read from there: it needs no zeros after it.
-  std::optional<View> in_place(int side) const {
-    ir::Value tile = op_.operands[side];
-    const Shape& shape = context_.shape(tile);
-    if (shape.size() != 2 || context_.dtype(tile) != stage_.dtype || k_ != std::to_string(shape[1 - side]) ||
-        shape[1 - side] % pipeline_.k != 0 || shape[side] % lines(side) != 0)
-      return std::nullopt;
-    int line_axis = side;
-    if (const ir::Op* op = context_.nests.fused(tile); op != nullptr && op->code == Opcode::transpose) {
-      tile = op->operands[0];
-      line_axis = op->order[side];
-    }
-    if (context_.buffer_of(tile) == ir::kNoBuffer) return std::nullopt;
-    View view = context_.buffer(tile);
-    if (line_axis == 1) std::swap(view.strides[0], view.strides[1]);
-    const bool is_shared = context_.kernel.buffers[context_.buffer_of(tile)].memory == kSharedMemory;
-    return is_shared && (view.dtype != i8 || view.strides[1] == "1") ? std::optional(view) : std::nullopt;
+  static std::string swizzled_panel(const View& view, int line_axis, const std::string& line, const std::string& k) {
+    return fmt::format("kw::SwizzledPanel<{}, {}, {}>{{{}, {}, {}}}", type_name(view.dtype), view.swizzled_lines,
+                       view.strides[line_axis] != "1", view.base, line, k);
   }
 
-  std::string panel(int side) const {
-    const std::string line = side == 0 ? traversal_.first_row() : traversal_.first_column();
-    const std::optional<View> whole = in_place(side);
-    const View view = whole.value_or(stage_of(side, "chunk"));
-    const Expressions start = whole ? Expressions{plus(first_line(side), line), fmt::format("chunk * {}", pipeline_.k)}
-                                    : Expressions{line, "0"};
+  std::string panel(int side, const OperandPart& part, const std::string& k) const {
+    const ir::Type& type = context_.kernel.type(part.tile);
+    const int64_t room = swizzled_shape(type, axis_of(context_.kernel, part.tile))[part.line_axis];
+    std::string line = plus(first_line(side), own_line(side));
+    // Warps that have no lines of the result multiply the last ones again.
+    if (room % lines(side) != 0) line = fmt::format("kw::min({}, {})", line, room - operands_.sides[side].span);
+    return swizzled_panel(context_.buffer(part.tile), part.line_axis, line, k);
+  }
+
+  std::string chunk_panel(int side) const {
+    if (const std::vector<OperandPart>& parts = operands_.sides[side].in_place; !parts.empty())
+      return panel(side, parts[0], fmt::format("chunk * {}", pipeline_.k));
+    const View view = stage_of(side, "chunk");
+    if (view.swizzled_lines > 0) return swizzled_panel(view, 0, own_line(side), "0");
     return fmt::format("kw::Panel<{}, {}>{{&{}}}", type_name(view.dtype), fmt::join(view.strides, ", "),
-                       view.element(start));
+                       view.element({own_line(side), "0"}));
   }
 
   void stage(int side, const std::string& chunk) {
@@ -130,30 +163,20 @@ class Matmul {
       left.push_back(is_full ? std::to_string(chunk_shape[i])
                              : out_.index(fmt::format("kw::min({} - {}, {})", extent, start[i], chunk_shape[i])));
     }
-    const int along = stage_.panels[side].is_read_along_k ? 1 : 0;
-    const ThreadLayout layout =
-        layout_of_runs(chunk_shape, along, static_cast<int>(kPacketBytes / size_of(stage_.dtype)), layout_.warps);
+    const int along = operands_.sides[side].is_read_along_k ? 1 : 0;
     const View to = stage_of(side, chunk);
-    const auto whole = [](Position place) {
-      place.count = std::to_string(place.lanes);
-      return place;
-    };
-    const auto copy = [&](const Position& place) {
+    const auto copy = [&](Position place) {
       Position run = place;
       run.index.assign(corner_.end() - rank, corner_.end());
       for (int batch = 0; batch < rank - 2; ++batch)
         if (shape[batch] == 1) run.index[batch] = "0";
       for (int i = 0; i < 2; ++i) run.index[axes[i]] = out_.index(plus(start[i], place.index[i]));
       run.axis = axes[along];
-      fetch(context_, operand, run, to, whole(place));
+      place.count = std::to_string(place.lanes);
+      fetch(context_, operand, run, to, place);
     };
-    const auto clear = [&](const Position& place) {
-      out_.when(fmt::format("{} < {} && {} < {}", place.index[0], chunk_shape[0], place.index[1], chunk_shape[1]), [&] {
-        if (to.strides[along] == "1") return out_.line("kw::clear_packet(&{});", to.element(place.index));
-        to.store(out_, whole(place), {type_name(to.dtype) + "()"});
-      });
-    };
-    Traversal(out_, layout, left, true).runs({copy, clear});
+    const Traversal traversal(out_, copy_layout(chunk_shape, along, operands_.dtype, layout_.warps), left, Mode::filling);
+    out_.versions([&] { traversal.runs({copy}); });
   }
 
   Context& context_;
@@ -162,11 +185,10 @@ class Matmul {
   const ir::Op& op_;
   const ThreadLayout& layout_;
   const ir::Pipeline& pipeline_;
-  PipelineStage stage_;
-  std::string ring_;
+  Operands operands_;
   Expressions extents_;
   std::string k_;
-  Traversal traversal_;
+  View acc_;
   Expressions corner_;  // of the pass
 };
 

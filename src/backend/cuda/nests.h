@@ -7,6 +7,11 @@ namespace kw::cuda {
 
 void emit_nest(Context& context, const ir::Op& root);
 
+/// The extents over which to evaluate a tile for registers: its capacities, if to go past them reads nothing unsafe.
+Expressions extents_for_registers(const Context& context, const ir::Op* op, ir::Value tile);
+/// Over the result of a plain root, or the tile that it stores.
+Traversal traversal_of(Context& context, const ir::Op& root, const Expressions& corner = {});
+
 /// A store or a scatter at one position.
 void emit_update(Context& context, const ir::Op& write, const Position& position, Known known = {});
 /// Evaluates a plain root, and puts the result in its tensor or its buffer.

@@ -1,8 +1,6 @@
 // How code for a GPU is scheduled: what autotuning may change, and the passes of its own that fill in ir/schedule.h.
 #pragma once
 
-#include <array>
-
 #include "backend/cuda/thread_layout.h"
 #include "passes/passes.h"
 
@@ -21,27 +19,19 @@ inline constexpr Tunable kWarps{"warps", kBlockWarps};
 /// How many chunks of K a matmul's pipeline holds, and the most bytes of each of their lines.
 inline constexpr Tunable kPipelineStages{"stages", 3}, kPipelineBytes{"chunk", 128};
 
+inline long knob(const char* name, long otherwise) { const char* v = std::getenv(name); return v ? std::atol(v) : otherwise; } // KNOB
+
 void choose_axes(ir::Kernel& kernel);
 void share_banked_buffers(ir::Kernel& kernel);
+void stage_loads(ir::Kernel& kernel, PassContext& context);
 void choose_thread_layouts(ir::Kernel& kernel, PassContext& context);
 void choose_registers(ir::Kernel& kernel);
+void choose_pipelines(ir::Kernel& kernel, PassContext& context);
 
-/// One stage of a matmul's pipeline in shared memory: a chunk of `k` of each operand.
-struct PipelineStage {
-  PipelineStage(const ir::Kernel& kernel, const ir::Op& matmul, const ThreadLayout& layout, int64_t k);
-
-  struct Panel {
-    bool is_read_along_k;
-    int64_t line_stride;
-    int64_t k_stride;
-    int64_t elements;
-  };
-
-  DType dtype;
-  std::array<Panel, 2> panels{};
-
-  bool uses_tensor_cores() const { return dtype == f16 || dtype == bf16 || dtype == i8; }
-  int64_t elements() const { return panels[0].elements + panels[1].elements; }
-};
+// What several of those need.
+ThreadLayout matmul_layout(const ir::Kernel& kernel, const ir::Op& matmul, const PassContext& context);
+ir::Buffer shared_buffer(DType dtype, int64_t elements, Shape strides);
+/// For a tile in shared memory, such that a warp can read it along its lines or across them.
+ir::Buffer banked_buffer(const ir::Kernel& kernel, ir::Value tile);
 
 }  // namespace kw::cuda

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <functional>
+#include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace kw::cuda {
@@ -12,6 +16,8 @@ namespace kw::cuda {
 using Expressions = std::vector<std::string>;
 
 inline bool is_zero(std::string_view expression) { return expression == "0" || expression == "0LL"; }
+
+inline bool is_number(std::string_view expression) { return expression.find_first_not_of("0123456789") == expression.npos; }
 
 inline std::string plus(const std::string& a, const std::string& b) {
   return is_zero(a) ? b : is_zero(b) ? a : a + " + " + b;
@@ -65,6 +71,25 @@ class Source {
           [&] { body(counter); });
   }
 
+  /// Writes `body` for the usual case, in which all that it `assumes` holds, and then again for any other.
+  void versions(const Body& body) {
+    const size_t start = text_.size();
+    assumed_.emplace();
+    indented(body);
+    const std::string usual = text_.substr(start);
+    const std::string condition = fmt::to_string(fmt::join(*std::exchange(assumed_, std::nullopt), " && "));
+    text_.resize(start);
+    condition.empty() ? body() : when(condition, [&] { text_ += usual; }, body);
+  }
+
+  /// Whether the code at hand may count on a condition, which all threads can tell before that code, and agree on.
+  bool assumes(const std::string& condition) {
+    if (assumed_) assumed_->insert(condition);
+    return is_usual();
+  }
+
+  bool is_usual() const { return assumed_.has_value(); }
+
   std::string fresh(char letter) { return fmt::format("{}{}", letter, next_++); }
 
   /// Names an int, unless it is one word already.
@@ -87,6 +112,7 @@ class Source {
   std::string text_;
   size_t level_ = 0;
   int next_ = 0;
+  std::optional<std::set<std::string>> assumed_;
 };
 
 }  // namespace kw::cuda

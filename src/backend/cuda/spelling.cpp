@@ -34,6 +34,17 @@ std::string rounded_to_float(const std::string& value, DType from, DType to, Rou
   return fmt::format("kw::to_float<{}, {}>({})", type_name(to), mode_of(rounding.mode), value);
 }
 
+bool may_give_any_nan(Opcode code) {
+  return code == Opcode::add || code == Opcode::sub || code == Opcode::mul || code == Opcode::div ||
+         code == Opcode::fma || code == Opcode::exp || code == Opcode::exp2 || code == Opcode::matmul;
+}
+
+/// A cast of what such an operation gives, which takes one instruction where the sign of a NaN would take three more.
+std::string rounded_result(const std::string& value, DType from, DType to) {
+  if (from != f32 || (to != f16 && to != bf16)) return cast_of(value, from, to);
+  return fmt::format("kw::nearest_{}({})", to == f16 ? "f16" : "bf16", value);
+}
+
 }  // namespace
 
 std::string type_name(DType dtype) { return std::string(info_of(dtype).cuda); }
@@ -79,16 +90,19 @@ std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
   const std::string_view symbol = symbol_of(code, dtype);
   const std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))
                                             : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
-  return is_comparison(code) ? result : cast_of(result, wide, dtype);
+  if (is_comparison(code)) return result;
+  return may_give_any_nan(code) ? rounded_result(result, wide, dtype) : cast_of(result, wide, dtype);
 }
 
-std::string map_of(const ir::Kernel& kernel, const ir::Op& op, const Expressions& operands) {
+std::string map_of(const ir::Kernel& kernel, const ir::Nests& nests, const ir::Op& op, const Expressions& operands) {
   const DType from = kernel.type(op.operands[0]).dtype, to = kernel.type(op.result()).dtype;
   if (op.code == Opcode::select) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
   if (op.code == Opcode::bitcast) return fmt::format("kw::bitcast<{}>({})", type_name(to), operands[0]);
   if (op.code != Opcode::cast) return arithmetic(op.code, from, operands);
   // Only a cast promises the sign of a NaN, so arithmetic does not pay for it.
   const Rounding rounding = kernel.rounding(op);
+  const ir::Op* source = nests.definition(op.operands[0]);
+  if (source != nullptr && may_give_any_nan(source->code) && !op.rounding) return rounded_result(operands[0], from, to);
   if ((from == f16 || from == f8e4m3 || from == f8e5m2) && is_float(to) && to != hif8)
     return cast_of(fmt::format("kw::widen_with_sign({})", operands[0]), f32, to, rounding);
   return cast_of(operands[0], from, to, rounding);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/source.h"
-#include "ir/ir.h"
+#include "ir/nests.h"
 
 namespace kw::cuda {
 
@@ -14,6 +14,6 @@ inline std::string cast_of(const std::string& value, DType from, DType to) {
 }
 /// A map other than select and the casts, on operands of `dtype`.
 std::string arithmetic(ir::Opcode code, DType dtype, Expressions operands);
-std::string map_of(const ir::Kernel& kernel, const ir::Op& op, const Expressions& operands);
+std::string map_of(const ir::Kernel& kernel, const ir::Nests& nests, const ir::Op& op, const Expressions& operands);
 
 }  // namespace kw::cuda

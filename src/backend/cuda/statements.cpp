@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/nests.h"
+#include "backend/cuda/operands.h"
 #include "ir/faults.h"
 
 namespace kw::cuda {
@@ -62,7 +63,7 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::strided:
     case Opcode::task_count: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
     case KW_FUSIBLE:
-      return define(op.result(), is_map(op.code) ? map_of(kernel_, op, context_.scalars(op.operands))
+      return define(op.result(), is_map(op.code) ? map_of(kernel_, context_.nests, op, context_.scalars(op.operands))
                                                  : compute(context_, op, {}).name);
   }
 }
@@ -100,6 +101,7 @@ void Statements::parameters() {
     const ir::TensorInfo& tensor = kernel_.tensors[parameter.tensor];
     const bool is_list = tensor.role == ir::Role::list;
     View& view = context_.tensors[parameter.tensor] = {tensor_name(parameter.tensor), {}, tensor.dtype};
+    view.sizes = context_.scalars(tensor.shape);
     out_.line("auto* const {} = kw::global<{}{}>({});", view.base, is_read_only(tensor.role) ? "const " : "",
               type_name(is_list ? i64 : tensor.dtype), argument());
     for (int axis = 0; axis < tensor.rank && !is_list; ++axis) view.strides.push_back(argument());
@@ -172,7 +174,8 @@ void Statements::alloc(const ir::Op& op) {
   check({place_.is_in_task ? CheckSite::Kind::block_memory : CheckSite::Kind::grid_memory, op.location,
          ir::faults::too_large(tensor)},
         fmt::format("{} <= frame.{}.bytes", end, place_.is_in_task ? "of_first_block" : "of_grid"), {end});
-  context_.tensors[op.tensor] = {tensor_name(op.tensor), strides, tensor.dtype};
+  context_.tensors[op.tensor] = {
+      .base = tensor_name(op.tensor), .strides = strides, .dtype = tensor.dtype, .sizes = context_.scalars(op.operands)};
   out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", tensor_name(op.tensor), type_name(tensor.dtype),
             place_.is_in_task ? "block" : "grid", std::exchange(place_.pool_top, end));
 }
@@ -261,11 +264,56 @@ void Statements::define_index(const ir::Op& op, size_t index, const std::string&
   define(op.blocks[0].arguments[index], value);
 }
 
+void Statements::choose_stages(std::span<const ir::Op* const> loads, const std::string& trip) {
+  for (const ir::Op* load : loads) {
+    const int buffer = context_.buffer_of(load->result());
+    context_.stage_of[buffer] = out_.index(fmt::format("int(kw::u64({}) % {})", trip, kernel_.buffers[buffer].stages));
+  }
+}
+
+void Statements::fetch_ahead(const ir::Op& loop, std::span<const ir::Op* const> loads, const std::string& trip) {
+  context_.loop_ahead = &loop;
+  define_index(loop, 0, trip);
+  choose_stages(loads, trip);
+  const std::vector<const ir::Op*> needed = needed_ahead(kernel_, context_.nests, loads).value();
+  context_.barriers.suspended([&] {
+    for (const ir::Op* op : needed)
+      if (!kernel_.is_tile(op->result())) operation(*op);
+  });
+  for (const ir::Op* load : loads) emit_nest(context_, *load);
+  context_.loop_ahead = nullptr;
+}
+
 void Statements::loop(const ir::Op& op) {
   const ir::Block& body = op.blocks[0];
   declare_results(op);
   hand_over(std::span(op.operands).subspan(ir::kRangeOperands), op.results);
   const std::string count = trips(op, 0), trip = out_.fresh('n');
+  const auto one_trip = [&] {
+    define_index(op, 0, trip);
+    for (size_t i = 0; i < op.results.size(); ++i)
+      if (!kernel_.is_tile(op.results[i])) define(body.arguments[1 + i], context_.scalar(op.results[i]));
+    block(body);
+    hand_over(body.yields, op.results);
+  };
+  if (const std::vector<const ir::Op*> loads = fetched_ahead(kernel_, op); !loads.empty()) {
+    const int ahead = kernel_.buffers[context_.buffer_of(loads[0]->result())].stages - 1;
+    const std::vector<const ir::Op*> needed = needed_ahead(kernel_, context_.nests, loads).value();
+    MemoryAccesses accesses;
+    for (const ir::Op* each : needed) accesses.merge(context_.barriers.accesses_of(*each));
+    context_.barriers.prepare(accesses);
+    return out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = -{1}; {0} < {2}; ++{0})", trip, ahead, count), [&] {
+      // After this the trip's tiles are there, and the stage of the one before it is free.
+      out_.when(trip + " >= 0", [&] { context_.barriers.barrier(ahead - 1, true); });
+      const std::string later = name_i64(fmt::format("{} + {}", trip, ahead));
+      out_.when(later + " < " + count, [&] { fetch_ahead(op, loads, later); });
+      out_.line("kw::commit_copies();");
+      out_.when(trip + " >= 0", [&] {
+        choose_stages(loads, trip);
+        context_.barriers.repeating_after_barrier(one_trip);
+      });
+    });
+  }
   const std::string goes_on = both(trip + " < " + count, op.is_while ? context_.scalar(op.result()) : "");
   out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = 0; {1}; ++{0})", trip, goes_on), [&] {
     // It may be waiting for a lock that a failed task holds.
@@ -275,13 +323,7 @@ void Statements::loop(const ir::Op& op) {
       else
         out_.line("if (kw::has_any_failed(frame)) goto {};", place_.exit);
     }
-    context_.barriers.repeating(false, [&] {
-      define_index(op, 0, trip);
-      for (size_t i = 0; i < op.results.size(); ++i)
-        if (!kernel_.is_tile(op.results[i])) define(body.arguments[1 + i], context_.scalar(op.results[i]));
-      block(body);
-      hand_over(body.yields, op.results);
-    });
+    context_.barriers.repeating(false, one_trip);
   });
 }
 

@@ -58,6 +58,9 @@ class Statements {
   void declare_results(const ir::Op& op);
   void branch(const ir::Op& op);
   void loop(const ir::Op& op);
+  /// Starts the copies of a later trip.
+  void fetch_ahead(const ir::Op& loop, std::span<const ir::Op* const> loads, const std::string& trip);
+  void choose_stages(std::span<const ir::Op* const> loads, const std::string& trip);
   std::string trips(const ir::Op& op, size_t index);
   void define_index(const ir::Op& op, size_t index, const std::string& trip);
 };

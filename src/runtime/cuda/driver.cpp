@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <climits>
 #include <map>
 #include <mutex>
 
@@ -11,6 +12,9 @@
 
 namespace kw::cuda {
 namespace {
+
+/// Of this thread's OnDevice. A launch nests several, and each would cost four calls of the driver.
+thread_local int innermost_device = INT_MIN;
 
 std::string error_text(const Driver& loaded, int status) {
   const char* text = nullptr;
@@ -97,12 +101,16 @@ int current_device() {
   return status == 0 ? number : 0;
 }
 
-OnDevice::OnDevice(int number) {
+OnDevice::OnDevice(int number) : number_(number), outer_(innermost_device) {
+  if (number_ == outer_) return;
   expect(driver_.cuCtxPushCurrent_v2(device(number).context), "use the GPU");
   driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  innermost_device = number;
 }
 
 OnDevice::~OnDevice() {
+  if (number_ == outer_) return;
+  innermost_device = outer_;
   driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
   Handle popped = nullptr;
   driver_.cuCtxPopCurrent_v2(&popped);

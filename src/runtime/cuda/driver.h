@@ -41,6 +41,7 @@ class OnDevice {
  private:
   const Driver& driver_ = driver();
   int capture_mode_ = kRelaxedCapture;
+  int number_, outer_;  // that of the one around this, if any
 };
 
 /// Owns something of a device's. Errors in releasing it are ignored, since at exit the driver may have shut down.

@@ -15,7 +15,7 @@ struct Fault {
 /// In the GPU's memory, for each stream.
 struct Control {
   Fault fault;
-  unsigned long long arrivals;  ///< Of blocks, at all of a launch's barriers.
+  unsigned long long arrivals;  ///< Each barrier flips its highest bit, and leaves the others as 0.
   unsigned long long printed;   ///< Bytes.
 };
 

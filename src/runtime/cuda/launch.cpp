@@ -22,6 +22,9 @@ constexpr int kPhaseBits = 32;
 constexpr int64_t kLogBytes = 16 << 20;
 /// Fewer blocks run, rather than have pools of more than this.
 constexpr int64_t kAllBlocksBytes = int64_t{1} << 30;
+/// The hardware balances blocks better than they can share out tasks, but each has to start. So there are this many
+/// for each that is resident, at most.
+constexpr int64_t kMostWaves = 32;
 
 bool has(const Module& module, Kind kind) { return std::ranges::count(module.sites, kind, &CheckSite::kind) > 0; }
 
@@ -60,8 +63,9 @@ namespace {
 /// One launch, which may have to start again with more memory.
 class Launch {
  public:
-  Launch(const Executable& code, Queue& queue, const ir::Kernel& kernel, const Binding& binding)
-      : code_(code), queue_(queue), space_(workspace_of(queue)), uses_{{code.owner}} {
+  Launch(const Executable& code, Queue& queue, const ir::Kernel& kernel, const Binding& binding,
+         std::optional<int64_t> tasks)
+      : code_(code), queue_(queue), space_(workspace_of(queue)), uses_{{code.owner}}, tasks_(tasks) {
     packed_.pack(kernel, binding);
     for (size_t i = 0; i < binding.tensors.size(); ++i) {
       for (const Tensor& item : binding.lists[i]) uses_.push_back({TensorAccess::resource(item)});
@@ -97,8 +101,8 @@ class Launch {
     queue_.submit(uses_, [&] {
       if (is_stale)
         clear(space_.control.data(), sizeof(Control));
-      else if (code_.module.has_grid_barrier || prints())
-        clear(space_.control.data() + offsetof(Control, arrivals), sizeof(Control) - offsetof(Control, arrivals));
+      else if (prints())
+        clear(space_.control.data() + offsetof(Control, printed), sizeof(Control::printed));
       if (prints()) clear(space_.log.data(), kLogBytes);
       enqueue(frame);
     });
@@ -139,7 +143,12 @@ class Launch {
   }
 
   int64_t blocks() const {
-    return std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes_, 1), 1, code_.resident_blocks);
+    const Module& module = code_.module;
+    const bool may_queue = tasks_ && !module.has_grid_barrier && !module.has_tasks_for_threads && block_bytes_ == 0;
+    const char* v = std::getenv("WAVES"); // KNOB
+    const int64_t most = std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes_, 1), 1,
+                                             code_.resident_blocks * (may_queue ? v ? std::atol(v) : kMostWaves : 1));
+    return std::min(tasks_.value_or(most), most);
   }
   void clear(void* data, size_t bytes) const {
     expect(driver().cuMemsetD8Async(data, 0, bytes, queue_.stream), "clear memory");
@@ -173,6 +182,7 @@ class Launch {
   Workspace& space_;
   PackedArguments packed_;
   std::vector<Use> uses_;
+  std::optional<int64_t> tasks_;
   int64_t grid_bytes_ = 0, block_bytes_ = 0, first_phase_ = 0;
 };
 
@@ -241,7 +251,7 @@ void launch(const Code& code, const ir::Kernel& kernel, const Binding& binding, 
   if (given.failure && (given.fails_first || defers)) given.failure->raise();
   if (has(code->module, Kind::print)) queue->refuse_if_captured("print");
   const Transfer transfer(kernel, binding, *queue, stream);
-  Launch launch(*code, *queue, kernel, transfer.binding);
+  Launch launch(*code, *queue, kernel, transfer.binding, given.tasks);
   const auto reserve = [&](const Forecast& each) {
     return launch.reserve(each.grid_bytes.value_or(code->grid_bytes), each.block_bytes.value_or(code->block_bytes));
   };

@@ -30,6 +30,7 @@ struct Executable {
 struct Forecast {
   bool may_fail = true;
   std::optional<int64_t> grid_bytes{}, block_bytes{};  ///< Enough for each pool.
+  std::optional<int64_t> tasks{};                      ///< The most of any parallel loop.
   std::optional<Failure> failure{};                    ///< A check that is sure to fail.
   bool fails_first = false;                            ///< Whether no check on data comes before that.
 };

@@ -4,8 +4,10 @@
 
 namespace kw::cuda {
 
-/// At the head of a source, it lets a block have all the registers of a multiprocessor.
-inline constexpr const char* kOneBlockPerSm = "#define KW_ONE_BLOCK_PER_SM\n";
+/// A source may start with this, and then the number of blocks that should share a multiprocessor's registers.
+inline constexpr std::string_view kLeastBlocks = "#define KW_LEAST_BLOCKS ";
+/// It is in a source that multiplies with wgmma, which NVRTC takes only for the very architecture.
+inline constexpr const char* kWarpgroups = "#define KW_WARPGROUPS  // compile for sm_90a\n";
 inline constexpr const char* kEntryName = "kw_kernel";
 
 /// A place where a kernel can fail or print.
@@ -28,6 +30,7 @@ struct Module {
   int64_t grid_bytes = 0;  ///< Of each pool, before any local tensor.
   int64_t block_bytes = 0;
   bool has_grid_barrier = false;  ///< Then all its blocks must be resident.
+  bool has_tasks_for_threads = false;
 };
 
 }  // namespace kw::cuda

@@ -66,7 +66,8 @@ Compiled compile_once(const std::string& source, const std::string& architecture
   Handle program = nullptr;
   if (api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) throw std::bad_alloc();
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.nvrtcDestroyProgram);
-  const std::string target = fmt::format("--gpu-architecture={}", architecture);
+  const std::string target = 
+      fmt::format("--gpu-architecture={}{}", architecture, source.find(kWarpgroups) == source.npos ? "" : "a");
   std::vector options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
   // What comes from its cache has no report.
   if (version_of(api) >= std::pair(12, 9)) options.push_back("--no-cache");
@@ -95,8 +96,11 @@ bool spills(std::string_view report) {
 
 Compiled compile_source(const std::string& source, const std::string& architecture) {
   Compiled compiled = compile_once(source, architecture);
-  if (source.starts_with(kOneBlockPerSm) || !spills(compiled.report)) return compiled;
-  return compile_once(kOneBlockPerSm + source, architecture);
+  // Short of registers, it may instead wait for each wgmma by itself.
+  const bool is_cramped = spills(compiled.report) || compiled.report.find("are serialized") != std::string::npos;
+  const int blocks = source.starts_with(kLeastBlocks) ? std::stoi(source.substr(kLeastBlocks.size())) : 1;
+  if (blocks == 1 || !is_cramped) return compiled;
+  return compile_source(fmt::format("{}{}{}", kLeastBlocks, blocks * 3 / 4, source.substr(source.find('\n'))), architecture);
 }
 
 std::string nvrtc_version() {

@@ -14,6 +14,7 @@
 #define gridDim stand_in::grid_size
 #define memcpy __builtin_memcpy
 #define KW_STAND_IN "special_instructions.cuh"
+#define KW_STAND_IN_WARPGROUPS "warpgroup_instructions.cuh"
 
 extern "C" float fabsf(float), floorf(float), ceilf(float), rintf(float), roundf(float), truncf(float), sqrtf(float),
     copysignf(float, float), fmodf(float, float), fmaf(float, float, float), exp2f(float), expm1f(float), log2f(float),
@@ -31,6 +32,9 @@ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fsqrt_rn(float a) { return sqrtf(a); }
+inline int __float2int_rn(float x) {
+  return x != x ? 0 : x >= 0x1p31f ? __INT_MAX__ : x <= -0x1p31f ? -__INT_MAX__ - 1 : int(rintf(x));
+}
 inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __clzll(long long bits) { return bits == 0 ? 64 : __builtin_clzll(bits); }

@@ -1,10 +1,12 @@
-// cp.async, ldmatrix and mma, with the layouts of the fragments as NVIDIA's PTX manual gives them. They share nothing
+// cp.async, ldmatrix, mma and wgmma, with the layouts of the fragments as NVIDIA's PTX manual gives them. They share nothing
 // with the back end.
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "threads.h"
 
@@ -39,7 +41,54 @@ float half_value(unsigned bits) {
   return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
+/// One line of an operand of wgmma, by the manual's canonical layouts with a swizzle of 128 bytes.
+std::array<double, 32> line_of(const Product& product, int side, unsigned line) {
+  const uint64_t descriptor = product.descriptors[side];
+  const auto field = [&](int first_bit) { return static_cast<unsigned>(descriptor >> first_bit & 0x3FFF) * 16; };
+  const unsigned size = product.type == kByte ? 1 : 2, start = field(0), leading = field(16), stride = field(32);
+  if (descriptor >> 46 != 1U << 16 || (product.is_transposed[side] && size == 1)) give_up("wgmma was given a bad descriptor");
+  std::array<double, 32> elements{};
+  for (unsigned k = 0; k < 32 / size; ++k) {
+    unsigned address = start + (product.is_transposed[side] ? line % 64 * 2 + line / 64 * leading + k % 8 * 128 + k / 8 * stride
+                                                            : line % 8 * 128 + line / 8 * stride + k * size);
+    address ^= (address >> 7 & 7) << 4;
+    if (!is_shared(shared_memory() + address, size)) give_up("wgmma reads outside shared memory");
+    unsigned bits = 0;
+    std::memcpy(&bits, shared_memory() + address, size);
+    elements[k] = product.type == kByte   ? static_cast<float>(static_cast<int8_t>(bits))
+                  : product.type == kHalf ? widen_half(bits)
+                                          : std::bit_cast<float>(bits << 16);
+  }
+  return elements;
+}
+
+void finish(const Product& product) {
+  const unsigned row = thread_index.x % 128 / 32 * 16 + thread_index.x % 32 / 4;
+  const std::array rows{line_of(product, 0, row), line_of(product, 0, row + 8)};
+  for (unsigned own = 0; own < product.columns / 4; ++own) {
+    const std::array column = line_of(product, 1, own / 2 * 8 + thread_index.x % 4 * 2 + own % 2);
+    for (unsigned half = 0; half < 2; ++half) {
+      const double more = std::inner_product(column.begin(), column.end(), rows[half].begin(), 0.0);
+      const unsigned slot = own / 2 * 4 + half * 2 + own % 2;
+      if (product.type == kByte)
+        static_cast<unsigned*>(product.sums)[slot] += static_cast<int>(more);
+      else
+        static_cast<float*>(product.sums)[slot] = static_cast<float>(static_cast<float*>(product.sums)[slot] + more);
+    }
+  }
+}
+
 }  // namespace
+
+/// It reads its operands as late as it may.
+void start_product(const Product& product) { products_under_way().back().push_back(product); }
+
+void commit_products() { products_under_way().emplace_back(); }
+
+void await_products(int groups_left) {
+  for (auto& groups = products_under_way(); std::ssize(groups) > groups_left + 1; groups.pop_front())
+    std::ranges::for_each(groups.front(), finish);
+}
 
 void start_copy(void* to, const void* from, int bytes) {
   if (!is_aligned(to) || !is_aligned(from) || !is_shared(to, kPacketBytes) || is_shared(from, 1) || bytes < 0 ||

@@ -26,6 +26,20 @@ void await_copies(int groups_left);
 void load_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_add_halves(float* sums, const unsigned* a, const unsigned* b, bool are_bfloat16);
 void multiply_add_bytes(int* sums, const unsigned* a, const unsigned* b);
+
+enum Factor : unsigned char { kHalf, kBfloat16, kByte };
+/// One wgmma.
+struct Product {
+  void* sums;
+  unsigned columns;
+  Factor type;
+  unsigned long long descriptors[2];
+  bool is_transposed[2];
+};
+void start_product(const Product& product);
+void commit_products();
+void await_products(int groups_left);
+
 float widen_half(unsigned bits);
 unsigned nearest_half(float value, bool is_bfloat16);
 

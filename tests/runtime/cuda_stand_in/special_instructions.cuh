@@ -7,6 +7,9 @@ inline int thread_index() { return threadIdx.x; }
 inline float widen(f16 x) { return stand_in::widen_half(u32(x)); }
 inline f16 nearest_f16(float x) { return f16(stand_in::nearest_half(x, false)); }
 inline bf16 nearest_bf16(float x) { return bf16(stand_in::nearest_half(x, true)); }
+inline float greater_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float lesser_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+inline u32 in_shared(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
 
 template <int Count>
 void store_words(void* to, const u32* from) {

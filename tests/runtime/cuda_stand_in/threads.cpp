@@ -30,6 +30,7 @@ struct Thread {
   bool vote = false;
   Jump place{};
   std::deque<std::vector<Copy>> copies{1};
+  std::deque<std::vector<Product>> products{1};
 };
 
 struct Warp {
@@ -48,6 +49,7 @@ const std::function<void()>* entry = nullptr;
 Block* block = nullptr;
 Jump scheduler;
 const char* trouble = nullptr;
+bool are_together = false;
 
 Thread& running() { return block->threads[thread_index.x]; }
 
@@ -80,7 +82,7 @@ void enter() {
   running().has_started = true;
   static ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stack_for(block_index.x * block_size.x + thread_index.x), 0, kStackBytes};
+  context.uc_stack = {stack_for((are_together ? block_index.x * block_size.x : 0) + thread_index.x), 0, kStackBytes};
   makecontext(&context, start, 0);
   setcontext(&context);
 }
@@ -135,6 +137,7 @@ const char* run_grid(const std::function<void()>& kernel, unsigned blocks, unsig
   static std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): a failure should come again
   entry = &kernel;
   trouble = nullptr;
+  are_together = together;
   grid_size.x = blocks;
   block_size.x = threads;
   std::vector<Block> grid(blocks, {std::vector<Thread>(threads), std::vector<Warp>(threads / kLanes),
@@ -169,6 +172,7 @@ bool is_shared(const void* data, size_t bytes) {
 }
 
 std::deque<std::vector<Copy>>& copies_under_way() { return running().copies; }
+std::deque<std::vector<Product>>& products_under_way() { return running().products; }
 
 bool wait_for_block(bool vote) {
   running().vote = vote;

@@ -26,5 +26,6 @@ struct Copy {
 };
 /// In groups, of which the last is open.
 std::deque<std::vector<Copy>>& copies_under_way();
+std::deque<std::vector<Product>>& products_under_way();
 
 }  // namespace stand_in

@@ -185,6 +185,8 @@ KW_INLINE T saturate(From x) {
 
 template <class T, Round Mode, bool Saturate, class Real>
 KW_INLINE T to_integer(Real x) {
+  if constexpr (Saturate && same<Real, float> && sizeof(T) < 4 + is_signed<T>)  // the instruction makes 0 of NaN
+    return saturate<T>(__float2int_rn(Mode == Round::none || Mode == Round::rint ? x : to_integral<Mode>(x)));
   constexpr Real kLimit = 2 * Real(greatest<T> / 2 + 1);
   const Real whole = to_integral<Mode>(x);
   if (whole >= Real(least<T>) && whole < kLimit) return T(whole);

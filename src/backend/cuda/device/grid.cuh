@@ -25,6 +25,9 @@ KW_INLINE i64 trips(i64 begin, i64 end, i64 step) {
   return i64(min(count, u64(greatest<i64>)));
 }
 
+/// Whether a window lies within an axis.
+KW_INLINE bool is_inside(i64 offset, i64 extent, i64 size) { return offset >= 0 && extent <= size - offset; }
+
 /// Of numbers that are not negative. It stops at the greatest.
 KW_INLINE i64 saturating_mul(i64 a, i64 b) {
   return __umul64hi(a, b) != 0 || mul(a, b) < 0 ? greatest<i64> : mul(a, b);
@@ -69,9 +72,12 @@ KW_INLINE bool grid_barrier(const Frame& frame, i64& phase) {
   if (threadIdx.x == 0) {
     volatile Control& control = *global<Control>(frame.control);
     __threadfence();
-    atomicAdd(&global<Control>(frame.control)->arrivals, 1ULL);
+    // All the blocks together add the highest bit, so nothing needs clearing between launches.
+    constexpr u64 kHighest = 1ULL << 63;
+    const u64 share = blockIdx.x == 0 ? kHighest - (gridDim.x - 1) : 1;
+    const u64 before = atomicAdd(&global<Control>(frame.control)->arrivals, share);
     for (bool all_are_here = false; !all_are_here && !has_failed;) {
-      all_are_here = control.arrivals >= u64(phase - frame.first_phase + 1) * gridDim.x;
+      all_are_here = (control.arrivals ^ before) >= kHighest;
       __threadfence();
       if (control.fault.site != 0) {
         __threadfence();

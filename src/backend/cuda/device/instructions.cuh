@@ -27,27 +27,21 @@ inline constexpr bool same = false;
 template <class A>
 inline constexpr bool same<A, A> = true;
 
-// Two blocks share a multiprocessor, so that one works while the other waits, unless a kernel needs more room.
-#ifdef KW_ONE_BLOCK_PER_SM
-#define KW_LEAST_BLOCKS 1
-#else
-#define KW_LEAST_BLOCKS 2
-#endif
-
 #ifdef KW_STAND_IN  // the tests run kernels without a GPU
 #include KW_STAND_IN
 #else
 
 KW_INLINE char* shared_memory() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return memory;
 }
 
 /// Where registers are short, this hides that it never changes. Otherwise all indices are kept through every loop.
 KW_INLINE int thread_index() {
   int index = threadIdx.x;
-#ifdef KW_ONE_BLOCK_PER_SM
+#if KW_LEAST_BLOCKS == 1
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 1024);
 #endif
   return index;
 }
@@ -68,6 +62,16 @@ KW_INLINE bf16 nearest_bf16(float x) {
   unsigned short bits;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bf16(bits);
+}
+
+/// Either is NaN if one of its operands is.
+KW_INLINE float greater_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+KW_INLINE float lesser_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
 
 KW_INLINE u32 in_shared(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }

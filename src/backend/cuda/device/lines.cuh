@@ -12,6 +12,9 @@ enum class Combiner { add, min, max, fmin, fmax, bit_and, bit_or, bit_xor };
 template <Combiner How, class T>
 KW_INLINE T combine(T a, T b) {
   if constexpr (How == Combiner::add) return add(a, b);
+  // These may give the other zero than min and max do, but a reduction never gives -0.
+  if constexpr (How == Combiner::min && same<T, float>) return lesser_or_nan(a, b);
+  if constexpr (How == Combiner::max && same<T, float>) return greater_or_nan(a, b);
   if constexpr (How == Combiner::min) return min(a, b);
   if constexpr (How == Combiner::max) return max(a, b);
   if constexpr (How == Combiner::fmin) return fmin(a, b);
@@ -21,19 +24,17 @@ KW_INLINE T combine(T a, T b) {
   if constexpr (How == Combiner::bit_xor) return a ^ b;
 }
 
-/// Among each run of `Across` threads. `room` has an element for each warp.
-template <Combiner How, int Across, class T>
-KW_INLINE T reduce(T total, T* room) {
-  KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) total =
-      combine<How>(total, __shfl_xor_sync(kWholeWarp, total, gap));
-  if constexpr (Across > 32) {
-    if (threadIdx.x % 32 == 0) room[threadIdx.x / 32] = total;
-    __syncthreads();
-    const T* partials = room + threadIdx.x / Across * (Across / 32);
-    total = partials[0];
-    KW_UNROLL for (int warp = 1; warp < Across / 32; ++warp) total = combine<How>(total, partials[warp]);
-    __syncthreads();
-  }
+/// Among each run of so many lanes of a warp, which all get the result.
+template <Combiner How, int Lanes, class T>
+KW_INLINE T reduce_lanes(T total) {
+  KW_UNROLL for (int gap = 1; gap < Lanes; gap *= 2) total = combine<How>(total, __shfl_xor_sync(kWholeWarp, total, gap));
+  return total;
+}
+
+template <Combiner How, int Warps, class T>
+KW_INLINE T reduce_warps(const T* partials) {
+  T total = partials[0];
+  KW_UNROLL for (int warp = 1; warp < Warps; ++warp) total = combine<How>(total, partials[warp]);
   return total;
 }
 

@@ -135,13 +135,13 @@ KW_INLINE double pow(double a, double b) { return ::pow(a, b); }
 constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
 
 KW_INLINE float exp(float x) {
-  const float held = x > 89 ? 89 : x, shifter = 0x1.8p23f + 254;
+  const float held = lesser_or_nan(greater_or_nan(x, -104), 89), shifter = 0x1.8p23f + 254;
   const float shifted = fmaf(held, 0x1.715476p0f, shifter), n = shifted - shifter;
   const float r = fmaf(n, -kLn2Low, fmaf(n, -kLn2High, held)), square = mul(r, r);
   const float high = fmaf(square, 0.00138144311f, fmaf(0.00836879667f, r, 0.0416683964f));
   const float above_one = fmaf(fmaf(high, square, fmaf(0.166665196f, r, 0.49999994f)), square, r);
   const u32 first = __float_as_uint(shifted) >> 1 << 23, second = (__float_as_uint(shifted) << 23) - first;
-  return x < -104 ? 0 : mul(fmaf(above_one, from_bits(first), from_bits(first)), from_bits(second));
+  return mul(fmaf(above_one, from_bits(first), from_bits(first)), from_bits(second));
 }
 
 KW_INLINE float log(float x) {

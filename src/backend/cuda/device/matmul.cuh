@@ -3,12 +3,15 @@
 #pragma once
 
 #include "maps.cuh"
+#include "vectors.cuh"
+#include "warpgroups.cuh"
 
 namespace kw {
 
 /// An operand's lines are the rows of the first, or the columns of the second. One of the strides is 1.
 template <class T, int LineStride, int KStride>
 struct Panel {
+  using Element = T;
   const T* first;
 
   KW_INLINE T at(int line, int k) const { return first[line * LineStride + k * KStride]; }
@@ -21,8 +24,49 @@ struct Panel {
   }
 };
 
-template <int Down, int Across, int K, class T, class Acc, int... A, int... B>
-KW_INLINE void multiply_on_tensor_cores(Acc* acc, Panel<T, A...> a, Panel<T, B...> b) {
+/// The same in a swizzled matrix, whose own lines are the operand's or else its steps in K.
+template <class T, int Lines, bool AlongK>
+struct SwizzledPanel {
+  using Element = T;
+  static constexpr bool kTransposed = !AlongK;
+  const T* matrix;
+  int first_line, first_k;
+
+  KW_INLINE u32 place(int line, int k) const {
+    return AlongK ? swizzle<T, Lines>(line, k) : swizzle<T, Lines>(k, line);
+  }
+
+  KW_INLINE void load(u32 (&to)[4], int line, int k) const {
+    const int row = threadIdx.x % 8;
+    load_matrices<kTransposed>(to, matrix + place(first_line + line + (AlongK ? row : 0), first_k + k + (AlongK ? 0 : row)));
+  }
+
+  /// As wgmma takes it: an address, the bytes from strip to strip and from 8 lines to the next, and the swizzle.
+  KW_INLINE u64 descriptor(int line, int k) const {
+    constexpr u32 kPacket = 16 / sizeof(T);
+    const u32 first = in_shared(matrix) / 16 + place(first_line + line, 0) / kPacket + (Lines * 128 / 16 << 16);
+    return u64(1024 / 16 | 1U << 30) << 32 | first + place(0, first_k + k) / kPacket;
+  }
+};
+
+#ifdef KW_WARPGROUPS
+/// Starts to add a product of 64 rows by so many columns to a warpgroup's accumulators.
+template <int Columns, int K, class Acc, class A, class B>
+KW_INLINE void multiply_in_warpgroup(Acc* acc, A a, B b) {
+  using T = typename A::Element;
+  constexpr int kFirst = Columns == 192 ? 128 : Columns;
+  KW_UNROLL for (int k = 0; k < K; k += 32 / sizeof(T)) {
+    start_product<A::kTransposed, B::kTransposed>(T(), Width<kFirst>(), acc, a.descriptor(0, k), b.descriptor(0, k));
+    if constexpr (kFirst < Columns)
+      start_product<A::kTransposed, B::kTransposed>(T(), Width<Columns - kFirst>(), acc + kFirst / 2, a.descriptor(0, k),
+                                                    b.descriptor(kFirst, k));
+  }
+}
+#endif
+
+template <int Down, int Across, int K, class Acc, class A, class B>
+KW_INLINE void multiply_on_tensor_cores(Acc* acc, A a, B b) {
+  using T = typename A::Element;
   constexpr int kHalf = 16 / sizeof(T);
   const int odd = threadIdx.x / 8 % 2, late = threadIdx.x / 16 % 2;
   KW_UNROLL for (int k = 0; k < K; k += 2 * kHalf) {

@@ -13,27 +13,48 @@ struct alignas(Lanes * sizeof(T) < 16 ? Lanes * sizeof(T) : 16) Packet {
   static KW_INLINE bool fits(const T* address) { return reinterpret_cast<u64>(address) % alignof(Packet) == 0; }
 };
 
+/// Whether an address, and so every multiple of `steps` elements from it, is a multiple of so many lanes.
+template <int Lanes, class T>
+KW_INLINE bool is_aligned(const T* address, i64 steps) {
+  return (reinterpret_cast<u64>(address) | u64(steps) * sizeof(T)) % (Lanes * sizeof(T)) == 0;
+}
+
+/// The place of an element in a swizzled matrix with so many lines: see ir::kSwizzleBytes.
+template <class T, int Lines>
+KW_INLINE u32 swizzle(u32 line, u32 along) {
+  constexpr u32 kStrip = 128 / sizeof(T), kPacket = 16 / sizeof(T);
+  return (along / kStrip * Lines + line) * kStrip + (along % kStrip ^ line % 8 * kPacket);
+}
+
+// Without a count, a run is whole and aligned.
+
+template <class T, int Lanes>
+KW_INLINE void load(T (&to)[Lanes], const T* from) {
+  const Packet<T, Lanes> packet = *reinterpret_cast<const Packet<T, Lanes>*>(from);
+  KW_LANES(Lanes) to[l] = packet.at[l];
+}
+
 template <class T, int Lanes>
 KW_INLINE void load(T (&to)[Lanes], const T* from, int count) {
-  if (count == Lanes && Packet<T, Lanes>::fits(from)) {
-    const Packet<T, Lanes> packet = *reinterpret_cast<const Packet<T, Lanes>*>(from);
-    KW_LANES(Lanes) to[l] = packet.at[l];
+  if (count == Lanes && Packet<T, Lanes>::fits(from)) return load(to, from);
+  KW_LANES(Lanes) to[l] = l < count ? from[l] : T();
+}
+
+template <class T, int Lanes>
+KW_INLINE void store(T* to, const T (&from)[Lanes]) {
+  if constexpr (constexpr int kAtOnce = alignof(Packet<T, Lanes>) / 4; kAtOnce > 0) {
+    u32 words[sizeof from / 4];
+    memcpy(words, from, sizeof from);
+    KW_LANES(sizeof from / 4 / kAtOnce)
+    store_words<kAtOnce>(reinterpret_cast<u32*>(to) + l * kAtOnce, words + l * kAtOnce);
   } else {
-    KW_LANES(Lanes) to[l] = l < count ? from[l] : T();
+    KW_LANES(Lanes) to[l] = from[l];
   }
 }
 
 template <class T, int Lanes>
 KW_INLINE void store(T* to, const T (&from)[Lanes], int count) {
-  if constexpr (constexpr int kAtOnce = alignof(Packet<T, Lanes>) / 4; kAtOnce > 0) {
-    if (count == Lanes && Packet<T, Lanes>::fits(to)) {
-      u32 words[sizeof from / 4];
-      memcpy(words, from, sizeof from);
-      KW_LANES(sizeof from / 4 / kAtOnce)
-      store_words<kAtOnce>(reinterpret_cast<u32*>(to) + l * kAtOnce, words + l * kAtOnce);
-      return;
-    }
-  }
+  if (count == Lanes && Packet<T, Lanes>::fits(to)) return store(to, from);
   KW_LANES(Lanes) if (l < count) to[l] = from[l];
 }
 
@@ -43,12 +64,6 @@ KW_INLINE void fetch(T* to, const T* from, int count) {
   constexpr int kLanes = 16 / sizeof(T);
   if (Packet<T, kLanes>::fits(from)) return start_copy(to, from, count * sizeof(T));
   KW_ROLLED for (int l = 0; l < kLanes; ++l) to[l] = l < count ? from[l] : T();
-}
-
-template <class T>
-KW_INLINE void clear_packet(T* to) {
-  const u32 zeros[4] = {};
-  store_words<4>(to, zeros);
 }
 
 }  // namespace kw

@@ -49,22 +49,25 @@ void require_causal_template(Invocation& call, const Tensor& mask);
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
 Value weigh_values(const Value& weights, const Value& values, const Value& addend, bool keeps_float16);
 
-/// Whether float16 is so much faster there than float32 that weights are scaled, and rounded to it.
-inline bool keeps_float16(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
+/// There float16 is so much faster than float32 that weights are scaled, and rounded to it.
+inline bool is_gpu(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
+
+/// The exponential of a score less the largest. A GPU has an instruction for exp2, and needs 16 for exp.
+Value softmax_exp(const Value& difference, bool is_for_gpu);
 
 struct ScoreTile {
   int64_t rows;
   int64_t keys;
 };
-/// The most rows and keys to take at once.
-ScoreTile largest_score_tile(const Invocation& call, int64_t value_width);
+/// The most rows and keys to take at once, where so many rows share their keys.
+ScoreTile largest_score_tile(const Invocation& call, DType dtype, int64_t rows, int64_t value_width);
 
 /// Whether values are multiplied by so many rows of weights in float32 anyway, so that the weights need no rounding.
 bool widens_values(const TargetInfo& target, int64_t rows);
 
 /// The sums of the weights, and of the weighted values, both relative to the largest score so far.
 struct OnlineSoftmax {
-  OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels);
+  OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels, bool is_for_gpu);
   /// Gives the weights of more keys. The caller adds their values to `weighted`.
   Value add(const Value& scores);
   /// 0 for a row that has seen no key.
@@ -73,6 +76,7 @@ struct OnlineSoftmax {
   Value largest;
   Value total;
   Value weighted;
+  bool is_for_gpu;
 };
 
 /// What a selected attention kernel is specialised for. Batch sizes, lengths and the choice of blocks are not.
@@ -85,7 +89,7 @@ struct SelectedShape {
   int64_t page_size;
 };
 
-Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once = 128);
+Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once = 128, bool is_for_gpu = false);
 
 /// Merges lists of results over disjoint keys.
 void merge_kernel(Builder& k, const Parameters& p, Capacity capacity);

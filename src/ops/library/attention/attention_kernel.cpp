@@ -1,6 +1,7 @@
 // Attention with an online softmax. A tile's rows are a few queries of all the heads that share their keys.
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "ops/library/attention/attention.h"
 #include "target/matmul_blocking.h"
@@ -27,7 +28,7 @@ struct Tiles {
   int64_t splits_keys;
   int64_t hides_keys;     ///< Whether a tile may hold a key that only some of its queries see.
   int64_t widens_values;  ///< Whether they are multiplied in float32 anyway, so that the weights need no rounding.
-  int64_t keeps_float16;
+  int64_t is_for_gpu;
 
   bool covers(const Tiles& other) const {
     const auto meaning = [](const Tiles& t) {
@@ -219,7 +220,7 @@ class AttentionKernel {
 
   Value weigh(const Value& weights, const Value& values, const Value& addend) const {
     return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend,
-                        tiles_.keeps_float16 != 0);
+                        tiles_.is_for_gpu != 0);
   }
 
   /// Gives the bits of `weigh`, but a value that is not finite reaches only the queries that see its key.
@@ -253,7 +254,7 @@ class AttentionKernel {
     const bool has_codes = p_.has("key_scale"), joins_rope = tiles_.rope_width > 0 && !has_codes;
     if (joins_rope) query = concatenate({query, load_queries(place, "query_rope", tiles_.rope_width)}, 1);
     auto query_of_row = (k_.iota(query.dim(0)) / tiles_.heads).reshape({rows_, 1});
-    OnlineSoftmax state(k_, query.dim(0), tiles_.value_width);
+    OnlineSoftmax state(k_, query.dim(0), tiles_.value_width, tiles_.is_for_gpu != 0);
     for (auto j : k_.range(from, where(begin < end, end, from), tiles_.keys)) {
       auto start = maximum(j, begin), stop = minimum(j + tiles_.keys, end);
       const Dim count = upto(tiles_.keys, stop - start);
@@ -340,25 +341,32 @@ bool widens_values(const TargetInfo& target, int64_t rows) {
   return rows > kFewRows && !target.vector.has(kBf16Pairs) && target.matrix_units.empty();
 }
 
-ScoreTile largest_score_tile(const Invocation& call, int64_t value_width) {
-  if (call.target.architecture != Architecture::nvidia || call.is_dry_run) return {kRows, kKeys};
-  // The weighted sums stay in a block's registers, and the scores in shared memory beside the pipelines.
-  constexpr int64_t kSums = 64 * kBlockThreads, kScores = kSums / 2;
-  const auto width = static_cast<int64_t>(std::bit_ceil<uint64_t>(value_width));
-  const int64_t rows = std::clamp<int64_t>(kSums / width, 16, kRows);
-  return {rows, std::min(kKeys, kScores / rows)};
+Value softmax_exp(const Value& difference, bool is_for_gpu) {
+  return is_for_gpu ? exp2(difference * std::numbers::log2e) : exp(difference);
 }
 
-OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels)
+ScoreTile largest_score_tile(const Invocation& call, DType dtype, int64_t rows, int64_t value_width) {
+  if (!is_gpu(call.target) || call.is_dry_run) return {kRows, kKeys};
+  // The weighted sums and the scores stay in a block's registers, and two tiles of values in its shared memory.
+  constexpr int64_t kSums = 64 * kBlockThreads;
+  const auto width = static_cast<int64_t>(std::bit_ceil<uint64_t>(value_width));
+  if (has_warpgroups(call.target) && rows >= kWarpgroupRows && width <= 512 && dtype != f32)
+    return {std::min(2 * kSums / width, kRows), width > 128 ? kKeys / 2 : kKeys};
+  const int64_t most = std::clamp<int64_t>(kSums / width, 16, kRows);
+  return {most, std::min(width > 128 ? kKeys / 2 : kKeys, kSums / 2 / std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), 16, most))};
+}
+
+OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels, bool is_for_gpu)
     : largest(k.full(f32, {rows, 1}, -INFINITY)),
       total(k.zeros(f32, {rows, 1})),
-      weighted(k.zeros(f32, {rows, channels})) {}
+      weighted(k.zeros(f32, {rows, channels})),
+      is_for_gpu(is_for_gpu) {}
 
 Value OnlineSoftmax::add(const Value& scores) {
   auto new_largest = maximum(largest, amax(scores, 1));
   auto base = where(new_largest == -INFINITY, 0, new_largest);
-  auto weights = exp(scores - base);
-  auto decay = exp(largest - base);
+  auto weights = softmax_exp(scores - base, is_for_gpu);
+  auto decay = softmax_exp(largest - base, is_for_gpu);
   total = total * decay + sum(weights, 1);
   weighted = weighted * decay;
   largest = new_largest;
@@ -370,7 +378,7 @@ void attend(Invocation& call, const Attention& a) {
   const int64_t batch = a.is_packed && a.query_lengths ? a.query_lengths->count() : shape[0];
   const int64_t mean_queries =
       std::max<int64_t>(a.is_packed ? ceil_div(shape[2], std::max<int64_t>(batch, 1)) : shape[2], 1);
-  const ScoreTile most = largest_score_tile(call, a.value.shape()[3]);
+  const ScoreTile most = largest_score_tile(call, a.query.dtype(), mean_queries * shape[3], a.value.shape()[3]);
   int64_t heads = std::clamp<int64_t>(shape[3], 1, most.rows);
   while (shape[3] % heads != 0) --heads;
   const int64_t queries = std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(mean_queries)), most.rows / heads);
@@ -391,7 +399,7 @@ void attend(Invocation& call, const Attention& a) {
                        parts > 1 ? 1 : 0,
                        a.mask || (queries > 1 && std::min(a.band.before, a.band.after) < kNoLimit) ? 1 : 0,
                        widens_values(call.target, a.key_scale ? kRows : queries * heads) ? 1 : 0,
-                       keeps_float16(call.target) ? 1 : 0};
+                       is_gpu(call.target) ? 1 : 0};
   const auto launch = [&](int64_t keys) {
     Tiles tiles = defaults;
     tiles.keys = keys;

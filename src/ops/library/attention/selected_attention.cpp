@@ -52,12 +52,14 @@ void dispatch_selected_attention(Invocation& call) {
   const double scale = scale_of(call.settings, shape.latent + shape.rotary);
   if (!std::isfinite(static_cast<float>(scale))) call.refuse("`scale` must be a finite float32, not {}", scale);
   const DType dtype = call["q"].dtype();
+  const int64_t keys = largest_score_tile(call, dtype, shape.heads / shape.kv_heads, shape.latent).keys;
   call.launch(selected_attention_kernel,
               {call["q"], call["q_rope"], call["kv_cache"], call["rope_cache"], indices_for_each_head(call),
                call["seq_lens"], call["block_table"], call.output("out"), scale, selection.front, selection.near},
-              dtype, shape, 128);
-  for (const int64_t keys : {64, 256})
-    call.offer(fmt::format("{}_keys", keys), [&] { call.launch(selected_attention_kernel, {}, dtype, shape, keys); });
+              dtype, shape, keys, is_gpu(call.target));
+  for (const int64_t other : {keys / 2, keys * 2})
+    call.offer(fmt::format("{}_keys", other),
+               [&] { call.launch(selected_attention_kernel, {}, dtype, shape, other, is_gpu(call.target)); });
 }
 
 /// Visits each query of each sequence through each KV head, in order, with the cache rows of the tokens that it sees.

@@ -5,7 +5,7 @@
 
 namespace kw::ops {
 
-Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once) {
+Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once, bool is_for_gpu) {
   const auto [heads, kv_heads, d, r, block_size, page_size] = shape;
   const int64_t group = heads / kv_heads;
   // Rows are listed in runs that never leave a block or a page.
@@ -77,8 +77,9 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
           largest = maximum(largest, largest_here);
           // Small weights would underflow in float16, so there each tile's largest is brought to the top of its range.
           auto new_base = dtype == f16 ? maximum(largest_here, largest - 16) : largest;
-          auto weights = dtype == f16 ? exp(scores - new_base) * 0x1p15 : exp(scores - new_base);
-          auto decay = exp(base - new_base);
+          auto weights = softmax_exp(scores - new_base, is_for_gpu);
+          if (dtype == f16) weights = weights * 0x1p15;
+          auto decay = softmax_exp(base - new_base, is_for_gpu);
           total = total * decay + sum(weights, 1);
           weighted = matmul(weights.to(dtype), values, weighted * decay);
           base = new_base;

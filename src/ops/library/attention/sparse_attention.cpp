@@ -43,7 +43,7 @@ struct Compression {
   int64_t n;
   /// Whether blocks are chosen in a loop of their own, so that threads can share the heads of one query.
   int64_t chooses_later;
-  int64_t keeps_float16;
+  int64_t is_for_gpu;
 
   bool covers(const Compression& other) const {
     const auto meaning = [](const Compression& c) { return std::tie(c.group, c.d, c.r, c.length, c.size, c.n); };
@@ -89,7 +89,7 @@ Value attend_to_compressed(Builder& k, const Parameters& p, const Compression& c
   auto values = p["kv"].load({at.b, 0, at.g * c.d}, {keys, c.d}, Bounds::exact);
   auto key = concatenate({values, p["rope"].load({at.b, 0, at.g * c.r}, {keys, fixed(c.r)}, Bounds::exact)}, 1);
   auto weights = softmax_of(matmul(query, key.transpose()) * p.number("scale"));
-  p["out"].store(heads, weigh_values(weights, values, k.zeros(f32, {c.group, c.d}), c.keeps_float16 != 0));
+  p["out"].store(heads, weigh_values(weights, values, k.zeros(f32, {c.group, c.d}), c.is_for_gpu != 0));
   return weights;
 }
 
@@ -157,7 +157,7 @@ void dispatch_compressed_attention(Invocation& call) {
               call.declared({{"stride", stride}, blocks("front"), blocks("near"), {"scale", scale}}),
               Compression{group_of(call), call.size("d"), call.size("r"), keys, ceil_div(keys * stride + length, size),
                           length / stride, size / stride, call.size("n"),
-                          has_few_queries && group_of(call) > kFewHeads ? 1 : 0, keeps_float16(call.target) ? 1 : 0});
+                          has_few_queries && group_of(call) > kFewHeads ? 1 : 0, is_gpu(call.target) ? 1 : 0});
 }
 
 void dispatch_window_attention(Invocation& call) {

@@ -15,7 +15,7 @@ struct ListedTiles {
   int64_t value_width;
   int64_t block_size;
   int64_t widens_values;
-  int64_t keeps_float16;
+  int64_t is_for_gpu;
 
   bool covers(const ListedTiles& other) const {
     const auto meaning = [](const ListedTiles& t) {
@@ -55,7 +55,7 @@ void listed_attention_kernel(Builder& k, const Parameters& p, ListedTiles tiles)
       if (tiles.rope_width > 0)
         query = concatenate({query, p["query_rope"].load({t, head, 0}, {heads, tiles.rope_width}, Bounds::exact)}, 1);
 
-      OnlineSoftmax softmax(k, heads, tiles.value_width);
+      OnlineSoftmax softmax(k, heads, tiles.value_width, tiles.is_for_gpu != 0);
       for (auto first : k.range(0, slots, tiles.keys)) {
         const Dim count = upto(tiles.keys, slots - first);
         auto slot = k.iota(count) + first;
@@ -73,7 +73,7 @@ void listed_attention_kernel(Builder& k, const Parameters& p, ListedTiles tiles)
           auto weights = softmax.add(where(is_seen, matmul(query, key.transpose()) * p.number("scale"), -INFINITY));
           auto values = p["value"].gather(rows, {tiles.value_width});
           softmax.weighted = weigh_values(weights, tiles.widens_values != 0 ? values.to(f32) : values, softmax.weighted,
-                                          tiles.keeps_float16 != 0);
+                                          tiles.is_for_gpu != 0);
         });
       }
       out.store({t, head, 0}, softmax.average().to(out.dtype()));
@@ -99,12 +99,12 @@ void dispatch_listed_attention(Invocation& call) {
                                                               call.in("key_rope"),
                                                               call.out("attention_out"),
                                                               {"scale", scale}});
-  const ScoreTile most = largest_score_tile(call, call.size("dv"));
+  const ScoreTile most = largest_score_tile(call, call["query"].dtype(), call.size("heads"), call.size("dv"));
   const int64_t heads = std::min(call.size("heads"), most.rows);
   const auto launch = [&](int64_t keys) {
     call.launch(listed_attention_kernel, arguments,
                 {heads, keys, call.size("d"), rotary_width(call), call.size("dv"), sparse_block_size(call.settings),
-                 widens_values(call.target, heads) ? 1 : 0, keeps_float16(call.target) ? 1 : 0});
+                 widens_values(call.target, heads) ? 1 : 0, is_gpu(call.target) ? 1 : 0});
   };
   launch(most.keys);
   for (const int64_t keys : {most.keys / 2, most.keys * 2})

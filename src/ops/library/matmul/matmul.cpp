@@ -118,13 +118,14 @@ MatmulTiles tiles_for_triton(const Tensor& a, const Tensor& b) {
 
 /// A tile is a block's task, and its copies are pipelined over all of K. Where there are too few, they are narrower,
 /// and take K in steps that the compiler can deal out.
-MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b) {
+MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& target) {
   const int64_t m = a.shape().end()[-2], n = b.shape().back(), rows = capacity(m, 16, kNarrow);
   const int64_t batches = count_between(a.shape(), 0, rank_of(a) - 2);
-  const bool fills_gpu = batches * ceil_div(m, rows) * ceil_div(n, kNarrow) >= kEnoughBlocks;
+  const auto fills_gpu = [&](int64_t columns) { return batches * ceil_div(m, rows) * ceil_div(n, columns) >= kEnoughBlocks; };
+  const bool is_wide = has_warpgroups(target) && rows == kNarrow && a.dtype() != f32 && fills_gpu(2 * kNarrow);
   return {.rows = rows,
-          .columns = capacity(n, 16, fills_gpu ? kNarrow : kNarrow / 2),
-          .k = fills_gpu ? kLongestTileK : 1024,
+          .columns = capacity(n, 16, is_wide ? 2 * kNarrow : fills_gpu(kNarrow) ? kNarrow : kNarrow / 2),
+          .k = fills_gpu(kNarrow) ? kLongestTileK : 1024,
           .is_transposed = 0,
           .steps_evenly = 0};
 }
@@ -137,7 +138,7 @@ MatmulTiles choose_tiles(const Tensor& a, const Tensor& b, const Invocation& cal
   const bool is_for_triton =
       call.is_dry_run || architecture == Architecture::ascend_a2 || architecture == Architecture::ascend_950;
   MatmulTiles tiles = is_for_triton                          ? tiles_for_triton(a, b)
-                      : architecture == Architecture::nvidia ? tiles_for_gpu(a, b)
+                      : architecture == Architecture::nvidia ? tiles_for_gpu(a, b, call.target)
                                                              : fastest_tiles(a, b, call.target);
   tiles.splits_k = a.shape().back() > (a.dtype() == i8 ? kLongestKInInt32 : kLongestKInOneFloatSum) ? 1 : 0;
   return tiles;

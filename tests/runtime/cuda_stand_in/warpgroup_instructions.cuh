@@ -1,0 +1,25 @@
+// Takes the place of the inline PTX of backend/cuda/device/warpgroups.cuh, inside its namespace.
+#pragma once
+
+using stand_in::commit_products;
+
+inline u32 warpgroup_index() { return threadIdx.x / 128; }
+inline void publish_to_warpgroups() {}
+
+template <int GroupsLeft>
+void await_products() {
+  stand_in::await_products(GroupsLeft);
+}
+
+template <class Acc>
+void begin_products(Acc*) {}
+template <class Acc>
+void finish_products(Acc*) {
+  await_products<0>();
+}
+
+template <int TransposesA, int TransposesB, class T, int Columns, class Acc>
+void start_product(T, Width<Columns>, Acc* sums, u64 a, u64 b) {
+  const stand_in::Factor type = same<T, f16> ? stand_in::kHalf : same<T, bf16> ? stand_in::kBfloat16 : stand_in::kByte;
+  stand_in::start_product({sums, Columns, type, {a, b}, {TransposesA, TransposesB}});
+}
