@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu import STAND_IN, TABLE, needs_gpu, needs_stand_in, on_host, pick
+from gpu import ON_HARDWARE, STAND_IN, TABLE, needs_gpu, needs_stand_in, on_host, pick
 from operator_cases import CASES
 from test_operators import assert_close, expectations
 
@@ -46,6 +46,74 @@ def test_a_gemm_whose_k_is_split(rows, k):
     x, weight = (random.integers(-2, 3, (count, k)).astype(np.float16) for count in (rows, 70))
     got = kw.ops.linear(kw.to_cuda(x), kw.to_cuda(weight))
     np.testing.assert_array_equal(on_host(got), x.astype(np.float64) @ weight.T)
+
+
+def small_integers(random, shape, dtype):
+    """Every sum of their products is exact."""
+    return random.integers(-2, 3, shape).astype(dtype)
+
+
+@kw.kernel
+def product(a: kw.In, b: kw.In, y: kw.Out, first: int, depth: int, tile: kw.Const[tuple]):
+    for down in kw.tiles(y.shape[0], tile[0]):
+        for across in kw.tiles(y.shape[1], tile[1]):
+            total = kw.zeros((down, across), y.dtype)
+            for part in kw.tiles(depth, tile[2]):
+                total = kw.matmul(a[down, part + first], b[part + first, across], total)
+            y[down, across] = total
+
+
+@pytest.mark.filterwarnings("ignore::kernwright.RecompileWarning")
+@pytest.mark.parametrize(
+    ("dtype", "tile", "transposes"),
+    [
+        (np.float16, (128, 256, 1024), "b"),  # in chunks, by the copy engine where it can
+        (np.float16, (128, 192, 1024), "a"),
+        (np.float16, (64, 64, 1024), "ab"),
+        (np.int8, (128, 128, 2048), "b"),
+        (np.int8, (64, 256, 2048), "a"),  # transposed on the way
+        (np.int8, (16, 48, 2048), ""),
+        (np.float16, (128, 128, 48), ""),  # whole, and a trip ahead
+        (np.float16, (64, 32, 80), "ab"),
+        (np.float16, (16, 64, 64), "b"),
+        (np.int8, (64, 64, 96), "b"),
+    ],
+)
+def test_each_way_to_the_tensor_cores(dtype, tile, transposes):
+    random = np.random.default_rng(5)
+    # Aligned and to the end, with NaN after the part that is wanted, from an odd place, and with odd strides.
+    for m, n, k, first, depth in [(144, 272, 400, 0, 400), (80, 48, 400, 16, 336), (80, 48, 144, 3, 141), (70, 37, 131, 0, 131)]:
+        a, b = small_integers(random, (m, k), dtype), small_integers(random, (k, n), dtype)
+        wanted = a[:, first : first + depth].astype(np.float64) @ b[first : first + depth]
+        a[:, first + depth :] = b[first + depth :] = 99 if dtype == np.int8 else np.nan
+        placed = [kw.to_cuda(x.T.copy()).T if name in transposes else kw.to_cuda(x) for name, x in (("a", a), ("b", b))]
+        y = kw.to_cuda(np.zeros((m, n), np.int32 if dtype == np.int8 else np.float32))
+        product(*placed, y, first, depth, tile)
+        np.testing.assert_array_equal(on_host(y), wanted)
+
+
+def test_a_loop_that_fetches_ahead_reports_a_bad_row_in_its_own_trip():
+    @kw.kernel
+    def weigh(x: kw.In, table: kw.In, rows: kw.In, limits: kw.In, y: kw.Out):
+        for _ in kw.parallel(1):
+            total = kw.zeros((64, 64), kw.float32)
+            for trip in range(limits.shape[0]):
+                picked = table[rows[trip, :64], :64]
+                assert limits[trip] >= 0, "a limit is negative"
+                total = kw.matmul(x[:64, :64], picked, total)
+            y[:64, :64] = total
+
+    random = np.random.default_rng(6)
+    x, table = small_integers(random, (64, 64), np.float16), small_integers(random, (9, 64), np.float16)
+    rows, limits, y = random.integers(0, 9, (5, 64)), np.zeros(5, np.int64), kw.to_cuda(np.zeros((64, 64), np.float32))
+    weigh(*map(kw.to_cuda, (x, table, rows, limits)), y)
+    np.testing.assert_array_equal(on_host(y), x.astype(np.float64) @ table[rows].sum(0))
+    rows[3, 7] = 1 << 40
+    with pytest.raises(kw.Error, match=f"gather from `table`.* is {1 << 40}"):
+        weigh(*map(kw.to_cuda, (x, table, rows, limits)), y)
+    limits[2] = -1
+    with pytest.raises(kw.Error, match="a limit is negative"):
+        weigh(*map(kw.to_cuda, (x, table, rows, limits)), y)
 
 
 def test_a_long_sum_in_parts():
@@ -111,7 +179,7 @@ def test_a_long_sort_is_merged_and_stays_stable(shape, dtype, descending):
     np.testing.assert_array_equal(on_host(y), np.take_along_axis(x, order, 0))
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("backend", ["cuda"] if ON_HARDWARE else ["cpu", "cuda"])  # that build may have no CPU back end
 def test_a_long_scan_in_parts(backend):
     x = np.random.default_rng(4).integers(-9, 10, (2, 20_001))
     for dtype in (np.float32, np.int16):

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/backend.h"
+#include "runtime/launch_list.h"
 
 namespace kw {
 
@@ -29,6 +30,11 @@ class LoadedKernel {
                       const LaunchOptions& options) const = 0;
   /// Null unless the code is a function in this process, which a launch may call with arguments packed beforehand.
   virtual std::shared_ptr<const Executable> host_function() const { return nullptr; }
+  /// The same for an accelerator. It is empty if launches like this one need more than their packed arguments.
+  virtual DeviceCall device_call(const ir::Kernel& /*kernel*/, const Binding& /*binding*/, const Layouts& /*layouts*/,
+                                 bool /*defers_errors*/) const {
+    return {};
+  }
 
   int64_t shared_scratch = 0;  ///< In bytes, for the whole launch ...
   int64_t core_scratch = 0;    ///< ... and for each thread of a CPU, or block of a GPU.

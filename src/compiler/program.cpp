@@ -66,7 +66,7 @@ class Program::State : public std::enable_shared_from_this<State> {
     LaunchOptions how{options_.threads, options_.stop_at_nan, nullptr, stream};
     how.stream.defers_errors = settings_.defer_errors;
     code->launch(kernel_, binding, key.layouts, how);
-    if (stream.recording != nullptr) stream.recording->add_launch(recorded(*code, arguments, binding));
+    if (stream.recording != nullptr) stream.recording->add_launch(recorded(*code, arguments, binding, key.layouts));
   }
 
   std::optional<void*> own_stream() const { return options_.stream; }
@@ -214,9 +214,13 @@ class Program::State : public std::enable_shared_from_this<State> {
     return code;
   }
 
-  LaunchList::Step recorded(const LoadedKernel& code, std::span<const Argument> arguments, const Binding& binding) {
-    if (code.host_function() && BoundLaunch::can_bind(kernel_, binding))
-      return BoundLaunch(code.host_function(), kernel_, binding, options_.threads);
+  LaunchList::Step recorded(const LoadedKernel& code, std::span<const Argument> arguments, const Binding& binding,
+                            const Layouts& layouts) {
+    if (BoundLaunch::can_bind(kernel_, binding)) {
+      if (code.host_function()) return BoundLaunch(code.host_function(), kernel_, binding, options_.threads);
+      if (DeviceCall call = code.device_call(kernel_, binding, layouts, settings_.defer_errors))
+        return BoundLaunch(std::move(call), kernel_, binding);
+    }
     return HeldLaunch(std::bind_front(&State::launch, shared_from_this()), hold(arguments));
   }
 

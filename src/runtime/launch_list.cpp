@@ -32,28 +32,40 @@ BoundLaunch::BoundLaunch(std::shared_ptr<const Executable> code, const ir::Kerne
   packed.pack(kernel, binding);
   packed_ = std::move(packed.values);
   tables_ = std::move(packed.tables);
-  for (const auto& [position, tensor] : packed.addresses) tensors_.emplace_back(position, *tensor);
+  for (const auto& [position, tensor] : packed.addresses) addresses_.push_back({position, *tensor});
 }
 
-void BoundLaunch::rebase(std::span<const Tensor> bases) {
-  for (auto& entry : std::exchange(tensors_, {})) {
-    const auto base =
-        std::ranges::find_if(bases, [&](const Tensor& each) { return may_share_memory(each, entry.second); });
-    if (base != bases.end()) {
-      packed_[entry.first] -= reinterpret_cast<intptr_t>(base->data());
-      relocations_.push_back({entry.first, static_cast<size_t>(base - bases.begin())});
-    } else if (entry.second.count() > 0) {
-      tensors_.push_back(std::move(entry));
+BoundLaunch::BoundLaunch(DeviceCall call, const ir::Kernel& kernel, const Binding& binding)
+    : BoundLaunch(nullptr, kernel, binding, 1) {
+  device_call_ = std::move(call);
+}
+
+bool BoundLaunch::rebase(std::span<const Tensor> bases) {
+  for (auto& [position, tensor, base] : addresses_) {
+    if (!tensor) continue;
+    const auto holds_it = [&own = *tensor](const Tensor& each) { return may_share_memory(each, own); };
+    if (device_call_ && std::ranges::count_if(bases, holds_it) > 1) return false;
+    if (const auto found = std::ranges::find_if(bases, holds_it); found != bases.end()) {
+      packed_[position] -= reinterpret_cast<intptr_t>(found->data());
+      base = found - bases.begin();
     }
+    if (base || tensor->count() == 0) tensor.reset();
   }
+  return true;
 }
 
-void BoundLaunch::run(Bases bases) const {
-  thread_local std::vector<int64_t> kept;  // so that a launch allocates nothing
-  std::vector<int64_t>& moved = kept = packed_;
-  for (const auto& [position, base] : relocations_) moved[position] += reinterpret_cast<intptr_t>(bases[base]->data());
+void BoundLaunch::run(const Stream& stream, Bases bases) const {
+  thread_local std::pair<std::vector<int64_t>, std::vector<const Tensor*>> kept;  // so that a launch allocates nothing
+  auto& [moved, owners] = kept;
+  moved = packed_;
+  for (const Address& each : addresses_)
+    if (each.base) moved[each.position] += reinterpret_cast<intptr_t>(bases[*each.base]->data());
   point_to_tables(tables_, moved);
-  launch(*code_, location_, moved.data(), threads());
+  if (!device_call_) return launch(*code_, location_, moved.data(), threads());
+  owners.clear();
+  for (const Address& each : addresses_)
+    owners.push_back(each.base ? bases[*each.base] : each.tensor ? &*each.tensor : nullptr);
+  device_call_(moved, owners, stream);
 }
 
 int BoundLaunch::threads() const { return threads_to_use(threads_); }
@@ -94,10 +106,9 @@ void LaunchList::add_clearing(const Tensor& tensor) { steps_.emplace_back(Cleari
 
 bool LaunchList::rebase(std::span<const Tensor> bases) {
   for (Step& step : steps_) {
-    if (auto* bound = std::get_if<BoundLaunch>(&step))
-      bound->rebase(bases);
-    else if (auto* held = std::get_if<HeldLaunch>(&step); held == nullptr || !held->rebase(bases))
-      return false;
+    auto* bound = std::get_if<BoundLaunch>(&step);
+    auto* held = std::get_if<HeldLaunch>(&step);
+    if (bound != nullptr ? !bound->rebase(bases) : held == nullptr || !held->rebase(bases)) return false;
   }
   return true;
 }
@@ -106,7 +117,7 @@ void LaunchList::run(const Stream& stream, Bases bases) const {
   for (const Step& step : steps_) {
     if (&step != steps_.data()) check_interruption();
     if (const auto* bound = std::get_if<BoundLaunch>(&step)) {
-      bound->run(bases);
+      bound->run(stream, bases);
     } else if (const auto* held = std::get_if<HeldLaunch>(&step)) {
       held->run(stream, bases);
     } else {

@@ -20,35 +20,42 @@ namespace kw {
 /// The tensors whose memory a repeat works on.
 using Bases = std::span<const Tensor* const>;
 
-/// A call of code on the CPU, with its arguments packed. It owns the code, so a cache may evict that meanwhile.
+/// A launch on an accelerator that is ready but for its addresses. With the packed arguments, which it may change, it
+/// is given the tensor that keeps the memory at each address, or null for one that is empty.
+using DeviceCall = std::function<void(std::vector<int64_t>& packed, Bases owners, const Stream&)>;
+
+/// A call of code, with its arguments packed. It owns the code, so a cache may evict that meanwhile.
 class BoundLaunch {
  public:
   /// False if a launch does more than call the code: an NZ output has padding to clear.
   static bool can_bind(const ir::Kernel& kernel, const Binding& binding);
   /// `threads` is as in Options.
   BoundLaunch(std::shared_ptr<const Executable> code, const ir::Kernel& kernel, const Binding& binding, int threads);
+  BoundLaunch(DeviceCall call, const ir::Kernel& kernel, const Binding& binding);
 
-  void rebase(std::span<const Tensor> bases);
-  void run(Bases bases) const;
+  /// As for HeldLaunch.
+  bool rebase(std::span<const Tensor> bases);
+  void run(const Stream& stream, Bases bases) const;
   int threads() const;
 
  private:
-  /// An argument that is an offset from the address of one of the bases.
-  struct Relocation {
+  /// An argument that is the address of a tensor, or once that is let go of, an offset from that of a base.
+  struct Address {
     size_t position;
-    size_t base;
+    std::optional<Tensor> tensor;
+    std::optional<size_t> base{};
   };
 
   std::shared_ptr<const Executable> code_;
+  DeviceCall device_call_;
   ir::Location location_;
   int threads_;
   std::vector<int64_t> packed_;
   std::vector<TableSlot> tables_;
-  std::vector<std::pair<size_t, Tensor>> tensors_;  // with the positions of their addresses
-  std::vector<Relocation> relocations_;
+  std::vector<Address> addresses_;
 };
 
-/// Any other launch, such as one on a GPU. It binds its arguments each time.
+/// Any other launch, such as one that copies tensors to a GPU. It binds its arguments each time.
 class HeldLaunch {
  public:
   using Launcher = std::function<void(std::span<const Argument>, const Stream&)>;

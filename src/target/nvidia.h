@@ -16,6 +16,8 @@ inline constexpr int64_t kEnoughBlocks = 128;
 /// The rows that a warpgroup multiplies, and the warps that it has.
 inline constexpr int64_t kWarpgroupRows = 64;
 inline constexpr int kWarpgroupWarps = 4;
+/// Of an H100 or an H200 on its own board (SXM).
+inline constexpr int64_t kHopperMultiprocessors = 132;
 
 /// Whether it has wgmma, which is Hopper's alone.
 inline bool has_warpgroups(const TargetInfo& target) { return target.name == "sm_90"; }

@@ -6,8 +6,8 @@ from pathlib import Path
 
 MEMORY_BOUND = "add swiglu softmax cast transpose concat cumsum reduce_sum"
 BY_ROWS = "rms_norm add_rms_norm add_rms_norm_dynamic_quant dynamic_quant"
-# Each of their tokens has a row as long as a vocabulary, or as a sequence.
-LONG_ROWS = ("argmax", "apply_top_k_top_p", "sample_recovered_tokens", "rejection_sample", "gated_delta_rule")
+# A token is much work for these, or their examples have no room for more.
+WITH_FEWER = "argmax top_p sample delta_rule attention compress indexer paged_cache_load mla_preprocess rope_cache"
 
 
 def headline_cases(*, is_small: bool) -> Iterator[str]:
@@ -27,7 +27,7 @@ def library_cases(*, is_small: bool) -> Iterator[str]:
     all_cases = runpy.run_path(str(Path(__file__).parents[2] / "ops/library_cases.py"))["all_cases"]
     few, many = (4, 4) if is_small else (1024, 4096)
     for (name, with_few), (_, with_many) in zip(all_cases(few), all_cases(many), strict=True):
-        yield f"{name} {with_few if name in LONG_ROWS or 'attention' in name or 'compress' in name else with_many}"
+        yield f"{name} {with_few if any(word in name for word in WITH_FEWER.split()) else with_many}"
 
 
 GROUPS = {"headline": headline_cases, "library": library_cases}

@@ -29,7 +29,8 @@ class AlongAxis {
                                                     : fmt::format("({}*)nullptr", type_name(wide_))) {}
 
   void emit() {
-    if (op_.code != Opcode::reduce) return rewrite_lines();
+    if (op_.code == Opcode::sort) return sort();
+    if (op_.code == Opcode::scan) return out_.versions([&] { scan(); });
     if (layout_.axis == op_.axis) return reduce_together();
     out_.versions([&] { reduce_apart(); });
   }
@@ -106,7 +107,27 @@ class AlongAxis {
     }});
   }
 
-  void rewrite_lines() {
+  void scan() {
+    const Traversal traversal = over_source();
+    const std::string turn = out_.fresh('t');
+    out_.line("int {} = 0;", turn);
+    traversal.lines([&](const Line& line) {
+      const std::string carry = out_.fresh('t');
+      out_.line("{} {} = {};", running_type(layout_.across * layout_.lanes), carry, identity_);
+      traversal.steps_of_line(line, op_.reverse, [&](const Position& run) {
+        const Lanes totals = define(out_, wide_, run.lanes, true, identity_);
+        out_.when(run.exists, [&] {
+          const Lanes next = read(context_, source_, run);
+          out_.line("KW_LANES({}) if (l < {}) {} = {};", run.lanes, run.count, totals.at_lane(), cast_of(next.at_lane(), dtype_, wide_));
+        });
+        out_.line("kw::scan_step<{}, {}, {}>({}, {}, {}, {}, {});", how_, layout_.across, op_.reverse, totals.name, carry,
+                  identity_, totals_, turn);
+        out_.when(is_for_registers() ? "" : run.exists, [&] { finish(run, run.axis < 0 ? Lanes{totals.name + "[0]"} : totals); });
+      });
+    });
+  }
+
+  void sort() {
     const View work = context_.buffer(op_.schedule.work);
     out_.versions([&] {
       over_source().runs({[&](const Position& run) {
@@ -115,16 +136,9 @@ class AlongAxis {
       }});
     });
     const Shape& shape = context_.shape(source_);
-    const std::string lines = fmt::format("{}, {}, {}, {}", work.base, element_count(shape) / shape[op_.axis],
-                                          shape[op_.axis], context_.extents(source_)[op_.axis]);
     out_.line("__syncthreads();");
-    if (op_.code == Opcode::sort) {
-      out_.line("kw::sort({});", lines);
-    } else {
-      out_.line("kw::scan<{}, {}, {}, {}>({}, {}, {});", how_, layout_.across, running_type(layout_.across),
-                op_.reverse, lines, identity_, totals_);
-      out_.line("__syncthreads();");
-    }
+    out_.line("kw::sort({}, {}, {}, {});", work.base, element_count(shape) / shape[op_.axis], shape[op_.axis],
+              context_.extents(source_)[op_.axis]);
     Traversal(out_, tile_layout(context_.shape(op_.result()), op_.axis, context_.widest_run, context_.warps),
               context_.extents(op_.result()), Mode::rolled)
         .runs({[&](const Position& run) { finish(run, work.load(out_, run)); }});

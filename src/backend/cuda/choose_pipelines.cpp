@@ -4,7 +4,7 @@
 //
 // It stands after `choose_registers`, which settles the thread layouts and what else is in shared memory.
 #include "analysis/buffers.h"
-#include "backend/cuda/operands.h"
+#include "backend/cuda/bulk_copies.h"
 #include "backend/cuda/schedule.h"
 #include "ir/typing.h"
 
@@ -44,8 +44,9 @@ class Pipelines {
     const Shape& lines = kernel_.type(root.operands[0]).shape;
     const DType dtype = ir::accumulator_type(kernel_.type(root.operands[0]).dtype);
     if (root.code != Opcode::sort && layout.axis == root.axis && !layout.is_replicated() && warps_in_line(layout) > 1)
-      root.schedule.totals = add_work_buffer(dtype, covered_lines(layout) * warps_in_line(layout));
-    if (root.code != Opcode::reduce)
+      root.schedule.totals = 
+ add_work_buffer(dtype, root.code == Opcode::scan ? int64_t{2} * layout.warps : covered_lines(layout) * warps_in_line(layout));
+    if (root.code == Opcode::sort)
       root.schedule.work =
           add_work_buffer(dtype, element_count(lines), ir::strides_along(lines, root.axis, lines[root.axis]));
   }
@@ -81,6 +82,9 @@ class Pipelines {
         static_cast<int>(std::min({most, ceil_div(k, pipeline.k), std::max<int64_t>(room / stage_bytes(), 2)}));
     matmul.schedule.work = add_work_buffer(dtype, pipeline.stages * stage_bytes() / size_of(dtype));
     kernel_.buffers.back().swizzled = pipeline.warpgroups;
+    // The copy engine counts the bytes of each stage as they arrive.
+    if (!bulk_operands(kernel_, nests_, matmul, root.schedule.threads.value()).empty())
+      matmul.schedule.totals = add_work_buffer(u64, pipeline.stages);
   }
 
   ir::Kernel& kernel_;

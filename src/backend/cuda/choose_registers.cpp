@@ -71,7 +71,8 @@ class Registers {
     // Such a nest runs over its operand.
     const bool is_along = root.schedule.threads && works_along_axis(root.code) && root.schedule.threads->axis == root.axis;
     if (makes_tile(kernel_, root)) {
-      const bool is_plain = !works_along_axis(root.code) && root.code != Opcode::concat && root.code != Opcode::atomic;
+      const bool is_plain = root.code == Opcode::scan ||
+                            (!works_along_axis(root.code) && root.code != Opcode::concat && root.code != Opcode::atomic);
       note(root, root.result(), is_plain ? kOwn : is_along && root.code == Opcode::reduce ? root.axis : kAnywhere, true);
     }
     std::set<std::pair<ir::Value, int>> seen;

@@ -3,6 +3,8 @@
 //   %c = matmul %a, %b : ...    ->    %c = matmul %a, %b : ... threads([64, 64] axis 1 ... mma 1 by 4)
 //
 // It stands after `share_buffers` and `stage_loads`, when the roots are settled.
+#include <bit>
+
 #include "backend/cuda/operands.h"
 #include "backend/cuda/schedule.h"
 
@@ -13,6 +15,10 @@ using ir::innermost_axis, ir::kAnyAxis, ir::Opcode;
 
 /// One warp reduces a tile with so few elements sooner than several could meet.
 constexpr int64_t kFewElements = int64_t{4} * kWarpThreads;
+/// With small tiles a block has fewer threads, so that each has this many elements, and more tasks are under way at once.
+constexpr int64_t kThreadElements = 16;
+/// A multiprocessor has room for 32 blocks, and for 64 warps.
+constexpr int kLeastWarps = 2;
 
 class ThreadLayouts {
  public:
@@ -21,7 +27,7 @@ class ThreadLayouts {
         context_(context),
         nests_(kernel),
         widest_run_(widest_run(kernel)),
-        warps_(static_cast<int>(context.tunables[kWarps])) {}
+        warps_(warps_for(kernel, context)) {}
 
   void run() {
     ir::walk(kernel_.body, [&](ir::Op& op) {
@@ -48,6 +54,9 @@ class ThreadLayouts {
   ThreadLayout plain(const ir::Op& root) const {
     const ir::Value tile = ir::Kernel::accessed(root);
     const int written_along = is_write(root.code) ? contiguous_axis(kernel_, root) : kAnyAxis;
+    // The lines that a thread reads of a tile that lies the other way start in one bank, so few threads share one.
+    if (root.code == Opcode::store && written_along != kAnyAxis && kernel_[tile].schedule.stored && axis_of(kernel_, tile) != written_along)
+      return layout_of_runs(shape(tile), written_along, widest_run_, warps_, knob("TS", 2));
     if (root.code != Opcode::scatter)
       return tile_layout(shape(tile), written_along == kAnyAxis ? axis_of(kernel_, tile) : written_along, widest_run_,
                          warps_);
@@ -80,6 +89,17 @@ ThreadLayout matmul_layout(const ir::Kernel& kernel, const ir::Op& matmul, const
   const bool in_warpgroups = has_warpgroups(context.target) && suits_warpgroups(kernel, matmul);
   return (in_warpgroups ? warpgroup_layout : mma_layout)(kernel.type(matmul.result()).shape,
                                                          static_cast<int>(context.tunables[kWarps]));
+}
+
+int warps_for(const ir::Kernel& kernel, const PassContext& context) {
+  const auto most = static_cast<int>(context.tunables[kWarps]);
+  if (context.tunables.values.contains(kWarps.name) || contains(kernel.body, Opcode::matmul)) return most;
+  int64_t largest = 0;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (makes_tile(kernel, op)) largest = std::max(largest, element_count(kernel.type(op.result()).shape));
+  });
+  const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(largest, knob("EPT", kThreadElements) * kWarpThreads)));
+  return largest == 0 ? most : static_cast<int>(std::clamp<int64_t>(wanted, kLeastWarps, most));
 }
 
 ir::Buffer shared_buffer(DType dtype, int64_t elements, Shape strides) {

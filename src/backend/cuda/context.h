@@ -4,6 +4,7 @@
 #include "backend/cuda/barriers.h"
 #include "backend/cuda/spelling.h"
 #include "backend/cuda/view.h"
+#include "runtime/cuda/module.h"
 
 namespace kw::cuda {
 
@@ -38,6 +39,8 @@ struct Context {
   Source out;
   Barriers barriers;
   std::vector<View> tensors;
+  std::vector<TensorMap> tensor_maps;
+  size_t first_map = 0;  ///< Among the arguments.
   /// The loop for a later trip of which code is being written, if any. Its checks have yet to run.
   const ir::Op* loop_ahead = nullptr;
   std::map<int, std::string> stage_of;  ///< By buffer, for those that have several.

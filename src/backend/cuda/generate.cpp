@@ -8,7 +8,7 @@
 
 #include "analysis/buffers.h"
 #include "analysis/queries.h"
-#include "backend/cuda/operands.h"
+#include "backend/cuda/bulk_copies.h"
 #include "backend/cuda/statements.h"
 #include "cuda_prelude.h"
 
@@ -30,11 +30,12 @@ class Grid : Statements {
       ir::fail_at(kernel_.location, "{} has {} sizes, scalars, addresses and strides, but on a GPU the most is {}",
                   kernel_.name, count, kMostArguments);
     module_.threads = context_.warps * kWarpThreads;
+    lay_out_arguments(count);
     reserve_memory();
     out_.line("// {}, for blocks with {} bytes of shared memory.", kernel_.name, module_.shared_bytes);
     out_.scope(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, KW_LEAST_BLOCKS) "
-                           "{}(const kw::Frame frame, const kw::Arguments<{}> arguments)",
-                           module_.threads, kEntryName, std::max<size_t>(count, 1)),
+                           "{}(const kw::Frame frame, const __grid_constant__ kw::Arguments<{}{}> arguments)",
+                           module_.threads, kEntryName, module_.argument_words, module_.tensor_maps.empty() ? "" : ", 128"),
                [&] {
                  out_.line("const int thread = threadIdx.x;");
                  if (uses_warpgroups(kernel_)) out_.line("const int warpgroup = kw::warpgroup_index();");
@@ -52,6 +53,14 @@ class Grid : Statements {
     for (const ir::TensorInfo& tensor : kernel_.tensors)
       if (!is_scoped(tensor.role) && tensor.role != ir::Role::list) count += tensor.rank;
     return count;
+  }
+
+  void lay_out_arguments(size_t count) {
+    context_.first_map = (count / kTensorMapWords + 1) * kTensorMapWords;
+    const size_t room = (kMostArguments - std::min(context_.first_map, kMostArguments)) / kTensorMapWords;
+    module_.tensor_maps = context_.tensor_maps = tensor_maps(kernel_, context_.nests, knob("TMA", 1) ? room : 0);
+    module_.argument_words = module_.tensor_maps.empty() ? std::max<size_t>(count, 1)
+                                                         : context_.first_map + module_.tensor_maps.size() * kTensorMapWords;
   }
 
   void reserve_memory() {
@@ -198,14 +207,17 @@ class Grid : Statements {
 
 /// For one multiprocessor. Some work while others wait, but the more there are, the fewer registers each has.
 int64_t blocks_to_aim_at(const ir::Kernel& kernel, const Module& module, const TargetInfo& target) {
-  constexpr int64_t kRegisters = 64 << 10, kBesideTiles = 32;
-  int64_t registers = knob("REGS", 64);
+  constexpr int64_t kAllRegisters = 64 << 10, kBesideTiles = 32, kMostBlocks = 32;
+  int64_t registers = knob("REGS", 40);
+  for (const ir::Buffer& buffer : kernel.buffers)
+    if (buffer.memory == ir::kRegisters)
+      registers = std::max(registers, kBesideTiles + buffer.bytes / std::min<int64_t>(size_of(buffer.dtype), 4));
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (op.schedule.threads && op.schedule.threads->is_mma())
-      registers = std::max({registers, int64_t{128}, thread_elements(*op.schedule.threads) + kBesideTiles});
+      registers = std::max({registers, int64_t{128}, thread_elements(*op.schedule.threads) + 2 * kBesideTiles});
   });
   const int64_t by_memory = target.memory(kSharedMemory).bytes / std::max<int64_t>(module.shared_bytes, 1);
-  return std::max<int64_t>(std::min(kRegisters / registers / module.threads, by_memory), 1);
+  return std::clamp<int64_t>(std::min(kAllRegisters / registers / module.threads, by_memory), 1, kMostBlocks);
 }
 
 }  // namespace

@@ -28,6 +28,11 @@ class GpuFunction : public LoadedKernel {
     cuda::launch(code_, kernel, binding, layouts, *checks_.forecast(kernel, binding), options.stream);
   }
 
+  DeviceCall device_call(const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
+                         bool defers_errors) const override {
+    return bind_launch(code_, kernel, binding, layouts, *checks_.forecast(kernel, binding), defers_errors);
+  }
+
  private:
   std::shared_ptr<const Executable> code_;
   HostChecks checks_;

@@ -1,7 +1,9 @@
 // A matmul. While the warps multiply one chunk of K, the next are on their way into shared memory, unless both operands
 // are there already.
+#include <algorithm>
+
+#include "backend/cuda/bulk_copies.h"
 #include "backend/cuda/nests.h"
-#include "backend/cuda/operands.h"
 
 namespace kw::cuda {
 namespace {
@@ -45,7 +47,6 @@ class Matmul {
       });
     }
     operands_.stage_elements() == 0 ? multiply_in_place() : multiply_chunks();
-    if (pipeline_.warpgroups) out_.line("kw::finish_products({});", acc_.base);
     const auto known = [&](const Position& run) { return Known{{op_.result(), acc_.load(out_, run)}}; };
     out_.versions([&] { traversal_of(context_, root_, corner_).runs(result_writer(context_, root_, known)); });
     if (!takes_one_pass(layout_)) out_.line("__syncthreads();");
@@ -78,18 +79,86 @@ class Matmul {
         if (b->k_end == k) ++b;
       }
     });
+    finish_products();
+  }
+
+  void finish_products() {
+    if (pipeline_.warpgroups) out_.line("kw::finish_products({});", acc_.base);
   }
 
   void multiply_chunks() {
-    // A warpgroup goes on to the next chunk while it still reads the last.
-    const int unfinished = pipeline_.warpgroups && pipeline_.stages > 2 ? 1 : 0;
-    const int ahead = std::max(pipeline_.stages - 1 - unfinished, 1);
     std::string has_elements;
     for (size_t axis = 0; axis < extents_.size(); ++axis)
       if (extents_[axis] != std::to_string(layout_.shape[axis]))
         has_elements = both(has_elements, extents_[axis] + " > 0");
     const std::string all = fmt::format("({} + {}) / {}", k_, pipeline_.k - 1, pipeline_.k);
     const std::string chunks = out_.index(has_elements.empty() ? all : fmt::format("{} ? {} : 0", has_elements, all));
+    const std::vector<BulkOperand> bulk = bulk_operands(context_.kernel, context_.nests, op_, layout_);
+    const auto has_map = [&](const BulkOperand& each) { return std::ranges::count(context_.tensor_maps, each.map) > 0; };
+    if (bulk.empty() || !std::ranges::all_of(bulk, has_map)) return copy_in_packets(chunks);
+    out_.when(can_copy_in_bulk(bulk), [&] { copy_in_bulk(bulk, chunks); }, [&] { copy_in_packets(chunks); });
+  }
+
+  std::string offset_of(const BulkOperand& operand, int axis) const {
+    return context_.scalar(context_.kernel.offsets(*operand.load)[axis]);
+  }
+
+  /// The engine gives zeros only past the end of a tensor, so a partial chunk must end there. Lines past the extent
+  /// reach only results that do not exist.
+  std::string can_copy_in_bulk(const std::vector<BulkOperand>& operands) const {
+    std::string condition = fmt::format("arguments.at[{}] != 0", context_.first_map - 1);
+    for (const BulkOperand& each : operands)
+      condition = both(condition, fmt::format("{0} % {1} == 0 && ({2} % {3} == 0 || {4} + {2} == {5})", offset_of(each, each.map.axes[0]),
+                                              kPacketBytes / size_of(operands_.dtype), k_, pipeline_.k, offset_of(each, each.k_axis),
+                                              context_.tensors[each.map.tensor].sizes[each.k_axis]));
+    return condition;
+  }
+
+  /// One thread asks for each chunk, and all wait for its bytes.
+  void copy_in_bulk(const std::vector<BulkOperand>& operands, const std::string& chunks) {
+    const std::string arrivals = context_.buffer(op_.schedule.totals).base;
+    const int stages = pipeline_.stages;
+    out_.line("if (thread == 0) KW_LANES({}) kw::open_arrivals({} + l);", stages, arrivals);
+    context_.barriers.barrier(std::nullopt, true);
+    out_.scope(fmt::format("KW_ROLLED for (int chunk = -{}; chunk < {}; ++chunk)", stages - 1, chunks), [&] {
+      out_.when("chunk >= 0", [&] {
+        out_.line("kw::await_arrivals({0} + unsigned(chunk) % {1}, unsigned(chunk) / {1});", arrivals, stages);
+        as_group([&] { multiply(pipeline_.k, chunk_panel(0), chunk_panel(1)); });
+        // After this the stage of the chunk before is free.
+        out_.line("kw::await_products<1>();");
+        out_.line("__syncthreads();");
+      });
+      const std::string next = out_.index(fmt::format("chunk + {}", stages - 1));
+      out_.when(fmt::format("thread == 0 && {} < {}", next, chunks), [&] {
+        const std::string own = fmt::format("{} + unsigned({}) % {}", arrivals, next, stages);
+        out_.line("kw::expect_bytes({}, {});", own, operands_.stage_elements() * size_of(operands_.dtype));
+        for (const BulkOperand& operand : operands) copy_boxes(operand, next, own);
+      });
+    });
+    finish_products();
+    out_.line("if (thread == 0) KW_LANES({}) kw::close_arrivals({} + l);", stages, arrivals);
+  }
+
+  void copy_boxes(const BulkOperand& operand, const std::string& chunk, const std::string& arrivals) {
+    const View to = stage_of(operand.side, chunk);
+    const int64_t step = operand.map.axes[0] == operand.k_axis ? operand.map.lines : ir::kSwizzleBytes / size_of(to.dtype);
+    const size_t map = std::ranges::find(context_.tensor_maps, operand.map) - context_.tensor_maps.begin();
+    for (int64_t line = 0; line < lines(operand.side); line += step) {
+      Expressions corner;
+      for (const int axis : operand.map.axes)
+        corner.push_back(plus(fmt::format("int({})", offset_of(operand, axis)),
+                              axis == operand.k_axis      ? times(chunk, std::to_string(pipeline_.k))
+                              : axis == operand.line_axis ? plus(first_line(operand.side), std::to_string(line))
+                                                          : "0"));
+      out_.line("kw::start_bulk_copy(&{}, &arguments.at[{}], {}, {{{}}});", to.element({std::to_string(line), "0"}),
+                context_.first_map + map * kTensorMapWords, arrivals, fmt::join(corner, ", "));
+    }
+  }
+
+  void copy_in_packets(const std::string& chunks) {
+    // A warpgroup goes on to the next chunk while it still reads the last.
+    const int unfinished = pipeline_.warpgroups && pipeline_.stages > 2 ? 1 : 0;
+    const int ahead = std::max(pipeline_.stages - 1 - unfinished, 1);
     out_.scope(fmt::format("KW_ROLLED for (int chunk = -{}; chunk < {}; ++chunk)", ahead, chunks), [&] {
       // After this the chunk is there, and the stage for the next is free.
       out_.when("chunk >= 0", [&] { context_.barriers.barrier(ahead - 1, pipeline_.warpgroups); });
@@ -104,6 +173,7 @@ class Matmul {
         if (pipeline_.warpgroups) out_.line("kw::await_products<{}>();", unfinished);
       });
     });
+    finish_products();
   }
 
   int64_t lines(int side) const { return side == 0 ? block_rows(layout_) : block_columns(layout_); }
@@ -165,18 +235,46 @@ class Matmul {
     }
     const int along = operands_.sides[side].is_read_along_k ? 1 : 0;
     const View to = stage_of(side, chunk);
-    const auto copy = [&](Position place) {
-      Position run = place;
-      run.index.assign(corner_.end() - rank, corner_.end());
+    const auto in_operand = [&](Position run) {
+      const Expressions in_chunk = std::exchange(run.index, {corner_.end() - rank, corner_.end()});
       for (int batch = 0; batch < rank - 2; ++batch)
         if (shape[batch] == 1) run.index[batch] = "0";
-      for (int i = 0; i < 2; ++i) run.index[axes[i]] = out_.index(plus(start[i], place.index[i]));
+      for (int i = 0; i < 2; ++i) run.index[axes[i]] = out_.index(plus(start[i], in_chunk[i]));
       run.axis = axes[along];
+      return run;
+    };
+    if (to.strides[along] != "1") return out_.versions([&] { transpose_bytes(side, left, to, in_operand); });
+    const auto copy = [&](const Position& run) {
+      Position place = run;
       place.count = std::to_string(place.lanes);
-      fetch(context_, operand, run, to, place);
+      fetch(context_, operand, in_operand(run), to, place);
     };
     const Traversal traversal(out_, copy_layout(chunk_shape, along, operands_.dtype, layout_.warps), left, Mode::filling);
     out_.versions([&] { traversal.runs({copy}); });
+  }
+
+  /// Tensor cores read bytes only along K. A thread reads four packets that lie across it, and writes a word of each line.
+  void transpose_bytes(int side, const Expressions& left, const View& to, const std::function<Position(Position)>& in_operand) {
+    constexpr int kLanes = kPacketBytes;
+    // Two threads read a whole sector, and those of a warp write to different banks.
+    const int across = lines(side) % (2 * kLanes) == 0 ? 2 : 1;
+    const Shape shape{lines(side) / (across * kLanes), pipeline_.k / 4, across * kLanes};
+    const Expressions all{std::to_string(shape[0]), std::to_string(shape[1]), std::to_string(shape[2])};
+    const bool are_whole = out_.assumes(fmt::format("{} % {} == 0", left[0], kLanes));
+    Traversal(out_, {shape, 2, kLanes, across, 0, 0, layout_.warps}, all, Mode::filling).runs({[&](const Position& place) {
+      const std::string line = out_.index(plus(times(place.index[0], all[2]), place.index[2]));
+      const std::string k = out_.index(times(place.index[1], "4")), words = out_.fresh('w');
+      out_.line("kw::u32 {}[4][4] = {{}};", words);
+      out_.repeat("4", true, [&](const std::string& step) {
+        out_.when(fmt::format("{} < {} && {} + {} < {}", line, left[0], k, step, left[1]), [&] {
+          const std::string count = are_whole ? std::to_string(kLanes) : out_.index(fmt::format("kw::min({} - {}, {})", left[0], line, kLanes));
+          const Position run = in_operand({{line, plus(k, step)}, 0, kLanes, count});
+          const Lanes bytes = padded(context_, read(context_, op_.operands[side], run), run, i8, i8);
+          out_.line("memcpy({}[{}], {}, {});", words, step, bytes.name, kLanes);
+        });
+      });
+      out_.line("KW_LANES({}) kw::store_column(&{}, {}, l);", kLanes, to.element({line + " + l", k}), words);
+    }});
   }
 
   Context& context_;

@@ -186,10 +186,13 @@ void emit_nest(Context& context, const ir::Op& root) {
     if (works_along_axis(root.code)) return emit_along_axis(context, root);
     if (root.code == Opcode::concat && context.buffer(root.result()).swizzled_lines == 0)
       return emit_concat(context, root);
-    context.out.versions([&] {
+    const auto body = [&] {
       root.code == Opcode::scatter ? emit_scatter(context, root)
                                    : traversal_of(context, root).runs(result_writer(context, root));
-    });
+    };
+    const ThreadLayout& layout = root.schedule.threads.value();
+    // For a single run, to choose a version costs as much as its own tests.
+    thread_elements(layout) > layout.lanes ? context.out.versions(body) : body();
   });
   if (stages == 1) context.out.line("kw::commit_copies();");
 }

@@ -26,7 +26,7 @@ PeakProbe generate_peak_probe(DType dtype) {
         out.line("if (total == 1) *kw::global<float>(arguments.at[1]) = 1;  // keeps the loop alive");
       });
   const int64_t k = on_tensor_cores ? 32 / size_of(dtype) : 1;
-  return {{.source = kCudaPrelude + out.text(), .sites = {}, .threads = kBlockThreads},
+  return {{.source = kCudaPrelude + out.text(), .sites = {}, .threads = kBlockThreads, .argument_words = 2},
           2 * k * 4 * kTiles * kBlockThreads};
 }
 

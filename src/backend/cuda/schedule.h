@@ -30,6 +30,7 @@ void choose_pipelines(ir::Kernel& kernel, PassContext& context);
 
 // What several of those need.
 ThreadLayout matmul_layout(const ir::Kernel& kernel, const ir::Op& matmul, const PassContext& context);
+int warps_for(const ir::Kernel& kernel, const PassContext& context);
 ir::Buffer shared_buffer(DType dtype, int64_t elements, Shape strides);
 /// For a tile in shared memory, such that a warp can read it along its lines or across them.
 ir::Buffer banked_buffer(const ir::Kernel& kernel, ir::Value tile);

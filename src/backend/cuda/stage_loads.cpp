@@ -21,10 +21,9 @@ using ir::Opcode;
 
 /// A larger operand is better cut into chunks. Two of these, and one that the loop does not change, fill shared memory.
 constexpr int64_t kLargestOperand = 72 << 10;
-/// A smaller tile is one load for each thread anyway.
-constexpr int64_t kLeastRows = 8 << 10;
-/// With more for a block, too few blocks would share a multiprocessor to overlap their copies with their work.
-constexpr int64_t kMostForRows = 72 << 10;
+/// For each warp of a block. A smaller tile is one load for each thread anyway. With more shared memory, too few blocks
+/// would share a multiprocessor to overlap their copies with their work.
+constexpr int64_t kLeastRows = 1 << 10, kMostForRows = 9 << 10;
 /// Each costs a few trials.
 constexpr size_t kMostBlocksOfMatmuls = 8;
 
@@ -48,11 +47,13 @@ class Stager {
     }
   }
 
-  /// For tasks that have no matmul.
-  void rows(const ir::Block& task) {
-    ir::walk(task, [&](const ir::Op& op) {
-      const auto varies = [&](ir::Value offset) { return !kernel_[offset].constant; };
-      if (is_in_packets(op) && kernel_.type(op.result()).bytes() >= kLeastRows && std::ranges::any_of(kernel_.offsets(op), varies))
+  /// For tasks that have no matmul. Unless they reduce, or store a tile anyway, each run is read once and at once.
+  void rows(const ir::Op& parallel, int warps) {
+    const bool reduces = analysis::any_op(parallel, [](const ir::Op& op) { return works_along_axis(op.code); });
+    const auto varies = [&](ir::Value offset) { return !kernel_[offset].constant; };
+    ir::walk(parallel.blocks[0], [&](const ir::Op& op) {
+      if (is_in_packets(op) && (reduces || kernel_[op.result()].schedule.stored || knob("ROWS", 1) == 2) &&
+          kernel_.type(op.result()).bytes() >= kLeastRows * warps && std::ranges::any_of(kernel_.offsets(op), varies))
         stage(op, banked_buffer(kernel_, op.result()));
     });
   }
@@ -189,12 +190,11 @@ void stage_loads(ir::Kernel& kernel, PassContext& context) {
     for (auto stages = static_cast<int>(context.tunables[kPipelineStages]); stages > 0; --stages)
       if (attempt(INT64_MAX, [&](ir::Kernel& trial) { Stager(trial).operands(results, stages, context); })) break;
 
-  attempt(std::max(kMostForRows, least.shared), [](ir::Kernel& trial) {
+  const int warps = warps_for(kernel, context);
+  attempt(std::max(kMostForRows * warps, least.shared), [&](ir::Kernel& trial) {
     Stager stager(trial);
     ir::walk(trial.body, [&](const ir::Op& op) {
-      if (op.code != Opcode::parallel || contains(op.blocks[0], Opcode::matmul)) return;
-      if (knob("ROWS", 1) == 2 || (knob("ROWS", 1) == 1 && analysis::any_op(op, [](const ir::Op& each) { return works_along_axis(each.code); })))
-        stager.rows(op.blocks[0]);
+      if (op.code == Opcode::parallel && !contains(op.blocks[0], Opcode::matmul)) stager.rows(op, warps);
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/queries.h"
 #include "backend/cuda/nests.h"
 #include "backend/cuda/operands.h"
 #include "ir/faults.h"
@@ -17,6 +18,20 @@ bool is_retyped(const ir::Kernel& kernel, int tensor) {
   return std::ranges::any_of(kernel.tensors, [&, &own = kernel.tensors[tensor]](const ir::TensorInfo& other) {
     return other.memory == own.memory && other.dtype != own.dtype;
   });
+}
+
+/// The two indices of a parallel loop that step over the tiles of a large matmul. Blocks that work on a square of those
+/// share the most in the cache. That changes which task fails first, so the tasks must not look at data.
+std::optional<std::array<size_t, 2>> tiles_of_product(const ir::Kernel& kernel, const ir::Op& parallel) {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < ir::index_count(parallel); ++i)
+    if (kernel.known(parallel.operands[i * ir::kRangeOperands + 2]).value_or(1) >= kWarpgroupRows) found.push_back(i);
+  const auto is_tile = [&](ir::Value each) { return kernel.is_tile(each); };
+  const bool reads_scalars = analysis::any_op(parallel, [&](const ir::Op& op) {
+    return has_one_result(op.code) && !is_tile(op.result()) && (is_access(op.code) || std::ranges::any_of(op.operands, is_tile));
+  });
+  if (found.size() != 2 || reads_scalars || !contains(parallel.blocks[0], Opcode::matmul) || !knob("BAND", 1)) return std::nullopt;
+  return std::array{found[0], found[1]};
 }
 
 }  // namespace
@@ -337,12 +352,20 @@ void Statements::tasks(const ir::Op& op,
   }
   const std::string task = out_.fresh('n');
   loop(total, task, [&] {
-    std::string rest = task;
+    Expressions indices(counts.size(), task);
     for (size_t i = counts.size(); i-- > 1;) {
-      const std::string outer = name_i64(fmt::format("kw::u64({}) / {}", rest, counts[i]));
-      define_index(op, i, fmt::format("{} - {} * {}", std::exchange(rest, outer), outer, counts[i]));
+      indices[i - 1] = name_i64(fmt::format("kw::u64({}) / {}", indices[i], counts[i]));
+      indices[i] = fmt::format("{} - {} * {}", indices[i], indices[i - 1], counts[i]);
     }
-    define_index(op, 0, rest);
+    if (const auto pair = tiles_of_product(kernel_, op)) {
+      for (const size_t i : *pair) {
+        const std::string name = out_.fresh('n');
+        out_.line("kw::i64 {} = {};", name, std::exchange(indices[i], name));
+      }
+      const auto [outer, inner] = *pair;
+      out_.line("kw::in_bands({}, {}, {}, {});", indices[outer], indices[inner], counts[outer], counts[inner]);
+    }
+    for (size_t i = 0; i < counts.size(); ++i) define_index(op, i, indices[i]);
     block(op.blocks[0]);
   });
 }

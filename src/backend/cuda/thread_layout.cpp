@@ -214,7 +214,8 @@ void Traversal::rows_of_accumulators(const std::function<void(const Line&)>& bod
   });
 }
 
-void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
+void Traversal::trips_of_line(const Line& line, bool backwards,
+ const std::function<void(const Position&, const std::string&)>& body) const {
   const bool is_mma = layout_.is_mma();
   const int axis = layout_.axis, lanes = layout_.lanes, step = is_mma ? 8 : layout_.across * lanes;
   const std::string extent = extent_of_lines();
@@ -229,24 +230,31 @@ void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
   const bool is_within_capacity = all_visit || layout_.shape[axis] % (is_mma ? block_columns(layout_) : step) == 0;
   const bool are_whole = lanes == 1 || (is_number(extent) ? std::stoll(extent) % lanes == 0
                                                           : out_.assumes(fmt::format("{} % {} == 0", extent, lanes)));
-  out_.repeat(trips, is_mma || is_unrolled(), [&](const std::string& trip) {
+  out_.repeat(trips, is_mma || is_unrolled(), [&](const std::string& counter) {
+    const std::string trip = backwards ? out_.index(fmt::format("{} - 1 - {}", trips, counter)) : counter;
     Position run{line.index, lanes > 1 ? axis : -1, lanes, std::to_string(lanes)};
     run.index[axis] = out_.index(plus(scaled(trip, step), first));
+    if (!are_whole) run.count = out_.index(fmt::format("kw::min({} - {}, {})", extent, run.index[axis], lanes));
     run.slot = plus(line.slot, scaled(trip, is_mma ? 4 : lanes));
     run.line_slot = line.line_slot;
-    const auto inside = [&] {
-      Position part = run;
-      if (!are_whole) part.count = out_.index(fmt::format("kw::min({} - {}, {})", extent, run.index[axis], lanes));
-      visitor.inside(part);
-    };
-    const std::string exists = both(line.exists, is_within(run.index[axis], extent, axis, is_within_capacity));
-    if (mode_ == Mode::filling) {
-      run.exists = exists;
-      return out_.when(is_within(run.index[axis], std::to_string(layout_.shape[axis]), axis, is_within_capacity), inside);
-    }
-    out_.when(exists, inside,
-              visitor.outside ? Source::Body([&] { visitor.outside(run); }) : Source::Body());
+    run.exists = both(line.exists, is_within(run.index[axis], extent, axis, is_within_capacity));
+    body(run, is_within(run.index[axis], std::to_string(layout_.shape[axis]), axis, is_within_capacity));
   });
+}
+
+void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
+  trips_of_line(line, false, [&](Position run, const std::string& has_room) {
+    if (mode_ == Mode::filling) return out_.when(has_room, [&] { visitor.inside(run); });
+    const auto outside = [&] {
+      run.count = std::to_string(run.lanes);
+      visitor.outside(run);
+    };
+    out_.when(std::exchange(run.exists, ""), [&] { visitor.inside(run); }, visitor.outside ? outside : Source::Body());
+  });
+}
+
+void Traversal::steps_of_line(const Line& line, bool backwards, const std::function<void(const Position&)>& body) const {
+  trips_of_line(line, backwards, [&](const Position& run, const std::string& /*has_room*/) { body(run); });
 }
 
 }  // namespace kw::cuda

@@ -19,7 +19,7 @@ struct Position {
   bool is_aligned = true;   ///< Whether the run starts at a multiple of its length.
   std::string slot = "0";   ///< Its place among the thread's elements ...
   std::string line_slot = "0";  ///< ... and that of its line among the thread's lines.
-  std::string exists{};         ///< A condition, for a line or in Mode::filling.
+  std::string exists{};         ///< A condition, unless a branch has tested it.
 
   /// Inside KW_LANES.
   Position lane() const;
@@ -84,11 +84,15 @@ class Traversal {
   /// Every thread makes the same trips.
   void lines(const std::function<void(const Line&)>& body) const;
   void runs_of_line(const Line& line, const Visitor& visitor) const;
+  /// The same, but every thread visits in every trip, with the condition that its run exists.
+  void steps_of_line(const Line& line, bool backwards, const std::function<void(const Position&)>& body) const;
 
  private:
   void rows_of_accumulators(const std::function<void(const Line&)>& body) const;
   bool is_unrolled() const { return mode_ == Mode::filling ? out_.is_usual() : mode_ != Mode::rolled; }
   std::string extent_of_lines() const;
+  /// `body` is also given the condition that the run is within the capacity.
+  void trips_of_line(const Line& line, bool backwards, const std::function<void(const Position&, const std::string&)>& body) const;
   std::string is_within(const std::string& index, const std::string& extent, int axis, bool is_within_capacity) const;
 
   Source& out_;

@@ -82,9 +82,9 @@ void for_each_part(Builder& k, const TensorRef& x, const Value& parts, LineTile 
   }
 }
 
-void softmax_kernel(Builder& k, const Parameters& p, LineTile tile) {
+void softmax_kernel(Builder& k, const Parameters& p, LineTile tile, bool uses_exp2) {
   for_each_lines(k, p["x"], tile,
-                 [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32)).to(x.dtype())); });
+                 [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32), uses_exp2).to(x.dtype())); });
 }
 
 DType sum_type(DType terms) { return is_float(terms) ? f32 : terms == u64 ? u64 : i64; }
@@ -188,7 +188,7 @@ void dispatch_softmax(Invocation& call) {
   const Lines lines(call, call["x"].shape(), listed_axes(call));
   const Tensor x = lines.read(call["x"]);
   call.launch(softmax_kernel, {reads("x", x), writes("y", lines.write(call.output("y", call["x"].shape())))},
-              whole_lines(call, x));
+              whole_lines(call, x), is_gpu(call.target) && x.dtype() != f32);
 }
 
 void dispatch_cumsum(Invocation& call) {

@@ -58,7 +58,7 @@ void merge_runs_kernel(Builder& k, const Parameters& p, Order order) {
 }  // namespace
 
 bool needs_many_blocks(const Invocation& call, int64_t length) {
-  return call.target.architecture == Architecture::nvidia && !call.is_dry_run && length > 2 * kSortedAtOnce &&
+  return is_for_cuda(call) && length > 2 * kSortedAtOnce &&
          length <= kLongestLine;
 }
 

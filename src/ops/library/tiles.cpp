@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 namespace kw::ops {
+
+bool is_for_cuda(const Invocation& call) { return is_gpu(call.target) && !call.is_dry_run; }
 
 int64_t capacity_for(int64_t length) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(length, 32)));
@@ -43,8 +46,12 @@ Value inverse_rms(Builder& k, const Value& x, const Value& epsilon) {
   return inverse;
 }
 
-Value softmax_of(const Value& x) {
-  auto weights = exp(x - amax(x, -1));
+Value softmax_exp(const Value& difference, bool uses_exp2) {
+  return uses_exp2 ? exp2(difference * std::numbers::log2e) : exp(difference);
+}
+
+Value softmax_of(const Value& x, bool uses_exp2) {
+  auto weights = softmax_exp(x - amax(x, -1), uses_exp2);
   return weights * (1 / sum(weights, -1));
 }
 
@@ -77,13 +84,36 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
   }
 }
 
+void count_pairs(Builder& k, const TensorRef& vector, const std::function<Value(const Value&, const Value&, const Value&)>& holds,
+                 const std::function<void(const Value&, const Value&, const Value&)>& use) {
+  constexpr int64_t kOwn = 8, kOthers = 1024;
+  for (auto first : k.parallel(0, vector.size(0), kOwn)) {
+    auto own = vector.load({first}, {kOwn}).reshape({kOwn, 1});
+    auto counts = k.zeros(i32, {own.dim(0), 1});
+    for (auto start : k.range(0, vector.size(0), kOthers)) {
+      auto others = vector.load({start}, {kOthers});
+      auto lead = minimum(maximum(first - start, -kOwn), kOthers).to(i32);
+      auto is_earlier = k.iota(others.dim(0), i32) < k.iota(own.dim(0), i32).reshape({kOwn, 1}) + lead;
+      counts += sum(holds(own, others, is_earlier).to(i32), 1);
+    }
+    use(first, own.reshape({kOwn}), counts.reshape({kOwn}));
+  }
+}
+
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity) {
   for (auto i : k.range(slots.size(0)))
     k.require(slots.at({i}) < high, "`" + name + "`[{}] is {}, but the cache has {} rows", {i, slots.at({i}), high});
+  const auto require_none = [&](const Value& is_repeated, const Value& rows) {
+    auto repeated = amax(where(is_repeated, rows, -1), 0).item();
+    k.require(repeated < 0, "`" + name + "` names row {} more than once", {repeated});
+  };
+  if (capacity == 0)
+    return count_pairs(
+        k, slots, [](const Value& own, const Value& other, const Value& /*is_earlier*/) { return own == other; },
+        [&](const Value& /*first*/, const Value& own, const Value& counts) { require_none(counts > 1, own); });
   auto sorted = sort(slots.load({0}, {capacity}), 0).values;
   auto later = sorted.slice({1}, {capacity}, Bounds::clipped);
-  auto repeated = amax(where(later == sorted.slice({0}, {later.dim(0)}), later, -1), 0).item();
-  k.require(repeated < 0, "`" + name + "` names row {} more than once", {repeated});
+  require_none(later == sorted.slice({0}, {later.dim(0)}), later);
 }
 
 void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total) {

@@ -3,9 +3,14 @@
 
 #include <functional>
 
+#include "ops/framework/invocation.h"
 #include "ops/framework/parameters.h"
 
 namespace kw::ops {
+
+inline bool is_gpu(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
+/// Whether the CUDA back end will run the call. Its blocks are many and small, unlike the programs of emitted Triton.
+bool is_for_cuda(const Invocation& call);
 
 /// A tile that holds a whole row has a power of two as its capacity, so that few kernels serve every width.
 int64_t capacity_for(int64_t length);
@@ -33,8 +38,11 @@ void for_each_rows(Builder& k, const Value& height, const Value& width, int64_t 
 inline Value silu(const Value& a) { return a / (1 + exp(-a)); }
 /// 1 / sqrt(mean(x^2) + epsilon) for each row of a float32 matrix, also where the squares are beyond float32's range.
 Value inverse_rms(Builder& k, const Value& x, const Value& epsilon);
+/// The exponential of a score less the largest. A GPU has an instruction for exp2, and needs 16 for exp. That adds an
+/// error of about the difference's last bit, which only weights that stay in float32 would show.
+Value softmax_exp(const Value& difference, bool uses_exp2);
 /// Along the last axis.
-Value softmax_of(const Value& x);
+Value softmax_of(const Value& x, bool uses_exp2 = false);
 
 struct Largest {
   Value value;
@@ -54,6 +62,15 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
                      const Operand& high);
 /// The same for the slots of a cache. Those that are not negative must also be distinct.
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity);
+/// That capacity, for sorting so many slots. It is 0 on a GPU, whose blocks compare all pairs sooner than one sorts.
+inline int64_t capacity_for_slots(const Invocation& call, int64_t count) {
+  return is_for_cuda(call) ? 0 : coarse_capacity_for(count);
+}
+/// For each element of a vector, how many of all its elements `holds` for. That is given a column of some and a row of
+/// others, and whether each of those is earlier. `use` is given the column's first place, the column and the counts.
+void count_pairs(Builder& k, const TensorRef& vector,
+                 const std::function<Value(const Value& own, const Value& other, const Value& is_earlier)>& holds,
+                 const std::function<void(const Value& first, const Value& own, const Value& counts)>& use);
 /// Fails unless running totals never fall, and end at `total` if there is one.
 void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total);
 /// Where a sequence starts, given running totals.

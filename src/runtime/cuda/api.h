@@ -52,6 +52,8 @@ struct PoolProperties {
     void**)                                                                                                          \
   X(cuLaunchCooperativeKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
     void**)                                                                                                          \
+  X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const uint32_t*, \
+    const uint32_t*, int, int, int, int) \
   X(cuStreamCreate, Handle*, unsigned)                                                                               \
   X(cuStreamGetId, Handle, uint64_t*)                                                                                \
   X(cuStreamWaitEvent, Handle, Handle, unsigned)                                                                     \
@@ -95,6 +97,8 @@ inline constexpr int kFunctionSharedBytes = 8;
 inline constexpr int kPoolReleaseThreshold = 4;
 inline constexpr int kNotReady = 600;
 inline constexpr int kRelaxedCapture = 2;
+inline constexpr int kMapOfBytes = 0, kMapOfHalves = 1;
+inline constexpr int kMapSwizzle = 3, kMapPromotion = 2;  // both of 128 bytes
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr unsigned kPortableAndMapped = 3;

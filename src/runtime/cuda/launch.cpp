@@ -7,6 +7,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/memory.h"
+#include "runtime/cuda/tensor_maps.h"
 #include "runtime/cuda/transfer.h"
 #include "runtime/packed_arguments.h"
 #include "runtime/print.h"
@@ -25,6 +26,8 @@ constexpr int64_t kAllBlocksBytes = int64_t{1} << 30;
 /// The hardware balances blocks better than they can share out tasks, but each has to start. So there are this many
 /// for each that is resident, at most.
 constexpr int64_t kMostWaves = 32;
+/// Beside its tensors, a launch uses its code, four arenas and its report.
+constexpr size_t kOwnUses = 6;
 
 bool has(const Module& module, Kind kind) { return std::ranges::count(module.sites, kind, &CheckSite::kind) > 0; }
 
@@ -60,20 +63,24 @@ struct DeferredChecks {
 
 namespace {
 
+/// What launches with the same sizes, strides and scalars have in common.
+struct Plan {
+  Code code;
+  Forecast forecast;
+  TensorMaps maps;
+  bool may_start_again;
+};
+
 /// One launch, which may have to start again with more memory.
 class Launch {
  public:
-  Launch(const Executable& code, Queue& queue, const ir::Kernel& kernel, const Binding& binding,
-         std::optional<int64_t> tasks)
-      : code_(code), queue_(queue), space_(workspace_of(queue)), uses_{{code.owner}}, tasks_(tasks) {
-    packed_.pack(kernel, binding);
-    for (size_t i = 0; i < binding.tensors.size(); ++i) {
-      for (const Tensor& item : binding.lists[i]) uses_.push_back({TensorAccess::resource(item)});
-      if (binding.tensors[i] != nullptr)
-        uses_.push_back({TensorAccess::resource(*binding.tensors[i]), !is_read_only(kernel.tensors[i].role)});
-    }
-    for (const TableSlot& slot : packed_.tables) upload_table(slot);
-    packed_.values.resize(std::max<size_t>(packed_.values.size(), 1));
+  /// It adds to `arguments` and `uses`.
+  Launch(const Plan& plan, Queue& queue, std::vector<int64_t>& arguments, std::vector<Use>& uses)
+      : code_(*plan.code), queue_(queue), space_(workspace_of(queue)), arguments_(arguments), uses_(uses),
+        tasks_(plan.forecast.tasks) {
+    uses_.push_back({code_.owner});
+    arguments_.resize(code_.module.argument_words);
+    plan.maps.encode(arguments_);
   }
 
   bool reserve(int64_t grid_bytes, int64_t block_bytes) {
@@ -81,7 +88,7 @@ class Launch {
     block_bytes_ = block_bytes;
     return space_.control.reserve(queue_, sizeof(Control)) && space_.grid.reserve(queue_, grid_bytes) &&
            space_.blocks.reserve(queue_, blocks() * block_bytes) &&
-           space_.log.reserve(queue_, prints() ? kLogBytes : 0);
+           space_.log.reserve(queue_, code_.prints ? kLogBytes : 0);
   }
 
   void start(bool may_fail) {
@@ -101,9 +108,9 @@ class Launch {
     queue_.submit(uses_, [&] {
       if (is_stale)
         clear(space_.control.data(), sizeof(Control));
-      else if (prints())
+      else if (code_.prints)
         clear(space_.control.data() + offsetof(Control, printed), sizeof(Control::printed));
-      if (prints()) clear(space_.log.data(), kLogBytes);
+      if (code_.prints) clear(space_.log.data(), kLogBytes);
       enqueue(frame);
     });
     ++space_.launches;
@@ -125,7 +132,7 @@ class Launch {
   }
 
   std::vector<int64_t> printed() const {
-    if (!prints()) return {};
+    if (!code_.prints) return {};
     Control control{};
     download(&control, space_.control.data(), sizeof control);
     std::vector<int64_t> log(std::min<int64_t>(static_cast<int64_t>(control.printed), kLogBytes) / 8);
@@ -133,8 +140,6 @@ class Launch {
     if (control.printed > kLogBytes) log.push_back(0);
     return log;
   }
-
-  bool prints() const { return has(code_.module, Kind::print); }
 
  private:
   static Workspace& workspace_of(Queue& queue) {
@@ -145,9 +150,8 @@ class Launch {
   int64_t blocks() const {
     const Module& module = code_.module;
     const bool may_queue = tasks_ && !module.has_grid_barrier && !module.has_tasks_for_threads && block_bytes_ == 0;
-    const char* v = std::getenv("WAVES"); // KNOB
     const int64_t most = std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes_, 1), 1,
-                                             code_.resident_blocks * (may_queue ? v ? std::atol(v) : kMostWaves : 1));
+                                             code_.resident_blocks * (may_queue ? kMostWaves : 1));
     return std::min(tasks_.value_or(most), most);
   }
   void clear(void* data, size_t bytes) const {
@@ -158,16 +162,8 @@ class Launch {
     queue_.finish("print");
   }
 
-  void upload_table(const TableSlot& slot) {
-    const size_t bytes = 8 * slot.count;
-    const std::shared_ptr<Resource> table = allocate(queue_.device, static_cast<int64_t>(bytes), {queue_.stream});
-    upload_constant(queue_, packed_.values.data() + slot.start, bytes, table, table->handle());
-    packed_.values[slot.position] = reinterpret_cast<intptr_t>(table->handle());
-    uses_.push_back({table, true});
-  }
-
   void enqueue(Frame& frame) {
-    std::array<void*, 2> parameters{&frame, packed_.values.data()};
+    std::array<void*, 2> parameters{&frame, arguments_.data()};
     const auto count = static_cast<unsigned>(blocks()), shared = static_cast<unsigned>(code_.module.shared_bytes);
     expect(code_.module.has_grid_barrier
                ? driver().cuLaunchCooperativeKernel(code_.function, count, 1, 1, code_.module.threads, 1, 1, shared,
@@ -180,8 +176,8 @@ class Launch {
   const Executable& code_;
   Queue& queue_;
   Workspace& space_;
-  PackedArguments packed_;
-  std::vector<Use> uses_;
+  std::vector<int64_t>& arguments_;
+  std::vector<Use>& uses_;
   std::optional<int64_t> tasks_;
   int64_t grid_bytes_ = 0, block_bytes_ = 0, first_phase_ = 0;
 };
@@ -218,12 +214,53 @@ void grow_or_raise(Launch& launch, const Executable& code, const Forecast& forec
   (of_grid ? code.grid_bytes : code.block_bytes) = wanted;
 }
 
+std::shared_ptr<Resource> upload_table(Queue& queue, const TableSlot& slot, std::vector<int64_t>& packed) {
+  const size_t bytes = 8 * slot.count;
+  std::shared_ptr<Resource> table = allocate(queue.device, static_cast<int64_t>(bytes), {queue.stream});
+  upload_constant(queue, packed.data() + slot.start, bytes, table, table->handle());
+  packed[slot.position] = reinterpret_cast<intptr_t>(table->handle());
+  return table;
+}
+
+void refuse_beforehand(const Executable& code, const Forecast& forecast, const Queue& queue, const Stream& stream) {
+  if (forecast.failure && (forecast.fails_first || queue.is_captured || stream.defers_errors)) forecast.failure->raise();
+  if (code.prints) queue.refuse_if_captured("print");
+}
+
+void run(const Plan& plan, const std::shared_ptr<Queue>& queue, std::vector<int64_t>& arguments, std::vector<Use>& uses,
+         const Stream& stream, bool must_wait) {
+  const Executable& code = *plan.code;
+  Launch launch(plan, *queue, arguments, uses);
+  const auto reserve = [&](const Forecast& each) {
+    return launch.reserve(each.grid_bytes.value_or(code.grid_bytes), each.block_bytes.value_or(code.block_bytes));
+  };
+  // With less than it needs, the kernel says which of its tensors is too large.
+  const Forecast unknown;
+  const Forecast& forecast = reserve(plan.forecast) ? plan.forecast : unknown;
+  if (&forecast == &unknown && !reserve(unknown))
+    fail("there is not enough memory on GPU {} for a kernel's scratch; use smaller tiles", code.device);
+  launch.start(forecast.may_fail);
+  if (!must_wait && !code.prints) {
+    if (!forecast.may_fail || queue->is_captured || stream.defers_errors) return;
+    if (stream.deferred != nullptr) return void(stream.deferred->queues.insert(queue));
+  }
+  std::optional<Failure> failure = launch.finish();
+  for (; failure && failure->site.kind != Kind::check && launch.is_cause_of(*failure); failure = launch.finish()) {
+    grow_or_raise(launch, code, forecast, *failure, plan.may_start_again);
+    launch.start(true);
+  }
+  show(code.module, launch.printed());
+  if (failure) failure->raise();
+  raise_failures(code.device);
+}
+
 }  // namespace
 
 Executable::Executable(Module generated, const std::string& cubin, int device)
     : module(std::move(generated)),
       sites(std::make_shared<const std::vector<CheckSite>>(module.sites)),
       device(device),
+      prints(has(module, Kind::print)),
       grid_bytes(module.grid_bytes + (has(module, Kind::grid_memory) ? kGridLocalBytes : 0)),
       block_bytes(module.block_bytes + (has(module, Kind::block_memory) ? kBlockLocalBytes : 0)) {
   const auto ask = [](int status) { expect(status, "load a kernel"); };
@@ -244,36 +281,48 @@ Executable::Executable(Module generated, const std::string& cubin, int device)
 }
 
 void launch(const Code& code, const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
-            const Forecast& given, const Stream& stream) {
+            const Forecast& forecast, const Stream& stream) {
   const OnDevice current(code->device);
   const std::shared_ptr<Queue> queue = Queue::of(code->device, stream);
-  const bool defers = queue->is_captured || stream.defers_errors;
-  if (given.failure && (given.fails_first || defers)) given.failure->raise();
-  if (has(code->module, Kind::print)) queue->refuse_if_captured("print");
+  refuse_beforehand(*code, forecast, *queue, stream);
   const Transfer transfer(kernel, binding, *queue, stream);
-  Launch launch(*code, *queue, kernel, transfer.binding, given.tasks);
-  const auto reserve = [&](const Forecast& each) {
-    return launch.reserve(each.grid_bytes.value_or(code->grid_bytes), each.block_bytes.value_or(code->block_bytes));
-  };
-  // With less than it needs, the kernel says which of its tensors is too large.
-  const Forecast unknown;
-  const Forecast& forecast = reserve(given) ? given : unknown;
-  if (&forecast == &unknown && !reserve(unknown))
-    fail("there is not enough memory on GPU {} for a kernel's scratch; use smaller tiles", code->device);
-  launch.start(forecast.may_fail);
-  if (!transfer.has_results() && !launch.prints()) {
-    if (!forecast.may_fail || defers) return;
-    if (stream.deferred != nullptr) return void(stream.deferred->queues.insert(queue));
+  const Binding& moved = transfer.binding;
+  PackedArguments packed;
+  packed.pack(kernel, moved);
+  std::vector<Use> uses;
+  for (size_t i = 0; i < moved.tensors.size(); ++i) {
+    for (const Tensor& item : moved.lists[i]) uses.push_back({TensorAccess::resource(item)});
+    if (moved.tensors[i] != nullptr)
+      uses.push_back({TensorAccess::resource(*moved.tensors[i]), !is_read_only(kernel.tensors[i].role)});
   }
-  std::optional<Failure> failure = launch.finish();
-  for (; failure && failure->site.kind != Kind::check && launch.is_cause_of(*failure); failure = launch.finish()) {
-    grow_or_raise(launch, *code, forecast, *failure, can_start_again(kernel, layouts));
-    launch.start(true);
-  }
-  show(code->module, launch.printed());
-  if (failure) failure->raise();
-  raise_failures(code->device);
+  for (const TableSlot& slot : packed.tables) uses.push_back({upload_table(*queue, slot, packed.values), true});
+  const Plan plan{code, forecast, TensorMaps(code->module, moved, packed), can_start_again(kernel, layouts)};
+  run(plan, queue, packed.values, uses, stream, transfer.has_results());
   transfer.bring_back();
+}
+
+DeviceCall bind_launch(const Code& code, const ir::Kernel& kernel, const Binding& binding, const Layouts& layouts,
+                       const Forecast& forecast, bool defers_errors) {
+  PackedArguments packed;
+  packed.pack(kernel, binding);
+  const auto is_elsewhere = [&](const AddressSlot& slot) { return slot.tensor->cuda_device() != code->device; };
+  if (!packed.tables.empty() || std::ranges::any_of(packed.addresses, is_elsewhere) || contains(kernel.body, ir::Opcode::view))
+    return {};
+  std::vector<bool> writes;
+  for (const ir::Parameter& parameter : kernel.parameters)
+    if (parameter.is_tensor()) writes.push_back(!is_read_only(kernel.tensors[parameter.tensor].role));
+  const Plan plan{code, forecast, TensorMaps(code->module, binding, packed), can_start_again(kernel, layouts)};
+  return [plan, writes, defers_errors](std::vector<int64_t>& arguments, Bases owners, Stream stream) {
+    stream.defers_errors = defers_errors;
+    const OnDevice current(plan.code->device);
+    const std::shared_ptr<Queue> queue = Queue::of(plan.code->device, stream);
+    refuse_beforehand(*plan.code, plan.forecast, *queue, stream);
+    std::vector<Use> uses;
+    uses.reserve(owners.size() + kOwnUses);
+    for (size_t i = 0; i < owners.size(); ++i)
+      if (owners[i] != nullptr) uses.push_back({TensorAccess::resource(*owners[i]), writes[i]});
+    run(plan, queue, arguments, uses, stream, false);
+  };
 }
 
 void without_waiting(Stream stream, const std::function<void(const Stream&)>& launches) {

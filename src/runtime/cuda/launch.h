@@ -6,6 +6,7 @@
 
 #include "runtime/binding.h"
 #include "runtime/cuda/faults.h"
+#include "runtime/launch_list.h"
 
 namespace kw::cuda {
 
@@ -19,6 +20,7 @@ struct Executable {
   Module module;
   Sites sites;  ///< The module's, which an error may outlast.
   int device;
+  bool prints;
   std::shared_ptr<Resource> owner;
   Handle function = nullptr;
   int resident_blocks = 0;
@@ -39,6 +41,10 @@ struct Forecast {
 /// unless the stream is being captured or defers errors.
 void launch(const std::shared_ptr<const Executable>& code, const ir::Kernel& kernel, const Binding& binding,
             const Layouts& layouts, const Forecast& forecast, const Stream& stream);
+
+/// For repeats of that launch. It is empty if they would have to copy tensors or tables, or look at their alignment.
+DeviceCall bind_launch(const std::shared_ptr<const Executable>& code, const ir::Kernel& kernel, const Binding& binding,
+                       const Layouts& layouts, const Forecast& forecast, bool defers_errors);
 
 /// Launches on the stream that `launches` is given leave their waits until it ends. The first error is thrown then.
 void without_waiting(Stream stream, const std::function<void(const Stream&)>& launches);

@@ -21,6 +21,18 @@ struct CheckSite {
   DType dtype = f32;       ///< Of what is printed.
 };
 
+/// A description of a tensor by which Hopper's copy engine (TMA) fetches boxes of it, and swizzles them.
+struct TensorMap {
+  int tensor;
+  std::vector<int> axes;  ///< From the contiguous one, along which a box is one strip.
+  int64_t lines;          ///< Of a box, along the second.
+
+  bool operator==(const TensorMap&) const = default;
+};
+/// The words of each, and their alignment. After a kernel's own arguments come one that says whether the maps are
+/// valid, and then the maps.
+inline constexpr size_t kTensorMapWords = 16;
+
 /// A kernel as CUDA C++, and what its launch must provide.
 struct Module {
   std::string source;
@@ -31,6 +43,8 @@ struct Module {
   int64_t block_bytes = 0;
   bool has_grid_barrier = false;  ///< Then all its blocks must be resident.
   bool has_tasks_for_threads = false;
+  std::vector<TensorMap> tensor_maps{};
+  size_t argument_words = 1;
 };
 
 }  // namespace kw::cuda

@@ -1,6 +1,7 @@
 # A stand-in for NVIDIA's driver and for NVRTC, which runs generated code on the host. With this folder of the build on
 # LD_LIBRARY_PATH, the product takes it for a GPU.
-add_library(kernwright_stand_in_driver SHARED driver.cpp streams.cpp threads.cpp instructions.cpp)
+add_library(kernwright_stand_in_driver SHARED driver.cpp streams.cpp threads.cpp instructions.cpp
+  bulk_copies.cpp)
 set_target_properties(kernwright_stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 foreach(release 12 13)
   add_library(kernwright_stand_in_nvrtc${release} MODULE nvrtc.cpp)

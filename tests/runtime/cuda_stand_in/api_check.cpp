@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "runtime/cuda/api.h"
+#include "runtime/cuda/module.h"
 
 // The header of CUDA 13 has only later versions of these. The driver still has them.
 #undef cuEventElapsedTime
@@ -48,6 +49,10 @@ static_assert(kFunctionSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_
 static_assert(kPoolReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(kMapOfBytes == CU_TENSOR_MAP_DATA_TYPE_UINT8 && kMapOfHalves == CU_TENSOR_MAP_DATA_TYPE_UINT16);
+static_assert(kMapSwizzle == CU_TENSOR_MAP_SWIZZLE_128B && kMapPromotion == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(CU_TENSOR_MAP_INTERLEAVE_NONE == 0 && CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE == 0);
+static_assert(sizeof(CUtensorMap) == 8 * kTensorMapWords && alignof(CUtensorMap) <= sizeof(CUtensorMap));
 static_assert(kNonBlockingStream == CU_STREAM_NON_BLOCKING);
 static_assert(kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
 static_assert(kPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));

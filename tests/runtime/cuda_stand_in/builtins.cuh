@@ -7,6 +7,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define threadIdx stand_in::thread_index
 #define blockIdx stand_in::block_index
@@ -36,6 +37,11 @@ inline int __float2int_rn(float x) {
   return x != x ? 0 : x >= 0x1p31f ? __INT_MAX__ : x <= -0x1p31f ? -__INT_MAX__ - 1 : int(rintf(x));
 }
 inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= unsigned((static_cast<unsigned long>(high) << 32 | low) >> (choices >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return result;
+}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __clzll(long long bits) { return bits == 0 ? 64 : __builtin_clzll(bits); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
@@ -73,10 +79,6 @@ template <class T>
 T __shfl_xor_sync(unsigned, T value, int gap) {
   return from_lane(value, threadIdx.x % 32 ^ gap);
 }
-template <class T>
-T __shfl_up_sync(unsigned, T value, unsigned gap) {
-  return from_lane(value, threadIdx.x % 32 - (threadIdx.x % 32 < gap ? 0 : gap));
-}
 
 inline unsigned __match_any_sync(unsigned, unsigned long long value) {
   const stand_in::Parcel* all = stand_in::exchange({{unsigned(value), unsigned(value >> 32)}});
@@ -90,7 +92,9 @@ inline void __syncwarp() { stand_in::exchange({}); }
 
 template <class Frame, class Arguments>
 void enter(void (*kernel)(Frame, Arguments), void** parameters) {
-  kernel(*static_cast<Frame*>(parameters[0]), *static_cast<Arguments*>(parameters[1]));
+  Arguments aligned;
+  __builtin_memcpy(&aligned, parameters[1], sizeof aligned);
+  kernel(*static_cast<Frame*>(parameters[0]), aligned);
 }
 template <class Frame, class Arguments>
 constexpr unsigned long argument_bytes(void (*)(Frame, Arguments)) {

@@ -40,6 +40,12 @@ void start_product(const Product& product);
 void commit_products();
 void await_products(int groups_left);
 
+void open_arrivals(void* arrivals);
+void close_arrivals(void* arrivals);
+void expect_bytes(void* arrivals, int bytes);
+void start_bulk_copy(void* to, const void* map, void* arrivals, const int* corner, unsigned rank);
+void await_arrivals(void* arrivals, unsigned round);
+
 float widen_half(unsigned bits);
 unsigned nearest_half(float value, bool is_bfloat16);
 

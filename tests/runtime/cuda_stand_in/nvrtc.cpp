@@ -31,6 +31,7 @@ bool compile(const std::string& source, const std::string& library) {
   std::vector<std::string> words{KERNWRIGHT_HOST_COMPILER,
                                  "-std=c++17",
                                  "-w",
+                                 "-Wno-psabi",
                                  "-pipe",
                                  "-shared",
                                  "-fPIC",

@@ -9,6 +9,9 @@ inline f16 nearest_f16(float x) { return f16(stand_in::nearest_half(x, false)); 
 inline bf16 nearest_bf16(float x) { return bf16(stand_in::nearest_half(x, true)); }
 inline float greater_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float lesser_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+/// As far off as the instruction may be.
+inline float rough_inverse(float x) { return __uint_as_float(__float_as_uint(1 / x) ^ 1); }
+inline float rough_log2(float x) { return log2f(x); }
 inline u32 in_shared(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
 
 template <int Count>

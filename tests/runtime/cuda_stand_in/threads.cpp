@@ -21,7 +21,7 @@ constexpr size_t kStackBytes = 2 << 20;
 constexpr size_t kMargin = 1024;  // around shared memory, to show stray writes
 constexpr unsigned char kPoison = 0xFF;
 
-enum class State : uint8_t { ready, in_warp, in_block, asleep, done };
+enum class State : uint8_t { ready, in_warp, in_block, polling, asleep, done };
 using Jump = std::array<void*, 5>;
 
 struct Thread {
@@ -118,6 +118,10 @@ bool run_block(std::minstd_rand& random) {
   while (trouble == nullptr) {
     const size_t scramble = random(), warps = block->warps.size();
     for (size_t warp = 0; warp < warps; ++warp) run_warp(warp ^ scramble / kLanes % warps, scramble);
+    if (count(block->threads, State::polling) > 0) {
+      wake(block->threads, State::polling);
+      continue;
+    }
     if (count(block->threads, State::asleep) > 0) return false;
     const size_t waiting = count(block->threads, State::in_block);
     if (waiting == 0) break;
@@ -179,6 +183,8 @@ bool wait_for_block(bool vote) {
   yield(State::in_block);
   return block->any_vote;
 }
+
+void let_block_run() { yield(State::polling); }
 
 void sleep() { yield(State::asleep); }
 

@@ -17,6 +17,8 @@ const char* run_grid(const std::function<void()>& kernel, unsigned blocks, unsig
 
 // For the thread that is running.
 [[noreturn]] void give_up(const char* problem);
+/// Until its other threads have all had a turn.
+void let_block_run();
 bool is_shared(const void* data, size_t bytes);
 
 struct Copy {

@@ -1,7 +1,8 @@
 // Takes the place of the inline PTX of backend/cuda/device/warpgroups.cuh, inside its namespace.
 #pragma once
 
-using stand_in::commit_products;
+using stand_in::await_arrivals, stand_in::close_arrivals, stand_in::commit_products, stand_in::expect_bytes,
+ stand_in::open_arrivals;
 
 inline u32 warpgroup_index() { return threadIdx.x / 128; }
 inline void publish_to_warpgroups() {}
@@ -16,6 +17,11 @@ void begin_products(Acc*) {}
 template <class Acc>
 void finish_products(Acc*) {
   await_products<0>();
+}
+
+template <int Rank>
+void start_bulk_copy(void* to, const i64* map, u64* arrivals, const int (&at)[Rank]) {
+  stand_in::start_bulk_copy(to, map, arrivals, at, Rank);
 }
 
 template <int TransposesA, int TransposesB, class T, int Columns, class Acc>

@@ -6,26 +6,28 @@
 namespace kw {
 
 /// Replaces an element by `next` of it. A narrow one is swapped as part of the word that holds it.
+template <class Word, class T, class Next>
+KW_INLINE T swap_within(T* place, Next next) {
+  const int skipped = reinterpret_cast<u64>(place) % sizeof(Word);
+  Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(place) - skipped);
+  for (Word old = *static_cast<volatile Word*>(word);;) {
+    Word changed = old;
+    T element;
+    memcpy(&element, reinterpret_cast<char*>(&old) + skipped, sizeof(T));
+    const T replacement = next(element);
+    memcpy(reinterpret_cast<char*>(&changed) + skipped, &replacement, sizeof(T));
+    const Word found = atomicCAS(word, old, changed);
+    if (found == old) return element;
+    old = found;
+  }
+}
+
 template <class T, class Next>
 KW_INLINE T atomic_update(T* place, Next next) {
-  const auto swap_within = [&](auto* word, int skipped) {
-    for (auto old = *static_cast<volatile decltype(+*word)*>(word);;) {
-      auto changed = old;
-      T element;
-      memcpy(&element, reinterpret_cast<char*>(&old) + skipped, sizeof(T));
-      const T replacement = next(element);
-      memcpy(reinterpret_cast<char*>(&changed) + skipped, &replacement, sizeof(T));
-      const auto found = atomicCAS(word, old, changed);
-      if (found == old) return element;
-      old = found;
-    }
-  };
-  if constexpr (sizeof(T) == 8) {
-    return swap_within(reinterpret_cast<u64*>(place), 0);
-  } else {
-    const int skipped = reinterpret_cast<u64>(place) % 4;
-    return swap_within(reinterpret_cast<u32*>(reinterpret_cast<char*>(place) - skipped), skipped);
-  }
+  if constexpr (sizeof(T) == 8)
+    return swap_within<u64>(place, next);
+  else
+    return swap_within<u32>(place, next);
 }
 
 /// For types of 32 or 64 bits, which have an instruction.

@@ -9,8 +9,8 @@ namespace kw {
 using cuda::Control;
 using cuda::Frame;
 
-template <int Count>
-struct Arguments {
+template <int Count, int Alignment = 8>
+struct alignas(Alignment) Arguments {
   i64 at[Count];
 };
 
@@ -23,6 +23,15 @@ KW_INLINE T* global(i64 address) {
 KW_INLINE i64 trips(i64 begin, i64 end, i64 step) {
   const u64 count = begin < end ? (u64(end) - u64(begin) - 1) / u64(max(step, 1LL)) + 1 : 0;
   return i64(min(count, u64(greatest<i64>)));
+}
+
+/// Renumbers the trips of two loops, so that those which run at once lie in a band of a few of the outer one's.
+KW_INLINE void in_bands(i64& outer, i64& inner, i64 outer_trips, i64 inner_trips) {
+  constexpr i64 kBand = 8;
+  const i64 first = outer / kBand * kBand, width = min(outer_trips - first, kBand);
+  const u64 place = (outer - first) * inner_trips + inner;
+  inner = place / width;
+  outer = first + place % width;
 }
 
 /// Whether a window lies within an axis.

@@ -74,6 +74,16 @@ KW_INLINE float lesser_or_nan(float a, float b) {
   return a;
 }
 
+/// Within one unit in the last place, for a normal number.
+KW_INLINE float rough_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+KW_INLINE float rough_log2(float x) {
+  asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 KW_INLINE u32 in_shared(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 #define KW_STORE(space, address)                                                                                    \

@@ -38,37 +38,34 @@ KW_INLINE T reduce_warps(const T* partials) {
   return total;
 }
 
-/// Each run of `Across` threads takes a line, and each of those threads a part of it, which it adds up as `Total`.
-template <Combiner How, int Across, class Total, bool Reverse, class T>
-KW_INLINE void scan(T* data, int lines, int pitch, int length, T identity, T* room) {
-  const int lane = threadIdx.x % (Across < 32 ? Across : 32);
-  const int part = (length + Across - 1) / Across | 1;  // odd, so that the parts start in different banks
-  const int begin = threadIdx.x % Across * part;
-  for (int first = 0; first < lines; first += blockDim.x / Across) {
-    const int number = first + threadIdx.x / Across, end = number < lines ? min(begin + part, length) : 0;
-    const int origin = number * pitch + (Reverse ? length - 1 : 0), step = Reverse ? -1 : 1;
-    Total own = identity;
-    for (int i = begin; i < end; ++i) own = combine<How, Total>(own, data[origin + step * i]);
-    T total = T(own);
-    KW_UNROLL for (int gap = 1; gap < Across && gap < 32; gap *= 2) {
-      const T earlier = __shfl_up_sync(kWholeWarp, total, gap);
-      if (lane >= gap) total = combine<How>(earlier, total);
-    }
-    const T neighbours = __shfl_up_sync(kWholeWarp, total, 1);
-    T before = lane > 0 ? neighbours : identity;
-    if constexpr (Across > 32) {
-      if (lane == 31) room[threadIdx.x / 32] = total;
-      __syncthreads();
-      for (u32 warp = threadIdx.x / Across * (Across / 32); warp < threadIdx.x / 32; ++warp)
-        before = combine<How>(room[warp], before);
-      __syncthreads();
-    }
-    own = identity;
-    for (int i = begin; i < end; ++i) {
-      own = combine<How, Total>(own, data[origin + step * i]);
-      data[origin + step * i] = combine<How>(before, T(own));
-    }
+/// One step of a scan, in which each of `Across` threads has a run of the line. `carry` is the total of the steps before.
+/// `room` has two elements for each warp, and steps take turns with them, so that one barrier is enough.
+template <Combiner How, int Across, bool Reverse, class T, int Lanes, class Total>
+KW_INLINE void scan_step(T (&run)[Lanes], Total& carry, T identity, T* room, int& turn) {
+  constexpr int kInWarp = Across < 32 ? Across : 32, kWarps = Across / kInWarp, kFlip = Reverse ? Lanes - 1 : 0;
+  KW_UNROLL for (int l = 1; l < Lanes; ++l) run[l ^ kFlip] = combine<How>(run[l - 1 ^ kFlip], run[l ^ kFlip]);
+  // By exchanging with the other half of ever longer runs of lanes, each also learns the total of all.
+  const int place = Reverse ? ~threadIdx.x % Across : threadIdx.x % Across;
+  T total = run[Lanes - 1 ^ kFlip], before = identity;
+  KW_UNROLL for (int gap = 1; gap < kInWarp; gap *= 2) {
+    const T other = __shfl_xor_sync(kWholeWarp, total, gap);
+    if (place & gap) before = combine<How>(other, before);
+    total = combine<How>(total, other);
   }
+  if constexpr (kWarps > 1) {
+    T* totals = room + (threadIdx.x / Across * 2 + (turn ^= 1)) * kWarps;
+    if (place % 32 == 0) totals[place / 32] = total;
+    __syncthreads();
+    T earlier = total = identity;
+    KW_UNROLL for (int warp = 0; warp < kWarps; ++warp) {
+      if (warp == place / 32) earlier = total;
+      total = combine<How>(total, totals[warp]);
+    }
+    before = combine<How>(earlier, before);
+  }
+  before = T(combine<How, Total>(carry, before));
+  KW_LANES(Lanes) run[l] = combine<How>(before, run[l]);
+  carry = combine<How, Total>(carry, total);
 }
 
 /// For one warp's updates of a scatter: how many earlier lanes have the same place, or -1 for a lane that has none.

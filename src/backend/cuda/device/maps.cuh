@@ -144,30 +144,38 @@ KW_INLINE float exp(float x) {
   return mul(fmaf(above_one, from_bits(first), from_bits(first)), from_bits(second));
 }
 
+/// For a divisor of moderate size. It is all but correctly rounded, and has no branch for the ends of the range.
+KW_INLINE float quotient(float a, float b) {
+  const float inverse = rough_inverse(b), first = mul(a, inverse);
+  return fmaf(fmaf(-first, b, a), inverse, first);
+}
+
 KW_INLINE float log(float x) {
-  if (!(x > 0)) return from_bits(x == 0 ? 0xFF800000 : 0x7FC00000);
-  if (x == from_bits(0x7F800000)) return x;
   const bool is_subnormal = x < 0x1p-126f;
   const u32 bits = __float_as_uint(is_subnormal ? x * 0x1p23f : x);
   const int exponent = int(bits - 0x3F3504F3) >> 23;
   const float f = from_bits(bits - (u32(exponent) << 23)) - 1, n = float(exponent - (is_subnormal ? 23 : 0));
-  const float s = div(f, f + 2), square = mul(s, s);
+  const float s = quotient(f, f + 2), square = mul(s, s);
   const float series = mul(square, fmaf(fmaf(fmaf(2.0f / 9, square, 2.0f / 7), square, 2.0f / 5), square, 2.0f / 3));
-  return fmaf(n, kLn2High, f + fmaf(s, series - f, mul(n, kLn2Low)));
+  const float usual = fmaf(n, kLn2High, f + fmaf(s, series - f, mul(n, kLn2Low)));
+  return __float_as_uint(x) - 1 < 0x7F7FFFFF ? usual : rough_log2(x);  // which is right for 0, infinity and NaN
 }
 
 KW_INLINE float tanh(float x) {
   const float magnitude = fabsf(x), square = mul(x, x);
-  if (!(magnitude < 0.625f)) return copysignf(1 - div(2.0f, exp(min(2 * magnitude, 20.0f)) + 1), x);
+  if (!(magnitude < 0.625f)) return copysignf(1 - quotient(2.0f, exp(min(2 * magnitude, 20.0f)) + 1), x);
   const float high = fmaf(fmaf(-0.00571704749f, square, 0.0206505898f), square, -0.0537435003f);
   const float fit = fmaf(fmaf(high, square, 0.133314908f), square, -0.333332837f);
   return copysignf(fmaf(mul(fit, square), magnitude, magnitude), x);
 }
 
-template <class T>
-KW_INLINE T sigmoid(T x) {
-  const T small = exp(-abs(x));
-  return div(x < 0 ? small : T(1), 1 + small);
+KW_INLINE float sigmoid(float x) {
+  const float small = exp(-abs(x));
+  return quotient(x < 0 ? small : 1, 1 + small);
+}
+KW_INLINE double sigmoid(double x) {
+  const double small = exp(-abs(x));
+  return (x < 0 ? small : 1) / (1 + small);
 }
 
 }  // namespace kw

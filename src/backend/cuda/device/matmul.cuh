@@ -8,6 +8,14 @@
 
 namespace kw {
 
+/// Writes byte `column` of four packets as one word.
+KW_INLINE void store_column(i8* to, const u32 (&packets)[4][4], int column) {
+  const int word = column / 4, pair = column % 4 < 2 ? 0x5140 : 0x7362;
+  const u32 low = __byte_perm(packets[0][word], packets[1][word], pair), high = __byte_perm(packets[2][word], packets[3][word], pair);
+  const u32 both = __byte_perm(low, high, column % 2 == 0 ? 0x5410 : 0x7632);
+  store_words<1>(to, &both);
+}
+
 /// An operand's lines are the rows of the first, or the columns of the second. One of the strides is 1.
 template <class T, int LineStride, int KStride>
 struct Panel {

@@ -1,4 +1,5 @@
-// Hopper's wgmma, with which four warps multiply operands in shared memory while their threads go on.
+// Hopper's wgmma, with which four warps multiply operands in shared memory while their threads go on, and the copy
+// engine (TMA) that brings those there.
 #pragma once
 
 #include "instructions.cuh"
@@ -40,6 +41,36 @@ template <class Acc, int Count>
 KW_INLINE void finish_products(Acc (&acc)[Count]) {
   await_products<0>();
   KW_LANES(Count) pin(acc[l]);
+}
+
+// An mbarrier counts the bytes that arrive in a stage, in rounds.
+KW_INLINE void open_arrivals(u64* arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(in_shared(arrivals)) : "memory");
+}
+KW_INLINE void close_arrivals(u64* arrivals) {
+  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(in_shared(arrivals)) : "memory");
+}
+KW_INLINE void expect_bytes(u64* arrivals, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(arrivals)), "r"(bytes) : "memory");
+}
+KW_INLINE void await_arrivals(u64* arrivals, u32 round) {
+  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+                   in_shared(arrivals)), "r"(round % 2) : "memory");
+}
+
+#define KW_BULK_COPY(rank, corner) \
+  if constexpr (Rank == rank) \
+  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" corner "}], [%2];" \
+               ::"r"(in_shared(to)), "l"(map), "r"(in_shared(arrivals)), "r"(at[0]), "r"(at[1]), "r"(at[2 % Rank]), \
+               "r"(at[3 % Rank]), "r"(at[4 % Rank]) : "memory")
+
+/// Starts to copy the box that has its corner `at` those indices of a tensor map.
+template <int Rank>
+KW_INLINE void start_bulk_copy(void* to, const i64* map, u64* arrivals, const int (&at)[Rank]) {
+  KW_BULK_COPY(2, "%3, %4");
+  KW_BULK_COPY(3, "%3, %4, %5");
+  KW_BULK_COPY(4, "%3, %4, %5, %6");
+  KW_BULK_COPY(5, "%3, %4, %5, %6, %7");
 }
 
 // An instruction names each of its accumulators.

@@ -47,13 +47,8 @@ double scale_of(const Settings& settings, int64_t width);
 void require_causal_template(Invocation& call, const Tensor& mask);
 
 /// Beside bfloat16 values the weights are rounded to it, since some CPUs multiply that twice as fast.
+/// On a GPU float16 is so much faster than float32 that weights are scaled, and rounded to it.
 Value weigh_values(const Value& weights, const Value& values, const Value& addend, bool keeps_float16);
-
-/// There float16 is so much faster than float32 that weights are scaled, and rounded to it.
-inline bool is_gpu(const TargetInfo& target) { return target.architecture == Architecture::nvidia; }
-
-/// The exponential of a score less the largest. A GPU has an instruction for exp2, and needs 16 for exp.
-Value softmax_exp(const Value& difference, bool is_for_gpu);
 
 struct ScoreTile {
   int64_t rows;

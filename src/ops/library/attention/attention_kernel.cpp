@@ -1,7 +1,6 @@
 // Attention with an online softmax. A tile's rows are a few queries of all the heads that share their keys.
 #include <bit>
 #include <cmath>
-#include <numbers>
 
 #include "ops/library/attention/attention.h"
 #include "target/matmul_blocking.h"
@@ -341,12 +340,8 @@ bool widens_values(const TargetInfo& target, int64_t rows) {
   return rows > kFewRows && !target.vector.has(kBf16Pairs) && target.matrix_units.empty();
 }
 
-Value softmax_exp(const Value& difference, bool is_for_gpu) {
-  return is_for_gpu ? exp2(difference * std::numbers::log2e) : exp(difference);
-}
-
 ScoreTile largest_score_tile(const Invocation& call, DType dtype, int64_t rows, int64_t value_width) {
-  if (!is_gpu(call.target) || call.is_dry_run) return {kRows, kKeys};
+  if (!is_for_cuda(call)) return {kRows, kKeys};
   // The weighted sums and the scores stay in a block's registers, and two tiles of values in its shared memory.
   constexpr int64_t kSums = 64 * kBlockThreads;
   const auto width = static_cast<int64_t>(std::bit_ceil<uint64_t>(value_width));

@@ -60,7 +60,7 @@ void dispatch_mla_preprocess(Invocation& call) {
               {reads("down", down), call.in("gamma1"), call.in("beta1"), call.in("gamma2"), call.in("cos"),
                call.in("sin"), call.in("slot_mapping"), call.in("cq_scale"), call.in("cq_offset"), call.out("kv_cache"),
                call.out("rope_cache"), call.out("cq"), writes("codes", codes), call.real("epsilon")},
-              c, half, rank, coarse_capacity_for(t));
+              c, half, rank, capacity_for_slots(call, t));
   const Tensor up = split_axis(project(codes, "up", call["x"].dtype()), 1, heads, plain + 2 * half);
   rotate_heads(call,
                {reads("x", narrowed(up, 2, plain, 2 * half)), writes("y", call.output("q_rope")), call.in("cos"),

@@ -56,10 +56,10 @@ void dispatch_selected_attention(Invocation& call) {
   call.launch(selected_attention_kernel,
               {call["q"], call["q_rope"], call["kv_cache"], call["rope_cache"], indices_for_each_head(call),
                call["seq_lens"], call["block_table"], call.output("out"), scale, selection.front, selection.near},
-              dtype, shape, keys, is_gpu(call.target));
+              dtype, shape, keys, is_for_cuda(call));
   for (const int64_t other : {keys / 2, keys * 2})
     call.offer(fmt::format("{}_keys", other),
-               [&] { call.launch(selected_attention_kernel, {}, dtype, shape, other, is_gpu(call.target)); });
+               [&] { call.launch(selected_attention_kernel, {}, dtype, shape, other, is_for_cuda(call)); });
 }
 
 /// Visits each query of each sequence through each KV head, in order, with the cache rows of the tokens that it sees.

@@ -120,12 +120,18 @@ MatmulTiles tiles_for_triton(const Tensor& a, const Tensor& b) {
 /// and take K in steps that the compiler can deal out.
 MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& target) {
   const int64_t m = a.shape().end()[-2], n = b.shape().back(), rows = capacity(m, 16, kNarrow);
-  const int64_t batches = count_between(a.shape(), 0, rank_of(a) - 2);
-  const auto fills_gpu = [&](int64_t columns) { return batches * ceil_div(m, rows) * ceil_div(n, columns) >= kEnoughBlocks; };
-  const bool is_wide = has_warpgroups(target) && rows == kNarrow && a.dtype() != f32 && fills_gpu(2 * kNarrow);
+  const int64_t batches = std::max(count_between(a.shape(), 0, rank_of(a) - 2), count_between(b.shape(), 0, rank_of(b) - 2));
+  const auto tiles = [&](int64_t columns) { return batches * ceil_div(m, rows) * ceil_div(n, columns); };
+  const bool fills_gpu = tiles(kNarrow) >= kEnoughBlocks;
+  int64_t columns = fills_gpu ? kNarrow : kNarrow / 2;
+  if (fills_gpu && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32) {
+    // A wide tile reads less for each product, but the last round of tiles may leave multiprocessors idle.
+    const auto time = [&](int64_t width) { return ceil_div(tiles(width), kHopperMultiprocessors) * (width + kNarrow / 2); };
+    columns = std::ranges::min({kNarrow, 3 * kNarrow / 2, 2 * kNarrow}, {}, time);
+  }
   return {.rows = rows,
-          .columns = capacity(n, 16, is_wide ? 2 * kNarrow : fills_gpu(kNarrow) ? kNarrow : kNarrow / 2),
-          .k = fills_gpu(kNarrow) ? kLongestTileK : 1024,
+          .columns = std::min(capacity(n, 16, 2 * kNarrow), columns),
+          .k = fills_gpu ? kLongestTileK : 1024,
           .is_transposed = 0,
           .steps_evenly = 0};
 }

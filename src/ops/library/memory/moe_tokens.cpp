@@ -10,6 +10,14 @@ void order_choices_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   p["row_of_choice"].scatter({order}, k.iota(all, i32));
 }
 
+/// For a GPU, where a sort would leave all but one block idle.
+void rank_choices_kernel(Builder& k, const Parameters& p) {
+  count_pairs(
+      k, p["experts"],
+      [](const Value& own, const Value& other, const Value& is_earlier) { return where(is_earlier, other <= own, other < own); },
+      [&](const Value& first, const Value& /*own*/, const Value& counts) { p["row_of_choice"].store({first}, counts); });
+}
+
 /// Each token is read once, while its copies are written.
 void spread_rows_kernel(Builder& k, const Parameters& p) {
   constexpr int64_t kColumns = 8192;
@@ -37,13 +45,15 @@ void combine_rows_kernel(Builder& k, const Parameters& p) {
 }
 
 void dispatch_permute_tokens(Invocation& call) {
-  constexpr int64_t kMostChoices = int64_t{1} << 28;
+  constexpr int64_t kMostChoices = int64_t{1} << 28, kMostRanked = 1 << 20;
   const int64_t count = call.size("t*k");
   if (count > kMostChoices) call.refuse_tensor("experts", "of at most 2^28 elements");
   const Tensor rows = call.output("sorted_indices");
-  call.launch(order_choices_kernel,
-              {reads("experts", call.reshape(call["experts"], {count})), writes("row_of_choice", rows)},
-              capacity_for(count));
+  const std::vector<Passed> choices{reads("experts", call.reshape(call["experts"], {count})), writes("row_of_choice", rows)};
+  if (is_for_cuda(call) && count <= kMostRanked)
+    call.launch(rank_choices_kernel, choices);
+  else
+    call.launch(order_choices_kernel, choices, capacity_for(count));
   call.launch(spread_rows_kernel, {reads("x", as_bits(call["x"])),
                                    reads("row_of_choice", split_axis(rows, 0, call.size("t"), call.size("k"))),
                                    writes("y", as_bits(call.output("y")))});

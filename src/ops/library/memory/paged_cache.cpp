@@ -86,7 +86,7 @@ void dispatch_write(Invocation& call) {
       {reads("key", typed(call["key"])), reads("value", typed(call["value"])),
        updates("key_cache", typed(call.output("key_cache"))), updates("value_cache", typed(call.output("value_cache"))),
        call.in("slot_mapping"), key_scale, value_scale},
-      token_shape(call), coarse_capacity_for(call.size("t")));
+      token_shape(call), capacity_for_slots(call, call.size("t")));
 }
 
 void dispatch_load(Invocation& call) {

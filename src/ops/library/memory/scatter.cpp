@@ -67,7 +67,7 @@ void put(Invocation& call, const Tensor& x, int first, const std::vector<Tensor>
   for (int axis = 0; axis < axes; ++axis) arguments.push_back(reads(kIndexNames[axis], vectors[axis]));
   const int64_t columns = inner == 1 ? 1 : 2048, tasks = std::max<int64_t>(outer * ceil_div(inner, columns), 1);
   // One block would wait for each row in turn.
-  if (call.target.architecture == Architecture::nvidia && !call.is_dry_run && columns > 1 && tasks < kEnoughBlocks)
+  if (is_for_cuda(call) && columns > 1 && tasks < kEnoughBlocks)
     arguments.push_back({"owners", static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(kEnoughBlocks, tasks)))});
   call.launch(put_kernel, std::move(arguments), axes, combine, wraps, columns);
 }
