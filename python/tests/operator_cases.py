@@ -78,6 +78,7 @@ fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BNSD_BSND sparse_mo
 fused_attention: {HEADS} b=2 queries=29 keys=34 input_layout=BSH_BNSD sparse_mode=0 with=atten_mask {BAND}
 fused_attention: {HEADS} b=1 queries=9 keys=14 input_layout=BNSD sparse_mode=0 with=none num_key_value_heads=0 dv=24
 fused_attention: {HEADS} b=2 queries=50,9 keys=200,70 pre_tokens=20
+fused_attention: num_heads=4 num_key_value_heads=1 dk=64 dv=64 b=2 queries=70,33 keys=40,300
 fused_attention: {HEADS} queries=9 keys=14 sparse_mode=2 pre_tokens=3
 fused_attention: {HEADS} b=2 queries=9 keys=140 input_layout=BSND with=atten_mask
 fused_attention: {HEADS} b=2 queries=1,2 keys=2500,40 block_size=128 softmax_lse_flag=true
@@ -164,7 +165,8 @@ moe_gating_top_k: t=19 with=bias norm_type=1 group_count=8 k_group=4 group_selec
 matmul: m=150 n=140 k=200 trans_b=true bias=true relu=true | m=33 n=270 k=130 dtype=float16 trans_a=true
 matmul: m=40 n=70 k=300 dtype=int8 scale=channel batch=2 | m=20 n=9 k=50 dtype=int8 bias=true
 matmul: m=20 n=9 k=50 dtype=float32
-selected_attention: batch=2 length=1100 heads=128
+selected_attention: batch=2 length=1100 heads=128 | batch=2 length=2500 heads=64 d=64 topk=19 block_size=96 page_size=32
+selected_attention: batch=1 length=300 heads=64 d=64 topk=6 block_size=16 dtype=float16
 selected_attention: batch=3 length=70 queries=2 heads=6 kv_heads=2 d=24 r=8 dtype=float16
 block_quant: shape=37x300 | shape=130x200 row_block_size=128 dst_type=int8
 block_dequant: shape=37x300

@@ -7,7 +7,7 @@ from pathlib import Path
 MEMORY_BOUND = "add swiglu softmax cast transpose concat cumsum reduce_sum"
 BY_ROWS = "rms_norm add_rms_norm add_rms_norm_dynamic_quant dynamic_quant"
 # A token is much work for these, or their examples have no room for more.
-WITH_FEWER = "argmax top_p sample delta_rule attention compress indexer paged_cache_load mla_preprocess rope_cache"
+WITH_FEWER = "argmax top_p sample delta_rule attention compress indexer paged_cache_load mla_ rope_cache gate_branches"
 
 
 def headline_cases(*, is_small: bool) -> Iterator[str]:
@@ -16,7 +16,7 @@ def headline_cases(*, is_small: bool) -> Iterator[str]:
     yield f"linear t={side} n={side} k={side}"
     small = "batch=2 length=512 topk=4 heads=16 d=32 r=16 dtype=float16"
     yield f"selected_attention {small if is_small else 'batch=64'}"
-    yield f"fused_attention {'queries=16 num_heads=2 num_key_value_heads=1' if is_small else 'queries=4096'}"
+    yield f"fused_attention {'queries=16 num_heads=2 num_key_value_heads=1' if is_small else 'queries=4096 keys=4096'}"
     yield f"linear t=4 n={side // 2} k={width}"
     yield from (f"{name} t={tokens} d={width}" for name in BY_ROWS.split())
     yield from (f"{name} shape={tokens}x{width}" for name in MEMORY_BOUND.split())

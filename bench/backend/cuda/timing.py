@@ -31,8 +31,8 @@ ON_HARDWARE = "KERNWRIGHT_TEST_GPU" in os.environ
 ROUNDS, SECONDS_IN_A_ROUND = (5, 0.005) if ON_HARDWARE else (1, 0)
 DEVICE = "cuda" if ON_HARDWARE else "cpu"
 TOLERANCE = 0.02
-# PyTorch adds up bfloat16 in that type, and leaves open which of two updates to one place wins.
-UNLIKE_PEERS = ("cumsum", "scatter_elements", "scatter_nd_update", "index_put")
+# PyTorch adds up bfloat16 in that type, ranks rounded scores, and leaves open which of two updates to one place wins.
+UNLIKE_PEERS = ("cumsum", "lightning_indexer", "scatter_elements", "scatter_nd_update", "index_put")
 OURS = ("CUDA C++", "emitted Triton")
 
 
@@ -98,7 +98,7 @@ def peers_of(example: Any, inputs: dict[str, Any]) -> dict[str, Call]:  # noqa: 
 def first_result(call: Call) -> torch.Tensor:
     results = call()
     result = next(iter(results.values())) if isinstance(results, dict) else examples.as_tuple(results)[0]
-    return (torch.from_dlpack(kw.to_host(result)) if isinstance(result, kw.Tensor) else result).float().flatten()
+    return (torch.from_dlpack(kw.to_host(result)) if isinstance(result, kw.Tensor) else result).to(DEVICE, torch.float32).flatten()
 
 
 def checked_calls(example: Any, case: str, file: Path | None) -> tuple[dict[str, Call], list[str]]:  # noqa: ANN401

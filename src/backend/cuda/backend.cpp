@@ -63,6 +63,7 @@ class CudaBackend final : public TargetBackend {
             {"split", split_for_blocks},
             {"simplify", passes::simplify},
             {"split_inner_reductions", split_inner_reductions},
+            {"split", split_for_blocks},  // the loop that combines the parts
             {"hoist", hoist_without_packing},
             {"copy_accumulators", passes::copy_accumulators},
             {"isolate_carries", passes::isolate_carries},

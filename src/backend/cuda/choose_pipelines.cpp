@@ -30,6 +30,14 @@ class Pipelines {
       if (const ir::Op* matmul = nests_.matmul_of(op)) for_matmul(op, *matmuls.at(matmul->result()));
       if (works_along_axis(op.code)) along_axis(op);
     });
+    if (!uses_warpgroups(kernel_)) return;
+    ir::walk(kernel_.body, [&](ir::Op& op) {
+      const int buffer = op.code == Opcode::load ? kernel_[op.result()].schedule.buffer : ir::kNoBuffer;
+      const int stages = buffer == ir::kNoBuffer ? 0 : kernel_.buffers[buffer].stages;
+      if (stages < 2 || !bulk_map(kernel_, op)) return;
+      op.schedule.totals = add_work_buffer(u64, stages);
+      kernel_.buffers.back().stages = stages;  // so that it lasts as long as the loop
+    });
   }
 
  private:

@@ -56,7 +56,10 @@ class ThreadLayouts {
     const int written_along = is_write(root.code) ? contiguous_axis(kernel_, root) : kAnyAxis;
     // The lines that a thread reads of a tile that lies the other way start in one bank, so few threads share one.
     if (root.code == Opcode::store && written_along != kAnyAxis && kernel_[tile].schedule.stored && axis_of(kernel_, tile) != written_along)
-      return layout_of_runs(shape(tile), written_along, widest_run_, warps_, knob("TS", 2));
+      return layout_of_runs(shape(tile), written_along, widest_run_, warps_, 2);
+    // If a run took two packets, each instruction would write only half of each sector.
+    if (root.code == Opcode::store && written_along != kAnyAxis && nests_.fused_load(tile) == nullptr && knob("HALF", 1))
+      return tile_layout(shape(tile), written_along, static_cast<int>(std::min<int64_t>(widest_run_, kPacketBytes / size_of(kernel_.type(tile).dtype))), warps_);
     if (root.code != Opcode::scatter)
       return tile_layout(shape(tile), written_along == kAnyAxis ? axis_of(kernel_, tile) : written_along, widest_run_,
                          warps_);

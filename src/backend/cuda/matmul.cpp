@@ -99,18 +99,15 @@ class Matmul {
     out_.when(can_copy_in_bulk(bulk), [&] { copy_in_bulk(bulk, chunks); }, [&] { copy_in_packets(chunks); });
   }
 
-  std::string offset_of(const BulkOperand& operand, int axis) const {
-    return context_.scalar(context_.kernel.offsets(*operand.load)[axis]);
-  }
-
   /// The engine gives zeros only past the end of a tensor, so a partial chunk must end there. Lines past the extent
   /// reach only results that do not exist.
   std::string can_copy_in_bulk(const std::vector<BulkOperand>& operands) const {
-    std::string condition = fmt::format("arguments.at[{}] != 0", context_.first_map - 1);
-    for (const BulkOperand& each : operands)
-      condition = both(condition, fmt::format("{0} % {1} == 0 && ({2} % {3} == 0 || {4} + {2} == {5})", offset_of(each, each.map.axes[0]),
-                                              kPacketBytes / size_of(operands_.dtype), k_, pipeline_.k, offset_of(each, each.k_axis),
-                                              context_.tensors[each.map.tensor].sizes[each.k_axis]));
+    std::string condition;
+    for (const auto& [side, load, line_axis, map] : operands) {
+      const size_t k_axis = map.axes.size() - 1 - line_axis;
+      condition = both(condition, fmt::format("{0} && ({1} % {2} == 0 || {3} + {1} == {4})", can_use_map(context_, *load, map), k_, pipeline_.k,
+                                              context_.scalar(context_.kernel.offsets(*load)[k_axis]), context_.tensors[map.tensor].sizes[k_axis]));
+    }
     return condition;
   }
 
@@ -118,8 +115,7 @@ class Matmul {
   void copy_in_bulk(const std::vector<BulkOperand>& operands, const std::string& chunks) {
     const std::string arrivals = context_.buffer(op_.schedule.totals).base;
     const int stages = pipeline_.stages;
-    out_.line("if (thread == 0) KW_LANES({}) kw::open_arrivals({} + l);", stages, arrivals);
-    context_.barriers.barrier(std::nullopt, true);
+    open_arrivals(context_, arrivals, stages);
     out_.scope(fmt::format("KW_ROLLED for (int chunk = -{}; chunk < {}; ++chunk)", stages - 1, chunks), [&] {
       out_.when("chunk >= 0", [&] {
         out_.line("kw::await_arrivals({0} + unsigned(chunk) % {1}, unsigned(chunk) / {1});", arrivals, stages);
@@ -136,22 +132,16 @@ class Matmul {
       });
     });
     finish_products();
-    out_.line("if (thread == 0) KW_LANES({}) kw::close_arrivals({} + l);", stages, arrivals);
+    close_arrivals(context_, arrivals, stages);
   }
 
   void copy_boxes(const BulkOperand& operand, const std::string& chunk, const std::string& arrivals) {
     const View to = stage_of(operand.side, chunk);
-    const int64_t step = operand.map.axes[0] == operand.k_axis ? operand.map.lines : ir::kSwizzleBytes / size_of(to.dtype);
-    const size_t map = std::ranges::find(context_.tensor_maps, operand.map) - context_.tensor_maps.begin();
+    const int64_t step = to.strides[1] == "1" ? operand.map.lines : ir::kSwizzleBytes / size_of(to.dtype);
     for (int64_t line = 0; line < lines(operand.side); line += step) {
-      Expressions corner;
-      for (const int axis : operand.map.axes)
-        corner.push_back(plus(fmt::format("int({})", offset_of(operand, axis)),
-                              axis == operand.k_axis      ? times(chunk, std::to_string(pipeline_.k))
-                              : axis == operand.line_axis ? plus(first_line(operand.side), std::to_string(line))
-                                                          : "0"));
-      out_.line("kw::start_bulk_copy(&{}, &arguments.at[{}], {}, {{{}}});", to.element({std::to_string(line), "0"}),
-                context_.first_map + map * kTensorMapWords, arrivals, fmt::join(corner, ", "));
+      Expressions place(2, times(chunk, std::to_string(pipeline_.k)));
+      place[operand.line_axis] = plus(first_line(operand.side), std::to_string(line));
+      start_bulk_copy(context_, *operand.load, operand.map, place, to.element({std::to_string(line), "0"}), arrivals);
     }
   }
 

@@ -145,7 +145,7 @@ Expressions extents_for_registers(const Context& context, const ir::Op* op, ir::
 Traversal traversal_of(Context& context, const ir::Op& root, const Expressions& corner) {
   const ir::Value tile = ir::Kernel::accessed(root);
   const ThreadLayout& layout = root.schedule.threads.value();
-  if (root.code != Opcode::store && context.buffer(tile).is_in_registers)
+  if (root.code != Opcode::store && context.buffer(root.result()).is_in_registers)
     return {context.out, layout, extents_for_registers(context, &root, tile), Mode::to_registers, corner};
   return {context.out, layout, context.extents(tile), root.schedule.unrolled ? Mode::unrolled : Mode::rolled, corner};
 }

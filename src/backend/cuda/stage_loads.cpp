@@ -47,12 +47,12 @@ class Stager {
     }
   }
 
-  /// For tasks that have no matmul. Unless they reduce, or store a tile anyway, each run is read once and at once.
+  /// For tasks that have no matmul.
   void rows(const ir::Op& parallel, int warps) {
     const bool reduces = analysis::any_op(parallel, [](const ir::Op& op) { return works_along_axis(op.code); });
     const auto varies = [&](ir::Value offset) { return !kernel_[offset].constant; };
     ir::walk(parallel.blocks[0], [&](const ir::Op& op) {
-      if (is_in_packets(op) && (reduces || kernel_[op.result()].schedule.stored || knob("ROWS", 1) == 2) &&
+      if (is_in_packets(op) && (reduces || kernel_[op.result()].schedule.stored || knob("ROWS", 2) == 2) &&
           kernel_.type(op.result()).bytes() >= kLeastRows * warps && std::ranges::any_of(kernel_.offsets(op), varies))
         stage(op, banked_buffer(kernel_, op.result()));
     });

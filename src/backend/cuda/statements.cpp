@@ -143,8 +143,8 @@ void Statements::check(CheckSite site, const std::string& condition, const Expre
                         fmt::format("int(frame.first_site) + {}", add_site(std::move(site)))};
   arguments.insert(arguments.end(), values.begin(), values.end());
   const bool is_alone = !place_.exit.empty();
-  out_.line("if (!{}) {{ {}kw::fail({}); {}; }}  // line {}", grouped(condition), is_alone ? "" : "if (thread == 0) ",
-            fmt::join(arguments, ", "), is_alone ? "goto " + place_.exit : "return", line);
+  out_.line("if (!{}) {{ {}kw::fail({}); {}{}; }}  // line {}", grouped(condition), is_alone ? "" : "if (thread == 0) ",
+            fmt::join(arguments, ", "), place_.before_failing, is_alone ? "goto " + place_.exit : "return", line);
 }
 
 Statements::Dense Statements::dense(std::span<const ir::Value> sizes, DType dtype) {
@@ -279,26 +279,6 @@ void Statements::define_index(const ir::Op& op, size_t index, const std::string&
   define(op.blocks[0].arguments[index], value);
 }
 
-void Statements::choose_stages(std::span<const ir::Op* const> loads, const std::string& trip) {
-  for (const ir::Op* load : loads) {
-    const int buffer = context_.buffer_of(load->result());
-    context_.stage_of[buffer] = out_.index(fmt::format("int(kw::u64({}) % {})", trip, kernel_.buffers[buffer].stages));
-  }
-}
-
-void Statements::fetch_ahead(const ir::Op& loop, std::span<const ir::Op* const> loads, const std::string& trip) {
-  context_.loop_ahead = &loop;
-  define_index(loop, 0, trip);
-  choose_stages(loads, trip);
-  const std::vector<const ir::Op*> needed = needed_ahead(kernel_, context_.nests, loads).value();
-  context_.barriers.suspended([&] {
-    for (const ir::Op* op : needed)
-      if (!kernel_.is_tile(op->result())) operation(*op);
-  });
-  for (const ir::Op* load : loads) emit_nest(context_, *load);
-  context_.loop_ahead = nullptr;
-}
-
 void Statements::loop(const ir::Op& op) {
   const ir::Block& body = op.blocks[0];
   declare_results(op);
@@ -311,24 +291,7 @@ void Statements::loop(const ir::Op& op) {
     block(body);
     hand_over(body.yields, op.results);
   };
-  if (const std::vector<const ir::Op*> loads = fetched_ahead(kernel_, op); !loads.empty()) {
-    const int ahead = kernel_.buffers[context_.buffer_of(loads[0]->result())].stages - 1;
-    const std::vector<const ir::Op*> needed = needed_ahead(kernel_, context_.nests, loads).value();
-    MemoryAccesses accesses;
-    for (const ir::Op* each : needed) accesses.merge(context_.barriers.accesses_of(*each));
-    context_.barriers.prepare(accesses);
-    return out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = -{1}; {0} < {2}; ++{0})", trip, ahead, count), [&] {
-      // After this the trip's tiles are there, and the stage of the one before it is free.
-      out_.when(trip + " >= 0", [&] { context_.barriers.barrier(ahead - 1, true); });
-      const std::string later = name_i64(fmt::format("{} + {}", trip, ahead));
-      out_.when(later + " < " + count, [&] { fetch_ahead(op, loads, later); });
-      out_.line("kw::commit_copies();");
-      out_.when(trip + " >= 0", [&] {
-        choose_stages(loads, trip);
-        context_.barriers.repeating_after_barrier(one_trip);
-      });
-    });
-  }
+  if (!fetched_ahead(kernel_, op).empty()) return loop_with_copies_ahead(op, trip, count, one_trip);
   const std::string goes_on = both(trip + " < " + count, op.is_while ? context_.scalar(op.result()) : "");
   out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = 0; {1}; ++{0})", trip, goes_on), [&] {
     // It may be waiting for a lock that a failed task holds.

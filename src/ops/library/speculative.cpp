@@ -8,7 +8,8 @@ void expand_kernel(Builder& k, const Parameters& p) {
   constexpr int64_t kAtOnce = 16;
   const TensorRef &ends = p["ends"], &y = p["y"];
   require_ends(k, ends, "ends", y.size(0));
-  for (auto b : k.range(ends.size(0))) {
+  // The ends never fall, so no two requests write the same place.
+  for (auto b : k.independent(ends.size(0))) {
     const auto element = [&](const char* name, const Operand& place) {
       return p[name].load({place}, {1}, Bounds::exact);
     };
@@ -40,10 +41,9 @@ void recovered_tokens_kernel(Builder& k, const Parameters& p) {
   auto vocabulary = target.size(1);
   require_ends(k, ends, "ends", target.size(0));
   require_between(k, p["draft_ids"], "draft_ids", 0, vocabulary);
-  const TensorRef requests = k.local("requests", i64, {target.size(0), 1});
-  auto count = k.constant(0);
-  for (auto b : k.range(ends.size(0)))
-    append_rows(k, requests, count, ends.at({b}) - count, 1, [&](const Value& /*draft*/) { return std::vector{b}; });
+  const TensorRef requests = k.local("requests", i64, {target.size(0)});
+  for (auto b : k.independent(ends.size(0)))
+    for (auto t : k.range(start_of(ends, b), ends.at({b}))) requests.store({t}, b);
   for (auto t : k.parallel(target.size(0))) {
     auto best = k.full(f32, {1, 1}, -INFINITY);
     auto token = k.zeros(i32, {1, 1});
@@ -55,7 +55,7 @@ void recovered_tokens_kernel(Builder& k, const Parameters& p) {
       auto ids = k.iota(width, i32) + first.to(i32);
       auto left = p.has("draft_probs") ? maximum(part("target_probs", t) - part("draft_probs", t), 0)
                                        : where(ids == p["draft_ids"].at({t}).to(i32), 0, part("target_probs", t));
-      const Largest here = largest_of(left / part("noise", requests.at({t, 0})), ids);
+      const Largest here = largest_of(left / part("noise", requests.at({t})), ids);
       auto wins = best == best && !(here.value <= best);  // NOLINT(misc-redundant-expression): the first NaN stays
       token = where(wins, here.place, token);
       best = where(wins, here.value, best);

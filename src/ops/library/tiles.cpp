@@ -6,6 +6,27 @@
 #include <numbers>
 
 namespace kw::ops {
+namespace {
+
+/// For each element of a vector, how many of all its elements `holds` for. That is given a column of some and a row of
+/// others, and whether each of those is earlier. `use` is given the column's first place, the column and the counts.
+void count_pairs(Builder& k, const TensorRef& vector, const std::function<Value(const Value&, const Value&, const Value&)>& holds,
+                 const std::function<void(const Value&, const Value&, const Value&)>& use) {
+  constexpr int64_t kOwn = 8, kOthers = 1024;
+  for (auto first : k.parallel(0, vector.size(0), kOwn)) {
+    auto own = vector.load({first}, {kOwn}).reshape({kOwn, 1});
+    auto counts = k.zeros(i32, {own.dim(0), 1});
+    for (auto start : k.range(0, vector.size(0), kOthers)) {
+      auto others = vector.load({start}, {kOthers});
+      auto lead = minimum(maximum(first - start, -kOwn), kOthers).to(i32);
+      auto is_earlier = k.iota(others.dim(0), i32) < k.iota(own.dim(0), i32).reshape({kOwn, 1}) + lead;
+      counts += sum(holds(own, others, is_earlier).to(i32), 1);
+    }
+    use(first, own.reshape({kOwn}), counts.reshape({kOwn}));
+  }
+}
+
+}  // namespace
 
 bool is_for_cuda(const Invocation& call) { return is_gpu(call.target) && !call.is_dry_run; }
 
@@ -84,20 +105,10 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
   }
 }
 
-void count_pairs(Builder& k, const TensorRef& vector, const std::function<Value(const Value&, const Value&, const Value&)>& holds,
-                 const std::function<void(const Value&, const Value&, const Value&)>& use) {
-  constexpr int64_t kOwn = 8, kOthers = 1024;
-  for (auto first : k.parallel(0, vector.size(0), kOwn)) {
-    auto own = vector.load({first}, {kOwn}).reshape({kOwn, 1});
-    auto counts = k.zeros(i32, {own.dim(0), 1});
-    for (auto start : k.range(0, vector.size(0), kOthers)) {
-      auto others = vector.load({start}, {kOthers});
-      auto lead = minimum(maximum(first - start, -kOwn), kOthers).to(i32);
-      auto is_earlier = k.iota(others.dim(0), i32) < k.iota(own.dim(0), i32).reshape({kOwn, 1}) + lead;
-      counts += sum(holds(own, others, is_earlier).to(i32), 1);
-    }
-    use(first, own.reshape({kOwn}), counts.reshape({kOwn}));
-  }
+void store_ranks(Builder& k, const TensorRef& vector, const TensorRef& ranks) {
+  count_pairs(
+      k, vector, [](const Value& own, const Value& other, const Value& is_earlier) { return other < own || (other == own && is_earlier); },
+      [&](const Value& first, const Value& /*own*/, const Value& counts) { ranks.store({first}, counts.to(ranks.dtype())); });
 }
 
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity) {
@@ -117,12 +128,11 @@ void require_slots(Builder& k, const TensorRef& slots, const std::string& name, 
 }
 
 void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total) {
+  for (auto b : k.range(ends.size(0)))
+    k.require(ends.at({b}) >= start_of(ends, b), "`" + name + "`[{}] is {}, but a running total cannot fall from {}",
+              {b, ends.at({b}), start_of(ends, b)});
   auto last = k.constant(0);
-  for (auto b : k.range(ends.size(0))) {
-    k.require(ends.at({b}) >= last, "`" + name + "`[{}] is {}, but a running total cannot fall from {}",
-              {b, ends.at({b}), last});
-    last = ends.at({b});
-  }
+  k.when(ends.size(0) > 0, [&] { last = ends.at({ends.size(0) - 1}); });
   if (total) k.require(last == *total, "`" + name + "` ends at {}, but there are {} tokens", {last, *total});
 }
 

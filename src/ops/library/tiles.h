@@ -19,6 +19,9 @@ int64_t coarse_capacity_for(int64_t length);
 /// A full axis, which may be empty.
 inline Dim fixed(int64_t size) { return size > 0 ? Dim(size) : upto(1, 0); }
 
+/// A GPU compares all pairs of so many elements sooner than one block sorts them.
+inline constexpr int64_t kMostRanked = 1 << 20;
+
 /// A few whole rows of matrices that have the same height.
 struct Rows {
   Value first;
@@ -62,15 +65,12 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
                      const Operand& high);
 /// The same for the slots of a cache. Those that are not negative must also be distinct.
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity);
-/// That capacity, for sorting so many slots. It is 0 on a GPU, whose blocks compare all pairs sooner than one sorts.
+/// That capacity, for sorting so many slots. With 0, all pairs are compared instead.
 inline int64_t capacity_for_slots(const Invocation& call, int64_t count) {
-  return is_for_cuda(call) ? 0 : coarse_capacity_for(count);
+  return is_for_cuda(call) && count <= kMostRanked ? 0 : coarse_capacity_for(count);
 }
-/// For each element of a vector, how many of all its elements `holds` for. That is given a column of some and a row of
-/// others, and whether each of those is earlier. `use` is given the column's first place, the column and the counts.
-void count_pairs(Builder& k, const TensorRef& vector,
-                 const std::function<Value(const Value& own, const Value& other, const Value& is_earlier)>& holds,
-                 const std::function<void(const Value& first, const Value& own, const Value& counts)>& use);
+/// Stores the place that a stable sort would give each integer of a vector. It compares all pairs.
+void store_ranks(Builder& k, const TensorRef& vector, const TensorRef& ranks);
 /// Fails unless running totals never fall, and end at `total` if there is one.
 void require_ends(Builder& k, const TensorRef& ends, const std::string& name, const std::optional<Value>& total);
 /// Where a sequence starts, given running totals.

@@ -97,6 +97,8 @@ inline constexpr int kFunctionSharedBytes = 8;
 inline constexpr int kPoolReleaseThreshold = 4;
 inline constexpr int kNotReady = 600;
 inline constexpr int kRelaxedCapture = 2;
+/// Of a CUtensorMap, and of its alignment.
+inline constexpr size_t kTensorMapWords = 16;
 inline constexpr int kMapOfBytes = 0, kMapOfHalves = 1;
 inline constexpr int kMapSwizzle = 3, kMapPromotion = 2;  // both of 128 bytes
 inline constexpr unsigned kNonBlockingStream = 1;

@@ -29,9 +29,6 @@ struct TensorMap {
 
   bool operator==(const TensorMap&) const = default;
 };
-/// The words of each, and their alignment. After a kernel's own arguments come one that says whether the maps are
-/// valid, and then the maps.
-inline constexpr size_t kTensorMapWords = 16;
 
 /// A kernel as CUDA C++, and what its launch must provide.
 struct Module {
@@ -43,6 +40,7 @@ struct Module {
   int64_t block_bytes = 0;
   bool has_grid_barrier = false;  ///< Then all its blocks must be resident.
   bool has_tasks_for_threads = false;
+  /// They are the last arguments, after one that says whether they are valid.
   std::vector<TensorMap> tensor_maps{};
   size_t argument_words = 1;
 };

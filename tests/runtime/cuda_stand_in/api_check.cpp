@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "runtime/cuda/api.h"
-#include "runtime/cuda/module.h"
 
 // The header of CUDA 13 has only later versions of these. The driver still has them.
 #undef cuEventElapsedTime

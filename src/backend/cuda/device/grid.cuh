@@ -85,14 +85,14 @@ KW_INLINE bool grid_barrier(const Frame& frame, i64& phase) {
     constexpr u64 kHighest = 1ULL << 63;
     const u64 share = blockIdx.x == 0 ? kHighest - (gridDim.x - 1) : 1;
     const u64 before = atomicAdd(&global<Control>(frame.control)->arrivals, share);
-    for (bool all_are_here = false; !all_are_here && !has_failed;) {
-      all_are_here = (control.arrivals ^ before) >= kHighest;
+    // Thousands of blocks may be looking, and must leave the word to those that are still arriving.
+    for (bool is_over = false; !is_over && !has_failed;) {
+      for (int look = 0; look < 8 && !(is_over = (control.arrivals ^ before) >= kHighest); ++look) __nanosleep(gridDim.x / 4);
       __threadfence();
       if (control.fault.site != 0) {
         __threadfence();
         has_failed = control.fault.phase <= phase;  // not one of the next, where this block may hold an earlier task
       }
-      if (!all_are_here) __nanosleep(20);
     }
   }
   ++phase;

@@ -5,10 +5,12 @@
 
 namespace kw {
 
-/// What one instruction moves.
+/// A run as the widest instructions move it. Were its parts the lanes, the compiler would take narrow ones apart and
+/// join them again, even to pass them on.
 template <class T, int Lanes>
-struct alignas(Lanes * sizeof(T) < 16 ? Lanes * sizeof(T) : 16) Packet {
-  T at[Lanes];
+struct alignas(Lanes * sizeof(T) < 4 ? 4 : Lanes * sizeof(T) < 16 ? Lanes * sizeof(T) : 16) Packet {
+  typedef u32 __attribute__((may_alias)) Word;
+  Word words[(Lanes * sizeof(T) + 3) / 4];
 
   static KW_INLINE bool fits(const T* address) { return reinterpret_cast<u64>(address) % alignof(Packet) == 0; }
 };
@@ -30,8 +32,12 @@ KW_INLINE u32 swizzle(u32 line, u32 along) {
 
 template <class T, int Lanes>
 KW_INLINE void load(T (&to)[Lanes], const T* from) {
-  const Packet<T, Lanes> packet = *reinterpret_cast<const Packet<T, Lanes>*>(from);
-  KW_LANES(Lanes) to[l] = packet.at[l];
+  if constexpr (sizeof to >= 4) {
+    const Packet<T, Lanes> packet = *reinterpret_cast<const Packet<T, Lanes>*>(from);
+    memcpy(to, packet.words, sizeof to);
+  } else {
+    KW_LANES(Lanes) to[l] = from[l];
+  }
 }
 
 template <class T, int Lanes>
@@ -42,7 +48,7 @@ KW_INLINE void load(T (&to)[Lanes], const T* from, int count) {
 
 template <class T, int Lanes>
 KW_INLINE void store(T* to, const T (&from)[Lanes]) {
-  if constexpr (constexpr int kAtOnce = alignof(Packet<T, Lanes>) / 4; kAtOnce > 0) {
+  if constexpr (constexpr int kAtOnce = alignof(Packet<T, Lanes>) / 4; sizeof from >= 4) {
     u32 words[sizeof from / 4];
     memcpy(words, from, sizeof from);
     KW_LANES(sizeof from / 4 / kAtOnce)

@@ -6,19 +6,32 @@
 namespace kw::ops {
 namespace {
 
-/// Lists the cache rows of the tokens that one query selects. Both ways give the same list, and its length.
+/// The longest run of tokens, up to `most`, that never leaves a block or a page.
+int64_t run_of(const SelectedShape& shape, int64_t most) {
+  int64_t run = std::min(shape.block_size, most);
+  while (std::gcd(shape.block_size, shape.page_size) % run != 0) --run;
+  return run;
+}
+
+/// The steps of a loop over one query's keys. `rows` gives a step's, of a cache and from a column.
+struct Steps {
+  Value end;
+  int64_t step;
+  std::function<std::function<Value(const TensorRef&, const Value&, const Dim&)>(const Value&)> rows;
+};
+
+/// Finds the tokens that one query selects.
 struct Lister {
   Builder& k;
   const SelectedShape& shape;
-  const TensorRef &indices, &block_table, &selected;
+  const TensorRef &indices, &block_table;
   Indices query;  ///< Its sequence, its place there, and its head of the cache.
   Value rows, visible, blocks, front, near;
 
-  Value list_in_turn(const Value& slots) const {
-    const int64_t block_size = shape.block_size, page_size = shape.page_size;
-    // Rows are listed in runs that never leave a block or a page.
-    int64_t run = std::min<int64_t>(block_size, 128);
-    while (std::gcd(block_size, page_size) % run != 0) --run;
+  /// Lists their rows, so that a matmul has the same K whatever the size of a block.
+  Steps by_tokens(const Value& slots, int64_t keys_at_once) const {
+    const int64_t block_size = shape.block_size, page_size = shape.page_size, run = run_of(shape, 128);
+    const TensorRef selected = k.local("selected", i64, {maximum(minimum(slots * block_size, visible), 0)});
     auto count = k.constant(0);
     for (auto slot : k.range(slots)) {
       auto block = fixed_block(slot);
@@ -37,14 +50,20 @@ struct Lister {
         count += minimum(end - token, run);
       }
     }
-    return count;
+    return {count, keys_at_once, [=](const Value& first) {
+              auto places = selected.load({first}, {upto(keys_at_once, count - first)});
+              return [=](const TensorRef& cache, const Value& column, const Dim& width) {
+                return cache.gather({places, column}, {width});
+              };
+            }};
   }
 
-  /// A GPU would wait for memory twice for each slot. Tokens are counted in int32, as the lengths are.
-  Value list_in_tiles(const Value& slots) const {
-    constexpr int64_t kSlots = 16, kTokens = 1024;
-    const auto column = [](const Value& vector) { return vector.reshape({kSlots, 1}); };
-    auto count = k.constant(0);
+  /// For a GPU, whose copy engine fetches windows but cannot gather. It lists where each run starts and how long it is,
+  /// many slots at a time, since it would wait for memory twice for each.
+  Steps by_runs(const Value& slots, int64_t run) const {
+    constexpr int64_t kSlots = 16;
+    const int64_t in_block = shape.block_size / run;
+    const TensorRef runs = k.local("runs", i64, {2, in_block, maximum(slots, 0)});
     for (auto first : k.range(0, slots, kSlots)) {
       auto slot = k.iota(upto(kSlots, slots - first)) + first;
       auto entry = slot - front - near;
@@ -52,26 +71,30 @@ struct Lister {
       auto wanted = may_be_chosen(chosen.to(i64));
       for (auto start : k.range(0, minimum(first + kSlots - front - near, indices.size(3)), kSlots)) {
         auto others = indices.load(entry_at(start), {kSlots});
-        wanted = wanted && !amax(others == column(chosen) && k.iota(others.dim(0)) + start < column(entry), 1).reshape({kSlots});
+        auto is_earlier = k.iota(others.dim(0)) + start < entry.reshape({kSlots, 1});
+        wanted = wanted && !amax(is_earlier && others == chosen.reshape({kSlots, 1}), 1).reshape({kSlots});
       }
-      auto origin = where(is_listed(slot), chosen.to(i64), fixed_block(slot)) * shape.block_size;
-      auto length = where(wanted || !is_listed(slot), minimum(visible - origin, shape.block_size), 0).to(i32);
-      auto begin = column(cumsum(length, 0) - length), shift = column(origin.to(i32)) - begin;
-      auto added = sum(length, 0).item();
-      for (auto start : k.range(0, added, kTokens)) {
-        auto place = (k.iota(upto(kTokens, added - start)) + start).to(i32);
-        auto token = place + sum(where(begin <= place && place < begin + column(length), shift, 0), 0).reshape({kTokens});
-        auto page = block_table.gather({query[0], token / shape.page_size});
-        auto is_bad = page < 0 || page.to(i64) > (rows - 1) / shape.page_size;
+      auto block = where(is_listed(slot), chosen.to(i64), fixed_block(slot));
+      for (auto part : k.range(in_block)) {
+        auto token = block * shape.block_size + part * run;
+        auto length = where(wanted || !is_listed(slot), minimum(maximum(visible - token, 0), run), 0);
+        auto page = block_table.gather({query[0], token / shape.page_size}, {}, length > 0).to(i64);
+        auto is_bad = length > 0 && !is_page(page);
         k.when(amax(is_bad, 0).item(), [&] {
-          auto bad = amin(where(place == amin(where(is_bad, place, INT32_MAX), 0), token, INT32_MAX), 0).item();
+          auto bad = amax(where(slot == amin(where(is_bad, slot, slots), 0), token, 0), 0).item();
           require_page(block_table.at({query[0], bad / shape.page_size}), bad);
         });
-        selected.store({count + start}, page.to(i64) * shape.page_size + (token % shape.page_size).to(i64));
+        runs.store({0, part, first}, page * shape.page_size + token % shape.page_size);
+        runs.store({1, part, first}, length);
       }
-      count += added;
     }
-    return count;
+    return {slots * in_block, 1, [=](const Value& number) {
+              auto start = runs.at({0, number % in_block, number / in_block});
+              const Dim length = upto(run, runs.at({1, number % in_block, number / in_block}));
+              return [=](const TensorRef& cache, const Value& column, const Dim& width) {
+                return cache.load({start, column}, {length, width}, Bounds::exact);
+              };
+            }};
   }
 
   Indices entry_at(const Value& place) const { return {query[0], query[1], query[2], place}; }
@@ -80,11 +103,12 @@ struct Lister {
   Value is_listed(const Value& slot) const { return is_choosing(slot) && slot >= front + near; }
   Value fixed_block(const Value& slot) const { return where(is_choosing(slot), blocks - near + slot - front, slot); }
   Value may_be_chosen(const Value& block) const { return block >= front && block < blocks - near; }
+  Value last_page() const { return (rows - 1) / shape.page_size; }
+  Value is_page(const Value& page) const { return page >= 0 && page <= last_page(); }
 
   void require_page(const Value& page, const Value& token) const {
-    auto last = (rows - 1) / shape.page_size;
-    k.require(page >= 0 && page <= last, "`block_table`[{}, {}] is page {}, which is out of range: `kv_cache` has {} pages",
-              {query[0], token / shape.page_size, page, last + 1});
+    k.require(is_page(page), "`block_table`[{}, {}] is page {}, which is out of range: `kv_cache` has {} pages",
+              {query[0], token / shape.page_size, page, last_page() + 1});
   }
 };
 
@@ -92,7 +116,8 @@ struct Lister {
 
 Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_at_once, bool is_for_gpu) {
   const auto [heads, kv_heads, d, r, block_size, page_size] = shape;
-  const int64_t group = heads / kv_heads;
+  const int64_t group = heads / kv_heads, run = run_of(shape, keys_at_once);
+  constexpr int64_t kShortestRun = 32;
   const Dim rotary = upto(std::max<int64_t>(r, 1), r);
 
   Builder k("selected_attention");
@@ -116,10 +141,8 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
         auto blocks = (visible + block_size - 1) / block_size;
         auto slots = minimum(blocks, front + near + n);
 
-        // First the selected tokens' rows are listed, so that a matmul has the same K whatever the size of a block.
-        const TensorRef selected = k.local("selected", i64, {maximum(minimum(slots * block_size, visible), 0)});
-        const Lister lister{k, shape, indices, block_table, selected, {b, s, g}, rows, visible, blocks, front, near};
-        auto count = is_for_gpu ? lister.list_in_tiles(slots) : lister.list_in_turn(slots);
+        const Lister lister{k, shape, indices, block_table, {b, s, g}, rows, visible, blocks, front, near};
+        const Steps steps = is_for_gpu && run >= kShortestRun ? lister.by_runs(slots, run) : lister.by_tokens(slots, keys_at_once);
 
         auto query = concatenate(
             {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
@@ -129,10 +152,10 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
         auto base = largest;
         auto total = k.zeros(f32, {group, 1});
         auto weighted = k.zeros(f32, {group, d});
-        for (auto first : k.range(0, count, keys_at_once)) {
-          auto places = selected.load({first}, {upto(keys_at_once, count - first)});
-          auto values = kv_cache.gather({places, g * d}, {d});
-          auto keys = concatenate({values, rope_cache.gather({places, g * r}, {rotary})}, 1);
+        for (auto step : k.range(0, steps.end, steps.step)) {
+          const auto rows_of = steps.rows(step);
+          auto values = rows_of(kv_cache, g * d, d);
+          auto keys = concatenate({values, rows_of(rope_cache, g * r, rotary)}, 1);
 
           auto scores = matmul(query, keys.transpose()) * scale;
           auto largest_here = amax(scores, 1);

@@ -49,6 +49,28 @@ void route_kernel(Builder& k, const Parameters& p) {
   });
 }
 
+/// The same for a GPU, where each step of that would wait for memory. Its tensors have one axis for all the choices.
+void route_by_rank_kernel(Builder& k, const Parameters& p) {
+  constexpr int64_t kAtOnce = 4096;
+  const TensorRef& chosen = p["expert_idx"];
+  auto experts = p["counts"].size(0);
+  for (auto i : k.range(chosen.size(0)))
+    k.require(chosen.at({i}) >= 0 && chosen.at({i}) < experts, "`expert_idx`[{}, {}] is {}, but there are {} experts",
+              {i / p.number("choices"), i % p.number("choices"), chosen.at({i}), experts});
+  for (auto expert : k.parallel(experts)) {
+    auto count = k.constant(0), end = k.constant(0);
+    for (auto first : k.range(0, chosen.size(0), kAtOnce)) {
+      auto some = chosen.load({first}, {kAtOnce}).to(i64);
+      count += sum((some == expert).to(i32), 0).item();
+      end += sum((some <= expert).to(i32), 0).item();
+    }
+    p["counts"].store({expert}, count.to(i32));
+    p["ends"].store({expert}, end);
+  }
+  store_ranks(k, chosen, p["row_of_choice"]);
+  for (auto i : k.independent(chosen.size(0))) p["token_of_row"].store({p["row_of_choice"].at({i})}, i / p.number("choices"));
+}
+
 struct Gating {
   int64_t experts;
   int64_t k;
@@ -141,9 +163,13 @@ void dispatch_layer(Invocation& call) {
 
   const Tensor ends = call.scratch(i64, {experts}), row_of_choice = call.scratch(i64, {t, choices}),
                token_of_row = call.scratch(i64, {rows});
-  call.launch(route_kernel,
-              {call.in("expert_idx"), writes("counts", call.output("expert_token_nums")), writes("ends", ends),
-               writes("row_of_choice", row_of_choice), writes("token_of_row", token_of_row)});
+  std::vector<Passed> routes{writes("counts", call.output("expert_token_nums")), writes("ends", ends),
+                             writes("token_of_row", token_of_row)};
+  const bool ranks = is_for_cuda(call) && rows <= kMostRanked;
+  const auto shaped = [&](const Tensor& of_choices) { return ranks ? call.reshape(of_choices, {rows}) : of_choices; };
+  routes.insert(routes.end(), {reads("expert_idx", shaped(call["expert_idx"])), writes("row_of_choice", shaped(row_of_choice))});
+  if (ranks) routes.push_back({"choices", choices});
+  call.launch(ranks ? route_by_rank_kernel : route_kernel, std::move(routes));
   const Tensor codes = call.scratch(i8, {t, h}), scales = call.scratch(f32, {t});
   call.launch(quantise_kernel, {call.in("x"), writes("y", codes), writes("scale", scales)}, capacity_for(h), false);
   const Tensor sorted_codes = call.scratch(i8, {rows, h}), sorted_scales = call.scratch(f32, {rows});

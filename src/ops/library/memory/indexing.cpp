@@ -37,12 +37,19 @@ void gather_elements_reference(Reference& r) {
 /// Lists each slice as often as it is repeated.
 void list_repeats_kernel(Builder& k, const Parameters& p) {
   const TensorRef &repeats = p["repeats"], &sources = p["sources"];
-  auto count = k.constant(0);
-  for (auto i : k.range(repeats.size(0))) {
-    auto times = repeats.at({i}), left = sources.size(0) - count;
-    k.require(times >= 0 && times <= left,
-              "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`", {i, times, left});
-    append_rows(k, sources, count, times, 1, [&](const Value& /*turn*/) { return std::vector{i}; });
+  constexpr int64_t kSlices = 1024, kCopies = 64;
+  const TensorRef starts = k.local("starts", i64, {repeats.size(0)});
+  auto count = k.constant(0), room = sources.size(0);
+  for (auto first : k.range(0, repeats.size(0), kSlices)) {
+    auto times = minimum(maximum(repeats.load({first}, {kSlices}).to(i64), 0), room + 1);  // so that no sum overflows
+    starts.store({first}, cumsum(times, 0) - times + count);
+    count = minimum(count + sum(times, 0).item(), room + 1);
+  }
+  for (auto i : k.independent(repeats.size(0))) {
+    auto times = repeats.at({i}), start = starts.at({i});
+    k.require(times >= 0 && times <= room - start,
+              "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`", {i, times, room - start});
+    for (auto done : k.range(0, times, kCopies)) sources.store({start + done}, i.broadcast({upto(kCopies, times - done)}));
   }
   k.require(count == sources.size(0), "`repeats` sum to {}, but `output_size` is {}", {count, sources.size(0)});
 }
@@ -54,10 +61,10 @@ void dispatch_repeat_interleave(Invocation& call) {
   const int64_t slices = std::exchange(shape[axis], call.settings.integer("output_size", 0));
   if (call.size("n") != 1 && call.size("n") != slices)
     call.refuse_tensor("repeats", fmt::format("of length 1 or {}, as axis {} of `x` is", slices, axis));
-  const Tensor y = call.output("y", shape), sources = call.scratch(i64, {shape[axis], 1});
+  const Tensor y = call.output("y", shape), sources = call.scratch(i64, {shape[axis]});
   call.launch(list_repeats_kernel,
               {reads("repeats", broadcast_view(call["repeats"], {slices})), writes("sources", sources)});
-  gather_into(call, x, axis, call.reshape(sources, {shape[axis]}), y);
+  gather_into(call, x, axis, sources, y);
 }
 
 void repeat_interleave_reference(Reference& r) {
@@ -98,12 +105,13 @@ void harden_repeats(const NamedTensors& inputs, const Settings& /*settings*/, Ra
 }
 
 /// All bins are found first, since Huawei's compiler cannot work out an address from a single float. Each part of them
-/// is then counted by itself, in a row of `counts`.
-void histogram_kernel(Builder& k, const Parameters& p) {
+/// is then counted by itself, in a row of `counts`. A GPU's blocks share one row instead, and add to it atomically.
+void histogram_kernel(Builder& k, const Parameters& p, bool adds_atomically) {
   constexpr int64_t kAtOnce = 2048;
   const TensorRef &x = p["x"], &y = p["y"];
   const Value &low = p.number("min"), &high = p.number("max");
-  auto bins = y.size(0), parts = maximum(minimum(x.size(0) / maximum(8 * bins, 8 * kAtOnce), 16), 1);
+  auto bins = y.size(0);
+  auto parts = adds_atomically ? k.constant(1) : maximum(minimum(x.size(0) / maximum(8 * bins, 8 * kAtOnce), 16), 1);
   const TensorRef chosen = k.local("chosen", i32, {x.size(0)});
   const TensorRef counts = k.local("counts", i32, {parts, bins + 1});  // the last takes what is out of range
   for (auto i : k.parallel(0, x.size(0), kAtOnce)) {
@@ -113,11 +121,14 @@ void histogram_kernel(Builder& k, const Parameters& p) {
   }
   for (auto part : k.parallel(parts)) {
     for (auto j : k.range(0, bins + 1, kAtOnce)) counts.store({part, j}, k.zeros(i32, {upto(kAtOnce, bins + 1 - j)}));
+    if (adds_atomically) continue;
     for (auto i : k.range(part * kAtOnce, x.size(0), parts * kAtOnce)) {
       auto some = chosen.load({i}, {kAtOnce});
       counts.scatter({part, some}, k.full(i32, {some.dim(0)}, 1), Combine::add);
     }
   }
+  if (adds_atomically)
+    for (auto i : k.parallel(0, x.size(0), kAtOnce)) counts.atomic(Atomic::add, {0, chosen.load({i}, {kAtOnce})}, 1);
   for (auto j : k.parallel(0, bins, kAtOnce)) {
     const Dim width = upto(kAtOnce, bins - j);
     auto total = k.zeros(i32, {width});
@@ -135,7 +146,7 @@ void dispatch_histogram(Invocation& call) {
     call.refuse("`min` {} must be below `max` {}, and their distance times `bins` must fit float32", low, high);
   if (count > INT32_MAX) call.refuse_tensor("x", "of no more elements than int32 can count");
   call.launch(histogram_kernel,
-              {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}});
+              {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}}, is_for_cuda(call));
 }
 
 void histogram_reference(Reference& r) {

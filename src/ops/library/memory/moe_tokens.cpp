@@ -10,13 +10,7 @@ void order_choices_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   p["row_of_choice"].scatter({order}, k.iota(all, i32));
 }
 
-/// For a GPU, where a sort would leave all but one block idle.
-void rank_choices_kernel(Builder& k, const Parameters& p) {
-  count_pairs(
-      k, p["experts"],
-      [](const Value& own, const Value& other, const Value& is_earlier) { return where(is_earlier, other <= own, other < own); },
-      [&](const Value& first, const Value& /*own*/, const Value& counts) { p["row_of_choice"].store({first}, counts); });
-}
+void rank_choices_kernel(Builder& k, const Parameters& p) { store_ranks(k, p["experts"], p["row_of_choice"]); }
 
 /// Each token is read once, while its copies are written.
 void spread_rows_kernel(Builder& k, const Parameters& p) {
@@ -45,7 +39,7 @@ void combine_rows_kernel(Builder& k, const Parameters& p) {
 }
 
 void dispatch_permute_tokens(Invocation& call) {
-  constexpr int64_t kMostChoices = int64_t{1} << 28, kMostRanked = 1 << 20;
+  constexpr int64_t kMostChoices = int64_t{1} << 28;
   const int64_t count = call.size("t*k");
   if (count > kMostChoices) call.refuse_tensor("experts", "of at most 2^28 elements");
   const Tensor rows = call.output("sorted_indices");

@@ -35,19 +35,30 @@ void put_kernel(Builder& k, const Parameters& p, int axes, Combine combine, bool
     const Dim width = columns == 1 ? Dim(1) : upto(columns, updates.size(2) - j);
     x.scatter(at, updates.load({outer, i, j}, {height, width}, Bounds::exact), combine);
   };
-  const auto for_each_update = [&](const auto& body) {
+  const auto for_each_part = [&](const auto& body) {
     for (auto outer : k.parallel(x.size(0)))
-      for (auto j : k.parallel(0, updates.size(2), columns))
-        for (auto i : k.range(0, updates.size(1), rows)) body(outer, i, j);
+      for (auto j : k.parallel(0, updates.size(2), columns)) body(outer, j);
   };
-  if (!has_owners) return for_each_update(update);
+  if (!has_owners)
+    return for_each_part([&](const Value& outer, const Value& j) {
+      for (auto i : k.range(0, updates.size(1), rows)) update(outer, i, j);
+    });
+  constexpr int64_t kAtOnce = 1024;
   for (auto owner : k.independent(p.number("owners"))) {
-    for_each_update([&](const Value& outer, const Value& i, const Value& j) {
-      auto place = k.constant(0);
-      for (int axis = 0; axis < axes; ++axis)
-        place = place * x.size(axis + 1) + wrapped(p[kIndexNames[axis]].at({i}).to(i64), axis);
-      k.when(((place ^ (place >> 7) ^ (place >> 14)) & (p.number("owners") - 1)) == owner,
-             [&] { update(outer, i, j); });
+    for_each_part([&](const Value& outer, const Value& j) {
+      for (auto first : k.range(0, updates.size(1), kAtOnce)) {
+        const Dim count = upto(kAtOnce, updates.size(1) - first);
+        auto place = k.zeros(i64, {count});
+        for (int axis = 0; axis < axes; ++axis)
+          place = place * x.size(axis + 1) + wrapped(p[kIndexNames[axis]].load({first}, {count}, Bounds::exact).to(i64), axis);
+        auto is_own = ((place ^ (place >> 10) ^ (place >> 20)) & (p.number("owners") - 1)) == owner;
+        auto own = where(is_own, k.iota(count, i32), kAtOnce);
+        auto last = k.constant(-1);
+        for ([[maybe_unused]] auto turn : k.range(sum(is_own.to(i32), 0).item())) {
+          last = amin(where(own > last.to(i32), own, kAtOnce), 0).item().to(i64);
+          update(outer, first + last, j);
+        }
+      }
     });
   }
 }
@@ -67,8 +78,9 @@ void put(Invocation& call, const Tensor& x, int first, const std::vector<Tensor>
   for (int axis = 0; axis < axes; ++axis) arguments.push_back(reads(kIndexNames[axis], vectors[axis]));
   const int64_t columns = inner == 1 ? 1 : 2048, tasks = std::max<int64_t>(outer * ceil_div(inner, columns), 1);
   // One block would wait for each row in turn.
-  if (is_for_cuda(call) && columns > 1 && tasks < kEnoughBlocks)
-    arguments.push_back({"owners", static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(kEnoughBlocks, tasks)))});
+  const int64_t owners = std::clamp<int64_t>(vectors[0].count(), 1, ceil_div(8 * kEnoughBlocks, tasks));
+  if (is_for_cuda(call) && columns > 1 && tasks < 8 * kEnoughBlocks)
+    arguments.push_back({"owners", static_cast<int64_t>(std::bit_ceil<uint64_t>(owners))});
   call.launch(put_kernel, std::move(arguments), axes, combine, wraps, columns);
 }
 
