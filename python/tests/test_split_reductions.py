@@ -1,5 +1,7 @@
 """Long reductions that the compiler splits: they are right, they are split, and threads change no bit."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,7 @@ def test_the_error_is_that_of_the_first_iteration():
         checked(floats(2, 1 << 20), floats(2))
 
 
-def attention(q, k, v, bias, lengths, guards: kw.Const[bool], y):
+def attention(q, k, v, bias, lengths, guards: kw.Const[bool], rates: kw.Const[tuple], y):
     for sequence in range(q.shape[0]):
         largest, total = kw.full((8, 1), -np.inf), kw.zeros((8, 1))
         weighted = kw.zeros((8, 32))
@@ -86,22 +88,30 @@ def attention(q, k, v, bias, lengths, guards: kw.Const[bool], y):
             scores = q[sequence, :8] @ k[keys].T + bias[keys]
             new = kw.maximum(largest, scores.max(axis=1, keepdims=True))
             base = kw.where(new == -np.inf, 0, new) if guards else new
-            weights, decay = kw.exp(scores - base), kw.exp(largest - base)
+            if rates:
+                weights, decay = kw.exp2((scores - base) * rates[0]), kw.exp2((largest - base) * rates[1])
+            else:
+                weights, decay = kw.exp(scores - base), kw.exp(largest - base)
             total = total * decay + weights.sum(axis=1, keepdims=True)
             weighted = weighted * decay + weights @ v[keys, :32]
             largest = new
         y[sequence] = kw.concatenate([weighted / total, largest + kw.log(total)], axis=1)
 
 
-@pytest.mark.parametrize("guards", [False, True])
-def test_the_keys_of_an_online_softmax_are_split(guards):
+@pytest.mark.parametrize(("guards", "rates"), [(False, ()), (True, ()), (True, (1 / math.log(2),) * 2)])
+def test_the_keys_of_an_online_softmax_are_split(guards, rates):
     q, k, v, bias = floats(3, 8, 64), floats(20_000, 64), floats(20_000, 32), floats(20_000)
     bias[5000:15_000] = -np.inf  # all that some parts see
     bias[17_000] = 100
     bias[:200] = -np.inf if guards else 0
     lengths = np.array([20_000, 301, 16_001])
-    y = result_on_any_threads(attention, q, k, v, bias, lengths, guards, floats(3, 8, 33))
+    y = result_on_any_threads(attention, q, k, v, bias, lengths, guards, rates, floats(3, 8, 33))
     for sequence, length in enumerate(lengths):
         scores = q[sequence].astype(float) @ k[:length].T + bias[:length]
         lse = np.logaddexp.reduce(scores, axis=1, keepdims=True)
         np.testing.assert_allclose(y[sequence], np.hstack([np.exp(scores - lse) @ v[:length], lse]), atol=1e-4)
+
+
+def test_what_decays_at_another_rate_than_its_weights_is_no_softmax():
+    operands = floats(1, 8, 64), floats(20_000, 64), floats(20_000, 32), floats(20_000), np.array([20_000])
+    result_on_any_threads(attention, *operands, True, (1.5, 0.5), floats(1, 8, 33), is_split=False)

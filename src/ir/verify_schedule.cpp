@@ -64,6 +64,7 @@ class ScheduleVerifier {
   void fit(const Op& op, const Type& type, int index) const {
     const Buffer& buffer = declared(op, index);
     bool fits = buffer.dtype == type.dtype && (buffer.strides.empty() || buffer.strides.size() == type.shape.size());
+    fits = fits && (!buffer.swizzled || buffer.strides.size() == 2);
     int64_t left = buffer.bytes / size_of(type.dtype) - 1;  // elements after the first
     for (size_t axis = 0; fits && axis < buffer.strides.size(); ++axis) {
       fits = type.shape[axis] - 1 <= left / buffer.strides[axis];

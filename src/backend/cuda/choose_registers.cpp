@@ -33,6 +33,7 @@ class Registers {
       note_uses(op);
       if (!op.schedule.threads || nests_.matmul_of(op) == nullptr) return;
       fixed_.insert(&op);
+      products_.push_back(&op);
       // Only a warpgroup's are so many across.
       if (op.schedule.threads->tiles_across > 8) most_at_once_ = kMostAtOnceAlone * kBlockWarps / std::max(op.schedule.threads->warps, kBlockWarps);
     });
@@ -125,7 +126,8 @@ class Registers {
   }
 
   /// The most that other tiles take while this one lives. A nest reuses the registers of one that it reads last.
-  int64_t in_use(const analysis::Lifetime& life) const {
+  int64_t in_use(int buffer) const {
+    const analysis::Lifetime& life = lives_[buffer];
     const auto at = [&](int position) {
       int64_t sum = 0;
       for (const auto& [other, count] : chosen_) sum += other.begin <= position && position < other.end ? count : 0;
@@ -134,6 +136,14 @@ class Registers {
     int64_t most = at(life.begin);
     for (const auto& [other, count] : chosen_)
       if (life.begin < other.begin && other.begin < life.end) most = std::max(most, at(other.begin));
+    // A matmul has its accumulators in registers, wherever its result goes.
+    for (const ir::Op* root : products_) {
+      const int position = nests_.place(*root).begin;
+      const int result = is_write(root->code) ? ir::kNoBuffer : kernel_[root->result()].schedule.buffer;
+      const bool is_counted = result == buffer || (result != ir::kNoBuffer && kernel_.buffers[result].memory == ir::kRegisters);
+      if (!is_counted && life.begin < position && position < life.end)
+        most = std::max(most, at(position) + thread_elements(root->schedule.threads.value()));
+    }
     return most;
   }
 
@@ -148,7 +158,7 @@ class Registers {
     if (layout.is_replicated()) {
       if (registers > kMostForLines) return;
     } else {
-      if ((!layout.is_mma() && registers > kMostForPlainTile) || in_use(lives_[index]) + registers > most_at_once_) return;
+      if ((!layout.is_mma() && registers > kMostForPlainTile) || in_use(static_cast<int>(index)) + registers > most_at_once_) return;
       chosen_.emplace_back(lives_[index], registers);
     }
     move(index, thread_elements(layout));
@@ -180,6 +190,7 @@ class Registers {
   std::vector<analysis::Lifetime> lives_;
   std::vector<std::vector<Use>> uses_;  // by buffer
   std::set<const ir::Op*> fixed_;       // roots whose layouts can no longer change
+  std::vector<const ir::Op*> products_;  // roots that hold a matmul
   std::set<size_t> tried_;
   std::vector<std::pair<analysis::Lifetime, int64_t>> chosen_;  // with their registers
   int64_t most_at_once_ = kMostAtOnce;

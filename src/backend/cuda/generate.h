@@ -14,7 +14,7 @@ struct PeakProbe {
   Module module;
   int64_t operations_in_round;  ///< Of one block.
 };
-PeakProbe generate_peak_probe(DType dtype);
+PeakProbe generate_peak_probe(DType dtype, const TargetInfo& target);
 
 const kw::Device& gpu_device(const TargetBackend& backend, int number);
 

@@ -71,10 +71,10 @@ class GpuDevice : public kw::Device {
     return cuda::milliseconds_of(number_, {}, launches);
   }
 
-  /// With mma.sync, where that takes the type.
+  /// With tensor cores, where they take the type.
   double measure_peak_flops(DType dtype, int /*threads*/) const override {
     constexpr double kLongEnough = 0.005;
-    const auto [module, operations] = generate_peak_probe(dtype);
+    const auto [module, operations] = generate_peak_probe(dtype, target(""));
     const std::shared_ptr<const Executable> code = load(module, uncached);
     const Kernel signature = Kernel::parse("kernel @peak {\n scalar %rounds : int64\n inout @sink : float32[]\n}");
     const ir::Kernel& kernel = KernelAccess::ir(signature);

@@ -40,6 +40,7 @@ def check_compiled(op, isa, *more):
     assert all(int(size) <= MOST_SHARED_BYTES[isa] for size in re.findall(r"(\d+) bytes of shared memory", ptx))
     assert ptx.count("bytes of shared memory") == launches
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", ptx)) == {"0"}
+    assert "are serialized" not in ptx  # the assembler would wait for each wgmma by itself
     return ptx
 
 
@@ -50,9 +51,45 @@ def check_compiled(op, isa, *more):
 def test_every_operator_compiles_without_spills(op, isa):
     ptx = check_compiled(op, isa)
     if set(matmul_types(op)) - {"float32"}:  # tensor cores would round float32
-        assert "mma.sync.aligned" in ptx
-        assert "ldmatrix.sync" in ptx
-        assert "cp.async.cg" in ptx or op == "block_matmul"  # whose operands are widened on their way
+        assert ("mma.sync.aligned" in ptx and "ldmatrix.sync" in ptx) or (isa == "sm_90" and "wgmma.mma_async" in ptx)
+        assert "cp.async.cg" in ptx
+
+
+@needs_nvrtc
+@needs_plain_build
+@pytest.mark.parametrize("case", ["linear t=4096", "batch_matmul m=4096", "fused_attention", "selected_attention"])
+def test_hopper_multiplies_in_warpgroups_what_its_copy_engine_brings(case):
+    op, *sizes = case.split()
+    ptx = check_compiled(op, "sm_90", *(f"--set={each}" for each in sizes))
+    assert "wgmma.mma_async" in ptx
+    assert "cp.async.bulk.tensor" in ptx
+
+
+@needs_nvrtc
+@needs_plain_build
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_nvrtc_takes_atomics_that_have_no_instruction(dtype):
+    """It is stricter than the stand-in's compiler."""
+    Path("k.kw").write_text(
+        f"kernel @k {{\n inout @x : {dtype}[4]\n %old = atomic max {dtype}(3) to @x[1] : {dtype}\n}}"
+    )
+    assert "atom.global.cas" in check_compiled("k.kw", "sm_90")
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("isa", ["sm_80", "sm_90"])
+def test_a_gemm_with_a_cast_to_fp8_uses_the_instruction_or_one_copy_of_the_steps(isa):
+    """With a copy for each accumulator, NVRTC never ends."""
+    Path("k.kw").write_text("""kernel @k {
+      input @a : float16[64, 64]
+      output @c : float8_e4m3[64, 64]
+      %x = load @a[0, 0] [64, 64] : float16<64x64>
+      %y = matmul %x, %x : float32<64x64>
+      %z = cast %y : float8_e4m3<64x64>
+      store %z to @c[0, 0]
+    }""")
+    ptx = kernwright("compile", "k.kw", "--isa", isa, "--emit", "ptx")
+    assert ("call" if isa == "sm_80" else "cvt.rn.satfinite.e4m3x2.f32") in ptx
 
 
 @needs_nvrtc
@@ -85,7 +122,10 @@ def test_both_products_of_attention_are_for_tensor_cores(op, dtype):
 def test_the_tiles_of_attention_stay_out_of_global_memory(case):
     op, *sizes = case.split()
     lowered = kernwright("compile", op, "--isa", "sm_90", "--emit", "lowered", *(f"--set={each}" for each in sizes))
-    assert set(re.findall(r"buffer #\d+ : \w+ in (\w+)", lowered)) == {"registers", "shared"}
+    memories = dict(re.findall(r"buffer (#\d+) : \w+ in (\w+)", lowered))
+    # Any later products are the rare second try, after a value that is not finite.
+    usual = re.match(r"(.*? = matmul [^\n]*){2}", lowered, re.DOTALL)[0]
+    assert {memories[buffer] for buffer in re.findall(r" in (#\d+)", usual)} == {"registers", "shared"}
 
 
 def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts():
@@ -99,14 +139,14 @@ def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts():
 @pytest.mark.parametrize("isa", ["sm_80", "sm_90"])
 def test_pyptos_attention_compiles_without_spills(isa):
     subprocess.run([PYPTO, "--save-kernel", "kernel", *settings(batch=1)], check=True, stdout=subprocess.DEVNULL)
-    assert "mma.sync.aligned" in check_compiled("kernel", isa)
+    assert re.search("mma.sync.aligned|wgmma.mma_async", check_compiled("kernel", isa))
 
 
 @needs_nvrtc
 @pytest.mark.parametrize("op", ["add", "cast", "rms_norm", "gather", "transpose"])
 def test_sixteen_bytes_move_at_a_time(op):
     ptx = kernwright("compile", op, "--emit", "ptx")
-    assert re.search(r"ld\.global\.(v4\.[buf]32|v2\.[bu]64)", ptx)
+    assert re.search(r"ld\.global\.(v4\.[buf]32|v2\.[bu]64)|cp\.async\.cg\S* .*, 16", ptx)
     assert "st.global.v4.b32" in ptx
 
 

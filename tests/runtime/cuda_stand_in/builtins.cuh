@@ -3,6 +3,7 @@
 
 #include "machine.h"
 
+#define __CUDA_ARCH__ 900
 #define __device__
 #define __global__
 #define __forceinline__ inline

@@ -145,14 +145,13 @@ float widen_half(unsigned bits) {
   return all[bits];
 }
 
-unsigned nearest_half(float value, bool is_bfloat16) {
-  if (std::isnan(value)) return 0x7FFF;
-  const int fraction_bits = is_bfloat16 ? 7 : 10, least = is_bfloat16 ? -126 : -14;
-  const unsigned infinity = is_bfloat16 ? 0x7F80 : 0x7C00, sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isinf(value)) return sign | infinity;
+unsigned nearest(float value, int exponent_bits, int fraction_bits, unsigned limit) {
+  const int least = 2 - (1 << (exponent_bits - 1));
+  const unsigned sign = std::signbit(value) ? 1U << (exponent_bits + fraction_bits) : 0;
+  if (std::isinf(value)) return sign | limit;
   const int exponent = value == 0 ? least : std::max(std::ilogb(value), least);
   const auto steps = static_cast<unsigned>(std::rint(std::ldexp(double{std::abs(value)}, fraction_bits - exponent)));
-  return sign | std::min(((exponent - least) << fraction_bits) + steps, infinity);
+  return sign | std::min(((exponent - least) << fraction_bits) + steps, limit);
 }
 
 }  // namespace stand_in

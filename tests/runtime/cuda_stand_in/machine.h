@@ -47,6 +47,7 @@ void start_bulk_copy(void* to, const void* map, void* arrivals, const int* corne
 void await_arrivals(void* arrivals, unsigned round);
 
 float widen_half(unsigned bits);
-unsigned nearest_half(float value, bool is_bfloat16);
+/// The code in a narrower format, whose magnitude is at most `limit`.
+unsigned nearest(float value, int exponent_bits, int fraction_bits, unsigned limit);
 
 }  // namespace stand_in

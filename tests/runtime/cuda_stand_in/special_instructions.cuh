@@ -5,8 +5,12 @@ using stand_in::commit_copies, stand_in::shared_memory, stand_in::start_copy;
 
 inline int thread_index() { return threadIdx.x; }
 inline float widen(f16 x) { return stand_in::widen_half(u32(x)); }
-inline f16 nearest_f16(float x) { return f16(stand_in::nearest_half(x, false)); }
-inline bf16 nearest_bf16(float x) { return bf16(stand_in::nearest_half(x, true)); }
+inline f16 nearest_f16(float x) { return f16(x == x ? stand_in::nearest(x, 5, 10, 0x7C00) : 0x7FFF); }
+inline bf16 nearest_bf16(float x) { return bf16(x == x ? stand_in::nearest(x, 8, 7, 0x7F80) : 0x7FFF); }
+template <class T>
+u32 nearest_finite_float8(float x) {
+  return x != x ? 0x7F : same<T, f8e4m3> ? stand_in::nearest(x, 4, 3, 0x7E) : stand_in::nearest(x, 5, 2, 0x7B);
+}
 inline float greater_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float lesser_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 /// As far off as the instruction may be.

@@ -8,15 +8,13 @@ namespace kw {
 /// Replaces an element by `next` of it. A narrow one is swapped as part of the word that holds it.
 template <class Word, class T, class Next>
 KW_INLINE T swap_within(T* place, Next next) {
-  const int skipped = reinterpret_cast<u64>(place) % sizeof(Word);
+  const int skipped = reinterpret_cast<u64>(place) % sizeof(Word), shift = 8 * skipped;
+  const Word mask = Word(-1) >> 8 * (sizeof(Word) - sizeof(T)) << shift;
   Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(place) - skipped);
+  // With a memcpy at an offset in place of these shifts, NVRTC never ends.
   for (Word old = *static_cast<volatile Word*>(word);;) {
-    Word changed = old;
-    T element;
-    memcpy(&element, reinterpret_cast<char*>(&old) + skipped, sizeof(T));
-    const T replacement = next(element);
-    memcpy(reinterpret_cast<char*>(&changed) + skipped, &replacement, sizeof(T));
-    const Word found = atomicCAS(word, old, changed);
+    const T element = bitcast<T>(old >> shift);
+    const Word found = atomicCAS(word, old, (old & ~mask) | (bitcast<Word>(next(element)) << shift & mask));
     if (found == old) return element;
     old = found;
   }

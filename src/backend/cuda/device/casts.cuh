@@ -43,7 +43,7 @@ KW_INLINE u32 hif8_prefix(int width) { return width == 4 ? 0x60 : 8 << width; }
 KW_INLINE int hif8_mantissa_bits(int width) { return width < 3 ? 3 : 5 - width; }
 KW_INLINE int width_of(int exponent) { return 32 - __clz(exponent < 0 ? -exponent : exponent); }
 
-KW_INLINE float widen(hif8 x) {
+KW_CALLED float widen(hif8 x) {
   const u32 sign = (u32(x) & 0x80) << 24, magnitude = u32(x) & 0x7F;
   if (magnitude == 0) return from_bits(sign == 0 ? 0 : 0x7FC00000);
   if (magnitude == 0x6F) return from_bits(sign | 0x7F800000);
@@ -83,7 +83,7 @@ KW_INLINE bool overflow_stays_finite(bool negative) {
 }
 
 template <int ExponentBits, int MantissaBits, Round Mode, bool Saturate>
-KW_INLINE u32 encode(float x) {
+KW_CALLED u32 encode(float x) {
   constexpr int kLeast = 2 - (1 << (ExponentBits - 1));
   constexpr u32 kSign = 1U << (ExponentBits + MantissaBits);
   constexpr u32 kOverflow = kSign - (ExponentBits == 4 ? 1 : 1U << MantissaBits);  // E4M3 has no infinity
@@ -107,7 +107,7 @@ KW_INLINE u32 hif8_code(int exponent, u32 mantissa) {
 
 /// Hybrid rounding goes up where the first `bits` of the fraction reach `threshold`.
 template <Round Mode, bool Saturate>
-KW_INLINE hif8 encode_hif8(float x, int bits, u32 threshold) {
+KW_CALLED hif8 encode_hif8(float x, int bits, u32 threshold) {
   constexpr u32 kInfinity = 0x6F;
   const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
   const bool negative = magnitude != __float_as_uint(x);
@@ -128,6 +128,21 @@ KW_INLINE hif8 encode_hif8(float x, int bits, u32 threshold) {
   return hif8(negative && code != 0 ? code | 0x80 : code);
 }
 
+template <class T, Round Mode, bool Saturate>
+KW_INLINE u32 encode_float8(float x) {
+  constexpr bool kE4M3 = same<T, f8e4m3>;
+#if __CUDA_ARCH__ >= 890
+  if constexpr (Mode == Round::none || Mode == Round::rint) {
+    const u32 code = nearest_finite_float8<T>(x), sign = __float_as_uint(x) >> 24 & 0x80;
+    if (Saturate) return x == x ? code : 0;
+    // Halfway past the largest number, the even neighbour is that number in E4M3, and infinity in E5M2.
+    if (kE4M3) return fabsf(x) <= 464 ? code : sign | 0x7F;
+    return fabsf(x) < 61440 ? code : sign | (x == x ? 0x7C : 0x7E);
+  }
+#endif
+  return encode<kE4M3 ? 4 : 5, kE4M3 ? 3 : 2, Mode, Saturate>(x);
+}
+
 template <class T, Round Mode = Round::none, bool Saturate = false>
 KW_INLINE T narrow(float x) {
   constexpr bool kUsual = (Mode == Round::none || Mode == Round::rint) && !Saturate;
@@ -136,10 +151,8 @@ KW_INLINE T narrow(float x) {
     return !kUsual ? T(encode<5, 10, Mode, Saturate>(x)) : x == x ? nearest_f16(x) : T(sign | 0x7E00);
   else if constexpr (same<T, bf16>)
     return !kUsual ? T(encode<8, 7, Mode, Saturate>(x)) : x == x ? nearest_bf16(x) : T(sign | 0x7FC0);
-  else if constexpr (same<T, f8e5m2>)
-    return T(encode<5, 2, Mode, Saturate>(x));
-  else if constexpr (same<T, f8e4m3>)
-    return T(encode<4, 3, Mode, Saturate>(x));
+  else if constexpr (!same<T, hif8>)
+    return T(encode_float8<T, Mode, Saturate>(x));
   else
     return encode_hif8<Mode, Saturate>(x, 14, __float_as_uint(x) & 0x3FFF);
 }

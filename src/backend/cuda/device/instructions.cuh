@@ -2,6 +2,8 @@
 #pragma once
 
 #define KW_INLINE __device__ __forceinline__
+// NVRTC 13.0 can take exponential time over many copies of long sequences of shifts and ors.
+#define KW_CALLED __device__ __noinline__
 #define KW_UNROLL _Pragma("unroll")
 #define KW_ROLLED _Pragma("unroll 1")
 #define KW_LANES(count) KW_UNROLL for (int l = 0; l < (count); ++l)
@@ -63,6 +65,19 @@ KW_INLINE bf16 nearest_bf16(float x) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bf16(bits);
 }
+
+#if __CUDA_ARCH__ >= 890
+/// Infinities become the largest number too.
+template <class T>
+KW_INLINE u32 nearest_finite_float8(float x) {
+  unsigned short pair;
+  if constexpr (same<T, f8e4m3>)
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  else
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  return pair;
+}
+#endif
 
 /// Either is NaN if one of its operands is.
 KW_INLINE float greater_or_nan(float a, float b) {
