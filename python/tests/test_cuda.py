@@ -82,7 +82,12 @@ def product(a: kw.In, b: kw.In, y: kw.Out, first: int, depth: int, tile: kw.Cons
 def test_each_way_to_the_tensor_cores(dtype, tile, transposes):
     random = np.random.default_rng(5)
     # Aligned and to the end, with NaN after the part that is wanted, from an odd place, and with odd strides.
-    for m, n, k, first, depth in [(144, 272, 400, 0, 400), (80, 48, 400, 16, 336), (80, 48, 144, 3, 141), (70, 37, 131, 0, 131)]:
+    for m, n, k, first, depth in [
+        (144, 272, 400, 0, 400),
+        (80, 48, 400, 16, 336),
+        (80, 48, 144, 3, 141),
+        (70, 37, 131, 0, 131),
+    ]:
         a, b = small_integers(random, (m, k), dtype), small_integers(random, (k, n), dtype)
         wanted = a[:, first : first + depth].astype(np.float64) @ b[first : first + depth]
         a[:, first + depth :] = b[first + depth :] = 99 if dtype == np.int8 else np.nan

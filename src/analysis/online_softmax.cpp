@@ -65,8 +65,9 @@ class SoftmaxFinder {
       if (dtype != compute_type(dtype) ||
           (!is_maximum && (next.part != Part::updated || next.slot != slot || slot == *maximum_)))
         return std::nullopt;
-      totals.push_back(is_maximum ? Total{combiner_, 0, {}, needs_floor_}
-                                  : Total{Opcode::add, 0, Decay{*maximum_, exponential_->first, next.shape, exponential_->second}});
+      totals.push_back(
+          is_maximum ? Total{combiner_, 0, {}, needs_floor_}
+                     : Total{Opcode::add, 0, Decay{*maximum_, exponential_->first, next.shape, exponential_->second}});
     }
     return totals;
   }

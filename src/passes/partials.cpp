@@ -149,7 +149,8 @@ Values Partials::combine(Builder& out, const Values& initial, Value begin, Value
     const auto rescaled = [&](Value sum, Value own_maximum) {
       Value growth = map(Opcode::sub, {own_maximum, base}, maximum);
       if (decay->rate != 1)
-        growth = map(Opcode::mul, {growth, kernel_.constant(kernel_.type(base).dtype, Number::of_real(decay->rate))}, maximum);
+        growth = map(Opcode::mul, {growth, kernel_.constant(kernel_.type(base).dtype, Number::of_real(decay->rate))},
+                     maximum);
       const Value factor = map(decay->exponential, {growth}, maximum);
       return map(Opcode::mul, {sum, with_unit_axes(out, factor, decay->shape)}, slot);
     };

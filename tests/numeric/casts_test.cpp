@@ -140,7 +140,6 @@ TEST_P(Casts, EveryInstructionSetGivesTheInterpretersBitsInEveryMode) {
     const std::vector<Rounding> roundings = legal_roundings(from, to);
     const Tensor wanted = cast_in_every_way(x, to, roundings, kInterpreter);
     for (const std::string isa : {"generic", "avx2", "avx512", "cuda"}) {  // one of each vector width, and a GPU
-      if (getenv("KW_CUBINS") && isa != "cuda") continue;  // KNOB
       const Tensor got =
           cast_in_every_way(x, to, roundings, isa == "cuda" ? on_gpu() : Options{.isa = isa, .cache = false});
       if (same_bits(got, wanted)) continue;

@@ -98,7 +98,11 @@ def peers_of(example: Any, inputs: dict[str, Any]) -> dict[str, Call]:  # noqa: 
 def first_result(call: Call) -> torch.Tensor:
     results = call()
     result = next(iter(results.values())) if isinstance(results, dict) else examples.as_tuple(results)[0]
-    return (torch.from_dlpack(kw.to_host(result)) if isinstance(result, kw.Tensor) else result).to(DEVICE, torch.float32).flatten()
+    return (
+        (torch.from_dlpack(kw.to_host(result)) if isinstance(result, kw.Tensor) else result)
+        .to(DEVICE, torch.float32)
+        .flatten()
+    )
 
 
 def checked_calls(example: Any, case: str, file: Path | None) -> tuple[dict[str, Call], list[str]]:  # noqa: ANN401

@@ -78,7 +78,8 @@ class AlongAxis {
         out_.line("{} {} = {};", type, total, identity_);
         traversal.runs_of_line(line, {[&](const Position& run) {
                                  const Lanes next = read(context_, source_, run);
-                                 out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count, combined(type, total, next));
+                                 out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
+                                           combined(type, total, next));
                                }});
         out_.line("{0} = kw::reduce_lanes<{1}, {2}, {3}>({0});", total, how_, lanes, type_name(wide_));
         if (warps == 1) return finish_line(line, total);
@@ -89,7 +90,8 @@ class AlongAxis {
     if (warps == 1) return;
     out_.line("__syncthreads();");
     traversal.lines([&](const Line& line) {
-      finish_line(line, fmt::format("kw::reduce_warps<{}, {}>({} + {} * {})", how_, warps, totals_, line.number, warps));
+      finish_line(line,
+                  fmt::format("kw::reduce_warps<{}, {}>({} + {} * {})", how_, warps, totals_, line.number, warps));
     });
   }
 
@@ -118,11 +120,13 @@ class AlongAxis {
         const Lanes totals = define(out_, wide_, run.lanes, true, identity_);
         out_.when(run.exists, [&] {
           const Lanes next = read(context_, source_, run);
-          out_.line("KW_LANES({}) if (l < {}) {} = {};", run.lanes, run.count, totals.at_lane(), cast_of(next.at_lane(), dtype_, wide_));
+          out_.line("KW_LANES({}) if (l < {}) {} = {};", run.lanes, run.count, totals.at_lane(),
+                    cast_of(next.at_lane(), dtype_, wide_));
         });
-        out_.line("kw::scan_step<{}, {}, {}>({}, {}, {}, {}, {});", how_, layout_.across, op_.reverse, totals.name, carry,
-                  identity_, totals_, turn);
-        out_.when(is_for_registers() ? "" : run.exists, [&] { finish(run, run.axis < 0 ? Lanes{totals.name + "[0]"} : totals); });
+        out_.line("kw::scan_step<{}, {}, {}>({}, {}, {}, {}, {});", how_, layout_.across, op_.reverse, totals.name,
+                  carry, identity_, totals_, turn);
+        out_.when(is_for_registers() ? "" : run.exists,
+                  [&] { finish(run, run.axis < 0 ? Lanes{totals.name + "[0]"} : totals); });
       });
     });
   }

@@ -16,7 +16,10 @@ bool clash(const MemoryAccess& a, const MemoryAccess& b) {
 }  // namespace
 
 Barriers::Barriers(const ir::Kernel& kernel, const ir::Nests& nests, Source& out)
-    : kernel_(kernel), nests_(nests), out_(out), written_(analysis::memories_written(kernel, kernel.body)),
+    : kernel_(kernel),
+      nests_(nests),
+      out_(out),
+      written_(analysis::memories_written(kernel, kernel.body)),
       has_warpgroups_(uses_warpgroups(kernel)) {}
 
 MemoryAccesses Barriers::accesses_of(const ir::Op& root) const {

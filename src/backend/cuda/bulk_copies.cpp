@@ -30,7 +30,8 @@ std::vector<BulkOperand> bulk_operands(const ir::Kernel& kernel, const ir::Nests
                                        const ThreadLayout& layout) {
   const ir::Pipeline& pipeline = matmul.schedule.pipeline.value();
   const Operands operands(kernel, nests, matmul, layout, pipeline);
-  if (!pipeline.warpgroups || pipeline.stages < 2 || pipeline.k * size_of(operands.dtype) != ir::kSwizzleBytes) return {};
+  if (!pipeline.warpgroups || pipeline.stages < 2 || pipeline.k * size_of(operands.dtype) != ir::kSwizzleBytes)
+    return {};
   std::vector<BulkOperand> found;
   for (int side = 0; side < 2; ++side) {
     if (!operands.sides[side].in_place.empty()) continue;
@@ -39,7 +40,8 @@ std::vector<BulkOperand> bulk_operands(const ir::Kernel& kernel, const ir::Nests
     const bool along_k = operands.sides[side].k_stride == 1;
     const int64_t lines = side == 0 ? block_rows(layout) : block_columns(layout);
     std::optional<TensorMap> map =
-        load == nullptr ? std::nullopt : tensor_map_of(kernel, *load, along_k ? std::min(lines, kMostLinesInBox) : pipeline.k);
+        load == nullptr ? std::nullopt
+                        : tensor_map_of(kernel, *load, along_k ? std::min(lines, kMostLinesInBox) : pipeline.k);
     if (!map || kernel.tensors[map->tensor].dtype != operands.dtype || (along_k && lines % map->lines != 0)) return {};
     const int line_axis = parts[0].line_axis;
     if (contiguous_axis(kernel, *load) != (along_k ? 1 - line_axis : line_axis)) return {};
@@ -52,7 +54,8 @@ std::optional<TensorMap> bulk_map(const ir::Kernel& kernel, const ir::Op& load) 
   const ir::Buffer& buffer = kernel.buffers[kernel[load.result()].schedule.buffer];
   const ir::Type& type = kernel.type(load.result());
   const int axis = axis_of(kernel, load.result());
-  if (!buffer.swizzled || swizzled_shape(type, axis) != type.shape || !is_access(load.code) || contiguous_axis(kernel, load) != axis)
+  if (!buffer.swizzled || swizzled_shape(type, axis) != type.shape || !is_access(load.code) ||
+      contiguous_axis(kernel, load) != axis)
     return std::nullopt;
   return tensor_map_of(kernel, load, type.shape[1 - axis]);
 }
@@ -72,7 +75,8 @@ std::vector<TensorMap> tensor_maps(const ir::Kernel& kernel, const ir::Nests& ne
 
 std::string can_use_map(const Context& context, const ir::Op& load, const TensorMap& map) {
   return fmt::format("arguments.at[{}] != 0 && {} % {} == 0", context.first_map - 1,
-                     context.scalar(context.kernel.offsets(load)[map.axes[0]]), kPacketBytes / size_of(context.dtype(load.result())));
+                     context.scalar(context.kernel.offsets(load)[map.axes[0]]),
+                     kPacketBytes / size_of(context.dtype(load.result())));
 }
 
 void start_bulk_copy(Context& context, const ir::Op& load, const TensorMap& map, const Expressions& place,
@@ -80,11 +84,12 @@ void start_bulk_copy(Context& context, const ir::Op& load, const TensorMap& map,
   Expressions corner;
   for (const int axis : map.axes) {
     const int in_tile = axis + 2 - static_cast<int>(map.axes.size());
-    corner.push_back(plus(fmt::format("int({})", context.scalar(context.kernel.offsets(load)[axis])), in_tile < 0 ? "0" : place[in_tile]));
+    corner.push_back(plus(fmt::format("int({})", context.scalar(context.kernel.offsets(load)[axis])),
+                          in_tile < 0 ? "0" : place[in_tile]));
   }
   const size_t number = std::ranges::find(context.tensor_maps, map) - context.tensor_maps.begin();
-  context.out.line("kw::start_bulk_copy(&{}, &arguments.at[{}], {}, {{{}}});", to, context.first_map + number * kTensorMapWords,
-                   arrivals, fmt::join(corner, ", "));
+  context.out.line("kw::start_bulk_copy(&{}, &arguments.at[{}], {}, {{{}}});", to,
+                   context.first_map + number * kTensorMapWords, arrivals, fmt::join(corner, ", "));
 }
 
 void open_arrivals(Context& context, const std::string& arrivals, int stages) {

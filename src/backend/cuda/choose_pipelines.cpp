@@ -52,8 +52,8 @@ class Pipelines {
     const Shape& lines = kernel_.type(root.operands[0]).shape;
     const DType dtype = ir::accumulator_type(kernel_.type(root.operands[0]).dtype);
     if (root.code != Opcode::sort && layout.axis == root.axis && !layout.is_replicated() && warps_in_line(layout) > 1)
-      root.schedule.totals = 
- add_work_buffer(dtype, root.code == Opcode::scan ? int64_t{2} * layout.warps : covered_lines(layout) * warps_in_line(layout));
+      root.schedule.totals = add_work_buffer(
+          dtype, root.code == Opcode::scan ? int64_t{2} * layout.warps : covered_lines(layout) * warps_in_line(layout));
     if (root.code == Opcode::sort)
       root.schedule.work =
           add_work_buffer(dtype, element_count(lines), ir::strides_along(lines, root.axis, lines[root.axis]));
@@ -77,14 +77,16 @@ class Pipelines {
         ir::Pipeline{static_cast<int64_t>(context_.tunables[kPipelineBytes]) / size_of(dtype), 1,
                      has_warpgroups(context_.target) && suits_warpgroups(kernel_, matmul)});
     const auto stage_bytes = [&] {
-      return Operands(kernel_, nests_, matmul, root.schedule.threads.value(), pipeline).stage_elements() * size_of(dtype);
+      return Operands(kernel_, nests_, matmul, root.schedule.threads.value(), pipeline).stage_elements() *
+             size_of(dtype);
     };
     if (stage_bytes() == 0) return void(pipeline.k = k);
     // Warpgroups read one stage more. Their lines have one length, so a shorter chunk may save nothing.
     const int64_t room = room_for_pipeline(root);
     const int64_t most = static_cast<int64_t>(context_.tunables[kPipelineStages]) + (pipeline.warpgroups ? 1 : 0);
     const int64_t wanted = pipeline.warpgroups ? 2 : most;
-    while (pipeline.k > least && (pipeline.k / 2 >= k || std::min(wanted, ceil_div(k, pipeline.k)) * stage_bytes() > room))
+    while (pipeline.k > least &&
+           (pipeline.k / 2 >= k || std::min(wanted, ceil_div(k, pipeline.k)) * stage_bytes() > room))
       pipeline.k /= 2;
     pipeline.stages =
         static_cast<int>(std::min({most, ceil_div(k, pipeline.k), std::max<int64_t>(room / stage_bytes(), 2)}));

@@ -35,7 +35,8 @@ class Registers {
       fixed_.insert(&op);
       products_.push_back(&op);
       // Only a warpgroup's are so many across.
-      if (op.schedule.threads->tiles_across > 8) most_at_once_ = kMostAtOnceAlone * kBlockWarps / std::max(op.schedule.threads->warps, kBlockWarps);
+      if (op.schedule.threads->tiles_across > 8)
+        most_at_once_ = kMostAtOnceAlone * kBlockWarps / std::max(op.schedule.threads->warps, kBlockWarps);
     });
     spread([&](const Use& use) { return use.reach == kOwn && fixed_.contains(use.root); });
     for (size_t buffer = 0; buffer < uses_.size(); ++buffer) consider_single(buffer);
@@ -65,16 +66,22 @@ class Registers {
 
   void note(ir::Op& root, ir::Value tile, int reach, bool writes) {
     if (const int buffer = kernel_[tile].schedule.buffer; buffer != ir::kNoBuffer)
-      uses_[buffer].push_back({&root, root.schedule.threads ? reach : kAnywhere, writes, element_count(kernel_.type(tile).shape)});
+      uses_[buffer].push_back(
+          {&root, root.schedule.threads ? reach : kAnywhere, writes, element_count(kernel_.type(tile).shape)});
   }
 
   void note_uses(ir::Op& root) {
     // Such a nest runs over its operand.
-    const bool is_along = root.schedule.threads && works_along_axis(root.code) && root.schedule.threads->axis == root.axis;
+    const bool is_along =
+        root.schedule.threads && works_along_axis(root.code) && root.schedule.threads->axis == root.axis;
     if (makes_tile(kernel_, root)) {
-      const bool is_plain = root.code == Opcode::scan ||
-                            (!works_along_axis(root.code) && root.code != Opcode::concat && root.code != Opcode::atomic);
-      note(root, root.result(), is_plain ? kOwn : is_along && root.code == Opcode::reduce ? root.axis : kAnywhere, true);
+      const bool is_plain = root.code == Opcode::scan || (!works_along_axis(root.code) && root.code != Opcode::concat &&
+                                                          root.code != Opcode::atomic);
+      note(root, root.result(),
+           is_plain                                  ? kOwn
+           : is_along && root.code == Opcode::reduce ? root.axis
+                                                     : kAnywhere,
+           true);
     }
     std::set<std::pair<ir::Value, int>> seen;
     for (std::vector<std::pair<const ir::Op*, int>> waiting{{&root, kOwn}}; !waiting.empty();) {
@@ -121,7 +128,8 @@ class Registers {
     if (works_along_axis(root.code)) return root.code == Opcode::reduce && root.axis == layout.axis;
     if (layout.is_replicated()) return true;
     // Pairs of narrow elements would fill only part of each sector of memory.
-    if (layout.is_mma()) return is_accumulator || root.code != Opcode::store || size_of(kernel_.tensors[root.tensor].dtype) >= 4;
+    if (layout.is_mma())
+      return is_accumulator || root.code != Opcode::store || size_of(kernel_.tensors[root.tensor].dtype) >= 4;
     return root.schedule.threads.value().axis == layout.axis;
   }
 
@@ -140,7 +148,8 @@ class Registers {
     for (const ir::Op* root : products_) {
       const int position = nests_.place(*root).begin;
       const int result = is_write(root->code) ? ir::kNoBuffer : kernel_[root->result()].schedule.buffer;
-      const bool is_counted = result == buffer || (result != ir::kNoBuffer && kernel_.buffers[result].memory == ir::kRegisters);
+      const bool is_counted =
+          result == buffer || (result != ir::kNoBuffer && kernel_.buffers[result].memory == ir::kRegisters);
       if (!is_counted && life.begin < position && position < life.end)
         most = std::max(most, at(position) + thread_elements(root->schedule.threads.value()));
     }
@@ -149,7 +158,8 @@ class Registers {
 
   void consider(size_t index, const ThreadLayout& layout) {
     const std::vector<Use>& uses = uses_[index];
-    const bool is_accumulator = std::ranges::any_of(uses, [&](const Use& use) { return nests_.matmul_of(*use.root) != nullptr; });
+    const bool is_accumulator =
+        std::ranges::any_of(uses, [&](const Use& use) { return nests_.matmul_of(*use.root) != nullptr; });
     const auto agrees = [&](const Use& use) {
       return layout_for(use) == layout || (use.reach == kOwn && can_adopt(*use.root, layout, is_accumulator));
     };
@@ -158,7 +168,9 @@ class Registers {
     if (layout.is_replicated()) {
       if (registers > kMostForLines) return;
     } else {
-      if ((!layout.is_mma() && registers > kMostForPlainTile) || in_use(static_cast<int>(index)) + registers > most_at_once_) return;
+      if ((!layout.is_mma() && registers > kMostForPlainTile) ||
+          in_use(static_cast<int>(index)) + registers > most_at_once_)
+        return;
       chosen_.emplace_back(lives_[index], registers);
     }
     move(index, thread_elements(layout));
@@ -188,8 +200,8 @@ class Registers {
   ir::Kernel& kernel_;
   const ir::Nests nests_;
   std::vector<analysis::Lifetime> lives_;
-  std::vector<std::vector<Use>> uses_;  // by buffer
-  std::set<const ir::Op*> fixed_;       // roots whose layouts can no longer change
+  std::vector<std::vector<Use>> uses_;   // by buffer
+  std::set<const ir::Op*> fixed_;        // roots whose layouts can no longer change
   std::vector<const ir::Op*> products_;  // roots that hold a matmul
   std::set<size_t> tried_;
   std::vector<std::pair<analysis::Lifetime, int64_t>> chosen_;  // with their registers

@@ -15,7 +15,8 @@ using ir::innermost_axis, ir::kAnyAxis, ir::Opcode;
 
 /// One warp reduces a tile with so few elements sooner than several could meet.
 constexpr int64_t kFewElements = int64_t{4} * kWarpThreads;
-/// With small tiles a block has fewer threads, so that each has this many elements, and more tasks are under way at once.
+/// With small tiles a block has fewer threads, so that each has this many elements, and more tasks are under way at
+/// once.
 constexpr int64_t kThreadElements = 16;
 /// A multiprocessor has room for 32 blocks, and for 64 warps.
 constexpr int kLeastWarps = 2;
@@ -34,10 +35,10 @@ class ThreadLayouts {
       if (!is_tile_root(kernel_, op)) return;
       const ir::Buffer none, &buffer = is_write(op.code) ? none : kernel_.buffers[kernel_[op.result()].schedule.buffer];
       const ir::Op* matmul = nests_.matmul_of(op);
-      const ThreadLayout layout = matmul != nullptr                    ? matmul_layout(kernel_, *matmul, context_)
-                                  : works_along_axis(op.code)          ? along_axis(op)
+      const ThreadLayout layout = matmul != nullptr                      ? matmul_layout(kernel_, *matmul, context_)
+                                  : works_along_axis(op.code)            ? along_axis(op)
                                   : buffer.swizzled || buffer.stages > 0 ? in_packets(op.result())
-                                                                       : plain(op);
+                                                                         : plain(op);
       op.schedule.threads = layout;
       // Rolled loops end with the extents, and so would write no zeros after them.
       op.schedule.unrolled = buffer.swizzled && buffer.stages == 0;
@@ -55,11 +56,14 @@ class ThreadLayouts {
     const ir::Value tile = ir::Kernel::accessed(root);
     const int written_along = is_write(root.code) ? contiguous_axis(kernel_, root) : kAnyAxis;
     // The lines that a thread reads of a tile that lies the other way start in one bank, so few threads share one.
-    if (root.code == Opcode::store && written_along != kAnyAxis && kernel_[tile].schedule.stored && axis_of(kernel_, tile) != written_along)
+    if (root.code == Opcode::store && written_along != kAnyAxis && kernel_[tile].schedule.stored &&
+        axis_of(kernel_, tile) != written_along)
       return layout_of_runs(shape(tile), written_along, widest_run_, warps_, 2);
     // If a run took two packets, each instruction would write only half of each sector.
-    if (root.code == Opcode::store && written_along != kAnyAxis && nests_.fused_load(tile) == nullptr && knob("HALF", 1))
-      return tile_layout(shape(tile), written_along, static_cast<int>(std::min<int64_t>(widest_run_, kPacketBytes / size_of(kernel_.type(tile).dtype))), warps_);
+    if (root.code == Opcode::store && written_along != kAnyAxis && nests_.fused_load(tile) == nullptr)
+      return tile_layout(
+          shape(tile), written_along,
+          static_cast<int>(std::min<int64_t>(widest_run_, kPacketBytes / size_of(kernel_.type(tile).dtype))), warps_);
     if (root.code != Opcode::scatter)
       return tile_layout(shape(tile), written_along == kAnyAxis ? axis_of(kernel_, tile) : written_along, widest_run_,
                          warps_);
@@ -101,7 +105,7 @@ int warps_for(const ir::Kernel& kernel, const PassContext& context) {
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (makes_tile(kernel, op)) largest = std::max(largest, element_count(kernel.type(op.result()).shape));
   });
-  const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(largest, knob("EPT", kThreadElements) * kWarpThreads)));
+  const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(largest, kThreadElements * kWarpThreads)));
   return largest == 0 ? most : static_cast<int>(std::clamp<int64_t>(wanted, kLeastWarps, most));
 }
 

@@ -42,7 +42,8 @@ View Context::buffer(int index) const {
   const int64_t elements = place.bytes / size_of(place.dtype) / std::max(place.stages, 1);
   if (const auto stage = stage_of.find(index); stage != stage_of.end())
     view.base = fmt::format("({} + {} * {})", view.base, stage->second, elements);
-  if (place.swizzled && !place.strides.empty()) view.swizzled_lines = elements / std::max(place.strides[0], place.strides[1]);
+  if (place.swizzled && !place.strides.empty())
+    view.swizzled_lines = elements / std::max(place.strides[0], place.strides[1]);
   // A stride of 1 may be that of an axis with one element.
   view.is_aligned = std::ranges::all_of(place.strides, [&](int64_t each) { return each == 1 || each % packet == 0; });
   view.has_one_element = view.is_in_registers && elements == 1;

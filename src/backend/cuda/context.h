@@ -43,7 +43,7 @@ struct Context {
   size_t first_map = 0;  ///< Among the arguments.
   /// The loop for a later trip of which code is being written, if any. Its checks have yet to run.
   const ir::Op* loop_ahead = nullptr;
-  std::map<int, std::string> stage_of;  ///< By buffer, for those that have several.
+  std::map<int, std::string> stage_of;     ///< By buffer, for those that have several.
   ir::ValueMap<std::string> line_offsets;  ///< Tiles of offsets that have been read for the line at hand.
 };
 

@@ -243,9 +243,10 @@ std::string read_mask(Context& context, const ir::Op& access, const Position& po
   // Where this fails, so will a check of that trip, before anything is read of the result.
   const std::span<const ir::Value> offsets = context.kernel.offsets(access), window = context.kernel.extents(access);
   for (size_t axis = 0, first = offsets.size() - window.size(); axis < offsets.size(); ++axis)
-    condition = both(condition, fmt::format("kw::is_inside({}, {}, {})", read_index(context, access, offsets[axis], position),
-                                            axis < first ? "1" : context.scalar(window[axis - first]),
-                                            context.tensors[access.tensor].sizes[axis]));
+    condition =
+        both(condition, fmt::format("kw::is_inside({}, {}, {})", read_index(context, access, offsets[axis], position),
+                                    axis < first ? "1" : context.scalar(window[axis - first]),
+                                    context.tensors[access.tensor].sizes[axis]));
   return condition;
 }
 
@@ -268,21 +269,23 @@ View tensor_of(Context& context, const ir::Op& access, const Position& place) {
   if (context.kernel.is_tile(offset) || (view.block > 0 && view.block < place.lanes)) return view;
   if (view.may_be_contiguous && place.axis + 1 != std::ssize(view.strides)) return view;
   // In a block, the run must not cross its end.
-  const int64_t size = size_of(view.dtype), lanes = view.block > 0 ? place.lanes : std::min<int64_t>(place.lanes, kPacketBytes / size);
+  const int64_t size = size_of(view.dtype),
+                lanes = view.block > 0 ? place.lanes : std::min<int64_t>(place.lanes, kPacketBytes / size);
   Expressions steps{context.scalar(offset)};
   for (int axis = 0; axis < std::ssize(view.strides); ++axis)
     if (axis != place.axis || view.block > 0) steps.push_back(view.strides[axis]);
-  view.is_aligned = context.out.assumes(
-      both(view.may_be_contiguous ? view.strides.back() + " == 1" : "",
-           fmt::format("kw::is_aligned<{}>({}, {})", lanes, view.base, fmt::join(steps, " | "))));
+  view.is_aligned =
+      context.out.assumes(both(view.may_be_contiguous ? view.strides.back() + " == 1" : "",
+                               fmt::format("kw::is_aligned<{}>({}, {})", lanes, view.base, fmt::join(steps, " | "))));
   return view;
 }
 
 Lanes padded(Context& context, const Lanes& value, const Position& run, DType from, DType to) {
   const std::string lane = cast_of(value.at_lane(), from, to);
   return define(context.out, to, run.lanes, run.lanes > 1,
-                run.count == std::to_string(run.lanes) ? lane
-                                                       : fmt::format("l < {} ? {} : {}()", run.count, lane, type_name(to)));
+                run.count == std::to_string(run.lanes)
+                    ? lane
+                    : fmt::format("l < {} ? {} : {}()", run.count, lane, type_name(to)));
 }
 
 namespace {
@@ -311,7 +314,9 @@ void fetch_from_tensor(Context& context, const ir::Op& load, const Position& run
     tensor.by_contiguity(context.out, from, start, otherwise);
   };
   // An address needs no branch, unless it takes a load to tell.
-  const auto is_at_hand = [&](ir::Value each) { return !context.kernel.is_tile(each) || context.line_offsets.contains(each); };
+  const auto is_at_hand = [&](ir::Value each) {
+    return !context.kernel.is_tile(each) || context.line_offsets.contains(each);
+  };
   if (std::ranges::all_of(context.kernel.index_operands(load), is_at_hand)) return copy(run.exists);
   context.out.when(run.exists, [&] { copy(""); }, [&] { to.store(context.out, place, {type_name(to.dtype) + "()"}); });
 }
@@ -328,7 +333,8 @@ void fetch(Context& context, const ir::Op& op, const Position& run, const View& 
   const auto through_registers = [&] {
     fetch_through_registers(context, [&] { return compute(context, op, run); }, dtype, run, to, place);
   };
-  if (dtype != to.dtype || dtype == boolean || run.lanes * size_of(dtype) != kPacketBytes || to.strides[place.axis] != "1")
+  if (dtype != to.dtype || dtype == boolean || run.lanes * size_of(dtype) != kPacketBytes ||
+      to.strides[place.axis] != "1")
     return through_registers();
   if (op.code == Opcode::concat && stays_in_one_part(context.kernel, op, run))
     return in_its_part(context, op, run, 0,

@@ -22,8 +22,8 @@ View tensor_of(Context& context, const ir::Op& access, const Position& place);
 
 /// With zeros in the lanes that do not exist, as `dtype`.
 Lanes padded(Context& context, const Lanes& value, const Position& run, DType from, DType to);
-/// Puts a run of 16 bytes into shared memory, with zeros for lanes, or a run, that do not exist. What comes straight from a tensor
-/// is there after the next await_copies.
+/// Puts a run of 16 bytes into shared memory, with zeros for lanes, or a run, that do not exist. What comes straight
+/// from a tensor is there after the next await_copies.
 void fetch(Context& context, ir::Value tile, const Position& run, const View& to, const Position& place);
 /// The same for the operation itself, even if its result is stored.
 void fetch(Context& context, const ir::Op& op, const Position& run, const View& to, const Position& place);

@@ -40,7 +40,8 @@ struct Copies {
   std::string name_if_in_bulk(const ir::Op& load, const TensorMap& map) const {
     std::string condition = can_use_map(context, load, map);
     for (int axis = 0; axis < 2; ++axis)
-      condition = both(condition, fmt::format("{} == {}", context.extents(load.result())[axis], context.shape(load.result())[axis]));
+      condition = both(
+          condition, fmt::format("{} == {}", context.extents(load.result())[axis], context.shape(load.result())[axis]));
     std::string name = context.out.fresh('c');
     context.out.line("const bool {} = {};", name, condition);
     return name;
@@ -52,12 +53,15 @@ struct Copies {
     std::string bytes = "0";
     for (const ir::Op* load : loads)
       if (const std::optional<TensorMap> map = map_of(*load))
-        bytes = plus(bytes, times(in_bulk[load] = name_if_in_bulk(*load, *map), std::to_string(context.kernel.type(load->result()).bytes())));
+        bytes = plus(bytes, times(in_bulk[load] = name_if_in_bulk(*load, *map),
+                                  std::to_string(context.kernel.type(load->result()).bytes())));
     if (!arrivals.empty()) context.out.line("if (thread == 0) kw::expect_bytes({}, {});", own, bytes);
     for (const ir::Op* load : loads) {
       const auto in_packets = [&] { emit_nest(context, *load); };
       if (const std::optional<TensorMap> map = map_of(*load))
-        context.out.when(in_bulk[load], [&] { context.out.when("thread == 0", [&] { copy_strips(*load, *map, own); }); }, in_packets);
+        context.out.when(
+            in_bulk[load], [&] { context.out.when("thread == 0", [&] { copy_strips(*load, *map, own); }); },
+            in_packets);
       else
         in_packets();
     }
@@ -66,7 +70,8 @@ struct Copies {
   void copy_strips(const ir::Op& load, const TensorMap& map, const std::string& own) const {
     const View to = context.buffer(load.result());
     const int axis = axis_of(context.kernel, load.result());
-    for (int64_t first = 0; first < context.shape(load.result())[axis]; first += ir::kSwizzleBytes / size_of(to.dtype)) {
+    for (int64_t first = 0; first < context.shape(load.result())[axis];
+         first += ir::kSwizzleBytes / size_of(to.dtype)) {
       Expressions corner{"0", "0"};
       corner[axis] = std::to_string(first);
       start_bulk_copy(context, load, map, corner, to.element(corner), own);
@@ -104,8 +109,8 @@ void Statements::loop_with_copies_ahead(const ir::Op& op, const std::string& tri
   const std::string before_failing = place_.before_failing, later = out_.fresh('n');
   if (has_bulk) {
     open_arrivals(context_, copies.arrivals, copies.stages);
-    place_.before_failing += fmt::format("for (kw::i64 {0} = {1} + 1; {0} <= {1} + {2} && {0} < {3}; ++{0}) {4} ", later, trip,
-                                         ahead, count, copies.wait_for(later));
+    place_.before_failing += fmt::format("for (kw::i64 {0} = {1} + 1; {0} <= {1} + {2} && {0} < {3}; ++{0}) {4} ",
+                                         later, trip, ahead, count, copies.wait_for(later));
   }
   out_.scope(fmt::format("KW_ROLLED for (kw::i64 {0} = -{1}; {0} < {2}; ++{0})", trip, ahead, count), [&] {
     // After this the trip's tiles are there, and the stage of the one before it is free.

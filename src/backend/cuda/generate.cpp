@@ -33,17 +33,18 @@ class Grid : Statements {
     lay_out_arguments(count);
     reserve_memory();
     out_.line("// {}, for blocks with {} bytes of shared memory.", kernel_.name, module_.shared_bytes);
-    out_.scope(fmt::format("extern \"C\" __global__ void __launch_bounds__({}, KW_LEAST_BLOCKS) "
-                           "{}(const kw::Frame frame, const __grid_constant__ kw::Arguments<{}{}> arguments)",
-                           module_.threads, kEntryName, module_.argument_words, module_.tensor_maps.empty() ? "" : ", 128"),
-               [&] {
-                 out_.line("const int thread = threadIdx.x;");
-                 if (uses_warpgroups(kernel_)) out_.line("const int warpgroup = kw::warpgroup_index();");
-                 out_.line("kw::i64 phase = frame.first_phase;");
-                 parameters();
-                 declare_buffers();
-                 block(kernel_.body);
-               });
+    out_.scope(
+        fmt::format("extern \"C\" __global__ void __launch_bounds__({}, KW_LEAST_BLOCKS) "
+                    "{}(const kw::Frame frame, const __grid_constant__ kw::Arguments<{}{}> arguments)",
+                    module_.threads, kEntryName, module_.argument_words, module_.tensor_maps.empty() ? "" : ", 128"),
+        [&] {
+          out_.line("const int thread = threadIdx.x;");
+          if (uses_warpgroups(kernel_)) out_.line("const int warpgroup = kw::warpgroup_index();");
+          out_.line("kw::i64 phase = frame.first_phase;");
+          parameters();
+          declare_buffers();
+          block(kernel_.body);
+        });
     module_.source = out_.text();
   }
 
@@ -58,9 +59,10 @@ class Grid : Statements {
   void lay_out_arguments(size_t count) {
     context_.first_map = (count / kTensorMapWords + 1) * kTensorMapWords;
     const size_t room = (kMostArguments - std::min(context_.first_map, kMostArguments)) / kTensorMapWords;
-    module_.tensor_maps = context_.tensor_maps = tensor_maps(kernel_, context_.nests, knob("TMA", 1) ? room : 0);
-    module_.argument_words = module_.tensor_maps.empty() ? std::max<size_t>(count, 1)
-                                                         : context_.first_map + module_.tensor_maps.size() * kTensorMapWords;
+    module_.tensor_maps = context_.tensor_maps = tensor_maps(kernel_, context_.nests, room);
+    module_.argument_words = module_.tensor_maps.empty()
+                                 ? std::max<size_t>(count, 1)
+                                 : context_.first_map + module_.tensor_maps.size() * kTensorMapWords;
   }
 
   void reserve_memory() {
@@ -106,8 +108,9 @@ class Grid : Statements {
   /// Whether all that follows in a block is scalars that every block works out, and then a branch that gives nothing.
   bool ends_with_branch(const ir::Block& block, std::vector<ir::Op>::const_iterator next) const {
     return next != block.ops.end() && block.ops.back().code == Opcode::branch && block.ops.back().results.empty() &&
-           analysis::holds_parallel(block.ops.back()) &&
-           std::all_of(next, block.ops.end() - 1, [&](const ir::Op& op) { return is_map(op.code) && !makes_tiles(op); });
+           analysis::holds_parallel(block.ops.back()) && std::all_of(next, block.ops.end() - 1, [&](const ir::Op& op) {
+             return is_map(op.code) && !makes_tiles(op);
+           });
   }
 
   void block(const ir::Block& block) override {
@@ -207,8 +210,8 @@ class Grid : Statements {
 
 /// For one multiprocessor. Some work while others wait, but the more there are, the fewer registers each has.
 int64_t blocks_to_aim_at(const ir::Kernel& kernel, const Module& module, const TargetInfo& target) {
-  constexpr int64_t kAllRegisters = 64 << 10, kBesideTiles = 32, kMostBlocks = 32;
-  int64_t registers = knob("REGS", 40);
+  constexpr int64_t kAllRegisters = 64 << 10, kFewestRegisters = 40, kBesideTiles = 32, kMostBlocks = 32;
+  int64_t registers = kFewestRegisters;
   for (const ir::Buffer& buffer : kernel.buffers)
     if (buffer.memory == ir::kRegisters)
       registers = std::max(registers, kBesideTiles + buffer.bytes / std::min<int64_t>(size_of(buffer.dtype), 4));

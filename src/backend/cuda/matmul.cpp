@@ -42,9 +42,8 @@ class Matmul {
     for (const ir::Value addend : context_.kernel.operands(op_, ir::Group::addend)) {
       const Traversal traversal(out_, layout_, extents_for_registers(context_, context_.fused(addend), addend),
                                 Mode::to_registers, corner_);
-      out_.versions([&] {
-        traversal.runs({[&](const Position& run) { acc_.store(out_, run, read(context_, addend, run)); }});
-      });
+      out_.versions(
+          [&] { traversal.runs({[&](const Position& run) { acc_.store(out_, run, read(context_, addend, run)); }}); });
     }
     operands_.stage_elements() == 0 ? multiply_in_place() : multiply_chunks();
     const auto known = [&](const Position& run) { return Known{{op_.result(), acc_.load(out_, run)}}; };
@@ -56,8 +55,9 @@ class Matmul {
     if (pipeline_.warpgroups)
       out_.line("kw::multiply_in_warpgroup<{}, {}>({}, {},", 8 * layout_.tiles_across, k, acc_.base, a);
     else
-      out_.line("kw::multiply_{}<{}, {}, {}>({}, {},", is_for_tensor_cores(operands_.dtype) ? "on_tensor_cores" : "in_lanes",
-                layout_.tiles_down, layout_.tiles_across, k, acc_.base, a);
+      out_.line("kw::multiply_{}<{}, {}, {}>({}, {},",
+                is_for_tensor_cores(operands_.dtype) ? "on_tensor_cores" : "in_lanes", layout_.tiles_down,
+                layout_.tiles_across, k, acc_.base, a);
     out_.line("    {});", b);
   }
 
@@ -94,7 +94,9 @@ class Matmul {
     const std::string all = fmt::format("({} + {}) / {}", k_, pipeline_.k - 1, pipeline_.k);
     const std::string chunks = out_.index(has_elements.empty() ? all : fmt::format("{} ? {} : 0", has_elements, all));
     const std::vector<BulkOperand> bulk = bulk_operands(context_.kernel, context_.nests, op_, layout_);
-    const auto has_map = [&](const BulkOperand& each) { return std::ranges::count(context_.tensor_maps, each.map) > 0; };
+    const auto has_map = [&](const BulkOperand& each) {
+      return std::ranges::count(context_.tensor_maps, each.map) > 0;
+    };
     if (bulk.empty() || !std::ranges::all_of(bulk, has_map)) return copy_in_packets(chunks);
     out_.when(can_copy_in_bulk(bulk), [&] { copy_in_bulk(bulk, chunks); }, [&] { copy_in_packets(chunks); });
   }
@@ -105,8 +107,10 @@ class Matmul {
     std::string condition;
     for (const auto& [side, load, line_axis, map] : operands) {
       const size_t k_axis = map.axes.size() - 1 - line_axis;
-      condition = both(condition, fmt::format("{0} && ({1} % {2} == 0 || {3} + {1} == {4})", can_use_map(context_, *load, map), k_, pipeline_.k,
-                                              context_.scalar(context_.kernel.offsets(*load)[k_axis]), context_.tensors[map.tensor].sizes[k_axis]));
+      condition =
+          both(condition, fmt::format("{0} && ({1} % {2} == 0 || {3} + {1} == {4})", can_use_map(context_, *load, map),
+                                      k_, pipeline_.k, context_.scalar(context_.kernel.offsets(*load)[k_axis]),
+                                      context_.tensors[map.tensor].sizes[k_axis]));
     }
     return condition;
   }
@@ -239,32 +243,38 @@ class Matmul {
       place.count = std::to_string(place.lanes);
       fetch(context_, operand, in_operand(run), to, place);
     };
-    const Traversal traversal(out_, copy_layout(chunk_shape, along, operands_.dtype, layout_.warps), left, Mode::filling);
+    const Traversal traversal(out_, copy_layout(chunk_shape, along, operands_.dtype, layout_.warps), left,
+                              Mode::filling);
     out_.versions([&] { traversal.runs({copy}); });
   }
 
-  /// Tensor cores read bytes only along K. A thread reads four packets that lie across it, and writes a word of each line.
-  void transpose_bytes(int side, const Expressions& left, const View& to, const std::function<Position(Position)>& in_operand) {
+  /// Tensor cores read bytes only along K. A thread reads four packets that lie across it, and writes a word of each
+  /// line.
+  void transpose_bytes(int side, const Expressions& left, const View& to,
+                       const std::function<Position(Position)>& in_operand) {
     constexpr int kLanes = kPacketBytes;
     // Two threads read a whole sector, and those of a warp write to different banks.
     const int across = lines(side) % (2 * kLanes) == 0 ? 2 : 1;
     const Shape shape{lines(side) / (across * kLanes), pipeline_.k / 4, across * kLanes};
     const Expressions all{std::to_string(shape[0]), std::to_string(shape[1]), std::to_string(shape[2])};
     const bool are_whole = out_.assumes(fmt::format("{} % {} == 0", left[0], kLanes));
-    Traversal(out_, {shape, 2, kLanes, across, 0, 0, layout_.warps}, all, Mode::filling).runs({[&](const Position& place) {
-      const std::string line = out_.index(plus(times(place.index[0], all[2]), place.index[2]));
-      const std::string k = out_.index(times(place.index[1], "4")), words = out_.fresh('w');
-      out_.line("kw::u32 {}[4][4] = {{}};", words);
-      out_.repeat("4", true, [&](const std::string& step) {
-        out_.when(fmt::format("{} < {} && {} + {} < {}", line, left[0], k, step, left[1]), [&] {
-          const std::string count = are_whole ? std::to_string(kLanes) : out_.index(fmt::format("kw::min({} - {}, {})", left[0], line, kLanes));
-          const Position run = in_operand({{line, plus(k, step)}, 0, kLanes, count});
-          const Lanes bytes = padded(context_, read(context_, op_.operands[side], run), run, i8, i8);
-          out_.line("memcpy({}[{}], {}, {});", words, step, bytes.name, kLanes);
-        });
-      });
-      out_.line("KW_LANES({}) kw::store_column(&{}, {}, l);", kLanes, to.element({line + " + l", k}), words);
-    }});
+    Traversal(out_, {shape, 2, kLanes, across, 0, 0, layout_.warps}, all, Mode::filling)
+        .runs({[&](const Position& place) {
+          const std::string line = out_.index(plus(times(place.index[0], all[2]), place.index[2]));
+          const std::string k = out_.index(times(place.index[1], "4")), words = out_.fresh('w');
+          out_.line("kw::u32 {}[4][4] = {{}};", words);
+          out_.repeat("4", true, [&](const std::string& step) {
+            out_.when(fmt::format("{} < {} && {} + {} < {}", line, left[0], k, step, left[1]), [&] {
+              const std::string count = are_whole
+                                            ? std::to_string(kLanes)
+                                            : out_.index(fmt::format("kw::min({} - {}, {})", left[0], line, kLanes));
+              const Position run = in_operand({{line, plus(k, step)}, 0, kLanes, count});
+              const Lanes bytes = padded(context_, read(context_, op_.operands[side], run), run, i8, i8);
+              out_.line("memcpy({}[{}], {}, {});", words, step, bytes.name, kLanes);
+            });
+          });
+          out_.line("KW_LANES({}) kw::store_column(&{}, {}, l);", kLanes, to.element({line + " + l", k}), words);
+        }});
   }
 
   Context& context_;

@@ -113,7 +113,8 @@ void emit_fetch(Context& context, const ir::Op& root) {
         if (!context.kernel.is_tile(offset)) continue;
         const std::string& name = offsets[offset] = context.out.fresh('o');
         context.out.line("{} {} = 0;", type_name(context.dtype(offset)), name);
-        context.out.when(line.exists, [&] { context.out.line("{} = {};", name, read_index(context, root, offset, line)); });
+        context.out.when(line.exists,
+                         [&] { context.out.line("{} = {};", name, read_index(context, root, offset, line)); });
       }
       context.line_offsets = std::move(offsets);
       traversal.runs_of_line(line, visitor);
@@ -152,7 +153,9 @@ Traversal traversal_of(Context& context, const ir::Op& root, const Expressions& 
 
 Visitor result_writer(Context& context, const ir::Op& root, const std::function<Known(const Position&)>& known) {
   if (root.code == Opcode::store)
-    return {[&context, &root, known](const Position& run) { emit_update(context, root, run, known ? known(run) : Known()); }};
+    return {[&context, &root, known](const Position& run) {
+      emit_update(context, root, run, known ? known(run) : Known());
+    }};
   const View to = context.buffer(root.result());
   Visitor visitor{[&context, &root, known, to](const Position& run) {
     const Lanes value = compute(context, root, run, known ? known(run) : Known());

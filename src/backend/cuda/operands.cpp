@@ -46,7 +46,8 @@ bool suits_warpgroups(const ir::Kernel& kernel, const ir::Op& matmul) {
 
 bool uses_warpgroups(const ir::Kernel& kernel) {
   bool found = false;
-  ir::walk(kernel.body, [&](const ir::Op& op) { found = found || (op.schedule.pipeline && op.schedule.pipeline->warpgroups); });
+  ir::walk(kernel.body,
+           [&](const ir::Op& op) { found = found || (op.schedule.pipeline && op.schedule.pipeline->warpgroups); });
   return found;
 }
 
@@ -80,7 +81,8 @@ Operands::Operands(const ir::Kernel& kernel, const ir::Nests& nests, const ir::O
   sides[1].span = int64_t{8} * layout.tiles_across;
   for (int side = 0; side < 2; ++side) {
     std::vector<OperandPart> parts = parts_of(kernel, nests, matmul, side);
-    if (std::ranges::all_of(parts, [&](const OperandPart& part) { return is_readable(kernel, part, sides[side].span); }))
+    if (std::ranges::all_of(parts,
+                            [&](const OperandPart& part) { return is_readable(kernel, part, sides[side].span); }))
       sides[side].in_place = std::move(parts);
   }
   const auto depth = [&](int side) { return sides[side].in_place.empty() ? 0 : sides[side].in_place.back().k_end; };
@@ -122,8 +124,9 @@ std::optional<std::vector<const ir::Op*>> needed_ahead(const ir::Kernel& kernel,
   // A load can be made safe without its checks if the tensor's sizes are at hand.
   const auto can_repeat = [&](const ir::Op& op) {
     if (op.code != Opcode::load && op.code != Opcode::gather)
-      return is_map(op.code) || (makes_tile(kernel, op) && (op.code == Opcode::iota || op.code == Opcode::broadcast ||
-                                                            op.code == Opcode::transpose || op.code == Opcode::reshape));
+      return is_map(op.code) ||
+             (makes_tile(kernel, op) && (op.code == Opcode::iota || op.code == Opcode::broadcast ||
+                                         op.code == Opcode::transpose || op.code == Opcode::reshape));
     const ir::TensorInfo& tensor = kernel.tensors[op.tensor];
     const auto declares_it = [&](const ir::Op& each) { return each.code == Opcode::alloc && each.tensor == op.tensor; };
     return tensor.source < 0 && !written.contains(tensor.memory) && std::ranges::none_of(body.ops, declares_it);

@@ -25,7 +25,8 @@ PeakProbe generate_peak_probe(DType dtype, const TargetInfo& target) {
           out.line("for (int i = threadIdx.x; i < {}; i += blockDim.x) words[i] = 0;", shared_bytes / 4);
           out.line("kw::publish_to_warpgroups();");
           out.line("__syncthreads();");
-          out.line("const kw::SwizzledPanel<{0}, {1}, true> panel{{reinterpret_cast<{0}*>(words), 0, 0}};", type_name(dtype), 8 * tiles);
+          out.line("const kw::SwizzledPanel<{0}, {1}, true> panel{{reinterpret_cast<{0}*>(words), 0, 0}};",
+                   type_name(dtype), 8 * tiles);
         }
         out.repeat("arguments.at[0]", false, [&](const std::string& /*round*/) {
           if (in_warpgroups) {

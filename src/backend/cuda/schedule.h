@@ -19,8 +19,6 @@ inline constexpr Tunable kWarps{"warps", kBlockWarps};
 /// How many chunks of K a matmul's pipeline holds, and the most bytes of each of their lines.
 inline constexpr Tunable kPipelineStages{"stages", 3}, kPipelineBytes{"chunk", 128};
 
-inline long knob(const char* name, long otherwise) { const char* v = std::getenv(name); return v ? std::atol(v) : otherwise; } // KNOB
-
 void choose_axes(ir::Kernel& kernel);
 void share_banked_buffers(ir::Kernel& kernel);
 void stage_loads(ir::Kernel& kernel, PassContext& context);

@@ -17,7 +17,9 @@ using Expressions = std::vector<std::string>;
 
 inline bool is_zero(std::string_view expression) { return expression == "0" || expression == "0LL"; }
 
-inline bool is_number(std::string_view expression) { return expression.find_first_not_of("0123456789") == expression.npos; }
+inline bool is_number(std::string_view expression) {
+  return expression.find_first_not_of("0123456789") == expression.npos;
+}
 
 inline std::string plus(const std::string& a, const std::string& b) {
   return is_zero(a) ? b : is_zero(b) ? a : a + " + " + b;

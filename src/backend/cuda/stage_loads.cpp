@@ -49,11 +49,10 @@ class Stager {
 
   /// For tasks that have no matmul.
   void rows(const ir::Op& parallel, int warps) {
-    const bool reduces = analysis::any_op(parallel, [](const ir::Op& op) { return works_along_axis(op.code); });
     const auto varies = [&](ir::Value offset) { return !kernel_[offset].constant; };
     ir::walk(parallel.blocks[0], [&](const ir::Op& op) {
-      if (is_in_packets(op) && (reduces || kernel_[op.result()].schedule.stored || knob("ROWS", 2) == 2) &&
-          kernel_.type(op.result()).bytes() >= kLeastRows * warps && std::ranges::any_of(kernel_.offsets(op), varies))
+      if (is_in_packets(op) && kernel_.type(op.result()).bytes() >= kLeastRows * warps &&
+          std::ranges::any_of(kernel_.offsets(op), varies))
         stage(op, banked_buffer(kernel_, op.result()));
     });
   }
@@ -69,7 +68,8 @@ class Stager {
   }
 
   bool has_small_loads(ir::Value tile) const {
-    return kernel_.type(tile).bytes() <= kLargestOperand && std::ranges::all_of(loads_of(tile), [&](const ir::Op* load) {
+    return kernel_.type(tile).bytes() <= kLargestOperand &&
+           std::ranges::all_of(loads_of(tile), [&](const ir::Op* load) {
              return kernel_.type(load->result()).bytes() <= kLargestOperand;
            });
   }
@@ -77,7 +77,9 @@ class Stager {
   /// Whether it is in a task, and has no buffer or one of its own.
   bool is_free(const ir::Op& op) const {
     const int buffer = kernel_[op.result()].schedule.buffer;
-    const auto is_untouched = [&] { return std::cmp_less(buffer, sharers_.size()) && sharers_[buffer] == 1 && !kernel_.buffers[buffer].pinned; };
+    const auto is_untouched = [&] {
+      return std::cmp_less(buffer, sharers_.size()) && sharers_[buffer] == 1 && !kernel_.buffers[buffer].pinned;
+    };
     return nests_.inside_parallel(op) && (buffer == ir::kNoBuffer || is_untouched());
   }
 
@@ -95,7 +97,8 @@ class Stager {
   /// Whether its elements come from tensors as they are.
   bool is_copy(const ir::Op& op) const {
     if (is_access(op.code)) return true;
-    return (op.code == Opcode::reshape || op.code == Opcode::concat) && std::ranges::all_of(op.operands, [&](ir::Value part) {
+    return (op.code == Opcode::reshape || op.code == Opcode::concat) &&
+           std::ranges::all_of(op.operands, [&](ir::Value part) {
              return nests_.fused(part) != nullptr && is_copy(*nests_.fused(part));
            });
   }
@@ -123,7 +126,8 @@ class Stager {
   }
 
   void stage(const ir::Op& op, ir::Buffer buffer) {
-    const bool is_ahead = stages_ > 1 && nests_.place(op).parent == loop_ && needed_ahead(kernel_, nests_, std::array{&op});
+    const bool is_ahead =
+        stages_ > 1 && nests_.place(op).parent == loop_ && needed_ahead(kernel_, nests_, std::array{&op});
     buffer.stages = is_ahead ? stages_ : 1;
     buffer.bytes *= buffer.stages;
     store(op.result(), std::move(buffer));

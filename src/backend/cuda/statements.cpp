@@ -28,9 +28,10 @@ std::optional<std::array<size_t, 2>> tiles_of_product(const ir::Kernel& kernel, 
     if (kernel.known(parallel.operands[i * ir::kRangeOperands + 2]).value_or(1) >= kWarpgroupRows) found.push_back(i);
   const auto is_tile = [&](ir::Value each) { return kernel.is_tile(each); };
   const bool reads_scalars = analysis::any_op(parallel, [&](const ir::Op& op) {
-    return has_one_result(op.code) && !is_tile(op.result()) && (is_access(op.code) || std::ranges::any_of(op.operands, is_tile));
+    return has_one_result(op.code) && !is_tile(op.result()) &&
+           (is_access(op.code) || std::ranges::any_of(op.operands, is_tile));
   });
-  if (found.size() != 2 || reads_scalars || !contains(parallel.blocks[0], Opcode::matmul) || !knob("BAND", 1)) return std::nullopt;
+  if (found.size() != 2 || reads_scalars || !contains(parallel.blocks[0], Opcode::matmul)) return std::nullopt;
   return std::array{found[0], found[1]};
 }
 
@@ -189,8 +190,10 @@ void Statements::alloc(const ir::Op& op) {
   check({place_.is_in_task ? CheckSite::Kind::block_memory : CheckSite::Kind::grid_memory, op.location,
          ir::faults::too_large(tensor)},
         fmt::format("{} <= frame.{}.bytes", end, place_.is_in_task ? "of_first_block" : "of_grid"), {end});
-  context_.tensors[op.tensor] = {
-      .base = tensor_name(op.tensor), .strides = strides, .dtype = tensor.dtype, .sizes = context_.scalars(op.operands)};
+  context_.tensors[op.tensor] = {.base = tensor_name(op.tensor),
+                                 .strides = strides,
+                                 .dtype = tensor.dtype,
+                                 .sizes = context_.scalars(op.operands)};
   out_.line("auto* const {} = reinterpret_cast<{}*>({}_pool + {});", tensor_name(op.tensor), type_name(tensor.dtype),
             place_.is_in_task ? "block" : "grid", std::exchange(place_.pool_top, end));
 }

@@ -18,7 +18,7 @@ class Statements {
     std::string task = "0";
     std::string exit{};  ///< The label that a thread leaves its own tasks by. Without one, the whole block returns.
     bool is_in_task = false;
-    std::string pool_top{};  ///< The first free byte of the pool for local tensors.
+    std::string pool_top{};        ///< The first free byte of the pool for local tensors.
     std::string before_failing{};  ///< Waits for copies, which must not outlast their block.
   };
 
@@ -59,7 +59,8 @@ class Statements {
   void declare_results(const ir::Op& op);
   void branch(const ir::Op& op);
   void loop(const ir::Op& op);
-  void loop_with_copies_ahead(const ir::Op& op, const std::string& trip, const std::string& count, const Source::Body& one_trip);
+  void loop_with_copies_ahead(const ir::Op& op, const std::string& trip, const std::string& count,
+                              const Source::Body& one_trip);
   /// Starts the copies of a later trip.
   void fetch_ahead(const ir::Op& loop, const std::string& trip);
   std::string trips(const ir::Op& op, size_t index);

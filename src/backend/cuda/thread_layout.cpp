@@ -205,7 +205,8 @@ void Traversal::rows_of_accumulators(const std::function<void(const Line&)>& bod
   out_.repeat(std::to_string(2 * layout_.tiles_down), true, [&](const std::string& half) {
     Line line{{corner_}, out_.index(plus(first_row(layout_), half + " * 8 + thread % 32 / 4"))};
     line.index[rows] = out_.index(plus(corner_[rows], line.number));
-    line.slot = layout_.is_replicated() ? half : fmt::format("{0} / 2 * {1} + {0} % 2 * 2", half, 4 * layout_.tiles_across);
+    line.slot =
+        layout_.is_replicated() ? half : fmt::format("{0} / 2 * {1} + {0} % 2 * 2", half, 4 * layout_.tiles_across);
     line.line_slot = half;
     for (int axis = 0; axis <= rows; ++axis)
       line.exists = both(line.exists, is_within(line.index[axis], extents_[axis], axis,
@@ -215,7 +216,7 @@ void Traversal::rows_of_accumulators(const std::function<void(const Line&)>& bod
 }
 
 void Traversal::trips_of_line(const Line& line, bool backwards,
- const std::function<void(const Position&, const std::string&)>& body) const {
+                              const std::function<void(const Position&, const std::string&)>& body) const {
   const bool is_mma = layout_.is_mma();
   const int axis = layout_.axis, lanes = layout_.lanes, step = is_mma ? 8 : layout_.across * lanes;
   const std::string extent = extent_of_lines();
@@ -253,7 +254,8 @@ void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
   });
 }
 
-void Traversal::steps_of_line(const Line& line, bool backwards, const std::function<void(const Position&)>& body) const {
+void Traversal::steps_of_line(const Line& line, bool backwards,
+                              const std::function<void(const Position&)>& body) const {
   trips_of_line(line, backwards, [&](const Position& run, const std::string& /*has_room*/) { body(run); });
 }
 

@@ -15,9 +15,9 @@ struct Position {
   Expressions index;
   int axis = -1;  ///< That the run lies along, if it is one.
   int lanes = 1;
-  std::string count = "1";  ///< Of the lanes that exist; at least one.
-  bool is_aligned = true;   ///< Whether the run starts at a multiple of its length.
-  std::string slot = "0";   ///< Its place among the thread's elements ...
+  std::string count = "1";      ///< Of the lanes that exist; at least one.
+  bool is_aligned = true;       ///< Whether the run starts at a multiple of its length.
+  std::string slot = "0";       ///< Its place among the thread's elements ...
   std::string line_slot = "0";  ///< ... and that of its line among the thread's lines.
   std::string exists{};         ///< A condition, unless a branch has tested it.
 
@@ -92,7 +92,8 @@ class Traversal {
   bool is_unrolled() const { return mode_ == Mode::filling ? out_.is_usual() : mode_ != Mode::rolled; }
   std::string extent_of_lines() const;
   /// `body` is also given the condition that the run is within the capacity.
-  void trips_of_line(const Line& line, bool backwards, const std::function<void(const Position&, const std::string&)>& body) const;
+  void trips_of_line(const Line& line, bool backwards,
+                     const std::function<void(const Position&, const std::string&)>& body) const;
   std::string is_within(const std::string& index, const std::string& extent, int axis, bool is_within_capacity) const;
 
   Source& out_;

@@ -61,7 +61,9 @@ Lanes View::load(Source& out, const Position& position) const {
   out.line("{} {}[{}];", type_name(dtype), value.name, position.lanes);
   by_contiguity(
       out, position,
-      [&] { out.line("kw::load({}, &{}{});", value.name, element(position.index), count_unless_whole(*this, position)); },
+      [&] {
+        out.line("kw::load({}, &{}{});", value.name, element(position.index), count_unless_whole(*this, position));
+      },
       [&] {
         out.line("KW_LANES({}) {}[l] = l < {} ? {} : {}();", position.lanes, value.name, position.count,
                  element(position.lane().index), type_name(dtype));

@@ -83,8 +83,9 @@ void for_each_part(Builder& k, const TensorRef& x, const Value& parts, LineTile 
 }
 
 void softmax_kernel(Builder& k, const Parameters& p, LineTile tile, bool uses_exp2) {
-  for_each_lines(k, p["x"], tile,
-                 [&](const Value& x, const Indices& at) { p["y"].store(at, softmax_of(x.to(f32), uses_exp2).to(x.dtype())); });
+  for_each_lines(k, p["x"], tile, [&](const Value& x, const Indices& at) {
+    p["y"].store(at, softmax_of(x.to(f32), uses_exp2).to(x.dtype()));
+  });
 }
 
 DType sum_type(DType terms) { return is_float(terms) ? f32 : terms == u64 ? u64 : i64; }

@@ -58,8 +58,7 @@ void merge_runs_kernel(Builder& k, const Parameters& p, Order order) {
 }  // namespace
 
 bool needs_many_blocks(const Invocation& call, int64_t length) {
-  return is_for_cuda(call) && length > 2 * kSortedAtOnce &&
-         length <= kLongestLine;
+  return is_for_cuda(call) && length > 2 * kSortedAtOnce && length <= kLongestLine;
 }
 
 void merge_sort(Invocation& call, const Tensor& x, const Tensor& y, const Tensor& indices, Order order) {

@@ -196,7 +196,8 @@ void dispatch_kv_cache(Invocation& call) {
   call.settings.choice("cache_mode", {"PA", "PA_BNSD"});
   if (call.size("c") == 0) call.refuse_tensor("gamma", "of length 1 or more");
   call.launch(kv_cache_kernel, call.declared({call.real("epsilon")}, call.settings.flag("is_output_kv")),
-              call.size("c"), rotary_size(call, 2 * call.size("half")), capacity_for_slots(call, call["index"].count()));
+              call.size("c"), rotary_size(call, 2 * call.size("half")),
+              capacity_for_slots(call, call["index"].count()));
 }
 
 void interleave_reference(Reference& r, const Array& x, const Shape& at, int64_t offset, Result& y, int64_t row) {

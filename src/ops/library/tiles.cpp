@@ -10,7 +10,8 @@ namespace {
 
 /// For each element of a vector, how many of all its elements `holds` for. That is given a column of some and a row of
 /// others, and whether each of those is earlier. `use` is given the column's first place, the column and the counts.
-void count_pairs(Builder& k, const TensorRef& vector, const std::function<Value(const Value&, const Value&, const Value&)>& holds,
+void count_pairs(Builder& k, const TensorRef& vector,
+                 const std::function<Value(const Value&, const Value&, const Value&)>& holds,
                  const std::function<void(const Value&, const Value&, const Value&)>& use) {
   constexpr int64_t kOwn = 8, kOthers = 1024;
   for (auto first : k.parallel(0, vector.size(0), kOwn)) {
@@ -107,8 +108,13 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
 
 void store_ranks(Builder& k, const TensorRef& vector, const TensorRef& ranks) {
   count_pairs(
-      k, vector, [](const Value& own, const Value& other, const Value& is_earlier) { return other < own || (other == own && is_earlier); },
-      [&](const Value& first, const Value& /*own*/, const Value& counts) { ranks.store({first}, counts.to(ranks.dtype())); });
+      k, vector,
+      [](const Value& own, const Value& other, const Value& is_earlier) {
+        return other < own || (other == own && is_earlier);
+      },
+      [&](const Value& first, const Value& /*own*/, const Value& counts) {
+        ranks.store({first}, counts.to(ranks.dtype()));
+      });
 }
 
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity) {

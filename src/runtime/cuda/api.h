@@ -52,8 +52,8 @@ struct PoolProperties {
     void**)                                                                                                          \
   X(cuLaunchCooperativeKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
     void**)                                                                                                          \
-  X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const uint32_t*, \
-    const uint32_t*, int, int, int, int) \
+  X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const uint32_t*,          \
+    const uint32_t*, int, int, int, int)                                                                             \
   X(cuStreamCreate, Handle*, unsigned)                                                                               \
   X(cuStreamGetId, Handle, uint64_t*)                                                                                \
   X(cuStreamWaitEvent, Handle, Handle, unsigned)                                                                     \

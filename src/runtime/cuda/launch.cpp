@@ -76,7 +76,11 @@ class Launch {
  public:
   /// It adds to `arguments` and `uses`.
   Launch(const Plan& plan, Queue& queue, std::vector<int64_t>& arguments, std::vector<Use>& uses)
-      : code_(*plan.code), queue_(queue), space_(workspace_of(queue)), arguments_(arguments), uses_(uses),
+      : code_(*plan.code),
+        queue_(queue),
+        space_(workspace_of(queue)),
+        arguments_(arguments),
+        uses_(uses),
         tasks_(plan.forecast.tasks) {
     uses_.push_back({code_.owner});
     arguments_.resize(code_.module.argument_words);
@@ -223,7 +227,8 @@ std::shared_ptr<Resource> upload_table(Queue& queue, const TableSlot& slot, std:
 }
 
 void refuse_beforehand(const Executable& code, const Forecast& forecast, const Queue& queue, const Stream& stream) {
-  if (forecast.failure && (forecast.fails_first || queue.is_captured || stream.defers_errors)) forecast.failure->raise();
+  if (forecast.failure && (forecast.fails_first || queue.is_captured || stream.defers_errors))
+    forecast.failure->raise();
   if (code.prints) queue.refuse_if_captured("print");
 }
 
@@ -306,7 +311,8 @@ DeviceCall bind_launch(const Code& code, const ir::Kernel& kernel, const Binding
   PackedArguments packed;
   packed.pack(kernel, binding);
   const auto is_elsewhere = [&](const AddressSlot& slot) { return slot.tensor->cuda_device() != code->device; };
-  if (!packed.tables.empty() || std::ranges::any_of(packed.addresses, is_elsewhere) || contains(kernel.body, ir::Opcode::view))
+  if (!packed.tables.empty() || std::ranges::any_of(packed.addresses, is_elsewhere) ||
+      contains(kernel.body, ir::Opcode::view))
     return {};
   std::vector<bool> writes;
   for (const ir::Parameter& parameter : kernel.parameters)

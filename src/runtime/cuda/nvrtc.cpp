@@ -1,7 +1,6 @@
 #include "runtime/cuda/nvrtc.h"
 
 #include <dlfcn.h>
-#include <unistd.h> // KNOB
 
 #include <climits>
 #include <memory>
@@ -67,7 +66,7 @@ Compiled compile_once(const std::string& source, const std::string& architecture
   Handle program = nullptr;
   if (api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) throw std::bad_alloc();
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.nvrtcDestroyProgram);
-  const std::string target = 
+  const std::string target =
       fmt::format("--gpu-architecture={}{}", architecture, source.find(kWarpgroups) == source.npos ? "" : "a");
   std::vector options{target.c_str(), "--std=c++17", "--disable-warnings", "--ptxas-options=--verbose"};
   // What comes from its cache has no report.
@@ -96,14 +95,13 @@ bool spills(std::string_view report) {
 }  // namespace
 
 Compiled compile_source(const std::string& source, const std::string& architecture) {
-  static thread_local bool inside = false; // KNOB
-  if (const char* dir = getenv("KW_CUBINS"); dir && !inside) { const std::string f = fmt::format("{}/{:x}", dir, std::hash<std::string>()(source)); if (FILE* in = fopen(f.c_str(), "rb")) { std::string t(4 << 20, 0); t.resize(fread(t.data(), 1, t.size(), in)); fclose(in); return {t, "", ""}; } inside = true; struct R { bool& b; ~R() { b = false; } } r{inside}; const std::string tmp = fmt::format("{}.{}.cu", f, getpid()); FILE* o = fopen(tmp.c_str(), "wb"); fputs(source.c_str(), o); fclose(o); Compiled c = compile_source(source, architecture); o = fopen(tmp.c_str(), "wb"); fwrite(c.cubin.data(), 1, c.cubin.size(), o); fclose(o); rename(tmp.c_str(), f.c_str()); return c; } // KNOB
   Compiled compiled = compile_once(source, architecture);
   // Short of registers, it may instead wait for each wgmma by itself.
   const bool is_cramped = spills(compiled.report) || compiled.report.find("are serialized") != std::string::npos;
   const int blocks = source.starts_with(kLeastBlocks) ? std::stoi(source.substr(kLeastBlocks.size())) : 1;
   if (blocks == 1 || !is_cramped) return compiled;
-  return compile_source(fmt::format("{}{}{}", kLeastBlocks, blocks * 3 / 4, source.substr(source.find('\n'))), architecture);
+  return compile_source(fmt::format("{}{}{}", kLeastBlocks, blocks * 3 / 4, source.substr(source.find('\n'))),
+                        architecture);
 }
 
 std::string nvrtc_version() {

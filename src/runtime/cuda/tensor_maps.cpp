@@ -15,7 +15,8 @@ TensorMaps::TensorMaps(const Module& module, const Binding& binding, const Packe
     for (size_t i = 0; i < axes.size(); ++i) {
       // An axis of one element may have any stride.
       const int64_t size = tensor.shape()[axes[i]], stride = size == 1 ? kAlignment : tensor.strides()[axes[i]];
-      const bool is_regular = i == 0 || (stride > 0 && stride < kLongestStride && stride * map.element_bytes % kAlignment == 0);
+      const bool is_regular =
+          i == 0 || (stride > 0 && stride < kLongestStride && stride * map.element_bytes % kAlignment == 0);
       are_possible_ = are_possible_ && size > 0 && size <= INT32_MAX / 2 && is_regular;
       map.sizes.at(i) = size;
       map.strides.at(i) = is_regular ? stride * map.element_bytes : 0;

@@ -40,7 +40,8 @@ inline int __float2int_rn(float x) {
 inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
   unsigned result = 0;
-  for (int i = 0; i < 4; ++i) result |= unsigned((static_cast<unsigned long>(high) << 32 | low) >> (choices >> 4 * i & 7) * 8 & 255) << 8 * i;
+  for (int i = 0; i < 4; ++i)
+    result |= unsigned((static_cast<unsigned long>(high) << 32 | low) >> (choices >> 4 * i & 7) * 8 & 255) << 8 * i;
   return result;
 }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

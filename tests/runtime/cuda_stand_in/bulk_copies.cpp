@@ -104,7 +104,8 @@ extern "C" int cuTensorMapEncodeTiled(void* to, int type, unsigned rank, void* d
                                       int /*interleave*/, int swizzle, int /*promotion*/, int /*fill*/) {
   Map map{static_cast<const char*>(data), rank, type == kw::cuda::kMapOfBytes ? 1U : 2U, box[1], {}, {}};
   bool is_valid = reinterpret_cast<uintptr_t>(to) % 64 == 0 && reinterpret_cast<uintptr_t>(data) % 16 == 0 &&
-                  rank <= kMostAxes && swizzle == kw::cuda::kMapSwizzle && box[0] * map.element_bytes == kStripBytes && box[1] <= 256;
+                  rank <= kMostAxes && swizzle == kw::cuda::kMapSwizzle && box[0] * map.element_bytes == kStripBytes &&
+                  box[1] <= 256;
   for (unsigned axis = 0; axis < rank && is_valid; ++axis) {
     map.sizes[axis] = static_cast<int64_t>(sizes[axis]);
     map.strides[axis] = static_cast<int64_t>(axis == 0 ? map.element_bytes : strides[axis - 1]);

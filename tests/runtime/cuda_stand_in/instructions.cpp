@@ -1,10 +1,10 @@
-// cp.async, ldmatrix, mma and wgmma, with the layouts of the fragments as NVIDIA's PTX manual gives them. They share nothing
-// with the back end.
+// cp.async, ldmatrix, mma and wgmma, with the layouts of the fragments as NVIDIA's PTX manual gives them. They share
+// nothing with the back end.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -46,11 +46,13 @@ std::array<double, 32> line_of(const Product& product, int side, unsigned line) 
   const uint64_t descriptor = product.descriptors[side];
   const auto field = [&](int first_bit) { return static_cast<unsigned>(descriptor >> first_bit & 0x3FFF) * 16; };
   const unsigned size = product.type == kByte ? 1 : 2, start = field(0), leading = field(16), stride = field(32);
-  if (descriptor >> 46 != 1U << 16 || (product.is_transposed[side] && size == 1)) give_up("wgmma was given a bad descriptor");
+  if (descriptor >> 46 != 1U << 16 || (product.is_transposed[side] && size == 1))
+    give_up("wgmma was given a bad descriptor");
   std::array<double, 32> elements{};
   for (unsigned k = 0; k < 32 / size; ++k) {
-    unsigned address = start + (product.is_transposed[side] ? line % 64 * 2 + line / 64 * leading + k % 8 * 128 + k / 8 * stride
-                                                            : line % 8 * 128 + line / 8 * stride + k * size);
+    unsigned address =
+        start + (product.is_transposed[side] ? line % 64 * 2 + line / 64 * leading + k % 8 * 128 + k / 8 * stride
+                                             : line % 8 * 128 + line / 8 * stride + k * size);
     address ^= (address >> 7 & 7) << 4;
     if (!is_shared(shared_memory() + address, size)) give_up("wgmma reads outside shared memory");
     unsigned bits = 0;

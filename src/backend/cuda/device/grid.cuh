@@ -87,7 +87,8 @@ KW_INLINE bool grid_barrier(const Frame& frame, i64& phase) {
     const u64 before = atomicAdd(&global<Control>(frame.control)->arrivals, share);
     // Thousands of blocks may be looking, and must leave the word to those that are still arriving.
     for (bool is_over = false; !is_over && !has_failed;) {
-      for (int look = 0; look < 8 && !(is_over = (control.arrivals ^ before) >= kHighest); ++look) __nanosleep(gridDim.x / 4);
+      for (int look = 0; look < 8 && !(is_over = (control.arrivals ^ before) >= kHighest); ++look)
+        __nanosleep(gridDim.x / 4);
       __threadfence();
       if (control.fault.site != 0) {
         __threadfence();

@@ -27,7 +27,8 @@ KW_INLINE T combine(T a, T b) {
 /// Among each run of so many lanes of a warp, which all get the result.
 template <Combiner How, int Lanes, class T>
 KW_INLINE T reduce_lanes(T total) {
-  KW_UNROLL for (int gap = 1; gap < Lanes; gap *= 2) total = combine<How>(total, __shfl_xor_sync(kWholeWarp, total, gap));
+  KW_UNROLL for (int gap = 1; gap < Lanes; gap *= 2) total =
+      combine<How>(total, __shfl_xor_sync(kWholeWarp, total, gap));
   return total;
 }
 
@@ -38,8 +39,8 @@ KW_INLINE T reduce_warps(const T* partials) {
   return total;
 }
 
-/// One step of a scan, in which each of `Across` threads has a run of the line. `carry` is the total of the steps before.
-/// `room` has two elements for each warp, and steps take turns with them, so that one barrier is enough.
+/// One step of a scan, in which each of `Across` threads has a run of the line. `carry` is the total of the steps
+/// before. `room` has two elements for each warp, and steps take turns with them, so that one barrier is enough.
 template <Combiner How, int Across, bool Reverse, class T, int Lanes, class Total>
 KW_INLINE void scan_step(T (&run)[Lanes], Total& carry, T identity, T* room, int& turn) {
   constexpr int kInWarp = Across < 32 ? Across : 32, kWarps = Across / kInWarp, kFlip = Reverse ? Lanes - 1 : 0;

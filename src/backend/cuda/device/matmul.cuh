@@ -11,7 +11,8 @@ namespace kw {
 /// Writes byte `column` of four packets as one word.
 KW_INLINE void store_column(i8* to, const u32 (&packets)[4][4], int column) {
   const int word = column / 4, pair = column % 4 < 2 ? 0x5140 : 0x7362;
-  const u32 low = __byte_perm(packets[0][word], packets[1][word], pair), high = __byte_perm(packets[2][word], packets[3][word], pair);
+  const u32 low = __byte_perm(packets[0][word], packets[1][word], pair),
+            high = __byte_perm(packets[2][word], packets[3][word], pair);
   const u32 both = __byte_perm(low, high, column % 2 == 0 ? 0x5410 : 0x7632);
   store_words<1>(to, &both);
 }
@@ -46,7 +47,8 @@ struct SwizzledPanel {
 
   KW_INLINE void load(u32 (&to)[4], int line, int k) const {
     const int row = threadIdx.x % 8;
-    load_matrices<kTransposed>(to, matrix + place(first_line + line + (AlongK ? row : 0), first_k + k + (AlongK ? 0 : row)));
+    load_matrices<kTransposed>(
+        to, matrix + place(first_line + line + (AlongK ? row : 0), first_k + k + (AlongK ? 0 : row)));
   }
 
   /// As wgmma takes it: an address, the bytes from strip to strip and from 8 lines to the next, and the swizzle.
@@ -66,8 +68,8 @@ KW_INLINE void multiply_in_warpgroup(Acc* acc, A a, B b) {
   KW_UNROLL for (int k = 0; k < K; k += 32 / sizeof(T)) {
     start_product<A::kTransposed, B::kTransposed>(T(), Width<kFirst>(), acc, a.descriptor(0, k), b.descriptor(0, k));
     if constexpr (kFirst < Columns)
-      start_product<A::kTransposed, B::kTransposed>(T(), Width<Columns - kFirst>(), acc + kFirst / 2, a.descriptor(0, k),
-                                                    b.descriptor(kFirst, k));
+      start_product<A::kTransposed, B::kTransposed>(T(), Width<Columns - kFirst>(), acc + kFirst / 2,
+                                                    a.descriptor(0, k), b.descriptor(kFirst, k));
   }
 }
 #endif

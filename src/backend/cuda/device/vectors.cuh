@@ -8,7 +8,9 @@ namespace kw {
 /// A run as the widest instructions move it. Were its parts the lanes, the compiler would take narrow ones apart and
 /// join them again, even to pass them on.
 template <class T, int Lanes>
-struct alignas(Lanes * sizeof(T) < 4 ? 4 : Lanes * sizeof(T) < 16 ? Lanes * sizeof(T) : 16) Packet {
+struct alignas(Lanes * sizeof(T) < 4    ? 4
+               : Lanes * sizeof(T) < 16 ? Lanes * sizeof(T)
+                                        : 16) Packet {
   typedef u32 __attribute__((may_alias)) Word;
   Word words[(Lanes * sizeof(T) + 3) / 4];
 

@@ -51,18 +51,25 @@ KW_INLINE void close_arrivals(u64* arrivals) {
   asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(in_shared(arrivals)) : "memory");
 }
 KW_INLINE void expect_bytes(u64* arrivals, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(arrivals)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(arrivals)), "r"(bytes)
+               : "memory");
 }
 KW_INLINE void await_arrivals(u64* arrivals, u32 round) {
-  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
-                   in_shared(arrivals)), "r"(round % 2) : "memory");
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+          in_shared(arrivals)),
+      "r"(round % 2)
+      : "memory");
 }
 
-#define KW_BULK_COPY(rank, corner) \
-  if constexpr (Rank == rank) \
-  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" corner "}], [%2];" \
-               ::"r"(in_shared(to)), "l"(map), "r"(in_shared(arrivals)), "r"(at[0]), "r"(at[1]), "r"(at[2 % Rank]), \
-               "r"(at[3 % Rank]), "r"(at[4 % Rank]) : "memory")
+#define KW_BULK_COPY(rank, corner)                                                                               \
+  if constexpr (Rank == rank)                                                                                    \
+  asm volatile("cp.async.bulk.tensor." #rank                                                                     \
+               "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" corner                       \
+               "}], [%2];" ::"r"(in_shared(to)),                                                                 \
+               "l"(map), "r"(in_shared(arrivals)), "r"(at[0]), "r"(at[1]), "r"(at[2 % Rank]), "r"(at[3 % Rank]), \
+               "r"(at[4 % Rank])                                                                                 \
+               : "memory")
 
 /// Starts to copy the box that has its corner `at` those indices of a tensor map.
 template <int Rank>
@@ -77,12 +84,16 @@ KW_INLINE void start_bulk_copy(void* to, const i64* map, u64* arrivals, const in
 #define KW_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KW_NAMES_16 KW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define KW_NAMES_32 KW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define KW_NAMES_64 KW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KW_NAMES_128 KW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define KW_NAMES_64                                                                      \
+  KW_NAMES_32                                                                            \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define KW_NAMES_128                                                                                 \
+  KW_NAMES_64                                                                                        \
+      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
+      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define KW_SUMS_4(kind, i) kind(acc[i]), kind(acc[i + 1]), kind(acc[i + 2]), kind(acc[i + 3])
 #define KW_SUMS_8(kind, i) KW_SUMS_4(kind, i), KW_SUMS_4(kind, i + 4)
 #define KW_SUMS_16(kind, i) KW_SUMS_8(kind, i), KW_SUMS_8(kind, i + 8)
@@ -91,15 +102,15 @@ KW_INLINE void start_bulk_copy(void* to, const i64* map, u64* arrivals, const in
 #define KW_SUMS_128(kind, i) KW_SUMS_64(kind, i), KW_SUMS_64(kind, i + 64)
 
 /// Starts to add a product of 64 rows, 32 bytes deep, to the accumulators. `rest` is the text after those.
-#define KW_WGMMA(T, Sum, kind, k_and_types, columns, count, rest) \
-  template <int TransposesA, int TransposesB> \
-  KW_INLINE void start_product(T, Width<columns>, Sum* acc, u64 a, u64 b) { \
+#define KW_WGMMA(T, Sum, kind, k_and_types, columns, count, rest)                                              \
+  template <int TransposesA, int TransposesB>                                                                  \
+  KW_INLINE void start_product(T, Width<columns>, Sum* acc, u64 a, u64 b) {                                    \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns k_and_types " {" KW_NAMES_##count "}, " rest ";" \
-                 : KW_SUMS_##count(kind, 0) \
-                 : "l"(a), "l"(b), "n"(TransposesA), "n"(TransposesB)); \
+                 : KW_SUMS_##count(kind, 0)                                                                    \
+                 : "l"(a), "l"(b), "n"(TransposesA), "n"(TransposesB));                                        \
   }
-#define KW_WGMMAS(columns, count, descriptors, transposes) \
-  KW_WGMMA(f16, float, "+f", "k16.f32.f16.f16", columns, count, descriptors ", 1, 1, 1, " transposes) \
+#define KW_WGMMAS(columns, count, descriptors, transposes)                                               \
+  KW_WGMMA(f16, float, "+f", "k16.f32.f16.f16", columns, count, descriptors ", 1, 1, 1, " transposes)    \
   KW_WGMMA(bf16, float, "+f", "k16.f32.bf16.bf16", columns, count, descriptors ", 1, 1, 1, " transposes) \
   KW_WGMMA(i8, i32, "+r", "k32.s32.s8.s8", columns, count, descriptors ", 1")
 KW_WGMMAS(16, 8, "%8, %9", "%10, %11")

@@ -218,8 +218,7 @@ class AttentionKernel {
   DType operands() const { return tiles_.widens_values != 0 ? f32 : p_["query"].dtype(); }
 
   Value weigh(const Value& weights, const Value& values, const Value& addend) const {
-    return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend,
-                        tiles_.is_for_gpu != 0);
+    return weigh_values(weights, tiles_.widens_values != 0 ? values.to(f32) : values, addend, tiles_.is_for_gpu != 0);
   }
 
   /// Gives the bits of `weigh`, but a value that is not finite reaches only the queries that see its key.
@@ -348,7 +347,8 @@ ScoreTile largest_score_tile(const Invocation& call, DType dtype, int64_t rows, 
   if (has_warpgroups(call.target) && rows >= kWarpgroupRows && width <= 512 && dtype != f32)
     return {std::min(2 * kSums / width, kRows), width > 128 ? kKeys / 2 : kKeys};
   const int64_t most = std::clamp<int64_t>(kSums / width, 16, kRows);
-  return {most, std::min(width > 128 ? kKeys / 2 : kKeys, kSums / 2 / std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), 16, most))};
+  return {most, std::min(width > 128 ? kKeys / 2 : kKeys,
+                         kSums / 2 / std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), 16, most))};
 }
 
 OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels, bool is_for_gpu)

@@ -142,7 +142,8 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
         auto slots = minimum(blocks, front + near + n);
 
         const Lister lister{k, shape, indices, block_table, {b, s, g}, rows, visible, blocks, front, near};
-        const Steps steps = is_for_gpu && run >= kShortestRun ? lister.by_runs(slots, run) : lister.by_tokens(slots, keys_at_once);
+        const Steps steps =
+            is_for_gpu && run >= kShortestRun ? lister.by_runs(slots, run) : lister.by_tokens(slots, keys_at_once);
 
         auto query = concatenate(
             {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);

@@ -68,7 +68,8 @@ void route_by_rank_kernel(Builder& k, const Parameters& p) {
     p["ends"].store({expert}, end);
   }
   store_ranks(k, chosen, p["row_of_choice"]);
-  for (auto i : k.independent(chosen.size(0))) p["token_of_row"].store({p["row_of_choice"].at({i})}, i / p.number("choices"));
+  for (auto i : k.independent(chosen.size(0)))
+    p["token_of_row"].store({p["row_of_choice"].at({i})}, i / p.number("choices"));
 }
 
 struct Gating {
@@ -167,7 +168,8 @@ void dispatch_layer(Invocation& call) {
                              writes("token_of_row", token_of_row)};
   const bool ranks = is_for_cuda(call) && rows <= kMostRanked;
   const auto shaped = [&](const Tensor& of_choices) { return ranks ? call.reshape(of_choices, {rows}) : of_choices; };
-  routes.insert(routes.end(), {reads("expert_idx", shaped(call["expert_idx"])), writes("row_of_choice", shaped(row_of_choice))});
+  routes.insert(routes.end(),
+                {reads("expert_idx", shaped(call["expert_idx"])), writes("row_of_choice", shaped(row_of_choice))});
   if (ranks) routes.push_back({"choices", choices});
   call.launch(ranks ? route_by_rank_kernel : route_kernel, std::move(routes));
   const Tensor codes = call.scratch(i8, {t, h}), scales = call.scratch(f32, {t});

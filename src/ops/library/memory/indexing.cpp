@@ -48,8 +48,10 @@ void list_repeats_kernel(Builder& k, const Parameters& p) {
   for (auto i : k.independent(repeats.size(0))) {
     auto times = repeats.at({i}), start = starts.at({i});
     k.require(times >= 0 && times <= room - start,
-              "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`", {i, times, room - start});
-    for (auto done : k.range(0, times, kCopies)) sources.store({start + done}, i.broadcast({upto(kCopies, times - done)}));
+              "slice {} has {} `repeats`, but must have from 0 to the {} left of `output_size`",
+              {i, times, room - start});
+    for (auto done : k.range(0, times, kCopies))
+      sources.store({start + done}, i.broadcast({upto(kCopies, times - done)}));
   }
   k.require(count == sources.size(0), "`repeats` sum to {}, but `output_size` is {}", {count, sources.size(0)});
 }
@@ -146,7 +148,8 @@ void dispatch_histogram(Invocation& call) {
     call.refuse("`min` {} must be below `max` {}, and their distance times `bins` must fit float32", low, high);
   if (count > INT32_MAX) call.refuse_tensor("x", "of no more elements than int32 can count");
   call.launch(histogram_kernel,
-              {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}}, is_for_cuda(call));
+              {reads("x", call.reshape(call["x"], {count})), call.out("y"), {"min", low}, {"max", high}},
+              is_for_cuda(call));
 }
 
 void histogram_reference(Reference& r) {

@@ -43,7 +43,8 @@ void dispatch_permute_tokens(Invocation& call) {
   const int64_t count = call.size("t*k");
   if (count > kMostChoices) call.refuse_tensor("experts", "of at most 2^28 elements");
   const Tensor rows = call.output("sorted_indices");
-  const std::vector<Passed> choices{reads("experts", call.reshape(call["experts"], {count})), writes("row_of_choice", rows)};
+  const std::vector<Passed> choices{reads("experts", call.reshape(call["experts"], {count})),
+                                    writes("row_of_choice", rows)};
   if (is_for_cuda(call) && count <= kMostRanked)
     call.launch(rank_choices_kernel, choices);
   else

@@ -50,7 +50,8 @@ void put_kernel(Builder& k, const Parameters& p, int axes, Combine combine, bool
         const Dim count = upto(kAtOnce, updates.size(1) - first);
         auto place = k.zeros(i64, {count});
         for (int axis = 0; axis < axes; ++axis)
-          place = place * x.size(axis + 1) + wrapped(p[kIndexNames[axis]].load({first}, {count}, Bounds::exact).to(i64), axis);
+          place = place * x.size(axis + 1) +
+                  wrapped(p[kIndexNames[axis]].load({first}, {count}, Bounds::exact).to(i64), axis);
         auto is_own = ((place ^ (place >> 10) ^ (place >> 20)) & (p.number("owners") - 1)) == owner;
         auto own = where(is_own, k.iota(count, i32), kAtOnce);
         auto last = k.constant(-1);
