@@ -184,6 +184,12 @@ def test_a_long_sort_is_merged_and_stays_stable(shape, dtype, descending):
     np.testing.assert_array_equal(on_host(y), np.take_along_axis(x, order, 0))
 
 
+@pytest.mark.parametrize("length", [1, 3, 32, 33, 100, 256, 1025])
+def test_each_level_of_a_blocks_sort(length):
+    x = np.random.default_rng(length).integers(-length, length, (5, length)).astype(np.int16)
+    np.testing.assert_array_equal(on_host(kw.ops.sort(kw.to_cuda(x), descending=False)[0]), np.sort(x))
+
+
 @pytest.mark.parametrize("backend", ["cuda"] if ON_HARDWARE else ["cpu", "cuda"])  # that build may have no CPU back end
 def test_a_long_scan_in_parts(backend):
     x = np.random.default_rng(4).integers(-9, 10, (2, 20_001))

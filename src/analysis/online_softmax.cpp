@@ -112,7 +112,8 @@ class SoftmaxFinder {
   Meaning product(const Op& op) const {
     for (const Part difference : {Part::shifted, Part::growth}) {
       const auto pair = op.code == Opcode::mul ? match(op, difference, Part::free) : std::nullopt;
-      const std::optional<Number> rate = pair ? kernel_[pair->second].constant : std::nullopt;
+      if (!pair) continue;
+      const std::optional<Number>& rate = kernel_[pair->second].constant;
       if (rate && rate->real() > 0 && std::isfinite(rate->real()) && of(pair->first).rate == 1)
         return {.part = difference, .rate = rate->real()};
     }

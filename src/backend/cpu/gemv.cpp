@@ -54,7 +54,7 @@ class Gemv : MatmulNest {
     if (!has_offset()) return zeros;
     const Reg first = code_.advance(rows_.base, word_, code_.index(row * rows_.layout.line_stride()));
     const Regs sums = code_.loop(code_.index(0), words_, blocking_.lanes, {zeros}, [&](const Reg& word, Regs acc) {
-      multiply_add(code_, context_.target, blocking_.instruction, zeros.like(static_cast<int32_t>(0x80808080)),
+      multiply_add(code_, context_.target, blocking_.instruction, zeros.like(kByteOffsets),
                    {code_.load(zeros.type(), code_.advance(first, word_, word))}, acc);
       return acc;
     });

@@ -64,7 +64,7 @@ Regs emit_microkernel(Code& code, const TargetInfo& target, const MatmulBlocking
   const auto broadcast = [&](const Reg& words) {
     const bool lacks_offset = blocking.rows_in_place && blocking.instruction == MultiplyAdd::offset_quads;
     if (!lacks_offset) return words;
-    return in_order(code, target, blocking.instruction, words) ^ static_cast<int32_t>(0x80808080);
+    return in_order(code, target, blocking.instruction, words) ^ kByteOffsets;
   };
   const auto step = [&](const Reg& trip, int64_t k, Regs& acc, bool is_partial = false) {
     Regs columns;

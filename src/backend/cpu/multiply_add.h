@@ -8,6 +8,9 @@
 
 namespace kw::cpu {
 
+/// VNNI takes one operand's bytes as unsigned, so 128 is added to each, and its share taken from the sums again.
+inline constexpr auto kByteOffsets = static_cast<int32_t>(0x80808080);
+
 /// Adds to each of a row's accumulators the products of the words of `row` and those of one of `columns`.
 void multiply_add(Code& code, const TargetInfo& target, MultiplyAdd instruction, const Reg& row, const Regs& columns,
                   std::span<Reg> acc);

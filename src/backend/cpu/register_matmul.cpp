@@ -84,8 +84,7 @@ class RegisterMatmul : public PackedNest {
         Regs words;
         for (int v = 0; v < blocking_.vectors; ++v)
           words.push_back(code_.load(acc_vector_, slot(advance(panel, word * blocking_.columns()), v)));
-        multiply_add(code_, context_.target, blocking_.instruction, zeros[0].like(static_cast<int32_t>(0x80808080)),
-                     words, acc);
+        multiply_add(code_, context_.target, blocking_.instruction, zeros[0].like(kByteOffsets), words, acc);
         return acc;
       };
       save(code_.loop(code_.index(0), k_.count, 1, zeros, add_word), advance(offsets_, column));

@@ -79,7 +79,8 @@ class Source {
     assumed_.emplace();
     indented(body);
     const std::string usual = text_.substr(start);
-    const std::string condition = fmt::to_string(fmt::join(*std::exchange(assumed_, std::nullopt), " && "));
+    const std::string condition = fmt::to_string(fmt::join(assumed_.value(), " && "));
+    assumed_.reset();
     text_.resize(start);
     condition.empty() ? body() : when(condition, [&] { text_ += usual; }, body);
   }

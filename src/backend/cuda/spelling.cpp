@@ -88,8 +88,8 @@ std::string arithmetic(Opcode code, DType dtype, Expressions operands) {
   const DType wide = compute_type(dtype);
   for (std::string& operand : operands) operand = cast_of(operand, dtype, wide);
   const std::string_view symbol = symbol_of(code, dtype);
-  const std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))
-                                            : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
+  std::string result = symbol.empty() ? fmt::format("kw::{}({})", name_of(code), fmt::join(operands, ", "))
+                                      : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
   if (is_comparison(code)) return result;
   return may_give_any_nan(code) ? rounded_result(result, wide, dtype) : cast_of(result, wide, dtype);
 }

@@ -78,10 +78,20 @@ void Statements::operation(const ir::Op& op) {
     case Opcode::extreme:
     case Opcode::strided:
     case Opcode::task_count: internal_error(fmt::format("{} has no thread layout", name_of(op.code)));
-    case KW_FUSIBLE:
-      return define(op.result(), is_map(op.code) ? map_of(kernel_, context_.nests, op, context_.scalars(op.operands))
-                                                 : compute(context_, op, {}).name);
+    case KW_FUSIBLE: return is_map(op.code) ? scalar_map(op) : define(op.result(), compute(context_, op, {}).name);
   }
+}
+
+void Statements::scalar_map(const ir::Op& op) {
+  // NVRTC's time is exponential in how deeply the minima and maxima of extents are nested, so it sees only a few.
+  constexpr int kMostNestedBounds = 6;
+  std::string expression = map_of(kernel_, context_.nests, op, context_.scalars(op.operands));
+  int depth = 0;
+  for (const ir::Value operand : op.operands) depth = std::max(depth, nested_bounds_[operand]);
+  if ((op.code == Opcode::min || op.code == Opcode::max) && context_.dtype(op.result()) == i64) ++depth;
+  if (depth > kMostNestedBounds) expression = fmt::format("kw::opaque({})", expression);
+  nested_bounds_[op.result()] = depth > kMostNestedBounds ? 0 : depth;
+  define(op.result(), expression);
 }
 
 void Statements::define(ir::Value scalar, const std::string& expression) {

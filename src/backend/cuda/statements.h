@@ -50,6 +50,7 @@ class Statements {
   std::string name_i64(const std::string& expression);
   std::string tensor_name(int index) const;
   Dense dense(std::span<const ir::Value> sizes, DType dtype);
+  void scalar_map(const ir::Op& op);
   void atomic(const ir::Op& op);
   void alloc(const ir::Op& op);
   void view(const ir::Op& op);
@@ -65,6 +66,8 @@ class Statements {
   void fetch_ahead(const ir::Op& loop, const std::string& trip);
   std::string trips(const ir::Op& op, size_t index);
   void define_index(const ir::Op& op, size_t index, const std::string& trip);
+
+  ir::ValueMap<int> nested_bounds_;
 };
 
 }  // namespace kw::cuda

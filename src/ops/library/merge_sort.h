@@ -7,7 +7,6 @@ namespace kw::ops {
 
 /// The elements that one task sorts or merges.
 inline constexpr int64_t kSortedAtOnce = 4096;
-inline constexpr int64_t kLongestLine = int64_t{1} << 28;
 
 /// Whether such lines are worth merging. That is more work, so only a GPU gains.
 bool needs_many_blocks(const Invocation& call, int64_t length);

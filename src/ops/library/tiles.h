@@ -12,6 +12,8 @@ inline bool is_gpu(const TargetInfo& target) { return target.architecture == Arc
 /// Whether the CUDA back end will run the call. Its blocks are many and small, unlike the programs of emitted Triton.
 bool is_for_cuda(const Invocation& call);
 
+inline constexpr int64_t kLongestLine = int64_t{1} << 28;
+
 /// A tile that holds a whole row has a power of two as its capacity, so that few kernels serve every width.
 int64_t capacity_for(int64_t length);
 /// The same in coarser steps, where the speed does not depend on it.

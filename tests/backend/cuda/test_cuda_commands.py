@@ -82,14 +82,26 @@ def test_a_gemm_with_a_cast_to_fp8_uses_the_instruction_or_one_copy_of_the_steps
     """With a copy for each accumulator, NVRTC never ends."""
     Path("k.kw").write_text("""kernel @k {
       input @a : float16[64, 64]
-      output @c : float8_e4m3[64, 64]
+      output @c : float8_e4m3fn[64, 64]
       %x = load @a[0, 0] [64, 64] : float16<64x64>
       %y = matmul %x, %x : float32<64x64>
-      %z = cast %y : float8_e4m3<64x64>
+      %z = cast %y : float8_e4m3fn<64x64>
       store %z to @c[0, 0]
     }""")
     ptx = kernwright("compile", "k.kw", "--isa", isa, "--emit", "ptx")
-    assert ("call" if isa == "sm_80" else "cvt.rn.satfinite.e4m3x2.f32") in ptx
+    assert ("encode" if isa == "sm_80" else "cvt.rn.satfinite.e4m3x2.f32") in ptx
+
+
+@pytest.mark.parametrize(("depth", "is_cut"), [(3, False), (4, True)])
+def test_a_deep_nest_of_bounds_is_cut_for_nvrtc(depth, is_cut):
+    """Its time is exponential in the depth, which a reduction with a combiner of one's own builds up."""
+    steps = (
+        f"%a{i} = sub %x{i}, %y : int64\n %b{i} = max %a{i}, %y : int64\n %x{i + 1} = min %b{i}, %x{i} : int64\n"
+        for i in range(depth)
+    )
+    head = "kernel @k {\n scalar %x0 : int64\n scalar %y : int64\n output @out : int64[]\n"
+    Path("k.kw").write_text(f"{head}{''.join(steps)} store %x{depth} to @out[]\n}}")
+    assert ("= kw::opaque(" in kernwright("compile", "k.kw", "--emit", "cuda")) == is_cut
 
 
 @needs_nvrtc

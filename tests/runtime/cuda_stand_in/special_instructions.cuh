@@ -4,6 +4,7 @@
 using stand_in::commit_copies, stand_in::shared_memory, stand_in::start_copy;
 
 inline int thread_index() { return threadIdx.x; }
+inline i64 opaque(i64 x) { return x; }
 inline float widen(f16 x) { return stand_in::widen_half(u32(x)); }
 inline f16 nearest_f16(float x) { return f16(x == x ? stand_in::nearest(x, 5, 10, 0x7C00) : 0x7FFF); }
 inline bf16 nearest_bf16(float x) { return bf16(x == x ? stand_in::nearest(x, 8, 7, 0x7F80) : 0x7FFF); }

@@ -48,6 +48,12 @@ KW_INLINE int thread_index() {
   return index;
 }
 
+/// Hides how a number was computed.
+KW_INLINE i64 opaque(i64 x) {
+  asm("" : "+l"(x));
+  return x;
+}
+
 KW_INLINE float widen(f16 x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(static_cast<unsigned short>(x)));

@@ -1,4 +1,4 @@
-// What the threads of a block, or of a warp, do together: reductions, scans, sorts, and keeping scatters in order.
+// What the threads of a block, or of a warp, do together: reductions, scans, and keeping scatters in order.
 #pragma once
 
 #include "maps.cuh"
@@ -79,26 +79,6 @@ KW_INLINE int turn_at(const void* place) {
 KW_INLINE bool is_any_left(int turn) {
   __syncwarp();
   return __any_sync(kWholeWarp, turn >= 0) != 0;
-}
-
-/// A bitonic network in which every exchange moves the lesser key down, so that a line needs no padding.
-template <class T>
-KW_INLINE void sort(T* data, int lines, int pitch, int length) {
-  const int rounds = length > 1 ? 32 - __clz(length - 1) : 0;
-  for (int round = 0; round < rounds; ++round) {
-    for (int gap = 1 << round; gap > 0; gap /= 2) {
-      for (int pair = threadIdx.x; pair < lines << (rounds - 1); pair += blockDim.x) {
-        T* line = data + (pair >> (rounds - 1)) * pitch;
-        const int number = pair & ((1 << (rounds - 1)) - 1), low = 2 * number - (number & (gap - 1));
-        const int high = gap == 1 << round ? low ^ (2 * gap - 1) : low + gap;
-        if (high >= length) continue;
-        const T a = line[low], b = line[high];
-        line[low] = min(a, b);
-        line[high] = max(a, b);
-      }
-      __syncthreads();
-    }
-  }
 }
 
 }  // namespace kw

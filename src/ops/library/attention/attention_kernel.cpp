@@ -347,8 +347,9 @@ ScoreTile largest_score_tile(const Invocation& call, DType dtype, int64_t rows, 
   if (has_warpgroups(call.target) && rows >= kWarpgroupRows && width <= 512 && dtype != f32)
     return {std::min(2 * kSums / width, kRows), width > 128 ? kKeys / 2 : kKeys};
   const int64_t most = std::clamp<int64_t>(kSums / width, 16, kRows);
-  return {most, std::min(width > 128 ? kKeys / 2 : kKeys,
-                         kSums / 2 / std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), 16, most))};
+  return {most,
+          std::min(width > 128 ? kKeys / 2 : kKeys,
+                   kSums / 2 / std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil<uint64_t>(rows)), 16, most))};
 }
 
 OnlineSoftmax::OnlineSoftmax(Builder& k, const Dim& rows, int64_t channels, bool is_for_gpu)
