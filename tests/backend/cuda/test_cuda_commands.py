@@ -83,7 +83,7 @@ def test_a_gemm_with_a_cast_to_fp8_uses_the_instruction_or_one_copy_of_the_steps
     Path("k.kw").write_text("""kernel @k {
       input @a : float16[64, 64]
       output @c : float8_e4m3fn[64, 64]
-      %x = load @a[0, 0] [64, 64] : float16<64x64>
+      %x = load @a[0, 0] [64, 64] exact : float16<64x64>
       %y = matmul %x, %x : float32<64x64>
       %z = cast %y : float8_e4m3fn<64x64>
       store %z to @c[0, 0]
