@@ -40,7 +40,8 @@ add_custom_target(kernwright_build_id
 target_sources(kernwright_compiler PRIVATE ${generated}/build_id.cpp)
 embed(shipped_runtime.h kShippedRuntime
   runtime/abi.h target/grid.h target/cpu_features.h target/tile_permission.h runtime/cpu/cpu_quota.h
-  runtime/float_mode.h runtime/cpu/pace.h runtime/cpu/threads.h runtime/cpu/threads.cpp runtime/cpu/shipped.cpp)
+  runtime/float_mode.h runtime/cpu/pace.h runtime/cpu/sharing.h runtime/cpu/threads.h runtime/cpu/threads.cpp
+  runtime/cpu/shipped.cpp)
 set(prelude instructions warpgroups casts maps vectors lines sort matmul atomics grid)
 list(TRANSFORM prelude REPLACE ".+" "backend/cuda/device/\\0.cuh")
 embed(cuda_prelude.h kCudaPrelude runtime/cuda/frame.h ${prelude})

@@ -1,5 +1,8 @@
 """Ways of writing that get code of their own, each against the same function run on NumPy's arrays."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -84,6 +87,23 @@ def test_steps_and_interleaving(isa):
             z[i] = np.stack([x[i, 0, 0:69:3], x[i, 1, ::-1][:23], x[i, 2, :92:4], x[i, 2, :23]], axis=-1).reshape(-1)
 
     assert_as_in_numpy(shuffled, floats(2, 3, 94), floats(2, 3, 94), floats(2, 92), isa=isa)
+
+
+@on_each_isa
+@pytest.mark.filterwarnings("ignore::kernwright.RecompileWarning")
+@pytest.mark.parametrize(("step", "dtype"), [(2, np.float32), (3, np.int8), (4, np.int16)])
+def test_the_tail_of_a_stepped_load_stops_at_its_last_element(isa, step, dtype):
+    @kw.kernel(isa=isa)
+    def sampled(x: kw.In, y: kw.Out):
+        y[:] = x[::step]
+
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype).reshape(2, -1)
+    pages[0] = np.arange(pages.shape[1]) % 101
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), mmap.PAGESIZE, 0) == 0
+    for count in (2, 9, 23, 31, 100):
+        x, y = pages[0, -(count - 1) * step - 1 :], np.zeros(count, dtype)
+        sampled(x, y)
+        np.testing.assert_array_equal(y, x[::step])
 
 
 @on_each_isa

@@ -8,6 +8,7 @@
 #include "compiler/disk_cache.h"
 #include "compiler/program.h"
 #include "runtime/cpu/pace.h"
+#include "runtime/cpu/sharing.h"
 #include "support.h"
 #include "support/files.h"
 
@@ -45,6 +46,24 @@ TEST(Threads, AreTakenToBeUnevenAfterSeveralSuchLoopsButNotAfterOne) {
   }
   for (int i = 0; i < 10; ++i) pace.add(loop(4, 0.95, 4));
   EXPECT_FALSE(pace.is_uneven());
+}
+
+TEST(Threads, AShortLoopMostlyRunsInTheQuickerWayAndALongOneIsNotTriedAlone) {
+  Sharing sharing;
+  const auto runs_alone = [&](int microseconds_alone, int microseconds_shared) {
+    int count = 0;
+    for (int run = 0; run < 5000; ++run) {
+      count += sharing.uses_threads() ? 0 : 1;
+      const int taken = sharing.uses_threads() ? microseconds_shared : microseconds_alone;
+      sharing.add(std::chrono::microseconds(sharing.wants_time() ? taken : 0));
+    }
+    return count;
+  };
+  EXPECT_EQ(runs_alone(900, 500), 0);
+  EXPECT_GT(runs_alone(3, 6), 4700);
+  EXPECT_LT(runs_alone(9, 6), 400);
+  EXPECT_GT(runs_alone(3, 6), 4500);
+  EXPECT_LE(runs_alone(5000, 100), 1);
 }
 
 TEST(Threads, TheFirstFaultIsReportedWhateverTheTiming) {

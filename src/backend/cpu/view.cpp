@@ -28,8 +28,8 @@ class Access {
         count_(!position.count || (may_pass_end && stride_.known() == 1) ? code.index(lanes_) : position.count) {}
 
   Reg load() const {
-    const int64_t stride = is_whole() && !blocked_ ? stride_.known().value_or(0) : 0;
-    if (stride == -1) return load_backward();
+    const int64_t stride = can_end_early() && !blocked_ ? stride_.known().value_or(0) : 0;
+    if (stride == -1 && is_whole()) return load_backward();
     if (stride > 1 && stride <= std::min<int64_t>(kLongestShuffledStride, lanes_))
       return load_spaced(static_cast<int>(stride));
     return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
@@ -45,9 +45,11 @@ class Access {
   Reg alignment() const { return code_.index(1).resize(32); }
   bool is_whole() const { return count_.known() == lanes_; }
 
+  bool can_end_early() const { return count_.known() || masks_; }
+
   /// Whether vector instructions can do it.
   Reg in_runs() const {
-    if (!is_whole() && (run_ < lanes_ || (!count_.known() && !masks_))) return code_.truth(false);
+    if (!can_end_early()) return code_.truth(false);
     if (!blocked_) return view_.likely_contiguous ? stride_.equals(1) : code_.truth(stride_.known() == 1);
     return (view_.blocks.origin + position_.index[position_.axis]).remainder(run_).equals(0);
   }
@@ -60,25 +62,27 @@ class Access {
   }
   Reg run_address(int run) const { return code_.advance(address_, element_, code_.index(run) * stride_); }
 
+  /// Of so many lanes, those from `count` on are zero, and are not read.
+  Reg load_first(int lanes, const Reg& address, const Reg& count) const {
+    LLVMTypeRef vector = vector_of(element_, lanes);
+    const std::optional<int64_t> known = count.known();
+    if (!known)
+      return code_.intrinsic("llvm.masked.load", {vector, code_.pointer_type()},
+                             {address, alignment(), code_.lane_mask(lanes, count), code_.zero(vector)});
+    if (*known <= 0) return code_.zero(vector);  // LLVM has no vector without lanes
+    if (*known >= lanes) return code_.load(vector, address);
+    return some_lanes(code_.load(vector_of(element_, static_cast<int>(*known)), address), 0, lanes);
+  }
+
   Reg load_runs() const {
-    const std::optional<int64_t> count = count_.known();
-    if (!count)
-      return code_.intrinsic("llvm.masked.load", {type(), code_.pointer_type()},
-                             {address_, alignment(), code_.lane_mask(lanes_, count_), code_.zero(type())});
-    if (*count <= 0) return code_.zero(type());  // LLVM has no vector without lanes
-    if (!is_whole()) return some_lanes(code_.load(vector_of(element_, static_cast<int>(*count)), address_), 0, lanes_);
     Regs runs;
     for (int run = 0; run < lanes_ / run_; ++run)
-      runs.push_back(code_.load(vector_of(element_, run_), run_address(run)));
+      runs.push_back(load_first(run_, run_address(run), count_ - int64_t{run} * run_));
     return joined(runs);
   }
 
-  Reg load_at(int64_t offset) const {
-    return code_.load(type(), code_.advance(address_, element_, code_.index(offset)));
-  }
-
   Reg load_backward() const {
-    const Reg run = load_at(1 - lanes_);
+    const Reg run = code_.load(type(), code_.advance(address_, element_, code_.index(1 - lanes_)));
     return run.shuffle(run, lanes_, [&](int lane) { return lanes_ - 1 - lane; });
   }
 
@@ -87,11 +91,13 @@ class Access {
   Reg load_spaced(int stride) const {
     const int64_t column = view_.strides.back().known() == 1 ? position_.index.back().known().value_or(-1) : -1;
     const bool is_in_step = view_.may_read_past_end && column >= 0 && column < stride;
-    const int before = is_in_step ? static_cast<int>(column) : 0, early = is_in_step ? 0 : stride - 1;
+    const int before = is_in_step ? static_cast<int>(column) : 0, early = is_in_step || !is_whole() ? 0 : stride - 1;
     const int last = (stride - 1) * lanes_;
     Regs runs;
-    for (int start = 0; start <= last; start += lanes_)
-      runs.push_back(load_at(start < last ? start - before : last - before - early));
+    for (int start = 0; start <= last; start += lanes_) {
+      const Reg address = code_.advance(address_, element_, code_.index(start - before - (start < last ? 0 : early)));
+      runs.push_back(load_first(lanes_, address, is_whole() ? count_ : (count_ - 1) * stride + (before + 1 - start)));
+    }
     runs.resize(std::bit_ceil(runs.size()), runs[0]);
     const Reg all = joined(runs);
     return all.shuffle(all, lanes_,
@@ -99,15 +105,15 @@ class Access {
   }
 
   void store_runs(const Reg& value) const {
-    const std::optional<int64_t> count = count_.known();
-    if (!count) {
-      code_.intrinsic("llvm.masked.store", {type(), code_.pointer_type()},
-                      {value, address_, alignment(), code_.lane_mask(lanes_, count_)});
-      return;
+    for (int run = 0; run < lanes_ / run_; ++run) {
+      const Reg left = count_ - int64_t{run} * run_;
+      if (const std::optional<int64_t> count = left.known(); !count)
+        code_.intrinsic(
+            "llvm.masked.store", {vector_of(element_, run_), code_.pointer_type()},
+            {some_lanes(value, run * run_, run_), run_address(run), alignment(), code_.lane_mask(run_, left)});
+      else if (*count > 0)
+        code_.store(some_lanes(value, run * run_, static_cast<int>(std::min<int64_t>(run_, *count))), run_address(run));
     }
-    if (*count <= 0) return;
-    for (int run = 0; run < lanes_ / run_; ++run)
-      code_.store(some_lanes(value, run * run_, std::min(run_, static_cast<int>(*count))), run_address(run));
   }
 
   /// Blended in a register: a vector load straight after narrow stores would stall.

@@ -6,20 +6,25 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "runtime/cpu/pace.h"
+#include "runtime/cpu/sharing.h"
 #include "runtime/float_mode.h"
 #include "target/grid.h"
 
 namespace kw {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 /// Work that takes a few microseconds: less than this is not worth waking a thread for.
 constexpr double kWorkPerThread = 100'000;
@@ -83,6 +88,7 @@ struct LaunchFrame : abi::Frame {
   bool (*should_stop)();  ///< Null on all but the calling thread.
   std::atomic<bool>* is_stopped;
   std::atomic<bool>* has_failed;
+  std::atomic<bool>* has_waited;
 };
 
 constexpr abi::CheckSite kInterrupted{nullptr, "the launch was interrupted", 0, 0};
@@ -112,8 +118,10 @@ int32_t refuel(abi::Frame* frame) {
 }
 
 int32_t wait_for_others(abi::Frame* frame) {
+  const auto& launch = *static_cast<LaunchFrame*>(frame);
+  *launch.has_waited = true;
   std::this_thread::yield();
-  return *static_cast<LaunchFrame*>(frame)->has_failed ? 1 : refuel(frame);
+  return *launch.has_failed ? 1 : refuel(frame);
 }
 
 template <typename Condition>
@@ -142,6 +150,22 @@ class ParallelLoop {
         timing_(timing),
         first_fault_(count) {}
 
+  /// Takes ever larger chunks on the calling thread, but none after the deadline. Gives whether any are left.
+  bool start_alone(Clock::time_point deadline) {
+    LaunchFrame frame = prototype_;
+    bool is_sound = reserve_scratch(frame, memory.own, prototype_.scratch_per_thread);
+    int64_t begin = 0;
+    for (int64_t tasks = chunk_; is_sound && begin < count_ && (begin == 0 || Clock::now() < deadline);
+         tasks = 2 * begin) {
+      const int64_t end = begin + std::min(tasks, count_ - begin);
+      is_sound = task_(closure_, &frame, std::exchange(begin, end), end) == 0;
+    }
+    if (!is_sound) record_fault(frame, 0);
+    parent_.fuel = frame.fuel;
+    next_ = begin;
+    return is_sound && begin < count_;
+  }
+
   void work(int thread) {
     LaunchFrame frame = prototype_;
     if (thread == 0) {
@@ -163,7 +187,6 @@ class ParallelLoop {
     Watcher* watcher = prototype_.watcher;
     if (watcher != nullptr) frame.marker = watcher->marker(thread);
     if (!reserve_scratch(frame, memory.own, prototype_.scratch_per_thread)) return record_fault(frame, 0);
-    using Clock = std::chrono::steady_clock;
     const Clock::time_point start = timing_ != nullptr ? Clock::now() : Clock::time_point();
     int64_t chunk = chunk_, done = 0;
     // Unsigned, because the counter runs past the end. Its locked addition also publishes streamed stores.
@@ -277,22 +300,44 @@ void on_threads(int /*threads*/, const Work& work) {
 }
 #endif
 
+/// Of the loops that this thread has launched. One that loses its place in the table starts afresh.
+Sharing& sharing_of(abi::Task task, int64_t count, int64_t work) {
+  constexpr int kBits = 8;
+  constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
+  thread_local std::array<std::pair<uint64_t, Sharing>, 1 << kBits> table;
+  const uint64_t key =
+      (((reinterpret_cast<uintptr_t>(task) + (team != nullptr ? 1 : 0)) * kMixer + count) * kMixer + work) * kMixer;
+  auto& entry = table[key >> (64 - kBits)];
+  if (entry.first != key) entry = {key, {}};
+  return entry.second;
+}
+
 int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int64_t count, int64_t work) {
   if (count == 0) return 0;
   const double all_work = static_cast<double>(count) * static_cast<double>(work);
+  auto& launch = *static_cast<LaunchFrame*>(frame);
   // All or one: OpenMP is slow to change the size of its team.
   const int threads = count > 1 && all_work >= 2 * kWorkPerThread ? static_cast<int>(frame->workers) : 1;
-  auto& launch = *static_cast<LaunchFrame*>(frame);
   if (launch.watcher != nullptr) launch.watcher->loop_starts(count, threads);
-  const bool is_timed = threads > 1 && all_work >= kWorkWorthTiming * threads;
+  Sharing* sharing = threads > 1 && launch.watcher == nullptr ? &sharing_of(task, count, work) : nullptr;
+  const bool starts_alone = sharing != nullptr && !sharing->uses_threads();
+  const bool wants_time = sharing != nullptr && sharing->wants_time();
+  const Clock::time_point start = wants_time ? Clock::now() : Clock::time_point();
+  const bool is_timed = threads > 1 && !starts_alone && all_work >= kWorkWorthTiming * threads;
   LoopPace timing;
   ParallelLoop loop(launch, task, closure, count, threads, is_timed ? &timing : nullptr);
+  const auto share = [&] {
+    team != nullptr ? team->share(loop) : on_threads(threads, [&](int thread) { loop.work(thread); });
+  };
   if (threads == 1)
     loop.work(0);
-  else if (team != nullptr)
-    team->share(loop);
-  else
-    on_threads(threads, [&](int thread) { loop.work(thread); });
+  else if (!starts_alone || loop.start_alone(start + Sharing::kLongestAlone))
+    share();
+  // Tasks that wait for each other may need their threads, so such a run starts the learning again.
+  if (sharing != nullptr && *launch.has_waited)
+    *sharing = {};
+  else if (sharing != nullptr)
+    sharing->add(wants_time ? Clock::now() - start : Clock::duration());
   if (is_timed) pace.add(timing);
   if (*launch.is_stopped) frame->fault = &kInterrupted;
   return frame->fault != nullptr ? 1 : 0;
@@ -303,7 +348,7 @@ int32_t run_parallel(abi::Frame* frame, abi::Task task, const void* closure, int
 Fault run_entry(const Executable& executable, const int64_t* arguments, int threads, decltype(abi::Frame::print) print,
                 Watcher* watcher, bool (*should_stop)()) {
   const DefaultFloatMode mode;
-  std::atomic<bool> is_stopped = false, has_failed = false;
+  std::atomic<bool> is_stopped = false, has_failed = false, has_waited = false;
   LaunchFrame frame{{nullptr,
                      threads,
                      run_parallel,
@@ -320,7 +365,8 @@ Fault run_entry(const Executable& executable, const int64_t* arguments, int thre
                     watcher,
                     should_stop,
                     &is_stopped,
-                    &has_failed};
+                    &has_failed,
+                    &has_waited};
   if (reserve_scratch(frame, memory.shared, executable.scratch.shared)) executable.entry(arguments, &frame);
 #ifdef __x86_64__
   __builtin_ia32_sfence();  // for stores that were streamed outside any parallel loop
