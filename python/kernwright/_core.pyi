@@ -83,7 +83,7 @@ def set_default_context(context: Context) -> None:
 class Options:
     pass
 
-def options(backend: str | None = None, threads: int = 0, isa: str = '', cache: bool = True, stop_at_nan: bool = False, tuned: bool | None = None, context: Context | None = None) -> Options: ...
+def options(**kwargs) -> Options: ...
 
 class _Loan:
     pass

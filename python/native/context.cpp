@@ -4,6 +4,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include "backend/backends.h"
 #include "kernwright/program.h"
@@ -18,10 +19,10 @@ optional<Backend> backend_from(const optional<std::string>& name) {
   return name ? optional(backend_named(*name)) : std::nullopt;
 }
 
-Options make_options(const optional<std::string>& backend, int threads, const std::string& isa, bool cache,
-                     bool stop_at_nan, optional<bool> tuned, const optional<Context>& context) {
-  const optional<Backend> named = backend_from(backend);
-  return {stop_at_nan ? Backend::interp : named, threads, isa, cache, stop_at_nan, tuned, std::nullopt, context};
+Options make_options(const nb::kwargs& named) {
+  Options options;
+  for (const auto& [name, value] : named) set_option(options, nb::cast<std::string_view>(name), value);
+  return options;
 }
 
 void make_context(Context* self, const optional<std::string>& backend, optional<bool> tuned,
@@ -47,6 +48,22 @@ void make_context(Context* self, const optional<std::string>& backend, optional<
 
 }  // namespace
 
+void set_option(Options& options, std::string_view name, nb::handle value) {
+  const auto take = [&](std::string_view own, auto& option, const char* type) {
+    if (name == own && !value.is_none() && !nb::try_cast(value, option))
+      throw nb::type_error(fmt::format("`{}` must be {}, not {}", name, type, nb::inst_name(value).c_str()).c_str());
+    return name == own;
+  };
+  optional<std::string> backend;
+  if (!(take("backend", backend, "a str") || take("threads", options.threads, "a small int") ||
+        take("isa", options.isa, "a str") || take("cache", options.cache, "a bool") ||
+        take("stop_at_nan", options.stop_at_nan, "a bool") || take("tuned", options.tuned, "a bool") ||
+        take("context", options.context, "a Context")))
+    throw nb::type_error(fmt::format("there is no option `{}`", name).c_str());
+  if (backend) options.backend = backend_named(*backend);
+  if (options.stop_at_nan) options.backend = Backend::interp;
+}
+
 void bind_context(nb::module_& module) {
   const auto unset = [](const char* name) { return nb::arg(name) = nb::none(); };
   nb::class_<Context>(module, "Context", "Defaults and caches. What is not given comes from the environment.")
@@ -62,8 +79,7 @@ void bind_context(nb::module_& module) {
   module.def("default_context", &default_context, "The context of calls that name none.");
   module.def("set_default_context", &set_default_context, nb::arg("context"), "For every thread and every kernel.");
   const nb::class_<Options> options(module, "Options");
-  module.def("options", &make_options, unset("backend"), nb::arg("threads") = 0, nb::arg("isa") = "",
-             nb::arg("cache") = true, nb::arg("stop_at_nan") = false, unset("tuned"), unset("context"));
+  module.def("options", &make_options);
 }
 
 }  // namespace kw::python

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "kernwright/program.h"
 #include "kernwright/safetensors.h"
 #include "runtime/float_mode.h"
 #include "runtime/interruption.h"
@@ -94,6 +95,9 @@ nb::type_slots collected() {
                                                  {0, nullptr}}};
   return {slots.data()};
 }
+
+/// By its name in Python. None leaves it as it is.
+void set_option(Options& options, std::string_view name, nb::handle value);
 
 void bind_dtypes(nb::module_& module);
 void bind_context(nb::module_& module);

@@ -58,18 +58,16 @@ class Request {
   /// Whether autograd is recording, and PyTorch's form of the operator could make this call in its place.
   bool wants_gradient() const {
     return !access_.gradient_sources().empty() && current_recording() == nullptr && !is_given_output_ &&
-           (!options_ || nb::len(options_) == 0) &&
+           !is_given_option_ &&
            std::ranges::all_of(objects_, [](const auto& each) { return is_torch_tensor(each.first); });
   }
 
   nb::object run() {
-    Options options =
-        options_ ? nb::cast<Options>(package_function("kernwright._core", "options")(**options_)) : Options();
     std::vector<ops::Output> outputs;
     access_.launch(
         [&](std::optional<void*> stream) {
-          options.stream = stream;
-          outputs = ops::run(op_, arguments_, options);
+          options_.stream = stream;
+          outputs = ops::run(op_, arguments_, options_);
         },
         model());
     if (outputs.size() == 1) return result(std::move(outputs[0]));
@@ -116,8 +114,8 @@ class Request {
       if (!value.is_none()) take_tensor(output->name, value);
       is_given_output_ = is_given_output_ || !value.is_none();
     } else if (std::ranges::count(ops::kPythonOptions, name) > 0) {
-      if (!options_) options_ = nb::dict();
-      if (!value.is_none()) options_[key] = value;
+      set_option(options_, name, value);
+      is_given_option_ = is_given_option_ || !value.is_none();
     } else if (std::ranges::count(op_.ascend_slots, name) == 0) {
       refuse(fmt::format("has no input, attribute or result `{}`", name));
     } else if (!value.is_none()) {
@@ -137,9 +135,9 @@ class Request {
   Access access_;
   ops::Arguments arguments_;
   std::bitset<64> is_given_;
-  bool is_given_output_ = false;
+  bool is_given_output_ = false, is_given_option_ = false;
   std::vector<std::pair<nb::object, nb::object>> objects_;  // each tensor as it was given, and what keeps its memory
-  nb::object options_;
+  Options options_;
 };
 
 PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) noexcept {

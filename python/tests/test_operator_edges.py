@@ -424,3 +424,11 @@ def test_sampling_fills_a_large_result_too():
     places = np.tile(np.arange(70_001, dtype=np.int32)[::-1], (31, 1))
     wanted = np.where(logits >= 69_998, logits, -np.inf)[:, ::-1]
     np.testing.assert_array_equal(ops.apply_top_k_top_p(logits, places, k=np.full(31, 3, np.int32)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [({"threads": "2"}, "`threads` must be a small int, not str"), ({"context": 1}, "a Context")]
+)
+def test_an_option_of_the_wrong_type_is_named(option, message):
+    with pytest.raises(TypeError, match=message):
+        kw.ops.neg(np.ones(3, np.float32), **option)

@@ -17,34 +17,36 @@ constexpr size_t kMostTensors = 16;
 
 /// A call's launches depend on all of this, and on nothing else: never on what a tensor holds.
 void write_key(const Operator& op, const Arguments& arguments, const Options& options, std::string& key) {
-  const auto append = [&](const auto&... values) {
-    (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
-  };
-  const auto append_all = [&](const auto& items) {
-    append(items.size());
-    key.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof items[0]);
+  // Numbers are gathered first, because each append to a string is a call.
+  thread_local std::vector<int64_t> numbers;
+  const auto add = [&](auto... values) { (numbers.push_back(static_cast<int64_t>(values)), ...); };
+  const auto append = [&](std::string_view text) {
+    add(text.size());
+    key.append(text);
   };
   key.clear();
-  append(reinterpret_cast<intptr_t>(&op), arguments.tensors.size());
+  numbers.clear();
   append_key(options, key);
+  add(reinterpret_cast<intptr_t>(&op), arguments.tensors.size());
   std::array<std::pair<intptr_t, intptr_t>, kMostTensors> ranges;
   for (size_t i = 0; i < arguments.tensors.size(); ++i) {
     const auto& [name, tensor] = arguments.tensors[i];
-    append_all(name);
-    append_all(tensor.shape());
-    append_all(tensor.strides());
-    append(tensor.dtype(), tensor.read_only(), tensor.c0(), tensor.cuda_device(), TensorAccess::blocked_axis(tensor));
+    add(tensor.shape().size(), tensor.dtype(), tensor.read_only(), tensor.c0(), tensor.cuda_device(),
+        TensorAccess::blocked_axis(tensor));
+    for (size_t axis = 0; axis < tensor.shape().size(); ++axis) add(tensor.shape()[axis], tensor.strides()[axis]);
     ranges[i] = address_range(tensor);
     for (size_t other = 0; other < i; ++other) {
       const bool overlaps = ranges[i].first < ranges[other].second && ranges[other].first < ranges[i].second;
-      append(overlaps);
-      if (overlaps) append(ranges[i].first - ranges[other].first);
+      add(overlaps ? ranges[i].first - ranges[other].first : INT64_MIN);
     }
+    append(name);
   }
   for (const auto& [name, text] : arguments.attributes) {
-    append_all(name);
-    append_all(text);
+    append(name);
+    append(text);
   }
+  add(numbers.size());
+  key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof numbers[0]);
 }
 
 Call dispatched(const Operator& op, const Arguments& arguments, const Options& options) {
