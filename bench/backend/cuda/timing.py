@@ -140,15 +140,31 @@ def start() -> None:
     kw.set_default_context(kw.Context(backend="cuda", defer_errors=True))
 
 
-def compile_case(case: str, file: Path | None) -> None:
-    """Into the caches on disk. Any error will come again."""
-    with contextlib.suppress(Exception):
-        checked_calls(example_of(case), case, file)
+def compile_case(case: str, file: Path | None) -> list[str]:
+    """Into the caches on disk. Gives the faults of the emitted Triton, which must not spoil the process that times."""
+    start()
+    with contextlib.suppress(Exception):  # it will come again
+        return [fault for fault in checked_calls(example_of(case), case, file)[1] if fault.startswith(OURS[1])]
+    return []
 
 
-def measure(case: str, file: Path | None) -> bool:
+def compile_cases(jobs: list[tuple[str, Path | None]], seconds: float) -> list[list[str]]:
+    """Compiling takes far longer than timing, so all cores do that first. A fork must come before CUDA starts."""
+    deadline = time.monotonic() + seconds
+    with multiprocessing.get_context("fork").Pool(min(len(jobs), os.cpu_count() or 1), maxtasksperchild=1) as pool:
+        results = [pool.apply_async(compile_case, job) for job in jobs]
+        for result in results:
+            result.wait(max(deadline - time.monotonic(), 0))
+        late = [f"{OURS[1]} was not compiled in time"]
+        return [
+            each.get() if each.ready() else late if file else [] for each, (_, file) in zip(results, jobs, strict=True)
+        ]
+
+
+def measure(case: str, file: Path | None, faults_of_triton: list[str]) -> bool:
     example = example_of(case)
-    calls, faults = checked_calls(example, case, file)
+    calls, faults = checked_calls(example, case, None if faults_of_triton else file)
+    faults += faults_of_triton
     flops, traffic, _ = example.op.cost(example.tensors, example.settings)
     source = torch.zeros(int(traffic) // 2, dtype=torch.uint8, device=DEVICE)
     times = best_microseconds(calls | {"a copy of as many bytes": partial(torch.empty_like(source).copy_, source)})
@@ -163,17 +179,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", metavar="CASE", help="an operator, and then settings as --set takes them")
     parser.add_argument("--without-triton", action="store_true", help="leave out the emitted Triton")
+    parser.add_argument("--compile-seconds", type=float, default=240, help="for all cases (default: %(default)s)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         jobs = [
             (case, None if arguments.without_triton else Path(folder, f"emitted_{number}.py"))
             for number, case in enumerate(arguments.cases)
         ]
-        # Compiling takes far longer than timing, so all cores do that first. A fork must come before CUDA starts.
-        with multiprocessing.get_context("fork").Pool(min(len(jobs), os.cpu_count() or 1), start) as pool:
-            pool.starmap(compile_case, jobs, chunksize=1)
+        faults = compile_cases(jobs, arguments.compile_seconds)
         start()
-        return max(0 if measure(*job) else 1 for job in jobs)
+        return max(0 if measure(*job, known) else 1 for job, known in zip(jobs, faults, strict=True))
 
 
 if __name__ == "__main__":
