@@ -100,9 +100,14 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
   auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
   if (narrow == 32 && count <= 24) narrow = 24;
   const int64_t wide = wide_side(streams_b ? n : m, few && !along_k ? 4096 : 1024);
+  // Packing small weights costs less than turning the result round, unless that means transposing a long K.
+  const int64_t per_word = elements_per_word(choose_instruction(target, a.dtype()));
+  if (!few && streams_b && 2 * b.count() * size_of(b.dtype()) <= target.memory("l2").bytes &&
+      (!along_k || a.shape().back() <= kNarrow * per_word))
+    return {narrow, kNarrow, 512 * per_word, 0};
   // An operand that lies across K is a separate stream for each step of K, so a tile takes less of it.
   const int64_t words = !along_k ? std::max<int64_t>(64, narrow) : narrow <= target.vector.lanes ? kStreamedWords : 512;
-  const int64_t k = few ? kLongestTileK : words * elements_per_word(choose_instruction(target, a.dtype()));
+  const int64_t k = few ? kLongestTileK : words * per_word;
   // Vectors run along the last axis of the accumulator: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, k, streams_b != few ? 1 : 0};
 }
