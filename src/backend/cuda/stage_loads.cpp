@@ -50,8 +50,17 @@ class Stager {
   /// For tasks that have no matmul.
   void rows(const ir::Op& parallel, int warps) {
     const auto varies = [&](ir::Value offset) { return !kernel_[offset].constant; };
+    // Staging made a widening copy a fifth slower on an H100. Its time goes to its stores.
+    const bool reduces = analysis::any_op(parallel, [](const ir::Op& op) { return works_along_axis(op.code); });
+    const auto is_only_widened = [&](const ir::Op& load) {
+      return !reduces && analysis::any_op(parallel, [&](const ir::Op& op) {
+        return op.code == Opcode::store &&
+               size_of(kernel_.tensors[op.tensor].dtype) > size_of(kernel_.tensors[load.tensor].dtype);
+      });
+    };
     ir::walk(parallel.blocks[0], [&](const ir::Op& op) {
       if (is_in_packets(op) && kernel_.type(op.result()).bytes() >= kLeastRows * warps &&
+          (kernel_[op.result()].schedule.stored || !is_only_widened(op)) &&
           std::ranges::any_of(kernel_.offsets(op), varies))
         stage(op, banked_buffer(kernel_, op.result()));
     });

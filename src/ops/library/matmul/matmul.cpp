@@ -102,7 +102,7 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
   const int64_t wide = wide_side(streams_b ? n : m, few && !along_k ? 4096 : 1024);
   // Packing small weights costs less than turning the result round, unless that means transposing a long K.
   const int64_t per_word = elements_per_word(choose_instruction(target, a.dtype()));
-  if (!few && streams_b && 2 * b.count() * size_of(b.dtype()) <= target.memory("l2").bytes &&
+  if (!few && streams_b && a_along_k && 2 * b.count() * size_of(b.dtype()) <= target.memory("l2").bytes &&
       (!along_k || a.shape().back() <= kNarrow * per_word))
     return {narrow, kNarrow, 512 * per_word, 0};
   // An operand that lies across K is a separate stream for each step of K, so a tile takes less of it.
