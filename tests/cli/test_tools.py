@@ -61,7 +61,10 @@ def test_perf_is_told_the_names_of_kernels():
     symbols = Path(f"/tmp/perf-{process.pid}.map")
     names = re.findall(r"^[0-9a-f]{8,} [0-9a-f]+ (.*)$", symbols.read_text(), re.MULTILINE)
     symbols.unlink()
-    assert sorted(names) == ["kernwright:matmul", "kernwright:matmul:loop1"]
+    (launch,) = kernwright_json("explain", *MATMUL)["launches"]
+    assert launch["loops"]
+    loops = [f"kernwright:matmul:loop{number}" for number in range(1, len(launch["loops"]) + 1)]
+    assert sorted(names) == ["kernwright:matmul", *loops]
 
 
 MAIN = r"""
