@@ -55,16 +55,13 @@ def test_explain_names_what_was_fused_and_traces_every_task():
 
 def test_perf_is_told_the_names_of_kernels():
     with subprocess.Popen(
-        [PROGRAM, "run", *MATMUL], env=os.environ | {"KERNWRIGHT_PERF": "1"}, stdout=subprocess.DEVNULL
+        [PROGRAM, "run", "rms_norm"], env=os.environ | {"KERNWRIGHT_PERF": "1"}, stdout=subprocess.DEVNULL
     ) as process:
         assert process.wait() == 0
     symbols = Path(f"/tmp/perf-{process.pid}.map")
     names = re.findall(r"^[0-9a-f]{8,} [0-9a-f]+ (.*)$", symbols.read_text(), re.MULTILINE)
     symbols.unlink()
-    (launch,) = kernwright_json("explain", *MATMUL)["launches"]
-    assert launch["loops"]
-    loops = [f"kernwright:matmul:loop{number}" for number in range(1, len(launch["loops"]) + 1)]
-    assert sorted(names) == ["kernwright:matmul", *loops]
+    assert sorted(names) == ["kernwright:rms_norm", "kernwright:rms_norm:loop1"]
 
 
 MAIN = r"""
