@@ -126,10 +126,13 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   const int accumulators =
       budget.vector.matmul_rows * budget.vector.matmul_vectors - (needs_spare_registers(budget, shape) ? 4 : 0);
   blocking.rows = static_cast<int>(even_part(shape.rows, std::max<int64_t>(kFewRows, accumulators / 4), 1));
-  blocking.vectors = std::clamp(accumulators / blocking.rows, 1, 4);
-  // Each column takes a register too.
-  if (blocking.vectors * (blocking.rows + 1) > budget.vector.matmul_rows * budget.vector.matmul_vectors + 3)
-    --blocking.vectors;
+  // Long rows come from L2 again for each group of columns, so the groups are as wide as they can be.
+  const bool has_long_rows =
+      dot_gemv && blocking.lanes == 16 && is_float(shape.input) && shape.rows > 2 && shape.k >= 4 * kLongDot;
+  blocking.vectors = std::clamp(accumulators / blocking.rows, 1, has_long_rows ? 6 : 4);
+  // Each column takes a register too, and so does the row.
+  const int registers = budget.vector.matmul_rows * budget.vector.matmul_vectors * 4 / 3;
+  if (blocking.vectors * (blocking.rows + 1) + 1 > registers) --blocking.vectors;
   blocking.block_k =
       dot_gemv
           ? ceil_div(shape.k, blocking.elements_per_word())
@@ -156,7 +159,10 @@ bool has_tiles_for(const TargetInfo& target, DType input, int64_t rows) {
 
 int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k) {
   if (k < kLongDot || has_tiles_for(target, input, kFewRows + 1)) return kFewRows;
-  return k < 8 * kLongDot ? 2 * kFewRows : 3 * kFewRows;
+  // More than half a vector of rows is better packed, if the other operand can then be broadcast from where it lies.
+  const bool broadcasts =
+      target.vector.lanes == 16 && size_of(input) * elements_per_word(choose_instruction(target, input)) == 4;
+  return k < 8 * kLongDot || broadcasts ? 2 * kFewRows : 3 * kFewRows;
 }
 
 MultiplyAdd choose_instruction(const TargetInfo& target, DType input) {

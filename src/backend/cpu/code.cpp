@@ -65,6 +65,15 @@ void Code::store(const Reg& value, const Reg& pointer) {
   LLVMSetAlignment(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
 }
 
+Reg Code::reloaded(const Reg& value) {
+  LLVMValueRef first = value.get();
+  if (LLVMIsABitCastInst(first) != nullptr) first = LLVMGetOperand(first, 0);
+  if (LLVMIsALoadInst(first) == nullptr) return value;
+  const Reg again = load(value.type(), reg(LLVMGetOperand(first, 0)));
+  LLVMSetVolatile(again.get(), 1);
+  return again;
+}
+
 void Code::store_volatile(const Reg& value, const Reg& pointer) {
   LLVMSetVolatile(LLVMBuildStore(builder(), value.get(), pointer.get()), 1);
 }

@@ -58,6 +58,8 @@ class Code {
   /// Neither assumes any alignment.
   Reg load(LLVMTypeRef type, const Reg& pointer);
   void store(const Reg& value, const Reg& pointer);
+  /// If `value` was just loaded, a load of it that LLVM will not merge with the first. Otherwise `value`.
+  Reg reloaded(const Reg& value);
   /// For another thread to see.
   void store_volatile(const Reg& value, const Reg& pointer);
   /// These two are sequentially consistent, work on integers, and give the old value.

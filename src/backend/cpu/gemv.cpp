@@ -3,6 +3,7 @@
 #include "backend/cpu/matmul_nest.h"
 #include "backend/cpu/packing.h"
 #include "backend/cpu/transpose.h"
+#include "target/matmul_blocking.h"
 
 namespace kw::cpu {
 namespace {
@@ -11,8 +12,6 @@ constexpr int64_t kCacheLinesAhead = 16;
 /// Where runs are shorter than that, this many bytes of them are on their way.
 constexpr int64_t kBytesOfShortRunsAhead = 4096;
 constexpr int64_t kBlocksInPass = 8;
-/// Dot products are stored this many at a time.
-constexpr int kTotals = 4;
 
 class Gemv : MatmulNest {
  public:
@@ -71,13 +70,22 @@ class Gemv : MatmulNest {
 
   /// Adds the products of `columns` with a group of rows. `load` reads a row's words from their address.
   void accumulate(const Reg& word, const Regs& columns, Regs& acc, const std::function<Reg(const Reg&)>& load) {
+    // Zen 5 streams a tenth faster if each multiply-add loads its column for itself, as long as loads keep up.
+    const bool rereads = blocking_.form == MatmulForm::dot_gemv && blocking_.lanes == 16 &&
+                         blocking_.rows <= kFewRows && max_words_ * per_word_ >= kLongDot;
     const Reg first = code_.advance(rows_.base, word_, word);
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       const Reg words = load(code_.advance(first, word_, code_.index(row * rows_.layout.line_stride())));
       const std::span sums = std::span(acc).subspan(row * columns.size());
-      if (!has_offset()) multiply_add(code_, context_.target, blocking_.instruction, words, columns, sums);
-      for (size_t i = 0; has_offset() && i < columns.size(); ++i)  // the unsigned bytes come first
-        multiply_add(code_, context_.target, blocking_.instruction, columns[i], {words}, sums.subspan(i));
+      const auto add = [&](const Reg& a, const Regs& b, size_t first_sum) {
+        multiply_add(code_, context_.target, blocking_.instruction, a, b, sums.subspan(first_sum));
+      };
+      if (has_offset())  // the unsigned bytes come first
+        for (size_t i = 0; i < columns.size(); ++i) add(columns[i], {words}, i);
+      else if (rereads)
+        for (size_t i = 0; i < columns.size(); ++i) add(words, {code_.reloaded(columns[i])}, i);
+      else
+        add(words, columns, 0);
     }
   }
 
@@ -187,16 +195,17 @@ class Gemv : MatmulNest {
       for (const Span& span : spans) dot_step(source, lines, group, span, next);
       return next;
     });
-    const int64_t rows_at_once = std::min(blocking_.lanes / kTotals, blocking_.rows > 2 ? 4 : blocking_.rows);
+    const int per_row = lanes_for(width, blocking_.lanes);
+    const int64_t rows_at_once = std::min(blocking_.lanes / per_row, blocking_.rows > 2 ? 4 : blocking_.rows);
     Reg sums_of_rows;
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       if (row % rows_at_once == 0) {
-        Regs vectors(rows_at_once * kTotals, zeros[0]);
+        Regs vectors(rows_at_once * per_row, zeros[0]);
         for (int64_t i = 0; i < std::min(rows_at_once, blocking_.rows - row) * width; ++i)
-          vectors[i / width * kTotals + i % width] = acc[row * width + i];
+          vectors[i / width * per_row + i % width] = acc[row * width + i];
         sums_of_rows = each_folded(vectors, std::plus());
       }
-      const Reg totals = some_lanes(sums_of_rows, static_cast<int>(row % rows_at_once) * kTotals, kTotals);
+      const Reg totals = some_lanes(sums_of_rows, static_cast<int>(row % rows_at_once) * per_row, per_row);
       const auto add = [&](const Reg& place, const Reg& sums) {
         const Reg address = acc_address(acc_, group * blocking_.rows + row, place);
         code_.store(code_.load(sums.type(), address) + sums, address);
