@@ -43,6 +43,7 @@ class Lowering {
       Values result = lower(out, op);
       if (op.code == Opcode::pick || kind_of(op.code) == Kind::query) continue;
       if (has_one_result(op.code)) kernel_[op.result()].extents = std::move(result);
+      if (is_map(op.code)) maps_.add(op);
       block.ops.push_back(std::move(op));
     }
   }
@@ -293,7 +294,21 @@ class Lowering {
     return result;
   }
 
+  /// The usual guards, which spare a pass over the tile: `max(b, 1)`, `select(b == 0, 1, b)` and `select(b != 0, b,
+  /// 1)`.
+  bool is_guarded(Value divisor) const {
+    const auto is_positive = [&](Value value) { return kernel_.known(value) > 0; };
+    const Op* op = maps_[divisor];
+    if (op != nullptr && op->code == Opcode::max) return std::ranges::any_of(op->operands, is_positive);
+    const Op* test = op != nullptr && op->code == Opcode::select ? maps_[op->operands[0]] : nullptr;
+    if (test == nullptr || (test->code != Opcode::eq && test->code != Opcode::ne)) return false;
+    const size_t if_zero = test->code == Opcode::eq ? 1 : 2;
+    return kernel_.known(test->operands[1]) == 0 && is_positive(op->operands[if_zero]) &&
+           op->operands[3 - if_zero] == test->operands[0];
+  }
+
   void check_divisor(Builder& out, Value divisor) {
+    if (is_guarded(divisor)) return;
     const Type type = kernel_.type(divisor);
     const Value usable = out.map(Opcode::ne, {divisor, kernel_.constant(type.dtype, Number::of_integer(0))});
     kernel_[usable].extents = extents(divisor);
@@ -366,6 +381,7 @@ class Lowering {
   std::vector<Values> tensor_sizes_;
   std::unordered_set<Value> carried_;
   ValueMap<Value> replacements_;
+  Definitions maps_;
 };
 
 }  // namespace

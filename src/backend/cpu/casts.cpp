@@ -42,14 +42,35 @@ Reg wrap(Code& code, const Reg& integral, DType to) {
 
 /// vcvtps2dq rounds, and gives the least int32 for what is too small. The packing instructions saturate.
 Reg to_nearest_short_integer(Code& code, const Reg& value, DType to) {
-  const Reg held = value.is_nan().choose(value.like(0), value).min(greatest_integer(to));
-  const Reg nearest =
-      in_parts(held, 8, [&](const Reg& part) { return code.intrinsic("llvm.x86.avx.cvt.ps2dq.256", {}, {part}); });
-  return nearest.max(least_integer(to)).min(greatest_integer(to)).resize(bits_of(to));
+  const Reg nearest = in_parts(value, code.lanes(), [&](const Reg& part) {
+    if (code.lanes() == 8)
+      return code.intrinsic("llvm.x86.avx.cvt.ps2dq.256", {},
+                            {part.is_nan().choose(part.like(0), part).min(greatest_integer(to))});
+    const Reg are_numbers = (~part.is_nan()).reinterpret(code.int_type(16), 0);
+    const Reg current_rounding = code.index(4).resize(32);
+    return code.intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", {},
+                          {part.min(greatest_integer(to)), as_bits(code, part).like(0), are_numbers, current_rounding});
+  });
+  if (code.lanes() == 8 || nearest.lanes() % 64 != 0 || bits_of(to) != 8)
+    return nearest.max(least_integer(to)).min(greatest_integer(to)).resize(bits_of(to));
+  // LLVM would narrow each register by itself. These pack within each 128 bits, so the words are put in order after.
+  return in_parts(nearest, 64, [&](const Reg& four) {
+    const auto two = [&](int first) {
+      return code.intrinsic("llvm.x86.avx512.packssdw.512", {},
+                            {some_lanes(four, first, 16), some_lanes(four, first + 16, 16)});
+    };
+    const Reg low = two(0), high = two(32);
+    const Reg words =
+        code.intrinsic(is_signed_integer(to) ? "llvm.x86.avx512.packsswb.512" : "llvm.x86.avx512.packuswb.512", {},
+                       {low, high})
+            .reinterpret(code.int_type(32), 16);
+    return words.shuffle(words, 16, [](int word) { return word % 4 * 4 + word / 4; }).reinterpret(code.int_type(8), 64);
+  });
 }
 
 Reg float_to_integer(Code& code, const Reg& value, DType to, Rounding rounding) {
-  if (rounding == Rounding{Round::rint, true} && value.bits() == 32 && bits_of(to) <= 16 && code.has_avx2_for(value))
+  if (rounding == Rounding{Round::rint, true} && value.bits() == 32 && bits_of(to) <= 16 &&
+      (code.has_avx2_for(value) || code.has_avx512_for(value)))
     return to_nearest_short_integer(code, value, to);
   // The conversion instruction truncates by itself.
   if (rounding == Rounding{Round::trunc, true}) return saturate(code, value, to);

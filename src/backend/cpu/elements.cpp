@@ -387,8 +387,10 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache) 
 void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position) {
   constexpr int64_t kBytesAhead = 4096;
   const auto in_step = [&](const ir::Op& op, ir::Value operand) {
-    return op.code == Opcode::reduce || (op.code == Opcode::scatter && operand == op.operands[0]) ||
-           reads_in_place(context.kernel, op, operand);
+    const bool runs_through_operand =
+        op.code == Opcode::reduce || op.code == Opcode::scatter ||
+        (&op == roots[0] && regroups(context.kernel, op) && !context.nests.interleaves(op));
+    return (runs_through_operand && operand == op.operands[0]) || reads_in_place(context.kernel, op, operand);
   };
   std::set<std::pair<int, ir::Values>> seen;
   for (const ir::Op* root : roots) {

@@ -33,9 +33,15 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache =
 /// Asks for what the nest of `roots` will read from tensors further along the lanes of `position`. The CPU's own
 /// prefetcher stops at the end of each page.
 void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position);
-/// Where the loads of a nest's shape in its block will lie in the next iteration of the innermost loop that moves them.
-/// Only the costliest such nest is given any.
-std::vector<View> next_iteration_windows(Context& context, const ir::Op& root);
-void prefetch_windows(Context& context, const std::vector<View>& windows, const Position& position);
+/// What a nest asks for while it works: in each row of `view`, from `start` on, so many elements for so many positions.
+struct NextWindow {
+  View view;
+  Reg start;
+  int64_t elements = 1;
+  int64_t per_positions = 1;
+};
+/// A nest's share of what the loads in its block will read in the next iteration of the innermost loop that moves them.
+std::vector<NextWindow> next_iteration_windows(Context& context, const ir::Op& root);
+void prefetch_windows(Context& context, const std::vector<NextWindow>& windows, const Position& position);
 
 }  // namespace kw::cpu

@@ -11,6 +11,7 @@ using ir::kAnyAxis;
 using ir::Opcode;
 
 constexpr int64_t kNestLength = 10;
+constexpr int64_t kGroupsInLongRow = 4;
 
 struct Source {
   ir::Value tile;
@@ -38,14 +39,26 @@ void prefetch_output(Context& context, const Destination& to, const Position& po
   code.prefetch_run(ahead, position.lanes * size_of(to.view.dtype));
 }
 
-/// Whether to write a row past the caches. A line that was written only in part would cost more than that saves.
-Reg streams_row(Context& context, const Destination& to, const Regs& index, const Reg& length) {
+/// Whether to write the groups of vectors in a row past the caches, and the vectors after those. Null means never.
+struct Streaming {
+  Reg groups{}, rest{};
+};
+
+/// A line that was written only in part would cost more than streaming saves.
+Streaming streaming_of(Context& context, const Destination& to, const Regs& index, const Regs& extents,
+                       const Reg& length) {
   if (!may_be_long_run(to) || large_outputs(context.options).are_prefetched) return {};
   constexpr int64_t kLongRow = 16 * kCacheLine;
   const Reg start = to.view.address(context.code, index).convert(LLVMPtrToInt, context.code.int_type(64));
   const Reg bytes = length * size_of(to.view.dtype);
   const Reg whole_lines = ((start | bytes) & (kCacheLine - 1)).equals(0);
-  return to.outgrows_caches & (whole_lines | ((start & (Code::kStreamedBytes - 1)).equals(0) & (bytes >= kLongRow)));
+  const Reg is_aligned = to.outgrows_caches & (start & (Code::kStreamedBytes - 1)).equals(0);
+  const Reg groups = is_aligned & (whole_lines | (bytes >= kLongRow));
+  const int outer = to.axis - 1;
+  if (outer < 0 || bytes.known().value_or(1) % Code::kStreamedBytes != 0) return {groups};
+  // Rows that adjoin fill each other's lines.
+  const Reg adjoin = is_aligned & to.view.strides[outer].equals(length) & (extents[outer] * bytes >= kLongRow);
+  return {groups | adjoin, adjoin};
 }
 
 Source operand_source(Context& context, ir::Value tile) {
@@ -114,23 +127,28 @@ Position in_destination(const Destination& to, Position position) {
 void emit_lines(Context& context, const Lines& lines) {
   const Stepping& stepping = lines.stepping;
   const int axis = lines.destinations[0].axis;
-  const std::vector<View> windows =
-      lines.roots.size() == 1 ? next_iteration_windows(context, *lines.roots[0]) : std::vector<View>();
+  const std::vector<NextWindow> windows =
+      lines.roots.empty() ? std::vector<NextWindow>() : next_iteration_windows(context, *lines.roots.back());
+  // Much of such a row lies past its last group.
+  const bool is_short = stepping.capacity < kGroupsInLongRow * stepping.unroll * stepping.lanes;
   for_each_outer(context.code, lines.extents, {axis}, [&](const Regs& index) {
-    Regs streams;
-    for (const Destination& to : lines.destinations)
-      streams.push_back(stepping.seams.empty() ? streams_row(context, to, index, stepping.extent * to.ways) : Reg());
+    std::vector<Streaming> streams(lines.destinations.size());
+    for (size_t i = 0; i < streams.size() && stepping.seams.empty(); ++i)
+      streams[i] = streaming_of(context, lines.destinations[i], index, lines.extents,
+                                stepping.extent * lines.destinations[i].ways);
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       const Position position = along(index, axis, lanes, span);
       prefetch_windows(context, windows, position);
       const bool is_widest = lanes == stepping.unroll * stepping.lanes && !span.count;
-      if (is_widest) prefetch_ahead(context, lines.roots, position);
+      if (is_widest || (is_short && !span.count)) prefetch_ahead(context, lines.roots, position);
       const Regs values = lines.values(position);
       for (size_t i = 0; i < values.size(); ++i) {
         const Destination& to = lines.destinations[i];
         Position place = in_destination(to, position);
         if (is_widest) prefetch_output(context, to, place);
-        if (is_widest && place.lanes * size_of(to.view.dtype) % Code::kStreamedBytes == 0) place.streams = streams[i];
+        const int64_t count = place.count ? place.count.known().value_or(1) : place.lanes;
+        if (count * size_of(to.view.dtype) % Code::kStreamedBytes == 0)
+          place.streams = is_widest ? streams[i].groups : streams[i].rest;
         context.store(to.view, place, values[i]);
       }
     });
@@ -236,7 +254,7 @@ void emit_regrouping(Context& context, const ir::Op& op) {
   View view = context.buffer(op.result());
   view.strides.clear();
   for (const int64_t stride : row_major_strides(shape)) view.strides.push_back(context.code.index(stride));
-  emit_copy(context, operand_source(context, op.operands[0]), {view, ir::innermost_axis(shape)});
+  emit_copy(context, operand_source(context, op.operands[0]), {view, ir::innermost_axis(shape)}, {&op});
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ class Reduction {
     const bool reads_wide = std::ranges::any_of(context_.nests.members(op_), [](const ir::Op* op) {
       return info_of(op->code).cost > 1 || op->code == ir::Opcode::pad || op->code == ir::Opcode::iota;
     });
-    const std::vector<View> windows = next_iteration_windows(context_, op_);
+    const std::vector<NextWindow> windows = next_iteration_windows(context_, op_);
     const auto run = [&](const Stepping& stepping, const Reg& start, const Regs& /*earlier*/) {
       Regs totals =
           for_each_group(code_, stepping, Regs(count, identity_), [&](const std::vector<Span>& spans, Regs next) {
@@ -182,9 +182,11 @@ class Reduction {
                          : filler.shuffle(totals, lanes, [&](int lane) { return lanes - distance + lane; });
     };
     const auto in_vectors = [&](const Reg& length) { return (length + (lanes - 1)).round_down(lanes); };
+    const std::vector<NextWindow> windows = next_iteration_windows(context_, op_);
     in_runs(lanes, 1, [&](Stepping singly, const Reg& start, const Regs& earlier) {
       const auto scan = [&](const Span& span, const Reg& before) {
         const Position place = position(index, span);
+        prefetch_windows(context_, windows, place);
         Reg totals = element(place);
         if (op_.reverse && span.count) totals = code_.lane_mask(lanes, span.count).choose(totals, identity_);
         for (int distance = 1; distance < lanes; distance *= 2) totals = combine(shifted(totals, distance), totals);

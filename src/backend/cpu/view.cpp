@@ -35,8 +35,11 @@ class Access {
     return code_.choose(in_runs(), [&] { return Regs{load_runs()}; }, [&] { return Regs{load_lanes()}; })[0];
   }
   void store(const Reg& value) const {
-    if (position_.streams && is_whole())
-      return code_.when(position_.streams, [&] { code_.stream(value, address_); }, [&] { store_runs(value); });
+    const auto stream = [&] {
+      const int64_t count = position_.count ? position_.count.known().value() : lanes_;
+      code_.stream(some_lanes(value, 0, static_cast<int>(count)), address_);
+    };
+    if (position_.streams) return code_.when(position_.streams, stream, [&] { store_runs(value); });
     code_.when(in_runs(), [&] { store_runs(value); }, [&] { store_lanes(value); });
   }
 

@@ -13,7 +13,7 @@ struct Position {
   int axis = -1;  ///< Along which the lanes run, or -1 for one element.
   int lanes = 0;
   Reg count{};  ///< How many lanes lie within the extent, at least 1. Null means all. The others hold anything.
-  /// For a store to contiguous memory: whether to write past the caches. See Code::stream.
+  /// For a store of a known count to contiguous memory: whether to write past the caches. See Code::stream.
   Reg streams{};
 
   void drop_lanes() { *this = {std::move(index)}; }
