@@ -33,6 +33,8 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache =
 /// Asks for what the nest of `roots` will read from tensors further along the lanes of `position`. The CPU's own
 /// prefetcher stops at the end of each page.
 void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position);
+/// Where a load or store will lie in the next iteration of the innermost loop that moves it.
+std::optional<View> next_window(Context& context, const ir::Op& access);
 /// What a nest asks for while it works: in each row of `view`, from `start` on, so many elements for so many positions.
 struct NextWindow {
   View view;

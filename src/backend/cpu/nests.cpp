@@ -84,6 +84,10 @@ Destination buffer_destination(Context& context, ir::Value tile) {
 void emit_transposing_copy(Context& context, const Source& source, const Destination& to) {
   const Regs extents = context.extents(source.tile);
   const int lanes = context.lanes();
+  // From one tensor to another, the reads are short runs that the CPU cannot foresee.
+  const ir::Op* load = to.view.may_read_past_end ? nullptr : context.nests.fused(source.tile);
+  const std::optional<View> next =
+      load != nullptr && load->code == Opcode::load ? next_window(context, *load) : std::nullopt;
   for_each_outer(context.code, extents, {source.axis, to.axis}, [&](const Regs& outer) {
     const auto position = [&](int fixed_axis, const Reg& fixed, int axis, const Span& span) {
       Regs index = outer;
@@ -99,8 +103,12 @@ void emit_transposing_copy(Context& context, const Source& source, const Destina
          .columns_per_word = 1,
          .cost = source.cost,
          .in_written_order = !to.view.may_read_past_end,  // a tensor, whose misses cost more than those of scratch
-         .read = [&](const Reg& row,
-                     const Span& span) { return source.at(position(to.axis, row, source.axis, span), {}); },
+         .read =
+             [&](const Reg& row, const Span& span) {
+               const Position place = position(to.axis, row, source.axis, span);
+               if (next) context.code.prefetch(next->address(context.code, place.index), Cache::l2);
+               return source.at(place, {});
+             },
          .write =
              [&](const Reg& column, const Span& span, const Reg& vector) {
                context.store(to.view, position(source.axis, column, to.axis, span), vector);

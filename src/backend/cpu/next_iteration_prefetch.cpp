@@ -39,25 +39,6 @@ Reg moved(Context& context, ir::Value value, ir::Value index, int64_t step, int 
   return op->code == Opcode::add ? next[0] + next[1] : next[0] * next[1];
 }
 
-std::optional<View> next_window(Context& context, const ir::Op& load) {
-  const std::span<const ir::Value> offsets = context.kernel.offsets(load);
-  for (const ir::Op* loop = context.nests.place(load).parent; loop != nullptr;
-       loop = context.nests.place(*loop).parent) {
-    if (loop->code == Opcode::branch) continue;
-    for (size_t i = ir::index_count(*loop); i-- > 0;) {
-      // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.
-      const std::optional<int64_t> step = context.kernel.known(loop->operands[i * ir::kRangeOperands + 2]);
-      for (size_t axis = 0; step && axis < offsets.size(); ++axis) {
-        Regs next = context.scalars(offsets);
-        next[axis] = moved(context, offsets[axis], loop->blocks[0].arguments[i], *step);
-        if (next[axis])
-          return context.tensors[load.tensor].window(context.code, next, context.kernel.window_rank(load));
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 /// The tile whose positions a nest runs through.
 ir::Value covered_by(const ir::Op& root) { return is_map(root.code) ? root.result() : root.operands[0]; }
 
@@ -102,6 +83,25 @@ std::pair<int64_t, int64_t> share_of(const Context& context, const ir::Block& bo
 }
 
 }  // namespace
+
+std::optional<View> next_window(Context& context, const ir::Op& access) {
+  const std::span<const ir::Value> offsets = context.kernel.offsets(access);
+  for (const ir::Op* loop = context.nests.place(access).parent; loop != nullptr;
+       loop = context.nests.place(*loop).parent) {
+    if (loop->code == Opcode::branch) continue;
+    for (size_t i = ir::index_count(*loop); i-- > 0;) {
+      // A step that is not constant comes from sharing a tile among threads, and is seldom taken twice.
+      const std::optional<int64_t> step = context.kernel.known(loop->operands[i * ir::kRangeOperands + 2]);
+      for (size_t axis = 0; step && axis < offsets.size(); ++axis) {
+        Regs next = context.scalars(offsets);
+        next[axis] = moved(context, offsets[axis], loop->blocks[0].arguments[i], *step);
+        if (next[axis])
+          return context.tensors[access.tensor].window(context.code, next, context.kernel.window_rank(access));
+      }
+    }
+  }
+  return std::nullopt;
+}
 
 std::vector<NextWindow> next_iteration_windows(Context& context, const ir::Op& root) {
   const ir::Op* parent = context.nests.place(root).parent;

@@ -89,10 +89,10 @@ void emit_scatter(Context& context, const ir::Op& op) {
     // The CPU cannot foresee where the next window lies.
     Regs next = index;
     if (leading > 0) next[leading - 1] = (index[leading - 1] + 1).min(extents[leading - 1] - 1);
-    const View next_window = window_at(next);
+    const View following = window_at(next);
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       if (leading > 0 && lanes > stepping.lanes) {
-        prefetch_windows(context, {{next_window, context.code.index(0)}}, in_window(along(index, axis, lanes, span)));
+        prefetch_windows(context, {{following, context.code.index(0)}}, in_window(along(index, axis, lanes, span)));
         prefetch_ahead(context, {&op}, along(index, axis, lanes, span));
       }
       write(window, along(index, axis, lanes, span));
