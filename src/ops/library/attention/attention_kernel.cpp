@@ -383,7 +383,11 @@ void attend(Invocation& call, const Attention& a) {
   const int64_t room = a.block_table ? a.block_table->shape()[1] * page : a.key.shape()[2];
   const int64_t tasks = std::max<int64_t>(batch * ceil_div(mean_queries, queries) * shape[1] * (shape[3] / heads), 1);
   const int64_t seen = std::min(room, a.band.before + a.band.after + queries);
-  const int64_t parts = std::min(ceil_div(kEnoughTasks, tasks), ceil_div(seen, kFewestKeysInPart));
+  // The partial results of tall tiles are much to write and merge, so a CPU makes only enough of them for 64 cores.
+  const bool are_parts_costly = !is_gpu(call.target) && 2 * queries * heads > kRows;
+  const int64_t wanted =
+      are_parts_costly ? std::max<int64_t>(kEnoughTasks / 2 / tasks, 1) : ceil_div(kEnoughTasks, tasks);
+  const int64_t parts = std::min(wanted, ceil_div(seen, kFewestKeysInPart));
   const Tiles defaults{queries,
                        heads,
                        page % kKeys == kKeys / 2 ? kKeys / 2 : most.keys,
