@@ -158,8 +158,9 @@ class Gemv : MatmulNest {
       part.words = count;
       const OperandReader source(context_, op_, blocking_.vector_operand, part);
       const Reg groups = (extents_[row_axis_] + (blocking_.rows - 1)).quotient(blocking_.rows);
+      // An odd distance, so that the streams are in different cache sets.
       const Reg apart =
-          spreads(source) ? (columns_.count + (blocking_.vectors - 1)).quotient(blocking_.vectors) : Reg();
+          spreads(source) ? (columns_.count + (blocking_.vectors - 1)).quotient(blocking_.vectors) | 1 : Reg();
       code_.loop(code_.index(0), apart ? apart : columns_.count, apart ? 1 : blocking_.vectors, [&](const Reg& column) {
         if (all_rows_ == blocking_.rows) return dot_group(source, column, apart, code_.index(0));
         code_.repeat(groups, [&](const Reg& group) { dot_group(source, column, apart, group); });
