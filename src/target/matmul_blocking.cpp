@@ -13,6 +13,7 @@ constexpr int64_t kBlockWords = 384;
 /// More streams than this, a power of two apart, push each other out of L1.
 constexpr int64_t kAxpyWords = 4;
 /// Rows of up to this many columns are no streams, and twice as many of them halve the traffic of the accumulators.
+/// With more than a few rows of accumulators, that repays at any length.
 constexpr int64_t kShortAxpy = 512;
 /// Rows in a tensor may be a power of two apart too, and each takes a register for its address.
 constexpr int kMostRowsInPlace = 8;
@@ -97,6 +98,10 @@ void choose_microkernel(const Budget& budget, const MatmulShape& shape, MatmulBl
     blocking.rows = acc / 3 - (needs_spare_registers(budget, shape) ? 1 : 0);
     blocking.vectors = 3;
   }
+  if (needed_vectors == 5 && blocking.lanes == 16) {
+    blocking.rows = needs_spare_registers(budget, shape) ? 4 : 5;
+    blocking.vectors = 5;
+  }
   if (shape.rows * 3 <= budget.vector.matmul_rows) blocking.vectors = 4;
   blocking.vectors = static_cast<int>(std::min<int64_t>(blocking.vectors, needed_vectors));
   blocking.rows = static_cast<int>(std::min<int64_t>(blocking.rows, shape.rows));
@@ -125,7 +130,8 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   if (blocking.instruction == MultiplyAdd::offset_quads && !dot_gemv) blocking.instruction = MultiplyAdd::int16_pairs;
   const int accumulators =
       budget.vector.matmul_rows * budget.vector.matmul_vectors - (needs_spare_registers(budget, shape) ? 4 : 0);
-  blocking.rows = static_cast<int>(even_part(shape.rows, std::max<int64_t>(kFewRows, accumulators / 4), 1));
+  blocking.rows =
+      static_cast<int>(even_part(shape.rows, std::max<int64_t>(kFewRows, accumulators / (dot_gemv ? 4 : 2)), 1));
   // Long rows come from L2 again for each group of columns, so the groups are as wide as they can be.
   const bool has_long_rows =
       dot_gemv && blocking.lanes == 16 && is_float(shape.input) && shape.rows > 2 && shape.k >= 4 * kLongDot;
@@ -133,10 +139,11 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   // Each column takes a register too, and so does the row.
   const int registers = budget.vector.matmul_rows * budget.vector.matmul_vectors * 4 / 3;
   if (blocking.vectors * (blocking.rows + 1) + 1 > registers) --blocking.vectors;
-  blocking.block_k =
-      dot_gemv
-          ? ceil_div(shape.k, blocking.elements_per_word())
-          : std::max<int64_t>(scaled(shape.columns <= kShortAxpy ? 2 * kAxpyWords : kAxpyWords, budget.k_scale), 1);
+  // Narrow elements are read a whole register at a time, which three vectors do not make.
+  if (!dot_gemv && shape.rows > kFewRows && blocking.vectors == 3) blocking.vectors = 2;
+  const int64_t axpy_words = shape.columns <= kShortAxpy || shape.rows > kFewRows ? 2 * kAxpyWords : kAxpyWords;
+  blocking.block_k = dot_gemv ? ceil_div(shape.k, blocking.elements_per_word())
+                              : std::max<int64_t>(scaled(axpy_words, budget.k_scale), 1);
   const int64_t column_bytes = shape.rows * blocking.word_bytes();
   blocking.block_columns = even_part(
       shape.columns, scaled(dot_gemv ? budget.l1_bytes : budget.l2_bytes, budget.columns_scale) / 4 / column_bytes,
@@ -163,6 +170,16 @@ int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k) 
   const bool broadcasts =
       target.vector.lanes == 16 && size_of(input) * elements_per_word(choose_instruction(target, input)) == 4;
   return k < 8 * kLongDot || broadcasts ? 2 * kFewRows : 3 * kFewRows;
+}
+
+int64_t most_rows_of_axpy_gemv(const TargetInfo& target, DType input, int64_t columns, int64_t k) {
+  constexpr int64_t kMostRows = 24, kLeastK = 64, kLeastColumns = 128;
+  if (has_tiles_for(target, input, kFewRows + 1)) return kFewRows;
+  const bool has_wide_vectors = target.vector.lanes == 16;
+  if (k < kLeastK || (columns < kLeastColumns && !has_wide_vectors)) return has_wide_vectors ? 2 * kFewRows : kFewRows;
+  // Instructions that take two rows at once are for packed operands.
+  if (target.vector.has(kTwoByTwo)) return 2 * kFewRows;
+  return has_tiles_for(target, input, kMostRows) ? kTileSide : kMostRows;
 }
 
 MultiplyAdd choose_instruction(const TargetInfo& target, DType input) {

@@ -15,6 +15,8 @@ inline constexpr int64_t kLongDot = 256;
 inline constexpr int64_t kStreamedWords = 2048;
 /// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.
 int64_t most_rows_of_dot_gemv(const TargetInfo& target, DType input, int64_t k);
+/// So does an axpy GEMV, unless the operand that it spares from packing is small.
+int64_t most_rows_of_axpy_gemv(const TargetInfo& target, DType input, int64_t columns, int64_t k);
 /// Whether AMX multiplies operands of this type, where the shorter side of the result is `rows`.
 bool has_tiles_for(const TargetInfo& target, DType input, int64_t rows);
 MultiplyAdd tile_instruction(const TargetInfo& target, DType input);

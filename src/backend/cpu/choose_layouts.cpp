@@ -22,6 +22,8 @@ constexpr int kInstructionsPerCost = 4;
 constexpr int kMostElementsInWord = 4;
 constexpr int kRoundingCost = 10;
 constexpr int kElementGatherCost = 64;
+/// That of a load, a transposition and a cast.
+constexpr int kMostCostOfRereading = 3;
 /// In passes over the elements.
 constexpr double kTransposeCost = 3;
 
@@ -186,11 +188,21 @@ class LayoutChooser {
     return schedule(op.operands[operand]).lane_axis == rank(op.operands[operand]) - 1 - operand;
   }
 
+  int64_t most_rows_of_gemv(const Op& op, int vector_operand, const MatmulShape& sizes) {
+    if (lies_along_k(op, vector_operand))
+      return sizes.columns >= kLongDot / 2 ? most_rows_of_dot_gemv(target_, sizes.input, sizes.k) : kFewRows;
+    // Each group of rows reads the columns again, which repays only where that streams them from a tensor.
+    const Op* load = nests_.fused_load(op.operands[vector_operand]);
+    const bool is_streamed = load != nullptr && load->code == Opcode::load &&
+                             schedule(op.operands[vector_operand]).reading_cost() <= kMostCostOfRereading;
+    const int64_t most = most_rows_of_axpy_gemv(target_, sizes.input, sizes.columns, sizes.k);
+    return is_streamed ? most : std::min(most, 2 * kFewRows);
+  }
+
   MatmulForm form(const Op& op, int vector_operand) {
     const MatmulShape sizes = matmul_shape(op, vector_operand);
-    const bool has_many_columns = lies_along_k(op, vector_operand) && sizes.columns >= kLongDot / 2;
-    if (sizes.rows > (has_many_columns ? most_rows_of_dot_gemv(target_, sizes.input, sizes.k) : kFewRows) ||
-        sizes.columns < sizes.rows || nests_.is_defined_by(op.operands[vector_operand], Opcode::pack))
+    if (sizes.rows > most_rows_of_gemv(op, vector_operand, sizes) || sizes.columns < sizes.rows ||
+        nests_.is_defined_by(op.operands[vector_operand], Opcode::pack))
       return MatmulForm::packed;
     if (!lies_along_k(op, vector_operand))
       return sizes.columns >= target_.vector.lanes ? MatmulForm::axpy_gemv : MatmulForm::packed;

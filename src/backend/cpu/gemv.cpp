@@ -263,12 +263,12 @@ class Gemv : MatmulNest {
     const int lanes = blocking_.lanes, parts = source.vectors_per_read();
     const Stepping stepping{columns_.count, blocking_.block_columns, lanes * parts,
                             is_partial || unroll_for(source.cost()) <= 2 ? 1 : std::max(1, blocking_.vectors / parts)};
-    for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
+    const auto add_patch = [&](const std::vector<Span>& spans, const Reg& first_row) {
       Regs addresses;
       for (int row = 0; row < blocking_.rows; ++row)
         for (const Span& span : spans)
           for (int part = 0; part < parts; ++part)
-            addresses.push_back(acc_address(into, code_.index(row), span.start + part * lanes));
+            addresses.push_back(acc_address(into, first_row + row, span.start + part * lanes));
       Regs acc;
       for (const Reg& address : addresses) acc.push_back(code_.load(vector_of(acc_type_, lanes), address));
       const Ahead ahead = ahead_of(source, spans[0].start, columns_.count,
@@ -281,11 +281,17 @@ class Gemv : MatmulNest {
         for (const Span& span : spans)
           for (int part = 0; parts > 1 && part < parts; ++part)
             columns.push_back(source.alternate_lines(span, word, part));
-        accumulate(word, columns, next, [&](const Reg& address) { return code_.load(word_, address).splat(lanes); });
+        accumulate(first_row * rows_.layout.line_stride() + word, columns, next,
+                   [&](const Reg& address) { return code_.load(word_, address).splat(lanes); });
         return next;
       };
       acc = code_.loop(words.start, words.start + words.count, 1, acc, add_word);
       for (size_t i = 0; i < acc.size(); ++i) code_.store(acc[i], addresses[i]);
+    };
+    // Later groups of rows find the columns in L1.
+    for_each_group(code_, stepping, [&](const std::vector<Span>& spans) {
+      if (all_rows_ == blocking_.rows) return add_patch(spans, code_.index(0));
+      code_.loop(code_.index(0), extents_[row_axis_], blocking_.rows, [&](const Reg& row) { add_patch(spans, row); });
     });
   }
 

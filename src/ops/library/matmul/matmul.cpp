@@ -73,6 +73,15 @@ int64_t wide_side(int64_t length, int64_t widest) {
   return round_up(ceil_div(length, ceil_div(length, widest)), length > 1024 ? widest / 8 : kNarrow);
 }
 
+/// Each capacity is compiled apart, so there are not many. A GEMV's make equal groups of rows, and the others whole
+/// microkernels.
+int64_t narrow_side(int64_t count, bool is_for_gemv, const TargetInfo& target) {
+  if (is_for_gemv) return round_up(count, std::min(ceil_div(count, kFewRows), kFewRows));
+  if (count > 16 && count <= 24) return 24;
+  const int64_t vectors = ceil_div(count, target.vector.lanes);
+  return target.vector.lanes == 16 && (vectors == 3 || vectors == 5) ? 16 * vectors : capacity(count, 1, kNarrow);
+}
+
 /// AMX multiplies faster than memory delivers, so a tile takes all of K, and the compiler blocks it.
 MatmulTiles tiles_for_amx(int64_t m, int64_t n, int64_t k, bool larger_lies_along_k) {
   const int64_t tile_k = capacity(k, 512, kLongestTileK), narrow = capacity(std::min(m, n), 8, kNarrow);
@@ -93,12 +102,11 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
   const bool streams_b = std::min(m, n) >= kRepaysPacking && a_along_k != b_along_k ? b_along_k : n >= m;
   const bool along_k = streams_b ? b_along_k : a_along_k;
   const int64_t count = std::clamp<int64_t>(streams_b ? m : n, 1, kNarrow);
-  const bool few = count <= (along_k ? most_rows_of_dot_gemv(target, a.dtype(), a.shape().back()) : kFewRows);
+  const bool few = count <= (along_k ? most_rows_of_dot_gemv(target, a.dtype(), a.shape().back())
+                                     : most_rows_of_axpy_gemv(target, a.dtype(), streams_b ? n : m, a.shape().back()));
   if (has_tiles_for(target, a.dtype(), std::min(m, n)))
     return tiles_for_amx(m, n, a.shape().back(), n >= m ? b_along_k : a_along_k);
-  // Few rows are multiplied in equal groups. Otherwise each capacity is compiled apart, so there are not many.
-  auto narrow = few ? round_up(count, ceil_div(count, kFewRows)) : static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
-  if (narrow == 32 && count <= 24) narrow = 24;
+  const int64_t narrow = narrow_side(count, few, target);
   const int64_t wide = wide_side(streams_b ? n : m, few && !along_k ? 4096 : 1024);
   // Packing small weights costs less than turning the result round, unless that means transposing a long K.
   const int64_t per_word = elements_per_word(choose_instruction(target, a.dtype()));
