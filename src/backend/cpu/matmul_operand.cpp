@@ -151,7 +151,7 @@ Reg OperandReader::value_at(const Position& position) const {
 Reg OperandReader::elements(const Reg& line, const Reg& k, int axis, int lanes, const Reg& count) const {
   Reg value = value_at({index_of(line, k), axis, lanes, count});
   // The offset goes to the operand that is not small, since taking it off needs the sums of the other.
-  const bool is_large = (operand_ == blocking_.vector_operand) == (blocking_.form == MatmulForm::dot_gemv);
+  const bool is_large = (operand_ == blocking_.vector_operand) == (blocking_.form != MatmulForm::packed);
   if (blocking_.instruction == MultiplyAdd::offset_quads && is_large) value = value ^ -128;
   return count ? code_.lane_mask(lanes, count).choose(value, value.like(0)) : value;
 }
