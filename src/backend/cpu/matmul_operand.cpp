@@ -16,6 +16,25 @@ Reg in_halves(Code& code, const Reg& value) {
   return high | as_bits(code, value - as_float(code, high)).logical_shift(16);
 }
 
+/// Interleaves four rows of bytes for AVX-512, with one permute of words and one shuffle of bytes for each register.
+Reg in_quads(Code& code, const Regs& rows) {
+  const int length = std::min(rows[0].lanes(), 32);
+  Regs quads;
+  for (int first = 0; first < rows[0].lanes(); first += length) {
+    Regs parts;
+    for (const Reg& row : rows) parts.push_back(some_lanes(row, first, length));
+    const Reg words = joined(parts).reinterpret(code.int_type(32), length);
+    for (int done = 0; done < length; done += 16) {
+      // It is pinned, or LLVM would merge the two, and make a dozen instructions of them.
+      const Reg squares =
+          code.pin(words.shuffle(words, 16, [&](int i) { return i % 4 * length / 4 + (done + i) / 4; }), 'v')
+              .reinterpret(code.int_type(8), 64);
+      quads.push_back(squares.shuffle(squares, 64, [](int i) { return i / 16 * 16 + i % 4 * 4 + i % 16 / 4; }));
+    }
+  }
+  return joined(quads).reinterpret(code.int_type(32), rows[0].lanes());
+}
+
 }  // namespace
 
 LLVMTypeRef word_type(const Code& code, MultiplyAdd instruction) {
@@ -100,6 +119,9 @@ Reg OperandReader::interleaved_words(const Span& lines, int lanes, const Reg& wo
     parts.push_back(code_.choose(
         is_whole ? code_.truth(true) : k < k_, [&] { return Regs{at(k)}; }, [&] { return Regs{parts[0].like(0)}; })[0]);
   }
+  // Whole lines of a plain tensor stream quicker through LLVM's own sequence, long as that is.
+  if (per_word_ == 4 && code_.lanes() == 16 && (lanes < kCacheLine || tensor_block() > 0))
+    return in_quads(code_, parts);
   if (per_word_ == 4) parts = {interleaved({parts[0], parts[2]}), interleaved({parts[1], parts[3]})};
   return multiplicand(interleaved({parts[0], parts[1]})).reinterpret(code_.int_type(32), lanes);
 }
