@@ -16,6 +16,13 @@ def floats(*shape):
     return random.standard_normal(shape, np.float32)
 
 
+def page_before_a_guard(dtype):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype).reshape(2, -1)
+    pages[0] = np.arange(pages.shape[1]) % 101
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), mmap.PAGESIZE, 0) == 0
+    return pages[0]
+
+
 def assert_as_in_numpy(function, *arrays, isa=""):
     got, wanted = ([array.copy() for array in arrays] for _ in range(2))
     kw.kernel(function, isa=isa)(*got)
@@ -97,11 +104,9 @@ def test_the_tail_of_a_stepped_load_stops_at_its_last_element(isa, step, dtype):
     def sampled(x: kw.In, y: kw.Out):
         y[:] = x[::step]
 
-    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype).reshape(2, -1)
-    pages[0] = np.arange(pages.shape[1]) % 101
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), mmap.PAGESIZE, 0) == 0
+    page = page_before_a_guard(dtype)
     for count in (2, 9, 23, 31, 100):
-        x, y = pages[0, -(count - 1) * step - 1 :], np.zeros(count, dtype)
+        x, y = page[-(count - 1) * step - 1 :], np.zeros(count, dtype)
         sampled(x, y)
         np.testing.assert_array_equal(y, x[::step])
 
@@ -185,3 +190,27 @@ def test_an_exponential_does_not_depend_on_its_neighbours():
     exponentials(x, beside_extremes)
     alone[:, ::8] = 0
     np.testing.assert_array_equal(alone, beside_extremes)
+
+
+def test_looking_up_the_next_row_to_prefetch_stops_at_the_last_index():
+    @kw.kernel
+    def pooled(table: kw.In, chosen: kw.In, y: kw.Out):
+        for i in range(len(chosen)):
+            y[i] = kw.exp(table[chosen[i]])
+
+    table, chosen, y = floats(101, 512), page_before_a_guard(np.int32)[-4:], floats(4, 512)
+    pooled(table, chosen, y)
+    np.testing.assert_allclose(y, np.exp(table[chosen]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [8, 24, 56, 57])
+def test_short_rows_of_a_large_output_are_written_whole(width):
+    @kw.kernel
+    def halved(x: kw.In, y: kw.Out):
+        for plane in range(x.shape[0]):
+            y[plane] = kw.maximum(x[plane, :, 0::2], x[plane, :, 1::2])
+
+    x = floats((7 << 20) // (256 * width), 64, 2 * width)
+    y = np.from_dlpack(kw.ops.zeros_like(x[..., :width]))  # aligned, as streaming needs
+    halved(x, y)
+    np.testing.assert_array_equal(y, np.maximum(x[..., 0::2], x[..., 1::2]))

@@ -159,6 +159,21 @@ TEST_P(Tiles, ShiftsPastTheWidthAreDefined) {
   EXPECT_THAT(evaluate(inputs, [](auto&, auto& x) { return x[0] >> x[1]; }), ElementsAre(-3, -1, 0, 0));
 }
 
+TEST_P(Tiles, OnlyAGuardThatRulesZeroOutSparesTheError) {
+  const std::vector in{vector_of(i32, {2, 0}), vector_of(i32, {1, 1})};
+  EXPECT_THAT(evaluate(in, [](auto&, auto& x) { return 8 / where(x[0] == 0, 1, x[0]); }), ElementsAre(4, 8));
+  EXPECT_THAT(evaluate(in, [](auto&, auto& x) { return 8 / where(x[0] != 0, x[0], 4); }), ElementsAre(4, 2));
+  EXPECT_THAT(evaluate(in, [](auto&, auto& x) { return 8 / maximum(x[0], 1); }), ElementsAre(4, 8));
+  const auto expect_error = [&](const auto& divisor) {
+    EXPECT_THAT(error_of([&] { evaluate(in, [&](auto&, auto& x) { return 8 / divisor(x); }); }),
+                HasSubstr("division by zero"));
+  };
+  expect_error([](auto& x) { return where(x[0] != 0, 1, x[0]); });
+  expect_error([](auto& x) { return where(x[1] == 0, 1, x[0]); });
+  expect_error([](auto& x) { return where(x[0] == 2, 1, x[0]); });
+  expect_error([](auto& x) { return maximum(x[0], 0); });
+}
+
 TEST_P(Tiles, IntegerDivisionByZeroIsAnError) {
   const auto divide = [](auto&, auto& x) { return 7 / x[0]; };
   const int line = __LINE__ - 1;

@@ -136,6 +136,29 @@ TEST_P(Matmul, FewRowsMatchTheReferenceOnAnyNumberOfThreads) {
   }
 }
 
+// Each count of rows is the last or the first of a way to group them. No size fills its tile, its vector or its word.
+TEST_P(Matmul, EveryGroupingOfRowsMatchesTheReference) {
+  if (GetParam() == "interp" || GetParam() == "cuda") GTEST_SKIP() << "these forms are a CPU's";
+  enum Weights : uint8_t { kAcrossK, kAlongK, kNz };
+  Random random(7);
+  for (const auto& [dtype, m, n, k, weights] : {std::tuple(i8, 3, 203, 301, kAcrossK),
+                                                {i8, 13, 203, 301, kAcrossK},
+                                                {i8, 7, 203, 301, kNz},
+                                                {i8, 21, 203, 301, kNz},
+                                                {bf16, 9, 203, 301, kAcrossK},
+                                                {f16, 17, 203, 301, kAcrossK},
+                                                {f32, 23, 203, 1101, kAcrossK},
+                                                {bf16, 35, 203, 301, kAlongK},
+                                                {i8, 67, 203, 301, kAcrossK},
+                                                {f32, 80, 203, 301, kAlongK},
+                                                {f32, 3, 1001, 1101, kAlongK}}) {
+    const Tensor a = uniform(dtype, {m, k}, random), b = uniform(dtype, {k, n}, random);
+    const Tensor out = Tensor::zeros(dtype == i8 ? i32 : f32, {m, n});
+    ops::matmul(a, weights == kAlongK ? ops::prepack(b) : weights == kNz ? ops::to_nz(b) : b, out, {}, options());
+    EXPECT_EQ(ops::compare(out, expected_matmul(a, b, out.dtype())).mismatches, 0) << m << "x" << n << "x" << k;
+  }
+}
+
 TEST_P(Matmul, RowsMayBeJoinedFromTwoTensors) {
   Random random(6);
   for (const auto& [dtype, columns, second] : {std::tuple(f32, 16, 12), {bf16, 70, 8}, {i8, 16, 20}, {i8, 16, 7}}) {

@@ -120,7 +120,7 @@ Reg OperandReader::interleaved_words(const Span& lines, int lanes, const Reg& wo
         is_whole ? code_.truth(true) : k < k_, [&] { return Regs{at(k)}; }, [&] { return Regs{parts[0].like(0)}; })[0]);
   }
   // Whole lines of a plain tensor stream quicker through LLVM's own sequence, long as that is.
-  if (per_word_ == 4 && code_.lanes() == 16 && (lanes < kCacheLine || tensor_block() > 0))
+  if (per_word_ == 4 && code_.has_avx512_for(parts[0]) && (lanes < kCacheLine || tensor_block() > 0))
     return in_quads(code_, parts);
   if (per_word_ == 4) parts = {interleaved({parts[0], parts[2]}), interleaved({parts[1], parts[3]})};
   return multiplicand(interleaved({parts[0], parts[1]})).reinterpret(code_.int_type(32), lanes);
