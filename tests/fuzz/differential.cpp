@@ -63,18 +63,28 @@ void load_and_launch(Backend backend, const ir::Kernel& kernel, const Binding& b
 /// Keeps what is written to standard output during its life.
 class Capture {
  public:
-  Capture() : previous_(std::exchange(stdout, open_memstream(&text_, &length_))) {}
+  Capture() : previous_(std::exchange(stdout, buffer_->stream)) {
+    std::fseek(stdout, 0, SEEK_SET);
+    std::fflush(stdout);
+  }
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
-  ~Capture() {
-    std::fclose(std::exchange(stdout, previous_));
-    std::free(text_);
-  }
-  std::string text() const { return length_ == 0 ? "" : std::string(text_, length_); }
+  ~Capture() { stdout = previous_; }
+  std::string text() const { return {buffer_->text, buffer_->length}; }
 
  private:
-  char* text_ = nullptr;
-  size_t length_ = 0;
+  struct Buffer {
+    char* text = nullptr;
+    size_t length = 0;
+    std::FILE* stream = open_memstream(&text, &length);
+  };
+  /// It is never closed. NVRTC keeps the `stdout` that it was loaded under, and flushes that at exit.
+  static Buffer* buffer() {
+    static Buffer only;
+    return &only;
+  }
+
+  Buffer* buffer_ = buffer();
   std::FILE* previous_;
 };
 

@@ -305,7 +305,7 @@ void fetch_from_tensor(Context& context, const ir::Op& load, const Position& run
     const auto start = [&] {
       const std::string wanted = both(exists, read_mask(context, load, run));
       if (tensor.takes_packets(from))
-        context.out.line("kw::start_copy(&{}, &{}, {} ? 16 : 0);", to.element(place.index), tensor.element(from.index),
+        context.out.line("kw::start_copy(&{}, &{}, {});", to.element(place.index), tensor.element(from.index),
                          wanted.empty() ? "true" : wanted);
       else
         context.out.line("kw::fetch(&{}, &{}, {} ? {} : 0);", to.element(place.index), tensor.element(from.index),

@@ -31,6 +31,7 @@ struct Allocation {
   char* mapping;
   size_t room;  ///< Between its two guards.
   bool is_pinned;
+  const char* end;  ///< Of the bytes that were asked for.
 };
 
 struct Function {
@@ -87,7 +88,7 @@ int map_memory(void** data, size_t bytes, bool is_pinned) {
   if (mapping == MAP_FAILED || mprotect(mapping + kGuardBytes, room, PROT_READ | PROT_WRITE) != 0) return kOutOfMemory;
   *data = mapping + kGuardBytes + room - aligned;
   std::memset(*data, 0xFF, std::min<size_t>(aligned, 1 << 20));
-  allocations()[mapping] = {mapping, room, is_pinned};
+  allocations()[mapping] = {mapping, room, is_pinned, static_cast<char*>(*data) + bytes};
   return is_pinned ? 0 : mprotect(mapping + kGuardBytes, room, PROT_NONE);
 }
 
@@ -265,3 +266,8 @@ int cuLaunchCooperativeKernel(Handle function, unsigned blocks, unsigned, unsign
 }  // namespace kw::cuda
 
 int stand_in::current_device() { return kw::cuda::depth > 0 ? kw::cuda::contexts.at(kw::cuda::depth - 1) : -1; }
+
+bool stand_in::passes_end_of_allocation(const void* data, size_t bytes) {
+  const auto* found = kw::cuda::allocation_at(data);
+  return found != nullptr && static_cast<const char*>(data) + bytes > found->end;
+}

@@ -92,12 +92,12 @@ void await_products(int groups_left) {
     std::ranges::for_each(groups.front(), finish);
 }
 
-void start_copy(void* to, const void* from, int bytes) {
-  if (!is_aligned(to) || !is_aligned(from) || !is_shared(to, kPacketBytes) || is_shared(from, 1) || bytes < 0 ||
-      bytes > kPacketBytes)
-    give_up("cp.async was given a bad address or size");
+void start_copy(void* to, const void* from, bool exists) {
+  if (!is_aligned(to) || !is_aligned(from) || !is_shared(to, kPacketBytes) || is_shared(from, 1))
+    give_up("cp.async was given a bad address");
+  if (exists && passes_end_of_allocation(from, kPacketBytes)) give_up("cp.async read past the end of an allocation");
   std::memset(to, 0xFF, kPacketBytes);  // the copy may land at any time, so nothing may be read there
-  copies_under_way().back().push_back({to, from, bytes});
+  copies_under_way().back().push_back({to, from, exists ? kPacketBytes : 0});
 }
 
 void commit_copies() { copies_under_way().emplace_back(); }

@@ -20,7 +20,7 @@ struct Parcel {
 };
 const Parcel* exchange(const Parcel& own);
 
-void start_copy(void* to, const void* from, int bytes);
+void start_copy(void* to, const void* from, bool exists);
 void commit_copies();
 void await_copies(int groups_left);
 void load_matrices(unsigned* to, const void* row, bool transposed);

@@ -20,6 +20,8 @@ const char* run_grid(const std::function<void()>& kernel, unsigned blocks, unsig
 /// Until its other threads have all had a turn.
 void let_block_run();
 bool is_shared(const void* data, size_t bytes);
+/// As compute-sanitizer sees it. The guard pages miss the last few bytes.
+bool passes_end_of_allocation(const void* data, size_t bytes);
 
 struct Copy {
   void* to;

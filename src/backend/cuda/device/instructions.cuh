@@ -127,10 +127,11 @@ KW_INLINE void store_words(void* to, const u32* from) {
   }
 }
 
-/// Starts to fill 16 bytes of shared memory with `bytes` of global memory, and then zeros.
-KW_INLINE void start_copy(void* to, const void* from, int bytes) {
+/// Starts to fill 16 bytes of shared memory from global memory, or with zeros. The instruction can also take fewer
+/// bytes, but compute-sanitizer counts that as a read of all 16.
+KW_INLINE void start_copy(void* to, const void* from, bool exists) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(to)),
-               "l"(__cvta_generic_to_global(from)), "r"(bytes)
+               "l"(__cvta_generic_to_global(from)), "r"(exists ? 16 : 0)
                : "memory");
 }
 

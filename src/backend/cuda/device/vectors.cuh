@@ -70,7 +70,7 @@ KW_INLINE void store(T* to, const T (&from)[Lanes], int count) {
 template <class T>
 KW_INLINE void fetch(T* to, const T* from, int count) {
   constexpr int kLanes = 16 / sizeof(T);
-  if (Packet<T, kLanes>::fits(from)) return start_copy(to, from, count * sizeof(T));
+  if (count % kLanes == 0 && Packet<T, kLanes>::fits(from)) return start_copy(to, from, count > 0);
   KW_ROLLED for (int l = 0; l < kLanes; ++l) to[l] = l < count ? from[l] : T();
 }
 

@@ -137,22 +137,22 @@ MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& ta
       std::max(count_between(a.shape(), 0, rank_of(a) - 2), count_between(b.shape(), 0, rank_of(b) - 2));
   const auto tiles = [&](int64_t columns) { return batches * ceil_div(m, rows) * ceil_div(n, columns); };
   const bool fills_gpu = tiles(kNarrow) >= kEnoughBlocks;
-  // With so short a K, two blocks share a multiprocessor, so that one multiplies while the other stores.
-  constexpr int64_t kShortK = 512;
   int64_t columns = fills_gpu ? kNarrow : kNarrow / 2;
-  if (fills_gpu && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32 && a.shape().back() > kShortK) {
+  if (fills_gpu && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32) {
     // A wide tile reads less for each product, but the last round of tiles may leave multiprocessors idle.
     const auto time = [&](int64_t width) {
       return ceil_div(tiles(width), kHopperMultiprocessors) * (width + kNarrow / 2);
     };
     columns = std::ranges::min({kNarrow, 3 * kNarrow / 2, 2 * kNarrow}, {}, time);
   }
+  // Few rows leave shared memory for whole steps of the other operand, which then streams without a pause. Many tiles
+  // of int8 are quicker without.
+  const bool takes_whole_steps = rows < kWarpgroupRows && a.dtype() != f32 && (a.dtype() != i8 || !fills_gpu);
   return {.rows = rows,
           .columns = std::min(capacity(n, 16, 2 * kNarrow), columns),
-          // Few rows leave shared memory for whole steps of the other operand, which then streams without a pause.
-          .k = rows < kWarpgroupRows && a.dtype() != f32 ? 512 / size_of(a.dtype())
-               : fills_gpu                               ? kLongestTileK
-                                                         : 1024,
+          .k = takes_whole_steps ? 512 / size_of(a.dtype())
+               : fills_gpu       ? kLongestTileK
+                                 : 1024,
           .is_transposed = 0,
           .steps_evenly = 0};
 }
