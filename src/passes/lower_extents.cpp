@@ -294,8 +294,7 @@ class Lowering {
     return result;
   }
 
-  /// The usual guards, which spare a pass over the tile: `max(b, 1)`, `select(b == 0, 1, b)` and `select(b != 0, b,
-  /// 1)`.
+  /// The usual guards spare a pass over the tile: `max(b, 1)`, `select(b == 0, 1, b)` and `select(b != 0, b, 1)`.
   bool is_guarded(Value divisor) const {
     const auto is_positive = [&](Value value) { return kernel_.known(value) > 0; };
     const Op* op = maps_[divisor];

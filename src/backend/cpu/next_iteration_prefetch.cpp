@@ -62,7 +62,8 @@ bool has_rows_of(const Shape& nest, const Shape& window) {
 }
 
 /// The parts of each row that fall to `root`, from the first to before the second. The nests after a load share a long
-/// row by their costs, so that memory is busy throughout. A short row goes to the costliest.
+/// row of narrow elements by their costs, so that memory is busy throughout. Other rows are quicker left to the
+/// costliest.
 std::pair<int64_t, int64_t> share_of(const Context& context, const ir::Block& body, const ir::Op& load,
                                      const ir::Op& root) {
   const Shape& window = context.shape(load.result());
@@ -76,8 +77,8 @@ std::pair<int64_t, int64_t> share_of(const Context& context, const ir::Block& bo
     total += cost;
   }
   if (total < kLeastCost) return {};
-  if (window.back() * size_of(context.dtype(load.result())) < kParts * kCacheLine)
-    return {0, costliest == &root ? kParts : 0};
+  const int64_t size = size_of(context.dtype(load.result()));
+  if (size >= 4 || window.back() * size < kParts * kCacheLine) return {0, costliest == &root ? kParts : 0};
   const auto parts = [&](int64_t cost) { return (cost * kParts + total / 2) / total; };
   return {parts(before), parts(before + cost_of(context, root))};
 }
