@@ -97,6 +97,37 @@ def test_each_way_to_the_tensor_cores(dtype, tile, transposes):
         np.testing.assert_array_equal(on_host(y), wanted)
 
 
+@kw.kernel
+def two_products(q: kw.In, keys: kw.In, values: kw.In, y: kw.Out, length: int, tile: kw.Const[tuple]):
+    for rows in kw.tiles(q.shape[0], tile[0]):
+        total = kw.zeros((rows, tile[2]), kw.float32)
+        for part in kw.tiles(length, tile[1]):
+            scores = kw.matmul(q[rows, :64], keys[part, :64].T)
+            # Past the extents this is 1 / 0, which must reach no sum.
+            weights = scores / scores * (scores - scores.max(1, keepdims=True) + scores.sum(1, keepdims=True) % 4)
+            total = kw.matmul(weights.to(kw.float16), values[part, : tile[2]], total)
+        y[rows, : tile[2]] = total
+
+
+@pytest.mark.filterwarnings("ignore::kernwright.RecompileWarning")
+@pytest.mark.parametrize("tile", [(128, 128, 128), (128, 48, 192), (128, 64, 256), (64, 64, 128)])
+def test_weights_go_from_one_product_to_the_next(tile):
+    """They stay in registers, unless warpgroups share their rows."""
+    random = np.random.default_rng(7)
+    for rows, length, skipped in [(128, 384, 0), (150, 131, 0), (70, 259, 1)]:
+        q, keys = (random.integers(1, 3, (count, 64 + skipped)).astype(np.float16) for count in (rows, length + 9))
+        values = small_integers(random, (length + 9, tile[2]), np.float16)
+        keys[length:] = values[length:] = np.nan
+        y = kw.to_cuda(np.zeros((rows, tile[2]), np.float32))
+        two_products(*map(kw.to_cuda, (q, keys, values)), y, length, tile)
+        wanted = 0
+        for first in range(0, length, tile[1]):
+            part = slice(first, min(first + tile[1], length))
+            scores = q[:, :64].astype(np.float64) @ keys[part, :64].T
+            wanted += (scores - scores.max(1, keepdims=True) + scores.sum(1, keepdims=True) % 4) @ values[part]
+        np.testing.assert_array_equal(on_host(y), wanted)
+
+
 def test_a_loop_that_fetches_ahead_reports_a_bad_row_in_its_own_trip():
     @kw.kernel
     def weigh(x: kw.In, table: kw.In, rows: kw.In, limits: kw.In, y: kw.Out):
@@ -182,6 +213,40 @@ def test_a_long_sort_is_merged_and_stays_stable(shape, dtype, descending):
     y, indices = kw.ops.sort(kw.to_cuda(x), axis=0, descending=descending)
     np.testing.assert_array_equal(on_host(indices), order)
     np.testing.assert_array_equal(on_host(y), np.take_along_axis(x, order, 0))
+
+
+def test_many_choices_are_ranked_by_merging():
+    experts = np.random.default_rng(8).integers(-3, 9, (1100, 8), np.int32)
+    x = np.arange(1100, dtype=np.float32)[:, None]
+    y, rows = kw.ops.moe_token_permute(kw.to_cuda(x), kw.to_cuda(experts))
+    order = np.argsort(experts.ravel(), kind="stable")
+    np.testing.assert_array_equal(on_host(rows), np.argsort(order))
+    np.testing.assert_array_equal(on_host(y), x[order // 8])
+
+
+@pytest.mark.parametrize("tokens", [1024, 1025])
+def test_few_slots_or_many_must_be_distinct_and_in_the_cache(tokens):
+    key, slots = (
+        np.arange(tokens, dtype=np.float16).reshape(-1, 1, 1),
+        np.random.default_rng(9).permutation(1280)[:tokens],
+    )
+    slots[[3, 900]] = -1
+
+    def write(changes):
+        caches, changed = [kw.to_cuda(np.zeros((10, 128, 1, 1), np.float16)) for _ in range(2)], slots.astype(np.int32)
+        changed[list(changes)] = list(changes.values())
+        try:
+            kw.ops.reshape_and_cache(kw.to_cuda(key), kw.to_cuda(key), *caches, kw.to_cuda(changed))
+        except kw.Error:
+            assert not on_host(caches[0]).any()
+            raise
+        return on_host(caches[0]).ravel()
+
+    np.testing.assert_array_equal(write({})[slots[slots >= 0]], key.ravel()[slots >= 0])
+    with pytest.raises(kw.Error, match=f"names row {slots[5]} more than once"):
+        write({1000: slots[5]})
+    with pytest.raises(kw.Error, match=r"`slot_mapping`\[700\] is 1280, but the cache has 1280 rows"):
+        write({700: 1280})
 
 
 @pytest.mark.parametrize("length", [1, 3, 32, 33, 100, 256, 1025])
@@ -396,6 +461,16 @@ for call in (lambda: kw.ops.add(y, y), lambda: kw.cast(y, kw.float32), lambda: k
     assert {call for call, _ in calls} <= {"launch", "clear"}, calls
     torch.empty.assert_called_with([3], dtype=torch.float32, device="cuda:0")
     assert kw.to_numpy(kw.to_host(made)).tolist() in ([40, 80, 120], [20, 40, 60])
+
+# With only PyTorch's tensors no event is needed, and the code still outlasts its launch.
+context, x, events = kw.Context(), Tensor([1, 2, 3]), ctypes.CDLL("libcuda.so.1").stand_in_recorded_events
+kw.ops.neg(x, y=y, context=context)
+kw.synchronize()
+before = events()
+kw.ops.neg(y, y=y, context=context)
+assert events() == before
+del context
+assert kw.to_numpy(kw.to_host(y)).tolist() == [1, 2, 3]
 
 own = kw.to_cuda(np.zeros(3, np.float32))
 recording = kw.record(lambda: add(foreign, foreign, own))

@@ -21,7 +21,7 @@ std::vector<Lifetime> lifetimes(const ir::Kernel& kernel) {
     if (!is_root(kernel, op)) return;
     for (const int buffer : nests.buffers_written(op)) {
       use(buffer, place.begin);
-      if (kernel.buffers[buffer].stages < 2 || place.parent == nullptr) continue;
+      if ((kernel.buffers[buffer].stages < 2 && !kernel.buffers[buffer].lasting) || place.parent == nullptr) continue;
       for (const int position : {nests.place(*place.parent).begin, nests.place(*place.parent).end})
         use(buffer, position);
     }

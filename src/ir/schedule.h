@@ -29,6 +29,7 @@ struct Buffer {
   bool swizzled = false;
   /// If asynchronous copies fill it, the tiles that it has room for. All but one are for later trips of their loop.
   int stages = 0;
+  bool lasting = false;  ///< Whether it keeps its bytes all through the loop that writes it.
 };
 
 /// A swizzled matrix is cut into strips whose lines are this long. In each of 8 lines, the packets have another order.

@@ -26,6 +26,7 @@ struct Clauses {
     flag("padded", buffer.padded);
     flag("pinned", buffer.pinned);
     flag("swizzled", buffer.swizzled);
+    flag("lasting", buffer.lasting);
     if (keyword("stages", buffer.stages > 0)) number(buffer.stages, 1);
   }
 

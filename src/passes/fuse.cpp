@@ -33,6 +33,12 @@ bool merges_long_runs(const Kernel& kernel, const Op& op) {
          std::none_of(groups.begin(), groups.end() - 1, std::mem_fn(&AxisGroup::is_regrouping));
 }
 
+bool keeps_lines(const Kernel& kernel, const Op& reshape) {
+  const Shape &from = kernel.type(reshape.operands[0]).shape, &to = kernel.type(reshape.result()).shape;
+  return (from.back() == to.back() && to.back() > 2) ||
+         (to.back() == 2 && to.size() > 1 && from.back() == 2 * to.end()[-2]);
+}
+
 /// One evaluation of a tile within the nest of `root`.
 struct Use {
   const Op* root;
@@ -119,7 +125,8 @@ class Fusion {
   bool can_fuse(const Op& op, const std::vector<Use>& uses) {
     if (!is_fusible(op.code)) return false;
     if (nests_.unpacks(op)) return true;
-    if (regroups(kernel_, op) && !merges_long_runs(kernel_, op) && !(abilities_.interleaves && nests_.interleaves(op)))
+    if (regroups(kernel_, op) && !merges_long_runs(kernel_, op) &&
+        !(abilities_.interleaves && nests_.interleaves(op)) && !(abilities_.regroups_lines && keeps_lines(kernel_, op)))
       return false;
     if (is_access(op.code) && std::ranges::any_of(uses, [&](const Use& use) { return overwritten(op, use); }))
       return false;

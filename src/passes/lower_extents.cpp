@@ -192,9 +192,9 @@ class Lowering {
                 std::move(shown));
     };
     const Values& sizes = tensor_sizes_[op.tensor];
+    const std::vector<std::array<Value, 2>> ranges = offset_ranges(out, op, empty);
     for (int axis = 0; axis < std::ssize(sizes); ++axis) {
-      const Value low = extreme_offset(out, op, axis, Opcode::min), high = extreme_offset(out, op, axis, Opcode::max);
-      if (kernel_.operand(op, Group::mask)) empty = out.map(Opcode::bit_or, {empty, out.map(Opcode::lt, {high, low})});
+      const auto [low, high] = ranges[axis];
       const Value size = sizes[axis];
       const int64_t in_window = axis - std::ssize(sizes) + std::ssize(window);
       if (in_window < 0) {
@@ -210,11 +210,23 @@ class Lowering {
     return result;
   }
 
-  /// Among those that are not masked off. If all are, the least is above the greatest.
-  Value extreme_offset(Builder& out, const Op& op, int axis, Opcode combiner) {
-    const Value offsets = kernel_.offsets(op)[axis];
+  /// The least and the greatest on each axis, among those that are not masked off. If all are, `empty` becomes true.
+  std::vector<std::array<Value, 2>> offset_ranges(Builder& out, const Op& op, Value& empty) {
+    const std::span<const Value> offsets = kernel_.offsets(op);
     const std::optional<Value> mask = kernel_.operand(op, Group::mask);
-    return mask || kernel_.is_tile(offsets) ? out.extreme(combiner, offsets, mask) : offsets;
+    const auto is_tile = [&](Value each) { return kernel_.is_tile(each); };
+    // One axis is enough to show that, by a least above its greatest.
+    bool tests_mask = mask.has_value();
+    const bool has_tiles = std::ranges::any_of(offsets, is_tile);
+    std::vector<std::array<Value, 2>> ranges;
+    for (const Value offset : offsets) {
+      auto& [low, high] = ranges.emplace_back(std::array{offset, offset});
+      if (!is_tile(offset) && (has_tiles || !tests_mask)) continue;
+      low = out.extreme(Opcode::min, offset, mask);
+      high = out.extreme(Opcode::max, offset, mask);
+      if (std::exchange(tests_mask, false)) empty = out.map(Opcode::bit_or, {empty, out.map(Opcode::lt, {high, low})});
+    }
+    return ranges;
   }
 
   Value narrowed(Builder& out, Value tile, const Values& extents) {

@@ -101,8 +101,9 @@ inline constexpr size_t kMaxFusedParts = 4;
 
 /// What a back end's nests can do beyond the least.
 struct FusionAbilities {
-  bool joins_stores = false;  ///< Each of ir::StoreGroups is one nest.
-  bool interleaves = false;   ///< See Nests::interleaves.
+  bool joins_stores = false;    ///< Each of ir::StoreGroups is one nest.
+  bool interleaves = false;     ///< See Nests::interleaves.
+  bool regroups_lines = false;  ///< A reshape that leaves the last axis whole, or splits it into pairs, costs nothing.
 };
 void fuse(ir::Kernel& kernel, FusionAbilities abilities);
 

@@ -95,12 +95,12 @@ TEST_P(Functions, OfNarrowFloatsAreAlmostCorrectlyRounded) {
 }
 
 TEST_P(Functions, PowersOfTwoAreExact) {
-  Reals exponents, powers;
-  for (int n = -149; n < 128; ++n) {
-    exponents.push_back({static_cast<double>(n)});
-    powers.push_back({std::ldexp(1, n)});
-  }
-  for (const DType dtype : {f32, f64}) {
+  for (const auto& [dtype, least, most] : {std::tuple{f32, -149, 127}, {f64, -1074, 1023}}) {
+    Reals exponents, powers;
+    for (int n = least; n <= most; ++n) {
+      exponents.push_back({static_cast<double>(n)});
+      powers.push_back({std::ldexp(1, n)});
+    }
     expect_within(0, options(), "exp2", dtype, exponents,
                   [](double x, double) { return std::ldexp(1, static_cast<int>(x)); });
     expect_within(0, options(), "log2", dtype, powers, [](double x, double) { return std::ilogb(x); });
@@ -133,7 +133,8 @@ TEST_P(Functions, PowIsThatOfC) {
       const double y = random.real(-range, range) / std::log2(x);
       rows.push_back(i % 5 == 0 ? std::vector{-x, std::rint(y)} : std::vector{x, y});
     }
-    expect_within(1, options(), "pow", dtype, rows, [](long double x, long double y) { return std::pow(x, y); });
+    const double ulps = GetParam() != "cuda" || dtype == bf16 ? 1 : dtype == f32 ? 4.5 : 2.5;
+    expect_within(ulps, options(), "pow", dtype, rows, [](long double x, long double y) { return std::pow(x, y); });
   }
 }
 

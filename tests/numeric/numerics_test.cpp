@@ -102,12 +102,12 @@ double worst_ulps(const Options& options, Value (*function)(const Operand&), dou
   return worst;
 }
 
-// The bounds that docs/language.md states.
+// The bounds that docs/language.md and docs/cuda.md state.
 TEST_P(Numerics, TranscendentalFunctionsKeepTheirBounds) {
   EXPECT_LE(worst_ulps(options(), exp, std::exp), 1.5);
   EXPECT_LE(worst_ulps(options(), log, std::log), 1.5);
   EXPECT_LE(worst_ulps(options(), tanh, std::tanh), 2);
-  EXPECT_LE(worst_ulps(options(), exp2, std::exp2), 1.5);
+  EXPECT_LE(worst_ulps(options(), exp2, std::exp2), GetParam() == "cuda" ? 2.5 : 1.5);
   EXPECT_LE(worst_ulps(options(), expm1, std::expm1), 2.5);
   EXPECT_LE(worst_ulps(options(), log2, std::log2), 2);
   EXPECT_LE(worst_ulps(options(), log1p, std::log1p), 1.5);

@@ -35,15 +35,15 @@ void prefetch(Context& context, ir::Value tile, const Regs& index, Cache cache =
 void prefetch_ahead(Context& context, const std::vector<const ir::Op*>& roots, const Position& position);
 /// Where a load or store will lie in the next iteration of the innermost loop that moves it.
 std::optional<View> next_window(Context& context, const ir::Op& access);
-/// What a nest asks for while it works: in each row of `view`, from `start` on, so many elements for so many positions.
+/// What a nest asks for while it works: a stretch of each row of `view`, from `start` on.
 struct NextWindow {
   View view;
   Reg start;
-  int64_t elements = 1;
-  int64_t per_positions = 1;
+  int64_t elements;  ///< For every eight positions.
 };
 /// A nest's share of what the loads in its block will read in the next iteration of the innermost loop that moves them.
 std::vector<NextWindow> next_iteration_windows(Context& context, const ir::Op& root);
+void prefetch_run(Context& context, const View& view, const Position& run);
 void prefetch_windows(Context& context, const std::vector<NextWindow>& windows, const Position& position);
 
 }  // namespace kw::cpu

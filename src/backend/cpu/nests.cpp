@@ -136,7 +136,7 @@ void emit_lines(Context& context, const Lines& lines) {
   const Stepping& stepping = lines.stepping;
   const int axis = lines.destinations[0].axis;
   const std::vector<NextWindow> windows =
-      lines.roots.empty() ? std::vector<NextWindow>() : next_iteration_windows(context, *lines.roots.back());
+      lines.roots.size() == 1 ? next_iteration_windows(context, *lines.roots[0]) : std::vector<NextWindow>();
   // Much of such a row lies past its last group.
   const bool is_short = stepping.capacity < kGroupsInLongRow * stepping.unroll * stepping.lanes;
   for_each_outer(context.code, lines.extents, {axis}, [&](const Regs& index) {

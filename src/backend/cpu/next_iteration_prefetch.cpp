@@ -126,24 +126,27 @@ std::vector<NextWindow> next_iteration_windows(Context& context, const ir::Op& r
     const int64_t longer = context.shape(op.result()).back() / shape.back();
     if (begin < end)
       windows.push_back(
-          {*window, (context.extents(op.result()).back() * begin).quotient(kParts), (end - begin) * longer, kParts});
+          {*window, (context.extents(op.result()).back() * begin).quotient(kParts), (end - begin) * longer});
   }
   return windows;
+}
+
+void prefetch_run(Context& context, const View& view, const Position& run) {
+  for (int64_t done = 0; done < run.lanes && !run.count; done += kCacheLine / size_of(view.dtype)) {
+    Regs place = run.index;
+    place[run.axis] = place[run.axis] + done;
+    context.code.prefetch(view.address(context.code, place), Cache::l2);
+  }
 }
 
 void prefetch_windows(Context& context, const std::vector<NextWindow>& windows, const Position& position) {
   if (position.count) return;
   for (const NextWindow& next : windows) {
-    Regs index = position.index;
-    index.back() = next.start + (index.back() * next.elements).quotient(next.per_positions);
-    const bool is_along_rows = position.axis + 1 == std::ssize(index);
-    const int64_t length =
-        is_along_rows ? ceil_div(position.lanes * next.elements, next.per_positions) : position.lanes;
-    for (int64_t done = 0; done < length; done += kCacheLine / size_of(next.view.dtype)) {
-      Regs place = index;
-      place[position.axis] = place[position.axis] + done;
-      context.code.prefetch(next.view.address(context.code, place), Cache::l2);
-    }
+    Position run = position;
+    run.index.back() = next.start + (run.index.back() * next.elements).quotient(kParts);
+    if (run.axis + 1 == std::ssize(run.index))
+      run.lanes = static_cast<int>(ceil_div(run.lanes * next.elements, kParts));
+    prefetch_run(context, next.view, run);
   }
 }
 

@@ -92,7 +92,7 @@ void emit_scatter(Context& context, const ir::Op& op) {
     const View following = window_at(next);
     for_each_wide_vector(context.code, stepping, [&](const Span& span, int lanes) {
       if (leading > 0 && lanes > stepping.lanes) {
-        prefetch_windows(context, {{following, context.code.index(0)}}, in_window(along(index, axis, lanes, span)));
+        prefetch_run(context, following, in_window(along(index, axis, lanes, span)));
         prefetch_ahead(context, {&op}, along(index, axis, lanes, span));
       }
       write(window, along(index, axis, lanes, span));

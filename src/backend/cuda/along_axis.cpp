@@ -72,15 +72,18 @@ class AlongAxis {
       out_.when(is_for_registers() ? "" : both(line.exists, is_first), [&] { finish(place, {total}); });
     };
     const Traversal traversal = over_source();
+    // Accumulators can be read past their extents, which saves a branch for each pair.
+    const int source = context_.buffer_of(source_);
+    const bool reads_all = layout_.is_mma() && source != ir::kNoBuffer && context_.buffer(source).is_in_registers;
     out_.versions([&] {
       traversal.lines([&](const Line& line) {
         const std::string total = out_.fresh('t'), type = running_type(lanes * warps);
         out_.line("{} {} = {};", type, total, identity_);
-        traversal.runs_of_line(line, {[&](const Position& run) {
-                                 const Lanes next = read(context_, source_, run);
-                                 out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count,
-                                           combined(type, total, next));
-                               }});
+        const auto add = [&](const Position& run) {
+          const Lanes next = read(context_, source_, run);
+          out_.line("KW_LANES({}) if (l < {}) {}", run.lanes, run.count, combined(type, total, next));
+        };
+        reads_all ? traversal.counted_runs_of_line(line, add) : traversal.runs_of_line(line, {add});
         out_.line("{0} = kw::reduce_lanes<{1}, {2}, {3}>({0});", total, how_, lanes, type_name(wide_));
         if (warps == 1) return finish_line(line, total);
         out_.line("if (thread % {} == 0) {}[{} * {} + {}] = {};", lanes, totals_, line.number, warps,
@@ -88,7 +91,7 @@ class AlongAxis {
       });
     });
     if (warps == 1) return;
-    out_.line("__syncthreads();");
+    context_.barriers.within(op_);
     traversal.lines([&](const Line& line) {
       finish_line(line,
                   fmt::format("kw::reduce_warps<{}, {}>({} + {} * {})", how_, warps, totals_, line.number, warps));

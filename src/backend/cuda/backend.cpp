@@ -67,7 +67,7 @@ class CudaBackend final : public TargetBackend {
             {"hoist", hoist_without_packing},
             {"copy_accumulators", passes::copy_accumulators},
             {"isolate_carries", passes::isolate_carries},
-            {"fuse", +[](ir::Kernel& kernel) { passes::fuse(kernel, {}); }},
+            {"fuse", +[](ir::Kernel& kernel) { passes::fuse(kernel, {.regroups_lines = true}); }},
             {"choose_axes", choose_axes},
             {"share_buffers", share_banked_buffers},
             {"stage_loads", stage_loads},

@@ -43,11 +43,29 @@ MemoryAccesses Barriers::accesses_of(const ir::Op& root) const {
 void Barriers::prepare(const MemoryAccesses& accesses) {
   if (is_suspended_ || accesses.empty()) return;
   ++preparations_;
-  const auto is_pending = [&](const MemoryAccess& access) {
-    return std::ranges::any_of(pending_, [&](const MemoryAccess& other) { return clash(access, other); });
-  };
-  if (std::ranges::any_of(accesses, is_pending)) settle();
+  // A tensor that is read may be the source of a copy.
+  const auto may_be_under_way = [](const MemoryAccess& access) { return access.is_copy || access.tensor >= 0; };
+  bool clashes = false, needs_copies = false;
+  for (const MemoryAccess& access : accesses)
+    for (const MemoryAccess& other : pending_)
+      if (clash(access, other)) {
+        clashes = true;
+        needs_copies = needs_copies || may_be_under_way(other);
+      }
+  if (clashes && !needs_copies && std::ranges::any_of(pending_, &MemoryAccess::is_copy)) {
+    barrier(std::nullopt,
+            std::ranges::any_of(pending_, [](const auto& each) { return each.is_swizzled && !each.is_copy; }));
+    std::erase_if(pending_, std::not_fn(may_be_under_way));
+  } else if (clashes) {
+    settle();
+  }
   pending_.insert(accesses.begin(), accesses.end());
+}
+
+void Barriers::within(const ir::Op& root) {
+  MemoryAccesses rest = accesses_of(root);
+  std::erase_if(rest, std::not_fn(&MemoryAccess::writes));
+  prepare(rest);
 }
 
 void Barriers::barrier(std::optional<int> copies_under_way, bool publishes) const {

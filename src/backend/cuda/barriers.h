@@ -28,6 +28,8 @@ class Barriers {
 
   /// Before code that makes these.
   void prepare(const MemoryAccesses& accesses);
+  /// A barrier in the nest of a root, which afterwards uses only the buffers that it writes.
+  void within(const ir::Op& root);
   /// A barrier, unless no memory has been accessed since the last.
   void settle();
 

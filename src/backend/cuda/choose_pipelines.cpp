@@ -36,7 +36,7 @@ class Pipelines {
       const int stages = buffer == ir::kNoBuffer ? 0 : kernel_.buffers[buffer].stages;
       if (stages < 2 || !bulk_map(kernel_, op)) return;
       op.schedule.totals = add_work_buffer(u64, stages);
-      kernel_.buffers.back().stages = stages;  // so that it lasts as long as the loop
+      kernel_.buffers.back().lasting = true;
     });
   }
 
@@ -51,9 +51,13 @@ class Pipelines {
     const ThreadLayout& layout = root.schedule.threads.value();
     const Shape& lines = kernel_.type(root.operands[0]).shape;
     const DType dtype = ir::accumulator_type(kernel_.type(root.operands[0]).dtype);
-    if (root.code != Opcode::sort && layout.axis == root.axis && !layout.is_replicated() && warps_in_line(layout) > 1)
+    if (root.code != Opcode::sort && layout.axis == root.axis && !layout.is_replicated() && warps_in_line(layout) > 1) {
       root.schedule.totals = add_work_buffer(
           dtype, root.code == Opcode::scan ? int64_t{2} * layout.warps : covered_lines(layout) * warps_in_line(layout));
+      // Between matmuls, to use its bytes for anything else would take one more barrier in each trip.
+      const ir::Op* parent = nests_.place(root).parent;
+      kernel_.buffers.back().lasting = layout.is_mma() && parent != nullptr && parent->code == Opcode::loop;
+    }
     if (root.code == Opcode::sort)
       root.schedule.work =
           add_work_buffer(dtype, element_count(lines), ir::strides_along(lines, root.axis, lines[root.axis]));

@@ -1,6 +1,7 @@
 // Moves a buffer into registers if each thread reads only what it wrote: that is, if all its nests have one thread
 // layout and use it at their own index. A tile with one element for each line, such as a row's maximum, is held by all
-// the threads of that line. So a softmax between two matmuls stays in the registers of their accumulators.
+// the threads of that line. So a softmax between two matmuls stays in the registers of their accumulators,
+// from which wgmma can take its first operand too.
 //
 //   buffer #0 : float32 in shared bytes 4096 strides [1]    ->    buffer #0 : float32 in registers bytes 16
 //
@@ -9,6 +10,7 @@
 #include <algorithm>
 
 #include "analysis/buffers.h"
+#include "backend/cuda/operands.h"
 #include "backend/cuda/schedule.h"
 
 namespace kw::cuda {
@@ -24,8 +26,12 @@ constexpr int64_t kMostAtOnce = 96, kMostAtOnceAlone = 192;
 
 class Registers {
  public:
-  explicit Registers(ir::Kernel& kernel)
-      : kernel_(kernel), nests_(kernel), lives_(analysis::lifetimes(kernel)), uses_(kernel.buffers.size()) {}
+  Registers(ir::Kernel& kernel, const TargetInfo& target)
+      : kernel_(kernel),
+        target_(target),
+        nests_(kernel),
+        lives_(analysis::lifetimes(kernel)),
+        uses_(kernel.buffers.size()) {}
 
   void run() {
     ir::walk(kernel_.body, [&](ir::Op& op) {
@@ -46,8 +52,9 @@ class Registers {
   }
 
  private:
-  /// How a nest reaches a tile: at its own index, anywhere, or else at the line that runs along this axis.
-  static constexpr int kOwn = -1, kAnywhere = -2;
+  /// How a nest reaches a tile: at its own index, anywhere, as the first operand of wgmma, or else at the line that
+  /// runs along this axis.
+  static constexpr int kOwn = -1, kAnywhere = -2, kAsRows = -3;
   struct Use {
     ir::Op* root;
     int reach;
@@ -55,7 +62,20 @@ class Registers {
     int64_t elements;
   };
 
-  int reach_after(const ir::Op& op, ir::Value operand, int reach) const {
+  /// Each warp must multiply whole rows, all at once.
+  bool takes_rows_from_registers(const ir::Op& root, const ir::Op& matmul) const {
+    const ThreadLayout& layout = root.schedule.threads.value();
+    if (!has_warpgroups(target_) || !suits_warpgroups(kernel_, matmul) || layout.across > 1 ||
+        !takes_one_pass(layout) || size_of(kernel_.type(matmul.operands[0]).dtype) != 2)
+      return false;
+    const Operands operands(kernel_, nests_, matmul, layout, {kTensorCoreKBytes, 1, true});
+    return operands.stage_elements() == 0 && operands.depth(0) == operands.depth(1);
+  }
+
+  int reach_after(const ir::Op& root, const ir::Op& op, const ir::Value& operand, int reach) const {
+    if (op.code == Opcode::matmul && &operand == op.operands.data() && kernel_[operand].schedule.stored &&
+        axis_of(kernel_, operand) == 1 && takes_rows_from_registers(root, op))
+      return kAsRows;
     if (reads_in_place(kernel_, op, operand)) return reach;
     if (reach != kOwn || !(is_map(op.code) || op.code == Opcode::broadcast)) return kAnywhere;
     const Shape &from = kernel_.type(operand).shape, &to = kernel_.type(op.result()).shape;
@@ -87,9 +107,9 @@ class Registers {
     for (std::vector<std::pair<const ir::Op*, int>> waiting{{&root, kOwn}}; !waiting.empty();) {
       const auto [op, reach] = waiting.back();
       waiting.pop_back();
-      for (const ir::Value operand : op->operands) {
+      for (const ir::Value& operand : op->operands) {
         if (!kernel_.is_tile(operand)) continue;
-        const int next = op == &root && is_along ? kOwn : reach_after(*op, operand, reach);
+        const int next = op == &root && is_along ? kOwn : reach_after(root, *op, operand, reach);
         if (!seen.emplace(operand, next).second) continue;
         note(root, operand, next, false);
         if (const ir::Op* inner = nests_.fused(operand)) waiting.emplace_back(inner, next);
@@ -99,12 +119,14 @@ class Registers {
 
   bool is_candidate(size_t index) const {
     const ir::Buffer& buffer = kernel_.buffers[index];
-    return buffer.memory == kSharedMemory && !buffer.pinned && !uses_[index].empty() && !tried_.contains(index);
+    const bool may_move =
+        !buffer.pinned || (buffer.stages == 0 && std::ranges::count(uses_[index], kAsRows, &Use::reach) > 0);
+    return buffer.memory == kSharedMemory && may_move && !uses_[index].empty() && !tried_.contains(index);
   }
 
   /// The layout in which a use finds the tile in its own registers, if there is one.
   static std::optional<ThreadLayout> layout_for(const Use& use) {
-    if (use.reach == kAnywhere) return std::nullopt;
+    if (use.reach == kAnywhere || use.reach == kAsRows) return std::nullopt;
     const ThreadLayout& layout = use.root->schedule.threads.value();
     if (!takes_one_pass(layout) || (use.reach != kOwn && use.reach != layout.axis)) return std::nullopt;
     return use.reach == kOwn ? layout : line_layout(layout);
@@ -161,6 +183,7 @@ class Registers {
     const bool is_accumulator =
         std::ranges::any_of(uses, [&](const Use& use) { return nests_.matmul_of(*use.root) != nullptr; });
     const auto agrees = [&](const Use& use) {
+      if (use.reach == kAsRows) return layout.tiles_down == 1 && layout.across == 1 && !layout.is_replicated();
       return layout_for(use) == layout || (use.reach == kOwn && can_adopt(*use.root, layout, is_accumulator));
     };
     if (!std::ranges::all_of(uses, agrees)) return;
@@ -198,6 +221,7 @@ class Registers {
   }
 
   ir::Kernel& kernel_;
+  const TargetInfo& target_;
   const ir::Nests nests_;
   std::vector<analysis::Lifetime> lives_;
   std::vector<std::vector<Use>> uses_;   // by buffer
@@ -210,6 +234,6 @@ class Registers {
 
 }  // namespace
 
-void choose_registers(ir::Kernel& kernel) { Registers(kernel).run(); }
+void choose_registers(ir::Kernel& kernel, PassContext& context) { Registers(kernel, context.target).run(); }
 
 }  // namespace kw::cuda

@@ -123,7 +123,8 @@ class Evaluator {
       case Opcode::transpose:
       case Opcode::slice: {
         const std::optional<Position> before = before_rearranging(context_, op, position_);
-        return before ? Evaluator(context_, *before).read(op.operands[0]) : lane_by_lane(op);
+        if (before) return Evaluator(context_, *before).read(op.operands[0]);
+        return runs_across_pairs(op) ? one_of_each_pair(op) : lane_by_lane(op);
       }
       case Opcode::pad:
       case Opcode::lookup:
@@ -203,6 +204,28 @@ class Evaluator {
     return result;
   }
 
+  bool runs_across_pairs(const ir::Op& op) const {
+    const Shape &from = context_.shape(op.operands[0]), &to = context_.shape(op.result());
+    return op.code == Opcode::reshape && position_.axis + 2 == std::ssize(to) && to.back() == 2 &&
+           from.back() == 2 * to[position_.axis] && position_.is_aligned;
+  }
+
+  /// It reads the pairs whole.
+  Lanes one_of_each_pair(const ir::Op& reshape) {
+    Position first = {position_.index};
+    first.index.back() = "0";
+    Position pairs = before_reshaping(context_, reshape, first).value();
+    pairs.axis = static_cast<int>(pairs.index.size()) - 1;
+    pairs.lanes = 2 * position_.lanes;
+    pairs.count = is_number(position_.count) ? std::to_string(2 * std::stoi(position_.count))
+                                             : out_.index(times(position_.count, "2"));
+    const Lanes both = Evaluator(context_, pairs).read(reshape.operands[0]);
+    return both.varies
+               ? define(reshape, true,
+                        fmt::format("{1} == 0 ? {0}[2 * l] : {0}[2 * l + 1]", both.name, position_.index.back()))
+               : both;
+  }
+
   Lanes concat(const ir::Op& op) {
     Lanes result{out_.fresh('t'), position_.axis >= 0};
     const std::string each = result.varies ? fmt::format("KW_LANES({}) ", position_.lanes) : "";
@@ -256,6 +279,9 @@ Position place_in_tensor(Context& context, const ir::Op& access, const Position&
   place.index.clear();
   for (const ir::Value offset : context.kernel.offsets(access))
     place.index.push_back(cast_of(read_index(context, access, offset, position), context.dtype(offset), i64));
+  if (position.axis >= leading && !is_zero(position.step))
+    place.rest = plus(place.index.end()[position.axis - std::ssize(position.index)],
+                      grouped(position.index[position.axis] + " - " + position.step));
   for (int from_end = leading - static_cast<int>(position.index.size()); from_end < 0; ++from_end)
     place.index.end()[from_end] = plus(place.index.end()[from_end], position.index.end()[from_end]);
   if (place.axis >= 0) place.axis += static_cast<int>(place.index.size() - position.index.size());
@@ -305,7 +331,7 @@ void fetch_from_tensor(Context& context, const ir::Op& load, const Position& run
     const auto start = [&] {
       const std::string wanted = both(exists, read_mask(context, load, run));
       if (tensor.takes_packets(from))
-        context.out.line("kw::start_copy(&{}, &{}, {});", to.element(place.index), tensor.element(from.index),
+        context.out.line("kw::start_copy(&{}, {}, {});", to.element(place.index), tensor.address(from),
                          wanted.empty() ? "true" : wanted);
       else
         context.out.line("kw::fetch(&{}, &{}, {} ? {} : 0);", to.element(place.index), tensor.element(from.index),

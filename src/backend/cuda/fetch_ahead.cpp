@@ -1,6 +1,7 @@
 // A loop that starts the copies of later trips before it works on the one at hand.
 #include <utility>
 
+#include "analysis/queries.h"
 #include "backend/cuda/bulk_copies.h"
 #include "backend/cuda/nests.h"
 #include "backend/cuda/statements.h"
@@ -17,6 +18,14 @@ struct Copies {
         stages(context.kernel.buffers[context.buffer_of(loads[0]->result())].stages) {
     for (const ir::Op* load : loads)
       if (map_of(*load)) arrivals = context.buffer(load->schedule.totals).base;
+    // The last warpgroup would only wait while the first has the tensor cores.
+    if (std::ranges::all_of(loads, [&](const ir::Op* load) { return map_of(*load).has_value(); }))
+      first_thread = (context.warps - kWarpgroupWarps) * kWarpThreads;
+    const auto writes_memory = [&](const ir::Op& op) {
+      return !is_control(op.code) && is_root(context.kernel, op) && std::ranges::count(loads, &op) == 0 &&
+             std::ranges::any_of(context.barriers.accesses_of(op), &MemoryAccess::writes);
+    };
+    are_apart = first_thread == kWarpgroupWarps * kWarpThreads && stages > 2 && !analysis::any_op(loop, writes_memory);
   }
 
   std::optional<TensorMap> map_of(const ir::Op& load) const {
@@ -55,33 +64,49 @@ struct Copies {
       if (const std::optional<TensorMap> map = map_of(*load))
         bytes = plus(bytes, times(in_bulk[load] = name_if_in_bulk(*load, *map),
                                   std::to_string(context.kernel.type(load->result()).bytes())));
-    if (!arrivals.empty()) context.out.line("if (thread == 0) kw::expect_bytes({}, {});", own, bytes);
+    int64_t strips = 0;
     for (const ir::Op* load : loads) {
-      const auto in_packets = [&] { emit_nest(context, *load); };
+      const auto in_packets = [&] { emit_fetch(context, *load, first_thread); };
       if (const std::optional<TensorMap> map = map_of(*load))
-        context.out.when(
-            in_bulk[load], [&] { context.out.when("thread == 0", [&] { copy_strips(*load, *map, own); }); },
-            in_packets);
+        context.out.when(in_bulk[load], [&] { strips += copy_strips(*load, *map, own, strips); }, in_packets);
       else
         in_packets();
     }
+    // No barrier of the block will follow, so what threads copy must be there before the stage counts as full.
+    if (are_apart) {
+      std::string all;
+      for (const ir::Op* load : loads) all = both(all, in_bulk[load]);
+      context.out.line("if (!({})) kw::finish_copies_of_warpgroup();", all);
+    }
+    if (!arrivals.empty()) context.out.line("if (thread == {}) kw::expect_bytes({}, {});", first_thread, own, bytes);
   }
 
-  void copy_strips(const ir::Op& load, const TensorMap& map, const std::string& own) const {
+  /// The warps take them in turn, going on from those `before`. Gives how many there are.
+  int64_t copy_strips(const ir::Op& load, const TensorMap& map, const std::string& own, int64_t before) const {
     const View to = context.buffer(load.result());
     const int axis = axis_of(context.kernel, load.result());
-    for (int64_t first = 0; first < context.shape(load.result())[axis];
-         first += ir::kSwizzleBytes / size_of(to.dtype)) {
-      Expressions corner{"0", "0"};
-      corner[axis] = std::to_string(first);
-      start_bulk_copy(context, load, map, corner, to.element(corner), own);
-    }
+    const int64_t step = ir::kSwizzleBytes / size_of(to.dtype), strips = context.shape(load.result())[axis] / step;
+    const int64_t warps = context.warps - first_thread / kWarpThreads;
+    const std::string strip = context.out.fresh('k');
+    const std::string head = fmt::format("KW_ROLLED for (int {0} = (thread / {1} + {2}) % {3}; {0} < {4}; {0} += {3})",
+                                         strip, kWarpThreads, warps - before % warps, warps, strips);
+    context.out.when(fmt::format("thread % {} == 0", kWarpThreads), [&] {
+      context.out.scope(head, [&] {
+        Expressions corner{"0", "0"};
+        corner[axis] = times(strip, std::to_string(step));
+        start_bulk_copy(context, load, map, corner, to.element(corner), own);
+      });
+    });
+    return strips;
   }
 
   Context& context;
   std::vector<const ir::Op*> loads, needed;
   int stages;
   std::string arrivals;
+  int first_thread = 0;  ///< Of those that start the copies.
+  /// Whether two warpgroups share nothing but the stages. One then multiplies while the other does the rest of a trip.
+  bool are_apart = false;
 };
 
 }  // namespace
@@ -116,17 +141,27 @@ void Statements::loop_with_copies_ahead(const ir::Op& op, const std::string& tri
     // After this the trip's tiles are there, and the stage of the one before it is free.
     out_.when(trip + " >= 0", [&] {
       if (has_bulk) out_.line("{}", copies.wait_for(trip));
-      context_.barriers.barrier(ahead - 1, true);
+      if (!copies.are_apart) return context_.barriers.barrier(ahead - 1, true);
+      out_.when(trip + " == 0", [&] { context_.barriers.barrier(0, true); });
     });
     const std::string next = name_i64(fmt::format("{} + {}", trip, ahead));
-    out_.when(next + " < " + count, [&] { fetch_ahead(op, next); });
+    const std::string has_turn =
+        copies.first_thread == 0 ? "" : fmt::format("warpgroup == {}", context_.warps / kWarpgroupWarps - 1);
+    out_.when(both(next + " < " + count, has_turn), [&] {
+      if (copies.are_apart) out_.line("if ({0} > 0) kw::await_release(kw::u64({0} - 1) % {1});", trip, copies.stages);
+      fetch_ahead(op, next);
+    });
     out_.line("kw::commit_copies();");
     out_.when(trip + " >= 0", [&] {
       copies.choose_stage(trip);
       context_.barriers.repeating_after_barrier(one_trip);
+      if (copies.are_apart)
+        out_.line("if (warpgroup == 0 && {} + 1 < {}) kw::release(kw::u64({}) % {});", next, count, trip,
+                  copies.stages);
     });
   });
   place_.before_failing = before_failing;
+  if (copies.are_apart) context_.barriers.barrier(std::nullopt, false);
   if (has_bulk) close_arrivals(context_, copies.arrivals, copies.stages);
 }
 

@@ -74,6 +74,8 @@ class Grid : Statements {
     module_.shared_bytes = analysis::footprint(kernel_, kSharedMemory);
     module_.block_bytes = analysis::footprint(kernel_, kBlockMemory);
     module_.grid_bytes = round_up(next_published_ + 8 * results, kBufferAlignment);
+    module_.uses_pools = next_published_ > 0 || module_.block_bytes > 0 || contains(kernel_.body, Opcode::alloc) ||
+                         contains(kernel_.body, Opcode::atomic);
     place_.pool_top = fmt::format("{}LL", module_.grid_bytes);
   }
 
@@ -117,6 +119,11 @@ class Grid : Statements {
     if (is_in_phase_) return Statements::block(block);
     const std::string top = place_.pool_top;
     const bool ends_kernel = &block == &kernel_.body || last_arms_.contains(&block);
+    if (&block != &kernel_.body && kernel_.body.ops.back().code == Opcode::branch) {
+      const ir::Op& last = kernel_.body.ops.back();
+      if (&block == last.blocks.data()) condition_ = last.operands[0];
+      if (&block == &last.blocks[1]) condition_.reset();
+    }
     if (last_arms_.contains(&block) && !block.ops.empty()) grid_barrier();
     const auto ends_run = [](const ir::Op& op) { return analysis::holds_parallel(op) || declares_tensor(op.code); };
     for (auto op = block.ops.begin(); op != block.ops.end();) {
@@ -158,6 +165,8 @@ class Grid : Statements {
   void grid_barrier() {
     out_.line("if (!kw::grid_barrier(frame, phase)) return;");
     context_.barriers.forget();
+    module_.barrier_condition =
+        !module_.has_grid_barrier || module_.barrier_condition == condition_ ? condition_ : std::nullopt;
     module_.has_grid_barrier = true;
   }
 
@@ -205,6 +214,7 @@ class Grid : Statements {
 
   bool is_in_phase_ = false;
   int64_t next_published_ = 0;
+  std::optional<ir::Value> condition_;    // of the branch that ends the kernel, while in its first arm
   std::set<const ir::Block*> last_arms_;  // which start with the barrier of the phase before their branch
 };
 

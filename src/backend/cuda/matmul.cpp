@@ -69,11 +69,17 @@ class Matmul {
 
   /// From seam to seam. Past their extents, both have zeros.
   void multiply_in_place() {
+    const std::string rows = has_rows_in_registers(context_.kernel, op_) ? out_.fresh('a') : "";
+    if (!rows.empty())
+      out_.line("kw::Fragments<{}, {}> {}({}, {});", type_name(operands_.dtype), operands_.depth(0), rows,
+                context_.buffer(op_.operands[0]).base, k_);
     as_group([&] {
       auto a = operands_.sides[0].in_place.begin(), b = operands_.sides[1].in_place.begin();
-      for (int64_t k = 0; k < operands_.sides[0].in_place.back().k_end;) {
+      for (int64_t k = 0; k < operands_.depth(0);) {
         const int64_t end = std::min(a->k_end, b->k_end);
-        multiply(end - k, panel(0, *a, std::to_string(k - a->k_begin)), panel(1, *b, std::to_string(k - b->k_begin)));
+        multiply(end - k,
+                 rows.empty() ? panel(0, *a, std::to_string(k - a->k_begin)) : fmt::format("{}.from({})", rows, k),
+                 panel(1, *b, std::to_string(k - b->k_begin)));
         k = end;
         if (a->k_end == k) ++a;
         if (b->k_end == k) ++b;

@@ -98,8 +98,7 @@ void update(Context& context, const ir::Op& write, const Position& position, Kno
   tensor.store(context.out, place, value);
 }
 
-/// Starts the copies that fill the buffer of a root.
-void emit_fetch(Context& context, const ir::Op& root) {
+void start_copies(Context& context, const ir::Op& root) {
   const View to = context.buffer(root.result());
   const Visitor visitor{[&](const Position& run) { fetch(context, root, run, to, whole(run)); }};
   const Traversal traversal(context.out, root.schedule.threads.value(), context.extents(root.result()), Mode::filling);
@@ -124,6 +123,19 @@ void emit_fetch(Context& context, const ir::Op& root) {
 }
 
 }  // namespace
+
+void emit_fetch(Context& context, const ir::Op& root, int first_thread) {
+  const int threads = context.warps * kWarpThreads, own = threads - first_thread;
+  context.out.line("// Line {}: {}, to {}", root.location.line, name_of(root.code), context.buffer(root.result()).base);
+  context.out.scope(first_thread == 0
+                        ? ""
+                        : fmt::format("KW_ROLLED for (int thread = kw::thread_index() - {}; thread < {}; thread += {})",
+                                      first_thread, threads, own),
+                    [&] {
+                      if (first_thread == 0) context.out.line("const int thread = kw::thread_index();");
+                      start_copies(context, root);
+                    });
+}
 
 void emit_update(Context& context, const ir::Op& write, const Position& position, Known known) {
   context.out.when(read_mask(context, write, position), [&] { update(context, write, position, std::move(known)); });
@@ -176,15 +188,18 @@ Visitor result_writer(Context& context, const ir::Op& root, const std::function<
 void emit_nest(Context& context, const ir::Op& root) {
   if (root.code == Opcode::copy && context.buffer_of(root.operands[0]) == context.buffer_of(root.result())) return;
   const int stages = is_write(root.code) ? 0 : context.kernel.buffers[context.buffer_of(root.result())].stages;
-  if (stages > 1 && context.loop_ahead == nullptr) return;  // an earlier trip has done it
+  if (stages > 1) return;  // an earlier trip has done it
+  context.barriers.prepare(context.barriers.accesses_of(root));
+  if (stages == 1) {
+    emit_fetch(context, root);
+    return context.out.line("kw::commit_copies();");
+  }
   const ir::Op* matmul = context.nests.matmul_of(root);
-  if (stages <= 1) context.barriers.prepare(context.barriers.accesses_of(root));
   context.out.line("// Line {}: {}{}, to {}", root.location.line,
                    matmul != nullptr && matmul != &root ? "matmul and " : "", name_of(root.code),
                    is_write(root.code) ? context.tensors[root.tensor].base : context.buffer(root.result()).base);
   context.out.scope("", [&] {
     context.out.line("const int thread = kw::thread_index();");
-    if (stages > 0) return emit_fetch(context, root);
     if (matmul != nullptr) return emit_matmul(context, root, *matmul);
     if (works_along_axis(root.code)) return emit_along_axis(context, root);
     if (root.code == Opcode::concat && context.buffer(root.result()).swizzled_lines == 0)
@@ -193,11 +208,8 @@ void emit_nest(Context& context, const ir::Op& root) {
       root.code == Opcode::scatter ? emit_scatter(context, root)
                                    : traversal_of(context, root).runs(result_writer(context, root));
     };
-    const ThreadLayout& layout = root.schedule.threads.value();
-    // For a single run, to choose a version costs as much as its own tests.
-    thread_elements(layout) > layout.lanes ? context.out.versions(body) : body();
+    context.out.versions(body);
   });
-  if (stages == 1) context.out.line("kw::commit_copies();");
 }
 
 }  // namespace kw::cuda

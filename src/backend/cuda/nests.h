@@ -6,6 +6,8 @@
 namespace kw::cuda {
 
 void emit_nest(Context& context, const ir::Op& root);
+/// Starts the copies that fill the buffer of a root. The threads from the first do the shares of all.
+void emit_fetch(Context& context, const ir::Op& root, int first_thread = 0);
 
 /// The extents over which to evaluate a tile for registers: its capacities, if to go past them reads nothing unsafe.
 Expressions extents_for_registers(const Context& context, const ir::Op* op, ir::Value tile);

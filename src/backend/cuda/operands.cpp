@@ -44,6 +44,12 @@ bool suits_warpgroups(const ir::Kernel& kernel, const ir::Op& matmul) {
          kernel.type(matmul.result()).shape.end()[-2] >= kWarpgroupRows;
 }
 
+bool has_rows_in_registers(const ir::Kernel& kernel, const ir::Op& matmul) {
+  const int buffer = kernel[matmul.operands[0]].schedule.buffer;
+  return buffer != ir::kNoBuffer && kernel.buffers[buffer].memory == ir::kRegisters &&
+         element_count(kernel.type(matmul.operands[0]).shape) > 1;
+}
+
 bool uses_warpgroups(const ir::Kernel& kernel) {
   bool found = false;
   ir::walk(kernel.body,
@@ -81,11 +87,11 @@ Operands::Operands(const ir::Kernel& kernel, const ir::Nests& nests, const ir::O
   sides[1].span = int64_t{8} * layout.tiles_across;
   for (int side = 0; side < 2; ++side) {
     std::vector<OperandPart> parts = parts_of(kernel, nests, matmul, side);
-    if (std::ranges::all_of(parts,
+    if ((side == 0 && has_rows_in_registers(kernel, matmul)) ||
+        std::ranges::all_of(parts,
                             [&](const OperandPart& part) { return is_readable(kernel, part, sides[side].span); }))
       sides[side].in_place = std::move(parts);
   }
-  const auto depth = [&](int side) { return sides[side].in_place.empty() ? 0 : sides[side].in_place.back().k_end; };
   if (depth(0) > 0 && depth(0) == depth(1)) return;
   const int64_t k = pipeline.k, capacity = kernel.type(matmul.operands[0]).shape.back();
   for (int side = 0; side < 2; ++side) {

@@ -16,6 +16,8 @@ inline DType staged_type(DType dtype) { return is_float8(dtype) ? f16 : dtype; }
 inline bool is_for_tensor_cores(DType staged) { return staged == f16 || staged == bf16 || staged == i8; }
 /// Whether wgmma, where there is that, serves such a matmul better than mma.sync.
 bool suits_warpgroups(const ir::Kernel& kernel, const ir::Op& matmul);
+/// Whether its first operand lies there as accumulators do.
+bool has_rows_in_registers(const ir::Kernel& kernel, const ir::Op& matmul);
 /// Of a kernel whose pipelines have been chosen.
 bool uses_warpgroups(const ir::Kernel& kernel);
 /// Whether the lanes that an access leaves out, if any, have no bits set.
@@ -50,6 +52,8 @@ struct Operands {
   DType dtype;
   std::array<Side, 2> sides{};
 
+  /// Of a side that is in place, and otherwise 0.
+  int64_t depth(int side) const { return sides[side].in_place.empty() ? 0 : sides[side].in_place.back().k_end; }
   /// Of the pipeline.
   int64_t stage_elements() const { return sides[0].elements + sides[1].elements; }
 };

@@ -23,7 +23,7 @@ void choose_axes(ir::Kernel& kernel);
 void share_banked_buffers(ir::Kernel& kernel);
 void stage_loads(ir::Kernel& kernel, PassContext& context);
 void choose_thread_layouts(ir::Kernel& kernel, PassContext& context);
-void choose_registers(ir::Kernel& kernel);
+void choose_registers(ir::Kernel& kernel, PassContext& context);
 void choose_pipelines(ir::Kernel& kernel, PassContext& context);
 
 // What several of those need.

@@ -36,7 +36,19 @@ std::string rounded_to_float(const std::string& value, DType from, DType to, Rou
 
 bool may_give_any_nan(Opcode code) {
   return code == Opcode::add || code == Opcode::sub || code == Opcode::mul || code == Opcode::div ||
-         code == Opcode::fma || code == Opcode::exp || code == Opcode::exp2 || code == Opcode::matmul;
+         code == Opcode::fma || code == Opcode::exp || code == Opcode::exp2 || code == Opcode::log ||
+         code == Opcode::matmul || code == Opcode::scan;
+}
+
+/// Whether each element is a number, or comes unchanged from such an operation.
+bool is_any_nan_allowed(const ir::Kernel& kernel, const ir::Nests& nests, ir::Value value, int depth = 4) {
+  if (const std::optional<Number>& constant = kernel[value].constant) return !std::isnan(constant->real());
+  const ir::Op* op = nests.definition(value);
+  if (op == nullptr || depth == 0) return false;
+  const auto is_allowed = [&](ir::Value each) { return is_any_nan_allowed(kernel, nests, each, depth - 1); };
+  if (op->code == Opcode::select) return is_allowed(op->operands[1]) && is_allowed(op->operands[2]);
+  return op->code == Opcode::reshape || op->code == Opcode::transpose ? is_allowed(op->operands[0])
+                                                                      : may_give_any_nan(op->code);
 }
 
 /// A cast of what such an operation gives, which takes one instruction where the sign of a NaN would take three more.
@@ -72,7 +84,9 @@ std::string cast_of(const std::string& value, DType from, DType to, Rounding rou
     return fmt::format(fmt::runtime(rounding.saturate && !casts_exactly(from, to) ? "kw::saturate<{}>({})" : "{}({})"),
                        type_name(to), value);
   if (to == compute_type(from))
-    return rounding.mode == Round::none ? wide : fmt::format("kw::to_integral<{}>({})", mode_of(rounding.mode), wide);
+    return rounding.mode == Round::none
+               ? wide
+               : fmt::format("kw::to_integral_with_sign<{}>({})", mode_of(rounding.mode), wide);
   if (to == compute_type(to)) return rounded_to_float(wide, from, to, rounding);
   // Rounding to odd lets the narrower float round again as if from the source.
   if (compute_type(from) != f32) wide = rounded_to_float(value, from, f32, {Round::odd});
@@ -101,8 +115,8 @@ std::string map_of(const ir::Kernel& kernel, const ir::Nests& nests, const ir::O
   if (op.code != Opcode::cast) return arithmetic(op.code, from, operands);
   // Only a cast promises the sign of a NaN, so arithmetic does not pay for it.
   const Rounding rounding = kernel.rounding(op);
-  const ir::Op* source = nests.definition(op.operands[0]);
-  if (source != nullptr && may_give_any_nan(source->code) && !op.rounding) return rounded_result(operands[0], from, to);
+  if (is_float(from) && !op.rounding && is_any_nan_allowed(kernel, nests, op.operands[0]))
+    return rounded_result(operands[0], from, to);
   if ((from == f16 || from == f8e4m3 || from == f8e5m2) && is_float(to) && to != hif8)
     return cast_of(fmt::format("kw::widen_with_sign({})", operands[0]), f32, to, rounding);
   return cast_of(operands[0], from, to, rounding);

@@ -166,7 +166,7 @@ struct Footprint {
 
 Footprint footprint_of(ir::Kernel kernel, PassContext& context) try {
   choose_thread_layouts(kernel, context);
-  choose_registers(kernel);
+  choose_registers(kernel, context);
   choose_pipelines(kernel, context);
   passes::allocate(kernel, context.target, kBlockMemory);
   return {analysis::footprint(kernel, kSharedMemory), analysis::footprint(kernel, kBlockMemory)};

@@ -235,6 +235,7 @@ void Traversal::trips_of_line(const Line& line, bool backwards,
     const std::string trip = backwards ? out_.index(fmt::format("{} - 1 - {}", trips, counter)) : counter;
     Position run{line.index, lanes > 1 ? axis : -1, lanes, std::to_string(lanes)};
     run.index[axis] = out_.index(plus(scaled(trip, step), first));
+    if (is_mma || is_unrolled()) run.step = scaled(trip, step);
     if (!are_whole) run.count = out_.index(fmt::format("kw::min({} - {}, {})", extent, run.index[axis], lanes));
     run.slot = plus(line.slot, scaled(trip, is_mma ? 4 : lanes));
     run.line_slot = line.line_slot;
@@ -251,6 +252,15 @@ void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
       visitor.outside(run);
     };
     out_.when(std::exchange(run.exists, ""), [&] { visitor.inside(run); }, visitor.outside ? outside : Source::Body());
+  });
+}
+
+void Traversal::counted_runs_of_line(const Line& line, const std::function<void(const Position&)>& body) const {
+  const std::string extent = extent_of_lines();
+  trips_of_line(line, false, [&](Position run, const std::string& has_room) {
+    if (!has_room.empty() || extent != std::to_string(layout_.shape[layout_.axis]))
+      run.count = fmt::format("{} - {}", extent, run.index[layout_.axis]);
+    body(run);
   });
 }
 

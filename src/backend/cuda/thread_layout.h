@@ -20,6 +20,8 @@ struct Position {
   std::string slot = "0";       ///< Its place among the thread's elements ...
   std::string line_slot = "0";  ///< ... and that of its line among the thread's lines.
   std::string exists{};         ///< A condition, unless a branch has tested it.
+  /// A term of the index along the run that is constant once loops are unrolled. In a tensor, `rest` is the others.
+  std::string step = "0", rest{};
 
   /// Inside KW_LANES.
   Position lane() const;
@@ -84,6 +86,8 @@ class Traversal {
   /// Every thread makes the same trips.
   void lines(const std::function<void(const Line&)>& body) const;
   void runs_of_line(const Line& line, const Visitor& visitor) const;
+  /// The same with no branch, whether or not the line exists. A run past the extent has a count of 0 or less.
+  void counted_runs_of_line(const Line& line, const std::function<void(const Position&)>& body) const;
   /// The same, but every thread visits in every trip, with the condition that its run exists.
   void steps_of_line(const Line& line, bool backwards, const std::function<void(const Position&)>& body) const;
 

@@ -55,6 +55,14 @@ void merge_runs_kernel(Builder& k, const Parameters& p, Order order) {
   });
 }
 
+void rank_kernel(Builder& k, const Parameters& p) {
+  const TensorRef& ranks = p["ranks"];
+  if (p.has("vector")) return store_ranks(k, p["vector"], ranks);
+  // The clamp changes nothing, but shows that the launch need not wait.
+  for (auto i : k.independent(ranks.size(0)))
+    ranks.store({maximum(minimum(p["order"].at({0, 0, i}), ranks.size(0) - 1), 0)}, i.to(ranks.dtype()));
+}
+
 }  // namespace
 
 bool needs_many_blocks(const Invocation& call, int64_t length) {
@@ -76,6 +84,15 @@ void merge_sort(Invocation& call, const Tensor& x, const Tensor& y, const Tensor
                  {"run", kSortedAtOnce << round}},
                 order);
   }
+}
+
+void rank_elements(Invocation& call, const Tensor& vector, const Tensor& ranks) {
+  if (!needs_many_blocks(call, vector.count()))
+    return call.launch(rank_kernel, {reads("vector", vector), writes("ranks", ranks)});
+  const Shape line{1, 1, vector.count()};
+  const Tensor order = call.scratch(i32, line);
+  merge_sort(call, call.reshape(vector, line), call.scratch(vector.dtype(), line), order, Order::ascending);
+  call.launch(rank_kernel, {reads("order", order), writes("ranks", ranks)});
 }
 
 Value binary_search(Builder& k, Value low, Value high, const std::function<Value(const Value&)>& holds) {

@@ -12,6 +12,8 @@ inline constexpr int64_t kSortedAtOnce = 4096;
 bool needs_many_blocks(const Invocation& call, int64_t length);
 /// A stable sort along the last axis of tensors [outer, lines, length].
 void merge_sort(Invocation& call, const Tensor& x, const Tensor& y, const Tensor& indices, Order order);
+/// For a GPU. Stores the place that a stable sort would give each integer of a vector.
+void rank_elements(Invocation& call, const Tensor& vector, const Tensor& ranks);
 
 /// The first of `low` up to `high` for which `holds`, or else `high`. It must hold for all that follow too.
 Value binary_search(Builder& k, Value low, Value high, const std::function<Value(const Value&)>& holds);

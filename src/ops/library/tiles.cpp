@@ -118,16 +118,37 @@ void store_ranks(Builder& k, const TensorRef& vector, const TensorRef& ranks) {
 }
 
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity) {
-  for (auto i : k.range(slots.size(0)))
+  const auto require_in_cache = [&](const Value& i) {
     k.require(slots.at({i}) < high, "`" + name + "`[{}] is {}, but the cache has {} rows", {i, slots.at({i}), high});
-  const auto require_none = [&](const Value& is_repeated, const Value& rows) {
-    auto repeated = amax(where(is_repeated, rows, -1), 0).item();
+  };
+  const auto require_no = [&](const Value& repeated) {
     k.require(repeated < 0, "`" + name + "` names row {} more than once", {repeated});
   };
-  if (capacity == 0)
-    return count_pairs(
+  const auto require_none = [&](const Value& is_repeated, const Value& rows) {
+    require_no(amax(where(is_repeated, rows, -1), 0).item());
+  };
+  const auto by_pairs = [&] {
+    count_pairs(
         k, slots, [](const Value& own, const Value& other, const Value& /*is_earlier*/) { return own == other; },
-        [&](const Value& /*first*/, const Value& own, const Value& counts) { require_none(counts > 1, own); });
+        [&](const Value& first, const Value& own, const Value& counts) {
+          for (auto i : k.range(first, first + own.extent(0))) require_in_cache(i);
+          require_none(counts > 1, own);
+        });
+  };
+  // Each claims its row. Of several that do so at once, one wins on a GPU, and the others then see that they lost.
+  const auto by_claims = [&] {
+    const TensorRef owners = k.local("owners", i32, {high});
+    for (auto i : k.independent(slots.size(0)))
+      k.when(slots.at({i}) >= 0 && slots.at({i}) < high, [&] { owners.store({slots.at({i})}, i.to(i32)); });
+    for (auto i : k.range(slots.size(0))) {
+      require_in_cache(i);
+      auto slot = slots.at({i});
+      k.when(slot >= 0, [&] { require_no(where(owners.at({slot}) == i.to(i32), -1, slot)); });
+    }
+  };
+  constexpr int64_t kMostCompared = 1024;
+  if (capacity == 0) return k.when(slots.size(0) <= kMostCompared, by_pairs, by_claims);
+  for (auto i : k.range(slots.size(0))) require_in_cache(i);
   auto sorted = sort(slots.load({0}, {capacity}), 0).values;
   auto later = sorted.slice({1}, {capacity}, Bounds::clipped);
   require_none(later == sorted.slice({0}, {later.dim(0)}), later);

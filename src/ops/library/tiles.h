@@ -21,9 +21,6 @@ int64_t coarse_capacity_for(int64_t length);
 /// A full axis, which may be empty.
 inline Dim fixed(int64_t size) { return size > 0 ? Dim(size) : upto(1, 0); }
 
-/// A GPU compares all pairs of so many elements sooner than one block sorts them.
-inline constexpr int64_t kMostRanked = 1 << 20;
-
 /// A few whole rows of matrices that have the same height.
 struct Rows {
   Value first;
@@ -67,9 +64,9 @@ void require_between(Builder& k, const TensorRef& vector, const std::string& nam
                      const Operand& high);
 /// The same for the slots of a cache. Those that are not negative must also be distinct.
 void require_slots(Builder& k, const TensorRef& slots, const std::string& name, const Value& high, int64_t capacity);
-/// That capacity, for sorting so many slots. With 0, all pairs are compared instead.
+/// That capacity, for sorting so many slots. With 0, the blocks of a GPU share the work instead.
 inline int64_t capacity_for_slots(const Invocation& call, int64_t count) {
-  return is_for_cuda(call) && count <= kMostRanked ? 0 : coarse_capacity_for(count);
+  return is_for_cuda(call) && count <= kLongestLine ? 0 : coarse_capacity_for(count);
 }
 /// Stores the place that a stable sort would give each integer of a vector. It compares all pairs.
 void store_ranks(Builder& k, const TensorRef& vector, const TensorRef& ranks);

@@ -54,7 +54,7 @@ void clear(const Tensor& tensor, void* data, int64_t bytes, const Stream& stream
 
 void hand_over(const Tensor& tensor, const Stream& current, std::optional<Handle> consumer) {
   const std::shared_ptr<Resource> resource = TensorAccess::resource(tensor);
-  if (resource) resource->mark_as_exported();
+  if (resource) resource->mark_as_untracked();
   if (!consumer) return;
   const int device = tensor.cuda_device();
   const std::shared_ptr<Queue> ours = Queue::of(device, current), theirs = Queue::of(device, {*consumer});

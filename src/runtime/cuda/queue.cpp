@@ -75,14 +75,14 @@ Resource::Resource(int device, Handle handle, Release release)
 
 Resource::~Resource() {
   if (!release_) return;
-  std::shared_ptr<void> last =
-      owned(device_, handle_,
-            [release = std::move(release_), users = std::move(users_), is_exported = is_exported_](Handle handle) {
-              if (is_exported) driver().cuCtxSynchronize();
-              release(handle, users);
-            });
+  std::shared_ptr<void> last = owned(
+      device_, handle_,
+      [release = std::move(release_), users = std::move(users_), is_untracked = is_untracked_.load()](Handle handle) {
+        if (is_untracked) driver().cuCtxSynchronize();
+        release(handle, users);
+      });
   // That wait would break a capture, which a garbage collector may run into.
-  if (is_exported_) Postponed::all().add(std::move(last));
+  if (is_untracked_) Postponed::all().add(std::move(last));
 }
 
 bool Resource::is_idle() {

@@ -1,6 +1,7 @@
 // The order of work on a GPU. A stream may be destroyed at any time, so only events outlast the call that was given it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <set>
@@ -31,8 +32,8 @@ class Resource {
 
   Handle handle() const { return handle_; }
   bool is_idle();
-  /// Another library may now use it on streams that we do not know. Its release then waits for the whole GPU.
-  void mark_as_exported() { is_exported_ = true; }
+  /// It may now be used with no event to show it, as by another library. Its release then waits for the whole GPU.
+  void mark_as_untracked() { is_untracked_ = true; }
 
  private:
   friend class Queue;
@@ -40,7 +41,7 @@ class Resource {
   int device_ = -1;
   Handle handle_ = nullptr;
   Release release_;
-  bool is_exported_ = false;
+  std::atomic<bool> is_untracked_ = false;
   ForkSafeMutex mutex_;
   Event writer_;
   std::vector<Event> users_;  // the last writer, and those who have read since

@@ -140,6 +140,13 @@ def test_the_tiles_of_attention_stay_out_of_global_memory(case):
     assert {memories[buffer] for buffer in re.findall(r" in (#\d+)", usual)} == {"registers", "shared"}
 
 
+@needs_nvrtc
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_weights_of_prefill_attention_stay_in_registers(dtype):
+    ptx = kernwright("compile", "fused_attention", "--isa", "sm_90", "--emit", "ptx", *settings(dtype=dtype))
+    assert re.search(r"wgmma\.mma_async[^;]*\}, \{%r", ptx)
+
+
 def test_a_gemm_with_few_tiles_splits_k_and_then_adds_the_parts():
     lowered = kernwright("compile", "linear", "--isa", "sm_90", "--emit", "lowered", *settings(t=4, n=4096, k=7168))
     assert re.search(r"parallel .* store %\d+ to @partial.* parallel .* load @partial", lowered, re.DOTALL)

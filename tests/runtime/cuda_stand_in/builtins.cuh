@@ -20,11 +20,15 @@
 
 extern "C" float fabsf(float), floorf(float), ceilf(float), rintf(float), roundf(float), truncf(float), sqrtf(float),
     copysignf(float, float), fmodf(float, float), fmaf(float, float, float), exp2f(float), expm1f(float), log2f(float),
-    log1pf(float), sinf(float), cosf(float), erff(float), powf(float, float);
+    logf(float), log1pf(float), sinf(float), cosf(float), erff(float), powf(float, float);
 extern "C" double fabs(double), floor(double), ceil(double), rint(double), round(double), trunc(double), sqrt(double),
     copysign(double, double), fmod(double, double), fma(double, double, double), exp(double), log(double), tanh(double),
     exp2(double), expm1(double), log2(double), log1p(double), sin(double), cos(double), erf(double),
     pow(double, double);
+
+// As on a GPU, these lose the sign of a NaN.
+#define floorf(x) ((x) == (x) ? floorf(x) : __builtin_nanf(""))
+#define ceilf(x) ((x) == (x) ? ceilf(x) : __builtin_nanf(""))
 
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
@@ -82,14 +86,13 @@ T __shfl_xor_sync(unsigned, T value, int gap) {
   return from_lane(value, threadIdx.x % 32 ^ gap);
 }
 
-inline unsigned __match_any_sync(unsigned, unsigned long long value) {
-  const stand_in::Parcel* all = stand_in::exchange({{unsigned(value), unsigned(value >> 32)}});
-  unsigned same = 0;
-  for (int lane = 0; lane < 32; ++lane)
-    same |= unsigned(__builtin_memcmp(all + lane, &value, sizeof value) == 0) << lane;
-  return same;
+inline unsigned __ballot_sync(unsigned, int vote) {
+  const stand_in::Parcel* all = stand_in::exchange({{vote != 0}});
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= all[lane].words[0] << lane;
+  return votes;
 }
-inline int __any_sync(unsigned lanes, int vote) { return __match_any_sync(lanes, vote != 0) != ~0U || vote != 0; }
+inline int __any_sync(unsigned lanes, int vote) { return __ballot_sync(lanes, vote) != 0; }
 inline void __syncwarp() { stand_in::exchange({}); }
 
 template <class Frame, class Arguments>

@@ -88,13 +88,14 @@ void start_bulk_copy(void* to, const void* map, void* arrivals, const int* corne
 void await_arrivals(void* arrivals, unsigned round) {
   Arrivals& own = opened(arrivals);
   const auto has_ended = [&] { return own.rounds % 2 != round % 2; };
-  if (!has_ended() && own.expected < 0) let_block_run();  // the thread that asks for the bytes may be behind
+  const auto has_all = [&] {
+    int64_t bytes = 0;
+    for (const Box& box : own.boxes) bytes += int64_t{box.map.lines} * kStripBytes;
+    return bytes == own.expected;
+  };
+  poll([&] { return has_ended() || has_all(); }, "an mbarrier waits for bytes that never come");
   if (has_ended()) return;
-  for (const Box& box : own.boxes) {
-    land(box);
-    own.expected -= int64_t{box.map.lines} * kStripBytes;
-  }
-  if (own.expected != 0) give_up("an mbarrier waits for bytes that never come");
+  std::ranges::for_each(own.boxes, land);
   own = {own.rounds + 1, -1, {}};
 }
 

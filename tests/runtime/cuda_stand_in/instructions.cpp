@@ -64,9 +64,20 @@ std::array<double, 32> line_of(const Product& product, int side, unsigned line) 
   return elements;
 }
 
+/// The first or the second of this lane's rows. In registers, they lie as they do for mma.
+std::array<double, 32> row_of(const Product& product, unsigned half) {
+  if (!product.has_words)
+    return line_of(product, 0, thread_index.x % 128 / 32 * 16 + thread_index.x % 32 / 4 + 8 * half);
+  std::array<double, 32> elements{};
+  for (unsigned k = 0; k < 16; ++k) {
+    const unsigned bits = product.words[k / 2 % 4][half + k / 8 * 2] >> k % 2 * 16 & 0xFFFF;
+    elements[k] = product.type == kHalf ? widen_half(bits) : std::bit_cast<float>(bits << 16);
+  }
+  return elements;
+}
+
 void finish(const Product& product) {
-  const unsigned row = thread_index.x % 128 / 32 * 16 + thread_index.x % 32 / 4;
-  const std::array rows{line_of(product, 0, row), line_of(product, 0, row + 8)};
+  const std::array rows{row_of(product, 0), row_of(product, 1)};
   for (unsigned own = 0; own < product.columns / 4; ++own) {
     const std::array column = line_of(product, 1, own / 2 * 8 + thread_index.x % 4 * 2 + own % 2);
     for (unsigned half = 0; half < 2; ++half) {
@@ -83,7 +94,14 @@ void finish(const Product& product) {
 }  // namespace
 
 /// It reads its operands as late as it may.
-void start_product(const Product& product) { products_under_way().back().push_back(product); }
+void start_product(Product product, const unsigned* words) {
+  product.has_words = words != nullptr;
+  if (product.has_words) {
+    const Parcel* quad = exchange({words[0], words[1], words[2], words[3]}) + thread_index.x % 32 / 4 * 4;
+    for (int lane = 0; lane < 4; ++lane) std::copy_n(quad[lane].words, 4, product.words[lane]);
+  }
+  products_under_way().back().push_back(product);
+}
 
 void commit_products() { products_under_way().emplace_back(); }
 

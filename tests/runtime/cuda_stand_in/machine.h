@@ -11,6 +11,9 @@ extern Coordinates thread_index, block_index, block_size, grid_size;
 char* shared_memory();
 /// Gives whether any thread's vote was true.
 bool wait_for_block(bool vote);
+/// The numbered barriers, which let go once so many threads have arrived.
+void arrive_at(int barrier, int threads);
+void wait_at(int barrier, int threads);
 /// Lets other blocks run.
 void sleep();
 
@@ -35,8 +38,10 @@ struct Product {
   Factor type;
   unsigned long long descriptors[2];
   bool is_transposed[2];
+  bool has_words = false;  ///< Whether its first operand is these, from the four lanes that share this one's rows.
+  unsigned words[4][4]{};
 };
-void start_product(const Product& product);
+void start_product(Product product, const unsigned* words = nullptr);
 void commit_products();
 void await_products(int groups_left);
 

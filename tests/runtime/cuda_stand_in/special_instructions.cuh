@@ -16,7 +16,7 @@ inline float greater_or_nan(float a, float b) { return a > b || a != a ? a : b; 
 inline float lesser_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 /// As far off as the instruction may be.
 inline float rough_inverse(float x) { return __uint_as_float(__float_as_uint(1 / x) ^ 1); }
-inline float rough_log2(float x) { return log2f(x); }
+inline float normal_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline u32 in_shared(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
 
 template <int Count>

@@ -121,6 +121,9 @@ namespace kw::cuda {
 using namespace stand_in;
 extern "C" {
 
+static int recorded_events = 0;
+int stand_in_recorded_events() { return recorded_events; }
+
 /// For tests: which stream each call was given, since this was last called.
 const char* stand_in_take_stream_log() {
   static std::string taken;
@@ -169,6 +172,7 @@ int cuEventDestroy_v2(Handle event) {
 }
 int cuEventRecord(Handle event, Handle stream) {
   const auto lock = locked();
+  ++recorded_events;
   const auto time = std::make_shared<Clock::time_point>();
   if (const int status = enqueue(stream, [time] { return give(time.get(), Clock::now()); })) return status;
   Stream& own = stream_of(stream);

@@ -17,8 +17,8 @@ const char* run_grid(const std::function<void()>& kernel, unsigned blocks, unsig
 
 // For the thread that is running.
 [[noreturn]] void give_up(const char* problem);
-/// Until its other threads have all had a turn.
-void let_block_run();
+/// Lets the block's other threads run until then, and gives up with the `problem` if that does not come.
+void poll(const std::function<bool()>& is_over, const char* problem);
 bool is_shared(const void* data, size_t bytes);
 /// As compute-sanitizer sees it. The guard pages miss the last few bytes.
 bool passes_end_of_allocation(const void* data, size_t bytes);

@@ -2,7 +2,7 @@
 #pragma once
 
 using stand_in::await_arrivals, stand_in::close_arrivals, stand_in::commit_products, stand_in::expect_bytes,
-    stand_in::open_arrivals;
+    stand_in::open_arrivals, stand_in::arrive_at, stand_in::wait_at;
 
 inline u32 warpgroup_index() { return threadIdx.x / 128; }
 inline void publish_to_warpgroups() {}
@@ -12,6 +12,7 @@ void await_products() {
   stand_in::await_products(GroupsLeft);
 }
 
+inline void pin(u32&) {}
 template <class Acc>
 void begin_products(Acc*) {}
 template <class Acc>
@@ -28,4 +29,10 @@ template <int TransposesA, int TransposesB, class T, int Columns, class Acc>
 void start_product(T, Width<Columns>, Acc* sums, u64 a, u64 b) {
   const stand_in::Factor type = same<T, f16> ? stand_in::kHalf : same<T, bf16> ? stand_in::kBfloat16 : stand_in::kByte;
   stand_in::start_product({sums, Columns, type, {a, b}, {TransposesA, TransposesB}});
+}
+
+template <int, int TransposesB, class T, int Columns>
+void start_product(T, Width<Columns>, float* sums, const u32* a, u64 b) {
+  stand_in::start_product(
+      {sums, Columns, same<T, f16> ? stand_in::kHalf : stand_in::kBfloat16, {0, b}, {false, TransposesB}}, a);
 }

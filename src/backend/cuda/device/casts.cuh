@@ -182,6 +182,12 @@ KW_INLINE double to_integral(double x) {
   return ::trunc(x) == x ? x : ::copysign(2 * ::trunc(::fabs(x) / 2) + 1, x);
 }
 
+/// The instructions drop the sign of a NaN.
+template <Round Mode, class Real>
+KW_INLINE Real to_integral_with_sign(Real x) {
+  return x == x ? to_integral<Mode>(x) : x;
+}
+
 template <class T>
 inline constexpr bool is_signed = T(-1) < T(1);
 template <class T>

@@ -100,8 +100,9 @@ KW_INLINE float rough_inverse(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-KW_INLINE float rough_log2(float x) {
-  asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+/// Exact for integers. A subnormal result becomes 0.
+KW_INLINE float normal_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

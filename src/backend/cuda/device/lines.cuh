@@ -69,9 +69,15 @@ KW_INLINE void scan_step(T (&run)[Lanes], Total& carry, T identity, T* room, int
   carry = combine<How, Total>(carry, total);
 }
 
-/// For one warp's updates of a scatter: how many earlier lanes have the same place, or -1 for a lane that has none.
+/// For one warp's updates of a scatter: how many earlier lanes may have the same place, or -1 for a lane that has none.
+/// Votes on a hash are quicker than __match_any_sync, whose time grows with the number of different places.
 KW_INLINE int turn_at(const void* place) {
-  const u32 earlier = __match_any_sync(kWholeWarp, reinterpret_cast<u64>(place)) & ((1U << threadIdx.x % 32) - 1);
+  const u32 hash = u32(reinterpret_cast<u64>(place)) * 0x9E3779B1;
+  u32 earlier = __ballot_sync(kWholeWarp, place != nullptr) & ((1U << threadIdx.x % 32) - 1);
+  KW_UNROLL for (int bit = 20; bit < 32; ++bit) {
+    const bool is_set = hash >> bit & 1;
+    earlier &= __ballot_sync(kWholeWarp, is_set) ^ (is_set ? 0 : kWholeWarp);
+  }
   return place == nullptr ? -1 : __popc(earlier);
 }
 

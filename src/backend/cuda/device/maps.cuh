@@ -94,8 +94,14 @@ KW_INLINE float ceil(float a) { return ceilf(a); }
 KW_INLINE float rint(float a) { return rintf(a); }
 KW_INLINE float sqrt(float a) { return __fsqrt_rn(a); }
 KW_INLINE float fma(float a, float b, float c) { return fmaf(a, b, c); }
-KW_INLINE float exp2(float a) { return exp2f(a); }
+/// CUDA's own squares a root to reach subnormal results, and so misses their powers of two.
+KW_INLINE float exp2(float a) {
+  const bool is_subnormal = a < -126;
+  const float power = normal_exp2(is_subnormal ? a + 24 : a);
+  return is_subnormal ? mul(power, 0x1p-24f) : power;
+}
 KW_INLINE float expm1(float a) { return expm1f(a); }
+KW_INLINE float log(float a) { return logf(a); }
 KW_INLINE float log2(float a) { return log2f(a); }
 KW_INLINE float log1p(float a) { return log1pf(a); }
 KW_INLINE float sin(float a) { return sinf(a); }
@@ -123,14 +129,18 @@ KW_INLINE double tanh(double a) { return ::tanh(a); }
 KW_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }
 KW_INLINE double exp2(double a) { return ::exp2(a); }
 KW_INLINE double expm1(double a) { return ::expm1(a); }
-KW_INLINE double log2(double a) { return ::log2(a); }
+/// CUDA's own is not exact for every power of two.
+KW_INLINE double log2(double a) {
+  const u64 bits = bitcast<u64>(a);
+  return bits << 12 == 0 || (bits & (bits - 1)) == 0 ? ::rint(::log2(a)) : ::log2(a);
+}
 KW_INLINE double log1p(double a) { return ::log1p(a); }
 KW_INLINE double sin(double a) { return ::sin(a); }
 KW_INLINE double cos(double a) { return ::cos(a); }
 KW_INLINE double erf(double a) { return ::erf(a); }
 KW_INLINE double pow(double a, double b) { return ::pow(a, b); }
 
-// CUDA's own expf is not within the language's bound, so these three are the CPU's formulas, which
+// CUDA's own expf is not within the language's bound, so these are the CPU's formulas, which
 // backend/cpu/maps.cpp explains.
 constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
 
@@ -148,17 +158,6 @@ KW_INLINE float exp(float x) {
 KW_INLINE float quotient(float a, float b) {
   const float inverse = rough_inverse(b), first = mul(a, inverse);
   return fmaf(fmaf(-first, b, a), inverse, first);
-}
-
-KW_INLINE float log(float x) {
-  const bool is_subnormal = x < 0x1p-126f;
-  const u32 bits = __float_as_uint(is_subnormal ? x * 0x1p23f : x);
-  const int exponent = int(bits - 0x3F3504F3) >> 23;
-  const float f = from_bits(bits - (u32(exponent) << 23)) - 1, n = float(exponent - (is_subnormal ? 23 : 0));
-  const float s = quotient(f, f + 2), square = mul(s, s);
-  const float series = mul(square, fmaf(fmaf(fmaf(2.0f / 9, square, 2.0f / 7), square, 2.0f / 5), square, 2.0f / 3));
-  const float usual = fmaf(n, kLn2High, f + fmaf(s, series - f, mul(n, kLn2Low)));
-  return __float_as_uint(x) - 1 < 0x7F7FFFFF ? usual : rough_log2(x);  // which is right for 0, infinity and NaN
 }
 
 KW_INLINE float tanh(float x) {

@@ -52,7 +52,7 @@ struct SwizzledPanel {
   }
 
   /// As wgmma takes it: an address, the bytes from strip to strip and from 8 lines to the next, and the swizzle.
-  KW_INLINE u64 descriptor(int line, int k) const {
+  KW_INLINE u64 operand(int line, int k) const {
     constexpr u32 kPacket = 16 / sizeof(T);
     const u32 first = in_shared(matrix) / 16 + place(first_line + line, 0) / kPacket + (Lines * 128 / 16 << 16);
     return u64(1024 / 16 | 1U << 30) << 32 | first + place(0, first_k + k) / kPacket;
@@ -60,16 +60,42 @@ struct SwizzledPanel {
 };
 
 #ifdef KW_WARPGROUPS
+/// A first operand in registers, from some step in K.
+template <class T>
+struct RegisterPanel {
+  using Element = T;
+  static constexpr bool kTransposed = false;
+  const u32* words;
+
+  KW_INLINE const u32* operand(int /*line*/, int k) const { return words + k / 4; }
+};
+
+/// A tile of 16-bit elements that lies in registers as accumulators do. Its pairs are what wgmma takes.
+template <class T, int K>
+struct Fragments {
+  u32 words[K / 4];
+
+  KW_INLINE Fragments(const T* elements, int extent) {
+    KW_LANES(K / 4) words[l] = u32(elements[2 * l]) | u32(elements[2 * l + 1]) << 16;
+    if (extent < K) {
+      const int left = extent - thread_index() % 4 * 2;
+      KW_LANES(K / 4) words[l] &= left > l / 2 * 8 + 1 ? ~0U : left > l / 2 * 8 ? 0xFFFF : 0;
+    }
+    KW_LANES(K / 4) pin(words[l]);
+  }
+  KW_INLINE RegisterPanel<T> from(int k) const { return {words + k / 4}; }
+};
+
 /// Starts to add a product of 64 rows by so many columns to a warpgroup's accumulators.
 template <int Columns, int K, class Acc, class A, class B>
 KW_INLINE void multiply_in_warpgroup(Acc* acc, A a, B b) {
   using T = typename A::Element;
   constexpr int kFirst = Columns == 192 ? 128 : Columns;
   KW_UNROLL for (int k = 0; k < K; k += 32 / sizeof(T)) {
-    start_product<A::kTransposed, B::kTransposed>(T(), Width<kFirst>(), acc, a.descriptor(0, k), b.descriptor(0, k));
+    start_product<A::kTransposed, B::kTransposed>(T(), Width<kFirst>(), acc, a.operand(0, k), b.operand(0, k));
     if constexpr (kFirst < Columns)
-      start_product<A::kTransposed, B::kTransposed>(T(), Width<Columns - kFirst>(), acc + kFirst / 2,
-                                                    a.descriptor(0, k), b.descriptor(kFirst, k));
+      start_product<A::kTransposed, B::kTransposed>(T(), Width<Columns - kFirst>(), acc + kFirst / 2, a.operand(0, k),
+                                                    b.operand(kFirst, k));
   }
 }
 #endif

@@ -29,7 +29,10 @@ KW_INLINE void await_products() {
 
 /// The compiler does not know that a product goes on, so this keeps it from moving a register's use past here.
 KW_INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
-KW_INLINE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+template <class Word>
+KW_INLINE void pin(Word& word) {
+  asm volatile("" : "+r"(word)::"memory");
+}
 
 template <class Acc, int Count>
 KW_INLINE void begin_products(Acc (&acc)[Count]) {
@@ -41,6 +44,14 @@ template <class Acc, int Count>
 KW_INLINE void finish_products(Acc (&acc)[Count]) {
   await_products<0>();
   KW_LANES(Count) pin(acc[l]);
+}
+
+// Barriers of only some threads. That of the whole block is number 0.
+KW_INLINE void arrive_at(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+KW_INLINE void wait_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // An mbarrier counts the bytes that arrive in a stage, in rounds.
@@ -109,17 +120,39 @@ KW_INLINE void start_bulk_copy(void* to, const i64* map, u64* arrivals, const in
                  : KW_SUMS_##count(kind, 0)                                                                    \
                  : "l"(a), "l"(b), "n"(TransposesA), "n"(TransposesB));                                        \
   }
-#define KW_WGMMAS(columns, count, descriptors, transposes)                                               \
-  KW_WGMMA(f16, float, "+f", "k16.f32.f16.f16", columns, count, descriptors ", 1, 1, 1, " transposes)    \
-  KW_WGMMA(bf16, float, "+f", "k16.f32.bf16.bf16", columns, count, descriptors ", 1, 1, 1, " transposes) \
-  KW_WGMMA(i8, i32, "+r", "k32.s32.s8.s8", columns, count, descriptors ", 1")
-KW_WGMMAS(16, 8, "%8, %9", "%10, %11")
-KW_WGMMAS(32, 16, "%16, %17", "%18, %19")
-KW_WGMMAS(64, 32, "%32, %33", "%34, %35")
-KW_WGMMAS(128, 64, "%64, %65", "%66, %67")
-KW_WGMMAS(256, 128, "%128, %129", "%130, %131")
+/// The same, with the first operand in four registers.
+#define KW_WGMMA_OF_WORDS(T, k_and_types, columns, count, rest)                                                \
+  template <int, int TransposesB>                                                                              \
+  KW_INLINE void start_product(T, Width<columns>, float* acc, const u32* a, u64 b) {                           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns k_and_types " {" KW_NAMES_##count "}, " rest ";" \
+                 : KW_SUMS_##count("+f", 0)                                                                    \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(TransposesB));                      \
+  }
+/// The last six arguments name the operands after the accumulators.
+#define KW_WGMMAS(columns, count, a, b, c, d, e, f)                                                             \
+  KW_WGMMA(f16, float, "+f", "k16.f32.f16.f16", columns, count, a ", " b ", 1, 1, 1, " c ", " d)                \
+  KW_WGMMA(bf16, float, "+f", "k16.f32.bf16.bf16", columns, count, a ", " b ", 1, 1, 1, " c ", " d)             \
+  KW_WGMMA(i8, i32, "+r", "k32.s32.s8.s8", columns, count, a ", " b ", 1")                                      \
+  KW_WGMMA_OF_WORDS(f16, "k16.f32.f16.f16", columns, count, "{" a ", " b ", " c ", " d "}, " e ", 1, 1, 1, " f) \
+  KW_WGMMA_OF_WORDS(bf16, "k16.f32.bf16.bf16", columns, count, "{" a ", " b ", " c ", " d "}, " e ", 1, 1, 1, " f)
+KW_WGMMAS(16, 8, "%8", "%9", "%10", "%11", "%12", "%13")
+KW_WGMMAS(32, 16, "%16", "%17", "%18", "%19", "%20", "%21")
+KW_WGMMAS(64, 32, "%32", "%33", "%34", "%35", "%36", "%37")
+KW_WGMMAS(128, 64, "%64", "%65", "%66", "%67", "%68", "%69")
+KW_WGMMAS(256, 128, "%128", "%129", "%130", "%131", "%132", "%133")
 
 #endif
+
+// One warpgroup tells another that it has read a stage.
+KW_INLINE void release(int stage) { arrive_at(2 + stage, 256); }
+KW_INLINE void await_release(int stage) { wait_at(2 + stage, 256); }
+
+KW_INLINE void finish_copies_of_warpgroup() {
+  commit_copies();
+  await_copies<0>();
+  publish_to_warpgroups();
+  wait_at(1, 128);
+}
 
 }  // namespace kw
 #endif

@@ -75,16 +75,19 @@ class AttentionKernel {
 
   void record() {
     list_tasks();
-    if (tiles_.splits_keys == 0) return for_each_tile([&](const Place& place) { store(place, attend(place, 0, 1)); });
+    if (tiles_.splits_keys == 0)
+      return for_each_tile(
+          [&](const Place& place) { attend(place, 0, 1, [&](const Softmax& result) { store(place, result); }); });
     const Value& parts = p_.number("parts");
     auto tiles = count_ * p_["query"].size(1) * (p_["query"].size(3) / tiles_.heads);
     const TensorRef outs = k_.local("outs", f32, {tiles, parts, rows_, tiles_.value_width});
     const TensorRef lses = k_.local("lses", f32, {tiles, parts, rows_, 1});
     for (auto part : k_.parallel(parts)) {
       for_each_tile([&](const Place& place) {
-        const Softmax partial = attend(place, part, parts);
-        outs.store({place.number, part, 0, 0}, partial.out);
-        lses.store({place.number, part, 0, 0}, partial.lse);
+        attend(place, part, parts, [&](const Softmax& partial) {
+          outs.store({place.number, part, 0, 0}, partial.out);
+          lses.store({place.number, part, 0, 0}, partial.lse);
+        });
       });
     }
     for_each_tile([&](const Place& place) {
@@ -185,14 +188,14 @@ class AttentionKernel {
   }
 
   /// Gives a function that loads `count` rows from `start`, of any tensor of keys.
-  std::function<Value(const char*, int64_t)> key_rows(const Place& place, const Value& start, const Dim& count) {
+  std::function<Value(const char*, int64_t)> key_rows(const Place& place, const Value& key_start, const Value& start,
+                                                      const Dim& count) {
     const int64_t page = tiles_.page;
     auto pages = p_["key"].size(0);
     if (page % tiles_.keys == 0) {
-      const Indices offsets =
-          page > 0 ? Indices{page_at(k_, p_["block_table"], place.sequence, start / page, pages), place.kv_head,
-                             start % page, 0}
-                   : Indices{batch_index(place.sequence), place.kv_head, field(place.sequence, kKeyStart) + start, 0};
+      const Indices offsets = page > 0 ? Indices{page_at(k_, p_["block_table"], place.sequence, start / page, pages),
+                                                 place.kv_head, start % page, 0}
+                                       : Indices{batch_index(place.sequence), place.kv_head, key_start + start, 0};
       return
           [=, this](const char* name, int64_t width) { return p_[name].load(offsets, {count, width}, Bounds::exact); };
     }
@@ -203,15 +206,21 @@ class AttentionKernel {
     return [=, this](const char* name, int64_t width) { return p_[name].gather(offsets, {width}); };
   }
 
-  Softmax attend(const Place& place, const Operand& part, const Operand& parts) {
-    OnlineSoftmax state = accumulate(place, part, parts, false);
+  void attend(const Place& place, const Operand& part, const Operand& parts,
+              const std::function<void(const Softmax&)>& use) {
+    const OnlineSoftmax state = accumulate(place, part, parts, false);
+    const auto finish = [&](const OnlineSoftmax& last) {
+      auto average = last.average();
+      if (p_.has("value_scale")) average = average * p_["value_scale"].at({place.kv_head});
+      use({average, last.largest + log(last.total)});
+    };
+    if (tiles_.hides_keys == 0) return finish(state);
     // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so only then is more care taken.
-    if (tiles_.hides_keys != 0)
-      k_.when(!is_finite(sum(sum(state.weighted, 0), 1).item()),
-              [&] { state.weighted = accumulate(place, part, parts, true).weighted; });
-    auto average = state.average();
-    if (p_.has("value_scale")) average = average * p_["value_scale"].at({place.kv_head});
-    return {average, state.largest + log(state.total)};
+    // Each way finishes by itself, so that the usual one keeps its sums in a GPU's registers, where rows add up best.
+    const int first = tiles_.is_for_gpu != 0 ? 1 : 0;
+    k_.when(
+        is_finite(sum(sum(state.weighted, first), 1 - first).item()), [&] { finish(state); },
+        [&] { finish(accumulate(place, part, parts, true)); });
   }
 
   /// What codes are multiplied as. Every such type holds them exactly.
@@ -236,6 +245,7 @@ class AttentionKernel {
 
   OnlineSoftmax accumulate(const Place& place, const Operand& part, const Operand& parts, bool is_careful) {
     auto queries = field(place.sequence, kQueries), keys = field(place.sequence, kKeyCount);
+    auto key_start = field(place.sequence, kKeyStart);
     auto origin = place.first + p_.number("aligns_ends") * (keys - queries);
     auto real = minimum(place.count, queries - place.first);
     // The first query sees from `low` to `high`, and each later one a key further.
@@ -256,7 +266,7 @@ class AttentionKernel {
     for (auto j : k_.range(from, where(begin < end, end, from), tiles_.keys)) {
       auto start = maximum(j, begin), stop = minimum(j + tiles_.keys, end);
       const Dim count = upto(tiles_.keys, stop - start);
-      const auto load = key_rows(place, start, count);
+      const auto load = key_rows(place, key_start, start, count);
       auto key = load("key", tiles_.key_width);
       if (joins_rope) key = concatenate({key, load("key_rope", tiles_.rope_width)}, 1);
       auto scores =

@@ -135,6 +135,10 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
   for (auto b : k.parallel(batch)) {
     for (auto s : k.parallel(queries)) {
       for (auto g : k.parallel(kv_heads)) {
+        // First, so that a GPU fetches it while it lists the keys.
+        auto query = concatenate(
+            {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
+
         auto length = seq_lens.at({b});
         k.require(length >= 0, "`seq_lens`[{}] is {}; a length cannot be negative", {b, length});
         auto visible = length - queries + 1 + s;
@@ -144,9 +148,6 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
         const Lister lister{k, shape, indices, block_table, {b, s, g}, rows, visible, blocks, front, near};
         const Steps steps =
             is_for_gpu && run >= kShortestRun ? lister.by_runs(slots, run) : lister.by_tokens(slots, keys_at_once);
-
-        auto query = concatenate(
-            {q.load({b, s, g * group, 0}, {group, d}), q_rope.load({b, s, g * group, 0}, {group, rotary})}, 1);
 
         // Online softmax: the accumulators are relative to `base`, which is at or near the largest score so far.
         auto largest = k.full(f32, {group, 1}, -FLT_MAX);
@@ -166,8 +167,9 @@ Kernel selected_attention_kernel(DType dtype, SelectedShape shape, int64_t keys_
           auto weights = softmax_exp(scores - new_base, is_for_gpu);
           if (dtype == f16) weights = weights * 0x1p15;
           auto decay = softmax_exp(base - new_base, is_for_gpu);
+          auto rounded = weights.to(dtype);  // before the sum, so that on a GPU one barrier serves both
           total = total * decay + sum(weights, 1);
-          weighted = matmul(weights.to(dtype), values, weighted * decay);
+          weighted = matmul(rounded, values, weighted * decay);
           base = new_base;
         }
         out.store({b, s, g * group, 0}, weighted * where(total == 0, 0, 1 / total));  // no keys give zeros

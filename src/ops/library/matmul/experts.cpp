@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/library/matmul/fused.h"
+#include "ops/library/merge_sort.h"
 
 namespace kw::ops {
 namespace {
@@ -49,7 +50,8 @@ void route_kernel(Builder& k, const Parameters& p) {
   });
 }
 
-/// The same for a GPU, where each step of that would wait for memory. Its tensors have one axis for all the choices.
+/// The same for a GPU, where each step of that would wait for memory. It is given each choice's row, and one axis for
+/// them all.
 void route_by_rank_kernel(Builder& k, const Parameters& p) {
   constexpr int64_t kAtOnce = 4096;
   const TensorRef& chosen = p["expert_idx"];
@@ -67,7 +69,6 @@ void route_by_rank_kernel(Builder& k, const Parameters& p) {
     p["counts"].store({expert}, count.to(i32));
     p["ends"].store({expert}, end);
   }
-  store_ranks(k, chosen, p["row_of_choice"]);
   for (auto i : k.independent(chosen.size(0)))
     p["token_of_row"].store({p["row_of_choice"].at({i})}, i / p.number("choices"));
 }
@@ -166,12 +167,15 @@ void dispatch_layer(Invocation& call) {
                token_of_row = call.scratch(i64, {rows});
   std::vector<Passed> routes{writes("counts", call.output("expert_token_nums")), writes("ends", ends),
                              writes("token_of_row", token_of_row)};
-  const bool ranks = is_for_cuda(call) && rows <= kMostRanked;
-  const auto shaped = [&](const Tensor& of_choices) { return ranks ? call.reshape(of_choices, {rows}) : of_choices; };
-  routes.insert(routes.end(),
-                {reads("expert_idx", shaped(call["expert_idx"])), writes("row_of_choice", shaped(row_of_choice))});
-  if (ranks) routes.push_back({"choices", choices});
-  call.launch(ranks ? route_by_rank_kernel : route_kernel, std::move(routes));
+  if (is_for_cuda(call) && rows <= kLongestLine) {
+    const Tensor chosen = call.reshape(call["expert_idx"], {rows}), ranks = call.reshape(row_of_choice, {rows});
+    rank_elements(call, chosen, ranks);
+    routes.insert(routes.end(), {reads("expert_idx", chosen), reads("row_of_choice", ranks), {"choices", choices}});
+    call.launch(route_by_rank_kernel, std::move(routes));
+  } else {
+    routes.insert(routes.end(), {call.in("expert_idx"), writes("row_of_choice", row_of_choice)});
+    call.launch(route_kernel, std::move(routes));
+  }
   const Tensor codes = call.scratch(i8, {t, h}), scales = call.scratch(f32, {t});
   call.launch(quantise_kernel, {call.in("x"), writes("y", codes), writes("scale", scales)}, capacity_for(h), false);
   const Tensor sorted_codes = call.scratch(i8, {rows, h}), sorted_scales = call.scratch(f32, {rows});

@@ -1,5 +1,5 @@
 // Sorting tokens by their experts, and summing the experts' results for each token.
-#include "ops/library/library.h"
+#include "ops/library/merge_sort.h"
 
 namespace kw::ops {
 namespace {
@@ -10,16 +10,16 @@ void order_choices_kernel(Builder& k, const Parameters& p, Capacity capacity) {
   p["row_of_choice"].scatter({order}, k.iota(all, i32));
 }
 
-void rank_choices_kernel(Builder& k, const Parameters& p) { store_ranks(k, p["experts"], p["row_of_choice"]); }
-
 /// Each token is read once, while its copies are written.
 void spread_rows_kernel(Builder& k, const Parameters& p) {
   constexpr int64_t kColumns = 8192;
   const TensorRef &x = p["x"], &rows = p["row_of_choice"];
   // The rows are a permutation, so no two tokens write the same one.
   for (auto t : k.independent(x.size(0)))
-    for (auto column : k.range(0, x.size(1), kColumns))
-      for (auto j : k.range(rows.size(1))) p["y"].store({rows.at({t, j}), column}, x.load({t, column}, {kColumns}));
+    for (auto column : k.range(0, x.size(1), kColumns)) {
+      auto row = x.load({t, column}, {kColumns});
+      for (auto j : k.range(rows.size(1))) p["y"].store({rows.at({t, j}), column}, row);
+    }
 }
 
 void combine_rows_kernel(Builder& k, const Parameters& p) {
@@ -43,12 +43,11 @@ void dispatch_permute_tokens(Invocation& call) {
   const int64_t count = call.size("t*k");
   if (count > kMostChoices) call.refuse_tensor("experts", "of at most 2^28 elements");
   const Tensor rows = call.output("sorted_indices");
-  const std::vector<Passed> choices{reads("experts", call.reshape(call["experts"], {count})),
-                                    writes("row_of_choice", rows)};
-  if (is_for_cuda(call) && count <= kMostRanked)
-    call.launch(rank_choices_kernel, choices);
+  const Tensor experts = call.reshape(call["experts"], {count});
+  if (is_for_cuda(call))
+    rank_elements(call, experts, rows);
   else
-    call.launch(order_choices_kernel, choices, capacity_for(count));
+    call.launch(order_choices_kernel, {reads("experts", experts), writes("row_of_choice", rows)}, capacity_for(count));
   call.launch(spread_rows_kernel, {reads("x", as_bits(call["x"])),
                                    reads("row_of_choice", split_axis(rows, 0, call.size("t"), call.size("k"))),
                                    writes("y", as_bits(call.output("y")))});
