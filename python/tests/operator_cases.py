@@ -106,6 +106,7 @@ mla_preprocess: t=5 {MLA} | t=1 {MLA} weight_layout=ND dtype=float16 | t=0 {MLA}
 gated_delta_rule: b=3 tokens=75,0,6 {DELTA} | b=3 tokens=1 {DELTA} | b=2 tokens=0 {DELTA}
 gated_delta_rule: b=2 tokens=33,64 {DELTA} with=none use_qk_l2norm=false scale=0.7 dtype=float32
 gated_delta_rule: b=2 tokens=4,2 {DELTA} with=none use_qk_l2norm=false dtype=float16 index_dtype=int32
+gated_delta_rule: b=1 tokens=40 key_heads=1 heads=2 dk=24 dv=128
 
 moe_token_permute: t=19 h=37 k=3 num_experts=5 | t=2 h=8200 k=1 table_dtype=int64 | t=0 h=3
 moe_token_unpermute: t=19 h=37 k=3 | t=2 h=2100 k=2 second_dtype=bfloat16 | t=5 h=7 k=1 with=none | t=0 h=3
@@ -173,6 +174,8 @@ block_dequant: shape=37x300
 block_matmul: m=20 n=140 k=300
 dequant_matmul: t=1 n=37 k=160 | t=2x3 n=19 k=512 format=q4_k activations=int8 with=bias dtype=float32 | t=0 n=3 k=32
 dequant_matmul: t=40 n=24 k=128 format=awq group=64 dtype=float16 | t=2 n=3 k=0 | t=2 n=0 k=32 activations=int8
+dequant_matmul: t=70 n=130 k=160 format=q8_0 dtype=float32 | t=33 n=40 k=512 format=q6_k dtype=float16
+dequant_matmul: t=66 n=24 k=128 format=gptq group=32 with=scales,zeros,g_idx
 dequant_matmul: t=7 experts=3 n=5 k=48 format=nvfp4 with=group_list,scales,global_scale
 dequant_rows: t=5 n=9 k=1280 format=q6_k | n=3 k=96 format=mxfp8 with=none out_dtype=bfloat16 | t=0 n=2 k=32
 chunk_cat: shapes=5x37;9x4;3 num_chunks=4

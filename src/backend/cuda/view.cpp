@@ -85,6 +85,17 @@ void View::store(Source& out, const Position& position, const Lanes& value) cons
   if (is_in_registers)
     return out.line("KW_LANES({}) {}[{}] = {};", position.lanes, base, plus(position.slot, "l"), value.at_lane());
   if (position.axis < 0) return out.line("{} = {};", element(position.index), value.name);
+  // The packets of a swizzled line lie apart.
+  const auto packet = static_cast<int>(kPacketBytes / size_of(dtype));
+  if (swizzled_lines > 0 && position.lanes > packet && takes_packets(position)) {
+    for (int first = 0; first < position.lanes; first += packet) {
+      Position part{position.index, position.axis, packet, std::to_string(packet)};
+      part.index[part.axis] = plus(part.index[part.axis], std::to_string(first));
+      store(out, part,
+            value.varies ? define(out, dtype, packet, true, fmt::format("{}[{} + l]", value.name, first)) : value);
+    }
+    return;
+  }
   by_contiguity(
       out, position,
       [&] {

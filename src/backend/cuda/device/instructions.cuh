@@ -6,6 +6,8 @@
 #define KW_CALLED __device__ __noinline__
 #define KW_UNROLL _Pragma("unroll")
 #define KW_ROLLED _Pragma("unroll 1")
+// So that several of a thread's loads are under way at once.
+#define KW_BY_EIGHTS _Pragma("unroll 8")
 #define KW_LANES(count) KW_UNROLL for (int l = 0; l < (count); ++l)
 
 namespace kw {

@@ -122,7 +122,7 @@ KW_INLINE void multiply_on_tensor_cores(Acc* acc, A a, B b) {
 template <int Down, int Across, int K, class Acc, class A, class B>
 KW_INLINE void multiply_in_lanes(Acc* acc, A a, B b) {
   const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
-  KW_ROLLED for (int k = 0; k < K; ++k) {
+  const auto step = [&](int k) {
     KW_UNROLL for (int i = 0; i < 4 * Down * Across; ++i) {
       const Acc x = a.at(i / 4 / Across * 16 + i / 2 % 2 * 8 + row, k);
       const Acc y = b.at(i / 4 % Across * 8 + i % 2 + column, k);
@@ -133,6 +133,11 @@ KW_INLINE void multiply_in_lanes(Acc* acc, A a, B b) {
       else
         acc[i] = add(acc[i], mul(x, y));
     }
+  };
+  if constexpr (Down * Across <= 4) {
+    KW_BY_EIGHTS for (int k = 0; k < K; ++k) step(k);
+  } else {
+    KW_ROLLED for (int k = 0; k < K; ++k) step(k);
   }
 }
 

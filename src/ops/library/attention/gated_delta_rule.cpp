@@ -1,5 +1,6 @@
 // The gated delta rule (arXiv 2412.06464), which is the linear attention of Qwen3-Next.
 #include "ops/library/attention/attention.h"
+#include "target/nvidia.h"
 
 namespace kw::ops {
 namespace {
@@ -52,33 +53,40 @@ Value step_one_chunk(Builder& k, const DeltaTokens& x, Value& state) {
   return out;
 }
 
-void delta_rule_kernel(Builder& k, const Parameters& p, int64_t dk, int64_t dv, bool normalises, TileSide side) {
+/// A task takes `dv` channels of the values, which have their columns of the state to themselves.
+void delta_rule_kernel(Builder& k, const Parameters& p, int64_t dk, int64_t dv, int64_t parts, bool normalises,
+                       TileSide side) {
   const int64_t chunk = side;
   const TensorRef &ends = p["ends"], &out = p["out"];
   require_ends(k, ends, "ends", out.size(0));
   for (auto b : k.parallel(ends.size(0))) {
     for (auto head : k.parallel(out.size(1))) {
-      auto key_head = head / (out.size(1) / p["key"].size(1)), end = ends.at({b});
-      auto state = p.has("initial_state") ? p["initial_state"].load({b, head, 0, 0}, {dk, dv}, Bounds::exact)
-                                          : k.zeros(f32, {dk, dv});
-      for (auto t : k.range(start_of(ends, b), end, chunk)) {
-        const Dim tokens = chunk == 1 ? Dim(1) : upto(chunk, end - t);
-        const auto rows = [&](const char* name, const Value& of_head, int64_t width) {
-          return p[name].load({t, of_head, 0}, {tokens, 1, width}, Bounds::exact).reshape({chunk, width}).to(f32);
-        };
-        const auto directions = [&](const char* name) {
-          auto x = rows(name, key_head, dk);
-          return normalises ? x * rsqrt(sum(x * x, 1) + kLengthEpsilon) : x;
-        };
-        const auto column = [&](const char* name) {
-          return p[name].load({t, head}, {tokens, 1}, Bounds::exact).to(f32);
-        };
-        const DeltaTokens x{directions("query") * p.number("scale"), directions("key"), rows("value", head, dv),
-                            column("g"), column("beta")};
-        auto result = chunk == 1 ? step_one_token(x, state) : step_one_chunk(k, x, state);
-        out.store({t, head, 0}, result.reshape({chunk, 1, dv}).to(out.dtype()));
+      for (auto first : k.parallel(0, parts * dv, dv)) {
+        auto key_head = head / (out.size(1) / p["key"].size(1)), end = ends.at({b});
+        auto state = p.has("initial_state") ? p["initial_state"].load({b, head, 0, first}, {dk, dv}, Bounds::exact)
+                                            : k.zeros(f32, {dk, dv});
+        for (auto t : k.range(start_of(ends, b), end, chunk)) {
+          const Dim tokens = chunk == 1 ? Dim(1) : upto(chunk, end - t);
+          const auto rows = [&](const char* name, const Value& of_head, const Operand& channel, int64_t width) {
+            return p[name]
+                .load({t, of_head, channel}, {tokens, 1, width}, Bounds::exact)
+                .reshape({chunk, width})
+                .to(f32);
+          };
+          const auto directions = [&](const char* name) {
+            auto x = rows(name, key_head, 0, dk);
+            return normalises ? x * rsqrt(sum(x * x, 1) + kLengthEpsilon) : x;
+          };
+          const auto column = [&](const char* name) {
+            return p[name].load({t, head}, {tokens, 1}, Bounds::exact).to(f32);
+          };
+          const DeltaTokens x{directions("query") * p.number("scale"), directions("key"),
+                              rows("value", head, first, dv), column("g"), column("beta")};
+          auto result = chunk == 1 ? step_one_token(x, state) : step_one_chunk(k, x, state);
+          out.store({t, head, first}, result.reshape({chunk, 1, dv}).to(out.dtype()));
+        }
+        p["final_state"].store({b, head, 0, first}, state);
       }
-      p["final_state"].store({b, head, 0, 0}, state);
     }
   }
 }
@@ -91,7 +99,12 @@ void dispatch_delta_rule(Invocation& call) {
     call.refuse_tensor("value", fmt::format("of heads that have channels, and are a multiple of {}", key_heads));
   const std::vector<Passed> arguments = call.declared({{"scale", scale_of(call.settings, dk)}});
   const auto launch = [&](int64_t chunk) {
-    call.launch(delta_rule_kernel, arguments, dk, dv, call.settings.flag("use_qk_l2norm"), chunk);
+    // Each part repeats the work on the keys, which is worth it only while a GPU has idle blocks.
+    int64_t parts = 1;
+    while (is_for_cuda(call) && chunk > 1 && dv % (64 * parts) == 0 &&
+           2 * parts * call.size("b") * call.size("heads") <= kEnoughBlocks)
+      parts *= 2;
+    call.launch(delta_rule_kernel, arguments, dk, dv / parts, parts, call.settings.flag("use_qk_l2norm"), chunk);
   };
   if (call.size("t") <= kMostRecurrentTokens * call.size("b")) return launch(1);
   launch(32);

@@ -16,7 +16,30 @@ constexpr int64_t kReorderedK = 64;
 struct DequantForm {
   int64_t format;
   int64_t quantises;
+  int64_t terms;  ///< On tensor cores, how many of bfloat16 make up an activation. Otherwise 0.
 };
+
+/// Tiles of bfloat16 that add up to one of float32, exactly if there are enough. The first is cut, so that it cannot
+/// overflow.
+std::vector<Value> bfloat16_terms(const Value& x, int64_t count) {
+  std::vector terms{count == 1 ? x.to(bf16) : (x.bitcast(i32) >> 16).to(i16).bitcast(bf16)};
+  for (Value rest = x; std::ssize(terms) < count;) {
+    rest = rest - terms.back().to(f32);
+    terms.push_back(rest.to(bf16));
+  }
+  return terms;
+}
+
+/// As good as a product in float32, since the pairs of terms that it leaves out are below that type's last bit.
+Value product_on_tensor_cores(const Value& x, int64_t terms, const Value& weights) {
+  constexpr int64_t kTermsOfFloat = 3;
+  const std::vector<Value> of_x = bfloat16_terms(x, terms), of_weights = bfloat16_terms(weights, kTermsOfFloat);
+  std::optional<Value> sum;
+  for (int64_t i = terms; i-- > 0;)
+    for (int64_t j = kTermsOfFloat - i; j-- > 0;)
+      sum.emplace(sum ? matmul(of_x[i], of_weights[j].transpose(), *sum) : matmul(of_x[i], of_weights[j].transpose()));
+  return sum.value();
+}
 
 /// Gives rows of `x` as float32, from a row and a place along K.
 using Activations = std::function<Value(const Value&, const Dim&, const Value&, int64_t, const Value&)>;
@@ -86,8 +109,10 @@ void dequant_kernel(Builder& k, const Parameters& p, DequantForm form, MatmulTil
         own.groups = p["g_idx"].load({expert, first}, {upto(capacity, blocks * format.block)}, Bounds::exact);
       else if (format.has_k_first())
         own.groups = (k.iota(tile.blocks) * format.block + first) / group_size();
-      total = matmul(activations(i, rows, first, capacity, blocks * format.block),
-                     format.decode(k, own, tile).transpose(), total);
+      const Value taken = activations(i, rows, first, capacity, blocks * format.block),
+                  weights = format.decode(k, own, tile);
+      total = form.terms > 0 ? total + product_on_tensor_cores(taken, form.terms, weights)
+                             : matmul(taken, weights.transpose(), total);
     }
     if (p.has("global_scale")) total = total * p["global_scale"].at({expert});
     if (p.has("bias")) total = total + p["bias"].load({expert, j}, {columns}, Bounds::exact).to(f32);
@@ -123,6 +148,12 @@ MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedW
   const auto side = [](int64_t size, int64_t least, int64_t most) {
     return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::clamp(size, least, most)));
   };
+  if (is_for_cuda(call)) {
+    // The terms of so many weights and activations fit in shared memory.
+    constexpr int64_t kAtOnce = 8192;
+    const int64_t k = std::max<int64_t>(weight_formats()[weights.format].block, rows <= kMany ? 256 : 64);
+    return {.rows = side(rows, 16, kAtOnce / k), .columns = kAtOnce / k, .k = k, .is_transposed = 0, .steps_evenly = 0};
+  }
   const Architecture architecture = call.target.architecture;
   if (call.is_dry_run || (architecture != Architecture::x86_64 && architecture != Architecture::aarch64))
     return {.rows = side(rows, 16, 64),
@@ -139,7 +170,13 @@ MatmulTiles dequant_tiles(const Invocation& call, int64_t rows, const QuantisedW
 void dispatch_dequant_matmul(Invocation& call) {
   const bool has_experts = call.has("group_list");
   const QuantisedWeights weights(call, call.size("k"), has_experts);
-  const DequantForm form{weights.format, call.settings.choice("activations", {"exact", "int8"}) == "int8" ? 1 : 0};
+  const bool quantises = call.settings.choice("activations", {"exact", "int8"}) == "int8";
+  const DType taken = quantises ? f32 : call["x"].dtype();
+  const DequantForm form{weights.format, quantises ? 1 : 0,
+                         !is_for_cuda(call) ? 0
+                         : taken == bf16    ? 1
+                         : taken == f16     ? 2
+                                            : 3};
   if (form.quantises != 0 && weights.k % kActivationGroup != 0)
     call.refuse("k is {}, but int8 activations have groups of {}", weights.k, kActivationGroup);
   std::vector<Passed> arguments = weights.arguments();
