@@ -97,6 +97,22 @@ def test_each_way_to_the_tensor_cores(dtype, tile, transposes):
         np.testing.assert_array_equal(on_host(y), wanted)
 
 
+@pytest.mark.parametrize("depth", [1, 40, 64])
+def test_an_operand_of_one_computed_line_is_padded_by_its_own_threads(depth):
+    @kw.kernel
+    def doubled(a: kw.In, b: kw.In, y: kw.Out):
+        for part in kw.tiles(a.shape[1], 64):
+            y[:1, :8] = kw.matmul(a[:1, part] * 2, b[part, :8])
+            y[1:9, :1] = kw.matmul(b[part, :8].T, (a[:1, part] * 2).T)
+
+    random = np.random.default_rng(depth)
+    a, b = small_integers(random, (1, depth), np.float16) + 3, small_integers(random, (depth, 8), np.float16) + 3
+    for _ in range(8):  # the threads' order changes
+        y = kw.to_cuda(np.zeros((9, 8), np.float32))
+        doubled(kw.to_cuda(a), kw.to_cuda(b), y)
+        np.testing.assert_array_equal([on_host(y)[0], on_host(y)[1:, 0]], [2 * a[0].astype(np.float64) @ b] * 2)
+
+
 @kw.kernel
 def two_products(q: kw.In, keys: kw.In, values: kw.In, y: kw.Out, length: int, tile: kw.Const[tuple]):
     for rows in kw.tiles(q.shape[0], tile[0]):

@@ -184,7 +184,7 @@ void Traversal::lines(const std::function<void(const Line&)>& body) const {
         out_.index(plus(scaled(trip, at_once), at_once == 1 ? "0" : fmt::format("thread / {}", layout_.across)));
     line.slot = scaled(trip, run_trips(layout_) * layout_.lanes);
     line.line_slot = trip;
-    if (outermost < 0 && at_once > 1 && mode_ != Mode::to_registers) line.exists = line.number + " == 0";
+    if (outermost < 0 && at_once > 1 && mode_ != Mode::to_registers) line.exists = line.is_own = line.number + " == 0";
     int64_t inner = 1;
     for (auto axis = static_cast<int>(shape.size()); axis-- > 0;) {
       if (axis == layout_.axis) continue;
@@ -249,7 +249,7 @@ void Traversal::runs_of_line(const Line& line, const Visitor& visitor) const {
     if (mode_ == Mode::filling) return out_.when(has_room, [&] { visitor.inside(run); });
     const auto outside = [&] {
       run.count = std::to_string(run.lanes);
-      visitor.outside(run);
+      out_.when(line.is_own, [&] { visitor.outside(run); });
     };
     out_.when(std::exchange(run.exists, ""), [&] { visitor.inside(run); }, visitor.outside ? outside : Source::Body());
   });

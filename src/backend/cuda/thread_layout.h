@@ -63,7 +63,8 @@ struct Visitor {
 
 /// One of a thread's lines.
 struct Line : Position {
-  std::string number;  ///< Among the covered lines.
+  std::string number;    ///< Among the covered lines.
+  std::string is_own{};  ///< A condition. Where a tile has one line, the threads without one have its index too.
 };
 
 /// Writes the loops over a thread's elements.
