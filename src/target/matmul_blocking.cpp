@@ -12,9 +12,6 @@ constexpr int64_t kMaxSinglePassWords = 640;
 constexpr int64_t kBlockWords = 384;
 /// More streams than this, a power of two apart, push each other out of L1.
 constexpr int64_t kAxpyWords = 4;
-/// Rows of up to this many columns are no streams, and twice as many of them halve the traffic of the accumulators.
-/// With more than a few rows of accumulators, that repays at any length, short of 32 streams.
-constexpr int64_t kShortAxpy = 512;
 /// Rows in a tensor may be a power of two apart too, and each takes a register for its address.
 constexpr int kMostRowsInPlace = 8;
 constexpr int64_t kMostPanelsInPlace = 4;
@@ -139,8 +136,11 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
   if (blocking.vectors * (blocking.rows + 1) + 1 > registers) --blocking.vectors;
   // Narrow elements are read a whole register at a time, which three vectors do not make.
   if (!dot_gemv && shape.rows > kFewRows && blocking.vectors == 3) blocking.vectors = 2;
+  // Twice the words halve the traffic of the accumulators, which repays unless that makes too many streams.
   const bool has_many_sums = shape.rows > kFewRows && blocking.elements_per_word() < 4;
-  const int64_t axpy_words = shape.columns <= kShortAxpy || has_many_sums ? 2 * kAxpyWords : kAxpyWords;
+  const bool takes_more = shape.columns <= kShortAxpy || has_many_sums ||
+                          (shape.input == f32 && is_streamed_axpy(shape.columns, shape.k, blocking.lanes));
+  const int64_t axpy_words = takes_more ? 2 * kAxpyWords : kAxpyWords;
   blocking.block_k = dot_gemv ? ceil_div(shape.k, blocking.elements_per_word())
                               : std::max<int64_t>(scaled(axpy_words, budget.k_scale), 1);
   const int64_t column_bytes = shape.rows * blocking.word_bytes();

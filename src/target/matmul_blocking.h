@@ -11,6 +11,14 @@ MultiplyAdd choose_instruction(const TargetInfo& target, DType input);
 
 inline constexpr int64_t kFewRows = 4;
 inline constexpr int64_t kLongDot = 256;
+/// Rows of up to this many columns are no streams.
+inline constexpr int64_t kShortAxpy = 512;
+/// A GEMV's tile is no deeper than this if its weights are likely to be in a cache.
+inline constexpr int64_t kShallowGemv = 512;
+/// Whether an axpy GEMV with such a tile takes the measures that Zen 5 needs to stream, and that cost time in a cache.
+inline bool is_streamed_axpy(int64_t columns, int64_t k, int lanes) {
+  return lanes == 16 && columns > kShortAxpy && k > kShallowGemv;
+}
 /// With one vector of columns a matmul waits for its rows, which memory delivers quickest in runs of this many words.
 inline constexpr int64_t kStreamedWords = 2048;
 /// A dot-product GEMV takes more rows, in groups, if K is so long that adding up the lanes costs little.

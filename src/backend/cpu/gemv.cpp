@@ -70,9 +70,12 @@ class Gemv : MatmulNest {
 
   /// Adds the products of `columns` with a group of rows. `load` reads a row's words from their address.
   void accumulate(const Reg& word, const Regs& columns, Regs& acc, const std::function<Reg(const Reg&)>& load) {
-    // Zen 5 streams a tenth faster if each multiply-add loads its column for itself, as long as loads keep up.
-    const bool rereads = blocking_.form == MatmulForm::dot_gemv && blocking_.lanes == 16 &&
-                         blocking_.rows <= kFewRows && max_words_ * per_word_ >= kLongDot;
+    // Zen 5 streams a tenth to a third faster if each multiply-add loads its column for itself, as long as loads keep
+    // up.
+    const int64_t depth = max_words_ * per_word_;
+    const bool rereads = blocking_.form == MatmulForm::dot_gemv
+                             ? blocking_.lanes == 16 && blocking_.rows <= kFewRows && depth >= kLongDot
+                             : is_streamed_axpy(shape_[column_axis_], depth, blocking_.lanes);
     const Reg first = code_.advance(rows_.base, word_, word);
     for (int64_t row = 0; row < blocking_.rows; ++row) {
       const Reg words = load(code_.advance(first, word_, code_.index(row * rows_.layout.line_stride())));

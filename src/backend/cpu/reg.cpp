@@ -132,6 +132,7 @@ Reg Reg::choose(const Reg& if_true, const Reg& if_false) const {
 }
 
 Reg some_lanes(const Reg& value, int first, int lanes) {
+  if (first == 0 && lanes == value.lanes()) return value;
   return value.shuffle(value, lanes, [&](int lane) { return first + lane < value.lanes() ? first + lane : 0; });
 }
 

@@ -115,7 +115,7 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
     return {narrow, kNarrow, 512 * per_word, 0};
   // An operand that lies across K is a separate stream for each step of K, so a tile takes less of it.
   const int64_t words = !along_k ? std::max<int64_t>(64, narrow) : narrow <= target.vector.lanes ? kStreamedWords : 512;
-  const int64_t k = few ? kLongestTileK : words * per_word;
+  const int64_t k = !few ? words * per_word : a.shape().back() <= kShallowGemv ? kShallowGemv : kLongestTileK;
   // Vectors run along the last axis of the accumulator: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, k, streams_b != few ? 1 : 0};
 }
