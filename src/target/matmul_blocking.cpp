@@ -129,7 +129,7 @@ void block_gemv(const Budget& budget, const MatmulShape& shape, MatmulBlocking& 
       static_cast<int>(even_part(shape.rows, std::max<int64_t>(kFewRows, accumulators / (dot_gemv ? 4 : 2)), 1));
   // Long rows come from L2 again for each group of columns, so the groups are as wide as they can be.
   const bool has_long_rows =
-      dot_gemv && blocking.lanes == 16 && is_float(shape.input) && shape.rows > 2 && shape.k >= 4 * kLongDot;
+      dot_gemv && blocking.lanes == 16 && is_float(shape.input) && shape.rows > 2 && shape.k > kShallowGemv;
   blocking.vectors = std::clamp(accumulators / blocking.rows, 1, has_long_rows ? 6 : 4);
   // Each column takes a register too, and so does the row.
   const int registers = budget.vector.matmul_rows * budget.vector.matmul_vectors * 4 / 3;

@@ -74,7 +74,7 @@ class Gemv : MatmulNest {
     // up.
     const int64_t depth = max_words_ * per_word_;
     const bool rereads = blocking_.form == MatmulForm::dot_gemv
-                             ? blocking_.lanes == 16 && blocking_.rows <= kFewRows && depth >= kLongDot
+                             ? blocking_.lanes == 16 && blocking_.rows <= kFewRows && depth > kShallowGemv
                              : is_streamed_axpy(shape_[column_axis_], depth, blocking_.lanes);
     const Reg first = code_.advance(rows_.base, word_, word);
     for (int64_t row = 0; row < blocking_.rows; ++row) {

@@ -93,7 +93,7 @@ MatmulTiles tiles_for_amx(int64_t m, int64_t n, int64_t k, bool larger_lies_alon
 
 /// One operand streams through a long, narrow tile, past a block of the other that stays in the cache.
 MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& target) {
-  constexpr int64_t kRepaysPacking = 256;
+  constexpr int64_t kRepaysPacking = 256, kLikelyCached = 8 << 20;
   const int64_t m = a.shape().end()[-2];
   const int64_t n = b.shape().back();
   const bool a_along_k = lies_along_k(a);
@@ -115,7 +115,10 @@ MatmulTiles fastest_tiles(const Tensor& a, const Tensor& b, const TargetInfo& ta
     return {narrow, kNarrow, 512 * per_word, 0};
   // An operand that lies across K is a separate stream for each step of K, so a tile takes less of it.
   const int64_t words = !along_k ? std::max<int64_t>(64, narrow) : narrow <= target.vector.lanes ? kStreamedWords : 512;
-  const int64_t k = !few ? words * per_word : a.shape().back() <= kShallowGemv ? kShallowGemv : kLongestTileK;
+  const int64_t streamed_bytes = (streams_b ? n : m) * a.shape().back() * size_of(a.dtype());
+  const bool is_shallow =
+      a.shape().back() <= kShallowGemv || (!along_k && a.dtype() == f32 && streamed_bytes <= kLikelyCached);
+  const int64_t k = !few ? words * per_word : is_shallow ? kShallowGemv : kLongestTileK;
   // Vectors run along the last axis of the accumulator: the wide one for few rows, and otherwise the narrow one.
   return {streams_b ? narrow : wide, streams_b ? wide : narrow, k, streams_b != few ? 1 : 0};
 }
