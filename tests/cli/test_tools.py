@@ -37,9 +37,9 @@ def test_a_tuning_is_used_only_when_asked_for():
 
 
 def test_explain_names_what_was_fused_and_traces_every_task():
-    result = kernwright_json(
-        "explain", "selected_attention", *settings(batch=4, heads=16, length=1024), "--trace", "trace.json"
-    )
+    # With more sequences, whether their keys are shared out would depend on how evenly the cores happen to run.
+    sizes = settings(batch=1, heads=16, length=1024)
+    result = kernwright_json("explain", "selected_attention", *sizes, "--threads", "2", "--trace", "trace.json")
     (launch,) = result["launches"]
     scores, values = (nest for nest in launch["nests"] if nest["matmul"])
     assert {"gather `kv_cache`", "concat", "matmul"} <= set(scores["fused"])

@@ -104,15 +104,13 @@ class AlongAxis {
       const Lanes total{out_.fresh('t'), true};
       out_.line("{0} {1}[{2}]; KW_LANES({2}) {1}[l] = {3};", running_type(1), total.name, place.lanes, identity_);
       const bool is_cheap = context_.kernel[source_].schedule.reading_cost() * place.lanes <= kMostUnrolledCost;
-      const std::string along = out_.fresh('k');
-      out_.scope(fmt::format("{0} for (int {1} = 0; {1} < {2}; ++{1})", is_cheap ? "KW_BY_EIGHTS" : "KW_ROLLED", along,
-                             context_.extents(source_)[op_.axis]),
-                 [&] {
-                   Position run = place;
-                   run.index[op_.axis] = along;
-                   const Lanes next = read(context_, source_, run);
-                   out_.line("KW_LANES({}) {}", place.lanes, combined(running_type(1), total.at_lane(), next));
-                 });
+      out_.repeat(context_.extents(source_)[op_.axis], is_cheap ? Unroll::by_eights : Unroll::never,
+                  [&](const std::string& along) {
+                    Position run = place;
+                    run.index[op_.axis] = along;
+                    const Lanes next = read(context_, source_, run);
+                    out_.line("KW_LANES({}) {}", place.lanes, combined(running_type(1), total.at_lane(), next));
+                  });
       finish(place, place.axis < 0 ? Lanes{total.name + "[0]"} : total);
     }});
   }

@@ -30,7 +30,7 @@ class Matmul {
     const int64_t step = axis + 2 < rank ? 1 : axis + 2 == rank ? block_rows(layout_) : block_columns(layout_);
     const std::string trips =
         layout_.shape[axis] <= step ? "1" : fmt::format("({} + {}) / {}", extents_[axis], step - 1, step);
-    out_.repeat(trips, false, [&](const std::string& trip) {
+    out_.repeat(trips, Unroll::never, [&](const std::string& trip) {
       corner_.push_back(out_.index(times(trip, std::to_string(step))));
       emit();
     });
@@ -269,7 +269,7 @@ class Matmul {
           const std::string line = out_.index(plus(times(place.index[0], all[2]), place.index[2]));
           const std::string k = out_.index(times(place.index[1], "4")), words = out_.fresh('w');
           out_.line("kw::u32 {}[4][4] = {{}};", words);
-          out_.repeat("4", true, [&](const std::string& step) {
+          out_.repeat("4", Unroll::wholly, [&](const std::string& step) {
             out_.when(fmt::format("{} < {} && {} + {} < {}", line, left[0], k, step, left[1]), [&] {
               const std::string count = are_whole
                                             ? std::to_string(kLanes)

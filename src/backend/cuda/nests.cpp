@@ -32,7 +32,7 @@ void emit_concat(Context& context, const ir::Op& op) {
 void scatter_elements(Context& context, const ir::Op& op, const Expressions& outer, int axis) {
   Source& out = context.out;
   const Expressions extents = context.extents(op.operands[0]);
-  out.repeat(fmt::format("({} + {}) / {}", extents[axis], kWarpThreads - 1, kWarpThreads), false,
+  out.repeat(fmt::format("({} + {}) / {}", extents[axis], kWarpThreads - 1, kWarpThreads), Unroll::never,
              [&](const std::string& trip) {
                Position position{outer};
                position.index.push_back(out.index(fmt::format("{} * {} + thread", trip, kWarpThreads)));
@@ -67,7 +67,7 @@ void emit_scatter(Context& context, const ir::Op& op) {
   Expressions outer;
   const std::function<void()> next_axis = [&] {
     if (std::ssize(outer) < (has_elements ? innermost : leading))
-      return context.out.repeat(extents[outer.size()], false, [&](const std::string& index) {
+      return context.out.repeat(extents[outer.size()], Unroll::never, [&](const std::string& index) {
         outer.push_back(index);
         next_axis();
       });
@@ -125,16 +125,15 @@ void start_copies(Context& context, const ir::Op& root) {
 }  // namespace
 
 void emit_fetch(Context& context, const ir::Op& root, int first_thread) {
-  const int threads = context.warps * kWarpThreads, own = threads - first_thread;
-  context.out.line("// Line {}: {}, to {}", root.location.line, name_of(root.code), context.buffer(root.result()).base);
-  context.out.scope(first_thread == 0
-                        ? ""
-                        : fmt::format("KW_ROLLED for (int thread = kw::thread_index() - {}; thread < {}; thread += {})",
-                                      first_thread, threads, own),
-                    [&] {
-                      if (first_thread == 0) context.out.line("const int thread = kw::thread_index();");
-                      start_copies(context, root);
-                    });
+  Source& out = context.out;
+  const int threads = context.warps * kWarpThreads;
+  out.line("// Line {}: {}, to {}", root.location.line, name_of(root.code), context.buffer(root.result()).base);
+  out.repeat(std::to_string(threads / (threads - first_thread)), Unroll::never, [&](const std::string& share) {
+    out.scope("", [&] {
+      out.line("const int thread = kw::thread_index() - {} * {};", share, threads - first_thread);
+      start_copies(context, root);
+    });
+  });
 }
 
 void emit_update(Context& context, const ir::Op& write, const Position& position, Known known) {
@@ -204,11 +203,10 @@ void emit_nest(Context& context, const ir::Op& root) {
     if (works_along_axis(root.code)) return emit_along_axis(context, root);
     if (root.code == Opcode::concat && context.buffer(root.result()).swizzled_lines == 0)
       return emit_concat(context, root);
-    const auto body = [&] {
+    context.out.versions([&] {
       root.code == Opcode::scatter ? emit_scatter(context, root)
                                    : traversal_of(context, root).runs(result_writer(context, root));
-    };
-    context.out.versions(body);
+    });
   });
 }
 

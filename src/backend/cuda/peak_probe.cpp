@@ -28,7 +28,7 @@ PeakProbe generate_peak_probe(DType dtype, const TargetInfo& target) {
           out.line("const kw::SwizzledPanel<{0}, {1}, true> panel{{reinterpret_cast<{0}*>(words), 0, 0}};",
                    type_name(dtype), 8 * tiles);
         }
-        out.repeat("arguments.at[0]", false, [&](const std::string& /*round*/) {
+        out.repeat("arguments.at[0]", Unroll::never, [&](const std::string& /*round*/) {
           if (in_warpgroups) {
             out.line("kw::begin_products(acc);");
             out.line("kw::multiply_in_warpgroup<{}, {}>(acc, panel, panel);", 8 * tiles, k);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <set>
@@ -39,6 +40,8 @@ inline std::string both(const std::string& a, const std::string& b) {
   return a.empty() || b.empty() ? a + b : a + " && " + b;
 }
 
+enum class Unroll : uint8_t { never, by_eights, wholly };
+
 class Source {
  public:
   using Body = std::function<void()>;
@@ -66,11 +69,13 @@ class Source {
   }
 
   /// Over an int from 0. Registers can be indexed only in a loop that is unrolled.
-  void repeat(const std::string& count, bool unrolled, const std::function<void(const std::string&)>& body) {
+  void repeat(const std::string& count, Unroll unroll, const std::function<void(const std::string&)>& body) {
     if (count == "1") return body("0");
     const std::string counter = fresh('k');
-    scope(fmt::format("{0} for (int {1} = 0; {1} < {2}; ++{1})", unrolled ? "KW_UNROLL" : "KW_ROLLED", counter, count),
-          [&] { body(counter); });
+    const char* pragma = unroll == Unroll::wholly  ? "KW_UNROLL"
+                         : unroll == Unroll::never ? "KW_ROLLED"
+                                                   : "KW_BY_EIGHTS";
+    scope(fmt::format("{0} for (int {1} = 0; {1} < {2}; ++{1})", pragma, counter, count), [&] { body(counter); });
   }
 
   /// Writes `body` for the usual case, in which all that it `assumes` holds, and then again for any other.

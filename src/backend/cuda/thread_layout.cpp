@@ -178,7 +178,7 @@ void Traversal::lines(const std::function<void(const Line&)>& body) const {
   if (mode_ == Mode::rolled && trips != "1" && extents_[outermost] != std::to_string(shape[outermost]))
     trips = fmt::format("({} + {}) / {}", scaled(extents_[outermost], line_count(layout_) / shape[outermost]),
                         at_once - 1, at_once);
-  out_.repeat(trips, is_unrolled(), [&](const std::string& trip) {
+  out_.repeat(trips, unroll(), [&](const std::string& trip) {
     Line line{{Expressions(shape.size(), "0")}, ""};
     line.number =
         out_.index(plus(scaled(trip, at_once), at_once == 1 ? "0" : fmt::format("thread / {}", layout_.across)));
@@ -202,7 +202,7 @@ void Traversal::lines(const std::function<void(const Line&)>& body) const {
 
 void Traversal::rows_of_accumulators(const std::function<void(const Line&)>& body) const {
   const int rows = layout_.axis - 1;
-  out_.repeat(std::to_string(2 * layout_.tiles_down), true, [&](const std::string& half) {
+  out_.repeat(std::to_string(2 * layout_.tiles_down), Unroll::wholly, [&](const std::string& half) {
     Line line{{corner_}, out_.index(plus(first_row(layout_), half + " * 8 + thread % 32 / 4"))};
     line.index[rows] = out_.index(plus(corner_[rows], line.number));
     line.slot =
@@ -231,11 +231,11 @@ void Traversal::trips_of_line(const Line& line, bool backwards,
   const bool is_within_capacity = all_visit || layout_.shape[axis] % (is_mma ? block_columns(layout_) : step) == 0;
   const bool are_whole = lanes == 1 || (is_number(extent) ? std::stoll(extent) % lanes == 0
                                                           : out_.assumes(fmt::format("{} % {} == 0", extent, lanes)));
-  out_.repeat(trips, is_mma || is_unrolled(), [&](const std::string& counter) {
+  out_.repeat(trips, unroll(), [&](const std::string& counter) {
     const std::string trip = backwards ? out_.index(fmt::format("{} - 1 - {}", trips, counter)) : counter;
     Position run{line.index, lanes > 1 ? axis : -1, lanes, std::to_string(lanes)};
     run.index[axis] = out_.index(plus(scaled(trip, step), first));
-    if (is_mma || is_unrolled()) run.step = scaled(trip, step);
+    if (unroll() == Unroll::wholly) run.step = scaled(trip, step);
     if (!are_whole) run.count = out_.index(fmt::format("kw::min({} - {}, {})", extent, run.index[axis], lanes));
     run.slot = plus(line.slot, scaled(trip, is_mma ? 4 : lanes));
     run.line_slot = line.line_slot;

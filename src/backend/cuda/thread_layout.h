@@ -94,7 +94,10 @@ class Traversal {
 
  private:
   void rows_of_accumulators(const std::function<void(const Line&)>& body) const;
-  bool is_unrolled() const { return mode_ == Mode::filling ? out_.is_usual() : mode_ != Mode::rolled; }
+  Unroll unroll() const {
+    const bool is_unrolled = layout_.is_mma() || (mode_ == Mode::filling ? out_.is_usual() : mode_ != Mode::rolled);
+    return is_unrolled ? Unroll::wholly : Unroll::never;
+  }
   std::string extent_of_lines() const;
   /// `body` is also given the condition that the run is within the capacity.
   void trips_of_line(const Line& line, bool backwards,

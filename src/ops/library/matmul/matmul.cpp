@@ -142,7 +142,8 @@ MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& ta
   const bool fills_gpu = tiles(kNarrow) >= kEnoughBlocks;
   int64_t columns = fills_gpu ? kNarrow : kNarrow / 2;
   // With a short K, two blocks should share a multiprocessor, so that one stores while the other multiplies.
-  const bool is_deep = a.shape().back() > 512;
+  constexpr int64_t kShortK = 512;
+  const bool is_deep = a.shape().back() > kShortK;
   if (fills_gpu && is_deep && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32) {
     // A wide tile reads less for each product, but the last round of tiles may leave multiprocessors idle.
     const auto time = [&](int64_t width) {
