@@ -279,9 +279,6 @@ Position place_in_tensor(Context& context, const ir::Op& access, const Position&
   place.index.clear();
   for (const ir::Value offset : context.kernel.offsets(access))
     place.index.push_back(cast_of(read_index(context, access, offset, position), context.dtype(offset), i64));
-  if (position.axis >= leading && !is_zero(position.step))
-    place.rest = plus(place.index.end()[position.axis - std::ssize(position.index)],
-                      grouped(position.index[position.axis] + " - " + position.step));
   for (int from_end = leading - static_cast<int>(position.index.size()); from_end < 0; ++from_end)
     place.index.end()[from_end] = plus(place.index.end()[from_end], position.index.end()[from_end]);
   if (place.axis >= 0) place.axis += static_cast<int>(place.index.size() - position.index.size());
@@ -331,7 +328,7 @@ void fetch_from_tensor(Context& context, const ir::Op& load, const Position& run
     const auto start = [&] {
       const std::string wanted = both(exists, read_mask(context, load, run));
       if (tensor.takes_packets(from))
-        context.out.line("kw::start_copy(&{}, {}, {});", to.element(place.index), tensor.address(from),
+        context.out.line("kw::start_copy(&{}, &{}, {});", to.element(place.index), tensor.element(from.index),
                          wanted.empty() ? "true" : wanted);
       else
         context.out.line("kw::fetch(&{}, &{}, {} ? {} : 0);", to.element(place.index), tensor.element(from.index),

@@ -1,7 +1,6 @@
 // A loop that starts the copies of later trips before it works on the one at hand.
 #include <utility>
 
-#include "analysis/queries.h"
 #include "backend/cuda/bulk_copies.h"
 #include "backend/cuda/nests.h"
 #include "backend/cuda/statements.h"
@@ -21,11 +20,6 @@ struct Copies {
     // The last warpgroup would only wait while the first has the tensor cores.
     if (std::ranges::all_of(loads, [&](const ir::Op* load) { return map_of(*load).has_value(); }))
       first_thread = (context.warps - kWarpgroupWarps) * kWarpThreads;
-    const auto writes_memory = [&](const ir::Op& op) {
-      return !is_control(op.code) && is_root(context.kernel, op) && std::ranges::count(loads, &op) == 0 &&
-             std::ranges::any_of(context.barriers.accesses_of(op), &MemoryAccess::writes);
-    };
-    are_apart = first_thread == kWarpgroupWarps * kWarpThreads && stages > 2 && !analysis::any_op(loop, writes_memory);
   }
 
   std::optional<TensorMap> map_of(const ir::Op& load) const {
@@ -72,12 +66,6 @@ struct Copies {
       else
         in_packets();
     }
-    // No barrier of the block will follow, so what threads copy must be there before the stage counts as full.
-    if (are_apart) {
-      std::string all;
-      for (const ir::Op* load : loads) all = both(all, in_bulk[load]);
-      context.out.line("if (!({})) kw::finish_copies_of_warpgroup();", all);
-    }
     if (!arrivals.empty()) context.out.line("if (thread == {}) kw::expect_bytes({}, {});", first_thread, own, bytes);
   }
 
@@ -105,8 +93,6 @@ struct Copies {
   int stages;
   std::string arrivals;
   int first_thread = 0;  ///< Of those that start the copies.
-  /// Whether two warpgroups share nothing but the stages. One then multiplies while the other does the rest of a trip.
-  bool are_apart = false;
 };
 
 }  // namespace
@@ -141,27 +127,19 @@ void Statements::loop_with_copies_ahead(const ir::Op& op, const std::string& tri
     // After this the trip's tiles are there, and the stage of the one before it is free.
     out_.when(trip + " >= 0", [&] {
       if (has_bulk) out_.line("{}", copies.wait_for(trip));
-      if (!copies.are_apart) return context_.barriers.barrier(ahead - 1, true);
-      out_.when(trip + " == 0", [&] { context_.barriers.barrier(0, true); });
+      context_.barriers.barrier(ahead - 1, true);
     });
     const std::string next = name_i64(fmt::format("{} + {}", trip, ahead));
     const std::string has_turn =
         copies.first_thread == 0 ? "" : fmt::format("warpgroup == {}", context_.warps / kWarpgroupWarps - 1);
-    out_.when(both(next + " < " + count, has_turn), [&] {
-      if (copies.are_apart) out_.line("if ({0} > 0) kw::await_release(kw::u64({0} - 1) % {1});", trip, copies.stages);
-      fetch_ahead(op, next);
-    });
+    out_.when(both(next + " < " + count, has_turn), [&] { fetch_ahead(op, next); });
     out_.line("kw::commit_copies();");
     out_.when(trip + " >= 0", [&] {
       copies.choose_stage(trip);
       context_.barriers.repeating_after_barrier(one_trip);
-      if (copies.are_apart)
-        out_.line("if (warpgroup == 0 && {} + 1 < {}) kw::release(kw::u64({}) % {});", next, count, trip,
-                  copies.stages);
     });
   });
   place_.before_failing = before_failing;
-  if (copies.are_apart) context_.barriers.barrier(std::nullopt, false);
   if (has_bulk) close_arrivals(context_, copies.arrivals, copies.stages);
 }
 

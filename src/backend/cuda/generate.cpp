@@ -119,11 +119,6 @@ class Grid : Statements {
     if (is_in_phase_) return Statements::block(block);
     const std::string top = place_.pool_top;
     const bool ends_kernel = &block == &kernel_.body || last_arms_.contains(&block);
-    if (&block != &kernel_.body && kernel_.body.ops.back().code == Opcode::branch) {
-      const ir::Op& last = kernel_.body.ops.back();
-      if (&block == last.blocks.data()) condition_ = last.operands[0];
-      if (&block == &last.blocks[1]) condition_.reset();
-    }
     if (last_arms_.contains(&block) && !block.ops.empty()) grid_barrier();
     const auto ends_run = [](const ir::Op& op) { return analysis::holds_parallel(op) || declares_tensor(op.code); };
     for (auto op = block.ops.begin(); op != block.ops.end();) {
@@ -165,8 +160,6 @@ class Grid : Statements {
   void grid_barrier() {
     out_.line("if (!kw::grid_barrier(frame, phase)) return;");
     context_.barriers.forget();
-    module_.barrier_condition =
-        !module_.has_grid_barrier || module_.barrier_condition == condition_ ? condition_ : std::nullopt;
     module_.has_grid_barrier = true;
   }
 
@@ -214,7 +207,6 @@ class Grid : Statements {
 
   bool is_in_phase_ = false;
   int64_t next_published_ = 0;
-  std::optional<ir::Value> condition_;    // of the branch that ends the kernel, while in its first arm
   std::set<const ir::Block*> last_arms_;  // which start with the barrier of the phase before their branch
 };
 

@@ -62,12 +62,9 @@ class Forecaster {
       if (!kernel.parameters[i].is_tensor()) set(kernel.parameters[i].scalar, binding.scalars[i]);
   }
 
-  Forecast run(const std::optional<ir::Value>& barrier_condition) {
-    if (!block(kernel_.body, Reach::certain))
-      return {.failure = forecast_.failure, .fails_first = forecast_.fails_first};
-    const std::optional<Number> condition = barrier_condition ? known(*barrier_condition).number : std::nullopt;
-    forecast_.skips_barriers = condition && condition->integer() == 0;
-    return forecast_;
+  Forecast run() {
+    if (block(kernel_.body, Reach::certain)) return forecast_;
+    return {.failure = forecast_.failure, .fails_first = forecast_.fails_first};
   }
 
  private:
@@ -359,10 +356,7 @@ class Forecaster {
 }  // namespace
 
 HostChecks::HostChecks(ir::Kernel lowered, const Module& module)
-    : scalars_(std::move(lowered)),
-      grid_bytes_(module.grid_bytes),
-      block_bytes_(module.block_bytes),
-      barrier_condition_(module.barrier_condition) {
+    : scalars_(std::move(lowered)), grid_bytes_(module.grid_bytes), block_bytes_(module.block_bytes) {
   analysis::ValueSet needed;
   keep_scalar_code(scalars_, scalars_.body, needed);
 }
@@ -373,8 +367,7 @@ std::shared_ptr<const Forecast> HostChecks::forecast(const ir::Kernel& kernel, c
   for (const AddressSlot& slot : key.addresses) key.values[slot.position] %= 16;  // only their alignment counts
   for (const TableSlot& table : key.tables) key.values[table.position] = static_cast<int64_t>(table.count);
   if (auto found = known_.find(key.values)) return std::move(*found);
-  auto made = std::make_shared<const Forecast>(
-      Forecaster(scalars_, binding, grid_bytes_, block_bytes_).run(barrier_condition_));
+  auto made = std::make_shared<const Forecast>(Forecaster(scalars_, binding, grid_bytes_, block_bytes_).run());
   known_.insert(key.values, made);
   return made;
 }

@@ -19,7 +19,6 @@ class HostChecks {
 
   ir::Kernel scalars_;  // the kernel without its tiles
   int64_t grid_bytes_, block_bytes_;
-  std::optional<ir::Value> barrier_condition_;
   mutable SharedCache<std::vector<int64_t>, std::shared_ptr<const Forecast>> known_{kMostShapes};
 };
 

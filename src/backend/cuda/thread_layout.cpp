@@ -235,7 +235,6 @@ void Traversal::trips_of_line(const Line& line, bool backwards,
     const std::string trip = backwards ? out_.index(fmt::format("{} - 1 - {}", trips, counter)) : counter;
     Position run{line.index, lanes > 1 ? axis : -1, lanes, std::to_string(lanes)};
     run.index[axis] = out_.index(plus(scaled(trip, step), first));
-    if (unroll() == Unroll::wholly) run.step = scaled(trip, step);
     if (!are_whole) run.count = out_.index(fmt::format("kw::min({} - {}, {})", extent, run.index[axis], lanes));
     run.slot = plus(line.slot, scaled(trip, is_mma ? 4 : lanes));
     run.line_slot = line.line_slot;

@@ -20,8 +20,6 @@ struct Position {
   std::string slot = "0";       ///< Its place among the thread's elements ...
   std::string line_slot = "0";  ///< ... and that of its line among the thread's lines.
   std::string exists{};         ///< A condition, unless a branch has tested it.
-  /// A term of the index along the run that is constant once loops are unrolled. In a tensor, `rest` is the others.
-  std::string step = "0", rest{};
 
   /// Inside KW_LANES.
   Position lane() const;

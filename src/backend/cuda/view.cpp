@@ -27,24 +27,12 @@ std::string View::element(const Expressions& index) const {
     return fmt::format("{}[kw::swizzle<{}, {}>({}, {})]", base, type_name(dtype), swizzled_lines, index[1 - along],
                        index[along]);
   }
-  return fmt::format("{}[{}]", base, offset(index));
-}
-
-std::string View::offset(const Expressions& index) const {
-  std::string sum = "0";
+  std::string offset = "0";
   for (int axis = 0; axis < std::ssize(index); ++axis)
-    sum = plus(sum, axis == blocked_axis
-                        ? fmt::format("{0} / {1} * {2} + {0} % {1}", grouped(index[axis]), block, strides[axis])
-                        : times(index[axis], strides[axis]));
-  return sum;
-}
-
-std::string View::address(const Position& run) const {
-  if (run.rest.empty() || run.axis == blocked_axis) return "&" + element(run.index);
-  // NVIDIA's compiler would share the steps' sums between lines, and so fold none of them into an instruction.
-  Expressions index = run.index;
-  index[run.axis] = run.rest;
-  return fmt::format("{} + kw::opaque({}) + {}", base, offset(index), run.step);
+    offset = plus(offset, axis == blocked_axis
+                              ? fmt::format("{0} / {1} * {2} + {0} % {1}", grouped(index[axis]), block, strides[axis])
+                              : times(index[axis], strides[axis]));
+  return fmt::format("{}[{}]", base, offset);
 }
 
 void View::by_contiguity(Source& out, const Position& run, const Source::Body& contiguous,
@@ -73,7 +61,9 @@ Lanes View::load(Source& out, const Position& position) const {
   out.line("{} {}[{}];", type_name(dtype), value.name, position.lanes);
   by_contiguity(
       out, position,
-      [&] { out.line("kw::load({}, {}{});", value.name, address(position), count_unless_whole(*this, position)); },
+      [&] {
+        out.line("kw::load({}, &{}{});", value.name, element(position.index), count_unless_whole(*this, position));
+      },
       [&] {
         out.line("KW_LANES({}) {}[l] = l < {} ? {} : {}();", position.lanes, value.name, position.count,
                  element(position.lane().index), type_name(dtype));
@@ -100,7 +90,7 @@ void View::store(Source& out, const Position& position, const Lanes& value) cons
       out, position,
       [&] {
         const Lanes run = value.varies ? value : define(out, dtype, position.lanes, true, value.name);
-        out.line("kw::store({}, {}{});", address(position), run.name, count_unless_whole(*this, position));
+        out.line("kw::store(&{}, {}{});", element(position.index), run.name, count_unless_whole(*this, position));
       },
       [&] {
         out.line("KW_LANES({}) if (l < {}) {} = {};", position.lanes, position.count, element(position.lane().index),

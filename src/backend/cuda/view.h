@@ -32,10 +32,6 @@ struct View {
   Expressions sizes{};           ///< Of a parameter or a local tensor.
 
   std::string element(const Expressions& index) const;
-  /// In elements, unless it is swizzled.
-  std::string offset(const Expressions& index) const;
-  /// Of a run that is contiguous.
-  std::string address(const Position& run) const;
   /// Writes whichever of the two applies to the run, or both under a test.
   void by_contiguity(Source& out, const Position& run, const Source::Body& contiguous, const Source::Body& apart) const;
   /// Whether the run can be moved in whole packets, with no test.

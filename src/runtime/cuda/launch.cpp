@@ -81,8 +81,7 @@ class Launch {
         space_(workspace_of(queue)),
         arguments_(arguments),
         uses_(uses),
-        tasks_(plan.forecast.tasks),
-        is_cooperative_(code_.module.has_grid_barrier && !plan.forecast.skips_barriers) {
+        tasks_(plan.forecast.tasks) {
     arguments_.resize(code_.module.argument_words);
     plan.maps.encode(arguments_);
   }
@@ -106,8 +105,9 @@ class Launch {
                 {space_.log.address(), kLogBytes},
                 reinterpret_cast<intptr_t>(space_.report->memory->handle()),
                 may_fail ? space_.report->expect_failure_of(code_.sites) : kNoSites};
-    // An event takes a fifth of a short launch's time. Without memory to order, only the code would need it.
-    const bool uses_workspace = may_fail || is_stale || is_cooperative_ || code_.prints || code_.module.uses_pools;
+    // An event takes about 2 us. Without memory to order, only the code would need it.
+    const bool uses_workspace =
+        may_fail || is_stale || code_.module.has_grid_barrier || code_.prints || code_.module.uses_pools;
     if (!uses_workspace && !queue_.is_captured &&
         std::ranges::none_of(uses_, [](const Use& use) { return use.resource != nullptr; })) {
       code_.owner->mark_as_untracked();
@@ -161,7 +161,7 @@ class Launch {
 
   int64_t blocks() const {
     const Module& module = code_.module;
-    const bool may_queue = tasks_ && !is_cooperative_ && !module.has_tasks_for_threads && block_bytes_ == 0;
+    const bool may_queue = tasks_ && !module.has_grid_barrier && !module.has_tasks_for_threads && block_bytes_ == 0;
     const int64_t most = std::clamp<int64_t>(kAllBlocksBytes / std::max<int64_t>(block_bytes_, 1), 1,
                                              code_.resident_blocks * (may_queue ? kMostWaves : 1));
     return std::min(tasks_.value_or(most), most);
@@ -177,10 +177,11 @@ class Launch {
   void enqueue(Frame& frame) {
     std::array<void*, 2> parameters{&frame, arguments_.data()};
     const auto count = static_cast<unsigned>(blocks()), shared = static_cast<unsigned>(code_.module.shared_bytes);
-    expect(is_cooperative_ ? driver().cuLaunchCooperativeKernel(code_.function, count, 1, 1, code_.module.threads, 1, 1,
-                                                                shared, queue_.stream, parameters.data())
-                           : driver().cuLaunchKernel(code_.function, count, 1, 1, code_.module.threads, 1, 1, shared,
-                                                     queue_.stream, parameters.data(), nullptr),
+    expect(code_.module.has_grid_barrier
+               ? driver().cuLaunchCooperativeKernel(code_.function, count, 1, 1, code_.module.threads, 1, 1, shared,
+                                                    queue_.stream, parameters.data())
+               : driver().cuLaunchKernel(code_.function, count, 1, 1, code_.module.threads, 1, 1, shared, queue_.stream,
+                                         parameters.data(), nullptr),
            "launch a kernel");
   }
 
@@ -190,7 +191,6 @@ class Launch {
   std::vector<int64_t>& arguments_;
   std::vector<Use>& uses_;
   std::optional<int64_t> tasks_;
-  bool is_cooperative_;
   int64_t grid_bytes_ = 0, block_bytes_ = 0, first_phase_ = 0;
 };
 

@@ -35,7 +35,6 @@ struct Forecast {
   std::optional<int64_t> tasks{};                      ///< The most of any parallel loop.
   std::optional<Failure> failure{};                    ///< A check that is sure to fail.
   bool fails_first = false;                            ///< Whether no check on data comes before that.
-  bool skips_barriers = false;                         ///< Whether it is sure to reach none of the grid's.
 };
 
 /// It waits for the kernel if that prints or writes the host's memory. It also waits if a check on data may fail,

@@ -38,8 +38,7 @@ struct Module {
   int64_t shared_bytes = 0;
   int64_t grid_bytes = 0;  ///< Of each pool, before any local tensor.
   int64_t block_bytes = 0;
-  bool has_grid_barrier = false;                 ///< Then all its blocks must be resident.
-  std::optional<ir::Value> barrier_condition{};  ///< A scalar outside all loops, without which it reaches none.
+  bool has_grid_barrier = false;  ///< Then all its blocks must be resident.
   bool has_tasks_for_threads = false;
   bool uses_pools = false;  ///< Or looks for failures while it waits for a lock.
   /// They are the last arguments, after one that says whether they are valid.

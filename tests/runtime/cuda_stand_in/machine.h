@@ -11,9 +11,6 @@ extern Coordinates thread_index, block_index, block_size, grid_size;
 char* shared_memory();
 /// Gives whether any thread's vote was true.
 bool wait_for_block(bool vote);
-/// The numbered barriers, which let go once so many threads have arrived.
-void arrive_at(int barrier, int threads);
-void wait_at(int barrier, int threads);
 /// Lets other blocks run.
 void sleep();
 

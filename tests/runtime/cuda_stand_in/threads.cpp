@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstring>
 #include <random>
-#include <set>
 #include <span>
 
 namespace stand_in {
@@ -39,17 +38,11 @@ struct Warp {
   int turn = 0;
 };
 
-struct Barrier {
-  int rounds = 0;
-  std::set<unsigned> arrived;
-};
-
 struct Block {
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::vector<unsigned char> memory;
   bool any_vote = false;
-  std::array<Barrier, 16> barriers{};
 };
 
 const std::function<void()>* entry = nullptr;
@@ -194,18 +187,6 @@ bool wait_for_block(bool vote) {
 void poll(const std::function<bool()>& is_over, const char* problem) {
   constexpr int kMostTurns = 1000;
   for (int turn = 0; !is_over(); ++turn) turn == kMostTurns ? give_up(problem) : yield(State::polling);
-}
-
-void arrive_at(int barrier, int threads) {
-  Barrier& own = block->barriers.at(barrier);
-  if (!own.arrived.insert(thread_index.x).second) give_up("a thread arrives twice in one round of a barrier");
-  if (std::ssize(own.arrived) == threads) own = {own.rounds + 1, {}};
-}
-
-void wait_at(int barrier, int threads) {
-  const int round = block->barriers.at(barrier).rounds;
-  arrive_at(barrier, threads);
-  poll([&] { return block->barriers.at(barrier).rounds != round; }, "too few threads reach a barrier");
 }
 
 void sleep() { yield(State::asleep); }

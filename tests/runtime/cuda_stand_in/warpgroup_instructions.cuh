@@ -2,7 +2,7 @@
 #pragma once
 
 using stand_in::await_arrivals, stand_in::close_arrivals, stand_in::commit_products, stand_in::expect_bytes,
-    stand_in::open_arrivals, stand_in::arrive_at, stand_in::wait_at;
+    stand_in::open_arrivals;
 
 inline u32 warpgroup_index() { return threadIdx.x / 128; }
 inline void publish_to_warpgroups() {}

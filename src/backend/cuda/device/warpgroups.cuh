@@ -46,14 +46,6 @@ KW_INLINE void finish_products(Acc (&acc)[Count]) {
   KW_LANES(Count) pin(acc[l]);
 }
 
-// Barriers of only some threads. That of the whole block is number 0.
-KW_INLINE void arrive_at(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-KW_INLINE void wait_at(int barrier, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
 // An mbarrier counts the bytes that arrive in a stage, in rounds.
 KW_INLINE void open_arrivals(u64* arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(in_shared(arrivals)) : "memory");
@@ -142,17 +134,6 @@ KW_WGMMAS(128, 64, "%64", "%65", "%66", "%67", "%68", "%69")
 KW_WGMMAS(256, 128, "%128", "%129", "%130", "%131", "%132", "%133")
 
 #endif
-
-// One warpgroup tells another that it has read a stage.
-KW_INLINE void release(int stage) { arrive_at(2 + stage, 256); }
-KW_INLINE void await_release(int stage) { wait_at(2 + stage, 256); }
-
-KW_INLINE void finish_copies_of_warpgroup() {
-  commit_copies();
-  await_copies<0>();
-  publish_to_warpgroups();
-  wait_at(1, 128);
-}
 
 }  // namespace kw
 #endif

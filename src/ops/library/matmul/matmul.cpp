@@ -141,10 +141,7 @@ MatmulTiles tiles_for_gpu(const Tensor& a, const Tensor& b, const TargetInfo& ta
   const auto tiles = [&](int64_t columns) { return batches * ceil_div(m, rows) * ceil_div(n, columns); };
   const bool fills_gpu = tiles(kNarrow) >= kEnoughBlocks;
   int64_t columns = fills_gpu ? kNarrow : kNarrow / 2;
-  // With a short K, two blocks should share a multiprocessor, so that one stores while the other multiplies.
-  constexpr int64_t kShortK = 512;
-  const bool is_deep = a.shape().back() > kShortK;
-  if (fills_gpu && is_deep && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32) {
+  if (fills_gpu && has_warpgroups(target) && rows == kNarrow && a.dtype() != f32) {
     // A wide tile reads less for each product, but the last round of tiles may leave multiprocessors idle.
     const auto time = [&](int64_t width) {
       return ceil_div(tiles(width), kHopperMultiprocessors) * (width + kNarrow / 2);
